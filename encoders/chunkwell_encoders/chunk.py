@@ -1,0 +1,143 @@
+"""Reads samples out of a chunk. No byte leaves this module before it has passed its checksum."""
+
+from collections import OrderedDict
+from contextlib import suppress
+from itertools import count
+from typing import Any, Protocol
+
+import numpy as np
+
+from chunkwell_encoders.base import Buffer, Damaged, checksum
+from chunkwell_encoders.blocks import Block
+from chunkwell_encoders.compression import decompress
+from chunkwell_encoders.footer import SPAN_BLOCKS, Footer
+
+# Blocks that several samples share, checked and decoded: at most 36 MiB in a process.
+_SHARED_BLOCK_BYTES = 9216
+_SHARED_BLOCKS = 4096
+_shared: OrderedDict[int, Buffer] = OrderedDict()
+_serials = count(0, 1 << 32)
+
+_TINY_BYTES, _RESIDENT_BYTES = 128, 1 << 20
+
+
+class Sliceable(Protocol):
+    """A chunk file's bytes: a memory map, or something that fetches the ranges asked of it."""
+
+    def __getitem__(self, span: slice, /) -> memoryview: ...
+
+
+class Chunk:
+    """One chunk's samples. A `bytearray` that a method returns belongs to the caller."""
+
+    __slots__ = (
+        "_serial",
+        "address",
+        "checksums",
+        "checksums_address",
+        "data",
+        "direct",
+        "footer",
+        "resident",
+        "stride",
+    )
+
+    def __init__(self, footer: Footer, data: Sliceable) -> None:
+        self.footer, self.data = footer, data
+        self.direct, self.checksums = footer.direct, footer.checksums
+        self.stride = footer.positions.stride or 0
+        self.resident: memoryview | None = None
+        self._serial = next(_serials)
+        self.address = self.checksums_address = 0
+        """Where the samples lie side by side in memory, if they do, and their checksums."""
+        if self.direct and isinstance(data, memoryview):
+            self.address, self.checksums_address = _address(data), _address(self.checksums)
+
+    def keep_resident(self) -> None:
+        """Checks and decodes a small chunk of equal, tiny samples once, into private memory."""
+        total = self.footer.positions.total
+        if 0 < self.stride < _TINY_BYTES and total <= _RESIDENT_BYTES:
+            # With one block damaged the others stay readable, the slow way.
+            with suppress(Damaged):
+                self.resident = memoryview(bytes(self.read(0, total)))
+                self.address = _address(self.resident)
+
+    def sample(self, row: int) -> Buffer:
+        if self.direct:
+            start = row * self.stride
+            data = self.data[start : start + self.stride]
+            if checksum(data) != self.checksums[row]:
+                raise Damaged(f"block {row} fails its checksum")
+            return data
+        if self.resident is not None:
+            start = row * self.stride
+            return self.resident[start : start + self.stride]
+        start, end = self.footer.positions.locate(row)
+        return self.read(start, end)
+
+    def read(self, start: int, end: int) -> Buffer:
+        """A range of the chunk's decoded bytes."""
+        if start == end:
+            return b""
+        block = self.footer.blocks.holding(start)
+        number, block_start, size, stored_start, stored_end, _ = block
+        if end > block_start + size:
+            return self._read_across(block, start, end)
+        if end - start == size:
+            return self._decode(block, self.data[stored_start:stored_end])
+        decoded = _shared.get(self._serial + number)
+        if decoded is None:
+            decoded = self._decode(block, self.data[stored_start:stored_end])
+            if size <= _SHARED_BLOCK_BYTES:
+                decoded = _shared[self._serial + number] = bytes(decoded)
+                if len(_shared) > _SHARED_BLOCKS:
+                    _shared.popitem(last=False)
+        return decoded[start - block_start : end - block_start]
+
+    def _read_across(self, first: Block, start: int, end: int) -> bytearray:
+        blocks = [first]
+        while (position := blocks[-1].start + blocks[-1].size) < end:
+            blocks.append(self.footer.blocks.holding(position))
+        base = first.stored_start
+        stored = self.data[base : blocks[-1].stored_end]  # One request, where data is remote.
+        result = bytearray()
+        for block in blocks:
+            decoded = self._decode(
+                block, stored[block.stored_start - base : block.stored_end - base]
+            )
+            result += memoryview(decoded)[max(start - block.start, 0) : end - block.start]
+        return result
+
+    def _decode(self, block: Block, stored: memoryview) -> Buffer:
+        if checksum(stored) != self.checksums[block.number]:
+            raise Damaged(f"block {block.number} fails its checksum")
+        if block.codec:
+            return decompress(block.codec, stored, block.size)
+        if len(stored) != block.size:
+            raise Damaged(f"block {block.number} has {len(stored)} bytes, expected {block.size}")
+        return stored
+
+    def copy_rows(self, start: int, end: int, out: memoryview) -> None:
+        """Copies the samples of consecutive rows, all of one size, into `out`."""
+        stride = self.stride
+        if self.resident is not None:
+            out[:] = self.resident[start * stride : end * stride]
+        elif not self.direct:
+            out[:] = self.read(start * stride, end * stride)
+        else:
+            # Copying first is faster: it prefetches better, and leaves the bytes in cache.
+            out[:] = self.data[start * stride : end * stride]
+            row = start
+            while row < end:
+                if row % SPAN_BLOCKS == 0 and row + SPAN_BLOCKS <= end:
+                    step, expected = SPAN_BLOCKS, self.footer.spans[row // SPAN_BLOCKS]
+                else:
+                    step, expected = 1, self.checksums[row]
+                offset = (row - start) * stride
+                if checksum(out[offset : offset + step * stride]) != expected:
+                    raise Damaged(f"blocks {row} to {row + step - 1} fail their checksum")
+                row += step
+
+
+def _address(view: Any) -> int:
+    return int(np.frombuffer(view, np.uint8).__array_interface__["data"][0])

@@ -1,0 +1,97 @@
+"""What a kind of value must do to be stored."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
+from chunkwell_encoders.limits import MAX_BLOCK_BYTES, MAX_RANK, MAX_SAMPLE_BYTES
+
+ShapePattern: TypeAlias = tuple[int | None, ...] | None
+
+
+class Codec(ABC):
+    """Turns a value into a sample (bytes and a shape) and back. Stateless, so threads share one."""
+
+    divide_above = MAX_BLOCK_BYTES
+    """Samples over this many bytes are offered to `cuts`."""
+    item_size = 1
+    """The width of the numbers in a sample, for compressors that reorder bytes."""
+    slow = False
+    """Whether decoding is mostly work done without the GIL, so that threads pay."""
+    gives_arrays = True
+    fixed_shape: Shape | None = None
+    """The shape of every value, where the column declares it."""
+    plain_size: int | None = None
+    """Set where equal samples, joined, make an array through `decode_many`: the size of each."""
+
+    @abstractmethod
+    def encode(self, value: Any) -> tuple[bytes, Shape]:
+        """A copy of the value as a sample. Raises `Refused` if it would not come back exactly."""
+
+    @abstractmethod
+    def decode(self, data: Buffer, shape: Shape) -> Any:
+        """The value. It may share memory with `data` only if that is a `bytearray`."""
+
+    def encode_many(self, values: Any) -> Array | None:
+        """For a plain column, an array with one sample's bytes per row. None: encode one by one."""
+        return None
+
+    def decode_many(self, data: Buffer, count: int) -> Array:
+        """A batch of a plain column, from its samples joined in memory that it may keep."""
+        raise NotImplementedError(f"{type(self).__name__} sets no plain_size")
+
+    def stack(self, values: list[Array]) -> Array:
+        """A batch of a column with a fixed shape."""
+        return np.stack(values) if values else np.empty((0, *(self.fixed_shape or ())), np.uint8)
+
+    def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
+        """Where a large sample may be divided on its first axis, starting with `Cut(0, 0)`."""
+        return []
+
+    def decode_elements(self, data: Buffer, shape: Shape, wanted: Array) -> Array:
+        """`decode(data, shape)[wanted]`, for codecs that can skip the other elements."""
+        elements: Array = self.decode(data, shape)[wanted]
+        return elements
+
+    def raw(self, data: Buffer, shape: Shape) -> Any:
+        """The sample as the user would see it in a file."""
+        return bytes(data)
+
+
+def fixed(pattern: ShapePattern) -> Shape | None:
+    if pattern is None or None in pattern:
+        return None
+    return tuple(size for size in pattern if size is not None)
+
+
+def check_shape(shape: Shape, pattern: ShapePattern, item_size: int) -> None:
+    if pattern is not None and (
+        len(shape) != len(pattern)
+        or any(want not in (None, size) for size, want in zip(shape, pattern, strict=True))
+    ):
+        raise Refused(f"expected shape {pattern}, found {shape}")
+    if len(shape) > MAX_RANK:
+        raise Refused(f"{len(shape)} axes are more than the limit of {MAX_RANK}")
+    check_size(math.prod(shape) * item_size)
+
+
+def check_size(size: int) -> None:
+    if size > MAX_SAMPLE_BYTES:
+        raise Refused(
+            f"{size:,} bytes are more than the limit of {MAX_SAMPLE_BYTES >> 30} GiB a sample; "
+            "spread the value over several rows"
+        )
+
+
+def checked_count(shape: Shape, item_size: int) -> int:
+    """The number of elements in a stored shape, which must be one that could have been written."""
+    if math.prod(shape) * item_size > MAX_SAMPLE_BYTES:
+        raise Damaged(f"shape {shape} is beyond the size limit of a sample")
+    return math.prod(shape)
+
+
+def describe(value: Any) -> str:
+    return "None" if value is None else f"a value of type {type(value).__name__}"

@@ -1,0 +1,105 @@
+"""JSON values, exactly.
+
+orjson is fast but turns NaN into null and huge integers into floats. A value that it cannot keep
+is written by the standard library, behind a leading space that tells the decoder so.
+"""
+
+import datetime
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import orjson
+
+from chunkwell_encoders.base import Buffer, Damaged, Refused, Shape
+from chunkwell_encoders.limits import MAX_JSON_DEPTH
+from chunkwell_encoders.values.base import Codec, check_size, describe
+
+_EXTENDED = b" "
+_ONLY_PLAIN_TYPES = (
+    orjson.OPT_PASSTHROUGH_DATACLASS
+    | orjson.OPT_PASSTHROUGH_DATETIME
+    | orjson.OPT_PASSTHROUGH_SUBCLASS
+)
+# Python refuses to print an integer of over 4,300 digits, as that takes quadratic time.
+_INTEGER_BOUND = 10**4300
+
+
+class JsonCodec(Codec):
+    gives_arrays = False
+
+    def encode(self, value: Any) -> tuple[bytes, Shape]:
+        data = dumps(value)
+        check_size(len(data))
+        return data, ()
+
+    def decode(self, data: Buffer, shape: Shape) -> Any:
+        return loads(data)
+
+
+def dumps(value: Any) -> bytes:
+    data = _dumps_if_exact(value)
+    if data is None:
+        plain = _plain(value, [])
+        data = _dumps_if_exact(plain) or _EXTENDED + json.dumps(
+            plain, separators=(",", ":"), ensure_ascii=False
+        ).encode("utf-8", "surrogatepass")
+    return data
+
+
+def loads(data: Buffer) -> Any:
+    try:
+        if data[0] == _EXTENDED[0]:
+            return json.loads(str(data, "utf-8", "surrogatepass"))
+        return orjson.loads(data)
+    except (ValueError, IndexError, RecursionError) as error:
+        raise Damaged(f"the value is not JSON: {error}") from error
+
+
+def _dumps_if_exact(value: Any) -> bytes | None:
+    try:
+        data = orjson.dumps(value, option=_ONLY_PLAIN_TYPES)
+    except TypeError:
+        return None
+    # orjson's result can hold far more memory than its length, so it is not kept.
+    return bytes(memoryview(data)) if orjson.loads(data) == value else None
+
+
+def _plain(value: Any, path: list[str | int]) -> Any:
+    """The value in JSON's own types. `path` leads to it, for messages."""
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind in "Mm":
+            if value.dtype.kind == "m":
+                raise _refusal(path, "a timedelta has no JSON form")
+            return np.datetime_as_string(value).tolist()  # type: ignore[arg-type]
+        value = value.tolist()
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, int):
+        if abs(value) >= _INTEGER_BOUND:
+            raise _refusal(path, "the integer has more than the limit of 4,300 digits")
+        return int(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if not isinstance(value, Mapping | list | tuple):
+        raise _refusal(path, f"{describe(value)} has no JSON form")
+    if len(path) >= MAX_JSON_DEPTH:
+        raise _refusal(path[:8], f"nested over {MAX_JSON_DEPTH} deep, or contains itself")
+    is_mapping = isinstance(value, Mapping)
+    result: dict[Any, Any] = {}
+    for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        if is_mapping and not isinstance(key, str):
+            raise _refusal(path, f"key {key!r} is not a str, and would come back as one")
+        path.append(key)
+        result[str.__str__(key) if isinstance(key, str) else key] = _plain(item, path)
+        path.pop()
+    return result if is_mapping else list(result.values())
+
+
+def _refusal(path: list[str | int], reason: str) -> Refused:
+    return Refused(f"at value{''.join(f'[{step!r}]' for step in path)}: {reason}")

@@ -1,0 +1,122 @@
+"""Masks and class maps, as run lengths in C order."""
+
+import struct
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from chunkwell_encoders.base import Array, Buffer, Damaged, Refused, Shape
+from chunkwell_encoders.integers import runs
+from chunkwell_encoders.recycling import zeroed_bytes
+from chunkwell_encoders.values import pixels
+from chunkwell_encoders.values.base import Codec, ShapePattern, checked_count, fixed
+from chunkwell_encoders.values.image import naming_file, read_file
+from chunkwell_encoders.values.planes import from_planes, to_planes, unzigzag, width_of, zigzag
+from chunkwell_encoders.values.tensor import TensorCodec, conform
+
+_PLAIN = 0
+"""A first byte of 0 marks a mask too noisy for runs. Any other is the width of its run lengths."""
+_COUNT = struct.Struct("<Q")
+_PAINT_FROM_PIXELS = 1 << 19
+_BRUSH = np.void(b"\x01" * 16)
+
+
+class MaskCodec(Codec):
+    slow = True
+
+    def __init__(self, dtype: str, pattern: ShapePattern) -> None:
+        self._dtype, self._pattern = np.dtype(dtype), pattern
+        self._is_bool = self._dtype.kind == "b"
+        self._plain = TensorCodec(dtype, None)
+        self.fixed_shape = fixed(pattern)
+
+    def encode(self, value: Any) -> tuple[bytes, Shape]:
+        try:
+            array = self._conform(value)
+        except Refused as error:
+            raise naming_file(value, error) from error.__cause__
+        flat = array.reshape(-1)
+        plain_size = flat.size // 8 if self._is_bool else flat.nbytes
+        if np.count_nonzero(flat[1:] != flat[:-1]) * (2 + flat.itemsize) >= plain_size:
+            plain = np.packbits(flat) if self._is_bool else flat
+            return bytes([_PLAIN]) + plain.tobytes(), array.shape
+        lengths, values = runs(flat)
+        if self._is_bool and values[0]:
+            lengths = np.append(0, lengths)  # Boolean runs alternate, from False.
+        # A run is usually close in length to the one two before it, a scan line earlier.
+        changes = lengths.copy()
+        changes[2:] -= lengths[:-2]
+        folded = zigzag(changes)
+        width = width_of(folded)
+        head = bytes([width]) + _COUNT.pack(len(lengths)) + to_planes(folded, width)
+        return head if self._is_bool else head + values.tobytes(), array.shape
+
+    def _conform(self, value: Any) -> Array:
+        if (file := read_file(value)) is not None:
+            value = pixels.read_ids(file)
+        elif isinstance(value, Image.Image):
+            value = pixels.ids_from_pil(value)
+        try:
+            return conform(value, self._dtype, self._pattern)
+        except Refused as error:
+            if self._is_bool and "does not fit" in str(error):
+                raise Refused(
+                    f'{error}; pass `mask > 0`, or declare Mask("uint8") for class ids'
+                ) from None
+            raise
+
+    def decode(self, data: Buffer, shape: Shape) -> Array:
+        view, size = memoryview(data), checked_count(shape, self._dtype.itemsize)
+        try:
+            if view[0] != _PLAIN:
+                return self._decode_runs(view, size).reshape(shape)
+            if not self._is_bool:
+                return self._plain.decode(view[1:], shape)
+            if len(view) - 1 != (size + 7) // 8:
+                raise ValueError("it has the wrong number of bits")
+            bits = np.unpackbits(np.frombuffer(view[1:], np.uint8), count=size)
+            return bits.view(bool).reshape(shape)
+        except (ValueError, IndexError, struct.error) as error:
+            raise Damaged(f"the bytes do not make a mask of shape {shape}: {error}") from error
+
+    def _decode_runs(self, view: memoryview, size: int) -> Array:
+        width, (count,), rest = view[0], _COUNT.unpack_from(view, 1), view[1 + _COUNT.size :]
+        if len(rest) != count * (width + (0 if self._is_bool else self._dtype.itemsize)):
+            raise ValueError("its runs are cut short")
+        lengths = unzigzag(from_planes(rest[: count * width], count, width))
+        lengths[0::2].cumsum(out=lengths[0::2])
+        lengths[1::2].cumsum(out=lengths[1::2])
+        if lengths.view(np.uint64).max() > size or lengths.sum() != size:
+            raise ValueError("its runs do not add up")
+        if not self._is_bool:
+            return np.frombuffer(rest[count * width :], self._dtype).repeat(lengths)
+        if size >= _PAINT_FROM_PIXELS and 256 * count < size and 4 * lengths[1::2].sum() < size:
+            return _paint(size, lengths.cumsum()[1::2], lengths[1::2])
+        values = np.zeros(count, bool)
+        values[1::2] = True
+        return values.repeat(lengths)
+
+    def stack(self, values: list[Array]) -> Array:
+        return super().stack(values).astype(self._dtype, copy=False)
+
+
+def _paint(size: int, ends: Array, lengths: Array) -> Array:
+    """Sets a few runs in zeroed memory. `repeat` would hold the GIL while it wrote every pixel."""
+    mask = zeroed_bytes(size).view(bool)
+    width = _BRUSH.itemsize
+    short = lengths < width
+    mask[_steps_back(ends[short] - 1, lengths[short], 1)] = True
+    ends, lengths = ends[~short], lengths[~short]
+    strokes = np.ndarray((size - width + 1,), _BRUSH.dtype, mask, strides=(1,))
+    strokes[_steps_back(ends - width, lengths // width, width)] = _BRUSH
+    strokes[ends - lengths] = _BRUSH
+    return mask
+
+
+def _steps_back(origins: Array, counts: Array, step: int) -> Array:
+    """`origin - step * i` for each i below its count."""
+    before = counts.cumsum() - counts
+    places: Array = (origins + step * before).repeat(counts)
+    places -= np.arange(0, step * len(places), step)
+    return places
