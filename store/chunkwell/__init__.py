@@ -1,0 +1,51 @@
+"""Chunkwell: a chunked, columnar tensor store."""
+
+from chunkwell import samplers
+from chunkwell.dataset import Dataset, concat, create, open
+from chunkwell.errors import (
+    AccessDeniedError,
+    ChunkwellError,
+    ConflictError,
+    CorruptionError,
+    DatasetExistsError,
+    DatasetNotFoundError,
+    FormatVersionError,
+    SchemaError,
+    StorageError,
+)
+from chunkwell.schema import Bytes, Image, Json, Label, Mask, Tensor, Text, Video
+from chunkwell.stream.collation import collate
+from chunkwell.stream.recipe import Clip
+from chunkwell.stream.stream import Stream
+from chunkwell.write.writer import Writer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AccessDeniedError",
+    "Bytes",
+    "ChunkwellError",
+    "Clip",
+    "ConflictError",
+    "CorruptionError",
+    "Dataset",
+    "DatasetExistsError",
+    "DatasetNotFoundError",
+    "FormatVersionError",
+    "Image",
+    "Json",
+    "Label",
+    "Mask",
+    "SchemaError",
+    "StorageError",
+    "Stream",
+    "Tensor",
+    "Text",
+    "Video",
+    "Writer",
+    "collate",
+    "concat",
+    "create",
+    "open",
+    "samplers",
+]

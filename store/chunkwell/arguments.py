@@ -1,0 +1,47 @@
+"""Checks on arguments that several parts of the API share."""
+
+import operator
+import re
+from importlib import import_module
+from typing import Any
+
+from chunkwell.errors import MissingExtraError, UsageError
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    try:
+        if not isinstance(value, bool) and (number := operator.index(value)) >= least:
+            return number
+    except TypeError:
+        pass
+    raise UsageError(f"{name} is a whole number, at least {least}; found {value!r}")
+
+
+def byte_count(name: str, value: int | str) -> int:
+    """A number of bytes, or text such as "20GB" (powers of 1000) or "8MiB" (powers of 1024)."""
+    if not isinstance(value, str):
+        return whole_number(name, value, 1)
+    if not (match := _SIZE.fullmatch(value)):
+        raise UsageError(f'{name} is a number of bytes or a size such as "20GB"; found {value!r}')
+    number, prefix, binary = match.groups()
+    scale = (1024 if binary else 1000) ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0)
+    return whole_number(name, round(float(number) * scale), 1)
+
+
+def size_text(size: float) -> str:
+    for unit in "B", "kB", "MB", "GB", "TB":
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} PB"
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"this needs the package {error.name}: install Chunkwell with its [{extra}] extra"
+        ) from error

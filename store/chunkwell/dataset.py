@@ -1,0 +1,178 @@
+"""The dataset: a thin front that delegates."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from chunkwell import views
+from chunkwell.arguments import byte_count, whole_number
+from chunkwell.errors import UsageError
+from chunkwell.read.indices import some_rows
+from chunkwell.read.readable import Readable
+from chunkwell.read.table import Selected, Snapshot, Table
+from chunkwell.read.verify import verify
+from chunkwell.schema import Column, checked_schema, known_columns
+from chunkwell.storage.locate import Location, locate
+from chunkwell.stream.collation import Names
+from chunkwell.stream.stream import Stream
+from chunkwell.summary import describe
+from chunkwell.versions import log
+from chunkwell.versions.commit import commit_first
+from chunkwell.versions.manifest import Manifest, StoredColumn, decode_attrs, encode_attrs, new_id
+from chunkwell.versions.tree import Trees
+from chunkwell.write.writer import Writer
+
+
+class _Attrs(dict[str, Any]):
+    """A copy, so a change to it would be lost without a word."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise UsageError("ds.attrs is read-only; change w.attrs inside `with ds.writer() as w:`")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    update = pop = popitem = clear = setdefault = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class Dataset(Readable):
+    """One version of a dataset, or a view of rows and columns. Made by `create` and `open`.
+
+    Safe to share between threads, and to fork or pickle.
+    """
+
+    def __init__(self, table: Table, names: Sequence[str] | None = None) -> None:
+        super().__init__(table, tuple(table.schema) if names is None else names)
+        self._is_view = names is not None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._table, self._names if self._is_view else None)
+
+    def __repr__(self) -> str:
+        return describe(self._table, self._names, self._is_view)
+
+    @property
+    def version(self) -> int:
+        """The version that this handle shows. For a `concat`, that of its first dataset."""
+        return self._table.snapshots[0].manifest.version
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """The dataset's own JSON values. Change them through a writer's `attrs`."""
+        return _Attrs(decode_attrs(self._table.snapshots[0].manifest.attrs))
+
+    def select(self, rows: Any = None, columns: Names | None = None) -> "Dataset":
+        """A view of some rows, in the order given, and some columns."""
+        table = self._table
+        if rows is not None:
+            table = Selected(table, some_rows(rows, table.length))
+        names = self._names if columns is None else known_columns(columns, self.schema)
+        if not names:
+            raise UsageError("select at least one column")
+        return Dataset(table, names)
+
+    def filter(
+        self, fn: Callable[[dict[str, Any]], Any], columns: Names | None = None
+    ) -> "Dataset":
+        """A view of the rows for which `fn` is true. Only `columns` are read and handed to it."""
+        return Dataset(views.filtered(self.select(columns=columns), fn), self._names)
+
+    def split(self, *shares: float, seed: int = 0) -> list["Dataset"]:
+        """Disjoint random views, by fractions or by counts. Each keeps the dataset's order."""
+        tables = views.split(self._table, shares, whole_number("seed", seed))
+        return [Dataset(table, self._names) for table in tables]
+
+    def stream(self, batch_size: int = 64, shuffle: Any = False, **options: Any) -> Stream:
+        """Batches for training and evaluation. `Stream` lists the options."""
+        return Stream(self, batch_size, shuffle, **options)
+
+    def verify(self) -> None:
+        """Reads and decodes every row of these columns, in the whole of each version viewed.
+
+        Raises a `CorruptionError` whose `damage` lists the damaged files, columns and rows.
+        """
+        for snapshot in dict.fromkeys(self._table.snapshots):
+            verify(snapshot, self._names)
+
+    def _head(self) -> Snapshot:
+        if self._is_view or not isinstance(self._table, Snapshot):
+            raise UsageError("a view cannot be changed or refreshed; use the dataset it came from")
+        return self._table
+
+    def _show(self, manifest: Manifest) -> None:
+        self._table = Snapshot(self._head().trees, manifest)
+        self._names = tuple(manifest.columns)
+
+    def _advance(self, manifest: Manifest) -> None:
+        if manifest.version > self.version:  # Writers on two threads may report out of order.
+            self._show(manifest)
+
+    def refresh(self) -> "Dataset":
+        """Moves this handle to the newest version. Views and streams made earlier keep theirs."""
+        head = self._head()
+        newest = log.read_newest(head.storage, head.manifest.version)
+        if newest.commit_id != head.manifest.commit_id:
+            self._show(newest)
+        return self
+
+    def writer(self, commit_every: int | None = None) -> Writer:
+        """A transaction that also commits by itself after every `commit_every` rows."""
+        head = self._head()
+        if commit_every is not None:
+            commit_every = whole_number("commit_every", commit_every, 1)
+        return Writer(Trees(head.storage), head.manifest, commit_every, self._advance)
+
+    def close(self) -> None:
+        """Lets go of maps and cached footers. A later read opens what it needs again."""
+        for snapshot in self._table.snapshots:
+            snapshot.release()
+
+    def __enter__(self) -> "Dataset":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def create(
+    path: Location,
+    schema: Mapping[str, Column],
+    *,
+    attrs: Mapping[str, Any] | None = None,
+    chunk_size: int | str = "8MiB",
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Makes an empty dataset, at version 0. Refuses to overwrite one."""
+    storage = locate(path, storage_options)
+    columns = {
+        name: StoredColumn(new_id()[:16], kind) for name, kind in checked_schema(schema).items()
+    }
+    size = byte_count("chunk_size", chunk_size)
+    manifest = Manifest(new_id(), columns, size, encode_attrs(attrs or {}), message="create")
+    commit_first(storage, manifest)
+    return Dataset(Snapshot(Trees(storage), manifest))
+
+
+def open(
+    path: Location,
+    version: int | None = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    pread: bool = False,
+) -> Dataset:
+    """Opens a dataset at its newest version or the one given, and stays there until `refresh`.
+
+    `pread=True` reads local files without mapping them, which suits network disks.
+    """
+    storage = locate(path, storage_options, pread)
+    if version is None:
+        manifest = log.read_newest(storage)
+    else:
+        manifest = log.read_version(storage, whole_number("version", version))
+    return Dataset(Snapshot(Trees(storage), manifest))
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """A view of several datasets' rows, one after another. Their columns must be the same."""
+    table = views.joined([] if isinstance(datasets, Dataset) else list(datasets))
+    return Dataset(table, tuple(table.schema))

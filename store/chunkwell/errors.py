@@ -1,0 +1,88 @@
+"""Every error that Chunkwell raises on purpose."""
+
+from typing import NamedTuple
+
+
+class Damage(NamedTuple):
+    """A damaged file, and the rows of a column that cannot be read because of it."""
+
+    file: str
+    column: str | None
+    rows: range
+    reason: str
+
+    def __str__(self) -> str:
+        if not self.rows:
+            return f"{self.file}: {self.reason}"
+        first, last = self.rows[0], self.rows[-1]
+        rows = f"row {first}" if first == last else f"rows {first} to {last}"
+        return f"column {self.column!r}, {rows}, {self.file}: {self.reason}"
+
+
+class ChunkwellError(Exception):
+    """The base of all Chunkwell's errors."""
+
+
+class SchemaError(ChunkwellError, ValueError):
+    """A schema is invalid, or a value cannot be stored exactly in its column."""
+
+
+class UsageError(ChunkwellError, ValueError):
+    """An argument is invalid, or the call does not apply to this object."""
+
+
+class RowError(ChunkwellError, IndexError):
+    """An index is out of range."""
+
+
+class IndexTypeError(RowError, TypeError):
+    """An index is of a type that selects no rows."""
+
+
+class ColumnError(SchemaError, KeyError):
+    """No column has this name."""
+
+    __str__ = Exception.__str__  # KeyError would put the message in quotes.
+
+
+class CorruptionError(ChunkwellError):
+    """A file of the dataset is damaged or missing."""
+
+    damage: tuple[Damage, ...] = ()
+    """From `verify()`: everything that it found."""
+
+
+class FormatVersionError(ChunkwellError):
+    """The dataset was written by a newer release of Chunkwell."""
+
+
+class ConflictError(ChunkwellError):
+    """A commit collides with one that another writer made first."""
+
+
+class TransformError(ChunkwellError, RuntimeError):
+    """User code failed on a row, with an exception whose type cannot carry another message."""
+
+
+class DeadlineError(ChunkwellError, TimeoutError):
+    """A batch or a sample was not ready within its `timeout`."""
+
+
+class MissingExtraError(ChunkwellError, ImportError):
+    """A feature needs a package that is not installed."""
+
+
+class StorageError(ChunkwellError, OSError):
+    """The disk or the remote store failed."""
+
+
+class DatasetNotFoundError(StorageError, FileNotFoundError):
+    """There is no such dataset or version."""
+
+
+class DatasetExistsError(StorageError, FileExistsError):
+    """There is a dataset at this place already."""
+
+
+class AccessDeniedError(StorageError, PermissionError):
+    """The store refused our credentials, or the folder's permissions forbid the call."""

@@ -1,0 +1,177 @@
+"""Reads one column of one version. Every read path finds its samples here."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from chunkwell.errors import CorruptionError
+from chunkwell.read import budget
+from chunkwell.read.chunks import ChunkSet, PlacedChunk, open_chunk, opening_range
+from chunkwell.storage.base import MissingFile
+from chunkwell.versions.manifest import StoredColumn
+from chunkwell.versions.tree import Trees, missing_file
+from chunkwell_encoders.base import Array, Buffer, Damaged, Shape
+from chunkwell_encoders.chunk_index import Entry
+from chunkwell_encoders.parts import Pieces
+
+Decoder: TypeAlias = Callable[[Buffer, Shape], Any]
+
+
+class ColumnReader:
+    """Rows here are stored rows, already checked to be in range. Safe across threads and fork."""
+
+    def __init__(self, trees: Trees, name: str, column: StoredColumn) -> None:
+        self.name, self.kind, self.codec = name, column.kind, column.kind._codec
+        self.storage = trees.storage
+        self._trees, self._table = trees, column.table
+        self._decode = self.codec.decode
+        self._is_plain = self.kind._stacks and self.codec.plain_size is not None
+        self.open = ChunkSet([])
+        self.cost = 0
+
+    def value(self, row: int, decode: Decoder | None = None) -> Any:
+        """One sample, decoded as the column's kind or by `decode`."""
+        opened = self.open
+        place = bisect_right(opened.ends, row)
+        if place == len(opened.ends) or (chunk := opened.chunks[place]).start > row:
+            chunk = self.chunk_of(row)
+        within = row - chunk.start
+        try:
+            shapes = chunk.footer.shapes
+            shape = shapes.common
+            if shape is None and (shape := shapes.lookup(within)) is None:
+                return None
+            return (decode or self._decode)(chunk.sample(within), shape)
+        except (Damaged, MissingFile) as error:
+            raise self.damage(chunk.entry, row, error) from None
+
+    def values(self, rows: Array, decode: Decoder | None = None) -> Any:
+        """A batch: one array where the schema fixes the shape, else a list."""
+        if self._is_plain and decode is None:
+            try:
+                return self.codec.decode_many(self._join(rows), len(rows))
+            except (Damaged, MissingFile) as error:
+                for row in rows.tolist():
+                    self.value(row)  # Raises, naming the row.
+                first = int(rows[0])
+                raise self.damage(self.chunk_of(first).entry, first, error) from None
+        if len(rows) > 1:
+            self.locate(rows)  # Opens the missing chunks in one go.
+        values = [self.value(row, decode) for row in rows.tolist()]
+        return self.codec.stack(values) if self.kind._stacks and decode is None else values
+
+    def _join(self, rows: Array) -> Buffer:
+        count = len(rows)
+        if not count or not self.codec.plain_size:
+            return bytearray()
+        row, stop = int(rows[0]), int(rows[-1]) + 1
+        if stop - row != count or rows.tobytes() != np.arange(row, stop).tobytes():
+            opened, places, within = self.locate(rows)
+            return opened.gatherer.join(places, within)
+        chunk = self.chunk_of(row)
+        size = chunk.stride
+        out = rest = np.empty(count * size, np.uint8).data
+        while row < stop:
+            chunk = chunk if row < chunk.end else self.chunk_of(row)
+            end = min(chunk.end, stop)
+            chunk.copy_rows(row - chunk.start, end - chunk.start, rest[: (end - row) * size])
+            rest, row = rest[(end - row) * size :], end
+        return out
+
+    def shape(self, row: int) -> Shape | None:
+        chunk = self.chunk_of(row)
+        return chunk.footer.shapes.lookup(row - chunk.start)
+
+    def size(self, row: int) -> int:
+        """The bytes of a sample, before block compression."""
+        chunk = self.chunk_of(row)
+        start, end = chunk.footer.positions.locate(row - chunk.start)
+        return end - start
+
+    @contextmanager
+    def pieces(self, row: int, length: int) -> Iterator[Pieces]:
+        chunk = self.chunk_of(row)
+        try:
+            yield Pieces(chunk, row - chunk.start, length)
+        except (Damaged, MissingFile) as error:
+            raise self.damage(chunk.entry, row, error) from None
+
+    def elements(self, row: int, wanted: Array) -> Array:
+        """`value(row)[wanted]`, reading only the blocks that hold those elements."""
+        length, *rest = self.shape(row) or (0,)
+        with self.pieces(row, length) as pieces:
+            data, count, within = pieces.with_elements(wanted)
+            return self.codec.decode_elements(data, (count, *rest), within)
+
+    def chunk_of(self, row: int) -> PlacedChunk:
+        opened = self.open
+        place = bisect_right(opened.ends, row)
+        if place < len(opened.ends) and opened.chunks[place].start <= row:
+            return opened.chunks[place]
+        chunk = self.load(*self._find(row), row)
+        self.keep([chunk])
+        return chunk
+
+    def locate(self, rows: Array) -> tuple[ChunkSet, Array, Array]:
+        """Chunks, the place among them of each row's chunk, and the row's number in it."""
+        opened = self.open
+        places, within = opened.locate(rows)
+        if np.minimum.reduce(within, initial=0) < 0:
+            loaded = [self.load(*missing) for missing in self.absent(rows[within < 0])]
+            self.keep(loaded)
+            opened = opened.with_added(loaded)  # Not self.open, which may have let them go again.
+            places, within = opened.locate(rows)
+        return opened, places, within
+
+    def absent(self, rows: Array) -> list[tuple[int, Entry, int]]:
+        """The first row and entry of each chunk that holds one of the rows, and that row."""
+        ordered, found, place = np.sort(rows), [], 0
+        while place < len(ordered):
+            row = int(ordered[place])
+            start, entry = self._find(row)
+            found.append((start, entry, row))
+            place = int(ordered.searchsorted(start + entry.rows))
+        return found
+
+    def _find(self, row: int) -> tuple[int, Entry]:
+        try:
+            return self._trees.find(self._table, row)
+        except CorruptionError as error:
+            raise CorruptionError(f"{error} (reading column {self.name!r}, row {row})") from None
+
+    def load(self, start: int, entry: Entry, row: int, data: Buffer | None = None) -> PlacedChunk:
+        """Opens a chunk for a row's sake. `data` is the file or its footer, if already read."""
+        try:
+            if data is None:
+                data = self.storage.map(entry.key, entry.size)
+            if data is None:
+                (data,) = self.storage.read_ranges([opening_range(entry)])
+            chunk = open_chunk(self.storage, start, entry, data)
+            found = chunk.footer.shapes.common, chunk.footer.positions.stride
+            if self._is_plain and found != (self.codec.fixed_shape, self.codec.plain_size):
+                raise Damaged(f"its samples do not fit {self.kind!r}")
+        except (Damaged, MissingFile) as error:
+            raise self.damage(entry, row, error) from None
+        return chunk
+
+    def keep(self, chunks: list[PlacedChunk]) -> None:
+        self.open = self.open.with_added(chunks)
+        added = sum(chunk.cost for chunk in chunks)
+        self.cost += added
+        budget.charge(self, added)
+
+    def shrink(self) -> None:
+        self.open = opened = self.open.halved()
+        self.cost = sum(chunk.cost for chunk in opened.chunks)
+
+    def damage(self, entry: Entry, row: int, error: Exception) -> CorruptionError:
+        where = f", column {self.name!r}, row {row}"
+        if isinstance(error, MissingFile):
+            return missing_file(self.storage, entry.key, where)
+        return CorruptionError(
+            f"dataset {self.storage.name}{where}: {entry.key} is damaged: {error}. "
+            "Restore the file from a copy; verify() lists every damaged row"
+        )

@@ -1,0 +1,126 @@
+"""What `ds["name"]` gives."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from chunkwell.errors import RowError
+from chunkwell.read.batch import read_batch, split_rows
+from chunkwell.read.column import ColumnReader
+from chunkwell.read.indices import is_single, one_row, row_array
+from chunkwell.read.table import Table
+from chunkwell.schema import Column
+from chunkwell_encoders.base import Array, Shape
+
+
+def iteration_rows(table: Table, names: Sequence[str]) -> int:
+    """How many rows a loop over single rows reads at a time."""
+    if any(table.schema[name]._codec.slow for name in names):
+        return 8
+    plain = sum(table.schema[name]._codec.plain_size or 0 for name in names)
+    return int(min(max((1 << 20) / max(table.row_bytes(names), plain, 1), 1), 1024))
+
+
+class ColumnView:
+    """One column at one version. Index it by rows, then by the axes of a sample."""
+
+    def __init__(self, table: Table, name: str) -> None:
+        self._table, self.name = table, name
+
+    @property
+    def kind(self) -> Column:
+        """The column's entry in the schema."""
+        return self._table.schema[self.name]
+
+    def __len__(self) -> int:
+        return self._table.length
+
+    def _locate(self, row: Any) -> tuple[ColumnReader, int]:
+        length = self._table.length
+        if type(row) is not int or not 0 <= row < length:
+            row = one_row(row, length)
+        snapshot, stored = self._table.route_one(row)
+        return snapshot.readers[self.name], stored
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) is tuple and len(index) > 1:
+            rows, inner = index[0], index[1:]
+            if is_single(rows):
+                return self._part(rows, inner)
+            parts = [self._part(row, inner) for row in row_array(rows, len(self)).tolist()]
+            if not self.kind._stacks:
+                return parts
+            return np.stack(parts) if parts else self[:0][(slice(None), *inner)]
+        if type(index) is tuple:
+            index = index[0] if index else slice(None)
+        if type(index) is int or is_single(index):
+            reader, stored = self._locate(index)
+            return reader.value(stored)
+        return read_batch(self._table, row_array(index, len(self)), [self.name])[self.name]
+
+    def _part(self, row: Any, inner: tuple[Any, ...]) -> Any:
+        reader, stored = self._locate(row)
+        if not reader.codec.gives_arrays:
+            raise RowError(
+                f"column {self.name!r} holds no arrays, so its samples have no axes; "
+                "for several rows, index with a list"
+            )
+        shape = reader.shape(stored)
+        if shape is None:
+            return None
+        try:
+            wanted, first = _on_first_axis(inner[0], shape)
+            if wanted is None or not len(wanted):
+                part = reader.value(stored) if wanted is None else _none_of(reader, stored, shape)
+                return np.array(part[inner if wanted is None else (first, *inner[1:])])
+            part = reader.elements(stored, wanted)[(first, *inner[1:])]
+        except IndexError as error:
+            raise RowError(f"column {self.name!r}, row {row} has shape {shape}: {error}") from None
+        return part if len(inner) == 1 and isinstance(part, np.ndarray) else np.array(part)
+
+    def shape(self, row: int) -> Shape | None:
+        """A sample's shape, without reading it. `()` where values are not arrays, None for None."""
+        reader, stored = self._locate(row)
+        return reader.shape(stored)
+
+    def raw(self, row: int) -> Any:
+        """A sample's bytes: for an image the stored file, for a video a list of such."""
+        reader, stored = self._locate(row)
+        return reader.value(stored, reader.codec.raw)
+
+    def __iter__(self) -> Iterator[Any]:
+        step = iteration_rows(self._table, [self.name])
+        for start in range(0, len(self), step):
+            values = self[start : start + step]
+            for row in split_rows(self._table, {self.name: values}, len(values)):
+                yield row[self.name]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype)
+
+    def __repr__(self) -> str:
+        return f"<column {self.name!r}: {self.kind!r}, {len(self):,} rows>"
+
+
+def _on_first_axis(index: Any, shape: Shape) -> tuple[Array | None, Any]:
+    """The elements that an index picks, and the index that stands for it once they are read."""
+    if not shape or index is None or index is Ellipsis or isinstance(index, bool | str):
+        return None, index
+    try:
+        if isinstance(index, slice):
+            return row_array(index, shape[0]), slice(None)
+        if is_single(index):
+            return np.array([one_row(index, shape[0])]), 0
+        if np.ndim(index) == 1:
+            wanted = row_array(index, shape[0])
+            return wanted, np.arange(len(wanted))
+    except RowError:
+        raise IndexError(f"{index!r:.80} is not a valid index of its first axis") from None
+    return None, index
+
+
+def _none_of(reader: ColumnReader, row: int, shape: Shape) -> Array:
+    """No elements of a sample. One is read for its dtype, which a video's schema does not fix."""
+    some: Array = reader.elements(row, np.zeros(1, np.int64)) if shape[0] else reader.value(row)
+    return some[:0]

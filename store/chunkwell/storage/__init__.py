@@ -1,0 +1,1 @@
+"""The one seam through which all I/O goes."""

@@ -1,0 +1,148 @@
+"""A folder on a POSIX file system."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import groupby
+
+from chunkwell.errors import AccessDeniedError, StorageError
+from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage
+from chunkwell.storage.mapping import map_file
+from chunkwell_encoders.base import Buffer
+
+# A smaller file is cheaper to read than to map, and a process has only about 65,000 maps.
+_MAP_FROM_BYTES = 16 << 10
+
+
+class LocalStorage(Storage):
+    def __init__(self, root: str, pread: bool = False) -> None:
+        self.name = os.path.abspath(os.path.expanduser(root))
+        self.maps = not pread
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return LocalStorage, (self.name, not self.maps)
+
+    @contextmanager
+    def _at(self, key: str, action: str) -> Iterator[str]:
+        path = f"{self.name}/{key}"
+        try:
+            yield path
+        except OSError as error:
+            kind = AccessDeniedError if isinstance(error, PermissionError) else StorageError
+            if action == "read" and isinstance(error, FileNotFoundError | NotADirectoryError):
+                kind = MissingFile
+            raise kind(error.errno, f"cannot {action} {path}: {error.strerror or error}") from error
+
+    def read(self, key: str) -> bytes:
+        with self._at(key, "read") as path, open(path, "rb", buffering=0) as file:
+            return file.read()
+
+    def read_ranges(self, ranges: Sequence[ByteRange]) -> list[Buffer]:
+        results: list[Buffer] = []
+        for key, wanted in groupby(ranges, lambda wanted: wanted.key):
+            with self._at(key, "read") as path, open(path, "rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                for _, start, end, _ in wanted:
+                    file.seek(min(start, size))
+                    results.append(file.read(max(min(end, size) - start, 0)))
+        return results
+
+    def map(self, key: str, size: int) -> memoryview | None:
+        if not self.maps:
+            return None
+        with self._at(key, "read") as path, open(path, "rb", buffering=0) as file:
+            actual = os.fstat(file.fileno()).st_size
+            if actual < _MAP_FROM_BYTES:
+                return memoryview(file.read())
+            return map_file(file.fileno(), actual)
+
+    def write(self, key: str, parts: Sequence[Buffer]) -> None:
+        with self._at(key, "write") as path:
+            self._write_new(path, parts, durable=True)
+
+    def _write_new(self, path: str, parts: Sequence[Buffer], durable: bool) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        try:
+            descriptor = os.open(path, flags, 0o666)
+        except FileNotFoundError:
+            _make_folder(os.path.dirname(path))
+            descriptor = os.open(path, flags, 0o666)
+        try:
+            for part in parts:
+                rest = memoryview(part)
+                while rest:
+                    rest = rest[os.write(descriptor, rest) :]
+            if durable:
+                os.fsync(descriptor)
+        except BaseException:
+            os.unlink(path)
+            raise
+        finally:
+            os.close(descriptor)
+
+    def sync(self, folder: str) -> None:
+        with self._at(folder, "sync") as path:
+            _sync_folder(path)
+            # Another writer may have made the folder and died before it synced the root.
+            _sync_folder(self.name)
+
+    @contextmanager
+    def _staged(self, path: str, data: bytes, durable: bool) -> Iterator[str]:
+        staged = f"{os.path.dirname(path)}/.{os.urandom(16).hex()}.tmp"
+        self._write_new(staged, [data], durable)
+        try:
+            yield staged
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(staged)
+
+    def create(self, key: str, data: bytes) -> bool:
+        with self._at(key, "create") as path:
+            with self._staged(path, data, durable=True) as staged:
+                try:
+                    os.link(staged, path)
+                except FileExistsError:
+                    return False
+            _sync_folder(os.path.dirname(path))
+        return True
+
+    def replace(self, key: str, data: bytes, durable: bool = True) -> None:
+        with self._at(key, "write") as path, self._staged(path, data, durable) as staged:
+            os.replace(staged, path)
+            if durable:
+                _sync_folder(os.path.dirname(path))
+
+    def list(self, folder: str) -> Iterator[FileInfo]:
+        with (
+            self._at(folder, "list") as path,
+            suppress(FileNotFoundError, NotADirectoryError),
+            os.scandir(path) as entries,
+        ):
+            for entry in entries:
+                with suppress(FileNotFoundError):  # Deleted since it was listed.
+                    if entry.is_file():
+                        status = entry.stat()
+                        key = f"{folder}/{entry.name}".lstrip("/")
+                        yield FileInfo(key, status.st_size, status.st_mtime)
+
+    def delete(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            with self._at(key, "delete") as path, suppress(FileNotFoundError):
+                os.unlink(path)
+
+
+def _make_folder(path: str) -> None:
+    parent = os.path.dirname(path)
+    if not os.path.lexists(parent):
+        _make_folder(parent)
+    with suppress(FileExistsError):
+        os.mkdir(path)
+    _sync_folder(parent)
+
+
+def _sync_folder(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,88 @@
+"""Where a stream stands, and the plain state that saves and restores it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from chunkwell.errors import UsageError
+from chunkwell.read.table import Table
+from chunkwell.stream.order import Leg, Order
+
+_STATE_FORMAT = 1
+
+
+@dataclass
+class Cursor:
+    epoch: int = 0
+    position: int = 0
+    """Positions of the epoch that were delivered, over all ranks."""
+    legs: list[Leg] = field(default_factory=list)
+    begun: bool = False
+    """Whether a loop has taken batches from here. The next loop then starts the next epoch."""
+    restored: bool = False
+
+    def for_epoch(self, epoch: int, length: int) -> "Cursor":
+        """Where `set_epoch` leads. A restored cursor is not wound back by the loop that resumes."""
+        if self.restored and epoch == self.epoch - 1 and not self.position:
+            return Cursor(epoch, length, restored=True)  # Saved with that epoch's last batch.
+        if self.restored and epoch <= self.epoch:
+            return self
+        return Cursor(epoch)
+
+
+def _identity(table: Table) -> dict[str, Any]:
+    manifests = [snapshot.manifest for snapshot in table.snapshots][:8]
+    return {
+        "datasets": [manifest.dataset_id for manifest in manifests],
+        "versions": [manifest.version for manifest in manifests],
+        "rows": table.fingerprint,
+    }
+
+
+def save(cursor: Cursor, table: Table, order: Order, seed: int) -> dict[str, Any]:
+    return {
+        "format": _STATE_FORMAT,
+        **_identity(table),
+        "order": order.name,
+        "length": order.length,
+        "seed": seed,
+        "epoch": cursor.epoch,
+        "position": cursor.position,
+        "legs": [list(leg) for leg in cursor.legs],
+    }
+
+
+def check_source(state: Mapping[str, Any], table: Table) -> None:
+    if not isinstance(state, Mapping) or not isinstance(state.get("format"), int):
+        raise UsageError(f"this is not the state_dict() of a stream or loader: {state!r:.100}")
+    if state["format"] > _STATE_FORMAT:
+        raise UsageError("the state was saved by a newer release; upgrade chunkwell")
+    ours = _identity(table)
+    if state.get("datasets") != ours["datasets"]:
+        raise UsageError("the state was saved from another dataset")
+    if state.get("versions") != ours["versions"]:
+        saved, found = (", ".join(map(str, side.get("versions", ()))) for side in (state, ours))
+        raise UsageError(
+            f"the state was saved at version {saved} of the dataset, but this is version {found}; "
+            "resume on cw.open(..., version=) of the former"
+        )
+    if state.get("rows") != ours["rows"]:
+        raise UsageError("the state was saved from other rows: another view of the dataset")
+
+
+def restore(state: Mapping[str, Any], order: Order) -> tuple[Cursor, int]:
+    """The saved cursor and seed."""
+    saved = state.get("order"), state.get("length")
+    if saved != (order.name, order.length):
+        raise UsageError(
+            f"the state was saved under the order {saved[0]!r} of {saved[1]} rows, but this is "
+            f"{order.name!r} of {order.length}; pass the same shuffle= and sampler="
+        )
+    try:
+        seed, epoch, position = (int(state[key]) for key in ("seed", "epoch", "position"))
+        legs = [Leg(*map(int, leg)) for leg in state["legs"]]
+    except (KeyError, TypeError, ValueError) as error:
+        raise UsageError(f"the state is incomplete: {error!r}") from None
+    if min(seed, epoch, position) < 0 or position > order.length:
+        raise UsageError("the state holds an impossible seed, epoch or position")
+    return Cursor(epoch, position, legs, restored=True), seed

@@ -1,0 +1,147 @@
+"""Makes batches ahead of the loop, on threads, within a bound in bytes."""
+
+import atexit
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from chunkwell.errors import DeadlineError
+from chunkwell.stream.deal import Step
+from chunkwell.stream.recipe import Made, Part, Recipe
+
+_STOP_SECONDS = 10.0
+
+
+@dataclass(eq=False)
+class _Job:
+    """A batch. It is read in pieces, so that all threads can work on the one that is due."""
+
+    step: Step
+    parts: list[Part | None]
+    pieces_left: int
+    size: int = 0
+    outcome: Made | BaseException | None = None
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    threads: int
+    batches: int
+    max_bytes: int
+    piece_rows: int
+    timeout: float | None
+
+
+class Prefetcher:
+    def __init__(self, recipe: Recipe, limits: Prefetch, finish: Callable[[Made], Made]) -> None:
+        self._recipe, self._limits, self._finish = recipe, limits, finish
+        self._changed = threading.Condition()
+        self._jobs: deque[_Job] = deque()
+        self._pieces: deque[tuple[_Job, int]] = deque()
+        self._held = 0
+        self._stopped = False
+        self._threads: list[threading.Thread] = []
+
+    def run(self, steps: Iterator[Step]) -> Generator[Made, None, None]:
+        atexit.register(self._stop)  # A daemon thread that dies inside a C library can abort.
+        try:
+            for _ in range(self._limits.threads):
+                # Daemons, so that user code that never returns cannot block the exit.
+                thread = threading.Thread(target=self._work, name="chunkwell-read", daemon=True)
+                thread.start()
+                self._threads.append(thread)
+            self._queue(list(islice(steps, self._limits.batches)))
+            while self._jobs:
+                yield self._take(list(islice(steps, 1)))
+        finally:
+            atexit.unregister(self._stop)
+            self._stop()
+
+    def _queue(self, steps: list[Step]) -> None:
+        with self._changed:
+            for step in steps:
+                count = max(-(-len(step.rows) // self._limits.piece_rows), 1)
+                self._jobs.append(_Job(step, [None] * count, count))
+                self._pieces.extend((self._jobs[-1], number) for number in range(count))
+            self._changed.notify_all()
+
+    def _take(self, further: list[Step]) -> Made:
+        job, timeout = self._jobs[0], self._limits.timeout
+        with self._changed:
+            if not self._changed.wait_for(lambda: job.outcome is not None, timeout):
+                self._threads.clear()  # One is stuck, so there is no use in waiting for them.
+                raise DeadlineError(f"the batch of rows {job.step.rows} took over {timeout} s")
+            self._jobs.popleft()
+            self._held -= job.size
+            self._queue(further)
+        outcome, job.outcome = job.outcome, None
+        if isinstance(outcome, Made):
+            return outcome
+        raise outcome or AssertionError
+
+    def _may_start(self) -> bool:
+        if not self._pieces:
+            return self._stopped
+        return self._held < self._limits.max_bytes or self._pieces[0][0] is self._jobs[0]
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(self._may_start)
+                if self._stopped:
+                    return
+                job, number = self._pieces.popleft()
+            try:
+                self._make_piece(job, number)
+            except BaseException as error:
+                with self._changed:
+                    job.outcome = job.outcome or error
+                    self._pieces.clear()  # Earlier batches have all their pieces under way.
+                    self._changed.notify_all()
+
+    def _make_piece(self, job: _Job, number: int) -> None:
+        start = number * self._limits.piece_rows
+        part = self._recipe.read(job.step.cut(start, start + self._limits.piece_rows))
+        size = size_of(part.data)
+        with self._changed:
+            job.parts[number] = part
+            job.size += size
+            self._held += size
+            job.pieces_left -= 1
+            if job.pieces_left:
+                return
+            parts, job.parts = [part for part in job.parts if part is not None], []
+        made = self._finish(self._recipe.assemble(job.step, parts))
+        with self._changed:
+            job.outcome = made
+            self._changed.notify_all()
+
+    def _stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._pieces.clear()
+            self._jobs.clear()
+            self._changed.notify_all()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for thread in self._threads:
+            if thread is not threading.current_thread() and not sys.is_finalizing():
+                thread.join(max(deadline - time.monotonic(), 0))
+
+
+def size_of(value: Any, depth: int = 0) -> int:
+    """About the bytes of a batch. It looks only a few levels deep, so that JSON costs little."""
+    if isinstance(size := getattr(value, "nbytes", None), int):
+        return size
+    if isinstance(value, Mapping | list | tuple):
+        if depth == 3:
+            return 64 * len(value)
+        items = value.values() if isinstance(value, Mapping) else value
+        return sum(size_of(item, depth + 1) for item in items)
+    if hasattr(value, "getbands"):
+        return int(4 * value.width * value.height)
+    return sys.getsizeof(value)

@@ -1,0 +1,235 @@
+"""Samplers: orders other than the plain shuffle."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from chunkwell.arguments import whole_number
+from chunkwell.errors import UsageError
+from chunkwell.read.batch import read_batch, read_lengths
+from chunkwell.read.indices import row_array
+from chunkwell.read.table import Joined, Table
+from chunkwell.schema import Label, Tensor, known_columns
+from chunkwell.stream.order import FullShuffle, Leg, Order, RowsAt
+from chunkwell.stream.permutation import Permutation, derive_key, scramble, shuffled, uniform
+from chunkwell_encoders.base import Array, checksum
+
+
+class Sampler(ABC):
+    @abstractmethod
+    def _order(self, table: Table) -> Order: ...
+
+
+def _epoch_length(num_samples: int | None, table: Table) -> int:
+    if not table.length:
+        raise UsageError("there are no rows to sample from")
+    return table.length if num_samples is None else whole_number("num_samples", num_samples, 1)
+
+
+def _weights(given: Any, count: int, of: str) -> Array:
+    try:
+        weights = np.array(np.asarray(given), np.float64)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"weights must be numbers: {error}") from None
+    if weights.shape != (count,):
+        raise UsageError(f"expected a weight for each of {count} {of}, found shape {weights.shape}")
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+        raise UsageError("weights must be finite, none negative and not all zero")
+    scaled: Array = weights / weights.max()
+    return scaled
+
+
+@dataclass(frozen=True, eq=False)
+class WithReplacement(Sampler):
+    """Independent draws: uniform, or in proportion to one weight per row."""
+
+    weights: Any = None
+    num_samples: int | None = None
+
+    def _order(self, table: Table) -> Order:
+        length = _epoch_length(self.num_samples, table)
+        weights = None if self.weights is None else _weights(self.weights, table.length, "rows")
+        return _Draws(length, table.length, weights)
+
+
+class _Draws(Order):
+    def __init__(self, length: int, rows: int, weights: Array | None) -> None:
+        self.length, self._rows = length, rows
+        self._totals = None if weights is None else weights.cumsum()
+        self.name = "with replacement"
+        if weights is not None:
+            self.name += f", weights {checksum(weights.data):016x}"
+
+    def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
+        key, totals = derive_key("draws", seed, epoch), self._totals
+        if totals is None:
+            return lambda at: (scramble(key, at) % np.uint64(self._rows)).astype(np.int64)
+        return lambda at: totals.searchsorted(uniform(key, at) * totals[-1], "right")
+
+
+@dataclass(frozen=True, eq=False)
+class Balanced(Sampler):
+    """Each class of a label or integer column equally often, or as `distribution` weighs them.
+
+    `distribution` is a weight per label, or a dict from classes to weights. Within an epoch, no
+    row is drawn twice more than another of its class.
+    """
+
+    column: str
+    distribution: Mapping[Any, float] | Sequence[float] | None = None
+    num_samples: int | None = None
+
+    def _order(self, table: Table) -> Order:
+        length = _epoch_length(self.num_samples, table)
+        kind = table.schema[known_columns(self.column, table.schema)[0]]
+        is_integer = (
+            isinstance(kind, Tensor) and kind.shape == () and np.dtype(kind.dtype).kind in "biu"
+        )
+        if kind.nullable or not (is_integer or isinstance(kind, Label)):
+            raise UsageError(f"Balanced needs one class per row, but {self.column!r} is {kind!r}")
+        labels = read_batch(table, np.arange(table.length), [self.column])[self.column]
+        members = np.argsort(labels, kind="stable")
+        classes, sizes = np.unique(labels, return_counts=True)
+        names = kind.names if isinstance(kind, Label) else []
+        return _Quotas("balanced " + self.column, length, sizes, self._of(classes, names), members)
+
+    def _of(self, classes: Array, names: Sequence[str]) -> Array:
+        """The weight of each class that has rows."""
+        given, present = self.distribution, classes.tolist()
+        if given is None:
+            return np.ones(len(present))
+        if not isinstance(given, Mapping):
+            given = dict(enumerate(_weights(given, len(names) or int(present[-1]) + 1, "classes")))
+        indices = {name: index for index, name in enumerate(names)}
+        weights = dict.fromkeys(present, 0.0)
+        for name, weight in given.items():
+            if indices.get(name, name) in weights:
+                weights[indices.get(name, name)] = weight
+            elif weight:
+                raise UsageError(f"class {name!r} has a weight, but no rows in {self.column!r}")
+        return _weights(list(weights.values()), len(present), "classes")
+
+
+@dataclass(frozen=True, eq=False)
+class Mix(Sampler):
+    """The datasets of a `cw.concat`, in proportion to one weight each, whatever their sizes.
+
+    Within an epoch, no row is drawn twice more than another of its dataset.
+    """
+
+    weights: Sequence[float]
+    num_samples: int | None = None
+
+    def _order(self, table: Table) -> Order:
+        if not isinstance(table, Joined):
+            raise UsageError("Mix weighs the parts of cw.concat([...]); select rows before joining")
+        sizes, weights = np.diff(table.starts), _weights(self.weights, len(table.parts), "datasets")
+        if weights[sizes == 0].any():
+            raise UsageError("a dataset of the mix has a weight, but no rows")
+        return _Quotas("mix", _epoch_length(self.num_samples, table), sizes, weights, None)
+
+
+class _Quotas(Order):
+    """Gives each group its share of the positions, and spreads that evenly over its rows."""
+
+    def __init__(
+        self, name: str, length: int, sizes: Array, weights: Array, members: Array | None
+    ) -> None:
+        self.name, self.length = f"{name}, weights {checksum(weights.data):016x}", length
+        self._sizes, self._members = sizes, members
+        self._firsts = sizes.cumsum() - sizes
+        self._shares = weights / weights.sum()
+
+    def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
+        phase = uniform(derive_key("phase", seed), np.array([epoch]))[0]
+        # Systematic rounding: each quota is its share rounded up or down, without bias.
+        ends = np.minimum(np.floor(self._shares.cumsum() * self.length + phase), self.length)
+        ends[np.flatnonzero(self._shares)[-1] :] = self.length
+        ends = ends.astype(np.int64)
+        starts = np.append(0, ends[:-1])
+        slots = Permutation(derive_key("slots", seed, epoch), self.length)
+
+        @lru_cache(1024)
+        def shuffle_of(group: int) -> Permutation:
+            return Permutation(derive_key("group", seed, epoch, group), int(self._sizes[group]))
+
+        def rows_at(positions: Array) -> Array:
+            slot = slots(positions)
+            groups = ends.searchsorted(slot, "right")
+            places = (slot - starts[groups]) % self._sizes[groups]
+            for group in np.unique(groups).tolist():
+                within = np.flatnonzero(groups == group)
+                places[within] = shuffle_of(group)(places[within])
+            rows: Array = self._firsts[groups] + places
+            return rows if self._members is None else self._members[rows]
+
+        return rows_at
+
+
+@dataclass(frozen=True, eq=False)
+class Bucketed(Sampler):
+    """A shuffle in which each batch holds rows of similar length in `column`.
+
+    Rows are sorted within pools of `pool` batches. Length is a sample's first axis, or the bytes
+    of text, JSON and bytes.
+    """
+
+    column: str
+    pool: int = 64
+
+    def _order(self, table: Table) -> Order:
+        known_columns(self.column, table.schema)
+        return _Buckets(table, self.column, whole_number("pool", self.pool, 1))
+
+
+class _Buckets(Order):
+    uses_legs = True
+
+    def __init__(self, table: Table, column: str, pool: int) -> None:
+        self.name, self.length = f"bucketed {column}, pool {pool}", table.length
+        self._table, self._column, self._pool = table, column, pool
+
+    def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
+        shuffle = FullShuffle(self.length).epoch(seed, epoch, legs)
+        batch = legs[0].batch_size * legs[0].world_size
+        size = batch * self._pool
+
+        @lru_cache(2)
+        def pool(number: int) -> Array:
+            rows = shuffle(np.arange(number * size, min((number + 1) * size, self.length)))
+            # A last, short batch is left unsorted, or `drop_last` would always drop the longest.
+            full = rows[: len(rows) - len(rows) % batch]
+            by_length = np.argsort(read_lengths(self._table, full, self._column), kind="stable")
+            turns = shuffled(derive_key("pool", seed, epoch, number), len(full) // batch)
+            full[:] = full[by_length].reshape(-1, batch)[turns].reshape(-1)
+            return rows
+
+        def rows_at(positions: Array) -> Array:
+            numbers, rows = np.divmod(positions, size)
+            for number in np.unique(numbers).tolist():
+                rows[numbers == number] = pool(number)[rows[numbers == number]]
+            return rows
+
+        return rows_at
+
+
+class UsersOrder(Order):
+    """Any sized iterable of row numbers, such as a torch sampler. Each epoch is held in memory."""
+
+    def __init__(self, sampler: Any, table: Table) -> None:
+        if not (isinstance(sampler, Iterable) and isinstance(sampler, Sized)):
+            raise UsageError(f"a sampler is an iterable of rows with a length, found {sampler!r}")
+        self.sampler, self._rows = sampler, table.length
+        self.name, self.length = "own sampler", len(sampler)
+
+    def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
+        if hasattr(self.sampler, "set_epoch"):
+            self.sampler.set_epoch(epoch)
+        rows = row_array(self.sampler, self._rows)
+        if len(rows) != self.length:
+            raise UsageError(f"the sampler gave {len(rows)} rows, but its len() was {self.length}")
+        return rows.__getitem__

@@ -1,0 +1,277 @@
+"""A stream: one object that gives a dataset's batches, epoch after epoch."""
+
+import logging
+import os
+import weakref
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, Literal, TypeVar
+
+from chunkwell.arguments import byte_count, whole_number
+from chunkwell.errors import UsageError
+from chunkwell.read.readable import Readable
+from chunkwell.schema import known_columns
+from chunkwell.stream import cursor
+from chunkwell.stream.collation import Collator, Names
+from chunkwell.stream.cursor import Cursor
+from chunkwell.stream.deal import Deal, Step
+from chunkwell.stream.order import FullShuffle, InOrder, Leg, Order
+from chunkwell.stream.prefetch import Prefetch, Prefetcher
+from chunkwell.stream.recipe import Clip, Made, Recipe, Skipped
+from chunkwell.stream.sampling import Sampler, UsersOrder
+from chunkwell.stream.transform import Transform
+
+_Self = TypeVar("_Self", bound="Stream")
+_log = logging.getLogger("chunkwell")
+_SKIPS_KEPT = 1000
+_LARGE_ROW_BYTES = 64 << 10
+
+
+@dataclass
+class Stats:
+    """Totals for this rank since the stream was made."""
+
+    batches: int = 0
+    rows: int = 0
+    wait_seconds: float = 0.0
+    """Time that the loop spent waiting for a batch."""
+    work_seconds: float = 0.0
+    """Time that it spent on its own work in between."""
+    skipped: int = 0
+    skipped_rows: list[Skipped] = field(default_factory=list, repr=False)
+    """The first thousand, as (row, reason)."""
+
+
+class Stream:
+    """Batches of NumPy arrays. Loop over it again for the next epoch. See docs/streaming.md."""
+
+    def __init__(
+        self,
+        dataset: Readable,
+        batch_size: int = 64,
+        shuffle: bool | Literal["full", "window"] | None = False,
+        *,
+        seed: int = 0,
+        sampler: Any = None,
+        columns: Names | None = None,
+        transform: Transform | None = None,
+        decode: Mapping[str, Literal["pil", "bytes"]] | None = None,
+        clips: Mapping[str, int | Clip] | None = None,
+        ragged: Names = (),
+        pad: Names | Mapping[str, Any] = (),
+        time_first: Names = (),
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        drop_last: bool = False,
+        uneven: Literal["pad", "drop", "exact"] | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        threads: int | None = None,
+        prefetch_bytes: int | str = "64MiB",
+        timeout: float | None = None,
+    ) -> None:
+        if not isinstance(dataset, Readable):
+            raise UsageError(
+                f"expected a Chunkwell dataset or view, found {type(dataset).__name__}"
+            )
+        self._table = table = dataset._table
+        names = dataset._names if columns is None else known_columns(columns, dataset.schema)
+        collator = Collator.of(ragged, pad, time_first)
+        if collate_fn is not None and collator != Collator():
+            raise UsageError(
+                "collate_fn= replaces ragged=, pad= and time_first=; pass one or other"
+            )
+        skip_errors = _choice("on_error", on_error, ("raise", "skip")) == "skip"
+        self._recipe = Recipe(
+            table, names, transform, decode or {}, clips or {}, collator, collate_fn, skip_errors
+        )
+        self._recipe.seed = whole_number("seed", seed)
+        self._row_bytes = table.row_bytes(names)
+        self._batch_size = whole_number("batch_size", batch_size, 1)
+        self._order = self._pick_order(shuffle, sampler)
+        default = "exact" if isinstance(self._order, InOrder) else "pad"
+        self._uneven = _choice("uneven", uneven or default, ("pad", "drop", "exact"))
+        self._drop_last = bool(drop_last)
+        self._given_ranks = _ranks(rank, world_size)
+        self._threads = None if threads is None else whole_number("threads", threads)
+        self._prefetch_bytes = byte_count("prefetch_bytes", prefetch_bytes)
+        if timeout is not None and not timeout >= 0:
+            raise UsageError(f"timeout is a number of seconds or None, found {timeout!r}")
+        self._timeout = timeout or None
+        self._cursor = Cursor()
+        self._running: Callable[[], Generator[Made, None, None] | None] = _nothing
+        self.stats = Stats()
+
+    def _pick_order(self, shuffle: Any, sampler: Any) -> Order:
+        shuffle = _choice("shuffle", shuffle or False, (False, True, "full"))
+        if sampler is None:
+            return (FullShuffle if shuffle else InOrder)(self._table.length)
+        if isinstance(sampler, Sampler):
+            return sampler._order(self._table)
+        if shuffle:
+            raise UsageError("your own sampler decides the order, so leave shuffle= out")
+        return UsersOrder(sampler, self._table)
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, or after its last batch the next one."""
+        return self._cursor.epoch
+
+    def _deal(self) -> Deal:
+        rank, world_size = self._given_ranks or self._find_ranks()
+        length = self._order.length
+        return Deal(length, self._batch_size, rank, world_size, self._uneven, self._drop_last)
+
+    def _find_ranks(self) -> tuple[int, int]:
+        return 0, 1
+
+    def __len__(self) -> int:
+        """The batches of a whole epoch, the same on every rank."""
+        return self._deal().steps_left(0)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next loop give this epoch: from its start, or from where loaded state is."""
+        self._cursor = self._cursor.for_epoch(whole_number("epoch", epoch), self._order.length)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain values that say which batches were delivered. The same on every rank."""
+        return cursor.save(self._cursor, self._table, self._order, self._recipe.seed)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next loop go on where the state was saved, with its seed."""
+        cursor.check_source(state, self._table)
+        restored = cursor.restore(state, self._order)
+        self.close()
+        self._cursor, self._recipe.seed = restored
+
+    def __iter__(self) -> Iterator[Any]:
+        # A generator, so that an `iter()` that is never advanced changes nothing.
+        resumed = perf_counter()
+        self._stop_running()
+        at = self._cursor = self._begin()
+        deal, stats = self._deal(), self.stats
+        left = deal.steps_left(at.position)
+        if not left:
+            self._cursor = Cursor(at.epoch + 1)
+            return
+        leg = Leg(at.position, deal.batch_size, deal.world_size, self._consumers())
+        if self._order.uses_legs and (not at.legs or at.legs[-1][1:] != leg[1:]):
+            at.legs.append(leg)
+        with closing(self._produce(self._steps(deal, at))) as batches:
+            self._running = weakref.ref(batches)
+            while left:
+                made = next(batches, None) if self._cursor is at else None
+                if made is None:
+                    raise UsageError(
+                        "this loop was ended by close(), set_epoch(), load_state_dict() or a "
+                        "newer loop over the same object; use two objects for two loops at once"
+                    )
+                left -= 1
+                at.position = made.end
+                if not left:
+                    # Before the yield: Lightning stops at len() and never comes back.
+                    self._cursor = Cursor(at.epoch + 1)
+                    next(batches, None)
+                self._count(made)
+                ready = [made.batch]
+                del made  # Holding the batch while the next is made would double the memory.
+                delivered = perf_counter()
+                stats.wait_seconds += delivered - resumed
+                yield ready.pop()
+                resumed = perf_counter()
+                stats.work_seconds += resumed - delivered
+
+    def _begin(self) -> Cursor:
+        at = self._cursor
+        if at.begun:
+            return Cursor(at.epoch + 1, begun=True)
+        return Cursor(at.epoch, at.position, list(at.legs), begun=True)
+
+    def _steps(self, deal: Deal, at: Cursor) -> Iterator[Step]:
+        rows_at = self._order.epoch(self._recipe.seed, at.epoch, at.legs)
+        return deal.steps(rows_at, at.epoch, at.position)
+
+    def _count(self, made: Made) -> None:
+        stats = self.stats
+        stats.batches += 1
+        stats.rows += made.rows
+        stats.skipped += len(made.skipped)
+        for skip in made.skipped[: _SKIPS_KEPT - len(stats.skipped_rows)]:
+            stats.skipped_rows.append(skip)
+            _log.warning("skipped row %d: %s", *skip)
+
+    def _consumers(self) -> int:
+        """The processes that read for this rank."""
+        return 1
+
+    def _finish(self, made: Made) -> Made:
+        """The last work on a batch, done off the loop's thread where there are others."""
+        return made
+
+    def _produce(self, steps: Iterator[Step]) -> Generator[Made, None, None]:
+        heavy = self._recipe.slow or self._row_bytes > _LARGE_ROW_BYTES
+        threads = self._threads
+        if threads is None:
+            # For small rows, handing a batch between threads costs more than reading it.
+            threads = min(_usable_cores(), 8) if heavy or self._table.remote else 0
+        if not threads and not self._timeout:
+            return (self._finish(self._recipe.make(step)) for step in steps)
+        threads = max(threads, 1)
+        piece_rows = self._batch_size
+        if heavy and not self._table.remote:
+            piece_rows = min(-(-piece_rows // threads), 4 if self._row_bytes > 16 << 10 else 64)
+        limits = Prefetch(threads, 2 * threads, self._prefetch_bytes, piece_rows, self._timeout)
+        return Prefetcher(self._recipe, limits, self._finish).run(steps)
+
+    def _stop_running(self) -> None:
+        if (running := self._running()) is not None:
+            running.close()
+
+    def close(self) -> None:
+        """Stops any threads and workers now. The next loop starts new ones."""
+        self._stop_running()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_running": _nothing}
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__}: {len(self):,} batches of {self._batch_size}, "
+            f"order {self._order.name!r}, epoch {self.epoch}>"
+        )
+
+
+def _nothing() -> None:
+    return None
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _choice(name: str, value: Any, allowed: tuple[Any, ...]) -> Any:
+    if value not in allowed:
+        raise UsageError(f"{name} is one of {', '.join(map(repr, allowed))}; found {value!r}")
+    return value
+
+
+def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    if rank is None and world_size is None:
+        return None
+    world_size = whole_number("world_size", world_size, 1)
+    rank = whole_number("rank", 0 if rank is None and world_size == 1 else rank)
+    if rank >= world_size:
+        raise UsageError(f"rank {rank} does not exist in a world of size {world_size}")
+    return rank, world_size

@@ -1,0 +1,62 @@
+"""NumPy batches as torch batches. torch is imported only when one is asked for."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from chunkwell.arguments import import_extra
+
+
+def rebuild(like: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
+    """A tuple or named tuple of the same type with other items."""
+    return type(like)(*items) if hasattr(like, "_fields") else tuple(items)
+
+
+class _TensorList(list[Any]):
+    """Crosses from a stock DataLoader's worker by value: torch would open a file per tensor."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _convert_list, ([_as_numpy(item) for item in self],)
+
+
+def _as_numpy(item: Any) -> Any:
+    try:
+        return item.numpy()
+    except (AttributeError, TypeError, RuntimeError):
+        return item
+
+
+def _convert_list(items: list[Any]) -> list[Any]:
+    return [to_tensors(item) for item in items]
+
+
+def to_tensors(batch: Any, as_list: Callable[[list[Any]], list[Any]] = _TensorList) -> Any:
+    """Shares memory with the arrays. Those that torch has no dtype for, such as events, stay."""
+    from_numpy = import_extra("torch", "torch").from_numpy
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            if value.dtype.kind not in "biufc":
+                return value
+            array = np.asarray(value)
+            usable = (
+                array.flags.writeable and array.dtype.isnative and min(array.strides or [0]) >= 0
+            )
+            return from_numpy(array if usable else array.astype(array.dtype.newbyteorder("="), "C"))
+        if type(value) is dict:
+            return {key: convert(item) for key, item in value.items()}
+        if isinstance(value, tuple):
+            return rebuild(value, [convert(item) for item in value])
+        if type(value) is list and _starts_with_array(value):
+            return as_list([convert(item) for item in value])
+        return value
+
+    return convert(batch)
+
+
+def _starts_with_array(items: list[Any]) -> bool:
+    """Looks at one item only, so that a batch of JSON is not walked."""
+    first = next((item for item in items if item is not None), None)
+    inner = first.values() if type(first) is dict else first if type(first) is tuple else [first]
+    return any(isinstance(item, np.ndarray) for item in inner)

@@ -1,0 +1,1 @@
+"""Manifests, chunk tables and commits."""

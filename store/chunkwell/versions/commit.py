@@ -1,0 +1,80 @@
+"""A commit is the exclusive creation of the next manifest."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from chunkwell.errors import ConflictError, DatasetExistsError, StorageError
+from chunkwell.storage.base import Storage
+from chunkwell.versions import log
+from chunkwell.versions.manifest import Manifest, new_id, now
+
+_RACE_SECONDS = 300.0
+_jitter = random.SystemRandom()  # Racers that share a seed must not back off in step.
+
+
+def commit_first(storage: Storage, manifest: Manifest) -> None:
+    taken = log.read_if_present(storage, log.HINT_KEY) is not None
+    if taken or not publish(storage, manifest):
+        raise DatasetExistsError(
+            f"there is a dataset at {storage.name} already; open it with cw.open(), "
+            "or choose another place"
+        )
+
+
+def commit(
+    storage: Storage, base: Manifest, change: Callable[[Manifest], Manifest], message: str
+) -> Manifest:
+    """Applies `change` to the newest version, and again to any that gets in first.
+
+    The files that the result refers to must be durable when `change` returns. It raises
+    `ConflictError` where the change no longer makes sense.
+    """
+    deadline, head, pause = time.monotonic() + _RACE_SECONDS, base, 0.002
+    while True:
+        head = log.read_newest(storage, head.version)
+        if head.dataset_id != base.dataset_id:
+            raise ConflictError(
+                f"dataset {storage.name} was replaced by another since it was opened; open it again"
+            )
+        started = time.monotonic()
+        manifest = successor(head, change(head), message)
+        if publish(storage, manifest):
+            return manifest
+        if started > deadline:
+            raise ConflictError(
+                f"dataset {storage.name}: other writers kept committing first for "
+                f"{_RACE_SECONDS:.0f} s; commit less often"
+            )
+        pause = min(max(2 * pause, time.monotonic() - started), 1.0)
+        time.sleep(_jitter.uniform(0, pause))
+
+
+def successor(head: Manifest, content: Manifest, message: str) -> Manifest:
+    return replace(
+        content,
+        version=head.version + 1,
+        commit_id=new_id(),
+        parent=head.commit_id,
+        time=now(),
+        message=message,
+    )
+
+
+def publish(storage: Storage, manifest: Manifest) -> bool:
+    """Whether this manifest took its version number."""
+    key, data = log.manifest_key(manifest.version), manifest.encode()
+    # A reply can be lost, and a retry then finds the file there: only its content tells whose.
+    try:
+        won = storage.create(key, data) or storage.read(key) == data
+    except StorageError:
+        found = log.read_if_present(storage, key)
+        if found is None:
+            raise
+        won = found == data
+        if won:
+            storage.sync("versions")
+    if won:
+        log.write_hint(storage, manifest.version)
+    return won

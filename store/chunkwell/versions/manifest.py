@@ -1,0 +1,176 @@
+"""A manifest: everything that makes one version of a dataset."""
+
+import json
+import os
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
+from typing import Any
+
+from chunkwell.errors import ChunkwellError, FormatVersionError, SchemaError
+from chunkwell.schema import Column, column_from_json
+from chunkwell_encoders.base import FORMAT_VERSION, Damaged, Refused, checksum
+from chunkwell_encoders.chunk_index import ChunkIndex
+from chunkwell_encoders.limits import MAX_COLUMNS
+from chunkwell_encoders.values.json import dumps, loads
+
+_KNOWN_FEATURES: frozenset[str] = frozenset()
+_HEAD = b'{"checksum":"%016x",'
+_HEAD_SIZE = len(_HEAD % 0)
+
+
+def new_id() -> str:
+    return os.urandom(16).hex()  # Not `random`, which a seed or a fork would repeat.
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="microseconds")
+
+
+def seal(fields: dict[str, Any]) -> bytes:
+    """A strict JSON object whose first member is the checksum of the bytes after it."""
+    body = json.dumps(fields, separators=(",", ":"), allow_nan=False).encode()[1:] + b"\n"
+    return _HEAD % checksum(body) + body
+
+
+def unseal(data: bytes) -> dict[str, Any]:
+    if data[:_HEAD_SIZE] != _HEAD % checksum(data[_HEAD_SIZE:]):
+        raise Damaged("it fails its checksum")
+    try:
+        return dict(json.loads(data))
+    except (ValueError, RecursionError) as error:
+        raise Damaged(f"it is not JSON: {error}") from error
+
+
+def encode_attrs(attrs: Any) -> str:
+    """Attributes go into a manifest as text, so that NaN can be kept in strict JSON."""
+    try:
+        return dumps(dict(attrs)).decode("utf-8", "surrogatepass")
+    except (Refused, TypeError, ValueError) as error:
+        raise SchemaError(f"attrs must be a dict of JSON values: {error}") from None
+
+
+def decode_attrs(text: str) -> dict[str, Any]:
+    attrs: dict[str, Any] = loads(text.encode("utf-8", "surrogatepass"))
+    return attrs
+
+
+@dataclass(frozen=True)
+class StoredColumn:
+    id: str
+    """Stays the same through a rename, and is never used again after a drop."""
+    kind: Column
+    table: ChunkIndex = field(default_factory=ChunkIndex)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    dataset_id: str
+    columns: dict[str, StoredColumn]
+    chunk_size: int
+    attrs: str = "{}"
+    version: int = 0
+    commit_id: str = field(default_factory=new_id)
+    parent: str | None = None
+    time: str = field(default_factory=now)
+    message: str = ""
+
+    @property
+    def stored_rows(self) -> int:
+        return next(iter(self.columns.values())).table.rows
+
+    @property
+    def schema(self) -> dict[str, Column]:
+        return {name: column.kind for name, column in self.columns.items()}
+
+    def with_tables(self, tables: dict[str, ChunkIndex]) -> "Manifest":
+        """A copy in which some columns, by id, have other chunk tables."""
+        columns = {
+            name: replace(column, table=tables.get(column.id, column.table))
+            for name, column in self.columns.items()
+        }
+        return replace(self, columns=columns)
+
+    def encode(self) -> bytes:
+        self._check_aligned()
+        return seal(
+            {
+                "format": FORMAT_VERSION,
+                "features": [],
+                "dataset": self.dataset_id,
+                "version": self.version,
+                "commit": self.commit_id,
+                "parent": self.parent,
+                "time": self.time,
+                "message": self.message,
+                "attrs": self.attrs,
+                "chunk_size": self.chunk_size,
+                "rows": self.stored_rows,
+                "columns": [
+                    {
+                        "name": name,
+                        "id": column.id,
+                        "type": column.kind._to_json(),
+                        "chunks": column.table.to_json(),
+                    }
+                    for name, column in self.columns.items()
+                ],
+            }
+        )
+
+    def _check_aligned(self) -> None:
+        counts = {name: column.table.rows for name, column in self.columns.items()}
+        if len(set(counts.values())) != 1:
+            raise Damaged(f"its columns disagree on the row count: {counts}")
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any], dataset: str) -> "Manifest":
+        try:
+            _check_supported(fields, dataset)
+            if len(fields["columns"]) > MAX_COLUMNS:
+                raise Damaged(f"it has over {MAX_COLUMNS} columns")
+            manifest = cls(
+                dataset_id=_typed(fields["dataset"], str),
+                columns={
+                    _typed(column["name"], str): StoredColumn(
+                        _typed(column["id"], str),
+                        column_from_json(column["type"]),
+                        ChunkIndex.from_json(column["chunks"]),
+                    )
+                    for column in fields["columns"]
+                },
+                chunk_size=max(_typed(fields["chunk_size"], int), 1),
+                attrs=_typed(fields["attrs"], str),
+                version=_typed(fields["version"], int),
+                commit_id=_typed(fields["commit"], str),
+                parent=fields["parent"],
+                time=_typed(fields["time"], str),
+                message=_typed(fields["message"], str),
+            )
+            manifest._check_aligned()
+            _typed(decode_attrs(manifest.attrs), dict)
+            ids = {column.id for column in manifest.columns.values()}
+            if len(ids) != len(fields["columns"]) or manifest.stored_rows != fields["rows"]:
+                raise Damaged("its columns repeat, or disagree with its row count")
+        except FormatVersionError:
+            raise
+        except (ChunkwellError, KeyError, TypeError, ValueError) as error:
+            raise Damaged(f"a field is missing or invalid: {error!r:.200}") from error
+        return manifest
+
+
+def _typed(value: Any, expected: type) -> Any:
+    if type(value) is not expected:
+        raise TypeError(f"expected {expected.__name__}, found {value!r:.40}")
+    return value
+
+
+def _check_supported(fields: dict[str, Any], dataset: str) -> None:
+    if _typed(fields["format"], int) > FORMAT_VERSION:
+        needs = f"format version {fields['format']}, and this release reads {FORMAT_VERSION}"
+    elif unknown := (set(fields["features"]) - _KNOWN_FEATURES) | (
+        {column["type"]["kind"] for column in fields["columns"]} - set(Column._kinds)
+    ):
+        needs = f"{', '.join(sorted(map(repr, unknown))):.200}, which this release lacks"
+    else:
+        return
+    raise FormatVersionError(f"dataset {dataset} needs {needs}; upgrade chunkwell to open it")

@@ -1,0 +1,110 @@
+"""Chunk tables: copy-on-write trees of pages, whose root is in the manifest.
+
+A root holds at most one page, then the few chunks appended since. Most small commits so write no
+page, and none writes more than one path of the tree plus what it adds.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from chunkwell.errors import CorruptionError
+from chunkwell.storage.base import MissingFile, Storage
+from chunkwell.versions.manifest import new_id
+from chunkwell_encoders.base import Damaged, checksum
+from chunkwell_encoders.chunk_index import ChunkIndex, Entry
+from chunkwell_encoders.limits import MAX_PAGE_ENTRIES
+
+_ROOT_ENTRIES = 16
+_CACHED_PAGES = 1024  # About 40 MiB when full.
+
+
+def missing_file(storage: Storage, key: str, where: str = "") -> CorruptionError:
+    return CorruptionError(
+        f"dataset {storage.name}{where}: {key} is missing; it was deleted, or the dataset was "
+        "copied only in part"
+    )
+
+
+class Trees:
+    """Reads and extends the chunk tables of one dataset."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self._pages: OrderedDict[Entry, ChunkIndex] = OrderedDict()
+        self._unsynced = False
+
+    def page(self, entry: Entry) -> ChunkIndex:
+        page = self._pages.get(entry)
+        if page is None:
+            page = self._pages[entry] = self._read_page(entry)
+            if len(self._pages) > _CACHED_PAGES:
+                with suppress(KeyError):
+                    self._pages.popitem(last=False)
+        return page
+
+    def _read_page(self, entry: Entry) -> ChunkIndex:
+        try:
+            data = self.storage.read(entry.key)
+            if checksum(data) != int(entry.checksum, 16):
+                raise Damaged("it fails its checksum")
+            page = ChunkIndex.decode(data)
+            if page.rows != entry.rows or any(
+                child.height != entry.height - 1 for child in page.entries
+            ):
+                raise Damaged("it disagrees with its parent")
+        except MissingFile:
+            raise missing_file(self.storage, entry.key) from None
+        except Damaged as error:
+            raise CorruptionError(
+                f"dataset {self.storage.name}: {entry.key} is damaged: {error}"
+            ) from None
+        return page
+
+    def find(self, root: ChunkIndex, row: int) -> tuple[int, Entry]:
+        """The chunk that holds a row, and its first row."""
+        first, entry = root.find(row)
+        while entry.height:
+            offset, entry = self.page(entry).find(row - first)
+            first += offset
+        return first, entry
+
+    def walk(self, node: ChunkIndex, first: int = 0) -> Iterator[tuple[int, Entry]]:
+        """Every entry with its first row, each page before what it lists."""
+        for start, entry in zip(node.starts, node.entries, strict=False):
+            yield first + start, entry
+            if entry.height:
+                yield from self.walk(self.page(entry), first + start)
+
+    def append(self, root: ChunkIndex, chunks: Sequence[Entry]) -> ChunkIndex:
+        entries = [*root.entries, *chunks]
+        if len(entries) <= _ROOT_ENTRIES:
+            return ChunkIndex(entries)
+        top = self._grow(entries[0], entries[1:]) if entries[0].height else entries
+        while len(top) > 1:
+            top = self._write_pages(top)
+        return ChunkIndex(top)
+
+    def _grow(self, entry: Entry, chunks: list[Entry]) -> list[Entry]:
+        """Pages of this one's height that list what it does, then the chunks."""
+        children = list(self.page(entry).entries)
+        if entry.height == 1:
+            return self._write_pages(children + chunks)
+        return self._write_pages(children[:-1] + self._grow(children[-1], chunks))
+
+    def _write_pages(self, entries: Sequence[Entry]) -> list[Entry]:
+        parents = []
+        for start in range(0, len(entries), MAX_PAGE_ENTRIES):
+            page = ChunkIndex(entries[start : start + MAX_PAGE_ENTRIES])
+            data, height = page.encode(), entries[0].height + 1
+            digest = f"{checksum(data):016x}"
+            parents.append(Entry(new_id(), height, page.rows, page.chunks, page.size, 0, digest))
+            self._unsynced = True
+            self.storage.write(parents[-1].key, [data])
+        return parents
+
+    def sync(self) -> None:
+        """Makes the pages written so far durable."""
+        if self._unsynced:
+            self.storage.sync("index")
+            self._unsynced = False

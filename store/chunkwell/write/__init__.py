@@ -1,0 +1,1 @@
+"""From rows to chunks and a commit."""

@@ -1,0 +1,114 @@
+"""Gathers one column's samples into chunks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from chunkwell.schema import Column
+from chunkwell.versions.manifest import new_id
+from chunkwell.write.uploads import Uploads
+from chunkwell_encoders.base import Array, Buffer, Shape
+from chunkwell_encoders.builder import BuiltChunk, build_chunk, build_even_chunk, builds_evenly
+from chunkwell_encoders.chunk_index import Entry
+from chunkwell_encoders.footer import SPAN_BLOCKS
+from chunkwell_encoders.limits import MAX_CHUNK_ROWS
+
+Sample = tuple[Buffer, Shape | None]
+
+
+_BORROW_FROM_BYTES = 64 << 20
+
+
+class ColumnWriter:
+    def __init__(self, kind: Column, chunk_size: int, uploads: Uploads) -> None:
+        self.entries: list[Entry] = []
+        self._chunk_size, self._uploads = chunk_size, uploads
+        self._start_chunk()
+        self.set_kind(kind)
+
+    def set_kind(self, kind: Column) -> None:
+        self.kind = kind
+        encode = kind._codec.encode
+        self.encode: Callable[[Any], Sample] = (
+            (lambda value: (b"", None) if value is None else encode(value))
+            if kind.nullable
+            else encode
+        )
+        self._even = not kind.nullable and builds_evenly(kind._codec)
+        self._max_rows = MAX_CHUNK_ROWS
+        rows = self._chunk_size // (kind._codec.plain_size or self._chunk_size)
+        if rows >= 8 * SPAN_BLOCKS:
+            # Whole spans in each chunk keep a scan's batches lined up with the span checksums.
+            self._max_rows = min(rows - rows % SPAN_BLOCKS, MAX_CHUNK_ROWS)
+
+    def _start_chunk(self) -> None:
+        # New lists, not cleared ones: a mark may hold the old.
+        self._parts: list[Buffer] = []  # A sample each, or in an even column any number.
+        self._shapes: list[Shape | None] = []
+        self._size = 0
+
+    def add(self, sample: Sample) -> None:
+        data, shape = sample
+        if self._size + len(data) > self._chunk_size or len(self._shapes) >= self._max_rows:
+            self.flush()
+        self._parts.append(data)
+        self._shapes.append(shape)
+        self._size += len(data)
+
+    def add_rows(self, array: Array) -> None:
+        """Adds each row of an array of the column's dtype and shape as a sample."""
+        shape = array.shape[1:]
+        if not self._even:
+            for row in range(len(array)):
+                self.add((array[row : row + 1].tobytes(), shape))
+            return
+        capacity = max(min(self._chunk_size // array[:1].nbytes, self._max_rows), 1)
+        # A large array is written straight from the caller's memory, so we wait for those writes.
+        borrow = array.nbytes >= _BORROW_FROM_BYTES and array.flags.c_contiguous
+        done = 0
+        while done < len(array):
+            if len(self._shapes) >= capacity:
+                self.flush()
+            taken = array[done : done + capacity - len(self._shapes)]
+            done += len(taken)
+            if borrow and len(taken) == capacity:
+                self._store(taken.reshape(-1).view(np.uint8).data, capacity)
+            else:
+                self._parts.append(taken.tobytes())
+                self._shapes += [shape] * len(taken)
+                self._size += taken.nbytes
+        if borrow:
+            self._uploads.wait()
+
+    def flush(self) -> None:
+        if not self._shapes:
+            return
+        if self._even:
+            self._store(b"".join(self._parts), len(self._shapes))
+        else:
+            kind = self.kind
+            chunk = build_chunk(self._parts, self._shapes, kind._codec, kind._compressor)
+            self._upload(chunk, len(self._shapes))
+        self._start_chunk()
+
+    def _store(self, data: Buffer, rows: int) -> None:
+        shape = self.kind._codec.fixed_shape or ()
+        self._upload(build_even_chunk(data, rows, shape, self.kind._compressor), rows)
+
+    def _upload(self, chunk: BuiltChunk, rows: int) -> None:
+        body, footer, digest = chunk
+        entry = Entry(new_id(), 0, rows, 1, len(body) + len(footer), len(body), f"{digest:016x}")
+        self._uploads.add(entry.key, [body, footer])
+        self.entries.append(entry)
+
+    def mark(self) -> Callable[[], None]:
+        """A function that forgets the samples added from now on."""
+        parts, shapes, size = self._parts, self._shapes, self._size
+        entry_count, part_count, rows = len(self.entries), len(parts), len(shapes)
+
+        def roll_back() -> None:
+            del self.entries[entry_count:], parts[part_count:], shapes[rows:]
+            self._parts, self._shapes, self._size = parts, shapes, size
+
+        return roll_back

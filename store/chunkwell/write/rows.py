@@ -1,0 +1,132 @@
+"""Checks rows against a schema and turns them into chunks, all columns or none."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from itertools import islice, repeat
+from typing import Any
+
+from chunkwell.errors import SchemaError
+from chunkwell.schema import Column
+from chunkwell.storage.base import Storage
+from chunkwell.write.column import ColumnWriter, Sample
+from chunkwell.write.uploads import Uploads
+from chunkwell_encoders.base import Array, Refused
+from chunkwell_encoders.chunk_index import Entry
+
+
+class RowWriter:
+    """Rows that are not committed yet. `first_row` numbers them in messages."""
+
+    def __init__(
+        self, storage: Storage, schema: Mapping[str, Column], chunk_size: int, first_row: int
+    ) -> None:
+        self._dataset = storage.name
+        self.uploads = Uploads(storage)
+        self.columns = {
+            name: ColumnWriter(kind, chunk_size, self.uploads) for name, kind in schema.items()
+        }
+        self.first_row, self.count = first_row, 0
+
+    def refusal(self, reason: object, column: str | None = None, row: int = -1) -> SchemaError:
+        place = f", column {column!r}" if column is not None else ""
+        row = self.first_row + self.count if row < 0 else row
+        return SchemaError(f"dataset {self._dataset}{place}, row {row}: {reason}")
+
+    def _check_keys(self, keys: Any) -> None:
+        if not isinstance(keys, Mapping):
+            raise self.refusal(f"a row is a dict of column values, found {type(keys).__name__}")
+        if unknown := [key for key in keys if key not in self.columns]:
+            raise self.refusal(
+                f"unknown column {unknown[0]!r}; expected {list(self.columns)!r:.400}"
+            )
+        for name, column in self.columns.items():
+            if name not in keys and not column.kind.nullable:
+                raise self.refusal("no value was given, and the column is not nullable", name)
+
+    def encode(self, name: str, value: Any, row: int = -1) -> Sample:
+        try:
+            return self.columns[name].encode(value)
+        except Refused as error:
+            raise self._refused(error, name, value, row) from error.__cause__
+
+    def encode_row(self, row: Mapping[str, Any]) -> list[Sample]:
+        """Changes nothing, so a refused row leaves nothing behind."""
+        if type(row) is not dict or row.keys() != self.columns.keys():
+            self._check_keys(row)
+        samples = []
+        try:
+            for name, column in self.columns.items():
+                samples.append(column.encode(row.get(name)))
+        except Refused as error:
+            raise self._refused(error, name, row.get(name)) from error.__cause__
+        return samples
+
+    def _refused(self, error: Refused, name: str, value: Any, row: int = -1) -> SchemaError:
+        hint = "; declare the column nullable=True to store None" if value is None else ""
+        return self.refusal(f"{error}{hint}", name, row)
+
+    def add(self, samples: list[Sample]) -> None:
+        for column, sample in zip(self.columns.values(), samples, strict=False):
+            column.add(sample)
+        self.count += 1
+
+    def prepare(self, batch: Mapping[str, Any]) -> tuple[int, dict[str, Array | Iterator[Any]]]:
+        """A batch's length, and each column as an array of samples or an iterator of values."""
+        self._check_keys(batch)
+        lengths = {}
+        for name, values in batch.items():
+            if isinstance(values, str | bytes | Mapping) or not (
+                isinstance(values, Sized) and isinstance(values, Iterable)
+                and getattr(values, "shape", None) != ()
+            ):  # fmt: skip
+                found = type(values).__name__
+                reason = f"extend() takes a sequence per column, found {found}; use append()"
+                raise self.refusal(reason, name)
+            lengths[name] = len(values)
+        if len(set(lengths.values())) > 1:
+            raise self.refusal(f"the columns have different lengths: {lengths}")
+        count = max(lengths.values(), default=0)
+        sources: dict[str, Array | Iterator[Any]] = {}
+        for name, column in self.columns.items():
+            values = batch.get(name, repeat(None))
+            array = column.kind._codec.encode_many(values) if count else None
+            sources[name] = iter(values) if array is None else array
+        return count, sources
+
+    def add_columns(
+        self, sources: Mapping[str, Array | Iterator[Any]], start: int, count: int
+    ) -> None:
+        """Adds the next rows of a prepared batch. After an error the caller must roll back."""
+        for name, source in sources.items():
+            column = self.columns[name]
+            if isinstance(source, Iterator):
+                first = self.first_row + self.count
+                for row, value in zip(
+                    range(first, first + count), islice(source, count), strict=True
+                ):
+                    column.add(self.encode(name, value, row))
+            else:
+                column.add_rows(source[start : start + count])
+        self.count += count
+
+    def mark(self) -> Callable[[], None]:
+        """A function that forgets the rows added from now on."""
+        count, marks = self.count, [column.mark() for column in self.columns.values()]
+
+        def roll_back() -> None:
+            self.count = count
+            for roll_back_column in marks:
+                roll_back_column()
+
+        return roll_back
+
+    def finish(self) -> dict[str, list[Entry]]:
+        """Each column's chunks, now durable. They are listed until `restart`."""
+        for column in self.columns.values():
+            column.flush()
+        self.uploads.finish()
+        return {name: column.entries for name, column in self.columns.items()}
+
+    def restart(self, first_row: int) -> None:
+        self.first_row, self.count = first_row, 0
+        for column in self.columns.values():
+            column.entries = []

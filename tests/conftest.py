@@ -1,0 +1,44 @@
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+from support import SCHEMA, make_row, write  # noqa: E402
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def new_path(tmp_path):
+    """Gives another unused path at each call."""
+    numbers = itertools.count()
+    return lambda: tmp_path / f"dataset {next(numbers)}"
+
+
+@pytest.fixture
+def column(new_path):
+    """Stores values in a one-column dataset, and gives that column as a new reader sees it."""
+    return lambda kind, *values, **options: write(
+        new_path(), {"x": kind}, [{"x": value} for value in values], **options
+    )["x"]
+
+
+@pytest.fixture(scope="session")
+def rows():
+    return [make_row(number) for number in range(60)]
+
+
+@pytest.fixture(scope="session")
+def mixed(tmp_path_factory, rows):
+    """Every kind of column in tiny chunks. Tests must not change it."""
+    return write(tmp_path_factory.mktemp("mixed") / "ds", SCHEMA, rows, chunk_size=700)

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis.extra import numpy as arrays
+
+import chunkwell as cw
+from support import assert_same, write
+
+DTYPES = arrays.boolean_dtypes() | arrays.integer_dtypes() | arrays.unsigned_integer_dtypes()
+DTYPES |= arrays.floating_dtypes() | arrays.complex_number_dtypes()
+
+
+@given(array=arrays.arrays(DTYPES, arrays.array_shapes(min_dims=0, max_dims=4, min_side=0)))
+def test_any_dtype_shape_and_order_comes_back(column, array):
+    values = [array, array.T, array[::-1] if array.ndim else array]
+    native = [value.astype(value.dtype.newbyteorder("=")) for value in values]
+    assert_same(column(cw.Tensor(array.dtype), *values)[:], native)
+    assert_same(column(cw.Tensor(array.dtype, array.shape), array)[:], native[0][None])
+
+
+def test_float64_keeps_its_bits_in_numpy_and_torch(new_path):
+    values = np.array([1e300, np.pi])
+    ds = write(new_path(), {"x": cw.Tensor("float64", ())}, {"x": values.tolist()})
+    assert_same(ds[:]["x"], values)
+    for collate in None, cw.collate:
+        (batch,) = torch.utils.data.DataLoader(ds, 2, collate_fn=collate)
+        assert_same(batch["x"].numpy(), values)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "stored"),
+    [
+        ("uint8", 3, 3),
+        ("uint8", 3.0, 3),
+        ("int8", -128, -128),
+        ("uint64", [2**64 - 1, 0], [2**64 - 1, 0]),
+        ("int64", [2**53 + 1, 1.0], [2**53 + 1, 1]),
+        ("float32", 0.1, 0.1),
+        ("float32", [np.inf, 1e30], [np.inf, 1e30]),
+        ("float64", 2**70, 2.0**70),
+        ("float32", 2 + 0j, 2),
+        ("bool", [0, 1], [False, True]),
+        ("float32", torch.tensor([1.5], dtype=torch.bfloat16), [1.5]),
+        ("float32", torch.ones(2, 3, requires_grad=True).T, np.ones((3, 2))),
+    ],
+)
+def test_a_value_that_fits_is_stored(column, dtype, value, stored):
+    expected = np.array(stored, dtype)
+    assert_same(column(cw.Tensor(dtype), value)[0], expected)
+    assert_same(column(cw.Tensor(dtype, expected.shape), value)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "cause"),
+    [
+        ("uint8", 300, "300 does not fit"),
+        ("uint8", -1, "-1 does not fit"),
+        ("int64", np.uint64(2**63), "does not fit"),
+        ("int64", 2.0**63, "does not fit"),
+        ("int64", 2**70, "71 bits"),
+        ("int32", 1.5, "whole number"),
+        ("int32", np.nan, "whole number"),
+        ("float16", 1e6, "overflow"),
+        ("complex64", 1e300j, "overflow"),
+        ("float32", 2**24 + 1, "would change"),
+        ("float64", np.int64(2**63 - 1), "would change"),
+        ("float64", [2**53 + 1, 0.5], "would change"),
+        ("float64", 1j, "imaginary"),
+        ("bool", 2, "does not fit"),
+        ("float32", "1.5", "expected numbers"),
+        ("float32", None, "nullable=True"),
+        ("float32", [1, None], "expected numbers"),
+        ("float32", [[1], [2, 3]], "regular array"),
+        ("float32", np.ma.array([1.0], mask=True), "mask"),
+    ],
+)
+def test_a_value_that_would_change_is_refused(column, dtype, value, cause):
+    for shape in [None] + [()] * np.isscalar(value):
+        with pytest.raises(cw.SchemaError, match=f"column 'x', row 0: .*{cause}"):
+            column(cw.Tensor(dtype, shape), value)
+
+
+def test_a_shape_must_match_its_pattern(column):
+    kind = cw.Tensor("float32", (None, 4))
+    assert_same(column(kind, [])[0], np.zeros((0, 4), np.float32))
+    with pytest.raises(cw.SchemaError, match=r"expected shape \(None, 4\), found \(2, 3\)"):
+        column(kind, np.zeros((2, 3)))
+
+
+def test_none_stays_apart_from_empty(column):
+    values = [None, np.zeros(0, np.int8), None, np.ones(2, np.int8)]
+    assert_same(column(cw.Tensor("int8", nullable=True), *values)[:], values)

@@ -1,0 +1,129 @@
+"""Every way to read must agree with a plain list."""
+
+import hashlib
+import json
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from pycocotools.coco import COCO
+from torch.utils.data import DataLoader
+
+import chunkwell as cw
+from support import DATA, SCHEMA, as_batch, assert_same, expected_files, make_row, needs_data, write
+
+
+@settings(max_examples=20)
+@given(
+    sizes=st.lists(st.sampled_from([0, 1, 2, 9, 200]), min_size=1, max_size=40),
+    chunk_size=st.sampled_from([1, 90, 500, 4000]),
+    commit_every=st.sampled_from([3, 7, None]),
+    pread=st.booleans(),
+    data=st.data(),
+)
+def test_every_read_path_equals_a_plain_list(
+    new_path, sizes, chunk_size, commit_every, pread, data
+):
+    rows, path = [make_row(number, size) for number, size in enumerate(sizes)], new_path()
+    with cw.create(path, SCHEMA, chunk_size=chunk_size).writer(commit_every) as writer:
+        for row in rows[: len(rows) // 2]:
+            writer.append(row)
+        writer.extend(as_batch(rows[len(rows) // 2 :]))
+    ds = cw.open(path, pread=pread)
+    picks = data.draw(st.lists(st.integers(-len(rows), len(rows) - 1)))
+    span = data.draw(st.slices(len(rows)))
+    picked = [rows[pick] for pick in picks]
+
+    assert_same(ds[picks], as_batch(picked))
+    assert_same([ds[number] for number in range(len(ds))], rows)
+    assert_same(list(ds), rows)
+    assert_same(ds[span], as_batch(rows[span]))
+    assert_same(list(ds.__getitems__(picks)), picked)
+    assert_same(ds.select(picks)[:], as_batch(picked))
+    assert_same(list(pickle.loads(pickle.dumps(ds.select(span)))), rows[span])
+    assert_same(cw.concat([ds.select(span), ds])[::-1], as_batch((rows[span] + rows)[::-1]))
+    for name in SCHEMA:
+        assert_same(list(ds[name]), [row[name] for row in rows])
+        assert_same(ds[name][picks], as_batch(picked)[name])
+    for loader in (
+        ds.stream(4, shuffle=True),
+        ds.stream(5, threads=0),
+        DataLoader(ds, 6, shuffle=True, collate_fn=cw.collate),
+    ):
+        seen = []
+        for batch in loader:
+            seen += batch["id"].tolist()
+            assert_same(batch, as_batch([rows[number] for number in batch["id"].tolist()]))
+        assert sorted(seen) == list(range(len(rows)))
+    ds.verify()
+
+
+def test_a_later_chunk_may_hold_more_rows_than_the_first(new_path):
+    rows = [make_row(number, 100 if number < 6 else number % 3) for number in range(300)]
+    ds = write(new_path(), SCHEMA, rows, chunk_size=1000)
+    assert_same(list(ds), rows)
+    assert_same(next(iter(ds.stream(300))), as_batch(rows))
+
+
+@pytest.mark.parametrize("size", [1, 100, 128, 3000, 40_000, 300_000])
+@pytest.mark.parametrize("compression", [None, "lz4"])
+def test_equal_samples_of_every_block_layout(new_path, size, compression):
+    count = min(3_000_000 // size, 30_000)
+    values = np.random.default_rng(0).integers(0, 256, (count, size), np.uint8)
+    values[count // 3 :] //= 255  # Compresses from here on.
+    schema = {"x": cw.Tensor("uint8", (size,), compression=compression)}
+    ds = write(new_path(), schema, {"x": values}, chunk_size=1_200_000)
+    for index in np.random.default_rng(1).integers(0, count, 300), slice(3, -2), [1, 3, 2, 4]:
+        batch = ds[index]["x"]
+        assert_same(batch, values[index])
+        batch[:] = 0  # The caller's own: the next read must not see this.
+        assert_same(ds[index]["x"], values[index])
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_stock_dataloader_with_workers(mixed, rows, start):
+    mixed[3]
+    loader = DataLoader(
+        mixed, 30, num_workers=2, collate_fn=cw.collate, multiprocessing_context=start
+    )
+    assert_same(list(loader), [as_batch(rows[:30]), as_batch(rows[30:])])
+
+
+@needs_data
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_coco_comes_back_exactly(new_path):
+    name = "coco/tiny_coco/annotations/instances_train2017.json"
+    coco, digests = COCO(DATA / name), expected_files(name)[name]["masks"]
+    schema = {
+        "image": cw.Image("RGB"),
+        "masks": cw.Mask(),
+        "labels": cw.Tensor("int32", (None,)),
+        "metadata": cw.Json(),
+    }
+    given, expected = [], []
+    for info in coco.imgs.values():
+        path, notes = (
+            DATA / "coco/tiny_coco/train2017" / info["file_name"],
+            coco.imgToAnns[info["id"]],
+        )
+        masks = np.array([coco.annToMask(note) for note in notes], bool)
+        row = {
+            "image": path,
+            "masks": masks.reshape(-1, info["height"], info["width"]),
+            "labels": np.array([note["category_id"] for note in notes], np.int32),
+            "metadata": json.loads(json.dumps({**info, "annotations": notes})),
+        }
+        given.append(row)
+        expected.append({**row, "image": np.array(Image.open(path).convert("RGB"))})
+    ds = write(new_path(), schema, given, chunk_size="1MB")
+    for row, wanted in zip(ds, expected, strict=True):
+        assert_same(row, wanted)
+        for note, mask in zip(row["metadata"]["annotations"], row["masks"], strict=True):
+            assert hashlib.sha256(mask).hexdigest()[:16] == digests[str(note["id"])][1]
+    batches = [as_batch(expected[start : start + 10], schema) for start in range(0, 50, 10)]
+    assert_same(ds[10:20], batches[1])
+    assert_same(list(ds.stream(10)), batches)
+    assert_same(list(DataLoader(ds, 10, num_workers=2, collate_fn=cw.collate)), batches)

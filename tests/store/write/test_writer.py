@@ -1,0 +1,175 @@
+import errno
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import chunkwell as cw
+from chunkwell.storage.local import LocalStorage
+from chunkwell.write import column as column_writer
+from support import SCHEMA, as_batch, assert_same, make_row, noise, numbered, our_threads
+
+
+@pytest.mark.parametrize("first", [7, 8])
+def test_appending_after_a_part_full_or_exactly_full_chunk(new_path, first):
+    numbered(path := new_path(), first, chunk_size=32)
+    with cw.open(path).writer() as writer:
+        writer.extend({"id": range(first, 20)})
+    assert_same(cw.open(path)[:]["id"], np.arange(20))
+
+
+def test_a_row_ten_times_the_chunk_size(column):
+    values = [noise(5), noise(100_000), noise(6)]
+    assert_same(column(cw.Tensor("uint8"), *values, chunk_size=10_000)[:], values)
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ({**make_row(9), "ragged/rows": "x"}, "column 'ragged/rows', row 1: expected numbers"),
+        ({**make_row(9), "extra": 1}, "unknown column 'extra'"),
+        ({"id": 1}, "column 'fixed', row 1: no value"),
+        ([1, 2], "a row is a dict"),
+    ],
+)
+def test_a_refused_row_leaves_the_columns_aligned(new_path, rows, bad, cause):
+    ds = cw.create(new_path(), SCHEMA)
+    with ds.writer() as writer:
+        writer.append(rows[0])
+        with pytest.raises(cw.SchemaError, match=cause):
+            writer.append(bad)
+        writer.append(rows[1])
+    assert_same(list(ds), rows[:2])
+
+
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_extend_adds_all_rows_or_none(new_path, rows, by_columns):
+    ds = cw.create(new_path(), SCHEMA, chunk_size=300)
+    bad = [*rows[3:40], {**rows[40], "label": 1000}]
+    with ds.writer() as writer:
+        writer.extend(rows[:3])
+        with pytest.raises(cw.SchemaError, match="column 'label', row 40"):
+            writer.extend(as_batch(bad) if by_columns else iter(bad))
+        writer.extend(rows[3:9])
+    assert_same(list(ds), rows[:9])
+
+
+@pytest.mark.parametrize(
+    ("batch", "cause"),
+    [({"a": ["x"], "b": ["y", "z"]}, "different lengths"), ({"a": "xy", "b": "zw"}, "use append")],
+)
+def test_extend_needs_equal_sequences(new_path, batch, cause):
+    writer = cw.create(new_path(), {"a": cw.Text(), "b": cw.Text()}).writer()
+    with pytest.raises(cw.SchemaError, match=cause):
+        writer.extend(batch)
+
+
+@pytest.mark.parametrize("borrow_from", [1, 1 << 40])
+def test_the_caller_may_reuse_its_buffer(new_path, monkeypatch, borrow_from):
+    monkeypatch.setattr(column_writer, "_BORROW_FROM_BYTES", borrow_from)
+    ds = cw.create(new_path(), {"x": cw.Tensor("uint8", (500,))}, chunk_size=2000)
+    buffer, expected = np.empty((50, 500), np.uint8), []
+    with ds.writer() as writer:
+        for seed in range(4):
+            buffer[:] = noise(50, 500, seed=seed)
+            writer.append({"x": buffer[0]})
+            writer.extend({"x": buffer})
+            expected += [buffer[0].copy(), *buffer.copy()]
+            buffer[:] = 0
+    assert_same(ds[:]["x"], np.array(expected))
+
+
+def test_an_exception_drops_only_what_was_not_committed(new_path):
+    ds = numbered(path := new_path(), 0, chunk_size=8)
+    with pytest.raises(KeyboardInterrupt), ds.writer() as writer:
+        writer.extend({"id": [0, 1]})
+        assert len(cw.open(path)) == 0
+        assert writer.commit("two") == 1
+        writer.extend({"id": range(2, 30)})
+        raise KeyboardInterrupt
+    assert ds[:]["id"].tolist() == cw.open(path)[:]["id"].tolist() == [0, 1]
+    assert len(list((path / "chunks").iterdir())) == 2
+    assert not our_threads()
+    with pytest.raises(cw.ChunkwellError, match="has ended"):
+        writer.append({"id": 2})
+
+
+def test_commit_every_counts_rows_however_they_come(new_path):
+    ds = numbered(path := new_path(), 0)
+    with ds.writer(commit_every=4) as writer:
+        writer.extend({"id": np.arange(6)})
+        writer.extend({"id": number} for number in range(6, 11))
+        for number in range(11, 14):
+            writer.append({"id": number})
+    versions = [cw.open(path, version)[:]["id"].tolist() for version in range(ds.version + 1)]
+    assert versions == [list(range(count)) for count in (0, 4, 8, 12, 14)]
+
+
+def test_attrs_keep_nan_and_are_read_only_on_a_dataset(new_path):
+    ds = cw.create(path := new_path(), {"x": cw.Text()}, attrs={"gone": 1, "kept": [1]})
+    with ds.writer() as writer:
+        del writer.attrs["gone"]
+        writer.attrs["mean"] = np.float32("nan")
+    assert_same(dict(cw.open(path).attrs), {"kept": [1], "mean": float("nan")})
+    with pytest.raises(cw.ChunkwellError, match="read-only"):
+        ds.attrs["a"] = 1
+
+
+def test_bad_attrs_lose_no_rows(new_path):
+    ds = numbered(new_path(), 0)
+    with ds.writer() as writer:
+        writer.append({"id": 5})
+        writer.attrs["bad"] = {1}
+        with pytest.raises(cw.SchemaError, match="attrs"):
+            writer.commit()
+        del writer.attrs["bad"]
+    assert ds[:]["id"].tolist() == [5]
+
+
+def test_label_names_can_be_added(new_path):
+    with cw.create(path := new_path(), {"x": cw.Label(["a"])}).writer() as writer:
+        writer.append({"x": "a"})
+        writer.add_labels("x", ["b", "a"])
+        writer.append({"x": "b"})
+    assert cw.open(path).schema["x"].names == ["a", "b"]
+    assert cw.open(path)[:]["x"].tolist() == [0, 1]
+
+
+def test_threads_share_a_writer(new_path, rows):
+    ds = cw.create(new_path(), SCHEMA, chunk_size=500)
+    with ds.writer(commit_every=25) as writer, ThreadPoolExecutor(4) as pool:
+        list(pool.map(writer.append, rows))
+    assert_same(sorted(ds, key=lambda row: row["id"]), rows)
+
+
+def test_a_failed_background_write_fails_the_commit(new_path, monkeypatch):
+    def full(*_):
+        raise cw.StorageError(errno.ENOSPC, "No space left on device")
+
+    ds = numbered(path := new_path(), 2)
+    monkeypatch.setattr(LocalStorage, "write", full)
+    with pytest.raises(cw.StorageError, match="No space"), ds.writer() as writer:
+        writer.append({"id": 2})
+    assert cw.open(path)[:]["id"].tolist() == [0, 1]
+
+
+def test_a_forked_child_cannot_commit_its_parents_rows(new_path):
+    ds = numbered(new_path(), 0)
+    with ds.writer() as writer:
+        writer.append({"id": 1})
+        if (child := os.fork()) == 0:
+            try:
+                writer.commit()
+            except cw.ChunkwellError:
+                os._exit(0)
+            os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
+    assert ds[:]["id"].tolist() == [1]
+
+
+def test_rows_that_were_never_committed_are_warned_of(new_path):
+    writer = numbered(new_path(), 0).writer()
+    writer.append({"id": 1})
+    with pytest.warns(UserWarning, match="1 rows .* never committed"):
+        del writer
