@@ -2,6 +2,8 @@
 
 import struct
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +17,7 @@ SPAN_BLOCKS = 32
 """Blocks under one span checksum. A scan checks a span in one call instead of one per sample."""
 
 _MAGIC = b"CWCH"
-_TRAILER = struct.Struct("<Q4sI")
+_TRAILER = struct.Struct("<QQ4sI")
 _CHECKSUM = struct.Struct("<Q")
 
 
@@ -24,10 +26,31 @@ def encode_footer(tables: bytes, checksums: Iterable[int], body_size: int) -> tu
     content = (
         tables
         + np.fromiter(checksums, "<u8").tobytes()
-        + _TRAILER.pack(body_size, _MAGIC, FORMAT_VERSION)
+        + _TRAILER.pack(body_size, len(tables), _MAGIC, FORMAT_VERSION)
     )
     digest = checksum(content)
     return content + _CHECKSUM.pack(digest), digest
+
+
+class _Tables(NamedTuple):
+    positions: BytePositions
+    shapes: Shapes
+    blocks: Blocks
+    cuts: Cuts
+
+
+def _parse(data: Buffer) -> _Tables:
+    source = Unpacker(memoryview(data))
+    positions = BytePositions(source)
+    shapes, blocks = Shapes(source, positions.rows), Blocks(source)
+    cuts = Cuts(source, positions.total)
+    if source.rest or blocks.totals()[1] != positions.total:
+        raise Damaged("the footer's tables do not add up")
+    return _Tables(positions, shapes, blocks, cuts)
+
+
+# The chunks of a column of equal samples nearly all have the same short tables.
+_parse_short = lru_cache(256)(_parse)
 
 
 class Footer:
@@ -44,28 +67,26 @@ class Footer:
             or checksum(view[: -_CHECKSUM.size]) != expected_checksum
         ):
             raise Damaged("the footer fails its checksum")
-        body_size, magic, version = _TRAILER.unpack_from(view, trailer_start)
+        body_size, tables_size, magic, version = _TRAILER.unpack_from(view, trailer_start)
         if (magic, version) != (_MAGIC, FORMAT_VERSION):
             raise Damaged(f"expected a chunk of format {FORMAT_VERSION}, found {magic} {version}")
 
-        source = Unpacker(view[:trailer_start])
-        self.positions = BytePositions(source)
-        self.shapes = Shapes(source, self.positions.rows)
-        self.blocks = Blocks(source)
-        self.cuts = Cuts(source, self.positions.total)
-        count, decoded, stored = self.blocks.totals()
-        if (decoded, stored) != (self.positions.total, body_size):
-            raise Damaged("the footer's blocks do not add up to its samples")
+        tables, sums = view[:tables_size], view[tables_size:trailer_start]
+        parsed = _parse_short(bytes(tables)) if len(tables) < 256 else _parse(tables)
+        self.positions, self.shapes, self.blocks, self.cuts = parsed
+        count, _, stored = self.blocks.totals()
+        if stored != body_size:
+            raise Damaged("the footer's blocks do not add up to the file")
 
         self.direct = self.blocks.all_plain(self.positions.stride)
         """Whether sample `i` is block `i`, uncompressed, for every `i`."""
-        if len(source.rest) != 8 * (count + (count // SPAN_BLOCKS if self.direct else 0)):
+        if len(sums) != 8 * (count + (count // SPAN_BLOCKS if self.direct else 0)):
             raise Damaged("the footer has the wrong number of checksums")
         # Not copied: a checksum that rots in place can only raise an alarm.
-        self.checksums: Sequence[int] = source.rest[: 8 * count].cast("Q")
-        self.spans: Sequence[int] = source.rest[8 * count :].cast("Q")
-        self.weight = 8 * (trailer_start - len(source.rest)) + len(source.rest)
-        """Roughly the bytes of memory that this object keeps alive."""
+        self.checksums: Sequence[int] = sums[: 8 * count].cast("Q")
+        self.spans: Sequence[int] = sums[8 * count :].cast("Q")
+        self.weight = 8 * len(tables)
+        """Roughly the bytes of memory that the parsed tables take."""
 
     def extent(self, first_row: int, last_row: int) -> tuple[int, int]:
         """The range of the file that holds the samples from one row to another, inclusive."""

@@ -40,8 +40,10 @@ class Unpacker:
         end = _HEADER.size + width * count
         if width not in _FORMATS or end > len(self.rest):
             raise Damaged("a table in the footer has an impossible width or length")
-        values, self.rest = bytes(self.rest[_HEADER.size : end]), self.rest[end:]
-        result: Sequence[int] = memoryview(values).cast(_FORMATS[width])
+        values, self.rest = self.rest[_HEADER.size : end], self.rest[end:]
+        if count < _SHORT:
+            return struct.unpack(f"<{count}{_FORMATS[width]}", values)
+        result: Sequence[int] = memoryview(bytes(values)).cast(_FORMATS[width])
         return result
 
     def take_within(self, low: int, high: int, length: int | None = None) -> Sequence[int]:
@@ -61,7 +63,7 @@ class Unpacker:
 def offsets(counts: Sequence[int], sizes: Sequence[int] | None = None) -> Sequence[int]:
     """Zero, then the exclusive 64-bit end of each run of `count` items of `size`."""
     if len(counts) < _SHORT:
-        return list(accumulate(counts if sizes is None else map(mul, counts, sizes), initial=0))
+        return tuple(accumulate(counts if sizes is None else map(mul, counts, sizes), initial=0))
     totals = np.zeros(len(counts) + 1, np.int64)
     totals[1:] = counts
     if sizes is not None:

@@ -1,6 +1,7 @@
 """Opens a column's chunks, keeps them open within the budget, and finds the one for a row."""
 
 import random
+from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -55,7 +56,11 @@ class PlacedChunk(Chunk):
 
     @property
     def cost(self) -> int:
-        held = self.entry.size if self.in_memory and self.entry.size <= _SMALL_CHUNK_BYTES else 0
+        size = self.entry.size
+        if not self.in_memory:
+            held = size - self.entry.footer
+        else:
+            held = size if size <= _SMALL_CHUNK_BYTES else 0  # A larger one is mapped.
         return max(self.footer.weight + held + len(self.resident or b""), budget.LEAST_COST)
 
 
@@ -83,15 +88,15 @@ def open_chunk(storage: Storage, start: int, entry: Entry, data: Buffer) -> Plac
 class ChunkSet:
     """Some of a column's chunks, in row order. Never changed, so threads need no lock."""
 
-    def __init__(self, chunks: list[PlacedChunk], ends: list[int] | None = None) -> None:
+    def __init__(self, chunks: list[PlacedChunk]) -> None:
         self.chunks = chunks
-        self.ends = [chunk.end for chunk in chunks] if ends is None else ends
+        self.ends = array("q", [chunk.end for chunk in chunks])
+        # The last start stands for "after every chunk", and holds no row.
+        self._starts = array("q", [*(chunk.start for chunk in chunks), 1 << 62])
 
     @cached_property
     def _bounds(self) -> tuple[Array, Array]:
-        # The last start stands for "after every chunk", and holds no row.
-        starts = [chunk.start for chunk in self.chunks]
-        return np.array([*starts, 1 << 62], np.int64), np.array(self.ends, np.int64)
+        return np.frombuffer(self._starts, np.int64), np.array(self.ends, np.int64)
 
     @cached_property
     def gatherer(self) -> Gatherer:
@@ -104,12 +109,15 @@ class ChunkSet:
         return places, rows - starts[places]
 
     def with_added(self, added: Iterable[PlacedChunk]) -> "ChunkSet":
-        chunks, ends = self.chunks.copy(), self.ends.copy()
+        grown = ChunkSet([])
+        grown.chunks, grown.ends, grown._starts = self.chunks[:], self.ends[:], self._starts[:]
         for chunk in added:
-            place = bisect_right(ends, chunk.start)
-            replaced = int(place < len(ends) and ends[place] == chunk.end)
-            chunks[place : place + replaced], ends[place : place + replaced] = [chunk], [chunk.end]
-        return ChunkSet(chunks, ends)
+            place = bisect_right(grown.ends, chunk.start)
+            if grown._starts[place] != chunk.start:  # Unless another thread has opened it too.
+                grown.chunks.insert(place, chunk)
+                grown.ends.insert(place, chunk.end)
+                grown._starts.insert(place, chunk.start)
+        return grown
 
     def halved(self) -> "ChunkSet":
         # At random: a shuffled epoch has no recency to exploit, and hits then need no bookkeeping.

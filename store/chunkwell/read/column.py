@@ -122,7 +122,9 @@ class ColumnReader:
         if np.minimum.reduce(within, initial=0) < 0:
             loaded = [self.load(*missing) for missing in self.absent(rows[within < 0])]
             self.keep(loaded)
-            opened = opened.with_added(loaded)  # Not self.open, which may have let them go again.
+            # Only this batch's chunks: where misses are the rule, no batch pays for all the open.
+            hits = [opened.chunks[place] for place in np.unique(places[within >= 0]).tolist()]
+            opened = ChunkSet(sorted(hits + loaded, key=lambda chunk: chunk.start))
             places, within = opened.locate(rows)
         return opened, places, within
 

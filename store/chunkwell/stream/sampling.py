@@ -1,7 +1,9 @@
 """Samplers: orders other than the plain shuffle."""
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -229,7 +231,20 @@ class UsersOrder(Order):
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
         if hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch(epoch)
-        rows = row_array(self.sampler, self._rows)
+        with _torch_seeded(derive_key("own sampler", seed, epoch)):
+            rows = row_array(self.sampler, self._rows)
         if len(rows) != self.length:
             raise UsageError(f"the sampler gave {len(rows)} rows, but its len() was {self.length}")
         return rows.__getitem__
+
+
+@contextmanager
+def _torch_seeded(key: int) -> Iterator[None]:
+    """torch's samplers draw from its global generator, which differs between ranks and runs."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        yield
+        return
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(key)
+        yield

@@ -1,0 +1,9 @@
+"""The training loader for torch and Lightning."""
+
+from chunkwell.arguments import import_extra
+
+import_extra("torch", "torch")
+
+from chunkwell.torch.loader import Loader  # noqa: E402
+
+__all__ = ["Loader"]

@@ -1,0 +1,165 @@
+"""Hands batches from a worker to its parent, in one piece of shared memory at a time.
+
+A piece is an anonymous file: it is not under /dev/shm's size limit, and the kernel frees it
+whatever way the processes end. Its descriptor goes over a socket that needs no reply. Once the
+parent has dropped every array in a piece the worker fills it again, since faulting in new memory
+costs several times the copy.
+"""
+
+import io
+import itertools
+import os
+import pickle
+import socket
+import struct
+import tempfile
+from collections import deque
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from chunkwell.errors import StorageError
+from chunkwell.storage.mapping import map_file
+
+# Smaller arrays travel inside the pickle, so that keeping a batch's labels keeps no piece alive.
+_SHARE_FROM_BYTES = 16 << 10
+_ALIGNMENT = 64
+_NUMBER = struct.Struct("<Q")
+
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(before=_count_fork)
+
+
+class Ticket(NamedTuple):
+    """Small enough for one atomic pipe write: a worker killed midway cannot wedge the queue."""
+
+    piece: int
+    size: int
+    contents_at: int
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor and value.layout == torch.strided and value.numel():
+            with suppress(RuntimeError, TypeError):
+                flat = value.detach().contiguous().reshape(-1).view(torch.uint8).numpy()
+                return _tensor, (flat, value.dtype, tuple(value.shape))
+        return NotImplemented
+
+
+def _tensor(flat: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.from_numpy(flat).view(dtype).reshape(shape)
+
+
+def _anonymous_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("chunkwell-batch")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+class Sender:
+    """The worker's end. It keeps its last few pieces mapped, in the hope of getting them back."""
+
+    def __init__(self, channel: socket.socket, pieces: int) -> None:
+        self._channel, self._kept = channel, pieces
+        self._pieces: dict[int, memoryview] = {}
+        self._returned: set[int] = set()
+        self._last = 0
+
+    def send(self, value: Any) -> Ticket:
+        buffers: list[memoryview] = []
+
+        def in_band(buffer: pickle.PickleBuffer) -> bool:
+            if buffer.raw().nbytes < _SHARE_FROM_BYTES:
+                return True
+            buffers.append(buffer.raw())
+            return False
+
+        _Pickler(file := io.BytesIO(), 5, buffer_callback=in_band).dump(value)
+        sizes = [len(buffer) for buffer in buffers]
+        starts = [0, *itertools.accumulate(size + -size % _ALIGNMENT for size in sizes)]
+        contents = pickle.dumps((file.getvalue(), list(zip(starts, sizes, strict=False))))
+        number = self._take_piece(starts[-1] + len(contents))
+        piece = self._pieces[number]
+        for start, buffer in zip(starts, [*buffers, memoryview(contents)], strict=True):
+            piece[start : start + len(buffer)] = buffer
+        return Ticket(number, starts[-1] + len(contents), starts[-1])
+
+    def _take_piece(self, size: int) -> int:
+        with suppress(BlockingIOError):
+            while reply := self._channel.recv(_NUMBER.size, socket.MSG_DONTWAIT):
+                self._returned.update(_NUMBER.unpack(reply))
+        self._returned &= self._pieces.keys()
+        if fitting := [number for number in self._returned if len(self._pieces[number]) >= size]:
+            self._returned.remove(max(fitting))
+            return max(fitting)
+        self._last += 1
+        self._pieces.pop(self._last - self._kept, None)
+        capacity = 2 * size  # Room for uneven batches. Pages that are never touched cost nothing.
+        descriptor = _anonymous_file()
+        try:
+            os.ftruncate(descriptor, capacity)
+            self._pieces[self._last] = map_file(descriptor, capacity, writable=True)
+            socket.send_fds(self._channel, [_NUMBER.pack(self._last)], [descriptor])
+        finally:
+            os.close(descriptor)
+        return self._last
+
+
+class _Lease:
+    """The base of every array in a piece. When the last one goes, the piece can be refilled."""
+
+    def __init__(self, piece: memoryview, number: int, released: deque[int]) -> None:
+        self._piece, self._number, self._released, self._forks = piece, number, released, _forks
+        self.__array_interface__ = np.frombuffer(piece, np.uint8).__array_interface__
+
+    def __del__(self) -> None:
+        if self._forks == _forks:  # Otherwise a child may still be looking at it.
+            self._released.append(self._number)
+
+
+class Receiver:
+    """The parent's end for one worker. It keeps the same pieces mapped as the worker does."""
+
+    def __init__(self, channel: socket.socket, pieces: int) -> None:
+        self._channel, self._kept = channel, pieces
+        self._pieces: dict[int, memoryview] = {}
+        self._released: deque[int] = deque()
+        self._last = 0
+
+    def receive(self, ticket: Ticket) -> Any:
+        # The worker sent each descriptor before its ticket, so this never waits.
+        while self._last < ticket.piece:
+            message, descriptors, _, _ = socket.recv_fds(self._channel, _NUMBER.size, 1)
+            if not descriptors:
+                raise StorageError("cannot take a batch from a worker: too many open files")
+            (self._last,) = _NUMBER.unpack(message)
+            try:
+                size = os.fstat(descriptors[0]).st_size
+                self._pieces[self._last] = map_file(descriptors[0], size, writable=True)
+            finally:
+                os.close(descriptors[0])
+            self._pieces.pop(self._last - self._kept, None)
+        piece = self._pieces[ticket.piece]
+        data, spans = pickle.loads(piece[ticket.contents_at : ticket.size])
+        memory = np.asarray(_Lease(piece, ticket.piece, self._released))
+        return pickle.loads(data, buffers=[memory[start : start + size] for start, size in spans])
+
+    def return_released(self) -> None:
+        with suppress(OSError):  # A dead worker is reported by torch.
+            while self._released:
+                self._channel.send(_NUMBER.pack(self._released.popleft()), socket.MSG_DONTWAIT)
+
+    def close(self) -> None:
+        self._channel.close()
+        self._pieces.clear()

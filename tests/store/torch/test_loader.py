@@ -1,0 +1,231 @@
+import gc
+import multiprocessing
+import os
+import signal
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+import chunkwell as cw
+from chunkwell.torch import Loader
+from support import as_batch, assert_same, finish, flat, ids, noise, numbered, start_script, write
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+@pytest.fixture(scope="module")
+def ds(tmp_path_factory):
+    return numbered(tmp_path_factory.mktemp("numbered") / "ds", 400, chunk_size=400)
+
+
+@pytest.mark.parametrize("prefetch", [1, 4])
+@pytest.mark.parametrize("workers", [0, 1, 3])
+@pytest.mark.parametrize("size", [1, 7, 60, 1000])
+def test_batches_equal_the_streams_by_value(mixed, rows, size, workers, prefetch):
+    loader = Loader(mixed, size, workers, shuffle=True, seed=2, prefetch_factor=prefetch)
+    order = ids(mixed.stream(size, shuffle=True, seed=2, columns="id"))
+    batches = list(loader)
+    assert len(loader) == len(order)
+    assert_same(batches, [as_batch([rows[number] for number in numbers]) for numbers in order])
+    assert type(batches[0]["fixed"]) is type(batches[0]["masks"][0]) is torch.Tensor
+
+
+def test_a_batch_larger_than_any_pipe_or_bound(new_path):
+    values = noise(40, 1_000_000)
+    ds = write(new_path(), {"x": cw.Tensor("uint8", (1_000_000,))}, {"x": values})
+    for workers in 0, 2:
+        assert_same(
+            [batch["x"] for batch in Loader(ds, 30, workers, prefetch_bytes=1)],
+            [values[:30], values[30:]],
+        )
+
+
+@pytest.mark.parametrize(
+    ("start", "persistent"),
+    [("fork", False), ("fork", True), ("spawn", True), ("forkserver", True)],
+)
+def test_each_epoch_has_a_new_order_the_same_for_any_workers(ds, start, persistent):
+    stream = ds.stream(16, shuffle=True)
+    expected = [ids(stream) for _ in range(4)]
+    options = {"multiprocessing_context": start, "persistent_workers": persistent}
+    with Loader(ds, 16, 2, shuffle=True, **options) as loader:
+        assert ids(loader) == expected[0]
+        assert ids(islice(loader, 3)) == expected[1][:3]
+        assert ids(loader) == expected[2] != expected[0]
+        loader.set_epoch(1)
+        assert ids(loader) == expected[1]
+    assert not multiprocessing.active_children()
+
+
+def wide(row, rng):
+    return {"id": row["id"], "x": torch.full((3000,), float(row["id"])), "r": rng.random()}
+
+
+def test_batches_that_are_kept_are_never_overwritten(ds):
+    loader, kept = Loader(ds, 4, 2, transform=wide, persistent_workers=True, prefetch_bytes=1), []
+    descriptors = psutil.Process().num_fds()
+    for _ in range(3):
+        for number, batch in enumerate(islice(loader, 90)):
+            assert (batch["x"] == batch["id"][:, None]).all()
+            if number % 7 == 0:
+                kept.append((batch["id"][1], batch["x"][1]))
+    assert psutil.Process().num_fds() < descriptors + 30
+    loader.close()
+    assert all((x == number).all() for number, x in kept)
+
+
+def test_rng_is_the_same_for_any_worker_count(ds):
+    draws = [torch.cat([b["r"] for b in Loader(ds, 50, n, transform=wide)]) for n in (0, 3)]
+    assert torch.equal(*draws) and len(draws[0].unique()) == 400
+
+
+def test_a_collate_fn_gets_rows_and_its_result_is_left_alone(ds):
+    def collate(rows):
+        return np.array([row["id"] for row in rows]), torch.ones(9000, dtype=torch.bfloat16)
+
+    for workers in 0, 1:
+        numbers, ones = next(iter(Loader(ds, 3, workers, collate_fn=collate)))
+        assert_same(numbers, np.arange(3))
+        assert torch.equal(ones, torch.ones(9000, dtype=torch.bfloat16))
+
+
+@pytest.mark.parametrize(("count", "ranks"), [(11, 2), (1, 2)])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_ranks_take_equal_steps_with_more_workers_than_batches(ds, count, ranks, shuffle):
+    view = ds.select(range(count))
+    shares = [
+        list(Loader(view, 2, 4, shuffle, transform=wide, rank=rank, world_size=ranks))
+        for rank in range(ranks)
+    ]
+    assert len(shares[0]) == len(shares[1]) == -(-count // 4)
+    found = flat(shares[0] + shares[1])
+    assert set(found) == set(range(count)) and len(found) == count + shuffle
+
+
+def test_a_distributed_sampler_is_not_sharded_twice(ds, monkeypatch):
+    monkeypatch.setattr(Loader, "_find_ranks", lambda _: (1, 2))
+    sampler = torch.utils.data.DistributedSampler(ds, 2, 1, shuffle=False)
+    assert flat(Loader(ds, 9, sampler=sampler)) == list(range(1, 400, 2))
+
+
+def test_state_counts_rows_delivered_and_resumes_on_other_workers(ds):
+    expected, found, state = ids(ds.stream(32, shuffle=True)), [], None
+    for workers in 2, 0, 3, 1:
+        loader = Loader(ds, 32, workers, shuffle=True, prefetch_factor=4)
+        if state:
+            loader.load_state_dict(state)
+        found += ids(islice(loader, 4))
+        state = loader.state_dict()
+    assert found == expected
+
+
+class Awkward(Exception):
+    def __init__(self, code, detail):
+        super().__init__(f"{code} {detail}")
+
+
+@pytest.mark.parametrize(
+    ("error", "raised"),
+    [(ValueError("bad pixel"), ValueError), (Awkward(1, "bad pixel"), RuntimeError)],
+)
+def test_an_error_in_a_worker_has_its_row_and_traceback(ds, error, raised):
+    def explode(row):
+        if row["id"] == 301:
+            raise error
+        return row
+
+    seen = []
+    with pytest.raises(raised, match=r"(?s)row 301: .*bad pixel.*in explode"):
+        for batch in Loader(ds, 2, 2, transform=explode, persistent_workers=True):
+            seen += batch["id"].tolist()
+    assert seen == list(range(300)) and not multiprocessing.active_children()
+    skipping = Loader(ds, 2, 2, transform=explode, on_error="skip")
+    assert flat(skipping) == [number for number in range(400) if number != 301]
+    assert skipping.stats.skipped == 1
+
+
+@pytest.mark.timeout(30)
+def test_a_killed_worker_is_an_error_and_the_loader_works_again(ds, tmp_path):
+    def die_once(row):
+        if row["id"] == 200 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return row
+
+    loader = Loader(ds, 4, 2, transform=die_once, persistent_workers=True)
+    with pytest.raises(RuntimeError, match="worker"):
+        list(loader)
+    with loader:
+        assert flat(loader) == list(range(400))
+
+
+def test_dropping_the_loader_stops_its_workers_without_a_collection(ds):
+    gc.disable()
+    try:
+        for persistent in False, True:
+            batches = iter(Loader(ds, 4, 2, persistent_workers=persistent))
+            next(batches)
+            assert len(multiprocessing.active_children()) == 2
+            del batches
+            assert not multiprocessing.active_children()
+    finally:
+        gc.enable()
+
+
+JOB = """
+    import sys, time, chunkwell as cw
+    from chunkwell.torch import Loader
+    total = 0
+    for batch in Loader(cw.open("ds"), 8, 2, shuffle=True):
+        total += int(batch["x"].sum())
+        if sys.argv[1] == "stall":
+            print("running", flush=True)
+            time.sleep(100)
+    print(total)
+"""
+
+
+def test_a_killed_job_leaves_nothing_and_two_jobs_run_at_once(tmp_path):
+    values = noise(64, 50_000)
+    write(tmp_path / "ds", {"x": cw.Tensor("uint8", (50_000,))}, {"x": values})
+    killed = start_script(tmp_path, JOB, "stall")
+    assert killed.stdout.readline() == "running\n"
+    workers = psutil.Process(killed.pid).children()
+    maps = "".join(Path(f"/proc/{job.pid}/maps").read_text() for job in [killed, *workers])
+    shared = {word for word in maps.split() if word.startswith("/dev/shm/")}
+    killed.kill()
+    jobs = [start_script(tmp_path, JOB, "run") for _ in range(2)]
+    assert [int(finish(job)) for job in jobs] == [values.sum()] * 2
+    killed.communicate(timeout=30)  # The pipe closes only when the workers have gone too.
+    assert len(workers) == 2 and "chunkwell-batch" in maps
+    assert not any(map(os.path.exists, shared))
+
+
+def private_bytes(row):
+    status = Path("/proc/self/status").read_text() if row["id"] % 1000 == 0 else "RssAnon: 0"
+    return {"id": row["id"], "kB": int(status.split("RssAnon:")[1].split()[0])}
+
+
+@pytest.mark.timeout(400)
+def test_private_memory_levels_off_over_100_000_tiny_chunks(new_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    ds = numbered(new_path(), 100_000, chunk_size=1)
+    peaks = []
+    with Loader(ds, 500, 4, True, transform=private_bytes, persistent_workers=True) as loader:
+        for _ in range(3):
+            batches = list(loader)
+            assert sorted(flat(batches)) == list(range(100_000))
+            peaks.append(max(int(batch["kB"].max()) for batch in batches))
+    assert peaks[2] - peaks[0] < 20_000
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="pinning needs a CUDA device")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_batches_are_pinned(mixed, rows, workers):
+    (batch,) = Loader(mixed, 60, workers, pin_memory=True)
+    assert batch["fixed"].is_pinned() and batch["image"][0].is_pinned()
+    assert_same(batch, as_batch(rows))

@@ -1,0 +1,24 @@
+import re
+
+import pytest
+
+from support import ROOT, run_script
+
+PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+EXAMPLES = {name: re.findall(r"```python\n(.*?)```", text, re.S) for name, text in PAGES.items()}
+
+
+@pytest.mark.parametrize("name", sorted(name for name in PAGES if EXAMPLES[name]))
+def test_a_pages_examples_run_in_order(tmp_path, name):
+    run_script(tmp_path, "\n".join(EXAMPLES[name]))
+
+
+def test_links_lead_somewhere():
+    for name, text in PAGES.items():
+        folder = ROOT if name == "README.md" else ROOT / "docs"
+        for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+            assert (folder / target).exists(), f"{name} links to {target}"
+
+
+def test_the_demo_runs(tmp_path):
+    assert "came back exactly" in run_script(tmp_path, (ROOT / "docs/demo.py").read_text(), "out")
