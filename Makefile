@@ -1,13 +1,20 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
 BIN := .venv/bin
+WITHOUT_TORCH = $(shell grep -rL -E 'torch|tonic|pycocotools|tifffile' --include 'test_*.py' \
+	tests/encoders tests/store)
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-oldest lint bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python docs/demo.py demo-output
 
 test: .venv/ready
 	$(BIN)/pytest -q -n 2
+
+# Python 3.10 and NumPy 1.26, where Lava installs as it is. These tests need no torch.
+test-oldest: .venv-oldest/ready
+	.venv-oldest/bin/pytest -q -n 2 $(WITHOUT_TORCH)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -17,15 +24,21 @@ lint: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/pip install -q --group bench
-	for name in engine loader; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in engine loader spikes; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q "pip>=25.1"
-	$(BIN)/pip install -q -e . --group test --group lint
+	$(BIN)/pip install -q -e ".[lava]" --group test --group lint
+	$(BIN)/pip install -q --no-deps --ignore-requires-python lava-nc==0.10.0
 	touch $@
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install -q -e ".[demo]"
+	touch $@
+
+.venv-oldest/ready: pyproject.toml
+	$(OLDEST_PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install -q -e ".[lava]" hypothesis pytest pytest-timeout pytest-xdist
 	touch $@

@@ -1,5 +1,6 @@
 """Helpers that the tests share."""
 
+import hashlib
 import io
 import json
 import os
@@ -128,6 +129,21 @@ def chunk_files(ds, column):
     snapshot = ds._table
     entries = snapshot.trees.walk(snapshot.manifest.columns[column].table)
     return [Path(snapshot.storage.name, entry.key) for _, entry in entries if not entry.height]
+
+
+def events(count, sensor=(34, 34, 2), duration=300_000, seed=0):
+    """Random events in time order, in the layout that an Events column gives."""
+    rng = np.random.default_rng(seed)
+    made = np.empty(count, [("t", "i8"), ("x", "i4"), ("y", "i4"), ("p", "i4")])
+    made["t"] = np.sort(rng.integers(0, duration, count))
+    for name, size in zip("xyp", sensor, strict=True):
+        made[name] = rng.integers(0, size, count)
+    return made
+
+
+def event_digest(recording):
+    table = np.stack([recording[name] for name in "txyp"], 1).astype("<i8")
+    return hashlib.sha256(table).hexdigest()
 
 
 def flip(path, position):

@@ -30,11 +30,12 @@ class Pieces:
         return self._join(chosen), int(lengths.sum()), within
 
     def with_times(self, low: int, high: int) -> tuple[Buffer, int]:
-        """The pieces that can hold a time from `low` to `high` inclusive, and their length."""
-        if len(self._lows):
-            chosen = np.flatnonzero((self._lows <= high) & (self._highs >= low))
-        else:
-            chosen = np.zeros(1, np.int64)
+        """The pieces that can hold a time from `low` to `high` inclusive, and their length.
+
+        Where none can, it is the first: a piece also says which fields its events have.
+        """
+        chosen = np.flatnonzero((self._lows <= high) & (self._highs >= low))
+        chosen = chosen if len(chosen) else np.zeros(1, np.int64)
         return self._join(chosen), int(np.diff(self._firsts)[chosen].sum())
 
     def _join(self, chosen: Array) -> Buffer:

@@ -1,7 +1,7 @@
 """Large zeroed arrays whose memory is used again once they are dropped.
 
 The allocator gives such memory back to the system, and faulting it in again costs several times
-what it takes to decode a mask into it.
+what it takes to decode a mask or bin events into it.
 """
 
 from collections import deque

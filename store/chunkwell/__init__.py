@@ -13,7 +13,7 @@ from chunkwell.errors import (
     SchemaError,
     StorageError,
 )
-from chunkwell.schema import Bytes, Image, Json, Label, Mask, Tensor, Text, Video
+from chunkwell.schema import Bytes, Events, Image, Json, Label, Mask, Tensor, Text, Video
 from chunkwell.stream.collation import collate
 from chunkwell.stream.recipe import Clip
 from chunkwell.stream.stream import Stream
@@ -31,6 +31,7 @@ __all__ = [
     "Dataset",
     "DatasetExistsError",
     "DatasetNotFoundError",
+    "Events",
     "FormatVersionError",
     "Image",
     "Json",

@@ -5,6 +5,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -16,6 +17,8 @@ from chunkwell_encoders.base import Refused
 from chunkwell_encoders.compression import Compressor
 from chunkwell_encoders.limits import MAX_COLUMNS, MAX_RANK
 from chunkwell_encoders.values.base import Codec
+from chunkwell_encoders.values.event_fields import NANOSECONDS, SensorSize
+from chunkwell_encoders.values.events import EventsCodec
 from chunkwell_encoders.values.json import JsonCodec
 from chunkwell_encoders.values.label import LabelCodec
 from chunkwell_encoders.values.tensor import TensorCodec
@@ -271,6 +274,35 @@ class Label(Column):
 
     def _make_codec(self) -> Codec:
         return LabelCodec(self.names)
+
+
+@dataclass(frozen=True, repr=False)
+class Events(Column):
+    """Recordings from a sensor of (width, height, polarities), with times in exact microseconds.
+
+    `time_unit` ("s", "ms", "us" or "ns") is that of the times passed in. Float times need one.
+    """
+
+    sensor_size: Sequence[int]
+    time_unit: str | None = None
+    _: KW_ONLY
+    compression: str | None = "zstd"
+
+    def _normalise(self) -> None:
+        self._set("sensor_size", checked_sensor(self.sensor_size))
+        if self.time_unit not in (None, *NANOSECONDS):
+            raise SchemaError(f"time_unit is one of {list(NANOSECONDS)}, found {self.time_unit!r}")
+
+    def _make_codec(self) -> Codec:
+        return EventsCodec(checked_sensor(self.sensor_size), self.time_unit)
+
+
+def checked_sensor(size: Any) -> SensorSize:
+    with suppress(TypeError, ValueError):
+        width, height, polarities = map(operator.index, size)
+        if min(width, height, polarities) > 0 and max(width, height, polarities) <= 2**31:
+            return width, height, polarities
+    raise SchemaError(f"sensor_size is (width, height, polarities), as (34, 34, 2); found {size!r}")
 
 
 def checked_schema(schema: Any) -> dict[str, Column]:

@@ -15,7 +15,7 @@ from chunkwell.stream.transform import blame_row
 from chunkwell_encoders.base import Array
 
 # These change how values are stored, not what is read.
-_STORAGE_SETTINGS = ("compression", "format", "quality", "upright")
+_STORAGE_SETTINGS = ("compression", "format", "quality", "upright", "time_unit")
 
 
 def filtered(source: Readable, keep: Callable[[dict[str, Any]], Any]) -> Table:

@@ -106,6 +106,17 @@ class ColumnReader:
             data, count, within = pieces.with_elements(wanted)
             return self.codec.decode_elements(data, (count, *rest), within)
 
+    def window(self, row: int, low: int, high: int) -> Array | None:
+        """The events with a time from `low` to `high` inclusive, reading only their blocks."""
+        shape = self.shape(row)
+        if shape is None:
+            return None
+        with self.pieces(row, shape[0] if shape else 0) as pieces:
+            data, count = pieces.with_times(low, high)
+            events: Array = self.codec.decode(data, (count,))
+        inside: Array = (events["t"] >= low) & (events["t"] <= high)
+        return events[np.flatnonzero(inside)]
+
     def chunk_of(self, row: int) -> PlacedChunk:
         opened = self.open
         place = bisect_right(opened.ends, row)

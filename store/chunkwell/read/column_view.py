@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.errors import RowError
+from chunkwell.errors import RowError, UsageError
 from chunkwell.read.batch import read_batch, split_rows
 from chunkwell.read.column import ColumnReader
 from chunkwell.read.indices import is_single, one_row, row_array
 from chunkwell.read.table import Table
-from chunkwell.schema import Column
+from chunkwell.schema import Column, Events
 from chunkwell_encoders.base import Array, Shape
 
 
@@ -71,10 +71,12 @@ class ColumnView:
             return None
         try:
             wanted, first = _on_first_axis(inner[0], shape)
-            if wanted is None or not len(wanted):
-                part = reader.value(stored) if wanted is None else _none_of(reader, stored, shape)
-                return np.array(part[inner if wanted is None else (first, *inner[1:])])
-            part = reader.elements(stored, wanted)[(first, *inner[1:])]
+            if wanted is None:
+                return np.array(reader.value(stored)[inner if len(inner) > 1 else inner[0]])
+            some = (
+                reader.elements(stored, wanted) if len(wanted) else _none_of(reader, stored, shape)
+            )
+            part = some[(first, *inner[1:])]
         except IndexError as error:
             raise RowError(f"column {self.name!r}, row {row} has shape {shape}: {error}") from None
         return part if len(inner) == 1 and isinstance(part, np.ndarray) else np.array(part)
@@ -89,6 +91,20 @@ class ColumnView:
         reader, stored = self._locate(row)
         return reader.value(stored, reader.codec.raw)
 
+    def window(self, row: int, t0: float | None, t1: float | None) -> Array | None:
+        """A recording's events with `t0 <= t < t1`, in microseconds. None leaves an end open."""
+        if not isinstance(self.kind, Events):
+            raise UsageError(f"window() is for events, but {self.name!r} is {self.kind!r}")
+        if t0 != t0 or t1 != t1:
+            raise UsageError("a window cannot start or end at NaN")
+        least, most = -(2**63), 2**63 - 1
+        low, end = (
+            open_end if time is None else _ceiling(min(max(time, least), most + 1))
+            for time, open_end in ((t0, least), (t1, most + 1))
+        )
+        reader, stored = self._locate(row)
+        return reader.window(stored, *((low, end - 1) if low < end else (1, 0)))
+
     def __iter__(self) -> Iterator[Any]:
         step = iteration_rows(self._table, [self.name])
         for start in range(0, len(self), step):
@@ -101,6 +117,12 @@ class ColumnView:
 
     def __repr__(self) -> str:
         return f"<column {self.name!r}: {self.kind!r}, {len(self):,} rows>"
+
+
+def _ceiling(time: float) -> int:
+    return int(time) + bool(
+        time > int(time)
+    )  # math.ceil would take a NumPy integer through a float.
 
 
 def _on_first_axis(index: Any, shape: Shape) -> tuple[Array | None, Any]:

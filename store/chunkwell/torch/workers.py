@@ -1,16 +1,13 @@
 """Runs a recipe in the worker processes of a torch DataLoader."""
 
 import os
-import pickle
 import socket
 import time
-import traceback
 import weakref
 from collections.abc import Generator, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 from torch.utils.data._utils.pin_memory import pin_memory
@@ -18,7 +15,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from chunkwell.stream.deal import Step
 from chunkwell.stream.recipe import Made, Recipe
 from chunkwell.stream.tensors import to_tensors
-from chunkwell.stream.transform import with_message
+from chunkwell.stream.transform import Failure
 from chunkwell.torch.handover import Receiver, Sender, Ticket
 
 # Handing over costs far more than reading small rows, so one task makes several such batches.
@@ -33,36 +30,15 @@ def finish_batch(made: Made, convert: bool, pin: bool) -> Made:
     return made._replace(batch=pin_memory(batch) if pin else batch)  # type: ignore[no-untyped-call]
 
 
-class _Failure(NamedTuple):
-    """An exception as text: the object itself may not survive pickling."""
-
-    kind: bytes
-    message: str
-
-    @classmethod
-    def of(cls, error: Exception, worker: int) -> "_Failure":
-        kind = b""
-        with suppress(Exception):
-            kind = pickle.dumps(type(error))
-        trace = "".join(traceback.format_exception(error))
-        return cls(kind, f"{error}\n\nOriginal traceback, in loader worker {worker}:\n{trace}")
-
-    def error(self) -> BaseException:
-        kind = None
-        with suppress(Exception):
-            kind = pickle.loads(self.kind)
-        return with_message(kind, self.message)
-
-
 @dataclass
 class _Reply:
     pool: int
     worker: int
     ticket: Ticket
     seconds: float
-    results: list[Made | _Failure] | None = None
+    results: list[Made | Failure] | None = None
 
-    def open(self, pin: bool = False) -> list[Made | _Failure]:
+    def open(self, pin: bool = False) -> list[Made | Failure]:
         if self.results is None:
             pool = _pools[self.pool]
             self.results = [
@@ -86,11 +62,11 @@ class _Job(Dataset[_Reply]):
     def __getitem__(self, steps: list[Step]) -> _Reply:
         info = get_worker_info()
         worker, started = info.id if info else 0, time.perf_counter()
-        results: list[Made | _Failure] = []
+        results: list[Made | Failure] = []
         try:
             results.extend(map(self._recipe.make, steps))
         except Exception as error:
-            results.append(_Failure.of(error, worker))
+            results.append(Failure.of(error, f"loader worker {worker}"))
         ticket = self._senders[worker].send(results)
         return _Reply(self._pool, worker, ticket, time.perf_counter() - started)
 
@@ -150,17 +126,17 @@ class Workers:
                 for results in waiting:
                     yield self._deliver(results)
 
-    def _open(self, reply: _Reply) -> list[Made | _Failure]:
+    def _open(self, reply: _Reply) -> list[Made | Failure]:
         results = reply.open()
         share = max(reply.ticket.size / self._task_bytes, reply.seconds / _TASK_SECONDS)
         self._tasks.steps_each = max(min(int(len(results) / share), _TASK_STEPS), 1)
         return results
 
-    def _deliver(self, results: list[Made | _Failure]) -> Made:
+    def _deliver(self, results: list[Made | Failure]) -> Made:
         for receiver in self.receivers:
             receiver.return_released()
         result = results.pop(0)
-        if isinstance(result, _Failure):
+        if isinstance(result, Failure):
             raise result.error()
         return result
 

@@ -1,0 +1,172 @@
+"""The `SpikeInput` Process and its models."""
+
+import multiprocessing
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from lava.magma.core.decorator import implements, requires, tag
+from lava.magma.core.model.py.model import PyLoihiProcessModel
+from lava.magma.core.model.py.ports import PyOutPort
+from lava.magma.core.model.py.type import LavaPyType
+from lava.magma.core.process.ports.ports import OutPort
+from lava.magma.core.process.process import AbstractProcess
+from lava.magma.core.resources import CPU
+from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
+
+from chunkwell.arguments import whole_number
+from chunkwell.lava.feeder import Feeder, Notice
+from chunkwell.read.readable import Readable
+from chunkwell.spikes.source import Function, SpikeSource
+from chunkwell.stream.order import FullShuffle, InOrder
+from chunkwell.stream.transform import Failure
+from chunkwell_encoders.base import Array
+
+_VALID, _NOT_VALID = np.ones(1, np.int32), np.zeros(1, np.int32)
+
+
+class _Plan:
+    """What is sent at each step. The Process and its model share it."""
+
+    def __init__(self, source: SpikeSource, shuffle: bool, epochs: int, rest_steps: int) -> None:
+        self.source, self.notice = source, Notice()
+        self._order = (FullShuffle if shuffle else InOrder)(source.length)
+        self._epochs = whole_number("epochs", epochs, 1)
+        self.steps = int(source.shape[0])
+        self.period = self.steps + whole_number("rest_steps", rest_steps)
+        self.samples = source.length * self._epochs
+
+    def schedule(self) -> Iterator[tuple[int, int]]:
+        """Each sample's epoch and row."""
+        for epoch in range(self._epochs):
+            rows_at = self._order.epoch(self.source.seed, epoch, [])
+            for row in rows_at(np.arange(self.source.length)).tolist():
+                yield epoch, row
+
+
+class SpikeInput(AbstractProcess):  # type: ignore[misc]
+    """Sends each row's spikes, a time step at a time, then `rest_steps` of silence.
+
+    `transform` takes the column's value, and `encoder` turns its result into an array with time
+    first. Ports: `s_out`; `ground_truth`, the label or -1; and `valid`, 1 during a sample and
+    else 0. A row that fails or takes over `timeout` seconds stops the graph, and `run()` raises.
+    """
+
+    def __init__(
+        self,
+        dataset: Readable,
+        column: str,
+        label: str | None = None,
+        transform: Function | None = None,
+        encoder: Function | None = None,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        epochs: int = 1,
+        rest_steps: int = 0,
+        timeout: float | None = 60.0,
+        name: str | None = None,
+    ) -> None:
+        # Lava requires it. Its own import sets it only where nothing else had.
+        multiprocessing.set_start_method("fork", force=True)
+        source = SpikeSource(dataset, column, label, transform, encoder, seed, timeout)
+        plan = _Plan(source, shuffle, epochs, rest_steps)
+        super().__init__(plan=plan, name=name)
+        self._plan = plan
+        self.s_out = OutPort(shape=source.shape[1:] or (1,))
+        self.ground_truth = OutPort(shape=source.labels.shape[1:] or (1,))
+        self.valid = OutPort(shape=(1,))
+
+    @property
+    def num_steps(self) -> int:
+        """The steps to run for every sample and its rest. Any later ones are silent."""
+        return self._plan.samples * self._plan.period
+
+    def step_rows(self) -> Array:
+        """The row that is sent at each of the `num_steps` steps, or -1 during a rest."""
+        plan = self._plan
+        rows = np.full((plan.samples, plan.period), -1)
+        rows[:, : plan.steps] = [[row] for _, row in plan.schedule()]
+        return rows.reshape(-1)
+
+    @property
+    def runtime(self) -> Any:
+        return self._runtime
+
+    @runtime.setter
+    def runtime(self, runtime: Any) -> None:
+        # A model cannot raise: the ones that wait for its spikes would hang. It asks for a stop,
+        # and the error is raised here, whichever Process of the graph the user called.
+        self._runtime = runtime
+        for method in ("start", "wait", "pause") if runtime is not None else ():
+            setattr(runtime, method, _reporting(getattr(runtime, method), self._plan.notice))
+
+
+def _reporting(method: Callable[..., Any], notice: Notice) -> Callable[..., None]:
+    def call(*arguments: Any, **options: Any) -> None:
+        try:
+            method(*arguments, **options)
+        finally:
+            notice.raise_if_posted()
+
+    return call
+
+
+class _Model(PyLoihiProcessModel):  # type: ignore[misc]
+    ground_truth: Any = LavaPyType(PyOutPort.VEC_DENSE, float)
+    valid: Any = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
+    s_out: Any = None
+    _dtype: type
+
+    def __init__(self, proc_params: Any) -> None:
+        super().__init__(proc_params)
+        self._plan: _Plan = proc_params["plan"]
+        source = self._plan.source
+        self._feeder = Feeder(source, self._plan.schedule, self._dtype)
+        self._silence = np.zeros(source.shape[1:] or (1,))
+        self._no_label = np.full(source.labels.shape[1:] or (1,), -1)
+        self._spikes, self._label = self._silence[:0], self._no_label
+        self._failed = False
+
+    def run_spk(self) -> None:
+        # From the time step alone: Lava's management hooks can run twice a step.
+        number, step = divmod(self.time_step - 1, self._plan.period)
+        if step == 0:
+            self._load(number)
+        sending = step < len(self._spikes)
+        self.s_out.send(self._spikes[step] if sending else self._silence)
+        self.ground_truth.send(self._label if sending else self._no_label)
+        self.valid.send(_VALID if sending else _NOT_VALID)
+
+    def _load(self, number: int) -> None:
+        self._spikes = self._spikes[:0]
+        if number >= self._plan.samples or self._failed:
+            return
+        taken = self._feeder.take()
+        if isinstance(taken, Failure):
+            self._plan.notice.post(taken)
+            self._failed = self._req_stop = True
+            return
+        row, spikes = taken
+        self._spikes = spikes.reshape(-1, *self._silence.shape)
+        self._label = self._plan.source.labels[row].reshape(self._no_label.shape)
+
+    def join(self) -> None:
+        self._feeder.stop()
+        super().join()
+
+
+@implements(proc=SpikeInput, protocol=LoihiProtocol)
+@requires(CPU)
+@tag("floating_pt")
+class _FloatingPointModel(_Model):
+    s_out: Any = LavaPyType(PyOutPort.VEC_DENSE, float)
+    _dtype = np.float64
+
+
+@implements(proc=SpikeInput, protocol=LoihiProtocol)
+@requires(CPU)
+@tag("fixed_pt")
+class _FixedPointModel(_Model):
+    s_out: Any = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
+    _dtype = np.int32

@@ -1,0 +1,164 @@
+"""Rows as (spikes, label), checked for everything that would hang Lava or make it lose data."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+import numpy as np
+
+from chunkwell.arguments import whole_number
+from chunkwell.errors import DeadlineError, UsageError
+from chunkwell.read.column_view import ColumnView
+from chunkwell.read.indices import one_row
+from chunkwell.read.readable import Readable
+from chunkwell.schema import Events, Label, Tensor
+from chunkwell.stream.transform import blame_row, row_rng, takes_rng
+from chunkwell_encoders.base import Array, Refused
+from chunkwell_encoders.values.casting import as_array, cast
+
+_Result = TypeVar("_Result")
+Function = Callable[..., Any]
+
+
+def on_new_thread(work: Callable[[], _Result], timeout: float | None, what: str) -> _Result:
+    """After a fork, GNU OpenMP hangs on the thread that used it before. It works on a new one."""
+    outcome: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, name="chunkwell-spikes", daemon=True)
+    thread.start()
+    if not wait([outcome], timeout).done:
+        raise past_deadline(what, timeout)
+    thread.join()
+    return outcome.result()
+
+
+def past_deadline(what: str, timeout: float | None) -> DeadlineError:
+    return DeadlineError(f"{what} was not ready after timeout={timeout} seconds")
+
+
+class SpikeSource:
+    """Every sample must have the shape of the first, which is made at once."""
+
+    def __init__(
+        self,
+        dataset: Readable,
+        column: str,
+        label: str | None,
+        transform: Function | None,
+        encoder: Function | None,
+        seed: int,
+        timeout: float | None,
+    ) -> None:
+        self._values: ColumnView = dataset[column]
+        self.seed, self.timeout, self.length = whole_number("seed", seed), timeout, len(dataset)
+        if not self.length:
+            raise UsageError("the dataset has no rows, so the shape of its spikes is unknown")
+        if timeout is not None and not timeout > 0:
+            raise UsageError(f"timeout is a number of seconds or None, found {timeout!r}")
+        stages = {"the transform": transform, "the encoder": encoder}
+        self._stages = [(name, call, takes_rng(call)) for name, call in stages.items() if call]
+        if isinstance(self._values.kind, Events) and not self._stages:
+            raise UsageError(f"column {column!r} holds events; pass encoder=Frames(...)")
+        self.labels = np.zeros(self.length, np.int64) if label is None else _labels(dataset[label])
+        self.shape = on_new_thread(lambda: self._make(0, 0), timeout, "row 0").shape
+        if not self._stages:
+            for row in range(self.length):
+                self._check_shape(row, self._values.shape(row))
+
+    def _make(self, row: int, epoch: int) -> Array:
+        value, rng = self._values[row], row_rng(self.seed, epoch, row)
+        for name, function, takes in self._stages:
+            try:
+                value = function(value, rng=rng) if takes else function(value)
+            except Exception as error:
+                raise blame_row(error, row, name) from error
+        try:
+            spikes = as_array(value)
+        except Refused as error:
+            raise UsageError(f"row {row} does not make spikes: {error}") from None
+        if spikes.dtype.kind not in "biuf" or not spikes.ndim or not spikes.size:
+            raise UsageError(
+                f"row {row} gives {spikes.dtype} of shape {spikes.shape}, but spikes are real "
+                "numbers, with time first"
+            )
+        return spikes
+
+    def _check_shape(self, row: int, shape: Any) -> None:
+        if shape != self.shape:
+            raise UsageError(
+                f"row {row} gives spikes of shape {shape}, but row 0 gives {self.shape}; give all "
+                "rows one shape and number of steps, as Frames(..., steps=) does"
+            )
+
+    def spikes(self, row: int, epoch: int) -> Array:
+        spikes = self._make(row, epoch)
+        self._check_shape(row, spikes.shape)
+        return spikes
+
+
+def _labels(column: ColumnView) -> Array:
+    if not isinstance(column.kind, Label | Tensor):
+        raise UsageError(f"Lava's labels are numbers, but {column.name!r} is {column.kind!r}")
+    labels = column[:]
+    if isinstance(labels, list):
+        for row, label in enumerate(labels):
+            if label is None or np.shape(label) != np.shape(labels[0]):
+                raise UsageError(f"row {row} has a label that is None, or not shaped as row 0's")
+    try:
+        cast(np.asarray(labels), np.dtype(np.float64))
+    except Refused as error:
+        raise UsageError(f"Lava sends labels as floats, and {error}") from None
+    return np.asarray(labels)
+
+
+class SpikeDataset:
+    """A dataset for Lava's own `SpikeDataloader`: `[i]` is (spikes with time last, label).
+
+    `transform` takes the column's value, and `encoder` turns its result into an array with time
+    first. Pass `interval=dataset.steps` to Lava, which crops or pads to any other. With
+    `state=True` the array has no time axis and is left as it is, for `StateDataloader`.
+    """
+
+    def __init__(
+        self,
+        dataset: Readable,
+        column: str,
+        label: str | None = None,
+        transform: Function | None = None,
+        encoder: Function | None = None,
+        *,
+        seed: int = 0,
+        timeout: float | None = 60.0,
+        state: bool = False,
+    ) -> None:
+        self._source = SpikeSource(dataset, column, label, transform, encoder, seed, timeout)
+        self._state = state
+
+    @property
+    def steps(self) -> int:
+        """The time steps of each sample."""
+        return 1 if self._state else int(self._source.shape[0])
+
+    def __len__(self) -> int:
+        return self._source.length
+
+    def __getitem__(self, index: int) -> tuple[Array, Any]:
+        source = self._source
+        row = one_row(index, source.length)
+        try:
+            spikes = on_new_thread(lambda: source.spikes(row, 0), source.timeout, f"row {row}")
+        except Exception as error:
+            logging.getLogger("chunkwell").error("%s", error)  # Lava drops the message.
+            raise
+        if not self._state:
+            spikes = np.moveaxis(spikes if spikes.ndim > 1 else spikes[:, None], 0, -1)
+        label = source.labels[row]
+        return spikes, label.copy() if label.ndim else label.item()

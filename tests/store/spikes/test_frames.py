@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import tonic
+
+import chunkwell as cw
+from chunkwell.spikes import Frames, VoxelGrid
+from chunkwell.torch import Loader
+from support import DATA, assert_same, events, needs_data, write
+
+SENSOR = (5, 3, 2)
+
+
+def at(*times):
+    made = events(len(times), SENSOR)
+    made["t"] = times
+    return made
+
+
+def slowly(source, bin_of, steps):
+    frames = np.zeros((steps, 2, 3, 5), np.int32)
+    for number, (t, x, y, p) in enumerate(source.tolist()):
+        frames[bin_of(number, t), p, y, x] += 1
+    return frames
+
+
+@pytest.mark.parametrize(
+    "source",
+    [at(*range(300_000, 600_000, 700)), at(), at(500_000), at(0, 100_000, 999_999)],
+    ids=["middle", "none", "one", "edges"],
+)
+def test_the_asked_frames_come_and_counts_add_up(source):
+    expected = slowly(source, lambda _, t: t // 100_000, 10)
+    assert_same(Frames(SENSOR, bin_width=100_000, steps=10, start=0)(source), expected)
+    assert_same(Frames(SENSOR, steps=10, start=0, end=10**6)(source), expected)
+    assert_same(Frames(SENSOR, 100_000, start=0, end=10**6)(source), expected)
+    spread = Frames(SENSOR, steps=7)(source)
+    assert (spread.shape, spread.sum()) == ((7, 2, 3, 5), len(source))
+
+
+def test_only_events_outside_the_range_are_left_out():
+    source = at(9, 10, 29, 30)
+    assert_same(Frames(SENSOR, 10, 2, 10)(source), slowly(source[1:3], lambda n, _: n, 2))
+
+
+def test_order_polarity_coding_and_epoch_times_do_not_matter():
+    source = at(*range(0, 3000, 7))
+    other = np.random.default_rng(0).permutation(source)
+    other["p"], other["t"] = other["p"] * 2 - 1, other["t"] + 1_605_537_493_718_345
+    for encoder, expected in {
+        Frames(SENSOR, 1000): slowly(source, lambda _, t: t // 1000, 3),
+        Frames(SENSOR, steps=4): slowly(source, lambda _, t: t * 4 // 2997, 4),
+        Frames(SENSOR, event_count=100): slowly(source, lambda n, _: n // 100, 5),
+    }.items():
+        assert_same(encoder(source), expected)
+        assert_same(encoder(other), expected)
+    with pytest.raises(ValueError, match="too many"):
+        Frames(SENSOR, 1000, start=0)(other)
+
+
+def test_no_count_wraps():
+    source = np.repeat(at(1), 70_000)
+    assert Frames(SENSOR, 10)(source).max() == 70_000
+    assert Frames(SENSOR, 10, binary=True, dtype=bool)(source).sum() == 1
+    with pytest.raises(ValueError, match=r"70000 events.*int16"):
+        Frames(SENSOR, 10, dtype="int16")(source)
+
+
+def test_events_outside_the_sensor_are_an_error():
+    with pytest.raises(ValueError, match="outside sensor_size"):
+        Frames((4, 3, 2), 10)(events(100, SENSOR))
+
+
+def test_a_voxel_grid_shares_each_event_between_two_slices():
+    source = {"t": [0, 25, 100], "x": [0, 1, 2], "p": [1, 0, 1]}
+    expected = np.array([[1, -0.5, 0], [0, -0.5, 0], [0, 0, 1]], np.float32)
+    assert_same(VoxelGrid((3, 1, 2), 3)(source), expected.reshape(3, 1, 1, 3))
+    assert not VoxelGrid(SENSOR, 3)(at()).any()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_frames_are_a_transform_and_batch_time_first(new_path, workers):
+    recordings = [events(50 * n, SENSOR, seed=n) for n in range(4)]
+    ds = write(new_path(), {"events": cw.Events(SENSOR)}, {"events": recordings})
+    frames = Frames(SENSOR, 100_000, 3, 0)
+    (batch,) = Loader(ds, 4, workers, transform=frames, time_first="events")
+    assert_same(batch["events"], np.stack([frames(source) for source in recordings], 1))
+    assert_same(next(iter(Loader(ds, 4, workers)))["events"], recordings)
+
+
+@needs_data
+def test_frames_equal_tonics_on_n_mnist(column):
+    sensor, dtype = (34, 34, 2), tonic.datasets.NMNIST.dtype
+    sources = [tonic.io.read_mnist_file(str(f), dtype) for f in DATA.glob("events/nmnist/*/*.bin")]
+    assert len(sources) == 70
+    for source, stored in zip(sources, column(cw.Events(sensor), *sources), strict=True):
+        for ours, theirs in (
+            ({"bin_width": 1000}, {"time_window": 1000}),
+            ({"event_count": 500}, {"event_count": 500}),
+        ):
+            frames, whole_bins = (
+                Frames(sensor, **ours)(stored),
+                tonic.transforms.ToFrame(sensor, **theirs)(source),
+            )
+            np.testing.assert_array_equal(frames[: len(whole_bins)], whole_bins)
+            assert len(frames) - len(whole_bins) in (0, 1) and frames.sum() == len(source)
