@@ -1,15 +1,15 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 BIN := .venv/bin
-WITHOUT_TORCH = $(shell grep -rL -E 'torch|tonic|pycocotools|tifffile' --include 'test_*.py' \
+WITHOUT_TORCH = $(shell grep -rL -E 'torch|bucket|tonic|pycocotools|tifffile' --include 'test_*.py' \
 	tests/encoders tests/store)
 
-.PHONY: demo test test-oldest lint bench
+.PHONY: demo test test-oldest lint bench minio
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python docs/demo.py demo-output
 
-test: .venv/ready
+test: .venv/ready minio
 	$(BIN)/pytest -q -n 2
 
 # Python 3.10 and NumPy 1.26, where Lava installs as it is. These tests need no torch.
@@ -22,14 +22,19 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/ready
+bench: .venv/ready minio
 	$(BIN)/pip install -q --group bench
-	for name in engine loader spikes; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in engine loader spikes remote; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+# Without MinIO or a way to install it, the tests use moto's server and say so.
+minio:
+	@command -v minio >/dev/null || [ -x .tools/minio/bin/minio ] || ! command -v micromamba >/dev/null \
+		|| micromamba create -q -y -p .tools/minio -c conda-forge minio-server
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q "pip>=25.1"
-	$(BIN)/pip install -q -e ".[lava]" --group test --group lint
+	$(BIN)/pip install -q -e ".[http,lava,s3]" --group test --group lint
 	$(BIN)/pip install -q --no-deps --ignore-requires-python lava-nc==0.10.0
 	touch $@
 

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
+import servers  # noqa: E402
 from support import SCHEMA, make_row, write  # noqa: E402
 
 settings.register_profile(
@@ -16,6 +17,24 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not servers.find_minio():
+        terminalreporter.write_line("MinIO was not found: any S3 tests ran on moto's server.")
+
+
+@pytest.fixture(scope="session")
+def s3_port(tmp_path_factory):
+    with servers.s3_server(tmp_path_factory.mktemp("s3")) as port:
+        yield port
+
+
+@pytest.fixture
+def bucket(s3_port):
+    """An unused place in a bucket, behind a proxy that logs requests and can inject faults."""
+    with servers.Proxy(s3_port) as proxy:
+        yield servers.Place(proxy)
 
 
 @pytest.fixture

@@ -108,9 +108,20 @@ class Chunk:
             result += memoryview(decoded)[max(start - block.start, 0) : end - block.start]
         return result
 
-    def _decode(self, block: Block, stored: memoryview) -> Buffer:
+    def check_blocks(self) -> None:
+        """Checks every block, and decodes none."""
+        position = 0
+        while position < self.footer.positions.total:
+            block = self.footer.blocks.holding(position)
+            self._check(block, self.data[block.stored_start : block.stored_end])
+            position += block.size
+
+    def _check(self, block: Block, stored: memoryview) -> None:
         if checksum(stored) != self.checksums[block.number]:
             raise Damaged(f"block {block.number} fails its checksum")
+
+    def _decode(self, block: Block, stored: memoryview) -> Buffer:
+        self._check(block, stored)
         if block.codec:
             return decompress(block.codec, stored, block.size)
         if len(stored) != block.size:

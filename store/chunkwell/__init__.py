@@ -1,7 +1,7 @@
 """Chunkwell: a chunked, columnar tensor store."""
 
 from chunkwell import samplers
-from chunkwell.dataset import Dataset, concat, create, open
+from chunkwell.dataset import Dataset
 from chunkwell.errors import (
     AccessDeniedError,
     ChunkwellError,
@@ -12,7 +12,9 @@ from chunkwell.errors import (
     FormatVersionError,
     SchemaError,
     StorageError,
+    UnreachableError,
 )
+from chunkwell.opening import concat, copy, create, mount, open
 from chunkwell.schema import Bytes, Events, Image, Json, Label, Mask, Tensor, Text, Video
 from chunkwell.stream.collation import collate
 from chunkwell.stream.recipe import Clip
@@ -42,11 +44,14 @@ __all__ = [
     "Stream",
     "Tensor",
     "Text",
+    "UnreachableError",
     "Video",
     "Writer",
     "collate",
     "concat",
+    "copy",
     "create",
+    "mount",
     "open",
     "samplers",
 ]

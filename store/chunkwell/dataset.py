@@ -1,23 +1,22 @@
 """The dataset: a thin front that delegates."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from chunkwell import views
-from chunkwell.arguments import byte_count, whole_number
+from chunkwell.arguments import whole_number
 from chunkwell.errors import UsageError
+from chunkwell.maintenance.warming import warm
 from chunkwell.read.indices import some_rows
 from chunkwell.read.readable import Readable
 from chunkwell.read.table import Selected, Snapshot, Table
 from chunkwell.read.verify import verify
-from chunkwell.schema import Column, checked_schema, known_columns
-from chunkwell.storage.locate import Location, locate
+from chunkwell.schema import known_columns
 from chunkwell.stream.collation import Names
 from chunkwell.stream.stream import Stream
 from chunkwell.summary import describe
 from chunkwell.versions import log
-from chunkwell.versions.commit import commit_first
-from chunkwell.versions.manifest import Manifest, StoredColumn, decode_attrs, encode_attrs, new_id
+from chunkwell.versions.manifest import Manifest, decode_attrs
 from chunkwell.versions.tree import Trees
 from chunkwell.write.writer import Writer
 
@@ -94,6 +93,10 @@ class Dataset(Readable):
         for snapshot in dict.fromkeys(self._table.snapshots):
             verify(snapshot, self._names)
 
+    def warm(self, progress: bool | None = None) -> None:
+        """Fetches these rows and columns into a mount's cache. A bar shows on a terminal."""
+        warm(self._table, self._names, progress)
+
     def _head(self) -> Snapshot:
         if self._is_view or not isinstance(self._table, Snapshot):
             raise UsageError("a view cannot be changed or refreshed; use the dataset it came from")
@@ -118,9 +121,10 @@ class Dataset(Readable):
     def writer(self, commit_every: int | None = None) -> Writer:
         """A transaction that also commits by itself after every `commit_every` rows."""
         head = self._head()
+        head.storage.check_writable()
         if commit_every is not None:
             commit_every = whole_number("commit_every", commit_every, 1)
-        return Writer(Trees(head.storage), head.manifest, commit_every, self._advance)
+        return Writer(Trees(head.storage.uncached()), head.manifest, commit_every, self._advance)
 
     def close(self) -> None:
         """Lets go of maps and cached footers. A later read opens what it needs again."""
@@ -132,47 +136,3 @@ class Dataset(Readable):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def create(
-    path: Location,
-    schema: Mapping[str, Column],
-    *,
-    attrs: Mapping[str, Any] | None = None,
-    chunk_size: int | str = "8MiB",
-    storage_options: Mapping[str, Any] | None = None,
-) -> Dataset:
-    """Makes an empty dataset, at version 0. Refuses to overwrite one."""
-    storage = locate(path, storage_options)
-    columns = {
-        name: StoredColumn(new_id()[:16], kind) for name, kind in checked_schema(schema).items()
-    }
-    size = byte_count("chunk_size", chunk_size)
-    manifest = Manifest(new_id(), columns, size, encode_attrs(attrs or {}), message="create")
-    commit_first(storage, manifest)
-    return Dataset(Snapshot(Trees(storage), manifest))
-
-
-def open(
-    path: Location,
-    version: int | None = None,
-    *,
-    storage_options: Mapping[str, Any] | None = None,
-    pread: bool = False,
-) -> Dataset:
-    """Opens a dataset at its newest version or the one given, and stays there until `refresh`.
-
-    `pread=True` reads local files without mapping them, which suits network disks.
-    """
-    storage = locate(path, storage_options, pread)
-    if version is None:
-        manifest = log.read_newest(storage)
-    else:
-        manifest = log.read_version(storage, whole_number("version", version))
-    return Dataset(Snapshot(Trees(storage), manifest))
-
-
-def concat(datasets: Iterable[Dataset]) -> Dataset:
-    """A view of several datasets' rows, one after another. Their columns must be the same."""
-    table = views.joined([] if isinstance(datasets, Dataset) else list(datasets))
-    return Dataset(table, tuple(table.schema))

@@ -84,5 +84,9 @@ class DatasetExistsError(StorageError, FileExistsError):
     """There is a dataset at this place already."""
 
 
+class UnreachableError(StorageError, ConnectionError):
+    """The store did not answer, or kept failing, through every retry."""
+
+
 class AccessDeniedError(StorageError, PermissionError):
     """The store refused our credentials, or the folder's permissions forbid the call."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell.read.column import ColumnReader
+from chunkwell.read.fetch import open_chunks
 from chunkwell.read.table import Route, Table
 from chunkwell_encoders.base import Array
 
@@ -78,6 +79,8 @@ def read_lengths(table: Table, rows: Array, name: str) -> Array:
     routes, parts = table.route(rows), []
     for snapshot, stored, _ in routes:
         reader = snapshot.readers[name]
+        if snapshot.fetches:
+            open_chunks(snapshot.trees, {name: reader}, stored)
         lengths = [(reader.shape(row) or (reader.size(row),))[0] for row in stored.tolist()]
         parts.append(np.array(lengths, np.int64))
     result: Array = scatter(parts, routes)

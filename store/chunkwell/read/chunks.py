@@ -16,8 +16,8 @@ from chunkwell_encoders.chunk_index import Entry
 from chunkwell_encoders.footer import Footer
 from chunkwell_encoders.gather import Gatherer
 
-# A file up to this size is fetched whole with its footer: the request costs more than the bytes.
-_SMALL_CHUNK_BYTES = 256 << 10
+# A chunk is fetched whole with its footer if it is tiny, or small and of tiny samples like labels.
+_TINY_CHUNK_BYTES, _SMALL_CHUNK_BYTES, _TINY_SAMPLE_BYTES = 8 << 10, 640 << 10, 32
 _evictions = random.Random(0)
 
 
@@ -60,13 +60,14 @@ class PlacedChunk(Chunk):
         if not self.in_memory:
             held = size - self.entry.footer
         else:
-            held = size if size <= _SMALL_CHUNK_BYTES else 0  # A larger one is mapped.
+            held = size if isinstance(getattr(self.data, "obj", None), bytes) else 0  # Or mapped.
         return max(self.footer.weight + held + len(self.resident or b""), budget.LEAST_COST)
 
 
-def opening_range(entry: Entry) -> ByteRange:
+def opening_range(entry: Entry, whole: bool = False) -> ByteRange:
     """What must be read to open a chunk that cannot be mapped."""
-    start = 0 if entry.size <= _SMALL_CHUNK_BYTES else entry.footer
+    small = max(min(entry.rows * _TINY_SAMPLE_BYTES, _SMALL_CHUNK_BYTES), _TINY_CHUNK_BYTES)
+    start = 0 if whole or entry.size <= small else entry.footer
     return ByteRange(entry.key, start, entry.size, entry.size)
 
 
@@ -99,6 +100,10 @@ class ChunkSet:
         return np.frombuffer(self._starts, np.int64), np.array(self.ends, np.int64)
 
     @cached_property
+    def rows_in_memory(self) -> int:
+        return sum([chunk.entry.rows for chunk in self.chunks if chunk.in_memory])
+
+    @cached_property
     def gatherer(self) -> Gatherer:
         return Gatherer(self.chunks)
 
@@ -113,7 +118,9 @@ class ChunkSet:
         grown.chunks, grown.ends, grown._starts = self.chunks[:], self.ends[:], self._starts[:]
         for chunk in added:
             place = bisect_right(grown.ends, chunk.start)
-            if grown._starts[place] != chunk.start:  # Unless another thread has opened it too.
+            if grown._starts[place] == chunk.start:
+                grown.chunks[place] = chunk
+            else:
                 grown.chunks.insert(place, chunk)
                 grown.ends.insert(place, chunk.end)
                 grown._starts.insert(place, chunk.start)

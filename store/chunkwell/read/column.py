@@ -1,8 +1,7 @@
 """Reads one column of one version. Every read path finds its samples here."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,11 +25,18 @@ class ColumnReader:
     def __init__(self, trees: Trees, name: str, column: StoredColumn) -> None:
         self.name, self.kind, self.codec = name, column.kind, column.kind._codec
         self.storage = trees.storage
-        self._trees, self._table = trees, column.table
+        self._trees, self._column, self.table = trees, column, column.table
+        self._chunks = column.table.chunks
         self._decode = self.codec.decode
         self._is_plain = self.kind._stacks and self.codec.plain_size is not None
         self.open = ChunkSet([])
         self.cost = 0
+        self._origin: ColumnReader | None = None
+
+    @property
+    def all_in_memory(self) -> bool:
+        opened = self.open
+        return len(opened.chunks) == self._chunks and opened.rows_in_memory == self.table.rows
 
     def value(self, row: int, decode: Decoder | None = None) -> Any:
         """One sample, decoded as the column's kind or by `decode`."""
@@ -46,18 +52,18 @@ class ColumnReader:
                 return None
             return (decode or self._decode)(chunk.sample(within), shape)
         except (Damaged, MissingFile) as error:
-            raise self.damage(chunk.entry, row, error) from None
+            return self._past_cache(chunk.entry, row, error).value(row, decode)
 
     def values(self, rows: Array, decode: Decoder | None = None) -> Any:
         """A batch: one array where the schema fixes the shape, else a list."""
         if self._is_plain and decode is None:
             try:
                 return self.codec.decode_many(self._join(rows), len(rows))
-            except (Damaged, MissingFile) as error:
-                for row in rows.tolist():
-                    self.value(row)  # Raises, naming the row.
-                first = int(rows[0])
-                raise self.damage(self.chunk_of(first).entry, first, error) from None
+            except (Damaged, MissingFile):
+                pass
+            # One by one, a failure is mended or named by its row.
+            samples = [self.value(row, self.codec.raw) for row in rows.tolist()]
+            return self.codec.decode_many(bytearray().join(samples), len(rows))
         if len(rows) > 1:
             self.locate(rows)  # Opens the missing chunks in one go.
         values = [self.value(row, decode) for row in rows.tolist()]
@@ -91,31 +97,31 @@ class ColumnReader:
         start, end = chunk.footer.positions.locate(row - chunk.start)
         return end - start
 
-    @contextmanager
-    def pieces(self, row: int, length: int) -> Iterator[Pieces]:
-        chunk = self.chunk_of(row)
+    def _from_pieces(self, row: int, read: Callable[[Pieces, Shape], Array]) -> Array:
+        chunk, shape = self.chunk_of(row), self.shape(row) or (0,)
         try:
-            yield Pieces(chunk, row - chunk.start, length)
+            return read(Pieces(chunk, row - chunk.start, shape[0]), shape[1:])
         except (Damaged, MissingFile) as error:
-            raise self.damage(chunk.entry, row, error) from None
+            return self._past_cache(chunk.entry, row, error)._from_pieces(row, read)
 
     def elements(self, row: int, wanted: Array) -> Array:
         """`value(row)[wanted]`, reading only the blocks that hold those elements."""
-        length, *rest = self.shape(row) or (0,)
-        with self.pieces(row, length) as pieces:
+
+        def read(pieces: Pieces, element: Shape) -> Array:
             data, count, within = pieces.with_elements(wanted)
-            return self.codec.decode_elements(data, (count, *rest), within)
+            return self.codec.decode_elements(data, (count, *element), within)
+
+        return self._from_pieces(row, read)
 
     def window(self, row: int, low: int, high: int) -> Array | None:
         """The events with a time from `low` to `high` inclusive, reading only their blocks."""
-        shape = self.shape(row)
-        if shape is None:
-            return None
-        with self.pieces(row, shape[0] if shape else 0) as pieces:
+
+        def read(pieces: Pieces, _: Shape) -> Array:
             data, count = pieces.with_times(low, high)
             events: Array = self.codec.decode(data, (count,))
-        inside: Array = (events["t"] >= low) & (events["t"] <= high)
-        return events[np.flatnonzero(inside)]
+            return events.compress((events["t"] >= low) & (events["t"] <= high))
+
+        return None if self.shape(row) is None else self._from_pieces(row, read)
 
     def chunk_of(self, row: int) -> PlacedChunk:
         opened = self.open
@@ -151,7 +157,7 @@ class ColumnReader:
 
     def _find(self, row: int) -> tuple[int, Entry]:
         try:
-            return self._trees.find(self._table, row)
+            return self._trees.find(self.table, row)
         except CorruptionError as error:
             raise CorruptionError(f"{error} (reading column {self.name!r}, row {row})") from None
 
@@ -167,10 +173,12 @@ class ColumnReader:
             if self._is_plain and found != (self.codec.fixed_shape, self.codec.plain_size):
                 raise Damaged(f"its samples do not fit {self.kind!r}")
         except (Damaged, MissingFile) as error:
-            raise self.damage(entry, row, error) from None
+            return self._past_cache(entry, row, error).load(start, entry, row)
         return chunk
 
     def keep(self, chunks: list[PlacedChunk]) -> None:
+        if not chunks:
+            return
         self.open = self.open.with_added(chunks)
         added = sum(chunk.cost for chunk in chunks)
         self.cost += added
@@ -180,7 +188,16 @@ class ColumnReader:
         self.open = opened = self.open.halved()
         self.cost = sum(chunk.cost for chunk in opened.chunks)
 
-    def damage(self, entry: Entry, row: int, error: Exception) -> CorruptionError:
+    def _past_cache(self, entry: Entry, row: int, error: Exception) -> "ColumnReader":
+        """A reader of the real files, where the damage may be a cache's. Otherwise raises it."""
+        origin = self.storage.forget(entry.key)
+        if origin is None:
+            raise self._damage(entry, row, error) from None
+        self.open = ChunkSet([chunk for chunk in self.open.chunks if chunk.entry != entry])
+        self._origin = self._origin or ColumnReader(Trees(origin), self.name, self._column)
+        return self._origin
+
+    def _damage(self, entry: Entry, row: int, error: Exception) -> CorruptionError:
         where = f", column {self.name!r}, row {row}"
         if isinstance(error, MissingFile):
             return missing_file(self.storage, entry.key, where)

@@ -1,5 +1,6 @@
 """Tables: one version of a dataset, and the selections and joins of rows made from such."""
 
+import copy
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,13 +12,15 @@ import numpy as np
 
 from chunkwell.errors import DatasetNotFoundError
 from chunkwell.read.column import ColumnReader
-from chunkwell.read.fetch import fetch
+from chunkwell.read.fetch import Appetite, fetch
 from chunkwell.schema import Column
 from chunkwell.storage.base import Storage
 from chunkwell.versions import log
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Array, checksum
+
+_ORDINARY = Appetite()
 
 
 class Route(NamedTuple):
@@ -50,6 +53,18 @@ class Table(ABC):
     def remote(self) -> bool:
         return any(snapshot.storage.remote for snapshot in self.snapshots)
 
+    def holding(self, rows: Array, names: Sequence[str], appetite: Appetite) -> "Table":
+        """The same table, with some rows of some columns in memory."""
+        wanted: dict[Snapshot, list[Array]] = {}
+        for route in self.route(rows):
+            wanted.setdefault(route.snapshot, []).append(route.rows)
+        held = {}
+        for snapshot, parts in wanted.items():
+            held[snapshot] = twin = copy.copy(snapshot)
+            twin.readers = snapshot.readers_for(np.concatenate(parts), names, appetite)
+            twin.fetches = False
+        return held[self] if isinstance(self, Snapshot) else _Holding(self, held)
+
     def row_bytes(self, names: Iterable[str]) -> float:
         """The mean stored size of a row of some columns."""
         manifests = [snapshot.manifest for snapshot in self.snapshots]
@@ -74,6 +89,9 @@ class Snapshot(Table):
         self.trees, self.storage, self.manifest = trees, trees.storage, manifest
         self.length, self.schema = manifest.stored_rows, manifest.schema
         self.readers: Mapping[str, ColumnReader] = _Readers(trees, manifest)
+        if self.storage.cache_size:
+            tables = [column.table for column in manifest.columns.values()]
+            self.storage.measure(sum(t.size for t in tables), sum(t.chunks for t in tables))
         self.fetches = not self.storage.maps
         """Whether reads go by ranges, and so should go through `readers_for`."""
 
@@ -87,10 +105,17 @@ class Snapshot(Table):
     def route_one(self, row: int) -> tuple["Snapshot", int]:
         return self, row
 
-    def readers_for(self, rows: Array, names: Iterable[str]) -> Mapping[str, ColumnReader]:
-        if not self.fetches or not len(rows):
+    def readers_for(
+        self, rows: Array, names: Iterable[str], appetite: Appetite = _ORDINARY
+    ) -> Mapping[str, ColumnReader]:
+        if not self.fetches:
             return self.readers
-        return fetch(self.storage, {name: self.readers[name] for name in names}, rows)
+        return fetch(self.trees, {name: self.readers[name] for name in names}, rows, appetite)
+
+    def __copy__(self) -> "Snapshot":
+        twin = Snapshot.__new__(Snapshot)
+        vars(twin).update(vars(self))
+        return twin
 
     @property
     def fingerprint(self) -> str:
@@ -169,3 +194,22 @@ class Joined(Table):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Joined, (self.parts, list(self.schema))
+
+
+class _Holding(Table):
+    """Another table, read through snapshots that hold some of its rows in memory."""
+
+    def __init__(self, parent: Table, held: Mapping[Snapshot, Snapshot]) -> None:
+        self._parent, self._held = parent, held
+        self.length, self.schema, self.snapshots = parent.length, parent.schema, parent.snapshots
+
+    def route(self, rows: Array) -> list[Route]:
+        routes = self._parent.route(rows)
+        return [Route(self._held.get(r.snapshot, r.snapshot), r.rows, r.places) for r in routes]
+
+    def route_one(self, row: int) -> tuple[Snapshot, int]:
+        return self._parent.route_one(row)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._parent.fingerprint

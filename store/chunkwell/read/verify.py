@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from chunkwell.errors import CorruptionError, Damage
-from chunkwell.read.chunks import ChunkSet
+from chunkwell.read.chunks import ChunkSet, opening_range
 from chunkwell.read.column import ColumnReader
 from chunkwell.read.table import Snapshot
 from chunkwell.storage.base import MissingFile
@@ -56,7 +56,11 @@ def _check_node(
 
 
 def _check_chunk(reader: ColumnReader, start: int, entry: Entry) -> Iterator[Damage]:
-    chunk = reader.load(start, entry, start, reader.storage.read(entry.key))
+    storage = reader.storage
+    data = (
+        storage.map(entry.key, entry.size) or storage.read_ranges([opening_range(entry, True)])[0]
+    )
+    chunk = reader.load(start, entry, start, data)
     reader.open = ChunkSet([chunk])
     if chunk.direct and reader.codec.plain_size:
         with suppress(Damaged):

@@ -94,7 +94,7 @@ class Frames(Encoder):
             # In Python's integers, which neither round nor overflow.
             edges = [start - (step * (start - end)) // steps for step in range(1, steps)]
             bins = np.searchsorted(np.array(edges, np.int64), times, "right")
-        frames = zeroed_bytes(size).view(self.dtype)
+        frames: Array = zeroed_bytes(size).view(self.dtype)
         self._count(frames, bins * (channels * height * width) + cells)
         return frames.reshape(shape)
 

@@ -1,15 +1,36 @@
 """What Chunkwell needs from a place that holds files."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from chunkwell.errors import StorageError
+from chunkwell.errors import StorageError, UsageError
 from chunkwell_encoders.base import Buffer
 
 
 class MissingFile(StorageError):
     """No file has this key. Callers turn it into the error that it means to them."""
+
+
+def needs_single_writer(name: str) -> UsageError:
+    return UsageError(
+        f"{name} cannot create files exclusively, so writers that race could lose commits; if only "
+        'one ever writes at a time, pass storage_options={"single_writer": True}'
+    )
+
+
+_thread = threading.local()
+
+
+def wanted_until(event: threading.Event) -> None:
+    """Makes this thread's requests give up once the event is set."""
+    _thread.unwanted = event
+
+
+def check_wanted() -> None:
+    if hasattr(_thread, "unwanted") and _thread.unwanted.is_set():
+        raise StorageError("the request is no longer wanted")
 
 
 class ByteRange(NamedTuple):
@@ -39,9 +60,18 @@ class Storage(ABC):
     """Whether a request is slow enough that many should be in flight."""
     maps = False
     """Whether `map` always gives the file."""
+    cache_size = 0
+
+    @property
+    def identity(self) -> str:
+        """Tells apart places of one name on different servers."""
+        return self.name
 
     @abstractmethod
     def read(self, key: str) -> bytes: ...
+
+    def read_many(self, keys: Sequence[str]) -> list[bytes]:
+        return [self.read(key) for key in keys]
 
     @abstractmethod
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[Buffer]: ...
@@ -50,13 +80,26 @@ class Storage(ABC):
         """The whole file in memory without a request, or None if it must be read by ranges."""
         return None
 
+    def measure(self, size: int, chunks: int) -> None:  # noqa: B027
+        """Tells a cache how large the dataset is."""
+
     def uncached(self) -> "Storage":
         """The same files, read from where they really are."""
         return self
 
+    def forget(self, key: str) -> "Storage | None":
+        """Drops a cached file that proved damaged, and says where the real one is. None: here."""
+        return None
+
+    def check_writable(self) -> None:  # noqa: B027
+        """Raises, before any work is done, if commits here would be impossible or unsafe."""
+
     @abstractmethod
     def write(self, key: str, parts: Sequence[Buffer]) -> None:
         """Writes a file under a key that nobody else uses. It is durable after `sync`."""
+
+    def sync_file(self, key: str) -> None:  # noqa: B027
+        """Does for a file that a crashed process left what `write` does for a new one."""
 
     def sync(self, folder: str) -> None:  # noqa: B027
         """Makes the files written in a folder survive a power cut."""

@@ -1,26 +1,28 @@
 """A folder on a POSIX file system."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby
 
 from chunkwell.errors import AccessDeniedError, StorageError
-from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage
+from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage, needs_single_writer
 from chunkwell.storage.mapping import map_file
 from chunkwell_encoders.base import Buffer
 
 # A smaller file is cheaper to read than to map, and a process has only about 65,000 maps.
 _MAP_FROM_BYTES = 16 << 10
+_NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 class LocalStorage(Storage):
-    def __init__(self, root: str, pread: bool = False) -> None:
+    def __init__(self, root: str, pread: bool = False, single_writer: bool = False) -> None:
         self.name = os.path.abspath(os.path.expanduser(root))
-        self.maps = not pread
+        self.maps, self._single_writer = not pread, single_writer
 
     def __reduce__(self) -> tuple[object, ...]:
-        return LocalStorage, (self.name, not self.maps)
+        return LocalStorage, (self.name, not self.maps, self._single_writer)
 
     @contextmanager
     def _at(self, key: str, action: str) -> Iterator[str]:
@@ -80,11 +82,15 @@ class LocalStorage(Storage):
         finally:
             os.close(descriptor)
 
+    def sync_file(self, key: str) -> None:
+        with self._at(key, "sync") as path:
+            _sync(path)
+
     def sync(self, folder: str) -> None:
         with self._at(folder, "sync") as path:
-            _sync_folder(path)
+            _sync(path)
             # Another writer may have made the folder and died before it synced the root.
-            _sync_folder(self.name)
+            _sync(self.name)
 
     @contextmanager
     def _staged(self, path: str, data: bytes, durable: bool) -> Iterator[str]:
@@ -103,14 +109,22 @@ class LocalStorage(Storage):
                     os.link(staged, path)
                 except FileExistsError:
                     return False
-            _sync_folder(os.path.dirname(path))
+                except OSError as error:
+                    if error.errno not in _NO_LINKS:
+                        raise
+                    if not self._single_writer:
+                        raise needs_single_writer(self.name) from error
+                    if os.path.lexists(path):
+                        return False
+                    os.replace(staged, path)
+            _sync(os.path.dirname(path))
         return True
 
     def replace(self, key: str, data: bytes, durable: bool = True) -> None:
         with self._at(key, "write") as path, self._staged(path, data, durable) as staged:
             os.replace(staged, path)
             if durable:
-                _sync_folder(os.path.dirname(path))
+                _sync(os.path.dirname(path))
 
     def list(self, folder: str) -> Iterator[FileInfo]:
         with (
@@ -137,10 +151,10 @@ def _make_folder(path: str) -> None:
         _make_folder(parent)
     with suppress(FileExistsError):
         os.mkdir(path)
-    _sync_folder(parent)
+    _sync(parent)
 
 
-def _sync_folder(path: str) -> None:
+def _sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

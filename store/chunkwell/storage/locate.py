@@ -16,9 +16,16 @@ def locate(
 ) -> Storage:
     if isinstance(place, Storage):
         return place
-    url = os.fsdecode(place).removeprefix("file://")
-    if not url:
-        raise UsageError("the dataset's path is empty")
-    if "://" in url:
-        raise UsageError(f"{url.partition('://')[0]}:// is not supported; give a local path")
-    return LocalStorage(url, pread)
+    if not isinstance(place, str | bytes | os.PathLike) or not os.fspath(place):
+        raise UsageError(f"expected a dataset's path or URL, found {place!r:.80}")
+    url, options = (
+        os.fsdecode(place).removeprefix("file://").removeprefix("local://"),
+        options or {},
+    )
+    if "://" not in url and url.lower().endswith(".zip") and os.path.isfile(url):
+        url = f"zip://::{os.path.abspath(url)}"
+    if "://" not in url:
+        return LocalStorage(url, pread, bool(options.get("single_writer")))
+    from chunkwell.storage.remote import RemoteStorage  # fsspec is slow to import.
+
+    return RemoteStorage(url, options)

@@ -6,7 +6,8 @@ from typing import Any
 
 from chunkwell.errors import UsageError
 from chunkwell.read.table import Table
-from chunkwell.stream.order import Leg, Order
+from chunkwell.stream.order import FullShuffle, Leg, Order
+from chunkwell.stream.window import WindowShuffle
 
 _STATE_FORMAT = 1
 
@@ -68,6 +69,17 @@ def check_source(state: Mapping[str, Any], table: Table) -> None:
         )
     if state.get("rows") != ours["rows"]:
         raise UsageError("the state was saved from other rows: another view of the dataset")
+
+
+def saved_shuffle(state: Mapping[str, Any], order: Order) -> Order:
+    """The order to resume in. Between shuffles the saved one wins: the data may have moved."""
+    mode, _, rows = str(state.get("order")).partition(" ")
+    if isinstance(order, FullShuffle | WindowShuffle):
+        if mode == "window" and rows.isdecimal() and int(rows):
+            return WindowShuffle(order.length, int(rows))
+        if mode == "full":
+            return FullShuffle(order.length)
+    return order
 
 
 def restore(state: Mapping[str, Any], order: Order) -> tuple[Cursor, int]:

@@ -1,16 +1,27 @@
 """Deals an epoch's positions out as steps, one batch to each rank."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from chunkwell.read.fetch import Appetite
+from chunkwell.read.table import Table
 from chunkwell.stream.order import RowsAt
+from chunkwell.stream.window import WindowEpoch
 from chunkwell_encoders.base import Array
 
 _ROWS_PER_LOOKUP = 4096
+
+
+class Stretch(NamedTuple):
+    """Rows that one consumer should fetch together."""
+
+    number: int
+    rows: Array
+    appetite: Appetite
 
 
 class Step(NamedTuple):
@@ -22,9 +33,15 @@ class Step(NamedTuple):
     rows: Array
     end: int
     """Where the epoch stands once every rank has taken this step."""
+    window: int = 0
+    stretch: int | None = None
+    """For remote data: the number of the stretch that has these rows."""
+    announced: tuple[Stretch, ...] = ()
+    source: Callable[[], Table] | None = None
+    """Waits for that stretch, and gives the table that holds it."""
 
     def cut(self, start: int, stop: int) -> "Step":
-        return Step(self.epoch, self.position + start, self.rows[start:stop], self.end)
+        return self._replace(position=self.position + start, rows=self.rows[start:stop])
 
 
 @dataclass(frozen=True)
@@ -69,5 +86,10 @@ class Deal:
             offsets = counts.cumsum() - counts
             positions = np.arange(counts.sum()) + (firsts - offsets).repeat(counts)
             rows = rows_at(positions % self.length)  # Padding wraps round to the epoch's start.
-            for (first, count, end), offset in zip(group, offsets.tolist(), strict=True):
-                yield Step(epoch, first, rows[offset : offset + count], end)
+            windows = [0] * len(group)
+            if isinstance(rows_at, WindowEpoch):
+                windows = rows_at.window_at(firsts % self.length).tolist()
+            for (first, count, end), at, window in zip(
+                group, offsets.tolist(), windows, strict=True
+            ):
+                yield Step(epoch, first, rows[at : at + count], end, window)

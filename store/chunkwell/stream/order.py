@@ -30,6 +30,10 @@ class Order(ABC):
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt: ...
 
 
+def in_order(positions: Array) -> Array:
+    return positions
+
+
 class InOrder(Order):
     name = "in order"
 
@@ -37,7 +41,7 @@ class InOrder(Order):
         self.length = length
 
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
-        return lambda positions: positions
+        return in_order
 
 
 class FullShuffle(Order):

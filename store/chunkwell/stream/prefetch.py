@@ -1,4 +1,4 @@
-"""Makes batches ahead of the loop, on threads, within a bound in bytes."""
+"""Makes batches ahead of the loop, on threads where there are any, within a bound in bytes."""
 
 import atexit
 import sys
@@ -11,6 +11,8 @@ from itertools import islice
 from typing import Any
 
 from chunkwell.errors import DeadlineError
+from chunkwell.storage.base import wanted_until
+from chunkwell.stream.ahead import Fetcher
 from chunkwell.stream.deal import Step
 from chunkwell.stream.recipe import Made, Part, Recipe
 
@@ -39,17 +41,21 @@ class Prefetch:
 
 class Prefetcher:
     def __init__(self, recipe: Recipe, limits: Prefetch, finish: Callable[[Made], Made]) -> None:
+        self._fetcher = Fetcher(recipe.table, recipe.whole_columns)
         self._recipe, self._limits, self._finish = recipe, limits, finish
         self._changed = threading.Condition()
         self._jobs: deque[_Job] = deque()
         self._pieces: deque[tuple[_Job, int]] = deque()
         self._held = 0
-        self._stopped = False
+        self._stopped = threading.Event()
         self._threads: list[threading.Thread] = []
 
     def run(self, steps: Iterator[Step]) -> Generator[Made, None, None]:
         atexit.register(self._stop)  # A daemon thread that dies inside a C library can abort.
+        steps = map(self._fetcher.prepare, steps)
         try:
+            if not self._limits.threads:
+                yield from map(self._finish, map(self._recipe.make, steps))
             for _ in range(self._limits.threads):
                 # Daemons, so that user code that never returns cannot block the exit.
                 thread = threading.Thread(target=self._work, name="chunkwell-read", daemon=True)
@@ -86,14 +92,15 @@ class Prefetcher:
 
     def _may_start(self) -> bool:
         if not self._pieces:
-            return self._stopped
+            return self._stopped.is_set()
         return self._held < self._limits.max_bytes or self._pieces[0][0] is self._jobs[0]
 
     def _work(self) -> None:
+        wanted_until(self._stopped)
         while True:
             with self._changed:
                 self._changed.wait_for(self._may_start)
-                if self._stopped:
+                if self._stopped.is_set():
                     return
                 job, number = self._pieces.popleft()
             try:
@@ -123,10 +130,11 @@ class Prefetcher:
 
     def _stop(self) -> None:
         with self._changed:
-            self._stopped = True
+            self._stopped.set()
             self._pieces.clear()
             self._jobs.clear()
             self._changed.notify_all()
+        self._fetcher.close()
         deadline = time.monotonic() + _STOP_SECONDS
         for thread in self._threads:
             if thread is not threading.current_thread() and not sys.is_finalizing():

@@ -78,6 +78,7 @@ class Recipe:
         if both := self._forms.keys() & self._clips.keys():
             raise UsageError(f"column {min(both)!r} cannot be in both decode= and clips=")
         self.whole_columns = [name for name in names if name not in self._clips]
+        self.reads_clips = bool(self._clips)
         self.by_row = bool(self._transform or self._clips or collate_fn)
         self.slow = any(
             kind._codec.slow and self._forms.get(name) != "raw" for name, kind in schema.items()
@@ -127,7 +128,8 @@ class Recipe:
 
     def _read_columns(self, step: Step) -> Batch:
         try:
-            return read_batch(self.table, step.rows, self.whole_columns, self._forms)
+            table = step.source() if step.source else self.table
+            return read_batch(table, step.rows, self.whole_columns, self._forms)
         except Refused as error:
             raise UsageError(f"decode= does not suit one of rows {step.rows}: {error}") from None
 
@@ -180,7 +182,7 @@ class Recipe:
         """Only a row that goes through the user's code can show what a batch looks like."""
         tries = np.linspace(0, self.table.length - 1, min(self.table.length, _TEMPLATE_TRIES))
         for row in tries.astype(np.int64):
-            part = self.read(step._replace(rows=np.array([row])))
+            part = self.read(step._replace(rows=np.array([row]), source=None))
             if part.data:
                 return self._collator.emptied(self._collate([part]))
             skipped = skipped or part.skipped

@@ -14,6 +14,7 @@ from chunkwell.errors import UsageError
 from chunkwell.read.readable import Readable
 from chunkwell.schema import known_columns
 from chunkwell.stream import cursor
+from chunkwell.stream.ahead import fetch_ahead
 from chunkwell.stream.collation import Collator, Names
 from chunkwell.stream.cursor import Cursor
 from chunkwell.stream.deal import Deal, Step
@@ -22,6 +23,7 @@ from chunkwell.stream.prefetch import Prefetch, Prefetcher
 from chunkwell.stream.recipe import Clip, Made, Recipe, Skipped
 from chunkwell.stream.sampling import Sampler, UsersOrder
 from chunkwell.stream.transform import Transform
+from chunkwell.stream.window import MAX_WINDOW_ROWS, WindowShuffle
 
 _Self = TypeVar("_Self", bound="Stream")
 _log = logging.getLogger("chunkwell")
@@ -70,6 +72,7 @@ class Stream:
         on_error: Literal["raise", "skip"] = "raise",
         threads: int | None = None,
         prefetch_bytes: int | str = "64MiB",
+        window_bytes: int | str = "256MiB",
         timeout: float | None = None,
     ) -> None:
         if not isinstance(dataset, Readable):
@@ -90,6 +93,9 @@ class Stream:
         self._recipe.seed = whole_number("seed", seed)
         self._row_bytes = table.row_bytes(names)
         self._batch_size = whole_number("batch_size", batch_size, 1)
+        # Three are in memory for a moment: the one ending, the next, and the one after that.
+        fitting = byte_count("window_bytes", window_bytes) / 3 / max(self._row_bytes, 1)
+        self._window_rows = int(min(max(fitting, 1), MAX_WINDOW_ROWS))
         self._order = self._pick_order(shuffle, sampler)
         default = "exact" if isinstance(self._order, InOrder) else "pad"
         self._uneven = _choice("uneven", uneven or default, ("pad", "drop", "exact"))
@@ -105,7 +111,9 @@ class Stream:
         self.stats = Stats()
 
     def _pick_order(self, shuffle: Any, sampler: Any) -> Order:
-        shuffle = _choice("shuffle", shuffle or False, (False, True, "full"))
+        shuffle = _choice("shuffle", shuffle or False, (False, True, "full", "window"))
+        if sampler is None and (shuffle == "window" or (shuffle == 1 and self._table.remote)):
+            return WindowShuffle(self._table.length, self._window_rows)
         if sampler is None:
             return (FullShuffle if shuffle else InOrder)(self._table.length)
         if isinstance(sampler, Sampler):
@@ -144,11 +152,12 @@ class Stream:
         return cursor.save(self._cursor, self._table, self._order, self._recipe.seed)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next loop go on where the state was saved, with its seed."""
+        """Makes the next loop go on where the state was saved, with its seed and shuffle."""
         cursor.check_source(state, self._table)
-        restored = cursor.restore(state, self._order)
+        order = cursor.saved_shuffle(state, self._order)
+        restored = cursor.restore(state, order)
         self.close()
-        self._cursor, self._recipe.seed = restored
+        self._order, (self._cursor, self._recipe.seed) = order, restored
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that an `iter()` that is never advanced changes nothing.
@@ -195,7 +204,11 @@ class Stream:
 
     def _steps(self, deal: Deal, at: Cursor) -> Iterator[Step]:
         rows_at = self._order.epoch(self._recipe.seed, at.epoch, at.legs)
-        return deal.steps(rows_at, at.epoch, at.position)
+        steps = deal.steps(rows_at, at.epoch, at.position)
+        if not self._table.remote:
+            return steps
+        names, consumers = self._recipe.whole_columns, self._consumers()
+        return fetch_ahead(steps, rows_at, self._table, names, deal, consumers, self._window_rows)
 
     def _count(self, made: Made) -> None:
         stats = self.stats
@@ -219,12 +232,12 @@ class Stream:
         threads = self._threads
         if threads is None:
             # For small rows, handing a batch between threads costs more than reading it.
-            threads = min(_usable_cores(), 8) if heavy or self._table.remote else 0
-        if not threads and not self._timeout:
-            return (self._finish(self._recipe.make(step)) for step in steps)
-        threads = max(threads, 1)
+            threads = min(_usable_cores(), 8) if heavy else 0
+            if self._table.remote and self._recipe.reads_clips:
+                threads = 16  # Clips are not fetched ahead, so each waits for its own request.
+        threads = max(threads, bool(self._timeout))
         piece_rows = self._batch_size
-        if heavy and not self._table.remote:
+        if threads and (heavy or self._recipe.reads_clips):
             piece_rows = min(-(-piece_rows // threads), 4 if self._row_bytes > 16 << 10 else 64)
         limits = Prefetch(threads, 2 * threads, self._prefetch_bytes, piece_rows, self._timeout)
         return Prefetcher(self._recipe, limits, self._finish).run(steps)

@@ -12,6 +12,7 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from chunkwell.stream.ahead import Fetcher
 from chunkwell.stream.deal import Step
 from chunkwell.stream.recipe import Made, Recipe
 from chunkwell.stream.tensors import to_tensors
@@ -58,13 +59,15 @@ class _Job(Dataset[_Reply]):
 
     def __init__(self, recipe: Recipe, pool: int, senders: list[Sender]) -> None:
         self._recipe, self._pool, self._senders = recipe, pool, senders
+        self._fetcher: Fetcher | None = None
 
     def __getitem__(self, steps: list[Step]) -> _Reply:
         info = get_worker_info()
         worker, started = info.id if info else 0, time.perf_counter()
         results: list[Made | Failure] = []
+        self._fetcher = self._fetcher or Fetcher(self._recipe.table, self._recipe.whole_columns)
         try:
-            results.extend(map(self._recipe.make, steps))
+            results.extend(map(self._recipe.make, map(self._fetcher.prepare, steps)))
         except Exception as error:
             results.append(Failure.of(error, f"loader worker {worker}"))
         ticket = self._senders[worker].send(results)

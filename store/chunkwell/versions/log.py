@@ -5,7 +5,7 @@ from contextlib import suppress
 from chunkwell.errors import CorruptionError, DatasetNotFoundError, StorageError
 from chunkwell.storage.base import MissingFile, Storage
 from chunkwell.versions.manifest import Manifest, seal, unseal
-from chunkwell_encoders.base import Damaged
+from chunkwell_encoders.base import FORMAT_VERSION, Damaged
 
 HINT_KEY = "latest"
 
@@ -22,9 +22,50 @@ def read_if_present(storage: Storage, key: str) -> bytes | None:
         return None
 
 
+def tombstone(of: Manifest, version: int, skip_to: int | None = None) -> bytes:
+    """Holds a version's number, so that no stale writer can take it, when its manifest is gone.
+
+    With `skip_to`, the numbers up to that one have no files at all.
+    """
+    fields = {"format": FORMAT_VERSION, "expired": True, "dataset": of.dataset_id}
+    if skip_to is not None:
+        fields |= {"skip_to": skip_to, "commit": of.commit_id}
+    return seal({**fields, "version": version})
+
+
+def _skip_to(data: bytes | None) -> int:
+    with suppress(Damaged):
+        if (
+            data
+            and b'"expired"' in data[:64]
+            and type(target := unseal(data).get("skip_to")) is int
+        ):
+            return target
+    return 0
+
+
+def first_version(storage: Storage) -> int:
+    """0, or in a copy the version that was copied."""
+    return _skip_to(read_if_present(storage, manifest_key(0)))
+
+
+class ExpiredVersion(DatasetNotFoundError):
+    """The version existed once."""
+
+
+def _expired(storage: Storage, version: int) -> ExpiredVersion:
+    return ExpiredVersion(
+        f"dataset {storage.name} no longer has version {version}: gc() removed it, or this is a "
+        "copy of a later one"
+    )
+
+
 def parse(storage: Storage, version: int, data: bytes) -> Manifest:
     try:
-        manifest = Manifest.from_fields(unseal(data), storage.name)
+        fields = unseal(data)
+        if fields.get("expired"):
+            raise _expired(storage, version)
+        manifest = Manifest.from_fields(fields, storage.name)
         if manifest.version != version:
             raise Damaged(f"it holds version {manifest.version}")
     except Damaged as error:
@@ -41,7 +82,9 @@ def read_version(storage: Storage, version: int) -> Manifest:
     data = read_if_present(storage, manifest_key(version))
     if data is None:
         newest, _ = find_newest(storage)
-        if 0 <= version <= newest:
+        if version < first_version(storage):
+            raise _expired(storage, version)
+        if version <= newest:
             raise _damaged(storage, version, "is missing")
         raise DatasetNotFoundError(
             f"dataset {storage.name} has no version {version}; its newest is {newest}"
@@ -71,6 +114,12 @@ def find_newest(storage: Storage, at_least: int = 0) -> tuple[int, bytes | None]
             missing = probe
         else:
             found, data, step = probe, probed, step * 2
+    if (copied := _skip_to(data)) > found:
+        if read_if_present(storage, manifest_key(copied)) is None:
+            raise DatasetNotFoundError(
+                f"the copy at {storage.name} is unfinished; call cw.copy() again to finish it"
+            )
+        return find_newest(storage, copied)
     if data is None and hint is None:
         raise DatasetNotFoundError(
             f"there is no dataset at {storage.name}; check the path, or make one with cw.create()"

@@ -8,10 +8,12 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from chunkwell.errors import CorruptionError
 from chunkwell.storage.base import MissingFile, Storage
 from chunkwell.versions.manifest import new_id
-from chunkwell_encoders.base import Damaged, checksum
+from chunkwell_encoders.base import Array, Damaged, checksum
 from chunkwell_encoders.chunk_index import ChunkIndex, Entry
 from chunkwell_encoders.limits import MAX_PAGE_ENTRIES
 
@@ -26,6 +28,15 @@ def missing_file(storage: Storage, key: str, where: str = "") -> CorruptionError
     )
 
 
+def _parse_page(entry: Entry, data: bytes) -> ChunkIndex:
+    if checksum(data) != int(entry.checksum, 16):
+        raise Damaged("it fails its checksum")
+    page = ChunkIndex.decode(data)
+    if page.rows != entry.rows or any(child.height != entry.height - 1 for child in page.entries):
+        raise Damaged("it disagrees with its parent")
+    return page
+
+
 class Trees:
     """Reads and extends the chunk tables of one dataset."""
 
@@ -35,31 +46,44 @@ class Trees:
         self._unsynced = False
 
     def page(self, entry: Entry) -> ChunkIndex:
-        page = self._pages.get(entry)
-        if page is None:
-            page = self._pages[entry] = self._read_page(entry)
-            if len(self._pages) > _CACHED_PAGES:
-                with suppress(KeyError):
-                    self._pages.popitem(last=False)
+        return self._pages.get(entry) or self._keep(entry, self._read_page(self.storage, entry))
+
+    def _keep(self, entry: Entry, page: ChunkIndex) -> ChunkIndex:
+        self._pages[entry] = page
+        if len(self._pages) > _CACHED_PAGES:
+            with suppress(KeyError):
+                self._pages.popitem(last=False)
         return page
 
-    def _read_page(self, entry: Entry) -> ChunkIndex:
+    def _read_page(self, storage: Storage, entry: Entry) -> ChunkIndex:
         try:
-            data = self.storage.read(entry.key)
-            if checksum(data) != int(entry.checksum, 16):
-                raise Damaged("it fails its checksum")
-            page = ChunkIndex.decode(data)
-            if page.rows != entry.rows or any(
-                child.height != entry.height - 1 for child in page.entries
-            ):
-                raise Damaged("it disagrees with its parent")
+            return _parse_page(entry, storage.read(entry.key))
         except MissingFile:
-            raise missing_file(self.storage, entry.key) from None
+            raise missing_file(storage, entry.key) from None
         except Damaged as error:
+            if (origin := storage.forget(entry.key)) is not None:
+                return self._read_page(origin, entry)
             raise CorruptionError(
-                f"dataset {self.storage.name}: {entry.key} is damaged: {error}"
+                f"dataset {storage.name}: {entry.key} is damaged: {error}"
             ) from None
-        return page
+
+    def load_pages(self, wanted: Sequence[tuple[ChunkIndex, Array]]) -> None:
+        """Reads the pages above some rows of some tables, all those of one level at once."""
+        while wanted:
+            below = []
+            for node, rows in wanted:
+                places = np.searchsorted(node.starts, rows, "right") - 1
+                for place in np.unique(places).tolist():
+                    if node.entries[place].height:
+                        below.append(
+                            (node.entries[place], rows[places == place] - node.starts[place])
+                        )
+            absent = [entry for entry, _ in below if entry not in self._pages][:_CACHED_PAGES]
+            with suppress(MissingFile, Damaged):  # `page` reports those.
+                files = self.storage.read_many([entry.key for entry in absent])
+                for entry, data in zip(absent, files, strict=True):
+                    self._keep(entry, _parse_page(entry, data))
+            wanted = [(self.page(entry), rows) for entry, rows in below if entry.height > 1]
 
     def find(self, root: ChunkIndex, row: int) -> tuple[int, Entry]:
         """The chunk that holds a row, and its first row."""

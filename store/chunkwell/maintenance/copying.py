@@ -1,0 +1,115 @@
+"""Copies one version's files to another store, as they are."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+from chunkwell.errors import CorruptionError, DatasetExistsError
+from chunkwell.progress import progress_bar
+from chunkwell.read.chunks import open_chunk
+from chunkwell.read.table import Snapshot
+from chunkwell.storage.base import ByteRange, MissingFile, Storage
+from chunkwell.versions import log
+from chunkwell.versions.commit import publish
+from chunkwell.versions.manifest import Manifest
+from chunkwell.versions.tree import Trees, missing_file
+from chunkwell_encoders.base import Buffer, Damaged, checksum
+from chunkwell_encoders.chunk_index import Entry
+
+_BYTES_IN_FLIGHT = 128 << 20
+_FILES_IN_FLIGHT = 32
+
+
+def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> None:
+    """The manifest goes last, so an unfinished copy does not open. Calling again finishes it."""
+    manifest = source.manifest
+    target.check_writable()
+    if _claim(target, manifest):
+        return
+    sizes = {file.key: file.size for folder in ("chunks", "index") for file in target.list(folder)}
+    total = sum(column.table.size for column in manifest.columns.values())
+    waiting: deque[tuple[Future[None], int]] = deque()
+    pool = ThreadPoolExecutor(_FILES_IN_FLIGHT, "chunkwell-copy")
+    try:
+        with progress_bar(progress, "copy", total, "B") as bar:
+
+            def finish_oldest() -> None:
+                future, size = waiting.popleft()
+                future.result()
+                bar.update(size)
+
+            for entry in files_of(source.trees, manifest):
+                size = 0 if entry.height else entry.size
+                while waiting and (
+                    len(waiting) >= _FILES_IN_FLIGHT
+                    or size + sum(held for _, held in waiting) > _BYTES_IN_FLIGHT
+                ):
+                    finish_oldest()
+                job = pool.submit(_copy_file, source.storage, target, entry, sizes.get(entry.key))
+                waiting.append((job, size))
+                sizes[entry.key] = size
+            while waiting:
+                finish_oldest()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    for folder in {key.partition("/")[0] for key in sizes}:
+        target.sync(folder)
+    if not publish(target, manifest):
+        raise _occupied(target)
+
+
+def files_of(trees: Trees, manifest: Manifest) -> Iterator[Entry]:
+    for column in manifest.columns.values():
+        yield from (entry for _, entry in trees.walk(column.table))
+
+
+def _claim(target: Storage, manifest: Manifest) -> bool:
+    """Takes the place for this copy, unless it has it already. True if the copy is finished."""
+    ours = manifest.encode()
+    if log.read_if_present(target, log.manifest_key(manifest.version)) == ours:
+        return True
+    first = log.tombstone(manifest, 0, skip_to=manifest.version) if manifest.version else ours
+    if not target.create(log.manifest_key(0), first) and target.read(log.manifest_key(0)) != first:
+        raise _occupied(target)
+    return False
+
+
+def _occupied(target: Storage) -> DatasetExistsError:
+    return DatasetExistsError(
+        f"there is another dataset or version at {target.name}; copy to an empty place"
+    )
+
+
+def _copy_file(source: Storage, target: Storage, entry: Entry, size_there: int | None) -> None:
+    if size_there is not None:
+        # An object store shows only whole files. A disk may hold one that a crash cut or zeroed.
+        if target.remote and size_there == entry.size and not entry.height:
+            return
+        kept = None
+        with suppress(Damaged, MissingFile):
+            kept = _read_checked(target, entry)
+        if kept is not None:
+            target.sync_file(entry.key)
+            return
+        target.delete([entry.key])
+    try:
+        data = _read_checked(source.uncached(), entry)
+    except MissingFile:
+        raise missing_file(source, entry.key) from None
+    except Damaged as error:
+        raise CorruptionError(f"dataset {source.name}: {entry.key} is damaged: {error}") from None
+    target.write(entry.key, [data])
+
+
+def _read_checked(storage: Storage, entry: Entry) -> Buffer:
+    if entry.height:
+        page = storage.read(entry.key)
+        if checksum(page) != int(entry.checksum, 16):
+            raise Damaged("it fails its checksum")
+        return page
+    (data,) = storage.read_ranges([ByteRange(entry.key, 0, entry.size, entry.size)])
+    if len(data) != entry.size:
+        raise Damaged("the file is cut short")
+    open_chunk(storage, 0, entry, data).check_blocks()
+    return data

@@ -1,0 +1,14 @@
+"""Progress bars."""
+
+from typing import Any
+
+
+def progress_bar(show: bool | None, title: str, total: int | None, unit: str) -> Any:
+    """With `show=None` it appears only on a terminal."""
+    from tqdm import tqdm  # Slow to import.
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        monitor_interval = 0  # Its monitor would be a thread left behind.
+
+    hidden = None if show is None else not show
+    return Bar(desc=title, total=total, unit=unit, unit_scale=unit == "B", disable=hidden)

@@ -1,0 +1,112 @@
+"""Another storage, read through a disk cache."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from chunkwell.errors import UnreachableError
+from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage
+from chunkwell.storage.disk_cache import DiskCache, footprint
+from chunkwell_encoders.base import Buffer, checksum
+
+
+class CachedStorage(Storage):
+    """Chunks and pages never change and have random names, so a cached one is never stale.
+
+    Other files are always read from the origin. Their copies serve only when `offline`.
+    """
+
+    def __init__(self, origin: Storage, cache: DiskCache, offline: bool, pread: bool) -> None:
+        self._origin, self._cache, self._offline, self._pread = origin, cache, offline, pread
+        self.name, self.remote, self.cache_size = origin.name, origin.remote, cache.limit
+        self.fits = False
+        """Whether the dataset fits. If not it is not mapped, as a map would outlive eviction."""
+
+    def measure(self, size: int, chunks: int) -> None:
+        self.fits = chunks * footprint(size // max(chunks, 1)) <= self._cache.limit
+        self.remote = self._origin.remote or not self.fits
+
+    def _name(self, key: str) -> str:
+        # By place too, so that a dataset from elsewhere cannot plant files under these ids.
+        return f"{checksum(self._origin.identity.encode()):016x}-{checksum(key.encode()):016x}"
+
+    def _online(self, key: str) -> Storage:
+        if self._offline:
+            raise UnreachableError(
+                f"{self.name}/{key} is not in the cache, and the mount is offline; "
+                "mount it online and call warm() first"
+            )
+        return self._origin
+
+    def read(self, key: str) -> bytes:
+        return self.read_many([key])[0]
+
+    def read_many(self, keys: Sequence[str]) -> list[bytes]:
+        found = {
+            key: data
+            for key in keys
+            if (self._offline or key.startswith("index/"))
+            and (data := self._cache.read_whole(self._name(key))) is not None
+        }
+        if absent := [key for key in keys if key not in found]:
+            if self._offline and not absent[0].startswith("index/"):
+                raise MissingFile(f"{self.name}/{absent[0]} is not in the cache")
+            try:
+                fetched = self._online(absent[0]).read_many(absent)
+            except MissingFile:
+                for key in absent:
+                    self.forget(key)  # Left by an earlier dataset at the same place.
+                raise
+            for key, data in zip(absent, fetched, strict=True):
+                found[key] = data
+                self._cache.put_whole(self._name(key), data)
+        return [found[key] for key in keys]
+
+    def read_ranges(self, ranges: Sequence[ByteRange]) -> list[Buffer]:
+        found: dict[ByteRange, Buffer] = {}
+        for (key, size), wanted in _by_file(ranges).items():
+            hits = self._cache.read(self._name(key), size, [(r.start, r.end) for r in wanted])
+            found.update((r, hit) for r, hit in zip(wanted, hits, strict=True) if hit is not None)
+        if absent := [wanted for wanted in ranges if wanted not in found]:
+            found.update(zip(absent, self._online(absent[0].key).read_ranges(absent), strict=True))
+            whole = [r for r in absent if len(found[r]) == r.end - r.start]
+            for (key, size), wanted in _by_file(whole).items():
+                self._cache.fill(self._name(key), size, [(r.start, found[r]) for r in wanted])
+        return [found[wanted] for wanted in ranges]
+
+    def map(self, key: str, size: int) -> memoryview | None:
+        return self._cache.map(self._name(key), size) if self.fits and not self._pread else None
+
+    def forget(self, key: str) -> Storage:
+        self._cache.forget(self._name(key))
+        return self._online(key)
+
+    def uncached(self) -> Storage:
+        return self if self._offline else self._origin
+
+    def check_writable(self) -> None:
+        self._online("versions").check_writable()
+
+    def write(self, key: str, parts: Sequence[Buffer]) -> None:
+        self._online(key).write(key, parts)
+
+    def sync(self, folder: str) -> None:
+        self._online(folder).sync(folder)
+
+    def create(self, key: str, data: bytes) -> bool:
+        return self._online(key).create(key, data)
+
+    def replace(self, key: str, data: bytes, durable: bool = True) -> None:
+        self._online(key).replace(key, data, durable)
+
+    def list(self, folder: str) -> Iterator[FileInfo]:
+        return self._online(folder).list(folder)
+
+    def delete(self, keys: Iterable[str]) -> None:
+        self._online("chunks").delete(keys)
+
+
+def _by_file(ranges: Sequence[ByteRange]) -> dict[tuple[str, int], list[ByteRange]]:
+    files = defaultdict(list)
+    for wanted in ranges:
+        files[wanted.key, wanted.file_size].append(wanted)
+    return files

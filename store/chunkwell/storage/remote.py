@@ -1,0 +1,141 @@
+"""Any place that fsspec can reach."""
+
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from datetime import datetime
+from typing import Any
+
+from chunkwell.arguments import whole_number
+from chunkwell.errors import StorageError, UsageError
+from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage, needs_single_writer
+from chunkwell.storage.client import Client, Request, Taken
+from chunkwell_encoders.base import Buffer
+
+# Other file systems check and then write, which passes a probe and still loses races.
+_CONDITIONAL = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"}
+_READ_ONLY = {"http", "https", "zip", "tar"}
+_memory_lock = threading.Lock()
+os.register_at_fork(
+    before=_memory_lock.acquire,
+    after_in_parent=_memory_lock.release,
+    after_in_child=_memory_lock.release,
+)
+
+
+class RemoteStorage(Storage):
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        self._url, self._options = url, dict(options)
+        theirs = dict(options)
+        self._single_writer = bool(theirs.pop("single_writer", False))
+        timeout = theirs.pop("request_timeout", 20)
+        if not isinstance(timeout, int | float) or not timeout > 0:
+            raise UsageError(f"request_timeout is a number of seconds, found {timeout!r}")
+        attempts = whole_number("max_attempts", theirs.pop("max_attempts", 6), 1)
+        self._client = Client(url, theirs, timeout, attempts)
+        self.name, self.remote = self._client.name, self._client.protocol != "memory"
+        self._writable = False
+
+    @property
+    def identity(self) -> str:
+        options = {**self._options.get("client_kwargs", {}), **self._options}
+        server = options.get("endpoint_url") or options.get("account_name")
+        return f"{server or os.environ.get('AWS_ENDPOINT_URL', '')} {self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemoteStorage, (self._url, self._options)
+
+    def read_many(self, keys: Sequence[str]) -> list[bytes]:
+        requests = [Request("cat_file", key, {}) for key in keys]
+        return list(map(bytes, self._client.call_all(requests)))
+
+    def read(self, key: str) -> bytes:
+        return self.read_many([key])[0]
+
+    def read_ranges(self, ranges: Sequence[ByteRange]) -> list[Buffer]:
+        results = zip(ranges, self._client.call_all(list(map(_ranged, ranges))), strict=True)
+        # A server that ignores ranges sends the whole file.
+        return [
+            data[span.start : span.end] if len(data) == span.file_size else data
+            for span, data in results
+        ]
+
+    def check_writable(self) -> None:
+        protocol = self._client.protocol
+        if protocol in _READ_ONLY:
+            raise UsageError(f"{self.name} is read-only; cw.copy() it to a place that is not")
+        if not (self._writable or self._single_writer or protocol == "memory"):
+            if protocol not in _CONDITIONAL or not self._refuses_second_create():
+                raise needs_single_writer(self.name)
+            self._writable = True
+
+    def _refuses_second_create(self) -> bool:
+        key = f"versions/.{os.urandom(16).hex()}.tmp"
+        try:
+            self._create_if_absent(key, b"1")
+            return not self._create_if_absent(key, b"2")
+        finally:
+            with suppress(StorageError):
+                self.delete([key])
+
+    def _put(self, key: str, data: bytes, **arguments: Any) -> None:
+        file_system, _ = self._client.open()
+        if not file_system.async_impl:
+            self._client.call("makedirs", os.path.dirname(key), exist_ok=True)
+        self._client.call_all([Request("pipe_file", key, arguments, len(data), content=(data,))])
+
+    def write(self, key: str, parts: Sequence[Buffer]) -> None:
+        self._put(key, b"".join(parts))
+
+    def _create_if_absent(self, key: str, data: bytes) -> bool:
+        try:
+            self._put(key, data, mode="create")
+        except Taken:
+            return False
+        return True
+
+    def create(self, key: str, data: bytes) -> bool:
+        self.check_writable()
+        if self._writable:
+            return self._create_if_absent(key, data)
+        with _memory_lock if self._client.protocol == "memory" else nullcontext():
+            with suppress(MissingFile):
+                self.read(key)
+                return False
+            self._put(key, data)
+            return True
+
+    def replace(self, key: str, data: bytes, durable: bool = True) -> None:
+        self._put(key, data)
+
+    def list(self, folder: str) -> Iterator[FileInfo]:
+        with suppress(MissingFile):
+            for info in self._client.call("ls", folder, size=1 << 26, detail=True):
+                if info["type"] == "file":
+                    key = f"{folder}/{info['name'].rpartition('/')[2]}"
+                    yield FileInfo(key, info["size"], _modified(info))
+
+    def delete(self, keys: Iterable[str]) -> None:
+        requests = [Request("rm_file", key, {}) for key in keys]
+        try:
+            self._client.call_all(requests)
+        except MissingFile:  # Some stores object to a file that is gone. Go on with the others.
+            for request in requests:
+                with suppress(MissingFile):
+                    self._client.call_all([request])
+
+
+def _ranged(wanted: ByteRange) -> Request:
+    key, start, end, file_size = wanted
+    arguments, size = {"start": start, "end": end}, end - start
+    return Request("cat_file", key, arguments, size, lambda data: len(data) in (size, file_size))
+
+
+def _modified(info: Mapping[str, Any]) -> float:
+    """Now, where the store does not say: a file of unknown age must never look old."""
+    for name in "LastModified", "last_modified", "mtime", "created":
+        if isinstance(value := info.get(name), datetime | int | float):
+            return value.timestamp() if isinstance(value, datetime) else value
+    return time.time()

@@ -1,0 +1,101 @@
+"""The shuffle for remote data: runs of rows from all over the dataset, mixed a window at a time.
+
+An epoch's sequence is the dataset's runs in random order. Each consumer (a worker of a rank) owns
+one stretch of it, its lane, which is cut into windows that are shuffled inside. So each run is
+fetched once, by one consumer. When the consumers change mid-epoch, what is left of the old lanes
+is joined and dealt out as new ones.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from chunkwell.stream.order import Leg, Order, RowsAt
+from chunkwell.stream.permutation import Permutation, derive_key
+from chunkwell_encoders.base import Array
+
+# With fewer runs in a window, batches of class-sorted rows lose over a tenth of their entropy.
+_LEAST_RUNS = 128
+MAX_WINDOW_ROWS = 1 << 18
+
+
+class WindowShuffle(Order):
+    uses_legs = True
+
+    def __init__(self, length: int, window_rows: int) -> None:
+        self.name, self.length, self._window_rows = f"window {window_rows}", length, window_rows
+
+    def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
+        return WindowEpoch(derive_key("window", seed, epoch), self.length, self._window_rows, legs)
+
+
+def _lane_sizes(leg: Leg, stop: int) -> Array:
+    """How many of the positions from a leg's start to `stop` each lane takes."""
+    steps, rest = divmod(stop - leg.start, leg.batch_size * leg.world_size)
+    worker, rank = np.divmod(np.arange(leg.workers * leg.world_size), leg.world_size)
+    last = np.clip(rest - rank * leg.batch_size, 0, leg.batch_size)
+    whole = (steps - worker + leg.workers - 1) // leg.workers
+    sizes: Array = whole * leg.batch_size + last * (worker == steps % leg.workers)
+    return sizes
+
+
+class WindowEpoch:
+    """The row at each position of one epoch."""
+
+    def __init__(self, key: int, length: int, window_rows: int, legs: Sequence[Leg]) -> None:
+        self._length, self._legs = length, list(legs)
+        self._sizes = [_lane_sizes(leg, length) for leg in legs]
+        self._starts = [sizes.cumsum() - sizes for sizes in self._sizes]
+        batch, longest = legs[0].batch_size, max(int(self._sizes[0].max()), 1)
+        # Equal windows of whole batches: a short last one would have too few runs.
+        windows = -(-longest // min(window_rows, 4096 * batch))
+        self.window_rows = -(-longest // (windows * batch)) * batch
+        self.run_rows = max(self.window_rows // max(_LEAST_RUNS, 2 * batch), 1)
+        self._runs = Permutation(derive_key(key, "runs"), length // self.run_rows)
+        self._shift = derive_key(key, "shift") % length
+        self._inside = lru_cache(32)(lambda first, size: Permutation(derive_key(key, first), size))
+
+    def _places(self, positions: Array) -> Array:
+        """Where positions lie in the first leg's lanes, laid end to end."""
+        legs = self._legs
+        places = np.zeros(len(positions), np.int64)
+        for number in reversed(range(len(legs))):
+            leg = legs[number]
+            if number + 1 < len(legs):
+                done = _lane_sizes(leg, legs[number + 1].start)
+                left = self._sizes[number] - done
+                lane = np.minimum(left.cumsum().searchsorted(places, "right"), len(left) - 1)
+                places += (self._starts[number] + done - (left.cumsum() - left))[lane]
+            # Padding asks for the epoch's first positions, which an earlier leg may have had.
+            end = legs[number + 1].start if number + 1 < len(legs) else self._length
+            own = (positions >= leg.start) & (positions < end)
+            step, rest = np.divmod(positions[own] - leg.start, leg.batch_size * leg.world_size)
+            lane = step % leg.workers * leg.world_size + rest // leg.batch_size
+            offset = step // leg.workers * leg.batch_size + rest % leg.batch_size
+            places[own] = self._starts[number][lane] + offset
+        return places
+
+    def _windows(self, places: Array) -> tuple[Array, Array]:
+        """The start and end of each place's window."""
+        starts, ends = self._starts[0], self._starts[0] + self._sizes[0]
+        lane = ends.searchsorted(places, "right")
+        firsts = places - (places - starts[lane]) % self.window_rows
+        return firsts, np.minimum(firsts + self.window_rows, ends[lane])
+
+    def window_at(self, positions: Array) -> Array:
+        """A number that is the same for the positions of one window."""
+        return self._windows(self._places(positions))[0]
+
+    def __call__(self, positions: Array) -> Array:
+        places = self._places(positions)
+        firsts, ends = self._windows(places)
+        for first in np.unique(firsts).tolist():
+            within = np.flatnonzero(firsts == first)
+            shuffle = self._inside(first, int(ends[within[0]]) - first)
+            places[within] = first + shuffle(places[within] - first)
+        runs, offsets = np.divmod(places, self.run_rows)
+        whole = np.flatnonzero(runs < self._length // self.run_rows)  # The remainder stays last.
+        runs[whole] = self._runs(runs[whole])
+        rows: Array = (runs * self.run_rows + offsets + self._shift) % self._length
+        return rows

@@ -1,0 +1,185 @@
+"""An S3 server and a proxy in front of it, both on loopback only."""
+
+import http.client
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import chunkwell as cw
+from support import write
+
+KEY, SECRET = "throwaway-key", "throwaway-secret"
+
+# No client may ask a cloud's metadata address for credentials, or pick up real ones.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_DEFAULT_REGION="us-east-1",
+)
+
+
+def find_minio():
+    return shutil.which("minio") or shutil.which(
+        Path(__file__).parents[1] / ".tools/minio/bin/minio"
+    )
+
+
+def options_for(port):
+    return {"endpoint_url": f"http://127.0.0.1:{port}", "key": KEY, "secret": SECRET}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def s3_server(folder):
+    """Gives the port of a server that has a bucket named "data"."""
+    import s3fs
+
+    port, minio = free_port(), find_minio()
+    assert minio or not os.environ.get("CI"), "CI must test against MinIO"
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    if minio:
+        command = [minio, "server", "--address", f"127.0.0.1:{port}"]
+        command += ["--certs-dir", folder / "certs", folder / "data"]
+    env = dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+    env |= {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_API_REQUESTS_MAX": "512"}
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    server = subprocess.Popen(command, env={**os.environ, **env}, **quiet)
+    try:
+        for _ in range(300):
+            with suppress(OSError):
+                socket.create_connection(("127.0.0.1", port)).close()
+                s3fs.S3FileSystem(skip_instance_cache=True, **options_for(port)).mkdir("data")
+                break
+            time.sleep(0.1)
+        else:
+            raise TimeoutError("the S3 server did not start")
+        yield port
+    finally:
+        server.kill()
+        server.wait()
+
+
+@dataclass
+class Exchange:
+    method: str
+    path: str
+    headers: dict
+    size: int = 0
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    upstream = None
+
+    def relay(self):
+        proxy, exchange = self.server, Exchange(self.command, self.path, dict(self.headers))
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        exchange.headers.pop("Expect", None)
+        proxy.log.append(exchange)
+        time.sleep(proxy.latency)
+        fault = proxy.fault(exchange)
+        if isinstance(fault, int):
+            return self.answer(fault, [], b"")
+        if fault == "stall":
+            proxy.stopping.wait(60)
+            self.close_connection = True
+            return None
+        self.upstream = self.upstream or http.client.HTTPConnection("127.0.0.1", proxy.target, 60)
+        self.upstream.request(self.command, self.path, sent, exchange.headers)
+        reply = self.upstream.getresponse()
+        body = reply.read()
+        exchange.size = len(body)
+        if fault == "lose reply":
+            self.close_connection = True
+            return None
+        if fault == "short":
+            body = body[: len(body) // 2]
+        return self.answer(reply.status, reply.getheaders(), body, fault == "cut")
+
+    do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = relay
+
+    def answer(self, status, headers, body, cut=False):
+        self.send_response_only(status)
+        length = len(body)
+        for name, value in headers:
+            if name.lower() == "content-length" and self.command == "HEAD":
+                length = value
+            elif name.lower() not in ("content-length", "transfer-encoding", "connection"):
+                self.send_header(name, value)
+        self.send_header("Content-Length", length)
+        self.end_headers()
+        self.wfile.write(body[: len(body) // 2] if cut else body)
+        self.close_connection = cut
+
+    def log_message(self, *_):
+        pass
+
+
+class Proxy(ThreadingHTTPServer):
+    """`fault` sees each request and may change its headers. It returns None, a status to answer
+    with, or one of "stall", "lose reply", "short" (a smaller body) and "cut" (a broken one)."""
+
+    request_queue_size = 512
+    block_on_close = False
+
+    def __init__(self, target, latency=0.0):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.target, self.latency, self.log, self.fault = target, latency, [], lambda _: None
+        self.stopping = threading.Event()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.stopping.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_):
+        pass  # Clients hang up on purpose.
+
+
+class Place:
+    def __init__(self, proxy):
+        self.proxy, self.url = proxy, f"s3://data/{uuid.uuid4().hex}"
+        self.options = options_for(proxy.server_port)
+
+    def open(self, **options):
+
+        return cw.open(self.url, storage_options={**self.options, **options})
+
+    def write(self, schema, rows, **options):
+
+        return write(self.url, schema, rows, storage_options=self.options, **options)
+
+    @contextmanager
+    def requests(self):
+        """The requests made inside the block."""
+        self.proxy.log = made = []
+        yield made
+        self.proxy.log = []
+
+    def inject(self, faults, where, method="GET"):
+        """Applies faults, one each, to the next requests whose path has `where` in it."""
+        faults = iter(faults)
+        self.proxy.fault = lambda request: (
+            next(faults, None) if request.method == method and where in request.path else None
+        )

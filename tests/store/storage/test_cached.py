@@ -1,0 +1,131 @@
+import errno
+import multiprocessing
+import os
+import shutil
+import time
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import chunkwell as cw
+from support import assert_same, flat, flip, noise
+
+X = noise(400, 5000)
+
+
+@pytest.fixture
+def mount(bucket, tmp_path):
+    schema = {"x": cw.Tensor("uint8", (5000,)), "id": cw.Tensor("int64", ())}
+    bucket.write(schema, {"x": X, "id": range(400)}, chunk_size=50_000)
+    return lambda size="1GB", **options: cw.mount(
+        bucket.url, tmp_path / "cache", size, storage_options=bucket.options, **options
+    )
+
+
+def check_epoch(ds, **options):
+    batches = list(ds.stream(32, shuffle=True, **options))
+    assert sorted(flat(batches)) == list(range(400))
+    assert_same(np.concatenate([batch["x"] for batch in batches]), X[flat(batches)])
+
+
+def cached_files(tmp_path):
+    return list((tmp_path / "cache").rglob("*.cached"))
+
+
+@pytest.mark.parametrize("pread", [False, True])
+def test_a_second_epoch_makes_no_chunk_request(bucket, mount, pread):
+    ds = mount(pread=pread)
+    check_epoch(ds, window_bytes="1MB")
+    with bucket.requests() as made:
+        check_epoch(ds, seed=1)
+        check_epoch(mount(), seed=2)
+    assert [request.path for request in made if "/chunks/" in request.path] == []
+    assert ds._table.readers["x"].all_in_memory != pread
+
+
+def test_offline_gives_what_was_read_or_warmed_and_names_the_rest(bucket, mount):
+    with pytest.raises(cw.UnreachableError, match="mount it online"):
+        mount(offline=True)
+    mount()[399]
+    mount().select(range(100)).warm()
+    with bucket.requests() as made:
+        ds = mount(offline=True)
+        assert_same(ds[[399, *range(100)]]["x"], X[[399, *range(100)]])
+        with pytest.raises(cw.UnreachableError, match="not in the cache"):
+            ds[200]
+    assert not made
+    with pytest.raises(ValueError, match="do not fit"):
+        mount("1MB").warm()
+
+
+def test_a_mount_is_never_stale(bucket, mount):
+    mount().warm()
+    with mount().writer() as writer:
+        writer.append({"x": X[0], "id": 400})
+    assert mount()[400]["id"] == 400
+    storage = bucket.open()._table.storage
+    storage.delete(["latest", *(file.key for file in storage.list("versions"))])
+    bucket.write({"id": cw.Tensor("int64", ())}, {"id": [7]})
+    assert mount()[:]["id"].tolist() == mount(offline=True)._table.length * [7] == [7]
+
+
+@pytest.mark.parametrize("reopen", [False, True])
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda file: flip(file, 20),
+        lambda file: flip(file, min(50_030, file.stat().st_size - 1)),
+        lambda file: file.write_bytes(bytes(file.stat().st_size)),
+        lambda file: file.unlink(),
+    ],
+    ids=["data", "footer", "zeroed", "deleted"],
+)
+def test_a_damaged_cache_never_fails_a_read(mount, tmp_path, harm, reopen):
+    ds = mount()
+    ds.warm()
+    check_epoch(ds)
+    for file in cached_files(tmp_path):
+        harm(file)
+    ds = mount() if reopen else ds
+    assert_same(ds["x"][10, 5:30], X[10, 5:30])
+    assert_same(ds[20]["x"], X[20])
+    check_epoch(ds)
+
+
+def test_a_cut_full_or_impossible_cache_never_fails_a_read(mount, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    mount().warm()
+    for file in [*cached_files(tmp_path), tmp_path / "cache/usage"]:
+        os.truncate(file, 9)
+    monkeypatch.setattr(os, "pwrite", full)
+    check_epoch(mount())
+    check_epoch(mount(1))
+    shutil.rmtree(tmp_path / "cache")
+    (tmp_path / "cache").touch()
+    check_epoch(mount())
+
+
+def test_eight_processes_keep_one_limit_and_survive_a_kill(mount, tmp_path):
+    def read(seed):
+        for _ in range(2):
+            check_epoch(mount(200_000), seed=seed, window_bytes="3MB")
+
+    context, peak = multiprocessing.get_context("fork"), 0
+    readers = [context.Process(target=read, args=(seed,)) for seed in range(8)]
+    for reader in readers:
+        reader.start()
+    while any(reader.is_alive() for reader in readers):
+        with suppress(FileNotFoundError):
+            files = cached_files(tmp_path)
+            # A listing is not atomic: count only files that are all still there afterwards.
+            sizes = [file.stat() for file in files]
+            if [file.stat().st_ino for file in files] == [size.st_ino for size in sizes]:
+                peak = max(peak, sum(size.st_size for size in sizes))
+        if peak > 100_000:
+            readers[0].kill()
+        time.sleep(0.01)
+    assert [reader.exitcode for reader in readers] == [-9] + [0] * 7
+    assert 100_000 < peak <= 200_000
