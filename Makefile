@@ -1,7 +1,7 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 BIN := .venv/bin
-WITHOUT_TORCH = $(shell grep -rL -E 'torch|bucket|tonic|pycocotools|tifffile' --include 'test_*.py' \
+WITHOUT_TORCH = $(shell grep -rL -E 'torch|lightning|bucket|tonic|pycocotools|tifffile' --include 'test_*.py' \
 	tests/encoders tests/store)
 
 .PHONY: demo test test-oldest lint bench minio

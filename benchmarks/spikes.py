@@ -94,13 +94,17 @@ def lava(folder):
         lif.s_out.connect(sink.RingBuffer(shape=(10,), buffer=50).a_in)
         return lambda: feed.run(RunSteps(1000), Loihi2SimCfg())
 
-    feeds = {
-        "ours": SpikeInput(ds, "x", epochs=12),
-        "ring": source.RingBuffer(data=spikes.reshape(-1, 256).T.astype(float)),
-    }
-    t = interleave({name: runner(feed) for name, feed in feeds.items()}, rounds=11)
-    for feed in feeds.values():
-        feed.stop()
+    # Several graphs of each kind: where the system places a graph's processes sways its speed.
+    t = {"ours": [], "ring": []}
+    for _ in range(5):
+        feeds = {
+            "ours": SpikeInput(ds, "x", epochs=4),
+            "ring": source.RingBuffer(data=spikes.reshape(-1, 256).T.astype(float)),
+        }
+        for name, times in interleave({n: runner(feed) for n, feed in feeds.items()}, 3).items():
+            t[name] += times
+        for feed in feeds.values():
+            feed.stop()
     note = each(t["ours"], 1000) + " a step"
     report(
         "`SpikeInput`: steps a second / `RingBuffer`'s",

@@ -6,8 +6,8 @@ import concurrent.futures
 import os
 import random
 import time
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -24,23 +24,15 @@ from chunkwell.storage.base import MissingFile, check_wanted
 from chunkwell.storage.secrets import public_url, scrub
 
 _IN_FLIGHT = 64
+_S3 = ("s3", "s3a")
 _SLOWEST_BYTES_PER_SECOND = 200_000
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
 _EXTRAS |= dict.fromkeys(["az", "abfs", "abfss"], "azure")
 _jitter = random.SystemRandom()
 
-# A forked child cannot use its parent's file systems, and stalls for seconds if it collects one.
-_clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
-_inherited: list[Any] = []
-
-
-def _forget_file_systems() -> None:
-    for client in list(_clients):
-        _inherited.append(client._opened)
-        client._opened = None
-
-
-os.register_at_fork(after_in_child=_forget_file_systems)
+# Kept for good: a client takes a tenth of a second to make, and one that is collected on its own
+# event loop's thread fails noisily.
+_file_systems: dict[tuple[int, str], Any] = {}
 
 
 class Taken(StorageError):
@@ -63,28 +55,36 @@ class Client:
     def __init__(self, url: str, options: Mapping[str, Any], timeout: float, attempts: int) -> None:
         self.name, self.protocol = public_url(url).rstrip("/"), url.partition("://")[0].lower()
         self._url, self._options, self._timeout, self._attempts = url, options, timeout, attempts
-        self._opened: tuple[Any, str] | None = None
-        _clients.add(self)
+        self._opened: tuple[int, Any, str] | None = None
 
     def open(self) -> tuple[Any, str]:
         """This process's file system, and the dataset's root in it."""
-        if (opened := self._opened) is not None:
-            return opened
+        if self._opened is None or self._opened[0] != os.getpid():
+            try:
+                self._opened = os.getpid(), *self._connect()
+                return self._opened[1:]
+            except ImportError as error:
+                extra = _EXTRAS.get(self.protocol)
+                advice = f"install Chunkwell with its [{extra}] extra" if extra else str(error)
+                raise MissingExtraError(f"{self.name} needs another package: {advice}") from None
+            except Exception as error:
+                failure = self._explain(error, "")
+            raise failure
+        return self._opened[1:]
+
+    def _connect(self) -> tuple[Any, str]:
         url, options = _with_our_defaults(self.protocol, self._url, self._options)
-        try:
-            file_system, root = fsspec.core.url_to_fs(url, **options)
-        except ImportError as error:
-            extra = _EXTRAS.get(self.protocol)
-            advice = f"install Chunkwell with its [{extra}] extra" if extra else str(error)
-            raise MissingExtraError(f"{self.name} needs another package: {advice}") from None
-        except Exception as error:
-            failure = self._explain(error, "")
-        else:
-            if self.protocol in ("s3", "s3a"):
-                file_system.retries = 1
-            self._opened = opened = file_system, root.rstrip("/")
-            return opened
-        raise failure
+        # By process: a forked child cannot use its parent's, and stalls if it collects one.
+        settings = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
+        key = os.getpid(), repr((url.split("/")[:3], options, settings))
+        if key in _file_systems:
+            return _file_systems[key], _file_systems[key]._strip_protocol(url).rstrip("/")
+        file_system, root = fsspec.core.url_to_fs(url, **options)
+        if self.protocol in _S3:
+            file_system.retries = 1
+        if file_system.async_impl and "::" not in url:
+            file_system = _file_systems.setdefault(key, file_system)
+        return file_system, root.rstrip("/")
 
     def call(self, method: str, key: str, size: int = 0, **arguments: Any) -> Any:
         return self.call_all([Request(method, key, arguments, size)])[0]
@@ -96,7 +96,10 @@ class Client:
         try:
             return self._run(requests)
         except AccessDeniedError:
-            self._opened = None  # A new client picks up credentials that have been renewed.
+            if self.protocol not in _S3:
+                raise
+        with suppress(Exception):  # A new session picks up credentials that have been renewed.
+            self.open()[0].connect(refresh=True)
         return self._run(requests)
 
     def _run(self, requests: Sequence[Request]) -> list[Any]:
@@ -220,7 +223,7 @@ def _with_our_defaults(
 ) -> tuple[str, dict[str, Any]]:
     # A cached listing hides other writers' commits, and a cached instance survives a fork.
     options = {**given, "use_listings_cache": False, "skip_instance_cache": True}
-    if protocol in ("s3", "s3a"):
+    if protocol in _S3:
         ours = {"max_pool_connections": _IN_FLIGHT, "retries": {"total_max_attempts": 1}}
         options["config_kwargs"] = {**ours, **given.get("config_kwargs", {})}
         options.setdefault("max_concurrency", 1)  # Any more sends a HEAD before each whole read.

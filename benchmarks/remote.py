@@ -1,0 +1,131 @@
+"""MinIO on loopback, behind a proxy that adds 20 ms to each request."""
+
+import multiprocessing
+import shutil
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import s3fs
+
+import chunkwell as cw
+import workloads
+from chunkwell.torch import Loader
+from harness import each, interleave, main, ratios, report
+from workloads import drain
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import servers
+
+
+def run_proxy(target, pipe):
+    with servers.Proxy(target, latency=0.02) as proxy:
+        pipe.send(proxy.server_port)
+        while pipe.recv():
+            log, proxy.log = proxy.log, []
+            pipe.send([(request.path, request.size) for request in log])
+
+
+@contextmanager
+def slow_bucket(folder):
+    """Options that go through the proxy and past it, and a function for the requests since."""
+    with servers.s3_server(folder / "s3") as port:
+        ours, theirs = multiprocessing.Pipe()
+        proxy = multiprocessing.Process(target=run_proxy, args=(port, theirs), daemon=True)
+        proxy.start()
+        try:
+            slow, direct = servers.options_for(ours.recv()), servers.options_for(port)
+            yield slow, direct, lambda: ours.send(True) or ours.recv()
+        finally:
+            proxy.kill()
+
+
+def epochs(name, local, batch_size, folder, options, requests):
+    url, cache = f"s3://data/{name}", folder / f"cache-{name}"
+    files = s3fs.S3FileSystem(config_kwargs={"max_pool_connections": 64}, **options)
+    keys = files.find(url)
+    size = files.du(url)
+
+    def epoch(ds):
+        drain(ds.stream(batch_size, shuffle=True))
+
+    def download():
+        for start in range(0, len(keys), 32):
+            files.cat_ranges(keys[start : start + 32], 0, None, on_error="raise")
+
+    mounted = cw.mount(url, cache, storage_options=options)
+    epoch(mounted)
+    requests()
+    t = interleave({"mount": lambda: epoch(mounted), "local": lambda: epoch(local)}, 5)
+    note = f"{sum('/chunks/' in path for path, _ in requests())} chunk requests"
+    report(
+        f"{name}, later epoch on a mount: rate / local",
+        ratios(t["local"], t["mount"]),
+        0.8,
+        note=note,
+    )
+    shutil.rmtree(cache)
+
+    cold = {"cold": lambda: epoch(cw.open(url, storage_options=options))}
+    t = interleave({**cold, "download": download, "local": lambda: epoch(local)}, 3)
+    slower = list(map(max, t["download"], t["local"]))
+    note = ", ".join(f"{what} {each(times, 1, 's')}" for what, times in t.items())
+    work = f"{name}, cold shuffled epoch: rate / the slower of download and local"
+    report(work, ratios(slower, t["cold"]), 0.8, note=note)
+
+    requests()
+    for rank in 0, 1:
+        ds = cw.open(url, storage_options=options)
+        drain(Loader(ds, batch_size, 2, shuffle=True, rank=rank, world_size=2))
+    made = requests()
+    work = f"{name}, 2 ranks x 2 workers: bytes fetched / the dataset's"
+    report(work, sum(sent for _, sent in made) / size, at_most=1.15, note=f"{len(made)} requests")
+
+
+def points(local, options, requests):
+    ds = cw.open("s3://data/small", storage_options=options)
+    requests()
+    ds = cw.open("s3://data/small", storage_options=options)
+    report("open: requests", len(requests()), at_most=4)
+    ds["image"].shape(0)
+    requests()
+    np.testing.assert_array_equal(ds["image"][5], local["image"][5])
+    made = requests()
+    report("one sample, footer cached: requests", len(made), at_most=1, note=f"{made[0][1]} bytes")
+    picks = np.random.default_rng(0).integers(0, len(ds), 64)
+    contenders = {"batch": lambda: ds[picks], "single": lambda: drain(ds[row] for row in picks)}
+    t = interleave(contenders, 3, before=ds.close)
+    work = "cold random batch of 64: rate / 64 single reads'"
+    report(work, ratios(t["single"], t["batch"]), 10, note=each(t["batch"], 1, "ms"))
+
+
+def remote(folder):
+    local = {"small": workloads.small_dataset(folder), "seg": workloads.seg_dataset(folder)}
+    with slow_bucket(folder) as (options, direct, requests):
+        for name, ds in local.items():
+            cw.copy(ds, f"s3://data/{name}", storage_options=direct, progress=False)
+        points(local["small"], options, requests)
+        epochs("small", local["small"], 256, folder, options, requests)
+        epochs("seg", local["seg"], 16, folder, options, requests)
+
+
+def mixing(folder):
+    rows = workloads.SMALL_ROWS
+    ds = cw.create(folder / "sorted", {"id": cw.Tensor("int64", ())})
+    with ds.writer() as writer:
+        writer.extend({"id": np.arange(rows)})
+
+    def entropy(mode, classes):
+        # Windows of as many rows as the default holds of the small workload.
+        stream = ds.stream(64, mode, window_bytes=(256 << 20) * 8 // workloads.SMALL_BYTES)
+        counts = (np.unique(b["id"] * classes // rows, return_counts=True)[1] for b in stream)
+        return np.mean([-(c / 64 * np.log(c / 64)).sum() for c in counts])
+
+    for classes in 10, 1000:
+        work = f"window shuffle, {classes} sorted classes: label entropy / a true shuffle's"
+        report(work, entropy("window", classes) / entropy("full", classes), 0.9)
+
+
+if __name__ == "__main__":
+    main(remote, mixing)
