@@ -1,6 +1,7 @@
 """Stores real photos with masks, labels and JSON, then reads them back by index and as a stream."""
 
 import shutil
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -52,8 +53,26 @@ def main(output):
     start = time.perf_counter()
     batches = tqdm(ds.stream(batch_size=16, shuffle=True), "stream", unit="batch")
     instances = sum(len(masks) for batch in batches for masks in batch["masks"])
+    shown = ",".join(map(str, range(len(rows))))
     rate = len(ds) / (time.perf_counter() - start)
-    print(f"\n{ds}\n\nAll {len(rows)} photos came back exactly, with their masks and JSON.")
+    print(
+        f"\n{ds}\n\nAll {len(rows)} photos came back exactly, with their masks and JSON.",
+        flush=True,
+    )
+    subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "chunkwell",
+            "show",
+            output / "photos",
+            "--rows",
+            shown,
+            "-o",
+            output / "sheet.png",
+        ],
+        check=True,
+    )
     print(f"A shuffled epoch gave {instances:,} instance masks, at {rate:,.0f} photos a second.")
 
 

@@ -10,10 +10,12 @@ from chunkwell.errors import (
     DatasetExistsError,
     DatasetNotFoundError,
     FormatVersionError,
+    InputError,
     SchemaError,
     StorageError,
     UnreachableError,
 )
+from chunkwell.ingesting import ingest
 from chunkwell.opening import concat, copy, create, mount, open
 from chunkwell.schema import Bytes, Events, Image, Json, Label, Mask, Tensor, Text, Video
 from chunkwell.stream.collation import collate
@@ -36,6 +38,7 @@ __all__ = [
     "Events",
     "FormatVersionError",
     "Image",
+    "InputError",
     "Json",
     "Label",
     "Mask",
@@ -51,6 +54,7 @@ __all__ = [
     "concat",
     "copy",
     "create",
+    "ingest",
     "mount",
     "open",
     "samplers",

@@ -1,6 +1,7 @@
 """Checks on arguments that several parts of the API share."""
 
 import operator
+import os
 import re
 from importlib import import_module
 from typing import Any
@@ -36,6 +37,10 @@ def size_text(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:.3g} PB"
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -14,7 +14,7 @@ from chunkwell.read.verify import verify
 from chunkwell.schema import known_columns
 from chunkwell.stream.collation import Names
 from chunkwell.stream.stream import Stream
-from chunkwell.summary import describe
+from chunkwell.summary import describe, title
 from chunkwell.versions import log
 from chunkwell.versions.manifest import Manifest, decode_attrs
 from chunkwell.versions.tree import Trees
@@ -49,6 +49,11 @@ class Dataset(Readable):
 
     def __repr__(self) -> str:
         return describe(self._table, self._names, self._is_view)
+
+    def _repr_html_(self) -> str:
+        from chunkwell.display.pages import html_table  # Pillow is slow to import.
+
+        return html_table(self, title(self._table, self._names, self._is_view))
 
     @property
     def version(self) -> int:

@@ -26,6 +26,14 @@ class ChunkwellError(Exception):
 class SchemaError(ChunkwellError, ValueError):
     """A schema is invalid, or a value cannot be stored exactly in its column."""
 
+    column: str | None = None
+    reason = ""
+    """For a refused row: the message without its place."""
+
+
+class InputError(ChunkwellError, ValueError):
+    """A source cannot be imported."""
+
 
 class UsageError(ChunkwellError, ValueError):
     """An argument is invalid, or the call does not apply to this object."""

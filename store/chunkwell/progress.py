@@ -3,7 +3,7 @@
 from typing import Any
 
 
-def progress_bar(show: bool | None, title: str, total: int | None, unit: str) -> Any:
+def progress_bar(show: bool | None, title: str, total: int | None, unit: str, done: int = 0) -> Any:
     """With `show=None` it appears only on a terminal."""
     from tqdm import tqdm  # Slow to import.
 
@@ -11,4 +11,6 @@ def progress_bar(show: bool | None, title: str, total: int | None, unit: str) ->
         monitor_interval = 0  # Its monitor would be a thread left behind.
 
     hidden = None if show is None else not show
-    return Bar(desc=title, total=total, unit=unit, unit_scale=unit == "B", disable=hidden)
+    return Bar(
+        desc=title, total=total, initial=done, unit=unit, unit_scale=unit == "B", disable=hidden
+    )

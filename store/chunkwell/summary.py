@@ -1,9 +1,18 @@
 """A dataset, described for people."""
 
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from chunkwell.arguments import size_text
+from chunkwell.read.batch import read_batch
+from chunkwell.read.column_view import ColumnView
 from chunkwell.read.table import Table
+from chunkwell.schema import Label
+
+_SHAPES_SAMPLED, _LABELS_AT_ONCE = 10_000, 1 << 20
 
 
 def column_sizes(table: Table, names: Sequence[str]) -> dict[str, int]:
@@ -11,18 +20,50 @@ def column_sizes(table: Table, names: Sequence[str]) -> dict[str, int]:
     return {name: round(table.row_bytes([name]) * table.length) for name in names}
 
 
-def describe(table: Table, names: Sequence[str], is_view: bool) -> str:
-    sizes, about = column_sizes(table, names), "about " if is_view else ""
+def title(table: Table, names: Sequence[str], is_view: bool) -> str:
     sources = list(
         dict.fromkeys(f"{s.storage.name} (version {s.manifest.version})" for s in table.snapshots)
     )
-    title = f"{'View of' if is_view else 'Dataset'} {', '.join(sources[:3])}"
-    title += f" and {len(sources) - 3} more" if len(sources) > 3 else ""
-    kinds = {name: repr(table.schema[name]) for name in names[:50]}
+    more = f" and {len(sources) - 3} more" if len(sources) > 3 else ""
+    size = ("about " if is_view else "") + size_text(sum(column_sizes(table, names).values()))
+    start = "View of" if is_view else "Dataset"
+    return f"{start} {', '.join(sources[:3])}{more}: {table.length:,} rows, {size}"
+
+
+def describe(table: Table, names: Sequence[str], is_view: bool) -> str:
+    sizes, kinds = (
+        column_sizes(table, names),
+        {name: repr(table.schema[name]) for name in names[:50]},
+    )
     name_width, kind_width = max(map(len, kinds)), max(map(len, kinds.values()))
-    lines = [f"{title}: {table.length:,} rows, {about}{size_text(sum(sizes.values()))}"]
+    kind_width = min(kind_width, 50)
+    lines = [title(table, names, is_view)]
     for name, kind in kinds.items():
         lines.append(f"  {name:<{name_width}}  {kind:<{kind_width}}  {size_text(sizes[name]):>7}")
     if len(names) > len(kinds):
         lines.append(f"  and {len(names) - len(kinds)} more columns")
     return "\n".join(lines)
+
+
+def column_facts(table: Table, name: str) -> dict[str, Any]:
+    """Type, size, class counts, and the least and greatest shape among up to 10,000 rows."""
+    kind = table.schema[name]
+    facts: dict[str, Any] = {"type": kind._to_json(), "bytes": column_sizes(table, [name])[name]}
+    if isinstance(kind, Label):
+        counts: Counter[int | None] = Counter()
+        for start in range(0, table.length, _LABELS_AT_ONCE):
+            rows = np.arange(start, min(start + _LABELS_AT_ONCE, table.length))
+            labels = read_batch(table, rows, [name])[name]
+            counts.update(labels if isinstance(labels, list) else labels.tolist())
+        facts["classes"] = {label: counts[index] for index, label in enumerate(kind.names)}
+    elif kind._codec.gives_arrays and not kind._stacks:
+        column = ColumnView(table, name)
+        rows = np.linspace(0, table.length - 1, min(table.length, _SHAPES_SAMPLED)).astype(int)
+        shapes = {column.shape(row) for row in rows.tolist()}
+        facts["shapes"] = []
+        for rank in sorted({len(shape) for shape in shapes if shape is not None}):
+            alike = np.array(
+                [shape for shape in shapes if shape is not None and len(shape) == rank], int
+            )
+            facts["shapes"].append({"min": alike.min(0).tolist(), "max": alike.max(0).tolist()})
+    return facts

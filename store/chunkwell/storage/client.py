@@ -81,7 +81,11 @@ class Client:
             return _file_systems[key], _file_systems[key]._strip_protocol(url).rstrip("/")
         file_system, root = fsspec.core.url_to_fs(url, **options)
         if self.protocol in _S3:
+            from chunkwell.storage import presigned  # Needs aiohttp, which comes with s3fs.
+
             file_system.retries = 1
+            if presigned.suits(self._options):
+                file_system.read_range = presigned.PresignedReads(file_system).read
         if file_system.async_impl and "::" not in url:
             file_system = _file_systems.setdefault(key, file_system)
         return file_system, root.rstrip("/")
@@ -133,6 +137,8 @@ class Client:
 
     async def _call_async(self, file_system: Any, root: str, request: Request) -> Any:
         method = getattr(file_system, f"_{request.method}")
+        if "start" in request.arguments:
+            method = vars(file_system).get("read_range", method)
         deadline = self._timeout + request.size / _SLOWEST_BYTES_PER_SECOND
         pauses = self._pauses()
         while True:
@@ -224,7 +230,11 @@ def _with_our_defaults(
     # A cached listing hides other writers' commits, and a cached instance survives a fork.
     options = {**given, "use_listings_cache": False, "skip_instance_cache": True}
     if protocol in _S3:
-        ours = {"max_pool_connections": _IN_FLIGHT, "retries": {"total_max_attempts": 1}}
+        ours: dict[str, Any] = {
+            "max_pool_connections": _IN_FLIGHT,
+            "retries": {"total_max_attempts": 1},
+        }
+        ours["signature_version"] = "s3v4"
         options["config_kwargs"] = {**ours, **given.get("config_kwargs", {})}
         options.setdefault("max_concurrency", 1)  # Any more sends a HEAD before each whole read.
     elif protocol in ("http", "https"):

@@ -1,7 +1,6 @@
 """A stream: one object that gives a dataset's batches, epoch after epoch."""
 
 import logging
-import os
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
@@ -9,7 +8,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Literal, TypeVar
 
-from chunkwell.arguments import byte_count, whole_number
+from chunkwell.arguments import byte_count, usable_cores, whole_number
 from chunkwell.errors import UsageError
 from chunkwell.read.readable import Readable
 from chunkwell.schema import known_columns
@@ -232,7 +231,7 @@ class Stream:
         threads = self._threads
         if threads is None:
             # For small rows, handing a batch between threads costs more than reading it.
-            threads = min(_usable_cores(), 8) if heavy else 0
+            threads = min(usable_cores(), 8) if heavy else 0
             if self._table.remote and self._recipe.reads_clips:
                 threads = 16  # Clips are not fetched ahead, so each waits for its own request.
         threads = max(threads, bool(self._timeout))
@@ -268,10 +267,6 @@ class Stream:
 
 def _nothing() -> None:
     return None
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _choice(name: str, value: Any, allowed: tuple[Any, ...]) -> Any:

@@ -51,7 +51,7 @@ class WindowEpoch:
         # Equal windows of whole batches: a short last one would have too few runs.
         windows = -(-longest // min(window_rows, 4096 * batch))
         self.window_rows = -(-longest // (windows * batch)) * batch
-        self.run_rows = max(self.window_rows // max(_LEAST_RUNS, 2 * batch), 1)
+        self.run_rows = max(self.window_rows // max(_LEAST_RUNS, batch), 1)
         self._runs = Permutation(derive_key(key, "runs"), length // self.run_rows)
         self._shift = derive_key(key, "shift") % length
         self._inside = lru_cache(32)(lambda first, size: Permutation(derive_key(key, first), size))

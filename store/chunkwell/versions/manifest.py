@@ -68,6 +68,8 @@ class Manifest:
     columns: dict[str, StoredColumn]
     chunk_size: int
     attrs: str = "{}"
+    imported: dict[str, Any] | None = None
+    """How far an import has come."""
     version: int = 0
     commit_id: str = field(default_factory=new_id)
     parent: str | None = None
@@ -103,6 +105,7 @@ class Manifest:
                 "time": self.time,
                 "message": self.message,
                 "attrs": self.attrs,
+                "import": self.imported,
                 "chunk_size": self.chunk_size,
                 "rows": self.stored_rows,
                 "columns": [
@@ -140,6 +143,7 @@ class Manifest:
                 },
                 chunk_size=max(_typed(fields["chunk_size"], int), 1),
                 attrs=_typed(fields["attrs"], str),
+                imported=fields["import"] and _typed(fields["import"], dict),
                 version=_typed(fields["version"], int),
                 commit_id=_typed(fields["commit"], str),
                 parent=fields["parent"],

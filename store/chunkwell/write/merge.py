@@ -20,17 +20,23 @@ class Changes:
     schema: Mapping[str, Column]
     attrs: str
     appended: Mapping[str, Sequence[Entry]]
+    imported: dict[str, Any] | None
 
     def is_empty(self) -> bool:
         return (
             not any(self.appended.values())
             and self.attrs == self.base.attrs
+            and self.imported == self.base.imported
             and self.schema == self.base.schema
         )
 
     def apply(self, head: Manifest, trees: Trees) -> Manifest:
         head = replace(head, attrs=self._merge_attrs(head, trees))
         head = self._merge_labels(head, trees)
+        if self.imported != self.base.imported:
+            if head.imported != self.base.imported:
+                raise self._conflict(head, trees, "another process imported into it")
+            head = replace(head, imported=self.imported)
         if any(self.appended.values()):
             tables = {column.id: column.table for column in head.columns.values()}
             if tables.keys() != {column.id for column in self.base.columns.values()}:

@@ -29,7 +29,9 @@ class RowWriter:
     def refusal(self, reason: object, column: str | None = None, row: int = -1) -> SchemaError:
         place = f", column {column!r}" if column is not None else ""
         row = self.first_row + self.count if row < 0 else row
-        return SchemaError(f"dataset {self._dataset}{place}, row {row}: {reason}")
+        error = SchemaError(f"dataset {self._dataset}{place}, row {row}: {reason}")
+        error.column, error.reason = column, str(reason)
+        return error
 
     def _check_keys(self, keys: Any) -> None:
         if not isinstance(keys, Mapping):

@@ -1,5 +1,6 @@
 """The writer: a transaction on a dataset."""
 
+import copy
 import os
 import threading
 import warnings
@@ -13,6 +14,7 @@ from chunkwell.schema import Label, known_columns
 from chunkwell.versions.commit import commit
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
 from chunkwell.versions.tree import Trees
+from chunkwell.write.column import Sample
 from chunkwell.write.merge import Changes
 from chunkwell.write.rows import RowWriter
 
@@ -35,6 +37,7 @@ class Writer:
         self._commit_every = commit_every or 1 << 62
         self._rows = RowWriter(trees.storage, base.schema, base.chunk_size, base.stored_rows)
         self._attrs = decode_attrs(base.attrs)
+        self._imported = base.imported
         self._lock = threading.RLock()
         self._process = os.getpid()
         self._closed_because = ""
@@ -50,7 +53,16 @@ class Writer:
 
     def append(self, row: Mapping[str, Any]) -> None:
         """Adds a row, copying its values. A refused row leaves nothing behind."""
-        samples = self._rows.encode_row(row)
+        self._append_encoded(self._rows.encode_row(row))
+
+    def _encode(self, row: Mapping[str, Any]) -> list[Sample]:
+        """The costly half of `append`, which needs no lock."""
+        return self._rows.encode_row(row)
+
+    def _record_import(self, progress: dict[str, Any]) -> None:
+        self._imported = copy.deepcopy(progress)
+
+    def _append_encoded(self, samples: list[Sample]) -> None:
         with self._lock:
             if self._closed_because:
                 self._check_open()
@@ -139,12 +151,12 @@ class Writer:
 
     def _commit(self, attrs: str, message: str) -> None:
         schema = {name: column.kind for name, column in self._rows.columns.items()}
-        changes = Changes(self._base, schema, attrs, self._rows.finish())
+        changes = Changes(self._base, schema, attrs, self._rows.finish(), self._imported)
         if changes.is_empty() and not message:
             return
         trees = self._trees
         landed = commit(trees.storage, self._base, lambda head: changes.apply(head, trees), message)
-        self._base = landed
+        self._base, self._imported = landed, landed.imported
         self._rows.restart(landed.stored_rows)
         for name, column in self._rows.columns.items():
             column.set_kind(landed.columns[name].kind)

@@ -93,9 +93,7 @@ def test_renewed_credentials_are_picked_up(bucket, ds, monkeypatch):
     bucket.proxy.fault = lambda request: 403
     with pytest.raises(cw.AccessDeniedError):
         ds[0]
-    bucket.proxy.fault = lambda request: (
-        403 if "run-out" in request.headers["Authorization"] else None
-    )
+    bucket.proxy.fault = lambda request: 403 if "run-out" in str(request) else None
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", servers.KEY)
     assert_same(ds[0]["x"], X[0])
 

@@ -1,0 +1,3 @@
+from chunkwell.cli.main import main
+
+main()

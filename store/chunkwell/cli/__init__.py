@@ -1,0 +1,3 @@
+"""The `chunkwell` command."""
+
+__all__: list[str] = []

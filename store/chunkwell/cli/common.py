@@ -1,0 +1,65 @@
+"""What the commands share."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from chunkwell import opening
+from chunkwell.dataset import Dataset
+
+Command = Callable[..., Any]
+
+
+def _pairs(_: Any, __: Any, pairs: tuple[str, ...]) -> dict[str, Any]:
+    options = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise click.BadParameter("expected KEY=VALUE")
+        is_json = (
+            value in ("true", "false")
+            or value.startswith("{")
+            or key.endswith(("timeout", "attempts"))
+        )
+        try:
+            options[key] = json.loads(value) if is_json else value
+        except ValueError:
+            raise click.BadParameter(f"the value of {key} is not valid JSON") from None
+    return options
+
+
+def store_option(flag: str, name: str, of: str) -> Callable[[Command], Command]:
+    text = f"A storage option for {of}, such as endpoint_url=... or anon=true. Repeatable."
+    return click.option(flag, name, metavar="KEY=VALUE", multiple=True, callback=_pairs, help=text)
+
+
+def takes_dataset(command: Command) -> Command:
+    """Gives a command its first argument as an open dataset."""
+
+    def opening_first(path: str, version: str | None, storage_options: Any, **rest: Any) -> None:
+        number: Any = int(version) if version and version.isdecimal() else version
+        command(opening.open(path, number, storage_options=storage_options), **rest)
+
+    opening_first.__name__, opening_first.__doc__ = command.__name__, command.__doc__
+    vars(opening_first).update(vars(command))
+    wrapped = store_option("--storage-option", "storage_options", "DATASET")(opening_first)
+    wrapped = click.option("--version", help="A version's number or tag. Default: the newest.")(
+        wrapped
+    )
+    return click.argument("path", metavar="DATASET")(wrapped)
+
+
+def say(text: object, err: bool = False) -> None:
+    """Users' text must not drive the terminal, so control characters are shown as escapes."""
+    shown = (c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+    click.echo("".join(shown), err=err)
+
+
+def comma_list(_: Any, __: Any, values: tuple[str, ...]) -> list[str]:
+    return [part.strip() for value in values for part in value.split(",")]
+
+
+def select(dataset: Dataset, columns: list[str]) -> Dataset:
+    return dataset.select(columns=columns) if columns else dataset

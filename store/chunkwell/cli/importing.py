@@ -1,0 +1,57 @@
+"""`chunkwell import`."""
+
+import logging
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from chunkwell.cli.common import Command, comma_list, say, store_option
+from chunkwell.ingesting import ingest
+
+_KINDS = ["images", "frames", "coco", "events", "arrays", "table", "webdataset"]
+
+
+def _sensor(_: Any, __: Any, text: str | None) -> list[int] | None:
+    if text is not None and not re.fullmatch(r"\d+([x,]\d+){1,2}", text):
+        raise click.BadParameter("expected WIDTHxHEIGHT, as in 34x34")
+    return None if text is None else list(map(int, re.split("[x,]", text)))
+
+
+def _names(flag: str, text: str) -> Callable[[Command], Command]:
+    return click.option(flag, metavar="A,B", multiple=True, callback=comma_list, help=text)
+
+
+@click.command("import")
+@click.argument("source", metavar="SRC")
+@click.argument("path", metavar="DEST")
+@click.option("--kind", type=click.Choice(_KINDS), help="What SRC is. Default: worked out.")
+@click.option("--include", metavar="GLOB", multiple=True, help="Only these files. Repeatable.")
+@click.option("--exclude", metavar="GLOB", multiple=True, help="Not these files. Repeatable.")
+@click.option("--skip-bad", is_flag=True, help="Go on past bad inputs, and list them.")
+@click.option("--images", metavar="DIR", help="Where the files are that COCO or --media name.")
+@click.option("--masks", metavar="DIR", help="Class-map PNGs, named like the images.")
+@click.option("--mode", type=click.Choice(["RGB", "RGBA", "L", "LA"]), help="Read images as this.")
+@click.option("--sensor-size", metavar="WxH", callback=_sensor, help="Default: the largest found.")
+@click.option("--stacked", is_flag=True, help="Arrays: a row per index of the first axis.")
+@_names("--columns", "Only these fields or variables.")
+@_names("--media", "Tables: fields that name files, to be loaded.")
+@_names("--labels", "Tables: fields to join into one `labels` list.")
+@click.option("--label", metavar="FIELD", help="Tables: the field that holds a class.")
+@click.option("--delimiter", help="CSV: the separator. Default: worked out.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="CSV: the decimal mark.")
+@click.option("--dates", type=click.Choice(["dmy", "mdy", "text"]), help="CSV: how to read dates.")
+@click.option("--header-line", type=click.IntRange(0), help="CSV: its number, or 0 for none.")
+@click.option("--encoding", default="utf-8-sig", help="Of text files. Default: UTF-8.")
+@click.option("--workers", type=click.IntRange(1), help="Threads. Default: the cores, up to 8.")
+@click.option("--commit-every", type=click.IntRange(1), help="Inputs. Default: every 10 seconds.")
+@store_option("--storage-option", "storage_options", "DEST")
+@store_option("--source-option", "source_options", "SRC")
+def import_command(source: str, path: str, **options: Any) -> None:
+    """Make a dataset from a folder, a file, a zip or a tar, local or remote.
+
+    After an interruption, run the same command again to finish.
+    """
+    logging.getLogger("chunkwell").addHandler(logging.NullHandler())  # Skips are listed at the end.
+    say(ingest(source, path, report=say, **options))

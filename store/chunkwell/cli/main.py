@@ -1,0 +1,34 @@
+"""The command group, and what becomes of errors."""
+
+import sys
+
+import click
+
+from chunkwell.cli import looking
+from chunkwell.cli.common import say
+from chunkwell.cli.importing import import_command
+from chunkwell.errors import ChunkwellError
+
+_COMMANDS = [
+    import_command,
+    looking.info,
+    looking.show,
+    looking.verify,
+    looking.copy,
+    looking.export,
+]
+
+
+@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="chunkwell")
+def chunkwell() -> None:
+    """A chunked, columnar tensor store. A DATASET is a folder or a URL."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0 on success, 1 on a failure and 2 on a wrong command line."""
+    try:
+        chunkwell(arguments, prog_name="chunkwell")
+    except (ChunkwellError, OSError) as error:
+        say(f"error: {error}", err=True)
+        sys.exit(1)

@@ -1,0 +1,74 @@
+"""Several rows at once: a contact sheet, and a table for notebooks."""
+
+import base64
+import html
+import io
+from collections.abc import Sequence
+
+from PIL import Image, ImageDraw, ImageFont
+
+from chunkwell import schema as kinds
+from chunkwell.display.pictures import fitted, picture_of, pixels_of, text_of
+from chunkwell.read.readable import Readable
+
+_SIDE, _MARGIN, _LINE, _ACROSS = 256, 8, 15, 4
+_CAPTION_LINES, _NOTEBOOK_ROWS, _NOTEBOOK_COLUMNS = 3, 5, 30
+
+
+def contact_sheet(dataset: Readable, rows: Sequence[int]) -> Image.Image:
+    schema, across = dataset.schema, min(max(_ACROSS, round(len(rows) ** 0.5)), len(rows))
+    width, height = _SIDE + _MARGIN, _SIDE + _MARGIN + _CAPTION_LINES * _LINE
+    size = across * width + _MARGIN, -(-len(rows) // across) * height + _MARGIN
+    sheet = Image.new("RGB", size, (24, 24, 24))
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
+    pictorial = kinds.Image | kinds.Mask
+    # Labels first: they are what one checks a picture against.
+    captions = sorted(
+        (
+            name
+            for name, kind in schema.items()
+            if not isinstance(kind, pictorial) and "box" not in name
+        ),
+        key=lambda name: not isinstance(schema[name], kinds.Label),
+    )
+    for place, number in enumerate(rows):
+        left, top = _MARGIN + place % across * width, _MARGIN + place // across * height
+        row = dataset[number]
+        lines = [f"{name}: {text_of(schema[name], row[name], 60)}" for name in captions[:40]] or [
+            ""
+        ]
+        lines[0] = f"[{number}] {lines[0]}"
+        if (picture := picture_of(schema, row, _SIDE)) is not None:
+            sheet.paste(picture, (left, top + _SIDE - picture.height))
+            top, lines = top + _SIDE + 2, lines[:_CAPTION_LINES]
+        for offset, line in enumerate(lines[: (height - _MARGIN) // _LINE]):
+            line = " ".join(line.split())[:80]
+            while font.getlength(line) > _SIDE:
+                line = line[:-4] + "..."
+            draw.text((left, top + offset * _LINE), line, (230, 230, 230), font)
+    return sheet
+
+
+def html_table(dataset: Readable, title: str) -> str:
+    schema = dict(list(dataset.schema.items())[:_NOTEBOOK_COLUMNS])
+    heads = [
+        f"<th>{html.escape(n)}<br><small>{html.escape(repr(k))}</small></th>"
+        for n, k in schema.items()
+    ]
+    lines = [f"<table><caption>{html.escape(title)}</caption><tr><th></th>{''.join(heads)}</tr>"]
+    for number in range(min(len(dataset), _NOTEBOOK_ROWS)):
+        cells = []
+        for name, kind in schema.items():
+            value = dataset[name][number]
+            cell = html.escape(text_of(kind, value, 120))
+            if (
+                not isinstance(kind, kinds.Tensor)
+                and (pixels := pixels_of(kind, value)) is not None
+            ):
+                fitted(pixels, 96).save(file := io.BytesIO(), "png")
+                source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+                cell = f'<img src="{source}" title="{cell}">'
+            cells.append(f"<td>{cell}</td>")
+        lines.append(f"<tr><th>{number}</th>{''.join(cells)}</tr>")
+    # These classes keep MathJax from reading users' dollar signs as formulas.
+    return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(lines) + "</table></div>"

@@ -1,0 +1,137 @@
+"""One value, or one row, as a picture and as a line of text."""
+
+import colorsys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from chunkwell import schema as kinds
+from chunkwell_encoders.base import Array
+
+_EVENTS_SHOWN = 1_000_000
+
+
+def _colours(numbers: Array) -> Array:
+    hues = numbers * 0.618034 % 1
+    return np.multiply([colorsys.hsv_to_rgb(hue, 0.85, 1) for hue in hues], 255).reshape(-1, 3)
+
+
+def _as_rgb(pixels: Array) -> Array:
+    if pixels.ndim == 2 or pixels.shape[2] < 3:
+        pixels = pixels.reshape(*pixels.shape[:2], -1)[..., [0, 0, 0]]
+    pixels = pixels[..., :3]
+    if pixels.dtype != np.uint8:
+        values = np.nan_to_num(
+            np.abs(pixels) if pixels.dtype.kind == "c" else pixels.astype(float), posinf=0, neginf=0
+        )
+        pixels = ((values - values.min()) / (np.ptp(values) or 1) * 255).astype(np.uint8)
+    return pixels
+
+
+def _event_frame(events: Array, sensor: Any) -> Array:
+    """All polarities over time: on in green, off in magenta."""
+    events, names = events[:_EVENTS_SHOWN], events.dtype.names or ()
+    scale = max(max(sensor[:2]) // 1024, 1)
+    counts = np.zeros(
+        (
+            2,
+            sensor[1] // scale + (scale > 1) if "y" in names else 128,
+            sensor[0] // scale + (scale > 1),
+        )
+    )
+    if len(events):
+        since = (events["t"] - events["t"].min()).astype(float)
+        # Without y, time runs down the picture.
+        y = events["y"] // scale if "y" in names else (since / (since.max() or 1) * 127).astype(int)
+        np.add.at(counts, (events["p"] % 2 if "p" in names else 1, y, events["x"] // scale), 1)
+        counts = np.minimum(counts / np.percentile(counts[counts > 0], 95), 1)
+    return (255 * counts[[0, 1, 0]].transpose(1, 2, 0)).astype(np.uint8)
+
+
+def _tinted(pixels: Array, mask: Array) -> Array:
+    """Instances each get a colour. In a class map, 0 is background and 255 is void."""
+    ids = mask.astype(np.int64)
+    if mask.ndim > 2:
+        stack = mask.reshape(-1, *mask.shape[-2:]) != 0
+        ids = np.zeros(mask.shape[-2:], np.int64)
+        for number in np.argsort(-stack.sum((1, 2))):  # Small ones on top.
+            ids[stack[number]] = number + 1
+    shown = (ids != 0) & ((ids != 255) | (mask.ndim > 2))
+    numbers, places = np.unique(ids[shown], return_inverse=True)
+    result = pixels.copy()
+    result[shown] = (pixels[shown] + _colours(numbers)[places]) / 2
+    return result
+
+
+def pixels_of(kind: kinds.Column, value: Any) -> Array | None:
+    """RGB pixels for a value that has a look."""
+    if not isinstance(value, np.ndarray):
+        return None
+    if isinstance(kind, kinds.Events):
+        return _event_frame(value, kind.sensor_size)
+    if not value.size:
+        return None
+    if isinstance(kind, kinds.Video):
+        return _as_rgb(value[len(value) // 2])
+    if isinstance(kind, kinds.Mask):
+        return (
+            _tinted(np.zeros((*value.shape[-2:], 3), np.uint8), value) if value.ndim > 1 else None
+        )
+    looks_like_one = (value.ndim == 2 or value.shape[2:] in ((1,), (3,), (4,))) and min(
+        value.shape[:2]
+    ) >= 8
+    return _as_rgb(value) if isinstance(kind, kinds.Image) or looks_like_one else None
+
+
+def fitted(pixels: Array, side: int) -> Image.Image:
+    small = max(pixels.shape[:2]) < side
+    scale = side / max(pixels.shape[:2])
+    size = max(round(pixels.shape[1] * scale), 1), max(round(pixels.shape[0] * scale), 1)
+    method = Image.Resampling.NEAREST if small else Image.Resampling.LANCZOS
+    return Image.fromarray(pixels).resize(size, method)
+
+
+def picture_of(schema: Mapping[str, kinds.Column], row: Mapping[str, Any], side: int) -> Any:
+    """The row's main picture, under its masks and any COCO-style boxes. None if it has none."""
+    order = (kinds.Image, kinds.Video, kinds.Events, kinds.Tensor, kinds.Mask)
+    names = [name for wanted in order for name, kind in schema.items() if isinstance(kind, wanted)]
+    pictures = ((name, pixels_of(schema[name], row[name])) for name in names if "box" not in name)
+    main, pixels = next(((name, p) for name, p in pictures if p is not None), ("", None))
+    if pixels is None:
+        return None
+    arrays = {
+        name: value for name, value in row.items() if isinstance(value, np.ndarray) and name != main
+    }
+    for name, value in arrays.items():
+        if isinstance(schema[name], kinds.Mask) and value.shape[-2:] == pixels.shape[:2]:
+            pixels = _tinted(pixels, value)
+    picture = fitted(pixels, side)
+    draw, scale = ImageDraw.Draw(picture), picture.width / pixels.shape[1]
+    for name, value in arrays.items():
+        if "box" in name.lower() and value.ndim == 2 and value.shape[1] == 4:
+            colours = _colours(np.arange(1, len(value) + 1)).astype(int).tolist()
+            for (x, y, width, height), colour in zip(
+                (value * scale).tolist(), colours, strict=True
+            ):
+                if width >= 0 and height >= 0 and abs(x + y + width + height) < 1e6:
+                    draw.rectangle((x, y, x + width, y + height), outline=tuple(colour))
+    return picture
+
+
+def text_of(kind: kinds.Column, value: Any, most: int) -> str:
+    if isinstance(kind, kinds.Label) and value is not None:
+        text = kind.names[value]
+    elif isinstance(value, np.ndarray) and value.dtype.names:
+        text = f"{len(value):,} events"
+    elif isinstance(value, np.ndarray):
+        text = (
+            str(value.tolist())
+            if value.size <= 40 and value.size
+            else f"{value.dtype} {value.shape}"
+        )
+    else:
+        text = f"{len(value):,} bytes" if isinstance(value, bytes) else str(value)
+    text = " ".join(text[: 4 * most].split()).encode(errors="replace").decode()
+    return text if len(text) <= most else text[: most - 3] + "..."

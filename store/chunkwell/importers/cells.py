@@ -1,0 +1,111 @@
+"""Reads a CSV column's cells as the narrowest type that loses nothing in any of them."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache, partial
+from typing import Any
+
+from chunkwell.errors import InputError
+from chunkwell.importers.plan import Settings
+
+_MISSING = {"", "na", "n/a", "#n/a", "null"}
+_BOOLEANS = {"true": True, "false": False}
+_MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
+_DATE_FORMATS = {"ymd": ("%Y %m %d", *_MONTH_NAMES), "dmy": ("%d %m %Y",), "mdy": ("%m %d %Y",)}
+_DATE = re.compile(r"\w{1,9}[-/. ]\w{1,9}[-/., ]{1,2}\d{1,4}")
+
+
+def _number_pattern(mark: str) -> re.Pattern[str]:
+    # A leading zero or a plus sign makes an identifier, not a number.
+    group, point = ("," if mark == "." else r"\.") + "|['\xa0\u202f]", re.escape(mark)
+    whole = rf"0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?:(?:{group})[0-9]{{3}})+"
+    return re.compile(
+        rf"-?(({whole})({point}[0-9]*)?|{point}[0-9]+)(e[-+]?[0-9]+)?|-?inf|nan", re.I
+    )
+
+
+_NUMBERS = {mark: _number_pattern(mark) for mark in ".,"}
+
+
+def as_number(cell: str, mark: str) -> int | float | None:
+    if len(cell) > 4000 or not _NUMBERS[mark].fullmatch(cell):
+        return None
+    if cell.isdecimal():
+        return int(cell)
+    plain = re.sub(rf"[^-+\w{mark}]", "", cell).replace(",", ".")
+    return int(plain) if plain.lstrip("-").isdecimal() else float(plain)
+
+
+@lru_cache(1 << 16)
+def _as_date(cell: str, order: str) -> str | None:
+    words = " ".join(re.split(r"[-/., ]+", cell))
+    for date_format in (*_DATE_FORMATS[order], *_DATE_FORMATS["ymd"]):
+        with suppress(ValueError):
+            return datetime.strptime(words, date_format).date().isoformat()
+    return None
+
+
+class CellTypes:
+    def __init__(self, settings: Settings) -> None:
+        self.marks = [settings.decimal] if settings.decimal else [".", ","]
+        self._orders = [o for o in ("dmy", "mdy") if settings.dates in (None, o)]
+        self._is_bool = True
+        self._fractional: set[str] = set()
+        self._huge = False
+        self._doubtful_number = self._doubtful_date = ""
+
+    def see(self, cell: str, place: str) -> None:
+        cell = cell.strip()
+        if not (self.marks or self._orders or self._is_bool) or cell.lower() in _MISSING:
+            return
+        self._is_bool &= cell.lower() in _BOOLEANS
+        numbers = {m: n for m in self.marks if (n := as_number(cell, m)) is not None}
+        self.marks = list(numbers)
+        for mark, number in numbers.items():
+            if isinstance(number, float):
+                self._fractional.add(mark)
+            else:
+                self._huge |= abs(number) > 2**53
+        if not self._doubtful_number and len(set(map(repr, numbers.values()))) > 1:
+            self._doubtful_number = f"{place}: {cell}"
+        orders = self._orders if self._orders and _DATE.fullmatch(cell) else []
+        dates = {order: date for order in orders if (date := _as_date(cell, order))}
+        self._orders = list(dates)
+        if not self._doubtful_date and len(set(dates.values())) > 1:
+            self._doubtful_date = f"{place}: {cell}"
+
+    def parser(self, usual_mark: str | None) -> Callable[[str], Any]:
+        convert = self._converter(usual_mark)
+        return lambda cell: None if (bare := cell.strip()).lower() in _MISSING else convert(bare)
+
+    def _converter(self, usual_mark: str | None) -> Callable[[str], Any]:
+        if self._is_bool:
+            return lambda cell: _BOOLEANS[cell.lower()]
+        if len(self._orders) > 1 and self._doubtful_date:
+            raise InputError(
+                f"{self._doubtful_date} could have the day or the month first; "
+                "say with --dates dmy, mdy or text"
+            )
+        if self._orders:
+            return partial(_as_date, order=self._orders[0])
+        if len(self.marks) > 1 and self._doubtful_number and not usual_mark:
+            raise InputError(
+                f"{self._doubtful_number} could be a fraction or thousands; "
+                "say with --decimal . or --decimal ,"
+            )
+        if not self.marks:
+            return str
+        mark = usual_mark if usual_mark in self.marks else self.marks[0]
+        # Beside an integer that a float would change, each number keeps its own type, in JSON.
+        if mark in self._fractional and not self._huge:
+            return lambda cell: float(as_number(cell, mark))  # type: ignore[arg-type]
+        return partial(as_number, mark=mark)
+
+
+def parsers(columns: Mapping[str, CellTypes], commas: bool) -> dict[str, Callable[[str], Any]]:
+    """A column that could have either decimal mark takes the others', or the separator's."""
+    shown = {types.marks[0] for types in columns.values() if len(types.marks) == 1}
+    usual = min(shown) if len(shown) == 1 else "." if commas and not shown else None
+    return {name: types.parser(usual) for name, types in columns.items()}

@@ -1,0 +1,91 @@
+"""Works out the column that holds every value seen, exactly."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from PIL.Image import Image as PilImage
+
+from chunkwell.errors import InputError
+from chunkwell.schema import Bytes, Column, Events, Image, Json, Tensor, Text
+from chunkwell_encoders.values.casting import as_array, is_torch_tensor
+
+
+class ImageFile(bytes):
+    """Bytes known to be an image file."""
+
+
+class Survey:
+    """The values of one column."""
+
+    def __init__(self) -> None:
+        self.present, self.has_none = 0, False
+        self._kinds: set[str] = set()
+        self._dtypes: set[np.dtype[Any]] = set()
+        self._shape: tuple[int | None, ...] | None = None
+        self._ranks_differ = False
+        self._sensor = [1, 1, 2]
+
+    def add(self, value: Any) -> None:
+        self.present += 1
+        if value is None:
+            self.has_none = True
+        elif type(value) in (str, bytes, bool, float):
+            self._kinds.add(type(value).__name__)
+        elif type(value) is int:
+            self._kinds.add("int" if -(2**63) <= value < 2**63 else "json")
+        elif isinstance(value, PilImage | ImageFile):
+            self._kinds.add("image")
+        elif getattr(getattr(value, "dtype", None), "names", None) and "x" in value.dtype.names:
+            self._kinds.add("events")
+            for place, name in enumerate("xy"):
+                if name in value.dtype.names:
+                    self._sensor[place] = max(
+                        self._sensor[place], int(value[name].max(initial=0)) + 1
+                    )
+        elif is_torch_tensor(value):
+            self._add_array(as_array(value))
+        elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
+            self._add_array(value)
+        else:
+            self._kinds.add("str" if isinstance(value, str) else "json")
+
+    def _add_array(self, array: Any) -> None:
+        self._kinds.add("array")
+        self._dtypes.add(array.dtype)
+        known = array.shape if self._shape is None else self._shape
+        self._ranks_differ |= len(known) != array.ndim
+        self._shape = tuple(a if a == b else None for a, b in zip(known, array.shape, strict=False))
+
+    def column(self, rows: int, complete: bool) -> Column:
+        """If the survey was not `complete`, it leaves room for other shapes and for None."""
+        nullable, kinds = self.has_none or self.present < rows, self._kinds
+        scalars = {"bool": "bool", "int": "int64", "float": "float64"}
+        if len(kinds) == 1 and (dtype := scalars.get(min(kinds))):
+            return Tensor(dtype, (), nullable=nullable)
+        if kinds == {"array"}:
+            shape = None if self._ranks_differ else self._shape
+            shape = shape if complete or not shape else (None,) * len(shape)
+            return Tensor(np.result_type(*self._dtypes), shape, nullable=nullable)
+        if kinds == {"events"}:
+            if not complete:
+                raise InputError("the sensor's size is unknown; pass schema= with cw.Events for it")
+            return Events(self._sensor, nullable=nullable)
+        kinds = {"bytes"} if kinds == {"bytes", "image"} else kinds
+        simple = {"str": Text, "bytes": Bytes, "image": Image}
+        # Mixed types stay JSON, where 1, 1.0 and "1" each come back as they were.
+        return (simple.get(min(kinds), Json) if len(kinds) == 1 else Json)(nullable=nullable)
+
+
+def infer_schema(
+    rows: Iterable[Mapping[str, Any]], complete: bool, given: Mapping[str, Column] | None = None
+) -> tuple[dict[str, Column], int]:
+    """The columns in order of first appearance, and the number of rows."""
+    surveys: dict[str, Survey] = {}
+    count, given = 0, given or {}
+    for row in rows:
+        count += 1
+        for name, value in row.items():
+            (surveys.get(name) or surveys.setdefault(name, Survey())).add(value)
+    found = {n: given.get(n) or survey.column(count, complete) for n, survey in surveys.items()}
+    return {**found, **given}, count

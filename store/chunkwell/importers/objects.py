@@ -1,0 +1,77 @@
+"""Any Python dataset or iterable, with a function that makes rows."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+from chunkwell.errors import InputError
+from chunkwell.importers.inference import infer_schema
+from chunkwell.importers.plan import Input, Plan, Row
+from chunkwell.schema import Column
+
+_SURVEYED_ITEMS = 1000
+
+
+def plan_objects(source: Any, fn: Callable[[Any], Any] | None, given: Mapping[str, Column]) -> Plan:
+    """Unless `given` covers the first row, surveys all of an indexable source, or else a start."""
+    indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    indexable &= "IterableDataset" not in [kind.__name__ for kind in type(source).__mro__]
+    if isinstance(source, Mapping) or not (indexable or isinstance(source, Iterable)):
+        raise InputError(
+            f"expected a path, or rows to iterate or index; found {type(source).__name__}"
+        )
+
+    def to_row(item: Any) -> Row | None:
+        row = item if fn is None else fn(item)
+        if row is not None and not isinstance(row, Mapping):
+            raise InputError(
+                f"a row is a dict, found {type(row).__name__}; pass a function that makes one"
+            )
+        return row
+
+    if indexable:
+        count = len(source)
+
+        def inputs() -> Iterable[Input]:
+            return ((f"item {n}", partial(lambda n: to_row(source[n]), n)) for n in range(count))
+
+        first = next(_rows(inputs()), {})
+        if first.keys() <= given.keys():
+            schema = dict(given)
+        else:
+            schema, _ = infer_schema(_rows(inputs()), True, given)
+        return Plan(f"{count:,} items", schema, count, inputs, parallel=False)
+
+    numbered: Iterator[Input] = (
+        (f"item {n}", partial(to_row, item)) for n, item in enumerate(source)
+    )
+    # Made now and kept, since an iterable can be gone through only once.
+    head = [(name, _settled(make)) for name, make in islice(numbered, 1)]
+    if not next(_rows(head), {"": 0}).keys() <= given.keys():
+        head += [(name, _settled(make)) for name, make in islice(numbered, _SURVEYED_ITEMS - 1)]
+    schema, _ = infer_schema(_rows(head), False, given)
+    every = chain(head, numbered)
+    return Plan("an iterable", schema, None, lambda: every, parallel=False)
+
+
+def _settled(make: Callable[[], Row | None]) -> Callable[[], Row | None]:
+    """Calls now, and copies: a generator may reuse its buffers."""
+    try:
+        row = deepcopy(make())
+    except Exception as error:
+        return partial(_raise, error)
+    return lambda: row
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+def _rows(inputs: Iterable[Input]) -> Iterator[Row]:
+    for _, make in inputs:
+        with suppress(Exception):  # The import reports it in its turn.
+            if (row := make()) is not None:
+                yield row

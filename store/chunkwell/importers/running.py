@@ -1,0 +1,132 @@
+"""Carries out a plan: in parallel, in order, and with its progress inside each commit."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from chunkwell.errors import DatasetExistsError, InputError, MissingExtraError, SchemaError
+from chunkwell.importers.plan import Input, Plan
+from chunkwell.progress import progress_bar
+from chunkwell.write.column import Sample
+from chunkwell.write.writer import Writer
+from chunkwell_encoders.base import Refused, checksum
+
+_COMMIT_SECONDS = 10.0
+_TASK_BYTES, _TASK_INPUTS, _SKIPS_KEPT = 4 << 20, 64, 1000
+_log = logging.getLogger("chunkwell")
+
+Outcome = tuple[str, list[Sample] | Exception | None]
+
+
+def no_progress() -> dict[str, Any]:
+    return {"done": 0, "names": 0, "skipped": 0, "skipped_inputs": []}
+
+
+def _with_name(digest: int, name: str) -> int:
+    return checksum(name.encode(errors="surrogatepass"), digest) >> 11  # Exact in any JSON reader.
+
+
+def _after(plan: Plan, state: dict[str, Any]) -> Iterator[Input]:
+    """The inputs still to do. Those that are done must have the names that they had."""
+    inputs, digest = iter(plan.inputs()), 0
+    for name, _ in islice(inputs, state["done"]):
+        digest = _with_name(digest, name)
+    if digest != state["names"]:
+        raise DatasetExistsError(
+            f"the dataset holds {state['done']:,} inputs that are not this source's first; "
+            "import to a new place"
+        )
+    return inputs
+
+
+def run(
+    plan: Plan,
+    writer: Writer,
+    state: dict[str, Any],
+    workers: int,
+    skip_bad: bool,
+    commit_every: int | None,
+    progress: bool | None,
+) -> None:
+    def commit() -> float:
+        writer._record_import(state)
+        writer.commit()
+        return time.monotonic()
+
+    committed_at = time.monotonic()
+    outcomes = _encoded(_after(plan, state), partial(_encode, writer), workers)
+    with progress_bar(progress, "import", plan.count, "row", state["done"]) as bar:
+        for name, outcome in outcomes:
+            if isinstance(outcome, Exception):
+                problem = f"{name}: {_reason(outcome)}"
+                if not skip_bad or isinstance(outcome, MissingExtraError | MemoryError):
+                    commit()
+                    raise InputError(
+                        f"{problem}. The {state['done']:,} inputs before it are saved. Mend it and "
+                        "run the same import again, or add --skip-bad"
+                    ) from outcome
+                _log.warning("skipped %s", problem)
+                state["skipped"] += 1
+                state["skipped_inputs"] += [problem] * (state["skipped"] <= _SKIPS_KEPT)
+            elif outcome is not None:
+                writer._append_encoded(outcome)
+            state["done"] += 1
+            state["names"] = _with_name(state["names"], name)
+            bar.update()
+            due = commit_every and state["done"] % commit_every == 0
+            if due or (not commit_every and time.monotonic() - committed_at > _COMMIT_SECONDS):
+                committed_at = commit()
+    commit()
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, SchemaError):  # Its place is a row of the dataset, not the input.
+        return (
+            f"column {error.column!r}: {error.reason}"
+            if error.column
+            else error.reason or str(error)
+        )
+    return (
+        str(error)
+        if isinstance(error, InputError | Refused)
+        else f"{type(error).__name__}: {error}"
+    )
+
+
+def _encode(writer: Writer, inputs: Iterable[Input]) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    for name, make in inputs:
+        try:
+            row = make()
+            outcomes.append((name, None if row is None else writer._encode(row)))
+        except Exception as error:
+            outcomes.append((name, error))
+    return outcomes
+
+
+def _encoded(
+    inputs: Iterable[Input], encode: Callable[[Iterable[Input]], list[Outcome]], workers: int
+) -> Iterator[Outcome]:
+    remaining = iter(inputs)
+    if workers < 2:
+        yield from (encode([one])[0] for one in remaining)
+        return
+    pool, size = ThreadPoolExecutor(workers, "chunkwell-import"), 1
+    waiting: deque[Future[list[Outcome]]] = deque()
+    try:
+        while True:
+            while len(waiting) < 2 * workers and (task := list(islice(remaining, size))):
+                waiting.append(pool.submit(encode, task))
+            if not waiting:
+                return
+            outcomes = waiting.popleft().result()
+            made = sum(len(data) for _, row in outcomes if isinstance(row, list) for data, _ in row)
+            size = min(max(len(outcomes) * _TASK_BYTES // max(made, 1), 1), 2 * size, _TASK_INPUTS)
+            yield from outcomes
+    finally:
+        pool.shutdown(cancel_futures=True)

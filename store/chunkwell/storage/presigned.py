@@ -1,0 +1,71 @@
+"""Reads S3 byte ranges through presigned URLs, for a fraction of botocore's CPU per request."""
+
+import asyncio
+import atexit
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+_URL_SECONDS, _URLS_KEPT = 600, 16_384
+# Any other option (a proxy, a certificate, a customer key) may change how requests must be sent.
+_PLAIN_OPTIONS = {"key", "secret", "token", "profile", "anon", "endpoint_url", "region_name"}
+_PLAIN_OPTIONS |= {"client_kwargs", "aws_access_key_id", "aws_secret_access_key"}
+
+
+def suits(options: Mapping[str, Any]) -> bool:
+    given = {*options, *options.get("client_kwargs", ())}
+    return given <= _PLAIN_OPTIONS and "AWS_CA_BUNDLE" not in os.environ
+
+
+class PresignedReads:
+    """Lives on an s3fs file system's event loop. s3fs takes over any read that does not succeed."""
+
+    def __init__(self, file_system: Any) -> None:
+        self._file_system = file_system
+        self._session: aiohttp.ClientSession | None = None
+        self._urls: dict[str, URL] = {}
+        self._signed_at = time.monotonic()
+        self._usable = True
+
+    async def read(self, path: str, start: int, end: int) -> Any:
+        refused = False
+        if self._usable:
+            with suppress(Exception):
+                url, headers = await self._url(path), {"Range": f"bytes={start}-{end - 1}"}
+                async with self._open().get(url, headers=headers, allow_redirects=False) as reply:
+                    if reply.status == 206:
+                        return await reply.read()
+                    refused = reply.status < 429
+        self._urls.pop(path, None)
+        data = await self._file_system._cat_file(path, start=start, end=end)
+        self._usable &= not refused  # Only s3fs gets through to this store.
+        return data
+
+    async def _url(self, path: str) -> URL:
+        if len(self._urls) > _URLS_KEPT or time.monotonic() > self._signed_at + _URL_SECONDS / 2:
+            self._urls, self._signed_at = {}, time.monotonic()
+        if (url := self._urls.get(path)) is None:
+            signed = await self._file_system._url(path, expires=_URL_SECONDS)
+            url = self._urls[path] = URL(signed, encoded=True)
+        return url
+
+    def _open(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                auto_decompress=False,
+                read_bufsize=1 << 20,
+                timeout=aiohttp.ClientTimeout(None),  # The caller sets deadlines.
+                trust_env=any(name.lower().endswith("_proxy") for name in os.environ),
+            )
+            atexit.register(self._close, self._session, os.getpid())
+        return self._session
+
+    def _close(self, session: aiohttp.ClientSession, owner: int) -> None:
+        if owner == os.getpid():
+            with suppress(Exception):
+                asyncio.run_coroutine_threadsafe(session.close(), self._file_system.loop).result(2)

@@ -1,0 +1,104 @@
+import io
+import json
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+import chunkwell as cw
+from chunkwell.cli.main import main
+from support import assert_same, chunk_files, encoded, flip, noise, numbered, write
+
+
+@pytest.fixture
+def run(capsys):
+    def command(*arguments, code=0):
+        with pytest.raises(SystemExit) as caught:
+            main(list(map(str, arguments)))
+        output = capsys.readouterr()
+        assert caught.value.code == code, output
+        return output.err if code else output.out
+
+    return command
+
+
+def test_import_info_copy_and_verify(run, tmp_path):
+    for name, width in ("a/1", 3), ("b\x1b[2J/1", 5), ("b\x1b[2J/x", 4):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"in/{name}.png").write_bytes(encoded(noise(2, width)))
+    assert "Found 3 images in 2 classes" in run("import", tmp_path / "in", tmp_path / "ds")
+    run("copy", tmp_path / "ds", tmp_path / "copy")
+    assert "intact" in run("verify", tmp_path / "copy")
+    assert "a: 1, b\\x1b[2J: 2" in run("info", tmp_path / "copy")
+    columns = json.loads(run("info", tmp_path / "copy", "--json"))["columns"]
+    assert columns["image"]["shapes"] == [{"min": [2, 3], "max": [2, 5]}]
+    flip(chunk_files(cw.open(tmp_path / "copy"), "path")[0], 1)
+    assert "column 'path', rows 0 to 2" in run("verify", tmp_path / "copy", code=1)
+
+
+def test_a_users_mistake_gets_a_message(run, tmp_path):
+    numbered(ds := tmp_path / "ds", 2)
+    for arguments, cause in [
+        (["info", tmp_path / "no"], "no dataset"),
+        (["import", tmp_path / "no", tmp_path / "out"], "does not exist"),
+        (["show", ds, "--rows", "5", "-o", tmp_path / "a.png"], "out of range"),
+        (["export", ds, tmp_path], "exists"),
+        (["export", ds, tmp_path / "a.xls"], "format"),
+    ]:
+        assert cause in run(*arguments, code=1)
+    assert "Usage" in run("import", "--kind", "sound", code=2)
+
+
+def test_exports_hold_every_value(run, mixed, rows, tmp_path):
+    for name in "files", "a.jsonl", "a.parquet":
+        run("export", mixed._table.storage.name, tmp_path / name)
+    listed = json.loads((tmp_path / "files/rows.jsonl").read_text().splitlines()[7])
+    inline = json.loads((tmp_path / "a.jsonl").read_text().splitlines()[7])
+    packed = pq.read_table(tmp_path / "a.parquet").to_pylist()[7]
+    assert listed["json"] == inline["json"] == json.loads(packed["json"]) == rows[7]["json"]
+    assert listed["label"] == inline["label"] == packed["label"] == "class 7"
+    assert inline["masks"] == rows[7]["masks"].tolist()
+    for file in tmp_path / "files" / listed["ragged/rows"], io.BytesIO(packed["ragged/rows"]):
+        assert_same(np.load(file), rows[7]["ragged/rows"])
+    for file in tmp_path / "files" / listed["image"], io.BytesIO(packed["image"]):
+        assert_same(np.array(Image.open(file)), rows[7]["image"])
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_nullable_integers_above_2_to_the_53_go_out_and_in(run, tmp_path, name):
+    values = [np.array(2**53 + 1), None]
+    write(tmp_path / "ds", {"n": cw.Tensor("int64", (), nullable=True)}, {"n": values})
+    run("export", tmp_path / "ds", tmp_path / name)
+    assert_same(cw.ingest(tmp_path / name, tmp_path / "back")["n"][:], values)
+
+
+def test_a_columns_name_is_never_a_path(run, tmp_path):
+    write(tmp_path / "ds", {"../../x": cw.Bytes()}, {"../../x": [b"a"]})
+    run("export", tmp_path / "ds", tmp_path / "deep/out")
+    assert [file.parents[1].name for file in tmp_path.rglob("*.bin")] == ["out"]
+
+
+def test_the_sheet_shows_masks_and_boxes_over_the_photo(run, tmp_path, mixed):
+    mask = np.zeros((1, 64, 64), bool)
+    mask[0, :16] = True
+    schema = {"image": cw.Image(), "masks": cw.Mask(), "boxes": cw.Tensor("float32")}
+    row = {"image": np.full((64, 64), 100, np.uint8), "masks": mask, "boxes": [[8, 40, 16, 16]]}
+    write(tmp_path / "ds", schema, [row])
+    run("show", tmp_path / "ds", "-o", tmp_path / "sheet.png")
+    photo = np.array(Image.open(tmp_path / "sheet.png"))[8:, 8:]
+    assert (
+        (photo[120, 120] == 100).all()
+        and np.ptp(photo[20, 120]) > 50
+        and np.ptp(photo[160, 60]) > 150
+    )
+    run("show", mixed._table.storage.name, "-o", tmp_path / "every kind.png")
+
+
+def test_a_notebook_table_has_thumbnails_and_escapes_text(new_path):
+    schema = {"<b>": cw.Text(), "image": cw.Image(), "y": cw.Label(["<i>"])}
+    page = write(
+        new_path(), schema, [{"<b>": "<script>", "image": noise(4, 4), "y": 0}]
+    )._repr_html_()
+    assert "data:image/png" in page and "&lt;script&gt;" in page
+    assert not any(tag in page for tag in ("<script>", "<b>", "<i>"))

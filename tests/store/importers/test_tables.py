@@ -1,0 +1,108 @@
+import io
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import chunkwell as cw
+from support import assert_same, encoded, noise
+
+CLEAN = 'id,name,mass,day\n007,"Ann, A\nB",1234.5,2024-03-25\n010,NA,,2024-01-02\n'
+ROWS = [
+    {"id": "007", "name": "Ann, A\nB", "mass": np.array(1234.5), "day": "2024-03-25"},
+    {"id": "010", "name": None, "mass": None, "day": "2024-01-02"},
+]
+
+
+@pytest.fixture
+def load(tmp_path, new_path):
+    def ingest(text, name="table.csv", **options):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return cw.ingest(tmp_path / name, new_path(), **options)
+
+    return ingest
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("y\n", "y\r\n").replace("5\n", "5\r\n"),
+        "Field notes\nMade: today,by us\n,,,\n\n" + CLEAN + ",,,\n\n",
+        'sep=;\nid;name;mass;day;\n007;"Ann, A\nB";1.234,5;25.03.2024;\n010;#N/A;n/a;02.01.2024;\n',
+        'id\tname\tmass\tday\n007\t"Ann, A\nB"\t1,234.5\t3/25/2024\n010\t\t\t1/2/2024',
+        'id, name, mass, day\n007, "Ann, A\nB", 1234.5 ,25 Mar 2024\n010,NULL,,"January 2, 2024"\n',
+    ],
+    ids=["clean", "bom and crlf", "title", "european", "tabs", "typed"],
+)
+def test_csv_as_people_save_it(load, text):
+    assert_same(list(load(text)), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "cure", "value"),
+    [
+        ("a;b\n1,234;x\n", "line 2: 1,234 .*--decimal", {"decimal": ","}, 1.234),
+        ("a,b\n01/02/2024,x\n", "line 2: 01/02/2024 .*--dates", {"dates": "dmy"}, "2024-02-01"),
+        ("a,b,c\nx,1,y\nTotal,1,\n", "line 3: .* totals", {"skip_bad": True}, "x"),
+        ("1,2\n3,4\n", "--header-line", {"header_line": 0}, 1),
+        ("a,b\né,x\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, "é"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "line 3: it has 3 cells", {"skip_bad": True}, 1),
+    ],
+)
+def test_what_is_ambiguous_or_broken_is_named(load, text, cause, cure, value):
+    with pytest.raises(cw.InputError, match=cause):
+        load(text)
+    assert next(iter(load(text, **cure)[0].values())) == value
+
+
+def test_a_type_that_changes_on_row_100_000_loses_nothing(load):
+    numbers = [{"a": n, "b": n} for n in range(100_000)]
+    last = {"a": "many", "b": 0.5, "c": [1]}
+    ds = load("\n".join(map(json.dumps, [*numbers, last])), "rows.jsonl")
+    assert_same([ds[7], ds[-1]], [{"a": 7, "b": 7, "c": None}, last])
+    ds = load("a,b\n" + "".join(f"{n},{n}\n" for n in range(100_000)) + "many,0.5")
+    assert ds[[7, -1]]["a"] == ["7", "many"] and ds[[7, -1]]["b"].tolist() == [7, 0.5]
+
+
+def test_nullable_integers_above_2_to_the_53_keep_every_digit(load):
+    big = 2**53 + 1
+    pq.write_table(pa.table({"n": [big, None], "k": [1, 2]}), file := io.BytesIO())
+    sources = {
+        "a.csv": f"n,k\n{big},1\n,2\n",
+        "a.jsonl": f'\ufeff{{"n": {big}}}\r\n\r\n{{"n": null}}\r\n',
+        "a.parquet": file.getvalue(),
+    }
+    for name, content in sources.items():
+        assert_same(load(content, name)["n"][:], [np.array(big), None])
+
+
+def test_file_names_load_as_media_and_labels_join(load, tmp_path):
+    (tmp_path / "pictures").mkdir()
+    for number in 0, 1:
+        (tmp_path / f"pictures/{number}.PNG").write_bytes(encoded(noise(3, 3, seed=number)))
+        np.save(tmp_path / f"{number}.npy", np.ones((number + 1, 2), "f2"))
+    text = "file,x,pet,a,b\npictures\\1.png,1.npy,dog,0,1\n0.PNG,0.npy,cat,1,1\n"
+    ds = load(text, media=["file", "x"], labels=["a", "b"], label="pet")
+    first = {"file": noise(3, 3, seed=1), "x": np.ones((2, 2), "f2"), "pet": 1}
+    assert_same(ds[0], {**first, "labels": np.array([0, 1])})
+    with pytest.raises(cw.InputError, match=r"line 2: no file is named '9\.png'"):
+        load("file,a\n9.png,1", media="file")
+
+
+def test_petastorms_arrays_and_images_decode_without_its_pickle(load):
+    np.save(plain := io.BytesIO(), noise(2, 3))
+    np.savez_compressed(packed := io.BytesIO(), arr=noise(4))
+    columns = {
+        "a": [plain.getvalue()],
+        "z": [packed.getvalue()],
+        "image": [encoded(noise(4, 4, 3))],
+    }
+    columns |= {"list": pa.array([[1.5]], pa.list_(pa.float32())), "nested": [{"k": [None, 1]}]}
+    table = pa.table(columns, metadata={"dataset-toolkit.unischema.v1": b"cno_such_module\nx\n."})
+    pq.write_table(table, file := io.BytesIO())
+    expected = {"a": noise(2, 3), "z": noise(4), "image": noise(4, 4, 3)}
+    expected |= {"list": np.array([1.5], "f4"), "nested": {"k": [None, 1]}}
+    assert_same(load(file.getvalue(), "part.parquet")[0], expected)
