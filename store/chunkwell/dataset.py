@@ -108,7 +108,8 @@ class Dataset(Readable):
         return self._table
 
     def _show(self, manifest: Manifest) -> None:
-        self._table = Snapshot(self._head().trees, manifest)
+        self._table = snapshot = Snapshot(self._head().trees, manifest)
+        snapshot.remember()
         self._names = tuple(manifest.columns)
 
     def _advance(self, manifest: Manifest) -> None:

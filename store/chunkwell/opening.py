@@ -11,10 +11,11 @@ from chunkwell.errors import CorruptionError, DatasetNotFoundError, UnreachableE
 from chunkwell.maintenance.copying import copy_version
 from chunkwell.read.table import Snapshot
 from chunkwell.schema import Column, checked_schema
+from chunkwell.storage.base import MissingFile
 from chunkwell.storage.locate import Location, locate
 from chunkwell.versions import log
 from chunkwell.versions.commit import commit_first
-from chunkwell.versions.manifest import Manifest, StoredColumn, encode_attrs, new_id
+from chunkwell.versions.manifest import Manifest, StoredColumn, encode_attrs, new_id, unseal
 from chunkwell.versions.tree import Trees
 
 
@@ -71,7 +72,7 @@ def mount(
     `cache_size` bounds the folder over all processes and datasets. `offline=True` sends no request,
     and gives the version that was last mounted.
     """
-    from chunkwell.storage.cached import CachedStorage  # filelock is slow to import.
+    from chunkwell.storage.cached import MOUNTED_KEY, CachedStorage  # filelock is slow to import.
     from chunkwell.storage.disk_cache import DiskCache
 
     default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "chunkwell")
@@ -79,8 +80,12 @@ def mount(
     cache = DiskCache(folder, byte_count("cache_size", cache_size))
     storage = CachedStorage(locate(url, storage_options, pread=True), cache, offline, pread)
     try:
-        return open(storage, version)  # type: ignore[arg-type]
-    except (DatasetNotFoundError, CorruptionError):
+        if offline and version is None:
+            version = unseal(storage.read(MOUNTED_KEY))["version"]
+        dataset = open(storage, version)  # type: ignore[arg-type]
+        dataset._head().remember()
+        return dataset
+    except (DatasetNotFoundError, CorruptionError, MissingFile):
         if not offline:
             raise
     raise UnreachableError(f"{storage.name} is not in the cache at {folder}; mount it online first")

@@ -80,6 +80,11 @@ class Column(ABC):
         name = next(name for name, kind in self._kinds.items() if isinstance(self, kind))
         return {"kind": name, **self._settings()}
 
+    def _reads_like(self, other: "Column") -> bool:
+        """Whether a stored sample gives the same value in both columns."""
+        ignored = dict.fromkeys(["compression", "format", "quality", "upright", "time_unit"])
+        return self._to_json() | ignored == other._to_json() | ignored
+
     def __reduce__(self) -> tuple[Any, ...]:
         return column_from_json, (self._to_json(),)
 

@@ -9,13 +9,9 @@ import numpy as np
 from chunkwell.errors import SchemaError, UsageError
 from chunkwell.read.readable import Readable
 from chunkwell.read.table import Joined, Selected, Table
-from chunkwell.schema import Column
 from chunkwell.stream.permutation import derive_key, shuffled
 from chunkwell.stream.transform import blame_row
 from chunkwell_encoders.base import Array
-
-# These change how values are stored, not what is read.
-_STORAGE_SETTINGS = ("compression", "format", "quality", "upright", "time_unit")
 
 
 def filtered(source: Readable, keep: Callable[[dict[str, Any]], Any]) -> Table:
@@ -62,13 +58,9 @@ def joined(parts: Sequence[Readable]) -> Table:
                 "select(columns=...) those that they share"
             )
         for name, kind in part.schema.items():
-            if _as_read(kind) != _as_read(first[name]):
+            if not kind._reads_like(first[name]):
                 raise SchemaError(
                     f"column {name!r} differs: it is {kind!r} in dataset {number}, "
                     f"and {first[name]!r} in dataset 0"
                 )
     return Joined([part._table for part in parts], list(first))
-
-
-def _as_read(kind: Column) -> dict[str, Any]:
-    return {key: value for key, value in kind._to_json().items() if key not in _STORAGE_SETTINGS}

@@ -56,6 +56,10 @@ class Codec(ABC):
         elements: Array = self.decode(data, shape)[wanted]
         return elements
 
+    def sample(self, data: Buffer, shape: Shape) -> tuple[bytes, Shape]:
+        """The sample as it is, to be stored again."""
+        return bytes(data), shape
+
     def raw(self, data: Buffer, shape: Shape) -> Any:
         """The sample as the user would see it in a file."""
         return bytes(data)

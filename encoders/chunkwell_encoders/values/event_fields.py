@@ -28,6 +28,11 @@ def event_fields(events: Any, sensor: SensorSize, unit: str | None) -> dict[str,
         raise Refused(
             f"expected a structured array or a dict with t, x, y and p, found {describe(events)}"
         )
+    if unit not in (None, "us") and _as_read(given):
+        raise Refused(
+            f'these look like events read from a dataset, in microseconds, but time_unit is "{unit}"; '
+            f"pass a dict with t in {unit}"
+        )
     fields: dict[str, Array] = {}
     for name in names:
         field = _NAMES.get(str(name).lower())
@@ -49,6 +54,11 @@ def event_fields(events: Any, sensor: SensorSize, unit: str | None) -> dict[str,
     if len(fields["t"]):
         _check_within(fields, sensor)
     return fields
+
+
+def _as_read(dtype: Any) -> bool:
+    layout = getattr(dtype, "descr", [])
+    return layout[:1] == [("t", "<i8")] and all(kind == "<i4" for _, kind, *_ in layout[1:])
 
 
 def _microseconds(times: Array, unit: str | None) -> Array:

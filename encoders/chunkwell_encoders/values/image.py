@@ -100,7 +100,9 @@ class ImageCodec(Codec):
             raise Refused(f"expected channels last, at most 4, found shape {array.shape}")
         if array.dtype.kind == "f":
             raise pixels.too_deep(self._mode)
-        array = cast(array, np.dtype(np.uint8))
+        array = (
+            array * np.uint8(255) if array.dtype.kind == "b" else cast(array, np.dtype(np.uint8))
+        )
         if array.shape[2:] == pixels.MODE_AXES[self._mode]:
             return array
         return pixels.from_pil(pixels.to_pil(array), self._mode, orient=False)

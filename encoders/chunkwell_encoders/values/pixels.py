@@ -102,24 +102,26 @@ def read(data: Buffer, mode: str | None) -> Array:
 def read_ids(data: Buffer) -> Array:
     """A class map: the stored numbers, with no palette, scaling or rotation applied."""
     with opened(data) as image:
-        if image.format in ("JPEG", "MPO"):
-            raise Refused("a JPEG is lossy, so its pixels are not class ids; use PNG")
-        # Pillow stretches 2-bit and 4-bit grey to 0..255.
-        scale = {"L;2": 85, "L;4": 17}.get(_raw_mode(image.tile[0]) if image.tile else "")
-        ids = ids_from_pil(image)
-        return ids // scale if scale else ids
+        return ids_from_pil(image)
 
 
 def ids_from_pil(image: Image.Image) -> Array:
+    if image.format in ("JPEG", "MPO"):
+        raise Refused("a JPEG is lossy, so its pixels are not class ids; use PNG")
     if len(image.getbands()) != 1:
         raise Refused(
             f"a mask image has one channel of class ids, found mode {image.mode}; "
             "map its colours to ids and pass the array"
         )
-    return _array(image)
+    # Pillow stretches 2-bit and 4-bit grey to 0..255.
+    tiles = getattr(image, "tile", None)
+    scale = {"L;2": 85, "L;4": 17}.get(_raw_mode(tiles[0]) if tiles else "")
+    return _array(image) // scale if scale else _array(image)
 
 
 def from_pil(image: Image.Image, mode: str | None, orient: bool) -> Array:
+    if isinstance(image, ImageFile) and image.tile and _is_deep_colour(image):
+        raise Refused("Pillow would cut this 16-bit image to 8 bits; pass its path or bytes")
     turn = _orientation(image) if orient and image.format != "TIFF" else 1
     own = _own_mode(image)
     if mode and own not in _SHALLOW_MODES:

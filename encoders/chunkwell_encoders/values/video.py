@@ -21,7 +21,7 @@ class VideoCodec(Codec):
 
     def __init__(self, mode: str | None, upright: bool, file_format: str, quality: int) -> None:
         self._frames = ImageCodec(mode, None, upright, file_format, quality)
-        self._no_frames = (0, 0, 0, *((MODE_AXES[mode] if mode else ()) or (1,)))
+        self._channels = (*MODE_AXES[mode], 1)[0] if mode else None
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         if isinstance(value, str | bytes | os.PathLike) or not isinstance(value, Iterable):
@@ -47,7 +47,8 @@ class VideoCodec(Codec):
             check_size(size)
             parts += [_LENGTH.pack(len(data)), data]
         if not shapes:
-            return b"", (*value.shape, 1)[:4] if isinstance(value, np.ndarray) else self._no_frames
+            given = (*shape, 1) if len(shape) > 2 else (0, 0, 0, 1)
+            return b"", (*given[:3], self._channels or given[3])
         return b"".join(parts), (len(shapes), *shapes[0])
 
     def _split(self, data: Buffer, shape: Shape) -> list[memoryview]:

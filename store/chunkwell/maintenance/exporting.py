@@ -16,8 +16,6 @@ from chunkwell import schema as kinds
 from chunkwell.arguments import import_extra
 from chunkwell.errors import UsageError
 from chunkwell.progress import progress_bar
-from chunkwell.read.batch import read_batch, split_rows
-from chunkwell.read.column_view import iteration_rows
 from chunkwell.read.readable import Readable
 
 _SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"II": "tif", b"MM": "tif", b"RI": "webp"}
@@ -48,18 +46,15 @@ def export(dataset: Readable, path: Path, file_format: str | None, progress: boo
 
 def _rows(dataset: Readable, progress: bool | None) -> Rows:
     """With images and frames as their stored files, and labels by name."""
-    table, schema, names = dataset._table, dataset.schema, dataset._names
-    forms = {name: "raw" for name in names if isinstance(schema[name], kinds.Image | kinds.Video)}
-    step = iteration_rows(table, names)
-    with progress_bar(progress, "export", table.length, "row") as bar:
-        for start in range(0, table.length, step):
-            numbers = np.arange(start, min(start + step, table.length))
-            for row in split_rows(table, read_batch(table, numbers, names, forms), len(numbers)):
-                for name, kind in schema.items():
-                    if isinstance(kind, kinds.Label) and row[name] is not None:
-                        row[name] = kind.names[row[name]]
-                yield row
-            bar.update(len(numbers))
+    schema = dataset.schema
+    forms = {name: "raw" for name in schema if isinstance(schema[name], kinds.Image | kinds.Video)}
+    with progress_bar(progress, "export", len(dataset), "row") as bar:
+        for row in dataset._rows(forms):
+            for name, kind in schema.items():
+                if isinstance(kind, kinds.Label) and row[name] is not None:
+                    row[name] = kind.names[row[name]]
+            yield row
+            bar.update()
 
 
 def _npy(array: Any) -> bytes:

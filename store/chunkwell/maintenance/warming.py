@@ -24,8 +24,26 @@ def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
             "raise cache_size, or warm a select() of fewer rows or columns"
         )
     step = int(min(max(_STRETCH_BYTES / max(row_bytes, 1), 1), _STRETCH_ROWS))
+    stretches = [range(at, min(at + step, table.length)) for at in range(0, table.length, step)]
+
+    def fetch(rows: range) -> None:
+        table.holding(np.arange(rows.start, rows.stop), names, Appetite(strict=True))
+
+    for snapshot in table.snapshots:
+        snapshot.release()  # What it holds in memory may no longer be on disk.
     with progress_bar(progress, "warm", round(row_bytes * table.length), "B") as bar:
-        for start in range(0, table.length, step):
-            rows = np.arange(start, min(start + step, table.length))
-            table.holding(rows, names, Appetite(strict=True))
-            bar.update(round(row_bytes * (start + len(rows))) - bar.n)
+        for rows in stretches:
+            fetch(rows)
+            bar.update(round(row_bytes * rows.stop) - bar.n)
+    for snapshot in table.snapshots:
+        snapshot.remember()
+        snapshot.release()
+    # A cache never reports a failure to keep something, so read it all back.
+    misses = [snapshot.storage.misses for snapshot in table.snapshots]
+    for rows in stretches:
+        fetch(rows)
+        if misses != [snapshot.storage.misses for snapshot in table.snapshots]:
+            raise UsageError(
+                f"the rows did not stay in the cache of {size_text(room)}: the chunks that they lie "
+                "in do not fit, or its disk is full or read-only"
+            )

@@ -1,6 +1,7 @@
 """What `ds["name"]` gives."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,10 @@ class ColumnView:
             rows, inner = index[0], index[1:]
             if is_single(rows):
                 return self._part(rows, inner)
-            parts = [self._part(row, inner) for row in row_array(rows, len(self)).tolist()]
+            numbers = row_array(rows, len(self)).tolist()
+            with ThreadPoolExecutor(32, "chunkwell-part") as pool:  # Starts none unless used.
+                each = pool.map if self._table.remote else map
+                parts = list(each(lambda row: self._part(row, inner), numbers))
             if not self.kind._stacks:
                 return parts
             return np.stack(parts) if parts else self[:0][(slice(None), *inner)]

@@ -36,6 +36,8 @@ def fetch(
     wanting = {name: reader for name, reader in readers.items() if not reader.all_in_memory}
     if not wanting or not len(rows):
         return readers
+    if storage.offline:  # Only the rows' own bytes are sure to be there.
+        appetite = Appetite(0, strict=appetite.strict)
     gap = appetite.gap if storage.remote else _LOCAL_GAP
     try:
         ordered = np.unique(rows)

@@ -1,6 +1,6 @@
 """Indexing: what datasets and their views have in common."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,8 +59,19 @@ class Readable:
         return rows
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        return self._rows({})
+
+    def _samples_for(self, schema: Mapping[str, Column]) -> Iterator[list[Any]] | None:
+        """The rows as stored, in a schema's order, if they can go into it without re-encoding."""
+        ours = self.schema
+        if ours.keys() != schema.keys() or not all(ours[n]._reads_like(schema[n]) for n in ours):
+            return None
+        rows = self._rows(dict.fromkeys(ours, "sample"))
+        return ([row[name] or (b"", None) for name in schema] for row in rows)
+
+    def _rows(self, forms: Mapping[str, str]) -> Iterator[dict[str, Any]]:
         table, names = self._table, self._names
         step = iteration_rows(table, names)
         for start in range(0, table.length, step):
             rows = np.arange(start, min(start + step, table.length))
-            yield from split_rows(table, read_batch(table, rows, names), len(rows))
+            yield from split_rows(table, read_batch(table, rows, names, forms), len(rows))

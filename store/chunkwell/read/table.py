@@ -121,7 +121,12 @@ class Snapshot(Table):
     def fingerprint(self) -> str:
         return self.manifest.commit_id
 
+    def remember(self) -> None:
+        if self.storage.cache_size:
+            self.storage.remember(log.manifest_key(self.manifest.version), self.manifest.encode())
+
     def release(self) -> None:
+        self.trees = Trees(self.storage)
         self.readers = _Readers(self.trees, self.manifest)
 
     def __reduce__(self) -> tuple[Any, ...]:

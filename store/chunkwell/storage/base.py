@@ -61,6 +61,9 @@ class Storage(ABC):
     maps = False
     """Whether `map` always gives the file."""
     cache_size = 0
+    offline = False
+    misses = 0
+    """How often a cache has had to ask its origin."""
 
     @property
     def identity(self) -> str:
@@ -82,6 +85,9 @@ class Storage(ABC):
 
     def measure(self, size: int, chunks: int) -> None:  # noqa: B027
         """Tells a cache how large the dataset is."""
+
+    def remember(self, key: str, manifest: bytes) -> None:  # noqa: B027
+        """Tells a cache which manifest an offline mount should open."""
 
     def uncached(self) -> "Storage":
         """The same files, read from where they really are."""

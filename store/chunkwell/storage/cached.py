@@ -8,6 +8,9 @@ from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage
 from chunkwell.storage.disk_cache import DiskCache, footprint
 from chunkwell_encoders.base import Buffer, checksum
 
+MOUNTED_KEY = "mounted"
+"""Offline, the manifest that was last mounted."""
+
 
 class CachedStorage(Storage):
     """Chunks and pages never change and have random names, so a cached one is never stale.
@@ -16,7 +19,7 @@ class CachedStorage(Storage):
     """
 
     def __init__(self, origin: Storage, cache: DiskCache, offline: bool, pread: bool) -> None:
-        self._origin, self._cache, self._offline, self._pread = origin, cache, offline, pread
+        self._origin, self._cache, self.offline, self._pread = origin, cache, offline, pread
         self.name, self.remote, self.cache_size = origin.name, origin.remote, cache.limit
         self.fits = False
         """Whether the dataset fits. If not it is not mapped, as a map would outlive eviction."""
@@ -30,12 +33,18 @@ class CachedStorage(Storage):
         return f"{checksum(self._origin.identity.encode()):016x}-{checksum(key.encode()):016x}"
 
     def _online(self, key: str) -> Storage:
-        if self._offline:
+        if self.offline:
             raise UnreachableError(
                 f"{self.name}/{key} is not in the cache, and the mount is offline; "
                 "mount it online and call warm() first"
             )
+        self.misses += 1
         return self._origin
+
+    def remember(self, key: str, manifest: bytes) -> None:
+        if not self.offline:
+            self._cache.put_whole(self._name(key), manifest)
+            self._cache.put_whole(self._name(MOUNTED_KEY), manifest)
 
     def read(self, key: str) -> bytes:
         return self.read_many([key])[0]
@@ -44,11 +53,11 @@ class CachedStorage(Storage):
         found = {
             key: data
             for key in keys
-            if (self._offline or key.startswith("index/"))
+            if (self.offline or key.startswith("index/"))
             and (data := self._cache.read_whole(self._name(key))) is not None
         }
         if absent := [key for key in keys if key not in found]:
-            if self._offline and not absent[0].startswith("index/"):
+            if self.offline and not absent[0].startswith("index/"):
                 raise MissingFile(f"{self.name}/{absent[0]} is not in the cache")
             try:
                 fetched = self._online(absent[0]).read_many(absent)
@@ -81,7 +90,7 @@ class CachedStorage(Storage):
         return self._online(key)
 
     def uncached(self) -> Storage:
-        return self if self._offline else self._origin
+        return self if self.offline else self._origin
 
     def check_writable(self) -> None:
         self._online("versions").check_writable()

@@ -1,6 +1,7 @@
 """From what a user calls a dataset's place to its storage."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -22,6 +23,8 @@ def locate(
         os.fsdecode(place).removeprefix("file://").removeprefix("local://"),
         options or {},
     )
+    if re.match(r"(s3a?|gc?s|az|abfss?|https?|memory):/[^/]", url):
+        raise UsageError(f"{url.partition('/')[0]}// lost a slash in a pathlib.Path; pass a str")
     if "://" not in url and url.lower().endswith(".zip") and os.path.isfile(url):
         url = f"zip://::{os.path.abspath(url)}"
     if "://" not in url:

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from chunkwell.arguments import whole_number
-from chunkwell.errors import StorageError, UsageError
+from chunkwell.errors import DatasetNotFoundError, StorageError, UsageError
 from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage, needs_single_writer
 from chunkwell.storage.client import Client, Request, Taken
 from chunkwell_encoders.base import Buffer
@@ -76,6 +76,8 @@ class RemoteStorage(Storage):
         try:
             self._create_if_absent(key, b"1")
             return not self._create_if_absent(key, b"2")
+        except MissingFile:
+            raise DatasetNotFoundError(f"the bucket of {self.name} does not exist") from None
         finally:
             with suppress(StorageError):
                 self.delete([key])

@@ -46,6 +46,7 @@ class Collator:
     time_first: frozenset[str] = frozenset()
     json: frozenset[str] | None = None
     """The JSON columns, or None where there is no schema to tell."""
+    nullable: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, ragged: Names, pad: Names | Mapping[str, Any], time_first: Names) -> "Collator":
@@ -110,6 +111,8 @@ class Collator:
         first = values[0]
         if path in self.ragged or key in self.ragged:
             return values
+        if path in self.nullable and path not in self.time_first:
+            return values
         if untouched and all(value is None or id(value) in untouched for value in values):
             return values
         if is_array(first) and all(map(is_array, values)):
@@ -157,7 +160,11 @@ class Collator:
         try:
             arrays = [None if value is None else _numeric(value) for value in values]
             present = [array for array in arrays if array is not None]
-            dtype = np.result_type(*{array.dtype for array in present} or [np.float32])
+            # An empty Python list has no dtype of its own.
+            typed = (a for a, v in zip(arrays, values, strict=True) if is_array(v) or v)
+            dtype = np.result_type(
+                *{array.dtype for array in typed if array is not None} or [np.int64]
+            )
             fill = self.pad.get(path, self.pad.get(key))
             fill = np.zeros((), dtype) if fill == 0 else cast(as_array(fill), dtype)
         except Refused as error:

@@ -18,6 +18,7 @@ class Cursor:
     position: int = 0
     """Positions of the epoch that were delivered, over all ranks."""
     legs: list[Leg] = field(default_factory=list)
+    digest: str = ""
     begun: bool = False
     """Whether a loop has taken batches from here. The next loop then starts the next epoch."""
     restored: bool = False
@@ -49,6 +50,7 @@ def save(cursor: Cursor, table: Table, order: Order, seed: int) -> dict[str, Any
         "seed": seed,
         "epoch": cursor.epoch,
         "position": cursor.position,
+        "digest": cursor.digest,
         "legs": [list(leg) for leg in cursor.legs],
     }
 
@@ -97,4 +99,4 @@ def restore(state: Mapping[str, Any], order: Order) -> tuple[Cursor, int]:
         raise UsageError(f"the state is incomplete: {error!r}") from None
     if min(seed, epoch, position) < 0 or position > order.length:
         raise UsageError("the state holds an impossible seed, epoch or position")
-    return Cursor(epoch, position, legs, restored=True), seed
+    return Cursor(epoch, position, legs, str(state.get("digest", "")), restored=True), seed

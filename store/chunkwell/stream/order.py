@@ -26,6 +26,9 @@ class Order(ABC):
     uses_legs = False
     """Whether the rows depend on how the epoch is dealt out, so that state must record it."""
 
+    digest = ""
+    """Of the last epoch's rows, for an order that may not give the same ones twice."""
+
     @abstractmethod
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt: ...
 

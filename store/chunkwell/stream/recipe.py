@@ -87,8 +87,11 @@ class Recipe:
         self._kept_as_lists = [name for name in names if name in json or schema[name].nullable]
         unchanged = self._transform.other_columns if self._transform else frozenset(names)
         listed = {name for name in unchanged if not schema[name]._stacks or name in self._forms}
+        nullable = frozenset(name for name in names if schema[name].nullable)
         listed -= {*self._clips, *collator.pad, *collator.time_first}
-        self._collator = replace(collator, json=json, ragged=collator.ragged | listed)
+        self._collator = replace(
+            collator, json=json, nullable=nullable, ragged=collator.ragged | listed
+        )
         self._plain = not (collator.ragged or collator.pad or collator.time_first)
         if not self._transform:
             collator.check_names(names)

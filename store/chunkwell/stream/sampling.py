@@ -227,14 +227,22 @@ class UsersOrder(Order):
             raise UsageError(f"a sampler is an iterable of rows with a length, found {sampler!r}")
         self.sampler, self._rows = sampler, table.length
         self.name, self.length = "own sampler", len(sampler)
+        self._own_seed = getattr(getattr(sampler, "generator", None), "initial_seed", int)()
 
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
         if hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch(epoch)
-        with _torch_seeded(derive_key("own sampler", seed, epoch)):
+        key, generator = (
+            derive_key("own sampler", seed, epoch),
+            getattr(self.sampler, "generator", self),
+        )
+        if hasattr(generator, "manual_seed"):  # Otherwise it would not be where it was on a resume.
+            generator.manual_seed(derive_key(key, self._own_seed))
+        with _torch_seeded(key):
             rows = row_array(self.sampler, self._rows)
         if len(rows) != self.length:
             raise UsageError(f"the sampler gave {len(rows)} rows, but its len() was {self.length}")
+        self.digest = f"{checksum(rows.data):016x}"
         return rows.__getitem__
 
 

@@ -199,10 +199,16 @@ class Stream:
         at = self._cursor
         if at.begun:
             return Cursor(at.epoch + 1, begun=True)
-        return Cursor(at.epoch, at.position, list(at.legs), begun=True)
+        return Cursor(at.epoch, at.position, list(at.legs), at.digest, begun=True)
 
     def _steps(self, deal: Deal, at: Cursor) -> Iterator[Step]:
         rows_at = self._order.epoch(self._recipe.seed, at.epoch, at.legs)
+        if at.position and at.digest != self._order.digest:
+            raise UsageError(
+                "the sampler gave other rows than when the state was saved, so resuming would repeat "
+                "some and lose others; make it depend only on the epoch passed to its set_epoch"
+            )
+        at.digest = self._order.digest
         steps = deal.steps(rows_at, at.epoch, at.position)
         if not self._table.remote:
             return steps

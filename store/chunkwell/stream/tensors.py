@@ -40,9 +40,8 @@ def to_tensors(batch: Any, as_list: Callable[[list[Any]], list[Any]] = _TensorLi
             if value.dtype.kind not in "biufc":
                 return value
             array = np.asarray(value)
-            usable = (
-                array.flags.writeable and array.dtype.isnative and min(array.strides or [0]) >= 0
-            )
+            strides_fit = all(step >= 0 and not step % array.itemsize for step in array.strides)
+            usable = array.flags.writeable and array.dtype.isnative and strides_fit
             return from_numpy(array if usable else array.astype(array.dtype.newbyteorder("="), "C"))
         if type(value) is dict:
             return {key: convert(item) for key, item in value.items()}

@@ -1,6 +1,7 @@
 """Checks rows against a schema and turns them into chunks, all columns or none."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import contextmanager
 from itertools import islice, repeat
 from typing import Any
 
@@ -25,6 +26,8 @@ class RowWriter:
             name: ColumnWriter(kind, chunk_size, self.uploads) for name, kind in schema.items()
         }
         self.first_row, self.count = first_row, 0
+        self._commits = 0
+        self._last_commit: list[Callable[[], None]] = []
 
     def refusal(self, reason: object, column: str | None = None, row: int = -1) -> SchemaError:
         place = f", column {column!r}" if column is not None else ""
@@ -71,7 +74,43 @@ class RowWriter:
             column.add(sample)
         self.count += 1
 
-    def prepare(self, batch: Mapping[str, Any]) -> tuple[int, dict[str, Array | Iterator[Any]]]:
+    def extend(self, rows: Any, room: Callable[[], int]) -> Iterator[None]:
+        """Adds rows, pausing whenever there is no `room` for more. Each stretch is all or none."""
+        if isinstance(rows, Mapping):
+            (total, sources), done = self._prepare(rows), 0
+            while count := min(total - done, room()):
+                with self._all_or_none():
+                    self._add_columns(sources, done, count)
+                done += count
+                if room() <= 0:
+                    yield
+            return
+        schema = {name: column.kind for name, column in self.columns.items()}
+        stored = rows._samples_for(schema) if hasattr(rows, "_samples_for") else None
+        encoded = map(self.encode_row, rows) if stored is None else stored
+        while True:
+            with self._all_or_none():
+                for samples in islice(encoded, room()):
+                    self.add(samples)
+            if room() > 0:
+                return
+            yield
+
+    @contextmanager
+    def _all_or_none(self) -> Iterator[None]:
+        count, commits = self.count, self._commits
+        marks = [column.mark() for column in self.columns.values()]
+        try:
+            yield
+        except BaseException:
+            if commits != self._commits:  # The caller's own iterable committed.
+                count, marks = 0, self._last_commit
+            self.count = count
+            for roll_back in marks:
+                roll_back()
+            raise
+
+    def _prepare(self, batch: Mapping[str, Any]) -> tuple[int, dict[str, Array | Iterator[Any]]]:
         """A batch's length, and each column as an array of samples or an iterator of values."""
         self._check_keys(batch)
         lengths = {}
@@ -94,7 +133,7 @@ class RowWriter:
             sources[name] = iter(values) if array is None else array
         return count, sources
 
-    def add_columns(
+    def _add_columns(
         self, sources: Mapping[str, Array | Iterator[Any]], start: int, count: int
     ) -> None:
         """Adds the next rows of a prepared batch. After an error the caller must roll back."""
@@ -110,17 +149,6 @@ class RowWriter:
                 column.add_rows(source[start : start + count])
         self.count += count
 
-    def mark(self) -> Callable[[], None]:
-        """A function that forgets the rows added from now on."""
-        count, marks = self.count, [column.mark() for column in self.columns.values()]
-
-        def roll_back() -> None:
-            self.count = count
-            for roll_back_column in marks:
-                roll_back_column()
-
-        return roll_back
-
     def finish(self) -> dict[str, list[Entry]]:
         """Each column's chunks, now durable. They are listed until `restart`."""
         for column in self.columns.values():
@@ -132,3 +160,5 @@ class RowWriter:
         self.first_row, self.count = first_row, 0
         for column in self.columns.values():
             column.entries = []
+        self._commits += 1
+        self._last_commit = [column.mark() for column in self.columns.values()]

@@ -4,8 +4,7 @@ import copy
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -40,7 +39,7 @@ class Writer:
         self._imported = base.imported
         self._lock = threading.RLock()
         self._process = os.getpid()
-        self._closed_because = ""
+        self._closed_because, self._failed = "", False
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -69,7 +68,7 @@ class Writer:
             try:
                 self._rows.add(samples)
             except BaseException as error:
-                self._abandon(f"it failed with {error!r}")  # Some columns may have the row.
+                self._abandon(f"it failed with {error!r}", True)  # Some columns may have the row.
                 raise
             if self._rows.count >= self._commit_every:
                 self.commit()
@@ -81,43 +80,12 @@ class Writer:
         """
         with self._lock:
             self._check_open()
-            if isinstance(rows, Mapping):
-                self._extend_columns(rows)
-                return
-            remaining = iter(rows)
-            while self._extend_until_due(remaining):
+            for _ in self._rows.extend(rows, lambda: self._commit_every - self._pending):
                 self.commit()
 
-    def _extend_until_due(self, rows: Iterator[Mapping[str, Any]]) -> bool:
-        with self._all_or_none():
-            for row in rows:
-                self._rows.add(self._rows.encode_row(row))
-                if self._rows.count >= self._commit_every:
-                    return True
-        return False
-
-    def _extend_columns(self, batch: Mapping[str, Any]) -> None:
-        total, sources = self._rows.prepare(batch)
-        done = 0
-        while done < total:
-            count = min(total - done, self._commit_every - self._rows.count)
-            with self._all_or_none():
-                self._rows.add_columns(sources, done, count)
-            done += count
-            if self._rows.count >= self._commit_every:
-                self.commit()
-
-    @contextmanager
-    def _all_or_none(self) -> Iterator[None]:
-        base, roll_back = self._base, self._rows.mark()
-        try:
-            yield
-        except BaseException:
-            if self._base is base:
-                roll_back()
-            else:
-                self._abandon("extend() failed after its own iterable had committed")
-            raise
+    @property
+    def _pending(self) -> int:
+        return self._rows.count
 
     def add_labels(self, column: str, names: Iterable[str]) -> None:
         """Gives a `Label` column those of the names that it lacks, after the ones it has."""
@@ -145,7 +113,7 @@ class Writer:
                 self._commit(attrs, message)
             except BaseException as error:
                 # Trying again could add the rows twice: the commit may have landed unseen.
-                self._abandon(f"a commit failed with {error!r}")
+                self._abandon(f"a commit failed with {error!r}", True)
                 raise
             return self._base.version
 
@@ -167,6 +135,8 @@ class Writer:
 
     def close(self) -> None:
         """Commits, and ends the writer."""
+        if self._failed:
+            self._check_open()  # The caller may have taken the failure for a refused row.
         if not self._closed_because:
             try:
                 self.commit()
@@ -178,9 +148,9 @@ class Writer:
         with self._lock:
             self._abandon("it was aborted")
 
-    def _abandon(self, reason: str) -> None:
+    def _abandon(self, reason: str, failed: bool = False) -> None:
         if not self._closed_because and self._process == os.getpid():
-            self._closed_because = reason
+            self._closed_because, self._failed = reason, failed
             self._rows.uploads.discard()
 
     def _check_open(self) -> None:

@@ -108,6 +108,8 @@ def test_16_bit_colour_is_never_cut(column):
     for value in *files, arrays[1], encoded(arrays[0][..., 0].copy()):
         with pytest.raises(cw.SchemaError, match=r"more than 8 bits|does not fit uint8"):
             column(cw.Image("RGB"), value)
+    with pytest.raises(cw.SchemaError, match="Pillow would cut"):
+        column(cw.Image(), Image.open(io.BytesIO(files[1])))
     with pytest.raises(cw.SchemaError, match="16-bit colour PPM"):
         column(cw.Image(), b"P6 1 1 65535\n" + bytes(6))
 

@@ -129,3 +129,17 @@ def test_eight_processes_keep_one_limit_and_survive_a_kill(mount, tmp_path):
         time.sleep(0.01)
     assert [reader.exitcode for reader in readers] == [-9] + [0] * 7
     assert 100_000 < peak <= 200_000
+
+
+def test_offline_gives_the_version_last_mounted_and_streams_a_warmed_view(mount):
+    with mount().writer() as writer:
+        writer.append({"x": X[0], "id": 400})
+    assert mount(offline=True).version == 2
+    mount(version=1).select(slice(0, 100, 2)).warm()
+    view = mount(offline=True).select(slice(0, 100, 2))
+    assert view.version == 1 and sorted(flat(view.stream(8, True))) == list(range(0, 100, 2))
+
+
+def test_warming_says_when_the_rows_did_not_stay(mount):
+    with pytest.raises(ValueError, match="did not stay"):
+        mount("500kB").select(slice(None, None, 10)).warm()

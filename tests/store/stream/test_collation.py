@@ -71,3 +71,14 @@ def test_padding_without_a_transform(mixed, rows):
     assert not batch["ragged/rows"][:, 1].any()
     assert batch["ragged/rows_lengths"].tolist() == [3, 0]
     assert batch["maybe_lengths"].tolist() == [2, 0]
+
+
+def test_a_batchs_type_does_not_depend_on_the_rows_drawn(mixed):
+    (batch,) = mixed.select([1, 2], "maybe").stream(2, transform=lambda r: {"maybe": -r["maybe"]})
+    assert isinstance(batch["maybe"], list)
+    assert_same(collate([{"k": [5]}, {"k": []}], pad="k")["k"], np.array([[5], [0]]))
+
+
+def test_a_field_of_events_becomes_a_tensor():
+    field = np.ones(3, [("t", "i8"), ("x", "i4")])["t"]
+    assert cw.collate([{"t": field}], ragged="t")["t"][0].tolist() == [1, 1, 1]

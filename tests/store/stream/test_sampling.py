@@ -104,3 +104,18 @@ def test_every_sampler_resumes_exactly_at_another_batch_size(ds, sampler):
 def test_a_bad_sampler_is_refused(ds, sampler, cause):
     with pytest.raises(cw.ChunkwellError, match=cause):
         draw(ds, sampler)
+
+
+def test_a_users_sampler_resumes_exactly_or_is_refused(ds):
+    def stream():
+        generator = torch.Generator().manual_seed(1)
+        return ds.stream(10, sampler=torch.utils.data.RandomSampler(ds, generator=generator))
+
+    saved, resumed, other = stream(), stream(), ds.stream(10, sampler=range(200))
+    flat(saved)
+    head = flat(islice(saved, 3))
+    for loader in resumed, other:
+        loader.load_state_dict(saved.state_dict())
+    assert sorted(head + flat(resumed)) == list(range(200))
+    with pytest.raises(ValueError, match="other rows"):
+        flat(other)

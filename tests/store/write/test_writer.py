@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,17 @@ import pytest
 import chunkwell as cw
 from chunkwell.storage.local import LocalStorage
 from chunkwell.write import column as column_writer
-from support import SCHEMA, as_batch, assert_same, make_row, noise, numbered, our_threads
+from support import (
+    SCHEMA,
+    as_batch,
+    assert_same,
+    encoded,
+    make_row,
+    noise,
+    numbered,
+    our_threads,
+    write,
+)
 
 
 @pytest.mark.parametrize("first", [7, 8])
@@ -173,3 +184,29 @@ def test_rows_that_were_never_committed_are_warned_of(new_path):
     writer.append({"id": 1})
     with pytest.warns(UserWarning, match="1 rows .* never committed"):
         del writer
+
+
+def test_a_failure_taken_for_a_refused_row_still_fails_the_block(new_path, monkeypatch):
+    def full(*_):
+        raise cw.StorageError(errno.ENOSPC, "No space left on device")
+
+    ds = numbered(new_path(), 0, chunk_size=8)
+    monkeypatch.setattr(LocalStorage, "write", full)
+    with pytest.raises(cw.ChunkwellError, match="No space"), ds.writer() as writer:
+        for number in range(200):
+            with contextlib.suppress(cw.ChunkwellError):
+                writer.append({"id": number})
+
+
+def test_extending_with_a_view_stores_its_samples_as_they_are(new_path):
+    schema = {"e": cw.Events((4, 4, 2), "s"), "i": cw.Image(nullable=True)}
+    photo = encoded(noise(8, 8, 3), "jpeg")
+    ds = write(new_path(), schema, [{"e": {"t": [0.5], "x": [1]}, "i": i} for i in (None, photo)])
+    saved = write(new_path(), schema, ds.select([1, 0]))
+    assert (saved["e"][0].tolist(), saved["i"].raw(0), saved["i"][1]) == (
+        [(500_000, 1)],
+        photo,
+        None,
+    )
+    with pytest.raises(cw.SchemaError, match="in microseconds"):
+        saved.writer().append(ds[0])
