@@ -1,7 +1,7 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 BIN := .venv/bin
-WITHOUT_TORCH = $(shell grep -rL -E 'torch|lightning|bucket|tonic|pycocotools|tifffile|scipy|pyarrow' --include 'test_*.py' \
+WITHOUT_TORCH = $(shell grep -rL -E 'torch|lightning|bucket|tonic|pycocotools|tifffile|scipy|pyarrow|ray_job' --include 'test_*.py' \
 	tests/encoders tests/store)
 
 .PHONY: demo test test-oldest lint bench minio
@@ -24,7 +24,7 @@ lint: .venv/ready
 
 bench: .venv/ready minio
 	$(BIN)/pip install -q --group bench
-	for name in engine loader spikes remote importing; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in engine loader spikes remote importing upkeep; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # Without MinIO or a way to install it, the tests use moto's server and say so.
 minio:
@@ -34,7 +34,7 @@ minio:
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q "pip>=25.1"
-	$(BIN)/pip install -q -e ".[arrays,coco,events,http,lava,parquet,s3]" --group test --group lint
+	$(BIN)/pip install -q -e ".[arrays,coco,events,http,lava,parquet,ray,s3]" --group test --group lint
 	$(BIN)/pip install -q --no-deps --ignore-requires-python lava-nc==0.10.0
 	touch $@
 

@@ -1,11 +1,14 @@
 """An S3 server and a proxy in front of it, both on loopback only."""
 
+import fcntl
 import http.client
 import os
 import shutil
 import socket
+import struct
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import uuid
@@ -38,6 +41,34 @@ def find_minio():
 
 def options_for(port):
     return {"endpoint_url": f"http://127.0.0.1:{port}", "key": KEY, "secret": SECRET}
+
+
+def isolated_for_ray(folder):
+    """A command prefix and an environment under which Ray can reach nothing but loopback.
+
+    Without the bootstrap file Ray asks cloud metadata addresses at start, whatever the settings.
+    """
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    env = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    return ["unshare", "--map-root-user", "--net"], {**env, "HOME": str(folder)}
+
+
+@contextmanager
+def ray_cluster():
+    """Two local workers. Only for a process started under `isolated_for_ray`."""
+    assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []
+    assert Path("~/ray_bootstrap_config.yaml").expanduser().exists()
+    with socket.socket() as control:  # Brings loopback up.
+        fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 0x41))
+    import ray
+
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        options = {"_node_ip_address": "127.0.0.1", "_temp_dir": folder, "include_dashboard": False}
+        ray.init("local", num_cpus=2, object_store_memory=300 << 20, log_to_driver=False, **options)
+        try:
+            yield ray
+        finally:
+            ray.shutdown()
 
 
 def free_port():

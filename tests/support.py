@@ -158,12 +158,12 @@ def our_threads():
     return [thread for thread in threading.enumerate() if thread.name.startswith("chunkwell")]
 
 
-def start_script(folder, code, *arguments, python=sys.executable, env=None, **options):
+def start_script(folder, code, *arguments, prefix=(), env=None, **options):
     """Runs code as a user's own file would run, with these helpers importable."""
     script = Path(folder) / f"script_{os.urandom(4).hex()}.py"
     script.write_text(textwrap.dedent(code))
     return subprocess.Popen(
-        [python, script, *map(str, arguments)],
+        [*prefix, sys.executable, script, *map(str, arguments)],
         cwd=folder,
         env={**os.environ, "PYTHONPATH": str(ROOT / "tests"), **(env or {})},
         **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options},

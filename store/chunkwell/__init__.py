@@ -21,6 +21,7 @@ from chunkwell.schema import Bytes, Events, Image, Json, Label, Mask, Tensor, Te
 from chunkwell.stream.collation import collate
 from chunkwell.stream.recipe import Clip
 from chunkwell.stream.stream import Stream
+from chunkwell.write.job import WriteJob
 from chunkwell.write.writer import Writer
 
 __version__ = "0.1.0"
@@ -49,6 +50,7 @@ __all__ = [
     "Text",
     "UnreachableError",
     "Video",
+    "WriteJob",
     "Writer",
     "collate",
     "concat",

@@ -3,6 +3,7 @@
 import operator
 import os
 import re
+from datetime import timedelta
 from importlib import import_module
 from typing import Any
 
@@ -29,6 +30,17 @@ def byte_count(name: str, value: int | str) -> int:
     number, prefix, binary = match.groups()
     scale = (1024 if binary else 1000) ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0)
     return whole_number(name, round(float(number) * scale), 1)
+
+
+def seconds(name: str, value: float | str | timedelta) -> float:
+    """A number of seconds, a timedelta, or text such as "30m", "12h" or "7d"."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    elif isinstance(value, str) and (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", value)):
+        value = float(match[1]) * {"m": 60, "h": 3600, "d": 86_400}.get(match[2], 1)
+    if not isinstance(value, int | float) or not value >= 0:
+        raise UsageError(f'{name} is seconds, or a time such as "12h" or "7d"; found {value!r}')
+    return value
 
 
 def size_text(size: float) -> str:

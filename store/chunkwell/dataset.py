@@ -1,24 +1,22 @@
 """The dataset: a thin front that delegates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from chunkwell import views
 from chunkwell.arguments import whole_number
+from chunkwell.editable import Editable
 from chunkwell.errors import UsageError
 from chunkwell.maintenance.warming import warm
 from chunkwell.read.indices import some_rows
-from chunkwell.read.readable import Readable
-from chunkwell.read.table import Selected, Snapshot, Table
+from chunkwell.read.table import Selected
 from chunkwell.read.verify import verify
 from chunkwell.schema import known_columns
 from chunkwell.stream.collation import Names
 from chunkwell.stream.stream import Stream
 from chunkwell.summary import describe, title
 from chunkwell.versions import log
-from chunkwell.versions.manifest import Manifest, decode_attrs
-from chunkwell.versions.tree import Trees
-from chunkwell.write.writer import Writer
+from chunkwell.versions.manifest import decode_attrs
 
 
 class _Attrs(dict[str, Any]):
@@ -34,15 +32,11 @@ class _Attrs(dict[str, Any]):
         return dict, (dict(self),)
 
 
-class Dataset(Readable):
+class Dataset(Editable):
     """One version of a dataset, or a view of rows and columns. Made by `create` and `open`.
 
     Safe to share between threads, and to fork or pickle.
     """
-
-    def __init__(self, table: Table, names: Sequence[str] | None = None) -> None:
-        super().__init__(table, tuple(table.schema) if names is None else names)
-        self._is_view = names is not None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._table, self._names if self._is_view else None)
@@ -102,20 +96,6 @@ class Dataset(Readable):
         """Fetches these rows and columns into a mount's cache. A bar shows on a terminal."""
         warm(self._table, self._names, progress)
 
-    def _head(self) -> Snapshot:
-        if self._is_view or not isinstance(self._table, Snapshot):
-            raise UsageError("a view cannot be changed or refreshed; use the dataset it came from")
-        return self._table
-
-    def _show(self, manifest: Manifest) -> None:
-        self._table = snapshot = Snapshot(self._head().trees, manifest)
-        snapshot.remember()
-        self._names = tuple(manifest.columns)
-
-    def _advance(self, manifest: Manifest) -> None:
-        if manifest.version > self.version:  # Writers on two threads may report out of order.
-            self._show(manifest)
-
     def refresh(self) -> "Dataset":
         """Moves this handle to the newest version. Views and streams made earlier keep theirs."""
         head = self._head()
@@ -123,14 +103,6 @@ class Dataset(Readable):
         if newest.commit_id != head.manifest.commit_id:
             self._show(newest)
         return self
-
-    def writer(self, commit_every: int | None = None) -> Writer:
-        """A transaction that also commits by itself after every `commit_every` rows."""
-        head = self._head()
-        head.storage.check_writable()
-        if commit_every is not None:
-            commit_every = whole_number("commit_every", commit_every, 1)
-        return Writer(Trees(head.storage.uncached()), head.manifest, commit_every, self._advance)
 
     def close(self) -> None:
         """Lets go of maps and cached footers. A later read opens what it needs again."""

@@ -24,6 +24,7 @@ def ingest(
     exclude: Sequence[str] = (),
     skip_bad: bool = False,
     workers: int | None = None,
+    ray: bool = False,
     commit_every: int | None = None,
     progress: bool | None = None,
     report: Callable[[str], None] | None = None,
@@ -38,7 +39,7 @@ def ingest(
     names, and `report` is told what was found. `settings` are those of docs/importing.md.
     """
     # The importers load Pillow and fsspec.
-    from chunkwell.importers import detect, objects, running
+    from chunkwell.importers import detect, objects, on_ray, running
     from chunkwell.importers.plan import Settings
     from chunkwell.importers.sources import TAR_ENDINGS, Sources
 
@@ -67,8 +68,11 @@ def ingest(
         default = min(usable_cores(), 8) if plan.parallel else 1
         threads = default if workers is None else whole_number("workers", workers)
         every = None if commit_every is None else whole_number("commit_every", commit_every, 1)
-        with dataset.writer() as writer:
-            running.run(plan, writer, state, threads, skip_bad, every, progress)
+        if ray:
+            on_ray.run(plan, dataset.write_job(), state, skip_bad, progress)
+        else:
+            with dataset.writer() as writer:
+                running.run(plan, writer, state, threads, skip_bad, every, progress)
     if report and state["skipped"]:
         report("\n  ".join([f"Skipped {state['skipped']:,}:", *state["skipped_inputs"]]))
     return dataset

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from chunkwell import views
-from chunkwell.arguments import byte_count, whole_number
+from chunkwell.arguments import byte_count
 from chunkwell.dataset import Dataset
 from chunkwell.errors import CorruptionError, DatasetNotFoundError, UnreachableError, UsageError
 from chunkwell.maintenance.copying import copy_version
@@ -13,7 +13,7 @@ from chunkwell.read.table import Snapshot
 from chunkwell.schema import Column, checked_schema
 from chunkwell.storage.base import MissingFile
 from chunkwell.storage.locate import Location, locate
-from chunkwell.versions import log
+from chunkwell.versions import history, log
 from chunkwell.versions.commit import commit_first
 from chunkwell.versions.manifest import Manifest, StoredColumn, encode_attrs, new_id, unseal
 from chunkwell.versions.tree import Trees
@@ -40,20 +40,17 @@ def create(
 
 def open(
     path: Location,
-    version: int | None = None,
+    version: int | str | None = None,
     *,
     storage_options: Mapping[str, Any] | None = None,
     pread: bool = False,
 ) -> Dataset:
-    """Opens a dataset at its newest version or the one given, and stays there until `refresh`.
+    """Opens the newest version, or one by number or tag, and stays there until `refresh`.
 
     `pread=True` reads local files without mapping them, which suits network disks.
     """
     storage = locate(path, storage_options, pread)
-    if version is None:
-        manifest = log.read_newest(storage)
-    else:
-        manifest = log.read_version(storage, whole_number("version", version))
+    manifest = log.read_newest(storage) if version is None else history.resolve(storage, version)
     return Dataset(Snapshot(Trees(storage), manifest))
 
 
@@ -62,7 +59,7 @@ def mount(
     cache_dir: Location | None = None,
     cache_size: int | str = "20GB",
     *,
-    version: int | None = None,
+    version: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     offline: bool = False,
     pread: bool = False,

@@ -30,8 +30,8 @@ def event_fields(events: Any, sensor: SensorSize, unit: str | None) -> dict[str,
         )
     if unit not in (None, "us") and _as_read(given):
         raise Refused(
-            f'these look like events read from a dataset, in microseconds, but time_unit is "{unit}"; '
-            f"pass a dict with t in {unit}"
+            "these look like events read from a dataset, in microseconds, but time_unit is "
+            f'"{unit}"; pass a dict with t in {unit}'
         )
     fields: dict[str, Array] = {}
     for name in names:

@@ -57,6 +57,8 @@ def _check_pixels(count: int) -> None:
 
 def inspect(data: bytes, upright: bool) -> FileInfo:
     """Describes a file, and refuses one that is cut short or that we would read wrongly."""
+    if (shape := _plain_jpeg_shape(data)) is not None:
+        return FileInfo(shape, False, 1)
     with opened(data) as image:
         turn = _orientation(image) if image.format != "PNG" or b"eXIf" in data else 1
         if image.format == "TIFF":
@@ -69,6 +71,23 @@ def inspect(data: bytes, upright: bool) -> FileInfo:
             return FileInfo((image.height, image.width, *MODE_AXES[_own_mode(image)]), False, turn)
     pixels = read(data, None)
     return FileInfo(pixels.shape, pixels.itemsize > 1, turn)
+
+
+def _plain_jpeg_shape(data: bytes) -> Shape | None:
+    """For a whole JPEG with no EXIF segment, in a tenth of the time that Pillow takes."""
+    if not (data.startswith(_JPEG) and data.endswith(_JPEG_END)):
+        return None
+    position = 2
+    while data[position : position + 2] != _JPEG_SCAN:
+        if data[position : position + 1] != b"\xff" or data[position + 1 : position + 2] == b"\xe1":
+            return None
+        position += 2 + int.from_bytes(data[position + 2 : position + 4], "big")
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):
+        return None
+    _check_pixels(height * width)
+    return (height, width) if space == "Gray" else (height, width, 3)
 
 
 def _orientation(image: Image.Image) -> int:

@@ -35,12 +35,16 @@ def store_option(flag: str, name: str, of: str) -> Callable[[Command], Command]:
     return click.option(flag, name, metavar="KEY=VALUE", multiple=True, callback=_pairs, help=text)
 
 
+def open_at(path: str, version: str | None, options: dict[str, Any]) -> Dataset:
+    number = int(version) if version and version.isdecimal() else version
+    return opening.open(path, number, storage_options=options)
+
+
 def takes_dataset(command: Command) -> Command:
     """Gives a command its first argument as an open dataset."""
 
     def opening_first(path: str, version: str | None, storage_options: Any, **rest: Any) -> None:
-        number: Any = int(version) if version and version.isdecimal() else version
-        command(opening.open(path, number, storage_options=storage_options), **rest)
+        command(open_at(path, version, storage_options), **rest)
 
     opening_first.__name__, opening_first.__doc__ = command.__name__, command.__doc__
     vars(opening_first).update(vars(command))

@@ -44,6 +44,7 @@ def _names(flag: str, text: str) -> Callable[[Command], Command]:
 @click.option("--dates", type=click.Choice(["dmy", "mdy", "text"]), help="CSV: how to read dates.")
 @click.option("--header-line", type=click.IntRange(0), help="CSV: its number, or 0 for none.")
 @click.option("--encoding", default="utf-8-sig", help="Of text files. Default: UTF-8.")
+@click.option("--ray", is_flag=True, help="Run on the Ray cluster that is up, as one commit.")
 @click.option("--workers", type=click.IntRange(1), help="Threads. Default: the cores, up to 8.")
 @click.option("--commit-every", type=click.IntRange(1), help="Inputs. Default: every 10 seconds.")
 @store_option("--storage-option", "storage_options", "DEST")

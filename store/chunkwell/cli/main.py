@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from chunkwell.cli import looking
+from chunkwell.cli import looking, upkeep
 from chunkwell.cli.common import say
 from chunkwell.cli.importing import import_command
 from chunkwell.errors import ChunkwellError
@@ -17,6 +17,7 @@ _COMMANDS = [
     looking.copy,
     looking.export,
 ]
+_COMMANDS += [upkeep.log, upkeep.tag, upkeep.restore, upkeep.compact, upkeep.gc]
 
 
 @click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -110,12 +110,12 @@ def _plan_stacked(
             yield from (_element(values, index) for index in range(counts[-1]))
 
     schema, total = infer_schema(rows(), complete=True)
-    load = lru_cache(2)(lambda number: read_variables(files[number], settings.columns))
 
     def inputs() -> Iterator[Input]:
         for number, count in enumerate(counts):
+            values = read_variables(files[number], settings.columns)
             for index in range(count):
-                yield f"{files[number].path}[{index}]", partial(_element, load(number), index)
+                yield f"{files[number].path}[{index}]", partial(_element, values, index)
 
     return Plan(
         f"{total:,} rows in {len(files):,} array files", schema, total, inputs, parallel=False

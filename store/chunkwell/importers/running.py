@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from chunkwell.errors import DatasetExistsError, InputError, MissingExtraError, SchemaError
-from chunkwell.importers.plan import Input, Plan
+from chunkwell.importers.plan import Input, Plan, Row
 from chunkwell.progress import progress_bar
 from chunkwell.write.column import Sample
 from chunkwell.write.writer import Writer
@@ -31,7 +31,7 @@ def _with_name(digest: int, name: str) -> int:
     return checksum(name.encode(errors="surrogatepass"), digest) >> 11  # Exact in any JSON reader.
 
 
-def _after(plan: Plan, state: dict[str, Any]) -> Iterator[Input]:
+def after(plan: Plan, state: dict[str, Any]) -> Iterator[Input]:
     """The inputs still to do. Those that are done must have the names that they had."""
     inputs, digest = iter(plan.inputs()), 0
     for name, _ in islice(inputs, state["done"]):
@@ -59,29 +59,45 @@ def run(
         return time.monotonic()
 
     committed_at = time.monotonic()
-    outcomes = _encoded(_after(plan, state), partial(_encode, writer), workers)
+    outcomes = _encoded(after(plan, state), partial(encode_inputs, writer._encode), workers)
     with progress_bar(progress, "import", plan.count, "row", state["done"]) as bar:
         for name, outcome in outcomes:
             if isinstance(outcome, Exception):
-                problem = f"{name}: {_reason(outcome)}"
-                if not skip_bad or isinstance(outcome, MissingExtraError | MemoryError):
+                problem = problem_of(name, outcome)
+                if not (skip_bad and can_skip(outcome)):
                     commit()
                     raise InputError(
                         f"{problem}. The {state['done']:,} inputs before it are saved. Mend it and "
                         "run the same import again, or add --skip-bad"
                     ) from outcome
-                _log.warning("skipped %s", problem)
-                state["skipped"] += 1
-                state["skipped_inputs"] += [problem] * (state["skipped"] <= _SKIPS_KEPT)
+                count_skip(state, problem)
             elif outcome is not None:
                 writer._append_encoded(outcome)
-            state["done"] += 1
-            state["names"] = _with_name(state["names"], name)
+            count_input(state, name)
             bar.update()
             due = commit_every and state["done"] % commit_every == 0
             if due or (not commit_every and time.monotonic() - committed_at > _COMMIT_SECONDS):
                 committed_at = commit()
     commit()
+
+
+def count_input(state: dict[str, Any], name: str) -> None:
+    state["done"] += 1
+    state["names"] = _with_name(state["names"], name)
+
+
+def count_skip(state: dict[str, Any], problem: str) -> None:
+    _log.warning("skipped %s", problem)
+    state["skipped"] += 1
+    state["skipped_inputs"] += [problem] * (state["skipped"] <= _SKIPS_KEPT)
+
+
+def can_skip(error: Exception) -> bool:
+    return not isinstance(error, MissingExtraError | MemoryError)
+
+
+def problem_of(name: str, error: Exception) -> str:
+    return f"{name}: {_reason(error)}"
 
 
 def _reason(error: Exception) -> str:
@@ -98,12 +114,12 @@ def _reason(error: Exception) -> str:
     )
 
 
-def _encode(writer: Writer, inputs: Iterable[Input]) -> list[Outcome]:
+def encode_inputs(encode: Callable[[Row], list[Sample]], inputs: Iterable[Input]) -> list[Outcome]:
     outcomes: list[Outcome] = []
     for name, make in inputs:
         try:
             row = make()
-            outcomes.append((name, None if row is None else writer._encode(row)))
+            outcomes.append((name, None if row is None else encode(row)))
         except Exception as error:
             outcomes.append((name, error))
     return outcomes

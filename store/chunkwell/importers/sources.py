@@ -111,26 +111,53 @@ class Sources(ExitStack):
         single = File(os.path.basename(root), size, opener, root)
         return self.members(single) if is_archive(single) else [single]
 
-    def members(self, archive: File) -> list[File]:
-        stream = self.enter_context(archive.open())
-        if archive.suffix == ".zip":
-            zipped = self.enter_context(zipfile.ZipFile(stream))
-            entries = [(i.filename, i.file_size) for i in zipped.infolist() if not i.is_dir()]
-            opener: Callable[[str], IO[bytes]] = zipped.open
-        else:
-            tar = self.enter_context(tarfile.open(fileobj=stream))  # noqa: SIM115
-            members, total = {}, 0
-            for member in tar:
-                check_expansion(archive, total := total + member.size)
-                if member.isfile():
-                    members[member.name] = member
-            entries = [(name, member.size) for name, member in members.items()]
-            opener = partial(_open_tar_member, tar, members, threading.Lock())
-        check_expansion(archive, sum(size for _, size in entries))
-        names = (re.sub(r"^(\./|/)+", "", key.replace("\\", "/")) for key, _ in entries)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sources, (self._options,)
+
+    def members(self, file: File) -> list[File]:
+        archive = _Archive(file)
+        self.callback(archive.close)
+        sizes = archive.open()
         return [
-            File(name, size, opener, key) for name, (key, size) in zip(names, entries, strict=True)
+            File(re.sub(r"^(\./|/)+", "", key.replace("\\", "/")), size, archive.member, key)
+            for key, size in sizes.items()
         ]
+
+
+class _Archive:
+    """A zip or tar. A pickled one opens again where it is first read."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._closing, self._lock = file, ExitStack(), threading.Lock()
+        self._read: Callable[[str], IO[bytes]] | None = None
+        self.close = self._closing.close
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Archive, (self._file,)
+
+    def open(self) -> dict[str, int]:
+        """Each member's size."""
+        stream = self._closing.enter_context(self._file.open())
+        if self._file.suffix == ".zip":
+            zipped = self._closing.enter_context(zipfile.ZipFile(stream))
+            sizes = {i.filename: i.file_size for i in zipped.infolist() if not i.is_dir()}
+            check_expansion(self._file, sum(sizes.values()))
+            self._read = zipped.open
+            return sizes
+        tar = self._closing.enter_context(tarfile.open(fileobj=stream))  # noqa: SIM115
+        members, total = {}, 0
+        for member in tar:
+            check_expansion(self._file, total := total + member.size)
+            if member.isfile():
+                members[member.name] = member
+        self._read = lambda key: io.BytesIO((tar.extractfile(members[key]) or io.BytesIO()).read())
+        return {name: member.size for name, member in members.items()}
+
+    def member(self, key: str) -> IO[bytes]:
+        with self._lock:  # A tar's members share one file position.
+            while self._read is None:
+                self.open()
+            return self._read(key)
 
 
 def check_expansion(archive: File, size: int) -> None:
@@ -139,13 +166,6 @@ def check_expansion(archive: File, size: int) -> None:
             f"{archive.path} expands to over {_MAX_EXPANSION:,} times its size, the limit; "
             "if you trust it, extract it and import the folder"
         )
-
-
-def _open_tar_member(
-    tar: tarfile.TarFile, members: Mapping[str, Any], lock: Any, key: str
-) -> IO[bytes]:
-    with lock:  # Members share one file position.
-        return io.BytesIO(tar.extractfile(members[key]).read())  # type: ignore[union-attr]
 
 
 def is_clutter(path: str) -> bool:

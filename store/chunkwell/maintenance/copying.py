@@ -13,8 +13,8 @@ from chunkwell.storage.base import ByteRange, MissingFile, Storage
 from chunkwell.versions import log
 from chunkwell.versions.commit import publish
 from chunkwell.versions.manifest import Manifest
-from chunkwell.versions.tree import Trees, missing_file
-from chunkwell_encoders.base import Buffer, Damaged, checksum
+from chunkwell.versions.tree import Trees, checked_page, missing_file
+from chunkwell_encoders.base import Buffer, Damaged
 from chunkwell_encoders.chunk_index import Entry
 
 _BYTES_IN_FLIGHT = 128 << 20
@@ -60,6 +60,7 @@ def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> No
 
 
 def files_of(trees: Trees, manifest: Manifest) -> Iterator[Entry]:
+    yield from manifest.deleted.entries
     for column in manifest.columns.values():
         yield from (entry for _, entry in trees.walk(column.table))
 
@@ -104,10 +105,7 @@ def _copy_file(source: Storage, target: Storage, entry: Entry, size_there: int |
 
 def _read_checked(storage: Storage, entry: Entry) -> Buffer:
     if entry.height:
-        page = storage.read(entry.key)
-        if checksum(page) != int(entry.checksum, 16):
-            raise Damaged("it fails its checksum")
-        return page
+        return checked_page(entry, storage.read(entry.key))
     (data,) = storage.read_ranges([ByteRange(entry.key, 0, entry.size, entry.size)])
     if len(data) != entry.size:
         raise Damaged("the file is cut short")

@@ -44,6 +44,6 @@ def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
         fetch(rows)
         if misses != [snapshot.storage.misses for snapshot in table.snapshots]:
             raise UsageError(
-                f"the rows did not stay in the cache of {size_text(room)}: the chunks that they lie "
-                "in do not fit, or its disk is full or read-only"
+                f"the rows did not stay in the cache of {size_text(room)}: the chunks that they "
+                "lie in do not fit, or its disk is full or read-only"
             )

@@ -31,6 +31,8 @@ class ColumnReader:
         self._is_plain = self.kind._stacks and self.codec.plain_size is not None
         self.open = ChunkSet([])
         self.cost = 0
+        self.row_number: Callable[[int], int] = int
+        """What users call a stored row, for messages."""
         self._origin: ColumnReader | None = None
 
     @property
@@ -159,7 +161,9 @@ class ColumnReader:
         try:
             return self._trees.find(self.table, row)
         except CorruptionError as error:
-            raise CorruptionError(f"{error} (reading column {self.name!r}, row {row})") from None
+            raise CorruptionError(
+                f"{error} (reading column {self.name!r}, row {self.row_number(row)})"
+            ) from None
 
     def load(self, start: int, entry: Entry, row: int, data: Buffer | None = None) -> PlacedChunk:
         """Opens a chunk for a row's sake. `data` is the file or its footer, if already read."""
@@ -175,6 +179,16 @@ class ColumnReader:
         except (Damaged, MissingFile) as error:
             return self._past_cache(entry, row, error).load(start, entry, row)
         return chunk
+
+    def open_whole(self, start: int, entry: Entry) -> PlacedChunk:
+        """Makes one chunk, read in one go, the only one that is open."""
+        try:
+            data: Buffer | None = self.storage.map(entry.key, entry.size)
+            data = data or self.storage.read_ranges([opening_range(entry, whole=True)])[0]
+        except MissingFile as error:
+            raise self._damage(entry, start, error) from None
+        self.open = ChunkSet([self.load(start, entry, start, data)])
+        return self.open.chunks[0]
 
     def keep(self, chunks: list[PlacedChunk]) -> None:
         if not chunks:
@@ -195,10 +209,11 @@ class ColumnReader:
             raise self._damage(entry, row, error) from None
         self.open = ChunkSet([chunk for chunk in self.open.chunks if chunk.entry != entry])
         self._origin = self._origin or ColumnReader(Trees(origin), self.name, self._column)
+        self._origin.row_number = self.row_number
         return self._origin
 
     def _damage(self, entry: Entry, row: int, error: Exception) -> CorruptionError:
-        where = f", column {self.name!r}, row {row}"
+        where = f", column {self.name!r}, row {self.row_number(row)}"
         if isinstance(error, MissingFile):
             return missing_file(self.storage, entry.key, where)
         return CorruptionError(

@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -16,9 +16,11 @@ from chunkwell.read.fetch import Appetite, fetch
 from chunkwell.schema import Column
 from chunkwell.storage.base import Storage
 from chunkwell.versions import log
+from chunkwell.versions.deleted import load_deletions
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Array, checksum
+from chunkwell_encoders.deletions import Deletions
 
 _ORDINARY = Appetite()
 
@@ -79,7 +81,14 @@ class _Readers(dict[str, ColumnReader]):
         self._trees, self._manifest = trees, manifest
 
     def __missing__(self, name: str) -> ColumnReader:
-        return self.setdefault(name, ColumnReader(self._trees, name, self._manifest.columns[name]))
+        reader = ColumnReader(self._trees, name, self._manifest.columns[name])
+        if self._manifest.deleted.rows:
+            reader.row_number = partial(_row_number, self._trees, self._manifest)
+        return self.setdefault(name, reader)
+
+
+def _row_number(trees: Trees, manifest: Manifest, stored: int) -> int:
+    return load_deletions(trees, manifest).row_number(stored)
 
 
 class Snapshot(Table):
@@ -87,11 +96,13 @@ class Snapshot(Table):
 
     def __init__(self, trees: Trees, manifest: Manifest) -> None:
         self.trees, self.storage, self.manifest = trees, trees.storage, manifest
-        self.length, self.schema = manifest.stored_rows, manifest.schema
+        self.length, self.schema = manifest.rows, manifest.schema
+        self._has_deleted = manifest.deleted.rows > 0
         self.readers: Mapping[str, ColumnReader] = _Readers(trees, manifest)
         if self.storage.cache_size:
             tables = [column.table for column in manifest.columns.values()]
             self.storage.measure(sum(t.size for t in tables), sum(t.chunks for t in tables))
+        self._deletions: Deletions | None = None
         self.fetches = not self.storage.maps
         """Whether reads go by ranges, and so should go through `readers_for`."""
 
@@ -100,10 +111,16 @@ class Snapshot(Table):
         return [self]  # Not stored: a cycle would keep the maps until a collection.
 
     def route(self, rows: Array) -> list[Route]:
-        return [Route(self, rows, None)]
+        return [Route(self, self.deletions.stored(rows) if self._has_deleted else rows, None)]
 
     def route_one(self, row: int) -> tuple["Snapshot", int]:
-        return self, row
+        return self, self.deletions.stored_one(row) if self._has_deleted else row
+
+    @property
+    def deletions(self) -> Deletions:
+        if self._deletions is None:
+            self._deletions = load_deletions(self.trees, self.manifest)
+        return self._deletions
 
     def readers_for(
         self, rows: Array, names: Iterable[str], appetite: Appetite = _ORDINARY

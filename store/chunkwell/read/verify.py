@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from chunkwell.errors import CorruptionError, Damage
-from chunkwell.read.chunks import ChunkSet, opening_range
 from chunkwell.read.column import ColumnReader
 from chunkwell.read.table import Snapshot
 from chunkwell.storage.base import MissingFile
 from chunkwell.versions import log
+from chunkwell.versions.deleted import load_deletions
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Damaged
 from chunkwell_encoders.chunk_index import ChunkIndex, Entry
@@ -36,9 +36,15 @@ def _find_damage(snapshot: Snapshot, names: Sequence[str]) -> Iterator[Damage]:
     except CorruptionError as error:
         yield Damage(log.manifest_key(manifest.version), None, range(0), str(error))
     trees = Trees(storage)
+    try:
+        number = load_deletions(trees, manifest).row_number
+    except CorruptionError as error:
+        yield Damage("index", None, range(0), str(error))
+        return
     for name in names:
         column = manifest.columns[name]
-        yield from _check_node(trees, ColumnReader(trees, name, column), column.table, 0)
+        for item in _check_node(trees, ColumnReader(trees, name, column), column.table, 0):
+            yield item._replace(rows=range(number(item.rows.start), number(item.rows.stop)))
 
 
 def _check_node(
@@ -56,12 +62,7 @@ def _check_node(
 
 
 def _check_chunk(reader: ColumnReader, start: int, entry: Entry) -> Iterator[Damage]:
-    storage = reader.storage
-    data = (
-        storage.map(entry.key, entry.size) or storage.read_ranges([opening_range(entry, True)])[0]
-    )
-    chunk = reader.load(start, entry, start, data)
-    reader.open = ChunkSet([chunk])
+    chunk = reader.open_whole(start, entry)
     if chunk.direct and reader.codec.plain_size:
         with suppress(Damaged):
             chunk.copy_rows(0, entry.rows, memoryview(bytearray(entry.footer)))

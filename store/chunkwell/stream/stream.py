@@ -70,7 +70,7 @@ class Stream:
         world_size: int | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         threads: int | None = None,
-        prefetch_bytes: int | str = "64MiB",
+        prefetch_bytes: int | str = "32MiB",
         window_bytes: int | str = "256MiB",
         timeout: float | None = None,
     ) -> None:
@@ -205,8 +205,8 @@ class Stream:
         rows_at = self._order.epoch(self._recipe.seed, at.epoch, at.legs)
         if at.position and at.digest != self._order.digest:
             raise UsageError(
-                "the sampler gave other rows than when the state was saved, so resuming would repeat "
-                "some and lose others; make it depend only on the epoch passed to its set_epoch"
+                "the sampler gave other rows than when the state was saved, so resuming would "
+                "repeat some and lose others; make it depend only on the epoch given to set_epoch"
             )
         at.digest = self._order.digest
         steps = deal.steps(rows_at, at.epoch, at.position)

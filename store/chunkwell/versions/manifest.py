@@ -68,6 +68,10 @@ class Manifest:
     columns: dict[str, StoredColumn]
     chunk_size: int
     attrs: str = "{}"
+    deleted: ChunkIndex = field(default_factory=ChunkIndex)
+    """The pages of the deletion map."""
+    layout: str = field(default_factory=new_id)
+    """Changes when stored rows are renumbered."""
     imported: dict[str, Any] | None = None
     """How far an import has come."""
     version: int = 0
@@ -79,6 +83,14 @@ class Manifest:
     @property
     def stored_rows(self) -> int:
         return next(iter(self.columns.values())).table.rows
+
+    @property
+    def rows(self) -> int:
+        return self.stored_rows - self.deleted.rows
+
+    @property
+    def moment(self) -> datetime:
+        return datetime.fromisoformat(self.time)
 
     @property
     def schema(self) -> dict[str, Column]:
@@ -105,6 +117,8 @@ class Manifest:
                 "time": self.time,
                 "message": self.message,
                 "attrs": self.attrs,
+                "layout": self.layout,
+                "deleted": self.deleted.to_json(),
                 "import": self.imported,
                 "chunk_size": self.chunk_size,
                 "rows": self.stored_rows,
@@ -143,6 +157,8 @@ class Manifest:
                 },
                 chunk_size=max(_typed(fields["chunk_size"], int), 1),
                 attrs=_typed(fields["attrs"], str),
+                deleted=ChunkIndex.from_json(fields["deleted"]),
+                layout=_typed(fields["layout"], str),
                 imported=fields["import"] and _typed(fields["import"], dict),
                 version=_typed(fields["version"], int),
                 commit_id=_typed(fields["commit"], str),
@@ -151,6 +167,8 @@ class Manifest:
                 message=_typed(fields["message"], str),
             )
             manifest._check_aligned()
+            if manifest.rows < 0 or manifest.moment.tzinfo is None:
+                raise Damaged("it deletes more rows than it has, or its time has no zone")
             _typed(decode_attrs(manifest.attrs), dict)
             ids = {column.id for column in manifest.columns.values()}
             if len(ids) != len(fields["columns"]) or manifest.stored_rows != fields["rows"]:

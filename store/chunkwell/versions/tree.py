@@ -4,9 +4,12 @@ A root holds at most one page, then the few chunks appended since. Most small co
 page, and none writes more than one path of the tree plus what it adds.
 """
 
+from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,36 +20,42 @@ from chunkwell_encoders.base import Array, Damaged, checksum
 from chunkwell_encoders.chunk_index import ChunkIndex, Entry
 from chunkwell_encoders.limits import MAX_PAGE_ENTRIES
 
+_Page = TypeVar("_Page")
 _ROOT_ENTRIES = 16
 _CACHED_PAGES = 1024  # About 40 MiB when full.
 
 
 def missing_file(storage: Storage, key: str, where: str = "") -> CorruptionError:
     return CorruptionError(
-        f"dataset {storage.name}{where}: {key} is missing; it was deleted, or the dataset was "
-        "copied only in part"
+        f"dataset {storage.name}{where}: {key} is missing; it was deleted, perhaps by gc() after "
+        "this version expired, or the dataset was copied only in part"
     )
 
 
 def _parse_page(entry: Entry, data: bytes) -> ChunkIndex:
-    if checksum(data) != int(entry.checksum, 16):
-        raise Damaged("it fails its checksum")
     page = ChunkIndex.decode(data)
     if page.rows != entry.rows or any(child.height != entry.height - 1 for child in page.entries):
         raise Damaged("it disagrees with its parent")
     return page
 
 
-class Trees:
-    """Reads and extends the chunk tables of one dataset."""
+def checked_page(entry: Entry, data: bytes) -> bytes:
+    if checksum(data) != int(entry.checksum, 16):
+        raise Damaged("it fails its checksum")
+    return data
 
-    def __init__(self, storage: Storage) -> None:
-        self.storage = storage
+
+class Trees:
+    """Reads and changes the chunk tables of one dataset. `new_id` names the pages it writes."""
+
+    def __init__(self, storage: Storage, new_id: Callable[[], str] = new_id) -> None:
+        self.storage, self.new_id = storage, new_id
         self._pages: OrderedDict[Entry, ChunkIndex] = OrderedDict()
         self._unsynced = False
 
     def page(self, entry: Entry) -> ChunkIndex:
-        return self._pages.get(entry) or self._keep(entry, self._read_page(self.storage, entry))
+        page = self._pages.get(entry)
+        return page or self._keep(entry, self.read_checked(entry, partial(_parse_page, entry)))
 
     def _keep(self, entry: Entry, page: ChunkIndex) -> ChunkIndex:
         self._pages[entry] = page
@@ -55,14 +64,15 @@ class Trees:
                 self._pages.popitem(last=False)
         return page
 
-    def _read_page(self, storage: Storage, entry: Entry) -> ChunkIndex:
+    def read_checked(self, entry: Entry, parse: Callable[[bytes], _Page]) -> _Page:
+        storage = self.storage
         try:
-            return _parse_page(entry, storage.read(entry.key))
+            return parse(checked_page(entry, storage.read(entry.key)))
         except MissingFile:
             raise missing_file(storage, entry.key) from None
         except Damaged as error:
             if (origin := storage.forget(entry.key)) is not None:
-                return self._read_page(origin, entry)
+                return Trees(origin).read_checked(entry, parse)
             raise CorruptionError(
                 f"dataset {storage.name}: {entry.key} is damaged: {error}"
             ) from None
@@ -82,7 +92,7 @@ class Trees:
             with suppress(MissingFile, Damaged):  # `page` reports those.
                 files = self.storage.read_many([entry.key for entry in absent])
                 for entry, data in zip(absent, files, strict=True):
-                    self._keep(entry, _parse_page(entry, data))
+                    self._keep(entry, _parse_page(entry, checked_page(entry, data)))
             wanted = [(self.page(entry), rows) for entry, rows in below if entry.height > 1]
 
     def find(self, root: ChunkIndex, row: int) -> tuple[int, Entry]:
@@ -116,16 +126,46 @@ class Trees:
             return self._write_pages(children + chunks)
         return self._write_pages(children[:-1] + self._grow(children[-1], chunks))
 
+    def replace(self, root: ChunkIndex, changes: Mapping[int, Sequence[Entry]]) -> ChunkIndex:
+        """Puts other chunks, with as many rows, in place of those that start at some rows."""
+        starts = sorted(changes)
+
+        def rebuilt(node: ChunkIndex, first: int) -> list[Entry]:
+            entries: list[Entry] = []
+            for offset, entry in zip(node.starts, node.entries, strict=False):
+                start = first + offset
+                if bisect_left(starts, start) == bisect_left(starts, start + entry.rows):
+                    entries.append(entry)
+                elif entry.height:
+                    entries += self._write_pages(rebuilt(self.page(entry), start))
+                else:
+                    entries += changes[start]
+            return entries
+
+        entries = rebuilt(root, 0)
+        top = [entry for entry in entries if entry.height]
+        while len(top) > 1:
+            top = self._write_pages(top)
+        return self.append(ChunkIndex(top), [entry for entry in entries if not entry.height])
+
+    def chunks(self, root: ChunkIndex) -> list[Entry]:
+        return [entry for _, entry in self.walk(root) if not entry.height]
+
     def _write_pages(self, entries: Sequence[Entry]) -> list[Entry]:
         parents = []
         for start in range(0, len(entries), MAX_PAGE_ENTRIES):
             page = ChunkIndex(entries[start : start + MAX_PAGE_ENTRIES])
             data, height = page.encode(), entries[0].height + 1
             digest = f"{checksum(data):016x}"
-            parents.append(Entry(new_id(), height, page.rows, page.chunks, page.size, 0, digest))
-            self._unsynced = True
-            self.storage.write(parents[-1].key, [data])
+            parents.append(
+                Entry(self.new_id(), height, page.rows, page.chunks, page.size, 0, digest)
+            )
+            self.write_page(parents[-1], data)
         return parents
+
+    def write_page(self, entry: Entry, data: bytes) -> None:
+        self._unsynced = True
+        self.storage.write(entry.key, [data])
 
     def sync(self) -> None:
         """Makes the pages written so far durable."""

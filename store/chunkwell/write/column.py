@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from chunkwell.schema import Column
-from chunkwell.versions.manifest import new_id
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, Buffer, Shape
 from chunkwell_encoders.builder import BuiltChunk, build_chunk, build_even_chunk, builds_evenly
@@ -98,7 +97,9 @@ class ColumnWriter:
 
     def _upload(self, chunk: BuiltChunk, rows: int) -> None:
         body, footer, digest = chunk
-        entry = Entry(new_id(), 0, rows, 1, len(body) + len(footer), len(body), f"{digest:016x}")
+        entry = Entry(
+            self._uploads.new_id(), 0, rows, 1, len(body) + len(footer), len(body), f"{digest:016x}"
+        )
         self._uploads.add(entry.key, [body, footer])
         self.entries.append(entry)
 

@@ -2,60 +2,81 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from chunkwell.errors import ConflictError
 from chunkwell.schema import Column, Label
+from chunkwell.versions.commit import commit
+from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
 from chunkwell.versions.tree import Trees
+from chunkwell.write.edits import Collision, Edits
+from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.chunk_index import Entry
 
 
 @dataclass
 class Changes:
-    """What a writer did to `base`. Columns go by their names in `base`."""
+    """What a writer did to `base`. Columns go by their ids."""
 
     base: Manifest
-    schema: Mapping[str, Column]
+    kinds: Mapping[str, Column]
     attrs: str
     appended: Mapping[str, Sequence[Entry]]
     imported: dict[str, Any] | None
+    edits: Edits = field(default_factory=Edits)
+    layout: str = ""
+    """That of the version whose row numbers the edits use."""
 
     def is_empty(self) -> bool:
+        base = self.base
         return (
-            not any(self.appended.values())
-            and self.attrs == self.base.attrs
-            and self.imported == self.base.imported
-            and self.schema == self.base.schema
+            not (any(self.appended.values()) or self.edits.count)
+            and (self.attrs, self.imported) == (base.attrs, base.imported)
+            and all(self.kinds.get(c.id, c.kind) == c.kind for c in base.columns.values())
         )
 
-    def apply(self, head: Manifest, trees: Trees) -> Manifest:
-        head = replace(head, attrs=self._merge_attrs(head, trees))
-        head = self._merge_labels(head, trees)
-        if self.imported != self.base.imported:
-            if head.imported != self.base.imported:
-                raise self._conflict(head, trees, "another process imported into it")
-            head = replace(head, imported=self.imported)
-        if any(self.appended.values()):
-            tables = {column.id: column.table for column in head.columns.values()}
-            if tables.keys() != {column.id for column in self.base.columns.values()}:
-                raise self._conflict(head, trees, "the columns have changed")
-            for name, entries in self.appended.items():
-                column_id = self.base.columns[name].id
-                tables[column_id] = trees.append(tables[column_id], entries)
-            head = head.with_tables(tables)
-        trees.sync()
-        return head
+    def commit(self, lease: Lease, message: str) -> Manifest:
+        trees = Trees(lease.storage, lease.new_id)
 
-    def _conflict(self, head: Manifest, trees: Trees, what: str) -> ConflictError:
-        return ConflictError(
-            f"dataset {trees.storage.name}: {what} between version {self.base.version}, which "
-            f"this writer opened, and version {head.version}; nothing was committed. "
-            "Call refresh() and make the change again"
+        def apply(head: Manifest) -> Manifest:
+            head = self._merge_labels(replace(head, attrs=self._merge_attrs(head)))
+            head = self._merge_rows(self._merge_import(head), trees, lease)
+            trees.sync()
+            lease.keep()
+            return head
+
+        try:
+            return commit(lease.storage, self.base, apply, message)
+        except Collision as collision:
+            raise ConflictError(
+                f"dataset {lease.storage.name}: since version {self.base.version}, {collision}. "
+                "Nothing was committed; call refresh() and make the change again"
+            ) from collision.__cause__
+
+    def _merge_import(self, head: Manifest) -> Manifest:
+        if self.imported == self.base.imported:
+            return head
+        if head.imported != self.base.imported:
+            raise Collision("another process has imported into it")
+        return replace(head, imported=self.imported)
+
+    def _merge_rows(self, head: Manifest, trees: Trees, lease: Lease) -> Manifest:
+        if self.edits.count:
+            if head.layout != self.layout:
+                raise Collision("compact() or restore() has renumbered the rows")
+            head = self.edits.apply(self.base, head, trees, Uploads(lease))
+        if not any(self.appended.values()):
+            return head
+        tables = {column.id: column.table for column in head.columns.values()}
+        if tables.keys() != self.appended.keys():
+            raise Collision("a column was added or dropped")
+        return head.with_tables(
+            {key: trees.append(tables[key], self.appended[key]) for key in tables}
         )
 
-    def _merge_attrs(self, head: Manifest, trees: Trees) -> str:
+    def _merge_attrs(self, head: Manifest) -> str:
         if self.attrs == self.base.attrs or head.attrs == self.base.attrs:
             return head.attrs if self.attrs == self.base.attrs else self.attrs
         base, ours, merged = map(decode_attrs, (self.base.attrs, self.attrs, head.attrs))
@@ -64,21 +85,20 @@ class Changes:
             if after in (before, theirs):
                 continue
             if theirs != before:
-                raise self._conflict(head, trees, f"another writer set attrs[{key!r}]")
+                raise Collision(f"another writer has set attrs[{key!r}]")
             if key in ours:
                 merged[key] = ours[key]
             else:
                 del merged[key]
         return encode_attrs(merged)
 
-    def _merge_labels(self, head: Manifest, trees: Trees) -> Manifest:
-        ours = {self.base.columns[name].id: kind for name, kind in self.schema.items()}
+    def _merge_labels(self, head: Manifest) -> Manifest:
         columns = dict(head.columns)
         for name, column in head.columns.items():
-            kind = ours.get(column.id)
+            kind = self.kinds.get(column.id)
             if isinstance(kind, Label) and isinstance(column.kind, Label):
                 if any(a != b for a, b in zip(kind.names, column.kind.names, strict=False)):
-                    raise self._conflict(head, trees, f"other label names were added to {name!r}")
+                    raise Collision(f"other label names were added to {name!r}")
                 if len(kind.names) > len(column.kind.names):
                     columns[name] = replace(column, kind=kind)
         return replace(head, columns=columns)

@@ -7,7 +7,7 @@ from typing import Any
 
 from chunkwell.errors import SchemaError
 from chunkwell.schema import Column
-from chunkwell.storage.base import Storage
+from chunkwell.versions.lease import Lease
 from chunkwell.write.column import ColumnWriter, Sample
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, Refused
@@ -18,10 +18,10 @@ class RowWriter:
     """Rows that are not committed yet. `first_row` numbers them in messages."""
 
     def __init__(
-        self, storage: Storage, schema: Mapping[str, Column], chunk_size: int, first_row: int
+        self, lease: Lease, schema: Mapping[str, Column], chunk_size: int, first_row: int
     ) -> None:
-        self._dataset = storage.name
-        self.uploads = Uploads(storage)
+        self._dataset = lease.storage.name
+        self.uploads = Uploads(lease)
         self.columns = {
             name: ColumnWriter(kind, chunk_size, self.uploads) for name, kind in schema.items()
         }
@@ -78,7 +78,7 @@ class RowWriter:
         """Adds rows, pausing whenever there is no `room` for more. Each stretch is all or none."""
         if isinstance(rows, Mapping):
             (total, sources), done = self._prepare(rows), 0
-            while count := min(total - done, room()):
+            while count := min(total - done, max(room(), 1)):
                 with self._all_or_none():
                     self._add_columns(sources, done, count)
                 done += count
@@ -90,7 +90,7 @@ class RowWriter:
         encoded = map(self.encode_row, rows) if stored is None else stored
         while True:
             with self._all_or_none():
-                for samples in islice(encoded, room()):
+                for samples in islice(encoded, max(room(), 0)):
                     self.add(samples)
             if room() > 0:
                 return

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 from chunkwell.errors import StorageError, UsageError
-from chunkwell.storage.base import Storage
+from chunkwell.versions.lease import Lease
 from chunkwell_encoders.base import Buffer
 
 _WAITING_BYTES = 48 << 20
@@ -15,8 +15,8 @@ _WAITING_FILES = 64
 
 
 class Uploads:
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+    def __init__(self, lease: Lease) -> None:
+        self._storage, self.new_id = lease.storage, lease.new_id
         self._pool: ThreadPoolExecutor | None = None
         self._waiting: deque[tuple[Future[None], int]] = deque()
         self._waiting_bytes = 0

@@ -4,16 +4,19 @@ import copy
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from chunkwell.errors import SchemaError, UsageError
+from chunkwell.read.indices import is_single, one_row, row_array
+from chunkwell.read.table import Snapshot
 from chunkwell.schema import Label, known_columns
-from chunkwell.versions.commit import commit
+from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
-from chunkwell.versions.tree import Trees
 from chunkwell.write.column import Sample
+from chunkwell.write.edits import Edits
 from chunkwell.write.merge import Changes
 from chunkwell.write.rows import RowWriter
 
@@ -26,15 +29,14 @@ class Writer:
     """
 
     def __init__(
-        self,
-        trees: Trees,
-        base: Manifest,
-        commit_every: int | None,
-        on_commit: Callable[[Manifest], None],
+        self, opened: Snapshot, commit_every: int | None, on_commit: Callable[[Manifest], None]
     ) -> None:
-        self._trees, self._base, self._on_commit = trees, base, on_commit
+        self._opened, self._on_commit = opened, on_commit
+        self._base = base = opened.manifest
+        self._ids = {name: column.id for name, column in base.columns.items()}
         self._commit_every = commit_every or 1 << 62
-        self._rows = RowWriter(trees.storage, base.schema, base.chunk_size, base.stored_rows)
+        self._lease, self._edits = Lease(opened.storage.uncached()), Edits()
+        self._rows = RowWriter(self._lease, base.schema, base.chunk_size, base.rows)
         self._attrs = decode_attrs(base.attrs)
         self._imported = base.imported
         self._lock = threading.RLock()
@@ -70,7 +72,7 @@ class Writer:
             except BaseException as error:
                 self._abandon(f"it failed with {error!r}", True)  # Some columns may have the row.
                 raise
-            if self._rows.count >= self._commit_every:
+            if self._rows.count + self._edits.count >= self._commit_every:
                 self.commit()
 
     def extend(self, rows: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
@@ -85,13 +87,41 @@ class Writer:
 
     @property
     def _pending(self) -> int:
-        return self._rows.count
+        return self._rows.count + self._edits.count
+
+    def update(self, row: int, values: Mapping[str, Any]) -> None:
+        """Gives some columns of a row new values. Rows go by the version that was opened."""
+        row = one_row(row, self._opened.length)
+        if not isinstance(values, Mapping):
+            raise SchemaError(f"update() takes a dict of column values, found {values!r:.60}")
+        names = known_columns(values, self._opened.schema)
+        samples = {self._ids[name]: self._rows.encode(name, values[name], row) for name in names}
+        stored = self._opened.route_one(row)[1]
+        with self._editing(len(samples) > 0) as edits:
+            for column, sample in samples.items():
+                edits.updates.setdefault(column, {})[stored] = sample
+
+    def delete(self, rows: Any) -> None:
+        """Deletes a row, or rows as a batch is indexed, of the version that this writer opened."""
+        numbers = row_array([rows] if is_single(rows) else rows, self._opened.length)
+        stored = self._opened.route(numbers)[0].rows
+        with self._editing(len(stored)) as edits:
+            edits.deletes.append(stored)
+
+    @contextmanager
+    def _editing(self, count: int) -> Iterator[Edits]:
+        with self._lock:
+            self._check_open()
+            yield self._edits
+            self._edits.count += count
+            if self._pending >= self._commit_every:
+                self.commit()
 
     def add_labels(self, column: str, names: Iterable[str]) -> None:
         """Gives a `Label` column those of the names that it lacks, after the ones it has."""
         with self._lock:
             self._check_open()
-            known_columns(column, self._base.schema)
+            known_columns(column, self._opened.schema)
             writer = self._rows.columns[column]
             if not isinstance(writer.kind, Label):
                 raise SchemaError(f"column {column!r} is {writer.kind!r}, not a Label")
@@ -118,16 +148,19 @@ class Writer:
             return self._base.version
 
     def _commit(self, attrs: str, message: str) -> None:
-        schema = {name: column.kind for name, column in self._rows.columns.items()}
-        changes = Changes(self._base, schema, attrs, self._rows.finish(), self._imported)
+        columns = {self._ids[name]: column for name, column in self._rows.columns.items()}
+        kinds = {key: column.kind for key, column in columns.items()}
+        appended = {self._ids[name]: chunks for name, chunks in self._rows.finish().items()}
+        layout = self._opened.manifest.layout
+        changes = Changes(self._base, kinds, attrs, appended, self._imported, self._edits, layout)
         if changes.is_empty() and not message:
             return
-        trees = self._trees
-        landed = commit(trees.storage, self._base, lambda head: changes.apply(head, trees), message)
-        self._base, self._imported = landed, landed.imported
-        self._rows.restart(landed.stored_rows)
-        for name, column in self._rows.columns.items():
-            column.set_kind(landed.columns[name].kind)
+        landed = changes.commit(self._lease, message)
+        self._base, self._imported, self._edits = landed, landed.imported, Edits()
+        self._rows.restart(landed.rows)
+        for column in landed.columns.values():
+            if column.id in columns:
+                columns[column.id].set_kind(column.kind)
         if landed.attrs != attrs:
             self._attrs.clear()
             self._attrs.update(decode_attrs(landed.attrs))
@@ -152,12 +185,13 @@ class Writer:
         if not self._closed_because and self._process == os.getpid():
             self._closed_because, self._failed = reason, failed
             self._rows.uploads.discard()
+            self._lease.release()
 
     def _check_open(self) -> None:
         self._rows.uploads.check_process()
         if self._closed_because:
             raise UsageError(
-                f"this writer of {self._trees.storage.name} has ended: {self._closed_because}. "
+                f"this writer of {self._lease.storage.name} has ended: {self._closed_because}. "
                 "Call ds.refresh() to see what was committed, then ds.writer() for a new one"
             )
 
@@ -177,9 +211,9 @@ class Writer:
         )
 
     def __del__(self) -> None:
-        if self._rows.count and not self._closed_because and self._process == os.getpid():
+        if self._pending and not self._closed_because and self._process == os.getpid():
             warnings.warn(
-                f"{self._rows.count} rows for {self._trees.storage.name} were never committed; "
+                f"{self._pending} rows for {self._lease.storage.name} were never committed; "
                 "use `with ds.writer() as w:` or call w.commit()",
                 stacklevel=1,
             )

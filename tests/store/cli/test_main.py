@@ -102,3 +102,16 @@ def test_a_notebook_table_has_thumbnails_and_escapes_text(new_path):
     )._repr_html_()
     assert "data:image/png" in page and "&lt;script&gt;" in page
     assert not any(tag in page for tag in ("<script>", "<b>", "<i>"))
+
+
+def test_history_and_upkeep(run, tmp_path):
+    with numbered(path := tmp_path / "ds", 3).writer() as writer:
+        run("tag", path, "whole")
+        writer.delete(0)
+        writer.commit("drop one")
+    assert "2 rows  drop one" in run("log", path) and "3 rows [whole]" in run("log", path)
+    run("compact", path)
+    assert "Would remove 2 versions" in run("gc", path, "--grace", "0", "--dry-run")
+    run("restore", path, "whole")
+    assert "Removed 3 versions" in run("gc", path, "--grace", "0")
+    assert cw.open(path)["id"][:].tolist() == [0, 1, 2]

@@ -1,0 +1,142 @@
+"""Adds, drops and renames columns. No other column's bytes move."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from chunkwell.errors import ConflictError, SchemaError
+from chunkwell.progress import progress_bar
+from chunkwell.read.batch import read_batch, split_rows
+from chunkwell.read.column_view import iteration_rows
+from chunkwell.read.table import Snapshot
+from chunkwell.schema import Column, checked_schema, known_columns
+from chunkwell.stream.transform import blame_row
+from chunkwell.versions.commit import commit
+from chunkwell.versions.lease import Lease
+from chunkwell.versions.manifest import Manifest, StoredColumn, new_id
+from chunkwell.versions.tree import Trees
+from chunkwell.write.column import Sample
+from chunkwell.write.rows import RowWriter
+from chunkwell_encoders.chunk_index import ChunkIndex, Entry
+
+
+def _check_free(manifest: Manifest, name: str, kind: Column) -> None:
+    checked_schema({**manifest.schema, name: kind})
+    if name in manifest.columns:
+        raise SchemaError(f"there is a column {name!r} already")
+
+
+def _same_column(base: Snapshot, head: Manifest, name: str) -> StoredColumn:
+    known_columns(name, base.schema)
+    if name not in head.columns or head.columns[name].id != base.manifest.columns[name].id:
+        raise ConflictError(f"column {name!r} was dropped or renamed by another writer")
+    return head.columns[name]
+
+
+def drop_column(base: Snapshot, name: str) -> Manifest:
+    def change(head: Manifest) -> Manifest:
+        _same_column(base, head, name)
+        if len(head.columns) == 1:
+            raise SchemaError(f"{name!r} is the only column, and a dataset needs one")
+        return replace(head, columns={n: c for n, c in head.columns.items() if n != name})
+
+    return commit(base.storage.uncached(), base.manifest, change, f"drop column {name}")
+
+
+def rename_column(base: Snapshot, old: str, new: str) -> Manifest:
+    def change(head: Manifest) -> Manifest:
+        _check_free(head, new, _same_column(base, head, old).kind)
+        return replace(head, columns={new if n == old else n: c for n, c in head.columns.items()})
+
+    return commit(base.storage.uncached(), base.manifest, change, f"rename column {old} to {new}")
+
+
+def add_column(
+    base: Snapshot,
+    name: str,
+    kind: Column,
+    fn: Callable[[dict[str, Any]], Any],
+    inputs: Sequence[str],
+    workers: int,
+    progress: bool | None,
+) -> Manifest:
+    manifest = base.manifest
+    _check_free(manifest, name, kind)
+    with Lease(base.storage.uncached()) as lease:
+        writer = RowWriter(lease, {name: kind}, manifest.chunk_size, 0)
+        try:
+            chunks = _compute(base, writer, name, fn, inputs, workers, progress)
+        finally:
+            writer.uploads.discard()
+        trees = Trees(lease.storage, lease.new_id)
+        added = StoredColumn(new_id()[:16], kind, trees.append(ChunkIndex(), chunks))
+        trees.sync()
+
+        def change(head: Manifest) -> Manifest:
+            _check_free(head, name, kind)
+            same_rows = (head.layout, head.stored_rows) == (manifest.layout, manifest.stored_rows)
+            if not same_rows or any(
+                _same_column(base, head, used).table.entries != manifest.columns[used].table.entries
+                for used in inputs
+            ):
+                raise ConflictError(
+                    f"rows were added or changed since version {manifest.version}, from which "
+                    f"{name!r} was computed; call refresh() and add it again"
+                )
+            lease.keep()
+            return replace(head, columns={**head.columns, name: added})
+
+        return commit(lease.storage, manifest, change, f"add column {name}")
+
+
+def _compute(
+    base: Snapshot,
+    writer: RowWriter,
+    name: str,
+    fn: Callable[[dict[str, Any]], Any],
+    inputs: Sequence[str],
+    workers: int,
+    progress: bool | None,
+) -> list[Entry]:
+    kind, total = writer.columns[name].kind, base.manifest.stored_rows
+    # Deleted rows keep their place in every column. What stands there is never read.
+    size = None if kind.nullable else kind._codec.plain_size
+    filler: Sample = (b"", None) if size is None else (bytes(size), kind._codec.fixed_shape)
+
+    def compute(start: int, stop: int) -> list[tuple[int, Sample]]:
+        numbers, samples = np.arange(start, stop), []
+        rows = split_rows(base, read_batch(base, numbers, inputs), len(numbers))
+        for number, row in enumerate(rows, start):
+            try:
+                value = fn(row)
+            except Exception as error:
+                raise blame_row(error, number, f"the function for {name!r}") from error
+            samples.append((base.route_one(number)[1], writer.encode(name, value, number)))
+        return samples
+
+    def fill_to(stored: int) -> None:
+        while writer.count < stored:
+            writer.add([filler])
+
+    step = min(iteration_rows(base, inputs), 64)
+    starts = iter(range(0, base.length, step))
+    waiting: deque[Future[list[tuple[int, Sample]]]] = deque()
+    with (
+        ThreadPoolExecutor(workers, "chunkwell-column") as pool,
+        progress_bar(progress, name, base.length, "row") as bar,
+    ):
+        while True:
+            while len(waiting) < 2 * workers and (start := next(starts, None)) is not None:
+                waiting.append(pool.submit(compute, start, min(start + step, base.length)))
+            if not waiting:
+                break
+            for stored, sample in (samples := waiting.popleft().result()):
+                fill_to(stored)
+                writer.add([sample])
+            bar.update(len(samples))
+    fill_to(total)
+    return writer.finish()[name]

@@ -1,0 +1,79 @@
+"""A Ray Data sink and source. Every node must reach the dataset at the same path or URL."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from chunkwell.arguments import import_extra
+from chunkwell.dataset import Dataset
+from chunkwell.stream.prefetch import size_of
+from chunkwell.write.job import Fragment
+
+_data = import_extra("ray.data", "ray")
+_BLOCK_BYTES = 32 << 20
+
+__all__ = ["Sink", "Source"]
+
+
+class Sink(_data.Datasink):  # type: ignore[misc,name-defined]
+    """For `write_datasink`. Tasks write chunks, and the driver appends them in one commit."""
+
+    def __init__(self, dataset: Dataset, message: str = "") -> None:
+        self._job, self._message = dataset.write_job(), message
+
+    def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, Fragment]:
+        accessors = map(_data.block.BlockAccessor.for_block, blocks)
+        rows = (dict(row) for block in accessors for row in block.iter_rows(public_row_format=True))
+        return ctx.task_idx, self._job.write(rows)
+
+    def on_write_complete(self, write_result: Any) -> None:
+        by_task = dict(write_result.write_returns)
+        self._job.commit([by_task[task] for task in sorted(by_task)], self._message)
+
+    def on_write_failed(self, error: Exception) -> None:
+        self._job.abort()
+
+
+class Source(_data.Datasource):  # type: ignore[misc,name-defined]
+    """For `ray.data.read_datasource`. Reads a dataset or a view, at its version."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__()
+        self._dataset = dataset.select()
+        self._row_bytes = dataset._table.row_bytes(dataset._names)
+
+    def estimate_inmemory_data_size(self) -> int:
+        return round(self._row_bytes * len(self._dataset))
+
+    def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[Any]:
+        length, tasks = len(self._dataset), []
+        edges = np.linspace(0, length, min(parallelism, length) + 1).astype(int).tolist()
+        for start, stop in pairwise(edges):
+            size = round(self._row_bytes * (stop - start))
+            facts = _data.block.BlockMetadata(
+                num_rows=stop - start, size_bytes=size, input_files=None, exec_stats=None
+            )
+            tasks.append(_data.ReadTask(partial(_blocks, self._dataset, start, stop), facts))
+        return tasks
+
+
+def _blocks(dataset: Dataset, start: int, stop: int) -> Iterator[Any]:
+    arrow, step = import_extra("pyarrow", "ray"), 8
+    while start < stop:
+        batch = dataset[start : min(start + step, stop)]
+        start += step
+        yield arrow.table({name: _column(arrow, values) for name, values in batch.items()})
+        step = min(max(step * _BLOCK_BYTES // max(size_of(batch), 1), 1), 4 * step)
+
+
+def _column(arrow: Any, values: Any) -> Any:
+    """Lists go as Python objects: Arrow would give each JSON object the keys of all the others."""
+    extensions = import_extra("ray.data.extensions", "ray")
+    if isinstance(values, list) or values.dtype.kind == "c" or not values.size:
+        return extensions.ArrowPythonObjectArray.from_objects(list(values))
+    return (
+        arrow.array(values) if values.ndim == 1 else extensions.ArrowTensorArray.from_numpy(values)
+    )

@@ -1,0 +1,57 @@
+"""Marks files as belonging to a write that is under way, so that gc leaves them alone."""
+
+import time
+from contextlib import suppress
+
+from chunkwell.errors import ConflictError, StorageError
+from chunkwell.storage.base import Storage
+from chunkwell.versions.log import read_if_present
+from chunkwell.versions.manifest import new_id
+
+FOLDER = "writers"
+PREFIX_DIGITS = 12
+LIFETIME_SECONDS = 7 * 24 * 3600
+"""A lease that has not been renewed for this long, and gc's grace, is a dead writer's."""
+_RENEW_SECONDS = 3600
+
+
+class Lease:
+    """A file named by the digits that all the write's ids start with. Made with the first id."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self._prefix = new_id()[:PREFIX_DIGITS]
+        self._renewed: float | None = None
+
+    def new_id(self) -> str:
+        self.hold()
+        return self._prefix + new_id()[PREFIX_DIGITS:]
+
+    def hold(self) -> None:
+        if self._renewed is None or time.time() > self._renewed + _RENEW_SECONDS:
+            self.check()
+            self.storage.replace(f"{FOLDER}/{self._prefix}", b"\n", durable=False)
+            self._renewed = time.time()
+
+    def check(self) -> None:
+        if self._renewed and read_if_present(self.storage, f"{FOLDER}/{self._prefix}") is None:
+            raise ConflictError(
+                f"dataset {self.storage.name}: this write has ended, or was idle for so long that "
+                "gc() removed its files; start it again"
+            )
+
+    def keep(self) -> None:
+        """Call before a commit: raises if the files may be gone."""
+        if self._renewed is not None:
+            self.hold()
+
+    def release(self) -> None:
+        if self._renewed is not None:
+            with suppress(StorageError):  # It then expires.
+                self.storage.delete([f"{FOLDER}/{self._prefix}"])
+
+    def __enter__(self) -> "Lease":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()

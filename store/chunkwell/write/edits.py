@@ -1,0 +1,98 @@
+"""Updates and deletes, applied to whichever version is the newest when they commit."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+
+import numpy as np
+
+from chunkwell.errors import CorruptionError
+from chunkwell.read.column import ColumnReader
+from chunkwell.versions.deleted import load_deletions, with_deleted
+from chunkwell.versions.manifest import Manifest, StoredColumn
+from chunkwell.versions.tree import Trees
+from chunkwell.write.column import ColumnWriter, Sample
+from chunkwell.write.uploads import Uploads
+from chunkwell_encoders.base import Array
+from chunkwell_encoders.chunk_index import Entry
+
+
+class Collision(Exception):
+    """Says what another writer did first."""
+
+
+def stored_samples(reader: ColumnReader, start: int, entry: Entry) -> list[Sample]:
+    """A chunk's samples, still encoded."""
+    reader.open_whole(start, entry)
+    rows = range(start, start + entry.rows)
+    return [reader.value(row, reader.codec.sample) or (b"", None) for row in rows]
+
+
+class Edits:
+    """By column id and stored row."""
+
+    def __init__(self) -> None:
+        self.updates: dict[str, dict[int, Sample]] = {}
+        self.deletes: list[Array] = []
+        self.count = 0
+        self._rewritten: dict[Entry, list[Entry]] = {}  # Kept for when a commit loses a race.
+
+    def apply(self, base: Manifest, head: Manifest, trees: Trees, uploads: Uploads) -> Manifest:
+        deletes = np.concatenate([np.zeros(0, np.int64), *self.deletes])
+        self._check(base, head, trees, deletes)
+        tables = {}
+        for name, column in head.columns.items():
+            if updates := self.updates.get(column.id):
+                reader, rows, changes = ColumnReader(trees, name, column), sorted(updates), {}
+                for start, entry, _ in reader.absent(np.array(rows)):
+                    if entry not in self._rewritten:
+                        samples = stored_samples(reader, start, entry)
+                        for row in rows[
+                            bisect_left(rows, start) : bisect_left(rows, start + entry.rows)
+                        ]:
+                            samples[row - start] = updates[row]
+                        writer = ColumnWriter(column.kind, head.chunk_size, uploads)
+                        for sample in samples:
+                            writer.add(sample)
+                        writer.flush()
+                        self._rewritten[entry] = writer.entries
+                    changes[start] = self._rewritten[entry]
+                tables[column.id] = trees.replace(column.table, changes)
+        uploads.finish()
+        head = head.with_tables(tables)
+        return with_deleted(trees, head, deletes) if len(deletes) else head
+
+    def _check(self, base: Manifest, head: Manifest, trees: Trees, deletes: Array) -> None:
+        before = {column.id: column for column in base.columns.values()}
+        now = {column.id: (name, column) for name, column in head.columns.items()}
+        if self.updates.keys() - now.keys():
+            raise Collision("a column that this writer updates was dropped")
+        gone = load_deletions(trees, head) if self.updates else None
+        for column_id, (name, column) in now.items():
+            rows = np.array(list(self.updates.get(column_id, ())), np.int64)
+            if gone is not None and (hit := rows[gone.holds(rows)]).size:
+                raise Collision(f"row {_number(trees, base, hit[0])}, updated here, was deleted")
+            if column_id in before and head.commit_id != base.commit_id:
+                for row in _changed(
+                    trees, name, before[column_id], column, np.append(rows, deletes)
+                ):
+                    number = _number(trees, base, row)
+                    raise Collision(f"another writer updated column {name!r}, row {number}")
+
+
+def _number(trees: Trees, manifest: Manifest, stored: int) -> int:
+    return load_deletions(trees, manifest).row_number(int(stored))
+
+
+def _changed(
+    trees: Trees, name: str, before: StoredColumn, now: StoredColumn, rows: Array
+) -> Iterator[int]:
+    """Those of the rows whose samples differ. Only rewritten chunks are read."""
+    old, new = ColumnReader(trees, name, before), ColumnReader(trees, name, now)
+    for start, entry, first in new.absent(rows):
+        try:
+            if trees.find(before.table, first)[1] != entry:
+                for row in rows[(rows >= start) & (rows < start + entry.rows)].tolist():
+                    if old.value(row, old.codec.sample) != new.value(row, new.codec.sample):
+                        yield row
+        except CorruptionError as error:
+            raise Collision(f"the rows cannot be compared ({error})") from error
