@@ -18,7 +18,6 @@ def run(
     plan: Plan, job: WriteJob, state: dict[str, Any], skip_bad: bool, progress: bool | None
 ) -> None:
     """Uses the cluster that this process has joined, or else one that is running. Starts none."""
-    tasks: list[Any] = []
     try:
         ray = import_extra("ray", "ray")
         if plan.count is None:
@@ -47,9 +46,7 @@ def run(
                 bar.update(result[0].rows + len(result[1]))
         job._commit(fragments, "", state)
     except BaseException:
-        for task in tasks:
-            ray.cancel(task)
-        job.abort()
+        job.abort()  # Tasks are left to end: cancelling them can crash Ray 2.61's driver.
         raise
 
 
