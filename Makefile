@@ -1,10 +1,15 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
+NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
-WITHOUT_TORCH = $(shell grep -rL -E 'torch|lightning|bucket|tonic|pycocotools|tifffile|scipy|pyarrow|ray_job' --include 'test_*.py' \
-	tests/encoders tests/store)
+EXTRAS := arrays,coco,events,http,lava,parquet,ray,s3
+# The tests that need no framework, server or extra.
+CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|tonic|scipy|pyarrow|_job\.py|lava' \
+	--include 'test_*.py' tests/encoders tests/store) tests/durability/test_every_byte.py
+CORE_TOOLS := hypothesis pytest pytest-timeout pytest-xdist tifffile
+LOWEST = $(shell sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
 
-.PHONY: demo test test-oldest lint bench minio
+.PHONY: demo test test-oldest test-newest soak lint bench minio
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python docs/demo.py demo-output
@@ -12,9 +17,14 @@ demo: .venv-demo/ready
 test: .venv/ready minio
 	$(BIN)/pytest -q -n 2
 
-# Python 3.10 and NumPy 1.26, where Lava installs as it is. These tests need no torch.
 test-oldest: .venv-oldest/ready
-	.venv-oldest/bin/pytest -q -n 2 $(WITHOUT_TORCH)
+	@.venv-oldest/bin/pytest -q -n 2 $(CORE_TESTS) tests/store/lava/test_process.py
+
+test-newest: .venv-newest/ready
+	@.venv-newest/bin/pytest -q -n 2 $(CORE_TESTS)
+
+soak: .venv/ready minio
+	CHUNKWELL_SOAK=1 $(BIN)/pytest -q -n 2 tests/durability
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -24,7 +34,8 @@ lint: .venv/ready
 
 bench: .venv/ready minio
 	$(BIN)/pip install -q --group bench
-	for name in engine loader spikes remote importing upkeep; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in engine loader spikes remote importing upkeep; do \
+		$(BIN)/python benchmarks/$$name.py || exit; done
 
 # Without MinIO or a way to install it, the tests use moto's server and say so.
 minio:
@@ -34,7 +45,7 @@ minio:
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q "pip>=25.1"
-	$(BIN)/pip install -q -e ".[arrays,coco,events,http,lava,parquet,ray,s3]" --group test --group lint
+	$(BIN)/pip install -q -e ".[$(EXTRAS)]" --group test --group lint
 	$(BIN)/pip install -q --no-deps --ignore-requires-python lava-nc==0.10.0
 	touch $@
 
@@ -45,5 +56,10 @@ minio:
 
 .venv-oldest/ready: pyproject.toml
 	$(OLDEST_PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install -q -e ".[lava]" hypothesis pytest pytest-timeout pytest-xdist
+	.venv-oldest/bin/pip install -q -e ".[lava]" $(LOWEST) $(CORE_TOOLS)
+	touch $@
+
+.venv-newest/ready: pyproject.toml
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install -q -e . $(CORE_TOOLS)
 	touch $@

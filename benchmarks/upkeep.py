@@ -117,7 +117,7 @@ def edits(folder):
 
 def write_pngs(job, seed):
     rng = np.random.default_rng(seed)
-    return job.write({"image": rng.integers(0, 64, (256, 256, 3), np.uint8)} for _ in range(60))
+    return job.write({"image": rng.integers(0, 64, (256, 256, 3), np.uint8)} for _ in range(150))
 
 
 def on_cluster(folder):

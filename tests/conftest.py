@@ -1,4 +1,5 @@
 import itertools
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,7 +7,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("support")
 
 import servers  # noqa: E402
-from support import SCHEMA, make_row, write  # noqa: E402
+from support import SCHEMA, SOAK, make_row, write  # noqa: E402
 
 settings.register_profile(
     "quick",
@@ -20,6 +21,11 @@ settings.load_profile("quick")
 
 
 def pytest_terminal_summary(terminalreporter):
+    counts = Counter()
+    for report in terminalreporter.stats.get("passed", ()) if SOAK else ():
+        counts.update(dict(report.user_properties))
+    for name, count in sorted(counts.items()):
+        terminalreporter.write_line(f"{name}: {count:,}")
     if not servers.find_minio():
         terminalreporter.write_line("MinIO was not found: any S3 tests ran on moto's server.")
 

@@ -18,6 +18,7 @@ import chunkwell as cw
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("CHUNKWELL_TEST_DATA", ROOT.parent / "shared/data"))
+SOAK = bool(os.environ.get("CHUNKWELL_SOAK"))
 needs_data = pytest.mark.skipif(not DATA.exists(), reason=f"the real files are not in {DATA}")
 
 

@@ -1,6 +1,7 @@
 """Reads samples out of a chunk. No byte leaves this module before it has passed its checksum."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any, Protocol
@@ -18,6 +19,7 @@ _SHARED_BLOCKS = 4096
 _shared: OrderedDict[int, Buffer] = OrderedDict()
 _serials = count(0, 1 << 32)
 
+_SPARE_BYTES = 128 << 10  # Checking this much in one call costs less than a few calls.
 _TINY_BYTES, _RESIDENT_BYTES = 128, 1 << 20
 
 
@@ -128,26 +130,36 @@ class Chunk:
             raise Damaged(f"block {block.number} has {len(stored)} bytes, expected {block.size}")
         return stored
 
-    def copy_rows(self, start: int, end: int, out: memoryview) -> None:
-        """Copies the samples of consecutive rows, all of one size, into `out`."""
-        stride = self.stride
-        if self.resident is not None:
-            out[:] = self.resident[start * stride : end * stride]
-        elif not self.direct:
-            out[:] = self.read(start * stride, end * stride)
-        else:
-            # Copying first is faster: it prefetches better, and leaves the bytes in cache.
-            out[:] = self.data[start * stride : end * stride]
-            row = start
+    def copy_runs(self, runs: Sequence[tuple[int, int]], out: memoryview) -> int:
+        """Copies ascending runs of rows, whose samples have one size, into `out`. Gives the bytes."""
+        stride, source = self.stride, self.resident or (self.data if self.address else None)
+        filled = 0
+        for start, end in runs:
+            start, end = start * stride, end * stride
+            part = self.read(start, end) if source is None else source[start:end]
+            out[filled : filled + end - start] = part
+            filled += end - start
+        # Checked after the copy, which prefetches better and leaves the bytes in cache.
+        if source is self.data:
+            self._check_rows(runs)
+        return filled
+
+    def _check_rows(self, runs: Sequence[tuple[int, int]]) -> None:
+        """By spans where that is quicker, though they may take in other rows too."""
+        data, spans, checked = self.data, self.footer.spans, 0
+        width = SPAN_BLOCKS * self.stride
+        for start, end in runs:
+            row = max(start, checked)
             while row < end:
-                if row % SPAN_BLOCKS == 0 and row + SPAN_BLOCKS <= end:
-                    step, expected = SPAN_BLOCKS, self.footer.spans[row // SPAN_BLOCKS]
+                span, within = divmod(row, SPAN_BLOCKS)
+                whole = not within and row + SPAN_BLOCKS <= end
+                if span < len(spans) and (whole or width <= _SPARE_BYTES):
+                    if checksum(data[span * width : (span + 1) * width]) != spans[span]:
+                        raise Damaged(f"span {span} fails its checksum")
+                    checked = row = (span + 1) * SPAN_BLOCKS
                 else:
-                    step, expected = 1, self.checksums[row]
-                offset = (row - start) * stride
-                if checksum(out[offset : offset + step * stride]) != expected:
-                    raise Damaged(f"blocks {row} to {row + step - 1} fail their checksum")
-                row += step
+                    self.sample(row)
+                    row += 1
 
 
 def _address(view: Any) -> int:

@@ -1,7 +1,7 @@
 import pickle
 
+import numpy as np
 import pytest
-import torch
 
 import chunkwell as cw
 from support import SCHEMA, flat, numbered, run_script
@@ -27,7 +27,7 @@ def test_repr_shows_the_schema_and_sizes(new_path):
 
 def test_the_schema_comes_back(mixed):
     assert mixed.schema == pickle.loads(pickle.dumps(SCHEMA)) == SCHEMA
-    assert cw.Tensor(torch.float16, [None, 2]) == cw.Tensor(">f2", (None, 2))
+    assert cw.Tensor(np.float16, [None, 2]) == cw.Tensor(">f2", (None, 2))
 
 
 @pytest.mark.parametrize(

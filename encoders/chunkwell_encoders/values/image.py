@@ -94,6 +94,7 @@ class ImageCodec(Codec):
                 "expected a path, a file's bytes, a PIL image or real numbers of shape (H, W) "
                 f"or (H, W, C), found {array.dtype} of shape {array.shape}"
             )
+        check_size(array.nbytes)
         if not self._mode:
             return array.astype(array.dtype.newbyteorder("="), copy=False)
         if array.shape[2:] > (4,) or array.shape[2:] == (0,):

@@ -75,18 +75,17 @@ class ColumnReader:
         count = len(rows)
         if not count or not self.codec.plain_size:
             return bytearray()
-        row, stop = int(rows[0]), int(rows[-1]) + 1
-        if stop - row != count or rows.tobytes() != np.arange(row, stop).tobytes():
+        runs = _runs(rows, self.codec.plain_size)
+        if runs is None:
             opened, places, within = self.locate(rows)
             return opened.gatherer.join(places, within)
-        chunk = self.chunk_of(row)
-        size = chunk.stride
-        out = rest = np.empty(count * size, np.uint8).data
-        while row < stop:
-            chunk = chunk if row < chunk.end else self.chunk_of(row)
-            end = min(chunk.end, stop)
-            chunk.copy_rows(row - chunk.start, end - chunk.start, rest[: (end - row) * size])
-            rest, row = rest[(end - row) * size :], end
+        out = rest = np.empty(count * self.codec.plain_size, np.uint8).data
+        while runs:
+            chunk = self.chunk_of(runs[0][0])
+            first, end = chunk.start, chunk.end
+            here = [(a - first, min(b, end) - first) for a, b in runs if a < end]
+            runs = [(max(a, end), b) for a, b in runs if b > end]
+            rest = rest[chunk.copy_runs(here, rest) :]
         return out
 
     def shape(self, row: int) -> Shape | None:
@@ -220,3 +219,18 @@ class ColumnReader:
             f"dataset {self.storage.name}{where}: {entry.key} is damaged: {error}. "
             "Restore the file from a copy; verify() lists every damaged row"
         )
+
+
+def _runs(rows: Array, size: int) -> list[tuple[int, int]] | None:
+    """The rows as ascending runs, if they are a scan: consecutive, but for a few deleted ones."""
+    start, stop = int(rows[0]), int(rows[-1]) + 1
+    gaps = stop - start - len(rows)
+    if not gaps:
+        return [(start, stop)] if rows.tobytes() == np.arange(start, stop).tobytes() else None
+    if not 0 < gaps <= min(len(rows) // 16, 64) or size < 512:
+        return None
+    edges = [start]
+    for place in (rows[1:] - rows[:-1] != 1).nonzero()[0].tolist():
+        edges += [int(rows[place]) + 1, int(rows[place + 1])]
+    edges.append(stop)
+    return list(zip(edges[::2], edges[1::2], strict=True)) if edges == sorted(edges) else None

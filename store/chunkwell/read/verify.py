@@ -65,7 +65,7 @@ def _check_chunk(reader: ColumnReader, start: int, entry: Entry) -> Iterator[Dam
     chunk = reader.open_whole(start, entry)
     if chunk.direct and reader.codec.plain_size:
         with suppress(Damaged):
-            chunk.copy_rows(0, entry.rows, memoryview(bytearray(entry.footer)))
+            chunk.copy_runs([(0, entry.rows)], memoryview(bytearray(entry.footer)))
             return
     damage = None
     for row in range(start, chunk.end):

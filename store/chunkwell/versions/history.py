@@ -104,6 +104,7 @@ def remove_tag(storage: Storage, name: str) -> None:
     if log.read_if_present(storage, _tag_key(name)) is None:
         raise DatasetNotFoundError(f"dataset {storage.name} has no tag {name!r}")
     storage.delete([_tag_key(name)])
+    storage.sync("tags")
 
 
 def restore(storage: Storage, version: int | str) -> Manifest:

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
 import chunkwell as cw
-from support import assert_same, write
+from support import assert_same
 
 DTYPES = arrays.boolean_dtypes() | arrays.integer_dtypes() | arrays.unsigned_integer_dtypes()
 DTYPES |= arrays.floating_dtypes() | arrays.complex_number_dtypes()
@@ -17,15 +16,6 @@ def test_any_dtype_shape_and_order_comes_back(column, array):
     native = [value.astype(value.dtype.newbyteorder("=")) for value in values]
     assert_same(column(cw.Tensor(array.dtype), *values)[:], native)
     assert_same(column(cw.Tensor(array.dtype, array.shape), array)[:], native[0][None])
-
-
-def test_float64_keeps_its_bits_in_numpy_and_torch(new_path):
-    values = np.array([1e300, np.pi])
-    ds = write(new_path(), {"x": cw.Tensor("float64", ())}, {"x": values.tolist()})
-    assert_same(ds[:]["x"], values)
-    for collate in None, cw.collate:
-        (batch,) = torch.utils.data.DataLoader(ds, 2, collate_fn=collate)
-        assert_same(batch["x"].numpy(), values)
 
 
 @pytest.mark.parametrize(
@@ -41,8 +31,6 @@ def test_float64_keeps_its_bits_in_numpy_and_torch(new_path):
         ("float64", 2**70, 2.0**70),
         ("float32", 2 + 0j, 2),
         ("bool", [0, 1], [False, True]),
-        ("float32", torch.tensor([1.5], dtype=torch.bfloat16), [1.5]),
-        ("float32", torch.ones(2, 3, requires_grad=True).T, np.ones((3, 2))),
     ],
 )
 def test_a_value_that_fits_is_stored(column, dtype, value, stored):

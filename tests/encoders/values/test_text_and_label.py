@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 
 import chunkwell as cw
 from support import assert_same, write
@@ -19,7 +18,7 @@ def test_bytes_come_back_as_bytes(column):
 
 
 def test_a_str_is_always_a_label_name(column):
-    labels = column(cw.Label(["1", "0"]), "0", 0, np.uint8(1), torch.tensor(1), np.str_("1"))
+    labels = column(cw.Label(["1", "0"]), "0", 0, np.uint8(1), np.array(1), np.str_("1"))
     assert_same(labels[:], np.array([1, 0, 1, 1, 0]))
     assert_same(labels[0], 1)
     assert labels.kind.names == ["1", "0"]

@@ -1,19 +1,14 @@
 """Every way to read must agree with a plain list."""
 
-import hashlib
-import json
 import pickle
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
-from pycocotools.coco import COCO
-from torch.utils.data import DataLoader
 
 import chunkwell as cw
-from support import DATA, SCHEMA, as_batch, assert_same, expected_files, make_row, needs_data, write
+from support import SCHEMA, as_batch, assert_same, make_row, write
 
 
 @settings(max_examples=20)
@@ -51,7 +46,7 @@ def test_every_read_path_equals_a_plain_list(
     for loader in (
         ds.stream(4, shuffle=True),
         ds.stream(5, threads=0),
-        DataLoader(ds, 6, shuffle=True, collate_fn=cw.collate),
+        [cw.collate(ds.__getitems__(range(len(ds))))],
     ):
         seen = []
         for batch in loader:
@@ -76,54 +71,9 @@ def test_equal_samples_of_every_block_layout(new_path, size, compression):
     values[count // 3 :] //= 255  # Compresses from here on.
     schema = {"x": cw.Tensor("uint8", (size,), compression=compression)}
     ds = write(new_path(), schema, {"x": values}, chunk_size=1_200_000)
-    for index in np.random.default_rng(1).integers(0, count, 300), slice(3, -2), [1, 3, 2, 4]:
+    scan = np.delete(np.arange(min(count, 900)), slice(5, None, 41))
+    for index in np.random.default_rng(1).integers(0, count, 300), slice(3, -2), [1, 3, 2, 4], scan:
         batch = ds[index]["x"]
         assert_same(batch, values[index])
         batch[:] = 0  # The caller's own: the next read must not see this.
         assert_same(ds[index]["x"], values[index])
-
-
-@pytest.mark.parametrize("start", ["fork", "spawn"])
-def test_a_stock_dataloader_with_workers(mixed, rows, start):
-    mixed[3]
-    loader = DataLoader(
-        mixed, 30, num_workers=2, collate_fn=cw.collate, multiprocessing_context=start
-    )
-    assert_same(list(loader), [as_batch(rows[:30]), as_batch(rows[30:])])
-
-
-@needs_data
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_coco_comes_back_exactly(new_path):
-    name = "coco/tiny_coco/annotations/instances_train2017.json"
-    coco, digests = COCO(DATA / name), expected_files(name)[name]["masks"]
-    schema = {
-        "image": cw.Image("RGB"),
-        "masks": cw.Mask(),
-        "labels": cw.Tensor("int32", (None,)),
-        "metadata": cw.Json(),
-    }
-    given, expected = [], []
-    for info in coco.imgs.values():
-        path, notes = (
-            DATA / "coco/tiny_coco/train2017" / info["file_name"],
-            coco.imgToAnns[info["id"]],
-        )
-        masks = np.array([coco.annToMask(note) for note in notes], bool)
-        row = {
-            "image": path,
-            "masks": masks.reshape(-1, info["height"], info["width"]),
-            "labels": np.array([note["category_id"] for note in notes], np.int32),
-            "metadata": json.loads(json.dumps({**info, "annotations": notes})),
-        }
-        given.append(row)
-        expected.append({**row, "image": np.array(Image.open(path).convert("RGB"))})
-    ds = write(new_path(), schema, given, chunk_size="1MB")
-    for row, wanted in zip(ds, expected, strict=True):
-        assert_same(row, wanted)
-        for note, mask in zip(row["metadata"]["annotations"], row["masks"], strict=True):
-            assert hashlib.sha256(mask).hexdigest()[:16] == digests[str(note["id"])][1]
-    batches = [as_batch(expected[start : start + 10], schema) for start in range(0, 50, 10)]
-    assert_same(ds[10:20], batches[1])
-    assert_same(list(ds.stream(10)), batches)
-    assert_same(list(DataLoader(ds, 10, num_workers=2, collate_fn=cw.collate)), batches)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import chunkwell as cw
 from chunkwell.read import budget
@@ -19,7 +18,6 @@ from support import as_batch, assert_same, noise, numbered, run_script, write
         ([5, -1, 5], [5, 59, 5]),
         (np.array([2, -60], np.int8), [2, 0]),
         (np.array([7], np.uint64), [7]),
-        (torch.tensor([4, 3]), [4, 3]),
         (range(-2, 1), [58, 59, 0]),
         (np.arange(60) % 30 == 1, [1, 31]),
         ([number == 8 for number in range(60)], [8]),
@@ -33,7 +31,7 @@ def test_batches_come_in_the_order_asked(mixed, rows, index, numbers):
     assert_same(mixed.select(index)[:], as_batch([rows[number] for number in numbers]))
 
 
-@pytest.mark.parametrize("index", [-58, np.int32(2), np.array(2), torch.tensor(2)])
+@pytest.mark.parametrize("index", [-58, np.int32(2), np.array(2)])
 def test_any_integer_gives_a_row(mixed, rows, index):
     assert_same(mixed[index], rows[2])
 

@@ -1,0 +1,117 @@
+"""Fails or crashes at every storage call of every operation, before and after it takes effect."""
+
+import itertools
+import shutil
+import threading
+
+import numpy as np
+import pytest
+
+import chunkwell as cw
+from chunkwell.storage.local import LocalStorage
+from chunkwell.versions import tree
+from support import SOAK, numbered
+
+CALLS = ["read", "read_ranges", "map", "write", "sync", "create", "replace", "list", "delete"]
+OLD = [0, 2, 3, 4]
+
+
+class Crash(BaseException):
+    pass
+
+
+class Saboteur:
+    """After a crash every later call fails too, so that no clean-up happens."""
+
+    def __init__(self, monkeypatch):
+        self.countdown, self.lock = None, threading.Lock()
+        for name in CALLS:
+            monkeypatch.setattr(LocalStorage, name, self.wrap(getattr(LocalStorage, name)))
+
+    def arm(self, countdown, after, error):
+        self.countdown, self.after, self.error = countdown, after, error
+
+    def wrap(self, call):
+        def sabotaged(*arguments, **options):
+            with self.lock:
+                if (left := self.countdown) is not None:
+                    self.countdown -= 1
+            if left is None or left > 0 or (left < 0 and self.error is not Crash):
+                return call(*arguments, **options)
+            if left == 0 and self.after:
+                try:
+                    call(*arguments, **options)
+                finally:
+                    raise self.error("injected")
+            raise self.error("injected")
+
+        return sabotaged
+
+
+def edit(path, change):
+    with cw.open(path).writer() as writer:
+        change(writer)
+
+
+# Each operation, whether it starts from a dataset, and the rows that it leaves.
+OPERATIONS = {
+    "create": (lambda path, _: cw.create(path, {"id": cw.Tensor("int64", ())}), False, []),
+    "commit": (lambda path, _: edit(path, lambda w: w.extend({"id": [5, 6]})), True, [*OLD, 5, 6]),
+    "update": (
+        lambda path, _: edit(path, lambda w: (w.update(1, {"id": 9}), w.delete(0))),
+        True,
+        [9, 3, 4],
+    ),
+    "compact": (lambda path, _: cw.open(path).compact(), True, OLD),
+    "restore": (lambda path, _: cw.open(path).restore(1), True, [0, 1, 2, 3, 4]),
+    "gc": (lambda path, _: cw.open(path).gc(grace=0), True, OLD),
+    "copy": (lambda path, template: cw.copy(template, path), False, OLD),
+    "import": (
+        lambda path, _: cw.ingest([{"id": np.array(n)} for n in OLD], path, commit_every=2),
+        False,
+        OLD,
+    ),
+}
+
+
+def rows_at(path):
+    try:
+        return cw.open(path)["id"][:].tolist()
+    except cw.DatasetNotFoundError:
+        return None
+
+
+@pytest.mark.parametrize("error", [cw.StorageError, Crash])
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_the_old_or_the_new_version_opens_and_takes_writes(
+    tmp_path, monkeypatch, record_property, name, error
+):
+    monkeypatch.setattr(tree, "_ROOT_ENTRIES", 1)
+    if not SOAK:
+        monkeypatch.setattr("os.fsync", lambda _: None)
+    numbered(template := tmp_path / "template", 5, chunk_size=16)
+    edit(template, lambda writer: writer.delete(1))
+    operation, from_dataset, new = OPERATIONS[name]
+    allowed = [OLD if from_dataset else None, new, *[[], OLD[:2]] * (name == "import")]
+    saboteur, faults = Saboteur(monkeypatch), 0
+    for countdown, after in ((n, after) for n in itertools.count() for after in (False, True)):
+        path, succeeded = tmp_path / f"{countdown} {after}", False
+        if from_dataset:
+            shutil.copytree(template, path)
+        saboteur.arm(countdown, after, error)
+        try:
+            operation(path, template)
+            succeeded = True
+        except (cw.ChunkwellError, Crash):
+            pass
+        if saboteur.countdown >= 0:
+            break
+        saboteur.countdown, faults = None, faults + 1
+        assert rows_at(path) in ([new] if succeeded else allowed)
+        if rows_at(path) != new or name in ("gc", "compact", "copy", "import"):
+            operation(path, template)
+        edit(path, lambda writer: writer.append({"id": 77}))
+        cw.open(path).gc(grace=0)
+        assert rows_at(path) == [*new, 77]
+    assert succeeded and faults >= 6
+    record_property("storage calls failed or crashed", faults)
