@@ -131,7 +131,7 @@ class Chunk:
         return stored
 
     def copy_runs(self, runs: Sequence[tuple[int, int]], out: memoryview) -> int:
-        """Copies ascending runs of rows, whose samples have one size, into `out`. Gives the bytes."""
+        """Copies ascending runs of equal-sized rows into `out`, and says how many bytes."""
         stride, source = self.stride, self.resident or (self.data if self.address else None)
         filled = 0
         for start, end in runs:

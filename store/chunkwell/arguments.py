@@ -36,10 +36,12 @@ def seconds(name: str, value: float | str | timedelta) -> float:
     """A number of seconds, a timedelta, or text such as "30m", "12h" or "7d"."""
     if isinstance(value, timedelta):
         value = value.total_seconds()
-    elif isinstance(value, str) and (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", value)):
+    elif isinstance(value, str) and (
+        match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]|(?<=^0))", value)
+    ):
         value = float(match[1]) * {"m": 60, "h": 3600, "d": 86_400}.get(match[2], 1)
     if not isinstance(value, int | float) or not value >= 0:
-        raise UsageError(f'{name} is seconds, or a time such as "12h" or "7d"; found {value!r}')
+        raise UsageError(f'{name} is seconds, or text with a unit as in "12h"; found {value!r}')
     return value
 
 

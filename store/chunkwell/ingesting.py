@@ -61,7 +61,9 @@ def ingest(
             _raise_first_failure(plan.inputs())
         if report:
             report(f"Found {plan.found}")
-        dataset = _create_or_resume(path, plan.schema, plan.attrs, chunk_size, storage_options)
+        dataset = _create_or_open(path, plan.schema, plan.attrs, chunk_size, storage_options)
+        if dataset.schema != plan.schema:
+            dataset._advance(running.start_over(plan, dataset._head()))
         state = running.no_progress() | copy.deepcopy(dataset._head().manifest.imported or {})
         if report and state["done"]:
             report(f"{state['done']:,} were imported before")
@@ -78,7 +80,7 @@ def ingest(
     return dataset
 
 
-def _create_or_resume(
+def _create_or_open(
     path: Location, schema: dict[str, Column], attrs: Any, chunk_size: int | str, options: Any
 ) -> Dataset:
     try:
@@ -89,14 +91,6 @@ def _create_or_resume(
         dataset = opening.open(path, storage_options=options)
         if dataset._head().manifest.imported is None and dataset.version:
             raise
-    if dataset.schema != schema:
-        differs = min(
-            n for n in {*schema, *dataset.schema} if schema.get(n) != dataset.schema.get(n)
-        )
-        raise DatasetExistsError(
-            f"the dataset there has {dataset.schema.get(differs)!r} as column {differs!r}, but "
-            f"this import needs {schema.get(differs)!r}; import to a new place"
-        )
     return dataset
 
 
@@ -109,5 +103,5 @@ def _raise_first_failure(inputs: Any) -> None:
         try:
             make()
         except Exception as error:
-            raise InputError(f"{name}: {error}") from error
+            raise InputError(f"{name.partition(chr(0))[0]}: {error}") from error
     raise InputError("the source has no rows to take columns from; pass schema=")

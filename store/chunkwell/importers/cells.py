@@ -1,5 +1,6 @@
 """Reads a CSV column's cells as the narrowest type that loses nothing in any of them."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -35,7 +36,10 @@ def as_number(cell: str, mark: str) -> int | float | None:
     if cell.isdecimal():
         return int(cell)
     plain = re.sub(rf"[^-+\w{mark}]", "", cell).replace(",", ".")
-    return int(plain) if plain.lstrip("-").isdecimal() else float(plain)
+    if plain.lstrip("-").isdecimal():
+        return int(plain)
+    overflows = math.isinf(float(plain)) and "inf" not in plain.lower()  # An id such as 12e345.
+    return None if overflows else float(plain)
 
 
 @lru_cache(1 << 16)
@@ -54,7 +58,8 @@ class CellTypes:
         self._is_bool = True
         self._fractional: set[str] = set()
         self._huge = False
-        self._doubtful_number = self._doubtful_date = ""
+        self._doubtful_number = self._doubtful_date = self._example = ""
+        self._told = settings.decimal is not None
 
     def see(self, cell: str, place: str) -> None:
         cell = cell.strip()
@@ -68,6 +73,7 @@ class CellTypes:
                 self._fractional.add(mark)
             else:
                 self._huge |= abs(number) > 2**53
+        self._example = self._example or (f"{place}: {cell}" if self.marks == [","] else "")
         if not self._doubtful_number and len(set(map(repr, numbers.values()))) > 1:
             self._doubtful_number = f"{place}: {cell}"
         orders = self._orders if self._orders and _DATE.fullmatch(cell) else []
@@ -95,6 +101,11 @@ class CellTypes:
                 f"{self._doubtful_number} could be a fraction or thousands; "
                 "say with --decimal . or --decimal ,"
             )
+        if self.marks == [","] and usual_mark == "." and self._example and not self._told:
+            raise InputError(
+                f"{self._example} is a number only with a decimal comma; say with --decimal , "
+                "or keep it as text with --decimal ."
+            )
         if not self.marks:
             return str
         mark = usual_mark if usual_mark in self.marks else self.marks[0]
@@ -105,7 +116,7 @@ class CellTypes:
 
 
 def parsers(columns: Mapping[str, CellTypes], commas: bool) -> dict[str, Callable[[str], Any]]:
-    """A column that could have either decimal mark takes the others', or the separator's."""
+    """A column that could have either decimal mark takes the separator's, or else the others'."""
     shown = {types.marks[0] for types in columns.values() if len(types.marks) == 1}
-    usual = min(shown) if len(shown) == 1 else "." if commas and not shown else None
+    usual = "." if commas else min(shown) if len(shown) == 1 else None
     return {name: types.parser(usual) for name, types in columns.items()}

@@ -61,7 +61,10 @@ class Sheet:
         filled = [sum(map(bool, map(str.strip, cells))) for _, cells in rows]
         if given is None:
             # A title fills a cell or two. The header fills about as many as the fullest row.
-            enough = max(filled, default=0) - (max(filled, default=0) > 2)
+            widths = Counter(len(cells) for _, cells in rows)
+            usual = max(widths, key=lambda width: (widths[width], width), default=0)
+            fullest = min(max(filled, default=0), usual)
+            enough = fullest - (fullest > 2)
             given = next(
                 (line for (line, _), n in zip(rows, filled, strict=True) if n >= enough), 0
             )

@@ -64,8 +64,8 @@ def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
     counts = {
         kind: sum(file.suffix in suffixes for file in files) for kind, suffixes in _FAMILIES.items()
     }
-    fields = Counter(key_and_field(file.path)[0] for file in files)
-    if from_tar and 2 * len(fields) <= len(files):
+    typed = {(key_and_field(file.path)[0], file.suffix) for file in files}
+    if from_tar and 2 * len({key for key, _ in typed}) <= len(typed):
         return "webdataset"
     if any(file.path.lower().endswith(TAR_ENDINGS) for file in files) and not counts["images"]:
         return "webdataset"

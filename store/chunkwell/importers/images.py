@@ -1,6 +1,8 @@
 """Folders of images, and of frames."""
 
+from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import groupby
 
 from chunkwell.errors import InputError
@@ -20,6 +22,9 @@ class Finder:
         self._by_name: dict[str, list[File]] = {}
         for file in files:
             self._by_name.setdefault(self._parts(file.path)[-1].lower(), []).append(file)
+        # Masks that all lie in one folder need not mirror their images' folders.
+        folders = {file.folder for alike in self._by_name.values() for file in alike}
+        self._any_folder = any_suffix and len(folders) == 1
 
     def _parts(self, path: str) -> list[str]:
         path = path.strip().replace("\\", "/")
@@ -40,6 +45,9 @@ class Finder:
             raise InputError(f"no {what} is named {name!r}")
         if len(found) > 1 and likeness(found[0]) == likeness(found[1]):
             raise InputError(f"{name!r} could be the {what} {found[0].path} or {found[1].path}")
+        same, _, _ = likeness(found[0])
+        if same == 1 and len(wanted) > 1 and found[0].folder and not self._any_folder:
+            raise InputError(f"no {what} is named {name!r}; {found[0].path} is in another folder")
         return found[0]
 
 
@@ -64,11 +72,19 @@ def plan_images(files: list[File], settings: Settings) -> Plan:
             raise InputError("every image is among the masks; keep those in a folder of their own")
     files = unwrapped(files)
 
+    users: Counter[File] = Counter()
+    for file in files if masks else ():
+        with suppress(InputError):
+            users.update([masks.find(file.path)] if masks else [])
+
     def make(number: int) -> Row:
         row = {"image": files[number].read()}
-        return (
-            row if masks is None else {**row, "mask": masks.find(files[number].path, "mask").read()}
-        )
+        if masks is None:
+            return row
+        mask = masks.find(files[number].path, "mask")
+        if users[mask] > 1:
+            raise InputError(f"the mask {mask.path} matches {users[mask]} images")
+        return {**row, "mask": mask.read()}
 
     return plan_per_path("images", [file.path for file in files], schema, make)
 

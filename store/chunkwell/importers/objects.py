@@ -36,7 +36,10 @@ def plan_objects(source: Any, fn: Callable[[Any], Any] | None, given: Mapping[st
         count = len(source)
 
         def inputs() -> Iterable[Input]:
-            return ((f"item {n}", partial(lambda n: to_row(source[n]), n)) for n in range(count))
+            return (
+                (f"item {n} of {count}", partial(lambda n: to_row(source[n]), n))
+                for n in range(count)
+            )
 
         first = next(_rows(inputs()), {})
         if first.keys() <= given.keys():

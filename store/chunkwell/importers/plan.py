@@ -12,7 +12,10 @@ from chunkwell.schema import Column, Label, Text
 _DATES = (None, "dmy", "mdy", "text")
 Row = Mapping[str, Any]
 Input = tuple[str, Callable[[], Row | None]]
-"""A name for messages, and a function that makes the row. Functions may run on several threads."""
+"""A name for messages, and a function that makes the row. Functions may run on several threads.
+
+What follows a NUL in the name is not shown: it tells a resumed import if the input has changed.
+"""
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,29 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from chunkwell.errors import DatasetExistsError, InputError, MissingExtraError, SchemaError
+from chunkwell.errors import (
+    ConflictError,
+    DatasetExistsError,
+    InputError,
+    MissingExtraError,
+    SchemaError,
+)
 from chunkwell.importers.plan import Input, Plan, Row
 from chunkwell.progress import progress_bar
+from chunkwell.read.table import Snapshot
+from chunkwell.versions.commit import publish, successor
+from chunkwell.versions.manifest import Manifest, StoredColumn, new_id
 from chunkwell.write.column import Sample
 from chunkwell.write.writer import Writer
 from chunkwell_encoders.base import Refused, checksum
+from chunkwell_encoders.chunk_index import ChunkIndex
 
+MESSAGE = "import"
 _COMMIT_SECONDS = 10.0
 _TASK_BYTES, _TASK_INPUTS, _SKIPS_KEPT = 4 << 20, 64, 1000
 _log = logging.getLogger("chunkwell")
@@ -44,6 +56,26 @@ def after(plan: Plan, state: dict[str, Any]) -> Iterator[Input]:
     return inputs
 
 
+def start_over(plan: Plan, base: Snapshot) -> Manifest:
+    """Empties an unfinished import whose columns no longer fit, now that an input is mended."""
+    manifest, state = base.manifest, base.manifest.imported or no_progress()
+    unfinished = plan.count is not None and state["done"] < plan.count
+    if not (unfinished and manifest.message == MESSAGE):
+        names = {*plan.schema, *base.schema}
+        name = min(name for name in names if plan.schema.get(name) != base.schema.get(name))
+        raise DatasetExistsError(
+            f"the dataset there has {base.schema.get(name)!r} as column {name!r}, but this import "
+            f"needs {plan.schema.get(name)!r}; import to a new place"
+        )
+    after(plan, state)
+    columns = {name: StoredColumn(new_id()[:16], kind) for name, kind in plan.schema.items()}
+    emptied = replace(manifest, columns=columns, imported=no_progress(), layout=new_id())
+    emptied = successor(manifest, replace(emptied, deleted=ChunkIndex()), MESSAGE)
+    if not publish(base.storage, emptied):
+        raise ConflictError(f"dataset {base.storage.name} is being changed by another process")
+    return emptied
+
+
 def run(
     plan: Plan,
     writer: Writer,
@@ -54,8 +86,7 @@ def run(
     progress: bool | None,
 ) -> None:
     def commit() -> float:
-        writer._record_import(state)
-        writer.commit()
+        writer.commit(MESSAGE if writer._record_import(state) else "")
         return time.monotonic()
 
     committed_at = time.monotonic()
@@ -97,7 +128,7 @@ def can_skip(error: Exception) -> bool:
 
 
 def problem_of(name: str, error: Exception) -> str:
-    return f"{name}: {_reason(error)}"
+    return f"{name.partition(chr(0))[0]}: {_reason(error)}"
 
 
 def _reason(error: Exception) -> str:

@@ -148,7 +148,7 @@ class _Archive:
         members, total = {}, 0
         for member in tar:
             check_expansion(self._file, total := total + member.size)
-            if member.isfile():
+            if member.isfile() or member.islnk() or member.issym():
                 members[member.name] = member
         self._read = lambda key: io.BytesIO((tar.extractfile(members[key]) or io.BytesIO()).read())
         return {name: member.size for name, member in members.items()}

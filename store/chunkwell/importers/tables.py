@@ -21,6 +21,7 @@ from chunkwell.importers.plan import Input, Plan, Row, Settings
 from chunkwell.importers.sources import File, natural
 from chunkwell.importers.text import Record, json_document, json_lines
 from chunkwell.schema import Bytes, Column, Image, Label, Tensor
+from chunkwell_encoders.base import checksum
 
 _SHEETS = {".csv", ".tsv", ".txt"}
 TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq"}
@@ -65,8 +66,10 @@ def plan_records(
     names: set[str | None] = set()
     suffixes: dict[str, set[str]] = {}
 
+    kept = {*settings.columns, *settings.media, settings.label}
+
     def shaped(fields: dict[str, Any]) -> dict[str, Any]:
-        row = {k: v for k, v in fields.items() if not settings.columns or k in settings.columns}
+        row = {k: v for k, v in fields.items() if not settings.columns or k in kept}
         if settings.labels:
             values = [fields.get(name) for name in settings.labels]
             row = {name: value for name, value in row.items() if name not in settings.labels}
@@ -127,12 +130,26 @@ def plan_records(
         return row
 
     def inputs() -> Iterable[Input]:
-        return ((place, partial(make, fields)) for place, fields in records())
+        return (
+            (f"{place}\0{_digest(fields)}", partial(make, fields)) for place, fields in records()
+        )
 
     attrs = {"labels": list(settings.labels)} if settings.labels else {}
     return Plan(
         f"{total:,} records", schema, total, inputs, attrs=attrs, parallel=bool(settings.media)
     )
+
+
+def _digest(fields: dict[str, Any] | InputError) -> int:
+    """A line number alone would not show that a line was put in above it."""
+    digest = 0
+    for value in fields.values() if isinstance(fields, dict) else ():
+        if isinstance(value, np.ndarray):
+            value = value.tobytes()
+        elif isinstance(value, float) and value.is_integer():
+            value = int(value)  # Mending a later row can widen a column's type.
+        digest = checksum(value if isinstance(value, bytes) else ascii(str(value)).encode(), digest)
+    return digest
 
 
 def _media_finder(beside: list[File], settings: Settings) -> Finder:

@@ -41,7 +41,10 @@ def collect(storage: Storage, grace: float, dry_run: bool) -> Collected:
         if keep and isinstance(manifest, Manifest):
             _mark(trees, manifest, needed)
         elif keep and isinstance(manifest, CorruptionError):
-            raise CorruptionError(f"gc cannot tell which files are in use yet: {manifest}")
+            raise CorruptionError(
+                f"gc cannot tell which files {log.manifest_key(number)} needs, as it is damaged; "
+                "wait until its grace has passed, or pass a shorter one"
+            ) from manifest
         elif not isinstance(manifest, log.ExpiredVersion):
             expired.append(number)
         if isinstance(manifest, Manifest):

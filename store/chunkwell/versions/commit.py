@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from chunkwell.errors import ConflictError, DatasetExistsError, StorageError
+from chunkwell.errors import ConflictError, DatasetExistsError, StorageError, UsageError
 from chunkwell.storage.base import Storage
 from chunkwell.versions import log
 from chunkwell.versions.manifest import Manifest, new_id, now
@@ -51,6 +51,11 @@ def commit(
         time.sleep(_jitter.uniform(0, pause))
 
 
+def check_message(message: object) -> None:
+    if not isinstance(message, str):
+        raise UsageError(f"a commit message is a str, found {message!r}")
+
+
 def successor(head: Manifest, content: Manifest, message: str) -> Manifest:
     return replace(
         content,
@@ -58,7 +63,7 @@ def successor(head: Manifest, content: Manifest, message: str) -> Manifest:
         commit_id=new_id(),
         parent=head.commit_id,
         time=now(),
-        message=message,
+        message=str(message),
     )
 
 

@@ -30,11 +30,25 @@ def stored_samples(reader: ColumnReader, start: int, entry: Entry) -> list[Sampl
 class Edits:
     """By column id and stored row."""
 
-    def __init__(self) -> None:
+    def __init__(self, seen: Manifest) -> None:
+        self._seen = seen
+        """The last version that holds no other writer's change since this one opened."""
+        self._own: dict[str, set[int]] = {}
+        """What this writer has updated in later versions."""
         self.updates: dict[str, dict[int, Sample]] = {}
         self.deletes: list[Array] = []
         self.count = 0
         self._rewritten: dict[Entry, list[Entry]] = {}  # Kept for when a commit loses a race.
+
+    def after(self, landed: Manifest) -> "Edits":
+        """The empty edits with which the writer goes on."""
+        if landed.parent == self._seen.commit_id:
+            return Edits(landed)
+        following = Edits(self._seen)
+        following._own = self._own
+        for column, updates in self.updates.items():
+            following._own.setdefault(column, set()).update(updates)
+        return following
 
     def apply(self, base: Manifest, head: Manifest, trees: Trees, uploads: Uploads) -> Manifest:
         deletes = np.concatenate([np.zeros(0, np.int64), *self.deletes])
@@ -62,7 +76,7 @@ class Edits:
         return with_deleted(trees, head, deletes) if len(deletes) else head
 
     def _check(self, base: Manifest, head: Manifest, trees: Trees, deletes: Array) -> None:
-        before = {column.id: column for column in base.columns.values()}
+        seen, latest = ({c.id: c for c in m.columns.values()} for m in (self._seen, base))
         now = {column.id: (name, column) for name, column in head.columns.items()}
         if self.updates.keys() - now.keys():
             raise Collision("a column that this writer updates was dropped")
@@ -71,12 +85,13 @@ class Edits:
             rows = np.array(list(self.updates.get(column_id, ())), np.int64)
             if gone is not None and (hit := rows[gone.holds(rows)]).size:
                 raise Collision(f"row {_number(trees, base, hit[0])}, updated here, was deleted")
-            if column_id in before and head.commit_id != base.commit_id:
-                for row in _changed(
-                    trees, name, before[column_id], column, np.append(rows, deletes)
-                ):
-                    number = _number(trees, base, row)
-                    raise Collision(f"another writer updated column {name!r}, row {number}")
+            rows, own = np.append(rows, deletes), self._own.get(column_id, ())
+            is_own = np.array([row in own for row in rows.tolist()], bool)
+            for before, some in (seen, rows[~is_own]), (latest, rows[is_own]):
+                if column_id in before and head.commit_id != self._seen.commit_id:
+                    for row in _changed(trees, name, before[column_id], column, some):
+                        number = _number(trees, base, row)
+                        raise Collision(f"another writer updated column {name!r}, row {number}")
 
 
 def _number(trees: Trees, manifest: Manifest, stored: int) -> int:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from chunkwell.errors import UsageError
 from chunkwell.read.table import Snapshot
+from chunkwell.versions.commit import check_message
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, new_id
 from chunkwell.write.merge import Changes
@@ -51,6 +52,7 @@ class WriteJob:
 
     def commit(self, fragments: Iterable[Fragment], message: str = "") -> int:
         """Appends the fragments in the order given, as one version. Ends the job."""
+        check_message(message)
         return self._commit(fragments, message, self._base.manifest.imported)
 
     def _commit(self, fragments: Iterable[Fragment], message: str, imported: Any) -> int:

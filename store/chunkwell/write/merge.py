@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from chunkwell.errors import ConflictError
@@ -25,14 +25,14 @@ class Changes:
     attrs: str
     appended: Mapping[str, Sequence[Entry]]
     imported: dict[str, Any] | None
-    edits: Edits = field(default_factory=Edits)
+    edits: Edits | None = None
     layout: str = ""
     """That of the version whose row numbers the edits use."""
 
     def is_empty(self) -> bool:
         base = self.base
         return (
-            not (any(self.appended.values()) or self.edits.count)
+            not (any(self.appended.values()) or (self.edits and self.edits.count))
             and (self.attrs, self.imported) == (base.attrs, base.imported)
             and all(self.kinds.get(c.id, c.kind) == c.kind for c in base.columns.values())
         )
@@ -63,7 +63,7 @@ class Changes:
         return replace(head, imported=self.imported)
 
     def _merge_rows(self, head: Manifest, trees: Trees, lease: Lease) -> Manifest:
-        if self.edits.count:
+        if self.edits and self.edits.count:
             if head.layout != self.layout:
                 raise Collision("compact() or restore() has renumbered the rows")
             head = self.edits.apply(self.base, head, trees, Uploads(lease))

@@ -13,6 +13,7 @@ from chunkwell.errors import SchemaError, UsageError
 from chunkwell.read.indices import is_single, one_row, row_array
 from chunkwell.read.table import Snapshot
 from chunkwell.schema import Label, known_columns
+from chunkwell.versions.commit import check_message
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
 from chunkwell.write.column import Sample
@@ -35,7 +36,7 @@ class Writer:
         self._base = base = opened.manifest
         self._ids = {name: column.id for name, column in base.columns.items()}
         self._commit_every = commit_every or 1 << 62
-        self._lease, self._edits = Lease(opened.storage.uncached()), Edits()
+        self._lease, self._edits = Lease(opened.storage.uncached()), Edits(base)
         self._rows = RowWriter(self._lease, base.schema, base.chunk_size, base.rows)
         self._attrs = decode_attrs(base.attrs)
         self._imported = base.imported
@@ -60,8 +61,10 @@ class Writer:
         """The costly half of `append`, which needs no lock."""
         return self._rows.encode_row(row)
 
-    def _record_import(self, progress: dict[str, Any]) -> None:
+    def _record_import(self, progress: dict[str, Any]) -> bool:
+        """Whether it differs from what was committed."""
         self._imported = copy.deepcopy(progress)
+        return progress != self._base.imported
 
     def _append_encoded(self, samples: list[Sample]) -> None:
         with self._lock:
@@ -136,8 +139,7 @@ class Writer:
         """
         with self._lock:
             self._check_open()
-            if not isinstance(message, str):
-                raise UsageError(f"a commit message is a str, found {message!r}")
+            check_message(message)
             attrs = encode_attrs(self._attrs)
             try:
                 self._commit(attrs, message)
@@ -156,7 +158,8 @@ class Writer:
         if changes.is_empty() and not message:
             return
         landed = changes.commit(self._lease, message)
-        self._base, self._imported, self._edits = landed, landed.imported, Edits()
+        self._edits = self._edits.after(landed)
+        self._base, self._imported = landed, landed.imported
         self._rows.restart(landed.rows)
         for column in landed.columns.values():
             if column.id in columns:

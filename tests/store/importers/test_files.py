@@ -171,3 +171,11 @@ def test_mixed_files_need_a_choice(tmp_path, new_path):
     with pytest.raises(cw.InputError, match=r"both images and table.*--kind"):
         cw.ingest(root, new_path())
     assert cw.ingest(root, new_path(), kind="table")[0] == {"a": 1}
+
+
+def test_a_tar_of_dotted_names_and_links_imports_as_its_folder_does(tmp_path, new_path):
+    root = lay_out(tmp_path / "in", {f"cat.{n}.png": encoded(PICTURES[n]) for n in range(2)})
+    (root / "cat.2.png").hardlink_to(root / "cat.0.png")
+    (root / "cat.3.png").symlink_to("cat.1.png")
+    for source in root, shutil.make_archive(tmp_path / "a", "tar", root):
+        assert_same(cw.ingest(source, new_path())["image"][:], PICTURES[:2] * 2)

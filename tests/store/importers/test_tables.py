@@ -47,6 +47,8 @@ def test_csv_as_people_save_it(load, text):
         ("a;b\n1,234;x\n", "line 2: 1,234 .*--decimal", {"decimal": ","}, 1.234),
         ("a,b\n01/02/2024,x\n", "line 2: 01/02/2024 .*--dates", {"dates": "dmy"}, "2024-02-01"),
         ("a,b,c\nx,1,y\nTotal,1,\n", "line 3: .* totals", {"skip_bad": True}, "x"),
+        ("a,b\nx,y\nx,y\nx,red, white, blue\n", "line 4: it has 4", {"skip_bad": True}, "x"),
+        ('a,b\n1.250,"1,2"\n', "line 2: 1,2 .*--decimal", {"decimal": "."}, 1.25),
         ("1,2\n3,4\n", "--header-line", {"header_line": 0}, 1),
         ("a,b\né,x\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, "é"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3: it has 3 cells", {"skip_bad": True}, 1),
@@ -106,3 +108,27 @@ def test_petastorms_arrays_and_images_decode_without_its_pickle(load):
     expected = {"a": noise(2, 3), "z": noise(4), "image": noise(4, 4, 3)}
     expected |= {"list": np.array([1.5], "f4"), "nested": {"k": [None, 1]}}
     assert_same(load(file.getvalue(), "part.parquet")[0], expected)
+
+
+def test_ids_that_look_like_numbers_stay_text(load):
+    assert load("a,b\n12e345,1")[0]["a"] == "12e345"
+
+
+def test_a_file_of_the_same_name_in_another_folder_is_not_taken(load, tmp_path):
+    (tmp_path / "dog").mkdir()
+    (tmp_path / "dog/1.png").write_bytes(encoded(noise(2, 2)))
+    assert list(load("f,y,z\ndog/1.png,1,2", media="f", columns="y").schema) == ["f", "y"]
+    with pytest.raises(cw.InputError, match="another folder"):
+        load("f,y\ncat/1.png,1", media="f")
+
+
+def test_resuming_notices_a_changed_table_and_takes_a_mended_one(tmp_path):
+    def ingest(text):
+        (tmp_path / "a.csv").write_text(text)
+        return cw.ingest(tmp_path / "a.csv", tmp_path / "ds")
+
+    with pytest.raises(cw.InputError):
+        ingest("a,b\nx,1\ny,1,5\nz,3")
+    with pytest.raises(cw.DatasetExistsError):
+        ingest("a,b\nnew,0\nx,1\nz,3")
+    assert ingest("a,b\nx,1\ny,1.5\nz,3")["b"][:].tolist() == [1, 1.5, 3]

@@ -84,3 +84,11 @@ def test_a_new_column_moves_no_bytes_and_a_failure_adds_nothing(new_path):
     ds.add_column("text", cw.Text(), lambda row: str(row["id"]))
     assert ds["text"][:] == list(map(str, range(200)))
     assert (ds.version, chunk_files(ds, "id")) == (2, files)
+
+
+def test_slips_that_would_do_harm_are_refused(new_path):
+    job = (ds := numbered(new_path(), 1)).write_job()
+    for slip in lambda: job.commit([job.write({"id": [1]})], 5), lambda: ds.gc("7"):
+        with pytest.raises(ValueError, match="found"):
+            slip()
+    assert ds.refresh().version == 1

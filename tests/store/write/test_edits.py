@@ -81,3 +81,13 @@ def test_edits_never_land_on_renumbered_rows(new_path):
     with pytest.raises(cw.ConflictError, match="renumbered"):
         race(ds, lambda w: w.delete(2), lambda w: (w.delete(0), w.commit(), ds.compact()))
     assert ds.refresh()["id"][:].tolist() == [1, 2, 3]
+
+
+def test_a_collision_is_seen_after_the_writer_has_committed_something_else(new_path):
+    ds = numbered(new_path(), 4)
+    with pytest.raises(cw.ConflictError, match="row 3"), ds.writer(commit_every=1) as slow:
+        with ds.writer() as fast:
+            fast.update(3, {"id": 100})
+        for row in 0, 0, 3:
+            slow.update(row, {"id": 7 + ds.version})
+    assert ds.refresh()["id"][:].tolist() == [10, 1, 2, 100]
