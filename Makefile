@@ -9,7 +9,7 @@ CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|tonic|sci
 CORE_TOOLS := hypothesis pytest pytest-timeout pytest-xdist tifffile
 LOWEST = $(shell sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
 
-.PHONY: demo test test-oldest test-newest soak lint bench minio
+.PHONY: demo test test-oldest test-newest soak lint bench bench-peers minio
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python docs/demo.py demo-output
@@ -37,6 +37,11 @@ bench: .venv/ready minio
 	for name in engine loader spikes remote importing upkeep; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
+# Some peers report usage by default, so they run where there is no network but loopback.
+bench-peers: .venv/ready .venv-peers/ready minio
+	$(BIN)/pip install -q --group bench
+	cd benchmarks && unshare --map-root-user --net ../$(BIN)/python -m peers $(ONLY)
+
 # Without MinIO or a way to install it, the tests use moto's server and say so.
 minio:
 	@command -v minio >/dev/null || [ -x .tools/minio/bin/minio ] || ! command -v micromamba >/dev/null \
@@ -47,6 +52,15 @@ minio:
 	$(BIN)/pip install -q "pip>=25.1"
 	$(BIN)/pip install -q -e ".[$(EXTRAS)]" --group test --group lint
 	$(BIN)/pip install -q --no-deps --ignore-requires-python lava-nc==0.10.0
+	touch $@
+
+.venv-peers/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-peers
+	$(PYTHON) -m venv .venv-deeplake
+	.venv-peers/bin/pip install -q "pip>=25.1"
+	.venv-peers/bin/pip install -q -e ".[coco,s3]" --group peers
+	.venv-peers/bin/pip install -q --no-deps litdata
+	.venv-peers/bin/pip --python .venv-deeplake/bin/python install -q --group peer-deeplake
 	touch $@
 
 .venv-demo/ready: pyproject.toml

@@ -9,13 +9,15 @@ import numpy as np
 from pycocotools import mask as coco_masks
 
 import chunkwell as cw
+import samples
 import workloads
 from harness import each, in_new_process, interleave, main, private_megabytes, ratios, report
-from workloads import SEG_ROWS, SMALL_BYTES, SMALL_ROWS, SMALL_SCHEMA, SMALL_SHAPE, drain
+from samples import SEG_ROWS, SMALL_BYTES, SMALL_ROWS, SMALL_SHAPE
+from workloads import SMALL_SCHEMA, drain
 
 
 def write_plain(path):
-    images, labels = workloads.small_arrays()
+    images, labels = samples.small_arrays()
     with open(path, "wb") as file:
         file.write(images)
         file.write(labels)
@@ -56,7 +58,7 @@ def rows(folder):
     import pyarrow as pa
 
     ds, peer = workloads.small_dataset(folder), workloads.LmdbRows(folder)
-    images, labels = workloads.small_arrays()
+    images, labels = samples.small_arrays()
     pixels = pa.FixedSizeListArray.from_arrays(images.reshape(-1), SMALL_BYTES)
     table = lance.write_dataset(pa.table({"image": pixels, "label": labels}), folder / "lance")
 
@@ -97,7 +99,7 @@ def scan(folder):
 
 
 def ingest(folder):
-    images, labels = workloads.small_arrays()
+    images, labels = samples.small_arrays()
     scratch = folder / "ingest"
 
     def clear():
@@ -142,7 +144,7 @@ def seg(folder):
 
 
 def masks(folder):
-    photos = workloads.photos()
+    photos = samples.photos()
     ds = cw.create(folder / "masks", {"masks": cw.Mask()})
     with ds.writer() as writer:
         writer.extend({"masks": row["masks"]} for row, _ in photos)
@@ -162,7 +164,7 @@ def masks(folder):
 
 
 def ingest_memory(path, count):
-    images, labels = workloads.small_arrays(1000)
+    images, labels = samples.small_arrays(1000)
     peak = 0
     with cw.create(path, SMALL_SCHEMA).writer() as writer:
         for row in range(count):

@@ -9,25 +9,26 @@ import zipfile
 from pathlib import Path
 
 import chunkwell as cw
-import workloads
+import samples
 from chunkwell.importers.event_files import read_recording
 from harness import each, in_new_process, interleave, main, private_megabytes, ratios, report
-from workloads import DATA, drain
+from samples import DATA
+from workloads import drain
 
 
 def jpeg_folder(root, count):
-    for number, row in enumerate(workloads.seg_rows(count)):
+    for number, row in enumerate(samples.seg_rows(count)):
         (root / str(number % 10)).mkdir(parents=True, exist_ok=True)
         path = root / f"{number % 10}/{number}.jpg"
-        if number < workloads.SEG_ROWS:
+        if number < samples.SEG_ROWS:
             path.write_bytes(row["image"])
         else:
-            os.link(root / f"{number % 10}/{number % workloads.SEG_ROWS}.jpg", path)
+            os.link(root / f"{number % 10}/{number % samples.SEG_ROWS}.jpg", path)
     return root
 
 
 def jpegs(folder):
-    source, target = jpeg_folder(folder / "jpegs", workloads.SEG_ROWS), folder / "target"
+    source, target = jpeg_folder(folder / "jpegs", samples.SEG_ROWS), folder / "target"
 
     def clear():
         shutil.rmtree(target, ignore_errors=True)
@@ -40,7 +41,7 @@ def jpegs(folder):
     t = interleave(
         {"ours": lambda: cw.ingest(source, target, progress=False), "copy": copy}, 5, clear
     )
-    note = each(t["ours"], workloads.SEG_ROWS) + " a file"
+    note = each(t["ours"], samples.SEG_ROWS) + " a file"
     report(
         "JPEG folder import: rate / a durable copy's", ratios(t["copy"], t["ours"]), 0.5, note=note
     )
@@ -86,7 +87,7 @@ def import_memory(source):
 
 
 def memory(folder):
-    counts = workloads.SEG_ROWS, 10 * workloads.SEG_ROWS
+    counts = samples.SEG_ROWS, 10 * samples.SEG_ROWS
     few, many = (
         in_new_process(import_memory, str(jpeg_folder(folder / str(n), n))) for n in counts
     )

@@ -11,7 +11,8 @@ import workloads
 from chunkwell.stream.order import FullShuffle
 from chunkwell.torch import Loader
 from harness import each, interleave, main, private_megabytes, ratios, report
-from workloads import SEG_ROWS, SMALL_ROWS, drain
+from samples import SEG_ROWS, SMALL_ROWS
+from workloads import drain
 
 
 def small(folder):

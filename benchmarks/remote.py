@@ -1,44 +1,17 @@
-"""MinIO on loopback, behind a proxy that adds 20 ms to each request."""
+"""Reading from a bucket that is 20 ms away."""
 
-import multiprocessing
 import shutil
-import sys
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import s3fs
 
 import chunkwell as cw
+import samples
 import workloads
+from bucket import slow_bucket
 from chunkwell.torch import Loader
 from harness import each, interleave, main, ratios, report
 from workloads import drain
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-import servers
-
-
-def run_proxy(target, pipe):
-    with servers.Proxy(target, latency=0.02) as proxy:
-        pipe.send(proxy.server_port)
-        while pipe.recv():
-            log, proxy.log = proxy.log, []
-            pipe.send([(request.path, request.size) for request in log])
-
-
-@contextmanager
-def slow_bucket(folder):
-    """Options that go through the proxy and past it, and a function for the requests since."""
-    with servers.s3_server(folder / "s3") as port:
-        ours, theirs = multiprocessing.Pipe()
-        proxy = multiprocessing.Process(target=run_proxy, args=(port, theirs), daemon=True)
-        proxy.start()
-        try:
-            slow, direct = servers.options_for(ours.recv()), servers.options_for(port)
-            yield slow, direct, lambda: ours.send(True) or ours.recv()
-        finally:
-            proxy.kill()
 
 
 def epochs(name, local, batch_size, folder, options, requests):
@@ -111,14 +84,14 @@ def remote(folder):
 
 
 def mixing(folder):
-    rows = workloads.SMALL_ROWS
+    rows = samples.SMALL_ROWS
     ds = cw.create(folder / "sorted", {"id": cw.Tensor("int64", ())})
     with ds.writer() as writer:
         writer.extend({"id": np.arange(rows)})
 
     def entropy(mode, classes):
         # Windows of as many rows as the default holds of the small workload.
-        stream = ds.stream(64, mode, window_bytes=(256 << 20) * 8 // workloads.SMALL_BYTES)
+        stream = ds.stream(64, mode, window_bytes=(256 << 20) * 8 // samples.SMALL_BYTES)
         counts = (np.unique(b["id"] * classes // rows, return_counts=True)[1] for b in stream)
         return np.mean([-(c / 64 * np.log(c / 64)).sum() for c in counts])
 

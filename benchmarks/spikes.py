@@ -8,9 +8,8 @@ import tonic
 import chunkwell as cw
 from chunkwell.spikes import Frames
 from harness import each, interleave, main, ratios, report
-from workloads import DATA, drain
-
-SENSOR = (34, 34, 2)
+from samples import DATA, SENSOR
+from workloads import drain
 
 
 class LooseFiles:

@@ -1,25 +1,14 @@
-"""The data that the benchmarks share."""
+"""The datasets and baselines that the benchmarks of targets share."""
 
-import io
-import json
-import os
-import warnings
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from itertools import cycle, islice
-from pathlib import Path
 
 import lmdb
 import numpy as np
 import simplejpeg
-from PIL import Image
-from pycocotools import mask as coco_masks
 
 import chunkwell as cw
+from samples import SMALL_BYTES, SMALL_ROWS, SMALL_SHAPE, THREADS, seg_rows, small_arrays
 
-DATA = Path(os.environ.get("CHUNKWELL_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
-SMALL_ROWS, SEG_ROWS = 200_000, 3_000
-SMALL_SHAPE, SMALL_BYTES = (32, 32, 3), 3072
 SMALL_SCHEMA = {"image": cw.Tensor("uint8", SMALL_SHAPE), "label": cw.Label(list("0123456789"))}
 SEG_SCHEMA = {
     "image": cw.Image("RGB"),
@@ -27,15 +16,6 @@ SEG_SCHEMA = {
     "labels": cw.Tensor("int32", (None,)),
     "metadata": cw.Json(),
 }
-THREADS = len(os.sched_getaffinity(0))
-
-warnings.filterwarnings("ignore", module="pycocotools")
-
-
-@cache
-def small_arrays(rows=SMALL_ROWS):
-    rng = np.random.default_rng(0)
-    return rng.integers(0, 256, (rows, *SMALL_SHAPE), np.uint8), rng.integers(0, 10, rows)
 
 
 def extend_small(path):
@@ -92,52 +72,6 @@ class LmdbRows:
         joined = bytearray().join([self.get(row.to_bytes(8, "big")) for row in rows.tolist()])
         records = np.frombuffer(joined, [("image", np.uint8, SMALL_SHAPE), ("label", "<i4")])
         return {"image": records["image"], "label": records["label"]}
-
-
-@cache
-def photos():
-    """Distinct seg rows, each with its masks in COCO's compressed RLE."""
-    return list(_coco_photos() if (DATA / "coco").exists() else _generated_photos())
-
-
-def _coco_photos():
-    root = DATA / "coco/tiny_coco"
-    document = json.loads((root / "annotations/instances_train2017.json").read_bytes())
-    for info in document["images"]:
-        size = info["height"], info["width"]
-        instances = [item for item in document["annotations"] if item["image_id"] == info["id"]]
-        codes = [coco_masks.frPyObjects(item.pop("segmentation"), *size) for item in instances]
-        codes = [coco_masks.merge(code) if isinstance(code, list) else code for code in codes]
-        masks = [coco_masks.decode(code) for code in codes]
-        row = {
-            "image": (root / "train2017" / info["file_name"]).read_bytes(),
-            "masks": np.array(masks, bool).reshape(-1, *size),
-            "labels": [item["category_id"] for item in instances],
-            "metadata": {**info, "annotations": instances},
-        }
-        yield row, codes
-
-
-def _generated_photos():
-    rng = np.random.default_rng(0)
-    for number in range(50):
-        height, width = (int(side) for side in rng.integers(400, 640, 2))
-        noise = Image.fromarray(rng.integers(0, 256, (height // 6, width // 6, 3), np.uint8))
-        noise.resize((width, height)).save(file := io.BytesIO(), "jpeg", quality=92)
-        y, x = np.ogrid[:height, :width]
-        circles = rng.integers(10, [400, 400, 120], (rng.integers(1, 18), 3))
-        masks = np.array([(y - cy) ** 2 + (x - cx) ** 2 < r**2 for cy, cx, r in circles])
-        row = {
-            "image": file.getvalue(),
-            "masks": masks,
-            "labels": rng.integers(0, 80, len(masks)),
-            "metadata": {"id": number, "annotations": [{"circle": c} for c in circles.tolist()]},
-        }
-        yield row, coco_masks.encode(np.asfortranarray(masks.transpose(1, 2, 0), np.uint8))
-
-
-def seg_rows(count=SEG_ROWS):
-    return islice(cycle(row for row, _ in photos()), count)
 
 
 def seg_dataset(folder):

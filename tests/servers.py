@@ -53,13 +53,18 @@ def isolated_for_ray(folder):
     return ["unshare", "--map-root-user", "--net"], {**env, "HOME": str(folder)}
 
 
+def loopback_only():
+    """Checks that this process was started under `unshare --net`, and brings loopback up."""
+    assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []
+    with socket.socket() as control:
+        fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 0x41))
+
+
 @contextmanager
 def ray_cluster():
     """Two local workers. Only for a process started under `isolated_for_ray`."""
-    assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []
+    loopback_only()
     assert Path("~/ray_bootstrap_config.yaml").expanduser().exists()
-    with socket.socket() as control:  # Brings loopback up.
-        fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 0x41))
     import ray
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

@@ -1,0 +1,1 @@
+"""Chunkwell beside the stores that a user would pick instead: `make bench-peers`."""

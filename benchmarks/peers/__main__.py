@@ -1,0 +1,186 @@
+"""Runs the stores in turns. Arguments narrow it to some workloads, stores or measures."""
+
+import json
+import os
+import select
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import s3fs
+
+import samples
+from bucket import servers, slow_bucket
+from harness import private_megabytes
+from peers import tables
+from peers.tables import MEASURES, STORES
+from peers.work import WORKS, digest
+
+ROOT = Path(__file__).parents[2]
+ON_S3 = ["chunkwell", "datasets", "lance", "litdata", "webdataset", "deeplake"]
+NO_REPORTING = {
+    "BUGGER_OFF": "true",
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
+}
+
+
+def chosen(names):
+    return [name for name in names if name in sys.argv] or list(names)
+
+
+def python_of(store):
+    return ROOT / (".venv-deeplake" if store == "deeplake" else ".venv-peers") / "bin/python"
+
+
+class Worker:
+    def __init__(self, store, work, folder):
+        self.log, self.peak = folder / f"{store}.log", 0
+        command = [python_of(store), "-m", "peers.worker", store, work, folder / store]
+        env = {**os.environ, **NO_REPORTING, "HOME": str(folder), "TMPDIR": str(folder)}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                command, cwd=ROOT / "benchmarks", env=env, stderr=log, **pipes
+            )
+        self.reply()
+
+    def __call__(self, *call, watch=False):
+        print(json.dumps(call), file=self.process.stdin, flush=True)
+        while watch and not select.select([self.process.stdout], [], [], 0.02)[0]:
+            self.peak = max(self.peak, private_megabytes(self.process.pid))
+        return self.reply()
+
+    def reply(self):
+        ready = select.select([self.process.stdout], [], [], 600)[0]
+        if not ready or not (line := self.process.stdout.readline()):
+            raise RuntimeError(
+                f"{self.log.stem} failed or stalled:\n{self.log.read_text()[-3000:]}"
+            )
+        return json.loads(line)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+
+def in_turns(stores, measure, rounds):
+    """After the first round, only we and the stores within 2.5x of the best peer go on."""
+    results = {store: [value] for store in stores if (value := measure(store)) is not None}
+    best = min((values[0] for store, values in results.items() if store != "chunkwell"), default=0)
+    close = [s for s, values in results.items() if s == "chunkwell" or values[0] < 2.5 * best]
+    for _ in range(rounds - 1):
+        close = close[1:] + close[:1]
+        for store in close:
+            results[store].append(measure(store))
+    return results
+
+
+def files_of(path):
+    return [file for file in path.rglob("*") if file.is_file()]
+
+
+def evict(path):
+    for file in files_of(path):
+        with file.open("rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@cache
+def source_digests(work):
+    rows = WORKS[work].source()
+    if work != "seg":
+        return list(map(digest, rows))
+    decode, distinct = WORKS[work].columns["image"][1], len(samples.photos())
+    digests = [digest({**row, "image": decode(row["image"])}) for row in rows[:distinct]]
+    return [digests[number % distinct] for number in range(len(rows))]
+
+
+def check(worker, work):
+    expected, numbers = (
+        source_digests(work),
+        np.random.default_rng(1).integers(0, WORKS[work].rows, 20).tolist(),
+    )
+    found = worker("digests", numbers)
+    assert found["scan"] == expected[: 2 * WORKS[work].batch], worker.log.stem
+    assert found["shuffle"] != found["scan"] and {*found["shuffle"]} <= {*expected}, worker.log.stem
+    for way in found.keys() & {"row", "batch"}:
+        assert found[way] == [expected[number] for number in numbers], worker.log.stem
+
+
+def warm(work, stores, folder):
+    with ExitStack() as stack:
+        workers = {store: stack.enter_context(Worker(store, work, folder)) for store in stores}
+        rounds = 3 if "ingest" in chosen(MEASURES) else 1
+        yield "ingest", in_turns(stores, lambda store: workers[store]("ingest"), rounds)
+    yield (
+        "size",
+        {s: [sum(file.stat().st_blocks * 512 for file in files_of(folder / s))] for s in stores},
+    )
+    with ExitStack() as stack:
+        workers = {store: stack.enter_context(Worker(store, work, folder)) for store in stores}
+        for worker in workers.values():
+            check(worker, work)
+        for name, rounds in ("scan", 3), ("shuffle", 3), ("batch", 5), ("row", 5), ("open", 5):
+            if name in chosen(MEASURES):
+                yield name, in_turns(stores, lambda store, name=name: workers[store](name), rounds)
+
+
+def cold(work, stores, folder):
+    peaks = {store: [] for store in stores}
+
+    def measure(store):
+        evict(folder / store)
+        with Worker(store, work, folder) as worker:
+            seconds = worker("cold", watch=True)
+            peaks[store].append(max(worker.peak, private_megabytes(worker.process.pid)) * 2**20)
+        return seconds
+
+    yield "cold", in_turns(stores, measure, 3)
+    yield "memory", peaks
+
+
+def remote(work, stores, folder):
+    with slow_bucket(folder) as (options, direct, _), ExitStack() as stack:
+        workers = {store: stack.enter_context(Worker(store, work, folder)) for store in stores}
+        for store, worker in workers.items():
+            s3fs.S3FileSystem(**direct).put(f"{folder}/{store}/", f"data/{store}", recursive=True)
+            found = worker("s3_digests", f"s3://data/{store}", direct)
+            assert found and {*found} <= {*source_digests(work)}, store
+        os.sync()
+        yield "s3", in_turns(stores, lambda s: workers[s]("s3", f"s3://data/{s}", options), 3)
+
+
+def compare(work):
+    stores = [store for store in chosen(STORES) if store != "tonic" or work == "events"]
+    with tempfile.TemporaryDirectory(prefix="chunkwell-peers-") as folder:
+        yield from warm(work, stores, Path(folder))
+        if {"cold", "memory"} & {*chosen(MEASURES)}:
+            yield from cold(work, stores, Path(folder))
+        if "s3" in chosen(MEASURES):
+            yield from remote(work, [store for store in stores if store in ON_S3], Path(folder))
+
+
+def main():
+    servers.loopback_only()
+    print(tables.versions(python_of, chosen(STORES)), flush=True)
+    results = {}
+    for work in chosen(WORKS):
+        print(tables.header(work, chosen(STORES)))
+        for measure, values in compare(work):
+            results[work, measure] = values
+            print(tables.row(work, measure, values, chosen(STORES)), flush=True)
+    if not sys.argv[1:]:
+        tables.plot(results, ROOT / "docs/peers.svg")
+
+
+main()

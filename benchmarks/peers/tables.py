@@ -1,0 +1,95 @@
+"""The results as Markdown and as a plot."""
+
+import subprocess
+from statistics import median
+
+STORES = {
+    "chunkwell": "Chunkwell",
+    "lmdb": "LMDB",
+    "datasets": "HF datasets",
+    "h5py": "h5py",
+    "lance": "Lance",
+    "litdata": "LitData",
+    "webdataset": "WebDataset",
+    "deeplake": "Deep Lake",
+    "tonic": "tonic",
+}
+MEASURES = {
+    "ingest": "ingest, µs a row",
+    "size": "size, MB",
+    "open": "open to first row, µs",
+    "row": "one row, µs",
+    "batch": "random batch, µs",
+    "scan": "scan, µs a row",
+    "shuffle": "shuffled epoch, µs a row",
+    "cold": "cold epoch, µs a row",
+    "memory": "peak private MB",
+    "s3": "S3 epoch, µs a row",
+}
+TIE = 1.1
+
+
+def versions(python_of, stores):
+    found = []
+    for store in stores:
+        package = "pylance" if store == "lance" else store
+        code = f"import importlib.metadata as m; print(m.version({package!r}))"
+        version = subprocess.check_output([python_of(store), "-c", code], text=True).strip()
+        found.append(f"{STORES[store]} {version}")
+    return ", ".join(found)
+
+
+def _shown(work, stores):
+    return [store for store in stores if store != "tonic" or work == "events"]
+
+
+def header(work, stores):
+    names = [work, "Ours / best peer's", *(STORES[store] for store in _shown(work, stores))]
+    return f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|"
+
+
+def against_best(values):
+    """Our cost over the best peer's, in each round that both ran."""
+    best = min((v for store, v in values.items() if store != "chunkwell"), key=median, default=[1])
+    return [ours / theirs for ours, theirs in zip(values["chunkwell"], best, strict=False)]
+
+
+def row(work, measure, values, stores):
+    scale, ratios = 1e-6 if measure in ("size", "memory") else 1e6, against_best(values)
+    ratio = median(ratios)
+    verdict = "loss" if ratio > TIE else "tie" if ratio > 1 / TIE else "**lead**"
+    spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
+    cells = [MEASURES[measure], f"{verdict} {ratio:.2f}{spread}"]
+    for store in _shown(work, stores):
+        figure = float(f"{median(values[store]) * scale:.3g}") if store in values else None
+        cells.append("" if figure is None else f"{figure:,.10g}")
+    return f"| {' | '.join(cells)} |"
+
+
+def plot(results, path):
+    import matplotlib
+
+    matplotlib.use("svg")
+    matplotlib.rcParams.update({"svg.fonttype": "none", "font.size": 9})
+    from matplotlib import pyplot
+
+    works = list(dict.fromkeys(work for work, _ in results))
+    figure, panels = pyplot.subplots(
+        1, len(works), figsize=(11, 4), sharey=True, layout="constrained"
+    )
+    for work, panel in zip(works, panels, strict=True):
+        for store, marker in zip(list(STORES)[1:], "osD^vP*X", strict=True):
+            cells = [(place, results[work, measure]) for place, measure in enumerate(MEASURES)]
+            cells = [(place, values) for place, values in cells if store in values]
+            costs = [median(values[store]) / median(values["chunkwell"]) for _, values in cells]
+            panel.scatter(
+                costs, [place for place, _ in cells], 22, marker=marker, label=STORES[store]
+            )
+        panel.axvline(1, color="black", linewidth=1)
+        panel.set(title=work, xscale="log")
+        panel.grid(axis="y", alpha=0.3)
+    panels[0].set_yticks(range(len(MEASURES)), [name.split(",")[0] for name in MEASURES.values()])
+    panels[0].invert_yaxis()
+    figure.supxlabel("a peer's cost / Chunkwell's: left of the line, the peer is better")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=8)
+    figure.savefig(path, metadata={"Date": None})
