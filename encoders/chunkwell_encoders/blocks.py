@@ -48,12 +48,6 @@ class Blocks:
         """The number of blocks, their decoded bytes and their stored bytes."""
         return self._blocks[-1], self._bytes[-1], self._stored[-1]
 
-    def all_plain(self, size: int | None) -> bool:
-        """Whether every block is `size` bytes stored as they are."""
-        if len(self._sizes) != 1:
-            return False
-        return not self._codecs[0] and self._sizes[0] == self._stored_sizes[0] == size
-
     def holding(self, position: int) -> Block:
         """The block that holds a decoded byte."""
         run = bisect_right(self._bytes, position) - 1
@@ -69,6 +63,21 @@ class Blocks:
             self._codecs[run],
         )
         return tuple.__new__(Block, fields)  # Half the cost of Block(...), once per sample read.
+
+
+class DirectBlocks:
+    """Stands in for the empty table of a direct chunk, whose blocks are its samples as they are."""
+
+    def __init__(self, bounds: Sequence[int]) -> None:
+        self._bounds = bounds
+
+    def totals(self) -> tuple[int, int, int]:
+        return len(self._bounds) - 1, self._bounds[-1], self._bounds[-1]
+
+    def holding(self, position: int) -> Block:
+        number = bisect_right(self._bounds, position) - 1
+        start, end = self._bounds[number], self._bounds[number + 1]
+        return Block(number, start, end - start, start, end, 0)
 
 
 def encode_cuts(cuts: Sequence[Cut]) -> bytes:

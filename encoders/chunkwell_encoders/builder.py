@@ -14,10 +14,9 @@ from chunkwell_encoders.positions import encode_positions
 from chunkwell_encoders.shapes import encode_shapes
 from chunkwell_encoders.values.base import Codec
 
-# A sample under the first size shares a block, which is closed at the second. Compression
-# needs more context to pay than a checksum does.
-_PLAIN_SHARING = (128, 4096)
-_COMPRESSED_SHARING = (1024, 8192)
+# Where samples are smaller than this on average, they share blocks.
+_TINY_BYTES, _SHARED_BYTES, _SHARED_COMPRESSED_BYTES = 128, 4096, 8192
+_PROBES = 32
 
 
 class BuiltChunk(NamedTuple):
@@ -34,7 +33,10 @@ def build_chunk(
 ) -> BuiltChunk:
     """A None sample has shape None and no bytes."""
     sizes = np.fromiter(map(len, samples), np.int64, len(samples))
-    blocks, cuts = _cut_into_blocks(samples, shapes, codec, _sharing(compressor))
+    sharing = _sharing(sizes.mean(), compressor)
+    blocks, cuts = list(samples), list[Cut]()
+    if sharing[0] or sizes.max() > min(codec.divide_above, MAX_BLOCK_BYTES):
+        blocks, cuts = _cut_into_blocks(samples, shapes, codec, sharing)
     return _assemble(sizes, encode_shapes(shapes), samples, blocks, cuts, compressor)
 
 
@@ -47,7 +49,7 @@ def build_even_chunk(
 ) -> BuiltChunk:
     """What `build_chunk` makes of `count` equal samples, given joined. It may keep `data`."""
     size = len(data) // count
-    tiny, shared_size = _sharing(compressor)
+    tiny, shared_size = _sharing(size, compressor)
     step = size if size >= tiny else -(-shared_size // size) * size
     view = memoryview(data)
     blocks: list[Buffer] = [view[start : start + step] for start in range(0, len(view), step)]
@@ -55,8 +57,20 @@ def build_even_chunk(
     return _assemble(np.full(count, size), shapes, [data], blocks, [], compressor)
 
 
-def _sharing(compressor: Compressor | None) -> tuple[int, int]:
-    return _COMPRESSED_SHARING if compressor else _PLAIN_SHARING
+def _sharing(mean_size: float, compressor: Compressor | None) -> tuple[int, int]:
+    """A sample under the first size shares a block, which is closed at the second."""
+    tiny = max(compressor.context_bytes if compressor else 0, _TINY_BYTES)
+    if mean_size >= tiny:
+        return 0, 0
+    return tiny, _SHARED_COMPRESSED_BYTES if compressor else _SHARED_BYTES
+
+
+def _pays(compressor: Compressor, blocks: list[Buffer]) -> bool:
+    """Many small samples read twice as fast from a direct chunk, so ask for a quarter saved."""
+    if len(blocks) < 32 * _PROBES:
+        return True
+    probes = blocks[:: len(blocks) // _PROBES]
+    return 4 * sum(len(compressor.compress(b)[1]) for b in probes) <= 3 * sum(map(len, probes))
 
 
 def _assemble(
@@ -69,22 +83,24 @@ def _assemble(
 ) -> BuiltChunk:
     """`plain` is the bytes of `blocks` in fewer parts, for where none of them compresses."""
     block_sizes = stored_sizes = np.fromiter(map(len, blocks), np.int64, len(blocks))
-    codecs = np.zeros(len(blocks), np.int64)
-    if compressor:
+    codecs, are_samples = np.zeros(len(blocks), np.int64), np.array_equal(block_sizes, sizes)
+    if compressor and (not are_samples or _pays(compressor, blocks)):
         for number, block in enumerate(blocks):
             codecs[number], blocks[number] = compressor.compress(block)
         stored_sizes = np.fromiter(map(len, blocks), np.int64, len(blocks))
     parts = blocks if codecs.any() else plain
     body = parts[0] if len(parts) == 1 else b"".join(parts)
 
-    checksums = list(map(checksum, blocks))
-    if len(blocks) == len(sizes) and (sizes == sizes[0]).all() and (stored_sizes == sizes).all():
+    direct = are_samples and not codecs.any()
+    checksums = list(map(checksum, blocks if direct else filter(len, blocks)))
+    if direct and (sizes == sizes[0]).all():
         span, view = SPAN_BLOCKS * int(sizes[0]), memoryview(body)
         checksums += [checksum(view[end - span : end]) for end in range(span, len(body) + 1, span)]
+    listed = slice(0) if direct else block_sizes > 0
     tables = (
-        encode_positions(sizes)
+        encode_positions(sizes, direct)
         + shapes
-        + encode_blocks(block_sizes, stored_sizes, codecs)
+        + encode_blocks(block_sizes[listed], stored_sizes[listed], codecs[listed])
         + encode_cuts(cuts)
     )
     return BuiltChunk(body, *encode_footer(tables, checksums, len(body)))
@@ -109,9 +125,9 @@ def _cut_into_blocks(
         if shared and (size >= tiny or len(shared) >= shared_size):
             blocks.append(shared)
             shared = bytearray()
-        if size >= tiny and size <= whole:
+        if max(tiny, 1) <= size <= whole:
             blocks.append(sample)
-        elif size >= tiny:
+        elif size >= max(tiny, 1):
             own = codec.cuts(sample, shape or ())
             cuts += [cut._replace(offset=position + cut.offset) for cut in own]
             blocks += _divide(memoryview(sample), [cut.offset for cut in own] or [0])

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -35,6 +35,7 @@ class Chunk:
     __slots__ = (
         "_serial",
         "address",
+        "bounds",
         "checksums",
         "checksums_address",
         "data",
@@ -47,12 +48,12 @@ class Chunk:
     def __init__(self, footer: Footer, data: Sliceable) -> None:
         self.footer, self.data = footer, data
         self.direct, self.checksums = footer.direct, footer.checksums
-        self.stride = footer.positions.stride or 0
+        self.stride, self.bounds = footer.positions.stride or 0, footer.positions.bounds
         self.resident: memoryview | None = None
         self._serial = next(_serials)
         self.address = self.checksums_address = 0
         """Where the samples lie side by side in memory, if they do, and their checksums."""
-        if self.direct and isinstance(data, memoryview):
+        if self.direct and self.stride and isinstance(data, memoryview):
             self.address, self.checksums_address = _address(data), _address(self.checksums)
 
     def keep_resident(self) -> None:
@@ -66,8 +67,7 @@ class Chunk:
 
     def sample(self, row: int) -> Buffer:
         if self.direct:
-            start = row * self.stride
-            data = self.data[start : start + self.stride]
+            data = self.data[self.bounds[row] : self.bounds[row + 1]]
             if checksum(data) != self.checksums[row]:
                 raise Damaged(f"block {row} fails its checksum")
             return data
@@ -76,6 +76,16 @@ class Chunk:
             return self.resident[start : start + self.stride]
         start, end = self.footer.positions.locate(row)
         return self.read(start, end)
+
+    def samples(self, start: int, end: int) -> list[Buffer]:
+        """Those of some consecutive rows."""
+        if not self.direct:
+            return list(map(self.sample, range(start, end)))
+        data = self.data
+        found: list[Buffer] = [data[a:b] for a, b in pairwise(self.bounds[start : end + 1])]
+        if list(map(checksum, found)) != list(self.checksums[start:end]):
+            raise Damaged("a block fails its checksum")
+        return found
 
     def read(self, start: int, end: int) -> Buffer:
         """A range of the chunk's decoded bytes."""

@@ -98,11 +98,15 @@ class Compressor:
             raise Refused(f"{name} takes levels {levels[0]} to {levels[-1]}, found {level!r}")
         self._level = int(level) if level else self._codec.default_level
         self._item_size = item_size
+        self.context_bytes = 0 if name == "lz4" else 1024
+        """Smaller samples are compressed together. Not so by lz4, which is picked for speed."""
         # Imported now, on the caller's thread: a fork during another thread's import can hang.
         self._module = _module(self._codec.module)
 
     def compress(self, data: Buffer) -> tuple[int, Buffer]:
         """The codec number and stored bytes: 0 and `data` where under a tenth would be saved."""
+        if not data:
+            return 0, data
         packed = self._codec.compress(self._module, data, self._level, self._item_size)
         return (self._number, packed) if len(packed) <= 0.9 * len(data) else (0, data)
 

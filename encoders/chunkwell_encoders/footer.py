@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwell_encoders.base import FORMAT_VERSION, Buffer, Damaged, checksum
-from chunkwell_encoders.blocks import Blocks, Cuts
+from chunkwell_encoders.blocks import Blocks, Cuts, DirectBlocks
 from chunkwell_encoders.integers import Unpacker
 from chunkwell_encoders.positions import BytePositions
 from chunkwell_encoders.shapes import Shapes
@@ -35,18 +35,23 @@ def encode_footer(tables: bytes, checksums: Iterable[int], body_size: int) -> tu
 class _Tables(NamedTuple):
     positions: BytePositions
     shapes: Shapes
-    blocks: Blocks
+    blocks: Blocks | DirectBlocks
     cuts: Cuts
+    weight: int
 
 
 def _parse(data: Buffer) -> _Tables:
     source = Unpacker(memoryview(data))
     positions = BytePositions(source)
-    shapes, blocks = Shapes(source, positions.rows), Blocks(source)
+    listed = len(data) - len(source.rest) if positions.bounds else 0
+    shapes = Shapes(source, positions.rows)
+    blocks: Blocks | DirectBlocks = Blocks(source)
+    if positions.bounds and positions.total and not blocks.totals()[0]:
+        blocks = DirectBlocks(positions.bounds)
     cuts = Cuts(source, positions.total)
     if source.rest or blocks.totals()[1] != positions.total:
         raise Damaged("the footer's tables do not add up")
-    return _Tables(positions, shapes, blocks, cuts)
+    return _Tables(positions, shapes, blocks, cuts, listed + 8 * (len(data) - listed))
 
 
 # The chunks of a column of equal samples nearly all have the same short tables.
@@ -73,20 +78,21 @@ class Footer:
 
         tables, sums = view[:tables_size], view[tables_size:trailer_start]
         parsed = _parse_short(bytes(tables)) if len(tables) < 256 else _parse(tables)
-        self.positions, self.shapes, self.blocks, self.cuts = parsed
+        self.positions, self.shapes, self.blocks, self.cuts = parsed[:4]
+        self.weight = parsed.weight
+        """Roughly the bytes of memory that the parsed tables take."""
         count, _, stored = self.blocks.totals()
         if stored != body_size:
             raise Damaged("the footer's blocks do not add up to the file")
 
-        self.direct = self.blocks.all_plain(self.positions.stride)
+        self.direct = type(self.blocks) is DirectBlocks
         """Whether sample `i` is block `i`, uncompressed, for every `i`."""
-        if len(sums) != 8 * (count + (count // SPAN_BLOCKS if self.direct else 0)):
+        spans = count // SPAN_BLOCKS if self.direct and self.positions.stride else 0
+        if len(sums) != 8 * (count + spans):
             raise Damaged("the footer has the wrong number of checksums")
         # Not copied: a checksum that rots in place can only raise an alarm.
         self.checksums: Sequence[int] = sums[: 8 * count].cast("Q")
         self.spans: Sequence[int] = sums[8 * count :].cast("Q")
-        self.weight = 8 * len(tables)
-        """Roughly the bytes of memory that the parsed tables take."""
 
     def extent(self, first_row: int, last_row: int) -> tuple[int, int]:
         """The range of the file that holds the samples from one row to another, inclusive."""

@@ -43,6 +43,10 @@ class Codec(ABC):
         """A batch of a plain column, from its samples joined in memory that it may keep."""
         raise NotImplementedError(f"{type(self).__name__} sets no plain_size")
 
+    def decode_each(self, samples: list[Buffer]) -> list[Any]:
+        """Several values of a kind that gives no arrays, and so has no shapes."""
+        return [self.decode(sample, ()) for sample in samples]
+
     def stack(self, values: list[Array]) -> Array:
         """A batch of a column with a fixed shape."""
         return np.stack(values) if values else np.empty((0, *(self.fixed_shape or ())), np.uint8)

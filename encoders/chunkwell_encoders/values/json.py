@@ -1,11 +1,12 @@
 """JSON values, exactly.
 
 orjson is fast but turns NaN into null and huge integers into floats. A value that it cannot keep
-is written by the standard library, behind a leading space that tells the decoder so.
+is written by the standard library, behind a mark that orjson refuses to read.
 """
 
 import datetime
 import json
+import marshal
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,10 +14,10 @@ import numpy as np
 import orjson
 
 from chunkwell_encoders.base import Buffer, Damaged, Refused, Shape
-from chunkwell_encoders.limits import MAX_JSON_DEPTH
+from chunkwell_encoders.limits import MAX_JSON_DEPTH, MAX_SAMPLE_BYTES
 from chunkwell_encoders.values.base import Codec, check_size, describe
 
-_EXTENDED = b" "
+_EXTENDED = b"!"
 _ONLY_PLAIN_TYPES = (
     orjson.OPT_PASSTHROUGH_DATACLASS
     | orjson.OPT_PASSTHROUGH_DATETIME
@@ -31,11 +32,24 @@ class JsonCodec(Codec):
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         data = dumps(value)
-        check_size(len(data))
+        if len(data) > MAX_SAMPLE_BYTES:
+            check_size(len(data))
         return data, ()
 
     def decode(self, data: Buffer, shape: Shape) -> Any:
-        return loads(data)
+        try:
+            return orjson.loads(data)
+        except orjson.JSONDecodeError as error:
+            return _loads_extended(data, error)
+
+    def decode_each(self, samples: list[Buffer]) -> list[Any]:
+        try:
+            return list(map(orjson.loads, samples))
+        except orjson.JSONDecodeError:
+            return super().decode_each(samples)
+
+    def raw(self, data: Buffer, shape: Shape) -> bytes:
+        return bytes(data).removeprefix(_EXTENDED)
 
 
 def dumps(value: Any) -> bytes:
@@ -49,21 +63,30 @@ def dumps(value: Any) -> bytes:
 
 
 def loads(data: Buffer) -> Any:
+    return JsonCodec().decode(data, ())
+
+
+def _loads_extended(data: Buffer, error: Exception) -> Any:
     try:
-        if data[0] == _EXTENDED[0]:
-            return json.loads(str(data, "utf-8", "surrogatepass"))
-        return orjson.loads(data)
-    except (ValueError, IndexError, RecursionError) as error:
-        raise Damaged(f"the value is not JSON: {error}") from error
+        if data[:1] == _EXTENDED:
+            return json.loads(str(data[1:], "utf-8", "surrogatepass"))
+    except (ValueError, RecursionError) as other:
+        error = other
+    raise Damaged(f"the value is not JSON: {error}")
 
 
 def _dumps_if_exact(value: Any) -> bytes | None:
     try:
         data = orjson.dumps(value, option=_ONLY_PLAIN_TYPES)
-    except TypeError:
+        if b"null" not in data:
+            # With no NaN made null, only a type can be wrong: orjson also takes enums and UUIDs.
+            # marshal refuses those, in a third of the time that reading the value back takes.
+            marshal.dumps(value, 2)
+        elif orjson.loads(data) != value:
+            return None
+    except (TypeError, ValueError):
         return None
-    # orjson's result can hold far more memory than its length, so it is not kept.
-    return bytes(memoryview(data)) if orjson.loads(data) == value else None
+    return bytes(memoryview(data))  # orjson's own result can hold far more memory than its length.
 
 
 def _plain(value: Any, path: list[str | int]) -> Any:

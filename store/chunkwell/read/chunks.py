@@ -32,6 +32,8 @@ class FileRanges:
         self._views = [memoryview(data) for _, data in fetched]
 
     def __getitem__(self, span: slice) -> memoryview:
+        if span.start == span.stop:
+            return memoryview(b"")
         place = bisect_right(self._starts, span.start) - 1
         if place >= 0:
             start, view = self._starts[place], self._views[place]

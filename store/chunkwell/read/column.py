@@ -1,7 +1,8 @@
 """Reads one column of one version. Every read path finds its samples here."""
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from chunkwell_encoders.chunk_index import Entry
 from chunkwell_encoders.parts import Pieces
 
 Decoder: TypeAlias = Callable[[Buffer, Shape], Any]
+Run: TypeAlias = tuple[int, int]
 
 
 class ColumnReader:
@@ -29,6 +31,7 @@ class ColumnReader:
         self._chunks = column.table.chunks
         self._decode = self.codec.decode
         self._is_plain = self.kind._stacks and self.codec.plain_size is not None
+        self._is_shapeless = not (self.codec.gives_arrays or self.kind.nullable)
         self.open = ChunkSet([])
         self.cost = 0
         self.row_number: Callable[[int], int] = int
@@ -66,10 +69,29 @@ class ColumnReader:
             # One by one, a failure is mended or named by its row.
             samples = [self.value(row, self.codec.raw) for row in rows.tolist()]
             return self.codec.decode_many(bytearray().join(samples), len(rows))
+        if self._is_shapeless and decode is None and len(rows):
+            with suppress(Damaged, MissingFile):
+                return self.codec.decode_each(self._samples(rows))
         if len(rows) > 1:
             self.locate(rows)  # Opens the missing chunks in one go.
         values = [self.value(row, decode) for row in rows.tolist()]
         return self.codec.stack(values) if self.kind._stacks and decode is None else values
+
+    def _samples(self, rows: Array) -> list[Buffer]:
+        if runs := _runs(rows, 0):
+            parts = self._by_chunk(runs)
+            return [sample for chunk, (run,) in parts for sample in chunk.samples(*run)]
+        opened, places, within = self.locate(rows)
+        chunks = map(opened.chunks.__getitem__, places.tolist())
+        return list(map(PlacedChunk.sample, chunks, within.tolist()))
+
+    def _by_chunk(self, runs: list[Run]) -> Iterator[tuple[PlacedChunk, list[Run]]]:
+        """Each chunk under some ascending runs, and its own part of them."""
+        while runs:
+            chunk = self.chunk_of(runs[0][0])
+            first, end = chunk.start, chunk.end
+            yield chunk, [(a - first, min(b, end) - first) for a, b in runs if a < end]
+            runs = [(max(a, end), b) for a, b in runs if b > end]
 
     def _join(self, rows: Array) -> Buffer:
         count = len(rows)
@@ -80,11 +102,7 @@ class ColumnReader:
             opened, places, within = self.locate(rows)
             return opened.gatherer.join(places, within)
         out = rest = np.empty(count * self.codec.plain_size, np.uint8).data
-        while runs:
-            chunk = self.chunk_of(runs[0][0])
-            first, end = chunk.start, chunk.end
-            here = [(a - first, min(b, end) - first) for a, b in runs if a < end]
-            runs = [(max(a, end), b) for a, b in runs if b > end]
+        for chunk, here in self._by_chunk(runs):
             rest = rest[chunk.copy_runs(here, rest) :]
         return out
 
@@ -221,7 +239,7 @@ class ColumnReader:
         )
 
 
-def _runs(rows: Array, size: int) -> list[tuple[int, int]] | None:
+def _runs(rows: Array, size: int) -> list[Run] | None:
     """The rows as ascending runs, if they are a scan: consecutive, but for a few deleted ones."""
     start, stop = int(rows[0]), int(rows[-1]) + 1
     gaps = stop - start - len(rows)
