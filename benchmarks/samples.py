@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 DATA = Path(os.environ.get("CHUNKWELL_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
-SMALL_ROWS, SEG_ROWS, EVENT_ROWS, JSON_ROWS = 200_000, 3_000, 7_000, 200_000
+SMALL_ROWS, SEG_ROWS, EVENT_ROWS, JSON_ROWS = 200_000, 3_000, 7_000, 100_000
 SMALL_SHAPE, SMALL_BYTES = (32, 32, 3), 3072
 SENSOR = (34, 34, 2)
 EVENT = np.dtype([("t", "i8"), ("x", "i4"), ("y", "i4"), ("p", "i4")])

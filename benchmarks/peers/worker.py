@@ -23,10 +23,12 @@ class Trial:
         self.rng = np.random.default_rng(0)
 
     def ingest(self):
+        gc.disable()
         rows = self.work.source()
+        gc.freeze()  # The source rows are not the store's to collect.
+        gc.enable()
         shutil.rmtree(self.path, ignore_errors=True)
         os.sync()
-        gc.freeze()  # The source rows are not the store's to collect.
         start = time.perf_counter()
         self.store.write(self.path, rows)
         os.sync()

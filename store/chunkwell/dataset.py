@@ -1,12 +1,13 @@
 """The dataset: a thin front that delegates."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from chunkwell import views
 from chunkwell.arguments import whole_number
 from chunkwell.editable import Editable
 from chunkwell.errors import UsageError
+from chunkwell.frozen import Attrs
 from chunkwell.maintenance.warming import warm
 from chunkwell.read.indices import some_rows
 from chunkwell.read.table import Selected
@@ -17,19 +18,6 @@ from chunkwell.stream.stream import Stream
 from chunkwell.summary import describe, title
 from chunkwell.versions import log
 from chunkwell.versions.manifest import decode_attrs
-
-
-class _Attrs(dict[str, Any]):
-    """A copy, so a change to it would be lost without a word."""
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise UsageError("ds.attrs is read-only; change w.attrs inside `with ds.writer() as w:`")
-
-    __setitem__ = __delitem__ = __ior__ = _refuse
-    update = pop = popitem = clear = setdefault = _refuse
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
 
 
 class Dataset(Editable):
@@ -57,7 +45,7 @@ class Dataset(Editable):
     @property
     def attrs(self) -> dict[str, Any]:
         """The dataset's own JSON values. Change them through a writer's `attrs`."""
-        return _Attrs(decode_attrs(self._table.snapshots[0].manifest.attrs))
+        return Attrs(decode_attrs(self._table.snapshots[0].manifest.attrs))
 
     def select(self, rows: Any = None, columns: Names | None = None) -> "Dataset":
         """A view of some rows, in the order given, and some columns."""
@@ -92,7 +80,7 @@ class Dataset(Editable):
         for snapshot in dict.fromkeys(self._table.snapshots):
             verify(snapshot, self._names)
 
-    def warm(self, progress: bool | None = None) -> None:
+    def warm(self, *, progress: bool | None = None) -> None:
         """Fetches these rows and columns into a mount's cache. A bar shows on a terminal."""
         warm(self._table, self._names, progress)
 

@@ -93,7 +93,7 @@ class Editable(Readable):
         """Commits the content of an earlier version or tag as the newest."""
         self._advance(history.restore(self._origin(), version))
 
-    def compact(self, progress: bool | None = None) -> None:
+    def compact(self, *, progress: bool | None = None) -> None:
         """Merges the newest version's small chunks and drops its deleted rows."""
         self._advance(compaction.compact(self._origin(), progress))
 

@@ -13,18 +13,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from chunkwell.errors import ColumnError, SchemaError
+from chunkwell.frozen import LabelNames
 from chunkwell_encoders.base import Refused
 from chunkwell_encoders.compression import Compressor
 from chunkwell_encoders.limits import MAX_COLUMNS, MAX_RANK
-from chunkwell_encoders.values.base import Codec
+from chunkwell_encoders.values.base import MODE_AXES, Codec
 from chunkwell_encoders.values.event_fields import NANOSECONDS, SensorSize
 from chunkwell_encoders.values.events import EventsCodec
 from chunkwell_encoders.values.json import JsonCodec
 from chunkwell_encoders.values.label import LabelCodec
 from chunkwell_encoders.values.tensor import TensorCodec
 from chunkwell_encoders.values.text import BytesCodec, TextCodec
-
-_IMAGE_MODES = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -176,8 +175,8 @@ class _Pictures(Column):
     quality: int = 95
 
     def _normalise(self) -> None:
-        if self.mode is not None and self.mode not in list(_IMAGE_MODES):
-            raise SchemaError(f"mode is None or one of {list(_IMAGE_MODES)}, found {self.mode!r}")
+        if self.mode is not None and self.mode not in list(MODE_AXES):
+            raise SchemaError(f"mode is None or one of {list(MODE_AXES)}, found {self.mode!r}")
         self._set("format", str(self.format).lower().replace("jpg", "jpeg"))
         if self.format not in ("png", "jpeg", "raw"):
             raise SchemaError(f'format is "png", "jpeg" or "raw", found {self.format!r}')
@@ -204,7 +203,7 @@ class Image(_Pictures):
         if shape is not None and len(shape) not in (2, 3):
             raise SchemaError(f"an image's shape is (H, W) or (H, W, C), found {shape}")
         if shape is not None and self.mode is not None:
-            channels = _IMAGE_MODES[self.mode]
+            channels = MODE_AXES[self.mode]
             if shape[2:] not in (channels, (None,) * len(channels)):
                 expected = (*shape[:2], *channels)
                 raise SchemaError(f'mode "{self.mode}" gives shape {expected}, not {shape}')
@@ -221,6 +220,10 @@ class Video(_Pictures):
 
     _: KW_ONLY
     upright: bool = True
+
+    def _normalise(self) -> None:
+        super()._normalise()
+        self._set("upright", bool(self.upright))
 
     def _make_codec(self) -> Codec:
         from chunkwell_encoders.values.video import VideoCodec
@@ -275,7 +278,7 @@ class Label(Column):
             raise SchemaError(f"a label name is a str, found {others[0]!r}")
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise SchemaError(f"label name {repeated[0]!r} is given twice")
-        self._set("names", [str(name) for name in names])
+        self._set("names", LabelNames(map(str, names)))
 
     def _make_codec(self) -> Codec:
         return LabelCodec(self.names)
@@ -291,7 +294,7 @@ class Events(Column):
     sensor_size: Sequence[int]
     time_unit: str | None = None
     _: KW_ONLY
-    compression: str | None = "zstd"
+    compression: str | None = "zstd:1"
 
     def _normalise(self) -> None:
         self._set("sensor_size", checked_sensor(self.sensor_size))

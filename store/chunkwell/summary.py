@@ -31,10 +31,8 @@ def title(table: Table, names: Sequence[str], is_view: bool) -> str:
 
 
 def describe(table: Table, names: Sequence[str], is_view: bool) -> str:
-    sizes, kinds = (
-        column_sizes(table, names),
-        {name: repr(table.schema[name]) for name in names[:50]},
-    )
+    sizes = column_sizes(table, names)
+    kinds = {name: repr(table.schema[name]) for name in names[:50]}
     name_width, kind_width = max(map(len, kinds)), max(map(len, kinds.values()))
     kind_width = min(kind_width, 50)
     lines = [title(table, names, is_view)]

@@ -10,6 +10,8 @@ from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES, MAX_RANK, MAX_SAMPLE_BYTES
 
 ShapePattern: TypeAlias = tuple[int | None, ...] | None
+MODE_AXES: dict[str, Shape] = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
+"""The axes after height and width, for each mode that pictures can be read in."""
 
 
 class Codec(ABC):

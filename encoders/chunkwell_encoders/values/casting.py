@@ -19,6 +19,8 @@ def is_torch_tensor(value: Any) -> bool:
 
 def as_array(value: Any) -> Array:
     """A numeric array, or one of Python numbers where no NumPy type holds them all exactly."""
+    if type(value) is np.ndarray and value.dtype.kind in "biufc":
+        return value
     if is_torch_tensor(value):
         value = _from_torch(value)
     if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.any(value.mask):
@@ -59,7 +61,7 @@ def cast(array: Array, dtype: np.dtype[Any]) -> Array:
         return np.array([_cast_number(item, dtype) for item in array.flat], dtype).reshape(
             array.shape
         )
-    if source == "b" or array.size == 0:
+    if source == "b" or array.size == 0 or (target in "iu" and np.can_cast(array.dtype, dtype)):
         return array.real.astype(dtype)
     if source == "c" and target != "c":
         _refuse_where(array.imag != 0, array, dtype, "its imaginary part would be lost")

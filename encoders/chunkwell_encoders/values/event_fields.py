@@ -82,6 +82,8 @@ def _check_within(fields: dict[str, Array], sensor: SensorSize) -> None:
         if name not in fields:
             continue
         values = fields[name]
+        if np.maximum.reduce(values.view(np.uint64)) < size:  # So none is negative, either.
+            continue
         low, high = values.min(), values.max()
         if name == "p" and low == -1 and high <= 1 and size <= 2:
             if not values.all():

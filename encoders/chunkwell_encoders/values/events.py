@@ -42,11 +42,11 @@ class _Piece(NamedTuple):
             return values
         steps = unzigzag(values) if self.flags & _UNSORTED else values.view(np.int64)
         steps[0] = self.first_time
-        return steps.cumsum(out=steps)
+        return np.add.accumulate(steps, out=steps)
 
 
 class EventsCodec(Codec):
-    divide_above = _PIECE_EVENTS
+    divide_above = _PIECE_EVENTS  # More than one piece is at least this many bytes.
 
     def __init__(self, sensor: SensorSize, unit: str | None) -> None:
         self._sensor, self._unit = sensor, unit
@@ -77,6 +77,8 @@ class EventsCodec(Codec):
         return events
 
     def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
+        if shape[0] <= _PIECE_EVENTS:
+            return []
         cuts, first = [], 0
         for piece in _pieces(data):
             times = piece.field("t")
@@ -87,9 +89,10 @@ class EventsCodec(Codec):
 
 def _encode_piece(fields: dict[str, Array]) -> bytes:
     times = fields["t"]
-    steps = np.diff(times, prepend=times[:1])  # May wrap, and wraps back when added up.
-    unsorted = bool(steps.min(initial=0) < 0)
-    as_bits = "p" in fields and bool(fields["p"].max(initial=0) <= 1)
+    steps = np.zeros(len(times), np.int64)
+    np.subtract(times[1:], times[:-1], steps[1:])  # May wrap, and wraps back when added up.
+    unsorted = bool(np.minimum.reduce(steps, initial=0) < 0)
+    as_bits = "p" in fields and bool(np.maximum.reduce(fields["p"], initial=0) <= 1)
     flags = _HAS_Y * ("y" in fields) | _HAS_P * ("p" in fields)
     flags |= _P_AS_BITS * as_bits | _UNSORTED * unsorted
     columns = {**fields, "t": zigzag(steps) if unsorted else steps}
@@ -97,11 +100,11 @@ def _encode_piece(fields: dict[str, Array]) -> bytes:
     for name in "txyp":
         if name == "p" and as_bits:
             widths.append(0)
-            planes.append(np.packbits(columns["p"]).tobytes())
+            planes.append(np.packbits(columns["p"].astype(np.uint8)).tobytes())
         else:
             values = columns.get(name, times[:0])
             # At least a byte for x, so that a piece's size bounds the events that it can claim.
-            widths.append(max(width_of(values), name == "x"))
+            widths.append(max(width_of(values), int(name == "x")))
             planes.append(to_planes(values, widths[-1]))
     first = int(times[0]) if len(times) else 0
     return _HEADER.pack(len(times), first, flags, *widths) + b"".join(planes)

@@ -10,7 +10,14 @@ from PIL import Image
 from chunkwell_encoders.base import Array, Buffer, Damaged, Refused, Shape
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 from chunkwell_encoders.values import pixels
-from chunkwell_encoders.values.base import Codec, ShapePattern, check_shape, check_size, fixed
+from chunkwell_encoders.values.base import (
+    MODE_AXES,
+    Codec,
+    ShapePattern,
+    check_shape,
+    check_size,
+    fixed,
+)
 from chunkwell_encoders.values.casting import as_array, cast
 from chunkwell_encoders.values.tensor import TensorCodec
 
@@ -62,7 +69,7 @@ class ImageCodec(Codec):
         if self._mode:
             if deep:
                 raise pixels.too_deep(self._mode)
-            shape = (*shape[:2], *pixels.MODE_AXES[self._mode])
+            shape = (*shape[:2], *MODE_AXES[self._mode])
         if turn >= 5:
             shape = (shape[1], shape[0], *shape[2:])
         check_shape(shape, self._pattern, 1)
@@ -104,7 +111,7 @@ class ImageCodec(Codec):
         array = (
             array * np.uint8(255) if array.dtype.kind == "b" else cast(array, np.dtype(np.uint8))
         )
-        if array.shape[2:] == pixels.MODE_AXES[self._mode]:
+        if array.shape[2:] == MODE_AXES[self._mode]:
             return array
         return pixels.from_pil(pixels.to_pil(array), self._mode, orient=False)
 

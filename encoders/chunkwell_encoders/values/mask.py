@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 
 from chunkwell_encoders.base import Array, Buffer, Damaged, Refused, Shape
-from chunkwell_encoders.integers import runs
 from chunkwell_encoders.recycling import zeroed_bytes
 from chunkwell_encoders.values import pixels
 from chunkwell_encoders.values.base import Codec, ShapePattern, checked_count, fixed
@@ -38,10 +37,12 @@ class MaskCodec(Codec):
             raise naming_file(value, error) from error.__cause__
         flat = array.reshape(-1)
         plain_size = flat.size // 8 if self._is_bool else flat.nbytes
-        if np.count_nonzero(flat[1:] != flat[:-1]) * (2 + flat.itemsize) >= plain_size:
+        changed = flat[1:] != flat[:-1]
+        if np.count_nonzero(changed) * (2 + flat.itemsize) >= plain_size:
             plain = np.packbits(flat) if self._is_bool else flat
             return bytes([_PLAIN]) + plain.tobytes(), array.shape
-        lengths, values = runs(flat)
+        bounds = np.concatenate([[0], changed.nonzero()[0] + 1, [flat.size]])
+        lengths, values = np.diff(bounds), flat[bounds[:-1]]
         if self._is_bool and values[0]:
             lengths = np.append(0, lengths)  # Boolean runs alternate, from False.
         # A run is usually close in length to the one two before it, a scan line earlier.
@@ -82,7 +83,9 @@ class MaskCodec(Codec):
 
     def _decode_runs(self, view: memoryview, size: int) -> Array:
         width, (count,), rest = view[0], _COUNT.unpack_from(view, 1), view[1 + _COUNT.size :]
-        if len(rest) != count * (width + (0 if self._is_bool else self._dtype.itemsize)):
+        if width > 8 or len(rest) != count * (
+            width + (0 if self._is_bool else self._dtype.itemsize)
+        ):
             raise ValueError("its runs are cut short")
         lengths = unzigzag(from_planes(rest[: count * width], count, width))
         lengths[0::2].cumsum(out=lengths[0::2])

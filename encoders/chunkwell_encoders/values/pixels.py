@@ -12,6 +12,7 @@ from PIL.ImageFile import ImageFile
 
 from chunkwell_encoders.base import Array, Buffer, Refused, Shape
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
+from chunkwell_encoders.values.base import MODE_AXES
 
 # Only formats whose depth we can tell, and whose decoders start no other program.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
@@ -19,7 +20,6 @@ _JPEG, _JPEG_END, _JPEG_SCAN = b"\xff\xd8\xff", b"\xff\xd9", b"\xff\xda"
 _ORIENTATION, _BITS_PER_SAMPLE, _PLANAR = 274, 258, 284
 _OWN_MODES = {"1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
 _SHALLOW_MODES = {"1", "L", "LA", "RGB", "RGBA"}
-MODE_AXES: dict[str, Shape] = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
 
 Image.init()  # Loads the plug-ins now: a fork during another thread's import can hang.
 

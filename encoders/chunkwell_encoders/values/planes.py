@@ -4,22 +4,33 @@ import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer
 
+_NARROWEST = [np.uint8] * 2 + [np.uint16] + [np.uint32] * 2 + [np.uint64] * 4
+
 
 def width_of(values: Array) -> int:
     """The bytes that the largest of some unsigned integers needs."""
-    return (int(values.max(initial=0)).bit_length() + 7) // 8
+    return (int(np.maximum.reduce(values, initial=0)).bit_length() + 7) // 8
 
 
 def to_planes(values: Array, width: int) -> bytes:
-    return values.astype("<u8", copy=False).view(np.uint8).reshape(-1, 8).T[:width].tobytes()
+    planes = np.empty((width, len(values)), np.uint8)
+    for place in range(width):
+        planes[place] = values >> 8 * place if place else values  # Keeps the lowest byte.
+    return planes.tobytes()
 
 
 def from_planes(data: Buffer, count: int, width: int) -> Array:
     """Unsigned 64-bit integers from exactly `count * width` bytes."""
-    values = np.zeros((count, 8), np.uint8)
-    for place, plane in enumerate(np.frombuffer(data, np.uint8).reshape(width, count)):
-        values[:, place] = plane
-    return values.view("<u8").reshape(count)
+    if not width:
+        return np.zeros(count, np.uint64)
+    planes = np.frombuffer(data, np.uint8).reshape(width, count)
+    values: Array = planes[-1].astype(
+        _NARROWEST[width]
+    )  # Narrow numbers shift several times faster.
+    for place in reversed(range(width - 1)):
+        values *= 256
+        values |= planes[place]
+    return values.astype(np.uint64, copy=False)
 
 
 def zigzag(values: Array) -> Array:

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
-from chunkwell_encoders.values.base import Codec, check_size, checked_count, describe
+from chunkwell_encoders.values.base import MODE_AXES, Codec, check_size, checked_count, describe
 from chunkwell_encoders.values.image import ImageCodec
-from chunkwell_encoders.values.pixels import MODE_AXES
 
 _LENGTH = struct.Struct("<Q")
 

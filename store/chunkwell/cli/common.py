@@ -1,5 +1,6 @@
 """What the commands share."""
 
+import functools
 import json
 from collections.abc import Callable
 from typing import Any
@@ -35,24 +36,19 @@ def store_option(flag: str, name: str, of: str) -> Callable[[Command], Command]:
     return click.option(flag, name, metavar="KEY=VALUE", multiple=True, callback=_pairs, help=text)
 
 
-def open_at(path: str, version: str | None, options: dict[str, Any]) -> Dataset:
-    number = int(version) if version and version.isdecimal() else version
-    return opening.open(path, number, storage_options=options)
-
-
 def takes_dataset(command: Command) -> Command:
-    """Gives a command its first argument as an open dataset."""
+    """Gives a command its first argument as a dataset, opened at its `version` if it has one."""
 
-    def opening_first(path: str, version: str | None, storage_options: Any, **rest: Any) -> None:
-        command(open_at(path, version, storage_options), **rest)
+    @functools.wraps(command)
+    def opening_first(path: str, storage_options: Any, version: str = "", **rest: Any) -> None:
+        wanted = int(version) if version and version.isdecimal() else version or None
+        command(opening.open(path, wanted, storage_options=storage_options), **rest)
 
-    opening_first.__name__, opening_first.__doc__ = command.__name__, command.__doc__
-    vars(opening_first).update(vars(command))
     wrapped = store_option("--storage-option", "storage_options", "DATASET")(opening_first)
-    wrapped = click.option("--version", help="A version's number or tag. Default: the newest.")(
-        wrapped
-    )
     return click.argument("path", metavar="DATASET")(wrapped)
+
+
+at_version = click.option("--version", help="A version's number or tag. Default: the newest.")
 
 
 def say(text: object, err: bool = False) -> None:

@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from chunkwell import opening
-from chunkwell.cli.common import comma_list, say, select, store_option, takes_dataset
+from chunkwell.cli.common import at_version, comma_list, say, select, store_option, takes_dataset
 from chunkwell.dataset import Dataset
 from chunkwell.errors import UsageError
 from chunkwell.maintenance import exporting
@@ -21,6 +21,7 @@ _columns = click.option(
 
 @click.command()
 @takes_dataset
+@at_version
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def info(dataset: Dataset, as_json: bool) -> None:
     """Show the schema, shapes, sizes and class counts."""
@@ -52,6 +53,7 @@ def info(dataset: Dataset, as_json: bool) -> None:
 
 @click.command()
 @takes_dataset
+@at_version
 def verify(dataset: Dataset) -> None:
     """Read and decode everything. Exits with 1, naming the rows, if any is damaged."""
     dataset.verify()
@@ -60,6 +62,7 @@ def verify(dataset: Dataset) -> None:
 
 @click.command()
 @takes_dataset
+@at_version
 @click.argument("destination", metavar="DEST")
 @store_option("--dest-option", "options", "DEST")
 def copy(dataset: Dataset, destination: str, options: dict[str, Any]) -> None:
@@ -69,6 +72,7 @@ def copy(dataset: Dataset, destination: str, options: dict[str, Any]) -> None:
 
 @click.command()
 @takes_dataset
+@at_version
 @click.argument("output", type=click.Path(path_type=Path))
 @click.option(
     "--format",
@@ -85,6 +89,7 @@ def export(dataset: Dataset, output: Path, file_format: str | None, columns: lis
 
 @click.command()
 @takes_dataset
+@at_version
 @click.option(
     "-o", "--output", default="sheet.png", show_default=True, type=click.Path(path_type=Path)
 )

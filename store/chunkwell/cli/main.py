@@ -11,13 +11,9 @@ from chunkwell.errors import ChunkwellError
 
 _COMMANDS = [
     import_command,
-    looking.info,
-    looking.show,
-    looking.verify,
-    looking.copy,
-    looking.export,
+    *(looking.info, looking.show, looking.verify, looking.copy, looking.export),
+    *(upkeep.log, upkeep.tag, upkeep.restore, upkeep.compact, upkeep.gc),
 ]
-_COMMANDS += [upkeep.log, upkeep.tag, upkeep.restore, upkeep.compact, upkeep.gc]
 
 
 @click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

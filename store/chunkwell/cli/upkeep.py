@@ -1,16 +1,15 @@
 """The commands for history and upkeep."""
 
-from typing import Any
-
 import click
 
 from chunkwell.arguments import size_text
-from chunkwell.cli.common import open_at, say, store_option, takes_dataset
+from chunkwell.cli.common import at_version, say, takes_dataset
 from chunkwell.dataset import Dataset
 
 
 @click.command()
 @takes_dataset
+@at_version
 def log(dataset: Dataset) -> None:
     """List the versions, newest first."""
     for version, time, message, rows, tags in reversed(dataset.history()):
@@ -20,6 +19,7 @@ def log(dataset: Dataset) -> None:
 
 @click.command()
 @takes_dataset
+@at_version
 @click.argument("name")
 @click.option("--delete", is_flag=True, help="Remove the tag.")
 def tag(dataset: Dataset, name: str, delete: bool) -> None:
@@ -29,12 +29,10 @@ def tag(dataset: Dataset, name: str, delete: bool) -> None:
 
 
 @click.command()
-@click.argument("path", metavar="DATASET")
+@takes_dataset
 @click.argument("version")
-@store_option("--storage-option", "storage_options", "DATASET")
-def restore(path: str, version: str, storage_options: dict[str, Any]) -> None:
+def restore(dataset: Dataset) -> None:
     """Commit the content of VERSION, a number or a tag, as the newest."""
-    dataset = open_at(path, version, storage_options)
     dataset.restore(dataset.version)
     say(dataset)
 

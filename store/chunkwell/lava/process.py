@@ -52,6 +52,10 @@ class SpikeInput(AbstractProcess):  # type: ignore[misc]
     else 0. A row that fails or takes over `timeout` seconds stops the graph, and `run()` raises.
     """
 
+    s_out: OutPort
+    ground_truth: OutPort
+    valid: OutPort
+
     def __init__(
         self,
         dataset: Readable,

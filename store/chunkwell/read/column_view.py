@@ -26,6 +26,8 @@ def iteration_rows(table: Table, names: Sequence[str]) -> int:
 class ColumnView:
     """One column at one version. Index it by rows, then by the axes of a sample."""
 
+    name: str
+
     def __init__(self, table: Table, name: str) -> None:
         self._table, self.name = table, name
 
@@ -124,9 +126,8 @@ class ColumnView:
 
 
 def _ceiling(time: float) -> int:
-    return int(time) + bool(
-        time > int(time)
-    )  # math.ceil would take a NumPy integer through a float.
+    """`math.ceil` would take a NumPy integer through a float."""
+    return int(time) + bool(time > int(time))
 
 
 def _on_first_axis(index: Any, shape: Shape) -> tuple[Array | None, Any]:

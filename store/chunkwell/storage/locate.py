@@ -19,10 +19,8 @@ def locate(
         return place
     if not isinstance(place, str | bytes | os.PathLike) or not os.fspath(place):
         raise UsageError(f"expected a dataset's path or URL, found {place!r:.80}")
-    url, options = (
-        os.fsdecode(place).removeprefix("file://").removeprefix("local://"),
-        options or {},
-    )
+    url = os.fsdecode(place).removeprefix("file://").removeprefix("local://")
+    options = options or {}
     if re.match(r"(s3a?|gc?s|az|abfss?|https?|memory):/[^/]", url):
         raise UsageError(f"{url.partition('/')[0]}// lost a slash in a pathlib.Path; pass a str")
     if "://" not in url and url.lower().endswith(".zip") and os.path.isfile(url):

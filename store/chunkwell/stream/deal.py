@@ -66,9 +66,7 @@ class Deal:
         if self.uneven != "exact" and left < full:
             return left + -left % ranks if self.uneven == "pad" else left - left % ranks
         if self.uneven == "exact" and not self.drop_last and max(full, 2 * ranks - 1) < left:
-            return (
-                min(full, left - ranks) if left < full + ranks else full
-            )  # A row each for the last.
+            return min(full, left - ranks)  # Leaves the last step a row for each rank.
         return min(left, full)
 
     def _shares(self, position: int) -> Iterator[tuple[int, int, int]]:

@@ -61,9 +61,7 @@ class Permutation:
         left, right = np.divmod(values.astype(_U), side)
         for key in self._keys:
             mixed = left + ((scramble(key, right) >> _U(32)) * side >> _U(32))
-            left, right = (
-                right,
-                np.minimum(mixed, mixed - side),
-            )  # Below `side`, this wraps to huge.
+            # Modulo `side`: below it, the difference wraps round to a huge number.
+            left, right = right, np.minimum(mixed, mixed - side)
         rows: Array = (left * side + right).astype(np.int64)
         return rows

@@ -232,11 +232,10 @@ class UsersOrder(Order):
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
         if hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch(epoch)
-        key, generator = (
-            derive_key("own sampler", seed, epoch),
-            getattr(self.sampler, "generator", self),
-        )
-        if hasattr(generator, "manual_seed"):  # Otherwise it would not be where it was on a resume.
+        key = derive_key("own sampler", seed, epoch)
+        generator = getattr(self.sampler, "generator", None)
+        if generator is not None and hasattr(generator, "manual_seed"):
+            # Otherwise it would not be where it was on a resume.
             generator.manual_seed(derive_key(key, self._own_seed))
         with _torch_seeded(key):
             rows = row_array(self.sampler, self._rows)

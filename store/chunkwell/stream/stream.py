@@ -48,6 +48,8 @@ class Stats:
 class Stream:
     """Batches of NumPy arrays. Loop over it again for the next epoch. See docs/streaming.md."""
 
+    stats: Stats
+
     def __init__(
         self,
         dataset: Readable,

@@ -23,6 +23,9 @@ class Loader(Stream):
     Transforms and `collate_fn` are handed NumPy arrays. Batches hold torch tensors.
     """
 
+    dataset: Readable
+    num_workers: int
+
     def __init__(
         self,
         dataset: Readable,
@@ -62,12 +65,9 @@ class Loader(Stream):
         self._pin = pin_memory and torch.cuda.is_available()
         if pin_memory and not self._pin:
             warnings.warn("pin_memory=True has no effect: there is no CUDA device", stacklevel=2)
+        ahead = 2 if prefetch_factor is None else prefetch_factor
         self._worker_options = {
-            "prefetch_factor": (
-                2
-                if prefetch_factor is None
-                else whole_number("prefetch_factor", prefetch_factor, 1)
-            ),
+            "prefetch_factor": whole_number("prefetch_factor", ahead, 1),
             "persistent_workers": bool(persistent_workers),
             "multiprocessing_context": multiprocessing_context,
             "worker_init_fn": worker_init_fn,

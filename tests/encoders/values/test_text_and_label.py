@@ -37,3 +37,10 @@ def test_a_str_is_always_a_label_name(column):
 def test_another_type_is_refused(column, kind, value, cause):
     with pytest.raises(cw.SchemaError, match=cause):
         column(kind, value)
+
+
+def test_label_names_cannot_be_changed_behind_the_stored_indices(column):
+    kind = column(cw.Label(["b", "a"]), "a").kind
+    with pytest.raises(ValueError, match="add_labels"):
+        kind.names.sort()
+    assert kind.names == ["b", "a"] and hash(kind) == hash(cw.Label(("b", "a")))

@@ -1,0 +1,30 @@
+"""A list and a dict that refuse changes, which would be lost or do harm without a word."""
+
+from typing import Any, NoReturn
+
+from chunkwell.errors import UsageError
+
+
+class LabelNames(list[str]):
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise UsageError("label names are read-only; add to them with a writer's add_labels()")
+
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = extend = insert = pop = remove = clear = sort = reverse = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+class Attrs(dict[str, Any]):
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise UsageError("ds.attrs is read-only; change w.attrs inside `with ds.writer() as w:`")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    update = pop = popitem = clear = setdefault = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)

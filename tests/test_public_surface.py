@@ -1,0 +1,90 @@
+"""Programs written against a release must keep working, so public_surface.txt may only grow.
+
+After adding to the API, rewrite it with `python tests/test_public_surface.py`.
+"""
+
+import dataclasses
+import inspect
+import re
+from importlib import import_module
+from pathlib import Path
+
+import chunkwell as cw
+from chunkwell.cli.main import chunkwell as commands
+from chunkwell.errors import Damage
+from chunkwell.importers.plan import Settings
+from chunkwell.maintenance.collection import Collected
+from chunkwell.read.column_view import ColumnView
+from chunkwell.stream.recipe import Skipped
+from chunkwell.stream.stream import Stats
+from chunkwell.versions.history import Version
+
+RECORD = Path(__file__).with_name("public_surface.txt")
+MODULES = ["", ".samplers", ".spikes", ".torch", ".lava", ".ray"]
+RETURNED = [ColumnView, Stats, Skipped, Version, Collected, Damage]
+NOT_MADE_BY_USERS = [cw.Dataset, cw.Writer, cw.WriteJob, *RETURNED]
+PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__getitems__", "__iter__", "__len__"}
+
+
+def signature(function):
+    found = inspect.signature(function)
+    bare = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"]
+    return str(found.replace(parameters=bare, return_annotation=found.empty))
+
+
+def members(kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("chunkwell")]
+    names = {name for base in ours for name in [*vars(base), *inspect.get_annotations(base)]}
+    for name in sorted(name for name in names if name in PROTOCOLS or name[0] != "_"):
+        value = getattr(kind, name, None)
+        yield name + (signature(value) if inspect.isfunction(value) else "")
+
+
+def describe(name, value):
+    if inspect.isfunction(value):
+        yield name + signature(value)
+    elif inspect.isclass(value):
+        if issubclass(value, Exception):
+            bases = [b.__name__ for b in value.__mro__[1:] if b not in Exception.__mro__]
+            yield f"{name} < {', '.join(bases) or 'Exception'}"
+        elif issubclass(value, tuple):
+            yield f"{name} = ({', '.join(value._fields)})"
+            return
+        else:
+            yield name + ("" if value in NOT_MADE_BY_USERS else signature(value.__init__))
+        yield from (f"{name}.{member}" for member in members(value))
+
+
+def surface():
+    for module in (import_module(f"chunkwell{name}") for name in MODULES):
+        for name in module.__all__:
+            yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+    for kind in RETURNED:
+        yield from describe(kind.__name__, kind)
+    for setting in dataclasses.fields(Settings):
+        if setting.name not in ("sources", "beside"):
+            yield f"chunkwell.ingest({setting.name}={setting.default!r})"
+    for name, command in sorted(commands.commands.items()):
+        arguments = [p.human_readable_name for p in command.params if p.opts[0][0] != "-"]
+        yield f"chunkwell {name} {' '.join(arguments)}"
+        for option in (p for p in command.params if p.opts[0][0] == "-"):
+            choices = "|".join(getattr(option.type, "choices", ()))
+            yield f"chunkwell {name} {' '.join(option.opts)} {choices}".strip()
+
+
+def test_the_public_surface_is_the_recorded_one():
+    assert list(surface()) == RECORD.read_text().splitlines()
+
+
+def test_every_public_name_argument_and_flag_is_in_the_docs():
+    docs = " ".join(page.read_text() for page in RECORD.parents[1].glob("docs/*.md"))
+    words = r"--[a-z-]+|[A-Za-z]\w+"
+    # Ray and Lava call these, not users.
+    hooks = re.compile(r"\.ray\.\w+\.|\.runtime|\.batch_sampler|\.__\w+__")
+    lines = [line for line in RECORD.read_text().splitlines() if not hooks.search(line)]
+    names = re.findall(words, re.sub(r"=[^,)\n]+| [A-Z]+\b| < .*", "", "\n".join(lines)))
+    assert sorted(set(names) - set(re.findall(words, docs))) == []
+
+
+if __name__ == "__main__":
+    RECORD.write_text("\n".join(surface()) + "\n")
