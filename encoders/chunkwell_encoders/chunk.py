@@ -4,9 +4,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count, pairwise
-from typing import Any, Protocol
-
-import numpy as np
+from typing import NamedTuple, Protocol
 
 from chunkwell_encoders.base import Buffer, Damaged, checksum
 from chunkwell_encoders.blocks import Block
@@ -21,6 +19,7 @@ _serials = count(0, 1 << 32)
 
 _SPARE_BYTES = 128 << 10  # Checking this much in one call costs less than a few calls.
 _TINY_BYTES, _RESIDENT_BYTES = 128, 1 << 20
+_READS_BEFORE_RESIDENT = 8
 
 
 class Sliceable(Protocol):
@@ -29,41 +28,54 @@ class Sliceable(Protocol):
     def __getitem__(self, span: slice, /) -> memoryview: ...
 
 
+class Whereabouts(NamedTuple):
+    """The addresses of a chunk's equal samples and their checksums, and what keeps them valid."""
+
+    samples: int
+    checksums: int
+    """0 where the samples have been checked already."""
+    memory: memoryview | None
+
+
 class Chunk:
     """One chunk's samples. A `bytearray` that a method returns belongs to the caller."""
 
     __slots__ = (
+        "_reads_to_go",
         "_serial",
-        "address",
         "bounds",
         "checksums",
-        "checksums_address",
         "data",
         "direct",
         "footer",
         "resident",
+        "resident_size",
         "stride",
+        "whereabouts",
     )
 
     def __init__(self, footer: Footer, data: Sliceable) -> None:
         self.footer, self.data = footer, data
         self.direct, self.checksums = footer.direct, footer.checksums
         self.stride, self.bounds = footer.positions.stride or 0, footer.positions.bounds
+        self._serial, total = next(_serials), footer.positions.total
+        tiny = 0 < self.stride < _TINY_BYTES and total <= _RESIDENT_BYTES
+        self.resident_size = total if tiny and isinstance(data, memoryview) else 0
         self.resident: memoryview | None = None
-        self._serial = next(_serials)
-        self.address = self.checksums_address = 0
-        """Where the samples lie side by side in memory, if they do, and their checksums."""
-        if self.direct and self.stride and isinstance(data, memoryview):
-            self.address, self.checksums_address = _address(data), _address(self.checksums)
+        """Equal, tiny samples such as labels, all checked and decoded once they are in demand."""
+        self._reads_to_go = _READS_BEFORE_RESIDENT
+        self.whereabouts: Whereabouts | None = None
 
-    def keep_resident(self) -> None:
-        """Checks and decodes a small chunk of equal, tiny samples once, into private memory."""
-        total = self.footer.positions.total
-        if 0 < self.stride < _TINY_BYTES and total <= _RESIDENT_BYTES:
+    def side_by_side(self) -> memoryview | None:
+        """The memory in which equal samples lie, if they do. Only `resident` has been checked."""
+        if self.resident_size and self._reads_to_go > 0:
             # With one block damaged the others stay readable, the slow way.
             with suppress(Damaged):
-                self.resident = memoryview(bytes(self.read(0, total)))
-                self.address = _address(self.resident)
+                self.resident = memoryview(bytes(self.read(0, self.resident_size)))
+            self._reads_to_go = 0
+        if self.resident is None and self.direct and self.stride:
+            return self.data if isinstance(self.data, memoryview) else None
+        return self.resident
 
     def sample(self, row: int) -> Buffer:
         if self.direct:
@@ -74,6 +86,10 @@ class Chunk:
         if self.resident is not None:
             start = row * self.stride
             return self.resident[start : start + self.stride]
+        if self._reads_to_go > 1:
+            self._reads_to_go -= 1
+        elif self.resident_size:
+            self.side_by_side()
         start, end = self.footer.positions.locate(row)
         return self.read(start, end)
 
@@ -142,7 +158,7 @@ class Chunk:
 
     def copy_runs(self, runs: Sequence[tuple[int, int]], out: memoryview) -> int:
         """Copies ascending runs of equal-sized rows into `out`, and says how many bytes."""
-        stride, source = self.stride, self.resident or (self.data if self.address else None)
+        stride, source = self.stride, self.side_by_side()
         filled = 0
         for start, end in runs:
             start, end = start * stride, end * stride
@@ -170,7 +186,3 @@ class Chunk:
                 else:
                     self.sample(row)
                     row += 1
-
-
-def _address(view: Any) -> int:
-    return int(np.frombuffer(view, np.uint8).__array_interface__["data"][0])

@@ -1,18 +1,16 @@
 """The chunk-index encoder: one node of the tree that maps a column's rows to its chunks."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterable
-from itertools import accumulate
+from contextlib import suppress
+from itertools import accumulate, repeat
+from operator import le, lt
 from typing import Any, NamedTuple
 
 import orjson
 
 from chunkwell_encoders.base import Buffer, Damaged
 from chunkwell_encoders.limits import MAX_PAGE_ENTRIES, MAX_ROWS, MAX_TREE_HEIGHT
-
-OBJECT_ID = re.compile("[0-9a-f]{32}")
-_CHECKSUM = re.compile("[0-9a-f]{16}")
 
 
 class Entry(NamedTuple):
@@ -41,16 +39,16 @@ class ChunkIndex:
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries = tuple(entries)
-        self.starts = list(accumulate((entry.rows for entry in self.entries), initial=0))
+        self.starts = list(accumulate([entry.rows for entry in self.entries], initial=0))
         self.rows = self.starts[-1]
 
     @property
     def size(self) -> int:
-        return sum(entry.size for entry in self.entries)
+        return sum([entry.size for entry in self.entries])
 
     @property
     def chunks(self) -> int:
-        return sum(entry.chunks for entry in self.entries)
+        return sum([entry.chunks for entry in self.entries])
 
     def find(self, row: int) -> tuple[int, Entry]:
         """The entry that holds a row, and that entry's first row."""
@@ -67,7 +65,7 @@ class ChunkIndex:
     def from_json(cls, items: Any) -> "ChunkIndex":
         if not isinstance(items, list) or len(items) > MAX_PAGE_ENTRIES:
             raise Damaged(f"a chunk table is not a list of up to {MAX_PAGE_ENTRIES} entries")
-        index = cls(map(_entry, items))
+        index = cls(_entries(items) if items else ())
         if index.rows > MAX_ROWS:
             raise Damaged(f"a chunk table lists {index.rows} rows")
         return index
@@ -80,19 +78,21 @@ class ChunkIndex:
             raise Damaged(f"a page is not JSON: {error}") from error
 
 
-def _entry(item: Any) -> Entry:
-    try:
-        entry = Entry._make(item)
-        name, height, rows, chunks, size, footer, digest = entry
+def _entries(items: list[Any]) -> list[Entry]:
+    """Checked a field at a time, which is several times quicker than an entry at a time."""
+    with suppress(TypeError, ValueError):
+        names, heights, rows, chunks, sizes, footers, digests = zip(*items, strict=True)
         if (
-            type(height) is type(rows) is type(chunks) is type(size) is type(footer) is int
-            and 0 <= height <= MAX_TREE_HEIGHT
-            and 0 < chunks <= rows
-            and 0 <= footer < size <= MAX_ROWS
-            and OBJECT_ID.fullmatch(name)  # Also keeps every read inside the dataset's folder.
-            and _CHECKSUM.fullmatch(digest)
+            {*map(type, heights + rows + chunks + sizes + footers)} == {int}
+            and min(heights + footers) >= 0
+            and max(heights) <= MAX_TREE_HEIGHT
+            and min(chunks) > 0
+            and max(sizes) <= MAX_ROWS
+            and all(map(le, chunks, rows))
+            and all(map(lt, footers, sizes))
+            # Also keeps every read inside the dataset's folder.
+            and ({*map(len, names)}, {*map(len, digests)}) == ({32}, {16})
+            and not "".join(names + digests).encode().translate(None, b"0123456789abcdef")
         ):
-            return entry
-    except TypeError:
-        pass
-    raise Damaged(f"a chunk table holds an invalid entry: {item!r:.120}")
+            return list(map(tuple.__new__, repeat(Entry), items))
+    raise Damaged(f"a chunk table holds an invalid entry among {items!r:.120}")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Damaged, checksum
-from chunkwell_encoders.chunk import Chunk
+from chunkwell_encoders.chunk import Chunk, Whereabouts
 
 # Keeps the nominal size of the overlapping array within 63 bits. Python's cost per sample is
 # negligible beside the copy of a larger one.
@@ -46,20 +46,33 @@ class _Addresses:
         return items
 
 
+def _address(view: Any) -> int:
+    return int(np.frombuffer(view, np.uint8).__array_interface__["data"][0])
+
+
+def _whereabouts(chunk: Chunk) -> Whereabouts:
+    if chunk.whereabouts is None:
+        if (memory := chunk.side_by_side()) is None:
+            return Whereabouts(0, 0, None)
+        checksums = _address(chunk.checksums) if memory is chunk.data else 0
+        chunk.whereabouts = Whereabouts(_address(memory), checksums, memory)
+    return chunk.whereabouts
+
+
 class Gatherer:
     """For chunks whose samples all have one size. It keeps them, and so their memory, alive."""
 
     def __init__(self, chunks: Sequence[Chunk]) -> None:
-        self._chunks, self._size = chunks, chunks[0].stride
-        self._direct = any([chunk.direct and not chunk.resident for chunk in chunks])
+        self._chunks, size = chunks, chunks[0].stride
         self._samples = self._checksums = None
-        if self._size <= _MAX_STRIDE:
+        if size <= _MAX_STRIDE:
             rows = max([chunk.footer.positions.rows for chunk in chunks])
-            # Checked in place, or checked already: one gather never mixes the two.
-            usable = [(chunk.resident is None) == self._direct for chunk in chunks]
-            addresses = [chunk.address * ok for chunk, ok in zip(chunks, usable, strict=True)]
-            self._samples = _Addresses(addresses, rows * self._size, f"|V{self._size}")
-            self._checksums = _Addresses([c.checksums_address for c in chunks], rows * 8, "|V8")
+            self._places = places = list(map(_whereabouts, chunks))
+            # To be checked, or checked already: one gather never mixes the two.
+            self._direct = not any([place.samples and not place.checksums for place in places])
+            addresses = [p.samples if bool(p.checksums) == self._direct else 0 for p in places]
+            self._samples = _Addresses(addresses, rows * size, f"|V{size}")
+            self._checksums = _Addresses([place.checksums for place in places], rows * 8, "|V8")
 
     def join(self, places: Array, rows: Array) -> Buffer:
         """`chunks[place].sample(row)` for each pair, joined in new, writable memory."""

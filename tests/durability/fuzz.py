@@ -58,7 +58,7 @@ def chunk(data):
         return
     opened = Chunk(footer, memoryview(data))
     opened.checksums = Fitting()
-    opened.keep_resident()
+    opened.side_by_side()
     for row in {0, footer.positions.rows // 2, footer.positions.rows - 1}:
         footer.extent(0, row)
         shape = footer.shapes.lookup(row)

@@ -63,7 +63,7 @@ class PlacedChunk(Chunk):
             held = size - self.entry.footer
         else:
             held = size if isinstance(getattr(self.data, "obj", None), bytes) else 0  # Or mapped.
-        return max(self.footer.weight + held + len(self.resident or b""), budget.LEAST_COST)
+        return max(self.footer.weight + held + self.resident_size, budget.LEAST_COST)
 
 
 def opening_range(entry: Entry, whole: bool = False) -> ByteRange:
@@ -82,10 +82,7 @@ def open_chunk(storage: Storage, start: int, entry: Entry, data: Buffer) -> Plac
     footer = Footer(view[entry.footer :] if whole else view, int(entry.checksum, 16))
     if (footer.positions.rows, footer.blocks.totals()[2]) != (entry.rows, entry.footer):
         raise Damaged("the footer disagrees with the chunk table")
-    chunk = PlacedChunk(footer, view if whole else FileRanges(storage, entry), start, entry)
-    if whole:
-        chunk.keep_resident()
-    return chunk
+    return PlacedChunk(footer, view if whole else FileRanges(storage, entry), start, entry)
 
 
 class ChunkSet:

@@ -34,7 +34,7 @@ def missing_file(storage: Storage, key: str, where: str = "") -> CorruptionError
 
 def _parse_page(entry: Entry, data: bytes) -> ChunkIndex:
     page = ChunkIndex.decode(data)
-    if page.rows != entry.rows or any(child.height != entry.height - 1 for child in page.entries):
+    if page.rows != entry.rows or {child.height for child in page.entries} != {entry.height - 1}:
         raise Damaged("it disagrees with its parent")
     return page
 
