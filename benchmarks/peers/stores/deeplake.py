@@ -30,11 +30,15 @@ class Store(Peer):
         )
 
     def get(self, number):
-        return {name: array[number] for name, array in self.arrays.items()}
+        row = {name: array[number] for name, array in self.arrays.items()}
+        return {**row, "labels": row["labels"] or b""} if "labels" in row else row
 
     def take(self, numbers):
         numbers = numbers.tolist()
-        return {name: array[numbers] for name, array in self.arrays.items()}
+        batch = {name: array[numbers] for name, array in self.arrays.items()}
+        if "labels" in batch:  # Empty bytes come back as None.
+            batch["labels"] = [value or b"" for value in batch["labels"]]
+        return batch
 
     def in_order(self):
         return iter(self.dataset.batches(self.work.batch))

@@ -36,22 +36,20 @@ class MaskCodec(Codec):
         except Refused as error:
             raise naming_file(value, error) from error.__cause__
         flat = array.reshape(-1)
-        plain_size = flat.size // 8 if self._is_bool else flat.nbytes
-        changed = flat[1:] != flat[:-1]
-        if np.count_nonzero(changed) * (2 + flat.itemsize) >= plain_size:
-            plain = np.packbits(flat) if self._is_bool else flat
+        plain = np.packbits(flat) if self._is_bool else flat
+        most_runs = plain.nbytes // (2 + flat.itemsize)
+        starts = _bit_changes(plain, most_runs) if self._is_bool else _changes(flat, most_runs)
+        if starts is None:
             return bytes([_PLAIN]) + plain.tobytes(), array.shape
-        bounds = np.concatenate([[0], changed.nonzero()[0] + 1, [flat.size]])
-        lengths, values = np.diff(bounds), flat[bounds[:-1]]
-        if self._is_bool and values[0]:
-            lengths = np.append(0, lengths)  # Boolean runs alternate, from False.
+        bounds = np.concatenate([[0], starts[starts < flat.size], [flat.size]])
+        lengths = bounds[1:] - bounds[:-1]
         # A run is usually close in length to the one two before it, a scan line earlier.
         changes = lengths.copy()
         changes[2:] -= lengths[:-2]
         folded = zigzag(changes)
         width = width_of(folded)
         head = bytes([width]) + _COUNT.pack(len(lengths)) + to_planes(folded, width)
-        return head if self._is_bool else head + values.tobytes(), array.shape
+        return head if self._is_bool else head + flat[bounds[:-1]].tobytes(), array.shape
 
     def _conform(self, value: Any) -> Array:
         if (file := read_file(value)) is not None:
@@ -102,6 +100,23 @@ class MaskCodec(Codec):
 
     def stack(self, values: list[Array]) -> Array:
         return super().stack(values).astype(self._dtype, copy=False)
+
+
+def _changes(flat: Array, most: int) -> Array | None:
+    """Where a value differs from the one before. None if there are `most` such places or more."""
+    changed = flat[1:] != flat[:-1]
+    return changed.nonzero()[0] + 1 if np.count_nonzero(changed) < most else None
+
+
+def _bit_changes(bits: Array, most: int) -> Array | None:
+    """The same for packed bits, eight at a time. Runs alternate from False, so one comes first."""
+    changed = bits ^ (bits >> 1)
+    changed[1:] ^= bits[:-1] * np.uint8(128)
+    places = (changed != 0).nonzero()[0]
+    if len(places) >= most:
+        return None
+    within = np.unpackbits(changed[places]).view(bool).nonzero()[0]
+    return places[within >> 3] * 8 + (within & 7) if len(within) < most else None
 
 
 def _paint(size: int, ends: Array, lengths: Array) -> Array:
