@@ -5,6 +5,7 @@ is written by the standard library, behind a mark that orjson refuses to read.
 """
 
 import datetime
+import gc
 import json
 import marshal
 from collections.abc import Mapping
@@ -43,10 +44,17 @@ class JsonCodec(Codec):
             return _loads_extended(data, error)
 
     def decode_each(self, samples: list[Buffer]) -> list[Any]:
+        # JSON has no cycles, yet collections set off by its containers can take most of the time.
+        collecting = gc.isenabled()
         try:
+            gc.disable()
             return list(map(orjson.loads, samples))
         except orjson.JSONDecodeError:
-            return super().decode_each(samples)
+            pass
+        finally:
+            if collecting:
+                gc.enable()
+        return super().decode_each(samples)
 
     def raw(self, data: Buffer, shape: Shape) -> bytes:
         return bytes(data).removeprefix(_EXTENDED)
@@ -78,7 +86,7 @@ def _loads_extended(data: Buffer, error: Exception) -> Any:
 def _dumps_if_exact(value: Any) -> bytes | None:
     try:
         data = orjson.dumps(value, option=_ONLY_PLAIN_TYPES)
-        if b"null" not in data:
+        if data.find(b"null") < 0:
             # With no NaN made null, only a type can be wrong: orjson also takes enums and UUIDs.
             # marshal refuses those, in a third of the time that reading the value back takes.
             marshal.dumps(value, 2)
@@ -86,7 +94,7 @@ def _dumps_if_exact(value: Any) -> bytes | None:
             return None
     except (TypeError, ValueError):
         return None
-    return bytes(memoryview(data))  # orjson's own result can hold far more memory than its length.
+    return b"".join((data, b""))  # A copy: orjson's own can hold far more memory than its length.
 
 
 def _plain(value: Any, path: list[str | int]) -> Any:

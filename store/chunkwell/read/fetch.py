@@ -12,6 +12,7 @@ from chunkwell.read.column import ColumnReader
 from chunkwell.storage.base import ByteRange, MissingFile
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.chunk import Sliceable
 
 # A request costs about as much as these bytes.
 REMOTE_GAP, _LOCAL_GAP = 32 << 10, 4 << 10
@@ -54,7 +55,10 @@ def fetch(
         chunks = []
         for chunk, spans in plan:
             if spans:
-                data = FileRanges(storage, chunk.entry, [(s.start, next(results)) for s in spans])
+                fetched = [(span.start, next(results)) for span in spans]
+                data: Sliceable = memoryview(fetched[0][1])
+                if len(fetched[0][1]) != chunk.entry.footer:  # Not all of its blocks.
+                    data = FileRanges(storage, chunk.entry, fetched)
                 chunk = PlacedChunk(chunk.footer, data, chunk.start, chunk.entry)
             chunks.append(chunk)
         holding[name] = copy.copy(readers[name])
