@@ -1,14 +1,17 @@
 """Costs that must not grow with a dataset's size or age, and ingest on Ray."""
 
+import io
 import os
 import shutil
 import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import chunkwell as cw
 import workloads
@@ -115,22 +118,38 @@ def edits(folder):
     compare_reads("small, 1% deleted / none", ds, cw.Dataset(whole), 1.3)
 
 
-def write_pngs(job, seed):
+def pictures(seed):
     rng = np.random.default_rng(seed)
-    return job.write({"image": rng.integers(0, 64, (256, 256, 3), np.uint8)} for _ in range(150))
+    return (rng.integers(0, 64, (256, 256, 3), np.uint8) for _ in range(150))
+
+
+def write_pngs(job, seed):
+    return job.write({"image": pixels} for pixels in pictures(seed))
+
+
+def encode_pngs(seed):
+    for pixels in pictures(seed):
+        Image.fromarray(pixels).save(io.BytesIO(), "png", compress_level=1)
 
 
 def on_cluster(folder):
     with servers.ray_cluster() as ray:
-        task, ds = ray.remote(write_pngs), cw.create(f"{folder}/ray", {"image": cw.Image()})
+        ds = cw.create(f"{folder}/ray", {"image": cw.Image()})
+        write, encode = ray.remote(write_pngs), ray.remote(encode_pngs)
+
+        def run(task, workers, *arguments):
+            task = task.options(num_cpus=2 // workers)
+            return ray.get([task.remote(*arguments, seed) for seed in range(4)])
 
         def ingest(workers):
             job = ds.write_job()
-            tasks = [task.options(num_cpus=2 // workers).remote(job, seed) for seed in range(4)]
-            job.commit(ray.get(tasks))
+            job.commit(run(write, workers, job))
 
-        t = interleave({workers: lambda n=workers: ingest(n) for workers in (1, 2)}, 5)
-    report("PNG-encoding ingest: rate on 2 Ray workers / on 1", ratios(t[1], t[2]), 1.5)
+        contenders = {("ingest", n): partial(ingest, n) for n in (1, 2)}
+        t = interleave(contenders | {("bare", n): partial(run, encode, n) for n in (1, 2)}, 5)
+    scaling = {name: ratios(t[name, 1], t[name, 2]) for name in ("ingest", "bare")}
+    report("PNG-encoding ingest: rate on 2 Ray workers / on 1", scaling["ingest"], 1.5)
+    report("the same encoding with no store: rate on 2 Ray workers / on 1", scaling["bare"])
 
 
 def cluster(folder):

@@ -18,6 +18,7 @@ _shared: OrderedDict[int, Buffer] = OrderedDict()
 _serials = count(0, 1 << 32)
 
 _SPARE_BYTES = 128 << 10  # Checking this much in one call costs less than a few calls.
+_PIECE_BYTES = 700 << 10
 _TINY_BYTES, _RESIDENT_BYTES = 128, 1 << 20
 _READS_BEFORE_RESIDENT = 8
 
@@ -159,30 +160,33 @@ class Chunk:
     def copy_runs(self, runs: Sequence[tuple[int, int]], out: memoryview) -> int:
         """Copies ascending runs of equal-sized rows into `out`, and says how many bytes."""
         stride, source = self.stride, self.side_by_side()
-        filled = 0
-        for start, end in runs:
-            start, end = start * stride, end * stride
-            part = self.read(start, end) if source is None else source[start:end]
-            out[filled : filled + end - start] = part
-            filled += end - start
-        # Checked after the copy, which prefetches better and leaves the bytes in cache.
-        if source is self.data:
-            self._check_rows(runs)
+        # Each piece is checked after its copy, which prefetches better and leaves it in cache.
+        step = SPAN_BLOCKS * (_PIECE_BYTES // (SPAN_BLOCKS * stride) + 1)
+        filled = checked = 0
+        for row, end in runs:
+            while row < end:
+                stop = min(row - row % SPAN_BLOCKS + step, end)
+                if source is None:
+                    part = self.read(row * stride, stop * stride)
+                else:
+                    part = source[row * stride : stop * stride]
+                out[filled : (filled := filled + len(part))] = part
+                if source is self.data:
+                    checked = self._check_rows(max(row, checked), stop)
+                row = stop
         return filled
 
-    def _check_rows(self, runs: Sequence[tuple[int, int]]) -> None:
-        """By spans where that is quicker, though they may take in other rows too."""
-        data, spans, checked = self.data, self.footer.spans, 0
-        width = SPAN_BLOCKS * self.stride
-        for start, end in runs:
-            row = max(start, checked)
-            while row < end:
-                span, within = divmod(row, SPAN_BLOCKS)
-                whole = not within and row + SPAN_BLOCKS <= end
-                if span < len(spans) and (whole or width <= _SPARE_BYTES):
-                    if checksum(data[span * width : (span + 1) * width]) != spans[span]:
-                        raise Damaged(f"span {span} fails its checksum")
-                    checked = row = (span + 1) * SPAN_BLOCKS
-                else:
-                    self.sample(row)
-                    row += 1
+    def _check_rows(self, row: int, end: int) -> int:
+        """By spans where that is quicker, though they take in other rows. Says how far it came."""
+        data, spans, width = self.data, self.footer.spans, SPAN_BLOCKS * self.stride
+        while row < end:
+            span = row // SPAN_BLOCKS
+            after = (span + 1) * SPAN_BLOCKS
+            if span < len(spans) and (width <= _SPARE_BYTES or row + SPAN_BLOCKS == after <= end):
+                if checksum(data[span * width : (span + 1) * width]) != spans[span]:
+                    raise Damaged(f"span {span} fails its checksum")
+                row = after
+            else:
+                self.sample(row)
+                row += 1
+        return row

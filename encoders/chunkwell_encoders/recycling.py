@@ -10,7 +10,7 @@ import numpy as np
 
 from chunkwell_encoders.base import Array
 
-_IDLE_BYTES = 64 << 20
+_IDLE_BYTES = 32 << 20
 _SIZES = range(18, 26)
 _idle: dict[int, deque[Array]] = {1 << bits: deque() for bits in _SIZES}
 

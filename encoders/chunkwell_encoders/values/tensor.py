@@ -57,7 +57,7 @@ class TensorCodec(Codec):
         return array
 
     def decode_many(self, data: Buffer, count: int) -> Array:
-        return np.frombuffer(data, self._dtype).reshape(count, *(self.fixed_shape or ()))
+        return np.ndarray((count, *(self.fixed_shape or ())), self._dtype, data)
 
     def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
         element = len(data) // shape[0]

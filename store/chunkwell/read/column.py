@@ -40,7 +40,9 @@ class ColumnReader:
 
     @property
     def all_in_memory(self) -> bool:
-        opened = self.open
+        return self._is_all(self.open)
+
+    def _is_all(self, opened: ChunkSet) -> bool:
         return len(opened.chunks) == self._chunks and opened.rows_in_memory == self.table.rows
 
     def value(self, row: int, decode: Decoder | None = None) -> Any:
@@ -90,6 +92,9 @@ class ColumnReader:
         while runs:
             chunk = self.chunk_of(runs[0][0])
             first, end = chunk.start, chunk.end
+            if len(runs) == 1 and runs[0][1] <= end:
+                yield chunk, [(runs[0][0] - first, runs[0][1] - first)]
+                return
             yield chunk, [(a - first, min(b, end) - first) for a, b in runs if a < end]
             runs = [(max(a, end), b) for a, b in runs if b > end]
 
@@ -155,7 +160,7 @@ class ColumnReader:
         """Chunks, the place among them of each row's chunk, and the row's number in it."""
         opened = self.open
         places, within = opened.locate(rows)
-        if np.minimum.reduce(within, initial=0) < 0:
+        if not self._is_all(opened) and np.minimum.reduce(within, initial=0) < 0:
             loaded = [self.load(*missing) for missing in self.absent(rows[within < 0])]
             self.keep(loaded)
             # Only this batch's chunks: where misses are the rule, no batch pays for all the open.
@@ -241,7 +246,7 @@ class ColumnReader:
 
 def _runs(rows: Array, size: int) -> list[Run] | None:
     """The rows as ascending runs, if they are a scan: consecutive, but for a few deleted ones."""
-    start, stop = int(rows[0]), int(rows[-1]) + 1
+    start, stop = rows.item(0), rows.item(-1) + 1
     gaps = stop - start - len(rows)
     if not gaps:
         return [(start, stop)] if rows.tobytes() == np.arange(start, stop).tobytes() else None
@@ -249,6 +254,6 @@ def _runs(rows: Array, size: int) -> list[Run] | None:
         return None
     edges = [start]
     for place in (rows[1:] - rows[:-1] != 1).nonzero()[0].tolist():
-        edges += [int(rows[place]) + 1, int(rows[place + 1])]
+        edges += [rows.item(place) + 1, rows.item(place + 1)]
     edges.append(stop)
     return list(zip(edges[::2], edges[1::2], strict=True)) if edges == sorted(edges) else None

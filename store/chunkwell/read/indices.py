@@ -12,6 +12,8 @@ from chunkwell_encoders.base import Array
 
 def is_single(index: Any) -> bool:
     """Whether an index picks one row rather than a batch."""
+    if type(index) is np.ndarray:
+        return not index.ndim
     return not isinstance(index, slice | Iterable) or getattr(index, "ndim", None) == 0
 
 
@@ -29,6 +31,10 @@ def one_row(index: Any, length: int) -> int:
 
 def some_rows(index: Any, length: int) -> range | Array:
     """A slice, integers or a boolean mask as row numbers. An array is never the caller's own."""
+    if type(index) is np.ndarray and index.dtype == np.int64 and index.ndim == 1:
+        own = index.copy()
+        if np.maximum.reduce(own.view(np.uint64), initial=0) < length:  # So none is negative.
+            return own
     if isinstance(index, slice):
         try:
             picked = range(length)[index]

@@ -83,7 +83,9 @@ class Deal:
             firsts, counts, _ = np.array(group, np.int64).T
             offsets = counts.cumsum() - counts
             positions = np.arange(counts.sum()) + (firsts - offsets).repeat(counts)
-            rows = rows_at(positions % self.length)  # Padding wraps round to the epoch's start.
+            if group[-1][2] > self.length:
+                positions %= self.length  # Padding wraps round to the epoch's start.
+            rows = rows_at(positions)
             windows = [0] * len(group)
             if isinstance(rows_at, WindowEpoch):
                 windows = rows_at.window_at(firsts % self.length).tolist()
