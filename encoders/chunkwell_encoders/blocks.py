@@ -10,6 +10,8 @@ from chunkwell_encoders.base import Array, Cut, Damaged
 from chunkwell_encoders.integers import Unpacker, offsets, pack, runs
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES, MAX_ROWS
 
+TINY_BYTES = 128
+"""Where samples are smaller than this on average, they share blocks."""
 _MAX_BLOCKS = 1 << 26
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Cut, Shape, checksum
-from chunkwell_encoders.blocks import encode_blocks, encode_cuts
+from chunkwell_encoders.blocks import TINY_BYTES, encode_blocks, encode_cuts
 from chunkwell_encoders.compression import Compressor
 from chunkwell_encoders.footer import SPAN_BLOCKS, encode_footer
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES
@@ -14,8 +14,7 @@ from chunkwell_encoders.positions import encode_positions
 from chunkwell_encoders.shapes import encode_shapes
 from chunkwell_encoders.values.base import Codec
 
-# Where samples are smaller than this on average, they share blocks.
-_TINY_BYTES, _SHARED_BYTES, _SHARED_COMPRESSED_BYTES = 128, 4096, 8192
+_SHARED_BYTES, _SHARED_COMPRESSED_BYTES = 4096, 8192
 _PROBES = 32
 
 
@@ -59,7 +58,7 @@ def build_even_chunk(
 
 def _sharing(mean_size: float, compressor: Compressor | None) -> tuple[int, int]:
     """A sample under the first size shares a block, which is closed at the second."""
-    tiny = max(compressor.context_bytes if compressor else 0, _TINY_BYTES)
+    tiny = max(compressor.context_bytes if compressor else 0, TINY_BYTES)
     if mean_size >= tiny:
         return 0, 0
     return tiny, _SHARED_COMPRESSED_BYTES if compressor else _SHARED_BYTES

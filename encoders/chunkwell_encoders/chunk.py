@@ -7,7 +7,7 @@ from itertools import count, pairwise
 from typing import NamedTuple, Protocol
 
 from chunkwell_encoders.base import Buffer, Damaged, checksum
-from chunkwell_encoders.blocks import Block
+from chunkwell_encoders.blocks import TINY_BYTES, Block
 from chunkwell_encoders.compression import decompress
 from chunkwell_encoders.footer import SPAN_BLOCKS, Footer
 
@@ -19,7 +19,7 @@ _serials = count(0, 1 << 32)
 
 _SPARE_BYTES = 128 << 10  # Checking this much in one call costs less than a few calls.
 _PIECE_BYTES = 700 << 10
-_TINY_BYTES, _RESIDENT_BYTES = 128, 1 << 20
+_RESIDENT_BYTES = 1 << 20
 _READS_BEFORE_RESIDENT = 8
 
 
@@ -60,23 +60,26 @@ class Chunk:
         self.direct, self.checksums = footer.direct, footer.checksums
         self.stride, self.bounds = footer.positions.stride or 0, footer.positions.bounds
         self._serial, total = next(_serials), footer.positions.total
-        tiny = 0 < self.stride < _TINY_BYTES and total <= _RESIDENT_BYTES
+        tiny = 0 < self.stride < TINY_BYTES and total <= _RESIDENT_BYTES
         self.resident_size = total if tiny and isinstance(data, memoryview) else 0
         self.resident: memoryview | None = None
         """Equal, tiny samples such as labels, all checked and decoded once they are in demand."""
-        self._reads_to_go = _READS_BEFORE_RESIDENT
+        self._reads_to_go = _READS_BEFORE_RESIDENT if self.resident_size else 0
         self.whereabouts: Whereabouts | None = None
 
     def side_by_side(self) -> memoryview | None:
         """The memory in which equal samples lie, if they do. Only `resident` has been checked."""
-        if self.resident_size and self._reads_to_go > 0:
-            # With one block damaged the others stay readable, the slow way.
-            with suppress(Damaged):
-                self.resident = memoryview(bytes(self.read(0, self.resident_size)))
-            self._reads_to_go = 0
+        if self._reads_to_go > 0:
+            self._make_resident()
         if self.resident is None and self.direct and self.stride:
             return self.data if isinstance(self.data, memoryview) else None
         return self.resident
+
+    def _make_resident(self) -> None:
+        # With one block damaged the others stay readable, the slow way.
+        with suppress(Damaged):
+            self.resident = memoryview(bytes(self.read(0, self.resident_size)))
+        self._reads_to_go = 0
 
     def sample(self, row: int) -> Buffer:
         if self.direct:
@@ -89,8 +92,8 @@ class Chunk:
             return self.resident[start : start + self.stride]
         if self._reads_to_go > 1:
             self._reads_to_go -= 1
-        elif self.resident_size:
-            self.side_by_side()
+        elif self._reads_to_go:
+            self._make_resident()
         start, end = self.footer.positions.locate(row)
         return self.read(start, end)
 

@@ -67,6 +67,7 @@ class Gatherer:
         self._samples = self._checksums = None
         if size <= _MAX_STRIDE:
             rows = max([chunk.footer.positions.rows for chunk in chunks])
+            # Kept: a chunk that two threads made resident holds only one of their copies.
             self._places = places = list(map(_whereabouts, chunks))
             # To be checked, or checked already: one gather never mixes the two.
             self._direct = not any([place.samples and not place.checksums for place in places])

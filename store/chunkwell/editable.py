@@ -29,8 +29,10 @@ class Editable(Readable):
         return self._table
 
     def _writable(self) -> Snapshot:
-        self._head().storage.check_writable()
-        return self._head()
+        head = self._head()
+        head.manifest.check_changeable(head.storage.name)
+        head.storage.check_writable()
+        return head
 
     def _origin(self) -> Storage:
         return self._writable().storage.uncached()

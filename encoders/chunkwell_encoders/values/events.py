@@ -121,6 +121,6 @@ def _pieces(data: Buffer) -> Iterator[_Piece]:
         for name, width in zip("txyp", widths, strict=True):
             size = (count + 7) // 8 if name == "p" and flags & _P_AS_BITS else count * width
             planes[name], end = view[end : end + size], end + size
-        if end > len(view) or max(widths) > 8 or not widths[1]:
-            raise Damaged("a piece of events is cut short, or has an impossible width")
+        if end > len(view) or max(widths) > 8 or not widths[1] or flags >= 2 * _UNSORTED:
+            raise Damaged("a piece of events is cut short, or has an impossible header")
         yield _Piece(offset, count, first_time, flags, planes)

@@ -25,6 +25,7 @@ from chunkwell_encoders.values.tensor import TensorCodec
 _INTEGERS = [f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)]
 _PLAIN_DTYPES = dict(enumerate(["bool", *_INTEGERS, "float16", "float32", "float64"], start=16))
 _PLAIN_TAGS = {name: tag for tag, name in _PLAIN_DTYPES.items()}
+_Typed = tuple[bytes, Shape, np.dtype[Any]]
 
 
 def read_file(value: Any) -> bytes | None:
@@ -58,24 +59,28 @@ class ImageCodec(Codec):
         self.fixed_shape = fixed(pattern)
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
+        return self.encode_typed(value)[:2]
+
+    def encode_typed(self, value: Any) -> _Typed:
+        """The sample, and the dtype that it decodes to."""
         try:
             file = read_file(value)
             return self._encode_pixels(value) if file is None else self._encode_file(file)
         except Refused as error:
             raise naming_file(value, error) from error.__cause__
 
-    def _encode_file(self, file: bytes) -> tuple[bytes, Shape]:
-        shape, deep, turn = pixels.inspect(file, self._upright)
+    def _encode_file(self, file: bytes) -> _Typed:
+        shape, dtype, turn = pixels.inspect(file, self._upright)
         if self._mode:
-            if deep:
+            if dtype.itemsize > 1:
                 raise pixels.too_deep(self._mode)
             shape = (*shape[:2], *MODE_AXES[self._mode])
         if turn >= 5:
             shape = (shape[1], shape[0], *shape[2:])
         check_shape(shape, self._pattern, 1)
-        return bytes([turn]) + file, shape
+        return bytes([turn]) + file, shape, pixels.UINT8 if self._mode else dtype
 
-    def _encode_pixels(self, value: Any) -> tuple[bytes, Shape]:
+    def _encode_pixels(self, value: Any) -> _Typed:
         if isinstance(value, Image.Image):
             try:
                 array = pixels.from_pil(value, self._mode, self._upright)
@@ -88,12 +93,16 @@ class ImageCodec(Codec):
         fits_png = is_8_bit or (array.dtype == np.uint16 and array.shape[2:] <= (1,))
         fits_file = array.size > 0 and array.shape[0] * array.shape[1] <= MAX_IMAGE_PIXELS
         if self._format == "raw" or (self._format == "png" and not (fits_png and fits_file)):
-            return bytes([_PLAIN_TAGS[array.dtype.name]]) + array.tobytes(), array.shape
+            return (
+                bytes([_PLAIN_TAGS[array.dtype.name]]) + array.tobytes(),
+                array.shape,
+                array.dtype,
+            )
         if self._format == "jpeg" and not (
             is_8_bit and fits_file and array.shape[2:] in ((), (1,), (3,))
         ):
             raise Refused(f"JPEG holds 8-bit grey or RGB, found {array.dtype} of {array.shape}")
-        return b"\x01" + pixels.write(array, self._format, self._quality), array.shape
+        return b"\x01" + pixels.write(array, self._format, self._quality), array.shape, array.dtype
 
     def _conform(self, array: Array) -> Array:
         if array.ndim not in (2, 3) or array.dtype.name not in _PLAIN_TAGS:

@@ -9,13 +9,14 @@ import gc
 import json
 import marshal
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import orjson
 
 from chunkwell_encoders.base import Buffer, Damaged, Refused, Shape
-from chunkwell_encoders.limits import MAX_JSON_DEPTH, MAX_SAMPLE_BYTES
+from chunkwell_encoders.limits import MAX_JSON_DEPTH
 from chunkwell_encoders.values.base import Codec, check_size, describe
 
 _EXTENDED = b"!"
@@ -33,27 +34,25 @@ class JsonCodec(Codec):
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         data = dumps(value)
-        if len(data) > MAX_SAMPLE_BYTES:
-            check_size(len(data))
+        check_size(len(data))
         return data, ()
 
     def decode(self, data: Buffer, shape: Shape) -> Any:
-        try:
-            return orjson.loads(data)
-        except orjson.JSONDecodeError as error:
-            return _loads_extended(data, error)
+        return loads(data)
 
     def decode_each(self, samples: list[Buffer]) -> list[Any]:
         # JSON has no cycles, yet collections set off by its containers can take most of the time.
+        # The pause starts and ends inside one call into C, so no other thread or fork sees it.
+        values = map(orjson.loads, samples)
+        paused = chain(iter(gc.disable, None), values, iter(gc.enable, None))
         collecting = gc.isenabled()
         try:
-            gc.disable()
-            return list(map(orjson.loads, samples))
-        except orjson.JSONDecodeError:
-            pass
-        finally:
+            return list(paused if collecting else values)
+        except BaseException as error:
             if collecting:
                 gc.enable()
+            if not isinstance(error, orjson.JSONDecodeError):
+                raise
         return super().decode_each(samples)
 
     def raw(self, data: Buffer, shape: Shape) -> bytes:
@@ -71,28 +70,24 @@ def dumps(value: Any) -> bytes:
 
 
 def loads(data: Buffer) -> Any:
-    return JsonCodec().decode(data, ())
-
-
-def _loads_extended(data: Buffer, error: Exception) -> Any:
     try:
-        if data[:1] == _EXTENDED:
+        if data[0] == _EXTENDED[0]:
             return json.loads(str(data[1:], "utf-8", "surrogatepass"))
-    except (ValueError, RecursionError) as other:
-        error = other
-    raise Damaged(f"the value is not JSON: {error}")
+        return orjson.loads(data)
+    except (ValueError, IndexError, RecursionError) as error:
+        raise Damaged(f"the value is not JSON: {error}") from error
 
 
 def _dumps_if_exact(value: Any) -> bytes | None:
     try:
+        # marshal refuses what orjson would not: enums, UUIDs, and tuples that overflow the stack.
+        marshal.dumps(value, 2)
         data = orjson.dumps(value, option=_ONLY_PLAIN_TYPES)
-        if data.find(b"null") < 0:
-            # With no NaN made null, only a type can be wrong: orjson also takes enums and UUIDs.
-            # marshal refuses those, in a third of the time that reading the value back takes.
-            marshal.dumps(value, 2)
-        elif orjson.loads(data) != value:
+        # Reading back is slower, so it is kept for a possible NaN or tuples nested too deep.
+        deep = len(data) > 2 * MAX_JSON_DEPTH and data.count(b"[") > MAX_JSON_DEPTH
+        if (deep or data.find(b"null") >= 0) and orjson.loads(data) != value:
             return None
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         return None
     return b"".join((data, b""))  # A copy: orjson's own can hold far more memory than its length.
 

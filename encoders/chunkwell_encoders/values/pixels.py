@@ -20,6 +20,7 @@ _JPEG, _JPEG_END, _JPEG_SCAN = b"\xff\xd8\xff", b"\xff\xd9", b"\xff\xda"
 _ORIENTATION, _BITS_PER_SAMPLE, _PLANAR = 274, 258, 284
 _OWN_MODES = {"1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
 _SHALLOW_MODES = {"1", "L", "LA", "RGB", "RGBA"}
+UINT8 = np.dtype(np.uint8)
 
 Image.init()  # Loads the plug-ins now: a fork during another thread's import can hang.
 
@@ -27,8 +28,7 @@ Image.init()  # Loads the plug-ins now: a fork during another thread's import ca
 class FileInfo(NamedTuple):
     shape: Shape
     """Of `read(data, None)`."""
-    deep: bool
-    """More than 8 bits a channel."""
+    dtype: np.dtype[Any]
     turn: int
     """The EXIF orientation to apply to `read`'s pixels."""
 
@@ -58,7 +58,7 @@ def _check_pixels(count: int) -> None:
 def inspect(data: bytes, upright: bool) -> FileInfo:
     """Describes a file, and refuses one that is cut short or that we would read wrongly."""
     if (shape := _plain_jpeg_shape(data)) is not None:
-        return FileInfo(shape, False, 1)
+        return FileInfo(shape, UINT8, 1)
     with opened(data) as image:
         turn = _orientation(image) if image.format != "PNG" or b"eXIf" in data else 1
         if image.format == "TIFF":
@@ -68,9 +68,9 @@ def inspect(data: bytes, upright: bool) -> FileInfo:
             turn = 1
         if image.format in ("JPEG", "MPO") and data.rfind(_JPEG_END) > data.rfind(_JPEG_SCAN):
             # A whole JPEG is not decoded here: that would cost several times the rest of ingest.
-            return FileInfo((image.height, image.width, *MODE_AXES[_own_mode(image)]), False, turn)
+            return FileInfo((image.height, image.width, *MODE_AXES[_own_mode(image)]), UINT8, turn)
     pixels = read(data, None)
-    return FileInfo(pixels.shape, pixels.itemsize > 1, turn)
+    return FileInfo(pixels.shape, pixels.dtype, turn)
 
 
 def _plain_jpeg_shape(data: bytes) -> Shape | None:

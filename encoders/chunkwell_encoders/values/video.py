@@ -33,15 +33,21 @@ class VideoCodec(Codec):
             raise Refused(f"expected shape (T, H, W) or (T, H, W, C), found {shape}")
         parts: list[bytes] = []
         shapes: list[Shape] = []
-        size = 0
+        size, dtypes = 0, set()
         for number, frame in enumerate(value):
             try:
-                data, shape = self._frames.encode(frame)
+                data, shape, dtype = self._frames.encode_typed(frame)
             except Refused as error:
                 raise Refused(f"frame {number}: {error}") from error.__cause__
             shapes.append((*shape, 1)[:3])
             if shapes[-1] != shapes[0]:
                 raise Refused(f"frame {number} has shape {shapes[-1]}, frame 0 has {shapes[0]}")
+            dtypes.add(dtype.name)
+            if len(dtypes) > 1:
+                raise Refused(
+                    f"frame {number} is {dtype}, frame 0 is {min(dtypes - {dtype.name})}; "
+                    "convert them, or give the column a mode"
+                )
             size += _LENGTH.size + len(data)
             check_size(size)
             parts += [_LENGTH.pack(len(data)), data]
@@ -82,7 +88,7 @@ class VideoCodec(Codec):
             if number == 0:
                 video = np.empty((len(frames), *shape), frame.dtype)
             elif frame.dtype != video.dtype:
-                video = video.astype(np.result_type(video, frame))
+                raise Damaged("the frames of a video differ in type")
             video[number] = frame
         return video
 

@@ -92,6 +92,7 @@ def _mark(trees: Trees, manifest: Manifest, needed: set[str]) -> None:
                 if entry.height:
                     visit(trees.page(entry))
 
+    manifest.check_changeable(trees.storage.name)
     needed.update(entry.key for entry in manifest.deleted.entries)
     for column in manifest.columns.values():
         visit(column.table)

@@ -24,6 +24,7 @@ _FILES_IN_FLIGHT = 32
 def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> None:
     """The manifest goes last, so an unfinished copy does not open. Calling again finishes it."""
     manifest = source.manifest
+    manifest.check_changeable(source.storage.name)
     target.check_writable()
     if _claim(target, manifest):
         return

@@ -63,7 +63,7 @@ def _check_node(
 
 def _check_chunk(reader: ColumnReader, start: int, entry: Entry) -> Iterator[Damage]:
     chunk = reader.open_whole(start, entry)
-    if chunk.direct and reader.codec.plain_size:
+    if chunk.direct and chunk.stride and reader.codec.plain_size:
         with suppress(Damaged):
             chunk.copy_runs([(0, entry.rows)], memoryview(bytearray(entry.footer)))
             return

@@ -38,6 +38,7 @@ def commit(
             raise ConflictError(
                 f"dataset {storage.name} was replaced by another since it was opened; open it again"
             )
+        head.check_changeable(storage.name)
         started = time.monotonic()
         manifest = successor(head, change(head), message)
         if publish(storage, manifest):
@@ -69,6 +70,7 @@ def successor(head: Manifest, content: Manifest, message: str) -> Manifest:
 
 def publish(storage: Storage, manifest: Manifest) -> bool:
     """Whether this manifest took its version number."""
+    manifest.check_changeable(storage.name)
     key, data = log.manifest_key(manifest.version), manifest.encode()
     # A reply can be lost, and a retry then finds the file there: only its content tells whose.
     try:

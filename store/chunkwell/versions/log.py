@@ -35,11 +35,7 @@ def tombstone(of: Manifest, version: int, skip_to: int | None = None) -> bytes:
 
 def _skip_to(data: bytes | None) -> int:
     with suppress(Damaged):
-        if (
-            data
-            and b'"expired"' in data[:64]
-            and type(target := unseal(data).get("skip_to")) is int
-        ):
+        if data and b'"skip_to"' in data and type(target := unseal(data).get("skip_to")) is int:
             return target
     return 0
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from typing import Any
@@ -13,7 +14,6 @@ from chunkwell_encoders.chunk_index import ChunkIndex
 from chunkwell_encoders.limits import MAX_COLUMNS
 from chunkwell_encoders.values.json import dumps, loads
 
-_KNOWN_FEATURES: frozenset[str] = frozenset()
 _HEAD = b'{"checksum":"%016x",'
 _HEAD_SIZE = len(_HEAD % 0)
 
@@ -79,6 +79,12 @@ class Manifest:
     parent: str | None = None
     time: str = field(default_factory=now)
     message: str = ""
+    writer_features: tuple[str, ...] = ()
+    """Additions of later releases, which this one can read past but would lose or break."""
+
+    def check_changeable(self, dataset: str) -> None:
+        if self.writer_features:
+            raise _needs_upgrade(dataset, _lacked(self.writer_features), "change or copy")
 
     @property
     def stored_rows(self) -> int:
@@ -110,6 +116,7 @@ class Manifest:
             {
                 "format": FORMAT_VERSION,
                 "features": [],
+                "writer_features": self.writer_features,
                 "dataset": self.dataset_id,
                 "version": self.version,
                 "commit": self.commit_id,
@@ -150,7 +157,7 @@ class Manifest:
                 columns={
                     _typed(column["name"], str): StoredColumn(
                         _typed(column["id"], str),
-                        column_from_json(column["type"]),
+                        _kind(_typed(column["type"], dict), dataset),
                         ChunkIndex.from_json(column["chunks"]),
                     )
                     for column in fields["columns"]
@@ -165,6 +172,7 @@ class Manifest:
                 parent=fields["parent"],
                 time=_typed(fields["time"], str),
                 message=_typed(fields["message"], str),
+                writer_features=tuple(_typed(fields["writer_features"], list)),
             )
             manifest._check_aligned()
             if manifest.rows < 0 or manifest.moment.tzinfo is None:
@@ -189,10 +197,22 @@ def _typed(value: Any, expected: type) -> Any:
 def _check_supported(fields: dict[str, Any], dataset: str) -> None:
     if _typed(fields["format"], int) > FORMAT_VERSION:
         needs = f"format version {fields['format']}, and this release reads {FORMAT_VERSION}"
-    elif unknown := (set(fields["features"]) - _KNOWN_FEATURES) | (
-        {column["type"]["kind"] for column in fields["columns"]} - set(Column._kinds)
-    ):
-        needs = f"{', '.join(sorted(map(repr, unknown))):.200}, which this release lacks"
-    else:
-        return
-    raise FormatVersionError(f"dataset {dataset} needs {needs}; upgrade chunkwell to open it")
+        raise _needs_upgrade(dataset, needs)
+    if _typed(fields["features"], list):
+        raise _needs_upgrade(dataset, _lacked(fields["features"]))
+
+
+def _kind(settings: dict[str, Any], dataset: str) -> Column:
+    """The manifest passed its checksum, so a kind or argument that we lack is a later release's."""
+    try:
+        return column_from_json(settings)
+    except (KeyError, TypeError, ValueError):
+        raise _needs_upgrade(dataset, _lacked([settings])) from None
+
+
+def _lacked(things: Iterable[Any]) -> str:
+    return f"{', '.join(map(repr, things)):.200}, which this release lacks"
+
+
+def _needs_upgrade(dataset: str, needs: str, action: str = "open") -> FormatVersionError:
+    return FormatVersionError(f"dataset {dataset} needs {needs}; upgrade chunkwell to {action} it")

@@ -1,8 +1,10 @@
 import collections
 import datetime
 import enum
+import gc
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -82,3 +84,33 @@ def test_real_documents_come_back(column):
     values += map(json.loads, (DATA / "json/gsm8k/test.jsonl").read_bytes().splitlines())
     assert len(files) > 50
     assert_same(column(cw.Json(), *values)[:], values)
+
+
+@pytest.mark.parametrize("collecting", [False, True])
+def test_a_batch_leaves_the_garbage_collector_as_it_was(column, collecting):
+    values = [{"a": [1]}, 10**30, float("inf")]
+    stored = column(cw.Json(), *values)
+    (gc.enable if collecting else gc.disable)()
+    try:
+        assert (stored[:1], stored[:], gc.isenabled()) == (values[:1], values, collecting)
+    finally:
+        gc.enable()
+    assert stored.raw(2) == b"Infinity"
+
+
+def test_no_other_thread_sees_the_collector_paused(column):
+    stored = column(cw.Json(), *({"n": [n] * 50} for n in range(2000)))
+    with ThreadPoolExecutor(1) as pool:
+        reading, seen = pool.submit(lambda: [len(stored[:]) for _ in range(40)]), {gc.isenabled()}
+        while not reading.done():
+            seen.add(gc.isenabled())
+    assert (seen, reading.result()) == ({True}, [2000] * 40)
+
+
+@pytest.mark.parametrize("depth", [255, 1100, 200_000])
+def test_tuples_nested_too_deep_are_refused(column, depth):
+    value = 1
+    for _ in range(depth):
+        value = (value,)
+    with pytest.raises(cw.SchemaError, match="254 deep"):
+        column(cw.Json(), value)

@@ -27,6 +27,14 @@ def test_grey_frames_get_a_channel_axis(column):
     [
         ([noise(4, 4, 3), noise(4, 5, 3)], "frame 1 has shape"),
         ([noise(4, 4, 3), b"no"], "frame 1: not an image"),
+        (
+            [np.full((1, 1), 2**60 + 1), np.ones((1, 1), "f4")],
+            "frame 1 is float32, frame 0 is int64",
+        ),
+        (
+            [encoded(noise(4, 4, dtype=np.uint16)), noise(4, 4)],
+            "frame 1 is uint8, frame 0 is uint16",
+        ),
         ("clip.mp4", "sequence of frames"),
     ],
 )

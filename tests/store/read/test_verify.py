@@ -78,3 +78,10 @@ def test_a_damaged_page_names_the_rows_under_it(new_path):
         ds[3]
     with pytest.raises(cw.CorruptionError, match=f"rows 0 to 39, index/{page.name}"):
         ds.verify()
+
+
+def test_a_fixed_shape_column_with_a_none_is_intact(new_path):
+    values = [np.ones(128, np.float32), None]
+    ds = write(new_path(), {"x": cw.Tensor("float32", (128,), nullable=True)}, {"x": values})
+    ds.verify()
+    assert_same(ds[:]["x"], values)

@@ -57,7 +57,13 @@ def test_manifests_are_strict_json(new_path):
         (lambda m: m.update(format=2), cw.FormatVersionError, "upgrade"),
         (lambda m: m.update(features=["teleport"]), cw.FormatVersionError, "teleport.*upgrade"),
         (lambda m: m["columns"][0]["type"].update(kind="Mesh"), cw.FormatVersionError, "upgrade"),
-        (lambda m: m["columns"][0]["type"].update(dtype="O"), cw.CorruptionError, "invalid"),
+        (lambda m: m["columns"][0]["type"].update(dtype="O"), cw.FormatVersionError, "upgrade"),
+        (
+            lambda m: m["columns"][0]["type"].update(unit="m"),
+            cw.FormatVersionError,
+            "unit.*upgrade",
+        ),
+        (lambda m: m.update(rows="11"), cw.CorruptionError, "row count"),
         (
             lambda m: m["columns"].append(
                 {**m["columns"][0], "name": "b", "id": "b", "chunks": []}
@@ -68,10 +74,41 @@ def test_manifests_are_strict_json(new_path):
     ],
 )
 def test_a_manifest_that_we_cannot_honour_is_refused(path, change, error, cause):
+    rewrite_newest(path, change)
+    with pytest.raises(error, match=cause):
+        cw.open(path)
+
+
+def rewrite_newest(path, change):
     file = path / "versions/11.json"
     fields = unseal(file.read_bytes())
     del fields["checksum"]
     change(fields)
     file.write_bytes(seal(fields))
-    with pytest.raises(error, match=cause):
-        cw.open(path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda m: m.update(writer_features=["statistics"]),
+        lambda m: m["columns"][0]["type"].update(compression="brotli"),
+    ],
+)
+def test_what_a_later_release_wrote_is_never_changed(path, change):
+    rewrite_newest(path, change)
+    older, before = cw.open(path, 10), {file: file.read_bytes() for file in path.glob("*/*")}
+    for attempt in (
+        lambda: older.restore(3),
+        lambda: older.gc(grace=0),
+        lambda: older.writer().commit("a message"),
+        lambda: cw.open(path).writer(),
+        lambda: cw.copy(path, path.with_name("copy")),
+    ):
+        with pytest.raises(cw.FormatVersionError, match="upgrade"):
+            attempt()
+    assert {file: file.read_bytes() for file in path.glob("*/*")} == before
+
+
+def test_a_feature_for_writers_does_not_stop_readers(path):
+    rewrite_newest(path, lambda m: m.update(writer_features=["statistics"], statistics={}))
+    assert cw.open(path)[:]["id"].tolist() == list(range(11))
