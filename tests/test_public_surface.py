@@ -23,7 +23,7 @@ RECORD = Path(__file__).with_name("public_surface.txt")
 MODULES = ["", ".samplers", ".spikes", ".torch", ".lava", ".ray"]
 RETURNED = [ColumnView, Stats, Skipped, Version, Collected, Damage]
 NOT_MADE_BY_USERS = [cw.Dataset, cw.Writer, cw.WriteJob, *RETURNED]
-PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__getitems__", "__iter__", "__len__"}
+PROTOCOLS = re.compile("__(call|contains|enter|getitems?|iter|len)__")
 
 
 def signature(function):
@@ -35,7 +35,7 @@ def signature(function):
 def members(kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("chunkwell")]
     names = {name for base in ours for name in [*vars(base), *inspect.get_annotations(base)]}
-    for name in sorted(name for name in names if name in PROTOCOLS or name[0] != "_"):
+    for name in sorted(name for name in names if PROTOCOLS.match(name) or name[0] != "_"):
         value = getattr(kind, name, None)
         yield name + (signature(value) if inspect.isfunction(value) else "")
 

@@ -14,6 +14,7 @@ from chunkwell.errors import (
     SchemaError,
     StorageError,
     UnreachableError,
+    UsageError,
 )
 from chunkwell.ingesting import ingest
 from chunkwell.opening import concat, copy, create, mount, open
@@ -49,6 +50,7 @@ __all__ = [
     "Tensor",
     "Text",
     "UnreachableError",
+    "UsageError",
     "Video",
     "WriteJob",
     "Writer",

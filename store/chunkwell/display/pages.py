@@ -34,10 +34,8 @@ def contact_sheet(dataset: Readable, rows: Sequence[int]) -> Image.Image:
     for place, number in enumerate(rows):
         left, top = _MARGIN + place % across * width, _MARGIN + place // across * height
         row = dataset[number]
-        lines = [f"{name}: {text_of(schema[name], row[name], 60)}" for name in captions[:40]] or [
-            ""
-        ]
-        lines[0] = f"[{number}] {lines[0]}"
+        lines = [f"{name}: {text_of(schema[name], row[name], 60)}" for name in captions[:40]]
+        lines[:1] = [" ".join([f"[{number}]", *lines[:1]])]
         if (picture := picture_of(schema, row, _SIDE)) is not None:
             sheet.paste(picture, (left, top + _SIDE - picture.height))
             top, lines = top + _SIDE + 2, lines[:_CAPTION_LINES]

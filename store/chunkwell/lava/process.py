@@ -55,6 +55,7 @@ class SpikeInput(AbstractProcess):  # type: ignore[misc]
     s_out: OutPort
     ground_truth: OutPort
     valid: OutPort
+    _runtime: Any = None  # Lava's __del__ asks for it, also after refused arguments.
 
     def __init__(
         self,

@@ -76,6 +76,8 @@ def row_array(index: Any, length: int) -> Array:
 
 
 def _wrong_type(index: Any) -> IndexTypeError:
+    hint = "; for columns, use select(columns=...)" if isinstance(index, str) else ""
     return IndexTypeError(
-        f"rows are picked by an integer, a slice, integers or a boolean mask; found {index!r:.80}"
+        "rows are picked by an integer, a slice, integers or a boolean mask; "
+        f"found {index!r:.80}{hint}"
     )

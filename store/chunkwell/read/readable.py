@@ -33,6 +33,10 @@ class Readable:
     def __len__(self) -> int:
         return self._table.length
 
+    def __contains__(self, name: object) -> bool:
+        """Whether there is a column of this name."""
+        return isinstance(name, str) and name in self._names
+
     def __getitem__(self, index: Any) -> Any:
         """A row by its number, a batch by a slice, numbers or a mask, or a column by its name."""
         table = self._table

@@ -82,10 +82,11 @@ def tags(storage: Storage) -> dict[str, int]:
 
 
 def resolve(storage: Storage, version: int | str) -> Manifest:
-    is_tag = isinstance(version, str)
-    return log.read_version(
-        storage, _tagged(storage, str(version)) if is_tag else whole_number("version", version)
-    )
+    if not isinstance(version, str):
+        return log.read_version(storage, whole_number("version", version))
+    if version.isdecimal():
+        raise UsageError(f"a str names a tag; for version {version}, pass the number")
+    return log.read_version(storage, _tagged(storage, version))
 
 
 def add_tag(storage: Storage, name: str, version: int) -> None:

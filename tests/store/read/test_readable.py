@@ -109,3 +109,9 @@ def test_a_pickle_does_not_open_another_dataset_at_the_same_path(new_path):
     numbered(path, 4)
     with pytest.raises(cw.DatasetNotFoundError, match="no longer"):
         pickle.loads(data)
+
+
+def test_names_stand_for_columns(mixed):
+    assert "label" in mixed and "label" not in mixed.select(columns="id")
+    with pytest.raises(IndexError, match=r"select\(columns="):
+        mixed[["id", "label"]]

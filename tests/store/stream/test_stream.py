@@ -184,3 +184,12 @@ def test_stats_show_who_waited_for_whom(ds):
 def test_bad_options_fail_at_the_start(new_path, options):
     with pytest.raises(cw.ChunkwellError):
         write(new_path(), {"id": cw.Tensor("int64", ())}, []).stream(**options)
+
+
+def test_skipping_the_rest_of_a_restored_epoch_is_warned_of(ds):
+    saved, resumed = ds.stream(8), ds.stream(8)
+    next(iter(saved))
+    resumed.load_state_dict(saved.state_dict())
+    with pytest.warns(UserWarning, match="42 rows short of the end of epoch 0"):
+        resumed.set_epoch(1)
+    assert flat(resumed) == list(range(50))
