@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 import chunkwell as cw
+from chunkwell.storage.locate import locate
 from support import assert_same, chunk_files, flip, numbered
 
 
@@ -22,9 +23,14 @@ def test_an_interrupted_copy_does_not_open_and_goes_on_where_it_was(bucket, new_
     with pytest.raises(cw.DatasetNotFoundError, match="unfinished"):
         bucket.open()
     bucket.inject([], "")
+    stored = {file.key for file in locate(bucket.url, options).list("chunks")}
+    missing = {f"chunks/{file.name}" for file in chunk_files(ds, "id")} - stored
     with bucket.requests() as made:
         cw.copy(ds, bucket.url, storage_options=options)
-    assert sum(request.method == "PUT" and "/chunks/" in request.path for request in made) == 40
+    sent = {
+        r.path[r.path.find("chunks/") :] for r in made if r.method == "PUT" and "/chunks/" in r.path
+    }
+    assert stored and missing and sent == missing
     assert bucket.open()["id"][:].tolist() == list(range(100))
 
 
