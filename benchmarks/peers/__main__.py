@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +89,15 @@ def files_of(path):
     return [file for file in path.rglob("*") if file.is_file()]
 
 
+def load(path):
+    """Into the page cache, which an idle store's files may have left."""
+    with open(os.devnull, "wb") as nowhere:
+        for file in files_of(path):
+            with file.open("rb") as opened:
+                while os.sendfile(nowhere.fileno(), opened.fileno(), None, 1 << 30):
+                    pass
+
+
 def evict(path):
     for file in files_of(path):
         with file.open("rb") as opened:
@@ -130,9 +139,15 @@ def warm(work, stores, folder):
         workers = {store: stack.enter_context(Worker(store, work, folder)) for store in stores}
         for worker in workers.values():
             check(worker, work)
-        for name, rounds in ("scan", 3), ("shuffle", 3), ("batch", 5), ("row", 5), ("open", 5):
+
+        def measure(name, store):
+            load(folder / store)
+            return workers[store](name)
+
+        passes = 3 if work == "seg" else 5
+        for name, rounds in {"batch": 5, "row": 5, "scan": passes, "shuffle": passes, "open": 5}.items():
             if name in chosen(MEASURES):
-                yield name, in_turns(stores, lambda store, name=name: workers[store](name), rounds)
+                yield name, in_turns(stores, partial(measure, name), rounds)
 
 
 def cold(work, stores, folder):
@@ -173,13 +188,18 @@ def compare(work):
 def main():
     servers.loopback_only()
     print(tables.versions(python_of, chosen(STORES)), flush=True)
-    results = {}
+    saved = ROOT / "build/peers"  # So that the plot can be made from a run for each workload.
+    saved.mkdir(parents=True, exist_ok=True)
     for work in chosen(WORKS):
         print(tables.header(work, chosen(STORES)))
+        results = {}
         for measure, values in compare(work):
-            results[work, measure] = values
+            results[measure] = values
             print(tables.row(work, measure, values, chosen(STORES)), flush=True)
-    if not sys.argv[1:]:
+        if {*sys.argv[1:]} <= {*WORKS}:
+            (saved / work).write_text(json.dumps(results))
+    if all((saved / work).exists() for work in WORKS):
+        results = {work: json.loads((saved / work).read_text()) for work in WORKS}
         tables.plot(results, ROOT / "docs/peers.svg")
 
 

@@ -48,15 +48,10 @@ def header(work, stores):
     return f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|"
 
 
-def against_best(values):
-    """Our cost over the best peer's, in each round that both ran."""
-    best = min((v for store, v in values.items() if store != "chunkwell"), key=median, default=[1])
-    return [ours / theirs for ours, theirs in zip(values["chunkwell"], best, strict=False)]
-
-
 def row(work, measure, values, stores):
-    scale, ratios = 1e-6 if measure in ("size", "memory") else 1e6, against_best(values)
-    ratio = median(ratios)
+    scale, ours = 1e-6 if measure in ("size", "memory") else 1e6, values["chunkwell"]
+    best = min((v for store, v in values.items() if store != "chunkwell"), key=median, default=ours)
+    ratio, ratios = median(ours) / median(best), [a / b for a, b in zip(ours, best, strict=False)]
     verdict = "loss" if ratio > TIE else "tie" if ratio > 1 / TIE else "**lead**"
     spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
     cells = [MEASURES[measure], f"{verdict} {ratio:.2f}{spread}"]
@@ -73,13 +68,13 @@ def plot(results, path):
     matplotlib.rcParams.update({"svg.fonttype": "none", "font.size": 9})
     from matplotlib import pyplot
 
-    works = list(dict.fromkeys(work for work, _ in results))
+    works = list(results)
     figure, panels = pyplot.subplots(
         1, len(works), figsize=(11, 4), sharey=True, layout="constrained"
     )
     for work, panel in zip(works, panels, strict=True):
         for store, marker in zip(list(STORES)[1:], "osD^vP*X", strict=True):
-            cells = [(place, results[work, measure]) for place, measure in enumerate(MEASURES)]
+            cells = [(place, results[work][measure]) for place, measure in enumerate(MEASURES)]
             cells = [(place, values) for place, values in cells if store in values]
             costs = [median(values[store]) / median(values["chunkwell"]) for _, values in cells]
             panel.scatter(

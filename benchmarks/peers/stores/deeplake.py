@@ -35,10 +35,14 @@ class Store(Peer):
 
     def take(self, numbers):
         numbers = numbers.tolist()
-        batch = {name: array[numbers] for name, array in self.arrays.items()}
-        if "labels" in batch:  # Empty bytes come back as None.
-            batch["labels"] = [value or b"" for value in batch["labels"]]
-        return batch
+        return _restored({name: array[numbers] for name, array in self.arrays.items()})
 
     def in_order(self):
-        return iter(self.dataset.batches(self.work.batch))
+        return map(_restored, self.dataset.batches(self.work.batch))
+
+
+def _restored(batch):
+    """Empty bytes come back as None."""
+    if "labels" in batch:
+        batch["labels"] = [value or b"" for value in batch["labels"]]
+    return batch
