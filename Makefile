@@ -5,7 +5,7 @@ BIN := .venv/bin
 EXTRAS := arrays,coco,events,http,lava,parquet,ray,s3
 # The tests that need no framework, server or extra.
 CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|tonic|scipy|pyarrow|_job\.py|lava' \
-	--include 'test_*.py' tests/encoders tests/store) tests/durability/test_every_byte.py
+	--include 'test_*.py' tests/encoders tests/formats tests/store) tests/durability/test_every_byte.py
 CORE_TOOLS := hypothesis pytest pytest-timeout pytest-xdist tifffile
 LOWEST = $(shell sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
 

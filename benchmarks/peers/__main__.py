@@ -144,8 +144,8 @@ def warm(work, stores, folder):
             load(folder / store)
             return workers[store](name)
 
-        passes = 3 if work == "seg" else 5
-        for name, rounds in {"batch": 5, "row": 5, "scan": passes, "shuffle": passes, "open": 5}.items():
+        for name in "batch", "row", "scan", "shuffle", "open":
+            rounds = 3 if work == "seg" and name in ("scan", "shuffle") else 5
             if name in chosen(MEASURES):
                 yield name, in_turns(stores, partial(measure, name), rounds)
 
