@@ -70,7 +70,7 @@ def plot(results, path):
 
     works = list(results)
     figure, panels = pyplot.subplots(
-        1, len(works), figsize=(11, 4), sharey=True, layout="constrained"
+        1, len(works), figsize=(11, 4), sharex=True, sharey=True, layout="constrained"
     )
     for work, panel in zip(works, panels, strict=True):
         for store, marker in zip(list(STORES)[1:], "osD^vP*X", strict=True):
