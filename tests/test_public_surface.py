@@ -1,13 +1,17 @@
-"""Programs written against a release must keep working, so public_surface.txt may only grow.
+"""Programs written against a release must keep working, so the public surface may only grow.
 
-After adding to the API, rewrite it with `python tests/test_public_surface.py`.
+Each release's surface is frozen in formats/. public_surface.txt is today's, so that additions show
+in review: rewrite it with `python tests/test_public_surface.py`.
 """
 
+import ast
 import dataclasses
 import inspect
 import re
 from importlib import import_module
 from pathlib import Path
+
+import pytest
 
 import chunkwell as cw
 from chunkwell.cli.main import chunkwell as commands
@@ -74,6 +78,57 @@ def surface():
 
 def test_the_public_surface_is_the_recorded_one():
     assert list(surface()) == RECORD.read_text().splitlines()
+
+
+def parameters(text):
+    """Those that can be passed by position, in order, and all of them with their defaults."""
+    found = ast.parse(f"def _({text}: ...").body[0].args
+    names = [argument.arg for argument in found.args]
+    defaults = [None] * (len(names) - len(found.defaults)) + found.defaults + found.kw_defaults
+    every = zip([*names, *(argument.arg for argument in found.kwonlyargs)], defaults, strict=True)
+    rest = {stars: "" for stars, it in {"*": found.vararg, "**": found.kwarg}.items() if it}
+    return names, {name: default and ast.unparse(default) for name, default in every} | rest
+
+
+def still_offers(today, released):
+    """Whether every use of one line of a released surface works on a line of today's."""
+    if today == released:
+        return True
+    if call := re.fullmatch(r"([\w.]+)\((.*)", released):
+        if not today.startswith(f"{call[1]}("):
+            return False
+        (order, old), (new_order, new) = map(parameters, (call[2], today.partition("(")[2]))
+        optional = all(new[name] is not None for name in new.keys() - old.keys())
+        return new_order[: len(order)] == order and old.items() <= new.items() and optional
+    if " < " in released or "|" in released:  # More base classes, or more choices for a flag.
+        old, new = (re.split(r", | < |[ |]", line) for line in (released, today))
+        return old[0] == new[0] and {*old} <= {*new}
+    return False
+
+
+@pytest.mark.parametrize(
+    "frozen", sorted(RECORD.parent.glob("formats/*_surface.txt")), ids=lambda p: p.name
+)
+def test_todays_surface_contains_each_released_one(frozen):
+    today, released = list(surface()), frozen.read_text().splitlines()
+    assert [old for old in released if not any(still_offers(new, old) for new in today)] == []
+
+
+@pytest.mark.parametrize(
+    ("today", "offers"),
+    [
+        ("f(a, b=1, d=0, *, c=2, e=3)", True),
+        ("f(a, b=1, c=2)", True),
+        ("f(a, b=1)", False),
+        ("f(a, *, b=1, c=2)", False),
+        ("f(a, d=0, b=1, *, c=2)", False),
+        ("f(a, b=5, *, c=2)", False),
+        ("f(a, b=1, *, c=2, e)", False),
+        ("g(a, b=1, *, c=2)", False),
+    ],
+)
+def test_only_optional_additions_pass_for_a_released_call(today, offers):
+    assert still_offers(today, "f(a, b=1, *, c=2)") == offers
 
 
 def test_every_public_name_argument_and_flag_is_in_the_docs():

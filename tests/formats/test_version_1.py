@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import chunkwell as cw
-from formats.version_1 import ATTRS, DELETED, ROWS, SCHEMA, STREAMS, UPDATED, given, row
+from formats.version_1 import ATTRS, ROWS, SCHEMA, STREAMS, given, row
+from formats.version_1_rows import newest_rows
 from support import assert_same
 
 
@@ -16,12 +17,6 @@ from support import assert_same
 def stored(tmp_path):
     shutil.unpack_archive(Path(__file__).with_name("version_1.zip"), tmp_path)
     return tmp_path
-
-
-def newest_rows():
-    rows = [{**row(n), "n": np.array(n, np.int16)} for n in range(ROWS)]
-    rows[UPDATED]["json"] = "updated"
-    return [found for n, found in enumerate(rows) if n not in DELETED]
 
 
 @pytest.mark.parametrize("pread", [False, True])
