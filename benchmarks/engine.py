@@ -11,9 +11,19 @@ from pycocotools import mask as coco_masks
 import chunkwell as cw
 import samples
 import workloads
-from harness import each, in_new_process, interleave, main, private_megabytes, ratios, report
+from harness import (
+    bytes_in,
+    each,
+    in_new_process,
+    interleave,
+    main,
+    private_megabytes,
+    ratios,
+    report,
+)
 from samples import SEG_ROWS, SMALL_BYTES, SMALL_ROWS, SMALL_SHAPE
-from workloads import SMALL_SCHEMA, drain
+from schemas import SCHEMAS
+from workloads import drain
 
 
 def write_plain(path):
@@ -108,7 +118,7 @@ def ingest(folder):
         os.sync()
 
     def append():
-        with cw.create(scratch / "ours", SMALL_SCHEMA).writer() as writer:
+        with cw.create(scratch / "ours", SCHEMAS["small"]()).writer() as writer:
             for image, label in zip(images, labels.tolist(), strict=True):
                 writer.append({"image": image, "label": label})
 
@@ -148,7 +158,7 @@ def masks(folder):
     ds = cw.create(folder / "masks", {"masks": cw.Mask()})
     with ds.writer() as writer:
         writer.extend({"masks": row["masks"]} for row, _ in photos)
-    ours = sum(file.stat().st_size for file in (folder / "masks/chunks").iterdir())
+    ours = bytes_in(folder / "masks/chunks")
     theirs = sum(len(code["counts"]) for _, codes in photos for code in codes)
     report("COCO masks: size / compressed RLE's", ours / theirs, at_most=1)
     column = ds["masks"]
@@ -166,7 +176,7 @@ def masks(folder):
 def ingest_memory(path, count):
     images, labels = samples.small_arrays(1000)
     peak = 0
-    with cw.create(path, SMALL_SCHEMA).writer() as writer:
+    with cw.create(path, SCHEMAS["small"]()).writer() as writer:
         for row in range(count):
             writer.append({"image": images[row % 1000], "label": int(labels[row % 1000])})
             if row % 1000 == 0:

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -46,6 +47,21 @@ def report(work, values, at_least=None, at_most=None, note=""):
 def each(times, count, unit="µs"):
     """The median time for one of `count` items, as text."""
     return f"{statistics.median(times) / count * {'µs': 1e6, 'ms': 1e3, 's': 1}[unit]:.3g} {unit}"
+
+
+def files_in(folder):
+    return [file for file in Path(folder).rglob("*") if file.is_file()]
+
+
+def bytes_in(folder):
+    return sum(file.stat().st_size for file in files_in(folder))
+
+
+def evict(folder):
+    """Takes a folder's files out of the page cache, but for pages that a process has mapped."""
+    for file in files_in(folder):
+        with file.open("rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def private_megabytes(pid="self"):

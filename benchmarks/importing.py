@@ -10,8 +10,17 @@ from pathlib import Path
 
 import chunkwell as cw
 import samples
-from chunkwell.importers.event_files import read_recording
-from harness import each, in_new_process, interleave, main, private_megabytes, ratios, report
+from chunkwell.importers.formats.event_files import read_recording
+from harness import (
+    bytes_in,
+    each,
+    in_new_process,
+    interleave,
+    main,
+    private_megabytes,
+    ratios,
+    report,
+)
 from samples import DATA
 from workloads import drain
 
@@ -68,10 +77,7 @@ def n_mnist(folder):
         2,
         note=each(t["ours"], 70),
     )
-    ours, loose = (
-        sum(file.stat().st_size for file in place.rglob("*") if file.is_file())
-        for place in (folder / "events", root)
-    )
+    ours, loose = bytes_in(folder / "events"), bytes_in(root)
     report("N-MNIST: size / the loose files'", ours / loose, at_most=0.55)
 
 

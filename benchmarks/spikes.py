@@ -7,7 +7,7 @@ import tonic
 
 import chunkwell as cw
 from chunkwell.spikes import Frames
-from harness import each, interleave, main, ratios, report
+from harness import bytes_in, each, interleave, main, ratios, report
 from samples import DATA, SENSOR
 from workloads import drain
 
@@ -33,7 +33,7 @@ def n_mnist(folder):
     ds = cw.create(folder / "n-mnist", {"events": cw.Events(SENSOR)})
     with ds.writer() as writer:
         writer.extend({"events": recordings})
-    size = sum(file.stat().st_size for file in (folder / "n-mnist").rglob("*") if file.is_file())
+    size = bytes_in(folder / "n-mnist")
     report("N-MNIST: bytes an event", size / sum(map(len, recordings)), at_most=2.6)
 
     frames, column = Frames(SENSOR, bin_width=1000), ds["events"]

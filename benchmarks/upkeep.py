@@ -16,7 +16,16 @@ from PIL import Image
 import chunkwell as cw
 import workloads
 from chunkwell.versions.commit import commit
-from harness import each, in_new_process, interleave, main, private_megabytes, ratios, report
+from harness import (
+    bytes_in,
+    each,
+    in_new_process,
+    interleave,
+    main,
+    private_megabytes,
+    ratios,
+    report,
+)
 from workloads import drain
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -29,10 +38,6 @@ ROW = {"x": np.arange(3072).astype(np.uint8), "y": 1}
 def append_one(ds):
     with ds.writer() as writer:
         writer.append(ROW)
-
-
-def bytes_in(path):
-    return sum(file.stat().st_size for file in Path(path).rglob("*") if file.is_file())
 
 
 def touch_everything(path):

@@ -8,19 +8,12 @@ import simplejpeg
 
 import chunkwell as cw
 from samples import SMALL_BYTES, SMALL_ROWS, SMALL_SHAPE, THREADS, seg_rows, small_arrays
-
-SMALL_SCHEMA = {"image": cw.Tensor("uint8", SMALL_SHAPE), "label": cw.Label(list("0123456789"))}
-SEG_SCHEMA = {
-    "image": cw.Image("RGB"),
-    "masks": cw.Mask(),
-    "labels": cw.Tensor("int32", (None,)),
-    "metadata": cw.Json(),
-}
+from schemas import SCHEMAS
 
 
 def extend_small(path):
     images, labels = small_arrays()
-    with cw.create(path, SMALL_SCHEMA).writer() as writer:
+    with cw.create(path, SCHEMAS["small"]()).writer() as writer:
         writer.extend({"image": images, "label": labels})
 
 
@@ -76,7 +69,7 @@ class LmdbRows:
 
 def seg_dataset(folder):
     if not (folder / "seg").exists():
-        with cw.create(folder / "seg", SEG_SCHEMA).writer() as writer:
+        with cw.create(folder / "seg", SCHEMAS["seg"]()).writer() as writer:
             writer.extend(seg_rows())
     return cw.open(folder / "seg")
 

@@ -17,9 +17,9 @@ import chunkwell as cw
 from chunkwell.cli.main import chunkwell as commands
 from chunkwell.errors import Damage
 from chunkwell.importers.plan import Settings
-from chunkwell.maintenance.collection import Collected
+from chunkwell.maintenance.gc import Collected
 from chunkwell.read.column_view import ColumnView
-from chunkwell.stream.recipe import Skipped
+from chunkwell.stream.batch_builder import Skipped
 from chunkwell.stream.stream import Stats
 from chunkwell.versions.history import Version
 

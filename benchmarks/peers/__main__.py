@@ -15,7 +15,7 @@ import s3fs
 
 import samples
 from bucket import servers, slow_bucket
-from harness import private_megabytes
+from harness import evict, files_in, private_megabytes
 from peers import tables
 from peers.tables import MEASURES, STORES
 from peers.work import WORKS, digest
@@ -85,23 +85,13 @@ def in_turns(stores, measure, rounds):
     return results
 
 
-def files_of(path):
-    return [file for file in path.rglob("*") if file.is_file()]
-
-
 def load(path):
     """Into the page cache, which an idle store's files may have left."""
     with open(os.devnull, "wb") as nowhere:
-        for file in files_of(path):
+        for file in files_in(path):
             with file.open("rb") as opened:
                 while os.sendfile(nowhere.fileno(), opened.fileno(), None, 1 << 30):
                     pass
-
-
-def evict(path):
-    for file in files_of(path):
-        with file.open("rb") as opened:
-            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @cache
@@ -133,7 +123,7 @@ def warm(work, stores, folder):
         yield "ingest", in_turns(stores, lambda store: workers[store]("ingest"), rounds)
     yield (
         "size",
-        {s: [sum(file.stat().st_blocks * 512 for file in files_of(folder / s))] for s in stores},
+        {s: [sum(file.stat().st_blocks * 512 for file in files_in(folder / s))] for s in stores},
     )
     with ExitStack() as stack:
         workers = {store: stack.enter_context(Worker(store, work, folder)) for store in stores}

@@ -18,6 +18,10 @@ class Refused(Exception):
     """A value cannot be stored exactly. The message says why."""
 
 
+class OutOfRange(Refused):
+    """A number does not fit the column's dtype."""
+
+
 class Damaged(Exception):
     """Stored bytes fail their checksum or break the format. The message says how."""
 

@@ -1,6 +1,8 @@
 """Chunkwell: a chunked, columnar tensor store."""
 
+from chunkwell import pickles as _pickles
 from chunkwell import samplers
+from chunkwell.api import concat, copy, create, ingest, mount, open
 from chunkwell.dataset import Dataset
 from chunkwell.errors import (
     AccessDeniedError,
@@ -16,16 +18,16 @@ from chunkwell.errors import (
     UnreachableError,
     UsageError,
 )
-from chunkwell.ingesting import ingest
-from chunkwell.opening import concat, copy, create, mount, open
 from chunkwell.schema import Bytes, Events, Image, Json, Label, Mask, Tensor, Text, Video
+from chunkwell.stream.batch_builder import Clip
 from chunkwell.stream.collation import collate
-from chunkwell.stream.recipe import Clip
 from chunkwell.stream.stream import Stream
 from chunkwell.write.job import WriteJob
 from chunkwell.write.writer import Writer
 
 __version__ = "0.1.0"
+
+_pickles.install_released_names()
 
 __all__ = [
     "AccessDeniedError",

@@ -1,33 +1,48 @@
 """The dataset: a thin front that delegates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 from typing import Any
 
-from chunkwell import views
-from chunkwell.arguments import whole_number
-from chunkwell.editable import Editable
-from chunkwell.errors import UsageError
-from chunkwell.frozen import Attrs
-from chunkwell.maintenance.warming import warm
-from chunkwell.read.indices import some_rows
-from chunkwell.read.table import Selected
-from chunkwell.read.verify import verify
-from chunkwell.schema import known_columns
+from chunkwell.display.summary import describe, title
+from chunkwell.errors import IndexTypeError, UsageError
+from chunkwell.maintenance import columns as column_changes
+from chunkwell.maintenance.compact import compact
+from chunkwell.maintenance.gc import Collected, collect
+from chunkwell.maintenance.verify import verify
+from chunkwell.maintenance.warm import warm
+from chunkwell.pickles import reduced
+from chunkwell.read import views
+from chunkwell.read.batch import Rows, each_row, read_batch, read_row, split_rows
+from chunkwell.read.column_view import ColumnView
+from chunkwell.read.indices import is_single, one_row, row_array, some_rows
+from chunkwell.read.tables import Snapshot, Table
+from chunkwell.read.views import Handle, Selected, view_of
+from chunkwell.schema import Column, known_columns, traits_of
+from chunkwell.storage.base import Storage
 from chunkwell.stream.collation import Names
 from chunkwell.stream.stream import Stream
-from chunkwell.summary import describe, title
-from chunkwell.versions import log
-from chunkwell.versions.manifest import decode_attrs
+from chunkwell.util.arguments import seconds, usable_cores, whole_number
+from chunkwell.util.frozen import Attrs
+from chunkwell.versions import history, log
+from chunkwell.versions.history import Version
+from chunkwell.versions.manifest import Manifest, decode_attrs
+from chunkwell.write.job import WriteJob
+from chunkwell.write.writer import Writer
 
 
-class Dataset(Editable):
+class Dataset(Handle):
     """One version of a dataset, or a view of rows and columns. Made by `create` and `open`.
 
     Safe to share between threads, and to fork or pickle.
     """
 
+    def __init__(self, table: Table, names: Sequence[str] | None = None) -> None:
+        self._table, self._is_view = table, names is not None
+        self._names = tuple(table.schema) if names is None else names
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self._table, self._names if self._is_view else None)
+        return reduced("dataset", self._table, self._names if self._is_view else None)
 
     def __repr__(self) -> str:
         return describe(self._table, self._names, self._is_view)
@@ -35,7 +50,7 @@ class Dataset(Editable):
     def _repr_html_(self) -> str:
         from chunkwell.display.pages import html_table  # Pillow is slow to import.
 
-        return html_table(self, title(self._table, self._names, self._is_view))
+        return html_table(view_of(self), title(self._table, self._names, self._is_view))
 
     @property
     def version(self) -> int:
@@ -46,6 +61,46 @@ class Dataset(Editable):
     def attrs(self) -> dict[str, Any]:
         """The dataset's own JSON values. Change them through a writer's `attrs`."""
         return Attrs(decode_attrs(self._table.snapshots[0].manifest.attrs))
+
+    @property
+    def schema(self) -> dict[str, Column]:
+        """Each column's kind, by name."""
+        return {name: self._table.schema[name] for name in self._names}
+
+    def __len__(self) -> int:
+        return self._table.length
+
+    def __contains__(self, name: object) -> bool:
+        """Whether there is a column of this name."""
+        return isinstance(name, str) and name in self._names
+
+    def __getitem__(self, index: Any) -> Any:
+        """A row by its number, a batch by a slice, numbers or a mask, or a column by its name."""
+        table = self._table
+        if type(index) is int and 0 <= index < table.length:
+            return read_row(table, index, self._names)
+        if isinstance(index, str):
+            if index not in self._names:
+                known_columns(index, self.schema)
+            return ColumnView(table, index)
+        if isinstance(index, tuple):
+            raise IndexTypeError(
+                "a dataset has one axis: use ds[[i, j]] for rows, or ds[name][row, ...] for a part"
+            )
+        if is_single(index):
+            return read_row(table, one_row(index, table.length), self._names)
+        return read_batch(table, row_array(index, table.length), self._names)
+
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """The rows of one batched read. torch's DataLoader calls this."""
+        table = self._table
+        numbers = row_array(indices, table.length)
+        rows = Rows(split_rows(table, read_batch(table, numbers, self._names), len(numbers)))
+        rows.listed = [name for name in self._names if not traits_of(table.schema[name]).stacks]
+        return rows
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return each_row(view_of(self))
 
     def select(self, rows: Any = None, columns: Names | None = None) -> "Dataset":
         """A view of some rows, in the order given, and some columns."""
@@ -61,7 +116,7 @@ class Dataset(Editable):
         self, fn: Callable[[dict[str, Any]], Any], columns: Names | None = None
     ) -> "Dataset":
         """A view of the rows for which `fn` is true. Only `columns` are read and handed to it."""
-        return Dataset(views.filtered(self.select(columns=columns), fn), self._names)
+        return Dataset(views.filtered(self._table, self.select(columns=columns), fn), self._names)
 
     def split(self, *shares: float, seed: int = 0) -> list["Dataset"]:
         """Disjoint random views, by fractions or by counts. Each keeps the dataset's order."""
@@ -102,3 +157,85 @@ class Dataset(Editable):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def writer(self, commit_every: int | None = None) -> Writer:
+        """A transaction that also commits by itself after every `commit_every` rows."""
+        if commit_every is not None:
+            commit_every = whole_number("commit_every", commit_every, 1)
+        return Writer(self._writable(), commit_every, self._advance)
+
+    def write_job(self) -> WriteJob:
+        """Starts an append in two steps, for tasks on many machines."""
+        return WriteJob(self._writable(), self._advance)
+
+    def add_column(
+        self,
+        name: str,
+        kind: Column,
+        fn: Callable[[dict[str, Any]], Any],
+        columns: str | Sequence[str] | None = None,
+        *,
+        workers: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        """Adds a column of `fn(row)`, computed on threads. Only `columns` are read for it."""
+        inputs = self._names if columns is None else known_columns(columns, self.schema)
+        threads = min(usable_cores(), 8) if workers is None else whole_number("workers", workers, 1)
+        head = self._writable()
+        self._advance(column_changes.add_column(head, name, kind, fn, inputs, threads, progress))
+
+    def drop_column(self, name: str) -> None:
+        self._advance(column_changes.drop_column(self._writable(), name))
+
+    def rename_column(self, old: str, new: str) -> None:
+        self._advance(column_changes.rename_column(self._writable(), old, new))
+
+    def history(self) -> list[Version]:
+        """The versions up to this one that can still be opened, oldest first."""
+        head = self._head()
+        return history.history(head.storage.uncached(), head.manifest.version)
+
+    def tag(self, name: str) -> None:
+        """Names this version, and keeps gc from removing it."""
+        history.add_tag(self._origin(), name, self._head().manifest.version)
+
+    def untag(self, name: str) -> None:
+        history.remove_tag(self._origin(), name)
+
+    def restore(self, version: int | str) -> None:
+        """Commits the content of an earlier version or tag as the newest."""
+        self._advance(history.restore(self._origin(), version))
+
+    def compact(self, *, progress: bool | None = None) -> None:
+        """Merges the newest version's small chunks and drops its deleted rows."""
+        self._advance(compact(self._origin(), progress))
+
+    def gc(self, grace: float | str | timedelta = "7d", dry_run: bool = False) -> Collected:
+        """Removes untagged versions that were replaced over `grace` ago, and files none needs."""
+        return collect(self._origin(), seconds("grace", grace), dry_run)
+
+    def _head(self) -> Snapshot:
+        if self._is_view or not isinstance(self._table, Snapshot):
+            raise UsageError("a view cannot be changed or refreshed; use the dataset it came from")
+        return self._table
+
+    def _writable(self) -> Snapshot:
+        return self._head().writable()
+
+    def _origin(self) -> Storage:
+        return self._writable().storage.uncached()
+
+    def _show(self, manifest: Manifest) -> None:
+        self._table = snapshot = Snapshot(self._head().trees, manifest)
+        self._names = tuple(manifest.columns)
+        snapshot.remember()
+
+    def _advance(self, manifest: Manifest) -> None:
+        # Writers on two threads may report out of order.
+        if manifest.version > self._head().manifest.version:
+            self._show(manifest)
+
+
+def whole_version(dataset: Dataset) -> Snapshot | None:
+    """The version that a handle shows, or None for a view."""
+    return None if dataset._is_view else dataset._head()

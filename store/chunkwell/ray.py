@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.arguments import import_extra
 from chunkwell.dataset import Dataset
+from chunkwell.read.views import view_of
 from chunkwell.stream.prefetch import size_of
+from chunkwell.util.arguments import import_extra
 from chunkwell.write.job import Fragment
 
 _data = import_extra("ray.data", "ray")
@@ -43,7 +44,8 @@ class Source(_data.Datasource):  # type: ignore[misc,name-defined]
     def __init__(self, dataset: Dataset) -> None:
         super().__init__()
         self._dataset = dataset.select()
-        self._row_bytes = dataset._table.row_bytes(dataset._names)
+        table, names = view_of(dataset)
+        self._row_bytes = table.row_bytes(names)
 
     def estimate_inmemory_data_size(self) -> int:
         return round(self._row_bytes * len(self._dataset))

@@ -14,28 +14,33 @@ from pathlib import Path
 import atheris
 import numpy as np
 
+from chunkwell.schema import traits_of
+
 with atheris.instrument_imports(include=["chunkwell", "chunkwell_encoders"]):
     import chunkwell as cw
-    from chunkwell.importers import coco, event_files
-    from chunkwell.importers.delimited import Sheet
+    from chunkwell.importers.formats import coco, event_files
+    from chunkwell.importers.formats.csv_dialect import Sheet
     from chunkwell.importers.plan import Settings
     from chunkwell.importers.sources import File
     from chunkwell.versions.manifest import Manifest
     from chunkwell_encoders.base import Damaged, checksum
-    from chunkwell_encoders.builder import build_chunk
-    from chunkwell_encoders.chunk import Chunk
-    from chunkwell_encoders.chunk_index import ChunkIndex
-    from chunkwell_encoders.deletions import Deletions
-    from chunkwell_encoders.footer import Footer
-    from chunkwell_encoders.parts import Pieces
-    from chunkwell_encoders.values import mask, video  # noqa: F401
+    from chunkwell_encoders.codecs import (
+        mask,  # noqa: F401
+        video,  # noqa: F401
+    )
+    from chunkwell_encoders.format.builder import build_chunk
+    from chunkwell_encoders.format.chunk import Chunk
+    from chunkwell_encoders.format.chunk_index import ChunkIndex
+    from chunkwell_encoders.format.deletions import Deletions
+    from chunkwell_encoders.format.footer import Footer
+    from chunkwell_encoders.format.parts import Pieces
 
 from support import SCHEMA, events, make_row, write
 
 KINDS = {**SCHEMA, "events": cw.Events((34, 34, 2)), "classes": cw.Mask("uint16")}
 ROW = {**make_row(5), "events": events(9), "classes": np.tri(30, dtype="u2")}
 ROW["masks"] = np.tri(99, dtype=bool)
-CODECS = [KINDS[name]._codec for name in KINDS]
+CODECS = [traits_of(KINDS[name]).codec for name in KINDS]
 
 
 class Fitting:
@@ -69,13 +74,13 @@ def chunk(data):
 
 def chunk_seeds():
     for name, kind in KINDS.items():
-        data, shape = kind._codec.encode(ROW[name])
+        data, shape = traits_of(kind).codec.encode(ROW[name])
         built = build_chunk(
-            [data, b"", data * 9], [shape, None, shape], CODECS[0], kind._compressor
+            [data, b"", data * 9], [shape, None, shape], CODECS[0], traits_of(kind).compressor
         )
         yield bytes(built.body) + built.footer
-    data, shape = KINDS["video"]._codec.encode(np.zeros((3, 4, 4), "u1"))
-    built = build_chunk([data], [shape], KINDS["video"]._codec, None)
+    data, shape = traits_of(KINDS["video"]).codec.encode(np.zeros((3, 4, 4), "u1"))
+    built = build_chunk([data], [shape], traits_of(KINDS["video"]).codec, None)
     yield bytes(built.body) + built.footer
 
 

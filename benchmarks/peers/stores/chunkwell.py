@@ -1,18 +1,6 @@
 import chunkwell as cw
 import samples
-
-LABEL = cw.Label(list("0123456789"))
-SCHEMAS = {
-    "small": lambda: {"image": cw.Tensor("uint8", samples.SMALL_SHAPE), "label": LABEL},
-    "seg": lambda: {
-        "image": cw.Image("RGB"),
-        "masks": cw.Mask(),
-        "labels": cw.Tensor("int32", (None,)),
-        "metadata": cw.Json(),
-    },
-    "events": lambda: {"events": cw.Events(samples.SENSOR), "label": LABEL},
-    "json": lambda: {"document": cw.Json()},
-}
+from schemas import SCHEMAS
 
 
 class Store:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from chunkwell import opening
+from chunkwell import api
 from chunkwell.dataset import Dataset
 
 Command = Callable[..., Any]
@@ -42,7 +42,7 @@ def takes_dataset(command: Command) -> Command:
     @functools.wraps(command)
     def opening_first(path: str, storage_options: Any, version: str = "", **rest: Any) -> None:
         wanted = int(version) if version and version.isdecimal() else version or None
-        command(opening.open(path, wanted, storage_options=storage_options), **rest)
+        command(api.open(path, wanted, storage_options=storage_options), **rest)
 
     wrapped = store_option("--storage-option", "storage_options", "DATASET")(opening_first)
     return click.argument("path", metavar="DATASET")(wrapped)

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
+from chunkwell.api import ingest
 from chunkwell.cli.common import Command, comma_list, say, store_option
-from chunkwell.ingesting import ingest
 
 _KINDS = ["images", "frames", "coco", "events", "arrays", "table", "webdataset"]
 

@@ -4,15 +4,15 @@ import sys
 
 import click
 
-from chunkwell.cli import looking, upkeep
+from chunkwell.cli import maintenance, reading
 from chunkwell.cli.common import say
 from chunkwell.cli.importing import import_command
 from chunkwell.errors import ChunkwellError
 
 _COMMANDS = [
     import_command,
-    *(looking.info, looking.show, looking.verify, looking.copy, looking.export),
-    *(upkeep.log, upkeep.tag, upkeep.restore, upkeep.compact, upkeep.gc),
+    *(reading.info, reading.show, reading.verify, reading.copy, reading.export),
+    *(maintenance.log, maintenance.tag, maintenance.restore, maintenance.compact, maintenance.gc),
 ]
 
 

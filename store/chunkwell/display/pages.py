@@ -7,33 +7,34 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 
-from chunkwell import schema as kinds
 from chunkwell.display.pictures import fitted, picture_of, pixels_of, text_of
-from chunkwell.read.readable import Readable
+from chunkwell.read.batch import read_row
+from chunkwell.read.indices import one_row
+from chunkwell.read.views import View
+from chunkwell.schema import traits_of
 
 _SIDE, _MARGIN, _LINE, _ACROSS = 256, 8, 15, 4
 _CAPTION_LINES, _NOTEBOOK_ROWS, _NOTEBOOK_COLUMNS = 3, 5, 30
 
 
-def contact_sheet(dataset: Readable, rows: Sequence[int]) -> Image.Image:
-    schema, across = dataset.schema, min(max(_ACROSS, round(len(rows) ** 0.5)), len(rows))
+def contact_sheet(view: View, rows: Sequence[int]) -> Image.Image:
+    schema, across = view.schema, min(max(_ACROSS, round(len(rows) ** 0.5)), len(rows))
     width, height = _SIDE + _MARGIN, _SIDE + _MARGIN + _CAPTION_LINES * _LINE
     size = across * width + _MARGIN, -(-len(rows) // across) * height + _MARGIN
     sheet = Image.new("RGB", size, (24, 24, 24))
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
-    pictorial = kinds.Image | kinds.Mask
     # Labels first: they are what one checks a picture against.
     captions = sorted(
         (
             name
             for name, kind in schema.items()
-            if not isinstance(kind, pictorial) and "box" not in name
+            if traits_of(kind).preview not in ("image", "mask") and "box" not in name
         ),
-        key=lambda name: not isinstance(schema[name], kinds.Label),
+        key=lambda name: traits_of(schema[name]).class_names is None,
     )
     for place, number in enumerate(rows):
         left, top = _MARGIN + place % across * width, _MARGIN + place // across * height
-        row = dataset[number]
+        row = read_row(view.table, one_row(number, view.table.length), view.names)
         lines = [f"{name}: {text_of(schema[name], row[name], 60)}" for name in captions[:40]]
         lines[:1] = [" ".join([f"[{number}]", *lines[:1]])]
         if (picture := picture_of(schema, row, _SIDE)) is not None:
@@ -47,20 +48,20 @@ def contact_sheet(dataset: Readable, rows: Sequence[int]) -> Image.Image:
     return sheet
 
 
-def html_table(dataset: Readable, title: str) -> str:
-    schema = dict(list(dataset.schema.items())[:_NOTEBOOK_COLUMNS])
+def html_table(view: View, title: str) -> str:
+    schema = dict(list(view.schema.items())[:_NOTEBOOK_COLUMNS])
     heads = [
         f"<th>{html.escape(n)}<br><small>{html.escape(repr(k))}</small></th>"
         for n, k in schema.items()
     ]
     lines = [f"<table><caption>{html.escape(title)}</caption><tr><th></th>{''.join(heads)}</tr>"]
-    for number in range(min(len(dataset), _NOTEBOOK_ROWS)):
+    for number in range(min(view.table.length, _NOTEBOOK_ROWS)):
         cells = []
         for name, kind in schema.items():
-            value = dataset[name][number]
+            value = read_row(view.table, number, [name])[name]
             cell = html.escape(text_of(kind, value, 120))
             if (
-                not isinstance(kind, kinds.Tensor)
+                traits_of(kind).preview != "array"
                 and (pixels := pixels_of(kind, value)) is not None
             ):
                 fitted(pixels, 96).save(file := io.BytesIO(), "png")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from chunkwell import schema as kinds
+from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array
 
 _EVENTS_SHOWN = 1_000_000
@@ -65,24 +65,25 @@ def _tinted(pixels: Array, mask: Array) -> Array:
     return result
 
 
-def pixels_of(kind: kinds.Column, value: Any) -> Array | None:
+def pixels_of(kind: Column, value: Any) -> Array | None:
     """RGB pixels for a value that has a look."""
     if not isinstance(value, np.ndarray):
         return None
-    if isinstance(kind, kinds.Events):
-        return _event_frame(value, kind.sensor_size)
+    preview = traits_of(kind).preview
+    if preview == "events":
+        return _event_frame(value, traits_of(kind).sensor_size)
     if not value.size:
         return None
-    if isinstance(kind, kinds.Video):
+    if preview == "video":
         return _as_rgb(value[len(value) // 2])
-    if isinstance(kind, kinds.Mask):
+    if preview == "mask":
         return (
             _tinted(np.zeros((*value.shape[-2:], 3), np.uint8), value) if value.ndim > 1 else None
         )
     looks_like_one = (value.ndim == 2 or value.shape[2:] in ((1,), (3,), (4,))) and min(
         value.shape[:2]
     ) >= 8
-    return _as_rgb(value) if isinstance(kind, kinds.Image) or looks_like_one else None
+    return _as_rgb(value) if preview == "image" or looks_like_one else None
 
 
 def fitted(pixels: Array, side: int) -> Image.Image:
@@ -93,10 +94,11 @@ def fitted(pixels: Array, side: int) -> Image.Image:
     return Image.fromarray(pixels).resize(size, method)
 
 
-def picture_of(schema: Mapping[str, kinds.Column], row: Mapping[str, Any], side: int) -> Any:
+def picture_of(schema: Mapping[str, Column], row: Mapping[str, Any], side: int) -> Any:
     """The row's main picture, under its masks and any COCO-style boxes. None if it has none."""
-    order = (kinds.Image, kinds.Video, kinds.Events, kinds.Tensor, kinds.Mask)
-    names = [name for wanted in order for name, kind in schema.items() if isinstance(kind, wanted)]
+    order = ("image", "video", "events", "array", "mask")
+    previews = {name: traits_of(kind).preview for name, kind in schema.items()}
+    names = [name for wanted in order for name in schema if previews[name] == wanted]
     pictures = ((name, pixels_of(schema[name], row[name])) for name in names if "box" not in name)
     main, pixels = next(((name, p) for name, p in pictures if p is not None), ("", None))
     if pixels is None:
@@ -105,7 +107,7 @@ def picture_of(schema: Mapping[str, kinds.Column], row: Mapping[str, Any], side:
         name: value for name, value in row.items() if isinstance(value, np.ndarray) and name != main
     }
     for name, value in arrays.items():
-        if isinstance(schema[name], kinds.Mask) and value.shape[-2:] == pixels.shape[:2]:
+        if previews[name] == "mask" and value.shape[-2:] == pixels.shape[:2]:
             pixels = _tinted(pixels, value)
     picture = fitted(pixels, side)
     draw, scale = ImageDraw.Draw(picture), picture.width / pixels.shape[1]
@@ -120,9 +122,9 @@ def picture_of(schema: Mapping[str, kinds.Column], row: Mapping[str, Any], side:
     return picture
 
 
-def text_of(kind: kinds.Column, value: Any, most: int) -> str:
-    if isinstance(kind, kinds.Label) and value is not None:
-        text = kind.names[value]
+def text_of(kind: Column, value: Any, most: int) -> str:
+    if (class_names := traits_of(kind).class_names) and value is not None:
+        text = class_names[value]
     elif isinstance(value, np.ndarray) and value.dtype.names:
         text = f"{len(value):,} events"
     elif isinstance(value, np.ndarray):

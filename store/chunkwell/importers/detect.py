@@ -7,16 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from chunkwell.errors import InputError
-from chunkwell.importers import matlab
-from chunkwell.importers.arrays import ARRAY_SUFFIXES, plan_arrays
-from chunkwell.importers.coco import is_coco, plan_coco
-from chunkwell.importers.events import EVENT_SUFFIXES, plan_events
-from chunkwell.importers.images import IMAGE_SUFFIXES, images_in, plan_frames, plan_images
+from chunkwell.importers.formats import matlab
+from chunkwell.importers.formats.arrays import ARRAY_SUFFIXES, plan_arrays
+from chunkwell.importers.formats.coco import is_coco, plan_coco
+from chunkwell.importers.formats.events import EVENT_SUFFIXES, plan_events
+from chunkwell.importers.formats.images import IMAGE_SUFFIXES, images_in, plan_frames, plan_images
+from chunkwell.importers.formats.tables import TABLE_SUFFIXES, plan_table
+from chunkwell.importers.formats.text import load_json
+from chunkwell.importers.formats.webdataset import key_and_field, plan_webdataset
 from chunkwell.importers.plan import Plan, Settings
 from chunkwell.importers.sources import TAR_ENDINGS, File
-from chunkwell.importers.tables import TABLE_SUFFIXES, plan_table
-from chunkwell.importers.text import load_json
-from chunkwell.importers.webdataset import key_and_field, plan_webdataset
 
 # Each kind's planner, and the files that it is given. None: all of them.
 KINDS: dict[str, tuple[Callable[[list[File], Settings], Plan], set[str] | None]] = {

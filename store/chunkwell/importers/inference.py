@@ -8,7 +8,7 @@ from PIL.Image import Image as PilImage
 
 from chunkwell.errors import InputError
 from chunkwell.schema import Bytes, Column, Events, Image, Json, Tensor, Text
-from chunkwell_encoders.values.casting import as_array, is_torch_tensor
+from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
 
 
 class ImageFile(bytes):

@@ -14,9 +14,9 @@ import numpy as np
 
 from chunkwell.errors import ChunkwellError, TransformError, UsageError
 from chunkwell.spikes.source import SpikeSource, on_new_thread, past_deadline
-from chunkwell.stream.transform import Failure
+from chunkwell.util.failures import Failure
 from chunkwell_encoders.base import Array, Refused
-from chunkwell_encoders.values.casting import cast
+from chunkwell_encoders.codecs.casting import cast
 
 _NOTICE_BYTES = 1 << 20
 

@@ -14,12 +14,12 @@ from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
-from chunkwell.arguments import whole_number
+from chunkwell.dataset import Dataset
 from chunkwell.lava.feeder import Feeder, Notice
-from chunkwell.read.readable import Readable
 from chunkwell.spikes.source import Function, SpikeSource
 from chunkwell.stream.order import FullShuffle, InOrder
-from chunkwell.stream.transform import Failure
+from chunkwell.util.arguments import whole_number
+from chunkwell.util.failures import Failure
 from chunkwell_encoders.base import Array
 
 _VALID, _NOT_VALID = np.ones(1, np.int32), np.zeros(1, np.int32)
@@ -59,7 +59,7 @@ class SpikeInput(AbstractProcess):  # type: ignore[misc]
 
     def __init__(
         self,
-        dataset: Readable,
+        dataset: Dataset,
         column: str,
         label: str | None = None,
         transform: Function | None = None,

@@ -1,27 +1,25 @@
 """Adds, drops and renames columns. No other column's bytes move."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from chunkwell.errors import ConflictError, SchemaError
-from chunkwell.progress import progress_bar
-from chunkwell.read.batch import read_batch, split_rows
-from chunkwell.read.column_view import iteration_rows
-from chunkwell.read.table import Snapshot
-from chunkwell.schema import Column, checked_schema, known_columns
-from chunkwell.stream.transform import blame_row
+from chunkwell.read.batch import iteration_rows, read_batch, split_rows
+from chunkwell.read.tables import Snapshot
+from chunkwell.schema import Column, checked_schema, known_columns, traits_of
+from chunkwell.util.failures import blame_row
+from chunkwell.util.pool import Pool
+from chunkwell.util.progress import progress_bar
 from chunkwell.versions.commit import commit
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, StoredColumn, new_id
 from chunkwell.versions.tree import Trees
 from chunkwell.write.column import Sample
 from chunkwell.write.rows import RowWriter
-from chunkwell_encoders.chunk_index import ChunkIndex, Entry
+from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 
 
 def _check_free(manifest: Manifest, name: str, kind: Column) -> None:
@@ -104,11 +102,13 @@ def _compute(
 ) -> list[Entry]:
     kind, total = writer.columns[name].kind, base.manifest.stored_rows
     # Deleted rows keep their place in every column. What stands there is never read.
-    size = None if kind.nullable else kind._codec.plain_size
-    filler: Sample = (b"", None) if size is None else (bytes(size), kind._codec.fixed_shape)
+    size = None if kind.nullable else traits_of(kind).codec.plain_size
+    filler: Sample = (
+        (b"", None) if size is None else (bytes(size), traits_of(kind).codec.fixed_shape)
+    )
 
-    def compute(start: int, stop: int) -> list[tuple[int, Sample]]:
-        numbers, samples = np.arange(start, stop), []
+    def compute(start: int) -> list[tuple[int, Sample]]:
+        numbers, samples = np.arange(start, min(start + step, base.length)), []
         rows = split_rows(base, read_batch(base, numbers, inputs), len(numbers))
         for number, row in enumerate(rows, start):
             try:
@@ -123,18 +123,10 @@ def _compute(
             writer.add([filler])
 
     step = min(iteration_rows(base, inputs), 64)
-    starts = iter(range(0, base.length, step))
-    waiting: deque[Future[list[tuple[int, Sample]]]] = deque()
-    with (
-        ThreadPoolExecutor(workers, "chunkwell-column") as pool,
-        progress_bar(progress, name, base.length, "row") as bar,
-    ):
-        while True:
-            while len(waiting) < 2 * workers and (start := next(starts, None)) is not None:
-                waiting.append(pool.submit(compute, start, min(start + step, base.length)))
-            if not waiting:
-                break
-            for stored, sample in (samples := waiting.popleft().result()):
+    pool: Pool[list[tuple[int, Sample]]] = Pool("column", workers, 2 * workers)
+    with pool, progress_bar(progress, name, base.length, "row") as bar:
+        for samples in pool.map(compute, range(0, base.length, step)):
+            for stored, sample in samples:
                 fill_to(stored)
                 writer.add([sample])
             bar.update(len(samples))

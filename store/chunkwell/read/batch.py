@@ -1,6 +1,6 @@
 """Reads rows and batches from any table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -8,7 +8,9 @@ import numpy as np
 
 from chunkwell.read.column import ColumnReader
 from chunkwell.read.fetch import open_chunks
-from chunkwell.read.table import Route, Table
+from chunkwell.read.tables import Route, Table
+from chunkwell.read.views import View
+from chunkwell.schema import traits_of
 from chunkwell_encoders.base import Array
 
 Batch = dict[str, Any]
@@ -64,7 +66,7 @@ def split_rows(table: Table, batch: Batch, count: int) -> list[dict[str, Any]]:
     """A batch's rows, each as `read_row` gives it."""
     columns = []
     for name, values in batch.items():
-        if type(values) is not list and not table.schema[name]._codec.gives_arrays:
+        if type(values) is not list and not traits_of(table.schema[name]).codec.gives_arrays:
             values = values.tolist()
         elif type(values) is not list and values.ndim == 1:
             values = [values[place, ...] for place in range(count)]
@@ -85,3 +87,26 @@ def read_lengths(table: Table, rows: Array, name: str) -> Array:
         parts.append(np.array(lengths, np.int64))
     result: Array = scatter(parts, routes)
     return result
+
+
+class Rows(list[dict[str, Any]]):
+    """Rows from `__getitems__`, and the columns that the schema batches as lists."""
+
+    listed: Collection[str] = ()
+
+
+def iteration_rows(table: Table, names: Sequence[str]) -> int:
+    """How many rows a loop over single rows reads at a time."""
+    codecs = [traits_of(table.schema[name]).codec for name in names]
+    if any(codec.slow for codec in codecs):
+        return 8
+    plain = sum(codec.plain_size or 0 for codec in codecs)
+    return int(min(max((1 << 20) / max(table.row_bytes(names), plain, 1), 1), 1024))
+
+
+def each_row(view: View, forms: Mapping[str, str] = _AS_VALUES) -> Iterator[dict[str, Any]]:
+    table, names = view
+    step = iteration_rows(table, names)
+    for start in range(0, table.length, step):
+        rows = np.arange(start, min(start + step, table.length))
+        yield from split_rows(table, read_batch(table, rows, names, forms), len(rows))

@@ -11,10 +11,10 @@ import numpy as np
 from chunkwell.read import budget
 from chunkwell.storage.base import ByteRange, Storage
 from chunkwell_encoders.base import Array, Buffer, Damaged
-from chunkwell_encoders.chunk import Chunk, Sliceable
-from chunkwell_encoders.chunk_index import Entry
-from chunkwell_encoders.footer import Footer
-from chunkwell_encoders.gather import Gatherer
+from chunkwell_encoders.format.chunk import Chunk, Sliceable
+from chunkwell_encoders.format.chunk_index import Entry
+from chunkwell_encoders.format.footer import Footer
+from chunkwell_encoders.format.gather import Gatherer
 
 # A chunk is fetched whole with its footer if it is tiny, or small and of tiny samples like labels.
 _TINY_CHUNK_BYTES, _SMALL_CHUNK_BYTES, _TINY_SAMPLE_BYTES = 8 << 10, 640 << 10, 32

@@ -10,12 +10,13 @@ import numpy as np
 from chunkwell.errors import CorruptionError
 from chunkwell.read import budget
 from chunkwell.read.chunks import ChunkSet, PlacedChunk, open_chunk, opening_range
+from chunkwell.schema import traits_of
 from chunkwell.storage.base import MissingFile
 from chunkwell.versions.manifest import StoredColumn
 from chunkwell.versions.tree import Trees, missing_file
 from chunkwell_encoders.base import Array, Buffer, Damaged, Shape
-from chunkwell_encoders.chunk_index import Entry
-from chunkwell_encoders.parts import Pieces
+from chunkwell_encoders.format.chunk_index import Entry
+from chunkwell_encoders.format.parts import Pieces
 
 Decoder: TypeAlias = Callable[[Buffer, Shape], Any]
 Run: TypeAlias = tuple[int, int]
@@ -25,12 +26,12 @@ class ColumnReader:
     """Rows here are stored rows, already checked to be in range. Safe across threads and fork."""
 
     def __init__(self, trees: Trees, name: str, column: StoredColumn) -> None:
-        self.name, self.kind, self.codec = name, column.kind, column.kind._codec
+        self.name, self.kind, self.codec = name, column.kind, traits_of(column.kind).codec
         self.storage = trees.storage
         self._trees, self._column, self.table = trees, column, column.table
         self._chunks = column.table.chunks
         self._decode = self.codec.decode
-        self._is_plain = self.kind._stacks and self.codec.plain_size is not None
+        self._is_plain = traits_of(self.kind).stacks and self.codec.plain_size is not None
         self._is_shapeless = not (self.codec.gives_arrays or self.kind.nullable)
         self.open = ChunkSet([])
         self.cost = 0
@@ -77,7 +78,9 @@ class ColumnReader:
         if len(rows) > 1:
             self.locate(rows)  # Opens the missing chunks in one go.
         values = [self.value(row, decode) for row in rows.tolist()]
-        return self.codec.stack(values) if self.kind._stacks and decode is None else values
+        return (
+            self.codec.stack(values) if traits_of(self.kind).stacks and decode is None else values
+        )
 
     def _samples(self, rows: Array) -> list[Buffer]:
         if runs := _runs(rows, 0):
@@ -126,7 +129,7 @@ class ColumnReader:
         try:
             return read(Pieces(chunk, row - chunk.start, shape[0]), shape[1:])
         except (Damaged, MissingFile) as error:
-            return self._past_cache(chunk.entry, row, error)._from_pieces(row, read)
+            return self._past_cache(chunk.entry, row, error)._from_pieces(row, read)  # noqa: SLF001
 
     def elements(self, row: int, wanted: Array) -> Array:
         """`value(row)[wanted]`, reading only the blocks that hold those elements."""

@@ -1,26 +1,19 @@
 """What `ds["name"]` gives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from chunkwell.errors import RowError, UsageError
-from chunkwell.read.batch import read_batch, split_rows
+from chunkwell.pickles import reduced
+from chunkwell.read.batch import iteration_rows, read_batch, split_rows
 from chunkwell.read.column import ColumnReader
 from chunkwell.read.indices import is_single, one_row, row_array
-from chunkwell.read.table import Table
-from chunkwell.schema import Column, Events
+from chunkwell.read.tables import Table
+from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array, Shape
-
-
-def iteration_rows(table: Table, names: Sequence[str]) -> int:
-    """How many rows a loop over single rows reads at a time."""
-    if any(table.schema[name]._codec.slow for name in names):
-        return 8
-    plain = sum(table.schema[name]._codec.plain_size or 0 for name in names)
-    return int(min(max((1 << 20) / max(table.row_bytes(names), plain, 1), 1), 1024))
 
 
 class ColumnView:
@@ -30,6 +23,9 @@ class ColumnView:
 
     def __init__(self, table: Table, name: str) -> None:
         self._table, self.name = table, name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("column", self._table, self.name)
 
     @property
     def kind(self) -> Column:
@@ -55,7 +51,7 @@ class ColumnView:
             with ThreadPoolExecutor(32, "chunkwell-part") as pool:  # Starts none unless used.
                 each = pool.map if self._table.remote else map
                 parts = list(each(lambda row: self._part(row, inner), numbers))
-            if not self.kind._stacks:
+            if not traits_of(self.kind).stacks:
                 return parts
             return np.stack(parts) if parts else self[:0][(slice(None), *inner)]
         if type(index) is tuple:
@@ -99,7 +95,7 @@ class ColumnView:
 
     def window(self, row: int, t0: float | None, t1: float | None) -> Array | None:
         """A recording's events with `t0 <= t < t1`, in microseconds. None leaves an end open."""
-        if not isinstance(self.kind, Events):
+        if traits_of(self.kind).sensor_size is None:
             raise UsageError(f"window() is for events, but {self.name!r} is {self.kind!r}")
         if t0 != t0 or t1 != t1:
             raise UsageError("a window cannot start or end at NaN")

@@ -12,7 +12,7 @@ from chunkwell.read.column import ColumnReader
 from chunkwell.storage.base import ByteRange, MissingFile
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Array
-from chunkwell_encoders.chunk import Sliceable
+from chunkwell_encoders.format.chunk import Sliceable
 
 # A request costs about as much as these bytes.
 REMOTE_GAP, _LOCAL_GAP = 32 << 10, 4 << 10

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.arguments import whole_number
 from chunkwell.errors import UsageError
 from chunkwell.spikes.encoder import Encoder
+from chunkwell.util.arguments import whole_number
 from chunkwell_encoders.base import Array, Refused, checksum
-from chunkwell_encoders.values.casting import as_array, cast
+from chunkwell_encoders.codecs.casting import as_array, cast
 
 
 def _finite(value: Any) -> Array:

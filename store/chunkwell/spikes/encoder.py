@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from chunkwell.errors import UsageError
-from chunkwell.schema import Column, Events
+from chunkwell.schema import Column, traits_of
+from chunkwell.stream.transform import PicksColumn
 
 
-class Encoder:
+class Encoder(PicksColumn):
     """Takes one column's value, and gives an array with time first."""
 
     _takes_events = False
@@ -16,9 +17,9 @@ class Encoder:
         suited = [
             name
             for name, kind in schema.items()
-            if isinstance(kind, Events) == self._takes_events
-            and kind._codec.gives_arrays
-            and kind._codec.fixed_shape != ()
+            if (traits_of(kind).sensor_size is not None) == self._takes_events
+            and traits_of(kind).codec.gives_arrays
+            and traits_of(kind).codec.fixed_shape != ()
         ]
         if len(suited) != 1:
             name = type(self).__name__

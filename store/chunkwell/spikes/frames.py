@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.arguments import whole_number
 from chunkwell.errors import UsageError
 from chunkwell.schema import checked_sensor
 from chunkwell.spikes.encoder import Encoder
+from chunkwell.util.arguments import whole_number
 from chunkwell_encoders.base import Array, Refused
+from chunkwell_encoders.codecs.event_fields import SensorSize, event_fields
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 from chunkwell_encoders.recycling import zeroed_bytes
-from chunkwell_encoders.values.event_fields import SensorSize, event_fields
 
 
 def _fields(events: Any, sensor: SensorSize) -> tuple[Array, Array, Any]:

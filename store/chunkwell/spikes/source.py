@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from chunkwell.arguments import whole_number
 from chunkwell.errors import DeadlineError, UsageError
 from chunkwell.read.column_view import ColumnView
 from chunkwell.read.indices import one_row
-from chunkwell.read.readable import Readable
-from chunkwell.schema import Events, Label, Tensor
-from chunkwell.stream.transform import blame_row, row_rng, takes_rng
+from chunkwell.read.views import Handle, view_of
+from chunkwell.schema import known_columns, traits_of
+from chunkwell.stream.transform import row_rng, takes_rng
+from chunkwell.util.arguments import whole_number
+from chunkwell.util.failures import blame_row
 from chunkwell_encoders.base import Array, Refused
-from chunkwell_encoders.values.casting import as_array, cast
+from chunkwell_encoders.codecs.casting import as_array, cast
 
 _Result = TypeVar("_Result")
 Function = Callable[..., Any]
@@ -49,7 +50,7 @@ class SpikeSource:
 
     def __init__(
         self,
-        dataset: Readable,
+        dataset: Handle,
         column: str,
         label: str | None,
         transform: Function | None,
@@ -57,17 +58,22 @@ class SpikeSource:
         seed: int,
         timeout: float | None,
     ) -> None:
-        self._values: ColumnView = dataset[column]
-        self.seed, self.timeout, self.length = whole_number("seed", seed), timeout, len(dataset)
+        view = view_of(dataset)
+        known_columns([column] if label is None else [column, label], view.schema)
+        self._values = ColumnView(view.table, column)
+        self.seed, self.timeout = whole_number("seed", seed), timeout
+        self.length = view.table.length
         if not self.length:
             raise UsageError("the dataset has no rows, so the shape of its spikes is unknown")
         if timeout is not None and not timeout > 0:
             raise UsageError(f"timeout is a number of seconds or None, found {timeout!r}")
         stages = {"the transform": transform, "the encoder": encoder}
         self._stages = [(name, call, takes_rng(call)) for name, call in stages.items() if call]
-        if isinstance(self._values.kind, Events) and not self._stages:
+        if traits_of(self._values.kind).sensor_size and not self._stages:
             raise UsageError(f"column {column!r} holds events; pass encoder=Frames(...)")
-        self.labels = np.zeros(self.length, np.int64) if label is None else _labels(dataset[label])
+        self.labels = np.zeros(self.length, np.int64)
+        if label is not None:
+            self.labels = _labels(ColumnView(view.table, label))
         self.shape = on_new_thread(lambda: self._make(0, 0), timeout, "row 0").shape
         if not self._stages:
             for row in range(self.length):
@@ -105,7 +111,8 @@ class SpikeSource:
 
 
 def _labels(column: ColumnView) -> Array:
-    if not isinstance(column.kind, Label | Tensor):
+    traits = traits_of(column.kind)
+    if traits.dtype is None and traits.class_names is None:
         raise UsageError(f"Lava's labels are numbers, but {column.name!r} is {column.kind!r}")
     labels = column[:]
     if isinstance(labels, list):
@@ -129,7 +136,7 @@ class SpikeDataset:
 
     def __init__(
         self,
-        dataset: Readable,
+        dataset: Handle,
         column: str,
         label: str | None = None,
         transform: Function | None = None,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from chunkwell.errors import UnreachableError
+from chunkwell.pickles import reduced
 from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage
 from chunkwell.storage.disk_cache import DiskCache, footprint
 from chunkwell_encoders.base import Buffer, checksum
@@ -23,6 +24,9 @@ class CachedStorage(Storage):
         self.name, self.remote, self.cache_size = origin.name, origin.remote, cache.limit
         self.fits = False
         """Whether the dataset fits. If not it is not mapped, as a map would outlive eviction."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return reduced("cached storage", self._origin, self._cache, self.offline, self._pread)
 
     def measure(self, size: int, chunks: int) -> None:
         self.fits = chunks * footprint(size // max(chunks, 1)) <= self._cache.limit

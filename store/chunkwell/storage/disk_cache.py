@@ -14,6 +14,7 @@ from itertools import chain
 
 from filelock import FileLock
 
+from chunkwell.pickles import reduced
 from chunkwell.storage.mapping import map_file
 from chunkwell_encoders.base import Buffer, checksum
 
@@ -58,6 +59,9 @@ def _merged(spans: list[Span]) -> list[Span]:
 class DiskCache:
     def __init__(self, folder: str, limit: int) -> None:
         self.folder, self.limit = folder, limit
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return reduced("disk cache", self.folder, self.limit)
 
     def _path(self, name: str) -> str:
         return f"{self.folder}/files/{name}.cached"

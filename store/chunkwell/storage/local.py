@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from itertools import groupby
 
 from chunkwell.errors import AccessDeniedError, StorageError
+from chunkwell.pickles import reduced
 from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage, needs_single_writer
 from chunkwell.storage.mapping import map_file
 from chunkwell_encoders.base import Buffer
@@ -22,7 +23,7 @@ class LocalStorage(Storage):
         self.maps, self._single_writer = not pread, single_writer
 
     def __reduce__(self) -> tuple[object, ...]:
-        return LocalStorage, (self.name, not self.maps, self._single_writer)
+        return reduced("local storage", self.name, not self.maps, self._single_writer)
 
     @contextmanager
     def _at(self, key: str, action: str) -> Iterator[str]:

@@ -8,10 +8,11 @@ from contextlib import nullcontext, suppress
 from datetime import datetime
 from typing import Any
 
-from chunkwell.arguments import whole_number
 from chunkwell.errors import DatasetNotFoundError, StorageError, UsageError
+from chunkwell.pickles import reduced
 from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage, needs_single_writer
 from chunkwell.storage.client import Client, Request, Taken
+from chunkwell.util.arguments import whole_number
 from chunkwell_encoders.base import Buffer
 
 # Other file systems check and then write, which passes a probe and still loses races.
@@ -45,7 +46,7 @@ class RemoteStorage(Storage):
         return f"{server or os.environ.get('AWS_ENDPOINT_URL', '')} {self.name}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteStorage, (self._url, self._options)
+        return reduced("remote storage", self._url, self._options)
 
     def read_many(self, keys: Sequence[str]) -> list[bytes]:
         requests = [Request("cat_file", key, {}) for key in keys]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import UsageError
-from chunkwell.read.readable import Rows
+from chunkwell.read.batch import Rows
 from chunkwell.stream.tensors import rebuild, to_tensors
 from chunkwell_encoders.base import Array, Refused
-from chunkwell_encoders.values.casting import as_array, cast, is_torch_tensor
+from chunkwell_encoders.codecs.casting import as_array, cast, is_torch_tensor
 
 Names = str | Iterable[str]
 _NUMBERS = {bool, int, float, complex}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chunkwell.errors import UsageError
-from chunkwell.read.table import Table
+from chunkwell.read.tables import Table
 from chunkwell.stream.order import FullShuffle, Leg, Order
 from chunkwell.stream.window import WindowShuffle
 

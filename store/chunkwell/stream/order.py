@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from chunkwell.stream.permutation import Permutation, derive_key
+from chunkwell.util.permutation import Permutation, derive_key
 from chunkwell_encoders.base import Array
 
 RowsAt = Callable[[Array], Array]

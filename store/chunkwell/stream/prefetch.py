@@ -12,9 +12,9 @@ from typing import Any
 
 from chunkwell.errors import DeadlineError
 from chunkwell.storage.base import wanted_until
-from chunkwell.stream.ahead import Fetcher
-from chunkwell.stream.deal import Step
-from chunkwell.stream.recipe import Made, Part, Recipe
+from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch, Part
+from chunkwell.stream.readahead import Fetcher
+from chunkwell.stream.sharding import Step
 
 _STOP_SECONDS = 10.0
 
@@ -27,7 +27,7 @@ class _Job:
     parts: list[Part | None]
     pieces_left: int
     size: int = 0
-    outcome: Made | BaseException | None = None
+    outcome: BuiltBatch | BaseException | None = None
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,11 @@ class Prefetch:
 
 
 class Prefetcher:
-    def __init__(self, recipe: Recipe, limits: Prefetch, finish: Callable[[Made], Made]) -> None:
-        self._fetcher = Fetcher(recipe.table, recipe.whole_columns)
-        self._recipe, self._limits, self._finish = recipe, limits, finish
+    def __init__(
+        self, builder: BatchBuilder, limits: Prefetch, finish: Callable[[BuiltBatch], BuiltBatch]
+    ) -> None:
+        self._fetcher = Fetcher(builder.table, builder.whole_columns)
+        self._builder, self._limits, self._finish = builder, limits, finish
         self._changed = threading.Condition()
         self._jobs: deque[_Job] = deque()
         self._pieces: deque[tuple[_Job, int]] = deque()
@@ -50,12 +52,12 @@ class Prefetcher:
         self._stopped = threading.Event()
         self._threads: list[threading.Thread] = []
 
-    def run(self, steps: Iterator[Step]) -> Generator[Made, None, None]:
+    def run(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
         atexit.register(self._stop)  # A daemon thread that dies inside a C library can abort.
         steps = map(self._fetcher.prepare, steps)
         try:
             if not self._limits.threads:
-                yield from map(self._finish, map(self._recipe.make, steps))
+                yield from map(self._finish, map(self._builder.make, steps))
             for _ in range(self._limits.threads):
                 # Daemons, so that user code that never returns cannot block the exit.
                 thread = threading.Thread(target=self._work, name="chunkwell-read", daemon=True)
@@ -76,7 +78,7 @@ class Prefetcher:
                 self._pieces.extend((self._jobs[-1], number) for number in range(count))
             self._changed.notify_all()
 
-    def _take(self, further: list[Step]) -> Made:
+    def _take(self, further: list[Step]) -> BuiltBatch:
         job, timeout = self._jobs[0], self._limits.timeout
         with self._changed:
             if not self._changed.wait_for(lambda: job.outcome is not None, timeout):
@@ -86,7 +88,7 @@ class Prefetcher:
             self._held -= job.size
             self._queue(further)
         outcome, job.outcome = job.outcome, None
-        if isinstance(outcome, Made):
+        if isinstance(outcome, BuiltBatch):
             return outcome
         raise outcome or AssertionError
 
@@ -113,7 +115,7 @@ class Prefetcher:
 
     def _make_piece(self, job: _Job, number: int) -> None:
         start = number * self._limits.piece_rows
-        part = self._recipe.read(job.step.cut(start, start + self._limits.piece_rows))
+        part = self._builder.read(job.step.cut(start, start + self._limits.piece_rows))
         size = size_of(part.data)
         with self._changed:
             job.parts[number] = part
@@ -123,7 +125,7 @@ class Prefetcher:
             if job.pieces_left:
                 return
             parts, job.parts = [part for part in job.parts if part is not None], []
-        made = self._finish(self._recipe.assemble(job.step, parts))
+        made = self._finish(self._builder.assemble(job.step, parts))
         with self._changed:
             job.outcome = made
             self._changed.notify_all()

@@ -10,20 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.arguments import whole_number
 from chunkwell.errors import UsageError
 from chunkwell.read.batch import read_batch, read_lengths
 from chunkwell.read.indices import row_array
-from chunkwell.read.table import Joined, Table
-from chunkwell.schema import Label, Tensor, known_columns
+from chunkwell.read.tables import Table
+from chunkwell.read.views import Joined
+from chunkwell.schema import known_columns, traits_of
 from chunkwell.stream.order import FullShuffle, Leg, Order, RowsAt
-from chunkwell.stream.permutation import Permutation, derive_key, scramble, shuffled, uniform
+from chunkwell.util.arguments import whole_number
+from chunkwell.util.permutation import Permutation, derive_key, scramble, shuffled, uniform
 from chunkwell_encoders.base import Array, checksum
 
 
 class Sampler(ABC):
     @abstractmethod
     def _order(self, table: Table) -> Order: ...
+
+
+def order_of(sampler: Sampler, table: Table) -> Order:
+    return sampler._order(table)
 
 
 def _epoch_length(num_samples: int | None, table: Table) -> int:
@@ -88,15 +93,15 @@ class Balanced(Sampler):
     def _order(self, table: Table) -> Order:
         length = _epoch_length(self.num_samples, table)
         kind = table.schema[known_columns(self.column, table.schema)[0]]
-        is_integer = (
-            isinstance(kind, Tensor) and kind.shape == () and np.dtype(kind.dtype).kind in "biu"
-        )
-        if kind.nullable or not (is_integer or isinstance(kind, Label)):
+        traits = traits_of(kind)
+        is_integer = traits.dtype is not None and np.dtype(traits.dtype).kind in "biu"
+        is_class = is_integer or traits.class_names is not None
+        if kind.nullable or traits.codec.fixed_shape != () or not is_class:
             raise UsageError(f"Balanced needs one class per row, but {self.column!r} is {kind!r}")
         labels = read_batch(table, np.arange(table.length), [self.column])[self.column]
         members = np.argsort(labels, kind="stable")
         classes, sizes = np.unique(labels, return_counts=True)
-        names = kind.names if isinstance(kind, Label) else []
+        names = traits.class_names or []
         return _Quotas("balanced " + self.column, length, sizes, self._of(classes, names), members)
 
     def _of(self, classes: Array, names: Sequence[str]) -> Array:

@@ -8,21 +8,21 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Literal, TypeVar
 
-from chunkwell.arguments import byte_count, usable_cores, whole_number
 from chunkwell.errors import UsageError
-from chunkwell.read.readable import Readable
+from chunkwell.read.views import Handle, view_of
 from chunkwell.schema import known_columns
 from chunkwell.stream import cursor
-from chunkwell.stream.ahead import fetch_ahead
+from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch, Clip, Skipped
 from chunkwell.stream.collation import Collator, Names
 from chunkwell.stream.cursor import Cursor
-from chunkwell.stream.deal import Deal, Step
 from chunkwell.stream.order import FullShuffle, InOrder, Leg, Order
 from chunkwell.stream.prefetch import Prefetch, Prefetcher
-from chunkwell.stream.recipe import Clip, Made, Recipe, Skipped
-from chunkwell.stream.sampling import Sampler, UsersOrder
+from chunkwell.stream.readahead import fetch_ahead
+from chunkwell.stream.sampling import Sampler, UsersOrder, order_of
+from chunkwell.stream.sharding import Sharding, Step
 from chunkwell.stream.transform import Transform
 from chunkwell.stream.window import MAX_WINDOW_ROWS, WindowShuffle
+from chunkwell.util.arguments import byte_count, usable_cores, whole_number
 
 _Self = TypeVar("_Self", bound="Stream")
 _log = logging.getLogger("chunkwell")
@@ -52,7 +52,7 @@ class Stream:
 
     def __init__(
         self,
-        dataset: Readable,
+        dataset: Handle,
         batch_size: int = 64,
         shuffle: bool | Literal["full", "window"] | None = False,
         *,
@@ -76,22 +76,19 @@ class Stream:
         window_bytes: int | str = "256MiB",
         timeout: float | None = None,
     ) -> None:
-        if not isinstance(dataset, Readable):
-            raise UsageError(
-                f"expected a Chunkwell dataset or view, found {type(dataset).__name__}"
-            )
-        self._table = table = dataset._table
-        names = dataset._names if columns is None else known_columns(columns, dataset.schema)
+        view = view_of(dataset)
+        self._table = table = view.table
+        names = view.names if columns is None else known_columns(columns, view.schema)
         collator = Collator.of(ragged, pad, time_first)
         if collate_fn is not None and collator != Collator():
             raise UsageError(
                 "collate_fn= replaces ragged=, pad= and time_first=; pass one or other"
             )
         skip_errors = _choice("on_error", on_error, ("raise", "skip")) == "skip"
-        self._recipe = Recipe(
+        self._builder = BatchBuilder(
             table, names, transform, decode or {}, clips or {}, collator, collate_fn, skip_errors
         )
-        self._recipe.seed = whole_number("seed", seed)
+        self._builder.seed = whole_number("seed", seed)
         self._row_bytes = table.row_bytes(names)
         self._batch_size = whole_number("batch_size", batch_size, 1)
         # Three are in memory for a moment: the one ending, the next, and the one after that.
@@ -108,7 +105,7 @@ class Stream:
             raise UsageError(f"timeout is a number of seconds or None, found {timeout!r}")
         self._timeout = timeout or None
         self._cursor = Cursor()
-        self._running: Callable[[], Generator[Made, None, None] | None] = _nothing
+        self._running: Callable[[], Generator[BuiltBatch, None, None] | None] = _nothing
         self.stats = Stats()
 
     def _pick_order(self, shuffle: Any, sampler: Any) -> Order:
@@ -118,7 +115,7 @@ class Stream:
         if sampler is None:
             return (FullShuffle if shuffle else InOrder)(self._table.length)
         if isinstance(sampler, Sampler):
-            return sampler._order(self._table)
+            return order_of(sampler, self._table)
         if shuffle:
             raise UsageError("your own sampler decides the order, so leave shuffle= out")
         return UsersOrder(sampler, self._table)
@@ -132,17 +129,17 @@ class Stream:
         """The epoch under way, or after its last batch the next one."""
         return self._cursor.epoch
 
-    def _deal(self) -> Deal:
+    def _sharding(self) -> Sharding:
         rank, world_size = self._given_ranks or self._find_ranks()
         length = self._order.length
-        return Deal(length, self._batch_size, rank, world_size, self._uneven, self._drop_last)
+        return Sharding(length, self._batch_size, rank, world_size, self._uneven, self._drop_last)
 
     def _find_ranks(self) -> tuple[int, int]:
         return 0, 1
 
     def __len__(self) -> int:
         """The batches of a whole epoch, the same on every rank."""
-        return self._deal().steps_left(0)
+        return self._sharding().steps_left(0)
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next loop give this epoch: from its start, or from where loaded state is."""
@@ -150,7 +147,7 @@ class Stream:
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values that say which batches were delivered. The same on every rank."""
-        return cursor.save(self._cursor, self._table, self._order, self._recipe.seed)
+        return cursor.save(self._cursor, self._table, self._order, self._builder.seed)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next loop go on where the state was saved, with its seed and shuffle."""
@@ -158,22 +155,22 @@ class Stream:
         order = cursor.saved_shuffle(state, self._order)
         restored = cursor.restore(state, order)
         self.close()
-        self._order, (self._cursor, self._recipe.seed) = order, restored
+        self._order, (self._cursor, self._builder.seed) = order, restored
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that an `iter()` that is never advanced changes nothing.
         resumed = perf_counter()
         self._stop_running()
         at = self._cursor = self._begin()
-        deal, stats = self._deal(), self.stats
-        left = deal.steps_left(at.position)
+        sharding, stats = self._sharding(), self.stats
+        left = sharding.steps_left(at.position)
         if not left:
             self._cursor = Cursor(at.epoch + 1)
             return
-        leg = Leg(at.position, deal.batch_size, deal.world_size, self._consumers())
+        leg = Leg(at.position, sharding.batch_size, sharding.world_size, self._consumers())
         if self._order.uses_legs and (not at.legs or at.legs[-1][1:] != leg[1:]):
             at.legs.append(leg)
-        with closing(self._produce(self._steps(deal, at))) as batches:
+        with closing(self._produce(self._steps(sharding, at))) as batches:
             self._running = weakref.ref(batches)
             while left:
                 made = next(batches, None) if self._cursor is at else None
@@ -203,21 +200,23 @@ class Stream:
             return Cursor(at.epoch + 1, begun=True)
         return Cursor(at.epoch, at.position, list(at.legs), at.digest, begun=True)
 
-    def _steps(self, deal: Deal, at: Cursor) -> Iterator[Step]:
-        rows_at = self._order.epoch(self._recipe.seed, at.epoch, at.legs)
+    def _steps(self, sharding: Sharding, at: Cursor) -> Iterator[Step]:
+        rows_at = self._order.epoch(self._builder.seed, at.epoch, at.legs)
         if at.position and at.digest != self._order.digest:
             raise UsageError(
                 "the sampler gave other rows than when the state was saved, so resuming would "
                 "repeat some and lose others; make it depend only on the epoch given to set_epoch"
             )
         at.digest = self._order.digest
-        steps = deal.steps(rows_at, at.epoch, at.position)
+        steps = sharding.steps(rows_at, at.epoch, at.position)
         if not self._table.remote:
             return steps
-        names, consumers = self._recipe.whole_columns, self._consumers()
-        return fetch_ahead(steps, rows_at, self._table, names, deal, consumers, self._window_rows)
+        names, consumers = self._builder.whole_columns, self._consumers()
+        return fetch_ahead(
+            steps, rows_at, self._table, names, sharding, consumers, self._window_rows
+        )
 
-    def _count(self, made: Made) -> None:
+    def _count(self, made: BuiltBatch) -> None:
         stats = self.stats
         stats.batches += 1
         stats.rows += made.rows
@@ -230,24 +229,24 @@ class Stream:
         """The processes that read for this rank."""
         return 1
 
-    def _finish(self, made: Made) -> Made:
+    def _finish(self, made: BuiltBatch) -> BuiltBatch:
         """The last work on a batch, done off the loop's thread where there are others."""
         return made
 
-    def _produce(self, steps: Iterator[Step]) -> Generator[Made, None, None]:
-        heavy = self._recipe.slow or self._row_bytes > _LARGE_ROW_BYTES
+    def _produce(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
+        heavy = self._builder.slow or self._row_bytes > _LARGE_ROW_BYTES
         threads = self._threads
         if threads is None:
             # For small rows, handing a batch between threads costs more than reading it.
             threads = min(usable_cores(), 8) if heavy else 0
-            if self._table.remote and self._recipe.reads_clips:
+            if self._table.remote and self._builder.reads_clips:
                 threads = 16  # Clips are not fetched ahead, so each waits for its own request.
         threads = max(threads, bool(self._timeout))
         piece_rows = self._batch_size
-        if threads and (heavy or self._recipe.reads_clips):
+        if threads and (heavy or self._builder.reads_clips):
             piece_rows = min(-(-piece_rows // threads), 4 if self._row_bytes > 16 << 10 else 64)
         limits = Prefetch(threads, 2 * threads, self._prefetch_bytes, piece_rows, self._timeout)
-        return Prefetcher(self._recipe, limits, self._finish).run(steps)
+        return Prefetcher(self._builder, limits, self._finish).run(steps)
 
     def _stop_running(self) -> None:
         if (running := self._running()) is not None:
@@ -265,6 +264,11 @@ class Stream:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_running": _nothing}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_recipe" in state:  # Pickled by the first release.
+            self._builder = vars(self).pop("_recipe")
 
     def __repr__(self) -> str:
         return (

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.arguments import import_extra
+from chunkwell.util.arguments import import_extra
 
 
 def rebuild(like: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:

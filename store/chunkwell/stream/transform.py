@@ -1,15 +1,13 @@
-"""Calls users' per-row functions, and reports their failures by row."""
+"""Calls users' per-row functions."""
 
 import inspect
-import pickle
-import traceback
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from chunkwell.errors import TransformError, UsageError
+from chunkwell.errors import UsageError
 from chunkwell.schema import Column, known_columns
 
 Transform = Callable[..., Any] | Mapping[str, Callable[..., Any]]
@@ -27,11 +25,19 @@ def row_rng(seed: int, epoch: int, position: int) -> "np.random.Generator":
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(epoch, position)))
 
 
+class PicksColumn(ABC):
+    """A function of one column's value that, given as a whole `transform`, finds its column."""
+
+    @abstractmethod
+    def _for_schema(self, schema: Mapping[str, Column]) -> dict[str, Any]:
+        """The same transform as a dict of one column."""
+
+
 class RowTransform:
     """A function of a row, or a dict of functions of single columns' values."""
 
     def __init__(self, transform: Transform, schema: Mapping[str, Column]) -> None:
-        if hasattr(transform, "_for_schema"):
+        if isinstance(transform, PicksColumn):
             transform = transform._for_schema(schema)
         functions: dict[str | None, Any] = {None: transform}
         if isinstance(transform, Mapping):
@@ -58,51 +64,3 @@ class RowTransform:
                 return value
             row[name] = value
         return row
-
-
-def _with_message(kind: type[BaseException] | None, message: str) -> BaseException:
-    """An exception of the user's own type where that can say this, so that `except` still works."""
-    if kind is not None and not issubclass(kind, StopIteration):
-        with suppress(Exception):
-            error = kind(_Verbatim(message) if issubclass(kind, KeyError) else message)
-            if message in str(error):
-                return error
-    return TransformError(message)
-
-
-class _Verbatim(str):
-    """KeyError shows the repr of its argument."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
-def blame_row(error: Exception, row: int, what: str = "the transform") -> BaseException:
-    failure = _with_message(
-        type(error), f"row {row}: {what} raised {type(error).__name__}: {error}"
-    )
-    failure.__cause__ = error
-    return failure
-
-
-class Failure(NamedTuple):
-    """An exception on its way from another process. The object itself may not survive pickling."""
-
-    kind: bytes
-    message: str
-
-    @classmethod
-    def of(cls, error: Exception, where: str) -> "Failure":
-        kind, message = b"", str(error)
-        with suppress(Exception):
-            kind = pickle.dumps(type(error))
-        if error.__traceback__ is not None:
-            trace = "".join(traceback.format_exception(error))
-            message += f"\n\nOriginal traceback, in {where}:\n{trace}"
-        return cls(kind, message)
-
-    def error(self) -> BaseException:
-        kind = None
-        with suppress(Exception):
-            kind = pickle.loads(self.kind)
-        return _with_message(kind, self.message)

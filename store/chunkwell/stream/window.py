@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 from chunkwell.stream.order import Leg, Order, RowsAt
-from chunkwell.stream.permutation import Permutation, derive_key
+from chunkwell.util.permutation import Permutation, derive_key
 from chunkwell_encoders.base import Array
 
 # With fewer runs in a window, batches of class-sorted rows lose over a tenth of their entropy.

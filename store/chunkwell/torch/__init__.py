@@ -1,6 +1,6 @@
 """The training loader for torch and Lightning."""
 
-from chunkwell.arguments import import_extra
+from chunkwell.util.arguments import import_extra
 
 import_extra("torch", "torch")
 

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch.utils.data import DistributedSampler
 
-from chunkwell.arguments import whole_number
+from chunkwell.dataset import Dataset
 from chunkwell.errors import UsageError
-from chunkwell.read.readable import Readable
-from chunkwell.stream.deal import Step
-from chunkwell.stream.recipe import Made
+from chunkwell.stream.batch_builder import BuiltBatch
+from chunkwell.stream.sharding import Step
 from chunkwell.stream.stream import Stream
 from chunkwell.stream.transform import Transform
 from chunkwell.torch.workers import Workers, finish_batch
+from chunkwell.util.arguments import whole_number
 
 
 class Loader(Stream):
@@ -23,12 +23,12 @@ class Loader(Stream):
     Transforms and `collate_fn` are handed NumPy arrays. Batches hold torch tensors.
     """
 
-    dataset: Readable
+    dataset: Dataset
     num_workers: int
 
     def __init__(
         self,
-        dataset: Readable,
+        dataset: Dataset,
         batch_size: int = 1,
         num_workers: int = 0,
         shuffle: Any = False,
@@ -89,15 +89,15 @@ class Loader(Stream):
     def _consumers(self) -> int:
         return max(self.num_workers, 1)
 
-    def _finish(self, made: Made) -> Made:
+    def _finish(self, made: BuiltBatch) -> BuiltBatch:
         return finish_batch(made, self._convert, self._pin)
 
-    def _produce(self, steps: Iterator[Step]) -> Generator[Made, None, None]:
+    def _produce(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
         return self._from_workers(steps) if self.num_workers else super()._produce(steps)
 
-    def _from_workers(self, steps: Iterator[Step]) -> Generator[Made, None, None]:
+    def _from_workers(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
         workers = self._workers or Workers(
-            self._recipe,
+            self._builder,
             self._convert,
             self._prefetch_bytes,
             num_workers=self.num_workers,

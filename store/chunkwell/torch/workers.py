@@ -1,4 +1,4 @@
-"""Runs a recipe in the worker processes of a torch DataLoader."""
+"""Builds batches in the worker processes of a torch DataLoader."""
 
 import os
 import socket
@@ -12,12 +12,12 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from chunkwell.stream.ahead import Fetcher
-from chunkwell.stream.deal import Step
-from chunkwell.stream.recipe import Made, Recipe
+from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch
+from chunkwell.stream.readahead import Fetcher
+from chunkwell.stream.sharding import Step
 from chunkwell.stream.tensors import to_tensors
-from chunkwell.stream.transform import Failure
 from chunkwell.torch.handover import Receiver, Sender, Ticket
+from chunkwell.util.failures import Failure
 
 # Handing over costs far more than reading small rows, so one task makes several such batches.
 _TASK_BYTES, _TASK_SECONDS, _TASK_STEPS = 4 << 20, 0.02, 64
@@ -26,7 +26,7 @@ _pool_numbers = count()
 _pools: "weakref.WeakValueDictionary[int, Workers]" = weakref.WeakValueDictionary()
 
 
-def finish_batch(made: Made, convert: bool, pin: bool) -> Made:
+def finish_batch(made: BuiltBatch, convert: bool, pin: bool) -> BuiltBatch:
     batch = to_tensors(made.batch, list) if convert else made.batch
     return made._replace(batch=pin_memory(batch) if pin else batch)  # type: ignore[no-untyped-call]
 
@@ -37,13 +37,15 @@ class _Reply:
     worker: int
     ticket: Ticket
     seconds: float
-    results: list[Made | Failure] | None = None
+    results: list[BuiltBatch | Failure] | None = None
 
-    def open(self, pin: bool = False) -> list[Made | Failure]:
+    def open(self, pin: bool = False) -> list[BuiltBatch | Failure]:
         if self.results is None:
             pool = _pools[self.pool]
             self.results = [
-                finish_batch(result, pool.convert, pin) if isinstance(result, Made) else result
+                finish_batch(result, pool.convert, pin)
+                if isinstance(result, BuiltBatch)
+                else result
                 for result in pool.receivers[self.worker].receive(self.ticket)
             ]
         return self.results
@@ -57,17 +59,17 @@ class _Reply:
 class _Job(Dataset[_Reply]):
     """What each worker holds. A task brings everything that changes between epochs."""
 
-    def __init__(self, recipe: Recipe, pool: int, senders: list[Sender]) -> None:
-        self._recipe, self._pool, self._senders = recipe, pool, senders
+    def __init__(self, builder: BatchBuilder, pool: int, senders: list[Sender]) -> None:
+        self._builder, self._pool, self._senders = builder, pool, senders
         self._fetcher: Fetcher | None = None
 
     def __getitem__(self, steps: list[Step]) -> _Reply:
         info = get_worker_info()
         worker, started = info.id if info else 0, time.perf_counter()
-        results: list[Made | Failure] = []
-        self._fetcher = self._fetcher or Fetcher(self._recipe.table, self._recipe.whole_columns)
+        results: list[BuiltBatch | Failure] = []
+        self._fetcher = self._fetcher or Fetcher(self._builder.table, self._builder.whole_columns)
         try:
-            results.extend(map(self._recipe.make, map(self._fetcher.prepare, steps)))
+            results.extend(map(self._builder.make, map(self._fetcher.prepare, steps)))
         except Exception as error:
             results.append(Failure.of(error, f"loader worker {worker}"))
         ticket = self._senders[worker].send(results)
@@ -95,7 +97,9 @@ def _unchanged(reply: Any) -> Any:
 class Workers:
     """A set of worker processes, started by the first `run`."""
 
-    def __init__(self, recipe: Recipe, convert: bool, max_bytes: int, **options: Any) -> None:
+    def __init__(
+        self, builder: BatchBuilder, convert: bool, max_bytes: int, **options: Any
+    ) -> None:
         self._replies: Any = None
         self._process = os.getpid()
         self._count, self.convert = options["num_workers"], convert
@@ -107,13 +111,13 @@ class Workers:
         self.receivers = [Receiver(ours, pieces) for ours, _ in pairs]
         self._their_ends = [theirs for _, theirs in pairs]
         _pools[number := next(_pool_numbers)] = self
-        job = _Job(recipe, number, [Sender(theirs, pieces) for theirs in self._their_ends])
+        job = _Job(builder, number, [Sender(theirs, pieces) for theirs in self._their_ends])
         self._tasks = _Tasks(self._count)
         self._loader: Any = DataLoader(
             job, batch_size=None, sampler=self._tasks, collate_fn=_unchanged, **options
         )
 
-    def run(self, steps: Iterator[Step]) -> Generator[Made, None, None]:
+    def run(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
         self._tasks.steps, self._tasks.steps_each = steps, 1
         self._replies = iter(self._loader)
         # Step `i` of each task in turn: one round of tasks holds consecutive steps.
@@ -129,13 +133,13 @@ class Workers:
                 for results in waiting:
                     yield self._deliver(results)
 
-    def _open(self, reply: _Reply) -> list[Made | Failure]:
+    def _open(self, reply: _Reply) -> list[BuiltBatch | Failure]:
         results = reply.open()
         share = max(reply.ticket.size / self._task_bytes, reply.seconds / _TASK_SECONDS)
         self._tasks.steps_each = max(min(int(len(results) / share), _TASK_STEPS), 1)
         return results
 
-    def _deliver(self, results: list[Made | Failure]) -> Made:
+    def _deliver(self, results: list[BuiltBatch | Failure]) -> BuiltBatch:
         for receiver in self.receivers:
             receiver.return_released()
         result = results.pop(0)

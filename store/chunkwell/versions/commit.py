@@ -2,25 +2,34 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from chunkwell.errors import ConflictError, DatasetExistsError, StorageError, UsageError
+from chunkwell.schema import Column, checked_schema
 from chunkwell.storage.base import Storage
+from chunkwell.util.arguments import byte_count
 from chunkwell.versions import log
-from chunkwell.versions.manifest import Manifest, new_id, now
+from chunkwell.versions.manifest import Manifest, empty_columns, encode_attrs, new_id, now
 
 _RACE_SECONDS = 300.0
 _jitter = random.SystemRandom()  # Racers that share a seed must not back off in step.
 
 
-def commit_first(storage: Storage, manifest: Manifest) -> None:
+def create_dataset(
+    storage: Storage, schema: Mapping[str, Column], attrs: Mapping[str, Any], chunk_size: int | str
+) -> Manifest:
+    """Commits version 0, with no rows."""
+    columns, size = empty_columns(checked_schema(schema)), byte_count("chunk_size", chunk_size)
+    manifest = Manifest(new_id(), columns, size, encode_attrs(attrs), message="create")
     taken = log.read_if_present(storage, log.HINT_KEY) is not None
     if taken or not publish(storage, manifest):
         raise DatasetExistsError(
             f"there is a dataset at {storage.name} already; open it with cw.open(), "
             "or choose another place"
         )
+    return manifest
 
 
 def commit(

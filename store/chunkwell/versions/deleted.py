@@ -6,8 +6,8 @@ from chunkwell.errors import CorruptionError
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Array, checksum
-from chunkwell_encoders.chunk_index import ChunkIndex, Entry
-from chunkwell_encoders.deletions import Deletions
+from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
+from chunkwell_encoders.format.deletions import Deletions
 
 
 def load_deletions(trees: Trees, manifest: Manifest) -> Deletions:

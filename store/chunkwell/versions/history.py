@@ -7,9 +7,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from chunkwell.arguments import whole_number
 from chunkwell.errors import ConflictError, CorruptionError, DatasetNotFoundError, UsageError
 from chunkwell.storage.base import MissingFile, Storage
+from chunkwell.util.arguments import whole_number
 from chunkwell.versions import log
 from chunkwell.versions.commit import commit, publish, successor
 from chunkwell.versions.manifest import Manifest, new_id, seal, unseal

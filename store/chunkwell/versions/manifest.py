@@ -2,17 +2,17 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from typing import Any
 
 from chunkwell.errors import ChunkwellError, FormatVersionError, SchemaError
-from chunkwell.schema import Column, column_from_json
+from chunkwell.schema import Column, column_from_json, column_to_json
 from chunkwell_encoders.base import FORMAT_VERSION, Damaged, Refused, checksum
-from chunkwell_encoders.chunk_index import ChunkIndex
+from chunkwell_encoders.codecs.json import dumps, loads
+from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.limits import MAX_COLUMNS
-from chunkwell_encoders.values.json import dumps, loads
 
 _HEAD = b'{"checksum":"%016x",'
 _HEAD_SIZE = len(_HEAD % 0)
@@ -60,6 +60,10 @@ class StoredColumn:
     """Stays the same through a rename, and is never used again after a drop."""
     kind: Column
     table: ChunkIndex = field(default_factory=ChunkIndex)
+
+
+def empty_columns(schema: Mapping[str, Column]) -> dict[str, StoredColumn]:
+    return {name: StoredColumn(new_id()[:16], kind) for name, kind in schema.items()}
 
 
 @dataclass(frozen=True)
@@ -133,7 +137,7 @@ class Manifest:
                     {
                         "name": name,
                         "id": column.id,
-                        "type": column.kind._to_json(),
+                        "type": column_to_json(column.kind),
                         "chunks": column.table.to_json(),
                     }
                     for name, column in self.columns.items()

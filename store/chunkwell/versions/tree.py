@@ -17,7 +17,7 @@ from chunkwell.errors import CorruptionError
 from chunkwell.storage.base import MissingFile, Storage
 from chunkwell.versions.manifest import new_id
 from chunkwell_encoders.base import Array, Damaged, checksum
-from chunkwell_encoders.chunk_index import ChunkIndex, Entry
+from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 from chunkwell_encoders.limits import MAX_PAGE_ENTRIES
 
 _Page = TypeVar("_Page")

@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.schema import Column
+from chunkwell.schema import Column, traits_of
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, Buffer, Shape
-from chunkwell_encoders.builder import BuiltChunk, build_chunk, build_even_chunk, builds_evenly
-from chunkwell_encoders.chunk_index import Entry
-from chunkwell_encoders.footer import SPAN_BLOCKS
+from chunkwell_encoders.format.builder import (
+    BuiltChunk,
+    build_chunk,
+    build_even_chunk,
+    builds_evenly,
+)
+from chunkwell_encoders.format.chunk_index import Entry
+from chunkwell_encoders.format.footer import SPAN_BLOCKS
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
 Sample = tuple[Buffer, Shape | None]
@@ -28,15 +33,15 @@ class ColumnWriter:
 
     def set_kind(self, kind: Column) -> None:
         self.kind = kind
-        encode = kind._codec.encode
+        encode = traits_of(kind).codec.encode
         self.encode: Callable[[Any], Sample] = (
             (lambda value: (b"", None) if value is None else encode(value))
             if kind.nullable
             else encode
         )
-        self._even = not kind.nullable and builds_evenly(kind._codec)
+        self._even = not kind.nullable and builds_evenly(traits_of(kind).codec)
         self._max_rows = MAX_CHUNK_ROWS
-        rows = self._chunk_size // (kind._codec.plain_size or self._chunk_size)
+        rows = self._chunk_size // (traits_of(kind).codec.plain_size or self._chunk_size)
         if rows >= 8 * SPAN_BLOCKS:
             # Whole spans in each chunk keep a scan's batches lined up with the span checksums.
             self._max_rows = min(rows - rows % SPAN_BLOCKS, MAX_CHUNK_ROWS)
@@ -87,13 +92,15 @@ class ColumnWriter:
             self._store(b"".join(self._parts), len(self._shapes))
         else:
             kind = self.kind
-            chunk = build_chunk(self._parts, self._shapes, kind._codec, kind._compressor)
+            chunk = build_chunk(
+                self._parts, self._shapes, traits_of(kind).codec, traits_of(kind).compressor
+            )
             self._upload(chunk, len(self._shapes))
         self._start_chunk()
 
     def _store(self, data: Buffer, rows: int) -> None:
-        shape = self.kind._codec.fixed_shape or ()
-        self._upload(build_even_chunk(data, rows, shape, self.kind._compressor), rows)
+        shape = traits_of(self.kind).codec.fixed_shape or ()
+        self._upload(build_even_chunk(data, rows, shape, traits_of(self.kind).compressor), rows)
 
     def _upload(self, chunk: BuiltChunk, rows: int) -> None:
         body, footer, digest = chunk

@@ -13,7 +13,7 @@ from chunkwell.versions.tree import Trees
 from chunkwell.write.column import ColumnWriter, Sample
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array
-from chunkwell_encoders.chunk_index import Entry
+from chunkwell_encoders.format.chunk_index import Entry
 
 
 class Collision(Exception):

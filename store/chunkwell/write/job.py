@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from chunkwell.errors import UsageError
-from chunkwell.read.table import Snapshot
+from chunkwell.read.tables import Snapshot
 from chunkwell.versions.commit import check_message
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, new_id
 from chunkwell.write.merge import Changes
 from chunkwell.write.rows import RowWriter
-from chunkwell_encoders.chunk_index import Entry
+from chunkwell_encoders.format.chunk_index import Entry
 
 
 class Fragment(NamedTuple):
@@ -76,3 +76,13 @@ class WriteJob:
     def abort(self) -> None:
         """Ends the job, adding nothing."""
         self._lease.release()
+
+
+class ImportJob(WriteJob):
+    """For importers, which encode rows themselves and keep their progress in the commit."""
+
+    def write_with(self, fill: Callable[[RowWriter], Any]) -> Fragment:
+        return self._write(fill)
+
+    def commit_with(self, fragments: Iterable[Fragment], progress: dict[str, Any]) -> None:
+        self._commit(fragments, "", progress)

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from chunkwell.errors import ConflictError
-from chunkwell.schema import Column, Label
+from chunkwell.schema import Column, traits_of
 from chunkwell.versions.commit import commit
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
 from chunkwell.versions.tree import Trees
 from chunkwell.write.edits import Collision, Edits
 from chunkwell.write.uploads import Uploads
-from chunkwell_encoders.chunk_index import Entry
+from chunkwell_encoders.format.chunk_index import Entry
 
 
 @dataclass
@@ -95,12 +95,12 @@ class Changes:
     def _merge_labels(self, head: Manifest) -> Manifest:
         columns = dict(head.columns)
         for name, column in head.columns.items():
-            kind = self.kinds.get(column.id)
-            if isinstance(kind, Label) and isinstance(column.kind, Label):
-                if any(a != b for a, b in zip(kind.names, column.kind.names, strict=False)):
-                    raise Collision(f"other label names were added to {name!r}")
-                if len(kind.names) > len(column.kind.names):
-                    columns[name] = replace(column, kind=kind)
+            kind = self.kinds.get(column.id, column.kind)
+            ours, theirs = (traits_of(side).class_names or () for side in (kind, column.kind))
+            if any(a != b for a, b in zip(ours, theirs, strict=False)):
+                raise Collision(f"other label names were added to {name!r}")
+            if len(ours) > len(theirs):
+                columns[name] = replace(column, kind=kind)
         return replace(head, columns=columns)
 
 

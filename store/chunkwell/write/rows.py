@@ -6,12 +6,14 @@ from itertools import islice, repeat
 from typing import Any
 
 from chunkwell.errors import SchemaError
-from chunkwell.schema import Column
+from chunkwell.read.batch import each_row
+from chunkwell.read.views import Handle, View, view_of
+from chunkwell.schema import Column, read_alike, traits_of
 from chunkwell.versions.lease import Lease
 from chunkwell.write.column import ColumnWriter, Sample
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, Refused
-from chunkwell_encoders.chunk_index import Entry
+from chunkwell_encoders.format.chunk_index import Entry
 
 
 class RowWriter:
@@ -86,7 +88,7 @@ class RowWriter:
                     yield
             return
         schema = {name: column.kind for name, column in self.columns.items()}
-        stored = rows._samples_for(schema) if hasattr(rows, "_samples_for") else None
+        stored = _stored_rows(view_of(rows), schema) if isinstance(rows, Handle) else None
         encoded = map(self.encode_row, rows) if stored is None else stored
         while True:
             with self._all_or_none():
@@ -129,7 +131,7 @@ class RowWriter:
         sources: dict[str, Array | Iterator[Any]] = {}
         for name, column in self.columns.items():
             values = batch.get(name, repeat(None))
-            array = column.kind._codec.encode_many(values) if count else None
+            array = traits_of(column.kind).codec.encode_many(values) if count else None
             sources[name] = iter(values) if array is None else array
         return count, sources
 
@@ -162,3 +164,12 @@ class RowWriter:
             column.entries = []
         self._commits += 1
         self._last_commit = [column.mark() for column in self.columns.values()]
+
+
+def _stored_rows(view: View, schema: Mapping[str, Column]) -> Iterator[list[Sample]] | None:
+    """A view's rows as stored, in a schema's order, if they can go into it without re-encoding."""
+    theirs = view.schema
+    if theirs.keys() != schema.keys() or not all(read_alike(theirs[n], schema[n]) for n in schema):
+        return None
+    rows = each_row(view, dict.fromkeys(schema, "sample"))
+    return ([row[name] or (b"", None) for name in schema] for row in rows)

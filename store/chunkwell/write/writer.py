@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from chunkwell.errors import SchemaError, UsageError
 from chunkwell.read.indices import is_single, one_row, row_array
-from chunkwell.read.table import Snapshot
-from chunkwell.schema import Label, known_columns
+from chunkwell.read.tables import Snapshot
+from chunkwell.schema import known_columns, traits_of
 from chunkwell.versions.commit import check_message
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
@@ -20,6 +20,8 @@ from chunkwell.write.column import Sample
 from chunkwell.write.edits import Edits
 from chunkwell.write.merge import Changes
 from chunkwell.write.rows import RowWriter
+
+_Self = TypeVar("_Self", bound="Writer")
 
 
 class Writer:
@@ -56,15 +58,6 @@ class Writer:
     def append(self, row: Mapping[str, Any]) -> None:
         """Adds a row, copying its values. A refused row leaves nothing behind."""
         self._append_encoded(self._rows.encode_row(row))
-
-    def _encode(self, row: Mapping[str, Any]) -> list[Sample]:
-        """The costly half of `append`, which needs no lock."""
-        return self._rows.encode_row(row)
-
-    def _record_import(self, progress: dict[str, Any]) -> bool:
-        """Whether it differs from what was committed."""
-        self._imported = copy.deepcopy(progress)
-        return progress != self._base.imported
 
     def _append_encoded(self, samples: list[Sample]) -> None:
         with self._lock:
@@ -126,11 +119,11 @@ class Writer:
             self._check_open()
             known_columns(column, self._opened.schema)
             writer = self._rows.columns[column]
-            if not isinstance(writer.kind, Label):
+            if (known := traits_of(writer.kind).class_names) is None:
                 raise SchemaError(f"column {column!r} is {writer.kind!r}, not a Label")
             added = [names] if isinstance(names, str) else names
-            merged = list(dict.fromkeys([*writer.kind.names, *added]))
-            writer.set_kind(replace(writer.kind, names=merged))
+            merged = list(dict.fromkeys([*known, *added]))
+            writer.set_kind(replace(writer.kind, names=merged))  # type: ignore[call-arg]
 
     def commit(self, message: str = "") -> int:
         """Makes the changes durable and visible, as one new version, and returns its number.
@@ -198,7 +191,7 @@ class Writer:
                 "Call ds.refresh() to see what was committed, then ds.writer() for a new one"
             )
 
-    def __enter__(self) -> "Writer":
+    def __enter__(self: _Self) -> _Self:
         self._check_open()
         return self
 
@@ -220,3 +213,19 @@ class Writer:
                 "use `with ds.writer() as w:` or call w.commit()",
                 stacklevel=1,
             )
+
+
+class ImportWriter(Writer):
+    """For importers, which encode rows on other threads and keep their progress in each commit."""
+
+    def encode(self, row: Mapping[str, Any]) -> list[Sample]:
+        """The costly half of `append`, which needs no lock."""
+        return self._rows.encode_row(row)
+
+    def append_encoded(self, samples: list[Sample]) -> None:
+        self._append_encoded(samples)
+
+    def record_progress(self, progress: dict[str, Any]) -> bool:
+        """Returns whether it differs from what was committed."""
+        self._imported = copy.deepcopy(progress)
+        return progress != self._base.imported

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import chunkwell as cw
-from chunkwell.stream.deal import Deal
 from chunkwell.stream.order import Leg
+from chunkwell.stream.sharding import Sharding
 from chunkwell.stream.window import WindowShuffle
 from chunkwell.torch import Loader
 from support import assert_same, flat, ids, noise, numbered, our_threads
@@ -26,9 +26,11 @@ def test_every_row_comes_once_however_the_consumers_change(length, window, plan)
         if position < length:
             legs.append(Leg(position, batch, ranks, workers))
             rows_at = WindowShuffle(length, window).epoch(0, 0, legs)
-            deals = [Deal(length, batch, rank, ranks, "exact", False) for rank in range(ranks)]
-            for deal in deals:
-                taken = deal.steps(rows_at, 0, legs[-1].start)
+            shardings = [
+                Sharding(length, batch, rank, ranks, "exact", False) for rank in range(ranks)
+            ]
+            for sharding in shardings:
+                taken = sharding.steps(rows_at, 0, legs[-1].start)
                 for step in islice(taken, steps if number < len(plan) else None):
                     seen, position = [*seen, *step.rows.tolist()], step.end
     assert sorted(seen) == list(range(length))

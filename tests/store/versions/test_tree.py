@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from chunkwell.storage.local import LocalStorage
 from chunkwell.versions import tree
-from chunkwell_encoders.chunk_index import ChunkIndex, Entry
+from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 
 
 @settings(max_examples=15)

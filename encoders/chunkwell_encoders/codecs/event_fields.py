@@ -1,0 +1,97 @@
+"""Reads the event layouts of tonic, faery and others as plain int64 fields."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Refused
+from chunkwell_encoders.codecs.base import describe
+from chunkwell_encoders.codecs.casting import as_array, cast
+
+SensorSize = tuple[int, int, int]
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
+_INT64 = np.dtype(np.int64)
+_NAMES = {
+    **dict.fromkeys(["t", "ts", "time", "timestamp"], "t"),
+    "x": "x",
+    "y": "y",
+    **dict.fromkeys(["p", "on", "pol", "polarity"], "p"),
+}
+
+
+def event_fields(events: Any, sensor: SensorSize, unit: str | None) -> dict[str, Array]:
+    """t in microseconds, x, and whichever of y and p there are, all within the sensor."""
+    given = list(events) if isinstance(events, Mapping) else getattr(events, "dtype", None)
+    names = given if isinstance(given, list) else getattr(given, "names", None)
+    if names is None:
+        raise Refused(
+            f"expected a structured array or a dict with t, x, y and p, found {describe(events)}"
+        )
+    if unit not in (None, "us") and _as_read(given):
+        raise Refused(
+            "these look like events read from a dataset, in microseconds, but time_unit is "
+            f'"{unit}"; pass a dict with t in {unit}'
+        )
+    fields: dict[str, Array] = {}
+    for name in names:
+        field = _NAMES.get(str(name).lower())
+        if field is None or field in fields:
+            raise Refused(
+                f"events have one each of t, x, y and p, so {name!r} would be lost; "
+                "leave it out, or store it in a column of its own"
+            )
+        try:
+            values = as_array(events[name])
+            fields[field] = _microseconds(values, unit) if field == "t" else cast(values, _INT64)
+        except Refused as error:
+            raise Refused(f"field {name!r}: {error}") from None
+    if "t" not in fields or "x" not in fields:
+        raise Refused(f"events need t and x, found {list(names)}")
+    shapes = {name: values.shape for name, values in fields.items()}
+    if len(set(shapes.values())) > 1 or len(shapes["t"]) != 1:
+        raise Refused(f"event fields must be equally long, with one axis; found {shapes}")
+    if len(fields["t"]):
+        _check_within(fields, sensor)
+    return fields
+
+
+def _as_read(dtype: Any) -> bool:
+    layout = getattr(dtype, "descr", [])
+    return layout[:1] == [("t", "<i8")] and all(kind == "<i4" for _, kind, *_ in layout[1:])
+
+
+def _microseconds(times: Array, unit: str | None) -> Array:
+    if times.dtype.kind == "f" and times.size:
+        if unit is None:
+            raise Refused('float times need a unit: declare the column with time_unit="s" or such')
+        return cast(np.rint(times.astype(np.float64) * NANOSECONDS[unit] / 1000), _INT64)
+    times = cast(times, _INT64)
+    if unit == "ns":
+        if (times % 1000).any():
+            raise Refused("these are not whole microseconds; pass floats to round them")
+        return times // 1000
+    scale = NANOSECONDS[unit or "us"] // 1000
+    if scale > 1 and max(int(times.max(initial=0)), -int(times.min(initial=0))) * scale >= 2**63:
+        raise Refused(f"as {unit}, the times overflow 64-bit microseconds")
+    return times * scale if scale > 1 else times
+
+
+def _check_within(fields: dict[str, Array], sensor: SensorSize) -> None:
+    for name, size in zip("xyp", sensor, strict=True):
+        if name not in fields:
+            continue
+        values = fields[name]
+        if np.maximum.reduce(values.view(np.uint64)) < size:  # So none is negative, either.
+            continue
+        low, high = values.min(), values.max()
+        if name == "p" and low == -1 and high <= 1 and size <= 2:
+            if not values.all():
+                raise Refused("polarity is 0/1 or -1/+1, found both -1 and 0")
+            fields["p"] = values = np.maximum(values, 0)
+            low, high = 0, max(high, 0)
+        if name == "p" and size == 1 and low == high == 1:
+            continue  # A sensor with one polarity may call it 1.
+        if low < 0 or high >= size:
+            place = int(((values < 0) | (values >= size)).argmax())
+            raise Refused(f"event {place} has {name}={values[place]}, outside sensor_size {sensor}")

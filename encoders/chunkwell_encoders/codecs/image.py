@@ -1,0 +1,153 @@
+"""Images. A sample is one byte that says how to read it, then a file or plain pixels."""
+
+import io
+import os
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from chunkwell_encoders.base import Array, Buffer, Damaged, Refused, Shape
+from chunkwell_encoders.codecs import pixels
+from chunkwell_encoders.codecs.base import (
+    MODE_AXES,
+    Codec,
+    ShapePattern,
+    check_shape,
+    check_size,
+    fixed,
+)
+from chunkwell_encoders.codecs.casting import as_array, cast
+from chunkwell_encoders.codecs.tensor import TensorCodec
+from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
+
+# First bytes 1 to 8 are the EXIF orientation of a file. These stand for pixels of a dtype.
+_INTEGERS = [f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)]
+_PLAIN_DTYPES = dict(enumerate(["bool", *_INTEGERS, "float16", "float32", "float64"], start=16))
+_PLAIN_TAGS = {name: tag for tag, name in _PLAIN_DTYPES.items()}
+_Typed = tuple[bytes, Shape, np.dtype[Any]]
+
+
+def read_file(value: Any) -> bytes | None:
+    """The bytes of a path or of a file given as bytes. None for any other value."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if not isinstance(value, str | os.PathLike):
+        return None
+    try:
+        check_size(os.path.getsize(value))
+        with open(value, "rb") as file:
+            return file.read()
+    except (OSError, ValueError) as error:
+        raise Refused(f"cannot read the file: {error}") from error
+
+
+def naming_file(value: Any, error: Refused) -> Refused:
+    return (
+        Refused(f"{os.fspath(value)}: {error}") if isinstance(value, str | os.PathLike) else error
+    )
+
+
+class ImageCodec(Codec):
+    slow = True
+
+    def __init__(
+        self, mode: str | None, pattern: ShapePattern, upright: bool, file_format: str, quality: int
+    ) -> None:
+        self._mode, self._pattern, self._upright = mode, pattern, upright
+        self._format, self._quality = file_format, quality
+        self.fixed_shape = fixed(pattern)
+
+    def encode(self, value: Any) -> tuple[bytes, Shape]:
+        return self.encode_typed(value)[:2]
+
+    def encode_typed(self, value: Any) -> _Typed:
+        """The sample, and the dtype that it decodes to."""
+        try:
+            file = read_file(value)
+            return self._encode_pixels(value) if file is None else self._encode_file(file)
+        except Refused as error:
+            raise naming_file(value, error) from error.__cause__
+
+    def _encode_file(self, file: bytes) -> _Typed:
+        shape, dtype, turn = pixels.inspect(file, self._upright)
+        if self._mode:
+            if dtype.itemsize > 1:
+                raise pixels.too_deep(self._mode)
+            shape = (*shape[:2], *MODE_AXES[self._mode])
+        if turn >= 5:
+            shape = (shape[1], shape[0], *shape[2:])
+        check_shape(shape, self._pattern, 1)
+        return bytes([turn]) + file, shape, pixels.UINT8 if self._mode else dtype
+
+    def _encode_pixels(self, value: Any) -> _Typed:
+        if isinstance(value, Image.Image):
+            try:
+                array = pixels.from_pil(value, self._mode, self._upright)
+            except (OSError, ValueError) as error:
+                raise Refused(f"the PIL image cannot be read: {error}") from error
+        else:
+            array = self._conform(as_array(value))
+        check_shape(array.shape, self._pattern, array.itemsize)
+        is_8_bit = array.dtype == np.uint8 and array.shape[2:] <= (4,)
+        fits_png = is_8_bit or (array.dtype == np.uint16 and array.shape[2:] <= (1,))
+        fits_file = array.size > 0 and array.shape[0] * array.shape[1] <= MAX_IMAGE_PIXELS
+        if self._format == "raw" or (self._format == "png" and not (fits_png and fits_file)):
+            return (
+                bytes([_PLAIN_TAGS[array.dtype.name]]) + array.tobytes(),
+                array.shape,
+                array.dtype,
+            )
+        if self._format == "jpeg" and not (
+            is_8_bit and fits_file and array.shape[2:] in ((), (1,), (3,))
+        ):
+            raise Refused(f"JPEG holds 8-bit grey or RGB, found {array.dtype} of {array.shape}")
+        return b"\x01" + pixels.write(array, self._format, self._quality), array.shape, array.dtype
+
+    def _conform(self, array: Array) -> Array:
+        if array.ndim not in (2, 3) or array.dtype.name not in _PLAIN_TAGS:
+            raise Refused(
+                "expected a path, a file's bytes, a PIL image or real numbers of shape (H, W) "
+                f"or (H, W, C), found {array.dtype} of shape {array.shape}"
+            )
+        check_size(array.nbytes)
+        if not self._mode:
+            return array.astype(array.dtype.newbyteorder("="), copy=False)
+        if array.shape[2:] > (4,) or array.shape[2:] == (0,):
+            raise Refused(f"expected channels last, at most 4, found shape {array.shape}")
+        if array.dtype.kind == "f":
+            raise pixels.too_deep(self._mode)
+        array = (
+            array * np.uint8(255) if array.dtype.kind == "b" else cast(array, np.dtype(np.uint8))
+        )
+        if array.shape[2:] == MODE_AXES[self._mode]:
+            return array
+        return pixels.from_pil(pixels.to_pil(array), self._mode, orient=False)
+
+    def decode(self, data: Buffer, shape: Shape) -> Array:
+        view = memoryview(data)
+        tag = view[0] if view else 0
+        if tag in _PLAIN_DTYPES:
+            return TensorCodec(_PLAIN_DTYPES[tag], None).decode(view[1:], shape)
+        if not 1 <= tag <= 8:
+            raise Damaged(f"an image starts with the unknown byte {tag}")
+        try:
+            array = pixels.apply_turn(pixels.read(view[1:], self._mode), tag)
+        except Refused as error:
+            raise Damaged(str(error)) from error
+        if array.shape == shape:
+            return array
+        if (*array.shape, 1) != shape:
+            raise Damaged(f"the image decodes to shape {array.shape}, recorded as {shape}")
+        return array.reshape(shape)
+
+    def raw(self, data: Buffer, shape: Shape) -> bytes:
+        """The stored file, or a .npy file of pixels that were stored plain."""
+        if not data or data[0] not in _PLAIN_DTYPES:
+            return bytes(memoryview(data)[1:])
+        file = io.BytesIO()
+        np.save(file, self.decode(data, shape))
+        return file.getvalue()
+
+    def pil(self, data: Buffer, shape: Shape) -> Image.Image:
+        return pixels.to_pil(self.decode(data, shape))

@@ -1,0 +1,131 @@
+"""JSON values, exactly.
+
+orjson is fast but turns NaN into null and huge integers into floats. A value that it cannot keep
+is written by the standard library, behind a mark that orjson refuses to read.
+"""
+
+import datetime
+import gc
+import json
+import marshal
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import orjson
+
+from chunkwell_encoders.base import Buffer, Damaged, Refused, Shape
+from chunkwell_encoders.codecs.base import Codec, check_size, describe
+from chunkwell_encoders.limits import MAX_JSON_DEPTH
+
+_EXTENDED = b"!"
+_ONLY_PLAIN_TYPES = (
+    orjson.OPT_PASSTHROUGH_DATACLASS
+    | orjson.OPT_PASSTHROUGH_DATETIME
+    | orjson.OPT_PASSTHROUGH_SUBCLASS
+)
+# Python refuses to print an integer of over 4,300 digits, as that takes quadratic time.
+_INTEGER_BOUND = 10**4300
+
+
+class JsonCodec(Codec):
+    gives_arrays = False
+
+    def encode(self, value: Any) -> tuple[bytes, Shape]:
+        data = dumps(value)
+        check_size(len(data))
+        return data, ()
+
+    def decode(self, data: Buffer, shape: Shape) -> Any:
+        return loads(data)
+
+    def decode_each(self, samples: list[Buffer]) -> list[Any]:
+        # JSON has no cycles, yet collections set off by its containers can take most of the time.
+        # The pause starts and ends inside one call into C, so no other thread or fork sees it.
+        values = map(orjson.loads, samples)
+        paused = chain(iter(gc.disable, None), values, iter(gc.enable, None))
+        collecting = gc.isenabled()
+        try:
+            return list(paused if collecting else values)
+        except BaseException as error:
+            if collecting:
+                gc.enable()
+            if not isinstance(error, orjson.JSONDecodeError):
+                raise
+        return super().decode_each(samples)
+
+    def raw(self, data: Buffer, shape: Shape) -> bytes:
+        return bytes(data).removeprefix(_EXTENDED)
+
+
+def dumps(value: Any) -> bytes:
+    data = _dumps_if_exact(value)
+    if data is None:
+        plain = _plain(value, [])
+        data = _dumps_if_exact(plain) or _EXTENDED + json.dumps(
+            plain, separators=(",", ":"), ensure_ascii=False
+        ).encode("utf-8", "surrogatepass")
+    return data
+
+
+def loads(data: Buffer) -> Any:
+    try:
+        if data[0] == _EXTENDED[0]:
+            return json.loads(str(data[1:], "utf-8", "surrogatepass"))
+        return orjson.loads(data)
+    except (ValueError, IndexError, RecursionError) as error:
+        raise Damaged(f"the value is not JSON: {error}") from error
+
+
+def _dumps_if_exact(value: Any) -> bytes | None:
+    try:
+        # marshal refuses what orjson would not: enums, UUIDs, and tuples that overflow the stack.
+        marshal.dumps(value, 2)
+        data = orjson.dumps(value, option=_ONLY_PLAIN_TYPES)
+        # Reading back is slower, so it is kept for a possible NaN or tuples nested too deep.
+        deep = len(data) > 2 * MAX_JSON_DEPTH and data.count(b"[") > MAX_JSON_DEPTH
+        if (deep or data.find(b"null") >= 0) and orjson.loads(data) != value:
+            return None
+    except (TypeError, ValueError, RecursionError):
+        return None
+    return b"".join((data, b""))  # A copy: orjson's own can hold far more memory than its length.
+
+
+def _plain(value: Any, path: list[str | int]) -> Any:
+    """The value in JSON's own types. `path` leads to it, for messages."""
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind in "Mm":
+            if value.dtype.kind == "m":
+                raise _refusal(path, "a timedelta has no JSON form")
+            return np.datetime_as_string(value).tolist()  # type: ignore[arg-type]
+        value = value.tolist()
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, int):
+        if abs(value) >= _INTEGER_BOUND:
+            raise _refusal(path, "the integer has more than the limit of 4,300 digits")
+        return int(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if not isinstance(value, Mapping | list | tuple):
+        raise _refusal(path, f"{describe(value)} has no JSON form")
+    if len(path) >= MAX_JSON_DEPTH:
+        raise _refusal(path[:8], f"nested over {MAX_JSON_DEPTH} deep, or contains itself")
+    is_mapping = isinstance(value, Mapping)
+    result: dict[Any, Any] = {}
+    for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        if is_mapping and not isinstance(key, str):
+            raise _refusal(path, f"key {key!r} is not a str, and would come back as one")
+        path.append(key)
+        result[str.__str__(key) if isinstance(key, str) else key] = _plain(item, path)
+        path.pop()
+    return result if is_mapping else list(result.values())
+
+
+def _refusal(path: list[str | int], reason: str) -> Refused:
+    return Refused(f"at value{''.join(f'[{step!r}]' for step in path)}: {reason}")

@@ -1,0 +1,56 @@
+"""Class labels, stored as 32-bit indices into the column's names."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Buffer, Refused, Shape
+from chunkwell_encoders.codecs.base import Codec, describe
+
+
+class LabelCodec(Codec):
+    item_size = 4
+    gives_arrays = False
+    fixed_shape = ()
+    plain_size = 4
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._indices = {name: index for index, name in enumerate(names)}
+        self._count = len(names)
+
+    def index(self, value: Any) -> int:
+        if isinstance(value, str):
+            if value not in self._indices:
+                known = ", ".join(map(repr, list(self._indices)[:8]))
+                raise Refused(
+                    f"{value!r} is not one of the {self._count} label names ({known}"
+                    f"{', ...' if self._count > 8 else ''}); add it with writer.add_labels()"
+                )
+            return self._indices[value]
+        try:
+            if isinstance(value, np.bool_):
+                value = int(value)
+            index = operator.index(value)
+        except TypeError:
+            raise Refused(f"expected a label name or index, found {describe(value)}") from None
+        if not 0 <= index < self._count:
+            raise Refused(f"label index {index} is outside 0 to {self._count - 1}")
+        return index
+
+    def encode(self, value: Any) -> tuple[bytes, Shape]:
+        if type(value) is not int or not 0 <= value < self._count:
+            value = self.index(value)
+        return value.to_bytes(4, "little"), ()
+
+    def encode_many(self, values: Any) -> Array | None:
+        if type(values) is not np.ndarray or values.ndim != 1 or values.dtype.kind not in "iu":
+            return None
+        return values.astype("<u4") if 0 <= values.min() <= values.max() < self._count else None
+
+    def decode(self, data: Buffer, shape: Shape) -> int:
+        return int.from_bytes(data, "little")
+
+    def decode_many(self, data: Buffer, count: int) -> Array:
+        return np.frombuffer(data, "<u4").astype(np.int64)

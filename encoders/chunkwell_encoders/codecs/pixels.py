@@ -1,0 +1,247 @@
+"""Image files to pixels and back, on Pillow and simplejpeg."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import simplejpeg
+from PIL import Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
+
+from chunkwell_encoders.base import Array, Buffer, Refused, Shape
+from chunkwell_encoders.codecs.base import MODE_AXES
+from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
+
+# Only formats whose depth we can tell, and whose decoders start no other program.
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
+_JPEG, _JPEG_END, _JPEG_SCAN = b"\xff\xd8\xff", b"\xff\xd9", b"\xff\xda"
+_ORIENTATION, _BITS_PER_SAMPLE, _PLANAR = 274, 258, 284
+_OWN_MODES = {"1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
+_SHALLOW_MODES = {"1", "L", "LA", "RGB", "RGBA"}
+UINT8 = np.dtype(np.uint8)
+
+Image.init()  # Loads the plug-ins now: a fork during another thread's import can hang.
+
+
+class FileInfo(NamedTuple):
+    shape: Shape
+    """Of `read(data, None)`."""
+    dtype: np.dtype[Any]
+    turn: int
+    """The EXIF orientation to apply to `read`'s pixels."""
+
+
+@contextmanager
+def opened(data: Buffer) -> Iterator[ImageFile]:
+    """Pillow's view of a file. Whatever goes wrong inside the block becomes `Refused`."""
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            _check_pixels(image.width * image.height)
+            yield image
+    except (Refused, MemoryError):
+        raise
+    except UnidentifiedImageError:
+        raise Refused(
+            f"not an image in one of {', '.join(_FORMATS)}: it starts with {bytes(data[:12])!r}"
+        ) from None
+    except Exception as error:  # Pillow's plug-ins raise many types on bad files.
+        raise Refused(f"the image cannot be decoded: {error}") from error
+
+
+def _check_pixels(count: int) -> None:
+    if count > MAX_IMAGE_PIXELS:
+        raise Refused(f"{count:,} pixels are more than the limit of {MAX_IMAGE_PIXELS:,}")
+
+
+def inspect(data: bytes, upright: bool) -> FileInfo:
+    """Describes a file, and refuses one that is cut short or that we would read wrongly."""
+    if (shape := _plain_jpeg_shape(data)) is not None:
+        return FileInfo(shape, UINT8, 1)
+    with opened(data) as image:
+        turn = _orientation(image) if image.format != "PNG" or b"eXIf" in data else 1
+        if image.format == "TIFF":
+            # Pillow turns a TIFF itself, so here it is keeping the stored order that takes a turn.
+            turn = 1 if upright else {6: 8, 8: 6}.get(turn, turn)
+        elif not upright:
+            turn = 1
+        if image.format in ("JPEG", "MPO") and data.rfind(_JPEG_END) > data.rfind(_JPEG_SCAN):
+            # A whole JPEG is not decoded here: that would cost several times the rest of ingest.
+            return FileInfo((image.height, image.width, *MODE_AXES[_own_mode(image)]), UINT8, turn)
+    pixels = read(data, None)
+    return FileInfo(pixels.shape, pixels.dtype, turn)
+
+
+def _plain_jpeg_shape(data: bytes) -> Shape | None:
+    """For a whole JPEG with no EXIF segment, in a tenth of the time that Pillow takes."""
+    if not (data.startswith(_JPEG) and data.endswith(_JPEG_END)):
+        return None
+    position = 2
+    while data[position : position + 2] != _JPEG_SCAN:
+        if data[position : position + 1] != b"\xff" or data[position + 1 : position + 2] == b"\xe1":
+            return None
+        position += 2 + int.from_bytes(data[position + 2 : position + 4], "big")
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):
+        return None
+    _check_pixels(height * width)
+    return (height, width) if space == "Gray" else (height, width, 3)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        turn = image.getexif().get(_ORIENTATION, 1)
+    except (SyntaxError, ValueError, TypeError, OSError):
+        return 1  # Viewers show a photo with unreadable EXIF as it is stored.
+    return turn if isinstance(turn, int) and 1 <= turn <= 8 else 1
+
+
+def read(data: Buffer, mode: str | None) -> Array:
+    """A file's first frame, in `mode` or else its own channels and depth."""
+    if data[:3] == _JPEG:
+        try:
+            height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+            _check_pixels(height * width)
+            if space == "Gray" and mode in (None, "L"):
+                grey: Array = simplejpeg.decode_jpeg(data, "GRAY")[..., 0]
+                return grey
+            if space in ("Gray", "YCbCr", "RGB") and mode in (None, "RGB"):
+                colour: Array = simplejpeg.decode_jpeg(data, "RGB")
+                return colour
+        except (ValueError, KeyError):
+            pass  # simplejpeg is strict. Pillow reads the slightly odd files that cameras write.
+    with opened(data) as image:
+        if _is_deep_colour(image):
+            return _read_deep_colour(data)
+        return from_pil(image, mode, orient=False)
+
+
+def read_ids(data: Buffer) -> Array:
+    """A class map: the stored numbers, with no palette, scaling or rotation applied."""
+    with opened(data) as image:
+        return ids_from_pil(image)
+
+
+def ids_from_pil(image: Image.Image) -> Array:
+    if image.format in ("JPEG", "MPO"):
+        raise Refused("a JPEG is lossy, so its pixels are not class ids; use PNG")
+    if len(image.getbands()) != 1:
+        raise Refused(
+            f"a mask image has one channel of class ids, found mode {image.mode}; "
+            "map its colours to ids and pass the array"
+        )
+    # Pillow stretches 2-bit and 4-bit grey to 0..255.
+    tiles = getattr(image, "tile", None)
+    scale = {"L;2": 85, "L;4": 17}.get(_raw_mode(tiles[0]) if tiles else "")
+    return _array(image) // scale if scale else _array(image)
+
+
+def from_pil(image: Image.Image, mode: str | None, orient: bool) -> Array:
+    if isinstance(image, ImageFile) and image.tile and _is_deep_colour(image):
+        raise Refused("Pillow would cut this 16-bit image to 8 bits; pass its path or bytes")
+    turn = _orientation(image) if orient and image.format != "TIFF" else 1
+    own = _own_mode(image)
+    if mode and own not in _SHALLOW_MODES:
+        raise too_deep(mode)
+    for step in own, mode or own:
+        image = image if image.mode == step else image.convert(step)
+    return apply_turn(_array(image), turn)
+
+
+def too_deep(mode: str) -> Refused:
+    return Refused(
+        f'the image has more than 8 bits a channel, which mode "{mode}" would cut; '
+        "declare the column as Image(), without a mode, or convert the image first"
+    )
+
+
+def _own_mode(image: Image.Image) -> str:
+    if image.mode in _OWN_MODES:
+        return image.mode
+    has_alpha = image.mode in ("PA", "RGBa", "La") or "transparency" in image.info
+    return "RGBA" if has_alpha or getattr(image.palette, "mode", "") == "RGBA" else "RGB"
+
+
+def _array(image: Image.Image) -> Array:
+    if image.mode == "1":
+        ones: Array = np.asarray(image.convert("L")) != 0
+        return ones
+    array = np.asarray(image)
+    return array.astype(array.dtype.newbyteorder("="))
+
+
+def _raw_mode(tile: Any) -> str:
+    arguments = tile[3]
+    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+
+
+def _is_deep_colour(image: ImageFile) -> bool:
+    """Whether Pillow would drop the low byte of each channel."""
+    if image.mode not in ("RGB", "RGBA", "CMYK"):
+        return False
+    if image.format == "TIFF":
+        tags: Any = getattr(image, "tag_v2", {})
+        deep = max(tags.get(_BITS_PER_SAMPLE, (8,))) > 8
+        if deep and (image.mode == "CMYK" or tags.get(_PLANAR, 1) != 1):
+            raise Refused("16-bit planar and CMYK TIFFs are not supported; pass an array")
+        return bool(deep)
+    if image.format == "PPM":
+        arguments: Any = image.tile[0][3]
+        if image.tile[0][0] != "raw" and arguments[-1] > 255:
+            raise Refused("16-bit colour PPM is not supported; pass an array")
+    return image.format == "PNG" and ";16" in _raw_mode(image.tile[0])
+
+
+def _read_deep_colour(data: Buffer) -> Array:
+    """Decodes twice, the second time claiming the other byte order, so as to get the low bytes."""
+    with opened(data) as image:
+        raw_mode = _raw_mode(image.tile[0])
+    if raw_mode == "LA;16B":
+        return _read_as(data, "RGBA").view(">u2").astype(np.uint16)
+    channels, _, order = raw_mode.partition(";16")
+    if channels not in ("RGB", "RGBA", "RGBX"):
+        raise Refused(f"16-bit images of layout {channels} are not supported; pass an array")
+    low = _read_as(data, f"{channels};16{'L' if order == 'B' else 'B'}")
+    both: Array = _read_as(data, raw_mode).astype(np.uint16) << 8 | low
+    return both
+
+
+def _read_as(data: Buffer, raw_mode: str) -> Array:
+    with opened(data) as image:
+        file: Any = image
+        file.tile = [
+            tile._replace(args=(raw_mode, *tile[3][1:]) if isinstance(tile[3], tuple) else raw_mode)
+            for tile in file.tile
+        ]
+        return np.array(image)
+
+
+def apply_turn(pixels: Array, turn: int) -> Array:
+    if turn == 1:
+        return pixels
+    if turn >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    if turn in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if turn in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return pixels.copy()
+
+
+def to_pil(pixels: Array) -> Image.Image:
+    try:
+        return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    except TypeError as error:
+        raise Refused(f"Pillow has no mode for {pixels.dtype} of shape {pixels.shape}") from error
+
+
+def write(pixels: Array, file_format: str, quality: int) -> bytes:
+    options = {"compress_level": 1} if file_format == "png" else {"quality": quality}
+    file = io.BytesIO()
+    try:
+        to_pil(pixels).save(file, file_format, **options)
+    except (OSError, ValueError) as error:
+        raise Refused(f"the image cannot be stored as {file_format}: {error}") from error
+    return file.getvalue()

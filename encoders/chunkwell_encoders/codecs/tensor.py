@@ -1,0 +1,74 @@
+"""Arrays of one dtype, stored as little-endian bytes in C order."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
+from chunkwell_encoders.codecs.base import Codec, ShapePattern, check_shape, check_size, fixed
+from chunkwell_encoders.codecs.casting import as_array, cast, is_torch_tensor
+
+_PIECE_BYTES = 64 << 10
+
+
+class TensorCodec(Codec):
+    divide_above = 256 << 10
+
+    def __init__(self, dtype: str, pattern: ShapePattern) -> None:
+        self._dtype, self._pattern = np.dtype(dtype), pattern
+        self.item_size = self._dtype.itemsize
+        self.fixed_shape = fixed(pattern)
+        if self.fixed_shape is not None:
+            self.plain_size = math.prod(self.fixed_shape) * self.item_size
+            check_size(self.plain_size)
+        self._plain_integers = range(0)
+        if self.fixed_shape == () and self._dtype.kind in "iu":
+            self._plain_integers = range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+
+    def encode(self, value: Any) -> tuple[bytes, Shape]:
+        if type(value) is np.ndarray:
+            if value.shape == self.fixed_shape and value.dtype == self._dtype:
+                return value.tobytes(), value.shape
+        elif type(value) is int and value in self._plain_integers:
+            return value.to_bytes(self.item_size, "little", signed=value < 0), ()
+        elif isinstance(value, np.generic) and value.dtype == self._dtype and not self._pattern:
+            return value.tobytes(), ()
+        array = conform(value, self._dtype, self._pattern)
+        return array.tobytes(), array.shape
+
+    def encode_many(self, values: Any) -> Array | None:
+        if not self.plain_size or not (isinstance(values, np.ndarray) or is_torch_tensor(values)):
+            return None
+        try:
+            array = as_array(values)
+            return cast(array, self._dtype) if array.shape[1:] == self.fixed_shape else None
+        except Refused:
+            return None  # One by one, the error names its row.
+
+    def decode(self, data: Buffer, shape: Shape) -> Array:
+        owned = data if type(data) is bytearray else bytearray(data)
+        try:
+            array: Array = np.ndarray(shape, self._dtype, owned)
+        except (TypeError, ValueError) as error:
+            raise Damaged(f"{len(data)} bytes do not make {self._dtype} of {shape}") from error
+        if array.nbytes != len(owned):
+            raise Damaged(f"{len(data)} bytes do not make {self._dtype} of {shape}")
+        return array
+
+    def decode_many(self, data: Buffer, count: int) -> Array:
+        return np.ndarray((count, *(self.fixed_shape or ())), self._dtype, data)
+
+    def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
+        element = len(data) // shape[0]
+        step = max(1, _PIECE_BYTES // element)
+        return [Cut(first * element, first) for first in range(0, shape[0], step)]
+
+
+def conform(value: Any, dtype: np.dtype[Any], pattern: ShapePattern) -> Array:
+    """The value as an array of a column's dtype and shape."""
+    array = as_array(value)
+    if isinstance(value, list | tuple) and not value and pattern and pattern[0] in (None, 0):
+        array = array.reshape([size or 0 for size in pattern])  # [] stands for "no boxes".
+    check_shape(array.shape, pattern, dtype.itemsize)
+    return cast(array, dtype)

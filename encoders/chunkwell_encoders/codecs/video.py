@@ -1,0 +1,99 @@
+"""Videos: image samples one after another, each behind its length."""
+
+import os
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
+from chunkwell_encoders.codecs.base import MODE_AXES, Codec, check_size, checked_count, describe
+from chunkwell_encoders.codecs.image import ImageCodec
+
+_LENGTH = struct.Struct("<Q")
+
+
+class VideoCodec(Codec):
+    slow = True
+    divide_above = 0
+
+    def __init__(self, mode: str | None, upright: bool, file_format: str, quality: int) -> None:
+        self._frames = ImageCodec(mode, None, upright, file_format, quality)
+        self._channels = (*MODE_AXES[mode], 1)[0] if mode else None
+
+    def encode(self, value: Any) -> tuple[bytes, Shape]:
+        if isinstance(value, str | bytes | os.PathLike) or not isinstance(value, Iterable):
+            raise Refused(
+                f"expected a sequence of frames, found {describe(value)}; "
+                "decode a video file to frames first, or keep it whole in a Bytes column"
+            )
+        shape = tuple(getattr(value, "shape", ()))
+        if len(shape) == 2 or len(shape) > 4:
+            raise Refused(f"expected shape (T, H, W) or (T, H, W, C), found {shape}")
+        parts: list[bytes] = []
+        shapes: list[Shape] = []
+        size, dtypes = 0, set()
+        for number, frame in enumerate(value):
+            try:
+                data, shape, dtype = self._frames.encode_typed(frame)
+            except Refused as error:
+                raise Refused(f"frame {number}: {error}") from error.__cause__
+            shapes.append((*shape, 1)[:3])
+            if shapes[-1] != shapes[0]:
+                raise Refused(f"frame {number} has shape {shapes[-1]}, frame 0 has {shapes[0]}")
+            dtypes.add(dtype.name)
+            if len(dtypes) > 1:
+                raise Refused(
+                    f"frame {number} is {dtype}, frame 0 is {min(dtypes - {dtype.name})}; "
+                    "convert them, or give the column a mode"
+                )
+            size += _LENGTH.size + len(data)
+            check_size(size)
+            parts += [_LENGTH.pack(len(data)), data]
+        if not shapes:
+            given = (*shape, 1) if len(shape) > 2 else (0, 0, 0, 1)
+            return b"", (*given[:3], self._channels or given[3])
+        return b"".join(parts), (len(shapes), *shapes[0])
+
+    def _split(self, data: Buffer, shape: Shape) -> list[memoryview]:
+        rest, frames = memoryview(data), []
+        while len(rest) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(rest)[0]
+            frames.append(rest[_LENGTH.size : end])
+            rest = rest[end:]
+        if rest or len(shape) != 4 or len(frames) != shape[0]:
+            raise Damaged(f"{len(frames)} frames do not make a video of shape {shape}")
+        return frames
+
+    def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
+        cuts, offset = [], 0
+        for number, frame in enumerate(self._split(data, shape)):
+            cuts.append(Cut(offset, number))
+            offset += _LENGTH.size + len(frame)
+        return cuts
+
+    def decode(self, data: Buffer, shape: Shape) -> Array:
+        return self._decode_frames(self._split(data, shape), shape[1:])
+
+    def decode_elements(self, data: Buffer, shape: Shape, wanted: Array) -> Array:
+        frames = self._split(data, shape)
+        return self._decode_frames([frames[number] for number in wanted], shape[1:])
+
+    def _decode_frames(self, frames: list[memoryview], shape: Shape) -> Array:
+        checked_count(shape, 1)
+        video = np.empty((0, *shape), np.uint8)
+        for number, data in enumerate(frames):
+            frame = self._frames.decode(data, shape)
+            if number == 0:
+                video = np.empty((len(frames), *shape), frame.dtype)
+            elif frame.dtype != video.dtype:
+                raise Damaged("the frames of a video differ in type")
+            video[number] = frame
+        return video
+
+    def raw(self, data: Buffer, shape: Shape) -> list[bytes]:
+        return [self._frames.raw(frame, shape[1:]) for frame in self._split(data, shape)]
+
+    def pil(self, data: Buffer, shape: Shape) -> list[Any]:
+        return [self._frames.pil(frame, shape[1:]) for frame in self._split(data, shape)]

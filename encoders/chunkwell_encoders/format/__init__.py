@@ -1,0 +1,1 @@
+"""The layout of chunks, chunk tables and deletion maps."""

@@ -1,0 +1,66 @@
+"""The deletion map: which stored rows are gone, and so which stored row each row number means."""
+
+from bisect import bisect_right
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Buffer, Damaged
+from chunkwell_encoders.format.integers import Unpacker, pack
+from chunkwell_encoders.limits import MAX_ROWS
+
+
+class Deletions:
+    """Runs of deleted stored rows, sorted and apart."""
+
+    def __init__(self, starts: Array, ends: Array) -> None:
+        self.starts, self.ends = starts, ends
+        self._gone_before = np.append(0, (ends - starts).cumsum())
+        self._live_before = starts - self._gone_before[:-1]
+        self.count = int(self._gone_before[-1])
+        self._scalar_tables = self._live_before.data, self._gone_before.data
+
+    @classmethod
+    def of(cls, rows: Array) -> "Deletions":
+        rows = np.unique(rows).astype(np.int64)
+        return cls.union([cls(rows, rows + 1)])
+
+    @classmethod
+    def union(cls, parts: list["Deletions"]) -> "Deletions":
+        starts = np.sort(np.concatenate([np.zeros(0, np.int64), *(part.starts for part in parts)]))
+        ends = np.sort(np.concatenate([np.zeros(0, np.int64), *(part.ends for part in parts)]))
+        apart = starts[1:] > ends[:-1]
+        edge = np.ones(min(len(starts), 1), bool)
+        return cls(starts[np.append(edge, apart)], ends[np.append(apart, edge)])
+
+    def stored(self, rows: Array) -> Array:
+        found: Array = rows + self._gone_before[self._live_before.searchsorted(rows, "right")]
+        return found
+
+    def stored_one(self, row: int) -> int:
+        live_before, gone_before = self._scalar_tables
+        return row + gone_before[bisect_right(live_before, row)]
+
+    def row_number(self, stored: int) -> int:
+        """The live rows before a stored one, which for a live row is its number."""
+        run = int(self.ends.searchsorted(stored, "right"))
+        inside = max(stored - int(self.starts[run]), 0) if run < len(self.starts) else 0
+        return stored - int(self._gone_before[run]) - inside
+
+    def holds(self, stored: Array) -> Array:
+        gone: Array = self.starts.searchsorted(stored, "right") > self.ends.searchsorted(
+            stored, "right"
+        )
+        return gone
+
+    def encode(self) -> bytes:
+        return pack(self.starts - np.append(0, self.ends[:-1])) + pack(self.ends - self.starts)
+
+    @classmethod
+    def decode(cls, data: Buffer) -> "Deletions":
+        source = Unpacker(memoryview(data))
+        gaps = np.array(source.take_within(0, MAX_ROWS), np.int64)
+        lengths = np.array(source.take_within(1, MAX_ROWS, len(gaps)), np.int64)
+        if source.rest or gaps.sum(dtype=float) + lengths.sum(dtype=float) > MAX_ROWS:
+            raise Damaged("its runs are impossible")
+        ends = (gaps + lengths).cumsum()
+        return cls(ends - lengths, ends)

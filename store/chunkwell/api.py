@@ -1,0 +1,160 @@
+"""The functions that give a dataset."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from chunkwell.dataset import Dataset, whole_version
+from chunkwell.errors import CorruptionError, DatasetNotFoundError, UnreachableError, UsageError
+from chunkwell.maintenance.copy import copy_version
+from chunkwell.read import views
+from chunkwell.read.tables import Snapshot
+from chunkwell.schema import Column
+from chunkwell.storage.base import MissingFile, Storage
+from chunkwell.storage.locate import Location, locate
+from chunkwell.util.arguments import byte_count
+from chunkwell.versions import history, log
+from chunkwell.versions.commit import create_dataset
+from chunkwell.versions.manifest import unseal
+from chunkwell.versions.tree import Trees
+
+
+def create(
+    path: Location,
+    schema: Mapping[str, Column],
+    *,
+    attrs: Mapping[str, Any] | None = None,
+    chunk_size: int | str = "8MiB",
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Makes an empty dataset, at version 0. Refuses to overwrite one."""
+    storage = locate(path, storage_options)
+    manifest = create_dataset(storage, schema, attrs or {}, chunk_size)
+    return Dataset(Snapshot(Trees(storage), manifest))
+
+
+def open(
+    path: Location,
+    version: int | str | None = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    pread: bool = False,
+) -> Dataset:
+    """Opens the newest version, or one by number or tag, and stays there until `refresh`.
+
+    `pread=True` reads local files without mapping them, which suits network disks.
+    """
+    return Dataset(_snapshot(locate(path, storage_options, pread), version))
+
+
+def _snapshot(storage: Storage, version: int | str | None) -> Snapshot:
+    manifest = log.read_newest(storage) if version is None else history.resolve(storage, version)
+    return Snapshot(Trees(storage), manifest)
+
+
+def mount(
+    url: Location,
+    cache_dir: Location | None = None,
+    cache_size: int | str = "20GB",
+    *,
+    version: int | str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    offline: bool = False,
+    pread: bool = False,
+) -> Dataset:
+    """Opens a dataset through a disk cache, by default in `~/.cache/chunkwell`.
+
+    `cache_size` bounds the folder over all processes and datasets. `offline=True` sends no request,
+    and gives the version that was last mounted.
+    """
+    from chunkwell.storage.cached import MOUNTED_KEY, CachedStorage  # filelock is slow to import.
+    from chunkwell.storage.disk_cache import DiskCache
+
+    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "chunkwell")
+    folder = os.path.abspath(os.path.expanduser(default if cache_dir is None else cache_dir))
+    cache = DiskCache(folder, byte_count("cache_size", cache_size))
+    storage = CachedStorage(locate(url, storage_options, pread=True), cache, offline, pread)
+    try:
+        if offline and version is None:
+            version = unseal(storage.read(MOUNTED_KEY))["version"]
+        snapshot = _snapshot(storage, version)
+        snapshot.remember()
+        return Dataset(snapshot)
+    except (DatasetNotFoundError, CorruptionError, MissingFile):
+        if not offline:
+            raise
+    raise UnreachableError(f"{storage.name} is not in the cache at {folder}; mount it online first")
+
+
+def copy(
+    source: Dataset | Location,
+    path: Location,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+) -> Dataset:
+    """Copies a dataset's version, without its history, to a place that `storage_options` opens.
+
+    Files are checked but not decoded. After an interruption, the same call finishes the job.
+    """
+    snapshot = whole_version(source if isinstance(source, Dataset) else open(source))
+    if snapshot is None:
+        raise UsageError("copy() takes a whole dataset; to save a view, extend a writer with it")
+    target = locate(path, storage_options)
+    copy_version(snapshot, target, progress)
+    return Dataset(Snapshot(Trees(target), snapshot.manifest))
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """A view of several datasets' rows, one after another. Their columns must be the same."""
+    table = views.joined([] if isinstance(datasets, Dataset) else list(datasets))
+    return Dataset(table, tuple(table.schema))
+
+
+def ingest(
+    source: Any,
+    path: Location,
+    fn: Callable[[Any], Mapping[str, Any] | None] | None = None,
+    *,
+    schema: Mapping[str, Column] | None = None,
+    kind: str | None = None,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    skip_bad: bool = False,
+    workers: int | None = None,
+    ray: bool = False,
+    commit_every: int | None = None,
+    progress: bool | None = None,
+    report: Callable[[str], None] | None = None,
+    chunk_size: int | str = "8MiB",
+    storage_options: Mapping[str, Any] | None = None,
+    source_options: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Dataset:
+    """Makes a dataset from files, or from any iterable or indexable source with `fn` to make rows.
+
+    After an interruption the same call finishes the job. `schema` overrides the columns that it
+    names, and `report` is told what was found. `settings` are those of docs/importing.md.
+    """
+    from chunkwell.importers.ingest import ingest  # The importers load Pillow and fsspec.
+
+    imported = ingest(
+        source,
+        path,
+        fn,
+        schema=schema,
+        kind=kind,
+        include=include,
+        exclude=exclude,
+        skip_bad=skip_bad,
+        workers=workers,
+        ray=ray,
+        commit_every=commit_every,
+        progress=progress,
+        report=report,
+        chunk_size=chunk_size,
+        storage_options=storage_options,
+        source_options=source_options,
+        settings=settings,
+    )
+    return Dataset(imported)

@@ -1,0 +1,120 @@
+"""The commands that read a dataset."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from chunkwell import api
+from chunkwell.cli.common import at_version, comma_list, say, select, store_option, takes_dataset
+from chunkwell.dataset import Dataset
+from chunkwell.display.summary import column_facts
+from chunkwell.errors import UsageError
+from chunkwell.maintenance.export import export as export_view
+from chunkwell.read.views import view_of
+
+_columns = click.option(
+    "--columns", metavar="A,B", multiple=True, callback=comma_list, help="Only these."
+)
+
+
+@click.command()
+@takes_dataset
+@at_version
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def info(dataset: Dataset, as_json: bool) -> None:
+    """Show the schema, shapes, sizes and class counts."""
+    columns = {name: column_facts(view_of(dataset).table, name) for name in dataset.schema}
+    if as_json:
+        # NaN and infinities become strings, so that strict parsers take the output.
+        attrs = json.loads(json.dumps(dataset.attrs), parse_constant=str)
+        whole = {
+            "rows": len(dataset),
+            "version": dataset.version,
+            "attrs": attrs,
+            "columns": columns,
+        }
+        click.echo(json.dumps(whole, indent=2))
+        return
+    say(dataset)
+    for name, facts in columns.items():
+        for shapes in facts.get("shapes", ()):
+            axes = (
+                f"{a}" if a == b else f"{a} to {b}" for a, b in zip(*shapes.values(), strict=True)
+            )
+            say(f"{name} has shape ({', '.join(axes)})")
+        if classes := list(facts.get("classes", {}).items()):
+            more = f", and {len(classes) - 20:,} more" if len(classes) > 20 else ""
+            say(f"{name} counts: {', '.join(f'{n}: {count:,}' for n, count in classes[:20])}{more}")
+    if dataset.attrs:
+        say(f"attrs: {', '.join(dataset.attrs)}")
+
+
+@click.command()
+@takes_dataset
+@at_version
+def verify(dataset: Dataset) -> None:
+    """Read and decode everything. Exits with 1, naming the rows, if any is damaged."""
+    dataset.verify()
+    say(f"All {len(dataset):,} rows of version {dataset.version} are intact.")
+
+
+@click.command()
+@takes_dataset
+@at_version
+@click.argument("destination", metavar="DEST")
+@store_option("--dest-option", "options", "DEST")
+def copy(dataset: Dataset, destination: str, options: dict[str, Any]) -> None:
+    """Copy a version to another store. Run it again to finish after an interruption."""
+    say(api.copy(dataset, destination, storage_options=options))
+
+
+@click.command()
+@takes_dataset
+@at_version
+@click.argument("output", type=click.Path(path_type=Path))
+@click.option(
+    "--format",
+    "file_format",
+    type=click.Choice(["files", "jsonl", "parquet"]),
+    help="Default: by OUTPUT's extension, or files if it has none.",
+)
+@_columns
+def export(dataset: Dataset, output: Path, file_format: str | None, columns: list[str]) -> None:
+    """Write the rows out as a folder of files, as JSON Lines or as Parquet."""
+    export_view(view_of(select(dataset, columns)), output, file_format, None)
+    say(f"Wrote {len(dataset):,} rows to {output}")
+
+
+@click.command()
+@takes_dataset
+@at_version
+@click.option(
+    "-o", "--output", default="sheet.png", show_default=True, type=click.Path(path_type=Path)
+)
+@click.option(
+    "--count",
+    default=16,
+    show_default=True,
+    type=click.IntRange(1, 400),
+    help="Rows, spread evenly.",
+)
+@click.option(
+    "--rows", metavar="I,J", multiple=True, callback=comma_list, help="These rows instead."
+)
+@_columns
+def show(dataset: Dataset, output: Path, count: int, rows: list[str], columns: list[str]) -> None:
+    """Draw a contact sheet: photos under their masks and boxes, events as frames, and labels."""
+    from chunkwell.display.pages import contact_sheet
+
+    if not len(dataset) or not all(row.removeprefix("-").isdecimal() for row in rows):
+        raise UsageError(
+            "--rows takes row numbers" if len(dataset) else "there are no rows to show"
+        )
+    if output.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp", ".pdf"):
+        raise UsageError(f"{output} should end in .png, .jpg, .webp or .pdf")
+    spread = np.linspace(0, len(dataset) - 1, min(count, len(dataset))).astype(int).tolist()
+    contact_sheet(view_of(select(dataset, columns)), list(map(int, rows)) or spread).save(output)
+    say(f"Wrote {output}")

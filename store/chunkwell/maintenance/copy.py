@@ -1,0 +1,102 @@
+"""Copies one version's files to another store, as they are."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from chunkwell.errors import CorruptionError, DatasetExistsError
+from chunkwell.read.chunks import open_chunk
+from chunkwell.read.tables import Snapshot
+from chunkwell.storage.base import ByteRange, MissingFile, Storage
+from chunkwell.util.pool import Pool
+from chunkwell.util.progress import progress_bar
+from chunkwell.versions import log
+from chunkwell.versions.commit import publish
+from chunkwell.versions.manifest import Manifest
+from chunkwell.versions.tree import Trees, checked_page, missing_file
+from chunkwell_encoders.base import Buffer, Damaged
+from chunkwell_encoders.format.chunk_index import Entry
+
+_BYTES_IN_FLIGHT = 128 << 20
+_FILES_IN_FLIGHT = 32
+
+
+def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> None:
+    """The manifest goes last, so an unfinished copy does not open. Calling again finishes it."""
+    manifest = source.manifest
+    manifest.check_changeable(source.storage.name)
+    target.check_writable()
+    if _claim(target, manifest):
+        return
+    sizes = {file.key: file.size for folder in ("chunks", "index") for file in target.list(folder)}
+    total = sum(column.table.size for column in manifest.columns.values())
+
+    def copy_file(entry: Entry, size_there: int | None) -> int:
+        _copy_file(source.storage, target, entry, size_there)
+        return 0 if entry.height else entry.size
+
+    pool: Pool[int] = Pool("copy", _FILES_IN_FLIGHT, _FILES_IN_FLIGHT, _BYTES_IN_FLIGHT)
+    with pool, progress_bar(progress, "copy", total, "B") as bar:
+        for entry in files_of(source.trees, manifest):
+            size = 0 if entry.height else entry.size
+            bar.update(sum(pool.submit(copy_file, entry, sizes.get(entry.key), size=size)))
+            sizes[entry.key] = size
+        for size in pool.drain():
+            bar.update(size)
+    for folder in {key.partition("/")[0] for key in sizes}:
+        target.sync(folder)
+    if not publish(target, manifest):
+        raise _occupied(target)
+
+
+def files_of(trees: Trees, manifest: Manifest) -> Iterator[Entry]:
+    yield from manifest.deleted.entries
+    for column in manifest.columns.values():
+        yield from (entry for _, entry in trees.walk(column.table))
+
+
+def _claim(target: Storage, manifest: Manifest) -> bool:
+    """Takes the place for this copy, unless it has it already. True if the copy is finished."""
+    ours = manifest.encode()
+    if log.read_if_present(target, log.manifest_key(manifest.version)) == ours:
+        return True
+    first = log.tombstone(manifest, 0, skip_to=manifest.version) if manifest.version else ours
+    if not target.create(log.manifest_key(0), first) and target.read(log.manifest_key(0)) != first:
+        raise _occupied(target)
+    return False
+
+
+def _occupied(target: Storage) -> DatasetExistsError:
+    return DatasetExistsError(
+        f"there is another dataset or version at {target.name}; copy to an empty place"
+    )
+
+
+def _copy_file(source: Storage, target: Storage, entry: Entry, size_there: int | None) -> None:
+    if size_there is not None:
+        # An object store shows only whole files. A disk may hold one that a crash cut or zeroed.
+        if target.remote and size_there == entry.size and not entry.height:
+            return
+        kept = None
+        with suppress(Damaged, MissingFile):
+            kept = _read_checked(target, entry)
+        if kept is not None:
+            target.sync_file(entry.key)
+            return
+        target.delete([entry.key])
+    try:
+        data = _read_checked(source.uncached(), entry)
+    except MissingFile:
+        raise missing_file(source, entry.key) from None
+    except Damaged as error:
+        raise CorruptionError(f"dataset {source.name}: {entry.key} is damaged: {error}") from None
+    target.write(entry.key, [data])
+
+
+def _read_checked(storage: Storage, entry: Entry) -> Buffer:
+    if entry.height:
+        return checked_page(entry, storage.read(entry.key))
+    (data,) = storage.read_ranges([ByteRange(entry.key, 0, entry.size, entry.size)])
+    if len(data) != entry.size:
+        raise Damaged("the file is cut short")
+    open_chunk(storage, 0, entry, data).check_blocks()
+    return data

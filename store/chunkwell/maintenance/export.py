@@ -1,0 +1,149 @@
+"""Writes a dataset out as plain files, JSON Lines or Parquet."""
+
+import base64
+import io
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from chunkwell.errors import UsageError
+from chunkwell.read.batch import each_row
+from chunkwell.read.views import View
+from chunkwell.schema import Column, traits_of
+from chunkwell.util.arguments import import_extra
+from chunkwell.util.progress import progress_bar
+
+_SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"II": "tif", b"MM": "tif", b"RI": "webp"}
+_SUFFIXES |= {b"BM": "bmp", b"GI": "gif", b"\x93N": "npy"}
+_ROW_GROUP_BYTES = 64 << 20
+
+Rows = Iterator[dict[str, Any]]
+
+
+def export(view: View, path: Path, file_format: str | None, progress: bool | None) -> None:
+    """The result appears whole or not at all."""
+    writers: dict[str, Callable[[View, Rows, Path], None]]
+    writers = {"files": _write_files, "jsonl": _write_jsonl, "parquet": _write_parquet}
+    file_format = file_format or path.suffix.lower().lstrip(".") or "files"
+    if file_format not in writers:
+        raise UsageError(f"the format is one of {', '.join(writers)}; found {file_format!r}")
+    if path.exists():
+        raise UsageError(f"{path} exists; export to a new path")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staging = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    staging.mkdir()
+    try:
+        writers[file_format](view, _rows(view, progress), staging / "output")
+        (staging / "output").rename(path)
+    finally:
+        shutil.rmtree(staging)
+
+
+def _rows(view: View, progress: bool | None) -> Rows:
+    """With images and frames as their stored files, and labels by name."""
+    forms = dict.fromkeys(_image_columns(view), "raw")
+    classes = {
+        name: names for name, kind in view.schema.items() if (names := traits_of(kind).class_names)
+    }
+    with progress_bar(progress, "export", view.table.length, "row") as bar:
+        for row in each_row(view, forms):
+            for name, class_names in classes.items():
+                if row[name] is not None:
+                    row[name] = class_names[row[name]]
+            yield row
+            bar.update()
+
+
+def _image_columns(view: View) -> set[str]:
+    return {n for n, kind in view.schema.items() if traits_of(kind).export in ("image", "frames")}
+
+
+def _npy(array: Any) -> bytes:
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def _in_json(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, complex):
+        return [value.real, value.imag]
+    return {n: value[n] for n in value.dtype.names} if value.dtype.names else value.tolist()
+
+
+def _write_jsonl(view: View, rows: Rows, path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(row, default=_in_json) + "\n" for row in rows)
+
+
+def _write_files(view: View, rows: Rows, root: Path) -> None:
+    # Column names are users' text, so a folder gets only a tame likeness of one.
+    folders = {
+        name: f"{number}-{re.sub(r'[^A-Za-z0-9_]+', '_', name)[:60]}"
+        for number, name in enumerate(view.schema)
+    }
+
+    def save(stem: str, value: Any, is_image: bool) -> Any:
+        if is_image and isinstance(value, list):
+            return [save(f"{stem}/{number:06d}", frame, True) for number, frame in enumerate(value)]
+        if isinstance(value, np.ndarray) and value.ndim:
+            name, value = f"{stem}.npy", _npy(value)
+        elif isinstance(value, bytes):
+            name = f"{stem}.{_SUFFIXES.get(value[:2], 'ppm') if is_image else 'bin'}"
+        else:
+            return value
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(value)
+        return name
+
+    images = _image_columns(view)
+    root.mkdir()
+    listed = (
+        {
+            name: save(f"{folders[name]}/{number:08d}", value, name in images)
+            for name, value in row.items()
+        }
+        for number, row in enumerate(rows)
+    )
+    _write_jsonl(view, listed, root / "rows.jsonl")
+
+
+def _write_parquet(view: View, rows: Rows, path: Path) -> None:
+    arrow, parquet = (import_extra(name, "parquet") for name in ("pyarrow", "pyarrow.parquet"))
+    layouts = {name: _parquet_layout(arrow, kind) for name, kind in view.schema.items()}
+    schema = arrow.schema([(name, layout[0]) for name, layout in layouts.items()])
+    with parquet.ParquetWriter(path, schema) as writer:
+        group, size = [], 0
+        for row in rows:
+            group.append({n: None if v is None else layouts[n][1](v) for n, v in row.items()})
+            for value in group[-1].values():
+                parts = value if isinstance(value, list) else [value]
+                size += 64 + sum(len(part) for part in parts if isinstance(part, bytes | str))
+            if size >= _ROW_GROUP_BYTES:
+                writer.write_table(arrow.Table.from_pylist(group, schema))
+                group, size = [], 0
+        writer.write_table(arrow.Table.from_pylist(group, schema))
+
+
+def _parquet_layout(arrow: Any, kind: Column) -> tuple[Any, Callable[[Any], Any]]:
+    """Numbers and vectors as Parquet's own types. Other arrays as .npy files, as in Petastorm."""
+    traits, shape = traits_of(kind), getattr(kind, "shape", None)
+    native = traits.dtype and not traits.dtype.startswith(("float16", "complex"))
+    if native and shape is not None and len(shape) < 2:
+        item = arrow.from_numpy_dtype(np.dtype(traits.dtype))
+        return arrow.list_(item) if shape else item, np.ndarray.tolist
+    layouts: dict[str, tuple[Any, Callable[[Any], Any]]] = {
+        "array": (arrow.large_binary(), _npy),
+        "image": (arrow.large_binary(), bytes),
+        "frames": (arrow.list_(arrow.large_binary()), list),
+        "json": (arrow.string(), json.dumps),
+        "text": (arrow.string(), str),
+        "bytes": (arrow.large_binary(), bytes),
+    }
+    return layouts[traits.export]

@@ -1,0 +1,63 @@
+"""Keeps pickles loading when code moves.
+
+Handles, views and column kinds pickle as a call of `restore` with a tag, so that a pickle names no
+other module. The first release named modules directly: `install_released_names` stands in for them.
+"""
+
+import sys
+from functools import partial
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any
+
+# A released tag, and the arguments that it takes, are kept for good.
+_MAKERS = {
+    "cached storage": "chunkwell.storage.cached:CachedStorage",
+    "column": "chunkwell.read.column_view:ColumnView",
+    "dataset": "chunkwell.dataset:Dataset",
+    "disk cache": "chunkwell.storage.disk_cache:DiskCache",
+    "joined": "chunkwell.read.views:Joined",
+    "kind": "chunkwell.schema:column_from_json",
+    "local storage": "chunkwell.storage.local:LocalStorage",
+    "remote storage": "chunkwell.storage.remote:RemoteStorage",
+    "selected": "chunkwell.read.views:Selected",
+    "snapshot": "chunkwell.read.tables:reopen",
+    "split rows": "chunkwell.read.views:split_rows",
+}
+_RELEASED_NAMES = {
+    "chunkwell.read.table": {
+        "_reopen": _MAKERS["snapshot"],
+        "Joined": _MAKERS["joined"],
+        "Selected": _MAKERS["selected"],
+    },
+    "chunkwell.views": {"_split_rows": _MAKERS["split rows"]},
+    "chunkwell.maintenance.collection": {"Collected": "chunkwell.maintenance.gc:Collected"},
+    "chunkwell.stream.recipe": {
+        "Clip": "chunkwell.stream.batch_builder:Clip",
+        "Recipe": "chunkwell.stream.batch_builder:BatchBuilder",
+        "Skipped": "chunkwell.stream.batch_builder:Skipped",
+    },
+    "chunkwell_encoders.chunk_index": {"Entry": "chunkwell_encoders.format.chunk_index:Entry"},
+}
+
+
+def restore(tag: str, *arguments: Any) -> Any:
+    """Pickles name this function, so it must never move or be renamed."""
+    return resolve_name(_MAKERS[tag])(*arguments)
+
+
+def reduced(tag: str, *arguments: Any) -> tuple[Any, ...]:
+    """What `__reduce__` returns for an object that the tag's maker builds from these arguments."""
+    return restore, (tag, *arguments)
+
+
+def install_released_names() -> None:
+    for module, names in _RELEASED_NAMES.items():
+        sys.modules[module] = stand_in = ModuleType(module)
+        vars(stand_in)["__getattr__"] = partial(_moved, names)
+
+
+def _moved(names: dict[str, str], name: str) -> Any:
+    if name not in names:
+        raise AttributeError(name)
+    return resolve_name(names[name])

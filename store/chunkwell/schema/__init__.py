@@ -1,0 +1,44 @@
+"""The kinds of column, and a dataset's mapping from names to them."""
+
+from chunkwell.schema.checks import checked_schema, known_columns
+from chunkwell.schema.column import (
+    Column,
+    Traits,
+    column_from_json,
+    column_to_json,
+    read_alike,
+    traits_of,
+)
+from chunkwell.schema.kinds import (
+    Bytes,
+    Events,
+    Image,
+    Json,
+    Label,
+    Mask,
+    Tensor,
+    Text,
+    Video,
+    checked_sensor,
+)
+
+__all__ = [
+    "Bytes",
+    "Column",
+    "Events",
+    "Image",
+    "Json",
+    "Label",
+    "Mask",
+    "Tensor",
+    "Text",
+    "Traits",
+    "Video",
+    "checked_schema",
+    "checked_sensor",
+    "column_from_json",
+    "column_to_json",
+    "known_columns",
+    "read_alike",
+    "traits_of",
+]

@@ -1,0 +1,124 @@
+"""What every kind of column has, and the registry of kinds."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from chunkwell.errors import SchemaError
+from chunkwell.pickles import reduced
+from chunkwell_encoders.base import Refused
+from chunkwell_encoders.codecs.base import Codec
+from chunkwell_encoders.codecs.event_fields import SensorSize
+from chunkwell_encoders.format.compression import Compressor
+
+_Kind = TypeVar("_Kind", bound=type["Column"])
+_WRITERS_SETTINGS = dict.fromkeys(["compression", "format", "quality", "upright", "time_unit"])
+
+KINDS: dict[str, type["Column"]] = {}
+"""By the name that manifests use."""
+
+
+class Traits(NamedTuple):
+    """What the rest of Chunkwell knows about a kind of column, so that none asks for its class."""
+
+    codec: Codec
+    export: Literal["array", "image", "frames", "json", "text", "bytes"]
+    """What a value is in an export. Images and frames go as their stored files."""
+    preview: Literal["image", "video", "events", "array", "mask"] | None = None
+    """How a value is drawn."""
+    dtype: str | None = None
+    """Set where values are tensors of plain numbers."""
+    class_names: Sequence[str] | None = None
+    """Set where a value is an index into these."""
+    sensor_size: SensorSize | None = None
+    """Set where values are event recordings."""
+    compressor: Compressor | None = None
+    stacks: bool = False
+    """Whether a batch is one array rather than a list."""
+
+
+@dataclass(frozen=True, repr=False)
+class Column(ABC):
+    """What every kind of column has: `nullable`, and the `compression` of its blocks."""
+
+    _: KW_ONLY
+    nullable: bool = False
+    compression: str | None = None
+
+    def __post_init__(self) -> None:
+        self._set("nullable", bool(self.nullable))
+        self._normalise()
+        try:
+            traits, compressor = self._describe(), None
+            if self.compression is not None:
+                compressor = Compressor(self.compression, traits.codec.item_size)
+        except Refused as error:
+            raise SchemaError(f"{type(self).__name__}: {error}") from None
+        stacks = traits.codec.fixed_shape is not None and not self.nullable
+        self._set("_traits", traits._replace(compressor=compressor, stacks=stacks))
+
+    def _normalise(self) -> None:  # noqa: B027
+        """Checks the arguments and gives each its one plain form."""
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    @abstractmethod
+    def _describe(self) -> Traits:
+        """The kind's traits, apart from `compressor` and `stacks`, which follow from the rest."""
+
+    def _settings(self) -> dict[str, Any]:
+        """What a manifest records, and `_from_settings` takes."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> "Column":
+        return cls(**settings)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("kind", column_to_json(self))
+
+    def __repr__(self) -> str:
+        shown = []
+        for field in sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only)):
+            value = getattr(self, field.name)
+            if field.name == "names" and len(value) > 6:
+                shown.append(f"[{', '.join(map(repr, value[:4]))}, ... {len(value)} names]")
+            elif field.default is dataclasses.MISSING:
+                shown.append(repr(value))
+            elif value != field.default:
+                shown.append(f"{field.name}={value!r}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def register(name: str) -> Callable[[_Kind], _Kind]:
+    """Lets a kind be stored, under a name that is then part of the format."""
+
+    def add(kind: _Kind) -> _Kind:
+        KINDS[name] = kind
+        return kind
+
+    return add
+
+
+def traits_of(kind: Column) -> Traits:
+    traits: Traits = kind._traits  # type: ignore[attr-defined]
+    return traits
+
+
+def column_to_json(kind: Column) -> dict[str, Any]:
+    """A user's subclass is stored as the registered kind nearest to it."""
+    name = next(name for base in type(kind).__mro__ for name in KINDS if KINDS[name] is base)
+    return {"kind": name, **kind._settings()}
+
+
+def column_from_json(settings: Mapping[str, Any]) -> Column:
+    rest = dict(settings)
+    return KINDS[rest.pop("kind")]._from_settings(rest)
+
+
+def read_alike(first: Column, second: Column) -> bool:
+    """Whether a stored sample gives the same value in both columns."""
+    return column_to_json(first) | _WRITERS_SETTINGS == column_to_json(second) | _WRITERS_SETTINGS

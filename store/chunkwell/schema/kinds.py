@@ -1,0 +1,239 @@
+"""The kinds of column."""
+
+import operator
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from chunkwell.errors import SchemaError
+from chunkwell.schema.column import Column, Traits, register
+from chunkwell.util.frozen import LabelNames
+from chunkwell_encoders.codecs.base import MODE_AXES
+from chunkwell_encoders.codecs.event_fields import NANOSECONDS, SensorSize
+from chunkwell_encoders.codecs.events import EventsCodec
+from chunkwell_encoders.codecs.json import JsonCodec
+from chunkwell_encoders.codecs.label import LabelCodec
+from chunkwell_encoders.codecs.tensor import TensorCodec
+from chunkwell_encoders.codecs.text import BytesCodec, TextCodec
+from chunkwell_encoders.limits import MAX_RANK
+
+
+def _dtype_name(dtype: Any, kinds: str, wanted: str) -> str:
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
+    try:
+        resolved = np.dtype(dtype if dtype is not None else "no dtype")
+    except (TypeError, ValueError, SyntaxError):
+        raise SchemaError(f"{dtype!r} is not a NumPy dtype") from None
+    if resolved.kind not in kinds or resolved.char in "gG":
+        raise SchemaError(f"expected a dtype that is {wanted}, found {resolved}")
+    return str(resolved.name)
+
+
+def _pattern(shape: Any) -> tuple[int | None, ...] | None:
+    if shape is None:
+        return None
+    try:
+        sizes = tuple(None if size is None else operator.index(size) for size in shape)
+        if len(sizes) <= MAX_RANK and all(size is None or size >= 0 for size in sizes):
+            return sizes
+    except TypeError:
+        pass
+    raise SchemaError(
+        f"a shape is a tuple of up to {MAX_RANK} sizes, with None for a ragged axis; "
+        f"found {shape!r}"
+    )
+
+
+@register("Tensor")
+@dataclass(frozen=True, repr=False)
+class Tensor(Column):
+    """Arrays of one dtype. `shape=None` is any rank, None in it a ragged axis, `()` a scalar."""
+
+    dtype: Any
+    shape: Sequence[int | None] | None = None
+
+    def _normalise(self) -> None:
+        wanted = "bool, integer, float or complex of a standard width"
+        self._set("dtype", _dtype_name(self.dtype, "biufc", wanted))
+        self._set("shape", _pattern(self.shape))
+
+    def _describe(self) -> Traits:
+        return Traits(TensorCodec(self.dtype, _pattern(self.shape)), "array", "array", self.dtype)
+
+
+@register("Mask")
+@dataclass(frozen=True, repr=False)
+class Mask(Column):
+    """Instance stacks of any rank, or class maps, stored as run lengths. Never lossy."""
+
+    dtype: Any = "bool"
+    shape: Sequence[int | None] | None = None
+    _: KW_ONLY
+    compression: str | None = "zstd"
+
+    def _normalise(self) -> None:
+        self._set("dtype", _dtype_name(self.dtype, "biu", "bool or integer"))
+        self._set("shape", _pattern(self.shape))
+
+    def _describe(self) -> Traits:
+        from chunkwell_encoders.codecs.mask import MaskCodec  # Pillow is slow to import.
+
+        return Traits(MaskCodec(self.dtype, _pattern(self.shape)), "array", "mask")
+
+
+@dataclass(frozen=True, repr=False)
+class _Pictures(Column):
+    mode: str | None = None
+    _: KW_ONLY
+    format: str = "png"
+    quality: int = 95
+
+    def _normalise(self) -> None:
+        # Each subclass declares `upright`: it is positional in one and a keyword in the other.
+        self._set("upright", bool(vars(self)["upright"]))
+        if self.mode is not None and self.mode not in list(MODE_AXES):
+            raise SchemaError(f"mode is None or one of {list(MODE_AXES)}, found {self.mode!r}")
+        self._set("format", str(self.format).lower().replace("jpg", "jpeg"))
+        if self.format not in ("png", "jpeg", "raw"):
+            raise SchemaError(f'format is "png", "jpeg" or "raw", found {self.format!r}')
+        if type(self.quality) is not int or not 1 <= self.quality <= 100:
+            raise SchemaError(f"quality is from 1 to 100, found {self.quality!r}")
+
+
+@register("Image")
+@dataclass(frozen=True, repr=False)
+class Image(_Pictures):
+    """Pictures. Files are stored byte for byte; arrays and PIL images as `format`.
+
+    They come back as pixels in `mode`, or without one in their own channels and depth. EXIF
+    rotation is applied unless `upright=False`. `quality` applies to `format="jpeg"`.
+    """
+
+    shape: Sequence[int | None] | None = None
+    upright: bool = True
+
+    def _normalise(self) -> None:
+        super()._normalise()
+        shape = _pattern(self.shape)
+        self._set("shape", shape)
+        if shape is not None and len(shape) not in (2, 3):
+            raise SchemaError(f"an image's shape is (H, W) or (H, W, C), found {shape}")
+        if shape is not None and self.mode is not None:
+            channels = MODE_AXES[self.mode]
+            if shape[2:] not in (channels, (None,) * len(channels)):
+                expected = (*shape[:2], *channels)
+                raise SchemaError(f'mode "{self.mode}" gives shape {expected}, not {shape}')
+
+    def _describe(self) -> Traits:
+        from chunkwell_encoders.codecs.image import ImageCodec
+
+        codec = ImageCodec(self.mode, _pattern(self.shape), self.upright, self.format, self.quality)
+        return Traits(codec, "image", "image")
+
+
+@register("Video")
+@dataclass(frozen=True, repr=False)
+class Video(_Pictures):
+    """Sequences of frames, each taken as `Image` takes it, that come back as (T, H, W, C)."""
+
+    _: KW_ONLY
+    upright: bool = True
+
+    def _describe(self) -> Traits:
+        from chunkwell_encoders.codecs.video import VideoCodec
+
+        codec = VideoCodec(self.mode, self.upright, self.format, self.quality)
+        return Traits(codec, "frames", "video")
+
+
+@register("Json")
+@dataclass(frozen=True, repr=False)
+class Json(Column):
+    """Any JSON value, with NaN, infinities and huge integers kept."""
+
+    _: KW_ONLY
+    compression: str | None = "lz4"
+
+    def _describe(self) -> Traits:
+        return Traits(JsonCodec(), "json")
+
+
+@register("Text")
+@dataclass(frozen=True, repr=False)
+class Text(Column):
+    """A str."""
+
+    _: KW_ONLY
+    compression: str | None = "lz4"
+
+    def _describe(self) -> Traits:
+        return Traits(TextCodec(), "text")
+
+
+@register("Bytes")
+@dataclass(frozen=True, repr=False)
+class Bytes(Column):
+    """A byte string."""
+
+    def _describe(self) -> Traits:
+        return Traits(BytesCodec(), "bytes")
+
+
+@register("Label")
+@dataclass(frozen=True, repr=False)
+class Label(Column):
+    """A class, given by name or index and read as its index into `names`."""
+
+    names: Sequence[str]
+    _: KW_ONLY
+    compression: str | None = "lz4"
+
+    def _normalise(self) -> None:
+        given: Any = self.names
+        if isinstance(given, str | set | frozenset | Mapping) or not isinstance(given, Iterable):
+            raise SchemaError(f"label names are a list of str in index order, found {given!r:.80}")
+        names = list(given)
+        if others := [name for name in names if not isinstance(name, str)]:
+            raise SchemaError(f"a label name is a str, found {others[0]!r}")
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise SchemaError(f"label name {repeated[0]!r} is given twice")
+        self._set("names", LabelNames(map(str, names)))
+
+    def _describe(self) -> Traits:
+        return Traits(LabelCodec(self.names), "text", class_names=self.names)
+
+
+@register("Events")
+@dataclass(frozen=True, repr=False)
+class Events(Column):
+    """Recordings from a sensor of (width, height, polarities), with times in exact microseconds.
+
+    `time_unit` ("s", "ms", "us" or "ns") is that of the times passed in. Float times need one.
+    """
+
+    sensor_size: Sequence[int]
+    time_unit: str | None = None
+    _: KW_ONLY
+    compression: str | None = "zstd:1"
+
+    def _normalise(self) -> None:
+        self._set("sensor_size", checked_sensor(self.sensor_size))
+        if self.time_unit not in (None, *NANOSECONDS):
+            raise SchemaError(f"time_unit is one of {list(NANOSECONDS)}, found {self.time_unit!r}")
+
+    def _describe(self) -> Traits:
+        sensor = checked_sensor(self.sensor_size)
+        return Traits(EventsCodec(sensor, self.time_unit), "array", "events", sensor_size=sensor)
+
+
+def checked_sensor(size: Any) -> SensorSize:
+    with suppress(TypeError, ValueError):
+        width, height, polarities = map(operator.index, size)
+        if min(width, height, polarities) > 0 and max(width, height, polarities) <= 2**31:
+            return width, height, polarities
+    raise SchemaError(f"sensor_size is (width, height, polarities), as (34, 34, 2); found {size!r}")

@@ -1,0 +1,216 @@
+"""Makes a batch from a step. Threads and worker processes run the same code."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkwell.errors import CorruptionError, UsageError
+from chunkwell.read.batch import Batch, join, read_batch, split_rows
+from chunkwell.read.column_view import ColumnView
+from chunkwell.read.tables import Table
+from chunkwell.schema import known_columns, traits_of
+from chunkwell.stream.collation import Collator
+from chunkwell.stream.sharding import Step
+from chunkwell.stream.transform import RowTransform, Transform
+from chunkwell.util.arguments import whole_number
+from chunkwell.util.failures import blame_row
+from chunkwell.util.permutation import derive_key, uniform
+from chunkwell_encoders.base import Refused
+
+_TEMPLATE_TRIES = 64
+
+
+@dataclass(frozen=True)
+class Clip:
+    """`length` elements of a sample's first axis, `stride` apart, from a random start."""
+
+    length: int
+    stride: int = 1
+
+    def __post_init__(self) -> None:
+        whole_number("a clip's length", self.length, 1)
+        whole_number("a clip's stride", self.stride, 1)
+
+
+class Skipped(NamedTuple):
+    row: int
+    reason: str
+
+
+class Part(NamedTuple):
+    """Some rows of a batch: by columns, or one by one where each goes through user code."""
+
+    data: Batch | list[Any]
+    skipped: list[Skipped]
+    untouched: list[Any]
+
+
+class BuiltBatch(NamedTuple):
+    batch: Any
+    rows: int
+    skipped: list[Skipped]
+    end: int
+
+
+class BatchBuilder:
+    def __init__(
+        self,
+        table: Table,
+        names: Sequence[str],
+        transform: Transform | None,
+        decode: Mapping[str, str],
+        clips: Mapping[str, int | Clip],
+        collator: Collator,
+        collate_fn: Callable[[list[Any]], Any] | None,
+        skip_errors: bool,
+    ) -> None:
+        self.table, self.seed = table, 0
+        self._names, self._collate_fn, self._skip_errors = names, collate_fn, skip_errors
+        schema = {name: table.schema[name] for name in names}
+        self._transform = None if transform is None else RowTransform(transform, schema)
+        self._forms = {
+            name: _form(name, decode[name], table) for name in known_columns(decode, schema)
+        }
+        self._clips = {
+            name: _clip(name, clips[name], table) for name in known_columns(clips, schema)
+        }
+        if both := self._forms.keys() & self._clips.keys():
+            raise UsageError(f"column {min(both)!r} cannot be in both decode= and clips=")
+        self.whole_columns = [name for name in names if name not in self._clips]
+        self.reads_clips = bool(self._clips)
+        self.by_row = bool(self._transform or self._clips or collate_fn)
+        self.slow = any(
+            traits_of(kind).codec.slow and self._forms.get(name) != "raw"
+            for name, kind in schema.items()
+        )
+        json = frozenset(name for name, kind in schema.items() if traits_of(kind).export == "json")
+        self._kept_as_lists = [name for name in names if name in json or schema[name].nullable]
+        unchanged = self._transform.other_columns if self._transform else frozenset(names)
+        listed = {
+            name for name in unchanged if not traits_of(schema[name]).stacks or name in self._forms
+        }
+        nullable = frozenset(name for name in names if schema[name].nullable)
+        listed -= {*self._clips, *collator.pad, *collator.time_first}
+        self._collator = replace(
+            collator, json=json, nullable=nullable, ragged=collator.ragged | listed
+        )
+        self._plain = not (collator.ragged or collator.pad or collator.time_first)
+        if not self._transform:
+            collator.check_names(names)
+
+    def make(self, step: Step) -> BuiltBatch:
+        return self.assemble(step, [self.read(step)])
+
+    def read(self, step: Step) -> Part:
+        if not self.by_row:
+            try:
+                return Part(self._read_columns(step), [], [])
+            except CorruptionError:
+                if not self._skip_errors:
+                    raise
+        rows, skipped = self._read_rows(step)
+        if not self.by_row:
+            good = step._replace(rows=step.rows[list(rows)])
+            return Part(self._read_columns(good), skipped, [])
+        outputs, untouched = [], []
+        for place, row in rows.items():
+            # Equal small values may be one object, so only containers are known by identity.
+            originals = [row[name] for name in self._kept_as_lists]
+            untouched += [v for v in originals if isinstance(v, dict | list | np.ndarray)]
+            try:
+                position = step.position + place
+                outputs.append(
+                    self._transform(row, self.seed, step.epoch, position)
+                    if self._transform
+                    else row
+                )
+            except Exception as error:
+                failure = blame_row(error, int(step.rows[place]))
+                if not self._skip_errors:
+                    raise failure from error
+                skipped.append(Skipped(int(step.rows[place]), str(failure)))
+        return Part(outputs, skipped, untouched)
+
+    def _read_columns(self, step: Step) -> Batch:
+        try:
+            table = step.source() if step.source else self.table
+            return read_batch(table, step.rows, self.whole_columns, self._forms)
+        except Refused as error:
+            raise UsageError(f"decode= does not suit one of rows {step.rows}: {error}") from None
+
+    def _read_rows(self, step: Step) -> tuple[dict[int, dict[str, Any]], list[Skipped]]:
+        """The rows that can be read, by their place in the step."""
+        try:
+            rows = split_rows(self.table, self._read_columns(step), len(step.rows))
+            return dict(enumerate(self._with_clips(step, rows) if self._clips else rows)), []
+        except CorruptionError as error:
+            if not self._skip_errors:
+                raise
+            if len(step.rows) == 1:
+                return {}, [Skipped(int(step.rows[0]), str(error))]
+        singles = [self._read_rows(step.cut(place, place + 1)) for place in range(len(step.rows))]
+        good = {place: found[0] for place, (found, _) in enumerate(singles) if found}
+        return good, [skip for _, skipped in singles for skip in skipped]
+
+    def _with_clips(self, step: Step, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        # One draw per row, so that columns of equal length are clipped at the same place.
+        key = derive_key("clip", self.seed, step.epoch)
+        draws = uniform(key, step.position + np.arange(len(rows))).tolist()
+        for name, clip in self._clips.items():
+            column, span = ColumnView(self.table, name), (clip.length - 1) * clip.stride + 1
+            for row, number, draw in zip(rows, step.rows.tolist(), draws, strict=True):
+                length = (column.shape(number) or (0,))[0]
+                start = int(draw * (max(length - span, 0) + 1))
+                row[name] = column[number, start : start + span : clip.stride]
+        return [{name: row[name] for name in self._names} for row in rows]
+
+    def assemble(self, step: Step, parts: Sequence[Part]) -> BuiltBatch:
+        skipped = [skip for part in parts for skip in part.skipped]
+        count = len(step.rows) - len(skipped)
+        if self.by_row:
+            batch = self._collate(parts) if count else self._empty_batch(step, skipped)
+        else:
+            columns: list[Any] = [part.data for part in parts]
+            batch = columns[0]
+            if len(columns) > 1:
+                batch = {name: join([part[name] for part in columns]) for name in self._names}
+            batch = batch if self._plain else self._collator.columns(batch)
+        return BuiltBatch(batch, count, skipped, step.end)
+
+    def _collate(self, parts: Sequence[Part]) -> Any:
+        rows = [row for part in parts for row in part.data]
+        if self._collate_fn is not None:
+            return self._collate_fn(rows)
+        return self._collator.rows(rows, {id(value) for part in parts for value in part.untouched})
+
+    def _empty_batch(self, step: Step, skipped: list[Skipped]) -> Any:
+        """Only a row that goes through the user's code can show what a batch looks like."""
+        tries = np.linspace(0, self.table.length - 1, min(self.table.length, _TEMPLATE_TRIES))
+        for row in tries.astype(np.int64):
+            part = self.read(step._replace(rows=np.array([row]), source=None))
+            if part.data:
+                return self._collator.emptied(self._collate([part]))
+            skipped = skipped or part.skipped
+        raise UsageError(f"every row that was tried failed, the first with: {skipped[0].reason}")
+
+
+def _form(name: str, form: str, table: Table) -> str:
+    if form == "bytes":
+        return "raw"
+    if form != "pil" or traits_of(table.schema[name]).export not in ("image", "frames"):
+        raise UsageError(
+            f'decode= takes "bytes", or "pil" for images and video; found {form!r} for column '
+            f"{name!r}, which is {table.schema[name]!r}"
+        )
+    return form
+
+
+def _clip(name: str, clip: int | Clip, table: Table) -> Clip:
+    if (
+        not traits_of(table.schema[name]).codec.gives_arrays
+        or traits_of(table.schema[name]).codec.fixed_shape == ()
+    ):
+        raise UsageError(f"column {name!r} is {table.schema[name]!r}, which has no axis to clip")
+    return clip if isinstance(clip, Clip) else Clip(clip)

@@ -1,0 +1,95 @@
+"""Deals an epoch's positions out as steps, one batch to each rank."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkwell.read.fetch import Appetite
+from chunkwell.read.tables import Table
+from chunkwell.stream.order import RowsAt
+from chunkwell.stream.window import WindowEpoch
+from chunkwell_encoders.base import Array
+
+_ROWS_PER_LOOKUP = 4096
+
+
+class Stretch(NamedTuple):
+    """Rows that one consumer should fetch together."""
+
+    number: int
+    rows: Array
+    appetite: Appetite
+
+
+class Step(NamedTuple):
+    """One rank's batch."""
+
+    epoch: int
+    position: int
+    """Of the first row. The others follow it."""
+    rows: Array
+    end: int
+    """Where the epoch stands once every rank has taken this step."""
+    window: int = 0
+    stretch: int | None = None
+    """For remote data: the number of the stretch that has these rows."""
+    announced: tuple[Stretch, ...] = ()
+    source: Callable[[], Table] | None = None
+    """Waits for that stretch, and gives the table that holds it."""
+
+    def cut(self, start: int, stop: int) -> "Step":
+        return self._replace(position=self.position + start, rows=self.rows[start:stop])
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """Each step depends only on the position reached, so that is all that resuming needs."""
+
+    length: int
+    batch_size: int
+    rank: int
+    world_size: int
+    uneven: str
+    drop_last: bool
+
+    def steps_left(self, position: int) -> int:
+        full, rest = divmod(max(self.length - position, 0), self.batch_size * self.world_size)
+        least = self.world_size if self.uneven == "drop" else 1
+        return full + (rest >= least and not self.drop_last)
+
+    def _take(self, left: int) -> int:
+        """How many positions the next step covers, over all ranks."""
+        ranks, full = self.world_size, self.batch_size * self.world_size
+        if self.uneven != "exact" and left < full:
+            return left + -left % ranks if self.uneven == "pad" else left - left % ranks
+        if self.uneven == "exact" and not self.drop_last and max(full, 2 * ranks - 1) < left:
+            return min(full, left - ranks)  # Leaves the last step a row for each rank.
+        return min(left, full)
+
+    def _shares(self, position: int) -> Iterator[tuple[int, int, int]]:
+        for _ in range(self.steps_left(position)):
+            taken = self._take(self.length - position)
+            each, extra = divmod(taken, self.world_size)
+            first = position + self.rank * each + min(self.rank, extra)
+            position += taken
+            yield first, each + (self.rank < extra), position
+
+    def steps(self, rows_at: RowsAt, epoch: int, position: int) -> Iterator[Step]:
+        shares = self._shares(position)
+        while group := list(islice(shares, max(_ROWS_PER_LOOKUP // self.batch_size, 1))):
+            firsts, counts, _ = np.array(group, np.int64).T
+            offsets = counts.cumsum() - counts
+            positions = np.arange(counts.sum()) + (firsts - offsets).repeat(counts)
+            if group[-1][2] > self.length:
+                positions %= self.length  # Padding wraps round to the epoch's start.
+            rows = rows_at(positions)
+            windows = [0] * len(group)
+            if isinstance(rows_at, WindowEpoch):
+                windows = rows_at.window_at(firsts % self.length).tolist()
+            for (first, count, end), at, window in zip(
+                group, offsets.tolist(), windows, strict=True
+            ):
+                yield Step(epoch, first, rows[at : at + count], end, window)
