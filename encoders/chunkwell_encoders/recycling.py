@@ -1,14 +1,16 @@
-"""Large zeroed arrays whose memory is used again once they are dropped.
+"""Large arrays whose memory is used again once they are dropped.
 
 The allocator gives such memory back to the system, and faulting it in again costs several times
 what it takes to decode a mask or bin events into it.
 """
 
+import math
 from collections import deque
+from typing import Any
 
 import numpy as np
 
-from chunkwell_encoders.base import Array
+from chunkwell_encoders.base import Array, Shape
 
 _IDLE_BYTES = 32 << 20
 _SIZES = range(18, 26)
@@ -28,14 +30,14 @@ class _Lease:
             self._idle[len(self._memory)].append(self._memory)
 
 
-def zeroed_bytes(size: int) -> Array:
+def recycled_array(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """As `np.empty`."""
+    size = math.prod(shape) * dtype.itemsize
     capacity = 1 << (size - 1).bit_length()
     if capacity not in _idle:
-        return np.zeros(size, np.uint8)
+        return np.empty(shape, dtype)
     try:
         memory = _idle[capacity].pop()
     except IndexError:
         memory = np.empty(capacity, np.uint8)
-    array = np.asarray(_Lease(memory, size))
-    array.fill(0)
-    return array
+    return np.asarray(_Lease(memory, size)).view(dtype).reshape(shape)

@@ -17,6 +17,7 @@ from chunkwell.versions import history, log
 from chunkwell.versions.commit import create_dataset
 from chunkwell.versions.manifest import unseal
 from chunkwell.versions.tree import Trees
+from chunkwell_encoders.forks import delaying_forks
 
 
 def create(
@@ -67,8 +68,9 @@ def mount(
     `cache_size` bounds the folder over all processes and datasets. `offline=True` sends no request,
     and gives the version that was last mounted.
     """
-    from chunkwell.storage.cached import MOUNTED_KEY, CachedStorage  # filelock is slow to import.
-    from chunkwell.storage.disk_cache import DiskCache
+    with delaying_forks:  # filelock is slow to import.
+        from chunkwell.storage.cached import MOUNTED_KEY, CachedStorage
+        from chunkwell.storage.disk_cache import DiskCache
 
     default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "chunkwell")
     folder = os.path.abspath(os.path.expanduser(default if cache_dir is None else cache_dir))
@@ -95,7 +97,7 @@ def copy(
 ) -> Dataset:
     """Copies a dataset's version, without its history, to a place that `storage_options` opens.
 
-    Files are checked but not decoded. After an interruption, the same call finishes the job.
+    Every block is checked on the way. After an interruption, the same call finishes the job.
     """
     snapshot = whole_version(source if isinstance(source, Dataset) else open(source))
     if snapshot is None:
@@ -136,7 +138,8 @@ def ingest(
     After an interruption the same call finishes the job. `schema` overrides the columns that it
     names, and `report` is told what was found. `settings` are those of docs/importing.md.
     """
-    from chunkwell.importers.ingest import ingest  # The importers load Pillow and fsspec.
+    with delaying_forks:  # The importers load Pillow and fsspec.
+        from chunkwell.importers.ingest import ingest
 
     imported = ingest(
         source,

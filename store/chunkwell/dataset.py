@@ -13,9 +13,10 @@ from chunkwell.maintenance.verify import verify
 from chunkwell.maintenance.warm import warm
 from chunkwell.pickles import reduced
 from chunkwell.read import views
-from chunkwell.read.batch import Rows, each_row, read_batch, read_row, split_rows
+from chunkwell.read.batch import Rows, read_batch, read_row, split_rows
 from chunkwell.read.column_view import ColumnView
 from chunkwell.read.indices import is_single, one_row, row_array, some_rows
+from chunkwell.read.scan import each_row
 from chunkwell.read.tables import Snapshot, Table
 from chunkwell.read.views import Handle, Selected, view_of
 from chunkwell.schema import Column, known_columns, traits_of
@@ -29,6 +30,7 @@ from chunkwell.versions.history import Version
 from chunkwell.versions.manifest import Manifest, decode_attrs
 from chunkwell.write.job import WriteJob
 from chunkwell.write.writer import Writer
+from chunkwell_encoders.forks import delaying_forks
 
 
 class Dataset(Handle):
@@ -48,7 +50,8 @@ class Dataset(Handle):
         return describe(self._table, self._names, self._is_view)
 
     def _repr_html_(self) -> str:
-        from chunkwell.display.pages import html_table  # Pillow is slow to import.
+        with delaying_forks:
+            from chunkwell.display.pages import html_table  # Pillow is slow to import.
 
         return html_table(view_of(self), title(self._table, self._names, self._is_view))
 

@@ -57,7 +57,7 @@ class CorruptionError(ChunkwellError):
     """A file of the dataset is damaged or missing."""
 
     damage: tuple[Damage, ...] = ()
-    """From `verify()`: everything that it found."""
+    """From `verify()`, everything that it found. From a read, the file that stopped it."""
 
 
 class FormatVersionError(ChunkwellError):

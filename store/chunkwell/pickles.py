@@ -10,6 +10,8 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
+from chunkwell_encoders.forks import delaying_forks
+
 # A released tag, and the arguments that it takes, are kept for good.
 _MAKERS = {
     "cached storage": "chunkwell.storage.cached:CachedStorage",
@@ -43,7 +45,7 @@ _RELEASED_NAMES = {
 
 def restore(tag: str, *arguments: Any) -> Any:
     """Pickles name this function, so it must never move or be renamed."""
-    return resolve_name(_MAKERS[tag])(*arguments)
+    return _found(_MAKERS[tag])(*arguments)
 
 
 def reduced(tag: str, *arguments: Any) -> tuple[Any, ...]:
@@ -60,4 +62,9 @@ def install_released_names() -> None:
 def _moved(names: dict[str, str], name: str) -> Any:
     if name not in names:
         raise AttributeError(name)
-    return resolve_name(names[name])
+    return _found(names[name])
+
+
+def _found(name: str) -> Any:
+    with delaying_forks:
+        return resolve_name(name)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from chunkwell.dataset import Dataset
+from chunkwell.read.scan import batches
 from chunkwell.read.views import view_of
-from chunkwell.stream.prefetch import size_of
 from chunkwell.util.arguments import import_extra
 from chunkwell.write.job import Fragment
 
@@ -63,12 +63,9 @@ class Source(_data.Datasource):  # type: ignore[misc,name-defined]
 
 
 def _blocks(dataset: Dataset, start: int, stop: int) -> Iterator[Any]:
-    arrow, step = import_extra("pyarrow", "ray"), 8
-    while start < stop:
-        batch = dataset[start : min(start + step, stop)]
-        start += step
+    arrow, view = import_extra("pyarrow", "ray"), view_of(dataset.select(slice(start, stop)))
+    for _, batch in batches(view, max_bytes=_BLOCK_BYTES, max_rows=stop - start):
         yield arrow.table({name: _column(arrow, values) for name, values in batch.items()})
-        step = min(max(step * _BLOCK_BYTES // max(size_of(batch), 1), 1), 4 * step)
 
 
 def _column(arrow: Any, values: Any) -> Any:

@@ -17,6 +17,8 @@ import numpy as np
 from chunkwell.schema import traits_of
 
 with atheris.instrument_imports(include=["chunkwell", "chunkwell_encoders"]):
+    from chunkwell_encoders.format.chunk import Chunk
+
     import chunkwell as cw
     from chunkwell.importers.formats import coco, event_files
     from chunkwell.importers.formats.csv_dialect import Sheet
@@ -29,7 +31,6 @@ with atheris.instrument_imports(include=["chunkwell", "chunkwell_encoders"]):
         video,  # noqa: F401
     )
     from chunkwell_encoders.format.builder import build_chunk
-    from chunkwell_encoders.format.chunk import Chunk
     from chunkwell_encoders.format.chunk_index import ChunkIndex
     from chunkwell_encoders.format.deletions import Deletions
     from chunkwell_encoders.format.footer import Footer

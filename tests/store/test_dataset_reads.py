@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import chunkwell as cw
-from chunkwell.read import budget
+from chunkwell.read import cache
 from support import as_batch, assert_same, noise, numbered, run_script, write
 
 
@@ -68,7 +68,7 @@ def test_arrays_are_writable_and_outlive_the_dataset(new_path):
 def test_threads_read_right_values_while_chunks_are_evicted(new_path, monkeypatch):
     values = noise(600, 5000)
     ds = write(new_path(), {"x": cw.Tensor("uint8", (5000,))}, {"x": values}, chunk_size=20_000)
-    monkeypatch.setattr(budget, "LIMIT", 200_000)
+    monkeypatch.setattr(cache.open_chunks, "limit", 200_000)
 
     def read(seed):
         for picks in np.random.default_rng(seed).integers(0, 600, (30, 40)):
@@ -77,7 +77,7 @@ def test_threads_read_right_values_while_chunks_are_evicted(new_path, monkeypatc
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(read, range(4)))
-    assert len(ds._table.readers["x"].open.chunks) < 75
+    assert len(ds._table.columns["x"].chunks) < 75
 
 
 def test_thousands_of_chunks_read_under_a_low_descriptor_limit(tmp_path):

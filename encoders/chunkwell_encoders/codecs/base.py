@@ -2,14 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
+from chunkwell_encoders.format.parts import Elements, Part
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES, MAX_RANK, MAX_SAMPLE_BYTES
 
 ShapePattern: TypeAlias = tuple[int | None, ...] | None
+Form: TypeAlias = Literal["value", "raw", "pil", "sample"]
+"""What a sample is read as. Each is described by its method of `Codec`."""
 MODE_AXES: dict[str, Shape] = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
 """The axes after height and width, for each mode that pictures can be read in."""
 
@@ -24,10 +28,16 @@ class Codec(ABC):
     slow = False
     """Whether decoding is mostly work done without the GIL, so that threads pay."""
     gives_arrays = True
+    keeps_samples = False
+    """Whether `decode` makes its value in a `bytearray` that it is given, with no copy."""
+    is_packed = False
+    """Whether samples are so dense that compressing them must save a quarter to be worth it."""
+    bytes_per_element, bytes_per_byte = 0, 1
+    """A value takes about the larger of these times its sample's elements and bytes in memory."""
     fixed_shape: Shape | None = None
     """The shape of every value, where the column declares it."""
     plain_size: int | None = None
-    """Set where equal samples, joined, make an array through `decode_many`: the size of each."""
+    """Set where equal samples, joined, make an `empty_batch` whole: the size of each."""
 
     @abstractmethod
     def encode(self, value: Any) -> tuple[bytes, Shape]:
@@ -41,13 +51,17 @@ class Codec(ABC):
         """For a plain column, an array with one sample's bytes per row. None: encode one by one."""
         return None
 
-    def decode_many(self, data: Buffer, count: int) -> Array:
-        """A batch of a plain column, from its samples joined in memory that it may keep."""
+    def empty_batch(self, count: int) -> Array:
+        """For a plain column, an array for `count` samples to be copied into as they are."""
         raise NotImplementedError(f"{type(self).__name__} sets no plain_size")
 
-    def decode_each(self, samples: list[Buffer]) -> list[Any]:
-        """Several values of a kind that gives no arrays, and so has no shapes."""
-        return [self.decode(sample, ()) for sample in samples]
+    def decode_many(self, filled: Array) -> Array:
+        """The batch in such an array."""
+        return filled
+
+    def decode_each(self, samples: list[Any]) -> list[Any]:
+        """Several values of a kind that gives no arrays, and so has no shapes. None stays None."""
+        return [None if sample is None else self.decode(sample, ()) for sample in samples]
 
     def stack(self, values: list[Array]) -> Array:
         """A batch of a column with a fixed shape."""
@@ -57,14 +71,26 @@ class Codec(ABC):
         """Where a large sample may be divided on its first axis, starting with `Cut(0, 0)`."""
         return []
 
-    def decode_elements(self, data: Buffer, shape: Shape, wanted: Array) -> Array:
-        """`decode(data, shape)[wanted]`, for codecs that can skip the other elements."""
-        elements: Array = self.decode(data, shape)[wanted]
+    def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
+        """Part of a value. A codec overrides this to skip the rest, or to take other parts."""
+        if not isinstance(part, Elements):
+            raise NotImplementedError(f"{type(self).__name__} has no {type(part).__name__}")
+        elements: Array = self.decode(data, shape)[part.indices]
         return elements
+
+    def decoder(self, form: Form) -> Callable[[Buffer, Shape], Any]:
+        return {"value": self.decode, "raw": self.raw, "pil": self.pil, "sample": self.sample}[form]
+
+    def pil(self, data: Buffer, shape: Shape) -> Any:
+        raise Refused("only images and video have a PIL form")
 
     def sample(self, data: Buffer, shape: Shape) -> tuple[bytes, Shape]:
         """The sample as it is, to be stored again."""
         return bytes(data), shape
+
+    def adopt(self, data: bytes, shape: Shape) -> tuple[bytes, Shape]:
+        """A sample of a column that reads alike, in the form that this column stores."""
+        return data, shape
 
     def raw(self, data: Buffer, shape: Shape) -> Any:
         """The sample as the user would see it in a file."""

@@ -1,6 +1,7 @@
-"""Reads the event layouts of tonic, faery and others as plain int64 fields."""
+"""Reads the event layouts of tonic, faery and others as plain integer fields."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,12 @@ _NAMES = {
 }
 
 
-def event_fields(events: Any, sensor: SensorSize, unit: str | None) -> dict[str, Array]:
-    """t in microseconds, x, and whichever of y and p there are, all within the sensor."""
+def event_fields(events: Any, unit: str | None) -> dict[str, Array]:
+    """t in microseconds, x, and whichever of y and p there are. Each is int32 or int64."""
+    if type(events) is np.ndarray and events.ndim == 1 and unit in (None, "us"):
+        ready = _ready_fields(events.dtype)
+        if ready:
+            return {field: events[name] for name, field in ready.items()}
     given = list(events) if isinstance(events, Mapping) else getattr(events, "dtype", None)
     names = given if isinstance(given, list) else getattr(given, "names", None)
     if names is None:
@@ -51,9 +56,16 @@ def event_fields(events: Any, sensor: SensorSize, unit: str | None) -> dict[str,
     shapes = {name: values.shape for name, values in fields.items()}
     if len(set(shapes.values())) > 1 or len(shapes["t"]) != 1:
         raise Refused(f"event fields must be equally long, with one axis; found {shapes}")
-    if len(fields["t"]):
-        _check_within(fields, sensor)
     return fields
+
+
+@lru_cache(64)
+def _ready_fields(dtype: np.dtype[Any]) -> dict[str, str]:
+    """Each name's field, if the fields of a structured dtype need no conversion. Else empty."""
+    names = {name: _NAMES.get(name.lower(), "") for name in dtype.names or ()}
+    fields = set(names.values())
+    known = len(fields) == len(names) and "" not in fields and {"t", "x"} <= fields
+    return names if known and all(dtype[name] in (_INT64, np.int32) for name in names) else {}
 
 
 def _as_read(dtype: Any) -> bool:
@@ -77,14 +89,14 @@ def _microseconds(times: Array, unit: str | None) -> Array:
     return times * scale if scale > 1 else times
 
 
-def _check_within(fields: dict[str, Array], sensor: SensorSize) -> None:
+def within_sensor(fields: dict[str, Array], sensor: SensorSize) -> dict[str, Array]:
+    """The fields with polarity -1 as 0. Refuses an event outside the sensor."""
+    fields = dict(fields)
     for name, size in zip("xyp", sensor, strict=True):
-        if name not in fields:
+        if name not in fields or not len(fields[name]):
             continue
         values = fields[name]
-        if np.maximum.reduce(values.view(np.uint64)) < size:  # So none is negative, either.
-            continue
-        low, high = values.min(), values.max()
+        low, high = int(values.min()), int(values.max())
         if name == "p" and low == -1 and high <= 1 and size <= 2:
             if not values.all():
                 raise Refused("polarity is 0/1 or -1/+1, found both -1 and 0")
@@ -93,5 +105,6 @@ def _check_within(fields: dict[str, Array], sensor: SensorSize) -> None:
         if name == "p" and size == 1 and low == high == 1:
             continue  # A sensor with one polarity may call it 1.
         if low < 0 or high >= size:
-            place = int(((values < 0) | (values >= size)).argmax())
+            place = int(((values < 0) | (values > size - 1)).argmax())
             raise Refused(f"event {place} has {name}={values[place]}, outside sensor_size {sensor}")
+    return fields

@@ -57,6 +57,7 @@ class ImageCodec(Codec):
         self._mode, self._pattern, self._upright = mode, pattern, upright
         self._format, self._quality = file_format, quality
         self.fixed_shape = fixed(pattern)
+        self.bytes_per_element = 1 if mode else 2  # The footer does not record a file's depth.
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         return self.encode_typed(value)[:2]

@@ -7,7 +7,6 @@ is written by the standard library, behind a mark that orjson refuses to read.
 import datetime
 import gc
 import json
-import marshal
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any
@@ -17,20 +16,17 @@ import orjson
 
 from chunkwell_encoders.base import Buffer, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec, check_size, describe
+from chunkwell_encoders.kernels import is_plain_json
 from chunkwell_encoders.limits import MAX_JSON_DEPTH
 
 _EXTENDED = b"!"
-_ONLY_PLAIN_TYPES = (
-    orjson.OPT_PASSTHROUGH_DATACLASS
-    | orjson.OPT_PASSTHROUGH_DATETIME
-    | orjson.OPT_PASSTHROUGH_SUBCLASS
-)
 # Python refuses to print an integer of over 4,300 digits, as that takes quadratic time.
 _INTEGER_BOUND = 10**4300
 
 
 class JsonCodec(Codec):
     gives_arrays = False
+    bytes_per_byte = 8
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         data = dumps(value)
@@ -40,7 +36,7 @@ class JsonCodec(Codec):
     def decode(self, data: Buffer, shape: Shape) -> Any:
         return loads(data)
 
-    def decode_each(self, samples: list[Buffer]) -> list[Any]:
+    def decode_each(self, samples: list[Any]) -> list[Any]:
         # JSON has no cycles, yet collections set off by its containers can take most of the time.
         # The pause starts and ends inside one call into C, so no other thread or fork sees it.
         values = map(orjson.loads, samples)
@@ -79,15 +75,11 @@ def loads(data: Buffer) -> Any:
 
 
 def _dumps_if_exact(value: Any) -> bytes | None:
+    if not is_plain_json(value):
+        return None
     try:
-        # marshal refuses what orjson would not: enums, UUIDs, and tuples that overflow the stack.
-        marshal.dumps(value, 2)
-        data = orjson.dumps(value, option=_ONLY_PLAIN_TYPES)
-        # Reading back is slower, so it is kept for a possible NaN or tuples nested too deep.
-        deep = len(data) > 2 * MAX_JSON_DEPTH and data.count(b"[") > MAX_JSON_DEPTH
-        if (deep or data.find(b"null") >= 0) and orjson.loads(data) != value:
-            return None
-    except (TypeError, ValueError, RecursionError):
+        data = orjson.dumps(value)
+    except TypeError:  # An integer beyond 64 bits, or a lone surrogate.
         return None
     return b"".join((data, b""))  # A copy: orjson's own can hold far more memory than its length.
 

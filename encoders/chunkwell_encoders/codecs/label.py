@@ -52,5 +52,8 @@ class LabelCodec(Codec):
     def decode(self, data: Buffer, shape: Shape) -> int:
         return int.from_bytes(data, "little")
 
-    def decode_many(self, data: Buffer, count: int) -> Array:
-        return np.frombuffer(data, "<u4").astype(np.int64)
+    def empty_batch(self, count: int) -> Array:
+        return np.empty(count, np.uint32)
+
+    def decode_many(self, filled: Array) -> Array:
+        return filled.astype(np.int64)

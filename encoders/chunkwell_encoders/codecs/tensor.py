@@ -14,6 +14,7 @@ _PIECE_BYTES = 64 << 10
 
 class TensorCodec(Codec):
     divide_above = 256 << 10
+    keeps_samples = True
 
     def __init__(self, dtype: str, pattern: ShapePattern) -> None:
         self._dtype, self._pattern = np.dtype(dtype), pattern
@@ -56,8 +57,8 @@ class TensorCodec(Codec):
             raise Damaged(f"{len(data)} bytes do not make {self._dtype} of {shape}")
         return array
 
-    def decode_many(self, data: Buffer, count: int) -> Array:
-        return np.ndarray((count, *(self.fixed_shape or ())), self._dtype, data)
+    def empty_batch(self, count: int) -> Array:
+        return np.empty((count, *(self.fixed_shape or ())), self._dtype)
 
     def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
         element = len(data) // shape[0]

@@ -10,6 +10,7 @@ import numpy as np
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import MODE_AXES, Codec, check_size, checked_count, describe
 from chunkwell_encoders.codecs.image import ImageCodec
+from chunkwell_encoders.format.parts import Elements, Part
 
 _LENGTH = struct.Struct("<Q")
 
@@ -20,6 +21,7 @@ class VideoCodec(Codec):
 
     def __init__(self, mode: str | None, upright: bool, file_format: str, quality: int) -> None:
         self._frames = ImageCodec(mode, None, upright, file_format, quality)
+        self.bytes_per_element = self._frames.bytes_per_element
         self._channels = (*MODE_AXES[mode], 1)[0] if mode else None
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
@@ -76,9 +78,13 @@ class VideoCodec(Codec):
     def decode(self, data: Buffer, shape: Shape) -> Array:
         return self._decode_frames(self._split(data, shape), shape[1:])
 
-    def decode_elements(self, data: Buffer, shape: Shape, wanted: Array) -> Array:
+    def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
+        if not isinstance(part, Elements):
+            return super().decode_part(data, shape, part)
         frames = self._split(data, shape)
-        return self._decode_frames([frames[number] for number in wanted], shape[1:])
+        # Where none is wanted, one is decoded for its dtype.
+        wanted = [frames[number] for number in part.indices] or frames[:1]
+        return self._decode_frames(wanted, shape[1:])[: len(part.indices)]
 
     def _decode_frames(self, frames: list[memoryview], shape: Shape) -> Array:
         checked_count(shape, 1)

@@ -7,15 +7,21 @@ import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Cut, Shape, checksum
 from chunkwell_encoders.codecs.base import Codec
-from chunkwell_encoders.format.blocks import TINY_BYTES, encode_blocks, encode_cuts
 from chunkwell_encoders.format.compression import Compressor
-from chunkwell_encoders.format.footer import SPAN_BLOCKS, encode_footer
-from chunkwell_encoders.format.positions import encode_positions
-from chunkwell_encoders.format.shapes import encode_shapes
+from chunkwell_encoders.format.footer import (
+    SPAN_BLOCKS,
+    encode_blocks,
+    encode_cuts,
+    encode_footer,
+    encode_positions,
+    encode_shapes,
+)
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES
 
+TINY_BYTES = 128
+"""Where samples are smaller than this on average, they share blocks."""
 _SHARED_BYTES, _SHARED_COMPRESSED_BYTES = 4096, 8192
-_PROBES = 32
+_PROBES, _PACKED_PROBES, _PACKED_PROBE_BYTES = 32, 4, 32 << 10
 
 
 class BuiltChunk(NamedTuple):
@@ -32,6 +38,10 @@ def build_chunk(
 ) -> BuiltChunk:
     """A None sample has shape None and no bytes."""
     sizes = np.fromiter(map(len, samples), np.int64, len(samples))
+    if compressor and codec.is_packed:
+        probes = samples[:: max(len(samples) // _PACKED_PROBES, 1)]
+        heads = [memoryview(sample)[:_PACKED_PROBE_BYTES] for sample in probes]
+        compressor = compressor if _saves_a_quarter(compressor, heads) else None
     sharing = _sharing(sizes.mean(), compressor)
     blocks, cuts = list(samples), list[Cut]()
     if sharing[0] or sizes.max() > min(codec.divide_above, MAX_BLOCK_BYTES):
@@ -66,9 +76,11 @@ def _sharing(mean_size: float, compressor: Compressor | None) -> tuple[int, int]
 
 def _pays(compressor: Compressor, blocks: list[Buffer]) -> bool:
     """Many small samples read twice as fast from a direct chunk, so ask for a quarter saved."""
-    if len(blocks) < 32 * _PROBES:
-        return True
-    probes = blocks[:: len(blocks) // _PROBES]
+    few = len(blocks) < 32 * _PROBES
+    return few or _saves_a_quarter(compressor, blocks[:: len(blocks) // _PROBES])
+
+
+def _saves_a_quarter(compressor: Compressor, probes: Sequence[Buffer]) -> bool:
     return 4 * sum(len(compressor.compress(b)[1]) for b in probes) <= 3 * sum(map(len, probes))
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwell_encoders.base import Buffer, Damaged, Refused
+from chunkwell_encoders.forks import delaying_forks
 
 
 class _Codec(NamedTuple):
@@ -78,7 +79,12 @@ _CODECS = {
     ),
 }
 _NUMBERS = {codec.name: number for number, codec in _CODECS.items()}
-_module = cache(import_module)
+
+
+@cache
+def _module(name: str) -> Any:
+    with delaying_forks:
+        return import_module(name)
 
 
 class Compressor:
@@ -100,14 +106,14 @@ class Compressor:
         self._item_size = item_size
         self.context_bytes = 0 if name == "lz4" else 1024
         """Smaller samples are compressed together. Not so by lz4, which is picked for speed."""
-        # Imported now, on the caller's thread: a fork during another thread's import can hang.
-        self._module = _module(self._codec.module)
 
     def compress(self, data: Buffer) -> tuple[int, Buffer]:
         """The codec number and stored bytes: 0 and `data` where under a tenth would be saved."""
         if not data:
             return 0, data
-        packed = self._codec.compress(self._module, data, self._level, self._item_size)
+        packed = self._codec.compress(
+            _module(self._codec.module), data, self._level, self._item_size
+        )
         return (self._number, packed) if len(packed) <= 0.9 * len(data) else (0, data)
 
 

@@ -58,8 +58,8 @@ class Deletions:
     @classmethod
     def decode(cls, data: Buffer) -> "Deletions":
         source = Unpacker(memoryview(data))
-        gaps = np.array(source.take_within(0, MAX_ROWS), np.int64)
-        lengths = np.array(source.take_within(1, MAX_ROWS, len(gaps)), np.int64)
+        gaps = source.take_within(0, MAX_ROWS)
+        lengths = source.take_within(1, MAX_ROWS, len(gaps))
         if source.rest or gaps.sum(dtype=float) + lengths.sum(dtype=float) > MAX_ROWS:
             raise Damaged("its runs are impossible")
         ends = (gaps + lengths).cumsum()

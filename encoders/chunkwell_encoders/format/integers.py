@@ -2,8 +2,6 @@
 
 import struct
 from collections.abc import Sequence
-from itertools import accumulate
-from operator import mul
 from typing import Any
 
 import numpy as np
@@ -12,8 +10,6 @@ from chunkwell_encoders.base import Array, Damaged
 
 _HEADER = struct.Struct("<BI")
 _FORMATS: dict[int, Any] = {1: "B", 2: "H", 4: "I", 8: "q"}
-# Under this length, plain Python beats the fixed cost of a NumPy call.
-_SHORT = 48
 
 
 def pack(values: Sequence[int] | Array) -> bytes:
@@ -32,43 +28,19 @@ class Unpacker:
     def __init__(self, data: memoryview) -> None:
         self.rest = data
 
-    def take(self) -> Sequence[int]:
-        """The next sequence, copied, so that it stays as it was when its checksum was checked."""
+    def take_within(self, low: int, high: int, length: int | None = None) -> Array:
+        """The next sequence as int64, copied, so that it stays as it was when it was checked."""
         if len(self.rest) < _HEADER.size:
-            raise Damaged("a table in the footer is cut short")
+            raise Damaged("a table is cut short")
         width, count = _HEADER.unpack_from(self.rest)
         end = _HEADER.size + width * count
-        if width not in _FORMATS or end > len(self.rest):
-            raise Damaged("a table in the footer has an impossible width or length")
-        values, self.rest = self.rest[_HEADER.size : end], self.rest[end:]
-        if count < _SHORT:
-            return struct.unpack(f"<{count}{_FORMATS[width]}", values)
-        result: Sequence[int] = memoryview(bytes(values)).cast(_FORMATS[width])
-        return result
-
-    def take_within(self, low: int, high: int, length: int | None = None) -> Sequence[int]:
-        values = self.take()
-        if length is not None and len(values) != length:
-            raise Damaged(f"a table in the footer has {len(values)} entries, expected {length}")
-        if len(values) >= _SHORT:
-            array = np.asarray(values)
-            least, most = int(array.min()), int(array.max())
-        else:
-            least, most = min(values, default=low), max(values, default=high)
-        if least < low or most > high:
-            raise Damaged(f"a table in the footer holds a number outside {low} to {high}")
+        if width not in _FORMATS or end > len(self.rest) or length not in (None, count):
+            raise Damaged("a table has an impossible width or length")
+        values = np.frombuffer(self.rest[_HEADER.size : end], _FORMATS[width]).astype(np.int64)
+        if count and not low <= int(values.min()) <= int(values.max()) <= high:
+            raise Damaged(f"a table holds a number outside {low} to {high}")
+        self.rest = self.rest[end:]
         return values
-
-
-def offsets(counts: Sequence[int], sizes: Sequence[int] | None = None) -> Sequence[int]:
-    """Zero, then the exclusive 64-bit end of each run of `count` items of `size`."""
-    if len(counts) < _SHORT:
-        return tuple(accumulate(counts if sizes is None else map(mul, counts, sizes), initial=0))
-    totals = np.zeros(len(counts) + 1, np.int64)
-    totals[1:] = counts
-    if sizes is not None:
-        totals[1:] *= np.asarray(sizes)
-    return totals.cumsum(out=totals).data
 
 
 def runs(*columns: Array) -> tuple[Array, ...]:

@@ -1,47 +1,58 @@
-"""Reads part of a divided sample, touching only the blocks that hold it."""
+"""Parts of samples, and the bytes that hold them."""
+
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from chunkwell_encoders.base import Array, Buffer, Damaged
-from chunkwell_encoders.format.chunk import Chunk
+from chunkwell_encoders.base import Array, Damaged, Shape
 
 
-class Pieces:
-    """The stretches between one sample's cuts. An undivided sample is a single piece.
+class Elements(NamedTuple):
+    """Indices on a sample's first axis, in range and in any order."""
 
-    Any pieces, joined in order, decode as a sample with just their elements.
+    indices: Array
+
+
+class TimeRange(NamedTuple):
+    """The events with a time from `low` to `high`, inclusive."""
+
+    low: int
+    high: int
+
+
+Part: TypeAlias = Elements | TimeRange
+
+
+class Excerpt(NamedTuple):
+    """Some of the stretches between a sample's cuts. Joined, they decode as a smaller sample."""
+
+    spans: Array
+    """The start and end of each run of those stretches in the sample's bytes."""
+    shape: Shape
+    part: Part
+    """What is wanted of that smaller sample."""
+
+
+def excerpt_for(part: Part, cuts: bytes, size: int, shape: Shape) -> Excerpt:
+    """`cuts` are as `Footer.cuts` gives them, for a sample of `size` bytes with at least one axis.
+
+    Where nothing is wanted it has the first stretch, which tells the dtype of an empty result.
     """
-
-    def __init__(self, chunk: Chunk, row: int, length: int) -> None:
-        start, end = chunk.footer.positions.locate(row)
-        places, firsts, self._lows, self._highs = chunk.footer.cuts.within(start, end)
-        if len(firsts) and firsts[-1] >= length:
-            raise Damaged("a sample is cut beyond its last element")
-        self._chunk = chunk
-        self._places = np.append(places if len(places) else start, end)
-        self._firsts = np.append(firsts if len(firsts) else 0, length)
-
-    def with_elements(self, wanted: Array) -> tuple[Buffer, int, Array]:
-        """The pieces that hold some elements, their length, and where the elements are in them."""
-        owners = self._firsts.searchsorted(wanted, "right") - 1
-        chosen, place = np.unique(owners, return_inverse=True)
-        lengths = np.diff(self._firsts)[chosen]
-        within = (lengths.cumsum() - lengths)[place] + wanted - self._firsts[owners]
-        return self._join(chosen), int(lengths.sum()), within
-
-    def with_times(self, low: int, high: int) -> tuple[Buffer, int]:
-        """The pieces that can hold a time from `low` to `high` inclusive, and their length.
-
-        Where none can, it is the first: a piece also says which fields its events have.
-        """
-        chosen = np.flatnonzero((self._lows <= high) & (self._highs >= low))
-        chosen = chosen if len(chosen) else np.zeros(1, np.int64)
-        return self._join(chosen), int(np.diff(self._firsts)[chosen].sum())
-
-    def _join(self, chosen: Array) -> Buffer:
-        parts = [
-            self._chunk.read(int(self._places[run[0]]), int(self._places[run[-1] + 1]))
-            for run in np.split(chosen, np.flatnonzero(np.diff(chosen) != 1) + 1)
-            if len(run)
-        ]
-        return parts[0] if len(parts) == 1 else bytearray().join(parts)
+    if not cuts:
+        return Excerpt(np.array([[0, size]]), shape, part)
+    offsets, firsts, lows, highs = np.frombuffer(cuts, np.int64).reshape(4, -1)
+    offsets, firsts = np.append(offsets, size), np.append(firsts, shape[0])
+    lengths = firsts[1:] - firsts[:-1]
+    if offsets[0] or firsts[0] or lengths.min() <= 0 or (offsets[1:] <= offsets[:-1]).any():
+        raise Damaged("the cuts of a sample are out of order")
+    if isinstance(part, TimeRange):
+        chosen = np.flatnonzero((lows <= part.high) & (highs >= part.low))
+    else:
+        owners = firsts.searchsorted(part.indices, "right") - 1
+        chosen, places = np.unique(owners, return_inverse=True)
+        starts = lengths[chosen].cumsum() - lengths[chosen]
+        part = Elements(starts[places] + part.indices - firsts[owners])
+    chosen = chosen if len(chosen) else np.zeros(1, np.int64)
+    apart = chosen[1:] != chosen[:-1] + 1
+    edges = chosen[np.append(True, apart)], chosen[np.append(apart, True)] + 1
+    return Excerpt(offsets[np.stack(edges, 1)], (int(lengths[chosen].sum()), *shape[1:]), part)

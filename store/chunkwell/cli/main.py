@@ -8,7 +8,13 @@ from chunkwell.cli import maintenance, reading
 from chunkwell.cli.common import say
 from chunkwell.cli.importing import import_command
 from chunkwell.errors import ChunkwellError
+from chunkwell_encoders.kernels import WHY_REFERENCE
 
+_KERNELS = (
+    f"kernels: reference ({WHY_REFERENCE.replace('%', '%%')})"
+    if WHY_REFERENCE
+    else "kernels: compiled"
+)
 _COMMANDS = [
     import_command,
     *(reading.info, reading.show, reading.verify, reading.copy, reading.export),
@@ -17,7 +23,9 @@ _COMMANDS = [
 
 
 @click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="chunkwell")
+@click.version_option(
+    package_name="chunkwell", message=f"%(prog)s, version %(version)s\n{_KERNELS}"
+)
 def chunkwell() -> None:
     """A chunked, columnar tensor store. A DATASET is a folder or a URL."""
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from chunkwell.errors import ConflictError, SchemaError
-from chunkwell.read.batch import iteration_rows, read_batch, split_rows
+from chunkwell.read.batch import read_plan, split_rows
+from chunkwell.read.plan import Plan
+from chunkwell.read.scan import small_plans
 from chunkwell.read.tables import Snapshot
+from chunkwell.read.views import View
 from chunkwell.schema import Column, checked_schema, known_columns, traits_of
 from chunkwell.util.failures import blame_row
 from chunkwell.util.pool import Pool
@@ -107,10 +108,11 @@ def _compute(
         (b"", None) if size is None else (bytes(size), traits_of(kind).codec.fixed_shape)
     )
 
-    def compute(start: int) -> list[tuple[int, Sample]]:
-        numbers, samples = np.arange(start, min(start + step, base.length)), []
-        rows = split_rows(base, read_batch(base, numbers, inputs), len(numbers))
-        for number, row in enumerate(rows, start):
+    def compute(task: tuple[range, Plan]) -> list[tuple[int, Sample]]:
+        (numbers, plan), samples = task, []
+        for number, row in enumerate(
+            split_rows(base, read_plan(plan), len(numbers)), numbers.start
+        ):
             try:
                 value = fn(row)
             except Exception as error:
@@ -122,10 +124,9 @@ def _compute(
         while writer.count < stored:
             writer.add([filler])
 
-    step = min(iteration_rows(base, inputs), 64)
     pool: Pool[list[tuple[int, Sample]]] = Pool("column", workers, 2 * workers)
     with pool, progress_bar(progress, name, base.length, "row") as bar:
-        for samples in pool.map(compute, range(0, base.length, step)):
+        for samples in pool.map(compute, small_plans(View(base, inputs), max_rows=64)):
             for stored, sample in samples:
                 fill_to(stored)
                 writer.add([sample])

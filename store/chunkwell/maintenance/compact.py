@@ -1,11 +1,12 @@
 """Merges small chunks and drops deleted rows, keeping the order and re-encoding nothing."""
 
 from dataclasses import replace
-from itertools import groupby
+from itertools import compress, groupby, islice
 
 import numpy as np
 
 from chunkwell.errors import ConflictError
+from chunkwell.read.chunks import ChunkPlace, open_chunks
 from chunkwell.read.tables import Snapshot
 from chunkwell.storage.base import Storage
 from chunkwell.util.progress import progress_bar
@@ -20,19 +21,18 @@ from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
+_FOOTERS_AT_ONCE = 256
+
 
 def compact(storage: Storage, progress: bool | None) -> Manifest:
     with Lease(storage) as lease:
         trees, uploads = Trees(storage, lease.new_id), Uploads(lease)
         base = Snapshot(trees, log.read_newest(storage))
         manifest = base.manifest
+        trees.load_children([column.table for column in manifest.columns.values()])
         before = {column.id: trees.chunks(column.table) for column in manifest.columns.values()}
-        after = {}
         try:
-            with progress_bar(progress, "compact", len(before), "column") as bar:
-                for name, column in manifest.columns.items():
-                    after[column.id] = _compacted(base, name, before[column.id], uploads)
-                    bar.update()
+            after = _compacted(base, before, uploads, progress)
             uploads.finish()
         finally:
             uploads.discard()
@@ -62,33 +62,56 @@ def compact(storage: Storage, progress: bool | None) -> Manifest:
         return commit(storage, manifest, change, "compact")
 
 
-def _compacted(base: Snapshot, name: str, chunks: list[Entry], uploads: Uploads) -> list[Entry]:
-    reader, gone, target = base.readers[name], base.deletions, base.manifest.chunk_size
+def _compacted(
+    base: Snapshot, chunks: dict[str, list[Entry]], uploads: Uploads, progress: bool | None
+) -> dict[str, list[Entry]]:
+    """Each column's chunks afterwards, by its id. All columns' requests go out together."""
+    places = [
+        ChunkPlace(base.columns[name], start, entry, start)
+        for name, column in base.manifest.columns.items()
+        for start, entry in zip(
+            ChunkIndex(chunks[column.id]).starts, chunks[column.id], strict=False
+        )
+    ]
+    gone, small = base.deletions, _small_chunks(places, base.manifest.chunk_size)
 
-    def has_deleted(start: int, entry: Entry) -> bool:
-        return gone.row_number(start + entry.rows) - gone.row_number(start) < entry.rows
+    def live_rows(place: ChunkPlace) -> int:
+        return gone.row_number(place.start + place.entry.rows) - gone.row_number(place.start)
 
-    def needs_work(placed: tuple[int, Entry]) -> bool:
-        start, entry = placed
-        if has_deleted(start, entry):
-            return True
-        if 2 * entry.size >= target or 2 * entry.rows >= MAX_CHUNK_ROWS:
-            return False
-        # A chunk can be full and still small on disk.
-        return 2 * reader.load(start, entry, start).footer.positions.total < target
+    def needs_work(place: ChunkPlace) -> bool:
+        return place in small or live_rows(place) < place.entry.rows
 
-    result: list[Entry] = []
-    for wanting, group in groupby(zip(ChunkIndex(chunks).starts, chunks, strict=False), needs_work):
+    runs = []
+    for (column, wanting), group in groupby(
+        places, lambda place: (place.column, needs_work(place))
+    ):
         run = list(group)
-        if not wanting or (len(run) == 1 and not has_deleted(*run[0])):
-            result += [entry for _, entry in run]
-            continue
-        writer = ColumnWriter(reader.kind, target, uploads)
-        for start, entry in run:
-            live = np.flatnonzero(~gone.holds(np.arange(start, start + entry.rows))).tolist()
-            samples = stored_samples(reader, start, entry) if live else []
-            for row in live:
-                writer.add(samples[row])
-        writer.flush()
-        result += writer.entries
+        is_rewritten = wanting and (len(run) > 1 or live_rows(run[0]) < run[0].entry.rows)
+        runs.append((column, is_rewritten, [place for place in run if live_rows(place)]))
+    to_read = [place for _, is_rewritten, run in runs if is_rewritten for place in run]
+    read = stored_samples(to_read)
+    result: dict[str, list[Entry]] = {key: [] for key in chunks}
+    with progress_bar(progress, "compact", len(to_read), "chunk") as bar:
+        for column, is_rewritten, run in runs:
+            if not is_rewritten:
+                result[column.stored.id] += [place.entry for place in run]
+                continue
+            writer = ColumnWriter(column.stored.kind, base.manifest.chunk_size, uploads)
+            for (_, start, entry, _), samples in islice(read, len(run)):
+                for sample in compress(samples, ~gone.holds(np.arange(start, start + entry.rows))):
+                    writer.add(sample)
+                bar.update()
+            writer.flush()
+            result[column.stored.id] += writer.entries
     return result
+
+
+def _small_chunks(places: list[ChunkPlace], target: int) -> set[ChunkPlace]:
+    """Those under half full. Only its footer tells, since a full chunk can be small on disk."""
+    likely = [p for p in places if 2 * p.entry.size < target and 2 * p.entry.rows < MAX_CHUNK_ROWS]
+    small = set()
+    for first in range(0, len(likely), _FOOTERS_AT_ONCE):
+        some = likely[first : first + _FOOTERS_AT_ONCE]
+        opened = zip(some, open_chunks(some, lambda _: False), strict=True)
+        small |= {place for place, chunk in opened if 2 * chunk.footer.size < target}
+    return small

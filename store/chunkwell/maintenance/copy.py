@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from chunkwell.errors import CorruptionError, DatasetExistsError
-from chunkwell.read.chunks import open_chunk
+from chunkwell.errors import DatasetExistsError
+from chunkwell.read.chunks import parse_footer
 from chunkwell.read.tables import Snapshot
 from chunkwell.storage.base import ByteRange, MissingFile, Storage
 from chunkwell.util.pool import Pool
@@ -12,12 +12,14 @@ from chunkwell.util.progress import progress_bar
 from chunkwell.versions import log
 from chunkwell.versions.commit import publish
 from chunkwell.versions.manifest import Manifest
-from chunkwell.versions.tree import Trees, checked_page, missing_file
+from chunkwell.versions.tree import Trees, checked_page, damaged_file, missing_file
 from chunkwell_encoders.base import Buffer, Damaged
 from chunkwell_encoders.format.chunk_index import Entry
+from chunkwell_encoders.kernels import Chunk
 
 _BYTES_IN_FLIGHT = 128 << 20
 _FILES_IN_FLIGHT = 32
+_CHECKED_BYTES = 1 << 20
 
 
 def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> None:
@@ -88,7 +90,7 @@ def _copy_file(source: Storage, target: Storage, entry: Entry, size_there: int |
     except MissingFile:
         raise missing_file(source, entry.key) from None
     except Damaged as error:
-        raise CorruptionError(f"dataset {source.name}: {entry.key} is damaged: {error}") from None
+        raise damaged_file(source, entry.key, error) from None
     target.write(entry.key, [data])
 
 
@@ -98,5 +100,7 @@ def _read_checked(storage: Storage, entry: Entry) -> Buffer:
     (data,) = storage.read_ranges([ByteRange(entry.key, 0, entry.size, entry.size)])
     if len(data) != entry.size:
         raise Damaged("the file is cut short")
-    open_chunk(storage, 0, entry, data).check_blocks()
+    chunk = Chunk(parse_footer(entry, data), 0, None, ((0, data),))
+    for start in range(0, chunk.footer.size, _CHECKED_BYTES):
+        chunk.read(start, min(start + _CHECKED_BYTES, chunk.footer.size))
     return data

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import UsageError
-from chunkwell.read.batch import each_row
+from chunkwell.read.batch import Forms
+from chunkwell.read.scan import each_row
 from chunkwell.read.views import View
 from chunkwell.schema import Column, traits_of
 from chunkwell.util.arguments import import_extra
@@ -47,7 +48,7 @@ def export(view: View, path: Path, file_format: str | None, progress: bool | Non
 
 def _rows(view: View, progress: bool | None) -> Rows:
     """With images and frames as their stored files, and labels by name."""
-    forms = dict.fromkeys(_image_columns(view), "raw")
+    forms: Forms = dict.fromkeys(_image_columns(view), "raw")
     classes = {
         name: names for name, kind in view.schema.items() if (names := traits_of(kind).class_names)
     }

@@ -1,17 +1,19 @@
 """Checks every file of a version, and names what is damaged."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from chunkwell.errors import CorruptionError, Damage
-from chunkwell.read.column import ColumnReader
+from chunkwell.read.batch import values_of
+from chunkwell.read.chunks import ChunkPlace, Column
+from chunkwell.read.fetch import fetch
+from chunkwell.read.plan import ColumnPlan
+from chunkwell.read.scan import BATCH_BYTES, cuts_within, whole_chunks
 from chunkwell.read.tables import Snapshot
-from chunkwell.storage.base import MissingFile
 from chunkwell.versions import log
 from chunkwell.versions.deleted import load_deletions
 from chunkwell.versions.tree import Trees
-from chunkwell_encoders.base import Damaged
-from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
+from chunkwell_encoders.format.chunk_index import ChunkIndex
+from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
 _LISTED = 20
 
@@ -41,47 +43,58 @@ def _find_damage(snapshot: Snapshot, names: Sequence[str]) -> Iterator[Damage]:
     except CorruptionError as error:
         yield Damage("index", None, range(0), str(error))
         return
-    for name in names:
-        column = manifest.columns[name]
-        for item in _check_node(trees, ColumnReader(trees, name, column), column.table, 0):
-            yield item._replace(rows=range(number(item.rows.start), number(item.rows.stop)))
+    found: list[Damage] = []
+    columns = [Column(trees, name, manifest.columns[name]) for name in names]
+    trees.load_children([column.stored.table for column in columns])
+    places = (p for column in columns for p in _chunks_under(column, column.stored.table, 0, found))
+    for place, plan in whole_chunks(places):
+        if isinstance(plan, CorruptionError):
+            found.append(_damage_to(place, plan))
+        else:
+            _check_chunk(plan, found)
+    order = {name: at for at, name in enumerate(names)}
+    for item in sorted(found, key=lambda item: (order[item.column or ""], item.rows.start)):
+        yield item._replace(rows=range(number(item.rows.start), number(item.rows.stop)))
 
 
-def _check_node(
-    trees: Trees, reader: ColumnReader, node: ChunkIndex, first: int
-) -> Iterator[Damage]:
+def _chunks_under(
+    column: Column, node: ChunkIndex, first: int, found: list[Damage]
+) -> Iterator[ChunkPlace]:
+    """Adds any page that cannot be read to `found`, and goes on past it."""
+    column.trees.load_children([node])
     for offset, entry in zip(node.starts, node.entries, strict=False):
-        start = first + offset
+        place = ChunkPlace(column, first + offset, entry, first + offset)
+        if not entry.height:
+            yield place
+            continue
         try:
-            if entry.height:
-                yield from _check_node(trees, reader, trees.page(entry), start)
-            else:
-                yield from _check_chunk(reader, start, entry)
-        except (CorruptionError, MissingFile) as error:
-            yield Damage(entry.key, reader.name, range(start, start + entry.rows), _reason(error))
-
-
-def _check_chunk(reader: ColumnReader, start: int, entry: Entry) -> Iterator[Damage]:
-    chunk = reader.open_whole(start, entry)
-    if chunk.direct and chunk.stride and reader.codec.plain_size:
-        with suppress(Damaged):
-            chunk.copy_runs([(0, entry.rows)], memoryview(bytearray(entry.footer)))
-            return
-    damage = None
-    for row in range(start, chunk.end):
-        try:
-            reader.value(row)
+            page = column.trees.page(entry)
         except CorruptionError as error:
-            if damage and damage.rows.stop == row:
-                damage = damage._replace(rows=range(damage.rows.start, row + 1))
-                continue
-            if damage:
-                yield damage
-            damage = Damage(entry.key, reader.name, range(row, row + 1), _reason(error))
-    if damage:
-        yield damage
+            found.append(_damage_to(place, error))
+        else:
+            yield from _chunks_under(column, page, place.start, found)
 
 
-def _reason(error: Exception) -> str:
-    _, damaged, reason = str(error).rpartition(" is damaged: ")
-    return reason.partition(". Restore")[0] if damaged else "the file is missing"
+def _damage_to(place: ChunkPlace, error: CorruptionError) -> Damage:
+    rows = range(place.start, place.start + place.entry.rows)
+    return Damage(place.entry.key, place.column.name, rows, error.damage[0].reason)
+
+
+def _check_chunk(plan: ColumnPlan, found: list[Damage]) -> None:
+    (plan,) = fetch({"": plan}).values()
+    for start, stop in cuts_within(plan.decoded_sizes(), BATCH_BYTES, MAX_CHUNK_ROWS):
+        try:
+            values_of(plan.cut(start, stop))
+        except CorruptionError:
+            for place in range(start, stop):
+                _check_row(plan.cut(place, place + 1), found)
+
+
+def _check_row(plan: ColumnPlan, found: list[Damage]) -> None:
+    try:
+        values_of(plan)
+    except CorruptionError as error:
+        (damage,) = error.damage
+        if found and found[-1].file == damage.file and found[-1].rows.stop == damage.rows.start:
+            damage = found[-1]._replace(rows=range(found.pop().rows.start, damage.rows.stop))
+        found.append(damage)

@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from chunkwell.errors import UsageError
-from chunkwell.read.fetch import Appetite
+from chunkwell.read.scan import fetched_plans
 from chunkwell.read.tables import Table
+from chunkwell.read.views import View
 from chunkwell.util.arguments import size_text
 from chunkwell.util.progress import progress_bar
 
-_STRETCH_BYTES, _STRETCH_ROWS = 64 << 20, 1 << 20
-
 
 def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
-    row_bytes = table.row_bytes(names)
+    row_bytes = table.typical_row_bytes(names)
     room = min(snapshot.storage.cache_size for snapshot in table.snapshots)
     if not room:
         raise UsageError("warm() fills a cache; open the dataset with cw.mount()")
@@ -23,25 +20,19 @@ def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
             f"{size_text(row_bytes * table.length)} do not fit a cache of {size_text(room)}; "
             "raise cache_size, or warm a select() of fewer rows or columns"
         )
-    step = int(min(max(_STRETCH_BYTES / max(row_bytes, 1), 1), _STRETCH_ROWS))
-    stretches = [range(at, min(at + step, table.length)) for at in range(0, table.length, step)]
-
-    def fetch(rows: range) -> None:
-        table.holding(np.arange(rows.start, rows.stop), names, Appetite(strict=True))
-
+    view = View(table, names)
     for snapshot in table.snapshots:
         snapshot.release()  # What it holds in memory may no longer be on disk.
     with progress_bar(progress, "warm", round(row_bytes * table.length), "B") as bar:
-        for rows in stretches:
-            fetch(rows)
-            bar.update(round(row_bytes * rows.stop) - bar.n)
+        for first, _ in fetched_plans(view):
+            bar.update(round(row_bytes * first) - bar.n)
+        bar.update(round(row_bytes * table.length) - bar.n)
     for snapshot in table.snapshots:
         snapshot.remember()
         snapshot.release()
     # A cache never reports a failure to keep something, so read it all back.
     misses = [snapshot.storage.misses for snapshot in table.snapshots]
-    for rows in stretches:
-        fetch(rows)
+    for _ in fetched_plans(view):
         if misses != [snapshot.storage.misses for snapshot in table.snapshots]:
             raise UsageError(
                 f"the rows did not stay in the cache of {size_text(room)}: the chunks that they "

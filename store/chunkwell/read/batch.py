@@ -1,58 +1,96 @@
-"""Reads rows and batches from any table."""
+"""Runs a read's four steps: plan, fetch, gather and decode."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from chunkwell.read.column import ColumnReader
-from chunkwell.read.fetch import open_chunks
-from chunkwell.read.tables import Route, Table
-from chunkwell.read.views import View
+from chunkwell.read.chunks import open_mapped
+from chunkwell.read.decode import decode, decode_parts
+from chunkwell.read.fetch import fetch
+from chunkwell.read.gather import gather, gather_into
+from chunkwell.read.paging import disk_is_busy
+from chunkwell.read.plan import ColumnPlan, Plan, plan_rows, plan_stored
+from chunkwell.read.tables import Table
 from chunkwell.schema import traits_of
-from chunkwell_encoders.base import Array
+from chunkwell_encoders.base import Array, Damaged
+from chunkwell_encoders.codecs.base import Form
+from chunkwell_encoders.kernels import find_chunk
 
-Batch = dict[str, Any]
-_AS_VALUES: Mapping[str, str] = MappingProxyType({})
+Batch: TypeAlias = dict[str, Any]
+Forms: TypeAlias = Mapping[str, Form]
+"""For some columns, what to read in place of their values."""
+AS_VALUES: Forms = MappingProxyType({})
+
+
+def read_batch(table: Table, rows: Array, names: Sequence[str], forms: Forms = AS_VALUES) -> Batch:
+    return read_plan(plan_rows(table, rows, names), forms)
+
+
+def read_plan(plan: Plan, forms: Forms = AS_VALUES) -> Batch:
+    """For each column, one array where the schema fixes its shape and all is read, else a list."""
+    batch = {}
+    for name, fetched in fetch(plan).items():
+        batch[name] = values_of(fetched, forms.get(name, "value"))
+    return batch
+
+
+def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
+    """Gathers and decodes a fetched plan. Damage is mended past a cache, or named by its row."""
+    column = plan.columns[0]
+    codec, count = column.codec, len(plan.rows)
+    try:
+        if plan.excerpts is not None:
+            return decode_parts(codec, gather(plan, codec.keeps_samples), plan.excerpts)
+        if form != "value":
+            return decode(codec, form, gather(plan, False), plan.shapes())
+        if column.is_plain:
+            return codec.decode_many(gather_into(plan, codec.empty_batch(count)))
+        if not codec.gives_arrays:
+            return codec.decode_each(gather(plan, False))
+        values = decode(codec, form, gather(plan, codec.keeps_samples), plan.shapes())
+        return codec.stack(values) if column.stacks else values
+    except Damaged as error:
+        damage = error
+    file = plan.chunks[plan.owners[0]].file
+    if count > 1 and (len(plan.chunks) > 1 or not file.column().storage.cache_size):
+        halves = plan.cut(0, count // 2), plan.cut(count // 2, count)
+        return join([values_of(half, form) for half in halves])
+    origin = file.column().past_cache(file.entry, plan.rows.item(0), damage)
+    mended = plan_stored(origin, plan.rows)._replace(excerpts=plan.excerpts)
+    return read_plan({"": mended}, {"": form})[""]
 
 
 def read_row(table: Table, row: int, names: Sequence[str]) -> dict[str, Any]:
+    """One row. Where its chunks are in memory it goes straight to them, with no plan."""
     snapshot, stored = table.route_one(row)
-    readers = snapshot.readers
-    if snapshot.fetches:
-        readers = snapshot.readers_for(np.array([stored]), names)
-    values = {}
-    for name in names:
-        values[name] = readers[name].value(stored)
-    return values
-
-
-def read_batch(
-    table: Table, rows: Array, names: Sequence[str], forms: Mapping[str, str] = _AS_VALUES
-) -> Batch:
-    """`forms` names, for some columns, the method of their codec that stands in for `decode`."""
-    routes = table.route(rows)
-    parts = []
-    for route in routes:
-        readers = route.snapshot.readers_for(route.rows, names)
-        parts.append({name: _read(readers[name], route.rows, forms.get(name)) for name in names})
-    if len(parts) == 1:
-        return parts[0]
-    return {name: scatter([part[name] for part in parts], routes) for name in names}
-
-
-def _read(reader: ColumnReader, rows: Array, form: str | None) -> Any:
-    return reader.values(rows, getattr(reader.codec, form) if form else None)
-
-
-def scatter(parts: Sequence[Any], routes: Sequence[Route]) -> Any:
-    """One column's values from several routes, in the order that the rows were asked for."""
-    if len(parts) == 1:
-        return parts[0]
-    order = np.argsort(np.concatenate([r.places for r in routes if r.places is not None]))
-    values = join(parts)
-    return [values[place] for place in order.tolist()] if type(values) is list else values[order]
+    columns = snapshot.columns
+    values: dict[str, Any] = {}
+    try:
+        for name in names:
+            column = columns[name]
+            column.direct_reads -= 1
+            if column.direct_reads < 0:
+                break  # A plan now and then is how the caches learn what is in demand.
+            chunk = find_chunk(column.chunks, stored)
+            if chunk is None:
+                if (chunk := open_mapped(column.place_of(stored))) is None:
+                    break
+                column.keep(chunk)
+                if not column.allow_direct_reads(disk_is_busy()):
+                    break
+            codec, shape = column.codec, chunk.shape(stored)
+            if shape is None:
+                values[name] = None
+            else:
+                values[name] = codec.decode(chunk.sample(stored, codec.keeps_samples), shape)
+        else:
+            return values
+    except Damaged:
+        pass  # Or only not fetched. A plan tells which.
+    rest = names[len(values) :]
+    return values | split_rows(table, read_batch(table, np.array([row]), rest), 1)[0]
 
 
 def join(parts: Sequence[Any]) -> Any:
@@ -77,36 +115,13 @@ def split_rows(table: Table, batch: Batch, count: int) -> list[dict[str, Any]]:
 
 
 def read_lengths(table: Table, rows: Array, name: str) -> Array:
-    """Each sample's first axis, or for one without axes its bytes. Decodes nothing."""
-    routes, parts = table.route(rows), []
-    for snapshot, stored, _ in routes:
-        reader = snapshot.readers[name]
-        if snapshot.fetches:
-            open_chunks(snapshot.trees, {name: reader}, stored)
-        lengths = [(reader.shape(row) or (reader.size(row),))[0] for row in stored.tolist()]
-        parts.append(np.array(lengths, np.int64))
-    result: Array = scatter(parts, routes)
-    return result
+    """Each sample's first axis, or for one without axes its bytes. Reads only footers."""
+    plan = plan_rows(table, rows, [name])[name]
+    lengths = zip(plan.shapes(), plan.sizes()[:, 0].tolist(), strict=True)
+    return np.array([shape[0] if shape else size for shape, size in lengths], np.int64)
 
 
 class Rows(list[dict[str, Any]]):
     """Rows from `__getitems__`, and the columns that the schema batches as lists."""
 
     listed: Collection[str] = ()
-
-
-def iteration_rows(table: Table, names: Sequence[str]) -> int:
-    """How many rows a loop over single rows reads at a time."""
-    codecs = [traits_of(table.schema[name]).codec for name in names]
-    if any(codec.slow for codec in codecs):
-        return 8
-    plain = sum(codec.plain_size or 0 for codec in codecs)
-    return int(min(max((1 << 20) / max(table.row_bytes(names), plain, 1), 1), 1024))
-
-
-def each_row(view: View, forms: Mapping[str, str] = _AS_VALUES) -> Iterator[dict[str, Any]]:
-    table, names = view
-    step = iteration_rows(table, names)
-    for start in range(0, table.length, step):
-        rows = np.arange(start, min(start + step, table.length))
-        yield from split_rows(table, read_batch(table, rows, names, forms), len(rows))

@@ -1,131 +1,225 @@
-"""Opens a column's chunks, keeps them open within the budget, and finds the one for a row."""
+"""Opens a column's chunks, and keeps them open within the process's budget."""
 
-import random
-from array import array
-from bisect import bisect_right
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+import weakref
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
-from chunkwell.read import budget
-from chunkwell.storage.base import ByteRange, Storage
+from chunkwell.errors import CorruptionError, Damage
+from chunkwell.read import cache
+from chunkwell.schema import traits_of
+from chunkwell.storage import mapping
+from chunkwell.storage.base import ByteRange, MissingFile, Storage
+from chunkwell.versions.manifest import StoredColumn
+from chunkwell.versions.tree import Trees, missing_file
 from chunkwell_encoders.base import Array, Buffer, Damaged
-from chunkwell_encoders.format.chunk import Chunk, Sliceable
 from chunkwell_encoders.format.chunk_index import Entry
-from chunkwell_encoders.format.footer import Footer
-from chunkwell_encoders.format.gather import Gatherer
+from chunkwell_encoders.kernels import Chunk, Footer
 
-# A chunk is fetched whole with its footer if it is tiny, or small and of tiny samples like labels.
-_TINY_CHUNK_BYTES, _SMALL_CHUNK_BYTES, _TINY_SAMPLE_BYTES = 8 << 10, 640 << 10, 32
-_evictions = random.Random(0)
+_TINY_CHUNK_BYTES = 8 << 10
+_DIRECT_READS, _DIRECT_ROW_BYTES = 255, 256 << 10
+_OBJECT_BYTES = 1536
+_MAP_BYTES = 8 << 10  # Charged for each map, which keeps them to a quarter of Linux's usual limit.
+_START = attrgetter("start")
 
 
-class FileRanges:
-    """A file that is not in memory, apart from any ranges fetched ahead. Other slices are read."""
+class ChunkFile:
+    """What the store knows about an open chunk. It is the `file` of a `Chunk`."""
+
+    __slots__ = ("asked", "column", "cost", "data", "entry", "in_memory", "mapped", "read_to")
+
+    def __init__(self, column: "Column", entry: Entry, data: Buffer | None, cost: int) -> None:
+        self.column = weakref.ref(column)  # A cycle would keep maps until a garbage collection.
+        self.entry, self.cost = entry, cost
+        self.data = data
+        """The whole file, if it is mapped or was read."""
+        self.in_memory = data is not None
+        """Whether the chunk has every byte that its rows need: all of them, or those fetched."""
+        self.mapped = data is not None and mapping.is_mapped(data)
+        self.asked = self.read_to = 0
+        """For a map: the bytes read from it since it was last read ahead, and where they ended."""
+
+
+class ChunkPlace(NamedTuple):
+    """A chunk that may not be open yet."""
+
+    column: "Column"
+    start: int
+    entry: Entry
+    row: int
+    """The row that it is wanted for, to name in an error."""
+
+
+class Column:
+    """One column of one version, and its open chunks. Rows are stored rows, and in range.
+
+    Safe across threads and forks with no lock: chunks never change, and a chunk that a race leaves
+    out of the list is only opened again.
+    """
 
     def __init__(
-        self, storage: Storage, entry: Entry, fetched: Sequence[tuple[int, Buffer]] = ()
+        self, trees: Trees, name: str, stored: StoredColumn, row_number: Callable[[int], int] = int
     ) -> None:
-        self._storage, self._entry = storage, entry
-        self._starts = [start for start, _ in fetched]
-        self._views = [memoryview(data) for _, data in fetched]
+        traits = traits_of(stored.kind)
+        self.trees, self.storage, self.name, self.stored = trees, trees.storage, name, stored
+        self.codec, self.stacks = traits.codec, traits.stacks
+        self.is_plain = traits.stacks and traits.codec.plain_size is not None
+        """Whether a batch is just its samples, side by side."""
+        self.row_number = row_number
+        """What users call a stored row."""
+        self.chunks: list[Chunk] = []
+        """Those that are open, in row order."""
+        # What any chunk opened so far is like, so that a batch need not ask each of its own.
+        self.has_unread = self.has_maps = self.shares_blocks = False
+        self.row_bytes = 0
+        """The largest mean size of a row."""
+        self.direct_reads = _DIRECT_READS if self.storage.maps else 0
+        """How many more single rows may be read without a plan."""
+        self._origin: Column | None = None
 
-    def __getitem__(self, span: slice) -> memoryview:
-        if span.start == span.stop:
-            return memoryview(b"")
-        place = bisect_right(self._starts, span.start) - 1
-        if place >= 0:
-            start, view = self._starts[place], self._views[place]
-            if span.stop - start <= len(view):
-                return view[span.start - start : span.stop - start]
-        wanted = ByteRange(self._entry.key, span.start, span.stop, self._entry.size)
-        (data,) = self._storage.read_ranges([wanted])
-        if len(data) != span.stop - span.start:
-            raise Damaged("the file is cut short")
-        return memoryview(data)
+    def places(self, rows: Array) -> Iterator[ChunkPlace]:
+        """The chunks that hold some rows, in order."""
+        ordered, at = np.sort(rows), 0
+        while at < len(ordered):
+            yield (place := self.place_of(ordered.item(at)))
+            at = int(ordered.searchsorted(place.start + place.entry.rows))
 
+    def place_of(self, row: int) -> ChunkPlace:
+        try:
+            return ChunkPlace(self, *self.trees.find(self.stored.table, row), row)
+        except CorruptionError as error:
+            raise CorruptionError(
+                f"{error} (reading column {self.name!r}, row {self.row_number(row)})"
+            ) from None
 
-class PlacedChunk(Chunk):
-    """A chunk, and the rows of its column that it holds."""
+    def allow_direct_reads(self, disk_is_busy: bool) -> int:
+        """None where a row may wait for the disk, since a plan asks for all its pages at once."""
+        is_slow = disk_is_busy or self.row_bytes > _DIRECT_ROW_BYTES
+        self.direct_reads = 0 if is_slow else _DIRECT_READS
+        return self.direct_reads
 
-    __slots__ = ("end", "entry", "in_memory", "start")
+    def keep(self, chunk: Chunk) -> Chunk:
+        """Adds a chunk to the open ones, in place of any other copy of it."""
+        chunks = self.chunks
+        at = bisect_left(chunks, chunk.start, key=_START)
+        there = chunks[at : at + 1]
+        replaced = bool(there) and there[0].start == chunk.start
+        chunks[at : at + replaced] = [chunk]
+        (cache.open_chunks if chunk.decoded is None else cache.decoded_chunks).charge(self, chunk)
+        return chunk
 
-    def __init__(self, footer: Footer, data: Sliceable, start: int, entry: Entry) -> None:
-        super().__init__(footer, data)
-        self.start, self.end, self.entry = start, start + entry.rows, entry
-        self.in_memory = isinstance(data, memoryview)
+    def past_cache(self, entry: Entry, row: int, error: Exception) -> "Column":
+        """This column at its origin, where the damage may be a cache's. Otherwise raises it."""
+        origin = self.storage.forget(entry.key)
+        if origin is None:
+            raise self.corruption(entry, row, error) from None
+        self.chunks = [chunk for chunk in self.chunks if chunk.file.entry != entry]
+        self._origin = self._origin or Column(
+            Trees(origin), self.name, self.stored, self.row_number
+        )
+        return self._origin
 
-    @property
-    def cost(self) -> int:
-        size = self.entry.size
-        if not self.in_memory:
-            held = size - self.entry.footer
+    def corruption(self, entry: Entry, row: int, cause: Exception) -> CorruptionError:
+        number = self.row_number(row)
+        where, reason = f", column {self.name!r}, row {number}", str(cause)
+        if isinstance(cause, MissingFile):
+            error = missing_file(self.storage, entry.key, where)
+            reason = error.damage[0].reason
         else:
-            held = size if isinstance(getattr(self.data, "obj", None), bytes) else 0  # Or mapped.
-        return max(self.footer.weight + held + self.resident_size, budget.LEAST_COST)
+            error = CorruptionError(
+                f"dataset {self.storage.name}{where}: {entry.key} is damaged: {reason}. "
+                "Restore the file from a copy; verify() lists every damaged row"
+            )
+        error.damage = (Damage(entry.key, self.name, range(number, number + 1), reason),)
+        return error
 
 
-def opening_range(entry: Entry, whole: bool = False) -> ByteRange:
-    """What must be read to open a chunk that cannot be mapped."""
-    small = max(min(entry.rows * _TINY_SAMPLE_BYTES, _SMALL_CHUNK_BYTES), _TINY_CHUNK_BYTES)
-    start = 0 if whole or entry.size <= small else entry.footer
-    return ByteRange(entry.key, start, entry.size, entry.size)
-
-
-def open_chunk(storage: Storage, start: int, entry: Entry, data: Buffer) -> PlacedChunk:
-    """From the whole file, or else from just its footer."""
-    whole = len(data) == entry.size
-    if not whole and len(data) != entry.size - opening_range(entry).start:
+def parse_footer(entry: Entry, data: Buffer) -> Footer:
+    """From a whole chunk file, or from just its footer."""
+    if len(data) not in (entry.size, entry.size - entry.footer):
         raise Damaged(f"the file does not have the expected {entry.size} bytes")
-    view = memoryview(data)
-    footer = Footer(view[entry.footer :] if whole else view, int(entry.checksum, 16))
-    if (footer.positions.rows, footer.blocks.totals()[2]) != (entry.rows, entry.footer):
+    footer = Footer(memoryview(data)[entry.footer - entry.size :], int(entry.checksum, 16))
+    if footer.rows != entry.rows or footer.body_size != entry.footer:
         raise Damaged("the footer disagrees with the chunk table")
-    return PlacedChunk(footer, view if whole else FileRanges(storage, entry), start, entry)
+    return footer
 
 
-class ChunkSet:
-    """Some of a column's chunks, in row order. Never changed, so threads need no lock."""
+def _chunk_from(place: ChunkPlace, data: Buffer) -> Chunk:
+    column, start, entry, _ = place
+    is_whole = len(data) == entry.size
+    file = ChunkFile(column, entry, data if is_whole else None, _OBJECT_BYTES)
+    try:
+        if file.mapped:
+            mapping.will_need(data, entry.footer, entry.size)
+        footer, codec = parse_footer(entry, data), column.codec
+        if column.is_plain and (footer.shape, footer.stride) != (
+            codec.fixed_shape,
+            codec.plain_size,
+        ):
+            raise Damaged(f"its samples do not fit {column.stored.kind!r}")
+    except Damaged as error:
+        return _from_origin(place, error)
+    file.cost += footer.weight + (_MAP_BYTES - _OBJECT_BYTES if file.mapped else len(data))
+    if file.mapped:
+        column.has_maps = True
+    if not is_whole:
+        column.has_unread = True
+    if footer.blocks < footer.rows:
+        column.shares_blocks = True
+    column.row_bytes = max(column.row_bytes, entry.size // entry.rows)
+    return Chunk(footer, start, file, ((0, data),) if is_whole else ())
 
-    def __init__(self, chunks: list[PlacedChunk]) -> None:
-        self.chunks = chunks
-        self.ends = array("q", [chunk.end for chunk in chunks])
-        # The last start stands for "after every chunk", and holds no row.
-        self._starts = array("q", [*(chunk.start for chunk in chunks), 1 << 62])
 
-    @cached_property
-    def _bounds(self) -> tuple[Array, Array]:
-        return np.frombuffer(self._starts, np.int64), np.array(self.ends, np.int64)
+def _from_origin(place: ChunkPlace, error: Exception) -> Chunk:
+    """Opens the real file where a cache's copy was bad. It is read whole, to stand in for a map."""
+    origin = place.column.past_cache(place.entry, place.row, error)
+    span = ByteRange(place.entry.key, 0, place.entry.size, place.entry.size)
+    (chunk,) = _read_chunks(origin.storage, [(place._replace(column=origin), span)])
+    return chunk
 
-    @cached_property
-    def rows_in_memory(self) -> int:
-        return sum([chunk.entry.rows for chunk in self.chunks if chunk.in_memory])
 
-    @cached_property
-    def gatherer(self) -> Gatherer:
-        return Gatherer(self.chunks)
+def open_mapped(place: ChunkPlace) -> Chunk | None:
+    """The chunk, if its storage can give the whole file without a request."""
+    storage, entry = place.column.storage, place.entry
+    try:
+        data = storage.map(entry.key, entry.size)
+    except MissingFile as error:
+        return _from_origin(place, error)
+    except mapping.OutOfAddressSpace:
+        cache.open_chunks.evict_where(lambda chunk: chunk.file.mapped)
+        return None
+    if data is not None and len(data) != entry.size:
+        return _from_origin(place, Damaged(f"the file does not have {entry.size} bytes"))
+    return None if data is None else _chunk_from(place, data)
 
-    def locate(self, rows: Array) -> tuple[Array, Array]:
-        """For each row, its chunk's place in the set and its number there: negative if absent."""
-        starts, ends = self._bounds
-        places = ends.searchsorted(rows, "right")
-        return places, rows - starts[places]
 
-    def with_added(self, added: Iterable[PlacedChunk]) -> "ChunkSet":
-        grown = ChunkSet([])
-        grown.chunks, grown.ends, grown._starts = self.chunks[:], self.ends[:], self._starts[:]
-        for chunk in added:
-            place = bisect_right(grown.ends, chunk.start)
-            if grown._starts[place] == chunk.start:
-                grown.chunks[place] = chunk
-            else:
-                grown.chunks.insert(place, chunk)
-                grown.ends.insert(place, chunk.end)
-                grown._starts.insert(place, chunk.start)
-        return grown
+def open_chunks(places: Iterable[ChunkPlace], whole: Callable[[ChunkPlace], bool]) -> list[Chunk]:
+    """Opens chunks, with one round of requests to each store. It does not keep them.
 
-    def halved(self) -> "ChunkSet":
-        # At random: a shuffled epoch has no recency to exploit, and hits then need no bookkeeping.
-        kept = sorted(_evictions.sample(range(len(self.chunks)), len(self.chunks) // 2))
-        return ChunkSet([self.chunks[place] for place in kept])
+    One that cannot be mapped is opened by its footer alone, unless it is tiny or `whole` picks it.
+    """
+    chunks: list[Chunk | None] = []
+    unmapped: dict[Storage, dict[int, tuple[ChunkPlace, ByteRange]]] = {}
+    for place in places:
+        chunks.append(open_mapped(place))
+        if chunks[-1] is None:
+            entry = place.entry
+            start = 0 if entry.size <= _TINY_CHUNK_BYTES or whole(place) else entry.footer
+            span = ByteRange(entry.key, start, entry.size, entry.size)
+            unmapped.setdefault(place.column.storage, {})[len(chunks) - 1] = place, span
+    for storage, wanted in unmapped.items():
+        for at, chunk in zip(wanted, _read_chunks(storage, list(wanted.values())), strict=True):
+            chunks[at] = chunk
+    return [chunk for chunk in chunks if chunk]
+
+
+def _read_chunks(storage: Storage, wanted: list[tuple[ChunkPlace, ByteRange]]) -> list[Chunk]:
+    try:
+        files = storage.read_ranges([span for _, span in wanted])
+    except MissingFile as error:
+        place = next((place for place, span in wanted if span.key == error.key), wanted[0][0])
+        raise place.column.corruption(place.entry, place.row, error) from None
+    return [_chunk_from(place, data) for (place, _), data in zip(wanted, files, strict=True)]

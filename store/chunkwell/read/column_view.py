@@ -1,19 +1,26 @@
 """What `ds["name"]` gives."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
 from chunkwell.errors import RowError, UsageError
 from chunkwell.pickles import reduced
-from chunkwell.read.batch import iteration_rows, read_batch, split_rows
-from chunkwell.read.column import ColumnReader
+from chunkwell.read.batch import read_batch, read_plan, read_row, split_rows
 from chunkwell.read.indices import is_single, one_row, row_array
+from chunkwell.read.plan import ColumnPlan, plan_rows
+from chunkwell.read.scan import cuts_within, each_row
 from chunkwell.read.tables import Table
+from chunkwell.read.views import View
 from chunkwell.schema import Column, traits_of
-from chunkwell_encoders.base import Array, Shape
+from chunkwell_encoders.base import Array, Damaged, Shape
+from chunkwell_encoders.codecs.base import Form
+from chunkwell_encoders.format.parts import Elements, TimeRange
+from chunkwell_encoders.kernels import find_chunk
+
+_PARTS_BYTES = 32 << 20
 
 
 class ColumnView:
@@ -35,63 +42,87 @@ class ColumnView:
     def __len__(self) -> int:
         return self._table.length
 
-    def _locate(self, row: Any) -> tuple[ColumnReader, int]:
-        length = self._table.length
-        if type(row) is not int or not 0 <= row < length:
-            row = one_row(row, length)
-        snapshot, stored = self._table.route_one(row)
-        return snapshot.readers[self.name], stored
+    def _plan(self, row: Any) -> ColumnPlan:
+        return plan_rows(self._table, np.array([one_row(row, len(self))]), [self.name])[self.name]
+
+    def _read(self, plan: ColumnPlan, form: Form = "value") -> Any:
+        return read_plan({self.name: plan}, {self.name: form})[self.name]
 
     def __getitem__(self, index: Any) -> Any:
+        table, name = self._table, self.name
+        if type(index) is int and 0 <= index < table.length:
+            return read_row(table, index, (name,))[name]
         if type(index) is tuple and len(index) > 1:
             rows, inner = index[0], index[1:]
             if is_single(rows):
-                return self._part(rows, inner)
-            numbers = row_array(rows, len(self)).tolist()
-            with ThreadPoolExecutor(32, "chunkwell-part") as pool:  # Starts none unless used.
-                each = pool.map if self._table.remote else map
-                parts = list(each(lambda row: self._part(row, inner), numbers))
+                return self._parts(np.array([one_row(rows, len(self))]), inner)[0]
+            parts = self._parts(row_array(rows, len(self)), inner)
             if not traits_of(self.kind).stacks:
                 return parts
             return np.stack(parts) if parts else self[:0][(slice(None), *inner)]
         if type(index) is tuple:
             index = index[0] if index else slice(None)
-        if type(index) is int or is_single(index):
-            reader, stored = self._locate(index)
-            return reader.value(stored)
-        return read_batch(self._table, row_array(index, len(self)), [self.name])[self.name]
+        if is_single(index):
+            return read_row(table, one_row(index, len(self)), (name,))[name]
+        return read_batch(table, row_array(index, len(self)), [name])[name]
 
-    def _part(self, row: Any, inner: tuple[Any, ...]) -> Any:
-        reader, stored = self._locate(row)
-        if not reader.codec.gives_arrays:
+    def _parts(self, rows: Array, inner: tuple[Any, ...]) -> list[Any]:
+        if len(rows) and not traits_of(self.kind).codec.gives_arrays:
             raise RowError(
                 f"column {self.name!r} holds no arrays, so its samples have no axes; "
                 "for several rows, index with a list"
             )
-        shape = reader.shape(stored)
-        if shape is None:
-            return None
-        try:
-            wanted, first = _on_first_axis(inner[0], shape)
-            if wanted is None:
-                return np.array(reader.value(stored)[inner if len(inner) > 1 else inner[0]])
-            some = (
-                reader.elements(stored, wanted) if len(wanted) else _none_of(reader, stored, shape)
+        parts: list[Any] = []
+        plan = plan_rows(self._table, rows, [self.name])[self.name]
+        shapes, picks = plan.shapes(), []
+        for row, shape in zip(rows.tolist(), shapes, strict=True):
+            with self._naming(row, shape):
+                picks.append((None, None) if shape is None else _on_first_axis(inner[0], shape))
+        if all(
+            wanted is not None or shape is None
+            for (wanted, _), shape in zip(picks, shapes, strict=True)
+        ):
+            plan = plan.of_parts(
+                [None if wanted is None else Elements(wanted) for wanted, _ in picks]
             )
-            part = some[(first, *inner[1:])]
+        # More than the part may be decoded on the way, so only some rows are read at a time.
+        for start, stop in cuts_within(plan.decoded_sizes(), _PARTS_BYTES, len(rows)):
+            for place, value in enumerate(self._listed(plan.cut(start, stop)), start):
+                with self._naming(rows.item(place), shapes[place]):
+                    first = inner[0] if plan.excerpts is None else picks[place][1]
+                    part = (
+                        value
+                        if value is None
+                        else value[(first, *inner[1:]) if inner[1:] else first]
+                    )
+                is_own = (
+                    plan.excerpts is not None and len(inner) == 1 and isinstance(part, np.ndarray)
+                )
+                parts.append(part if is_own or part is None else np.array(part))
+        return parts
+
+    def _listed(self, plan: ColumnPlan) -> list[Any]:
+        rows = split_rows(self._table, {self.name: self._read(plan)}, len(plan.rows))
+        return [row[self.name] for row in rows]
+
+    @contextmanager
+    def _naming(self, row: int, shape: Shape | None) -> Iterator[None]:
+        try:
+            yield
         except IndexError as error:
             raise RowError(f"column {self.name!r}, row {row} has shape {shape}: {error}") from None
-        return part if len(inner) == 1 and isinstance(part, np.ndarray) else np.array(part)
 
     def shape(self, row: int) -> Shape | None:
         """A sample's shape, without reading it. `()` where values are not arrays, None for None."""
-        reader, stored = self._locate(row)
-        return reader.shape(stored)
+        snapshot, stored = self._table.route_one(one_row(row, len(self)))
+        with suppress(Damaged):
+            if chunk := find_chunk(snapshot.columns[self.name].chunks, stored):
+                return chunk.shape(stored)
+        return self._plan(row).shapes()[0]
 
     def raw(self, row: int) -> Any:
         """A sample's bytes: for an image the stored file, for a video a list of such."""
-        reader, stored = self._locate(row)
-        return reader.value(stored, reader.codec.raw)
+        return self._read(self._plan(row), "raw")[0]
 
     def window(self, row: int, t0: float | None, t1: float | None) -> Array | None:
         """A recording's events with `t0 <= t < t1`, in microseconds. None leaves an end open."""
@@ -104,15 +135,12 @@ class ColumnView:
             open_end if time is None else _ceiling(min(max(time, least), most + 1))
             for time, open_end in ((t0, least), (t1, most + 1))
         )
-        reader, stored = self._locate(row)
-        return reader.window(stored, *((low, end - 1) if low < end else (1, 0)))
+        times = TimeRange(low, end - 1) if low < end else TimeRange(1, 0)
+        events: Array | None = self._read(self._plan(row).of_parts([times]))[0]
+        return events
 
     def __iter__(self) -> Iterator[Any]:
-        step = iteration_rows(self._table, [self.name])
-        for start in range(0, len(self), step):
-            values = self[start : start + step]
-            for row in split_rows(self._table, {self.name: values}, len(values)):
-                yield row[self.name]
+        return (row[self.name] for row in each_row(View(self._table, [self.name])))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype)
@@ -141,9 +169,3 @@ def _on_first_axis(index: Any, shape: Shape) -> tuple[Array | None, Any]:
     except RowError:
         raise IndexError(f"{index!r:.80} is not a valid index of its first axis") from None
     return None, index
-
-
-def _none_of(reader: ColumnReader, row: int, shape: Shape) -> Array:
-    """No elements of a sample. One is read for its dtype, which a video's schema does not fix."""
-    some: Array = reader.elements(row, np.zeros(1, np.int64)) if shape[0] else reader.value(row)
-    return some[:0]

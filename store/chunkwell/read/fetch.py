@@ -1,125 +1,144 @@
-"""Fetches what a set of rows needs, across all columns at once, in few and concurrent requests."""
+"""Step two of a read: brings a plan's bytes within reach, from a map, a cache or a remote store."""
 
 import copy
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from chunkwell.errors import CorruptionError
-from chunkwell.read.chunks import ChunkSet, FileRanges, PlacedChunk, opening_range
-from chunkwell.read.column import ColumnReader
-from chunkwell.storage.base import ByteRange, MissingFile
-from chunkwell.versions.tree import Trees
-from chunkwell_encoders.base import Array
-from chunkwell_encoders.format.chunk import Sliceable
+from chunkwell.read import cache, paging
+from chunkwell.read.chunks import ChunkPlace, Column, open_mapped
+from chunkwell.read.plan import ColumnPlan, Opened, Plan
+from chunkwell.storage.base import ByteRange, MissingFile, Storage
+from chunkwell_encoders.base import Buffer, Damaged
+from chunkwell_encoders.kernels import Chunk
 
-# A request costs about as much as these bytes.
+# Ranges this close are read as one: a request costs about as much as these bytes.
 REMOTE_GAP, _LOCAL_GAP = 32 << 10, 4 << 10
+_LARGEST_DECODED_CHUNK = 16 << 20
 
 
-class Appetite(NamedTuple):
-    """How much more than the rows' own bytes to read, for the sake of fewer requests."""
-
-    gap: int = REMOTE_GAP
-    """Two ranges this close are read as one."""
-    whole: frozenset[str] = frozenset()
-    """Columns so small that their chunks are read whole, and kept."""
-    strict: bool = False
-    """Raise for a missing or damaged file. Otherwise that is left for the read of a row to name."""
-
-
-def fetch(
-    trees: Trees, readers: Mapping[str, ColumnReader], rows: Array, appetite: Appetite
-) -> Mapping[str, ColumnReader]:
-    """Readers that hold these rows in memory."""
-    storage = trees.storage
-    wanting = {name: reader for name, reader in readers.items() if not reader.all_in_memory}
-    if not wanting or not len(rows):
-        return readers
-    if storage.offline:  # Only the rows' own bytes are sure to be there.
-        appetite = Appetite(0, strict=appetite.strict)
-    gap = appetite.gap if storage.remote else _LOCAL_GAP
-    try:
-        ordered = np.unique(rows)
-        open_chunks(trees, wanting, ordered, appetite.whole)
-        plans = {name: _plan(reader, ordered, gap) for name, reader in wanting.items()}
-        wanted = [span for plan in plans.values() for _, spans in plan for span in spans]
-        results = iter(storage.read_ranges(wanted))
-    except (MissingFile, CorruptionError):
-        if appetite.strict:
-            raise
-        return readers
-    holding = dict(readers)
-    for name, plan in plans.items():
-        chunks = []
-        for chunk, spans in plan:
-            if spans:
-                fetched = [(span.start, next(results)) for span in spans]
-                data: Sliceable = memoryview(fetched[0][1])
-                if len(fetched[0][1]) != chunk.entry.footer:  # Not all of its blocks.
-                    data = FileRanges(storage, chunk.entry, fetched)
-                chunk = PlacedChunk(chunk.footer, data, chunk.start, chunk.entry)
-            chunks.append(chunk)
-        holding[name] = copy.copy(readers[name])
-        holding[name].open, holding[name].cost = ChunkSet(chunks), 0
-    return holding
+def fetch(plan: Plan) -> Plan:
+    """The same plan, with chunks that hold their rows' bytes. One round of requests a store."""
+    disk_is_busy, is_unread = paging.disk_is_busy(), False
+    for one in plan.values():
+        shares_blocks = is_cold = False
+        for column in one.columns:
+            column.allow_direct_reads(disk_is_busy)
+            is_unread |= column.has_unread
+            shares_blocks |= column.shares_blocks
+            if column.has_maps:
+                is_cold |= disk_is_busy or len(one.rows) * column.row_bytes > paging.LARGE
+        if is_cold:
+            paging.advise(one)
+        if shares_blocks:
+            _decode_busy_chunks(one.chunks)
+    return Download(plan.values()).run().applied_to(plan) if is_unread else plan
 
 
-def open_chunks(
-    trees: Trees,
-    readers: Mapping[str, ColumnReader],
-    rows: Array,
-    whole: frozenset[str] = frozenset(),
-) -> None:
-    """Opens the chunks that hold some rows, with one round of requests for each level of pages."""
-    storage, unopened = trees.storage, {}
-    for reader in readers.values():
-        opened = reader.open
-        places, within = opened.locate(rows)
-        unopened[reader] = rows[within < 0]
-        if storage.cache_size:
-            # Chunks that are open by their footers alone may have come into the cache since.
-            hits = [opened.chunks[place] for place in np.unique(places[within >= 0]).tolist()]
-            _map_again(reader, [chunk for chunk in hits if not chunk.in_memory])
-    trees.load_pages([(reader.table, missing) for reader, missing in unopened.items()])
-    absent = []
-    for reader, missing in unopened.items():
-        mapped = []
-        for start, entry, row in reader.absent(missing):
-            if (data := storage.map(entry.key, entry.size)) is not None:
-                mapped.append(reader.load(start, entry, row, data))
-            else:
-                span = opening_range(entry, reader.name in whole)
-                absent.append((reader, start, entry, row, span))
-        reader.keep(mapped)
-    loaded: dict[ColumnReader, list[PlacedChunk]] = {}
-    results = storage.read_ranges([span for *_, span in absent])
-    for (reader, start, entry, row, _), opening in zip(absent, results, strict=True):
-        loaded.setdefault(reader, []).append(reader.load(start, entry, row, opening))
-    for reader, chunks in loaded.items():
-        reader.keep(chunks)
+def _decode_busy_chunks(chunks: Iterable[Chunk]) -> None:
+    """Keeps a chunk decoded once reading its rows has cost as much as decoding all of it.
+
+    Where that would evict another, it waits eight times as long. So reads past the budget cost
+    little more than they would with no cache at all.
+    """
+    budget = cache.decoded_chunks
+    patience = 1 if budget.used < 0.85 * budget.limit else 8
+    for chunk in chunks:
+        if chunk.shared_reads and chunk.shared_reads > patience * chunk.footer.blocks:
+            chunk.shared_reads, footer, file = 0, chunk.footer, chunk.file
+            if file.data is not None and footer.size <= _LARGEST_DECODED_CHUNK:
+                try:
+                    decoded = chunk.read(0, footer.size)
+                except Damaged:
+                    continue  # The other blocks stay readable, one by one.
+                file.column().keep(Chunk(footer, chunk.start, file, (), decoded))
 
 
-def _map_again(reader: ColumnReader, chunks: list[PlacedChunk]) -> None:
-    files = ((chunk, reader.storage.map(chunk.entry.key, chunk.entry.size)) for chunk in chunks)
-    reader.keep([reader.load(c.start, c.entry, c.start, data) for c, data in files if data])
+class Download:
+    """The requests for those bytes of some plans that are not in memory. `run` makes them."""
+
+    def __init__(self, plans: Iterable[ColumnPlan], gap: int = REMOTE_GAP) -> None:
+        self._requests: dict[Storage, list[tuple[Chunk, int, list[ByteRange]]]] = {}
+        self._fetched: dict[Chunk, Chunk] = {}
+        self._chunks: dict[Column, list[Chunk]] = {}
+        self.size = 0
+        """The bytes to be fetched."""
+        for plan in plans:
+            if any(column.has_unread for column in plan.columns):
+                self._add(plan, gap)
+
+    def _add(self, plan: ColumnPlan, gap: int) -> None:
+        unread = {}
+        for owner, chunk in enumerate(plan.chunks):
+            column = chunk.file.column()
+            self._chunks.setdefault(column, []).append(chunk)
+            if not chunk.file.in_memory and not self._map_from_cache(column, chunk):
+                unread[owner] = column.storage
+        if not unread:
+            return
+        # An offline mount is sure to have only the rows' own bytes.
+        gap = min(0 if s.offline else gap if s.remote else _LOCAL_GAP for s in {*unread.values()})
+        wanted: dict[int, list[ByteRange]] = {}
+        for owner, start, end in plan.stored_ranges(gap).tolist():
+            if owner in unread:
+                entry = plan.chunks[owner].file.entry
+                wanted.setdefault(owner, []).append(ByteRange(entry.key, start, end, entry.size))
+                self.size += end - start
+        rows = np.empty(len(plan.chunks), np.int64)
+        rows[plan.owners[::-1]] = plan.rows[::-1]
+        for owner, storage in unread.items():
+            request = plan.chunks[owner], rows.item(owner), wanted.get(owner, [])
+            self._requests.setdefault(storage, []).append(request)
+
+    def _map_from_cache(self, column: Column, chunk: Chunk) -> bool:
+        """A chunk that was opened by its footer may have come into a mount's cache since."""
+        place = ChunkPlace(column, chunk.start, chunk.file.entry, chunk.start)
+        if mapped := column.storage.cache_size and open_mapped(place):
+            self._fetched[chunk] = column.keep(mapped)
+        return bool(mapped)
+
+    def run(self) -> "Download":
+        for storage, requests in self._requests.items():
+            try:
+                results = iter(
+                    storage.read_ranges([span for *_, spans in requests for span in spans])
+                )
+            except MissingFile as error:
+                missing = (found for found in requests if found[0].file.entry.key == error.key)
+                chunk, row, _ = next(missing, requests[0])
+                raise chunk.file.column().corruption(chunk.file.entry, row, error) from None
+            for chunk, _, spans in requests:
+                ranges: list[tuple[int, Buffer]] = [(span.start, next(results)) for span in spans]
+                file = copy.copy(chunk.file)
+                file.in_memory = True
+                self._fetched[chunk] = Chunk(chunk.footer, chunk.start, file, tuple(ranges))
+        return self
+
+    def applied_to(self, plan: Plan) -> Plan:
+        fetched = self._fetched
+        return {
+            name: one._replace(chunks=tuple([fetched.get(chunk, chunk) for chunk in one.chunks]))
+            for name, one in plan.items()
+        }
+
+    def opened(self) -> Opened:
+        """The chunks with their bytes, for later plans of any of the same samples."""
+        return {
+            column: sorted((self._fetched.get(c, c) for c in chunks), key=lambda chunk: chunk.start)
+            for column, chunks in self._chunks.items()
+        }
 
 
-def _plan(reader: ColumnReader, rows: Array, gap: int) -> list[tuple[PlacedChunk, list[ByteRange]]]:
-    """Each chunk that holds some of the sorted rows, and the ranges of it to read."""
-    opened, places, within = reader.locate(rows)
-    breaks = np.flatnonzero((np.diff(rows) != 1) | (np.diff(places) != 0))
-    firsts, lasts = np.append(0, breaks + 1), np.append(breaks, len(rows) - 1)
-    plan: dict[int, list[ByteRange]] = {}
-    for place, first, last in zip(
-        places[firsts].tolist(), within[firsts].tolist(), within[lasts].tolist(), strict=True
-    ):
-        chunk, spans = opened.chunks[place], plan.setdefault(place, [])
-        start, end = (0, 0) if chunk.in_memory else chunk.footer.extent(first, last)
-        if start == end:
-            continue
-        if spans and start - spans[-1].end <= gap:
-            start = spans.pop().start
-        spans.append(ByteRange(chunk.entry.key, start, end, chunk.entry.size))
-    return [(opened.chunks[place], spans) for place, spans in plan.items()]
+def downloads_within(
+    max_bytes: int, download_for: Callable[[int, int], Download], start: int, stop: int
+) -> Iterator[tuple[int, int, Download]]:
+    """Cuts items `start` to `stop` into runs that download at most `max_bytes`, or one item."""
+    download = download_for(start, stop)
+    if download.size <= max_bytes or stop - start == 1:
+        yield start, stop, download
+        return
+    # In parts of half the limit, so that one can be fetched while the one before is in use.
+    step = max((stop - start) * max_bytes // (2 * download.size), 1)
+    del download
+    for first in range(start, stop, step):
+        yield from downloads_within(max_bytes, download_for, first, min(first + step, stop))

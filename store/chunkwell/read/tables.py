@@ -1,8 +1,7 @@
 """A table gives the stored rows behind row numbers. A snapshot is the table of one version."""
 
-import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,8 +9,7 @@ import numpy as np
 
 from chunkwell.errors import DatasetNotFoundError
 from chunkwell.pickles import reduced
-from chunkwell.read.column import ColumnReader
-from chunkwell.read.fetch import Appetite, fetch
+from chunkwell.read import cache, chunks
 from chunkwell.schema import Column
 from chunkwell.storage.base import Storage
 from chunkwell.versions import log
@@ -21,7 +19,8 @@ from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.deletions import Deletions
 
-_ORDINARY = Appetite()
+_TINY_ROW_BYTES = 32
+_PROBED_ROWS = 128
 
 
 class Route(NamedTuple):
@@ -54,36 +53,38 @@ class Table(ABC):
     def remote(self) -> bool:
         return any(snapshot.storage.remote for snapshot in self.snapshots)
 
-    def holding(self, rows: Array, names: Sequence[str], appetite: Appetite) -> "Table":
-        """The same table, with some rows of some columns in memory."""
-        wanted: dict[Snapshot, list[Array]] = {}
-        for route in self.route(rows):
-            wanted.setdefault(route.snapshot, []).append(route.rows)
-        held = {}
-        for snapshot, parts in wanted.items():
-            held[snapshot] = twin = copy.copy(snapshot)
-            twin.readers = snapshot.readers_for(np.concatenate(parts), names, appetite)
-            twin.fetches = False
-        return held[self] if isinstance(self, Snapshot) else _Holding(self, held)
-
     def row_bytes(self, names: Iterable[str]) -> float:
         """The mean stored size of a row of some columns."""
         manifests = [snapshot.manifest for snapshot in self.snapshots]
         size = sum(manifest.columns[name].table.size for name in names for manifest in manifests)
         return size / max(sum(manifest.stored_rows for manifest in manifests), 1)
 
+    def typical_row_bytes(self, names: Iterable[str]) -> float:
+        """The same for this table's own rows, which in a view may be far larger than the others.
 
-class _Readers(dict[str, ColumnReader]):
+        It goes by the chunks under some evenly spread rows, and reads only chunk tables.
+        """
+        rows = np.linspace(0, self.length - 1, min(self.length, _PROBED_ROWS)).astype(np.int64)
+        total = 0.0
+        for snapshot, stored, _ in self.route(rows):
+            columns = [snapshot.columns[name] for name in names]
+            snapshot.trees.load_pages([(column.stored.table, stored) for column in columns])
+            for _, start, entry, _ in (p for column in columns for p in column.places(stored)):
+                inside = np.count_nonzero((start <= stored) & (stored < start + entry.rows))
+                total += inside * entry.size / entry.rows
+        return total / max(len(rows), 1)
+
+
+class _Columns(dict[str, chunks.Column]):
     """Made on first use, so that opening a dataset costs nothing per column."""
 
     def __init__(self, trees: Trees, manifest: Manifest) -> None:
         self._trees, self._manifest = trees, manifest
 
-    def __missing__(self, name: str) -> ColumnReader:
-        reader = ColumnReader(self._trees, name, self._manifest.columns[name])
-        if self._manifest.deleted.rows:
-            reader.row_number = partial(_row_number, self._trees, self._manifest)
-        return self.setdefault(name, reader)
+    def __missing__(self, name: str) -> chunks.Column:
+        trees, manifest = self._trees, self._manifest
+        row_number = partial(_row_number, trees, manifest) if manifest.deleted.rows else int
+        return self.setdefault(name, chunks.Column(trees, name, manifest.columns[name], row_number))
 
 
 def _row_number(trees: Trees, manifest: Manifest, stored: int) -> int:
@@ -97,13 +98,12 @@ class Snapshot(Table):
         self.trees, self.storage, self.manifest = trees, trees.storage, manifest
         self.length, self.schema = manifest.rows, manifest.schema
         self._has_deleted = manifest.deleted.rows > 0
-        self.readers: Mapping[str, ColumnReader] = _Readers(trees, manifest)
+        self.columns: Mapping[str, chunks.Column] = _Columns(trees, manifest)
         if self.storage.cache_size:
             tables = [column.table for column in manifest.columns.values()]
             self.storage.measure(sum(t.size for t in tables), sum(t.chunks for t in tables))
         self._deletions: Deletions | None = None
-        self.fetches = not self.storage.maps
-        """Whether reads go by ranges, and so should go through `readers_for`."""
+        self._tiny_columns: Collection[str] | None = None
 
     @property
     def snapshots(self) -> Sequence["Snapshot"]:  # type: ignore[override]
@@ -121,17 +121,20 @@ class Snapshot(Table):
             self._deletions = load_deletions(self.trees, self.manifest)
         return self._deletions
 
-    def readers_for(
-        self, rows: Array, names: Iterable[str], appetite: Appetite = _ORDINARY
-    ) -> Mapping[str, ColumnReader]:
-        if not self.fetches:
-            return self.readers
-        return fetch(self.trees, {name: self.readers[name] for name in names}, rows, appetite)
+    def typical_row_bytes(self, names: Iterable[str]) -> float:
+        return self.row_bytes(names)
 
-    def __copy__(self) -> "Snapshot":
-        twin = Snapshot.__new__(Snapshot)
-        vars(twin).update(vars(self))
-        return twin
+    def tiny_columns(self) -> Collection[str]:
+        """Those of values as small as labels, if all of them fit in the cache of open chunks.
+
+        Where they cannot be mapped their chunks are read whole, as one request serves many rows.
+        """
+        if self._tiny_columns is None:
+            tables = {name: column.table for name, column in self.manifest.columns.items()}
+            sizes = {n: t.size for n, t in tables.items() if t.size <= _TINY_ROW_BYTES * t.rows}
+            fit = sum(sizes.values()) <= cache.open_chunks.limit // 2
+            self._tiny_columns = sizes.keys() if fit else ()
+        return self._tiny_columns
 
     @property
     def fingerprint(self) -> str:
@@ -149,7 +152,7 @@ class Snapshot(Table):
 
     def release(self) -> None:
         self.trees = Trees(self.storage)
-        self.readers = _Readers(self.trees, self.manifest)
+        self.columns = _Columns(self.trees, self.manifest)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("snapshot", self.storage, self.manifest.version, self.manifest.commit_id)
@@ -160,22 +163,3 @@ def reopen(storage: Storage, version: int, commit_id: str) -> Snapshot:
     if manifest.commit_id != commit_id:
         raise DatasetNotFoundError(f"the dataset that was pickled is no longer at {storage.name}")
     return Snapshot(Trees(storage), manifest)
-
-
-class _Holding(Table):
-    """Another table, read through snapshots that hold some of its rows in memory."""
-
-    def __init__(self, parent: Table, held: Mapping[Snapshot, Snapshot]) -> None:
-        self._parent, self._held = parent, held
-        self.length, self.schema, self.snapshots = parent.length, parent.schema, parent.snapshots
-
-    def route(self, rows: Array) -> list[Route]:
-        routes = self._parent.route(rows)
-        return [Route(self._held.get(r.snapshot, r.snapshot), r.rows, r.places) for r in routes]
-
-    def route_one(self, row: int) -> tuple[Snapshot, int]:
-        return self._parent.route_one(row)
-
-    @property
-    def fingerprint(self) -> str:
-        return self._parent.fingerprint

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -47,6 +47,7 @@ class Selected(Table):
     def __init__(self, parent: Table, rows: range | Array | Callable[[], Array]) -> None:
         self._parent, self._source = parent, rows
         self._rows = rows() if callable(rows) else rows
+        self._digest: int | None = None
         self.length, self.schema, self.snapshots = len(self._rows), parent.schema, parent.snapshots
 
     def route(self, rows: Array) -> list[Route]:
@@ -57,11 +58,12 @@ class Selected(Table):
     def route_one(self, row: int) -> tuple[Snapshot, int]:
         return self._parent.route_one(int(self._rows[row]))
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
-        rows = self._rows
-        digest = checksum(repr(rows).encode() if isinstance(rows, range) else rows.data)
-        return f"{checksum(self._parent.fingerprint.encode(), digest):016x}"
+        if self._digest is None:
+            rows = self._rows
+            self._digest = checksum(repr(rows).encode() if isinstance(rows, range) else rows.data)
+        return f"{checksum(self._parent.fingerprint.encode(), self._digest):016x}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("selected", self._parent, self._source)
@@ -94,7 +96,7 @@ class Joined(Table):
         owner = bisect_right(self.starts, row) - 1
         return self.parts[owner].route_one(row - self.starts[owner])
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         return f"{checksum(' '.join(part.fingerprint for part in self.parts).encode()):016x}"
 

@@ -14,7 +14,9 @@ from chunkwell_encoders.codecs.event_fields import SensorSize
 from chunkwell_encoders.format.compression import Compressor
 
 _Kind = TypeVar("_Kind", bound=type["Column"])
-_WRITERS_SETTINGS = dict.fromkeys(["compression", "format", "quality", "upright", "time_unit"])
+_WRITERS_SETTINGS = dict.fromkeys(
+    ["compression", "format", "quality", "upright", "time_unit", "packed"]
+)
 
 KINDS: dict[str, type["Column"]] = {}
 """By the name that manifests use."""

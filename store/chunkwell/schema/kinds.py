@@ -19,6 +19,7 @@ from chunkwell_encoders.codecs.json import JsonCodec
 from chunkwell_encoders.codecs.label import LabelCodec
 from chunkwell_encoders.codecs.tensor import TensorCodec
 from chunkwell_encoders.codecs.text import BytesCodec, TextCodec
+from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.limits import MAX_RANK
 
 
@@ -81,7 +82,8 @@ class Mask(Column):
         self._set("shape", _pattern(self.shape))
 
     def _describe(self) -> Traits:
-        from chunkwell_encoders.codecs.mask import MaskCodec  # Pillow is slow to import.
+        with delaying_forks:
+            from chunkwell_encoders.codecs.mask import MaskCodec  # Pillow is slow to import.
 
         return Traits(MaskCodec(self.dtype, _pattern(self.shape)), "array", "mask")
 
@@ -130,7 +132,8 @@ class Image(_Pictures):
                 raise SchemaError(f'mode "{self.mode}" gives shape {expected}, not {shape}')
 
     def _describe(self) -> Traits:
-        from chunkwell_encoders.codecs.image import ImageCodec
+        with delaying_forks:
+            from chunkwell_encoders.codecs.image import ImageCodec
 
         codec = ImageCodec(self.mode, _pattern(self.shape), self.upright, self.format, self.quality)
         return Traits(codec, "image", "image")
@@ -145,7 +148,8 @@ class Video(_Pictures):
     upright: bool = True
 
     def _describe(self) -> Traits:
-        from chunkwell_encoders.codecs.video import VideoCodec
+        with delaying_forks:
+            from chunkwell_encoders.codecs.video import VideoCodec
 
         codec = VideoCodec(self.mode, self.upright, self.format, self.quality)
         return Traits(codec, "frames", "video")
@@ -208,18 +212,35 @@ class Label(Column):
         return Traits(LabelCodec(self.names), "text", class_names=self.names)
 
 
+class _Unstated(str):
+    """A default that can be told from the same text passed on purpose."""
+
+
+# Equal to the first release's default, so that schemas stored by it equal the same call's today.
+_PACKED = _Unstated("zstd:1")
+
+
 @register("Events")
 @dataclass(frozen=True, repr=False)
 class Events(Column):
     """Recordings from a sensor of (width, height, polarities), with times in exact microseconds.
 
-    `time_unit` ("s", "ms", "us" or "ns") is that of the times passed in. Float times need one.
+    Args:
+        sensor_size: the sensor's width, height and number of polarities.
+        time_unit: "s", "ms", "us" or "ns": that of the times passed in. Float times need one.
+        nullable: whether a row may hold None.
+        compression: left out, events are bit-packed, and also compressed in the rare chunk where
+            that saves a quarter. Given, they are stored as byte planes with this compression,
+            which is slower to read and to write, and which the first release also reads.
+
+    Raises:
+        SchemaError: an argument is invalid.
     """
 
     sensor_size: Sequence[int]
     time_unit: str | None = None
     _: KW_ONLY
-    compression: str | None = "zstd:1"
+    compression: str | None = _PACKED
 
     def _normalise(self) -> None:
         self._set("sensor_size", checked_sensor(self.sensor_size))
@@ -228,7 +249,19 @@ class Events(Column):
 
     def _describe(self) -> Traits:
         sensor = checked_sensor(self.sensor_size)
-        return Traits(EventsCodec(sensor, self.time_unit), "array", "events", sensor_size=sensor)
+        codec = EventsCodec(sensor, self.time_unit, isinstance(self.compression, _Unstated))
+        return Traits(codec, "array", "events", sensor_size=sensor)
+
+    def _settings(self) -> dict[str, Any]:
+        # The first release refuses a setting that it lacks, and says to upgrade.
+        packed = {"compression": str(_PACKED), "packed": True}
+        return super()._settings() | (packed if isinstance(self.compression, _Unstated) else {})
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Column:
+        if settings.get("packed") is True and settings.get("compression") == _PACKED:
+            del settings["packed"], settings["compression"]
+        return super()._from_settings(settings)
 
 
 def checked_sensor(size: Any) -> SensorSize:

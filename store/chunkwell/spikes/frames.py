@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,27 @@ from chunkwell.errors import UsageError
 from chunkwell.schema import checked_sensor
 from chunkwell.spikes.encoder import Encoder
 from chunkwell.util.arguments import whole_number
+from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, Refused
-from chunkwell_encoders.codecs.event_fields import SensorSize, event_fields
+from chunkwell_encoders.codecs.event_fields import SensorSize, event_fields, within_sensor
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
-from chunkwell_encoders.recycling import zeroed_bytes
+from chunkwell_encoders.recycling import recycled_array
+
+_OUTSIDE_SENSOR = 1
+_KERNEL_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
-def _fields(events: Any, sensor: SensorSize) -> tuple[Array, Array, Any]:
-    """Each event's time, its pixel's place in a frame, and its polarity."""
+def _fields(events: Any, sensor: SensorSize | None) -> dict[str, Array]:
+    """With a sensor, they are checked to be within it, and have no p where it has one polarity."""
     try:
-        fields = event_fields(events, sensor, None)
+        fields = event_fields(events, None)
+        if sensor is not None:
+            fields = within_sensor(fields, sensor)
+            if sensor[2] == 1:
+                fields.pop("p", None)
     except Refused as error:
         raise UsageError(f"cannot bin these events: {error}") from None
-    pixels = fields["x"] + sensor[0] * fields["y"] if "y" in fields else fields["x"]
-    return fields["t"], pixels, fields.get("p")
+    return fields
 
 
 @dataclass(frozen=True)
@@ -65,56 +73,65 @@ class Frames(Encoder):
 
     def __call__(self, events: Any) -> Array:
         width, height, channels = sensor = checked_sensor(self.sensor_size)
-        times, cells, polarity = _fields(events, sensor)
-        if channels > 1 and polarity is not None:
-            cells = cells + polarity * (height * width)
+        fields = _fields(events, None)
+        times = fields["t"]
         first, last = (int(times.min()), int(times.max())) if len(times) else (0, -1)
         start = first if self.start is None else self.start
         end = max(last + 1, start) if self.end is None else max(self.end, start)
         if self.bin_width and self.steps:
             end = min(end, start + self.bin_width * self.steps)
-        if first < start or last >= end:
-            inside = (times >= start) & (times <= min(end - 1, last))
-            times, cells = times[inside], cells[inside]
+        last = min(last, end - 1)
+        if not self.bin_width or last < start:
+            inside = (times >= start) & (times <= last) if start <= last else slice(0)
+            fields = {name: values[inside] for name, values in _fields(fields, sensor).items()}
 
-        steps = self.steps or -(-(len(times) if self.event_count else end - start) // self._per_bin)
+        per_bin = self.event_count or self.bin_width or 1
+        steps = self.steps or -(-(len(fields["t"]) if self.event_count else end - start) // per_bin)
         shape = (steps, channels, height, width)
-        size = math.prod(shape) * np.dtype(self.dtype).itemsize
-        if size > MAX_SAMPLE_BYTES:
+        if math.prod(shape) * np.dtype(self.dtype).itemsize > MAX_SAMPLE_BYTES:
             raise UsageError(
                 f"events from {start} to {end} make {steps:,} frames, which is too many; "
                 "check start= and bin_width=, or pass steps="
             )
         if self.event_count:
-            cells = cells[np.argsort(times, kind="stable")[: steps * self.event_count]]
-            bins = np.arange(len(cells)) // self.event_count
-        elif self.bin_width:
-            bins = (times - start) // self.bin_width
-        else:
+            order = np.argsort(fields["t"], kind="stable")
+            fields = {name: values[order] for name, values in fields.items()}
+            fields["t"], start, last = np.arange(len(order)), 0, len(order)
+        elif not self.bin_width:
             # In Python's integers, which neither round nor overflow.
             edges = [start - (step * (start - end)) // steps for step in range(1, steps)]
-            bins = np.searchsorted(np.array(edges, np.int64), times, "right")
-        frames: Array = zeroed_bytes(size).view(self.dtype)
-        self._count(frames, bins * (channels * height * width) + cells)
-        return frames.reshape(shape)
+            fields["t"] = np.searchsorted(np.array(edges, np.int64), fields["t"], "right")
+            start, last = 0, steps
+        bins = start, max(last - start, 0), min(per_bin, 2**64 - 1)
+        return self._count(fields, sensor, bins, math.prod(shape)).reshape(shape)
 
-    @property
-    def _per_bin(self) -> int:
-        return self.event_count or self.bin_width or 1
+    def _count(
+        self, fields: dict[str, Array], sensor: SensorSize, bins: tuple[int, int, int], size: int
+    ) -> Array:
+        """Flat frames. `bins` is as `kernels.count_events` takes it."""
+        dtype = np.dtype(self.dtype)
 
-    def _count(self, frames: Array, places: Array) -> None:
-        dtype = frames.dtype
-        if self.binary:
-            frames[places] = 1
-            return
-        most = 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else np.iinfo(dtype).max
-        if len(places) <= most:
-            np.add.at(frames, places, dtype.type(1))
-            return
-        places, counts = np.unique(places, return_counts=True)
-        if counts.max() > most:
-            raise UsageError(f"a pixel has {counts.max()} events in one bin: too many for {dtype}")
-        frames[places] = counts
+        def count(frames: Array, most: int) -> int:
+            t, x, y, p = fields["t"], fields["x"], fields.get("y"), fields.get("p")
+            return kernels.count_events(t, x, y, p, sensor, bins, frames, most, self.binary)
+
+        is_direct = dtype in _KERNEL_FLOATS or (dtype.kind != "f" and dtype.isnative)
+        frames = recycled_array((size,), dtype if is_direct else np.dtype(np.uint32))
+        most = 1 if self.binary else min(_largest_count(dtype), _largest_count(frames.dtype))
+        outcome = count(frames, most)
+        if outcome == _OUTSIDE_SENSOR:
+            fields = _fields(fields, sensor)  # Raises, unless only polarity is coded another way.
+            outcome = count(frames, most)
+        if outcome:
+            fields = _fields(fields, sensor)
+            count(frames := np.empty(size, np.int64), len(fields["t"]))
+            raise UsageError(f"a pixel has {frames.max()} events in one bin: too many for {dtype}")
+        return frames.astype(dtype, copy=False)
+
+
+@cache
+def _largest_count(dtype: np.dtype[Any]) -> int:
+    return int(2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else np.iinfo(dtype).max)
 
 
 @dataclass(frozen=True)
@@ -135,11 +152,13 @@ class VoxelGrid(Encoder):
             raise UsageError("a voxel grid needs a sensor with one or two polarities")
 
     def __call__(self, events: Any) -> Array:
-        width, height, channels = sensor = checked_sensor(self.sensor_size)
-        times, pixels, polarity = _fields(events, sensor)
+        width, height, _ = sensor = checked_sensor(self.sensor_size)
+        fields = {name: values.astype(np.int64) for name, values in _fields(events, sensor).items()}
+        times, polarity = fields["t"], fields.get("p")
+        pixels = fields["x"] + width * fields.get("y", 0)
         grid = np.zeros(self.steps * height * width)
         if len(times):
-            signs = 1 if polarity is None or channels == 1 else 2 * polarity - 1
+            signs = 1 if polarity is None else 2 * polarity - 1
             since = times - times.min()
             places = since / max(int(since.max()), 1) * (self.steps - 1)
             before = places.astype(np.int64)

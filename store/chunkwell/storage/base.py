@@ -12,6 +12,8 @@ from chunkwell_encoders.base import Buffer
 class MissingFile(StorageError):
     """No file has this key. Callers turn it into the error that it means to them."""
 
+    key = ""
+
 
 def needs_single_writer(name: str) -> UsageError:
     return UsageError(
@@ -59,7 +61,7 @@ class Storage(ABC):
     remote = False
     """Whether a request is slow enough that many should be in flight."""
     maps = False
-    """Whether `map` always gives the file."""
+    """Whether `map` gives any file, as long as the process has room for maps."""
     cache_size = 0
     offline = False
     misses = 0
@@ -79,7 +81,7 @@ class Storage(ABC):
     @abstractmethod
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[Buffer]: ...
 
-    def map(self, key: str, size: int) -> memoryview | None:
+    def map(self, key: str, size: int) -> Buffer | None:
         """The whole file in memory without a request, or None if it must be read by ranges."""
         return None
 

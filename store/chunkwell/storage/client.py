@@ -22,6 +22,7 @@ from chunkwell.errors import (
 )
 from chunkwell.storage.base import MissingFile, check_wanted
 from chunkwell.storage.secrets import public_url, scrub
+from chunkwell_encoders.forks import delaying_forks
 
 _IN_FLIGHT = 64
 _S3 = ("s3", "s3a")
@@ -79,9 +80,11 @@ class Client:
         key = os.getpid(), repr((url.split("/")[:3], options, settings))
         if key in _file_systems:
             return _file_systems[key], _file_systems[key]._strip_protocol(url).rstrip("/")
-        file_system, root = fsspec.core.url_to_fs(url, **options)
+        with delaying_forks:  # It imports the protocol's package.
+            file_system, root = fsspec.core.url_to_fs(url, **options)
         if self.protocol in _S3:
-            from chunkwell.storage import presigned  # Needs aiohttp, which comes with s3fs.
+            with delaying_forks:
+                from chunkwell.storage import presigned  # Needs aiohttp, which comes with s3fs.
 
             file_system.retries = 1
             if presigned.suits(self._options):
@@ -189,7 +192,9 @@ class Client:
         if status == 412 or isinstance(error, FileExistsError):
             return Taken(f"{place} exists")
         if status == 404 or (status is None and isinstance(error, FileNotFoundError | KeyError)):
-            return MissingFile(f"{place} was not found ({said})")
+            missing = MissingFile(f"{place} was not found ({said})")
+            missing.key = key
+            return missing
         if status in (401, 403) or isinstance(error, PermissionError) or "Credential" in kinds:
             return AccessDeniedError(
                 f"access to {place} was denied ({said}); check that the credentials are current "

@@ -15,7 +15,7 @@ from itertools import chain
 from filelock import FileLock
 
 from chunkwell.pickles import reduced
-from chunkwell.storage.mapping import map_file
+from chunkwell.storage.mapping import map_chunk
 from chunkwell_encoders.base import Buffer, checksum
 
 Span = tuple[int, int]
@@ -91,7 +91,7 @@ class DiskCache:
         """The file, if all of it is here."""
         with suppress(OSError, struct.error), self._opened(name) as descriptor:
             if _held(descriptor, size) == [(0, size)]:
-                return map_file(descriptor, size)
+                return map_chunk(descriptor, size)
         return None
 
     def fill(self, name: str, size: int, parts: Sequence[tuple[int, Buffer]]) -> None:

@@ -2,16 +2,19 @@
 
 import errno
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import groupby
+from typing import TypeVar
 
 from chunkwell.errors import AccessDeniedError, StorageError
 from chunkwell.pickles import reduced
 from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage, needs_single_writer
-from chunkwell.storage.mapping import map_file
+from chunkwell.storage.mapping import map_chunk
 from chunkwell_encoders.base import Buffer
 
+_Result = TypeVar("_Result")
 # A smaller file is cheaper to read than to map, and a process has only about 65,000 maps.
 _MAP_FROM_BYTES = 16 << 10
 _NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
@@ -31,33 +34,39 @@ class LocalStorage(Storage):
         try:
             yield path
         except OSError as error:
-            kind = AccessDeniedError if isinstance(error, PermissionError) else StorageError
-            if action == "read" and isinstance(error, FileNotFoundError | NotADirectoryError):
-                kind = MissingFile
-            raise kind(error.errno, f"cannot {action} {path}: {error.strerror or error}") from error
+            raise self._failure(error, key, action) from error
+
+    def _failure(self, error: OSError, key: str, action: str) -> StorageError:
+        message = f"cannot {action} {self.name}/{key}: {error.strerror or error}"
+        if action == "read" and isinstance(error, FileNotFoundError | NotADirectoryError):
+            missing = MissingFile(error.errno, message)
+            missing.key = key
+            return missing
+        kind = AccessDeniedError if isinstance(error, PermissionError) else StorageError
+        return kind(error.errno, message)
+
+    def _with_file(self, key: str, read: Callable[[int, int], _Result]) -> _Result:
+        """Gives `read` a descriptor and the file's size. File objects cost twice as much."""
+        try:
+            descriptor = os.open(f"{self.name}/{key}", os.O_RDONLY)
+            try:
+                return read(descriptor, os.fstat(descriptor).st_size)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise self._failure(error, key, "read") from error
 
     def read(self, key: str) -> bytes:
-        with self._at(key, "read") as path, open(path, "rb", buffering=0) as file:
-            return file.read()
+        return self._with_file(key, _read_range)
 
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[Buffer]:
         results: list[Buffer] = []
         for key, wanted in groupby(ranges, lambda wanted: wanted.key):
-            with self._at(key, "read") as path, open(path, "rb") as file:
-                size = os.fstat(file.fileno()).st_size
-                for _, start, end, _ in wanted:
-                    file.seek(min(start, size))
-                    results.append(file.read(max(min(end, size) - start, 0)))
+            results += self._with_file(key, partial(_read_ranges, wanted))
         return results
 
-    def map(self, key: str, size: int) -> memoryview | None:
-        if not self.maps:
-            return None
-        with self._at(key, "read") as path, open(path, "rb", buffering=0) as file:
-            actual = os.fstat(file.fileno()).st_size
-            if actual < _MAP_FROM_BYTES:
-                return memoryview(file.read())
-            return map_file(file.fileno(), actual)
+    def map(self, key: str, size: int) -> Buffer | None:
+        return self._with_file(key, _map_or_read) if self.maps else None
 
     def write(self, key: str, parts: Sequence[Buffer]) -> None:
         with self._at(key, "write") as path:
@@ -144,6 +153,22 @@ class LocalStorage(Storage):
         for key in keys:
             with self._at(key, "delete") as path, suppress(FileNotFoundError):
                 os.unlink(path)
+
+
+def _read_range(descriptor: int, end: int, start: int = 0) -> bytes:
+    parts = []
+    while start < end and (part := os.pread(descriptor, end - start, start)):
+        parts.append(part)
+        start += len(part)
+    return b"".join(parts)
+
+
+def _read_ranges(ranges: Iterable[ByteRange], descriptor: int, size: int) -> list[bytes]:
+    return [_read_range(descriptor, min(end, size), start) for _, start, end, _ in ranges]
+
+
+def _map_or_read(descriptor: int, size: int) -> Buffer | None:
+    return _read_range(descriptor, size) if size < _MAP_FROM_BYTES else map_chunk(descriptor, size)
 
 
 def _make_folder(path: str) -> None:

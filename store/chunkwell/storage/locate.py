@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from chunkwell.errors import UsageError
 from chunkwell.storage.base import Storage
 from chunkwell.storage.local import LocalStorage
+from chunkwell_encoders.forks import delaying_forks
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -27,6 +28,7 @@ def locate(
         url = f"zip://::{os.path.abspath(url)}"
     if "://" not in url:
         return LocalStorage(url, pread, bool(options.get("single_writer")))
-    from chunkwell.storage.remote import RemoteStorage  # fsspec is slow to import.
+    with delaying_forks:
+        from chunkwell.storage.remote import RemoteStorage  # fsspec is slow to import.
 
     return RemoteStorage(url, options)

@@ -1,17 +1,38 @@
 """Memory maps that hold no file descriptor, which `mmap.mmap` does before Python 3.13."""
 
 import ctypes
+import errno
 import mmap
 import os
-import weakref
+import resource
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from chunkwell_encoders.base import Buffer
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _FAILED = ctypes.c_void_p(-1).value
+
+_MOST_MAPS = 32_768  # Half of Linux's usual limit.
+_SHARE_OF_ADDRESS_SPACE = 1 / 4
+_ADVICE_BYTES = 128 << 10  # Linux cuts one call short at the device's read-ahead, at least this.
+_sizes: dict[int, int] = {}
+"""Of every live map, by its address."""
+
+
+class OutOfAddressSpace(Exception):
+    """The maps that exist take room that the process needs."""
+
+
 # ctypes keeps a type for each array length, so every map uses this one and is then cut to size.
-_Memory = ctypes.c_char * (1 << 46)
+class _Map(ctypes.c_char * (1 << 46)):  # type: ignore[misc]
+    def __del__(self, sizes: dict[int, int] = _sizes, unmap: Any = _libc.munmap) -> None:
+        unmap(self.address, sizes.pop(self.address))
 
 
 def map_file(descriptor: int, size: int, writable: bool = False) -> memoryview:
@@ -20,8 +41,49 @@ def map_file(descriptor: int, size: int, writable: bool = False) -> memoryview:
     address = _libc.mmap(None, size, protection, mmap.MAP_SHARED, descriptor, 0)
     if address == _FAILED:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    memory = _Memory.from_address(address)
-    # Not at exit, when another thread may still be reading.
-    weakref.finalize(memory, _libc.munmap, address, size).atexit = False
+    memory = _Map.from_address(address)
+    memory.address, _sizes[address] = address, size
     view = memoryview(memory).cast("B")[:size]
     return view if writable else view.toreadonly()
+
+
+def map_chunk(descriptor: int, size: int) -> memoryview | None:
+    """Maps a file with the system's read-ahead off. None where the process has maps enough.
+
+    Under a limit on address space, maps get a quarter of what the rest of the process leaves.
+    """
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if limit != resource.RLIM_INFINITY:
+        mapped = sum(_sizes.copy().values())
+        allowed = (limit - _address_space_used() + mapped) * _SHARE_OF_ADDRESS_SPACE
+        if mapped > 2 * allowed:
+            raise OutOfAddressSpace
+        if mapped + size > allowed:
+            return None
+    if len(_sizes) >= _MOST_MAPS:
+        return None
+    try:
+        view = map_file(descriptor, size)
+    except OSError as error:
+        if error.errno == errno.ENOMEM:
+            raise OutOfAddressSpace from None
+        raise
+    _libc.madvise(view.obj.address, size, mmap.MADV_RANDOM)  # type: ignore[attr-defined]
+    return view
+
+
+def _address_space_used() -> int:
+    with suppress(OSError):
+        return int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+    return 0
+
+
+def is_mapped(data: Buffer) -> bool:
+    return type(data) is memoryview and type(data.obj) is _Map
+
+
+def will_need(mapped: Any, start: int, end: int) -> None:
+    """Starts reading a range of a whole map from the disk, and does not wait for it."""
+    address = mapped.obj.address
+    for first in range(start - start % mmap.PAGESIZE, end, _ADVICE_BYTES):
+        _libc.madvise(address + first, min(end - first, _ADVICE_BYTES), mmap.MADV_WILLNEED)

@@ -6,20 +6,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkwell.errors import CorruptionError, UsageError
-from chunkwell.read.batch import Batch, join, read_batch, split_rows
-from chunkwell.read.column_view import ColumnView
+from chunkwell.errors import CorruptionError, RowError, UsageError
+from chunkwell.read.batch import Batch, join, read_plan, split_rows
+from chunkwell.read.fetch import Download
+from chunkwell.read.plan import NONE_OPENED, ColumnPlan, open_rows, plan_rows
 from chunkwell.read.tables import Table
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.stream.collation import Collator
-from chunkwell.stream.sharding import Step
+from chunkwell.stream.sharding import Step, Stretch
 from chunkwell.stream.transform import RowTransform, Transform
 from chunkwell.util.arguments import whole_number
 from chunkwell.util.failures import blame_row
 from chunkwell.util.permutation import derive_key, uniform
-from chunkwell_encoders.base import Refused
+from chunkwell_encoders.base import Array, Refused
+from chunkwell_encoders.codecs.base import Form
+from chunkwell_encoders.format.parts import Elements
 
 _TEMPLATE_TRIES = 64
+Reserve = Callable[[int, int], None]
+"""Waits for room to decode rows. It takes their bytes once decoded, and those of JSON alone."""
 
 
 @dataclass(frozen=True)
@@ -78,8 +83,6 @@ class BatchBuilder:
         }
         if both := self._forms.keys() & self._clips.keys():
             raise UsageError(f"column {min(both)!r} cannot be in both decode= and clips=")
-        self.whole_columns = [name for name in names if name not in self._clips]
-        self.reads_clips = bool(self._clips)
         self.by_row = bool(self._transform or self._clips or collate_fn)
         self.slow = any(
             traits_of(kind).codec.slow and self._forms.get(name) != "raw"
@@ -100,17 +103,29 @@ class BatchBuilder:
         if not self._transform:
             collator.check_names(names)
 
-    def make(self, step: Step) -> BuiltBatch:
-        return self.assemble(step, [self.read(step)])
+    @property
+    def names(self) -> Sequence[str]:
+        return self._names
 
-    def read(self, step: Step) -> Part:
+    @property
+    def transforms(self) -> bool:
+        return self._transform is not None
+
+    def make(self, step: Step) -> BuiltBatch:
+        try:
+            return self.assemble(step, [self.read(step)])
+        finally:
+            if step.ticket:
+                step.ticket.done()
+
+    def read(self, step: Step, reserve: Reserve | None = None) -> Part:
         if not self.by_row:
             try:
-                return Part(self._read_columns(step), [], [])
+                return Part(self._read_columns(step, reserve), [], [])
             except CorruptionError:
                 if not self._skip_errors:
                     raise
-        rows, skipped = self._read_rows(step)
+        rows, skipped = self._read_rows(step, reserve if self.by_row else None)
         if not self.by_row:
             good = step._replace(rows=step.rows[list(rows)])
             return Part(self._read_columns(good), skipped, [])
@@ -133,18 +148,27 @@ class BatchBuilder:
                 skipped.append(Skipped(int(step.rows[place]), str(failure)))
         return Part(outputs, skipped, untouched)
 
-    def _read_columns(self, step: Step) -> Batch:
+    def _read_columns(self, step: Step, reserve: Reserve | None = None) -> Batch:
+        opened = step.ticket.wait() if step.ticket else NONE_OPENED
+        plan = plan_rows(self.table, step.rows, self._names, opened)
+        for name in self._clips:
+            positions = step.position + np.arange(len(step.rows))
+            plan[name] = self._clipped(plan[name], name, step.epoch, positions)
+        if reserve:
+            sizes = {name: int(one.decoded_sizes().sum()) for name, one in plan.items()}
+            reserve(sum(sizes.values()), sum(sizes[name] for name in self._collator.json or ()))
         try:
-            table = step.source() if step.source else self.table
-            return read_batch(table, step.rows, self.whole_columns, self._forms)
+            return read_plan(plan, self._forms)
         except Refused as error:
             raise UsageError(f"decode= does not suit one of rows {step.rows}: {error}") from None
 
-    def _read_rows(self, step: Step) -> tuple[dict[int, dict[str, Any]], list[Skipped]]:
+    def _read_rows(
+        self, step: Step, reserve: Reserve | None = None
+    ) -> tuple[dict[int, dict[str, Any]], list[Skipped]]:
         """The rows that can be read, by their place in the step."""
         try:
-            rows = split_rows(self.table, self._read_columns(step), len(step.rows))
-            return dict(enumerate(self._with_clips(step, rows) if self._clips else rows)), []
+            rows = split_rows(self.table, self._read_columns(step, reserve), len(step.rows))
+            return dict(enumerate(rows)), []
         except CorruptionError as error:
             if not self._skip_errors:
                 raise
@@ -154,17 +178,36 @@ class BatchBuilder:
         good = {place: found[0] for place, (found, _) in enumerate(singles) if found}
         return good, [skip for _, skipped in singles for skip in skipped]
 
-    def _with_clips(self, step: Step, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    def _clipped(self, plan: ColumnPlan, name: str, epoch: int, positions: Array) -> ColumnPlan:
         # One draw per row, so that columns of equal length are clipped at the same place.
-        key = derive_key("clip", self.seed, step.epoch)
-        draws = uniform(key, step.position + np.arange(len(rows))).tolist()
-        for name, clip in self._clips.items():
-            column, span = ColumnView(self.table, name), (clip.length - 1) * clip.stride + 1
-            for row, number, draw in zip(rows, step.rows.tolist(), draws, strict=True):
-                length = (column.shape(number) or (0,))[0]
-                start = int(draw * (max(length - span, 0) + 1))
-                row[name] = column[number, start : start + span : clip.stride]
-        return [{name: row[name] for name in self._names} for row in rows]
+        draws = uniform(derive_key("clip", self.seed, epoch), positions).tolist()
+        clip, parts = self._clips[name], list[Elements | None]()
+        span = (clip.length - 1) * clip.stride + 1
+        for shape, draw in zip(plan.shapes(), draws, strict=True):
+            if shape == ():
+                raise RowError(f"column {name!r} has a sample of shape (), with no axis to clip")
+            length = shape[0] if shape else 0
+            start = int(draw * (max(length - span, 0) + 1))
+            parts.append(Elements(np.arange(start, min(start + span, length), clip.stride)))
+        return plan.of_parts(parts)
+
+    def download_for(self, stretch: Stretch, start: int, stop: int) -> Download:
+        """The requests for some steps of a stretch."""
+        rows, positions = stretch.rows_and_positions(start, stop)
+        order = rows.argsort()  # In order, neighbours' ranges join as they are listed.
+        rows, (_, gap, whole) = rows[order], stretch.fetching
+        opened = open_rows(self.table, rows, self.names, whole)
+
+        def plan_of(name: str) -> ColumnPlan:
+            plan = plan_rows(self.table, rows, [name], opened)[name]
+            is_clipped = name in self._clips
+            return (
+                self._clipped(plan, name, stretch.epoch, positions[order]) if is_clipped else plan
+            )
+
+        # A column at a time: for tiny values, all columns' plans would outweigh the rows.
+        is_all = stop - start == len(stretch.positions)
+        return Download(map(plan_of, self.names), gap if is_all else 0)
 
     def assemble(self, step: Step, parts: Sequence[Part]) -> BuiltBatch:
         skipped = [skip for part in parts for skip in part.skipped]
@@ -189,14 +232,14 @@ class BatchBuilder:
         """Only a row that goes through the user's code can show what a batch looks like."""
         tries = np.linspace(0, self.table.length - 1, min(self.table.length, _TEMPLATE_TRIES))
         for row in tries.astype(np.int64):
-            part = self.read(step._replace(rows=np.array([row]), source=None))
+            part = self.read(step._replace(rows=np.array([row]), ticket=None))
             if part.data:
                 return self._collator.emptied(self._collate([part]))
             skipped = skipped or part.skipped
         raise UsageError(f"every row that was tried failed, the first with: {skipped[0].reason}")
 
 
-def _form(name: str, form: str, table: Table) -> str:
+def _form(name: str, form: str, table: Table) -> Form:
     if form == "bytes":
         return "raw"
     if form != "pil" or traits_of(table.schema[name]).export not in ("image", "frames"):
@@ -204,7 +247,7 @@ def _form(name: str, form: str, table: Table) -> str:
             f'decode= takes "bytes", or "pil" for images and video; found {form!r} for column '
             f"{name!r}, which is {table.schema[name]!r}"
         )
-    return form
+    return "pil"
 
 
 def _clip(name: str, clip: int | Clip, table: Table) -> Clip:

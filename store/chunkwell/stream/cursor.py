@@ -84,12 +84,11 @@ def check_source(state: Mapping[str, Any], table: Table) -> None:
 
 def saved_shuffle(state: Mapping[str, Any], order: Order) -> Order:
     """The order to resume in. Between shuffles the saved one wins: the data may have moved."""
-    mode, _, rows = str(state.get("order")).partition(" ")
+    name = str(state.get("order"))
     if isinstance(order, FullShuffle | WindowShuffle):
-        if mode == "window" and rows.isdecimal() and int(rows):
-            return WindowShuffle(order.length, int(rows))
-        if mode == "full":
+        if name == "full":
             return FullShuffle(order.length)
+        return WindowShuffle.named(name, order.length) or order
     return order
 
 

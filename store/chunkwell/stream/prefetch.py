@@ -13,10 +13,14 @@ from typing import Any
 from chunkwell.errors import DeadlineError
 from chunkwell.storage.base import wanted_until
 from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch, Part
-from chunkwell.stream.readahead import Fetcher
+from chunkwell.stream.readahead import ReadAhead
 from chunkwell.stream.sharding import Step
 
 _STOP_SECONDS = 10.0
+
+
+class _Stopped(BaseException):
+    """Ends a piece whose loop has ended."""
 
 
 @dataclass(eq=False)
@@ -27,6 +31,7 @@ class _Job:
     parts: list[Part | None]
     pieces_left: int
     size: int = 0
+    """The bytes of its pieces that are read or being read."""
     outcome: BuiltBatch | BaseException | None = None
 
 
@@ -43,18 +48,17 @@ class Prefetcher:
     def __init__(
         self, builder: BatchBuilder, limits: Prefetch, finish: Callable[[BuiltBatch], BuiltBatch]
     ) -> None:
-        self._fetcher = Fetcher(builder.table, builder.whole_columns)
+        self._read_ahead = ReadAhead(builder.download_for)
         self._builder, self._limits, self._finish = builder, limits, finish
         self._changed = threading.Condition()
         self._jobs: deque[_Job] = deque()
         self._pieces: deque[tuple[_Job, int]] = deque()
-        self._held = 0
         self._stopped = threading.Event()
         self._threads: list[threading.Thread] = []
 
     def run(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
         atexit.register(self._stop)  # A daemon thread that dies inside a C library can abort.
-        steps = map(self._fetcher.prepare, steps)
+        steps = map(self._read_ahead.prepare, steps)
         try:
             if not self._limits.threads:
                 yield from map(self._finish, map(self._builder.make, steps))
@@ -85,23 +89,17 @@ class Prefetcher:
                 self._threads.clear()  # One is stuck, so there is no use in waiting for them.
                 raise DeadlineError(f"the batch of rows {job.step.rows} took over {timeout} s")
             self._jobs.popleft()
-            self._held -= job.size
             self._queue(further)
         outcome, job.outcome = job.outcome, None
         if isinstance(outcome, BuiltBatch):
             return outcome
         raise outcome or AssertionError
 
-    def _may_start(self) -> bool:
-        if not self._pieces:
-            return self._stopped.is_set()
-        return self._held < self._limits.max_bytes or self._pieces[0][0] is self._jobs[0]
-
     def _work(self) -> None:
         wanted_until(self._stopped)
         while True:
             with self._changed:
-                self._changed.wait_for(self._may_start)
+                self._changed.wait_for(lambda: self._pieces or self._stopped.is_set())
                 if self._stopped.is_set():
                     return
                 job, number = self._pieces.popleft()
@@ -115,16 +113,37 @@ class Prefetcher:
 
     def _make_piece(self, job: _Job, number: int) -> None:
         start = number * self._limits.piece_rows
-        part = self._builder.read(job.step.cut(start, start + self._limits.piece_rows))
-        size = size_of(part.data)
+        planned = of_json = 0
+
+        def has_room() -> bool:
+            if not self._jobs or job is self._jobs[0] or job not in self._jobs:
+                return True
+            return sum(later.size for later in islice(self._jobs, 1, None)) + planned <= max_bytes
+
+        def reserve(size: int, json_size: int) -> None:
+            nonlocal planned, of_json
+            planned, of_json = size, json_size
+            with self._changed:
+                self._changed.wait_for(has_room)
+                job.size += size
+            if self._stopped.is_set():
+                raise _Stopped
+
+        max_bytes = self._limits.max_bytes
+        part = self._builder.read(job.step.cut(start, start + self._limits.piece_rows), reserve)
+        # Only a transform's result can differ from the plan. JSON is too slow to walk.
+        grown = size_of(part.data) + of_json - planned if self._builder.transforms else 0
         with self._changed:
             job.parts[number] = part
-            job.size += size
-            self._held += size
+            job.size += grown
+            if grown < 0:
+                self._changed.notify_all()
             job.pieces_left -= 1
             if job.pieces_left:
                 return
             parts, job.parts = [part for part in job.parts if part is not None], []
+        if job.step.ticket:
+            job.step.ticket.done()
         made = self._finish(self._builder.assemble(job.step, parts))
         with self._changed:
             job.outcome = made
@@ -136,7 +155,7 @@ class Prefetcher:
             self._pieces.clear()
             self._jobs.clear()
             self._changed.notify_all()
-        self._fetcher.close()
+        self._read_ahead.close()
         deadline = time.monotonic() + _STOP_SECONDS
         for thread in self._threads:
             if thread is not threading.current_thread() and not sys.is_finalizing():

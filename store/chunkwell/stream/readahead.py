@@ -1,51 +1,52 @@
 """Fetches remote rows ahead of their batches, a stretch of steps at a time.
 
 The process that knows the order announces each consumer's next stretch along with its steps. The
-consumer fetches it in the background while it works through the one before.
+consumer fetches it in the background while it works through the one before, as far as the bytes
+that it holds allow.
 """
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from dataclasses import dataclass
 from itertools import count, cycle, groupby, islice, tee
-from queue import SimpleQueue
 
-import numpy as np
-
-from chunkwell.read.fetch import REMOTE_GAP, Appetite
+from chunkwell.errors import CorruptionError, StorageError
+from chunkwell.read.fetch import REMOTE_GAP, Download, downloads_within
+from chunkwell.read.plan import NONE_OPENED, Opened
 from chunkwell.read.tables import Table
 from chunkwell.storage.base import wanted_until
 from chunkwell.stream.order import RowsAt, in_order
-from chunkwell.stream.sharding import Sharding, Step, Stretch
-from chunkwell.stream.window import WindowEpoch
+from chunkwell.stream.sharding import Fetching, Sharding, Step, Stretch
+from chunkwell.stream.window import WindowEpoch, rows_that_fit
 
-_STRETCH_BYTES, _SCATTERED_ROWS, _LIGHT_BYTES = 32 << 20, 256, 32 << 20
+_STRETCH_BYTES, _SCATTERED_ROWS, _LIGHT_BYTES = 64 << 20, 256, 32 << 20
 _stretch_numbers = count()
 
 
-def fetch_ahead(
+def announce(
     steps: Iterator[Step],
     rows_at: RowsAt,
     table: Table,
     names: Sequence[str],
     sharding: Sharding,
     consumers: int,
-    window_rows: int,
+    max_bytes: int,
 ) -> Iterator[Step]:
     """The same steps, which `consumers` take in turn, with their stretches announced."""
-    row_bytes = max(table.row_bytes(names), 1)
-    appetite = Appetite(whole=_light_columns(table, names, consumers * sharding.world_size))
+    readers, row_bytes = consumers * sharding.world_size, table.typical_row_bytes(names)
     if isinstance(rows_at, WindowEpoch):
         # Holes in a run are bridged, but never a whole run, which is another consumer's.
-        gap = int(min(rows_at.run_rows * row_bytes / 4, REMOTE_GAP))
-        appetite, rows = appetite._replace(gap=gap), rows_at.window_rows + sharding.batch_size
+        gap = int(min(rows_at.run_rows * row_bytes / len(names) / 4, REMOTE_GAP))
+        rows = rows_at.window_rows + sharding.batch_size
     else:
-        most = window_rows if rows_at is in_order else _SCATTERED_ROWS
-        rows = int(min(most, window_rows, _STRETCH_BYTES / row_bytes))
-        appetite = appetite._replace(gap=0) if consumers * sharding.world_size > 1 else appetite
+        gap, max_bytes = 0 if readers > 1 else REMOTE_GAP, min(max_bytes, _STRETCH_BYTES)
+        rows = rows_that_fit(max_bytes, row_bytes)
+        rows = rows if rows_at is in_order else min(rows, _SCATTERED_ROWS)
+    fetching = Fetching(max_bytes, gap, _light_columns(table, names, readers))
     most_steps = max(rows // sharding.batch_size, 1)
     lanes = [
-        _announce_lane(islice(copy, consumer, None, consumers), most_steps, appetite)
+        _announce_lane(islice(copy, consumer, None, consumers), most_steps, fetching)
         for consumer, copy in enumerate(tee(steps, consumers))
     ]
     for lane in cycle(lanes):
@@ -54,10 +55,10 @@ def fetch_ahead(
         yield step
 
 
-def _light_columns(table: Table, names: Sequence[str], consumers: int) -> frozenset[str]:
-    """The smallest columns, as many as every consumer can fetch whole for a tenth more bytes."""
+def _light_columns(table: Table, names: Sequence[str], readers: int) -> frozenset[str]:
+    """The smallest columns, as many as every reader can fetch whole for a tenth more bytes."""
     stored = sum(snapshot.manifest.stored_rows for snapshot in table.snapshots)
-    spare = min(table.row_bytes(names) * table.length / 10 / consumers, _LIGHT_BYTES)
+    spare = min(table.row_bytes(names) * table.length / 10 / readers, _LIGHT_BYTES)
     light = []
     for size, name in sorted((table.row_bytes([name]) * stored, name) for name in names):
         spare -= size
@@ -65,12 +66,11 @@ def _light_columns(table: Table, names: Sequence[str], consumers: int) -> frozen
     return frozenset(light)
 
 
-def _announce_lane(steps: Iterator[Step], most_steps: int, appetite: Appetite) -> Iterator[Step]:
+def _announce_lane(steps: Iterator[Step], most_steps: int, fetching: Fetching) -> Iterator[Step]:
     def stretches() -> Iterator[tuple[Stretch, list[Step]]]:
         for _, window in groupby(steps, lambda step: step.window):
             while group := list(islice(window, most_steps)):
-                rows = np.concatenate([step.rows for step in group])
-                yield Stretch(next(_stretch_numbers), rows, appetite), group
+                yield Stretch.of(next(_stretch_numbers), group, fetching), group
 
     source = stretches()
     current = next(source, None)
@@ -83,45 +83,128 @@ def _announce_lane(steps: Iterator[Step], most_steps: int, appetite: Appetite) -
             news = []
 
 
-class Fetcher:
+@dataclass(eq=False)
+class _Held:
+    """The bytes fetched for some steps, until the last of those steps is done with them."""
+
+    outcome: Opened | BaseException
+    size: int
+    users: int
+
+
+class Ticket:
+    """One step's claim on the bytes that are being fetched for it."""
+
+    __slots__ = ("_changed", "_give_back", "held", "is_done")
+
+    def __init__(self, changed: threading.Condition, give_back: Callable[[_Held], None]) -> None:
+        self._changed, self._give_back = changed, give_back
+        self.held: _Held | None = None
+        self.is_done = False
+
+    def wait(self) -> Opened:
+        """The chunks with the step's bytes. Raises what fetching them raised."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.held or self.is_done)
+            outcome = self.held.outcome if self.held else StorageError("the stream was closed")
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
+    def done(self) -> None:
+        with self._changed:
+            held, self.held, self.is_done = self.held, None, True
+            if held:
+                self._give_back(held)
+
+
+class ReadAhead:
     """One consumer's end. Give it every step in order, then close it."""
 
-    def __init__(self, table: Table, names: Sequence[str]) -> None:
-        self._table, self._names = table, names
-        self._stretches: dict[int, Future[Table]] = {}
-        self._queue: SimpleQueue[tuple[Stretch, Future[Table]] | None] = SimpleQueue()
+    def __init__(self, download_for: Callable[[Stretch, int, int], Download]) -> None:
+        self._download_for = download_for
+        self._changed = threading.Condition()
+        self._waiting: deque[tuple[Stretch, list[Ticket]]] = deque()
+        self._unclaimed: dict[int, deque[Ticket]] = {}
+        self._held_bytes = 0
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
 
     def prepare(self, step: Step) -> Step:
-        """Starts the fetches that a step announces, and tells it where its own rows will be."""
+        """Starts the fetches that a step announces, and gives it its ticket."""
         if step.stretch is None:
             return step
-        for number in [number for number in self._stretches if number < step.stretch]:
-            del self._stretches[number]
-        for stretch in step.announced:
-            future = self._stretches[stretch.number] = Future()
-            self._queue.put((stretch, future))
+        with self._changed:
+            for number in [number for number in self._unclaimed if number < step.stretch]:
+                for ticket in self._unclaimed.pop(number):  # Left by a loop that ended early.
+                    ticket.done()
+            for stretch in step.announced:
+                tickets = [Ticket(self._changed, self._give_back) for _ in stretch.positions]
+                self._unclaimed[stretch.number] = deque(tickets)
+                self._waiting.append((stretch, tickets))
+                self._changed.notify_all()
         if self._thread is None:
             self._thread = threading.Thread(target=self._work, name="chunkwell-fetch", daemon=True)
             self._thread.start()
-        fetched = self._stretches.get(step.stretch)
-        source: Callable[[], Table] | None = fetched.result if fetched else None
-        return step._replace(announced=(), source=source)
+        unclaimed = self._unclaimed.get(step.stretch)
+        return step._replace(announced=(), ticket=unclaimed.popleft() if unclaimed else None)
+
+    def _give_back(self, held: _Held) -> None:
+        held.users -= 1
+        if not held.users:
+            self._held_bytes -= held.size
+            self._changed.notify_all()
 
     def _work(self) -> None:
         wanted_until(self._closed)
-        while job := self._queue.get():
-            stretch, future = job
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._closed.is_set())
+                if not self._waiting:
+                    return
+                stretch, tickets = self._waiting.popleft()
             try:
-                future.set_result(self._table.holding(stretch.rows, self._names, stretch.appetite))
+                self._fetch(stretch, tickets)
+            except CorruptionError:
+                # Each step then fetches for itself, so only those with damaged rows fail.
+                self._hand_out(tickets, NONE_OPENED, 0)
             except BaseException as error:
-                future.set_exception(error)
-            del job, stretch, future
+                self._hand_out(tickets, error, 0)
+
+    def _fetch(self, stretch: Stretch, tickets: list[Ticket]) -> None:
+        limit = stretch.fetching.max_bytes
+
+        def download_for(start: int, stop: int) -> Download:
+            if self._closed.is_set():
+                raise StorageError("the stream was closed")
+            return self._download_for(stretch, start, stop)
+
+        for start, stop, download in downloads_within(limit, download_for, 0, len(tickets)):
+            with self._changed:
+                while (
+                    self._held_bytes > max(limit - download.size, 0) and not self._closed.is_set()
+                ):
+                    self._changed.wait()
+            if not all(ticket.is_done for ticket in tickets[start:stop]):
+                self._hand_out(tickets[start:stop], download.run().opened(), download.size)
+            del download
+
+    def _hand_out(self, tickets: list[Ticket], outcome: Opened | BaseException, size: int) -> None:
+        with self._changed:
+            waiting = [ticket for ticket in tickets if not (ticket.held or ticket.is_done)]
+            held = _Held(outcome, size, len(waiting))
+            for ticket in waiting:
+                ticket.held = held
+            self._held_bytes += size if waiting else 0
+            self._changed.notify_all()
 
     def close(self) -> None:
-        self._closed.set()
-        self._queue.put(None)
-        self._stretches = {}
+        with self._changed:
+            self._closed.set()
+            for tickets in self._unclaimed.values():
+                for ticket in tickets:
+                    ticket.done()
+            self._unclaimed = {}
+            self._changed.notify_all()
         if self._thread is not None and self._thread is not threading.current_thread():
             self._thread.join(10)

@@ -1,14 +1,13 @@
 """Deals an epoch's positions out as steps, one batch to each rank."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from chunkwell.read.fetch import Appetite
-from chunkwell.read.tables import Table
+from chunkwell.read.plan import Opened
 from chunkwell.stream.order import RowsAt
 from chunkwell.stream.window import WindowEpoch
 from chunkwell_encoders.base import Array
@@ -16,12 +15,49 @@ from chunkwell_encoders.base import Array
 _ROWS_PER_LOOKUP = 4096
 
 
+class Fetching(NamedTuple):
+    """How a stream reads remote rows ahead."""
+
+    max_bytes: int
+    """What a consumer may hold."""
+    gap: int
+    """Two ranges this close are read as one."""
+    whole: frozenset[str]
+    """Columns so small that their chunks are read whole, and kept."""
+
+
 class Stretch(NamedTuple):
-    """Rows that one consumer should fetch together."""
+    """Steps whose rows one consumer should fetch together."""
 
     number: int
+    epoch: int
     rows: Array
-    appetite: Appetite
+    bounds: Array
+    """Where each step's rows start in `rows`, and then where the last one's end."""
+    positions: Array
+    """Of each step's first row."""
+    fetching: Fetching
+
+    @classmethod
+    def of(cls, number: int, steps: "list[Step]", fetching: Fetching) -> "Stretch":
+        rows = np.concatenate([step.rows for step in steps])
+        bounds = np.cumsum([0, *(len(step.rows) for step in steps)])
+        positions = np.array([step.position for step in steps])
+        return cls(number, steps[0].epoch, rows, bounds, positions, fetching)
+
+    def rows_and_positions(self, start: int, stop: int) -> tuple[Array, Array]:
+        """Those of some of the steps."""
+        bounds = self.bounds[start : stop + 1]
+        shifts = (self.positions[start:stop] - bounds[:-1]).repeat(np.diff(bounds))
+        return self.rows[bounds[0] : bounds[-1]], np.arange(bounds[0], bounds[-1]) + shifts
+
+
+class Claim(Protocol):
+    """A step's claim on the bytes that are being fetched for it."""
+
+    def wait(self) -> Opened: ...
+
+    def done(self) -> None: ...
 
 
 class Step(NamedTuple):
@@ -37,8 +73,7 @@ class Step(NamedTuple):
     stretch: int | None = None
     """For remote data: the number of the stretch that has these rows."""
     announced: tuple[Stretch, ...] = ()
-    source: Callable[[], Table] | None = None
-    """Waits for that stretch, and gives the table that holds it."""
+    ticket: Claim | None = None
 
     def cut(self, start: int, stop: int) -> "Step":
         return self._replace(position=self.position + start, rows=self.rows[start:stop])

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cache
 from time import perf_counter
 from typing import Any, Literal, TypeVar
 
@@ -17,12 +18,13 @@ from chunkwell.stream.collation import Collator, Names
 from chunkwell.stream.cursor import Cursor
 from chunkwell.stream.order import FullShuffle, InOrder, Leg, Order
 from chunkwell.stream.prefetch import Prefetch, Prefetcher
-from chunkwell.stream.readahead import fetch_ahead
+from chunkwell.stream.readahead import announce
 from chunkwell.stream.sampling import Sampler, UsersOrder, order_of
 from chunkwell.stream.sharding import Sharding, Step
 from chunkwell.stream.transform import Transform
-from chunkwell.stream.window import MAX_WINDOW_ROWS, WindowShuffle
+from chunkwell.stream.window import WindowShuffle
 from chunkwell.util.arguments import byte_count, usable_cores, whole_number
+from chunkwell_encoders.kernels import WHY_REFERENCE
 
 _Self = TypeVar("_Self", bound="Stream")
 _log = logging.getLogger("chunkwell")
@@ -91,9 +93,7 @@ class Stream:
         self._builder.seed = whole_number("seed", seed)
         self._row_bytes = table.row_bytes(names)
         self._batch_size = whole_number("batch_size", batch_size, 1)
-        # Three are in memory for a moment: the one ending, the next, and the one after that.
-        fitting = byte_count("window_bytes", window_bytes) / 3 / max(self._row_bytes, 1)
-        self._window_rows = int(min(max(fitting, 1), MAX_WINDOW_ROWS))
+        self._window_bytes = byte_count("window_bytes", window_bytes)
         self._order = self._pick_order(shuffle, sampler)
         default = "exact" if isinstance(self._order, InOrder) else "pad"
         self._uneven = _choice("uneven", uneven or default, ("pad", "drop", "exact"))
@@ -107,11 +107,12 @@ class Stream:
         self._cursor = Cursor()
         self._running: Callable[[], Generator[BuiltBatch, None, None] | None] = _nothing
         self.stats = Stats()
+        _mention_reference()
 
     def _pick_order(self, shuffle: Any, sampler: Any) -> Order:
         shuffle = _choice("shuffle", shuffle or False, (False, True, "full", "window"))
         if sampler is None and (shuffle == "window" or (shuffle == 1 and self._table.remote)):
-            return WindowShuffle(self._table.length, self._window_rows)
+            return WindowShuffle.fitting(self._table, self._builder.names, self._window_bytes)
         if sampler is None:
             return (FullShuffle if shuffle else InOrder)(self._table.length)
         if isinstance(sampler, Sampler):
@@ -211,10 +212,8 @@ class Stream:
         steps = sharding.steps(rows_at, at.epoch, at.position)
         if not self._table.remote:
             return steps
-        names, consumers = self._builder.whole_columns, self._consumers()
-        return fetch_ahead(
-            steps, rows_at, self._table, names, sharding, consumers, self._window_rows
-        )
+        table, names, consumers = self._table, self._builder.names, self._consumers()
+        return announce(steps, rows_at, table, names, sharding, consumers, self._window_bytes)
 
     def _count(self, made: BuiltBatch) -> None:
         stats = self.stats
@@ -239,11 +238,9 @@ class Stream:
         if threads is None:
             # For small rows, handing a batch between threads costs more than reading it.
             threads = min(usable_cores(), 8) if heavy else 0
-            if self._table.remote and self._builder.reads_clips:
-                threads = 16  # Clips are not fetched ahead, so each waits for its own request.
         threads = max(threads, bool(self._timeout))
         piece_rows = self._batch_size
-        if threads and (heavy or self._builder.reads_clips):
+        if threads and heavy:
             piece_rows = min(-(-piece_rows // threads), 4 if self._row_bytes > 16 << 10 else 64)
         limits = Prefetch(threads, 2 * threads, self._prefetch_bytes, piece_rows, self._timeout)
         return Prefetcher(self._builder, limits, self._finish).run(steps)
@@ -269,12 +266,19 @@ class Stream:
         vars(self).update(state)
         if "_recipe" in state:  # Pickled by the first release.
             self._builder = vars(self).pop("_recipe")
+            self._window_bytes = 3 * vars(self).pop("_window_rows") * max(int(self._row_bytes), 1)
 
     def __repr__(self) -> str:
         return (
             f"<{type(self).__name__}: {len(self):,} batches of {self._batch_size}, "
             f"order {self._order.name!r}, epoch {self.epoch}>"
         )
+
+
+@cache
+def _mention_reference() -> None:
+    if WHY_REFERENCE:
+        _log.warning("Chunkwell is reading with its slow reference kernels (%s)", WHY_REFERENCE)
 
 
 def _nothing() -> None:

@@ -6,28 +6,69 @@ fetched once, by one consumer. When the consumers change mid-epoch, what is left
 is joined and dealt out as new ones.
 """
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
+from chunkwell.read.tables import Table
 from chunkwell.stream.order import Leg, Order, RowsAt
 from chunkwell.util.permutation import Permutation, derive_key
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.format.builder import TINY_BYTES
 
 # With fewer runs in a window, batches of class-sorted rows lose over a tenth of their entropy.
 _LEAST_RUNS = 128
-MAX_WINDOW_ROWS = 1 << 18
+_MAX_WINDOW_ROWS = 1 << 20
+# Two windows are held at once: the one in use and the next. The rest is room for uneven ones.
+_SHARE_OF_BUDGET = 0.48
+_ROW_NUMBER_BYTES = 32  # What the order and the plans hold for each row.
+_BLOCK_BYTES, _BLOCKS_A_RUN = 4096, 4
+
+
+def rows_that_fit(max_bytes: int, row_bytes: float) -> int:
+    """The rows to fetch at a time. Where they turn out larger, fewer are fetched."""
+    rows = max_bytes * _SHARE_OF_BUDGET / (row_bytes + _ROW_NUMBER_BYTES)
+    return int(min(max(rows, 1), _MAX_WINDOW_ROWS))
 
 
 class WindowShuffle(Order):
     uses_legs = True
+    _least_run_rows = 0
 
-    def __init__(self, length: int, window_rows: int) -> None:
-        self.name, self.length, self._window_rows = f"window {window_rows}", length, window_rows
+    def __init__(self, length: int, window_rows: int, least_run_rows: int = 0) -> None:
+        self.length, self._window_rows, self._least_run_rows = length, window_rows, least_run_rows
+        self.name = f"window {window_rows}"
+        if least_run_rows:
+            self.name += f", runs of at least {least_run_rows}"
+
+    @classmethod
+    def named(cls, name: str, length: int) -> "WindowShuffle | None":
+        match = re.fullmatch(r"window ([1-9][0-9]*)(?:, runs of at least ([1-9][0-9]*))?", name)
+        return cls(length, int(match[1]), int(match[2] or 0)) if match else None
+
+    @classmethod
+    def fitting(cls, table: Table, names: Sequence[str], max_bytes: int) -> "WindowShuffle":
+        """With windows that fit the budget.
+
+        Tiny values are fetched in blocks, so a run brings about a block too many of each such
+        column. Runs are made long enough for that to add at most a quarter.
+        """
+        row_bytes = max(table.typical_row_bytes(names), 1)
+        in_blocks = [
+            name
+            for name in names
+            if table.row_bytes([name]) < TINY_BYTES
+            and any(s.storage.remote and name not in s.tiny_columns() for s in table.snapshots)
+        ]
+        least = int(_BLOCKS_A_RUN * _BLOCK_BYTES * len(in_blocks) / row_bytes)
+        rows = rows_that_fit(max_bytes, row_bytes * (1 + 1 / _BLOCKS_A_RUN if least > 1 else 1))
+        return cls(table.length, rows, min(least, rows) if least > 1 else 0)
 
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
-        return WindowEpoch(derive_key("window", seed, epoch), self.length, self._window_rows, legs)
+        key = derive_key("window", seed, epoch)
+        return WindowEpoch(key, self.length, self._window_rows, self._least_run_rows, legs)
 
 
 def _lane_sizes(leg: Leg, stop: int) -> Array:
@@ -43,15 +84,17 @@ def _lane_sizes(leg: Leg, stop: int) -> Array:
 class WindowEpoch:
     """The row at each position of one epoch."""
 
-    def __init__(self, key: int, length: int, window_rows: int, legs: Sequence[Leg]) -> None:
+    def __init__(
+        self, key: int, length: int, window_rows: int, least_run_rows: int, legs: Sequence[Leg]
+    ) -> None:
         self._length, self._legs = length, list(legs)
         self._sizes = [_lane_sizes(leg, length) for leg in legs]
         self._starts = [sizes.cumsum() - sizes for sizes in self._sizes]
         batch, longest = legs[0].batch_size, max(int(self._sizes[0].max()), 1)
         # Equal windows of whole batches: a short last one would have too few runs.
-        windows = -(-longest // min(window_rows, 4096 * batch))
+        windows = -(-longest // (window_rows if least_run_rows else min(window_rows, 4096 * batch)))
         self.window_rows = -(-longest // (windows * batch)) * batch
-        self.run_rows = max(self.window_rows // max(_LEAST_RUNS, batch), 1)
+        self.run_rows = max(self.window_rows // max(_LEAST_RUNS, batch), least_run_rows, 1)
         self._runs = Permutation(derive_key(key, "runs"), length // self.run_rows)
         self._shift = derive_key(key, "shift") % length
         self._inside = lru_cache(32)(lambda first, size: Permutation(derive_key(key, first), size))

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch
-from chunkwell.stream.readahead import Fetcher
+from chunkwell.stream.readahead import ReadAhead
 from chunkwell.stream.sharding import Step
 from chunkwell.stream.tensors import to_tensors
 from chunkwell.torch.handover import Receiver, Sender, Ticket
@@ -61,15 +61,15 @@ class _Job(Dataset[_Reply]):
 
     def __init__(self, builder: BatchBuilder, pool: int, senders: list[Sender]) -> None:
         self._builder, self._pool, self._senders = builder, pool, senders
-        self._fetcher: Fetcher | None = None
+        self._read_ahead: ReadAhead | None = None
 
     def __getitem__(self, steps: list[Step]) -> _Reply:
         info = get_worker_info()
         worker, started = info.id if info else 0, time.perf_counter()
         results: list[BuiltBatch | Failure] = []
-        self._fetcher = self._fetcher or Fetcher(self._builder.table, self._builder.whole_columns)
+        self._read_ahead = self._read_ahead or ReadAhead(self._builder.download_for)
         try:
-            results.extend(map(self._builder.make, map(self._fetcher.prepare, steps)))
+            results.extend(map(self._builder.make, map(self._read_ahead.prepare, steps)))
         except Exception as error:
             results.append(Failure.of(error, f"loader worker {worker}"))
         ticket = self._senders[worker].send(results)

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from chunkwell.errors import MissingExtraError, UsageError
+from chunkwell_encoders.forks import delaying_forks
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
@@ -59,7 +60,8 @@ def usable_cores() -> int:
 
 def import_extra(module: str, extra: str) -> Any:
     try:
-        return import_module(module)
+        with delaying_forks:
+            return import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"this needs the package {error.name}: install Chunkwell with its [{extra}] extra"

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from chunkwell_encoders.forks import delaying_forks
+
 
 def progress_bar(show: bool | None, title: str, total: int | None, unit: str, done: int = 0) -> Any:
     """With `show=None` it appears only on a terminal."""
-    from tqdm import tqdm  # Slow to import.
+    with delaying_forks:
+        from tqdm import tqdm  # Slow to import.
 
     class Bar(tqdm):  # type: ignore[type-arg]
         monitor_interval = 0  # Its monitor would be a thread left behind.

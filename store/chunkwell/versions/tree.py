@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from chunkwell.errors import CorruptionError
+from chunkwell.errors import CorruptionError, Damage
 from chunkwell.storage.base import MissingFile, Storage
 from chunkwell.versions.manifest import new_id
 from chunkwell_encoders.base import Array, Damaged, checksum
@@ -26,10 +26,18 @@ _CACHED_PAGES = 1024  # About 40 MiB when full.
 
 
 def missing_file(storage: Storage, key: str, where: str = "") -> CorruptionError:
-    return CorruptionError(
+    error = CorruptionError(
         f"dataset {storage.name}{where}: {key} is missing; it was deleted, perhaps by gc() after "
         "this version expired, or the dataset was copied only in part"
     )
+    error.damage = (Damage(key, None, range(0), "the file is missing"),)
+    return error
+
+
+def damaged_file(storage: Storage, key: str, cause: Damaged) -> CorruptionError:
+    error = CorruptionError(f"dataset {storage.name}: {key} is damaged: {cause}")
+    error.damage = (Damage(key, None, range(0), str(cause)),)
+    return error
 
 
 def _parse_page(entry: Entry, data: bytes) -> ChunkIndex:
@@ -73,27 +81,36 @@ class Trees:
         except Damaged as error:
             if (origin := storage.forget(entry.key)) is not None:
                 return Trees(origin).read_checked(entry, parse)
-            raise CorruptionError(
-                f"dataset {storage.name}: {entry.key} is damaged: {error}"
-            ) from None
+            raise damaged_file(storage, entry.key, error) from None
 
     def load_pages(self, wanted: Sequence[tuple[ChunkIndex, Array]]) -> None:
         """Reads the pages above some rows of some tables, all those of one level at once."""
         while wanted:
             below = []
             for node, rows in wanted:
+                if not node.entries or not node.entries[0].height:
+                    continue
                 places = np.searchsorted(node.starts, rows, "right") - 1
                 for place in np.unique(places).tolist():
                     if node.entries[place].height:
                         below.append(
                             (node.entries[place], rows[places == place] - node.starts[place])
                         )
-            absent = [entry for entry, _ in below if entry not in self._pages][:_CACHED_PAGES]
-            with suppress(MissingFile, Damaged):  # `page` reports those.
-                files = self.storage.read_many([entry.key for entry in absent])
-                for entry, data in zip(absent, files, strict=True):
-                    self._keep(entry, _parse_page(entry, checked_page(entry, data)))
-            wanted = [(self.page(entry), rows) for entry, rows in below if entry.height > 1]
+            self._load([entry for entry, _ in below])
+            wanted = []
+            with suppress(CorruptionError):  # Reported with the row that needs it.
+                wanted = [(self.page(entry), rows) for entry, rows in below if entry.height > 1]
+
+    def load_children(self, nodes: Sequence[ChunkIndex]) -> None:
+        """Reads the pages that some nodes list, all at once."""
+        self._load([entry for node in nodes for entry in node.entries if entry.height])
+
+    def _load(self, entries: Sequence[Entry]) -> None:
+        absent = [entry for entry in entries if entry not in self._pages][:_CACHED_PAGES]
+        with suppress(MissingFile, Damaged):  # `page` reports those.
+            files = self.storage.read_many([entry.key for entry in absent])
+            for entry, data in zip(absent, files, strict=True):
+                self._keep(entry, _parse_page(entry, checked_page(entry, data)))
 
     def find(self, root: ChunkIndex, row: int) -> tuple[int, Entry]:
         """The chunk that holds a row, and its first row."""
@@ -105,6 +122,7 @@ class Trees:
 
     def walk(self, node: ChunkIndex, first: int = 0) -> Iterator[tuple[int, Entry]]:
         """Every entry with its first row, each page before what it lists."""
+        self.load_children([node])
         for start, entry in zip(node.starts, node.entries, strict=False):
             yield first + start, entry
             if entry.height:

@@ -1,12 +1,15 @@
 """Updates and deletes, applied to whichever version is the newest when they commit."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from chunkwell.errors import CorruptionError
-from chunkwell.read.column import ColumnReader
+from chunkwell.read.batch import read_plan
+from chunkwell.read.chunks import ChunkPlace, Column
+from chunkwell.read.plan import ColumnPlan, plan_stored
+from chunkwell.read.scan import whole_chunks
 from chunkwell.versions.deleted import load_deletions, with_deleted
 from chunkwell.versions.manifest import Manifest, StoredColumn
 from chunkwell.versions.tree import Trees
@@ -20,11 +23,16 @@ class Collision(Exception):
     """Says what another writer did first."""
 
 
-def stored_samples(reader: ColumnReader, start: int, entry: Entry) -> list[Sample]:
-    """A chunk's samples, still encoded."""
-    reader.open_whole(start, entry)
-    rows = range(start, start + entry.rows)
-    return [reader.value(row, reader.codec.sample) or (b"", None) for row in rows]
+def stored_samples(places: Iterable[ChunkPlace]) -> Iterator[tuple[ChunkPlace, list[Sample]]]:
+    """Each chunk's samples, still encoded."""
+    for place, plan in whole_chunks(places):
+        if isinstance(plan, CorruptionError):
+            raise plan
+        yield place, _samples_of(plan)
+
+
+def _samples_of(plan: ColumnPlan) -> list[Sample]:
+    return [sample or (b"", None) for sample in read_plan({"": plan}, {"": "sample"})[""]]
 
 
 class Edits:
@@ -56,20 +64,20 @@ class Edits:
         tables = {}
         for name, column in head.columns.items():
             if updates := self.updates.get(column.id):
-                reader, rows, changes = ColumnReader(trees, name, column), sorted(updates), {}
-                for start, entry, _ in reader.absent(np.array(rows)):
-                    if entry not in self._rewritten:
-                        samples = stored_samples(reader, start, entry)
-                        for row in rows[
-                            bisect_left(rows, start) : bisect_left(rows, start + entry.rows)
-                        ]:
-                            samples[row - start] = updates[row]
-                        writer = ColumnWriter(column.kind, head.chunk_size, uploads)
-                        for sample in samples:
-                            writer.add(sample)
-                        writer.flush()
-                        self._rewritten[entry] = writer.entries
-                    changes[start] = self._rewritten[entry]
+                rows, reader = sorted(updates), Column(trees, name, column)
+                places = list(reader.places(np.array(rows)))
+                unwritten = (place for place in places if place.entry not in self._rewritten)
+                for (_, start, entry, _), samples in stored_samples(unwritten):
+                    for row in rows[
+                        bisect_left(rows, start) : bisect_left(rows, start + entry.rows)
+                    ]:
+                        samples[row - start] = updates[row]
+                    writer = ColumnWriter(column.kind, head.chunk_size, uploads)
+                    for sample in samples:
+                        writer.add(sample)
+                    writer.flush()
+                    self._rewritten[entry] = writer.entries
+                changes = {place.start: self._rewritten[place.entry] for place in places}
                 tables[column.id] = trees.replace(column.table, changes)
         uploads.finish()
         head = head.with_tables(tables)
@@ -102,12 +110,12 @@ def _changed(
     trees: Trees, name: str, before: StoredColumn, now: StoredColumn, rows: Array
 ) -> Iterator[int]:
     """Those of the rows whose samples differ. Only rewritten chunks are read."""
-    old, new = ColumnReader(trees, name, before), ColumnReader(trees, name, now)
-    for start, entry, first in new.absent(rows):
+    old, new = Column(trees, name, before), Column(trees, name, now)
+    for _, start, entry, first in new.places(rows):
         try:
             if trees.find(before.table, first)[1] != entry:
-                for row in rows[(rows >= start) & (rows < start + entry.rows)].tolist():
-                    if old.value(row, old.codec.sample) != new.value(row, new.codec.sample):
-                        yield row
+                some = rows[(rows >= start) & (rows < start + entry.rows)]
+                sides = (_samples_of(plan_stored(column, some)) for column in (old, new))
+                yield from (row for row, a, b in zip(some.tolist(), *sides, strict=True) if a != b)
         except CorruptionError as error:
             raise Collision(f"the rows cannot be compared ({error})") from error

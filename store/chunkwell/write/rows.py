@@ -6,7 +6,7 @@ from itertools import islice, repeat
 from typing import Any
 
 from chunkwell.errors import SchemaError
-from chunkwell.read.batch import each_row
+from chunkwell.read.scan import each_row
 from chunkwell.read.views import Handle, View, view_of
 from chunkwell.schema import Column, read_alike, traits_of
 from chunkwell.versions.lease import Lease
@@ -172,4 +172,5 @@ def _stored_rows(view: View, schema: Mapping[str, Column]) -> Iterator[list[Samp
     if theirs.keys() != schema.keys() or not all(read_alike(theirs[n], schema[n]) for n in schema):
         return None
     rows = each_row(view, dict.fromkeys(schema, "sample"))
-    return ([row[name] or (b"", None) for name in schema] for row in rows)
+    adopt = {name: traits_of(kind).codec.adopt for name, kind in schema.items()}
+    return ([adopt[n](*row[n]) if row[n] else (b"", None) for n in schema] for row in rows)

@@ -6,9 +6,8 @@ from chunkwell_encoders.base import Damaged
 from chunkwell_encoders.codecs.tensor import TensorCodec
 from chunkwell_encoders.codecs.text import BytesCodec
 from chunkwell_encoders.format.builder import build_chunk, build_even_chunk
-from chunkwell_encoders.format.chunk import Chunk
 from chunkwell_encoders.format.compression import Compressor
-from chunkwell_encoders.format.footer import Footer
+from chunkwell_encoders.kernels import Chunk, Footer
 from support import noise
 
 
@@ -25,7 +24,11 @@ def opened(samples, compression):
     samples = [sample or b"" for sample in samples]
     compressor = compression and Compressor(compression)
     body, footer, digest = build_chunk(samples, shapes, BytesCodec(), compressor)
-    return Chunk(Footer(footer, digest), memoryview(bytearray(body)))
+    return Chunk(Footer(footer, digest), 0, (file := bytearray(body)), ((0, file),))
+
+
+def read(chunk, rows):
+    return [chunk.sample(row, False) for row in rows]
 
 
 @given(
@@ -35,23 +38,22 @@ def opened(samples, compression):
 )
 def test_samples_of_any_mix_of_sizes_come_back(sizes, compression, flatness):
     samples = [size and (noise(size, seed=n) // flatness).tobytes() for n, size in enumerate(sizes)]
-    chunk, expected = opened(samples, compression), [sample or b"" for sample in samples]
-    assert [chunk.sample(row) for row in range(len(sizes))] == expected
-    assert chunk.samples(len(sizes) // 3, len(sizes)) == expected[len(sizes) // 3 :]
+    samples = [b"" if sample == 0 else sample for sample in samples]
+    assert read(opened(samples, compression), range(len(sizes))) == samples
 
 
 @pytest.mark.parametrize(("repeated", "direct"), [(60, True), (200, False)])
 def test_many_small_samples_are_compressed_only_to_save_a_quarter(repeated, direct):
     samples = [noise(200 + n % 9, seed=n).tobytes() + bytes(repeated) for n in range(1100)]
     chunk = opened(samples, "lz4")
-    assert chunk.direct == direct and chunk.samples(0, 1100) == samples
+    assert chunk.footer.direct == direct and read(chunk, range(1100)) == samples
 
 
 def test_damage_to_an_uneven_direct_chunk_costs_only_its_sample():
     samples = [b"a" * 300, b"", b"b" * 400, b"c" * 200]
     chunk = opened(samples, None)
-    chunk.data[300] ^= 1
-    assert chunk.direct and [chunk.sample(row) for row in (0, 1, 3)] == [*samples[:2], samples[3]]
-    for read in lambda: chunk.sample(2), lambda: chunk.samples(0, 4):
+    chunk.file[300] ^= 1
+    assert chunk.footer.direct and read(chunk, (0, 1, 3)) == [*samples[:2], samples[3]]
+    for attempt in lambda: read(chunk, [2]), lambda: chunk.read(0, 900):
         with pytest.raises(Damaged):
-            read()
+            attempt()

@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 
 from chunkwell_encoders.base import Damaged
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
+from chunkwell_encoders.format.footer import encode_positions, encode_shapes
 from chunkwell_encoders.format.integers import Unpacker, pack
-from chunkwell_encoders.format.positions import BytePositions, encode_positions
-from chunkwell_encoders.format.shapes import Shapes, encode_shapes
 
 
 def unpacker(data):
@@ -16,22 +15,7 @@ def unpacker(data):
 
 @given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 300)))
 def test_integers_come_back(values):
-    assert list(unpacker(pack(values)).take()) == values
-
-
-@given(st.lists(st.sampled_from([0, 1, 7, 2**31, 2**32 + 5]), min_size=1, max_size=200))
-def test_positions_are_exact_past_32_bits(sizes):
-    positions = BytePositions(unpacker(encode_positions(np.array(sizes))))
-    start = 0
-    for row, size in enumerate(sizes):
-        assert positions.locate(row) == (start, start + size)
-        start += size
-
-
-@given(st.lists(st.sampled_from([None, (), (0,), (3, 2**33), (3, 1)]), min_size=1, max_size=200))
-def test_shapes_and_none_come_back(shapes):
-    table = Shapes(unpacker(encode_shapes(shapes)), len(shapes))
-    assert [table.lookup(row) for row in range(len(shapes))] == shapes
+    assert unpacker(pack(values)).take_within(-(2**63), 2**63).tolist() == values
 
 
 def test_equal_samples_cost_one_entry():

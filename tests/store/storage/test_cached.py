@@ -41,7 +41,7 @@ def test_a_second_epoch_makes_no_chunk_request(bucket, mount, pread):
         check_epoch(ds, seed=1)
         check_epoch(mount(), seed=2)
     assert [request.path for request in made if "/chunks/" in request.path] == []
-    assert ds._table.readers["x"].all_in_memory != pread
+    assert {chunk.file.mapped for chunk in ds._table.columns["x"].chunks} == {not pread}
 
 
 def test_offline_gives_what_was_read_or_warmed_and_names_the_rest(bucket, mount):

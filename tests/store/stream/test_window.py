@@ -45,7 +45,7 @@ def entropy(batches, rows_per_class):
 def test_class_sorted_rows_are_nearly_as_mixed_as_by_a_full_shuffle(new_path, classes):
     ds, size = numbered(new_path(), 128_000), 128_000 // classes
     full = entropy(ids(ds.stream(64, "full")), size)
-    stream = ds.stream(64, "window", window_bytes=200_000, rank=1, world_size=2)
+    stream = ds.stream(64, "window", window_bytes=700_000, rank=1, world_size=2)
     batches = ids(stream)
     assert min(entropy(batches, size), entropy(batches[-100:], size)) >= 0.9 * full
     assert batches != ids(stream)

@@ -4,8 +4,6 @@ import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer
 
-_NARROWEST = [np.uint8] * 2 + [np.uint16] + [np.uint32] * 2 + [np.uint64] * 4
-
 
 def width_of(values: Array) -> int:
     """The bytes that the largest of some unsigned integers needs."""
@@ -21,16 +19,9 @@ def to_planes(values: Array, width: int) -> bytes:
 
 def from_planes(data: Buffer, count: int, width: int) -> Array:
     """Unsigned 64-bit integers from exactly `count * width` bytes."""
-    if not width:
-        return np.zeros(count, np.uint64)
-    planes = np.frombuffer(data, np.uint8).reshape(width, count)
-    values: Array = planes[-1].astype(
-        _NARROWEST[width]
-    )  # Narrow numbers shift several times faster.
-    for place in reversed(range(width - 1)):
-        values *= 256
-        values |= planes[place]
-    return values.astype(np.uint64, copy=False)
+    values = np.zeros((count, 8), np.uint8)
+    values[:, :width] = np.frombuffer(data, np.uint8).reshape(width, count).T
+    return values.view("<u8").reshape(count)
 
 
 def zigzag(values: Array) -> Array:

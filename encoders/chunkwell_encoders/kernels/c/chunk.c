@@ -1,0 +1,255 @@
+/* A chunk's bytes. None leaves this file before it has passed its checksum. */
+#include "kernels.h"
+
+enum { PREFETCHED_BYTES = 4096, WITHOUT_GIL_FROM_BYTES = 16 << 10 };
+
+static const char BAD_BLOCK[] = "a block fails its checksum";
+static const char CUT_SHORT[] = "the file is cut short";
+
+/* Some bytes of the file, or NULL where they were not fetched. */
+INLINE const uint8_t *stored_bytes(const Chunk *self, int64_t start, int64_t size) {
+    Py_ssize_t low = 0, high = self->range_count;
+    if (!high)
+        return NULL;
+    while (high - low > 1) {
+        Py_ssize_t middle = (low + high) / 2;
+        self->ranges[middle].offset <= start ? (low = middle) : (high = middle);
+    }
+    const Range *range = &self->ranges[low];
+    if (start < range->offset || start - range->offset > range->buffer.len - size)
+        return NULL;
+    return (const uint8_t *)range->buffer.buf + (start - range->offset);
+}
+
+/* Checks a block and decodes it into `out`. With no `out`, a plain block stays where it is. */
+INLINE Problem decode_block(const Chunk *self, const Block *block, uint8_t *out, const uint8_t **at) {
+    const uint8_t *stored = stored_bytes(self, block->stored_start, block->stored_size);
+    if (!stored)
+        return CUT_SHORT;
+    if (!block->codec && block->size != block->stored_size)
+        return "a block is not of its recorded size";
+    if (!block->codec && out)
+        stored = memcpy(out, stored, block->size); /* The copy is in the cache, and cannot change. */
+    if (checksum(stored, block->stored_size) != load(self->footer->checksums + 8 * block->number, 8))
+        return BAD_BLOCK;
+    *at = out ? out : stored;
+    return block->codec ? decompress(block->codec, stored, block->stored_size, out, block->size) : NULL;
+}
+
+/* The block last read in part. Consecutive rows that share it decode it once. */
+typedef struct {
+    const Chunk *chunk;
+    Block block;
+    const uint8_t *bytes;
+    uint8_t *memory;
+    int64_t capacity;
+} SharedBlock;
+
+static Problem open_shared(SharedBlock *shared, Chunk *chunk, const Block *block) {
+    if (block->codec && block->size > shared->capacity) {
+        PyMem_RawFree(shared->memory);
+        if (!(shared->memory = PyMem_RawMalloc(shared->capacity = block->size)))
+            return NO_MEMORY;
+    }
+    shared->chunk = chunk, shared->block = *block;
+    __atomic_fetch_add(&chunk->shared_reads, 1, __ATOMIC_RELAXED);
+    return decode_block(chunk, block, block->codec ? shared->memory : NULL, &shared->bytes);
+}
+
+static Problem read_blocks(const Read *read, SharedBlock *shared) {
+    for (int64_t at = read->start, size; at < read->end; at += size) {
+        uint8_t *out = read->out + (at - read->start);
+        const Block *open = &shared->block;
+        if (shared->chunk != read->chunk || at < open->start || at >= open->start + open->size) {
+            Block block;
+            const uint8_t *unused;
+            Problem problem = find_block(read->chunk->footer, at, &block);
+            if (!problem && at == block.start && (size = block.size) <= read->end - at) {
+                if (!(problem = decode_block(read->chunk, &block, out, &unused)))
+                    continue;
+            }
+            if (problem || (problem = open_shared(shared, read->chunk, &block)))
+                return problem;
+        }
+        size = Py_MIN(read->end, open->start + open->size) - at;
+        memcpy(out, shared->bytes + (at - open->start), size);
+    }
+    return NULL;
+}
+
+/* Starts loading a later read's bytes, which at random rows are in no cache. */
+INLINE void prefetch(const Read *read, int64_t most) {
+    const Chunk *chunk = read->chunk;
+    int64_t size = Py_MIN(read->end - read->start, most);
+    const uint8_t *bytes = NULL;
+    if (chunk->decoded.obj) {
+        bytes = (const uint8_t *)chunk->decoded.buf + read->start;
+    } else if (chunk->footer->direct && read->row >= 0) {
+        bytes = stored_bytes(chunk, read->start, size);
+        __builtin_prefetch(chunk->footer->checksums + 8 * read->row);
+    }
+    for (int64_t line = 0; bytes && line < size; line += 64)
+        __builtin_prefetch(bytes + line);
+}
+
+Problem run_reads(const Read *reads, Py_ssize_t count) {
+    SharedBlock shared = {NULL};
+    Problem problem = NULL;
+    for (const Read *read = reads, *end = reads + count; read < end && !problem; read++) {
+        const Chunk *chunk = read->chunk;
+        int64_t size = read->end - read->start;
+        if (end - read > 4)
+            prefetch(read + 4, 1);
+        if (end - read > 1 && size > 64)
+            prefetch(read + 1, PREFETCHED_BYTES);
+        if (!size)
+            continue;
+        if (chunk->decoded.obj) {
+            memcpy(read->out, (const uint8_t *)chunk->decoded.buf + read->start, size);
+        } else if (chunk->footer->direct && read->row >= 0) {
+            const uint8_t *unused;
+            Block block = {read->row, read->start, size, read->start, size, 0};
+            problem = decode_block(chunk, &block, read->out, &unused);
+        } else {
+            problem = read_blocks(read, &shared);
+        }
+    }
+    PyMem_RawFree(shared.memory);
+    return problem;
+}
+
+/* For a row of the column: its sample, or the `span` of it. `read->out` is left to the caller. */
+Problem prepare_read(Chunk *chunk, int64_t row, const int64_t *span, Read *read) {
+    if (row < chunk->start || row >= chunk->end)
+        return "the chunk has no such row";
+    read->chunk = chunk, read->row = row - chunk->start;
+    Problem problem = find_sample(chunk->footer, read->row, &read->start, &read->end);
+    if (problem || !span)
+        return problem;
+    int64_t from = span[0], to = span[1];
+    if (from < 0 || from > to || to > read->end - read->start)
+        return "a part lies outside its sample";
+    read->row = -1, read->end = read->start + to, read->start += from;
+    return NULL;
+}
+
+PyObject *new_sample(Read *read, bool writable) {
+    const Footer *footer = read->chunk->footer;
+    Py_ssize_t size = read->end - read->start;
+    if (footer->shape == Py_None && read->row >= 0 && !size) {
+        Shape shape;
+        Problem problem = find_shape(footer, read->row, &shape);
+        if (problem || shape.rank < 0)
+            return problem ? raise_problem(problem) : Py_NewRef(Py_None);
+    }
+    PyObject *sample = (writable ? PyByteArray_FromStringAndSize : PyBytes_FromStringAndSize)(NULL, size);
+    if (sample)
+        read->out = (uint8_t *)(writable ? PyByteArray_AS_STRING(sample) : PyBytes_AS_STRING(sample));
+    return sample;
+}
+
+static PyObject *read_one(Read *read, bool writable) {
+    PyObject *sample = new_sample(read, writable);
+    if (!sample)
+        return NULL;
+    /* Taking the GIL back can cost far more than reading a small sample. */
+    PyThreadState *saved = read->end - read->start < WITHOUT_GIL_FROM_BYTES ? NULL : PyEval_SaveThread();
+    Problem problem = run_reads(read, 1);
+    if (saved)
+        PyEval_RestoreThread(saved);
+    if (problem)
+        Py_SETREF(sample, raise_problem(problem));
+    return sample;
+}
+
+static PyObject *chunk_sample(Chunk *self, PyObject *const *arguments, Py_ssize_t count) {
+    if (count != 2)
+        return PyErr_Format(PyExc_TypeError, "sample() takes a row and a bool");
+    Read read;
+    Problem problem = prepare_read(self, PyLong_AsLongLong(arguments[0]), NULL, &read);
+    return problem ? raise_problem(problem) : read_one(&read, arguments[1] == Py_True);
+}
+
+static PyObject *chunk_shape(Chunk *self, PyObject *argument) {
+    int64_t row = PyLong_AsLongLong(argument);
+    if (row < self->start || row >= self->end)
+        return raise_problem("the chunk has no such row");
+    return shape_object(self->footer, row - self->start);
+}
+
+static PyObject *chunk_read(Chunk *self, PyObject *arguments) {
+    long long start, end;
+    if (!PyArg_ParseTuple(arguments, "LL", &start, &end))
+        return NULL;
+    if (start < 0 || start > end || end > self->footer->size)
+        return raise_problem("the chunk has no such bytes");
+    return read_one(&(Read){self, -1, start, end}, false);
+}
+
+static void chunk_free(Chunk *self) {
+    while (self->range_count)
+        PyBuffer_Release(&self->ranges[--self->range_count].buffer);
+    PyMem_Free(self->ranges);
+    PyBuffer_Release(&self->decoded);
+    Py_XDECREF(self->footer);
+    Py_XDECREF(self->file);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static bool hold_buffers(Chunk *self, PyObject *ranges, PyObject *decoded) {
+    if (!(self->ranges = PyMem_Calloc(PyTuple_GET_SIZE(ranges), sizeof(Range))))
+        return PyErr_NoMemory();
+    for (; self->range_count < PyTuple_GET_SIZE(ranges); self->range_count++) {
+        Range *range = &self->ranges[self->range_count];
+        long long offset;
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(ranges, self->range_count), "Ly*", &offset, &range->buffer))
+            return false;
+        range->offset = offset < 0 ? INT64_MAX : offset;
+    }
+    if (decoded == Py_None)
+        return true;
+    if (PyObject_GetBuffer(decoded, &self->decoded, PyBUF_SIMPLE))
+        return false;
+    return self->decoded.len == self->footer->size || raise_problem("the chunk has another size");
+}
+
+static PyObject *chunk_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    PyObject *footer, *file, *ranges, *decoded = Py_None;
+    long long start;
+    if (!PyArg_ParseTuple(arguments, "O!LOO!|O", &FooterType, &footer, &start, &file, &PyTuple_Type,
+                          &ranges, &decoded))
+        return NULL;
+    Chunk *self = (Chunk *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->footer = (Footer *)Py_NewRef(footer), self->file = Py_NewRef(file);
+    self->start = start, self->end = start + self->footer->rows;
+    if (!hold_buffers(self, ranges, decoded))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static PyMemberDef members[] = {
+    {"footer", T_OBJECT, offsetof(Chunk, footer), READONLY},
+    {"file", T_OBJECT, offsetof(Chunk, file), READONLY},
+    {"decoded", T_OBJECT, offsetof(Chunk, decoded.obj), READONLY},
+    {"start", T_LONGLONG, offsetof(Chunk, start), READONLY},
+    {"end", T_LONGLONG, offsetof(Chunk, end), READONLY},
+    {"shared_reads", T_LONGLONG, offsetof(Chunk, shared_reads), 0},
+    {NULL},
+};
+static PyMethodDef methods[] = {
+    {"sample", (PyCFunction)(void (*)(void))chunk_sample, METH_FASTCALL},
+    {"shape", (PyCFunction)chunk_shape, METH_O},
+    {"read", (PyCFunction)chunk_read, METH_VARARGS},
+    {NULL},
+};
+
+PyTypeObject ChunkType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "_compiled.Chunk",
+    .tp_basicsize = sizeof(Chunk),
+    .tp_new = chunk_new,
+    .tp_dealloc = (destructor)chunk_free,
+    .tp_members = members,
+    .tp_methods = methods,
+};

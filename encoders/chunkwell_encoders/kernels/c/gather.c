@@ -1,0 +1,252 @@
+/* Finds and reads a batch's samples, in any number of chunks. */
+#include "kernels.h"
+
+enum { READS_AT_ONCE = 512 };
+
+static const char NO_CHUNK[] = "a row has no chunk";
+
+/* The chunk that holds a row, in a list sorted by first row. NULL if there is none. */
+static Chunk *chunk_of(PyObject *chunks, int64_t row) {
+    Py_ssize_t low = 0, high = PyList_GET_SIZE(chunks);
+    Chunk **items = (Chunk **)((PyListObject *)chunks)->ob_item;
+    if (!high || !Py_IS_TYPE(items[high - 1], &ChunkType))
+        return NULL;
+    /* Chunks mostly have equally many rows, so a guess and its neighbour come before bisecting. */
+    double last = items[high - 1]->start, guess = row < last ? row * (high - 1.0) / last : high - 1;
+    Py_ssize_t place = guess > 0 && guess < high ? guess : 0;
+    for (int tries = 0; low < high && Py_IS_TYPE(items[place], &ChunkType); tries++) {
+        if (row < items[place]->start)
+            high = place--;
+        else if (row >= items[place]->end)
+            low = ++place;
+        else
+            return items[place];
+        place = tries ? (low + high) / 2 : place;
+    }
+    return NULL;
+}
+
+KERNEL(find_chunk) {
+    if (PyTuple_GET_SIZE(arguments) != 2 || !PyList_Check(PyTuple_GET_ITEM(arguments, 0)))
+        return PyErr_Format(PyExc_TypeError, "find_chunk() takes a list and a row");
+    int64_t row = PyLong_AsLongLong(PyTuple_GET_ITEM(arguments, 1));
+    if (row == -1 && PyErr_Occurred())
+        return NULL;
+    Chunk *chunk = chunk_of(PyTuple_GET_ITEM(arguments, 0), row);
+    return Py_NewRef(chunk ? (PyObject *)chunk : Py_None);
+}
+
+KERNEL(locate) {
+    static uint64_t calls;
+    PyObject *chunks, *found = NULL;
+    Py_buffer rows, owners;
+    if (!PyArg_ParseTuple(arguments, "O!y*w*", &PyList_Type, &chunks, &rows, &owners))
+        return NULL;
+    Py_ssize_t count = Py_MIN(rows.len / 8, owners.len / 4), missing = 0;
+    /* Nothing in the loop can run Python code, so no other thread changes the list or the marks. */
+    PyObject *used = PyList_New(0);
+    uint64_t call = ++calls;
+    Chunk *chunk = NULL;
+    for (Py_ssize_t index = 0; used && index < count; index++) {
+        int64_t row = load((uint8_t *)rows.buf + 8 * index, 8);
+        if (!chunk || row < chunk->start || row >= chunk->end)
+            chunk = chunk_of(chunks, row);
+        if (chunk && chunk->last_locate != call) {
+            chunk->last_locate = call, chunk->place = PyList_GET_SIZE(used);
+            if (PyList_Append(used, (PyObject *)chunk))
+                Py_CLEAR(used);
+        }
+        missing += !chunk;
+        memcpy((uint8_t *)owners.buf + 4 * index, &(int32_t){chunk ? chunk->place : -1}, 4);
+    }
+    if (used)
+        found = Py_BuildValue("Nn", PyList_AsTuple(used), missing);
+    Py_XDECREF(used);
+    PyBuffer_Release(&rows), PyBuffer_Release(&owners);
+    return found;
+}
+
+/* The arguments that the kernels below start with, and one more buffer that may be None. */
+typedef struct {
+    PyObject *chunks;
+    Py_buffer owners, rows, extra;
+    Py_ssize_t count;
+    int flag;
+} Samples;
+
+static PyObject *finish(Samples *samples, PyObject *result, Problem problem) {
+    PyBuffer_Release(&samples->owners), PyBuffer_Release(&samples->rows);
+    PyBuffer_Release(&samples->extra);
+    if (!problem)
+        return result;
+    Py_XDECREF(result);
+    return raise_problem(problem);
+}
+
+/* The extra buffer must have `extra_size` bytes for each sample. */
+static bool start(Samples *samples, PyObject *arguments, const char *format, int extra_size) {
+    *samples = (Samples){NULL};
+    if (!PyArg_ParseTuple(arguments, format, &PyTuple_Type, &samples->chunks, &samples->owners,
+                          &samples->rows, &samples->extra, &samples->flag))
+        return false;
+    samples->count = samples->rows.len / 8;
+    bool fits = samples->owners.len == 4 * samples->count &&
+                (!samples->extra.buf || !extra_size || samples->extra.len == extra_size * samples->count);
+    for (Py_ssize_t place = 0; place < PyTuple_GET_SIZE(samples->chunks); place++)
+        fits &= Py_IS_TYPE(PyTuple_GET_ITEM(samples->chunks, place), &ChunkType);
+    if (!fits)
+        finish(samples, PyErr_Format(PyExc_ValueError, "the arguments do not fit together"), NULL);
+    return fits;
+}
+
+INLINE int64_t owner_of(const Samples *samples, Py_ssize_t index) {
+    return load((uint8_t *)samples->owners.buf + 4 * index, 4);
+}
+
+INLINE Problem prepare(const Samples *samples, Py_ssize_t index, const uint8_t *spans, Read *read) {
+    int64_t owner = owner_of(samples, index), span[2];
+    if (owner >= PyTuple_GET_SIZE(samples->chunks))
+        return NO_CHUNK;
+    if (spans)
+        memcpy(span, spans + sizeof span * index, sizeof span);
+    return prepare_read((Chunk *)PyTuple_GET_ITEM(samples->chunks, owner),
+                        load((uint8_t *)samples->rows.buf + 8 * index, 8), spans ? span : NULL, read);
+}
+
+KERNEL(measure) {
+    Samples samples;
+    if (!start(&samples, arguments, "O!y*y*w*", 16))
+        return NULL;
+    Problem problem = NULL;
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t index = 0; index < samples.count; index++) {
+        Read read;
+        Shape shape;
+        if ((problem = prepare(&samples, index, NULL, &read)) ||
+            (problem = find_shape(read.chunk->footer, read.row, &shape)))
+            break;
+        int64_t facts[2] = {read.end - read.start, shape.rank >= 0};
+        for (int axis = 0; axis < shape.rank; axis++)
+            if (__builtin_mul_overflow(facts[1], shape.axes[axis], &facts[1]) || facts[1] > MAX_SAMPLE_BYTES)
+                facts[1] = MAX_SAMPLE_BYTES;
+        memcpy((uint8_t *)samples.extra.buf + sizeof facts * index, facts, sizeof facts);
+    }
+    Py_END_ALLOW_THREADS
+    return finish(&samples, Py_NewRef(Py_None), problem);
+}
+
+KERNEL(shapes) {
+    Samples samples;
+    if (!start(&samples, arguments, "O!y*y*", 0))
+        return NULL;
+    Problem problem = NULL;
+    PyObject *found = PyList_New(samples.count);
+    for (Py_ssize_t index = 0; found && index < samples.count; index++) {
+        Read read;
+        if ((problem = prepare(&samples, index, NULL, &read)))
+            break;
+        PyObject *shape = shape_object(read.chunk->footer, read.row);
+        if (!shape || PyList_SetItem(found, index, shape))
+            Py_CLEAR(found);
+    }
+    return finish(&samples, found, problem);
+}
+
+/* Fills `ranges` with an owner, a start and an end for each run of neighbouring blocks. */
+static Problem list_ranges(const Samples *samples, int64_t (*ranges)[3], Py_ssize_t *count) {
+    Block first, last = {0};
+    for (Py_ssize_t index = 0; index < samples->count; index++) {
+        Read read;
+        Problem problem = prepare(samples, index, samples->extra.buf, &read);
+        if (problem)
+            return problem;
+        int64_t owner = owner_of(samples, index), *open = ranges[*count ? *count - 1 : 0];
+        bool same_chunk = *count && open[0] == owner;
+        if (read.start == read.end ||
+            (same_chunk && last.start <= read.start && read.end <= last.start + last.size))
+            continue;
+        if (read.chunk->footer->direct && read.row >= 0) {
+            first = last = (Block){read.row, read.start, read.end - read.start, read.start,
+                                   read.end - read.start, 0};
+        } else if ((problem = find_block(read.chunk->footer, read.start, &first)) ||
+                   (problem = find_block(read.chunk->footer, read.end - 1, &last))) {
+            return problem;
+        }
+        int64_t end = last.stored_start + last.stored_size;
+        if (same_chunk && open[1] <= first.stored_start && first.stored_start <= open[2])
+            open[2] = Py_MAX(open[2], end);
+        else
+            memcpy(ranges[(*count)++], (int64_t[]){owner, first.stored_start, end}, sizeof *ranges);
+    }
+    return NULL;
+}
+
+KERNEL(stored_ranges) {
+    Samples samples;
+    if (!start(&samples, arguments, "O!y*y*z*", 16))
+        return NULL;
+    Py_ssize_t count = 0;
+    Problem problem = NO_MEMORY;
+    int64_t(*ranges)[3] = malloc((samples.count + 1) * sizeof *ranges);
+    Py_BEGIN_ALLOW_THREADS
+    if (ranges)
+        problem = list_ranges(&samples, ranges, &count);
+    Py_END_ALLOW_THREADS
+    PyObject *found = problem ? NULL : PyBytes_FromStringAndSize((char *)ranges, count * sizeof *ranges);
+    free(ranges);
+    return finish(&samples, found, problem);
+}
+
+KERNEL(gather) {
+    Samples samples;
+    if (!start(&samples, arguments, "O!y*y*z*p", 16))
+        return NULL;
+    Read *reads = PyMem_Calloc(samples.count, sizeof(Read));
+    Problem problem = reads ? NULL : NO_MEMORY;
+    PyObject *found = PyList_New(samples.count);
+    for (Py_ssize_t index = 0; found && !problem && index < samples.count; index++) {
+        if ((problem = prepare(&samples, index, samples.extra.buf, &reads[index])))
+            break;
+        PyObject *sample = new_sample(&reads[index], samples.flag);
+        if (!sample || PyList_SetItem(found, index, sample))
+            Py_CLEAR(found);
+    }
+    if (found && !problem) {
+        Py_BEGIN_ALLOW_THREADS
+        problem = run_reads(reads, samples.count);
+        Py_END_ALLOW_THREADS
+    }
+    PyMem_Free(reads);
+    return finish(&samples, found, problem);
+}
+
+static Problem fill(const Samples *samples, uint8_t *out, int64_t size) {
+    Read reads[READS_AT_ONCE];
+    Py_ssize_t count = 0;
+    for (Py_ssize_t index = 0; index < samples->count; index++) {
+        Read *read = &reads[count], *before = read - (count > 0);
+        Problem problem = prepare(samples, index, NULL, read);
+        if (problem || read->end - read->start != size)
+            return problem ? problem : "a sample is not of its column's size";
+        read->out = out + index * size;
+        /* Neighbours that share blocks are read as one range. */
+        if (count && before->chunk == read->chunk && before->end == read->start &&
+            !read->chunk->footer->direct)
+            before->row = -1, before->end = read->end;
+        else if (++count == READS_AT_ONCE && (problem = run_reads(reads, count)))
+            return problem;
+        count %= READS_AT_ONCE;
+    }
+    return run_reads(reads, count);
+}
+
+KERNEL(gather_into) {
+    Samples samples;
+    if (!start(&samples, arguments, "O!y*y*w*", 0))
+        return NULL;
+    Problem problem;
+    Py_BEGIN_ALLOW_THREADS
+    problem = fill(&samples, samples.extra.buf, samples.extra.len / Py_MAX(samples.count, 1));
+    Py_END_ALLOW_THREADS
+    return finish(&samples, Py_NewRef(Py_None), problem);
+}

@@ -1,0 +1,142 @@
+/* What the kernels share. ../reference has each kernel in Python, with its contract.
+ *
+ * Every pointer comes with a length, and no stored number is trusted, even after its checksum: a
+ * mapped file can change at any moment. Functions that return `Problem` run without the GIL.
+ */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+#include <structmember.h>
+
+#if !defined(__BYTE_ORDER__) || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The kernels read little-endian numbers in place."
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define MAX_SAMPLE_BYTES ((int64_t)16 << 30)
+#define MAX_BLOCK_BYTES (4 << 20)
+#define MAX_RANK 32
+
+/* NULL, or how the stored bytes are damaged, or NO_MEMORY. */
+typedef const char *Problem;
+extern const char NO_MEMORY[];
+/* Raises the problem, unless a Python function that we called has raised already. Returns NULL. */
+PyObject *raise_problem(Problem problem);
+
+uint64_t checksum(const uint8_t *data, int64_t size);
+Problem decompress(int64_t codec, const uint8_t *data, int64_t size, uint8_t *out, int64_t out_size);
+
+/* An unsigned number of 1, 2, 4 or 8 bytes, at any alignment. */
+INLINE uint64_t load(const uint8_t *at, int width) {
+    uint16_t two;
+    uint32_t four;
+    uint64_t eight;
+    switch (width) {
+    case 1: return *at;
+    case 2: return memcpy(&two, at, 2), two;
+    case 4: return memcpy(&four, at, 4), four;
+    default: return memcpy(&eight, at, 8), eight;
+    }
+}
+
+/* Number `index` of `count` that are stored as `width` byte planes. */
+INLINE uint64_t from_planes(const uint8_t *planes, int64_t count, int width, int64_t index) {
+    uint64_t value = 0;
+    for (int plane = 0; plane < width; plane++)
+        value |= (uint64_t)planes[plane * count + index] << 8 * plane;
+    return value;
+}
+
+INLINE uint64_t unzigzag(uint64_t value) { return value >> 1 ^ -(value & 1); }
+
+typedef struct {
+    const uint8_t *data;
+    int64_t count;
+    int width;
+} Sequence;
+
+/* A run-length table. Its three sums are of the counts, and of the two sequences of sizes. */
+typedef struct {
+    Sequence counts, sizes[2];
+    bool sizes_are_per_run;
+    int64_t (*marks)[3]; /* The sums before every 32nd run. */
+    int64_t totals[3];
+} Runs;
+
+typedef struct {
+    PyObject_HEAD
+    Py_buffer buffer;
+    const uint8_t *tables, *checksums;
+    int64_t tables_size;
+    uint8_t *copy;    /* Short tables are copied. */
+    uint32_t *guards; /* Long ones are read in place, behind a checksum for each stretch. */
+    Runs positions, shapes, block_runs;
+    Sequence bounds, present, axes, codecs, cuts[4];
+    long long rows, size, body_size, blocks, stride, weight;
+    char direct;
+    PyObject *shape;
+} Footer;
+
+typedef struct {
+    int64_t number, start, size, stored_start, stored_size, codec;
+} Block;
+
+/* `rank` is -1 for a sample that is None. */
+typedef struct {
+    int rank;
+    int64_t axes[MAX_RANK];
+} Shape;
+
+Problem find_sample(const Footer *footer, int64_t row, int64_t *start, int64_t *end);
+Problem find_shape(const Footer *footer, int64_t row, Shape *shape);
+Problem find_block(const Footer *footer, int64_t position, Block *block);
+PyObject *shape_object(const Footer *footer, int64_t row);
+
+typedef struct {
+    int64_t offset;
+    Py_buffer buffer;
+} Range;
+
+typedef struct {
+    PyObject_HEAD
+    Footer *footer;
+    PyObject *file;
+    long long start, end, shared_reads;
+    Range *ranges;
+    Py_ssize_t range_count;
+    Py_buffer decoded;
+    uint64_t last_locate; /* The call of `locate` that last met this chunk, and its place there. */
+    int32_t place;
+} Chunk;
+
+/* Bytes `start` to `end` of a chunk's decoded bytes, to be copied to `out`. */
+typedef struct {
+    Chunk *chunk;
+    int64_t row; /* The chunk's sample that they are, or -1 if they are not one whole sample. */
+    int64_t start, end;
+    uint8_t *out;
+} Read;
+
+Problem run_reads(const Read *reads, Py_ssize_t count);
+Problem prepare_read(Chunk *chunk, int64_t row, const int64_t *span, Read *read);
+/* A new bytes or bytearray object for `read` to fill, or None where the sample is None. */
+PyObject *new_sample(Read *read, bool writable);
+
+extern PyTypeObject FooterType, ChunkType;
+
+#define KERNEL(name) PyObject *name(PyObject *module, PyObject *arguments)
+KERNEL(find_chunk);
+KERNEL(locate);
+KERNEL(measure);
+KERNEL(shapes);
+KERNEL(stored_ranges);
+KERNEL(gather);
+KERNEL(gather_into);
+KERNEL(pack_events);
+KERNEL(unpack_events);
+KERNEL(count_events);
+KERNEL(find_runs);
+KERNEL(paint_runs);
+PyObject *is_plain_json(PyObject *module, PyObject *value);

@@ -1,0 +1,102 @@
+/* The module, and its link to the libraries that checksum and decompress. */
+#include "kernels.h"
+
+enum { LZ4 = 1, ZSTD = 2 };
+
+const char NO_MEMORY[] = "there is no memory left";
+
+static PyObject *damaged, *python_checksum, *python_decompress;
+/* NULL until `use_function` gives them. The Python functions above then do their work. */
+static uint64_t (*xxh3)(const void *, size_t);
+static int (*lz4)(const char *, char *, int, int);
+static size_t (*zstd)(void *, size_t, const void *, size_t);
+
+PyObject *raise_problem(Problem problem) {
+    if (!PyErr_Occurred())
+        PyErr_SetString(problem == NO_MEMORY ? PyExc_MemoryError : damaged, problem);
+    return NULL;
+}
+
+/* If Python's function raises, the result is 0, and the exception is left for `raise_problem`. */
+uint64_t checksum(const uint8_t *data, int64_t size) {
+    if (xxh3)
+        return xxh3(data, size);
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *found = NULL;
+    if (!PyErr_Occurred())
+        found = PyObject_CallFunction(python_checksum, "y#", data, (Py_ssize_t)size);
+    uint64_t digest = found ? PyLong_AsUnsignedLongLong(found) : 0;
+    Py_XDECREF(found);
+    PyGILState_Release(state);
+    return digest;
+}
+
+static bool decompress_in_python(int64_t codec, const uint8_t *data, int64_t size, uint8_t *out,
+                                 int64_t out_size) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *found = PyObject_CallFunction(python_decompress, "Ly#L", (long long)codec, data,
+                                            (Py_ssize_t)size, (long long)out_size);
+    Py_buffer result;
+    bool done = found && PyObject_GetBuffer(found, &result, PyBUF_SIMPLE) == 0;
+    if (done) {
+        if ((done = result.len == out_size))
+            memcpy(out, result.buf, out_size);
+        PyBuffer_Release(&result);
+    }
+    Py_XDECREF(found);
+    PyGILState_Release(state);
+    return done;
+}
+
+Problem decompress(int64_t codec, const uint8_t *data, int64_t size, uint8_t *out, int64_t out_size) {
+    bool done;
+    if (codec == LZ4 && lz4)
+        done = lz4((const char *)data, (char *)out, size, out_size) == out_size;
+    else if (codec == ZSTD && zstd)
+        done = zstd(out, out_size, data, size) == (size_t)out_size;
+    else
+        done = decompress_in_python(codec, data, size, out, out_size);
+    return done ? NULL : "a block does not decompress to its recorded size";
+}
+
+static KERNEL(link_python) {
+    if (!PyArg_ParseTuple(arguments, "OOO", &damaged, &python_checksum, &python_decompress))
+        return NULL;
+    Py_INCREF(arguments); /* Keeps all three for good. */
+    Py_RETURN_NONE;
+}
+
+static KERNEL(use_function) {
+    int codec;
+    unsigned long long number;
+    if (!PyArg_ParseTuple(arguments, "iK", &codec, &number))
+        return NULL;
+    void *address = (void *)(uintptr_t)number;
+    if (codec == LZ4)
+        lz4 = address;
+    else if (codec == ZSTD)
+        zstd = address;
+    else
+        xxh3 = address;
+    Py_RETURN_NONE;
+}
+
+#define METHOD(name) {#name, name, METH_VARARGS, NULL}
+static PyMethodDef methods[] = {
+    METHOD(link_python), METHOD(use_function),  METHOD(find_chunk),    METHOD(locate),
+    METHOD(measure),     METHOD(shapes),        METHOD(stored_ranges), METHOD(gather),
+    METHOD(gather_into), METHOD(pack_events),   METHOD(unpack_events), METHOD(count_events),
+    METHOD(find_runs),   METHOD(paint_runs),    {"is_plain_json", is_plain_json, METH_O, NULL},
+    {NULL},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "_compiled", .m_size = -1, .m_methods = methods,
+};
+
+PyMODINIT_FUNC PyInit__compiled(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (PyModule_AddType(module, &FooterType) || PyModule_AddType(module, &ChunkType)))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,34 @@
+"""Each kernel in plain Python, with its contract. The compiled ones must give the same results."""
+
+from chunkwell_encoders.kernels.reference.chunk import Chunk
+from chunkwell_encoders.kernels.reference.events import count_events, pack_events, unpack_events
+from chunkwell_encoders.kernels.reference.footer import Footer
+from chunkwell_encoders.kernels.reference.gather import (
+    find_chunk,
+    gather,
+    gather_into,
+    locate,
+    measure,
+    shapes,
+    stored_ranges,
+)
+from chunkwell_encoders.kernels.reference.json import is_plain_json
+from chunkwell_encoders.kernels.reference.masks import find_runs, paint_runs
+
+__all__ = [
+    "Chunk",
+    "Footer",
+    "count_events",
+    "find_chunk",
+    "find_runs",
+    "gather",
+    "gather_into",
+    "is_plain_json",
+    "locate",
+    "measure",
+    "pack_events",
+    "paint_runs",
+    "shapes",
+    "stored_ranges",
+    "unpack_events",
+]

@@ -1,0 +1,145 @@
+"""Packs, unpacks and bins events. Fields are int32 or int64 arrays, and y and p may be None."""
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Buffer, Damaged
+from chunkwell_encoders.format import pieces
+from chunkwell_encoders.format.pieces import HAS_P, HAS_Y, P_AS_BITS, PACKED, UNSORTED
+from chunkwell_encoders.format.planes import from_planes, unzigzag, zigzag
+
+Sensor = tuple[int, int, int]
+_GROUP, _BACKWARDS, _LOW_WIDTH_SHIFT = 32, 128, 5
+_PLACES = np.arange(64, dtype=np.uint64)
+_BAD_GROUP = "a group of events is cut short, or has an impossible header"
+
+
+def _table(t: Array, x: Array, y: Array | None, p: Array | None, sensor: Sensor) -> Array | None:
+    """int64 of shape (4, n), with 0 for an absent field. None if an event is outside the sensor."""
+    table = np.array([np.zeros(len(t), int) if f is None else f for f in (t, x, y, p)], np.int64)
+    inside = (table[1:] >= 0) & (table[1:] < np.array(sensor)[:, None])
+    return table if inside.all() else None
+
+
+def pack_events(
+    t: Array, x: Array, y: Array | None, p: Array | None, sensor: Sensor, /
+) -> bytes | None:
+    """Up to 16,384 events as a packed piece. None if one is outside the sensor."""
+    if (table := _table(t, x, y, p, sensor)) is None:
+        return None
+    first_time = int(t[0]) if len(t) else 0
+    table[0] = np.diff(table[0], prepend=first_time)  # May wrap, and wraps back when added up.
+    low_width = max(((max(sensor[:2]) - 1).bit_length() + 7) // 8, 1)
+    groups = (table[:, first : first + _GROUP] for first in range(0, len(t), _GROUP))
+    body = b"".join(_pack_group(group, low_width) for group in groups)
+    flags = PACKED | (low_width - 1) << _LOW_WIDTH_SHIFT
+    flags |= HAS_Y * (y is not None) | HAS_P * (p is not None)
+    return pieces.HEADER.pack(len(t), first_time, flags, *len(body).to_bytes(4, "little")) + body
+
+
+def _pack_group(group: Array, low_width: int) -> bytes:
+    steps, x, y, p = group
+    backwards, lows = bool(steps.min() < 0), (int(x.min()), int(y.min()))
+    fields = [zigzag(steps) if backwards else steps, x - lows[0], y - lows[1], p]
+    widths = [int(field.max()).bit_length() for field in fields]
+    bits = [
+        field.astype(np.uint64)[:, None] >> _PLACES[:width] & np.uint64(1)
+        for field, width in zip(fields, widths, strict=True)
+    ]
+    return b"".join(
+        [
+            bytes([widths[0] | _BACKWARDS * backwards]),
+            (widths[1] | widths[2] << 5 | widths[3] << 10).to_bytes(2, "little"),
+            *(low.to_bytes(low_width, "little") for low in lows),
+            np.packbits(np.hstack(bits).astype(np.uint8), bitorder="little").tobytes(),
+        ]
+    )
+
+
+def unpack_events(data: Buffer, layout: int, out: Array, /) -> None:
+    """Fills `out`, of `pieces.dtype_of(layout)`, from pieces of either form and that layout."""
+    filled = 0
+    for piece in pieces.split(data):
+        if piece.flags & (HAS_Y | HAS_P) != layout or filled + piece.length > len(out):
+            raise Damaged("the pieces do not hold the recorded number of events")
+        table = _unpack_groups(piece) if piece.flags & PACKED else _unpack_planes(piece)
+        table[0] = table[0].cumsum() + np.uint64(piece.first_time % 2**64)
+        for name in out.dtype.names or ():
+            out[name][filled : filled + piece.length] = table["txyp".index(name)].view(np.int64)
+        filled += piece.length
+    if filled != len(out):
+        raise Damaged("the pieces do not hold the recorded number of events")
+
+
+def _unpack_groups(piece: pieces.Piece) -> Array:
+    """uint64 of shape (4, n): the time steps, x, y and p."""
+    table, rest = np.zeros((4, piece.length), np.uint64), piece.body
+    low_width = (piece.flags >> _LOW_WIDTH_SHIFT) + 1
+    for first in range(0, piece.length, _GROUP):
+        group = table[:, first : first + _GROUP]
+        head, rest = rest[: 3 + 2 * low_width], rest[3 + 2 * low_width :]
+        if len(head) < 3 + 2 * low_width:
+            raise Damaged(_BAD_GROUP)
+        others = int.from_bytes(head[1:3], "little")
+        widths = [head[0] & ~_BACKWARDS, others & 31, others >> 5 & 31, others >> 10]
+        count = group.shape[1] * sum(widths)
+        if widths[0] > 64 or widths[3] > 31 or 8 * len(rest) < count:
+            raise Damaged(_BAD_GROUP)
+        stored, rest = np.frombuffer(rest[: (count + 7) // 8], np.uint8), rest[(count + 7) // 8 :]
+        bits = np.unpackbits(stored, count=count, bitorder="little").reshape(group.shape[1], -1)
+        for field, width in enumerate(widths):
+            group[field], bits = (bits[:, :width] << _PLACES[:width]).sum(1), bits[:, width:]
+        if head[0] & _BACKWARDS:
+            group[0] = unzigzag(group[0]).view(np.uint64)
+        group[1] += np.uint64(int.from_bytes(head[3 : 3 + low_width], "little"))
+        group[2] += np.uint64(int.from_bytes(head[3 + low_width :], "little"))
+    if rest:
+        raise Damaged(_BAD_GROUP)
+    return table
+
+
+def _unpack_planes(piece: pieces.Piece) -> Array:
+    table, rest, count = np.zeros((4, piece.length), np.uint64), piece.body, piece.length
+    for field, width in enumerate(piece.widths):
+        if field == 3 and piece.flags & P_AS_BITS:
+            table[field] = np.unpackbits(np.frombuffer(rest, np.uint8), count=count)
+        else:
+            table[field], rest = (
+                from_planes(rest[: count * width], count, width),
+                rest[count * width :],
+            )
+    if piece.flags & UNSORTED:
+        table[0] = unzigzag(table[0]).view(np.uint64)
+    table[0, :1] = 0
+    return table
+
+
+def count_events(
+    t: Array,
+    x: Array,
+    y: Array | None,
+    p: Array | None,
+    sensor: Sensor,
+    bins: tuple[int, int, int],
+    frames: Array,
+    most: int,
+    binary: bool,
+    /,
+) -> int:
+    """Overwrites flat `frames`, laid out as (T, P, H, W), with counts or if `binary` with 0 and 1.
+
+    `bins` is the first time counted, how much later the last one is, and the width of a bin. Events
+    outside that range or past the last frame are left out. `frames` holds integers, float32 or
+    float64. Returns 0, or 1 if an event is outside the sensor, or 2 if a count is over `most`.
+    """
+    if (table := _table(t, x, y, p, sensor)) is None:
+        return 1
+    times, columns, lines, channels = table.view(np.uint64)
+    start, span, bin_width, width, height, depth = (np.uint64(n % 2**64) for n in (*bins, *sensor))
+    since = times - start
+    places = ((since // bin_width * depth + channels) * height + lines) * width + columns
+    places, counts = np.unique(places[(since <= span) & (places < len(frames))], return_counts=True)
+    if not binary and counts.max(initial=0) > most:
+        return 2
+    frames[:] = 0
+    frames[places] = 1 if binary else counts
+    return 0

@@ -1,0 +1,94 @@
+"""Finds and reads a batch's samples, in any number of chunks.
+
+A batch is a tuple of `chunks`, int64 `rows` of the column, and int32 `owners`: the place of each
+row's chunk in the tuple. `spans`, where given, is int64 of shape (n, 2): the start and end of the
+bytes wanted from each sample.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Damaged, Shape
+from chunkwell_encoders.kernels.reference.chunk import Chunk
+from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
+
+Chunks = tuple[Chunk, ...]
+
+
+def find_chunk(chunks: list[Chunk], row: int, /) -> Chunk | None:
+    """The chunk that holds a row, in a list sorted by first row that other threads may add to."""
+    place = bisect_right(chunks, row, key=attrgetter("start")) - 1
+    chunk = chunks[place] if place >= 0 else None
+    return chunk if chunk and chunk.start <= row < chunk.end else None
+
+
+def locate(chunks: list[Chunk], rows: Array, owners: Array, /) -> tuple[Chunks, int]:
+    """Fills `owners`, with -1 for a row in no chunk. Gives the chunks used, and how many are -1."""
+    places: dict[Chunk, int] = {}
+    for index, row in enumerate(rows.tolist()):
+        chunk = find_chunk(chunks, row)
+        owners[index] = places.setdefault(chunk, len(places)) if chunk else -1
+    return tuple(places), int((owners < 0).sum())
+
+
+def _each(
+    chunks: Chunks, owners: Array, rows: Array, spans: Array | None = None
+) -> Iterator[tuple[Chunk, int, int, int]]:
+    """Each row's chunk, the row, and where the bytes wanted are among the chunk's decoded bytes."""
+    for index, (owner, row) in enumerate(zip(owners.tolist(), rows.tolist(), strict=True)):
+        if not 0 <= owner < len(chunks):
+            raise Damaged("a row has no chunk")
+        span = None if spans is None else spans[index].tolist()
+        yield chunks[owner], row, *chunks[owner].find_span(row, span)
+
+
+def shapes(chunks: Chunks, owners: Array, rows: Array, /) -> list[Shape | None]:
+    return [chunk.shape(row) for chunk, row, _, _ in _each(chunks, owners, rows)]
+
+
+def measure(chunks: Chunks, owners: Array, rows: Array, out: Array, /) -> None:
+    """Fills int64 `out` of shape (n, 2) with each sample's bytes and its number of elements."""
+    for index, (chunk, row, start, end) in enumerate(_each(chunks, owners, rows)):
+        shape = chunk.shape(row)
+        out[index] = end - start, 0 if shape is None else min(math.prod(shape), MAX_SAMPLE_BYTES)
+
+
+def stored_ranges(chunks: Chunks, owners: Array, rows: Array, spans: Array | None, /) -> bytes:
+    """The ranges of files to read, as int64 of shape (n, 3): an owner, a start and an end.
+
+    A range that starts within the one before, or at its end, is joined to it.
+    """
+    ranges: list[list[int]] = []
+    wanted = _each(chunks, owners, rows, spans)
+    for owner, (chunk, _, start, end) in zip(owners.tolist(), wanted, strict=True):
+        if start < end:
+            first, last = chunk.footer.find_block(start), chunk.footer.find_block(end - 1)
+            start, end = first.stored_start, last.stored_start + last.stored_size
+            if ranges and ranges[-1][0] == owner and ranges[-1][1] <= start <= ranges[-1][2]:
+                ranges[-1][2] = max(ranges[-1][2], end)
+            else:
+                ranges.append([owner, start, end])
+    return np.array(ranges, np.int64).tobytes()
+
+
+def gather(
+    chunks: Chunks, owners: Array, rows: Array, spans: Array | None, writable: bool, /
+) -> list[Any]:
+    """Each sample as `Chunk.sample` gives it, or each span."""
+    if spans is None:
+        return [chunk.sample(row, writable) for chunk, row, _, _ in _each(chunks, owners, rows)]
+    found = [chunk.read(start, end) for chunk, _, start, end in _each(chunks, owners, rows, spans)]
+    return list(map(bytearray, found)) if writable else found
+
+
+def gather_into(chunks: Chunks, owners: Array, rows: Array, out: Array, /) -> None:
+    """Fills contiguous `out` with the samples, which must each take an equal share of it."""
+    samples = [chunk.read(start, end) for chunk, _, start, end in _each(chunks, owners, rows)]
+    if any(len(sample) != out.nbytes // len(rows) for sample in samples):
+        raise Damaged("a sample is not of its column's size")
+    out.reshape(-1).view(np.uint8)[:] = np.frombuffer(b"".join(samples), np.uint8)

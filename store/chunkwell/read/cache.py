@@ -1,0 +1,70 @@
+"""The bounds, for the whole process, on the memory that open chunks hold.
+
+Nothing here takes a lock, so a fork cannot catch one held. A race only delays an eviction.
+"""
+
+import random
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+from chunkwell_encoders.kernels import Chunk
+
+_KEPT_SHARE = 7 / 8
+
+
+class Holder(Protocol):
+    chunks: list[Chunk]
+
+
+class Budget:
+    """Keeps the total `cost` of all columns' open chunks under `limit` bytes.
+
+    Over the limit it frees an eighth in one sweep, so each chunk opened costs the same work.
+    It picks at random: a shuffled epoch has no recency to exploit, and hits need no bookkeeping.
+    `evict` gives what stays open in place of a chunk, if anything.
+    """
+
+    def __init__(
+        self, limit: int, cost: Callable[[Chunk], int], evict: Callable[[Chunk], Chunk | None]
+    ) -> None:
+        self.limit, self._cost, self._evict = limit, cost, evict
+        self._holders: dict[int, weakref.ref[Holder]] = {}
+        self._random = random.Random(0).random
+        self.used = 0
+        """Too high between sweeps, by the chunks that were closed meanwhile."""
+
+    def charge(self, holder: Holder, chunk: Chunk) -> None:
+        if (key := id(holder)) not in self._holders:
+            self._holders[key] = weakref.ref(holder, partial(self._holders.pop, key))
+        self.used += self._cost(chunk)
+        if self.used > self.limit:
+            self.used = self._total()
+            while self.used > _KEPT_SHARE * self.limit:
+                self._evict_share(1.01 - _KEPT_SHARE * self.limit / self.used)
+
+    def _evict_share(self, share: float) -> None:
+        self.evict_where(lambda chunk: self._cost(chunk) and self._random() < share)
+
+    def evict_where(self, chosen: Callable[[Chunk], Any]) -> None:
+        for holder in self._alive():
+            left = (self._evict(chunk) if chosen(chunk) else chunk for chunk in holder.chunks[:])
+            holder.chunks = [chunk for chunk in left if chunk]
+        self.used = self._total()
+
+    def _total(self) -> int:
+        return sum([sum(map(self._cost, holder.chunks)) for holder in self._alive()])
+
+    def _alive(self) -> list[Holder]:
+        return [holder for ref in self._holders.copy().values() if (holder := ref()) is not None]
+
+
+open_chunks = Budget(128 << 20, lambda chunk: chunk.file.cost, lambda _: None)
+"""Footers, maps, and small files that were read whole."""
+decoded_chunks = Budget(
+    128 << 20,
+    lambda chunk: len(chunk.decoded or b""),
+    lambda chunk: Chunk(chunk.footer, chunk.start, chunk.file, ((0, chunk.file.data),)),
+)
+"""Chunks of tiny samples that are read at random, kept decoded."""

@@ -1,0 +1,27 @@
+"""Step four of a read: turns a batch of samples into values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from chunkwell_encoders.base import Shape
+from chunkwell_encoders.codecs.base import Codec, Form
+from chunkwell_encoders.format.parts import Excerpt
+
+
+def decode(
+    codec: Codec, form: Form, samples: list[Any], shapes: Sequence[Shape | None]
+) -> list[Any]:
+    """Empties `samples` as it goes, so that a large batch is not held twice."""
+    decode_one, values = codec.decoder(form), []
+    samples.reverse()
+    for shape in shapes:
+        sample = samples.pop()
+        values.append(None if shape is None else decode_one(sample, shape))
+    return values
+
+
+def decode_parts(codec: Codec, samples: list[Any], excerpts: Sequence[Excerpt | None]) -> list[Any]:
+    return [
+        excerpt and codec.decode_part(sample, excerpt.shape, excerpt.part)
+        for sample, excerpt in zip(samples, excerpts, strict=True)
+    ]

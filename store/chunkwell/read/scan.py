@@ -1,0 +1,111 @@
+"""Reads through many rows or chunks in order, holding a bounded number of bytes."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from chunkwell.errors import CorruptionError
+from chunkwell.read.batch import AS_VALUES, Batch, Forms, read_plan, split_rows
+from chunkwell.read.chunks import ChunkPlace, open_chunks
+from chunkwell.read.fetch import Download, downloads_within
+from chunkwell.read.plan import ColumnPlan, Plan, cut_plan, plan_chunk, plan_rows
+from chunkwell.read.views import View
+from chunkwell_encoders.base import Array
+
+BATCH_BYTES = 1 << 20
+_FETCH_BYTES = 16 << 20
+_FIRST_ROWS, _MOST_ROWS = 64, 1 << 14
+_GROUP_BYTES, _GROUP_CHUNKS = 32 << 20, 256
+
+
+def fetched_plans(view: View) -> Iterator[tuple[int, Plan]]:
+    """Plans for all of a view's rows, each with its first row. Each fetches at most 16 MiB.
+
+    They start small, for a loop that stops early.
+    """
+    table, names = view
+    row_bytes = max(table.row_bytes(names), 16 * len(names))
+    most = int(min(max(_FETCH_BYTES / row_bytes, 1), _MOST_ROWS))
+    first, count = 0, min(_FIRST_ROWS, most)
+    while first < table.length:
+        count = min(count, table.length - first)
+        plan = plan_rows(table, np.arange(first, first + count), names)
+        for start, part in _fetched_in_parts(plan, count):
+            yield first + start, part
+            del part
+        first, count = first + count, min(4 * count, most)
+
+
+def _fetched_in_parts(plan: Plan, count: int) -> Iterator[tuple[int, Plan]]:
+    def download_for(start: int, stop: int) -> Download:
+        return Download(cut_plan(plan, start, stop).values())
+
+    for start, stop, download in downloads_within(_FETCH_BYTES, download_for, 0, count):
+        yield start, download.run().applied_to(cut_plan(plan, start, stop))
+        del download
+
+
+def cuts_within(sizes: Array, max_bytes: int, max_rows: int) -> Iterator[tuple[int, int]]:
+    """The start and end of each run of items that takes at most `max_bytes`, or is one item."""
+    ends, start = sizes.cumsum(), 0
+    while start < len(ends):
+        stop = int(ends.searchsorted(ends[start] - sizes[start] + max_bytes, "right"))
+        yield start, (start := min(max(stop, start + 1), start + max_rows))
+
+
+def small_plans(
+    view: View, max_bytes: int = BATCH_BYTES, max_rows: int = 1024
+) -> Iterator[tuple[range, Plan]]:
+    """Fetched plans for a view's rows. Each is one row, or fits `max_bytes` decoded."""
+    for first, plan in fetched_plans(view):
+        sizes: Any = sum(one.decoded_sizes() for one in plan.values())
+        for start, stop in cuts_within(sizes, max_bytes, max_rows):
+            yield range(first + start, first + stop), cut_plan(plan, start, stop)
+        del plan
+
+
+def batches(
+    view: View, forms: Forms = AS_VALUES, max_bytes: int = BATCH_BYTES, max_rows: int = 1024
+) -> Iterator[tuple[range, Batch]]:
+    for rows, plan in small_plans(view, max_bytes, max_rows):
+        ready = [(rows, read_plan(plan, forms))]
+        del plan
+        yield ready.pop()
+
+
+def each_row(view: View, forms: Forms = AS_VALUES) -> Iterator[dict[str, Any]]:
+    for rows, batch in batches(view, forms):
+        yield from split_rows(view.table, batch, len(rows))
+        del batch
+
+
+def whole_chunks(
+    places: Iterable[ChunkPlace],
+) -> Iterator[tuple[ChunkPlace, ColumnPlan | CorruptionError]]:
+    """A plan for each chunk, or why it cannot be opened. Many are requested at once, none kept."""
+    group: list[ChunkPlace] = []
+    size = 0
+    for place in places:
+        if group and (size + place.entry.size > _GROUP_BYTES or len(group) == _GROUP_CHUNKS):
+            yield from _open_group(group)
+            group, size = [], 0
+        group.append(place)
+        size += place.entry.size
+    yield from _open_group(group)
+
+
+def _open_group(
+    places: list[ChunkPlace],
+) -> Iterator[tuple[ChunkPlace, ColumnPlan | CorruptionError]]:
+    try:
+        chunks = open_chunks(places, lambda _: True)
+    except CorruptionError as error:
+        if len(places) == 1:
+            yield places[0], error
+        else:
+            yield from _open_group(places[: len(places) // 2])
+            yield from _open_group(places[len(places) // 2 :])
+        return
+    for place, chunk in zip(places, chunks, strict=True):
+        yield place, plan_chunk(place.column, chunk)
