@@ -46,20 +46,30 @@ def memory_maps(folder):
 def batches(folder):
     ds, peer = workloads.small_dataset(folder), workloads.LmdbRows(folder)
     images, labels = memory_maps(folder)
+    # Our copy avoids a slow path of this processor, which a target aligned to 64 bytes avoids too.
+    spare = np.empty(256 * SMALL_BYTES + 64, np.uint8)
+    aligned = spare[-spare.ctypes.data % 64 :][: 256 * SMALL_BYTES].reshape(-1, *SMALL_SHAPE)
+    plain = np.asarray(images), np.asarray(labels)
+
+    def take_aligned(rows):
+        return {"image": plain[0].take(rows, 0, aligned, "clip"), "label": plain[1][rows]}
+
     readers = {
         "ours": ds.__getitem__,
         "lmdb": peer.batch,
         "joined": peer.joined_batch,
         "memmap": lambda rows: {"image": images[rows], "label": labels[rows]},
+        "aligned": take_aligned,
     }
     picks = list(np.random.default_rng(0).integers(0, SMALL_ROWS, (500, 256)))
     for read in readers.values():
         workloads.assert_same(ds[picks[0]], read(picks[0]))
-    t = interleave({name: lambda r=read: drain(map(r, picks)) for name, read in readers.items()})
+    t = interleave({name: lambda r=read: drain(map(r, picks)) for name, read in readers.items()}, 15)
     work = "small, random batches of 256"
     report(f"{work}: rate / LMDB's", ratios(t["lmdb"], t["ours"]), 3, note=each(t["ours"], 500))
-    report(f"{work}: rate / LMDB's with joined buffers", ratios(t["joined"], t["ours"]))
-    report(f"{work}: time / `np.memmap`'s", ratios(t["ours"], t["memmap"]), at_most=3)
+    report(f"{work}: rate / LMDB's with joined buffers", ratios(t["joined"], t["ours"]), 2.5)
+    report(f"{work}: time / `np.memmap`'s", ratios(t["ours"], t["memmap"]), at_most=1.4)
+    report(f"{work}: time / a map's `take` into one reused buffer", ratios(t["ours"], t["aligned"]))
     peer.env.close()
 
 
@@ -150,7 +160,7 @@ def seg(folder):
     for name in streams:
         work = f"seg, shuffled epoch, {name}: rate / bare simplejpeg's"
         note = each(t[name], SEG_ROWS, "ms") + " a row"
-        report(work, ratios(t["bare"], t[name]), 0.8 if "all" in name else None, note=note)
+        report(work, ratios(t["bare"], t[name]), 0.85 if "all" in name else None, note=note)
 
 
 def masks(folder):

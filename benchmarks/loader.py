@@ -37,7 +37,7 @@ def seg(folder):
     for workers, loader in loaders.items():
         work = f"seg, batch 16, {workers} workers: rate / bare simplejpeg's"
         note = each(t[workers], SEG_ROWS, "ms") + " a row"
-        report(work, ratios(t["bare"], t[workers]), 0.8, note=note)
+        report(work, ratios(t["bare"], t[workers]), 0.85, note=note)
         loader.close()
 
 

@@ -49,7 +49,7 @@ def n_mnist(folder):
         }
     )
     work = "N-MNIST, read and bin at 1 ms: rate / tonic's"
-    report(f"{work} from loose files", ratios(t["loose"], t["ours"]), 5, note=each(t["ours"], 70))
+    report(f"{work} from loose files", ratios(t["loose"], t["ours"]), 12, note=each(t["ours"], 70))
     report(f"{work} `DiskCachedDataset`", ratios(t["cached"], t["ours"]), 10)
 
 

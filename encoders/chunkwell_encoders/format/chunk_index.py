@@ -1,16 +1,17 @@
 """The chunk-index encoder: one node of the tree that maps a column's rows to its chunks."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
-from contextlib import suppress
-from itertools import accumulate, repeat
-from operator import le, lt
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import accumulate
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import orjson
 
 from chunkwell_encoders.base import Buffer, Damaged
-from chunkwell_encoders.limits import MAX_PAGE_ENTRIES, MAX_ROWS, MAX_TREE_HEIGHT
+from chunkwell_encoders.kernels import are_entries
+from chunkwell_encoders.limits import MAX_PAGE_ENTRIES, MAX_ROWS
 
 
 class Entry(NamedTuple):
@@ -32,31 +33,47 @@ class Entry(NamedTuple):
         return f"{'index' if self.height else 'chunks'}/{self.id}"
 
 
+_HEIGHT, _ROWS, _CHUNKS, _SIZE = map(itemgetter, range(1, 5))
+_as_entry: Callable[[Sequence[Any]], Entry] = partial(tuple.__new__, Entry)
+
+
 class ChunkIndex:
     """Entries in row order, with their cumulative row counts."""
 
-    __slots__ = ("entries", "rows", "starts")
+    __slots__ = ("_entries", "_items", "rows", "starts")
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self.entries = tuple(entries)
-        self.starts = list(accumulate([entry.rows for entry in self.entries], initial=0))
+    def __init__(self, entries: Iterable[Sequence[Any]] = ()) -> None:
+        """Takes entries, or lists of their fields. Reading one row needs only one as an `Entry`."""
+        self._items: Sequence[Sequence[Any]] = list(entries)
+        self._entries: tuple[Entry, ...] | None = None
+        self.starts = [0, *accumulate(map(_ROWS, self._items))]
         self.rows = self.starts[-1]
 
     @property
+    def entries(self) -> tuple[Entry, ...]:
+        if self._entries is None:
+            self._items = self._entries = tuple(map(_as_entry, self._items))
+        return self._entries
+
+    @property
     def size(self) -> int:
-        return sum([entry.size for entry in self.entries])
+        return sum(map(_SIZE, self._items))
 
     @property
     def chunks(self) -> int:
-        return sum([entry.chunks for entry in self.entries])
+        return sum(map(_CHUNKS, self._items))
+
+    @property
+    def heights(self) -> set[int]:
+        return set(map(_HEIGHT, self._items))
 
     def find(self, row: int) -> tuple[int, Entry]:
         """The entry that holds a row, and that entry's first row."""
         place = bisect_right(self.starts, row) - 1
-        return self.starts[place], self.entries[place]
+        return self.starts[place], _as_entry(self._items[place])
 
     def to_json(self) -> list[list[Any]]:
-        return [list(entry) for entry in self.entries]
+        return list(map(list, self._items))
 
     def encode(self) -> bytes:
         return orjson.dumps(self.to_json())
@@ -65,7 +82,9 @@ class ChunkIndex:
     def from_json(cls, items: Any) -> "ChunkIndex":
         if not isinstance(items, list) or len(items) > MAX_PAGE_ENTRIES:
             raise Damaged(f"a chunk table is not a list of up to {MAX_PAGE_ENTRIES} entries")
-        index = cls(_entries(items) if items else ())
+        if not are_entries(items):
+            raise Damaged(f"a chunk table holds an invalid entry among {items!r:.120}")
+        index = cls(items)
         if index.rows > MAX_ROWS:
             raise Damaged(f"a chunk table lists {index.rows} rows")
         return index
@@ -76,23 +95,3 @@ class ChunkIndex:
             return cls.from_json(orjson.loads(data))
         except orjson.JSONDecodeError as error:
             raise Damaged(f"a page is not JSON: {error}") from error
-
-
-def _entries(items: list[Any]) -> list[Entry]:
-    """Checked a field at a time, which is several times quicker than an entry at a time."""
-    with suppress(TypeError, ValueError):
-        names, heights, rows, chunks, sizes, footers, digests = zip(*items, strict=True)
-        if (
-            {*map(type, heights + rows + chunks + sizes + footers)} == {int}
-            and min(heights + footers) >= 0
-            and max(heights) <= MAX_TREE_HEIGHT
-            and min(chunks) > 0
-            and max(sizes) <= MAX_ROWS
-            and all(map(le, chunks, rows))
-            and all(map(lt, footers, sizes))
-            # Also keeps every read inside the dataset's folder.
-            and ({*map(len, names)}, {*map(len, digests)}) == ({32}, {16})
-            and not "".join(names + digests).encode().translate(None, b"0123456789abcdef")
-        ):
-            return list(map(tuple.__new__, repeat(Entry), items))
-    raise Damaged(f"a chunk table holds an invalid entry among {items!r:.120}")

@@ -1,6 +1,7 @@
 """Runs a read's four steps: plan, fetch, gather and decode."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -10,7 +11,6 @@ from chunkwell.read.chunks import open_mapped
 from chunkwell.read.decode import decode, decode_parts
 from chunkwell.read.fetch import fetch
 from chunkwell.read.gather import gather, gather_into
-from chunkwell.read.paging import disk_is_busy
 from chunkwell.read.plan import ColumnPlan, Plan, plan_rows, plan_stored
 from chunkwell.read.tables import Table
 from chunkwell.schema import traits_of
@@ -58,7 +58,7 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
         halves = plan.cut(0, count // 2), plan.cut(count // 2, count)
         return join([values_of(half, form) for half in halves])
     origin = file.column().past_cache(file.entry, plan.rows.item(0), damage)
-    mended = plan_stored(origin, plan.rows)._replace(excerpts=plan.excerpts)
+    mended = replace(plan_stored(origin, plan.rows), excerpts=plan.excerpts)
     return read_plan({"": mended}, {"": form})[""]
 
 
@@ -78,7 +78,7 @@ def read_row(table: Table, row: int, names: Sequence[str]) -> dict[str, Any]:
                 if (chunk := open_mapped(column.place_of(stored))) is None:
                     break
                 column.keep(chunk)
-                if not column.allow_direct_reads(disk_is_busy()):
+                if not column.direct_reads:
                     break
             codec, shape = column.codec, chunk.shape(stored)
             if shape is None:

@@ -13,6 +13,7 @@ from chunkwell.read import cache
 from chunkwell.schema import traits_of
 from chunkwell.storage import mapping
 from chunkwell.storage.base import ByteRange, MissingFile, Storage
+from chunkwell.storage.disk_activity import disk_is_busy
 from chunkwell.versions.manifest import StoredColumn
 from chunkwell.versions.tree import Trees, missing_file
 from chunkwell_encoders.base import Array, Buffer, Damaged
@@ -95,11 +96,10 @@ class Column:
                 f"{error} (reading column {self.name!r}, row {self.row_number(row)})"
             ) from None
 
-    def allow_direct_reads(self, disk_is_busy: bool) -> int:
+    def allow_direct_reads(self, is_cold: bool) -> None:
         """None where a row may wait for the disk, since a plan asks for all its pages at once."""
-        is_slow = disk_is_busy or self.row_bytes > _DIRECT_ROW_BYTES
+        is_slow = is_cold or self.row_bytes > _DIRECT_ROW_BYTES
         self.direct_reads = 0 if is_slow else _DIRECT_READS
-        return self.direct_reads
 
     def keep(self, chunk: Chunk) -> Chunk:
         """Adds a chunk to the open ones, in place of any other copy of it."""
@@ -151,8 +151,9 @@ def _chunk_from(place: ChunkPlace, data: Buffer) -> Chunk:
     column, start, entry, _ = place
     is_whole = len(data) == entry.size
     file = ChunkFile(column, entry, data if is_whole else None, _OBJECT_BYTES)
+    is_cold = file.mapped and disk_is_busy()
     try:
-        if file.mapped:
+        if is_cold:
             mapping.will_need(data, entry.footer, entry.size)
         footer, codec = parse_footer(entry, data), column.codec
         if column.is_plain and (footer.shape, footer.stride) != (
@@ -170,6 +171,8 @@ def _chunk_from(place: ChunkPlace, data: Buffer) -> Chunk:
     if footer.blocks < footer.rows:
         column.shares_blocks = True
     column.row_bytes = max(column.row_bytes, entry.size // entry.rows)
+    if is_cold or column.row_bytes > _DIRECT_ROW_BYTES:
+        column.direct_reads = 0
     return Chunk(footer, start, file, ((0, data),) if is_whole else ())
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from chunkwell.read import cache, paging
 from chunkwell.read.chunks import ChunkPlace, Column, open_mapped
 from chunkwell.read.plan import ColumnPlan, Opened, Plan
 from chunkwell.storage.base import ByteRange, MissingFile, Storage
+from chunkwell.storage.disk_activity import disk_is_busy
 from chunkwell_encoders.base import Buffer, Damaged
 from chunkwell_encoders.kernels import Chunk
 
@@ -19,15 +21,15 @@ _LARGEST_DECODED_CHUNK = 16 << 20
 
 def fetch(plan: Plan) -> Plan:
     """The same plan, with chunks that hold their rows' bytes. One round of requests a store."""
-    disk_is_busy, is_unread = paging.disk_is_busy(), False
+    is_busy, is_unread = disk_is_busy(skip=3), False
     for one in plan.values():
         shares_blocks = is_cold = False
         for column in one.columns:
-            column.allow_direct_reads(disk_is_busy)
+            column.allow_direct_reads(is_busy)
             is_unread |= column.has_unread
             shares_blocks |= column.shares_blocks
             if column.has_maps:
-                is_cold |= disk_is_busy or len(one.rows) * column.row_bytes > paging.LARGE
+                is_cold |= is_busy or len(one.rows) * column.row_bytes > paging.LARGE
         if is_cold:
             paging.advise(one)
         if shares_blocks:
@@ -117,7 +119,7 @@ class Download:
     def applied_to(self, plan: Plan) -> Plan:
         fetched = self._fetched
         return {
-            name: one._replace(chunks=tuple([fetched.get(chunk, chunk) for chunk in one.chunks]))
+            name: replace(one, chunks=tuple([fetched.get(chunk, chunk) for chunk in one.chunks]))
             for name, one in plan.items()
         }
 

@@ -33,7 +33,8 @@ def some_rows(index: Any, length: int) -> range | Array:
     """A slice, integers or a boolean mask as row numbers. An array is never the caller's own."""
     if type(index) is np.ndarray and index.dtype == np.int64 and index.ndim == 1:
         own = index.copy()
-        if np.maximum.reduce(own.view(np.uint64), initial=0) < length:  # So none is negative.
+        # As unsigned, a negative row is huge. `argmax` costs a third of `max` on a batch's rows.
+        if len(own) and (wrapped := own.view(np.uint64)).item(wrapped.argmax()) < length:
             return own
     if isinstance(index, slice):
         try:

@@ -6,7 +6,6 @@ asks for all its ranges at once, and a chunk is read whole once a seventh of it 
 """
 
 import os
-import resource
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -18,26 +17,6 @@ LARGE = 4 << 20
 """A read of more bytes than this is announced even if the disk has been idle."""
 _WHOLE_FROM_SHARE = 1 / 7
 _LARGEST_WHOLE_CHUNK = 64 << 20
-_BUSY_FOR_CALLS = 32
-
-
-def _disk_reads() -> int:
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    return usage.ru_majflt + usage.ru_inblock
-
-
-_last_reads, _busy_calls = _disk_reads(), 0
-
-
-def disk_is_busy() -> bool:
-    """Whether this process has read from a disk during the last few calls."""
-    global _last_reads, _busy_calls
-    reads = _disk_reads()
-    if reads != _last_reads:
-        _last_reads, _busy_calls = reads, _BUSY_FOR_CALLS
-    elif _busy_calls > 0:
-        _busy_calls -= 1
-    return _busy_calls > 0
 
 
 @cache

@@ -4,9 +4,10 @@ It reads chunk tables and footers, and no sample.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from types import MappingProxyType
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,11 +24,13 @@ NONE_OPENED: Opened = MappingProxyType({})
 
 _VALUE_BYTES = 64  # About what Python takes for any value that is an object of its own.
 _FILE_BITS = 40
+_INT32 = np.dtype(np.int32)
 _START = attrgetter("start")
 
 
-class ColumnPlan(NamedTuple):
-    """Some samples of one column, in the order that they were asked for."""
+@dataclass(slots=True)
+class ColumnPlan:
+    """Some samples of one column, in the order that they were asked for. Never changed."""
 
     columns: Sequence[Column]
     """The column in each dataset that the rows come from. They all read alike."""
@@ -130,7 +133,7 @@ class ColumnPlan(NamedTuple):
                 excerpts.append(excerpt_for(part, cuts, size, shape) if part and shape else None)
             except Damaged as error:
                 raise chunk.file.column().corruption(chunk.file.entry, row, error) from None
-        return self._replace(excerpts=excerpts)
+        return replace(self, excerpts=excerpts)
 
 
 Plan: TypeAlias = dict[str, ColumnPlan]
@@ -188,17 +191,20 @@ def _routes(table: Table, rows: Array) -> list[Route]:
 
 def _locate(routes: list[Route], count: int, names: Sequence[str], opened: Opened) -> Plan | None:
     """None if a chunk is not open."""
-    plan = {}
-    for name in names:
-        located = []
-        for snapshot, rows, _ in routes:
-            column, owners = snapshot.columns[name], np.empty(len(rows), np.int32)
-            chunks, missing = kernels.locate(opened.get(column) or column.chunks, rows, owners)
+    plans: list[Plan] = []
+    for snapshot, rows, _ in routes:
+        plan: Plan = {}
+        plans.append(plan)
+        for name in names:
+            column, owners = snapshot.columns[name], np.empty(len(rows), _INT32)
+            known = opened and opened.get(column)
+            chunks, missing = kernels.locate(known or column.chunks, rows, owners)
             if missing:
                 return None
-            located.append(ColumnPlan((column,), chunks, owners, rows))
-        plan[name] = located[0] if routes[0].places is None else _joined(located, routes, count)
-    return plan
+            plan[name] = ColumnPlan((column,), chunks, owners, rows)
+    if routes[0].places is None:
+        return plan
+    return {name: _joined([plan[name] for plan in plans], routes, count) for name in names}
 
 
 def _joined(plans: list[ColumnPlan], routes: list[Route], count: int) -> ColumnPlan:

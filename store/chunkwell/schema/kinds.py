@@ -22,6 +22,8 @@ from chunkwell_encoders.codecs.text import BytesCodec, TextCodec
 from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.limits import MAX_RANK
 
+_DTYPE_NAMES = {char: str(np.dtype(char).name) for char in np.typecodes["All"]}  # `name` is slow.
+
 
 def _dtype_name(dtype: Any, kinds: str, wanted: str) -> str:
     if type(dtype).__module__ == "torch":
@@ -32,7 +34,7 @@ def _dtype_name(dtype: Any, kinds: str, wanted: str) -> str:
         raise SchemaError(f"{dtype!r} is not a NumPy dtype") from None
     if resolved.kind not in kinds or resolved.char in "gG":
         raise SchemaError(f"expected a dtype that is {wanted}, found {resolved}")
-    return str(resolved.name)
+    return _DTYPE_NAMES[resolved.char]
 
 
 def _pattern(shape: Any) -> tuple[int | None, ...] | None:
@@ -204,8 +206,9 @@ class Label(Column):
         names = list(given)
         if others := [name for name in names if not isinstance(name, str)]:
             raise SchemaError(f"a label name is a str, found {others[0]!r}")
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise SchemaError(f"label name {repeated[0]!r} is given twice")
+        if len(set(names)) < len(names):
+            repeated = next(name for name, count in Counter(names).items() if count > 1)
+            raise SchemaError(f"label name {repeated!r} is given twice")
         self._set("names", LabelNames(map(str, names)))
 
     def _describe(self) -> Traits:

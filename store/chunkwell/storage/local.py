@@ -22,7 +22,7 @@ _NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 class LocalStorage(Storage):
     def __init__(self, root: str, pread: bool = False, single_writer: bool = False) -> None:
-        self.name = os.path.abspath(os.path.expanduser(root))
+        self.name = os.path.abspath(os.path.expanduser(root) if root[:1] == "~" else root)
         self.maps, self._single_writer = not pread, single_writer
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -45,19 +45,19 @@ class LocalStorage(Storage):
         kind = AccessDeniedError if isinstance(error, PermissionError) else StorageError
         return kind(error.errno, message)
 
-    def _with_file(self, key: str, read: Callable[[int, int], _Result]) -> _Result:
-        """Gives `read` a descriptor and the file's size. File objects cost twice as much."""
+    def _with_file(self, key: str, read: Callable[[int], _Result]) -> _Result:
+        """Gives `read` a descriptor. File objects cost twice as much."""
         try:
             descriptor = os.open(f"{self.name}/{key}", os.O_RDONLY)
             try:
-                return read(descriptor, os.fstat(descriptor).st_size)
+                return read(descriptor)
             finally:
                 os.close(descriptor)
         except OSError as error:
             raise self._failure(error, key, "read") from error
 
     def read(self, key: str) -> bytes:
-        return self._with_file(key, _read_range)
+        return self._with_file(key, _read_all)
 
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[Buffer]:
         results: list[Buffer] = []
@@ -155,6 +155,13 @@ class LocalStorage(Storage):
                 os.unlink(path)
 
 
+def _read_all(descriptor: int) -> bytes:
+    parts = []
+    while part := os.read(descriptor, 64 << 10):
+        parts.append(part)
+    return b"".join(parts)
+
+
 def _read_range(descriptor: int, end: int, start: int = 0) -> bytes:
     parts = []
     while start < end and (part := os.pread(descriptor, end - start, start)):
@@ -163,11 +170,13 @@ def _read_range(descriptor: int, end: int, start: int = 0) -> bytes:
     return b"".join(parts)
 
 
-def _read_ranges(ranges: Iterable[ByteRange], descriptor: int, size: int) -> list[bytes]:
+def _read_ranges(ranges: Iterable[ByteRange], descriptor: int) -> list[bytes]:
+    size = os.fstat(descriptor).st_size
     return [_read_range(descriptor, min(end, size), start) for _, start, end, _ in ranges]
 
 
-def _map_or_read(descriptor: int, size: int) -> Buffer | None:
+def _map_or_read(descriptor: int) -> Buffer | None:
+    size = os.fstat(descriptor).st_size
     return _read_range(descriptor, size) if size < _MAP_FROM_BYTES else map_chunk(descriptor, size)
 
 

@@ -22,7 +22,7 @@ def locate(
         raise UsageError(f"expected a dataset's path or URL, found {place!r:.80}")
     url = os.fsdecode(place).removeprefix("file://").removeprefix("local://")
     options = options or {}
-    if re.match(r"(s3a?|gc?s|az|abfss?|https?|memory):/[^/]", url):
+    if ":/" in url and re.match(r"(s3a?|gc?s|az|abfss?|https?|memory):/[^/]", url):
         raise UsageError(f"{url.partition('/')[0]}// lost a slash in a pathlib.Path; pass a str")
     if "://" not in url and url.lower().endswith(".zip") and os.path.isfile(url):
         url = f"zip://::{os.path.abspath(url)}"

@@ -3,9 +3,13 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
+from functools import lru_cache
 from typing import Any
+
+import orjson
 
 from chunkwell.errors import ChunkwellError, FormatVersionError, SchemaError
 from chunkwell.schema import Column, column_from_json, column_to_json
@@ -16,6 +20,8 @@ from chunkwell_encoders.limits import MAX_COLUMNS
 
 _HEAD = b'{"checksum":"%016x",'
 _HEAD_SIZE = len(_HEAD % 0)
+_SHARED_KIND_BYTES = 32 << 10
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 
 
 def new_id() -> str:
@@ -35,8 +41,11 @@ def seal(fields: dict[str, Any]) -> bytes:
 def unseal(data: bytes) -> dict[str, Any]:
     if data[:_HEAD_SIZE] != _HEAD % checksum(data[_HEAD_SIZE:]):
         raise Damaged("it fails its checksum")
+    # orjson is several times quicker, but refuses lone surrogates and rounds huge integers.
+    is_plain = b"\\ud" not in data and b"0" * 20 not in data.translate(_DIGITS_AS_ZEROS)
     try:
-        return dict(json.loads(data))
+        fields: dict[str, Any] = (orjson if is_plain else json).loads(data)
+        return fields
     except (ValueError, RecursionError) as error:
         raise Damaged(f"it is not JSON: {error}") from error
 
@@ -209,9 +218,18 @@ def _check_supported(fields: dict[str, Any], dataset: str) -> None:
 def _kind(settings: dict[str, Any], dataset: str) -> Column:
     """The manifest passed its checksum, so a kind or argument that we lack is a later release's."""
     try:
+        with suppress(orjson.JSONEncodeError):  # A label name may hold a lone surrogate.
+            if len(text := orjson.dumps(settings)) <= _SHARED_KIND_BYTES:
+                return _shared_kind(text)
         return column_from_json(settings)
     except (KeyError, TypeError, ValueError):
         raise _needs_upgrade(dataset, _lacked([settings])) from None
+
+
+@lru_cache(64)
+def _shared_kind(settings: bytes) -> Column:
+    """Kinds never change, and the same few recur in every column, version and shard."""
+    return column_from_json(orjson.loads(settings))
 
 
 def _lacked(things: Iterable[Any]) -> str:

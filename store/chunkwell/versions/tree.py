@@ -42,7 +42,7 @@ def damaged_file(storage: Storage, key: str, cause: Damaged) -> CorruptionError:
 
 def _parse_page(entry: Entry, data: bytes) -> ChunkIndex:
     page = ChunkIndex.decode(data)
-    if page.rows != entry.rows or {child.height for child in page.entries} != {entry.height - 1}:
+    if page.rows != entry.rows or page.heights != {entry.height - 1}:
         raise Damaged("it disagrees with its parent")
     return page
 

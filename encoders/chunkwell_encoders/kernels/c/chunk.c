@@ -1,7 +1,7 @@
 /* A chunk's bytes. None leaves this file before it has passed its checksum. */
 #include "kernels.h"
 
-enum { PREFETCHED_BYTES = 4096, WITHOUT_GIL_FROM_BYTES = 16 << 10 };
+enum { READS_AHEAD = 4, WITHOUT_GIL_FROM_BYTES = 16 << 10 };
 
 static const char BAD_BLOCK[] = "a block fails its checksum";
 static const char CUT_SHORT[] = "the file is cut short";
@@ -21,6 +21,16 @@ INLINE const uint8_t *stored_bytes(const Chunk *self, int64_t start, int64_t siz
     return (const uint8_t *)range->buffer.buf + (start - range->offset);
 }
 
+/* glibc copies over 2 KiB with `rep movsb`. On AMD processors that takes four times as long where
+ * the target is under 32 bytes further into its page than the source, as a NumPy array often is. */
+INLINE uint8_t *copy(uint8_t *out, const uint8_t *bytes, int64_t size) {
+    static volatile int64_t short_copy = 2048; /* The compiler would copy a constant size that way. */
+    int64_t step = ((uintptr_t)out - (uintptr_t)bytes - 1) % 4096 < 31 ? short_copy : size;
+    for (int64_t at = 0; at < size; at += step)
+        memcpy(out + at, bytes + at, Py_MIN(size - at, step));
+    return out;
+}
+
 /* Checks a block and decodes it into `out`. With no `out`, a plain block stays where it is. */
 INLINE Problem decode_block(const Chunk *self, const Block *block, uint8_t *out, const uint8_t **at) {
     const uint8_t *stored = stored_bytes(self, block->stored_start, block->stored_size);
@@ -29,7 +39,7 @@ INLINE Problem decode_block(const Chunk *self, const Block *block, uint8_t *out,
     if (!block->codec && block->size != block->stored_size)
         return "a block is not of its recorded size";
     if (!block->codec && out)
-        stored = memcpy(out, stored, block->size); /* The copy is in the cache, and cannot change. */
+        stored = copy(out, stored, block->size); /* The copy is in the cache, and cannot change. */
     if (checksum(stored, block->stored_size) != load(self->footer->checksums + 8 * block->number, 8))
         return BAD_BLOCK;
     *at = out ? out : stored;
@@ -77,19 +87,15 @@ static Problem read_blocks(const Read *read, SharedBlock *shared) {
     return NULL;
 }
 
-/* Starts loading a later read's bytes, which at random rows are in no cache. */
-INLINE void prefetch(const Read *read, int64_t most) {
+/* Starts loading a later read's first bytes. The processor fetches the rest once it reads those. */
+INLINE void prefetch(const Read *read) {
     const Chunk *chunk = read->chunk;
-    int64_t size = Py_MIN(read->end - read->start, most);
-    const uint8_t *bytes = NULL;
     if (chunk->decoded.obj) {
-        bytes = (const uint8_t *)chunk->decoded.buf + read->start;
+        __builtin_prefetch((const uint8_t *)chunk->decoded.buf + read->start);
     } else if (chunk->footer->direct && read->row >= 0) {
-        bytes = stored_bytes(chunk, read->start, size);
+        __builtin_prefetch(stored_bytes(chunk, read->start, 1));
         __builtin_prefetch(chunk->footer->checksums + 8 * read->row);
     }
-    for (int64_t line = 0; bytes && line < size; line += 64)
-        __builtin_prefetch(bytes + line);
 }
 
 Problem run_reads(const Read *reads, Py_ssize_t count) {
@@ -98,10 +104,8 @@ Problem run_reads(const Read *reads, Py_ssize_t count) {
     for (const Read *read = reads, *end = reads + count; read < end && !problem; read++) {
         const Chunk *chunk = read->chunk;
         int64_t size = read->end - read->start;
-        if (end - read > 4)
-            prefetch(read + 4, 1);
-        if (end - read > 1 && size > 64)
-            prefetch(read + 1, PREFETCHED_BYTES);
+        if (end - read > READS_AHEAD)
+            prefetch(read + READS_AHEAD);
         if (!size)
             continue;
         if (chunk->decoded.obj) {
@@ -116,21 +120,6 @@ Problem run_reads(const Read *reads, Py_ssize_t count) {
     }
     PyMem_RawFree(shared.memory);
     return problem;
-}
-
-/* For a row of the column: its sample, or the `span` of it. `read->out` is left to the caller. */
-Problem prepare_read(Chunk *chunk, int64_t row, const int64_t *span, Read *read) {
-    if (row < chunk->start || row >= chunk->end)
-        return "the chunk has no such row";
-    read->chunk = chunk, read->row = row - chunk->start;
-    Problem problem = find_sample(chunk->footer, read->row, &read->start, &read->end);
-    if (problem || !span)
-        return problem;
-    int64_t from = span[0], to = span[1];
-    if (from < 0 || from > to || to > read->end - read->start)
-        return "a part lies outside its sample";
-    read->row = -1, read->end = read->start + to, read->start += from;
-    return NULL;
 }
 
 PyObject *new_sample(Read *read, bool writable) {

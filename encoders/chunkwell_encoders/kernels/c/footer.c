@@ -3,7 +3,6 @@
 
 #define MAX_CHUNK_ROWS (1 << 16)
 #define MAX_BLOCKS (1 << 26)
-#define MAX_ROWS ((int64_t)1 << 62)
 enum { TRAILER = 32, SPAN_BLOCKS = 32, MARK_RUNS = 32, COPIED_BYTES = 2048, GUARD_BYTES = 240 };
 
 static const char CHANGED[] = "the footer has changed since it was checked";
@@ -197,11 +196,15 @@ static Problem parse_positions(Footer *self, int64_t *at) {
     if (!take(self, at, &bounds, -1, INT64_MIN, 0) || bounds.count < 2 ||
         bounds.count > MAX_CHUNK_ROWS + 1 || item(&bounds, 0))
         return BAD_TABLE;
-    bool rising = true;
-    for (int64_t row = 1; row < bounds.count; row++)
-        rising &= (uint64_t)(item(&bounds, row) - item(&bounds, row - 1)) <= MAX_SAMPLE_BYTES;
+    int falls = 0;
+    if (bounds.width == 4) /* The usual width, in a loop that the compiler can vectorise. */
+        for (const uint8_t *at = bounds.data + 4; at < bounds.data + 4 * bounds.count; at += 4)
+            falls |= (uint32_t)load(at, 4) < (uint32_t)load(at - 4, 4);
+    else
+        for (int64_t row = 1; row < bounds.count; row++)
+            falls |= (uint64_t)(item(&bounds, row) - item(&bounds, row - 1)) > MAX_SAMPLE_BYTES;
     self->bounds = bounds, self->rows = bounds.count - 1, self->size = item(&bounds, self->rows);
-    return rising ? NULL : "the footer's byte positions do not rise from 0";
+    return falls ? "the footer's byte positions do not rise from 0" : NULL;
 }
 
 static Problem parse_tables(Footer *self) {

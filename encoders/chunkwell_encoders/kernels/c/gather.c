@@ -5,15 +5,18 @@ enum { READS_AT_ONCE = 512 };
 
 static const char NO_CHUNK[] = "a row has no chunk";
 
+static double chunks_a_row(PyObject *chunks) {
+    Py_ssize_t last = PyList_GET_SIZE(chunks) - 1;
+    Chunk *chunk = last > 0 ? (Chunk *)PyList_GET_ITEM(chunks, last) : NULL;
+    return chunk && Py_IS_TYPE(chunk, &ChunkType) && chunk->start > 0 ? (double)last / chunk->start : 0;
+}
+
 /* The chunk that holds a row, in a list sorted by first row. NULL if there is none. */
-static Chunk *chunk_of(PyObject *chunks, int64_t row) {
+INLINE Chunk *chunk_of(PyObject *chunks, double density, int64_t row) {
     Py_ssize_t low = 0, high = PyList_GET_SIZE(chunks);
     Chunk **items = (Chunk **)((PyListObject *)chunks)->ob_item;
-    if (!high || !Py_IS_TYPE(items[high - 1], &ChunkType))
-        return NULL;
     /* Chunks mostly have equally many rows, so a guess and its neighbour come before bisecting. */
-    double last = items[high - 1]->start, guess = row < last ? row * (high - 1.0) / last : high - 1;
-    Py_ssize_t place = guess > 0 && guess < high ? guess : 0;
+    Py_ssize_t place = Py_MIN(Py_MAX(row, 0) * density, high - 1.0);
     for (int tries = 0; low < high && Py_IS_TYPE(items[place], &ChunkType); tries++) {
         if (row < items[place]->start)
             high = place--;
@@ -32,7 +35,8 @@ KERNEL(find_chunk) {
     int64_t row = PyLong_AsLongLong(PyTuple_GET_ITEM(arguments, 1));
     if (row == -1 && PyErr_Occurred())
         return NULL;
-    Chunk *chunk = chunk_of(PyTuple_GET_ITEM(arguments, 0), row);
+    PyObject *chunks = PyTuple_GET_ITEM(arguments, 0);
+    Chunk *chunk = chunk_of(chunks, chunks_a_row(chunks), row);
     return Py_NewRef(chunk ? (PyObject *)chunk : Py_None);
 }
 
@@ -46,11 +50,9 @@ KERNEL(locate) {
     /* Nothing in the loop can run Python code, so no other thread changes the list or the marks. */
     PyObject *used = PyList_New(0);
     uint64_t call = ++calls;
-    Chunk *chunk = NULL;
+    double density = chunks_a_row(chunks);
     for (Py_ssize_t index = 0; used && index < count; index++) {
-        int64_t row = load((uint8_t *)rows.buf + 8 * index, 8);
-        if (!chunk || row < chunk->start || row >= chunk->end)
-            chunk = chunk_of(chunks, row);
+        Chunk *chunk = chunk_of(chunks, density, load((uint8_t *)rows.buf + 8 * index, 8));
         if (chunk && chunk->last_locate != call) {
             chunk->last_locate = call, chunk->place = PyList_GET_SIZE(used);
             if (PyList_Append(used, (PyObject *)chunk))
@@ -229,6 +231,11 @@ static Problem fill(const Samples *samples, uint8_t *out, int64_t size) {
         if (problem || read->end - read->start != size)
             return problem ? problem : "a sample is not of its column's size";
         read->out = out + index * size;
+        if (read->chunk->decoded.obj && (size == 4 || size == 8)) { /* Labels and numbers. */
+            const uint8_t *value = (const uint8_t *)read->chunk->decoded.buf + read->start;
+            size == 4 ? memcpy(read->out, value, 4) : memcpy(read->out, value, 8);
+            continue;
+        }
         /* Neighbours that share blocks are read as one range. */
         if (count && before->chunk == read->chunk && before->end == read->start &&
             !read->chunk->footer->direct)

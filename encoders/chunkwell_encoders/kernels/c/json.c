@@ -1,9 +1,9 @@
-/* Tells whether orjson writes a value exactly. It walks Python objects, so it keeps the GIL. */
+/* Checks on JSON values. They walk Python objects, so they keep the GIL. */
 #include "kernels.h"
 
 #include <math.h>
 
-enum { MAX_JSON_DEPTH = 254 };
+enum { MAX_JSON_DEPTH = 254, MAX_TREE_HEIGHT = 12 };
 
 static bool is_plain(PyObject *value, int depth) {
     if (PyUnicode_CheckExact(value) || PyLong_CheckExact(value) || PyBool_Check(value) || value == Py_None)
@@ -28,3 +28,29 @@ static bool is_plain(PyObject *value, int depth) {
 }
 
 PyObject *is_plain_json(PyObject *module, PyObject *value) { return PyBool_FromLong(is_plain(value, 0)); }
+
+static bool is_hex(PyObject *text, Py_ssize_t digits) {
+    return PyUnicode_CheckExact(text) && PyUnicode_IS_ASCII(text) && PyUnicode_GET_LENGTH(text) == digits &&
+           strspn(PyUnicode_DATA(text), "0123456789abcdef") == (size_t)digits;
+}
+
+static bool is_entry(PyObject *entry) {
+    if (!PyList_CheckExact(entry) || PyList_GET_SIZE(entry) != 7)
+        return false;
+    PyObject **fields = PySequence_Fast_ITEMS(entry);
+    int64_t numbers[6];
+    for (int at = 1, overflow; at < 6; at++) /* An overflow gives -1. */
+        if (!PyLong_CheckExact(fields[at]) ||
+            (numbers[at] = PyLong_AsLongLongAndOverflow(fields[at], &overflow)) < 0)
+            return false;
+    int64_t height = numbers[1], rows = numbers[2], chunks = numbers[3], size = numbers[4];
+    return is_hex(fields[0], 32) && is_hex(fields[6], 16) && height <= MAX_TREE_HEIGHT && 0 < chunks &&
+           chunks <= rows && rows <= MAX_ROWS && numbers[5] < size && size <= MAX_ROWS;
+}
+
+PyObject *are_entries(PyObject *module, PyObject *items) {
+    bool valid = PyList_CheckExact(items);
+    for (Py_ssize_t at = 0; valid && at < PyList_GET_SIZE(items); at++)
+        valid = is_entry(PyList_GET_ITEM(items, at));
+    return PyBool_FromLong(valid);
+}

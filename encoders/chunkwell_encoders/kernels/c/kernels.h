@@ -17,6 +17,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #define MAX_SAMPLE_BYTES ((int64_t)16 << 30)
 #define MAX_BLOCK_BYTES (4 << 20)
+#define MAX_ROWS ((int64_t)1 << 62)
 #define MAX_RANK 32
 
 /* NULL, or how the stored bytes are damaged, or NO_MEMORY. */
@@ -120,7 +121,24 @@ typedef struct {
 } Read;
 
 Problem run_reads(const Read *reads, Py_ssize_t count);
-Problem prepare_read(Chunk *chunk, int64_t row, const int64_t *span, Read *read);
+
+/* For a row of the column: its sample, or the `span` of it. `read->out` is left to the caller. */
+INLINE Problem prepare_read(Chunk *chunk, int64_t row, const int64_t *span, Read *read) {
+    if (row < chunk->start || row >= chunk->end)
+        return "the chunk has no such row";
+    read->chunk = chunk, read->row = row - chunk->start;
+    int64_t stride = chunk->footer->stride;
+    read->start = read->row * stride, read->end = read->start + stride;
+    Problem problem = stride ? NULL : find_sample(chunk->footer, read->row, &read->start, &read->end);
+    if (problem || !span)
+        return problem;
+    int64_t from = span[0], to = span[1];
+    if (from < 0 || from > to || to > read->end - read->start)
+        return "a part lies outside its sample";
+    read->row = -1, read->end = read->start + to, read->start += from;
+    return NULL;
+}
+
 /* A new bytes or bytearray object for `read` to fill, or None where the sample is None. */
 PyObject *new_sample(Read *read, bool writable);
 
@@ -140,3 +158,4 @@ KERNEL(count_events);
 KERNEL(find_runs);
 KERNEL(paint_runs);
 PyObject *is_plain_json(PyObject *module, PyObject *value);
+PyObject *are_entries(PyObject *module, PyObject *items);

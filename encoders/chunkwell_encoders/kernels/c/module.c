@@ -87,7 +87,7 @@ static PyMethodDef methods[] = {
     METHOD(measure),     METHOD(shapes),        METHOD(stored_ranges), METHOD(gather),
     METHOD(gather_into), METHOD(pack_events),   METHOD(unpack_events), METHOD(count_events),
     METHOD(find_runs),   METHOD(paint_runs),    {"is_plain_json", is_plain_json, METH_O, NULL},
-    {NULL},
+    {"are_entries", are_entries, METH_O, NULL}, {NULL},
 };
 
 static PyModuleDef definition = {

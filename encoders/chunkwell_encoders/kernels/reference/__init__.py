@@ -12,12 +12,13 @@ from chunkwell_encoders.kernels.reference.gather import (
     shapes,
     stored_ranges,
 )
-from chunkwell_encoders.kernels.reference.json import is_plain_json
+from chunkwell_encoders.kernels.reference.json import are_entries, is_plain_json
 from chunkwell_encoders.kernels.reference.masks import find_runs, paint_runs
 
 __all__ = [
     "Chunk",
     "Footer",
+    "are_entries",
     "count_events",
     "find_chunk",
     "find_runs",

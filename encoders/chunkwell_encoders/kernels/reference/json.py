@@ -1,13 +1,14 @@
-"""Tells whether orjson writes a value exactly."""
+"""Checks on JSON values."""
 
 import math
+import re
 from typing import Any
 
-from chunkwell_encoders.limits import MAX_JSON_DEPTH
+from chunkwell_encoders.limits import MAX_JSON_DEPTH, MAX_ROWS, MAX_TREE_HEIGHT
 
 
 def is_plain_json(value: Any, /) -> bool:
-    """Whether it is made of JSON's own types and tuples, with finite floats, and not too deep."""
+    """Whether orjson writes it exactly: JSON's own types or tuples, finite, and not too deep."""
     waiting = [(value, 0)]
     while waiting:
         value, depth = waiting.pop()
@@ -22,3 +23,21 @@ def is_plain_json(value: Any, /) -> bool:
         elif value is not None and type(value) not in (str, int, bool):
             return False
     return True
+
+
+def are_entries(items: Any, /) -> bool:
+    """Whether it is a list of valid entries of a chunk table."""
+    return type(items) is list and all(map(_is_entry, items))
+
+
+def _is_entry(entry: Any) -> bool:
+    if type(entry) is not list or list(map(type, entry)) != [str, int, int, int, int, int, str]:
+        return False
+    name, height, rows, chunks, size, footer, digest = entry
+    # That an id is hex digits also keeps every read inside the dataset's folder.
+    return bool(
+        re.fullmatch("[0-9a-f]{32} [0-9a-f]{16}", f"{name} {digest}")
+        and 0 <= height <= MAX_TREE_HEIGHT
+        and 0 < chunks <= rows <= MAX_ROWS
+        and 0 <= footer < size <= MAX_ROWS
+    )
