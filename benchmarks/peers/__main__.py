@@ -29,6 +29,8 @@ NO_REPORTING = {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "LITDATA_DISABLE_VERSION_CHECK": "1",
 }
+# Chunkwell keeps 32 MiB of dropped arrays to fill again. This has glibc do as much for the peers.
+KEEP_FREED_MEMORY = dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TOP_PAD_"], str(32 << 20))
 
 
 def chosen(names):
@@ -44,6 +46,7 @@ class Worker:
         self.log, self.peak = folder / f"{store}.log", 0
         command = [python_of(store), "-m", "peers.worker", store, work, folder / store]
         env = {**os.environ, **NO_REPORTING, "HOME": str(folder), "TMPDIR": str(folder)}
+        env |= {} if store == "chunkwell" else KEEP_FREED_MEMORY
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(

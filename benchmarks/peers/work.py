@@ -4,6 +4,8 @@ Where a peer has no type for a value it is given the usual encoding, with the qu
 that we know: simplejpeg, orjson, COCO's RLE on pycocotools, and N-MNIST's 5-byte records.
 """
 
+import gc
+from contextlib import contextmanager
 import hashlib
 import pickle
 from collections.abc import Callable
@@ -44,9 +46,21 @@ class Work:
                 if not isinstance(values, np.ndarray) or values.dtype != np.uint8:
                     values = np.frombuffer(bytearray().join(values), np.uint8)
                 batch[name] = np.require(values, requirements="W").reshape(-1, *SMALL_SHAPE)
+            elif unpack is orjson.loads:
+                with _collector_paused():  # As Chunkwell does for a batch of JSON.
+                    batch[name] = list(map(unpack, values))
             else:
                 batch[name] = list(map(unpack, values))
         return batch
+
+
+@contextmanager
+def _collector_paused():
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _small_rows():

@@ -1,5 +1,6 @@
 """Event recordings, in pieces that each decode alone: bit-packed, or as byte planes."""
 
+from chunkwell_encoders.recycling import recycled_array
 from typing import Any
 
 import numpy as np
@@ -53,8 +54,8 @@ class EventsCodec(Codec):
         if shape[0] > PIECE_EVENTS and checked_count(shape, 12) > _MOST_EVENTS_A_BYTE * len(data):
             raise Damaged(f"{len(data)} bytes cannot hold {shape[0]} events")
         layout = data[pieces.FLAGS_AT] & (HAS_Y | HAS_P)
-        events = np.empty(shape, pieces.dtype_of(layout))
-        kernels.unpack_events(data, layout, events.view(np.uint8))
+        events = recycled_array(shape, pieces.dtype_of(layout))
+        kernels.unpack_events(data, layout, events)
         return events
 
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:

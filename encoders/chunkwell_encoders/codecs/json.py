@@ -17,7 +17,7 @@ import orjson
 from chunkwell_encoders.base import Buffer, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec, check_size, describe
 from chunkwell_encoders.kernels import is_plain_json
-from chunkwell_encoders.limits import MAX_JSON_DEPTH
+from chunkwell_encoders.limits import MAX_JSON_DEPTH, MAX_SAMPLE_BYTES
 
 _EXTENDED = b"!"
 # Python refuses to print an integer of over 4,300 digits, as that takes quadratic time.
@@ -29,8 +29,9 @@ class JsonCodec(Codec):
     bytes_per_byte = 8
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
-        data = dumps(value)
-        check_size(len(data))
+        data = _dumps_if_exact(value) or dumps(value)
+        if len(data) > MAX_SAMPLE_BYTES:
+            check_size(len(data))
         return data, ()
 
     def decode(self, data: Buffer, shape: Shape) -> Any:

@@ -1,5 +1,6 @@
 """Arrays of one dtype, stored as little-endian bytes in C order."""
 
+from chunkwell_encoders.recycling import recycled_array
 import math
 from typing import Any
 
@@ -58,7 +59,7 @@ class TensorCodec(Codec):
         return array
 
     def empty_batch(self, count: int) -> Array:
-        return np.empty((count, *(self.fixed_shape or ())), self._dtype)
+        return recycled_array((count, *(self.fixed_shape or ())), self._dtype)
 
     def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
         element = len(data) // shape[0]

@@ -74,8 +74,9 @@ class Frames(Encoder):
     def __call__(self, events: Any) -> Array:
         width, height, channels = sensor = checked_sensor(self.sensor_size)
         fields = _fields(events, None)
-        times = fields["t"]
-        first, last = (int(times.min()), int(times.max())) if len(times) else (0, -1)
+        times, first, last = np.ascontiguousarray(fields["t"]), 0, -1
+        if len(times):  # Several times quicker than `min` and `max` of a strided field.
+            first, last = times.item(times.argmin()), times.item(times.argmax())
         start = first if self.start is None else self.start
         end = max(last + 1, start) if self.end is None else max(self.end, start)
         if self.bin_width and self.steps:

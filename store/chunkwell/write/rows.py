@@ -89,14 +89,31 @@ class RowWriter:
             return
         schema = {name: column.kind for name, column in self.columns.items()}
         stored = _stored_rows(view_of(rows), schema) if isinstance(rows, Handle) else None
-        encoded = map(self.encode_row, rows) if stored is None else stored
+        remaining = iter(rows if stored is None else stored)
         while True:
             with self._all_or_none():
-                for samples in islice(encoded, max(room(), 0)):
-                    self.add(samples)
+                some = islice(remaining, max(room(), 0))
+                if stored is None:
+                    self._add_rows(some)
+                else:
+                    for samples in some:
+                        self.add(samples)
             if room() > 0:
                 return
             yield
+
+    def _add_rows(self, rows: Iterable[Any]) -> None:
+        """After an error the caller must roll back."""
+        names, columns = self.columns.keys(), list(self.columns.items())
+        for row in rows:
+            if type(row) is not dict or row.keys() != names:
+                self._check_keys(row)
+            try:
+                for name, column in columns:
+                    column.add(column.encode(row.get(name)))
+            except Refused as error:
+                raise self._refused(error, name, row.get(name)) from error.__cause__
+            self.count += 1
 
     @contextmanager
     def _all_or_none(self) -> Iterator[None]:

@@ -276,41 +276,50 @@ typedef struct {
 } Binning;
 
 enum { COUNTED, OUTSIDE_SENSOR, TOO_MANY };
+enum { ZEROED_AHEAD = 32 << 10 };
 
 #define ADD_ONE(type)                                                                              \
-    do {                                                                                           \
-        type *cell = (type *)binning->frames.buf + place;                                          \
-        if (!binning->binary && *cell >= binning->most)                                            \
+    for (int event = 0; event < count; event++) {                                                  \
+        type *cell = (type *)b.frames.buf + places[event];                                         \
+        if (!b.binary && *cell >= b.most)                                                          \
             return TOO_MANY;                                                                       \
-        *cell = binning->binary ? 1 : *cell + 1;                                                   \
-    } while (0)
+        *cell = b.binary ? 1 : *cell + 1;                                                          \
+    }                                                                                              \
+    break
 
-static int count_all(const Fields *fields, const Binning *binning) {
-    uint64_t width = binning->sensor[0], height = binning->sensor[1], channels = binning->sensor[2];
-    uint64_t cells = binning->frames.len / binning->frames.itemsize, values[4][GROUP];
-    memset(binning->frames.buf, 0, binning->frames.len);
+static int count_all(const Fields *fields, const Binning b) {
+    uint64_t width = b.sensor[0], height = b.sensor[1], channels = b.sensor[2], values[4][GROUP];
+    uint64_t item_size = b.frames.itemsize, cells = b.frames.len / item_size, zeroed = 0;
+    uint8_t *bytes = b.frames.buf;
     for (Py_ssize_t first = 0; first < fields->count; first += GROUP) {
-        int count = Py_MIN(fields->count - first, GROUP);
+        int loaded = Py_MIN(fields->count - first, GROUP), count = 0;
         for (int field = 0; field < 4; field++)
-            load_group(&fields->buffers[field], first, count, values[field]);
-        for (int event = 0; event < count; event++) {
-            uint64_t since = values[0][event] - binning->start;
+            load_group(&fields->buffers[field], first, loaded, values[field]);
+        uint64_t places[GROUP], highest = 0;
+        for (int event = 0; event < loaded; event++) {
+            uint64_t since = values[0][event] - b.start;
             uint64_t x = values[1][event], y = values[2][event], p = values[3][event];
             if (x >= width || y >= height || p >= channels)
                 return OUTSIDE_SENSOR;
-            uint64_t place = ((since / binning->bin_width * channels + p) * height + y) * width + x;
-            if (since > binning->span || place >= cells)
-                continue;
-            switch (binning->frames.itemsize * (binning->is_float ? -1 : 1)) {
-            case 1: ADD_ONE(uint8_t); break;
-            case 2: ADD_ONE(uint16_t); break;
-            case 4: ADD_ONE(uint32_t); break;
-            case 8: ADD_ONE(uint64_t); break;
-            case -4: ADD_ONE(float); break;
-            case -8: ADD_ONE(double); break;
-            }
+            uint64_t place = ((since / b.bin_width * channels + p) * height + y) * width + x;
+            if (since <= b.span && place < cells)
+                places[count++] = place, highest = Py_MAX(highest, place);
+        }
+        if (count && highest >= zeroed) { /* Just ahead of events in time order, so it stays cached. */
+            uint64_t from = zeroed;
+            zeroed = Py_MIN(highest + ZEROED_AHEAD, cells);
+            memset(bytes + from * item_size, 0, (zeroed - from) * item_size);
+        }
+        switch (b.is_float ? -b.frames.itemsize : b.frames.itemsize) {
+        case 1: ADD_ONE(uint8_t);
+        case 2: ADD_ONE(uint16_t);
+        case 4: ADD_ONE(uint32_t);
+        case 8: ADD_ONE(uint64_t);
+        case -4: ADD_ONE(float);
+        case -8: ADD_ONE(double);
         }
     }
+    memset(bytes + zeroed * item_size, 0, (cells - zeroed) * item_size);
     return COUNTED;
 }
 
@@ -328,7 +337,7 @@ KERNEL(count_events) {
     int outcome = COUNTED;
     Py_BEGIN_ALLOW_THREADS
     if (b.frames.itemsize)
-        outcome = count_all(&fields, &b);
+        outcome = count_all(&fields, b);
     Py_END_ALLOW_THREADS
     release(&fields), PyBuffer_Release(&b.frames);
     return PyLong_FromLong(outcome);

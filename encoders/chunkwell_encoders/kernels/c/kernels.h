@@ -142,7 +142,7 @@ INLINE Problem prepare_read(Chunk *chunk, int64_t row, const int64_t *span, Read
 /* A new bytes or bytearray object for `read` to fill, or None where the sample is None. */
 PyObject *new_sample(Read *read, bool writable);
 
-extern PyTypeObject FooterType, ChunkType;
+extern PyTypeObject FooterType, ChunkType, MemoryType;
 
 #define KERNEL(name) PyObject *name(PyObject *module, PyObject *arguments)
 KERNEL(find_chunk);
@@ -159,3 +159,4 @@ KERNEL(find_runs);
 KERNEL(paint_runs);
 PyObject *is_plain_json(PyObject *module, PyObject *value);
 PyObject *are_entries(PyObject *module, PyObject *items);
+PyObject *new_memory(PyObject *module, PyObject *size);

@@ -87,7 +87,7 @@ static PyMethodDef methods[] = {
     METHOD(measure),     METHOD(shapes),        METHOD(stored_ranges), METHOD(gather),
     METHOD(gather_into), METHOD(pack_events),   METHOD(unpack_events), METHOD(count_events),
     METHOD(find_runs),   METHOD(paint_runs),    {"is_plain_json", is_plain_json, METH_O, NULL},
-    {"are_entries", are_entries, METH_O, NULL}, {NULL},
+    {"are_entries", are_entries, METH_O, NULL}, {"new_memory", new_memory, METH_O, NULL}, {NULL},
 };
 
 static PyModuleDef definition = {
@@ -96,7 +96,8 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__compiled(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddType(module, &FooterType) || PyModule_AddType(module, &ChunkType)))
+    if (module && (PyModule_AddType(module, &FooterType) || PyModule_AddType(module, &ChunkType) ||
+                   PyType_Ready(&MemoryType)))
         Py_CLEAR(module);
     return module;
 }

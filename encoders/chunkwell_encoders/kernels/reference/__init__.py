@@ -1,5 +1,6 @@
 """Each kernel in plain Python, with its contract. The compiled ones must give the same results."""
 
+from chunkwell_encoders.kernels.reference.memory import new_memory
 from chunkwell_encoders.kernels.reference.chunk import Chunk
 from chunkwell_encoders.kernels.reference.events import count_events, pack_events, unpack_events
 from chunkwell_encoders.kernels.reference.footer import Footer
@@ -27,6 +28,7 @@ __all__ = [
     "is_plain_json",
     "locate",
     "measure",
+    "new_memory",
     "pack_events",
     "paint_runs",
     "shapes",

@@ -1,0 +1,68 @@
+/* Memory for arrays that is used again once they are dropped. The GIL guards the list. */
+#include "kernels.h"
+
+enum { IDLE_BYTES = 32 << 20, IDLE_BLOCKS = 512, ALIGNMENT = 64 };
+
+typedef struct {
+    uint8_t *start;
+    Py_ssize_t capacity;
+} Allocation;
+
+typedef struct {
+    PyObject_HEAD
+    Allocation allocation;
+    Py_ssize_t size;
+} Memory;
+
+static Allocation idle[IDLE_BLOCKS]; /* Oldest first. */
+static Py_ssize_t idle_count, idle_bytes;
+
+static Allocation take(Py_ssize_t place) {
+    Allocation taken = idle[place];
+    memmove(idle + place, idle + place + 1, (--idle_count - place) * sizeof *idle);
+    idle_bytes -= taken.capacity;
+    return taken;
+}
+
+PyObject *new_memory(PyObject *module, PyObject *argument) {
+    Py_ssize_t size = PyLong_AsSsize_t(argument), place;
+    if (size < 0 || size > PY_SSIZE_T_MAX / 2)
+        return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+    Memory *self = (Memory *)PyType_GenericAlloc(&MemoryType, 0);
+    if (!self)
+        return NULL;
+    /* The newest that fits and is at most twice as large, since it is likeliest to be in a cache. */
+    for (place = idle_count - 1; place >= 0; place--)
+        if (size <= idle[place].capacity && idle[place].capacity / 2 <= size)
+            break;
+    Py_ssize_t capacity = size > IDLE_BYTES ? size : size + size / 8;
+    self->allocation = place >= 0 ? take(place) : (Allocation){PyMem_RawMalloc(capacity + ALIGNMENT), capacity};
+    self->size = size;
+    if (!self->allocation.start)
+        Py_SETREF(self, (Memory *)PyErr_NoMemory());
+    return (PyObject *)self;
+}
+
+static void memory_free(Memory *self) {
+    Allocation freed = self->allocation;
+    if (freed.start && freed.capacity <= IDLE_BYTES) {
+        while (idle_count == IDLE_BLOCKS || idle_bytes + freed.capacity > IDLE_BYTES)
+            PyMem_RawFree(take(0).start);
+        idle[idle_count++] = freed, idle_bytes += freed.capacity;
+    } else {
+        PyMem_RawFree(freed.start);
+    }
+    Py_TYPE(self)->tp_free(self);
+}
+
+static int memory_buffer(Memory *self, Py_buffer *view, int flags) {
+    uint8_t *start = self->allocation.start;
+    return PyBuffer_FillInfo(view, (PyObject *)self, start + -(uintptr_t)start % ALIGNMENT, self->size, 0, flags);
+}
+
+PyTypeObject MemoryType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "_compiled.Memory",
+    .tp_basicsize = sizeof(Memory),
+    .tp_dealloc = (destructor)memory_free,
+    .tp_as_buffer = &(PyBufferProcs){.bf_getbuffer = (getbufferproc)memory_buffer},
+};
