@@ -3,19 +3,26 @@ OLDEST_PYTHON ?= python3.10
 NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 EXTRAS := arrays,coco,events,http,lava,parquet,ray,s3
+BUILD := pyproject.toml hatch_build.py $(wildcard encoders/chunkwell_encoders/kernels/c/*)
+CHUNKWELL_TEST_DATA ?= ../shared/data
 # The tests that need no framework, server or extra.
 CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|tonic|scipy|pyarrow|_job\.py|lava' \
 	--include 'test_*.py' tests/encoders tests/formats tests/store) tests/durability/test_every_byte.py
+REFERENCE_TESTS := tests/encoders/codecs tests/formats tests/store/read tests/store/spikes \
+	tests/durability/test_every_byte.py
 CORE_TOOLS := hypothesis pytest pytest-timeout pytest-xdist tifffile
 LOWEST = $(shell sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
 
-.PHONY: demo test test-oldest test-newest soak lint bench bench-peers minio
+.PHONY: demo test test-reference test-oldest test-newest soak lint bench bench-peers minio
 
 demo: .venv-demo/ready
-	.venv-demo/bin/python docs/demo.py demo-output
+	.venv-demo/bin/python docs/demo.py demo-output $(CHUNKWELL_TEST_DATA)
 
 test: .venv/ready minio
 	$(BIN)/pytest -q -n 2
+
+test-reference: .venv/ready
+	@CHUNKWELL_KERNELS=0 $(BIN)/pytest -q -n 2 $(REFERENCE_TESTS)
 
 test-oldest: .venv-oldest/ready
 	@.venv-oldest/bin/pytest -q -n 2 $(CORE_TESTS) tests/store/lava/test_process.py
@@ -34,7 +41,7 @@ lint: .venv/ready
 
 bench: .venv/ready minio
 	$(BIN)/pip install -q --group bench
-	for name in engine loader spikes remote importing upkeep; do \
+	for name in engine opening limits loader spikes remote importing upkeep; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 # Some peers report usage by default, so they run where there is no network but loopback.
@@ -47,14 +54,14 @@ minio:
 	@command -v minio >/dev/null || [ -x .tools/minio/bin/minio ] || ! command -v micromamba >/dev/null \
 		|| micromamba create -q -y -p .tools/minio -c conda-forge minio-server
 
-.venv/ready: pyproject.toml
+.venv/ready: $(BUILD)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q "pip>=25.1"
 	$(BIN)/pip install -q -e ".[$(EXTRAS)]" --group test --group lint
 	$(BIN)/pip install -q --no-deps --ignore-requires-python lava-nc==0.10.0
 	touch $@
 
-.venv-peers/ready: pyproject.toml
+.venv-peers/ready: $(BUILD)
 	$(PYTHON) -m venv .venv-peers
 	$(PYTHON) -m venv .venv-deeplake
 	.venv-peers/bin/pip install -q "pip>=25.1"
@@ -63,17 +70,17 @@ minio:
 	.venv-peers/bin/pip --python .venv-deeplake/bin/python install -q --group peer-deeplake
 	touch $@
 
-.venv-demo/ready: pyproject.toml
+.venv-demo/ready: $(BUILD)
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install -q -e ".[demo]"
 	touch $@
 
-.venv-oldest/ready: pyproject.toml
+.venv-oldest/ready: $(BUILD)
 	$(OLDEST_PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install -q -e ".[lava]" $(LOWEST) $(CORE_TOOLS)
 	touch $@
 
-.venv-newest/ready: pyproject.toml
+.venv-newest/ready: $(BUILD)
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	.venv-newest/bin/pip install -q -e . $(CORE_TOOLS)
 	touch $@

@@ -18,7 +18,6 @@ def compile_kernels(root: Path, output: Path, flags: tuple[str, ...] = ("-O3",))
         "_compiled",
         sorted(map(str, (root / "encoders" / KERNELS / "c").glob("*.c"))),
         extra_compile_args=["-std=gnu11", "-fwrapv", "-fvisibility=hidden", *flags],
-        extra_link_args=list(flags),
     )
     command = Distribution({"ext_modules": [extension]}).get_command_obj("build_ext")
     command.build_lib = command.build_temp = str(output)

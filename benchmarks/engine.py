@@ -64,7 +64,9 @@ def batches(folder):
     picks = list(np.random.default_rng(0).integers(0, SMALL_ROWS, (500, 256)))
     for read in readers.values():
         workloads.assert_same(ds[picks[0]], read(picks[0]))
-    t = interleave({name: lambda r=read: drain(map(r, picks)) for name, read in readers.items()}, 15)
+    t = interleave(
+        {name: lambda r=read: drain(map(r, picks)) for name, read in readers.items()}, 15
+    )
     work = "small, random batches of 256"
     report(f"{work}: rate / LMDB's", ratios(t["lmdb"], t["ours"]), 3, note=each(t["ours"], 500))
     report(f"{work}: rate / LMDB's with joined buffers", ratios(t["joined"], t["ours"]), 2.5)

@@ -31,7 +31,10 @@ def shuffled_batches(work, datasets, at_most=None):
 
 
 def tiny_dataset(path, rows):
-    ds, rng = cw.create(path, {"id": cw.Tensor("int64", ()), "y": _CLASSES}), np.random.default_rng(0)
+    ds, rng = (
+        cw.create(path, {"id": cw.Tensor("int64", ()), "y": _CLASSES}),
+        np.random.default_rng(0),
+    )
     with ds.writer() as writer:
         for start in range(0, rows, _MILLION):
             ids = np.arange(start, start + _MILLION)
@@ -57,7 +60,9 @@ def open_chunks(folder):
         with ds.writer() as writer:
             for _ in range(chunks):
                 writer.extend({"x": np.ones((320, SMALL_BYTES), np.uint8)})
-    picks = {n: np.random.default_rng(0).integers(0, len(ds), (40, 256)) for n, ds in datasets.items()}
+    picks = {
+        n: np.random.default_rng(0).integers(0, len(ds), (40, 256)) for n, ds in datasets.items()
+    }
     t = interleave({n: lambda n=n: drain(map(datasets[n].__getitem__, picks[n])) for n in picks})
     work = "small, random batch: time at 10x the budget of open chunks / within it"
     report(work, ratios(t[1280], t[50]), note=each(t[1280], 40 * 256) + " a row")

@@ -8,6 +8,8 @@ import subprocess
 import sys
 import textwrap
 import threading
+import tracemalloc
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -183,3 +185,14 @@ def finish(process, timeout=120):
 
 def run_script(folder, code, *arguments, timeout=120, **options):
     return finish(start_script(folder, code, *arguments, **options), timeout)
+
+
+@contextmanager
+def peak_below(limit):
+    """The block may allocate at most this many bytes at once, through Python or NumPy."""
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] <= limit
+    finally:
+        tracemalloc.stop()

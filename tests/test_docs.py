@@ -20,5 +20,6 @@ def test_links_lead_somewhere():
             assert (folder / target).exists(), f"{name} links to {target}"
 
 
-def test_the_demo_runs(tmp_path):
-    assert "came back exactly" in run_script(tmp_path, (ROOT / "docs/demo.py").read_text(), "out")
+def test_the_demo_runs_without_the_real_files(tmp_path):
+    output = run_script(tmp_path, (ROOT / "docs/demo.py").read_text(), "out")
+    assert "stand in" in output and output.count("came back exactly") == 2

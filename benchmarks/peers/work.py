@@ -5,10 +5,10 @@ that we know: simplejpeg, orjson, COCO's RLE on pycocotools, and N-MNIST's 5-byt
 """
 
 import gc
-from contextlib import contextmanager
 import hashlib
 import pickle
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,93 +1,143 @@
 """Fuzzes one of our parsers: `python fuzz.py TARGET -runs=N`. Checksums are made to fit.
 
-A parser may give a value or raise its own error. Anything else, or over 2 GB, is a finding.
+A parser may give a value or raise its own error. Anything else, or over 2 GB, is a finding, and so
+is a compiled kernel that disagrees with its reference, whose coverage guides the fuzzer.
+SANITIZED_KERNELS names a build of the kernels to use in place of the installed one.
 """
 
+import importlib.util
 import io
 import json
+import math
+import os
 import struct
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import atheris
 import numpy as np
 
-from chunkwell.schema import traits_of
+if SANITIZED := os.environ.get("SANITIZED_KERNELS"):
+    spec = importlib.util.spec_from_file_location("chunkwell_encoders.kernels._compiled", SANITIZED)
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 
 with atheris.instrument_imports(include=["chunkwell", "chunkwell_encoders"]):
-    from chunkwell_encoders.format.chunk import Chunk
-
     import chunkwell as cw
     from chunkwell.importers.formats import coco, event_files
     from chunkwell.importers.formats.csv_dialect import Sheet
     from chunkwell.importers.plan import Settings
     from chunkwell.importers.sources import File
+    from chunkwell.schema import traits_of
     from chunkwell.versions.manifest import Manifest
-    from chunkwell_encoders.base import Damaged, checksum
-    from chunkwell_encoders.codecs import (
-        mask,  # noqa: F401
-        video,  # noqa: F401
-    )
+    from chunkwell_encoders.base import Damaged
+    from chunkwell_encoders.codecs import mask, video  # noqa: F401
+    from chunkwell_encoders.codecs.events import EventsCodec
     from chunkwell_encoders.format.builder import build_chunk
     from chunkwell_encoders.format.chunk_index import ChunkIndex
     from chunkwell_encoders.format.deletions import Deletions
-    from chunkwell_encoders.format.footer import Footer
-    from chunkwell_encoders.format.parts import Pieces
+    from chunkwell_encoders.format.parts import Elements, excerpt_for
+    from chunkwell_encoders.kernels import reference
 
+from both_kernels import (
+    DAMAGED,
+    agreed,
+    compiled,
+    outcome,
+    painted,
+    read_every_way,
+    sealed,
+    unlinked,
+    unpacked,
+)
 from support import SCHEMA, events, make_row, write
 
 KINDS = {**SCHEMA, "events": cw.Events((34, 34, 2)), "classes": cw.Mask("uint16")}
 ROW = {**make_row(5), "events": events(9), "classes": np.tri(30, dtype="u2")}
 ROW["masks"] = np.tri(99, dtype=bool)
 CODECS = [traits_of(KINDS[name]).codec for name in KINDS]
-
-
-class Fitting:
-    """Equal to any checksum."""
-
-    def __getitem__(self, _):
-        return self
-
-    def __ne__(self, _):
-        return False
+MASK_DTYPES = ["bool", "uint8", "uint16", "int32", "int64"]
 
 
 def chunk(data):
     if len(data) < 40:
         return
-    start = struct.unpack_from("<Q", data, len(data) - 32)[0] % len(data)
-    digest = checksum(data[start:-8])
-    footer = Footer(data[start:-8] + struct.pack("<Q", digest), digest)
-    if footer.blocks.totals()[2] != start:  # The reader checks this against the chunk table.
-        return
-    opened = Chunk(footer, memoryview(data))
-    opened.checksums = Fitting()
-    opened.side_by_side()
-    for row in {0, footer.positions.rows // 2, footer.positions.rows - 1}:
-        footer.extent(0, row)
-        shape = footer.shapes.lookup(row)
-        opened.sample(row)
-        if shape and shape[0]:
-            Pieces(opened, row, shape[0]).with_elements(np.array([shape[0] - 1, 0]))
+    # The sanitizer sees the bounds of a call to Python, and not those of one into another library.
+    with unlinked() if SANITIZED and len(data) % 2 else nullcontext():
+        if agreed(read_every_way, *(file := sealed(data))) == DAMAGED:
+            return
+    footer = reference.Footer(*file[1:])
+    if (shape := footer.find_shape(0)) and shape[0]:
+        wanted = Elements(np.array([shape[0] - 1, 0]))
+        excerpt_for(wanted, footer.cuts(0), footer.find_sample(0)[1], shape)
 
 
 def chunk_seeds():
     for name, kind in KINDS.items():
         data, shape = traits_of(kind).codec.encode(ROW[name])
-        built = build_chunk(
-            [data, b"", data * 9], [shape, None, shape], CODECS[0], traits_of(kind).compressor
-        )
-        yield bytes(built.body) + built.footer
+        for samples, shapes in (
+            ([data, b"", data * 9], [shape, None, shape]),
+            ([data] * 2, [shape] * 2),
+        ):
+            built = build_chunk(samples, shapes, CODECS[0], traits_of(kind).compressor)
+            yield bytes(built.body) + built.footer
     data, shape = traits_of(KINDS["video"]).codec.encode(np.zeros((3, 4, 4), "u1"))
-    built = build_chunk([data], [shape], traits_of(KINDS["video"]).codec, None)
-    yield bytes(built.body) + built.footer
+    sizes = [row % 3 for row in range(700)]  # Tables this long are read in place.
+    for built in (
+        build_chunk([data], [shape], traits_of(KINDS["video"]).codec, None),
+        build_chunk(list(map(bytes, sizes)), [(size,) for size in sizes], CODECS[0], None),
+    ):
+        yield bytes(built.body) + built.footer
+
+
+def pieces(data):
+    """Unpacks events, then packs and bins whatever came out."""
+    if len(data) < 15:
+        return
+    found = agreed(unpacked, data, data[10] & 3, int.from_bytes(data[:2], "little") % 2000)
+    if found == DAMAGED or data[10] & 3 != 3:
+        return
+    recording = np.frombuffer(found, events(0).dtype)
+    fields = [recording[name] for name in "txyp"]
+    agreed(lambda kernels: kernels.pack_events(*fields, (2**31, 70_000, 3)))
+
+    def count(kernels):
+        frames, bins = np.ones(9999, np.uint16), (data[2], 2 ** (data[3] % 64), data[4] + 1)
+        return kernels.count_events(*fields, (34, 34, 2), bins, frames, 9999, 0) or frames.tobytes()
+
+    agreed(count)
+
+
+def pieces_seeds():
+    for is_packed in True, False:
+        for names in "tx", "txy", "txp", "txyp":
+            for recording in events(70, duration=900), events(40, duration=2**62)[::-1]:
+                yield EventsCodec((34, 34, 2), None, is_packed).encode(recording[list(names)])[0]
+
+
+def runs(data):
+    if len(data) < 3:
+        return
+    dtype = np.dtype(MASK_DTYPES[data[0] % len(MASK_DTYPES)])
+    agreed(painted, data[3:], int.from_bytes(data[1:3], "little"), dtype)
+    flat = np.frombuffer(data, dtype, len(data) // dtype.itemsize).copy()
+    agreed(lambda kernels: kernels.find_runs(flat, data[1]))
+
+
+def runs_seeds():
+    for number, dtype in enumerate(MASK_DTYPES):
+        data, _ = traits_of(cw.Mask(dtype)).codec.encode(np.tri(4, 10_000, 99, dtype))
+        yield struct.pack("<BH", number, 40_000) + data
 
 
 def sample(data):
-    if len(data) >= 6:
-        CODECS[data[0] % len(CODECS)].decode(data[6:], tuple(data[2 : 2 + data[1] % 5]))
+    if len(data) < 6:
+        return
+    shape = tuple(data[2 : 2 + data[1] % 5])
+    # A few runs can rightly make a mask of gigabytes, and the sanitizer counts untouched memory.
+    if not (SANITIZED and math.prod(shape) > 1 << 22):
+        CODECS[data[0] % len(CODECS)].decode(data[6:], shape)
 
 
 def sample_seeds():
@@ -134,6 +184,8 @@ def text(data):
 PACKET = struct.pack("<HHIIIIII", 1, 0, 8, 4, 0, 1, 1, 1) + bytes(8)
 TARGETS = {
     "chunk": (chunk, chunk_seeds),
+    "pieces": (pieces, pieces_seeds),
+    "runs": (runs, runs_seeds),
     "sample": (sample, sample_seeds),
     "manifest": (manifest, lambda: [example().encode()]),
     "page": (page, lambda: [example().columns["id"].table.encode(), Deletions.of([1, 5]).encode()]),
@@ -149,14 +201,14 @@ TARGETS = {
 }
 
 if __name__ == "__main__":
+    assert not SANITIZED or compiled.__file__ == SANITIZED
     parse, seeds = TARGETS[sys.argv[1]]
     corpus = Path(tempfile.mkdtemp(dir="."))
     for number, seed in enumerate(seeds()):
         (corpus / str(number)).write_bytes(seed)
 
     def test_one(data):
-        with suppress(Damaged):
-            parse(data)
+        outcome(parse, data)
 
     limits = ["-seed=1", "-timeout=20", "-rss_limit_mb=2048", "-max_len=8192"]
     atheris.Setup([sys.argv[0], str(corpus), *limits, *sys.argv[2:]], test_one)

@@ -1,5 +1,9 @@
-import numpy as np
+import tracemalloc
 
+import numpy as np
+import pytest
+
+from chunkwell_encoders.kernels import WHY_REFERENCE
 from chunkwell_encoders.recycling import recycled_array
 
 SHAPE, BOOL = (3, 1_000_001), np.dtype(bool)
@@ -13,7 +17,19 @@ def test_memory_is_not_reused_while_a_view_of_it_lives():
     assert kept.all()
 
 
+@pytest.mark.skipif(bool(WHY_REFERENCE), reason="the reference keeps no memory")
 def test_memory_is_reused_once_dropped():
     address = recycled_array(SHAPE, BOOL).ctypes.data
-    again = recycled_array((500_000,), np.dtype("int64"))
-    assert (again.ctypes.data, again.shape, again.dtype) == (address, (500_000,), "int64")
+    again = recycled_array((300_000,), np.dtype("int64"))
+    assert (again.ctypes.data, again.shape, again.dtype) == (address, (300_000,), "int64")
+
+
+def test_at_most_32_mib_of_dropped_arrays_are_kept():
+    tracemalloc.start()
+    try:
+        arrays = [recycled_array((size,), BOOL) for size in [20_000] * 2000 + [3 << 20] * 100]
+        assert tracemalloc.get_traced_memory()[0] > 250 << 20
+        del arrays
+        assert tracemalloc.get_traced_memory()[0] < 33 << 20
+    finally:
+        tracemalloc.stop()

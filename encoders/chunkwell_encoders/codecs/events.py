@@ -1,6 +1,5 @@
 """Event recordings, in pieces that each decode alone: bit-packed, or as byte planes."""
 
-from chunkwell_encoders.recycling import recycled_array
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from chunkwell_encoders.format import pieces
 from chunkwell_encoders.format.parts import Part, TimeRange
 from chunkwell_encoders.format.pieces import HAS_P, HAS_Y, P_AS_BITS, PACKED, PIECE_EVENTS, UNSORTED
 from chunkwell_encoders.format.planes import to_planes, width_of, zigzag
+from chunkwell_encoders.recycling import recycled_array
 
 _MOST_EVENTS_A_BYTE = 7  # 32 equal events pack into 5 bytes.
 

@@ -1,6 +1,5 @@
 """Arrays of one dtype, stored as little-endian bytes in C order."""
 
-from chunkwell_encoders.recycling import recycled_array
 import math
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec, ShapePattern, check_shape, check_size, fixed
 from chunkwell_encoders.codecs.casting import as_array, cast, is_torch_tensor
+from chunkwell_encoders.recycling import recycled_array
 
 _PIECE_BYTES = 64 << 10
 

@@ -22,7 +22,7 @@ from chunkwell_encoders.kernels import Chunk, Footer
 
 _TINY_CHUNK_BYTES = 8 << 10
 _DIRECT_READS, _DIRECT_ROW_BYTES = 255, 256 << 10
-_OBJECT_BYTES = 1536
+_OBJECT_BYTES = 1664
 _MAP_BYTES = 8 << 10  # Charged for each map, which keeps them to a quarter of Linux's usual limit.
 _START = attrgetter("start")
 

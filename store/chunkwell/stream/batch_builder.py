@@ -111,9 +111,9 @@ class BatchBuilder:
     def transforms(self) -> bool:
         return self._transform is not None
 
-    def make(self, step: Step) -> BuiltBatch:
+    def make(self, step: Step, reserve: Reserve | None = None) -> BuiltBatch:
         try:
-            return self.assemble(step, [self.read(step)])
+            return self.assemble(step, [self.read(step, reserve)])
         finally:
             if step.ticket:
                 step.ticket.done()

@@ -4,15 +4,17 @@ import os
 import socket
 import time
 import weakref
+from collections import deque
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from itertools import count, islice
-from typing import Any
+from itertools import count, cycle, islice
+from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch
+from chunkwell.stream.prefetch import size_of
 from chunkwell.stream.readahead import ReadAhead
 from chunkwell.stream.sharding import Step
 from chunkwell.stream.tensors import to_tensors
@@ -31,12 +33,22 @@ def finish_batch(made: BuiltBatch, convert: bool, pin: bool) -> BuiltBatch:
     return made._replace(batch=pin_memory(batch) if pin else batch)  # type: ignore[no-untyped-call]
 
 
+class _Task(NamedTuple):
+    run: int
+    steps: list[Step]
+    """They follow any that the worker has left over from this run."""
+    most_batches: int
+
+
 @dataclass
 class _Reply:
     pool: int
     worker: int
     ticket: Ticket
+    size: int
+    """About the bytes of its batches."""
     seconds: float
+    steps_left: int
     results: list[BuiltBatch | Failure] | None = None
 
     def open(self, pin: bool = False) -> list[BuiltBatch | Failure]:
@@ -59,35 +71,70 @@ class _Reply:
 class _Job(Dataset[_Reply]):
     """What each worker holds. A task brings everything that changes between epochs."""
 
-    def __init__(self, builder: BatchBuilder, pool: int, senders: list[Sender]) -> None:
+    def __init__(
+        self, builder: BatchBuilder, pool: int, senders: list[Sender], max_bytes: float
+    ) -> None:
         self._builder, self._pool, self._senders = builder, pool, senders
+        self._max_bytes = max_bytes
         self._read_ahead: ReadAhead | None = None
+        self._run, self._steps = 0, deque[Step]()
 
-    def __getitem__(self, steps: list[Step]) -> _Reply:
+    def __getitem__(self, task: _Task) -> _Reply:
+        """Stops once its batches reach the limit in bytes, and leaves the rest for later tasks."""
         info = get_worker_info()
         worker, started = info.id if info else 0, time.perf_counter()
+        if task.run != self._run:
+            self._run, self._steps = task.run, deque()
+        self._steps += task.steps
         results: list[BuiltBatch | Failure] = []
-        self._read_ahead = self._read_ahead or ReadAhead(self._builder.download_for)
+        size = 0
         try:
-            results.extend(map(self._builder.make, map(self._read_ahead.prepare, steps)))
+            while self._steps and len(results) < task.most_batches and size < self._max_bytes:
+                made, batch_bytes = self._make(self._steps.popleft())
+                results.append(made)
+                size += batch_bytes
         except Exception as error:
             results.append(Failure.of(error, f"loader worker {worker}"))
         ticket = self._senders[worker].send(results)
-        return _Reply(self._pool, worker, ticket, time.perf_counter() - started)
+        seconds = time.perf_counter() - started
+        return _Reply(self._pool, worker, ticket, max(size, ticket.size), seconds, len(self._steps))
+
+    def _make(self, step: Step) -> tuple[BuiltBatch, int]:
+        self._read_ahead = self._read_ahead or ReadAhead(self._builder.download_for)
+        planned = [0]
+        made = self._builder.make(self._read_ahead.prepare(step), lambda n, _: planned.append(n))
+        return made, max(planned[-1], size_of(made.batch) if self._builder.transforms else 0)
 
 
 class _Tasks:
     """torch gives task `i` to worker `i % workers`. These give it every `workers`-th step."""
 
     def __init__(self, workers: int) -> None:
-        self._workers = workers
-        self.steps: Iterator[Step] = iter(())
-        self.steps_each = 1
+        self._workers, self._run = workers, 0
+        self.start(iter(()))
 
-    def __iter__(self) -> Iterator[list[Step]]:
-        while group := list(islice(self.steps, self.steps_each * self._workers)):
-            for worker in range(min(self._workers, len(group))):
-                yield group[worker :: self._workers]
+    def start(self, steps: Iterator[Step]) -> None:
+        self._steps, self._run = steps, self._run + 1
+        self._steps_each, self._unanswered = 1, 0
+        self._steps_left = [0] * self._workers
+
+    def answered(self, reply: _Reply, batches: int, task_bytes: float) -> None:
+        self._unanswered -= batches
+        self._steps_left[reply.worker] = reply.steps_left
+        if batches:
+            share = max(reply.size / task_bytes, reply.seconds / _TASK_SECONDS)
+            self._steps_each = max(min(int(batches / share), _TASK_STEPS), 1)
+
+    def __iter__(self) -> Iterator[_Task]:
+        while True:
+            # No new steps while a worker is behind, or the others' batches would pile up.
+            each = self._steps_each
+            group = list(islice(self._steps, 0 if any(self._steps_left) else each * self._workers))
+            self._unanswered += len(group)
+            if not self._unanswered:
+                return
+            for worker in range(self._workers):
+                yield _Task(self._run, group[worker :: self._workers], each)
 
 
 def _unchanged(reply: Any) -> Any:
@@ -103,46 +150,37 @@ class Workers:
         self._replies: Any = None
         self._process = os.getpid()
         self._count, self.convert = options["num_workers"], convert
-        in_flight = options["prefetch_factor"] * self._count
-        self._task_bytes = min(_TASK_BYTES, max_bytes / in_flight)
+        limit = max(max_bytes / options["prefetch_factor"] / self._count, 1)
+        self._task_bytes = min(_TASK_BYTES, 0.75 * limit)  # So that few tasks are cut short.
         pairs = [socket.socketpair() for _ in range(self._count)]
         # Those in flight, one being delivered, one in the loop's hands and one on its way back.
         pieces = options["prefetch_factor"] + 3
         self.receivers = [Receiver(ours, pieces) for ours, _ in pairs]
         self._their_ends = [theirs for _, theirs in pairs]
         _pools[number := next(_pool_numbers)] = self
-        job = _Job(builder, number, [Sender(theirs, pieces) for theirs in self._their_ends])
+        job = _Job(builder, number, [Sender(theirs, pieces) for theirs in self._their_ends], limit)
         self._tasks = _Tasks(self._count)
         self._loader: Any = DataLoader(
             job, batch_size=None, sampler=self._tasks, collate_fn=_unchanged, **options
         )
 
     def run(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
-        self._tasks.steps, self._tasks.steps_each = steps, 1
+        self._tasks.start(steps)
         self._replies = iter(self._loader)
-        # Step `i` of each task in turn: one round of tasks holds consecutive steps.
-        while True:
-            waiting = []
-            for reply in islice(self._replies, self._count):
-                waiting.append(self._open(reply))
+        ready = [deque[BuiltBatch | Failure]() for _ in range(self._count)]
+        for due in cycle(ready):
+            while not due:
+                if (reply := next(self._replies, None)) is None:
+                    return
+                ready[reply.worker] += reply.open()
+                self._tasks.answered(reply, len(reply.open()), self._task_bytes)
                 del reply
-                yield self._deliver(waiting[-1])
-            if not waiting:
-                return
-            while waiting := [results for results in waiting if results]:
-                for results in waiting:
-                    yield self._deliver(results)
+            yield self._deliver(due)
 
-    def _open(self, reply: _Reply) -> list[BuiltBatch | Failure]:
-        results = reply.open()
-        share = max(reply.ticket.size / self._task_bytes, reply.seconds / _TASK_SECONDS)
-        self._tasks.steps_each = max(min(int(len(results) / share), _TASK_STEPS), 1)
-        return results
-
-    def _deliver(self, results: list[BuiltBatch | Failure]) -> BuiltBatch:
+    def _deliver(self, results: deque[BuiltBatch | Failure]) -> BuiltBatch:
         for receiver in self.receivers:
             receiver.return_released()
-        result = results.pop(0)
+        result = results.popleft()
         if isinstance(result, Failure):
             raise result.error()
         return result

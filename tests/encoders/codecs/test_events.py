@@ -14,6 +14,7 @@ from support import (
     events,
     expected_files,
     flip,
+    needs_data,
     write,
 )
 
@@ -46,11 +47,25 @@ def test_y_and_p_are_optional_and_no_events_are_fine(column):
     assert_same(column(cw.Events((700, 1, 1)), *values)[:], values)
 
 
-@given(times=st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 99), max_size=30))
-def test_any_times_keep_their_value_and_order(column, times):
+@pytest.mark.parametrize("options", [{}, {"compression": "zstd:1"}, {"compression": None}], ids=str)
+@given(
+    times=st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 99), max_size=70),
+    names=st.sampled_from(["txyp", "txy", "txp", "tx"]),
+)
+def test_any_times_keep_their_value_and_order(column, options, times, names):
     source = events(len(times), (70_000, 300, 5))
     source["t"] = times
-    assert_same(column(cw.Events((70_000, 300, 5)), source)[0], source)
+    source = relaid(source, [(name, source.dtype[name]) for name in names])
+    assert_same(column(cw.Events((70_000, 300, 5), **options), source)[0], source)
+
+
+@needs_data
+def test_n_mnist_takes_at_most_2_6_bytes_an_event(new_path):
+    dtype = tonic.datasets.NMNIST.dtype
+    sources = [tonic.io.read_mnist_file(str(f), dtype) for f in DATA.glob("events/nmnist/*/*.bin")]
+    ds = write(new_path(), {"x": KIND}, {"x": sources})
+    assert list(map(event_digest, ds["x"])) == list(map(event_digest, sources))
+    assert sum(f.stat().st_size for f in chunk_files(ds, "x")) <= 2.6 * sum(map(len, sources))
 
 
 @pytest.mark.parametrize(

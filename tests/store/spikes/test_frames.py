@@ -103,3 +103,18 @@ def test_frames_equal_tonics_on_n_mnist(column):
             )
             np.testing.assert_array_equal(frames[: len(whole_bins)], whole_bins)
             assert len(frames) - len(whole_bins) in (0, 1) and frames.sum() == len(source)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float16", "float32", "float64", ">i4"])
+def test_any_dtype_holds_the_same_counts_in_memory_that_was_used_before(dtype):
+    source = events(3000, SENSOR)
+    Frames(SENSOR, 100, dtype=dtype)(events(90_000, SENSOR))
+    expected = slowly(source, lambda _, t: (t - source["t"][0]) // 100, 3000).astype(dtype)
+    assert_same(Frames(SENSOR, 100, 3000, dtype=dtype)(source), expected)
+
+
+def test_times_at_both_ends_of_int64():
+    source = at(-(2**63), -1, 0, 2**63 - 1)
+    expected = slowly(source, lambda number, _: number // 2, 2)
+    assert_same(Frames(SENSOR, 2**63)(source), expected)
+    assert_same(Frames(SENSOR, steps=2)(source), expected)

@@ -11,7 +11,9 @@ import pytest
 import torch
 
 import chunkwell as cw
+from chunkwell.read import cache
 from chunkwell.torch import Loader
+from chunkwell.torch.handover import Receiver
 from support import as_batch, assert_same, finish, flat, ids, noise, numbered, start_script, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -210,17 +212,17 @@ def private_bytes(row):
     return {"id": row["id"], "kB": int(status.split("RssAnon:")[1].split()[0])}
 
 
-@pytest.mark.timeout(400)
-def test_private_memory_levels_off_over_100_000_tiny_chunks(new_path, monkeypatch):
+def test_private_memory_levels_off_at_ten_times_the_budget_of_open_chunks(new_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    ds = numbered(new_path(), 100_000, chunk_size=1)
+    monkeypatch.setattr(cache.open_chunks, "limit", 4 << 20)
+    ds = numbered(new_path(), 24_000, chunk_size=1)
     peaks = []
     with Loader(ds, 500, 4, True, transform=private_bytes, persistent_workers=True) as loader:
         for _ in range(3):
             batches = list(loader)
-            assert sorted(flat(batches)) == list(range(100_000))
+            assert sorted(flat(batches)) == list(range(24_000))
             peaks.append(max(int(batch["kB"].max()) for batch in batches))
-    assert peaks[2] - peaks[0] < 20_000
+    assert peaks[2] - peaks[0] < 5000
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="pinning needs a CUDA device")
@@ -229,3 +231,25 @@ def test_batches_are_pinned(mixed, rows, workers):
     (batch,) = Loader(mixed, 60, workers, pin_memory=True)
     assert batch["fixed"].is_pinned() and batch["image"][0].is_pinned()
     assert_same(batch, as_batch(rows))
+
+
+@pytest.mark.parametrize("swells_in", ["the store", "the transform"])
+def test_workers_stay_within_prefetch_bytes_when_rows_grow(new_path, monkeypatch, swells_in):
+    sizes = [1] * 2000 + [2000] * 150
+    schema = {"id": cw.Tensor("int64", ()), "x": cw.Mask()}
+    masks = [np.zeros((size, size) if swells_in == "the store" else 1, bool) for size in sizes]
+    ds = write(new_path(), schema, {"id": range(len(sizes)), "x": masks})
+
+    def swell(row):
+        return {**row, "x": np.zeros((sizes[row["id"]],) * 2, bool)}
+
+    handed, receive = [], Receiver.receive
+    monkeypatch.setattr(Receiver, "receive", lambda r, t: handed.append(t.size) or receive(r, t))
+
+    transform = None if swells_in == "the store" else swell
+    loader = Loader(ds, 1, 2, transform=transform, prefetch_bytes="16MiB", persistent_workers=True)
+    assert flat(islice(loader, 2005)) == list(range(2005))  # Leaves steps behind in the workers.
+    found = [(batch["id"].item(), batch["x"][0].numel()) for batch in loader]
+    loader.close()
+    assert found == [(row, size**2) for row, size in enumerate(sizes)]
+    assert max(handed) < (4 << 20) + 4_100_000  # A quarter of the budget, and one batch more.

@@ -1,6 +1,5 @@
 """Each kernel in plain Python, with its contract. The compiled ones must give the same results."""
 
-from chunkwell_encoders.kernels.reference.memory import new_memory
 from chunkwell_encoders.kernels.reference.chunk import Chunk
 from chunkwell_encoders.kernels.reference.events import count_events, pack_events, unpack_events
 from chunkwell_encoders.kernels.reference.footer import Footer
@@ -15,6 +14,7 @@ from chunkwell_encoders.kernels.reference.gather import (
 )
 from chunkwell_encoders.kernels.reference.json import are_entries, is_plain_json
 from chunkwell_encoders.kernels.reference.masks import find_runs, paint_runs
+from chunkwell_encoders.kernels.reference.memory import new_memory
 
 __all__ = [
     "Chunk",

@@ -1,0 +1,135 @@
+"""Runs the compiled kernels and their reference on the same input, for tests and the fuzzer."""
+
+import ctypes
+import struct
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from chunkwell_encoders.base import Damaged, checksum
+from chunkwell_encoders.format import footer as footers
+from chunkwell_encoders.format.compression import Compressor
+from chunkwell_encoders.format.pieces import dtype_of
+from chunkwell_encoders.kernels import linking, reference
+
+try:
+    compiled = linking.load_compiled()
+except ImportError:
+    compiled = None  # test_linking.py fails on this in CI.
+
+DAMAGED = "damaged"
+FOOTER_FACTS = "rows", "size", "body_size", "blocks", "stride", "shape", "direct"
+
+
+def outcome(work, *arguments):
+    try:
+        return work(*arguments)
+    except Damaged:
+        return DAMAGED
+
+
+def agreed(work, *arguments):
+    """What `work(kernels, *arguments)` gives with either set of kernels, or `DAMAGED`."""
+    expected = outcome(work, reference, *arguments)
+    if compiled:
+        found = outcome(work, compiled, *arguments)
+        assert found == expected, f"compiled: {found!r:.900}\nreference: {expected!r:.900}"
+    return expected
+
+
+def exactly_sized(data):
+    """A copy with no byte after it, so that AddressSanitizer sees a read that goes one too far."""
+    return memoryview((ctypes.c_ubyte * len(data)).from_buffer_copy(data)).cast("B")
+
+
+@contextmanager
+def unlinked():
+    """The compiled kernels as they are where other packages' C functions cannot be found."""
+    for name in "lz4", "zstd":  # The first use of a decompressor would link it again.
+        data = bytes(5000)
+        codec, block = Compressor(name).compress(data)
+        _decompress_once(codec, block, len(data))
+    for codec in range(3):
+        compiled.use_function(codec, 0)
+    try:
+        yield
+    finally:
+        for codec in range(3):
+            compiled.use_function(codec, linking.address_of(codec))
+
+
+def _decompress_once(codec, block, size):
+    sizes = np.array([size])
+    tables = footers.encode_positions(sizes) + footers.encode_shapes([()])
+    tables += footers.encode_blocks(sizes, np.array([len(block)]), np.array([codec]))
+    encoded = footers.encode_footer(tables + footers.encode_cuts([]), [checksum(block)], len(block))
+    compiled.Chunk(compiled.Footer(*encoded), 0, None, ((0, block),)).read(0, size)
+
+
+def sealed(file):
+    """A damaged chunk file's body, footer and digest, with every checksum made to fit again."""
+    file = bytearray(file)
+    body_size, tables_size = struct.unpack_from("<QQ", file, len(file) - 32)
+    body, footer = file[: body_size % len(file)], file[body_size % len(file) :]
+
+    def seal():
+        digest = checksum(footer[:-8])
+        footer[-8:] = digest.to_bytes(8, "little")
+        return digest
+
+    with suppress(Damaged):
+        digest = seal()
+        parsed, position = reference.Footer(bytes(footer), digest), 0
+        while position < parsed.size:
+            block = parsed.find_block(position)
+            stored = body[block.stored_start : block.stored_start + block.stored_size]
+            struct.pack_into("<Q", footer, tables_size + 8 * block.number, checksum(stored))
+            position = block.start + block.size
+    digest = seal()
+    return bytes(body), bytes(footer), digest
+
+
+def read_every_way(kernels, body, footer, digest):
+    """What each kernel says of a chunk's first, middle and last rows. Each may be `DAMAGED`."""
+    parsed = kernels.Footer(exactly_sized(footer), digest)
+    chunk = kernels.Chunk(parsed, 7, None, ((0, exactly_sized(body)),))
+    found = [[getattr(parsed, name) for name in FOOTER_FACTS]]
+    for row in sorted({7, 7 + parsed.rows // 2, 6 + parsed.rows}):
+        batch, sizes = (
+            ((chunk,), np.zeros(2, np.int32), np.array([row, row])),
+            np.empty((2, 2), int),
+        )
+        kernels.measure(*batch, sizes)
+        size = int(sizes[0, 0])
+        spans = np.array([[size // 2, min(size // 2 + 99, size)], [max(size - 3, 0), size]])
+        found += [sizes.tolist(), kernels.shapes(*batch), chunk.shape(row)]
+        found += [outcome(kernels.stored_ranges, *batch, wanted) for wanted in (None, spans)]
+        found += [outcome(kernels.gather, *batch, spans, False), parsed.cuts(row - 7)]
+        if size < 1 << 20:
+            out = np.zeros((2, size), np.uint8)
+            found += [outcome(kernels.gather_into, *batch, out) or out.tobytes()]
+            found += [
+                outcome(kernels.gather, *batch, None, True),
+                outcome(chunk.sample, row, False),
+            ]
+    return found
+
+
+def unpacked(kernels, data, layout, count):
+    out = np.zeros(count, dtype_of(layout))
+    kernels.unpack_events(exactly_sized(data), layout, out)
+    return out.tobytes()
+
+
+def painted(kernels, data, size, dtype):
+    out = np.ones(size, dtype)
+    kernels.paint_runs(exactly_sized(data), out)
+    return out.tobytes()
+
+
+def mutated(data, changes):
+    """With each (place, byte) written into it. Places wrap around."""
+    data = bytearray(data)
+    for place, byte in changes:
+        data[place % len(data)] = byte
+    return bytes(data)

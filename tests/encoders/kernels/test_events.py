@@ -1,0 +1,96 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from both_kernels import agreed, mutated, unpacked
+from chunkwell_encoders.codecs.events import EventsCodec
+from chunkwell_encoders.format.pieces import dtype_of
+
+SIDES = st.sampled_from([1, 2, 34, 256, 257, 70_000, 2**31])
+CHANGES = st.lists(st.tuples(st.integers(0, 99), st.integers(0, 255)), min_size=1, max_size=3)
+
+
+@st.composite
+def recordings(draw, sides=SIDES):
+    """Events with any of the four layouts and any kind of times, and their layout and sensor."""
+    rng = np.random.default_rng(draw(st.integers(0, 999)))
+    layout, sensor = draw(st.integers(0, 3)), draw(st.tuples(sides, sides, sides))
+    events = np.zeros(draw(st.sampled_from([0, 1, 31, 32, 33, 200])), dtype_of(layout))
+    reach = 2 ** draw(st.integers(0, 63)) - 1
+    events["t"] = rng.integers(-reach - 1, reach, len(events), endpoint=True)
+    if draw(st.booleans()):
+        events["t"].sort()
+    for name, size in zip("xyp", sensor, strict=True):
+        if name in events.dtype.names:
+            events[name] = rng.integers(draw(st.sampled_from([0, size - 1])), size, len(events))
+    return events, layout, sensor
+
+
+def fields_of(events):
+    return [events[name] if name in events.dtype.names else None for name in "txyp"]
+
+
+def packed(kernels, fields, sensor):
+    return kernels.pack_events(*fields, sensor)
+
+
+@settings(max_examples=300)
+@given(recordings())
+def test_packing_gives_the_same_bytes_and_they_unpack_exactly(recording):
+    events, layout, sensor = recording
+    data = agreed(packed, fields_of(events), sensor)
+    wide = [field if field is None else field.astype(np.int64) for field in fields_of(events)]
+    assert agreed(packed, wide, sensor) == data
+    assert agreed(unpacked, data + data, layout, 2 * len(events)) == 2 * events.tobytes()
+
+
+@settings(max_examples=100)
+@given(recordings())
+def test_byte_planes_unpack_exactly(recording):
+    events, layout, sensor = recording
+    data, _ = EventsCodec(sensor, None, packed=False).encode(events)
+    assert agreed(unpacked, data, layout, len(events)) == events.tobytes()
+
+
+@given(st.integers(1, 3), st.sampled_from([-1, 5, 2**32, -(2**63)]), st.integers(0, 69))
+def test_an_event_outside_the_sensor_is_not_packed(field, value, place):
+    fields = np.zeros((4, 70), np.int64)
+    fields[field, place] = value
+    assert agreed(packed, fields, (5, 5, 5)) is None
+
+
+@settings(max_examples=600)
+@given(recordings(), st.booleans(), CHANGES, st.sampled_from([None, None, -1, 20]))
+def test_damaged_pieces_are_refused_or_read_alike(recording, is_packed, changes, end):
+    events, layout, sensor = recording
+    data, _ = EventsCodec(sensor, None, is_packed).encode(events)
+    agreed(unpacked, mutated(data, changes)[:end], layout, len(events))
+
+
+@settings(max_examples=300)
+@given(
+    recordings(st.integers(1, 4)),
+    st.sampled_from(["u1", "i2", "i4", "i8", "f4", "f8"]),
+    st.tuples(st.integers(0, 199), st.integers(0, 64), st.integers(0, 63), st.integers(0, 9)),
+    st.sampled_from([3, 127]),
+    st.booleans(),
+)
+def test_binning_equals_counting_one_by_one(recording, dtype, shape, most, binary):
+    events, _, sensor = recording
+    first, span_bits, width_bits, steps = shape
+    start = int(events["t"][first % len(events)]) if len(events) else 0
+    span, width = min(2**span_bits, 2**63 - 1 - start), 2**width_bits + 1
+    expected = np.zeros((steps, *sensor[::-1]), np.int64)
+    columns = [np.zeros(len(events), int) if f is None else f for f in fields_of(events)]
+    for t, x, y, p in zip(*(column.tolist() for column in columns), strict=True):
+        if start <= t <= start + span and (t - start) // width < steps:
+            expected[(t - start) // width, p, y, x] += 1
+
+    def count(kernels):
+        frames = np.ones(expected.size, dtype)
+        bins = start, span, width
+        problem = kernels.count_events(*fields_of(events), sensor, bins, frames, most, binary)
+        return problem or frames.tolist()
+
+    expected = (expected > 0 if binary else expected).ravel()
+    assert agreed(count) == (2 if expected.max(initial=0) > most else expected.tolist())

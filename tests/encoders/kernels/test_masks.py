@@ -1,0 +1,42 @@
+from itertools import groupby
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from both_kernels import agreed, mutated, painted
+from chunkwell_encoders.codecs.mask import MaskCodec
+
+VALUES = st.sampled_from([0, 0, 1, 255, 256, 2**32, -1])
+RUNS = st.lists(st.tuples(VALUES, st.sampled_from([1, 2, 7, 8, 33, 500, 40_000])), max_size=20)
+DTYPES = st.sampled_from(["bool", "uint8", "int16", "uint32", "int64"])
+
+
+def mask_of(runs, dtype):
+    values, lengths = np.array([*runs, (0, 3000)]).T
+    return values.repeat(lengths).astype(dtype)
+
+
+@settings(max_examples=200)
+@given(RUNS, DTYPES, st.integers(0, 30))
+def test_runs_are_found_and_painted_back(runs, dtype, most):
+    mask = mask_of(runs, dtype)
+    lengths = [len(list(run)) for _, run in groupby(mask.tolist())]
+    starts = np.cumsum([0] * bool(dtype == "bool" and mask[0]) + lengths[:-1], dtype=np.int64)
+    found = agreed(lambda kernels: kernels.find_runs(mask, most))
+    assert found == (starts.tobytes() if len(starts) < most else None)
+    data, _ = MaskCodec(dtype, None).encode(mask)
+    assert agreed(painted, data, mask.size, dtype) == mask.tobytes()
+
+
+def test_any_byte_but_zero_is_true():
+    mask = np.array([0, 1, 2, 255, 0], np.uint8).view(bool)
+    assert agreed(lambda kernels: kernels.find_runs(mask, 9)) == np.array([1, 4]).tobytes()
+
+
+@settings(max_examples=400)
+@given(RUNS, DTYPES, st.lists(st.tuples(st.integers(0, 99), st.integers(0, 255)), max_size=3))
+def test_damaged_runs_are_refused_or_painted_alike(runs, dtype, changes):
+    mask = mask_of(runs, dtype)
+    data, _ = MaskCodec(dtype, None).encode(mask)
+    agreed(painted, mutated(data, changes), mask.size + (not changes), dtype)

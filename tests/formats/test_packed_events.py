@@ -1,0 +1,76 @@
+"""Packed events are an addition to format 1. The first release must refuse them, and only them."""
+
+import copy
+import dataclasses
+import json
+import pickle
+
+import pytest
+
+import chunkwell as cw
+from releases import FIRST_RELEASE, path_of_release
+from support import assert_same, event_digest, events, run_script, write
+
+SENSOR = (34, 34, 2)
+PACKED, PLANES = cw.Events(SENSOR), cw.Events(SENSOR, compression="zstd:1")
+RECORDINGS = [events(count, seed=count) for count in (0, 50, 40_000)]
+DIGESTS = list(map(event_digest, RECORDINGS))
+
+
+@pytest.fixture
+def first_release(tmp_path):
+    """Runs code there, in the test's folder, and gives what it prints."""
+    if (path := path_of_release(FIRST_RELEASE, tmp_path)) is None:
+        pytest.skip("this copy of the source has no history")
+    start = f"""
+import chunkwell as cw, hashlib, numpy as np
+assert {FIRST_RELEASE!r} in cw.__file__
+def show(ds):
+    for row in ds["x"]:
+        print(hashlib.sha256(np.stack([row[n] for n in "txyp"], 1).astype("<i8")).hexdigest())
+"""
+    return lambda code: run_script(tmp_path, start + code, env={"PYTHONPATH": path})
+
+
+def newest_manifest(path):
+    return json.dumps(json.loads(max((path / "versions").glob("*.json")).read_bytes()))
+
+
+def test_only_a_column_with_no_stated_compression_is_marked_as_packed(new_path):
+    copies = pickle.loads(pickle.dumps(PACKED)), copy.deepcopy(PACKED), eval(f"cw.{PACKED!r}")
+    for kind in PACKED, *copies, dataclasses.replace(PACKED, nullable=True), PLANES:
+        ds = write(path := new_path(), {"x": kind}, {"x": RECORDINGS})
+        assert ('"packed": true' in newest_manifest(path)) == (kind is not PLANES)
+        assert_same(ds["x"][:], RECORDINGS)
+        assert ds.schema == {"x": kind}
+
+
+def test_the_first_release_says_to_upgrade(tmp_path, first_release):
+    write(tmp_path / "new", {"x": PACKED}, {"x": RECORDINGS})
+    added = write(tmp_path / "added", {"n": cw.Json()}, {"n": [1, 2, 3]})
+    added.add_column("x", PACKED, lambda row: RECORDINGS[row["n"] - 1])
+    code = """
+for name in "new", "added":
+    try:
+        show(cw.open(name))
+    except cw.FormatVersionError as error:
+        print(error)
+"""
+    assert ["upgrade" in line.lower() for line in first_release(code).splitlines()] == [True] * 2
+
+
+def test_its_columns_stay_readable_to_it_whatever_is_put_in(tmp_path, first_release):
+    first_release('cw.create("old", {"x": cw.Events((34, 34, 2))})')
+    packed = write(tmp_path / "new", {"x": PACKED}, {"x": RECORDINGS})
+    old = cw.open(tmp_path / "old")
+    with old.writer() as writer:
+        writer.extend({"x": RECORDINGS})
+        writer.extend(packed)
+    with old.writer() as writer:
+        writer.update(0, {"x": RECORDINGS[0]})
+    old.compact()
+    write(tmp_path / "joined", old.schema, cw.concat([packed, old]))
+    assert first_release('show(cw.open("old")), show(cw.open("joined"))').split() == DIGESTS * 5
+    with packed.writer() as writer:
+        writer.extend(old)
+    assert list(map(event_digest, packed["x"])) == DIGESTS * 3

@@ -1,0 +1,62 @@
+"""What a stream from a bucket fetches and holds."""
+
+import numpy as np
+import pytest
+
+import chunkwell as cw
+from chunkwell.read import cache
+from support import assert_same, noise, peak_below
+
+
+@pytest.mark.parametrize(
+    ("rows", "shuffle"),
+    [(slice(-100, None), True), (slice(-500, None), False), (slice(None), True)],
+    ids=["a view of the large rows", "a scan that reaches them", "all, shuffled"],
+)
+def test_window_bytes_bounds_rows_far_larger_than_the_mean(bucket, rows, shuffle):
+    values = [b"s" * 100] * 5000 + [bytes([n]) * (1 << 20) for n in range(100)]
+    view = bucket.write({"x": cw.Bytes()}, {"x": values}).select(rows=rows)
+    with peak_below(28 << 20):
+        stream = view.stream(2, shuffle, window_bytes="12MiB", threads=0)
+        found = [(len(value), value[-1]) for batch in stream for value in batch["x"]]
+    assert sorted(found) == sorted((len(value), value[-1]) for value in values[rows])
+
+
+def test_a_plain_loop_over_a_bucket_is_bounded_too(bucket):
+    values = [b"s" * 100] * 20_000 + [bytes([n]) * (1 << 20) for n in range(100)]
+    ds = bucket.write({"x": cw.Bytes()}, {"x": values})
+    with peak_below(40 << 20):
+        assert all(row["x"] == value for row, value in zip(ds, values, strict=True))
+
+
+def test_tiny_values_too_many_to_keep_are_fetched_about_once(bucket, monkeypatch):
+    monkeypatch.setattr(cache.open_chunks, "limit", 1 << 20)
+    count, names = 400_000, "abcd"
+    schema = dict.fromkeys(names, cw.Tensor("int32", ()))
+    ds = bucket.write(schema, {name: np.arange(count) + ord(name) for name in names})
+    stream = ds.stream(1024, shuffle=True, window_bytes="4MiB")
+    with bucket.requests() as made:
+        batches = list(stream)
+    order = np.concatenate([batch["a"] for batch in batches]) - ord("a")
+    assert_same(np.sort(order), np.arange(count, dtype=np.int32))
+    assert_same(np.concatenate([batch["d"] for batch in batches]), order + ord("d"))
+    assert sum(request.size for request in made) <= 1.4 * count * 4 * len(names)
+
+    stream.set_epoch(0)
+    next(iter(stream))
+    resumed = ds.stream(1024, shuffle=True)
+    resumed.load_state_dict(stream.state_dict())
+    assert_same(next(iter(resumed)), batches[1])
+
+
+def test_clips_fetch_only_their_frames_and_ahead_of_their_batch(bucket, new_path):
+    videos = noise(12, 40, 64, 64, 3)
+    ds = bucket.write({"video": cw.Video()}, {"video": videos})
+    expected = list(cw.copy(ds, new_path(), progress=False).stream(2, clips={"video": 4}))
+    with bucket.requests() as made:
+        batches = iter(bucket.open().stream(2, clips={"video": 4}, threads=0))
+        found, requests_at_first = [next(batches)], len(made)
+        found += batches
+    assert_same(found, expected)
+    assert len(made) == requests_at_first
+    assert sum(request.size for request in made) < videos.nbytes / 4
