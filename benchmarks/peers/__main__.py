@@ -169,7 +169,7 @@ def remote(work, stores, folder):
 
 
 def compare(work):
-    stores = [store for store in chosen(STORES) if store != "tonic" or work == "events"]
+    stores = tables.entered(work, chosen(STORES))
     with tempfile.TemporaryDirectory(prefix="chunkwell-peers-") as folder:
         yield from warm(work, stores, Path(folder))
         if {"cold", "memory"} & {*chosen(MEASURES)}:

@@ -8,12 +8,16 @@ STORES = {
     "lmdb": "LMDB",
     "datasets": "HF datasets",
     "h5py": "h5py",
+    "blosc": "HDF5 + blosc",
     "lance": "Lance",
     "litdata": "LitData",
     "webdataset": "WebDataset",
     "deeplake": "Deep Lake",
     "tonic": "tonic",
 }
+# Photos and random bytes do not compress, so plain h5py is HDF5's best showing there.
+ONLY_FOR = {"tonic": ["events"], "blosc": ["events", "json"]}
+PACKAGES = {"lance": "pylance", "blosc": "hdf5plugin"}
 MEASURES = {
     "ingest": "ingest, µs a row",
     "size": "size, MB",
@@ -32,19 +36,19 @@ TIE = 1.1
 def versions(python_of, stores):
     found = []
     for store in stores:
-        package = "pylance" if store == "lance" else store
+        package = PACKAGES.get(store, store)
         code = f"import importlib.metadata as m; print(m.version({package!r}))"
         version = subprocess.check_output([python_of(store), "-c", code], text=True).strip()
         found.append(f"{STORES[store]} {version}")
     return ", ".join(found)
 
 
-def _shown(work, stores):
-    return [store for store in stores if store != "tonic" or work == "events"]
+def entered(work, stores):
+    return [store for store in stores if work in ONLY_FOR.get(store, [work])]
 
 
 def header(work, stores):
-    names = [work, "Ours / best peer's", *(STORES[store] for store in _shown(work, stores))]
+    names = [work, "Ours / best peer's", *(STORES[store] for store in entered(work, stores))]
     return f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|"
 
 
@@ -55,7 +59,7 @@ def row(work, measure, values, stores):
     verdict = "loss" if ratio > TIE else "tie" if ratio > 1 / TIE else "**lead**"
     spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
     cells = [MEASURES[measure], f"{verdict} {ratio:.2f}{spread}"]
-    for store in _shown(work, stores):
+    for store in entered(work, stores):
         figure = float(f"{median(values[store]) * scale:.3g}") if store in values else None
         cells.append("" if figure is None else f"{figure:,.10g}")
     return f"| {' | '.join(cells)} |"
@@ -73,7 +77,7 @@ def plot(results, path):
         1, len(works), figsize=(11, 4), sharex=True, sharey=True, layout="constrained"
     )
     for work, panel in zip(works, panels, strict=True):
-        for store, marker in zip(list(STORES)[1:], "osD^vP*X", strict=True):
+        for store, marker in zip(list(STORES)[1:], "osDd^vP*X", strict=True):
             cells = [(place, results[work][measure]) for place, measure in enumerate(MEASURES)]
             cells = [(place, values) for place, values in cells if store in values]
             costs = [median(values[store]) / median(values["chunkwell"]) for _, values in cells]
@@ -86,5 +90,5 @@ def plot(results, path):
     panels[0].set_yticks(range(len(MEASURES)), [name.split(",")[0] for name in MEASURES.values()])
     panels[0].invert_yaxis()
     figure.supxlabel("a peer's cost / Chunkwell's: left of the line, the peer is better")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=8)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=9)
     figure.savefig(path, metadata={"Date": None})

@@ -57,6 +57,7 @@ KINDS = {**SCHEMA, "events": cw.Events((34, 34, 2)), "classes": cw.Mask("uint16"
 ROW = {**make_row(5), "events": events(9), "classes": np.tri(30, dtype="u2")}
 ROW["masks"] = np.tri(99, dtype=bool)
 CODECS = [traits_of(KINDS[name]).codec for name in KINDS]
+MAX_INPUT_BYTES = 16_384
 MASK_DTYPES = ["bool", "uint8", "uint16", "int32", "int64"]
 
 
@@ -156,7 +157,8 @@ def manifest(data):
 
 
 def example():
-    return write(tempfile.mkdtemp(dir="."), KINDS, [ROW])._table.manifest
+    kinds = {**KINDS, "label": cw.Label(list("abcdef"))}
+    return write(tempfile.mkdtemp(dir="."), kinds, [ROW])._table.manifest
 
 
 def page(data):
@@ -205,11 +207,12 @@ if __name__ == "__main__":
     parse, seeds = TARGETS[sys.argv[1]]
     corpus = Path(tempfile.mkdtemp(dir="."))
     for number, seed in enumerate(seeds()):
+        assert len(seed) <= MAX_INPUT_BYTES, "the fuzzer would cut this seed short"
         (corpus / str(number)).write_bytes(seed)
 
     def test_one(data):
         outcome(parse, data)
 
-    limits = ["-seed=1", "-timeout=20", "-rss_limit_mb=2048", "-max_len=8192"]
+    limits = ["-seed=1", "-timeout=20", "-rss_limit_mb=2048", f"-max_len={MAX_INPUT_BYTES}"]
     atheris.Setup([sys.argv[0], str(corpus), *limits, *sys.argv[2:]], test_one)
     atheris.Fuzz()

@@ -28,9 +28,9 @@ class Store(Peer):
 
     def write(self, path, rows):
         with lmdb.open(path, map_size=1 << 34) as env, env.begin(write=True) as transaction:
-            for number, row in enumerate(rows):
-                value = self.join(self.work.pack(row))
-                transaction.put(number.to_bytes(8, "big"), value, append=True)
+            keys = (number.to_bytes(8, "big") for number in range(len(rows)))
+            values = map(self.join, map(self.work.pack, rows))
+            transaction.cursor().putmulti(zip(keys, values, strict=True), append=True)
 
     def open(self, path):
         if self.env:

@@ -51,6 +51,10 @@ class Codec(ABC):
         """For a plain column, an array with one sample's bytes per row. None: encode one by one."""
         return None
 
+    def encode_each(self, values: list[Any]) -> list[bytes] | None:
+        """Several samples of a kind that has no shapes, or None to have them encoded one by one."""
+        return None
+
     def empty_batch(self, count: int) -> Array:
         """For a plain column, an array for `count` samples to be copied into as they are."""
         raise NotImplementedError(f"{type(self).__name__} sets no plain_size")

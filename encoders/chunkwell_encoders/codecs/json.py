@@ -8,6 +8,7 @@ import datetime
 import gc
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -33,6 +34,12 @@ class JsonCodec(Codec):
         if len(data) > MAX_SAMPLE_BYTES:
             check_size(len(data))
         return data, ()
+
+    def encode_each(self, values: list[Any]) -> list[bytes] | None:
+        with suppress(TypeError):
+            if is_plain_json(values):
+                return [b"".join((data, b"")) for data in map(orjson.dumps, values)]
+        return None
 
     def decode(self, data: Buffer, shape: Shape) -> Any:
         return loads(data)

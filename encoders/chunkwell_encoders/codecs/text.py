@@ -1,5 +1,6 @@
 """Strings and byte strings."""
 
+from contextlib import suppress
 from typing import Any
 
 from chunkwell_encoders.base import Buffer, Damaged, Refused, Shape
@@ -17,6 +18,11 @@ class TextCodec(Codec):
         data = value.encode("utf-8", "surrogatepass")
         check_size(len(data))
         return data, ()
+
+    def encode_each(self, values: list[Any]) -> list[bytes] | None:
+        with suppress(TypeError, UnicodeEncodeError):
+            return list(map(str.encode, values))
+        return None
 
     def decode(self, data: Buffer, shape: Shape) -> str:
         try:

@@ -37,13 +37,13 @@ def build_chunk(
     compressor: Compressor | None,
 ) -> BuiltChunk:
     """A None sample has shape None and no bytes."""
-    sizes = np.fromiter(map(len, samples), np.int64, len(samples))
+    sizes = _sizes(samples)
     if compressor and codec.is_packed:
         probes = samples[:: max(len(samples) // _PACKED_PROBES, 1)]
         heads = [memoryview(sample)[:_PACKED_PROBE_BYTES] for sample in probes]
         compressor = compressor if _saves_a_quarter(compressor, heads) else None
     sharing = _sharing(sizes.mean(), compressor)
-    blocks, cuts = list(samples), list[Cut]()
+    blocks, cuts = samples, list[Cut]()
     if sharing[0] or sizes.max() > min(codec.divide_above, MAX_BLOCK_BYTES):
         blocks, cuts = _cut_into_blocks(samples, shapes, codec, sharing)
     return _assemble(sizes, encode_shapes(shapes), samples, blocks, cuts, compressor)
@@ -66,6 +66,10 @@ def build_even_chunk(
     return _assemble(np.full(count, size), shapes, [data], blocks, [], compressor)
 
 
+def _sizes(buffers: Sequence[Buffer]) -> Array:
+    return np.fromiter(map(len, buffers), np.int64, len(buffers))
+
+
 def _sharing(mean_size: float, compressor: Compressor | None) -> tuple[int, int]:
     """A sample under the first size shares a block, which is closed at the second."""
     tiny = max(compressor.context_bytes if compressor else 0, TINY_BYTES)
@@ -74,10 +78,13 @@ def _sharing(mean_size: float, compressor: Compressor | None) -> tuple[int, int]
     return tiny, _SHARED_COMPRESSED_BYTES if compressor else _SHARED_BYTES
 
 
-def _pays(compressor: Compressor, blocks: list[Buffer]) -> bool:
+def _pays(compressor: Compressor, blocks: Sequence[Buffer]) -> bool:
     """Many small samples read twice as fast from a direct chunk, so ask for a quarter saved."""
-    few = len(blocks) < 32 * _PROBES
-    return few or _saves_a_quarter(compressor, blocks[:: len(blocks) // _PROBES])
+    if len(blocks) < 32 * _PROBES:
+        return True
+    # A few probes can be lucky, and a wrong yes costs far more than a second look.
+    counts = _PROBES, 8 * _PROBES
+    return all(_saves_a_quarter(compressor, blocks[:: len(blocks) // count]) for count in counts)
 
 
 def _saves_a_quarter(compressor: Compressor, probes: Sequence[Buffer]) -> bool:
@@ -88,17 +95,18 @@ def _assemble(
     sizes: Array,
     shapes: bytes,
     plain: Sequence[Buffer],
-    blocks: list[Buffer],
+    blocks: Sequence[Buffer],
     cuts: list[Cut],
     compressor: Compressor | None,
 ) -> BuiltChunk:
     """`plain` is the bytes of `blocks` in fewer parts, for where none of them compresses."""
-    block_sizes = stored_sizes = np.fromiter(map(len, blocks), np.int64, len(blocks))
+    block_sizes = stored_sizes = sizes if blocks is plain else _sizes(blocks)
     codecs, are_samples = np.zeros(len(blocks), np.int64), np.array_equal(block_sizes, sizes)
     if compressor and (not are_samples or _pays(compressor, blocks)):
+        blocks = list(blocks)
         for number, block in enumerate(blocks):
             codecs[number], blocks[number] = compressor.compress(block)
-        stored_sizes = np.fromiter(map(len, blocks), np.int64, len(blocks))
+        stored_sizes = _sizes(blocks)
     parts = blocks if codecs.any() else plain
     body = parts[0] if len(parts) == 1 else b"".join(parts)
 

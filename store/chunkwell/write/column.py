@@ -16,12 +16,13 @@ from chunkwell_encoders.format.builder import (
 )
 from chunkwell_encoders.format.chunk_index import Entry
 from chunkwell_encoders.format.footer import SPAN_BLOCKS
-from chunkwell_encoders.limits import MAX_CHUNK_ROWS
+from chunkwell_encoders.limits import MAX_CHUNK_ROWS, MAX_SAMPLE_BYTES
 
 Sample = tuple[Buffer, Shape | None]
 
 
 _BORROW_FROM_BYTES = 64 << 20
+_SMALL_BYTES = 4 << 10
 
 
 class ColumnWriter:
@@ -59,6 +60,25 @@ class ColumnWriter:
         self._parts.append(data)
         self._shapes.append(shape)
         self._size += len(data)
+
+    def add_at_once(self, values: list[Any]) -> bool:
+        """Adds a few small values, if they fit the chunk and none needs care. Else adds nothing."""
+        # They are all held at once, so it goes by the sample before whether they may be large.
+        if not self._parts or len(self._parts[-1]) > _SMALL_BYTES:
+            return False
+        if self.kind.nullable and any([value is None for value in values]):
+            return False
+        if (samples := traits_of(self.kind).codec.encode_each(values)) is None:
+            return False
+        size = self._size + sum(map(len, samples))
+        if size > min(self._chunk_size, MAX_SAMPLE_BYTES) or (
+            len(self._shapes) + len(samples) > self._max_rows
+        ):
+            return False
+        self._parts += samples
+        self._shapes += [()] * len(samples)
+        self._size = size
+        return True
 
     def add_rows(self, array: Array) -> None:
         """Adds each row of an array of the column's dtype and shape as a sample."""

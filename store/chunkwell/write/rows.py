@@ -15,6 +15,9 @@ from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.format.chunk_index import Entry
 
+_ROWS_AT_ONCE = 64
+_Source = Array | list[Any] | Iterator[Any]
+
 
 class RowWriter:
     """Rows that are not committed yet. `first_row` numbers them in messages."""
@@ -93,8 +96,12 @@ class RowWriter:
         while True:
             with self._all_or_none():
                 some = islice(remaining, max(room(), 0))
-                if stored is None:
-                    self._add_rows(some)
+                if type(rows) is list:
+                    # Other iterables may change a value once the next row is asked for.
+                    while group := list(islice(some, _ROWS_AT_ONCE)):
+                        self._add_group(group)
+                elif stored is None:
+                    self._add_rows(some, list(self.columns.items()))
                 else:
                     for samples in some:
                         self.add(samples)
@@ -102,9 +109,19 @@ class RowWriter:
                 return
             yield
 
-    def _add_rows(self, rows: Iterable[Any]) -> None:
-        """After an error the caller must roll back."""
+    def _add_group(self, rows: list[Any]) -> None:
+        """Columns that can, take their values at once. Any refusal still names the first row."""
         names, columns = self.columns.keys(), list(self.columns.items())
+        if all([type(row) is dict and row.keys() == names for row in rows]):
+            columns = [(n, c) for n, c in columns if not c.add_at_once([row[n] for row in rows])]
+        if columns:
+            self._add_rows(rows, columns)
+        else:
+            self.count += len(rows)
+
+    def _add_rows(self, rows: Iterable[Any], columns: list[tuple[str, ColumnWriter]]) -> None:
+        """After an error the caller must roll back."""
+        names = self.columns.keys()
         for row in rows:
             if type(row) is not dict or row.keys() != names:
                 self._check_keys(row)
@@ -129,8 +146,8 @@ class RowWriter:
                 roll_back()
             raise
 
-    def _prepare(self, batch: Mapping[str, Any]) -> tuple[int, dict[str, Array | Iterator[Any]]]:
-        """A batch's length, and each column as an array of samples or an iterator of values."""
+    def _prepare(self, batch: Mapping[str, Any]) -> tuple[int, dict[str, _Source]]:
+        """A batch's length, and each column as an array of samples or as its values."""
         self._check_keys(batch)
         lengths = {}
         for name, values in batch.items():
@@ -145,28 +162,36 @@ class RowWriter:
         if len(set(lengths.values())) > 1:
             raise self.refusal(f"the columns have different lengths: {lengths}")
         count = max(lengths.values(), default=0)
-        sources: dict[str, Array | Iterator[Any]] = {}
+        sources: dict[str, _Source] = {}
         for name, column in self.columns.items():
             values = batch.get(name, repeat(None))
             array = traits_of(column.kind).codec.encode_many(values) if count else None
-            sources[name] = iter(values) if array is None else array
+            if array is None:
+                sources[name] = values if type(values) is list else iter(values)
+            else:
+                sources[name] = array
         return count, sources
 
-    def _add_columns(
-        self, sources: Mapping[str, Array | Iterator[Any]], start: int, count: int
-    ) -> None:
+    def _add_columns(self, sources: Mapping[str, _Source], start: int, count: int) -> None:
         """Adds the next rows of a prepared batch. After an error the caller must roll back."""
+        first = self.first_row + self.count
         for name, source in sources.items():
             column = self.columns[name]
             if isinstance(source, Iterator):
-                first = self.first_row + self.count
-                for row, value in zip(
-                    range(first, first + count), islice(source, count), strict=True
-                ):
-                    column.add(self.encode(name, value, row))
+                self._add_values(name, islice(source, count), first, count)
+            elif isinstance(source, list):
+                for done in range(0, count, _ROWS_AT_ONCE):
+                    values = source[start + done : start + min(done + _ROWS_AT_ONCE, count)]
+                    if not column.add_at_once(values):
+                        self._add_values(name, values, first + done, len(values))
             else:
                 column.add_rows(source[start : start + count])
         self.count += count
+
+    def _add_values(self, name: str, values: Iterable[Any], first: int, count: int) -> None:
+        column = self.columns[name]
+        for row, value in zip(range(first, first + count), values, strict=True):
+            column.add(self.encode(name, value, row))
 
     def finish(self) -> dict[str, list[Entry]]:
         """Each column's chunks, now durable. They are listed until `restart`."""

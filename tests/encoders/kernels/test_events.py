@@ -1,4 +1,7 @@
+import itertools
+
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -42,6 +45,17 @@ def test_packing_gives_the_same_bytes_and_they_unpack_exactly(recording):
     wide = [field if field is None else field.astype(np.int64) for field in fields_of(events)]
     assert agreed(packed, wide, sensor) == data
     assert agreed(unpacked, data + data, layout, 2 * len(events)) == 2 * events.tobytes()
+
+
+@pytest.mark.parametrize("first_time", [0, 2**32 - 99, -(2**63)])
+def test_every_width_of_word_that_vector_instructions_take_and_some_more(first_time):
+    rng, events = np.random.default_rng(0), np.zeros(70, dtype_of(3))
+    for widths in itertools.product((0, 1, 2, 3, 12, 25), (0, 4, 11), (0, 8, 12), (0, 1, 3)):
+        for name, width in zip("txyp", widths, strict=True):
+            events[name] = rng.integers(0, 2**width, len(events)) + 77 * (name in "xy")
+        events["t"] = first_time + events["t"].cumsum()
+        data = agreed(packed, fields_of(events), (9999, 9999, 8))
+        assert agreed(unpacked, data, 3, len(events)) == events.tobytes()
 
 
 @settings(max_examples=100)

@@ -11,7 +11,7 @@ from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 def test_every_earlier_root_still_finds_every_row(new_path, monkeypatch, appends):
     monkeypatch.setattr(tree, "MAX_PAGE_ENTRIES", 3)
     monkeypatch.setattr(tree, "_ROOT_ENTRIES", 2)
-    trees, roots, chunks = tree.Trees(LocalStorage(new_path())), [ChunkIndex()], []
+    trees, roots, chunks = tree.Trees(LocalStorage(str(new_path()))), [ChunkIndex()], []
     for count in appends:
         numbers = range(len(chunks), len(chunks) + count)
         chunks += [Entry(f"{n:032x}", 0, 1 + n % 3, 1, 9, 0, "0" * 16) for n in numbers]

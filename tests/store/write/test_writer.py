@@ -13,6 +13,7 @@ from support import (
     SCHEMA,
     as_batch,
     assert_same,
+    chunk_files,
     encoded,
     make_row,
     noise,
@@ -210,3 +211,26 @@ def test_extending_with_a_view_stores_its_samples_as_they_are(new_path):
     )
     with pytest.raises(cw.SchemaError, match="in microseconds"):
         saved.writer().append(ds[0])
+
+
+@pytest.mark.parametrize("form", ["rows", "columns"])
+def test_a_list_is_stored_as_appending_its_rows_would_store_it(new_path, form):
+    schema = {"json": cw.Json(nullable=True), "text": cw.Text(), "id": cw.Tensor("int64", ())}
+    rows = [{"json": {"n": [n] * (n % 9)}, "text": "é" * (n % 5), "id": n} for n in range(1500)]
+    for number, odd in enumerate([None, 2**70, float("nan"), "\udc80", np.arange(3)], 1):
+        rows[200 * number]["json"] = odd
+    rows[1300]["text"] = "\udc80"
+
+    def given(rows):
+        return rows if form == "rows" else {name: [row[name] for row in rows] for name in schema}
+
+    stored = [write(new_path(), schema, r, chunk_size=9000) for r in (given(rows), iter(rows))]
+    for name in schema:
+        at_once, singly = ([file.read_bytes() for file in chunk_files(ds, name)] for ds in stored)
+        assert at_once == singly
+    rows[1401]["text"] = 5
+    with stored[0].writer() as writer, pytest.raises(cw.SchemaError, match="'text', row 2901"):
+        writer.extend(given(rows))
+    with stored[0].writer(commit_every=70) as writer:
+        writer.extend(given(rows[:150]))
+    assert_same(stored[0][1500:], stored[1][:150])

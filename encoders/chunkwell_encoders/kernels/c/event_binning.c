@@ -1,0 +1,84 @@
+/* Counts events into frames. */
+#include "events.h"
+
+typedef struct {
+    long long sensor[3];
+    unsigned long long start, span, bin_width, most;
+    int binary, is_float;
+    Py_buffer frames;
+} Binning;
+
+enum { COUNTED, OUTSIDE_SENSOR, TOO_MANY };
+enum { ZEROED_AHEAD = 32 << 10 };
+
+#define ADD_ONE(type)                                                                              \
+    for (int event = 0; event < count; event++) {                                                  \
+        type *cell = (type *)b.frames.buf + places[event];                                         \
+        if (!b.binary && *cell >= b.most)                                                          \
+            return TOO_MANY;                                                                       \
+        *cell = b.binary ? 1 : *cell + 1;                                                          \
+    }                                                                                              \
+    break
+
+INLINE int count_all(const Fields *fields, const Binning b) {
+    uint64_t width = b.sensor[0], height = b.sensor[1], channels = b.sensor[2];
+    uint64_t item_size = b.frames.itemsize, cells = b.frames.len / item_size, zeroed = 0;
+    uint8_t *bytes = b.frames.buf;
+    for (Py_ssize_t first = 0; first < fields->count; first += GROUP) {
+        Group group;
+        uint32_t lows[3], highs[3];
+        int loaded = load_group(fields, first, &group), count = 0;
+        if (!find_extent(&group, b.sensor, lows, highs))
+            return OUTSIDE_SENSOR;
+        uint64_t places[GROUP], highest = 0;
+        for (int event = 0; event < loaded; event++) {
+            uint64_t since = group.t[event] - b.start;
+            uint64_t x = group.xyp[0][event], y = group.xyp[1][event], p = group.xyp[2][event];
+            /* Dividing 32 bits is several times as quick on many processors. */
+            uint64_t bin = (since | b.bin_width) >> 32 ? since / b.bin_width
+                                                       : (uint32_t)since / (uint32_t)b.bin_width;
+            uint64_t place = ((bin * channels + p) * height + y) * width + x;
+            if (since <= b.span && place < cells)
+                places[count++] = place, highest = Py_MAX(highest, place);
+        }
+        if (count && highest >= zeroed) { /* Just ahead of events in time order, so it stays cached. */
+            uint64_t from = zeroed;
+            zeroed = Py_MIN(highest + ZEROED_AHEAD, cells);
+            memset(bytes + from * item_size, 0, (zeroed - from) * item_size);
+        }
+        switch (b.is_float ? -b.frames.itemsize : b.frames.itemsize) {
+        case 1: ADD_ONE(uint8_t);
+        case 2: ADD_ONE(uint16_t);
+        case 4: ADD_ONE(uint32_t);
+        case 8: ADD_ONE(uint64_t);
+        case -4: ADD_ONE(float);
+        case -8: ADD_ONE(double);
+        }
+    }
+    memset(bytes + zeroed * item_size, 0, (cells - zeroed) * item_size);
+    return COUNTED;
+}
+
+WITH_AVX2 static int count_all_avx2(const Fields *fields, const Binning b) {
+    return count_all(fields, b);
+}
+
+KERNEL(count_events) {
+    PyObject *given[4], *frames;
+    Binning b;
+    Fields fields;
+    if (!PyArg_ParseTuple(arguments, "OOOO(LLL)(KKK)OKp", given, given + 1, given + 2, given + 3,
+                          b.sensor, b.sensor + 1, b.sensor + 2, &b.start, &b.span, &b.bin_width,
+                          &frames, &b.most, &b.binary) || !hold(&fields, given))
+        return NULL;
+    if (PyObject_GetBuffer(frames, &b.frames, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE | PyBUF_FORMAT))
+        return release(&fields), NULL;
+    b.is_float = strpbrk(b.frames.format, "fd") != NULL, b.bin_width += !b.bin_width;
+    int outcome = COUNTED;
+    Py_BEGIN_ALLOW_THREADS
+    if (b.frames.itemsize)
+        outcome = HAS_AVX2 ? count_all_avx2(&fields, b) : count_all(&fields, b);
+    Py_END_ALLOW_THREADS
+    release(&fields), PyBuffer_Release(&b.frames);
+    return PyLong_FromLong(outcome);
+}

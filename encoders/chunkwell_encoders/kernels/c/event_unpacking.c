@@ -1,0 +1,193 @@
+/* Unpacks pieces of events, bit-packed or in byte planes. */
+#include "events.h"
+
+static const char BAD_PIECE[] = "a piece of events is cut short, or has an impossible header";
+
+INLINE int event_size(int layout) { return 12 + (layout & HAS_Y ? 4 : 0) + (layout & HAS_P ? 4 : 0); }
+
+INLINE void store_event(uint8_t *out, int layout, uint64_t t, uint32_t x, uint32_t y, uint32_t p) {
+    memcpy(out, &t, 8), memcpy(out + 8, &x, 4);
+    if (layout & HAS_Y)
+        memcpy(out + 12, &y, 4);
+    if (layout & HAS_P)
+        memcpy(out + event_size(layout) - 4, &p, 4);
+}
+
+/* Takes up to WORD_BITS bits. It may read 8 bytes past the last. */
+INLINE uint64_t take_bits(const uint8_t *bits, uint64_t *position, int count) {
+    uint64_t word = load(bits + (*position >> 3), 8) >> (*position & 7);
+    *position += count;
+    return word & low_bits(count);
+}
+
+typedef struct {
+    int t_bits, x_bits, y_bits, p_bits, total;
+    uint32_t low_x, low_y;
+    bool backwards;
+} GroupHeader;
+
+/* Both return the last event's time. They may read PADDING bytes past the group. */
+INLINE uint64_t unpack_group(const uint8_t *bits, GroupHeader h, int count, uint64_t time,
+                             int layout, uint8_t *out) {
+    uint64_t position = 0;
+    for (int event = 0; event < count; event++, out += event_size(layout)) {
+        uint64_t step, x, y, p;
+        if (h.total <= WORD_BITS) {
+            step = take_bits(bits, &position, h.total), x = step >> h.t_bits, y = x >> h.x_bits;
+            p = y >> h.y_bits, y &= low_bits(h.y_bits), x &= low_bits(h.x_bits);
+            step &= low_bits(h.t_bits);
+        } else {
+            step = take_bits(bits, &position, Py_MIN(h.t_bits, 32));
+            step |= take_bits(bits, &position, Py_MAX(h.t_bits - 32, 0)) << 32;
+            x = take_bits(bits, &position, h.x_bits), y = take_bits(bits, &position, h.y_bits);
+            p = take_bits(bits, &position, h.p_bits);
+        }
+        time += h.backwards ? unzigzag(step) : step;
+        store_event(out, layout, time, h.low_x + x, h.low_y + y, p);
+    }
+    return time;
+}
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+typedef uint32_t Lanes __attribute__((vector_size(32)));
+enum { LANE_BITS = 25, WRITE_AHEAD = 2048 }; /* With up to 7 bits before it, a word fills a lane. */
+
+/* For a whole group in time order, with y and p, whose words have at most LANE_BITS bits. */
+WITH_AVX2 static uint64_t unpack_group_avx2(const uint8_t *bits, const GroupHeader *header,
+                                            uint64_t time, uint8_t *out) {
+    const GroupHeader h = *header;
+    /* Eight events take `total` bytes. Each half of a vector is loaded from its own first byte. */
+    uint32_t half = h.total / 2;
+    Lanes starts = (Lanes){0, 1, 2, 3, 4, 5, 6, 7} * h.total;
+    Lanes bytes = ((starts >> 3) - (Lanes){0, 0, 0, 0, half, half, half, half}) * 0x01010101;
+    __m256i before = _mm256_set1_epi64x(time), zero = _mm256_setzero_si256();
+    for (int first = 0; first < GROUP; first += 8, bits += h.total, out += 8 * 20) {
+        __m256i stored = _mm256_castsi128_si256(_mm_loadu_si128((const void *)bits));
+        stored = _mm256_inserti128_si256(stored, _mm_loadu_si128((const void *)(bits + half)), 1);
+        Lanes words = (Lanes)_mm256_shuffle_epi8(stored, (__m256i)(bytes + 0x03020100));
+        words >>= starts & 7;
+#define FIELD(from, count) (words >> (from) & (uint32_t)low_bits(count))
+        Lanes sums = FIELD(0, h.t_bits), x = FIELD(h.t_bits, h.x_bits) + h.low_x;
+        Lanes y = FIELD(h.t_bits + h.x_bits, h.y_bits) + h.low_y;
+        Lanes p = FIELD(h.total - h.p_bits, h.p_bits);
+        sums += (Lanes)_mm256_slli_si256((__m256i)sums, 4);
+        sums += (Lanes)_mm256_slli_si256((__m256i)sums, 8);
+        __m256i lasts = _mm256_shuffle_epi32((__m256i)sums, 0xff);
+        sums += (Lanes)_mm256_permute2x128_si256(lasts, lasts, 0x08);
+        /* Events 0, 1, 4 and 5, then 2, 3, 6 and 7. */
+        __m256i times[2] = {before + _mm256_unpacklo_epi32((__m256i)sums, zero),
+                            before + _mm256_unpackhi_epi32((__m256i)sums, zero)};
+        __m256i places[2] = {_mm256_unpacklo_epi32((__m256i)x, (__m256i)y),
+                             _mm256_unpackhi_epi32((__m256i)x, (__m256i)y)};
+        before = _mm256_permute4x64_epi64(times[1], 0xff);
+        for (int line = 0; line < 3; line++)
+            __builtin_prefetch((void *)((uintptr_t)out + WRITE_AHEAD + 64 * line), 1);
+        for (int event = 0; event < 4; event++) {
+            __m256i two = event % 2 ? _mm256_unpackhi_epi64(times[event / 2], places[event / 2])
+                                    : _mm256_unpacklo_epi64(times[event / 2], places[event / 2]);
+            _mm_storeu_si128((void *)(out + 20 * event), _mm256_castsi256_si128(two));
+            _mm_storeu_si128((void *)(out + 20 * (event + 4)), _mm256_extracti128_si256(two, 1));
+        }
+        for (int event = 0; event < 8; event++)
+            memcpy(out + 20 * event + 16, &(uint32_t){p[event]}, 4);
+    }
+    return before[0];
+}
+#else
+enum { LANE_BITS = -1 };
+#define unpack_group_avx2(bits, header, time, out) time
+#endif
+
+/* Inlined once for the usual layout, which makes its stores constant. */
+INLINE Problem unpack_packed(const uint8_t *at, const uint8_t *end, int low_width, int64_t left,
+                             uint64_t time, int layout, uint8_t *out) {
+    bool has_vectors = layout == (HAS_Y | HAS_P) && HAS_AVX2;
+    for (; left > 0; left -= GROUP) {
+        if (end - at < 3 + 2 * low_width)
+            return BAD_PIECE;
+        int count = Py_MIN(left, GROUP), first = at[0], widths = load(at + 1, 2);
+        GroupHeader h = {first & ~BACKWARDS, widths & 31, widths >> 5 & 31, widths >> 10};
+        h.total = h.t_bits + h.x_bits + h.y_bits + h.p_bits, h.backwards = first & BACKWARDS;
+        h.low_x = from_planes(at + 3, 1, low_width, 0);
+        h.low_y = from_planes(at + 3 + low_width, 1, low_width, 0);
+        const uint8_t *bits = at + 3 + 2 * low_width;
+        int size = (count * h.total + 7) / 8;
+        if (h.t_bits > 64 || h.p_bits > 31 || end - bits < size)
+            return BAD_PIECE;
+        uint8_t padded[GROUP_BYTES + PADDING];
+        if (end - (at = bits + size) < PADDING)
+            memset(padded + size, 0, PADDING), bits = memcpy(padded, bits, size);
+        if (has_vectors && count == GROUP && h.total <= LANE_BITS && !h.backwards)
+            time = unpack_group_avx2(bits, &h, time, out);
+        else
+            time = unpack_group(bits, h, count, time, layout, out);
+        out += count * event_size(layout);
+    }
+    return at == end ? NULL : BAD_PIECE;
+}
+
+static void unpack_planes(const uint8_t *t, const uint8_t widths[4], int flags, int64_t count,
+                          uint64_t time, uint8_t *out) {
+    const uint8_t *x = t + count * widths[0], *y = x + count * widths[1], *p = y + count * widths[2];
+    for (int64_t event = 0; event < count; event++, out += event_size(flags)) {
+        uint64_t step = event ? from_planes(t, count, widths[0], event) : 0;
+        store_event(out, flags, time += flags & UNSORTED ? unzigzag(step) : step,
+                    from_planes(x, count, widths[1], event), from_planes(y, count, widths[2], event),
+                    flags & P_AS_BITS ? (uint64_t)(p[event >> 3] >> (~event & 7) & 1)
+                                      : from_planes(p, count, widths[3], event));
+    }
+}
+
+/* The bytes after a piece's header, or -1 if the header is impossible. */
+static int64_t body_size(const uint8_t header[PIECE_HEADER]) {
+    int64_t count = load(header, 2), flags = header[10];
+    const uint8_t *widths = header + 11;
+    if (flags & PACKED)
+        return flags & (P_AS_BITS | UNSORTED | 128) ? -1 : (int64_t)load(widths, 4);
+    if (flags > PACKED || !widths[1] || widths[0] > 8 || widths[1] > 8 || widths[2] > 8 || widths[3] > 8)
+        return -1;
+    return count * (widths[0] + widths[1] + widths[2]) +
+           (flags & P_AS_BITS ? (count + 7) / 8 : count * widths[3]);
+}
+
+static Problem unpack(const uint8_t *at, const uint8_t *end, int layout, uint8_t *out, int64_t room) {
+    while (at < end) {
+        uint8_t header[PIECE_HEADER];
+        if (end - at < PIECE_HEADER)
+            return BAD_PIECE;
+        memcpy(header, at, PIECE_HEADER), at += PIECE_HEADER;
+        int64_t count = load(header, 2), size = body_size(header), flags = header[10];
+        if (size < 0 || size > end - at || (flags & (HAS_Y | HAS_P)) != layout)
+            return BAD_PIECE;
+        if ((room -= count * event_size(layout)) < 0)
+            break;
+        uint64_t time = load(header + 2, 8);
+        int low_width = (flags >> LOW_WIDTH_SHIFT) + 1;
+        Problem problem = NULL;
+        if (!(flags & PACKED))
+            unpack_planes(at, header + 11, flags, count, time, out);
+        else if (layout == (HAS_Y | HAS_P))
+            problem = unpack_packed(at, at + size, low_width, count, time, HAS_Y | HAS_P, out);
+        else
+            problem = unpack_packed(at, at + size, low_width, count, time, layout, out);
+        if (problem)
+            return problem;
+        at += size, out += count * event_size(layout);
+    }
+    return room ? "the pieces do not hold the recorded number of events" : NULL;
+}
+
+KERNEL(unpack_events) {
+    Py_buffer data, out;
+    int layout;
+    Problem problem;
+    if (!PyArg_ParseTuple(arguments, "y*iw*", &data, &layout, &out))
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    problem = unpack(data.buf, (uint8_t *)data.buf + data.len, layout, out.buf, out.len);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data), PyBuffer_Release(&out);
+    return problem ? raise_problem(problem) : Py_NewRef(Py_None);
+}
