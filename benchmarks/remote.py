@@ -1,6 +1,7 @@
 """Reading from a bucket that is 20 ms away."""
 
 import shutil
+from unittest import mock
 
 import numpy as np
 import s3fs
@@ -9,9 +10,18 @@ import chunkwell as cw
 import samples
 import workloads
 from bucket import slow_bucket
+from chunkwell.storage.remote import RemoteStorage
 from chunkwell.torch import Loader
 from harness import each, interleave, main, ratios, report
 from workloads import drain
+
+
+def ranges_read_by(work):
+    """The ranges of each round of requests."""
+    read = RemoteStorage.read_ranges
+    with mock.patch.object(RemoteStorage, "read_ranges", autospec=True, side_effect=read) as spy:
+        work()
+    return [call.args[1] for call in spy.call_args_list]
 
 
 def epochs(name, local, batch_size, folder, options, requests):
@@ -40,12 +50,25 @@ def epochs(name, local, batch_size, folder, options, requests):
     )
     shutil.rmtree(cache)
 
-    cold = {"cold": lambda: epoch(cw.open(url, storage_options=options))}
-    t = interleave({**cold, "download": download, "local": lambda: epoch(local)}, 3)
+    def cold(**settings):
+        drain(cw.open(url, storage_options=options).stream(batch_size, True, **settings))
+
+    rounds, storage = ranges_read_by(cold), RemoteStorage(url, options)
+    contenders = {
+        "cold": cold,
+        "1 GiB": lambda: cold(window_bytes="1GiB"),
+        "ranges": lambda: drain(map(storage.read_ranges, rounds)),
+        "download": download,
+        "local": lambda: epoch(local),
+    }
+    t = interleave(contenders, 5 if name == "small" else 3)
     slower = list(map(max, t["download"], t["local"]))
-    note = ", ".join(f"{what} {each(times, 1, 's')}" for what, times in t.items())
+    note = ", ".join(f"{what} {each(t[what], 1, 's')}" for what in ("cold", "download", "local"))
     work = f"{name}, cold shuffled epoch: rate / the slower of download and local"
     report(work, ratios(slower, t["cold"]), 0.8, note=note)
+    report('the same with `window_bytes="1GiB"`', ratios(slower, t["1 GiB"]))
+    work, note = "its requests alone, with no row read", f"{sum(map(len, rounds))} requests"
+    report(work, ratios(slower, t["ranges"]), note=note)
 
     requests()
     for rank in 0, 1:

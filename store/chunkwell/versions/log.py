@@ -34,9 +34,10 @@ def tombstone(of: Manifest, version: int, skip_to: int | None = None) -> bytes:
 
 
 def _skip_to(data: bytes | None) -> int:
-    with suppress(Damaged):
-        if data and b'"skip_to"' in data and type(target := unseal(data).get("skip_to")) is int:
-            return target
+    if data and b'"skip_to"' in data:
+        with suppress(Damaged):
+            if type(target := unseal(data).get("skip_to")) is int:
+                return target
     return 0
 
 
@@ -124,11 +125,11 @@ def find_newest(storage: Storage, at_least: int = 0) -> tuple[int, bytes | None]
 
 
 def _read_hint(storage: Storage) -> int | None:
-    with suppress(Damaged):
+    try:
         version = unseal(read_if_present(storage, HINT_KEY) or b"").get("version")
-        if type(version) is int and 0 <= version < 1 << 62:
-            return version
-    return None
+    except Damaged:
+        return None
+    return version if type(version) is int and 0 <= version < 1 << 62 else None
 
 
 def write_hint(storage: Storage, version: int) -> None:

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from functools import lru_cache
@@ -21,6 +20,11 @@ from chunkwell_encoders.limits import MAX_COLUMNS
 _HEAD = b'{"checksum":"%016x",'
 _HEAD_SIZE = len(_HEAD % 0)
 _SHARED_KIND_BYTES = 32 << 10
+_NO_PAGES = ChunkIndex()
+_FIELD_TYPES: list[tuple[str, type]] = [
+    (name, str) for name in ("dataset", "attrs", "layout", "commit", "time", "message")
+]
+_FIELD_TYPES += [("chunk_size", int), ("version", int), ("writer_features", list)]
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 
 
@@ -165,35 +169,41 @@ class Manifest:
             _check_supported(fields, dataset)
             if len(fields["columns"]) > MAX_COLUMNS:
                 raise Damaged(f"it has over {MAX_COLUMNS} columns")
-            manifest = cls(
-                dataset_id=_typed(fields["dataset"], str),
-                columns={
-                    _typed(column["name"], str): StoredColumn(
-                        _typed(column["id"], str),
-                        _kind(_typed(column["type"], dict), dataset),
-                        ChunkIndex.from_json(column["chunks"]),
-                    )
-                    for column in fields["columns"]
-                },
-                chunk_size=max(_typed(fields["chunk_size"], int), 1),
-                attrs=_typed(fields["attrs"], str),
-                deleted=ChunkIndex.from_json(fields["deleted"]),
-                layout=_typed(fields["layout"], str),
-                imported=fields["import"] and _typed(fields["import"], dict),
-                version=_typed(fields["version"], int),
-                commit_id=_typed(fields["commit"], str),
-                parent=fields["parent"],
-                time=_typed(fields["time"], str),
-                message=_typed(fields["message"], str),
-                writer_features=tuple(_typed(fields["writer_features"], list)),
+            for name, expected in _FIELD_TYPES:
+                if type(fields[name]) is not expected:
+                    raise TypeError(f"{name} is not a {expected.__name__}")
+            rows, columns, ids = fields["rows"], {}, set()
+            for column in fields["columns"]:
+                name, key, settings = column["name"], column["id"], column["type"]
+                if (type(name), type(key), type(settings)) != (str, str, dict):
+                    raise TypeError(f"column {name!r:.40} has an invalid name, id or type")
+                kind, table = _kind(settings, dataset), ChunkIndex.from_json(column["chunks"])
+                if table.rows != rows or name in columns or key in ids:
+                    raise Damaged("its columns repeat, or disagree on the row count")
+                columns[name] = StoredColumn(key, kind, table)
+                ids.add(key)
+            deleted = (
+                _NO_PAGES if fields["deleted"] == [] else ChunkIndex.from_json(fields["deleted"])
             )
-            manifest._check_aligned()
-            if manifest.rows < 0 or manifest.moment.tzinfo is None:
-                raise Damaged("it deletes more rows than it has, or its time has no zone")
-            _typed(decode_attrs(manifest.attrs), dict)
-            ids = {column.id for column in manifest.columns.values()}
-            if len(ids) != len(fields["columns"]) or manifest.stored_rows != fields["rows"]:
-                raise Damaged("its columns repeat, or disagree with its row count")
+            manifest = cls(
+                dataset_id=fields["dataset"],
+                columns=columns,
+                chunk_size=max(fields["chunk_size"], 1),
+                attrs=fields["attrs"],
+                deleted=deleted,
+                layout=fields["layout"],
+                imported=fields["import"] and _typed(fields["import"], dict),
+                version=fields["version"],
+                commit_id=fields["commit"],
+                parent=fields["parent"],
+                time=fields["time"],
+                message=fields["message"],
+                writer_features=tuple(fields["writer_features"]),
+            )
+            if not columns or deleted.rows > rows or manifest.moment.tzinfo is None:
+                raise Damaged("it has no column, deletes rows it lacks, or its time has no zone")
+            if manifest.attrs != "{}":
+                _typed(decode_attrs(manifest.attrs), dict)
         except FormatVersionError:
             raise
         except (ChunkwellError, KeyError, TypeError, ValueError) as error:
@@ -218,10 +228,12 @@ def _check_supported(fields: dict[str, Any], dataset: str) -> None:
 def _kind(settings: dict[str, Any], dataset: str) -> Column:
     """The manifest passed its checksum, so a kind or argument that we lack is a later release's."""
     try:
-        with suppress(orjson.JSONEncodeError):  # A label name may hold a lone surrogate.
-            if len(text := orjson.dumps(settings)) <= _SHARED_KIND_BYTES:
-                return _shared_kind(text)
-        return column_from_json(settings)
+        text = orjson.dumps(settings)
+    except orjson.JSONEncodeError:  # A label name may hold a lone surrogate.
+        text = b""
+    try:
+        is_shared = 0 < len(text) <= _SHARED_KIND_BYTES
+        return _shared_kind(text) if is_shared else column_from_json(settings)
     except (KeyError, TypeError, ValueError):
         raise _needs_upgrade(dataset, _lacked([settings])) from None
 
