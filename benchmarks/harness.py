@@ -46,7 +46,8 @@ def report(work, values, at_least=None, at_most=None, note=""):
 
 def each(times, count, unit="µs"):
     """The median time for one of `count` items, as text."""
-    return f"{statistics.median(times) / count * {'µs': 1e6, 'ms': 1e3, 's': 1}[unit]:.3g} {unit}"
+    value = statistics.median(times) / count * {"µs": 1e6, "ms": 1e3, "s": 1}[unit]
+    return f"{float(f'{value:.3g}'):,.10g} {unit}"
 
 
 def files_in(folder):

@@ -37,6 +37,7 @@ def n_mnist(folder):
     report("N-MNIST: bytes an event", size / sum(map(len, recordings)), at_most=2.6)
 
     frames, column = Frames(SENSOR, bin_width=1000), ds["events"]
+    narrow = Frames(SENSOR, bin_width=1000, dtype="int16")
     loose = LooseFiles(files, tonic.transforms.ToFrame(SENSOR, time_window=1000))
     cached = tonic.DiskCachedDataset(loose, str(folder / "tonic-cache"))
     np.testing.assert_array_equal(frames(column[0])[:300], loose[0][0][:300])
@@ -44,12 +45,15 @@ def n_mnist(folder):
     t = interleave(
         {
             "ours": lambda: drain(frames(column[row]) for row in rows),
+            "int16": lambda: drain(narrow(column[row]) for row in rows),
             "loose": lambda: drain(loose[row] for row in rows),
             "cached": lambda: drain(cached[row] for row in rows),
-        }
+        },
+        rounds=15,
     )
     work = "N-MNIST, read and bin at 1 ms: rate / tonic's"
     report(f"{work} from loose files", ratios(t["loose"], t["ours"]), 12, note=each(t["ours"], 70))
+    report("the same into int16, which is tonic's dtype", ratios(t["loose"], t["int16"]), 12)
     report(f"{work} `DiskCachedDataset`", ratios(t["cached"], t["ours"]), 10)
 
 

@@ -1,7 +1,7 @@
 /* A chunk's bytes. None leaves this file before it has passed its checksum. */
 #include "kernels.h"
 
-enum { READS_AHEAD = 4, WITHOUT_GIL_FROM_BYTES = 16 << 10 };
+enum { READS_AHEAD = 2, WITHOUT_GIL_FROM_BYTES = 16 << 10 };
 
 static const char BAD_BLOCK[] = "a block fails its checksum";
 static const char CUT_SHORT[] = "the file is cut short";
@@ -21,11 +21,12 @@ INLINE const uint8_t *stored_bytes(const Chunk *self, int64_t start, int64_t siz
     return (const uint8_t *)range->buffer.buf + (start - range->offset);
 }
 
-/* glibc copies over 2 KiB with `rep movsb`. On AMD processors that takes four times as long where
- * the target is under 32 bytes further into its page than the source, as a NumPy array often is. */
+/* glibc copies over 2 KiB with `rep movsb`, which is slow to start. On AMD processors it also takes
+ * four times as long where the target is under 32 bytes further into its page than the source. */
 INLINE uint8_t *copy(uint8_t *out, const uint8_t *bytes, int64_t size) {
     static volatile int64_t short_copy = 2048; /* The compiler would copy a constant size that way. */
-    int64_t step = ((uintptr_t)out - (uintptr_t)bytes - 1) % 4096 < 31 ? short_copy : size;
+    bool aliases = ((uintptr_t)out - (uintptr_t)bytes - 1) % 4096 < 31;
+    int64_t step = size <= 8192 || aliases ? short_copy : size;
     for (int64_t at = 0; at < size; at += step)
         memcpy(out + at, bytes + at, Py_MIN(size - at, step));
     return out;
@@ -87,13 +88,15 @@ static Problem read_blocks(const Read *read, SharedBlock *shared) {
     return NULL;
 }
 
-/* Starts loading a later read's first bytes. The processor fetches the rest once it reads those. */
+/* Starts loading some of a later read's lines. The processor fetches the rest as it reads those. */
 INLINE void prefetch(const Read *read) {
     const Chunk *chunk = read->chunk;
     if (chunk->decoded.obj) {
         __builtin_prefetch((const uint8_t *)chunk->decoded.buf + read->start);
     } else if (chunk->footer->direct && read->row >= 0) {
-        __builtin_prefetch(stored_bytes(chunk, read->start, 1));
+        uintptr_t bytes = (uintptr_t)stored_bytes(chunk, read->start, 1);
+        for (int64_t at = 0; at < Py_MIN(read->end - read->start, 4096); at += 512)
+            __builtin_prefetch((const void *)(bytes + at), 0, 2);
         __builtin_prefetch(chunk->footer->checksums + 8 * read->row);
     }
 }

@@ -44,7 +44,7 @@ INLINE int count_all(const Fields *fields, const Binning b) {
         if (count && highest >= zeroed) { /* Just ahead of events in time order, so it stays cached. */
             uint64_t from = zeroed;
             zeroed = Py_MIN(highest + ZEROED_AHEAD, cells);
-            memset(bytes + from * item_size, 0, (zeroed - from) * item_size);
+            clear(bytes + from * item_size, (zeroed - from) * item_size);
         }
         switch (b.is_float ? -b.frames.itemsize : b.frames.itemsize) {
         case 1: ADD_ONE(uint8_t);
@@ -55,7 +55,7 @@ INLINE int count_all(const Fields *fields, const Binning b) {
         case -8: ADD_ONE(double);
         }
     }
-    memset(bytes + zeroed * item_size, 0, (cells - zeroed) * item_size);
+    clear(bytes + zeroed * item_size, (cells - zeroed) * item_size);
     return COUNTED;
 }
 

@@ -86,7 +86,7 @@ static Problem paint(const uint8_t *planes, int width, int64_t count, const uint
         if (end > zeroed) {
             int64_t from = zeroed;
             zeroed = Py_MIN(end + ZEROED_AHEAD, size);
-            memset(out + from, 0, zeroed - from);
+            clear(out + from, zeroed - from);
         }
         switch (value ? item_size : 0) {
         case 1: memset(out + at, value, length); break;
