@@ -24,7 +24,7 @@ INLINE const uint8_t *stored_bytes(const Chunk *self, int64_t start, int64_t siz
 /* glibc copies over 2 KiB with `rep movsb`, which is slow to start. On AMD processors it also takes
  * four times as long where the target is under 32 bytes further into its page than the source. */
 INLINE uint8_t *copy(uint8_t *out, const uint8_t *bytes, int64_t size) {
-    static volatile int64_t short_copy = 2048; /* The compiler would copy a constant size that way. */
+    static volatile int64_t short_copy = 2048; /* A constant size would be copied that way. */
     bool aliases = ((uintptr_t)out - (uintptr_t)bytes - 1) % 4096 < 31;
     int64_t step = size <= 8192 || aliases ? short_copy : size;
     for (int64_t at = 0; at < size; at += step)
@@ -33,7 +33,8 @@ INLINE uint8_t *copy(uint8_t *out, const uint8_t *bytes, int64_t size) {
 }
 
 /* Checks a block and decodes it into `out`. With no `out`, a plain block stays where it is. */
-INLINE Problem decode_block(const Chunk *self, const Block *block, uint8_t *out, const uint8_t **at) {
+INLINE Problem decode_block(const Chunk *self, const Block *block, uint8_t *out,
+                            const uint8_t **at) {
     const uint8_t *stored = stored_bytes(self, block->stored_start, block->stored_size);
     if (!stored)
         return CUT_SHORT;
@@ -41,10 +42,12 @@ INLINE Problem decode_block(const Chunk *self, const Block *block, uint8_t *out,
         return "a block is not of its recorded size";
     if (!block->codec && out)
         stored = copy(out, stored, block->size); /* The copy is in the cache, and cannot change. */
-    if (checksum(stored, block->stored_size) != load(self->footer->checksums + 8 * block->number, 8))
+    if (checksum(stored, block->stored_size) !=
+        load(self->footer->checksums + 8 * block->number, 8))
         return BAD_BLOCK;
     *at = out ? out : stored;
-    return block->codec ? decompress(block->codec, stored, block->stored_size, out, block->size) : NULL;
+    return block->codec ? decompress(block->codec, stored, block->stored_size, out, block->size)
+                        : NULL;
 }
 
 /* The block last read in part. Consecutive rows that share it decode it once. */
@@ -134,9 +137,11 @@ PyObject *new_sample(Read *read, bool writable) {
         if (problem || shape.rank < 0)
             return problem ? raise_problem(problem) : Py_NewRef(Py_None);
     }
-    PyObject *sample = (writable ? PyByteArray_FromStringAndSize : PyBytes_FromStringAndSize)(NULL, size);
+    PyObject *sample =
+        (writable ? PyByteArray_FromStringAndSize : PyBytes_FromStringAndSize)(NULL, size);
     if (sample)
-        read->out = (uint8_t *)(writable ? PyByteArray_AS_STRING(sample) : PyBytes_AS_STRING(sample));
+        read->out =
+            (uint8_t *)(writable ? PyByteArray_AS_STRING(sample) : PyBytes_AS_STRING(sample));
     return sample;
 }
 
@@ -145,7 +150,8 @@ static PyObject *read_one(Read *read, bool writable) {
     if (!sample)
         return NULL;
     /* Taking the GIL back can cost far more than reading a small sample. */
-    PyThreadState *saved = read->end - read->start < WITHOUT_GIL_FROM_BYTES ? NULL : PyEval_SaveThread();
+    PyThreadState *saved =
+        read->end - read->start < WITHOUT_GIL_FROM_BYTES ? NULL : PyEval_SaveThread();
     Problem problem = run_reads(read, 1);
     if (saved)
         PyEval_RestoreThread(saved);
@@ -194,7 +200,8 @@ static bool hold_buffers(Chunk *self, PyObject *ranges, PyObject *decoded) {
     for (; self->range_count < PyTuple_GET_SIZE(ranges); self->range_count++) {
         Range *range = &self->ranges[self->range_count];
         long long offset;
-        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(ranges, self->range_count), "Ly*", &offset, &range->buffer))
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(ranges, self->range_count), "Ly*", &offset,
+                              &range->buffer))
             return false;
         range->offset = offset < 0 ? INT64_MAX : offset;
     }

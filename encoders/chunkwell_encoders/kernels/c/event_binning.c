@@ -41,7 +41,8 @@ INLINE int count_all(const Fields *fields, const Binning b) {
             if (since <= b.span && place < cells)
                 places[count++] = place, highest = Py_MAX(highest, place);
         }
-        if (count && highest >= zeroed) { /* Just ahead of events in time order, so it stays cached. */
+        /* Frames are cleared just ahead of events in time order, so that they stay cached. */
+        if (count && highest >= zeroed) {
             uint64_t from = zeroed;
             zeroed = Py_MIN(highest + ZEROED_AHEAD, cells);
             clear(bytes + from * item_size, (zeroed - from) * item_size);
@@ -69,7 +70,8 @@ KERNEL(count_events) {
     Fields fields;
     if (!PyArg_ParseTuple(arguments, "OOOO(LLL)(KKK)OKp", given, given + 1, given + 2, given + 3,
                           b.sensor, b.sensor + 1, b.sensor + 2, &b.start, &b.span, &b.bin_width,
-                          &frames, &b.most, &b.binary) || !hold(&fields, given))
+                          &frames, &b.most, &b.binary) ||
+        !hold(&fields, given))
         return NULL;
     if (PyObject_GetBuffer(frames, &b.frames, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE | PyBUF_FORMAT))
         return release(&fields), NULL;

@@ -89,15 +89,18 @@ KERNEL(pack_events) {
     long long sensor[3];
     Fields fields;
     if (!PyArg_ParseTuple(arguments, "OOOO(LLL)", given, given + 1, given + 2, given + 3, sensor,
-                          sensor + 1, sensor + 2) || !hold(&fields, given))
+                          sensor + 1, sensor + 2) ||
+        !hold(&fields, given))
         return NULL;
     if (fields.count > PIECE_EVENTS)
         return release(&fields), PyErr_Format(PyExc_ValueError, "too many events for one piece");
-    uint8_t *piece = malloc(PIECE_HEADER + (fields.count / GROUP + 1) * (11 + GROUP_BYTES) + PADDING);
+    uint8_t *piece =
+        malloc(PIECE_HEADER + (fields.count / GROUP + 1) * (11 + GROUP_BYTES) + PADDING);
     uint8_t *end = NULL;
     Py_BEGIN_ALLOW_THREADS
     if (piece)
-        end = HAS_AVX2 ? pack_piece_avx2(&fields, sensor, piece) : pack_piece(&fields, sensor, piece);
+        end =
+            HAS_AVX2 ? pack_piece_avx2(&fields, sensor, piece) : pack_piece(&fields, sensor, piece);
     Py_END_ALLOW_THREADS
     release(&fields);
     PyObject *packed = !piece ? PyErr_NoMemory()

@@ -3,7 +3,9 @@
 
 static const char BAD_PIECE[] = "a piece of events is cut short, or has an impossible header";
 
-INLINE int event_size(int layout) { return 12 + (layout & HAS_Y ? 4 : 0) + (layout & HAS_P ? 4 : 0); }
+INLINE int event_size(int layout) {
+    return 12 + (layout & HAS_Y ? 4 : 0) + (layout & HAS_P ? 4 : 0);
+}
 
 INLINE void store_event(uint8_t *out, int layout, uint64_t t, uint32_t x, uint32_t y, uint32_t p) {
     memcpy(out, &t, 8), memcpy(out + 8, &x, 4);
@@ -130,11 +132,13 @@ INLINE Problem unpack_packed(const uint8_t *at, const uint8_t *end, int low_widt
 
 static void unpack_planes(const uint8_t *t, const uint8_t widths[4], int flags, int64_t count,
                           uint64_t time, uint8_t *out) {
-    const uint8_t *x = t + count * widths[0], *y = x + count * widths[1], *p = y + count * widths[2];
+    const uint8_t *x = t + count * widths[0], *y = x + count * widths[1],
+                  *p = y + count * widths[2];
     for (int64_t event = 0; event < count; event++, out += event_size(flags)) {
         uint64_t step = event ? from_planes(t, count, widths[0], event) : 0;
         store_event(out, flags, time += flags & UNSORTED ? unzigzag(step) : step,
-                    from_planes(x, count, widths[1], event), from_planes(y, count, widths[2], event),
+                    from_planes(x, count, widths[1], event),
+                    from_planes(y, count, widths[2], event),
                     flags & P_AS_BITS ? (uint64_t)(p[event >> 3] >> (~event & 7) & 1)
                                       : from_planes(p, count, widths[3], event));
     }
@@ -146,13 +150,15 @@ static int64_t body_size(const uint8_t header[PIECE_HEADER]) {
     const uint8_t *widths = header + 11;
     if (flags & PACKED)
         return flags & (P_AS_BITS | UNSORTED | 128) ? -1 : (int64_t)load(widths, 4);
-    if (flags > PACKED || !widths[1] || widths[0] > 8 || widths[1] > 8 || widths[2] > 8 || widths[3] > 8)
+    if (flags > PACKED || !widths[1] || widths[0] > 8 || widths[1] > 8 || widths[2] > 8 ||
+        widths[3] > 8)
         return -1;
     return count * (widths[0] + widths[1] + widths[2]) +
            (flags & P_AS_BITS ? (count + 7) / 8 : count * widths[3]);
 }
 
-static Problem unpack(const uint8_t *at, const uint8_t *end, int layout, uint8_t *out, int64_t room) {
+static Problem unpack(const uint8_t *at, const uint8_t *end, int layout, uint8_t *out,
+                      int64_t room) {
     while (at < end) {
         uint8_t header[PIECE_HEADER];
         if (end - at < PIECE_HEADER)

@@ -36,7 +36,8 @@ static inline bool hold(Fields *fields, PyObject *given[4]) {
             return release(fields), false;
         if (buffer->ndim != 1 || (buffer->itemsize != 4 && buffer->itemsize != 8) ||
             buffer->shape[0] != fields->buffers[0].shape[0])
-            return release(fields), PyErr_Format(PyExc_ValueError, "the fields do not fit together");
+            return release(fields),
+                   PyErr_Format(PyExc_ValueError, "the fields do not fit together");
     }
     fields->count = fields->buffers[0].shape[0];
     return true;

@@ -37,7 +37,8 @@ INLINE void add_run(const Runs *runs, int64_t run, const int64_t before[3], int6
 }
 
 /* The run in which sum number `sum` passes `key`, and the sums before it. -1 if there is none. */
-INLINE int64_t find_run(const Footer *self, const Runs *runs, int sum, int64_t key, int64_t sums[3]) {
+INLINE int64_t find_run(const Footer *self, const Runs *runs, int sum, int64_t key,
+                        int64_t sums[3]) {
     int64_t count = runs->counts.count, low = 0, high = (count + MARK_RUNS - 1) / MARK_RUNS;
     if (!count)
         return -1;
@@ -149,7 +150,8 @@ PyObject *shape_object(const Footer *self, int64_t row) {
 }
 
 /* Takes the next sequence, of `count` items unless that is -1, each from `low` to `high`. */
-static bool take(Footer *self, int64_t *at, Sequence *taken, int64_t count, int64_t low, int64_t high) {
+static bool take(Footer *self, int64_t *at, Sequence *taken, int64_t count, int64_t low,
+                 int64_t high) {
     if (self->tables_size - *at < 5)
         return false;
     const uint8_t *head = self->tables + *at;
@@ -314,7 +316,8 @@ static PyObject *footer_cuts(Footer *self, PyObject *argument) {
     Problem problem = find_sample(self, row, &start, &end);
     if (problem)
         return raise_problem(problem);
-    int64_t first = first_cut_from(self, start), count = Py_MAX(first_cut_from(self, end) - first, 0);
+    int64_t first = first_cut_from(self, start),
+            count = Py_MAX(first_cut_from(self, end) - first, 0);
     int64_t before = first > 0, after = first + count < self->cuts[0].count;
     /* The neighbours too: if one had changed, the search could have ended at the wrong cut. */
     bool same = intact(self, &self->cuts[0], first - before, before + count + after);

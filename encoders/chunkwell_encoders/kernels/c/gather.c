@@ -8,7 +8,8 @@ static const char NO_CHUNK[] = "a row has no chunk";
 static double chunks_a_row(PyObject *chunks) {
     Py_ssize_t last = PyList_GET_SIZE(chunks) - 1;
     Chunk *chunk = last > 0 ? (Chunk *)PyList_GET_ITEM(chunks, last) : NULL;
-    return chunk && Py_IS_TYPE(chunk, &ChunkType) && chunk->start > 0 ? (double)last / chunk->start : 0;
+    return chunk && Py_IS_TYPE(chunk, &ChunkType) && chunk->start > 0 ? (double)last / chunk->start
+                                                                      : 0;
 }
 
 /* The chunk that holds a row, in a list sorted by first row. NULL if there is none. */
@@ -92,8 +93,9 @@ static bool start(Samples *samples, PyObject *arguments, const char *format, int
                           &samples->rows, &samples->extra, &samples->flag))
         return false;
     samples->count = samples->rows.len / 8;
-    bool fits = samples->owners.len == 4 * samples->count &&
-                (!samples->extra.buf || !extra_size || samples->extra.len == extra_size * samples->count);
+    bool fits =
+        samples->owners.len == 4 * samples->count &&
+        (!samples->extra.buf || !extra_size || samples->extra.len == extra_size * samples->count);
     for (Py_ssize_t place = 0; place < PyTuple_GET_SIZE(samples->chunks); place++)
         fits &= Py_IS_TYPE(PyTuple_GET_ITEM(samples->chunks, place), &ChunkType);
     if (!fits)
@@ -112,7 +114,8 @@ INLINE Problem prepare(const Samples *samples, Py_ssize_t index, const uint8_t *
     if (spans)
         memcpy(span, spans + sizeof span * index, sizeof span);
     return prepare_read((Chunk *)PyTuple_GET_ITEM(samples->chunks, owner),
-                        load((uint8_t *)samples->rows.buf + 8 * index, 8), spans ? span : NULL, read);
+                        load((uint8_t *)samples->rows.buf + 8 * index, 8), spans ? span : NULL,
+                        read);
 }
 
 KERNEL(measure) {
@@ -129,7 +132,8 @@ KERNEL(measure) {
             break;
         int64_t facts[2] = {read.end - read.start, shape.rank >= 0};
         for (int axis = 0; axis < shape.rank; axis++)
-            if (__builtin_mul_overflow(facts[1], shape.axes[axis], &facts[1]) || facts[1] > MAX_SAMPLE_BYTES)
+            if (__builtin_mul_overflow(facts[1], shape.axes[axis], &facts[1]) ||
+                facts[1] > MAX_SAMPLE_BYTES)
                 facts[1] = MAX_SAMPLE_BYTES;
         memcpy((uint8_t *)samples.extra.buf + sizeof facts * index, facts, sizeof facts);
     }
@@ -168,8 +172,8 @@ static Problem list_ranges(const Samples *samples, int64_t (*ranges)[3], Py_ssiz
             (same_chunk && last.start <= read.start && read.end <= last.start + last.size))
             continue;
         if (read.chunk->footer->direct && read.row >= 0) {
-            first = last = (Block){read.row, read.start, read.end - read.start, read.start,
-                                   read.end - read.start, 0};
+            first = last = (Block){
+                read.row, read.start, read.end - read.start, read.start, read.end - read.start, 0};
         } else if ((problem = find_block(read.chunk->footer, read.start, &first)) ||
                    (problem = find_block(read.chunk->footer, read.end - 1, &last))) {
             return problem;
@@ -189,12 +193,13 @@ KERNEL(stored_ranges) {
         return NULL;
     Py_ssize_t count = 0;
     Problem problem = NO_MEMORY;
-    int64_t(*ranges)[3] = malloc((samples.count + 1) * sizeof *ranges);
+    int64_t (*ranges)[3] = malloc((samples.count + 1) * sizeof *ranges);
     Py_BEGIN_ALLOW_THREADS
     if (ranges)
         problem = list_ranges(&samples, ranges, &count);
     Py_END_ALLOW_THREADS
-    PyObject *found = problem ? NULL : PyBytes_FromStringAndSize((char *)ranges, count * sizeof *ranges);
+    PyObject *found =
+        problem ? NULL : PyBytes_FromStringAndSize((char *)ranges, count * sizeof *ranges);
     free(ranges);
     return finish(&samples, found, problem);
 }

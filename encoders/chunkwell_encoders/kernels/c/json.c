@@ -6,7 +6,8 @@
 enum { MAX_JSON_DEPTH = 254, MAX_TREE_HEIGHT = 12 };
 
 static bool is_plain(PyObject *value, int depth) {
-    if (PyUnicode_CheckExact(value) || PyLong_CheckExact(value) || PyBool_Check(value) || value == Py_None)
+    if (PyUnicode_CheckExact(value) || PyLong_CheckExact(value) || PyBool_Check(value) ||
+        value == Py_None)
         return true;
     if (PyFloat_CheckExact(value))
         return isfinite(PyFloat_AS_DOUBLE(value));
@@ -27,10 +28,13 @@ static bool is_plain(PyObject *value, int depth) {
     return true;
 }
 
-PyObject *is_plain_json(PyObject *module, PyObject *value) { return PyBool_FromLong(is_plain(value, 0)); }
+PyObject *is_plain_json(PyObject *module, PyObject *value) {
+    return PyBool_FromLong(is_plain(value, 0));
+}
 
 static bool is_hex(PyObject *text, Py_ssize_t digits) {
-    return PyUnicode_CheckExact(text) && PyUnicode_IS_ASCII(text) && PyUnicode_GET_LENGTH(text) == digits &&
+    return PyUnicode_CheckExact(text) && PyUnicode_IS_ASCII(text) &&
+           PyUnicode_GET_LENGTH(text) == digits &&
            strspn(PyUnicode_DATA(text), "0123456789abcdef") == (size_t)digits;
 }
 
@@ -44,8 +48,9 @@ static bool is_entry(PyObject *entry) {
             (numbers[at] = PyLong_AsLongLongAndOverflow(fields[at], &overflow)) < 0)
             return false;
     int64_t height = numbers[1], rows = numbers[2], chunks = numbers[3], size = numbers[4];
-    return is_hex(fields[0], 32) && is_hex(fields[6], 16) && height <= MAX_TREE_HEIGHT && 0 < chunks &&
-           chunks <= rows && rows <= MAX_ROWS && numbers[5] < size && size <= MAX_ROWS;
+    return is_hex(fields[0], 32) && is_hex(fields[6], 16) && height <= MAX_TREE_HEIGHT &&
+           0 < chunks && chunks <= rows && rows <= MAX_ROWS && numbers[5] < size &&
+           size <= MAX_ROWS;
 }
 
 PyObject *are_entries(PyObject *module, PyObject *items) {

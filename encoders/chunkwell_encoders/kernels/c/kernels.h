@@ -27,7 +27,8 @@ extern const char NO_MEMORY[];
 PyObject *raise_problem(Problem problem);
 
 uint64_t checksum(const uint8_t *data, int64_t size);
-Problem decompress(int64_t codec, const uint8_t *data, int64_t size, uint8_t *out, int64_t out_size);
+Problem decompress(int64_t codec, const uint8_t *data, int64_t size, uint8_t *out,
+                   int64_t out_size);
 
 /* An unsigned number of 1, 2, 4 or 8 bytes, at any alignment. */
 INLINE uint64_t load(const uint8_t *at, int width) {
@@ -138,7 +139,8 @@ INLINE Problem prepare_read(Chunk *chunk, int64_t row, const int64_t *span, Read
     read->chunk = chunk, read->row = row - chunk->start;
     int64_t stride = chunk->footer->stride;
     read->start = read->row * stride, read->end = read->start + stride;
-    Problem problem = stride ? NULL : find_sample(chunk->footer, read->row, &read->start, &read->end);
+    Problem problem =
+        stride ? NULL : find_sample(chunk->footer, read->row, &read->start, &read->end);
     if (problem || !span)
         return problem;
     int64_t from = span[0], to = span[1];

@@ -55,7 +55,8 @@ KERNEL(find_runs) {
     if (is_item_size(flat.itemsize)) {
         int64_t *starts = NULL, count;
         Py_BEGIN_ALLOW_THREADS
-        count = list_starts(flat.buf, flat.len, flat.itemsize, strchr(flat.format, '?'), most, &starts);
+        count =
+            list_starts(flat.buf, flat.len, flat.itemsize, strchr(flat.format, '?'), most, &starts);
         Py_END_ALLOW_THREADS
         found = count < 0       ? PyErr_NoMemory()
                 : count >= most ? Py_NewRef(Py_None)

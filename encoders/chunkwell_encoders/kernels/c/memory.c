@@ -31,12 +31,13 @@ PyObject *new_memory(PyObject *module, PyObject *argument) {
     Memory *self = (Memory *)PyType_GenericAlloc(&MemoryType, 0);
     if (!self)
         return NULL;
-    /* The newest that fits and is at most twice as large, since it is likeliest to be in a cache. */
+    /* The newest that fits and is at most twice as large: it is likeliest to be in a cache. */
     for (place = idle_count - 1; place >= 0; place--)
         if (size <= idle[place].capacity && idle[place].capacity / 2 <= size)
             break;
     Py_ssize_t capacity = size > IDLE_BYTES ? size : size + size / 8;
-    self->allocation = place >= 0 ? take(place) : (Allocation){PyMem_RawMalloc(capacity + ALIGNMENT), capacity};
+    self->allocation =
+        place >= 0 ? take(place) : (Allocation){PyMem_RawMalloc(capacity + ALIGNMENT), capacity};
     self->size = size;
     if (!self->allocation.start)
         Py_SETREF(self, (Memory *)PyErr_NoMemory());
@@ -57,7 +58,8 @@ static void memory_free(Memory *self) {
 
 static int memory_buffer(Memory *self, Py_buffer *view, int flags) {
     uint8_t *start = self->allocation.start;
-    return PyBuffer_FillInfo(view, (PyObject *)self, start + -(uintptr_t)start % ALIGNMENT, self->size, 0, flags);
+    return PyBuffer_FillInfo(view, (PyObject *)self, start + -(uintptr_t)start % ALIGNMENT,
+                             self->size, 0, flags);
 }
 
 PyTypeObject MemoryType = {

@@ -48,7 +48,8 @@ static bool decompress_in_python(int64_t codec, const uint8_t *data, int64_t siz
     return done;
 }
 
-Problem decompress(int64_t codec, const uint8_t *data, int64_t size, uint8_t *out, int64_t out_size) {
+Problem decompress(int64_t codec, const uint8_t *data, int64_t size, uint8_t *out,
+                   int64_t out_size) {
     bool done;
     if (codec == LZ4 && lz4)
         done = lz4((const char *)data, (char *)out, size, out_size) == out_size;
@@ -83,15 +84,31 @@ static KERNEL(use_function) {
 
 #define METHOD(name) {#name, name, METH_VARARGS, NULL}
 static PyMethodDef methods[] = {
-    METHOD(link_python), METHOD(use_function),  METHOD(find_chunk),    METHOD(locate),
-    METHOD(measure),     METHOD(shapes),        METHOD(stored_ranges), METHOD(gather),
-    METHOD(gather_into), METHOD(pack_events),   METHOD(unpack_events), METHOD(count_events),
-    METHOD(find_runs),   METHOD(paint_runs),    {"is_plain_json", is_plain_json, METH_O, NULL},
-    {"are_entries", are_entries, METH_O, NULL}, {"new_memory", new_memory, METH_O, NULL}, {NULL},
+    METHOD(link_python),
+    METHOD(use_function),
+    METHOD(find_chunk),
+    METHOD(locate),
+    METHOD(measure),
+    METHOD(shapes),
+    METHOD(stored_ranges),
+    METHOD(gather),
+    METHOD(gather_into),
+    METHOD(pack_events),
+    METHOD(unpack_events),
+    METHOD(count_events),
+    METHOD(find_runs),
+    METHOD(paint_runs),
+    {"is_plain_json", is_plain_json, METH_O, NULL},
+    {"are_entries", are_entries, METH_O, NULL},
+    {"new_memory", new_memory, METH_O, NULL},
+    {NULL},
 };
 
 static PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, .m_name = "_compiled", .m_size = -1, .m_methods = methods,
+    PyModuleDef_HEAD_INIT,
+    .m_name = "_compiled",
+    .m_size = -1,
+    .m_methods = methods,
 };
 
 PyMODINIT_FUNC PyInit__compiled(void) {
