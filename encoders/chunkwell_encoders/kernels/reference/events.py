@@ -70,30 +70,38 @@ def unpack_events(data: Buffer, layout: int, out: Array, /) -> None:
         raise Damaged("the pieces do not hold the recorded number of events")
 
 
-def _unpack_groups(piece: pieces.Piece) -> Array:
-    """uint64 of shape (4, n): the time steps, x, y and p."""
-    table, rest = np.zeros((4, piece.length), np.uint64), piece.body
-    low_width = (piece.flags >> _LOW_WIDTH_SHIFT) + 1
+def _group_headers(piece: pieces.Piece) -> Array:
+    """A row a group: its first bit in the body, whether it is zigzag, two lows and four widths."""
+    low_width, headers, at = (piece.flags >> _LOW_WIDTH_SHIFT) + 1, [], 0
     for first in range(0, piece.length, _GROUP):
-        group = table[:, first : first + _GROUP]
-        head, rest = rest[: 3 + 2 * low_width], rest[3 + 2 * low_width :]
-        if len(head) < 3 + 2 * low_width:
+        head = piece.body[at : (at := at + 3 + 2 * low_width)]
+        if at > len(piece.body):
             raise Damaged(_BAD_GROUP)
         others = int.from_bytes(head[1:3], "little")
         widths = [head[0] & ~_BACKWARDS, others & 31, others >> 5 & 31, others >> 10]
-        count = group.shape[1] * sum(widths)
-        if widths[0] > 64 or widths[3] > 31 or 8 * len(rest) < count:
+        if widths[0] > 64 or widths[3] > 31:
             raise Damaged(_BAD_GROUP)
-        stored, rest = np.frombuffer(rest[: (count + 7) // 8], np.uint8), rest[(count + 7) // 8 :]
-        bits = np.unpackbits(stored, count=count, bitorder="little").reshape(group.shape[1], -1)
-        for field, width in enumerate(widths):
-            group[field], bits = (bits[:, :width] << _PLACES[:width]).sum(1), bits[:, width:]
-        if head[0] & _BACKWARDS:
-            group[0] = unzigzag(group[0]).view(np.uint64)
-        group[1] += np.uint64(int.from_bytes(head[3 : 3 + low_width], "little"))
-        group[2] += np.uint64(int.from_bytes(head[3 + low_width :], "little"))
-    if rest:
+        lows = [int.from_bytes(low, "little") for low in (head[3:-low_width], head[-low_width:])]
+        headers.append([8 * at, head[0] & _BACKWARDS, *lows, *widths])
+        at += (min(piece.length - first, _GROUP) * sum(widths) + 7) // 8
+    if at != len(piece.body):
         raise Damaged(_BAD_GROUP)
+    return np.array(headers, np.int64).reshape(-1, 8)
+
+
+def _unpack_groups(piece: pieces.Piece) -> Array:
+    """uint64 of shape (4, n): the time steps, x, y and p."""
+    group, place = np.divmod(np.arange(piece.length), _GROUP)
+    start, backwards, low_x, low_y, *widths = _group_headers(piece)[group].T.copy()
+    start += place * sum(widths)
+    bits = np.unpackbits(np.frombuffer(piece.body, np.uint8), bitorder="little").astype(np.uint64)
+    table = np.zeros((4, piece.length), np.uint64)
+    for values, width in zip(table, widths, strict=True):
+        for bit in range(width.max(initial=0)):
+            values |= bits.take(start + bit, mode="clip") * (bit < width) << _PLACES[bit]
+        start += width
+    table[0] = np.where(backwards, unzigzag(table[0]).view(np.uint64), table[0])
+    table[1:3] += np.array([low_x, low_y], np.uint64)
     return table
 
 
