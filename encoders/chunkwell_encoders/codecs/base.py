@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -51,9 +51,9 @@ class Codec(ABC):
         """For a plain column, an array with one sample's bytes per row. None: encode one by one."""
         return None
 
-    def encode_each(self, values: list[Any]) -> list[bytes] | None:
-        """Several samples of a kind that has no shapes, or None to have them encoded one by one."""
-        return None
+    def encode_each(self, values: list[Any]) -> Iterator[bytes]:
+        """Samples of a kind that has no shapes. It stops early if any value needs `encode`."""
+        return iter(())
 
     def empty_batch(self, count: int) -> Array:
         """For a plain column, an array for `count` samples to be copied into as they are."""

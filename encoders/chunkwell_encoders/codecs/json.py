@@ -7,7 +7,7 @@ is written by the standard library, behind a mark that orjson refuses to read.
 import datetime
 import gc
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -35,11 +35,10 @@ class JsonCodec(Codec):
             check_size(len(data))
         return data, ()
 
-    def encode_each(self, values: list[Any]) -> list[bytes] | None:
+    def encode_each(self, values: list[Any]) -> Iterator[bytes]:
         with suppress(TypeError):
-            if is_plain_json(values):
-                return [b"".join((data, b"")) for data in map(orjson.dumps, values)]
-        return None
+            for data in map(orjson.dumps, values) if is_plain_json(values) else ():
+                yield b"".join((data, b""))
 
     def decode(self, data: Buffer, shape: Shape) -> Any:
         return loads(data)

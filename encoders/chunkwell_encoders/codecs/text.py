@@ -1,5 +1,6 @@
 """Strings and byte strings."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -19,10 +20,9 @@ class TextCodec(Codec):
         check_size(len(data))
         return data, ()
 
-    def encode_each(self, values: list[Any]) -> list[bytes] | None:
+    def encode_each(self, values: list[Any]) -> Iterator[bytes]:
         with suppress(TypeError, UnicodeEncodeError):
-            return list(map(str.encode, values))
-        return None
+            yield from map(str.encode, values)
 
     def decode(self, data: Buffer, shape: Shape) -> str:
         try:

@@ -45,6 +45,8 @@ def _find_damage(snapshot: Snapshot, names: Sequence[str]) -> Iterator[Damage]:
         return
     found: list[Damage] = []
     columns = [Column(trees, name, manifest.columns[name]) for name in names]
+    for column in columns:
+        column.stacks = False  # A deleted row may hold None, whatever the column's shape.
     trees.load_children([column.stored.table for column in columns])
     places = (p for column in columns for p in _chunks_under(column, column.stored.table, 0, found))
     for place, plan in whole_chunks(places):

@@ -24,8 +24,8 @@ def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
     for snapshot in table.snapshots:
         snapshot.release()  # What it holds in memory may no longer be on disk.
     with progress_bar(progress, "warm", round(row_bytes * table.length), "B") as bar:
-        for first, _ in fetched_plans(view):
-            bar.update(round(row_bytes * first) - bar.n)
+        for rows, _ in fetched_plans(view):
+            bar.update(round(row_bytes * rows.stop) - bar.n)
         bar.update(round(row_bytes * table.length) - bar.n)
     for snapshot in table.snapshots:
         snapshot.remember()

@@ -62,7 +62,9 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
     return read_plan({"": mended}, {"": form})[""]
 
 
-def read_row(table: Table, row: int, names: Sequence[str]) -> dict[str, Any]:
+def read_row(
+    table: Table, row: int, names: Sequence[str], forms: Forms = AS_VALUES
+) -> dict[str, Any]:
     """One row. Where its chunks are in memory it goes straight to them, with no plan."""
     snapshot, stored = table.route_one(row)
     columns = snapshot.columns
@@ -83,6 +85,8 @@ def read_row(table: Table, row: int, names: Sequence[str]) -> dict[str, Any]:
             codec, shape = column.codec, chunk.shape(stored)
             if shape is None:
                 values[name] = None
+            elif name in forms:
+                values[name] = codec.decoder(forms[name])(chunk.sample(stored, False), shape)
             else:
                 values[name] = codec.decode(chunk.sample(stored, codec.keeps_samples), shape)
         else:
@@ -90,7 +94,7 @@ def read_row(table: Table, row: int, names: Sequence[str]) -> dict[str, Any]:
     except Damaged:
         pass  # Or only not fetched. A plan tells which.
     rest = names[len(values) :]
-    return values | split_rows(table, read_batch(table, np.array([row]), rest), 1)[0]
+    return values | split_rows(table, read_batch(table, np.array([row]), rest, forms), 1)[0]
 
 
 def join(parts: Sequence[Any]) -> Any:

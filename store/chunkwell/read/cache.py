@@ -34,10 +34,25 @@ class Budget:
         self._random = random.Random(0).random
         self.used = 0
         """Too high between sweeps, by the chunks that were closed meanwhile."""
+        self._is_stale = False
+
+    def recount_later(self) -> None:
+        self._is_stale = True
+
+    def _drop_holder(self, key: int, _: object) -> None:
+        self._holders.pop(key, None)
+        self.recount_later()
+
+    def spare(self) -> int:
+        """What is left of the first half, for bytes that pay only if they are never evicted."""
+        if self._is_stale:
+            self._is_stale = False
+            self.used = self._total()
+        return self.limit // 2 - self.used
 
     def charge(self, holder: Holder, chunk: Chunk) -> None:
         if (key := id(holder)) not in self._holders:
-            self._holders[key] = weakref.ref(holder, partial(self._holders.pop, key))
+            self._holders[key] = weakref.ref(holder, partial(self._drop_holder, key))
         self.used += self._cost(chunk)
         if self.used > self.limit:
             self.used = self._total()

@@ -20,6 +20,8 @@ from chunkwell_encoders.base import Array, Buffer, Damaged
 from chunkwell_encoders.format.chunk_index import Entry
 from chunkwell_encoders.kernels import Chunk, Footer
 
+TINY_ROW_BYTES = 32
+"""Chunks of values this small are worth reading whole: one request then serves many rows."""
 _TINY_CHUNK_BYTES = 8 << 10
 _DIRECT_READS, _DIRECT_ROW_BYTES = 255, 256 << 10
 _OBJECT_BYTES = 1664
@@ -110,6 +112,12 @@ class Column:
         chunks[at : at + replaced] = [chunk]
         (cache.open_chunks if chunk.decoded is None else cache.decoded_chunks).charge(self, chunk)
         return chunk
+
+    def release(self) -> None:
+        self.chunks = []
+        if self._origin:
+            self._origin.release()
+        cache.open_chunks.recount_later()
 
     def past_cache(self, entry: Entry, row: int, error: Exception) -> "Column":
         """This column at its origin, where the damage may be a cache's. Otherwise raises it."""

@@ -122,7 +122,8 @@ class ColumnView:
 
     def raw(self, row: int) -> Any:
         """A sample's bytes: for an image the stored file, for a video a list of such."""
-        return self._read(self._plan(row), "raw")[0]
+        name = self.name
+        return read_row(self._table, one_row(row, len(self)), (name,), {name: "raw"})[name]
 
     def window(self, row: int, t0: float | None, t1: float | None) -> Array | None:
         """A recording's events with `t0 <= t < t1`, in microseconds. None leaves an end open."""

@@ -11,7 +11,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from chunkwell.read.chunks import ChunkPlace, Column, open_chunks
+from chunkwell.read import cache
+from chunkwell.read.chunks import TINY_ROW_BYTES, ChunkPlace, Column, open_chunks
 from chunkwell.read.tables import Route, Snapshot, Table
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, Damaged, Shape
@@ -222,7 +223,6 @@ def _open(
     """One round of requests for each level of the chunk tables, then one for the footers."""
     opened: dict[Column, list[Chunk]] = {}
     places: list[ChunkPlace] = []
-    small: set[Column] = set()
     for snapshot, rows, _ in routes:
         owners, unopened = np.empty(len(rows), np.int32), []
         for name in names:
@@ -231,14 +231,21 @@ def _open(
             opened[column] = list(chunks)
             if missing:
                 unopened.append((column, rows if missing == len(rows) else rows[owners < 0]))
-                if not snapshot.storage.maps and name in snapshot.tiny_columns():
-                    small.add(column)
         if snapshot.storage.remote:
             snapshot.trees.load_pages([(column.stored.table, some) for column, some in unopened])
         places += [place for column, some in unopened for place in column.places(some)]
 
+    taken = 0
+
     def is_read_whole(place: ChunkPlace) -> bool:
-        return place.column in small or place.column.name in whole
+        nonlocal taken
+        column, _, entry, _ = place
+        # What a mount fetches must not depend on free memory, or `warm` could promise nothing.
+        is_uncached = not (column.storage.maps or column.storage.cache_size)
+        if not is_uncached or entry.size > TINY_ROW_BYTES * entry.rows:
+            return column.name in whole
+        taken += entry.size
+        return column.name in whole or taken <= cache.open_chunks.spare()
 
     for place, chunk in zip(places, open_chunks(places, is_read_whole), strict=True):
         opened[place.column].append(place.column.keep(chunk))

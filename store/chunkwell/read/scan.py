@@ -19,30 +19,30 @@ _FIRST_ROWS, _MOST_ROWS = 64, 1 << 14
 _GROUP_BYTES, _GROUP_CHUNKS = 32 << 20, 256
 
 
-def fetched_plans(view: View) -> Iterator[tuple[int, Plan]]:
-    """Plans for all of a view's rows, each with its first row. Each fetches at most 16 MiB.
+def fetched_plans(view: View) -> Iterator[tuple[range, Plan]]:
+    """Plans for all of a view's rows, each with its rows. Each fetches at most 16 MiB.
 
     They start small, for a loop that stops early.
     """
     table, names = view
-    row_bytes = max(table.row_bytes(names), 16 * len(names))
+    row_bytes = max(table.row_bytes(names), 16 * len(names), 1)
     most = int(min(max(_FETCH_BYTES / row_bytes, 1), _MOST_ROWS))
     first, count = 0, min(_FIRST_ROWS, most)
     while first < table.length:
         count = min(count, table.length - first)
         plan = plan_rows(table, np.arange(first, first + count), names)
-        for start, part in _fetched_in_parts(plan, count):
-            yield first + start, part
+        for start, stop, part in _fetched_in_parts(plan, count):
+            yield range(first + start, first + stop), part
             del part
         first, count = first + count, min(4 * count, most)
 
 
-def _fetched_in_parts(plan: Plan, count: int) -> Iterator[tuple[int, Plan]]:
+def _fetched_in_parts(plan: Plan, count: int) -> Iterator[tuple[int, int, Plan]]:
     def download_for(start: int, stop: int) -> Download:
         return Download(cut_plan(plan, start, stop).values())
 
     for start, stop, download in downloads_within(_FETCH_BYTES, download_for, 0, count):
-        yield start, download.run().applied_to(cut_plan(plan, start, stop))
+        yield start, stop, download.run().applied_to(cut_plan(plan, start, stop))
         del download
 
 
@@ -58,8 +58,10 @@ def small_plans(
     view: View, max_bytes: int = BATCH_BYTES, max_rows: int = 1024
 ) -> Iterator[tuple[range, Plan]]:
     """Fetched plans for a view's rows. Each is one row, or fits `max_bytes` decoded."""
-    for first, plan in fetched_plans(view):
-        sizes: Any = sum(one.decoded_sizes() for one in plan.values())
+    for planned, plan in fetched_plans(view):
+        first, sizes = planned.start, np.zeros(len(planned), np.int64)
+        for name in plan:
+            sizes += plan[name].decoded_sizes()
         for start, stop in cuts_within(sizes, max_bytes, max_rows):
             yield range(first + start, first + stop), cut_plan(plan, start, stop)
         del plan

@@ -1,7 +1,7 @@
 """A table gives the stored rows behind row numbers. A snapshot is the table of one version."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkwell.errors import DatasetNotFoundError
 from chunkwell.pickles import reduced
-from chunkwell.read import cache, chunks
+from chunkwell.read import chunks
 from chunkwell.schema import Column
 from chunkwell.storage.base import Storage
 from chunkwell.versions import log
@@ -19,7 +19,6 @@ from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.deletions import Deletions
 
-_TINY_ROW_BYTES = 32
 _PROBED_ROWS = 128
 
 
@@ -53,11 +52,14 @@ class Table(ABC):
     def remote(self) -> bool:
         return any(snapshot.storage.remote for snapshot in self.snapshots)
 
+    def stored_bytes(self, names: Iterable[str]) -> int:
+        """Of some columns, in the whole of each dataset that the rows come from."""
+        return sum(s.manifest.columns[name].table.size for name in names for s in self.snapshots)
+
     def row_bytes(self, names: Iterable[str]) -> float:
         """The mean stored size of a row of some columns."""
-        manifests = [snapshot.manifest for snapshot in self.snapshots]
-        size = sum(manifest.columns[name].table.size for name in names for manifest in manifests)
-        return size / max(sum(manifest.stored_rows for manifest in manifests), 1)
+        rows = sum(snapshot.manifest.stored_rows for snapshot in self.snapshots)
+        return self.stored_bytes(names) / max(rows, 1)
 
     def typical_row_bytes(self, names: Iterable[str]) -> float:
         """The same for this table's own rows, which in a view may be far larger than the others.
@@ -103,7 +105,6 @@ class Snapshot(Table):
             tables = [column.table for column in manifest.columns.values()]
             self.storage.measure(sum(t.size for t in tables), sum(t.chunks for t in tables))
         self._deletions: Deletions | None = None
-        self._tiny_columns: Collection[str] | None = None
 
     @property
     def snapshots(self) -> Sequence["Snapshot"]:  # type: ignore[override]
@@ -124,18 +125,6 @@ class Snapshot(Table):
     def typical_row_bytes(self, names: Iterable[str]) -> float:
         return self.row_bytes(names)
 
-    def tiny_columns(self) -> Collection[str]:
-        """Those of values as small as labels, if all of them fit in the cache of open chunks.
-
-        Where they cannot be mapped their chunks are read whole, as one request serves many rows.
-        """
-        if self._tiny_columns is None:
-            tables = {name: column.table for name, column in self.manifest.columns.items()}
-            sizes = {n: t.size for n, t in tables.items() if t.size <= _TINY_ROW_BYTES * t.rows}
-            fit = sum(sizes.values()) <= cache.open_chunks.limit // 2
-            self._tiny_columns = sizes.keys() if fit else ()
-        return self._tiny_columns
-
     @property
     def fingerprint(self) -> str:
         return self.manifest.commit_id
@@ -151,8 +140,10 @@ class Snapshot(Table):
             self.storage.remember(log.manifest_key(self.manifest.version), self.manifest.encode())
 
     def release(self) -> None:
-        self.trees = Trees(self.storage)
-        self.columns = _Columns(self.trees, self.manifest)
+        """Empties the caches in place, since reads on other threads may be using them."""
+        self.trees.forget_pages()
+        for column in list(self.columns.values()):
+            column.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("snapshot", self.storage, self.manifest.version, self.manifest.commit_id)

@@ -153,7 +153,7 @@ class BatchBuilder:
         plan = plan_rows(self.table, step.rows, self._names, opened)
         for name in self._clips:
             positions = step.position + np.arange(len(step.rows))
-            plan[name] = self._clipped(plan[name], name, step.epoch, positions)
+            plan[name] = self._clipped(plan[name], name, step.epoch, step.rows, positions)
         if reserve:
             sizes = {name: int(one.decoded_sizes().sum()) for name, one in plan.items()}
             reserve(sum(sizes.values()), sum(sizes[name] for name in self._collator.json or ()))
@@ -178,14 +178,16 @@ class BatchBuilder:
         good = {place: found[0] for place, (found, _) in enumerate(singles) if found}
         return good, [skip for _, skipped in singles for skip in skipped]
 
-    def _clipped(self, plan: ColumnPlan, name: str, epoch: int, positions: Array) -> ColumnPlan:
+    def _clipped(
+        self, plan: ColumnPlan, name: str, epoch: int, rows: Array, positions: Array
+    ) -> ColumnPlan:
         # One draw per row, so that columns of equal length are clipped at the same place.
         draws = uniform(derive_key("clip", self.seed, epoch), positions).tolist()
         clip, parts = self._clips[name], list[Elements | None]()
         span = (clip.length - 1) * clip.stride + 1
-        for shape, draw in zip(plan.shapes(), draws, strict=True):
+        for row, shape, draw in zip(rows.tolist(), plan.shapes(), draws, strict=True):
             if shape == ():
-                raise RowError(f"column {name!r} has a sample of shape (), with no axis to clip")
+                raise RowError(f"column {name!r}, row {row} has shape (), with no axis to clip")
             length = shape[0] if shape else 0
             start = int(draw * (max(length - span, 0) + 1))
             parts.append(Elements(np.arange(start, min(start + span, length), clip.stride)))
@@ -200,10 +202,9 @@ class BatchBuilder:
 
         def plan_of(name: str) -> ColumnPlan:
             plan = plan_rows(self.table, rows, [name], opened)[name]
-            is_clipped = name in self._clips
-            return (
-                self._clipped(plan, name, stretch.epoch, positions[order]) if is_clipped else plan
-            )
+            if name not in self._clips:
+                return plan
+            return self._clipped(plan, name, stretch.epoch, rows, positions[order])
 
         # A column at a time: for tiny values, all columns' plans would outweigh the rows.
         is_all = stop - start == len(stretch.positions)

@@ -37,7 +37,7 @@ def announce(
     readers, row_bytes = consumers * sharding.world_size, table.typical_row_bytes(names)
     if isinstance(rows_at, WindowEpoch):
         # Holes in a run are bridged, but never a whole run, which is another consumer's.
-        gap = int(min(rows_at.run_rows * row_bytes / len(names) / 4, REMOTE_GAP))
+        gap = int(min(rows_at.run_rows * row_bytes / max(len(names), 1) / 4, REMOTE_GAP))
         rows = rows_at.window_rows + sharding.batch_size
     else:
         gap, max_bytes = 0 if readers > 1 else REMOTE_GAP, min(max_bytes, _STRETCH_BYTES)
@@ -57,10 +57,9 @@ def announce(
 
 def _light_columns(table: Table, names: Sequence[str], readers: int) -> frozenset[str]:
     """The smallest columns, as many as every reader can fetch whole for a tenth more bytes."""
-    stored = sum(snapshot.manifest.stored_rows for snapshot in table.snapshots)
     spare = min(table.row_bytes(names) * table.length / 10 / readers, _LIGHT_BYTES)
     light = []
-    for size, name in sorted((table.row_bytes([name]) * stored, name) for name in names):
+    for size, name in sorted((table.stored_bytes([name]), name) for name in names):
         spare -= size
         light += [name] if spare >= 0 else []
     return frozenset(light)

@@ -12,6 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from chunkwell.read import cache
 from chunkwell.read.tables import Table
 from chunkwell.stream.order import Leg, Order, RowsAt
 from chunkwell.util.permutation import Permutation, derive_key
@@ -20,6 +21,7 @@ from chunkwell_encoders.format.builder import TINY_BYTES
 
 # With fewer runs in a window, batches of class-sorted rows lose over a tenth of their entropy.
 _LEAST_RUNS = 128
+_LEAST_LONG_RUNS = 64  # Even where longer runs would save bytes.
 _MAX_WINDOW_ROWS = 1 << 20
 # Two windows are held at once: the one in use and the next. The rest is room for uneven ones.
 _SHARE_OF_BUDGET = 0.48
@@ -52,16 +54,13 @@ class WindowShuffle(Order):
     def fitting(cls, table: Table, names: Sequence[str], max_bytes: int) -> "WindowShuffle":
         """With windows that fit the budget.
 
-        Tiny values are fetched in blocks, so a run brings about a block too many of each such
-        column. Runs are made long enough for that to add at most a quarter.
+        Small values are fetched in blocks, so a run brings about a block too many of each such
+        column. Where they are many, runs are made long enough for that to add at most a quarter.
         """
         row_bytes = max(table.typical_row_bytes(names), 1)
-        in_blocks = [
-            name
-            for name in names
-            if table.row_bytes([name]) < TINY_BYTES
-            and any(s.storage.remote and name not in s.tiny_columns() for s in table.snapshots)
-        ]
+        in_blocks = [name for name in names if table.row_bytes([name]) < TINY_BYTES]
+        if not table.remote or table.stored_bytes(in_blocks) <= cache.open_chunks.limit // 2:
+            in_blocks = []
         least = int(_BLOCKS_A_RUN * _BLOCK_BYTES * len(in_blocks) / row_bytes)
         rows = rows_that_fit(max_bytes, row_bytes * (1 + 1 / _BLOCKS_A_RUN if least > 1 else 1))
         return cls(table.length, rows, min(least, rows) if least > 1 else 0)
@@ -94,7 +93,8 @@ class WindowEpoch:
         # Equal windows of whole batches: a short last one would have too few runs.
         windows = -(-longest // (window_rows if least_run_rows else min(window_rows, 4096 * batch)))
         self.window_rows = -(-longest // (windows * batch)) * batch
-        self.run_rows = max(self.window_rows // max(_LEAST_RUNS, batch), least_run_rows, 1)
+        long_run = min(least_run_rows, self.window_rows // _LEAST_LONG_RUNS)
+        self.run_rows = max(self.window_rows // max(_LEAST_RUNS, batch), long_run, 1)
         self._runs = Permutation(derive_key(key, "runs"), length // self.run_rows)
         self._shift = derive_key(key, "shift") % length
         self._inside = lru_cache(32)(lambda first, size: Permutation(derive_key(key, first), size))

@@ -65,6 +65,9 @@ class Trees:
         page = self._pages.get(entry)
         return page or self._keep(entry, self.read_checked(entry, partial(_parse_page, entry)))
 
+    def forget_pages(self) -> None:
+        self._pages.clear()
+
     def _keep(self, entry: Entry, page: ChunkIndex) -> ChunkIndex:
         self._pages[entry] = page
         if len(self._pages) > _CACHED_PAGES:

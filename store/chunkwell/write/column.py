@@ -63,17 +63,16 @@ class ColumnWriter:
 
     def add_at_once(self, values: list[Any]) -> bool:
         """Adds a few small values, if they fit the chunk and none needs care. Else adds nothing."""
-        # They are all held at once, so it goes by the sample before whether they may be large.
         if not self._parts or len(self._parts[-1]) > _SMALL_BYTES:
-            return False
+            return False  # Large values would seldom fit, and so be encoded twice.
         if self.kind.nullable and any([value is None for value in values]):
             return False
-        if (samples := traits_of(self.kind).codec.encode_each(values)) is None:
-            return False
-        size = self._size + sum(map(len, samples))
-        if size > min(self._chunk_size, MAX_SAMPLE_BYTES) or (
-            len(self._shapes) + len(samples) > self._max_rows
-        ):
+        samples, size, limit = [], self._size, min(self._chunk_size, MAX_SAMPLE_BYTES)
+        for data in traits_of(self.kind).codec.encode_each(values):
+            if (size := size + len(data)) > limit:
+                return False
+            samples.append(data)
+        if len(samples) < len(values) or len(self._shapes) + len(samples) > self._max_rows:
             return False
         self._parts += samples
         self._shapes += [()] * len(samples)

@@ -85,3 +85,13 @@ def test_a_fixed_shape_column_with_a_none_is_intact(new_path):
     ds = write(new_path(), {"x": cw.Tensor("float32", (128,), nullable=True)}, {"x": values})
     ds.verify()
     assert_same(ds[:]["x"], values)
+
+
+@pytest.mark.parametrize("kind", [cw.Mask("uint8", (4, 4)), cw.Image("L", (4, 4))], ids=repr)
+def test_a_column_that_was_added_after_deletions_is_intact(new_path, kind):
+    ds = numbered(new_path(), 9)
+    with ds.writer() as writer:
+        writer.delete([3, 4])
+    ds.add_column("x", kind, lambda row: np.full((4, 4), row["id"], np.uint8))
+    ds.verify()
+    assert ds["x"][:][:, 0, 0].tolist() == [0, 1, 2, 5, 6, 7, 8]

@@ -31,10 +31,10 @@ def test_a_plain_loop_over_a_bucket_is_bounded_too(bucket):
 
 def test_tiny_values_too_many_to_keep_are_fetched_about_once(bucket, monkeypatch):
     monkeypatch.setattr(cache.open_chunks, "limit", 1 << 20)
-    count, names = 400_000, "abcd"
+    count, names = 2_000_000, "abcd"
     schema = dict.fromkeys(names, cw.Tensor("int32", ()))
     ds = bucket.write(schema, {name: np.arange(count) + ord(name) for name in names})
-    stream = ds.stream(1024, shuffle=True, window_bytes="4MiB")
+    stream = ds.stream(1024, shuffle=True, window_bytes="32MiB")
     with bucket.requests() as made:
         batches = list(stream)
     order = np.concatenate([batch["a"] for batch in batches]) - ord("a")
@@ -60,3 +60,45 @@ def test_clips_fetch_only_their_frames_and_ahead_of_their_batch(bucket, new_path
     assert_same(found, expected)
     assert len(made) == requests_at_first
     assert sum(request.size for request in made) < videos.nbytes / 4
+
+
+@pytest.mark.parametrize("joined", [True, False], ids=["concat", "separate handles"])
+def test_shards_that_each_fit_the_cache_are_not_fetched_again_and_again(
+    bucket, monkeypatch, joined
+):
+    bucket.write({"id": cw.Tensor("int64", ())}, {"id": np.arange(200_000)})
+    monkeypatch.setattr(cache.open_chunks, "limit", 4 << 20)
+    cache.open_chunks.evict_where(lambda _: True)
+    shards = [bucket.open() for _ in range(8)]
+    rows = np.arange(0, 200_000, 30_000)
+    for _ in range(2):
+        with bucket.requests() as made:
+            if joined:
+                found = cw.concat(shards)[np.add.outer(200_000 * np.arange(8), rows).ravel()]["id"]
+            else:
+                found = np.concatenate([shard[rows]["id"] for shard in shards])
+        assert_same(found, np.tile(rows, 8))
+    assert sum(request.size for request in made) <= len(found) * 4096
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_small_values_are_mixed_however_many_ranks_share_them(bucket, monkeypatch, is_large):
+    ds = bucket.write({"x": cw.Tensor("int32", (10,))}, {"x": np.arange(50_000).reshape(-1, 10)})
+    if is_large:
+        monkeypatch.setattr(cache.open_chunks, "limit", 300_000)
+    batch = next(iter(ds.stream(64, shuffle=True, rank=3, world_size=32)))
+    assert len(np.unique(batch["x"][:, 0] // 5000)) >= 9
+
+
+def test_closing_a_handle_does_not_disturb_a_read_under_way(bucket):
+    ds = bucket.write({"x": cw.Tensor("uint8", (2000,))}, {"x": noise(99, 2000)}, chunk_size="20kB")
+    bucket.proxy.fault = lambda _: ds.close()
+    assert_same(ds[[1, 70]]["x"], noise(99, 2000)[[1, 70]])
+    assert_same(np.concatenate([batch["x"] for batch in ds.stream(9, threads=2)]), noise(99, 2000))
+
+
+def test_no_columns_at_all(bucket):
+    ds = bucket.write({"x": cw.Json()}, {"x": [1, 2, 3]})
+    assert list(ds.stream(2, shuffle=True, columns=[])) == [{}, {}]
+    ds.add_column("keys", cw.Json(), list, columns=[])
+    assert ds["keys"][:] == [[], [], []]

@@ -19,6 +19,7 @@ from support import (
     noise,
     numbered,
     our_threads,
+    peak_below,
     write,
 )
 
@@ -234,3 +235,10 @@ def test_a_list_is_stored_as_appending_its_rows_would_store_it(new_path, form):
     with stored[0].writer(commit_every=70) as writer:
         writer.extend(given(rows[:150]))
     assert_same(stored[0][1500:], stored[1][:150])
+
+
+def test_large_values_after_small_ones_are_not_all_encoded_at_once(new_path):
+    values = ["a"] * 64 + ["b" * (4 << 20)] * 64
+    with peak_below(100 << 20):
+        ds = write(new_path(), {"x": cw.Text()}, {"x": values})
+    assert list(ds["x"]) == values
