@@ -16,7 +16,6 @@ from chunkwell.read.tables import Table
 from chunkwell.read.views import View
 from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array, Damaged, Shape
-from chunkwell_encoders.codecs.base import Form
 from chunkwell_encoders.format.parts import Elements, TimeRange
 from chunkwell_encoders.kernels import find_chunk
 
@@ -45,8 +44,8 @@ class ColumnView:
     def _plan(self, row: Any) -> ColumnPlan:
         return plan_rows(self._table, np.array([one_row(row, len(self))]), [self.name])[self.name]
 
-    def _read(self, plan: ColumnPlan, form: Form = "value") -> Any:
-        return read_plan({self.name: plan}, {self.name: form})[self.name]
+    def _read(self, plan: ColumnPlan) -> Any:
+        return read_plan({self.name: plan})[self.name]
 
     def __getitem__(self, index: Any) -> Any:
         table, name = self._table, self.name
