@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -17,19 +18,22 @@ from chunkwell_encoders.kernels import Chunk
 # Ranges this close are read as one: a request costs about as much as these bytes.
 REMOTE_GAP, _LOCAL_GAP = 32 << 10, 4 << 10
 _LARGEST_DECODED_CHUNK = 16 << 20
+_IN_MEMORY = attrgetter("file.in_memory")
 
 
 def fetch(plan: Plan) -> Plan:
     """The same plan, with chunks that hold their rows' bytes. One round of requests a store."""
     is_busy, is_unread = disk_is_busy(skip=3), False
     for one in plan.values():
-        shares_blocks = is_cold = False
+        shares_blocks = is_cold = has_unread = False
         for column in one.columns:
             column.allow_direct_reads(is_busy)
-            is_unread |= column.has_unread
+            has_unread |= column.has_unread
             shares_blocks |= column.shares_blocks
             if column.has_maps:
                 is_cold |= is_busy or len(one.rows) * column.row_bytes > paging.LARGE
+        if has_unread and not is_unread:
+            is_unread = not all(map(_IN_MEMORY, one.chunks))
         if is_cold:
             paging.advise(one)
         if shares_blocks:

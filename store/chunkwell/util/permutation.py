@@ -58,7 +58,8 @@ class Permutation:
 
     def _permute_square(self, values: Array) -> Array:
         side = _U(self._side)
-        left, right = np.divmod(values.astype(_U), side)
+        left = (right := values.astype(_U)) // side
+        right -= left * side
         for key in self._keys:
             mixed = left + ((scramble(key, right) >> _U(32)) * side >> _U(32))
             # Modulo `side`: below it, the difference wraps round to a huge number.
