@@ -12,20 +12,28 @@ import servers
 def run_proxy(target, pipe):
     with servers.Proxy(target, latency=0.02) as proxy:
         pipe.send(proxy.server_port)
-        while pipe.recv():
+        while True:
+            proxy.bytes_per_second = pipe.recv()
             log, proxy.log = proxy.log, []
             pipe.send([(request.path, request.size) for request in log])
 
 
 @contextmanager
 def slow_bucket(folder):
-    """Options that go through the proxy and past it, and a function for the requests since."""
+    """Options that go through the proxy and past it, and a function for the requests since.
+
+    That function also limits the link until its next call, if given `bytes_per_second`.
+    """
     with servers.s3_server(folder / "s3") as port:
         ours, theirs = multiprocessing.Pipe()
         proxy = multiprocessing.Process(target=run_proxy, args=(port, theirs), daemon=True)
         proxy.start()
+
+        def requests(bytes_per_second=None):
+            ours.send(bytes_per_second)
+            return ours.recv()
+
         try:
-            slow, direct = servers.options_for(ours.recv()), servers.options_for(port)
-            yield slow, direct, lambda: ours.send(True) or ours.recv()
+            yield servers.options_for(ours.recv()), servers.options_for(port), requests
         finally:
             proxy.kill()

@@ -21,8 +21,9 @@ _MILLION = 1_000_000
 def shuffled_batches(work, datasets, at_most=None):
     """Compares batches of 256 from the second dataset with those from the first, once warm."""
     streams = {name: iter(ds.stream(256, shuffle=True)) for name, ds in datasets.items()}
+    drain(next(iter(datasets.values())).stream(1 << 16))  # The baseline is at its quickest.
     for stream in streams.values():
-        drain(islice(stream, 1500))
+        drain(islice(stream, 6000))
     t = interleave({n: lambda s=s: drain(islice(s, 200)) for n, s in streams.items()})
     few, many = t.values()
     report(work, ratios(many, few), at_most=at_most, note=f"{each(few, 200)}, {each(many, 200)}")

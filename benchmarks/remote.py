@@ -15,6 +15,8 @@ from chunkwell.torch import Loader
 from harness import each, interleave, main, ratios, report
 from workloads import drain
 
+_GIGABIT = 125_000_000
+
 
 def ranges_read_by(work):
     """The ranges of each round of requests."""
@@ -69,6 +71,12 @@ def epochs(name, local, batch_size, folder, options, requests):
     report('the same with `window_bytes="1GiB"`', ratios(slower, t["1 GiB"]))
     work, note = "its requests alone, with no row read", f"{sum(map(len, rounds))} requests"
     report(work, ratios(slower, t["ranges"]), note=note)
+
+    requests(bytes_per_second=_GIGABIT)
+    t = interleave({what: contenders[what] for what in ("cold", "download", "local")}, 3)
+    slower = list(map(max, t["download"], t["local"]))
+    note = ", ".join(f"{what} {each(times, 1, 's')}" for what, times in t.items())
+    report("the cold epoch over a link of 1 Gbit/s", ratios(slower, t["cold"]), 0.8, note=note)
 
     requests()
     for rank in 0, 1:

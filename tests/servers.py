@@ -142,6 +142,7 @@ class Handler(BaseHTTPRequestHandler):
         reply = self.upstream.getresponse()
         body = reply.read()
         exchange.size = len(body)
+        proxy.carry(len(body))
         if fault == "lose reply":
             self.close_connection = True
             return None
@@ -170,7 +171,8 @@ class Handler(BaseHTTPRequestHandler):
 
 class Proxy(ThreadingHTTPServer):
     """`fault` sees each request and may change its headers. It returns None, a status to answer
-    with, or one of "stall", "lose reply", "short" (a smaller body) and "cut" (a broken one)."""
+    with, or one of "stall", "lose reply", "short" (a smaller body) and "cut" (a broken one).
+    With `bytes_per_second` set, all replies share one link of that rate."""
 
     request_queue_size = 512
     block_on_close = False
@@ -179,6 +181,15 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.target, self.latency, self.log, self.fault = target, latency, [], lambda _: None
         self.stopping = threading.Event()
+        self.bytes_per_second, self._link, self._link_free_at = None, threading.Lock(), 0.0
+
+    def carry(self, size):
+        """Waits until the link has carried the earlier replies, and this one."""
+        if self.bytes_per_second:
+            with self._link:
+                start = max(self._link_free_at, time.monotonic())
+                end = self._link_free_at = start + size / self.bytes_per_second
+            time.sleep(max(end - time.monotonic(), 0))
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
