@@ -32,16 +32,25 @@ INLINE uint8_t *copy(uint8_t *out, const uint8_t *bytes, int64_t size) {
     return out;
 }
 
-/* Checks a block and decodes it into `out`. With no `out`, a plain block stays where it is. */
-INLINE Problem decode_block(const Chunk *self, const Block *block, uint8_t *out,
+INLINE void prefetch_lines(uintptr_t bytes, int64_t size, int step) {
+    for (int64_t at = 0; at < Py_MIN(size, 4096); at += step)
+        __builtin_prefetch((const void *)(bytes + at), 0, 2);
+}
+
+/* Checks a block and decodes it into `out`. With no `out`, a plain block stays where it is.
+ * In a scan, the next block is loaded while this one is checked, when memory would be idle. */
+INLINE Problem decode_block(const Chunk *self, const Block *block, uint8_t *out, bool is_scan,
                             const uint8_t **at) {
     const uint8_t *stored = stored_bytes(self, block->stored_start, block->stored_size);
     if (!stored)
         return CUT_SHORT;
     if (!block->codec && block->size != block->stored_size)
         return "a block is not of its recorded size";
+    uintptr_t next_block = (uintptr_t)stored + block->stored_size;
     if (!block->codec && out)
         stored = copy(out, stored, block->size); /* The copy is in the cache, and cannot change. */
+    if (is_scan)
+        prefetch_lines(next_block, block->stored_size, 64);
     if (checksum(stored, block->stored_size) !=
         load(self->footer->checksums + 8 * block->number, 8))
         return BAD_BLOCK;
@@ -67,7 +76,7 @@ static Problem open_shared(SharedBlock *shared, Chunk *chunk, const Block *block
     }
     shared->chunk = chunk, shared->block = *block;
     __atomic_fetch_add(&chunk->shared_reads, 1, __ATOMIC_RELAXED);
-    return decode_block(chunk, block, block->codec ? shared->memory : NULL, &shared->bytes);
+    return decode_block(chunk, block, block->codec ? shared->memory : NULL, false, &shared->bytes);
 }
 
 static Problem read_blocks(const Read *read, SharedBlock *shared) {
@@ -79,7 +88,7 @@ static Problem read_blocks(const Read *read, SharedBlock *shared) {
             const uint8_t *unused;
             Problem problem = find_block(read->chunk->footer, at, &block);
             if (!problem && at == block.start && (size = block.size) <= read->end - at) {
-                if (!(problem = decode_block(read->chunk, &block, out, &unused)))
+                if (!(problem = decode_block(read->chunk, &block, out, false, &unused)))
                     continue;
             }
             if (problem || (problem = open_shared(shared, read->chunk, &block)))
@@ -97,9 +106,8 @@ INLINE void prefetch(const Read *read) {
     if (chunk->decoded.obj) {
         __builtin_prefetch((const uint8_t *)chunk->decoded.buf + read->start);
     } else if (chunk->footer->direct && read->row >= 0) {
-        uintptr_t bytes = (uintptr_t)stored_bytes(chunk, read->start, 1);
-        for (int64_t at = 0; at < Py_MIN(read->end - read->start, 4096); at += 512)
-            __builtin_prefetch((const void *)(bytes + at), 0, 2);
+        int64_t size = read->end - read->start;
+        prefetch_lines((uintptr_t)stored_bytes(chunk, read->start, 1), size, 512);
         __builtin_prefetch(chunk->footer->checksums + 8 * read->row);
     }
 }
@@ -110,7 +118,8 @@ Problem run_reads(const Read *reads, Py_ssize_t count) {
     for (const Read *read = reads, *end = reads + count; read < end && !problem; read++) {
         const Chunk *chunk = read->chunk;
         int64_t size = read->end - read->start;
-        if (end - read > READS_AHEAD)
+        bool is_scan = end - read > 1 && read[1].chunk == chunk && read[1].start == read->end;
+        if (end - read > READS_AHEAD && !is_scan)
             prefetch(read + READS_AHEAD);
         if (!size)
             continue;
@@ -119,7 +128,7 @@ Problem run_reads(const Read *reads, Py_ssize_t count) {
         } else if (chunk->footer->direct && read->row >= 0) {
             const uint8_t *unused;
             Block block = {read->row, read->start, size, read->start, size, 0};
-            problem = decode_block(chunk, &block, read->out, &unused);
+            problem = decode_block(chunk, &block, read->out, is_scan, &unused);
         } else {
             problem = read_blocks(read, &shared);
         }
