@@ -23,21 +23,23 @@ _IN_MEMORY = attrgetter("file.in_memory")
 
 def fetch(plan: Plan) -> Plan:
     """The same plan, with chunks that hold their rows' bytes. One round of requests a store."""
-    is_busy, is_unread = disk_is_busy(skip=3), False
+    is_busy, is_large, is_unread = disk_is_busy(skip=3), False, False
+    sharing_blocks: list[Chunk] = []
     for one in plan.values():
-        shares_blocks = is_cold = has_unread = False
+        shares_blocks = has_unread = False
         for column in one.columns:
             column.allow_direct_reads(is_busy)
             has_unread |= column.has_unread
             shares_blocks |= column.shares_blocks
-            if column.has_maps:
-                is_cold |= is_busy or len(one.rows) * column.row_bytes > paging.LARGE
+            is_large |= len(one.rows) * column.row_bytes > paging.LARGE
         if has_unread and not is_unread:
             is_unread = not all(map(_IN_MEMORY, one.chunks))
-        if is_cold:
-            paging.advise(one)
         if shares_blocks:
-            _decode_busy_chunks(one.chunks)
+            sharing_blocks += one.chunks
+    if is_busy or is_large:
+        paging.announce(plan, is_busy)
+    if sharing_blocks:
+        _decode_busy_chunks(sharing_blocks)
     return Download(plan.values()).run().applied_to(plan) if is_unread else plan
 
 

@@ -94,6 +94,28 @@ def test_cold_random_rows_read_little_more_than_their_bytes(tmp_path, singly):
     assert read <= 8 * 256 * 3072
 
 
+def test_a_large_cold_read_does_not_wait_for_the_disk_at_each_page(tmp_path):
+    write(tmp_path / "ds", {"x": ROW}, {"x": noise(8000, 3072)})
+    code = """
+        import os, resource, numpy as np, chunkwell as cw
+        ds = cw.open("ds")
+        for _ in range(200):  # Opens every chunk, and lets the disk go idle.
+            ds[::1000]
+        for entry in os.scandir("ds/chunks"):
+            os.posix_fadvise(os.open(entry.path, os.O_RDONLY), 0, 0, os.POSIX_FADV_DONTNEED)
+        before = resource.getrusage(resource.RUSAGE_SELF)
+        found = ds[:]["x"]
+        after = resource.getrusage(resource.RUSAGE_SELF)
+        print(after.ru_inblock - before.ru_inblock, after.ru_majflt - before.ru_majflt)
+        np.save("found", found)
+    """
+    read, waits = map(int, run_script(tmp_path, code).split())
+    assert_same(np.load(tmp_path / "found.npy"), noise(8000, 3072))
+    if not read:
+        pytest.skip("this file system has no disk under it")
+    assert waits < 60  # Of 6,000 pages.
+
+
 def test_a_child_forked_while_a_thread_reads_can_read(tmp_path):
     code = """
         import os, signal, threading, time, numpy as np, chunkwell as cw
