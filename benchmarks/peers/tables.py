@@ -52,10 +52,16 @@ def header(work, stores):
     return f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|"
 
 
+def by_round(top, bottom):
+    """Ratios within each round, since the machine's speed can change from one to the next."""
+    return [a / b for a, b in zip(top, bottom, strict=False)]
+
+
 def row(work, measure, values, stores):
     scale, ours = 1e-6 if measure in ("size", "memory") else 1e6, values["chunkwell"]
-    best = min((v for store, v in values.items() if store != "chunkwell"), key=median, default=ours)
-    ratio, ratios = median(ours) / median(best), [a / b for a, b in zip(ours, best, strict=False)]
+    against = [by_round(ours, theirs) for store, theirs in values.items() if store != "chunkwell"]
+    ratios = max(against, key=median, default=[1])
+    ratio = median(ratios)
     verdict = "loss" if ratio > TIE else "tie" if ratio > 1 / TIE else "**lead**"
     spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
     cells = [MEASURES[measure], f"{verdict} {ratio:.2f}{spread}"]
@@ -80,7 +86,7 @@ def plot(results, path):
         for store, marker in zip(list(STORES)[1:], "osDd^vP*X", strict=True):
             cells = [(place, results[work][measure]) for place, measure in enumerate(MEASURES)]
             cells = [(place, values) for place, values in cells if store in values]
-            costs = [median(values[store]) / median(values["chunkwell"]) for _, values in cells]
+            costs = [median(by_round(values[store], values["chunkwell"])) for _, values in cells]
             panel.scatter(
                 costs, [place for place, _ in cells], 22, marker=marker, label=STORES[store]
             )
