@@ -6,6 +6,7 @@ import select
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
@@ -31,6 +32,7 @@ NO_REPORTING = {
 }
 # Chunkwell keeps 32 MiB of dropped arrays to fill again. This has glibc do as much for the peers.
 KEEP_FREED_MEMORY = dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TOP_PAD_"], str(32 << 20))
+MOST_ROUNDS, SECONDS_FOR_ROUNDS = 25, 30
 
 
 def chosen(names):
@@ -77,11 +79,17 @@ class Worker:
 
 
 def in_turns(stores, measure, rounds):
-    """After the first round, only we and the stores within 2.5x of the best peer go on."""
+    """At least so many rounds, and more if they are quick.
+
+    After the first, only we and the stores within 2.5x of the best peer go on.
+    """
     results = {store: [value] for store in stores if (value := measure(store)) is not None}
     best = min((values[0] for store, values in results.items() if store != "chunkwell"), default=0)
     close = [s for s, values in results.items() if s == "chunkwell" or values[0] < 2.5 * best]
-    for _ in range(rounds - 1):
+    deadline = time.monotonic() + (SECONDS_FOR_ROUNDS if rounds > 1 else 0)
+    for done in range(1, MOST_ROUNDS):
+        if done >= rounds and time.monotonic() >= deadline:
+            break
         close = close[1:] + close[:1]
         for store in close:
             results[store].append(measure(store))

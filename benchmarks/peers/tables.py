@@ -1,6 +1,7 @@
 """The results as Markdown and as a plot."""
 
 import subprocess
+from functools import partial
 from statistics import median
 
 STORES = {
@@ -57,11 +58,16 @@ def by_round(top, bottom):
     return [a / b for a, b in zip(top, bottom, strict=False)]
 
 
+def cost(ours, theirs):
+    """The worse for us of the median ratio and the ratio of the medians, which drift can part."""
+    return max(median(by_round(ours, theirs)), median(ours) / median(theirs))
+
+
 def row(work, measure, values, stores):
     scale, ours = 1e-6 if measure in ("size", "memory") else 1e6, values["chunkwell"]
-    against = [by_round(ours, theirs) for store, theirs in values.items() if store != "chunkwell"]
-    ratios = max(against, key=median, default=[1])
-    ratio = median(ratios)
+    peers = [theirs for store, theirs in values.items() if store != "chunkwell"]
+    best = max(peers, key=partial(cost, ours), default=ours)
+    ratio, ratios = cost(ours, best), by_round(ours, best)
     verdict = "loss" if ratio > TIE else "tie" if ratio > 1 / TIE else "**lead**"
     spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
     cells = [MEASURES[measure], f"{verdict} {ratio:.2f}{spread}"]
@@ -86,7 +92,7 @@ def plot(results, path):
         for store, marker in zip(list(STORES)[1:], "osDd^vP*X", strict=True):
             cells = [(place, results[work][measure]) for place, measure in enumerate(MEASURES)]
             cells = [(place, values) for place, values in cells if store in values]
-            costs = [median(by_round(values[store], values["chunkwell"])) for _, values in cells]
+            costs = [1 / cost(values["chunkwell"], values[store]) for _, values in cells]
             panel.scatter(
                 costs, [place for place, _ in cells], 22, marker=marker, label=STORES[store]
             )
