@@ -62,7 +62,8 @@ def _decompress_once(codec, block, size):
     sizes = np.array([size])
     tables = footers.encode_positions(sizes) + footers.encode_shapes([()])
     tables += footers.encode_blocks(sizes, np.array([len(block)]), np.array([codec]))
-    encoded = footers.encode_footer(tables + footers.encode_cuts([]), [checksum(block)], len(block))
+    digest = checksum(block).to_bytes(8, "little")
+    encoded = footers.encode_footer(tables + footers.encode_cuts([]), digest, len(block))
     compiled.Chunk(compiled.Footer(*encoded), 0, None, ((0, block),)).read(0, size)
 
 

@@ -36,9 +36,9 @@ class JsonCodec(Codec):
         return data, ()
 
     def encode_each(self, values: list[Any]) -> Iterator[bytes]:
-        with suppress(TypeError):
-            for data in map(orjson.dumps, values) if is_plain_json(values) else ():
-                yield b"".join((data, b""))
+        if is_plain_json(values):
+            with suppress(TypeError):
+                yield from map(orjson.dumps, values)
 
     def decode(self, data: Buffer, shape: Shape) -> Any:
         return loads(data)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkwell_encoders.base import Array, Buffer, Cut, Shape, checksum
+from chunkwell_encoders.base import Array, Buffer, Cut, Shape
 from chunkwell_encoders.codecs.base import Codec
 from chunkwell_encoders.format.compression import Compressor
 from chunkwell_encoders.format.footer import (
@@ -16,6 +16,7 @@ from chunkwell_encoders.format.footer import (
     encode_positions,
     encode_shapes,
 )
+from chunkwell_encoders.kernels import checksum_blocks
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES
 
 TINY_BYTES = 128
@@ -35,18 +36,19 @@ def build_chunk(
     shapes: Sequence[Shape | None],
     codec: Codec,
     compressor: Compressor | None,
+    sizes: Array | None = None,
 ) -> BuiltChunk:
-    """A None sample has shape None and no bytes."""
-    sizes = _sizes(samples)
+    """A None sample has shape None and no bytes. Given their `sizes`, samples may come joined."""
+    data, sizes = _joined(samples), _sizes(samples) if sizes is None else sizes
     if compressor and codec.is_packed:
-        probes = samples[:: max(len(samples) // _PACKED_PROBES, 1)]
-        heads = [memoryview(sample)[:_PACKED_PROBE_BYTES] for sample in probes]
+        probes = _split(data, sizes, step=max(len(sizes) // _PACKED_PROBES, 1))
+        heads = [sample[:_PACKED_PROBE_BYTES] for sample in probes]
         compressor = compressor if _saves_a_quarter(compressor, heads) else None
     sharing = _sharing(sizes.mean(), compressor)
-    blocks, cuts = samples, list[Cut]()
+    block_sizes, cuts = sizes, list[Cut]()
     if sharing[0] or sizes.max() > min(codec.divide_above, MAX_BLOCK_BYTES):
-        blocks, cuts = _cut_into_blocks(samples, shapes, codec, sharing)
-    return _assemble(sizes, encode_shapes(shapes), samples, blocks, cuts, compressor)
+        block_sizes, cuts = _cut_into_blocks(memoryview(data), sizes, shapes, codec, sharing)
+    return _assemble(data, sizes, encode_shapes(shapes), block_sizes, cuts, compressor)
 
 
 def builds_evenly(codec: Codec) -> bool:
@@ -60,10 +62,19 @@ def build_even_chunk(
     size = len(data) // count
     tiny, shared_size = _sharing(size, compressor)
     step = size if size >= tiny else -(-shared_size // size) * size
-    view = memoryview(data)
-    blocks: list[Buffer] = [view[start : start + step] for start in range(0, len(view), step)]
+    block_sizes = np.diff(np.arange(0, len(data), step, dtype=np.int64), append=len(data))
     shapes = encode_shapes([shape] * count)
-    return _assemble(np.full(count, size), shapes, [data], blocks, [], compressor)
+    return _assemble(data, np.full(count, size), shapes, block_sizes, [], compressor)
+
+
+def _joined(buffers: Sequence[Buffer]) -> Buffer:
+    return buffers[0] if len(buffers) == 1 else b"".join(buffers)
+
+
+def _split(data: Buffer, sizes: Array, step: int = 1) -> list[Buffer]:
+    view, ends = memoryview(data), sizes.cumsum()
+    bounds = zip((ends - sizes)[::step].tolist(), ends[::step].tolist(), strict=True)
+    return [view[start:end] for start, end in bounds]
 
 
 def _sizes(buffers: Sequence[Buffer]) -> Array:
@@ -78,13 +89,13 @@ def _sharing(mean_size: float, compressor: Compressor | None) -> tuple[int, int]
     return tiny, _SHARED_COMPRESSED_BYTES if compressor else _SHARED_BYTES
 
 
-def _pays(compressor: Compressor, blocks: Sequence[Buffer]) -> bool:
+def _pays(compressor: Compressor, data: Buffer, sizes: Array) -> bool:
     """Many small samples read twice as fast from a direct chunk, so ask for a quarter saved."""
-    if len(blocks) < 32 * _PROBES:
+    if len(sizes) < 32 * _PROBES:
         return True
     # A few probes can be lucky, and a wrong yes costs far more than a second look.
-    counts = _PROBES, 8 * _PROBES
-    return all(_saves_a_quarter(compressor, blocks[:: len(blocks) // count]) for count in counts)
+    steps = len(sizes) // _PROBES, len(sizes) // (8 * _PROBES)
+    return all(_saves_a_quarter(compressor, _split(data, sizes, step)) for step in steps)
 
 
 def _saves_a_quarter(compressor: Compressor, probes: Sequence[Buffer]) -> bool:
@@ -92,29 +103,28 @@ def _saves_a_quarter(compressor: Compressor, probes: Sequence[Buffer]) -> bool:
 
 
 def _assemble(
+    data: Buffer,
     sizes: Array,
     shapes: bytes,
-    plain: Sequence[Buffer],
-    blocks: Sequence[Buffer],
+    block_sizes: Array,
     cuts: list[Cut],
     compressor: Compressor | None,
 ) -> BuiltChunk:
-    """`plain` is the bytes of `blocks` in fewer parts, for where none of them compresses."""
-    block_sizes = stored_sizes = sizes if blocks is plain else _sizes(blocks)
-    codecs, are_samples = np.zeros(len(blocks), np.int64), np.array_equal(block_sizes, sizes)
-    if compressor and (not are_samples or _pays(compressor, blocks)):
-        blocks = list(blocks)
+    """`data` is the samples end to end, which is also the blocks before compression."""
+    body, stored_sizes = data, block_sizes
+    codecs, are_samples = np.zeros(len(block_sizes), np.int64), np.array_equal(block_sizes, sizes)
+    if compressor and (not are_samples or _pays(compressor, data, sizes)):
+        blocks = _split(data, block_sizes)
         for number, block in enumerate(blocks):
             codecs[number], blocks[number] = compressor.compress(block)
-        stored_sizes = _sizes(blocks)
-    parts = blocks if codecs.any() else plain
-    body = parts[0] if len(parts) == 1 else b"".join(parts)
+        if codecs.any():
+            body, stored_sizes = _joined(blocks), _sizes(blocks)
 
     direct = are_samples and not codecs.any()
-    checksums = list(map(checksum, blocks if direct else filter(len, blocks)))
+    checksums = checksum_blocks(body, stored_sizes if direct else stored_sizes[block_sizes > 0])
     if direct and (sizes == sizes[0]).all():
-        span, view = SPAN_BLOCKS * int(sizes[0]), memoryview(body)
-        checksums += [checksum(view[end - span : end]) for end in range(span, len(body) + 1, span)]
+        spans = np.full(len(sizes) // SPAN_BLOCKS, SPAN_BLOCKS * sizes[0])
+        checksums += checksum_blocks(body, spans)
     listed = slice(0) if direct else block_sizes > 0
     tables = (
         encode_positions(sizes, direct)
@@ -126,40 +136,41 @@ def _assemble(
 
 
 def _cut_into_blocks(
-    samples: Sequence[Buffer],
+    data: memoryview,
+    sizes: Array,
     shapes: Sequence[Shape | None],
     codec: Codec,
     sharing: tuple[int, int],
-) -> tuple[list[Buffer], list[Cut]]:
+) -> tuple[Array, list[Cut]]:
+    """The blocks' sizes, and the cuts of the samples that are divided."""
     tiny, shared_size = sharing
     whole = min(codec.divide_above, MAX_BLOCK_BYTES)
-    blocks: list[Buffer] = []
+    blocks: list[int] = []
     cuts: list[Cut] = []
-    shared = bytearray()
-    position = 0
-    for sample, shape in zip(samples, shapes, strict=True):
-        if not (size := len(sample)):
+    shared = position = 0
+    for size, shape in zip(sizes.tolist(), shapes, strict=True):
+        if not size:
             continue
         if size < tiny:
-            shared += sample
-        if shared and (size >= tiny or len(shared) >= shared_size):
+            shared += size
+        if shared and (size >= tiny or shared >= shared_size):
             blocks.append(shared)
-            shared = bytearray()
+            shared = 0
         if tiny <= size <= whole:
-            blocks.append(sample)
+            blocks.append(size)
         elif size >= tiny:
-            own = codec.cuts(sample, shape or ())
+            own = codec.cuts(data[position : position + size], shape or ())
             cuts += [cut._replace(offset=position + cut.offset) for cut in own]
-            blocks += _divide(memoryview(sample), [cut.offset for cut in own] or [0])
+            blocks += _divide(size, [cut.offset for cut in own] or [0])
         position += size
     if shared:
         blocks.append(shared)
-    return blocks, cuts
+    return np.array(blocks, np.int64), cuts
 
 
-def _divide(sample: memoryview, starts: list[int]) -> list[Buffer]:
+def _divide(size: int, starts: list[int]) -> list[int]:
     return [
-        sample[offset : min(offset + MAX_BLOCK_BYTES, end)]
-        for start, end in zip(starts, [*starts[1:], len(sample)], strict=True)
+        min(MAX_BLOCK_BYTES, end - offset)
+        for start, end in zip(starts, [*starts[1:], size], strict=True)
         for offset in range(start, end, MAX_BLOCK_BYTES)
     ]

@@ -42,12 +42,8 @@ def encode_cuts(cuts: Sequence[Cut]) -> bytes:
     return b"".join(map(pack, np.array(cuts, np.int64).reshape(-1, 4).T))
 
 
-def encode_footer(tables: bytes, checksums: Iterable[int], body_size: int) -> tuple[bytes, int]:
+def encode_footer(tables: bytes, checksums: bytes, body_size: int) -> tuple[bytes, int]:
     """The footer and its checksum. `checksums` are those of the blocks, then of any spans."""
-    content = (
-        tables
-        + np.fromiter(checksums, "<u8").tobytes()
-        + TRAILER.pack(body_size, len(tables), MAGIC, FORMAT_VERSION)
-    )
+    content = tables + checksums + TRAILER.pack(body_size, len(tables), MAGIC, FORMAT_VERSION)
     digest = checksum(content)
     return content + digest.to_bytes(8, "little"), digest

@@ -49,7 +49,8 @@ class ColumnWriter:
 
     def _start_chunk(self) -> None:
         # New lists, not cleared ones: a mark may hold the old.
-        self._parts: list[Buffer] = []  # A sample each, or in an even column any number.
+        self._parts: list[Buffer] = []  # Each is one sample or several.
+        self._sizes: list[int] = []  # Of the samples. An even column does not use them.
         self._shapes: list[Shape | None] = []
         self._size = 0
 
@@ -58,12 +59,13 @@ class ColumnWriter:
         if self._size + len(data) > self._chunk_size or len(self._shapes) >= self._max_rows:
             self.flush()
         self._parts.append(data)
+        self._sizes.append(len(data))
         self._shapes.append(shape)
         self._size += len(data)
 
     def add_at_once(self, values: list[Any]) -> bool:
         """Adds a few small values, if they fit the chunk and none needs care. Else adds nothing."""
-        if not self._parts or len(self._parts[-1]) > _SMALL_BYTES:
+        if not self._sizes or self._sizes[-1] > _SMALL_BYTES:
             return False  # Large values would seldom fit, and so be encoded twice.
         if self.kind.nullable and any([value is None for value in values]):
             return False
@@ -74,7 +76,8 @@ class ColumnWriter:
             samples.append(data)
         if len(samples) < len(values) or len(self._shapes) + len(samples) > self._max_rows:
             return False
-        self._parts += samples
+        self._parts.append(b"".join(samples))  # Now, while they are in the processor's cache.
+        self._sizes.extend(map(len, samples))
         self._shapes += [()] * len(samples)
         self._size = size
         return True
@@ -110,10 +113,8 @@ class ColumnWriter:
         if self._even:
             self._store(b"".join(self._parts), len(self._shapes))
         else:
-            kind = self.kind
-            chunk = build_chunk(
-                self._parts, self._shapes, traits_of(kind).codec, traits_of(kind).compressor
-            )
+            traits, sizes = traits_of(self.kind), np.array(self._sizes, np.int64)
+            chunk = build_chunk(self._parts, self._shapes, traits.codec, traits.compressor, sizes)
             self._upload(chunk, len(self._shapes))
         self._start_chunk()
 
@@ -131,11 +132,11 @@ class ColumnWriter:
 
     def mark(self) -> Callable[[], None]:
         """A function that forgets the samples added from now on."""
-        parts, shapes, size = self._parts, self._shapes, self._size
+        parts, sizes, shapes, size = self._parts, self._sizes, self._shapes, self._size
         entry_count, part_count, rows = len(self.entries), len(parts), len(shapes)
 
         def roll_back() -> None:
-            del self.entries[entry_count:], parts[part_count:], shapes[rows:]
-            self._parts, self._shapes, self._size = parts, shapes, size
+            del self.entries[entry_count:], parts[part_count:], sizes[rows:], shapes[rows:]
+            self._parts, self._sizes, self._shapes, self._size = parts, sizes, shapes, size
 
         return roll_back

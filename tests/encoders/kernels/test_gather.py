@@ -161,7 +161,7 @@ def test_positions_past_32_bits_and_shapes_of_any_rank(runs):
     tables = footers.encode_positions(sizes, True) + footers.encode_shapes(shapes)
     tables += footers.encode_blocks(*np.zeros((3, 0), int)) + footers.encode_cuts([])
     spans = len(sizes) // footers.SPAN_BLOCKS * (len(set(sizes)) == 1)
-    file = b"", *footers.encode_footer(tables, [0] * (len(sizes) + spans), int(sizes.sum()))
+    file = b"", *footers.encode_footer(tables, bytes(8 * (len(sizes) + spans)), int(sizes.sum()))
 
     def describe(kernels):
         batch = batch_of(kernels, chunks_of(kernels, [file]), range(len(sizes))[::-1])

@@ -63,6 +63,7 @@ def calls():
     batch = (chunk,), np.zeros(9, np.int32), np.zeros(9, np.int64)
     compiled.gather(*batch, None, False)  # The first use of lz4 goes through Python.
     return {
+        "checksum_blocks": (bytes(99_000), np.full(99, 1000)),
         "gather": (*batch, None, False),
         "gather_into": (*batch, np.empty((9, 99_000), np.uint8)),
         "pack_events": (*fields, sensor),

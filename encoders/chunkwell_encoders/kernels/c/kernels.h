@@ -156,6 +156,7 @@ PyObject *new_sample(Read *read, bool writable);
 extern PyTypeObject FooterType, ChunkType, MemoryType;
 
 #define KERNEL(name) PyObject *name(PyObject *module, PyObject *arguments)
+KERNEL(checksum_blocks);
 KERNEL(find_chunk);
 KERNEL(locate);
 KERNEL(measure);

@@ -86,6 +86,7 @@ static KERNEL(use_function) {
 static PyMethodDef methods[] = {
     METHOD(link_python),
     METHOD(use_function),
+    METHOD(checksum_blocks),
     METHOD(find_chunk),
     METHOD(locate),
     METHOD(measure),

@@ -1,5 +1,6 @@
 """Each kernel in plain Python, with its contract. The compiled ones must give the same results."""
 
+from chunkwell_encoders.kernels.reference.checksums import checksum_blocks
 from chunkwell_encoders.kernels.reference.chunk import Chunk
 from chunkwell_encoders.kernels.reference.events import count_events, pack_events, unpack_events
 from chunkwell_encoders.kernels.reference.footer import Footer
@@ -20,6 +21,7 @@ __all__ = [
     "Chunk",
     "Footer",
     "are_entries",
+    "checksum_blocks",
     "count_events",
     "find_chunk",
     "find_runs",
