@@ -78,14 +78,14 @@ class Worker:
         self.process.wait()
 
 
-def in_turns(stores, measure, rounds):
+def in_turns(stores, measure, rounds, within=2.5):
     """At least so many rounds, and more if they are quick.
 
-    After the first, only we and the stores within 2.5x of the best peer go on.
+    After the first, only we and the stores `within` that factor of the best peer go on.
     """
     results = {store: [value] for store in stores if (value := measure(store)) is not None}
     best = min((values[0] for store, values in results.items() if store != "chunkwell"), default=0)
-    close = [s for s, values in results.items() if s == "chunkwell" or values[0] < 2.5 * best]
+    close = [s for s, values in results.items() if s == "chunkwell" or values[0] < within * best]
     deadline = time.monotonic() + (SECONDS_FOR_ROUNDS if rounds > 1 else 0)
     for done in range(1, MOST_ROUNDS):
         if done >= rounds and time.monotonic() >= deadline:
@@ -130,8 +130,9 @@ def check(worker, work):
 def warm(work, stores, folder):
     with ExitStack() as stack:
         workers = {store: stack.enter_context(Worker(store, work, folder)) for store in stores}
-        rounds = 3 if "ingest" in chosen(MEASURES) else 1
-        yield "ingest", in_turns(stores, lambda store: workers[store]("ingest"), rounds)
+        # The disk can slow any one round several times over, and that must not put a peer out.
+        rounds = 1 if "ingest" not in chosen(MEASURES) else 3 if work == "seg" else 9
+        yield "ingest", in_turns(stores, lambda store: workers[store]("ingest"), rounds, within=6)
     yield (
         "size",
         {s: [sum(file.stat().st_blocks * 512 for file in files_in(folder / s))] for s in stores},
