@@ -98,8 +98,10 @@ def test_workers_with_a_small_dev_shm_and_few_descriptors(ds, with_own_mounts):
 )
 def test_ctrl_c(ds, tmp_path, work):
     code = f"""
+        import signal
         from itertools import count, cycle
         from chunkwell.torch import Loader
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         ds, calls = cw.open("ds"), count()
         ready = lambda: next(calls) == 80 and print("ready", flush=True)
         try:
