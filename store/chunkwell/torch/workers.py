@@ -1,12 +1,15 @@
 """Builds batches in the worker processes of a torch DataLoader."""
 
+import multiprocessing
 import os
 import socket
+import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, cycle, islice
 from typing import Any, NamedTuple
 
@@ -141,6 +144,19 @@ def _unchanged(reply: Any) -> Any:
     return reply
 
 
+def _start_worker(users_function: Callable[[int], None] | None, worker: int) -> None:
+    threading.Thread(target=_exit_with_parent, name="chunkwell-parent", daemon=True).start()
+    if users_function is not None:
+        users_function(worker)
+
+
+def _exit_with_parent() -> None:
+    """torch misses a parent that dies while a worker starts, and looks only between tasks."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
 class Workers:
     """A set of worker processes, started by the first `run`."""
 
@@ -160,6 +176,7 @@ class Workers:
         _pools[number := next(_pool_numbers)] = self
         job = _Job(builder, number, [Sender(theirs, pieces) for theirs in self._their_ends], limit)
         self._tasks = _Tasks(self._count)
+        options["worker_init_fn"] = partial(_start_worker, options["worker_init_fn"])
         self._loader: Any = DataLoader(
             job, batch_size=None, sampler=self._tasks, collate_fn=_unchanged, **options
         )

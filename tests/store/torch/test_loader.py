@@ -2,6 +2,7 @@ import gc
 import multiprocessing
 import os
 import signal
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -205,6 +206,33 @@ def test_a_killed_job_leaves_nothing_and_two_jobs_run_at_once(tmp_path):
     killed.communicate(timeout=30)  # The pipe closes only when the workers have gone too.
     assert len(workers) == 2 and "chunkwell-batch" in maps
     assert not any(map(os.path.exists, shared))
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn", "forkserver"])
+def test_workers_end_when_their_job_is_killed_while_they_start(tmp_path, context):
+    code = """
+        import multiprocessing, os, sys, time
+        from chunkwell.torch import Loader
+        from support import numbered
+
+        def start(worker):
+            os.write(1, b"%d\\n" % os.getpid())
+            multiprocessing.parent_process().join()
+            time.sleep(0.5)
+
+        if __name__ == "__main__":
+            options = {"worker_init_fn": start, "multiprocessing_context": sys.argv[1]}
+            list(Loader(numbered("ds", 4), 1, 2, **options))
+    """
+    job = start_script(tmp_path, code, context)
+    workers = [psutil.Process(int(job.stdout.readline())) for _ in range(2)]
+    job.kill()
+    try:
+        job.communicate(timeout=20)  # The pipe closes only when the workers have gone too.
+    finally:
+        for worker in workers:
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
 
 
 def private_bytes(row):
