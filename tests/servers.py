@@ -23,13 +23,15 @@ from support import write
 KEY, SECRET = "throwaway-key", "throwaway-secret"
 
 # No client may ask a cloud's metadata address for credentials, or pick up real ones.
-for name in [name for name in os.environ if name.startswith("AWS_")]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
     del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_CONFIG_FILE=os.devnull,
     AWS_DEFAULT_REGION="us-east-1",
+    NO_GCE_CHECK="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
 )
 
 

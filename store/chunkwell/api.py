@@ -44,8 +44,10 @@ def open(
     """Opens the newest version, or one by number or tag, and stays there until `refresh`.
 
     `pread=True` reads local files without mapping them, which suits network disks.
+    A change made through a handle always lands on the newest version, with a warning if the handle
+    was opened at a tag or an older version.
     """
-    return Dataset(_snapshot(locate(path, storage_options, pread), version))
+    return Dataset(_snapshot(locate(path, storage_options, pread), version), opened_at=version)
 
 
 def _snapshot(storage: Storage, version: int | str | None) -> Snapshot:
@@ -81,7 +83,7 @@ def mount(
             version = unseal(storage.read(MOUNTED_KEY))["version"]
         snapshot = _snapshot(storage, version)
         snapshot.remember()
-        return Dataset(snapshot)
+        return Dataset(snapshot, opened_at=version)
     except (DatasetNotFoundError, CorruptionError, MissingFile):
         if not offline:
             raise

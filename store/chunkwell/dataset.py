@@ -1,5 +1,8 @@
 """The dataset: a thin front that delegates."""
 
+import os
+import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
@@ -15,10 +18,11 @@ from chunkwell.pickles import reduced
 from chunkwell.read import views
 from chunkwell.read.batch import Rows, read_batch, read_row, split_rows
 from chunkwell.read.column_view import ColumnView
+from chunkwell.read.derived import selected
 from chunkwell.read.indices import is_single, one_row, row_array, some_rows
 from chunkwell.read.scan import each_row
 from chunkwell.read.tables import Snapshot, Table
-from chunkwell.read.views import Handle, Selected, view_of
+from chunkwell.read.views import Handle, View, view_of
 from chunkwell.schema import Column, known_columns, traits_of
 from chunkwell.storage.base import Storage
 from chunkwell.stream.collation import Names
@@ -32,6 +36,17 @@ from chunkwell.write.job import WriteJob
 from chunkwell.write.writer import Writer
 from chunkwell_encoders.forks import delaying_forks
 
+_moving = threading.RLock()
+"""Held to move any handle to another version. Reading takes no lock."""
+
+
+def _unlock_in_child() -> None:
+    global _moving
+    _moving = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)
+
 
 class Dataset(Handle):
     """One version of a dataset, or a view of rows and columns. Made by `create` and `open`.
@@ -39,21 +54,24 @@ class Dataset(Handle):
     Safe to share between threads, and to fork or pickle.
     """
 
-    def __init__(self, table: Table, names: Sequence[str] | None = None) -> None:
-        self._table, self._is_view = table, names is not None
-        self._names = tuple(table.schema) if names is None else names
+    def __init__(
+        self, table: Table, names: Sequence[str] | None = None, opened_at: int | str | None = None
+    ) -> None:
+        self._view = View(table, tuple(table.schema) if names is None else names)
+        self._is_view, self._opened_at = names is not None, opened_at
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced("dataset", self._table, self._names if self._is_view else None)
+        table, names = self._view
+        return reduced("dataset", table, names if self._is_view else None, self._opened_at)
 
     def __repr__(self) -> str:
-        return describe(self._table, self._names, self._is_view)
+        return describe(*self._view, self._is_view)
 
     def _repr_html_(self) -> str:
         with delaying_forks:
             from chunkwell.display.pages import html_table  # Pillow is slow to import.
 
-        return html_table(view_of(self), title(self._table, self._names, self._is_view))
+        return html_table(view_of(self), title(*self._view, self._is_view))
 
     @property
     def version(self) -> int:
@@ -68,10 +86,10 @@ class Dataset(Handle):
     @property
     def schema(self) -> dict[str, Column]:
         """Each column's kind, by name."""
-        return {name: self._table.schema[name] for name in self._names}
+        return self._view.schema
 
     def __len__(self) -> int:
-        return self._table.length
+        return self._view.table.length
 
     def __contains__(self, name: object) -> bool:
         """Whether there is a column of this name."""
@@ -79,27 +97,27 @@ class Dataset(Handle):
 
     def __getitem__(self, index: Any) -> Any:
         """A row by its number, a batch by a slice, numbers or a mask, or a column by its name."""
-        table = self._table
+        table, names = self._view
         if type(index) is int and 0 <= index < table.length:
-            return read_row(table, index, self._names)
+            return read_row(table, index, names)
         if isinstance(index, str):
-            if index not in self._names:
-                known_columns(index, self.schema)
+            if index not in names:
+                known_columns(index, View(table, names).schema)
             return ColumnView(table, index)
         if isinstance(index, tuple):
             raise IndexTypeError(
                 "a dataset has one axis: use ds[[i, j]] for rows, or ds[name][row, ...] for a part"
             )
         if is_single(index):
-            return read_row(table, one_row(index, table.length), self._names)
-        return read_batch(table, row_array(index, table.length), self._names)
+            return read_row(table, one_row(index, table.length), names)
+        return read_batch(table, row_array(index, table.length), names)
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         """The rows of one batched read. torch's DataLoader calls this."""
-        table = self._table
+        table, names = self._view
         numbers = row_array(indices, table.length)
-        rows = Rows(split_rows(table, read_batch(table, numbers, self._names), len(numbers)))
-        rows.listed = [name for name in self._names if not traits_of(table.schema[name]).stacks]
+        rows = Rows(split_rows(table, read_batch(table, numbers, names), len(numbers)))
+        rows.listed = [name for name in names if not traits_of(table.schema[name]).stacks]
         return rows
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -107,10 +125,10 @@ class Dataset(Handle):
 
     def select(self, rows: Any = None, columns: Names | None = None) -> "Dataset":
         """A view of some rows, in the order given, and some columns."""
-        table = self._table
+        table, names = view = self._view
         if rows is not None:
-            table = Selected(table, some_rows(rows, table.length))
-        names = self._names if columns is None else known_columns(columns, self.schema)
+            table = selected(table, some_rows(rows, table.length))
+        names = names if columns is None else known_columns(columns, view.schema)
         if not names:
             raise UsageError("select at least one column")
         return Dataset(table, names)
@@ -119,12 +137,15 @@ class Dataset(Handle):
         self, fn: Callable[[dict[str, Any]], Any], columns: Names | None = None
     ) -> "Dataset":
         """A view of the rows for which `fn` is true. Only `columns` are read and handed to it."""
-        return Dataset(views.filtered(self._table, self.select(columns=columns), fn), self._names)
+        table, names = self._view
+        rows = Dataset(table, names).select(columns=columns)
+        return Dataset(views.filtered(table, rows, fn), names)
 
     def split(self, *shares: float, seed: int = 0) -> list["Dataset"]:
         """Disjoint random views, by fractions or by counts. Each keeps the dataset's order."""
-        tables = views.split(self._table, shares, whole_number("seed", seed))
-        return [Dataset(table, self._names) for table in tables]
+        table, names = self._view
+        parts = views.split(table, shares, whole_number("seed", seed))
+        return [Dataset(part, names) for part in parts]
 
     def stream(self, batch_size: int = 64, shuffle: Any = False, **options: Any) -> Stream:
         """Batches for training and evaluation. `Stream` lists the options."""
@@ -135,19 +156,19 @@ class Dataset(Handle):
 
         Raises a `CorruptionError` whose `damage` lists the damaged files, columns and rows.
         """
-        for snapshot in dict.fromkeys(self._table.snapshots):
-            verify(snapshot, self._names)
+        table, names = self._view
+        for snapshot in dict.fromkeys(table.snapshots):
+            verify(snapshot, names)
 
     def warm(self, *, progress: bool | None = None) -> None:
         """Fetches these rows and columns into a mount's cache. A bar shows on a terminal."""
-        warm(self._table, self._names, progress)
+        warm(*self._view, progress)
 
     def refresh(self) -> "Dataset":
         """Moves this handle to the newest version. Views and streams made earlier keep theirs."""
         head = self._head()
         newest = log.read_newest(head.storage, head.manifest.version)
-        if newest.commit_id != head.manifest.commit_id:
-            self._show(newest)
+        self._advance(newest, replacing=head)
         return self
 
     def close(self) -> None:
@@ -165,11 +186,11 @@ class Dataset(Handle):
         """A transaction that also commits by itself after every `commit_every` rows."""
         if commit_every is not None:
             commit_every = whole_number("commit_every", commit_every, 1)
-        return Writer(self._writable(), commit_every, self._advance)
+        return Writer(self._base_of_change(), commit_every, self._advance)
 
     def write_job(self) -> WriteJob:
         """Starts an append in two steps, for tasks on many machines."""
-        return WriteJob(self._writable(), self._advance)
+        return WriteJob(self._base_of_change(), self._advance)
 
     def add_column(
         self,
@@ -184,14 +205,14 @@ class Dataset(Handle):
         """Adds a column of `fn(row)`, computed on threads. Only `columns` are read for it."""
         inputs = self._names if columns is None else known_columns(columns, self.schema)
         threads = min(usable_cores(), 8) if workers is None else whole_number("workers", workers, 1)
-        head = self._writable()
+        head = self._base_of_change()
         self._advance(column_changes.add_column(head, name, kind, fn, inputs, threads, progress))
 
     def drop_column(self, name: str) -> None:
-        self._advance(column_changes.drop_column(self._writable(), name))
+        self._advance(column_changes.drop_column(self._base_of_change(), name))
 
     def rename_column(self, old: str, new: str) -> None:
-        self._advance(column_changes.rename_column(self._writable(), old, new))
+        self._advance(column_changes.rename_column(self._base_of_change(), old, new))
 
     def history(self) -> list[Version]:
         """The versions up to this one that can still be opened, oldest first."""
@@ -200,43 +221,64 @@ class Dataset(Handle):
 
     def tag(self, name: str) -> None:
         """Names this version, and keeps gc from removing it."""
-        history.add_tag(self._origin(), name, self._head().manifest.version)
+        head = self._head().writable()
+        history.add_tag(head.storage.uncached(), name, head.manifest.version)
 
     def untag(self, name: str) -> None:
         history.remove_tag(self._origin(), name)
 
     def restore(self, version: int | str) -> None:
         """Commits the content of an earlier version or tag as the newest."""
-        self._advance(history.restore(self._origin(), version))
+        self._advance(history.restore(self._head().writable().storage.uncached(), version))
 
     def compact(self, *, progress: bool | None = None) -> None:
         """Merges the newest version's small chunks and drops its deleted rows."""
-        self._advance(compact(self._origin(), progress))
+        self._advance(compact(self._base_of_change().storage.uncached(), progress))
 
     def gc(self, grace: float | str | timedelta = "7d", dry_run: bool = False) -> Collected:
         """Removes untagged versions that were replaced over `grace` ago, and files none needs."""
         return collect(self._origin(), seconds("grace", grace), dry_run)
 
     def _head(self) -> Snapshot:
-        if self._is_view or not isinstance(self._table, Snapshot):
+        table = self._table
+        if self._is_view or not isinstance(table, Snapshot):
             raise UsageError("a view cannot be changed or refreshed; use the dataset it came from")
-        return self._table
+        return table
 
-    def _writable(self) -> Snapshot:
-        return self._head().writable()
+    def _base_of_change(self) -> Snapshot:
+        """This version, with a warning if it was asked for and a change will land elsewhere."""
+        head, asked = self._head().writable(), self._opened_at
+        if asked is not None:
+            newest, _ = log.find_newest(head.storage, head.manifest.version)
+            if isinstance(asked, str) or newest != asked:
+                place = f"tag {asked!r}" if isinstance(asked, str) else f"version {asked}"
+                warnings.warn(
+                    f"{head.storage.name} was opened at {place}, which stays as it is: this change "
+                    f"goes on top of the newest version, {newest}. Call refresh() first if you "
+                    f"mean that, or restore({asked!r}) to go on from there",
+                    stacklevel=3,
+                )
+        return head
 
     def _origin(self) -> Storage:
-        return self._writable().storage.uncached()
+        """For changes that make no version and no tag."""
+        head = self._head()
+        head.manifest.check_changeable(head.storage.name)
+        head.storage.check_writable()
+        return head.storage.uncached()
 
-    def _show(self, manifest: Manifest) -> None:
-        self._table = snapshot = Snapshot(self._head().trees, manifest)
-        self._names = tuple(manifest.columns)
-        snapshot.remember()
+    def _advance(self, manifest: Manifest, replacing: Snapshot | None = None) -> None:
+        """Shows a version if it is later, since threads may report out of order.
 
-    def _advance(self, manifest: Manifest) -> None:
-        # Writers on two threads may report out of order.
-        if manifest.version > self._head().manifest.version:
-            self._show(manifest)
+        While the handle still shows `replacing` any version will do: the dataset may be a new one.
+        """
+        with _moving:
+            head, self._opened_at = self._head(), None
+            is_other = head is replacing and manifest.commit_id != head.manifest.commit_id
+            if is_other or manifest.version > head.manifest.version:
+                snapshot = Snapshot(head.trees, manifest)
+                self._view = View(snapshot, tuple(manifest.columns))
+                snapshot.remember()
 
 
 def whole_version(dataset: Dataset) -> Snapshot | None:

@@ -96,6 +96,13 @@ class Codec(ABC):
         """A sample of a column that reads alike, in the form that this column stores."""
         return data, shape
 
+    def convert(self, source: "Codec", data: bytes, shape: Shape) -> tuple[bytes, Shape]:
+        """A sample of any other column, as this one stores it. Raises `Refused` as `encode` does.
+
+        A codec overrides this where the decoded value has lost something, as a label its name.
+        """
+        return self.encode(source.decode(data, shape))
+
     def raw(self, data: Buffer, shape: Shape) -> Any:
         """The sample as the user would see it in a file."""
         return bytes(data)

@@ -33,7 +33,13 @@ class EventsCodec(Codec):
         # A packed piece in a column of planes would get past the first release's check.
         if len(data) > pieces.FLAGS_AT and bool(data[pieces.FLAGS_AT] & PACKED) == self.is_packed:
             return data, shape
-        return self._encode(event_fields(self.decode(data, shape), None))
+        return self.convert(self, data, shape)
+
+    def convert(self, source: Codec, data: bytes, shape: Shape) -> tuple[bytes, Shape]:
+        if not isinstance(source, EventsCodec):
+            return super().convert(source, data, shape)
+        # Stored times are microseconds, whatever the unit of those that this column is given.
+        return self._encode(event_fields(source.decode(data, shape), None))
 
     def _encode(self, fields: dict[str, Array]) -> tuple[bytes, Shape]:
         count = len(fields["t"])

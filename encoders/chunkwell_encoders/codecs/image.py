@@ -2,6 +2,7 @@
 
 import io
 import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 _INTEGERS = [f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)]
 _PLAIN_DTYPES = dict(enumerate(["bool", *_INTEGERS, "float16", "float32", "float64"], start=16))
 _PLAIN_TAGS = {name: tag for tag, name in _PLAIN_DTYPES.items()}
-_Typed = tuple[bytes, Shape, np.dtype[Any]]
+Typed = tuple[bytes, Shape, np.dtype[Any]]
+"""A sample, and the dtype that it decodes to."""
 
 
 def read_file(value: Any) -> bytes | None:
@@ -62,16 +64,32 @@ class ImageCodec(Codec):
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         return self.encode_typed(value)[:2]
 
-    def encode_typed(self, value: Any) -> _Typed:
-        """The sample, and the dtype that it decodes to."""
+    def encode_typed(self, value: Any) -> Typed:
         try:
             file = read_file(value)
-            return self._encode_pixels(value) if file is None else self._encode_file(file)
+            return (
+                self._encode_pixels(value)
+                if file is None
+                else self._encode_file(file, self._upright)
+            )
         except Refused as error:
             raise naming_file(value, error) from error.__cause__
 
-    def _encode_file(self, file: bytes) -> _Typed:
-        shape, dtype, turn = pixels.inspect(file, self._upright)
+    def convert(self, source: Codec, data: bytes, shape: Shape) -> tuple[bytes, Shape]:
+        return self.convert_typed(source, data, shape)[:2]
+
+    def convert_typed(self, source: Codec, data: Buffer, shape: Shape) -> Typed:
+        """A stored file is kept, and turned as it was, unless only its pixels fit this column."""
+        if isinstance(source, ImageCodec) and data and data[0] not in _PLAIN_DTYPES:
+            with suppress(Refused):
+                return self._encode_file(bytes(data[1:]), data[0] != 1, shape[2:] == (1,))
+        return self.encode_typed(source.decode(data, shape))
+
+    def _encode_file(self, file: bytes, upright: bool, grey_axis: bool = False) -> Typed:
+        """With `grey_axis` and no mode, a grey file reads as (H, W, 1)."""
+        shape, dtype, turn = pixels.inspect(file, upright)
+        if grey_axis:
+            shape = (*shape, 1)[:3]
         if self._mode:
             if dtype.itemsize > 1:
                 raise pixels.too_deep(self._mode)
@@ -81,7 +99,7 @@ class ImageCodec(Codec):
         check_shape(shape, self._pattern, 1)
         return bytes([turn]) + file, shape, pixels.UINT8 if self._mode else dtype
 
-    def _encode_pixels(self, value: Any) -> _Typed:
+    def _encode_pixels(self, value: Any) -> Typed:
         if isinstance(value, Image.Image):
             try:
                 array = pixels.from_pil(value, self._mode, self._upright)

@@ -17,13 +17,20 @@ class LabelCodec(Codec):
     plain_size = 4
 
     def __init__(self, names: Sequence[str]) -> None:
+        self.names = list(names)
         self._indices = {name: index for index, name in enumerate(names)}
         self._count = len(names)
+
+    def add(self, name: str) -> None:
+        """For a writer's own copy: gives a name the next index, unless it has one."""
+        if name not in self._indices:
+            self.names.append(name)
+            self._indices[name], self._count = self._count, self._count + 1
 
     def index(self, value: Any) -> int:
         if isinstance(value, str):
             if value not in self._indices:
-                known = ", ".join(map(repr, list(self._indices)[:8]))
+                known = ", ".join(map(repr, self.names[:8]))
                 raise Refused(
                     f"{value!r} is not one of the {self._count} label names ({known}"
                     f"{', ...' if self._count > 8 else ''}); add it with writer.add_labels()"
@@ -43,6 +50,10 @@ class LabelCodec(Codec):
         if type(value) is not int or not 0 <= value < self._count:
             value = self.index(value)
         return value.to_bytes(4, "little"), ()
+
+    def convert(self, source: Codec, data: bytes, shape: Shape) -> tuple[bytes, Shape]:
+        value = source.decode(data, shape)
+        return self.encode(source.names[value] if isinstance(source, LabelCodec) else value)
 
     def encode_many(self, values: Any) -> Array | None:
         if type(values) is not np.ndarray or values.ndim != 1 or values.dtype.kind not in "iu":

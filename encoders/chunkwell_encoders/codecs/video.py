@@ -2,14 +2,15 @@
 
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import MODE_AXES, Codec, check_size, checked_count, describe
-from chunkwell_encoders.codecs.image import ImageCodec
+from chunkwell_encoders.codecs.image import ImageCodec, Typed
 from chunkwell_encoders.format.parts import Elements, Part
 
 _LENGTH = struct.Struct("<Q")
@@ -33,12 +34,24 @@ class VideoCodec(Codec):
         shape = tuple(getattr(value, "shape", ()))
         if len(shape) == 2 or len(shape) > 4:
             raise Refused(f"expected shape (T, H, W) or (T, H, W, C), found {shape}")
+        return self._join(value, self._frames.encode_typed, shape)
+
+    def convert(self, source: Codec, data: bytes, shape: Shape) -> tuple[bytes, Shape]:
+        if not isinstance(source, VideoCodec):
+            return super().convert(source, data, shape)
+        convert = partial(self._frames.convert_typed, source._frames, shape=shape[1:])
+        return self._join(source._split(data, shape), convert, shape)
+
+    def _join(
+        self, frames: Iterable[Any], encode: Callable[[Any], Typed], shape: Shape
+    ) -> tuple[bytes, Shape]:
+        """`shape` is the video's as far as it is known. It counts only where there is no frame."""
         parts: list[bytes] = []
         shapes: list[Shape] = []
         size, dtypes = 0, set()
-        for number, frame in enumerate(value):
+        for number, frame in enumerate(frames):
             try:
-                data, shape, dtype = self._frames.encode_typed(frame)
+                data, shape, dtype = encode(frame)
             except Refused as error:
                 raise Refused(f"frame {number}: {error}") from error.__cause__
             shapes.append((*shape, 1)[:3])

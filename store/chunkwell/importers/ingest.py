@@ -11,6 +11,7 @@ from chunkwell.importers.formats import python_sources
 from chunkwell.importers.plan import Plan, Settings
 from chunkwell.importers.sources import TAR_ENDINGS, Sources
 from chunkwell.read.tables import Snapshot
+from chunkwell.read.views import Handle
 from chunkwell.schema import Column, checked_schema
 from chunkwell.storage.base import Storage
 from chunkwell.storage.locate import Location, locate
@@ -44,6 +45,7 @@ def ingest(
     settings: Mapping[str, Any],
 ) -> Snapshot:
     given = checked_schema(schema) if schema else {}
+    is_copy = isinstance(source, Handle) and fn is None
     with Sources(source_options) as sources:
         if isinstance(source, str | os.PathLike):
             if fn is not None:
@@ -55,6 +57,8 @@ def ingest(
             if unknown := given.keys() - plan.schema.keys():
                 raise InputError(f"schema= has {min(unknown)!r}, the source {list(plan.schema)}")
             plan.schema |= given
+        elif is_copy:
+            plan = python_sources.plan_dataset(source, given)
         else:
             plan = python_sources.plan_objects(source, fn, given)
         if not plan.schema:
@@ -63,6 +67,8 @@ def ingest(
             report(f"Found {plan.found}")
         trees = Trees(locate(path, storage_options))
         versions = [_create_or_open(trees.storage, plan, chunk_size)]
+        if is_copy and versions[-1].schema.keys() == plan.schema.keys():
+            plan.schema = versions[-1].schema | given  # The first release chose other kinds.
         if versions[-1].schema != plan.schema:
             versions.append(runner.start_over(plan, Snapshot(trees, versions[-1])))
         base = Snapshot(trees, versions[-1]).writable()

@@ -26,7 +26,7 @@ def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> No
     """The manifest goes last, so an unfinished copy does not open. Calling again finishes it."""
     manifest = source.manifest
     manifest.check_changeable(source.storage.name)
-    target.check_writable()
+    target.check_can_commit()
     if _claim(target, manifest):
         return
     sizes = {file.key: file.size for folder in ("chunks", "index") for file in target.list(folder)}

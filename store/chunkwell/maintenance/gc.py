@@ -2,10 +2,12 @@
 
 import re
 import time
+from itertools import islice
 from typing import NamedTuple
 
 from chunkwell.errors import CorruptionError
 from chunkwell.storage.base import Storage
+from chunkwell.util.pool import Pool
 from chunkwell.versions import history, lease, log
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
@@ -13,6 +15,7 @@ from chunkwell_encoders.format.chunk_index import ChunkIndex
 
 _OURS = re.compile(r"(chunks|index)/[0-9a-f]{32}")
 _TEMPORARY = re.compile(r".*/\.[0-9a-f]{32}\.tmp")
+_EXPIRED_AT_ONCE = 64
 
 
 class Collected(NamedTuple):
@@ -31,8 +34,9 @@ def collect(storage: Storage, grace: float, dry_run: bool) -> Collected:
     files = [file for folder in folders for file in storage.list(folder)]
     leases = list(storage.list(lease.FOLDER))
     dead = [file for file in leases if file.modified < now - max(grace, lease.LIFETIME_SECONDS)]
-    writing = {file.key.partition("/")[2] for file in leases if file not in dead}
-    newest, tagged = log.read_newest(storage), set(history.tags(storage).values())
+    writing = {file.key.partition("/")[2] for file in {*leases} - {*dead}}
+    newest, tags = log.read_newest(storage), history.tags(storage)
+    tagged = set(tags.values())
 
     trees, needed, expired, replaced_at = Trees(storage), set[str](), list[int](), now
     for number, manifest in history.manifests(storage, newest.version):
@@ -52,7 +56,7 @@ def collect(storage: Storage, grace: float, dry_run: bool) -> Collected:
 
     if not dry_run:
         storage.delete(file.key for file in dead)
-        expired = [number for number in expired if _expire(trees, newest, number, needed)]
+        expired = _expire(trees, newest, expired, len(tags), needed)
         # A restore may have come and gone since the tags were read.
         for number in range(newest.version + 1, log.read_newest(storage).version + 1):
             _mark(trees, log.read_version(storage, number), needed)
@@ -72,16 +76,34 @@ def collect(storage: Storage, grace: float, dry_run: bool) -> Collected:
     return Collected(sorted(expired), len(doomed), sum(file.size for file in doomed))
 
 
-def _expire(trees: Trees, newest: Manifest, number: int, needed: set[str]) -> bool:
-    storage, key = trees.storage, log.manifest_key(number)
-    data = log.read_if_present(storage, key)
-    storage.replace(key, log.tombstone(newest, number))
-    # `tag` writes, then checks the manifest. We write, then check the tags: one sees the other.
-    if data is None or number not in history.tags(storage).values():
-        return True
-    storage.replace(key, data)
-    _mark(trees, log.parse(storage, number, data), needed)
-    return False
+def _expire(
+    trees: Trees, newest: Manifest, numbers: list[int], tag_count: int, needed: set[str]
+) -> list[int]:
+    """Puts tombstones in place of versions. Returns those that were not tagged meanwhile."""
+    storage, remaining, expired = trees.storage, iter(numbers), list[int]()
+    replaced: dict[int, bytes | None] = {}
+
+    def bury(number: int) -> None:
+        replaced[number] = log.read_if_present(storage, log.manifest_key(number))
+        storage.replace(log.manifest_key(number), log.tombstone(newest, number))
+
+    # The tags are read once a group. A group has as many versions, to keep the work linear.
+    while group := list(islice(remaining, max(tag_count, _EXPIRED_AT_ONCE))):
+        replaced.clear()
+        try:
+            with Pool[None]("gc", 16 if storage.remote else 1, 16) as pool:
+                list(pool.map(bury, group))
+        finally:
+            # `tag` writes, then checks the manifest. We write, then check the tags: one sees the
+            # other.
+            tagged = set(history.tags(storage).values())
+            revived = {n: data for n, data in replaced.items() if data and n in tagged}
+            for number, data in revived.items():
+                storage.replace(log.manifest_key(number), data)
+        for number, data in revived.items():
+            _mark(trees, log.parse(storage, number, data), needed)
+        expired += [number for number in group if number not in revived]
+    return expired
 
 
 def _mark(trees: Trees, manifest: Manifest, needed: set[str]) -> None:

@@ -140,7 +140,7 @@ class ColumnView:
         return events
 
     def __iter__(self) -> Iterator[Any]:
-        return (row[self.name] for row in each_row(View(self._table, [self.name])))
+        return (row[self.name] for row in each_row(view_of_column(self)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype)
@@ -169,3 +169,7 @@ def _on_first_axis(index: Any, shape: Shape) -> tuple[Array | None, Any]:
     except RowError:
         raise IndexError(f"{index!r:.80} is not a valid index of its first axis") from None
     return None, index
+
+
+def view_of_column(column: ColumnView) -> View:
+    return View(column._table, [column.name])

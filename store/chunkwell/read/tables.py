@@ -35,7 +35,13 @@ class Table(ABC):
 
     length: int
     schema: Mapping[str, Column]
-    snapshots: Sequence["Snapshot"]
+    depth = 0
+    """How many tables lie between this one and its furthest snapshot."""
+
+    @property
+    @abstractmethod
+    def snapshots(self) -> Sequence["Snapshot"]:
+        """The versions that it was made from, in order."""
 
     @abstractmethod
     def route(self, rows: Array) -> list[Route]: ...
@@ -107,7 +113,7 @@ class Snapshot(Table):
         self._deletions: Deletions | None = None
 
     @property
-    def snapshots(self) -> Sequence["Snapshot"]:  # type: ignore[override]
+    def snapshots(self) -> Sequence["Snapshot"]:
         return [self]  # Not stored: a cycle would keep the maps until a collection.
 
     def route(self, rows: Array) -> list[Route]:
@@ -132,7 +138,7 @@ class Snapshot(Table):
     def writable(self) -> "Snapshot":
         """Itself. Raises, before any work is done, if this release cannot commit here."""
         self.manifest.check_changeable(self.storage.name)
-        self.storage.check_writable()
+        self.storage.check_can_commit()
         return self
 
     def remember(self) -> None:

@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +15,7 @@ from chunkwell.schema import known_columns, traits_of
 from chunkwell.stream.transform import row_rng, takes_rng
 from chunkwell.util.arguments import whole_number
 from chunkwell.util.failures import blame_row
+from chunkwell.util.pool import Task
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs.casting import as_array, cast
 
@@ -25,20 +25,13 @@ Function = Callable[..., Any]
 
 def on_new_thread(work: Callable[[], _Result], timeout: float | None, what: str) -> _Result:
     """After a fork, GNU OpenMP hangs on the thread that used it before. It works on a new one."""
-    outcome: Future[_Result] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=run, name="chunkwell-spikes", daemon=True)
+    task = Task(work)
+    thread = threading.Thread(target=task.run, name="chunkwell-spikes", daemon=True)
     thread.start()
-    if not wait([outcome], timeout).done:
+    if not task.finished.wait(timeout):
         raise past_deadline(what, timeout)
     thread.join()
-    return outcome.result()
+    return task.result()
 
 
 def past_deadline(what: str, timeout: float | None) -> DeadlineError:

@@ -1,8 +1,9 @@
 """What Chunkwell needs from a place that holds files."""
 
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from chunkwell.errors import StorageError, UsageError
@@ -15,24 +16,26 @@ class MissingFile(StorageError):
     key = ""
 
 
-def needs_single_writer(name: str) -> UsageError:
+def needs_single_writer(name: str, why: str) -> UsageError:
     return UsageError(
-        f"{name} cannot create files exclusively, so writers that race could lose commits; if only "
-        'one ever writes at a time, pass storage_options={"single_writer": True}'
+        f"{name} cannot create files exclusively ({why}), so writers that race could lose commits; "
+        'if only one ever writes at a time, pass storage_options={"single_writer": True}'
     )
 
 
-_thread = threading.local()
+is_optional: ContextVar[bool] = ContextVar("is_optional", default=False)
+"""Whether the caller can do without its requests, which are then retried only briefly."""
 
 
-def wanted_until(event: threading.Event) -> None:
-    """Makes this thread's requests give up once the event is set."""
-    _thread.unwanted = event
-
-
-def check_wanted() -> None:
-    if hasattr(_thread, "unwanted") and _thread.unwanted.is_set():
-        raise StorageError("the request is no longer wanted")
+@contextmanager
+def best_effort() -> Iterator[None]:
+    """For clean-up and advice: a failing store raises nothing, and is not waited for."""
+    token = is_optional.set(True)
+    try:
+        with suppress(StorageError):
+            yield
+    finally:
+        is_optional.reset(token)
 
 
 class ByteRange(NamedTuple):
@@ -69,7 +72,7 @@ class Storage(ABC):
 
     @property
     def identity(self) -> str:
-        """Tells apart places of one name on different servers."""
+        """Tells apart places of one name, such as on different servers. It may hold secrets."""
         return self.name
 
     @abstractmethod
@@ -100,11 +103,19 @@ class Storage(ABC):
         return None
 
     def check_writable(self) -> None:  # noqa: B027
-        """Raises, before any work is done, if commits here would be impossible or unsafe."""
+        """Raises, before any work is done, if changes here would be impossible or unsafe."""
+
+    def check_can_commit(self) -> None:
+        """The same, for a change that also calls `create`."""
+        self.check_writable()
 
     @abstractmethod
     def write(self, key: str, parts: Sequence[Buffer]) -> None:
         """Writes a file under a key that nobody else uses. It is durable after `sync`."""
+
+    def write_many(self, files: Mapping[str, bytes]) -> None:
+        for key, data in files.items():
+            self.write(key, [data])
 
     def sync_file(self, key: str) -> None:  # noqa: B027
         """Does for a file that a crashed process left what `write` does for a new one."""

@@ -1,7 +1,8 @@
 """Another storage, read through a disk cache."""
 
+import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from chunkwell.errors import UnreachableError
 from chunkwell.pickles import reduced
@@ -22,6 +23,7 @@ class CachedStorage(Storage):
     def __init__(self, origin: Storage, cache: DiskCache, offline: bool, pread: bool) -> None:
         self._origin, self._cache, self.offline, self._pread = origin, cache, offline, pread
         self.name, self.remote, self.cache_size = origin.name, origin.remote, cache.limit
+        self._place = checksum(os.fsencode(origin.identity))
         self.fits = False
         """Whether the dataset fits. If not it is not mapped, as a map would outlive eviction."""
 
@@ -34,7 +36,7 @@ class CachedStorage(Storage):
 
     def _name(self, key: str) -> str:
         # By place too, so that a dataset from elsewhere cannot plant files under these ids.
-        return f"{checksum(self._origin.identity.encode()):016x}-{checksum(key.encode()):016x}"
+        return f"{self._place:016x}-{checksum(key.encode()):016x}"
 
     def _online(self, key: str) -> Storage:
         if self.offline:
@@ -99,8 +101,14 @@ class CachedStorage(Storage):
     def check_writable(self) -> None:
         self._online("versions").check_writable()
 
+    def check_can_commit(self) -> None:
+        self._online("versions").check_can_commit()
+
     def write(self, key: str, parts: Sequence[Buffer]) -> None:
         self._online(key).write(key, parts)
+
+    def write_many(self, files: Mapping[str, bytes]) -> None:
+        self._online("index").write_many(files)
 
     def sync(self, folder: str) -> None:
         self._online(folder).sync(folder)

@@ -132,10 +132,15 @@ class DiskCache:
         except FileNotFoundError:
             return False
 
-    def _locked(self) -> FileLock:
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
         # The system drops the lock of a process that dies. A timeout is an OSError, so a miss.
         os.makedirs(f"{self.folder}/files", mode=0o700, exist_ok=True)
-        return FileLock(f"{self.folder}/lock", timeout=_LOCK_SECONDS)
+        try:
+            with FileLock(f"{self.folder}/lock", timeout=_LOCK_SECONDS):
+                yield
+        except NotImplementedError as error:
+            raise OSError("the cache's file system has no locks") from error
 
     def _allocate(self, name: str, length: int) -> None:
         needed, room = _in_pages(length), self.limit - _OWN_BYTES

@@ -17,13 +17,16 @@ from chunkwell_encoders.base import Buffer
 _Result = TypeVar("_Result")
 # A smaller file is cheaper to read than to map, and a process has only about 65,000 maps.
 _MAP_FROM_BYTES = 16 << 10
-_NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+# FUSE, SMB, FAT and the shared folders of virtual machines each have their own way to say so.
+_NO_LINKS = (*_UNSUPPORTED, errno.EPERM, errno.EACCES, errno.EXDEV, errno.EMLINK)
 
 
 class LocalStorage(Storage):
     def __init__(self, root: str, pread: bool = False, single_writer: bool = False) -> None:
         self.name = os.path.abspath(os.path.expanduser(root) if root[:1] == "~" else root)
         self.maps, self._single_writer = not pread, single_writer
+        self._can_commit = single_writer
 
     def __reduce__(self) -> tuple[object, ...]:
         return reduced("local storage", self.name, not self.maps, self._single_writer)
@@ -67,6 +70,28 @@ class LocalStorage(Storage):
 
     def map(self, key: str, size: int) -> Buffer | None:
         return self._with_file(key, _map_or_read) if self.maps else None
+
+    def check_can_commit(self) -> None:
+        """Tries a hard link. Any other failure is left for the write itself to report."""
+        if self._can_commit:
+            return
+        path = f"{self.name}/versions/.{os.urandom(16).hex()}.tmp"
+        with suppress(OSError), self._staged(path, b"", durable=False) as staged:
+            self._can_commit = self._link(staged, path)
+            os.unlink(path)
+
+    def _link(self, source: str, path: str) -> bool:
+        """False where there are no hard links, and the user has promised a single writer."""
+        try:
+            os.link(source, path)
+        except OSError as error:
+            if error.errno not in _NO_LINKS:
+                raise
+            if not self._single_writer:
+                why = f"its file system has no hard links: {error.strerror}"
+                raise needs_single_writer(self.name, why) from error
+            return False
+        return True
 
     def write(self, key: str, parts: Sequence[Buffer]) -> None:
         with self._at(key, "write") as path:
@@ -116,14 +141,10 @@ class LocalStorage(Storage):
         with self._at(key, "create") as path:
             with self._staged(path, data, durable=True) as staged:
                 try:
-                    os.link(staged, path)
+                    is_linked = self._link(staged, path)
                 except FileExistsError:
                     return False
-                except OSError as error:
-                    if error.errno not in _NO_LINKS:
-                        raise
-                    if not self._single_writer:
-                        raise needs_single_writer(self.name) from error
+                if not is_linked:
                     if os.path.lexists(path):
                         return False
                     os.replace(staged, path)
@@ -193,5 +214,8 @@ def _sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:  # Many network mounts cannot sync a folder.
+            raise
     finally:
         os.close(descriptor)

@@ -48,7 +48,7 @@ def map_file(descriptor: int, size: int, writable: bool = False) -> memoryview:
 
 
 def map_chunk(descriptor: int, size: int) -> memoryview | None:
-    """Maps a file with the system's read-ahead off. None where the process has maps enough.
+    """Maps a file with the system's read-ahead off. None where it must be read by ranges.
 
     Under a limit on address space, maps get a quarter of what the rest of the process leaves.
     """
@@ -67,6 +67,8 @@ def map_chunk(descriptor: int, size: int) -> memoryview | None:
     except OSError as error:
         if error.errno == errno.ENOMEM:
             raise OutOfAddressSpace from None
+        if error.errno == errno.ENODEV:  # Some FUSE mounts cannot map files.
+            return None
         raise
     _libc.madvise(view.obj.address, size, mmap.MADV_RANDOM)  # type: ignore[attr-defined]
     return view

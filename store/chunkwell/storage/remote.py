@@ -8,16 +8,27 @@ from contextlib import nullcontext, suppress
 from datetime import datetime
 from typing import Any
 
-from chunkwell.errors import DatasetNotFoundError, StorageError, UsageError
+from chunkwell.errors import DatasetNotFoundError, UsageError
 from chunkwell.pickles import reduced
-from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage, needs_single_writer
-from chunkwell.storage.client import Client, Request, Taken
+from chunkwell.storage.base import (
+    ByteRange,
+    FileInfo,
+    MissingFile,
+    Storage,
+    best_effort,
+    needs_single_writer,
+)
+from chunkwell.storage.client import Client, Request
+from chunkwell.storage.failures import Taken
+from chunkwell.storage.identity import identity_of
 from chunkwell.util.arguments import whole_number
 from chunkwell_encoders.base import Buffer
 
 # Other file systems check and then write, which passes a probe and still loses races.
 _CONDITIONAL = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"}
 _READ_ONLY = {"http", "https", "zip", "tar"}
+_memory_owners: dict[str, int] = {}
+"""The process that made each dataset in memory. A forked child has only a copy."""
 _memory_lock = threading.Lock()
 os.register_at_fork(
     before=_memory_lock.acquire,
@@ -27,26 +38,26 @@ os.register_at_fork(
 
 
 class RemoteStorage(Storage):
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+    def __init__(self, url: str, options: Mapping[str, Any], has_answered: bool = False) -> None:
         self._url, self._options = url, dict(options)
         theirs = dict(options)
         self._single_writer = bool(theirs.pop("single_writer", False))
         timeout = theirs.pop("request_timeout", 20)
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise UsageError(f"request_timeout is a number of seconds, found {timeout!r}")
-        attempts = whole_number("max_attempts", theirs.pop("max_attempts", 6), 1)
+        attempts = theirs.pop("max_attempts", None)
+        attempts = attempts if attempts is None else whole_number("max_attempts", attempts, 1)
         self._client = Client(url, theirs, timeout, attempts)
+        self._client.has_answered = has_answered
         self.name, self.remote = self._client.name, self._client.protocol != "memory"
-        self._writable = False
+        self._theirs, self._writable = theirs, False
 
     @property
     def identity(self) -> str:
-        options = {**self._options.get("client_kwargs", {}), **self._options}
-        server = options.get("endpoint_url") or options.get("account_name")
-        return f"{server or os.environ.get('AWS_ENDPOINT_URL', '')} {self.name}"
+        return identity_of(self._url, self._theirs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced("remote storage", self._url, self._options)
+        return reduced("remote storage", self._url, self._options, self._client.has_answered)
 
     def read_many(self, keys: Sequence[str]) -> list[bytes]:
         requests = [Request("cat_file", key, {}) for key in keys]
@@ -67,9 +78,17 @@ class RemoteStorage(Storage):
         protocol = self._client.protocol
         if protocol in _READ_ONLY:
             raise UsageError(f"{self.name} is read-only; cw.copy() it to a place that is not")
-        if not (self._writable or self._single_writer or protocol == "memory"):
-            if protocol not in _CONDITIONAL or not self._refuses_second_create():
-                raise needs_single_writer(self.name)
+        if protocol == "memory":
+            if _memory_owners.setdefault(self.name, os.getpid()) != os.getpid():
+                raise UsageError(
+                    f"{self.name} is this process's copy of a dataset in another's memory, so what "
+                    "is written here would be lost; use a folder or a bucket"
+                )
+        elif not (self._writable or self._single_writer):
+            if protocol not in _CONDITIONAL:
+                raise needs_single_writer(self.name, f"{protocol}:// has no conditional writes")
+            if not self._refuses_second_create():
+                raise needs_single_writer(self.name, "the server ignores conditional writes")
             self._writable = True
 
     def _refuses_second_create(self) -> bool:
@@ -80,21 +99,29 @@ class RemoteStorage(Storage):
         except MissingFile:
             raise DatasetNotFoundError(f"the bucket of {self.name} does not exist") from None
         finally:
-            with suppress(StorageError):
+            with best_effort():
                 self.delete([key])
 
-    def _put(self, key: str, data: bytes, **arguments: Any) -> None:
-        file_system, _ = self._client.open()
-        if not file_system.async_impl:
-            self._client.call("makedirs", os.path.dirname(key), exist_ok=True)
-        self._client.call_all([Request("pipe_file", key, arguments, len(data), content=(data,))])
+    def _put(self, files: Mapping[str, bytes], **arguments: Any) -> None:
+        if not self._client.open()[0].file_system.async_impl:
+            for folder in set(map(os.path.dirname, files)):
+                self._client.call("makedirs", folder, exist_ok=True)
+        self._client.call_all(
+            [
+                Request("pipe_file", key, arguments, len(data), content=(data,))
+                for key, data in files.items()
+            ]
+        )
+
+    def write_many(self, files: Mapping[str, bytes]) -> None:
+        self._put(files)
 
     def write(self, key: str, parts: Sequence[Buffer]) -> None:
-        self._put(key, b"".join(parts))
+        self._put({key: b"".join(parts)})
 
     def _create_if_absent(self, key: str, data: bytes) -> bool:
         try:
-            self._put(key, data, mode="create")
+            self._put({key: data}, mode="create")
         except Taken:
             return False
         return True
@@ -107,11 +134,11 @@ class RemoteStorage(Storage):
             with suppress(MissingFile):
                 self.read(key)
                 return False
-            self._put(key, data)
+            self._put({key: data})
             return True
 
     def replace(self, key: str, data: bytes, durable: bool = True) -> None:
-        self._put(key, data)
+        self._put({key: data})
 
     def list(self, folder: str) -> Iterator[FileInfo]:
         with suppress(MissingFile):

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
+# In abfss://container@account, and Azure's other spellings of it, the user part is no secret.
+_USER_INFO = re.compile(r"(?<=://)(?:(?<!abfs://)(?<!abfss://)(?<!az://)|(?=[^/\s@]*:))[^/\s]*@")
 _QUERY = re.compile(r"(?<=\S)\?[^\s'\")]*=[^\s'\")]*")
 _PUBLIC_OPTIONS = ("endpoint_url", "region_name", "project", "profile", "account_name")
 

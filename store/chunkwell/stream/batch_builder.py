@@ -111,6 +111,10 @@ class BatchBuilder:
     def transforms(self) -> bool:
         return self._transform is not None
 
+    @property
+    def runs_user_code(self) -> bool:
+        return self._transform is not None or self._collate_fn is not None
+
     def make(self, step: Step, reserve: Reserve | None = None) -> BuiltBatch:
         try:
             return self.assemble(step, [self.read(step, reserve)])
@@ -118,7 +122,12 @@ class BatchBuilder:
             if step.ticket:
                 step.ticket.done()
 
-    def read(self, step: Step, reserve: Reserve | None = None) -> Part:
+    def read(
+        self,
+        step: Step,
+        reserve: Reserve | None = None,
+        before_user_code: Callable[[], None] | None = None,
+    ) -> Part:
         if not self.by_row:
             try:
                 return Part(self._read_columns(step, reserve), [], [])
@@ -129,6 +138,8 @@ class BatchBuilder:
         if not self.by_row:
             good = step._replace(rows=step.rows[list(rows)])
             return Part(self._read_columns(good), skipped, [])
+        if before_user_code:
+            before_user_code()
         outputs, untouched = [], []
         for place, row in rows.items():
             # Equal small values may be one object, so only containers are known by identity.

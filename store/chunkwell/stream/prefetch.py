@@ -6,15 +6,17 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from chunkwell.errors import DeadlineError
-from chunkwell.storage.base import wanted_until
 from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch, Part
 from chunkwell.stream.readahead import ReadAhead
+from chunkwell.stream.seeding import GlobalGenerators
 from chunkwell.stream.sharding import Step
+from chunkwell.util.threads import Condition, Latch, wanted_until
 
 _STOP_SECONDS = 10.0
 
@@ -33,6 +35,7 @@ class _Job:
     size: int = 0
     """The bytes of its pieces that are read or being read."""
     outcome: BuiltBatch | BaseException | None = None
+    is_awaited: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,14 +49,18 @@ class Prefetch:
 
 class Prefetcher:
     def __init__(
-        self, builder: BatchBuilder, limits: Prefetch, finish: Callable[[BuiltBatch], BuiltBatch]
+        self,
+        builder: BatchBuilder,
+        limits: Prefetch,
+        finish: Callable[[BuiltBatch], BuiltBatch],
+        generators: GlobalGenerators,
     ) -> None:
         self._read_ahead = ReadAhead(builder.download_for)
         self._builder, self._limits, self._finish = builder, limits, finish
-        self._changed = threading.Condition()
+        self._generators, self._changed = generators, Condition()
         self._jobs: deque[_Job] = deque()
         self._pieces: deque[tuple[_Job, int]] = deque()
-        self._stopped = threading.Event()
+        self._stopped = Latch()
         self._threads: list[threading.Thread] = []
 
     def run(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
@@ -61,7 +68,7 @@ class Prefetcher:
         steps = map(self._read_ahead.prepare, steps)
         try:
             if not self._limits.threads:
-                yield from map(self._finish, map(self._builder.make, steps))
+                yield from map(self._finish, map(self._make_here, steps))
             for _ in range(self._limits.threads):
                 # Daemons, so that user code that never returns cannot block the exit.
                 thread = threading.Thread(target=self._work, name="chunkwell-read", daemon=True)
@@ -74,8 +81,14 @@ class Prefetcher:
             atexit.unregister(self._stop)
             self._stop()
 
+    def _make_here(self, step: Step) -> BuiltBatch:
+        if not self._generators.are_used:
+            return self._builder.make(step)
+        with self._generators.lent_for(step):
+            return self._builder.make(step)
+
     def _queue(self, steps: list[Step]) -> None:
-        with self._changed:
+        with self._changed.lock:
             for step in steps:
                 count = max(-(-len(step.rows) // self._limits.piece_rows), 1)
                 self._jobs.append(_Job(step, [None] * count, count))
@@ -84,10 +97,15 @@ class Prefetcher:
 
     def _take(self, further: list[Step]) -> BuiltBatch:
         job, timeout = self._jobs[0], self._limits.timeout
-        with self._changed:
+        with self._generators.lent_for(job.step) if self._generators.are_used else nullcontext():
+            if self._generators.are_used:
+                with self._changed.lock:
+                    job.is_awaited = True
+                    self._changed.notify_all()
             if not self._changed.wait_for(lambda: job.outcome is not None, timeout):
                 self._threads.clear()  # One is stuck, so there is no use in waiting for them.
                 raise DeadlineError(f"the batch of rows {job.step.rows} took over {timeout} s")
+        with self._changed.lock:
             self._jobs.popleft()
             self._queue(further)
         outcome, job.outcome = job.outcome, None
@@ -98,15 +116,17 @@ class Prefetcher:
     def _work(self) -> None:
         wanted_until(self._stopped)
         while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._pieces or self._stopped.is_set())
-                if self._stopped.is_set():
+            self._changed.wait_for(lambda: self._pieces or self._stopped.is_set)
+            with self._changed.lock:
+                if self._stopped.is_set:
                     return
+                if not self._pieces:
+                    continue
                 job, number = self._pieces.popleft()
             try:
                 self._make_piece(job, number)
             except BaseException as error:
-                with self._changed:
+                with self._changed.lock:
                     job.outcome = job.outcome or error
                     self._pieces.clear()  # Earlier batches have all their pieces under way.
                     self._changed.notify_all()
@@ -115,42 +135,53 @@ class Prefetcher:
         start = number * self._limits.piece_rows
         planned = of_json = 0
 
-        def has_room() -> bool:
-            if not self._jobs or job is self._jobs[0] or job not in self._jobs:
-                return True
-            return sum(later.size for later in islice(self._jobs, 1, None)) + planned <= max_bytes
+        def take_room() -> bool:
+            is_later = job in self._jobs and job is not self._jobs[0]
+            if is_later and sum(j.size for j in islice(self._jobs, 1, None)) + planned > max_bytes:
+                return False
+            job.size += planned
+            return True
+
+        def has_turn() -> bool:
+            """Code that uses the global generators runs in order, and only while the loop waits."""
+            is_next = job.is_awaited and len(job.parts) - job.pieces_left == number
+            return is_next or not self._generators.are_used or self._stopped.is_set
+
+        def wait_for_turn() -> None:
+            self._changed.wait_for(has_turn)
+            if self._stopped.is_set:
+                raise _Stopped
 
         def reserve(size: int, json_size: int) -> None:
             nonlocal planned, of_json
             planned, of_json = size, json_size
-            with self._changed:
-                self._changed.wait_for(has_room)
-                job.size += size
-            if self._stopped.is_set():
+            self._changed.wait_for(take_room)
+            if self._stopped.is_set:
                 raise _Stopped
 
         max_bytes = self._limits.max_bytes
-        part = self._builder.read(job.step.cut(start, start + self._limits.piece_rows), reserve)
+        piece = job.step.cut(start, start + self._limits.piece_rows)
+        part = self._builder.read(piece, reserve, wait_for_turn)
         # Only a transform's result can differ from the plan. JSON is too slow to walk.
         grown = size_of(part.data) + of_json - planned if self._builder.transforms else 0
-        with self._changed:
+        with self._changed.lock:
             job.parts[number] = part
             job.size += grown
-            if grown < 0:
-                self._changed.notify_all()
             job.pieces_left -= 1
+            if grown < 0 or job.is_awaited:
+                self._changed.notify_all()
             if job.pieces_left:
                 return
             parts, job.parts = [part for part in job.parts if part is not None], []
         if job.step.ticket:
             job.step.ticket.done()
         made = self._finish(self._builder.assemble(job.step, parts))
-        with self._changed:
+        with self._changed.lock:
             job.outcome = made
             self._changed.notify_all()
 
     def _stop(self) -> None:
-        with self._changed:
+        with self._changed.lock:
             self._stopped.set()
             self._pieces.clear()
             self._jobs.clear()

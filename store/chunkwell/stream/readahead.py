@@ -15,10 +15,10 @@ from chunkwell.errors import CorruptionError, StorageError
 from chunkwell.read.fetch import REMOTE_GAP, Download, downloads_within
 from chunkwell.read.plan import NONE_OPENED, Opened
 from chunkwell.read.tables import Table
-from chunkwell.storage.base import wanted_until
 from chunkwell.stream.order import RowsAt, in_order
 from chunkwell.stream.sharding import Fetching, Sharding, Step, Stretch
 from chunkwell.stream.window import WindowEpoch, rows_that_fit
+from chunkwell.util.threads import Condition, Latch, wanted_until
 
 _STRETCH_BYTES, _SCATTERED_ROWS, _LIGHT_BYTES = 64 << 20, 256, 32 << 20
 _stretch_numbers = count()
@@ -96,22 +96,22 @@ class Ticket:
 
     __slots__ = ("_changed", "_give_back", "held", "is_done")
 
-    def __init__(self, changed: threading.Condition, give_back: Callable[[_Held], None]) -> None:
+    def __init__(self, changed: Condition, give_back: Callable[[_Held], None]) -> None:
         self._changed, self._give_back = changed, give_back
         self.held: _Held | None = None
         self.is_done = False
 
     def wait(self) -> Opened:
         """The chunks with the step's bytes. Raises what fetching them raised."""
-        with self._changed:
-            self._changed.wait_for(lambda: self.held or self.is_done)
-            outcome = self.held.outcome if self.held else StorageError("the stream was closed")
+        self._changed.wait_for(lambda: self.held or self.is_done)
+        held = self.held
+        outcome = held.outcome if held else StorageError("the stream was closed")
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome
 
     def done(self) -> None:
-        with self._changed:
+        with self._changed.lock:
             held, self.held, self.is_done = self.held, None, True
             if held:
                 self._give_back(held)
@@ -122,18 +122,18 @@ class ReadAhead:
 
     def __init__(self, download_for: Callable[[Stretch, int, int], Download]) -> None:
         self._download_for = download_for
-        self._changed = threading.Condition()
+        self._changed = Condition()
         self._waiting: deque[tuple[Stretch, list[Ticket]]] = deque()
         self._unclaimed: dict[int, deque[Ticket]] = {}
         self._held_bytes = 0
-        self._closed = threading.Event()
+        self._closed = Latch()
         self._thread: threading.Thread | None = None
 
     def prepare(self, step: Step) -> Step:
         """Starts the fetches that a step announces, and gives it its ticket."""
         if step.stretch is None:
             return step
-        with self._changed:
+        with self._changed.lock:
             for number in [number for number in self._unclaimed if number < step.stretch]:
                 for ticket in self._unclaimed.pop(number):  # Left by a loop that ended early.
                     ticket.done()
@@ -143,8 +143,9 @@ class ReadAhead:
                 self._waiting.append((stretch, tickets))
                 self._changed.notify_all()
         if self._thread is None:
-            self._thread = threading.Thread(target=self._work, name="chunkwell-fetch", daemon=True)
-            self._thread.start()
+            thread = threading.Thread(target=self._work, name="chunkwell-fetch", daemon=True)
+            thread.start()
+            self._thread = thread
         unclaimed = self._unclaimed.get(step.stretch)
         return step._replace(announced=(), ticket=unclaimed.popleft() if unclaimed else None)
 
@@ -157,11 +158,10 @@ class ReadAhead:
     def _work(self) -> None:
         wanted_until(self._closed)
         while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._waiting or self._closed.is_set())
-                if not self._waiting:
-                    return
-                stretch, tickets = self._waiting.popleft()
+            self._changed.wait_for(lambda: self._waiting or self._closed.is_set)
+            if not self._waiting:
+                return
+            stretch, tickets = self._waiting.popleft()
             try:
                 self._fetch(stretch, tickets)
             except CorruptionError:
@@ -174,22 +174,21 @@ class ReadAhead:
         limit = stretch.fetching.max_bytes
 
         def download_for(start: int, stop: int) -> Download:
-            if self._closed.is_set():
+            if self._closed.is_set:
                 raise StorageError("the stream was closed")
             return self._download_for(stretch, start, stop)
 
         for start, stop, download in downloads_within(limit, download_for, 0, len(tickets)):
-            with self._changed:
-                while (
-                    self._held_bytes > max(limit - download.size, 0) and not self._closed.is_set()
-                ):
-                    self._changed.wait()
+            self._wait_until_holding(max(limit - download.size, 0))
             if not all(ticket.is_done for ticket in tickets[start:stop]):
                 self._hand_out(tickets[start:stop], download.run().opened(), download.size)
             del download
 
+    def _wait_until_holding(self, most: int) -> None:
+        self._changed.wait_for(lambda: self._held_bytes <= most or self._closed.is_set)
+
     def _hand_out(self, tickets: list[Ticket], outcome: Opened | BaseException, size: int) -> None:
-        with self._changed:
+        with self._changed.lock:
             waiting = [ticket for ticket in tickets if not (ticket.held or ticket.is_done)]
             held = _Held(outcome, size, len(waiting))
             for ticket in waiting:
@@ -198,7 +197,7 @@ class ReadAhead:
             self._changed.notify_all()
 
     def close(self) -> None:
-        with self._changed:
+        with self._changed.lock:
             self._closed.set()
             for tickets in self._unclaimed.values():
                 for ticket in tickets:

@@ -5,20 +5,27 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.read.batch import read_batch, read_lengths
+from chunkwell.read.derived import Joined
 from chunkwell.read.indices import row_array
 from chunkwell.read.tables import Table
-from chunkwell.read.views import Joined
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.stream.order import FullShuffle, Leg, Order, RowsAt
 from chunkwell.util.arguments import whole_number
-from chunkwell.util.permutation import Permutation, derive_key, scramble, shuffled, uniform
+from chunkwell.util.permutation import (
+    Permutation,
+    Permutations,
+    derive_key,
+    scramble,
+    shuffled,
+    uniform,
+)
 from chunkwell_encoders.base import Array, checksum
 
 
@@ -134,7 +141,8 @@ class Mix(Sampler):
     def _order(self, table: Table) -> Order:
         if not isinstance(table, Joined):
             raise UsageError("Mix weighs the parts of cw.concat([...]); select rows before joining")
-        sizes, weights = np.diff(table.starts), _weights(self.weights, len(table.parts), "datasets")
+        sizes = np.array(table.given_lengths)
+        weights = _weights(self.weights, len(sizes), "datasets")
         if weights[sizes == 0].any():
             raise UsageError("a dataset of the mix has a weight, but no rows")
         return _Quotas("mix", _epoch_length(self.num_samples, table), sizes, weights, None)
@@ -159,18 +167,12 @@ class _Quotas(Order):
         ends = ends.astype(np.int64)
         starts = np.append(0, ends[:-1])
         slots = Permutation(derive_key("slots", seed, epoch), self.length)
-
-        @lru_cache(1024)
-        def shuffle_of(group: int) -> Permutation:
-            return Permutation(derive_key("group", seed, epoch, group), int(self._sizes[group]))
+        shuffles = Permutations(partial(derive_key, "group", seed, epoch), self._sizes)
 
         def rows_at(positions: Array) -> Array:
             slot = slots(positions)
             groups = ends.searchsorted(slot, "right")
-            places = (slot - starts[groups]) % self._sizes[groups]
-            for group in np.unique(groups).tolist():
-                within = np.flatnonzero(groups == group)
-                places[within] = shuffle_of(group)(places[within])
+            places = shuffles(groups, (slot - starts[groups]) % self._sizes[groups])
             rows: Array = self._firsts[groups] + places
             return rows if self._members is None else self._members[rows]
 

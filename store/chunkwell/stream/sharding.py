@@ -95,6 +95,13 @@ class Sharding:
         least = self.world_size if self.uneven == "drop" else 1
         return full + (rest >= least and not self.drop_last)
 
+    def position_after(self, steps: int) -> int:
+        """Where an epoch stands after this many steps from its start."""
+        return max((end for _, _, end in islice(self._shares(0), steps)), default=0)
+
+    def rows_of_rank(self) -> int:
+        return sum(count for _, count, _ in self._shares(0))
+
     def _take(self, left: int) -> int:
         """How many positions the next step covers, over all ranks."""
         ranks, full = self.world_size, self.batch_size * self.world_size

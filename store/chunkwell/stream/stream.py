@@ -20,6 +20,7 @@ from chunkwell.stream.order import FullShuffle, InOrder, Leg, Order
 from chunkwell.stream.prefetch import Prefetch, Prefetcher
 from chunkwell.stream.readahead import announce
 from chunkwell.stream.sampling import Sampler, UsersOrder, order_of
+from chunkwell.stream.seeding import GlobalGenerators
 from chunkwell.stream.sharding import Sharding, Step
 from chunkwell.stream.transform import Transform
 from chunkwell.stream.window import WindowShuffle
@@ -51,6 +52,7 @@ class Stream:
     """Batches of NumPy arrays. Loop over it again for the next epoch. See docs/streaming.md."""
 
     stats: Stats
+    _uneven_was_given = False  # For the first release's pickles.
 
     def __init__(
         self,
@@ -97,6 +99,7 @@ class Stream:
         self._order = self._pick_order(shuffle, sampler)
         default = "exact" if isinstance(self._order, InOrder) else "pad"
         self._uneven = _choice("uneven", uneven or default, ("pad", "drop", "exact"))
+        self._uneven_was_given = uneven is not None
         self._drop_last = bool(drop_last)
         self._given_ranks = _ranks(rank, world_size)
         self._threads = None if threads is None else whole_number("threads", threads)
@@ -159,19 +162,23 @@ class Stream:
         self._order, (self._cursor, self._builder.seed) = order, restored
 
     def __iter__(self) -> Iterator[Any]:
+        return self._loop()
+
+    def _loop(self, first_step: int = 0) -> Generator[Any, None, None]:
         # A generator, so that an `iter()` that is never advanced changes nothing.
         resumed = perf_counter()
         self._stop_running()
         at = self._cursor = self._begin()
         sharding, stats = self._sharding(), self.stats
-        left = sharding.steps_left(at.position)
+        start = max(at.position, sharding.position_after(first_step))
+        left = sharding.steps_left(start)
         if not left:
             self._cursor = Cursor(at.epoch + 1)
             return
         leg = Leg(at.position, sharding.batch_size, sharding.world_size, self._consumers())
         if self._order.uses_legs and (not at.legs or at.legs[-1][1:] != leg[1:]):
             at.legs.append(leg)
-        with closing(self._produce(self._steps(sharding, at))) as batches:
+        with closing(self._produce(self._steps(sharding, at, start))) as batches:
             self._running = weakref.ref(batches)
             while left:
                 made = next(batches, None) if self._cursor is at else None
@@ -181,8 +188,9 @@ class Stream:
                         "newer loop over the same object; use two objects for two loops at once"
                     )
                 left -= 1
-                at.position = made.end
+                start, at.position = at.position, made.end
                 if not left:
+                    self._at_last_step(sharding.length - start, made.end > sharding.length)
                     # Before the yield: Lightning stops at len() and never comes back.
                     self._cursor = Cursor(at.epoch + 1)
                     next(batches, None)
@@ -201,19 +209,22 @@ class Stream:
             return Cursor(at.epoch + 1, begun=True)
         return Cursor(at.epoch, at.position, list(at.legs), at.digest, begun=True)
 
-    def _steps(self, sharding: Sharding, at: Cursor) -> Iterator[Step]:
+    def _steps(self, sharding: Sharding, at: Cursor, start: int) -> Iterator[Step]:
         rows_at = self._order.epoch(self._builder.seed, at.epoch, at.legs)
         if at.position and at.digest != self._order.digest:
             raise UsageError(
                 "the sampler gave other rows than when the state was saved, so resuming would "
                 "repeat some and lose others; make it depend only on the epoch given to set_epoch"
             )
-        at.digest = self._order.digest
+        at.digest, at.position = self._order.digest, start
         steps = sharding.steps(rows_at, at.epoch, at.position)
         if not self._table.remote:
             return steps
         table, names, consumers = self._table, self._builder.names, self._consumers()
         return announce(steps, rows_at, table, names, sharding, consumers, self._window_bytes)
+
+    def _at_last_step(self, rows_left: int, is_padded: bool) -> None:
+        """Called before an epoch's last batch is given. `rows_left` is over all ranks."""
 
     def _count(self, made: BuiltBatch) -> None:
         stats = self.stats
@@ -243,7 +254,13 @@ class Stream:
         if threads and heavy:
             piece_rows = min(-(-piece_rows // threads), 4 if self._row_bytes > 16 << 10 else 64)
         limits = Prefetch(threads, 2 * threads, self._prefetch_bytes, piece_rows, self._timeout)
-        return Prefetcher(self._builder, limits, self._finish).run(steps)
+        runs_user_code = self._builder.runs_user_code
+        generators = GlobalGenerators(runs_user_code, self._draw_seed() if runs_user_code else None)
+        return Prefetcher(self._builder, limits, self._finish, generators).run(steps)
+
+    def _draw_seed(self) -> int | None:
+        """What one loop seeds the global generators from. None leaves them as they are."""
+        return None
 
     def _stop_running(self) -> None:
         if (running := self._running()) is not None:

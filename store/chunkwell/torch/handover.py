@@ -138,6 +138,16 @@ class Receiver:
         self._last = 0
 
     def receive(self, ticket: Ticket) -> Any:
+        piece = self._piece_of(ticket)
+        data, spans = pickle.loads(piece[ticket.contents_at : ticket.size])
+        memory = np.asarray(_Lease(piece, ticket.piece, self._released))
+        return pickle.loads(data, buffers=[memory[start : start + size] for start, size in spans])
+
+    def discard(self, ticket: Ticket) -> None:
+        self._piece_of(ticket)
+        self._released.append(ticket.piece)
+
+    def _piece_of(self, ticket: Ticket) -> memoryview:
         # The worker sent each descriptor before its ticket, so this never waits.
         while self._last < ticket.piece:
             message, descriptors, _, _ = socket.recv_fds(self._channel, _NUMBER.size, 1)
@@ -150,10 +160,7 @@ class Receiver:
             finally:
                 os.close(descriptors[0])
             self._pieces.pop(self._last - self._kept, None)
-        piece = self._pieces[ticket.piece]
-        data, spans = pickle.loads(piece[ticket.contents_at : ticket.size])
-        memory = np.asarray(_Lease(piece, ticket.piece, self._released))
-        return pickle.loads(data, buffers=[memory[start : start + size] for start, size in spans])
+        return self._pieces[ticket.piece]
 
     def return_released(self) -> None:
         with suppress(OSError):  # A dead worker is reported by torch.

@@ -1,30 +1,46 @@
 """A stream of torch batches, made in worker processes or on threads."""
 
+import copy
+import multiprocessing
+import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 
 from chunkwell.dataset import Dataset
 from chunkwell.errors import UsageError
 from chunkwell.stream.batch_builder import BuiltBatch
-from chunkwell.stream.sharding import Step
-from chunkwell.stream.stream import Stream
+from chunkwell.stream.cursor import Cursor
+from chunkwell.stream.order import InOrder, Leg
+from chunkwell.stream.sampling import UsersOrder
+from chunkwell.stream.sharding import Sharding, Step
+from chunkwell.stream.stream import Stats, Stream
 from chunkwell.stream.transform import Transform
+from chunkwell.torch.accelerated import Accelerated, Relay
+from chunkwell.torch.rebuilding import InOrderSampler, LoaderSampler, Origin, Rebuildable
 from chunkwell.torch.workers import Workers, finish_batch
 from chunkwell.util.arguments import whole_number
 
 
-class Loader(Stream):
-    """Stands in for a DataLoader, for a whole run. Takes every option of `Stream` too.
+class Loader(Stream, DataLoader[Any], metaclass=Rebuildable):  # type: ignore[misc]
+    """A DataLoader for a whole run, which shards itself. Takes every option of `Stream` too.
 
-    Transforms and `collate_fn` are handed NumPy arrays. Batches hold torch tensors.
+    Transforms and `collate_fn` are handed NumPy arrays. Batches hold torch tensors. Pass it as it
+    is to a Lightning `Trainer`, to Fabric's `setup_dataloaders` or to `Accelerator.prepare`.
     """
 
-    dataset: Dataset
+    dataset: Dataset  # type: ignore[assignment]
     num_workers: int
+    sampler: Any
+    batch_sampler: Any = None
+    multiprocessing_context: Any = None
+    _accelerated: Accelerated | None = None
+    _own_workers = 0
+    """Under Accelerate, `num_workers` is 0 and this has its value."""
 
     def __init__(
         self,
@@ -66,47 +82,144 @@ class Loader(Stream):
         if pin_memory and not self._pin:
             warnings.warn("pin_memory=True has no effect: there is no CUDA device", stacklevel=2)
         ahead = 2 if prefetch_factor is None else prefetch_factor
-        self._worker_options = {
+        self._worker_options: dict[str, Any] = {
             "prefetch_factor": whole_number("prefetch_factor", ahead, 1),
             "persistent_workers": bool(persistent_workers),
             "multiprocessing_context": multiprocessing_context,
             "worker_init_fn": worker_init_fn,
             "timeout": self._timeout or 0,
         }
+        self._show_as_dataloader()
+
+    def _show_as_dataloader(self) -> None:
+        """Sets what frameworks look for. Fabric copies it from the instance's own dict."""
+        options, origin = self._worker_options, Origin(self)
+        context = options["multiprocessing_context"]
+        vars(self).update(
+            __init__=origin.initialise,
+            batch_size=self._batch_size,
+            batch_sampler=None,
+            collate_fn=origin,
+            drop_last=self._drop_last,
+            multiprocessing_context=multiprocessing.get_context(context)
+            if isinstance(context, str)
+            else context,
+            persistent_workers=options["persistent_workers"],
+            pin_memory=self._pin,
+            prefetch_factor=options["prefetch_factor"] if self.num_workers else None,
+            sampler=(InOrderSampler if isinstance(self._order, InOrder) else LoaderSampler)(self),
+        )
+        vars(self).setdefault("worker_init_fn", options["worker_init_fn"])
+        if self._accelerated is not None:
+            # The DataLoader that `skip_first_batches` makes from these only relays our batches.
+            relay = Relay(self.__len__, self._loop)
+            self._own_workers, self.num_workers = self.num_workers or self._own_workers, 0
+            vars(self).update(
+                batch_sampler=relay,
+                collate_fn=relay,
+                multiprocessing_context=None,
+                persistent_workers=False,
+                pin_memory=False,
+                prefetch_factor=None,
+            )
+
+    def _with_sampler(self, sampler: Any) -> "Loader":
+        """A copy in a framework's order, as Lightning asks for to overfit."""
+        other = copy.copy(self)
+        if isinstance(getattr(self._order, "sampler", None), DistributedSampler):
+            other._given_ranks = None
+        if isinstance(sampler, DistributedSampler):
+            other._given_ranks = 0, 1
+        in_order = isinstance(sampler, SequentialSampler)
+        other._order = InOrder(self._table.length) if in_order else UsersOrder(sampler, self._table)
+        other._cursor, other.stats = Cursor(), Stats()
+        other._show_as_dataloader()
+        return other
 
     @property
-    def sampler(self) -> "Loader":
-        """Itself, for code that calls `loader.sampler.set_epoch`, as Lightning does."""
-        return self
+    def _is_accelerate_prepared(self) -> bool:
+        """The only thing that `Accelerator.prepare` asks of a loader before it would replace it."""
+        asking = sys._getframe(1)
+        if asking.f_code.co_name == "prepare_data_loader" and "self" in asking.f_locals:
+            self._prepare(asking.f_locals["self"], asking.f_locals.get("device_placement"))
+        return self._accelerated is not None
 
-    batch_sampler = None  # Lightning expects it of anything that has a sampler.
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, _: bool) -> None:
+        pass
+
+    def _prepare(self, accelerator: Any, device_placement: bool | None) -> None:
+        self._accelerated = Accelerated.by(accelerator, self._batch_size, device_placement)
+        if not self._uneven_was_given:  # `gather` needs batches of one size on all ranks.
+            self._uneven = "pad" if self._accelerated.evens_batches else "exact"
+        self._show_as_dataloader()
+        sharding = self._sharding()
+        vars(self).update(
+            total_batch_size=sharding.batch_size * sharding.world_size,
+            total_dataset_length=sharding.length,
+            use_stateful_dataloader=accelerator.use_stateful_dataloader,
+        )
+
+    def _loop(self, first_step: int = 0) -> Generator[Any, None, None]:
+        batches = super()._loop(first_step)
+        return batches if self._accelerated is None else self._accelerated.run(batches)
+
+    def _at_last_step(self, rows_left: int, is_padded: bool) -> None:
+        if self._accelerated is not None:
+            end = self._accelerated.epoch_end
+            end.end_of_dataloader, end.remainder = True, rows_left if is_padded else 0
+
+    def _sharding(self) -> Sharding:
+        sharding, accelerated = super()._sharding(), self._accelerated
+        if accelerated is None or not accelerated.splits_batches:
+            return sharding
+        return replace(sharding, batch_size=max(sharding.batch_size // accelerated.world_size, 1))
 
     def _find_ranks(self) -> tuple[int, int]:
+        if self._accelerated is not None:
+            return self._accelerated.rank, self._accelerated.world_size
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
         return 0, 1
 
+    def _rows_of_epoch(self) -> list[int]:
+        """This rank's rows in the whole of the current epoch."""
+        sharding, at = self._sharding(), self._cursor
+        legs = at.legs or [Leg(0, sharding.batch_size, sharding.world_size, self._consumers())]
+        steps = sharding.steps(self._order.epoch(self._builder.seed, at.epoch, legs), at.epoch, 0)
+        return [row for step in steps for row in step.rows.tolist()]
+
+    def _worker_count(self) -> int:
+        return self.num_workers or self._own_workers
+
     def _consumers(self) -> int:
-        return max(self.num_workers, 1)
+        return max(self._worker_count(), 1)
+
+    def _draw_seed(self) -> int:
+        """From torch's generator, as a DataLoader's seed for its workers is."""
+        return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
 
     def _finish(self, made: BuiltBatch) -> BuiltBatch:
         return finish_batch(made, self._convert, self._pin)
 
     def _produce(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
-        return self._from_workers(steps) if self.num_workers else super()._produce(steps)
+        return self._from_workers(steps) if self._worker_count() else super()._produce(steps)
 
     def _from_workers(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
+        seed = self._draw_seed()
         workers = self._workers or Workers(
             self._builder,
             self._convert,
             self._prefetch_bytes,
-            num_workers=self.num_workers,
+            num_workers=self._worker_count(),
             pin_memory=self._pin,
-            **self._worker_options,
+            generator=torch.Generator().manual_seed(seed),
+            # Lightning sets this attribute after `seed_everything(workers=True)`.
+            **self._worker_options | {"worker_init_fn": self.worker_init_fn},
         )
         self._workers, keep = None, self._worker_options["persistent_workers"]
         try:
-            yield from workers.run(steps)
+            yield from workers.run(steps, seed)
         except BaseException as error:
             keep = keep and isinstance(error, GeneratorExit)
             raise
@@ -123,4 +236,11 @@ class Loader(Stream):
             self._workers = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_workers": None}
+        state = {**super().__getstate__(), "_workers": None}
+        for name in "__init__", "batch_sampler", "collate_fn", "sampler":  # They refer to this one.
+            del state[name]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._show_as_dataloader()

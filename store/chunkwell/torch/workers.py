@@ -19,6 +19,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch
 from chunkwell.stream.prefetch import size_of
 from chunkwell.stream.readahead import ReadAhead
+from chunkwell.stream.seeding import seed_for
 from chunkwell.stream.sharding import Step
 from chunkwell.stream.tensors import to_tensors
 from chunkwell.torch.handover import Receiver, Sender, Ticket
@@ -41,6 +42,8 @@ class _Task(NamedTuple):
     steps: list[Step]
     """They follow any that the worker has left over from this run."""
     most_batches: int
+    seed: int | None
+    """For the global generators. None leaves them as they are."""
 
 
 @dataclass
@@ -93,7 +96,7 @@ class _Job(Dataset[_Reply]):
         size = 0
         try:
             while self._steps and len(results) < task.most_batches and size < self._max_bytes:
-                made, batch_bytes = self._make(self._steps.popleft())
+                made, batch_bytes = self._make(self._steps.popleft(), task.seed)
                 results.append(made)
                 size += batch_bytes
         except Exception as error:
@@ -102,7 +105,9 @@ class _Job(Dataset[_Reply]):
         seconds = time.perf_counter() - started
         return _Reply(self._pool, worker, ticket, max(size, ticket.size), seconds, len(self._steps))
 
-    def _make(self, step: Step) -> tuple[BuiltBatch, int]:
+    def _make(self, step: Step, seed: int | None) -> tuple[BuiltBatch, int]:
+        if seed is not None:
+            seed_for(seed, step)
         self._read_ahead = self._read_ahead or ReadAhead(self._builder.download_for)
         planned = [0]
         made = self._builder.make(self._read_ahead.prepare(step), lambda n, _: planned.append(n))
@@ -114,12 +119,15 @@ class _Tasks:
 
     def __init__(self, workers: int) -> None:
         self._workers, self._run = workers, 0
-        self.start(iter(()))
+        self.start(iter(()), None)
 
-    def start(self, steps: Iterator[Step]) -> None:
-        self._steps, self._run = steps, self._run + 1
+    def start(self, steps: Iterator[Step], seed: int | None) -> None:
+        self._steps, self._seed, self._run = steps, seed, self._run + 1
         self._steps_each, self._unanswered = 1, 0
         self._steps_left = [0] * self._workers
+
+    def stop(self) -> None:
+        self._run += 1
 
     def answered(self, reply: _Reply, batches: int, task_bytes: float) -> None:
         self._unanswered -= batches
@@ -129,6 +137,7 @@ class _Tasks:
             self._steps_each = max(min(int(batches / share), _TASK_STEPS), 1)
 
     def __iter__(self) -> Iterator[_Task]:
+        run = self._run
         while True:
             # No new steps while a worker is behind, or the others' batches would pile up.
             each = self._steps_each
@@ -137,7 +146,9 @@ class _Tasks:
             if not self._unanswered:
                 return
             for worker in range(self._workers):
-                yield _Task(self._run, group[worker :: self._workers], each)
+                if run != self._run:
+                    return
+                yield _Task(run, group[worker :: self._workers], each, self._seed)
 
 
 def _unchanged(reply: Any) -> Any:
@@ -176,13 +187,16 @@ class Workers:
         _pools[number := next(_pool_numbers)] = self
         job = _Job(builder, number, [Sender(theirs, pieces) for theirs in self._their_ends], limit)
         self._tasks = _Tasks(self._count)
+        # A user who gives a worker_init_fn may be seeding the generators in it.
+        self._seeds = builder.runs_user_code and options["worker_init_fn"] is None
         options["worker_init_fn"] = partial(_start_worker, options["worker_init_fn"])
         self._loader: Any = DataLoader(
             job, batch_size=None, sampler=self._tasks, collate_fn=_unchanged, **options
         )
 
-    def run(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
-        self._tasks.start(steps)
+    def run(self, steps: Iterator[Step], seed: int) -> Generator[BuiltBatch, None, None]:
+        self._finish_last_run()
+        self._tasks.start(steps, seed if self._seeds else None)
         self._replies = iter(self._loader)
         ready = [deque[BuiltBatch | Failure]() for _ in range(self._count)]
         for due in cycle(ready):
@@ -193,6 +207,19 @@ class Workers:
                 self._tasks.answered(reply, len(reply.open()), self._task_bytes)
                 del reply
             yield self._deliver(due)
+
+    def _finish_last_run(self) -> None:
+        """Takes the replies that a loop left behind.
+
+        torch would drop them unread. Their memory would then never be given back, and its
+        descriptors would fill the socket until the worker blocked.
+        """
+        self._tasks.stop()
+        for reply in () if self._replies is None else self._replies:
+            if reply.results is None:
+                self.receivers[reply.worker].discard(reply.ticket)
+        for receiver in self.receivers:
+            receiver.return_released()
 
     def _deliver(self, results: deque[BuiltBatch | Failure]) -> BuiltBatch:
         for receiver in self.receivers:

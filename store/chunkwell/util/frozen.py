@@ -20,11 +20,17 @@ class LabelNames(list[str]):
 
 
 class Attrs(dict[str, Any]):
+    _advice = "ds.attrs is read-only; change w.attrs inside `with ds.writer() as w:`"
+
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise UsageError("ds.attrs is read-only; change w.attrs inside `with ds.writer() as w:`")
+        raise UsageError(self._advice)
 
     __setitem__ = __delitem__ = __ior__ = _refuse
     update = pop = popitem = clear = setdefault = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
+
+
+class InheritedAttrs(Attrs):
+    _advice = "a writer belongs to one process; to change attrs, call ds.writer() in this one"

@@ -1,17 +1,55 @@
-"""A thread pool that gives results in order, and bounds the work that waits."""
+"""A thread pool that gives results in order, and bounds the work that waits.
+
+It is not built on `ThreadPoolExecutor`, which Ctrl-C can leave locked: see `threads`.
+"""
 
 import math
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
+
+from chunkwell.util.threads import Latch, wanted_until
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
+class Task(Generic[_Result]):
+    """A call that one thread runs and another waits for."""
+
+    def __init__(self, work: Callable[[], _Result], size: int = 0) -> None:
+        self._work, self.size, self.finished = work, size, Latch()
+        self._error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self._value = self._work()
+        except BaseException as error:
+            self._error = error
+        del self._work  # Its arguments may be large.
+        self.finished.set()
+
+    def result(self) -> _Result:
+        self.finished.wait()
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+
+def _run_tasks(queue: "SimpleQueue[Task[Any] | None]", stopped: Latch) -> None:
+    wanted_until(stopped)
+    while (task := queue.get()) is not None:
+        if not stopped.is_set:
+            task.run()
+        del task
+    queue.put(None)  # For the next thread.
+
+
 class Pool(Generic[_Result]):
-    """For one thread to submit to. Threads start with the first task, and again after `close`.
+    """For one thread to submit to. Threads start with the first tasks, and again after `close`.
 
     A task that failed stays the oldest, so its error is raised by every later wait.
     """
@@ -19,22 +57,20 @@ class Pool(Generic[_Result]):
     def __init__(
         self, name: str, threads: int, max_tasks: int, max_bytes: float = math.inf
     ) -> None:
-        self._name, self._threads = f"chunkwell-{name}", threads
+        self._name, self._max_threads = f"chunkwell-{name}", threads
         self._max_tasks, self._max_bytes = max_tasks, max_bytes
-        self._executor: ThreadPoolExecutor | None = None
-        self._tasks: deque[tuple[Future[_Result], int]] = deque()
-        self._bytes = 0
+        self._reset()
+
+    def _reset(self) -> None:
+        self._queue: SimpleQueue[Task[Any] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._tasks: deque[Task[_Result]] = deque()
+        self._stopped = Latch()
 
     def submit(self, work: Callable[..., _Result], *arguments: Any, size: int = 0) -> list[_Result]:
         """Waits for room for a task of `size` bytes. Returns the results that became ready."""
-        ready = []
-        while self._tasks and (
-            self._tasks[0][0].done()
-            or len(self._tasks) >= self._max_tasks
-            or self._bytes + size > self._max_bytes
-        ):
-            ready.append(self._take_oldest())
-        self._start(work, arguments, size)
+        ready = list(self._make_room(size))
+        self._start(Task(partial(work, *arguments), size))
         return ready
 
     def drain(self) -> Iterator[_Result]:
@@ -44,29 +80,46 @@ class Pool(Generic[_Result]):
     def map(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         """Gives every result before a failed task's, then raises its error."""
         for item in items:
-            while self._tasks and (self._tasks[0][0].done() or len(self._tasks) >= self._max_tasks):
-                yield self._take_oldest()
-            self._start(work, (item,), 0)
+            yield from self._make_room(0)
+            self._start(Task(partial(work, item)))
         yield from self.drain()
 
-    def _start(self, work: Callable[..., _Result], arguments: tuple[Any, ...], size: int) -> None:
-        self._executor = self._executor or ThreadPoolExecutor(self._threads, self._name)
-        self._tasks.append((self._executor.submit(work, *arguments), size))
-        self._bytes += size
+    def _make_room(self, size: int) -> Iterator[_Result]:
+        while self._tasks and (
+            self._tasks[0].finished.is_set
+            or len(self._tasks) >= self._max_tasks
+            or sum([task.size for task in self._tasks]) + size > self._max_bytes
+        ):
+            yield self._take_oldest()
+
+    def _start(self, task: Task[_Result]) -> None:
+        # In this order, so that an interrupt leaves nothing listed that will never finish.
+        if len(self._threads) < min(self._max_threads, len(self._tasks) + 1):
+            arguments = self._queue, self._stopped
+            thread = threading.Thread(None, _run_tasks, self._name, arguments, daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        self._queue.put(task)
+        self._tasks.append(task)
 
     def _take_oldest(self) -> _Result:
-        result = self._tasks[0][0].result()
-        self._bytes -= self._tasks.popleft()[1]
+        result = self._tasks[0].result()
+        self._tasks.popleft()
         return result
 
     def close(self) -> None:
-        """Drops the tasks that have not started, and waits for the others."""
-        if self._executor is not None:
-            self._executor.shutdown(cancel_futures=True)
-        self._executor, self._tasks, self._bytes = None, deque(), 0
+        """Drops the tasks that have not started, ends the others' requests, and waits for them."""
+        self._stopped.set()
+        self._queue.put(None)
+        for thread in self._threads:
+            thread.join()
+        self._reset()
 
     def __enter__(self) -> "Pool[_Result]":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __del__(self) -> None:
+        self._queue.put(None)

@@ -12,8 +12,11 @@ from chunkwell.storage.base import Storage
 from chunkwell.util.arguments import byte_count
 from chunkwell.versions import log
 from chunkwell.versions.manifest import Manifest, empty_columns, encode_attrs, new_id, now
+from chunkwell.versions.turn import Turn
 
 _RACE_SECONDS = 300.0
+# A writer that has lost this often, after working this long in all, asks the others to wait.
+_STARVED_LOSSES, _STARVED_SECONDS = 2, 0.05
 _jitter = random.SystemRandom()  # Racers that share a seed must not back off in step.
 
 
@@ -41,24 +44,35 @@ def commit(
     `ConflictError` where the change no longer makes sense.
     """
     deadline, head, pause = time.monotonic() + _RACE_SECONDS, base, 0.002
-    while True:
-        head = log.read_newest(storage, head.version)
-        if head.dataset_id != base.dataset_id:
-            raise ConflictError(
-                f"dataset {storage.name} was replaced by another since it was opened; open it again"
-            )
-        head.check_changeable(storage.name)
-        started = time.monotonic()
-        manifest = successor(head, change(head), message)
-        if publish(storage, manifest):
-            return manifest
-        if started > deadline:
-            raise ConflictError(
-                f"dataset {storage.name}: other writers kept committing first for "
-                f"{_RACE_SECONDS:.0f} s; commit less often"
-            )
-        pause = min(max(2 * pause, time.monotonic() - started), 1.0)
-        time.sleep(_jitter.uniform(0, pause))
+    turn, lost, racing_seconds = Turn(storage), 0, 0.0
+    try:
+        while True:
+            turn.give_way()
+            started = time.monotonic()
+            head = log.read_newest(storage, head.version)
+            if head.dataset_id != base.dataset_id:
+                raise ConflictError(
+                    f"dataset {storage.name} was replaced by another since it was opened; "
+                    "open it again"
+                )
+            head.check_changeable(storage.name)
+            manifest = successor(head, change(head), message)
+            if publish(storage, manifest):
+                return manifest
+            if started > deadline:
+                raise ConflictError(
+                    f"dataset {storage.name}: other writers kept committing first for "
+                    f"{_RACE_SECONDS:.0f} s; commit less often"
+                )
+            took = time.monotonic() - started
+            lost, racing_seconds = lost + 1, racing_seconds + took
+            if lost >= _STARVED_LOSSES and racing_seconds >= _STARVED_SECONDS:
+                turn.ask_for(1 + 3 * took)
+            else:
+                pause = min(max(2 * pause, took), 1.0)
+                time.sleep(_jitter.uniform(0, pause))
+    finally:
+        turn.end()
 
 
 def check_message(message: object) -> None:

@@ -1,13 +1,20 @@
 """Earlier versions: listing, tagging and restoring them."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from chunkwell.errors import ConflictError, CorruptionError, DatasetNotFoundError, UsageError
+from chunkwell.errors import (
+    AccessDeniedError,
+    ConflictError,
+    CorruptionError,
+    DatasetNotFoundError,
+    UsageError,
+)
 from chunkwell.storage.base import MissingFile, Storage
 from chunkwell.util.arguments import whole_number
 from chunkwell.versions import log
@@ -27,25 +34,34 @@ class Version(NamedTuple):
     tags: tuple[str, ...]
 
 
+def _read_those_present(storage: Storage, keys: list[str]) -> list[bytes | None]:
+    try:
+        return [*storage.read_many(keys)]
+    except MissingFile:
+        return [log.read_if_present(storage, key) for key in keys]
+
+
 def manifests(storage: Storage, newest: int) -> Iterator[tuple[int, Manifest | Exception]]:
     """From `newest` down: each manifest, or why it cannot be read."""
     numbers = range(newest, log.first_version(storage) - 1, -1)
     for start in range(0, len(numbers), _READ_AT_ONCE):
         some = numbers[start : start + _READ_AT_ONCE]
-        try:
-            files = storage.read_many(list(map(log.manifest_key, some)))
-        except MissingFile:
-            files = [log.read_if_present(storage, log.manifest_key(n)) or b"" for n in some]
+        files = _read_those_present(storage, list(map(log.manifest_key, some)))
         for number, data in zip(some, files, strict=True):
             try:
-                yield number, log.parse(storage, number, data)
+                yield number, log.parse(storage, number, data or b"")
             except (log.ExpiredVersion, CorruptionError) as error:
                 yield number, error
 
 
 def history(storage: Storage, newest: int) -> list[Version]:
     names: dict[int, tuple[str, ...]] = {}
-    for name, version in tags(storage).items():
+    try:
+        listed = tags(storage)
+    except AccessDeniedError as error:
+        warnings.warn(f"tags are left out, as they cannot be listed: {error}", stacklevel=3)
+        listed = {}
+    for name, version in listed.items():
         names[version] = (*names.get(version, ()), name)
     return [
         Version(number, found.moment, found.message, found.rows, names.get(number, ()))
@@ -67,6 +83,10 @@ def _tagged(storage: Storage, name: str) -> int:
     data = log.read_if_present(storage, _tag_key(name))
     if data is None:
         raise DatasetNotFoundError(f"dataset {storage.name} has no tag {name!r}")
+    return _parse_tag(storage, name, data)
+
+
+def _parse_tag(storage: Storage, name: str, data: bytes) -> int:
     with suppress(Damaged):
         if type(version := unseal(data).get("version")) is int:
             return version
@@ -74,11 +94,10 @@ def _tagged(storage: Storage, name: str) -> int:
 
 
 def tags(storage: Storage) -> dict[str, int]:
-    found = {}
-    for name in sorted(file.key.removeprefix("tags/") for file in storage.list("tags")):
-        with suppress(DatasetNotFoundError, UsageError):  # Just removed, or a temporary file.
-            found[name] = _tagged(storage, name)
-    return found
+    listed = (file.key.removeprefix("tags/") for file in storage.list("tags"))
+    names = sorted(filter(_TAG.fullmatch, listed))  # The others are temporary files.
+    files = zip(names, _read_those_present(storage, list(map(_tag_key, names))), strict=True)
+    return {name: _parse_tag(storage, name, data) for name, data in files if data is not None}
 
 
 def resolve(storage: Storage, version: int | str) -> Manifest:

@@ -1,10 +1,9 @@
 """Marks files as belonging to a write that is under way, so that gc leaves them alone."""
 
 import time
-from contextlib import suppress
 
-from chunkwell.errors import ConflictError, StorageError
-from chunkwell.storage.base import Storage
+from chunkwell.errors import ConflictError
+from chunkwell.storage.base import Storage, best_effort
 from chunkwell.versions.log import read_if_present
 from chunkwell.versions.manifest import new_id
 
@@ -47,7 +46,7 @@ class Lease:
 
     def release(self) -> None:
         if self._renewed is not None:
-            with suppress(StorageError):  # It then expires.
+            with best_effort():  # It then expires.
                 self.storage.delete([f"{FOLDER}/{self._prefix}"])
 
     def __enter__(self) -> "Lease":

@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from chunkwell.errors import CorruptionError, DatasetNotFoundError, StorageError
-from chunkwell.storage.base import MissingFile, Storage
-from chunkwell.versions.manifest import Manifest, seal, unseal
+from chunkwell.errors import AccessDeniedError, CorruptionError, DatasetNotFoundError
+from chunkwell.storage.base import MissingFile, Storage, best_effort
+from chunkwell.versions.manifest import Manifest, new_id, seal, unseal
 from chunkwell_encoders.base import FORMAT_VERSION, Damaged
 
 HINT_KEY = "latest"
@@ -20,6 +20,24 @@ def read_if_present(storage: Storage, key: str) -> bytes | None:
         return storage.read(key)
     except MissingFile:
         return None
+    except AccessDeniedError:
+        if _denies_what_is_missing(storage):
+            return None
+        raise
+
+
+def _denies_what_is_missing(storage: Storage) -> bool:
+    """Whether we may read here, and the server answers 403 for a file that cannot exist.
+
+    CloudFront does, and so does S3 for those who may not list the bucket.
+    """
+    with suppress(AccessDeniedError, MissingFile):
+        storage.read(manifest_key(0))  # Every dataset has it, if only as a tombstone.
+        try:
+            storage.read(f"versions/{new_id()}.json")
+        except AccessDeniedError:
+            return True
+    return False
 
 
 def tombstone(of: Manifest, version: int, skip_to: int | None = None) -> bytes:
@@ -134,5 +152,5 @@ def _read_hint(storage: Storage) -> int | None:
 
 def write_hint(storage: Storage, version: int) -> None:
     # The commit has landed already, and a stale hint only costs the next reader a few probes.
-    with suppress(StorageError):
+    with best_effort():
         storage.replace(HINT_KEY, seal({"version": version}), durable=False)

@@ -22,6 +22,7 @@ from chunkwell_encoders.limits import MAX_PAGE_ENTRIES
 
 _Page = TypeVar("_Page")
 _ROOT_ENTRIES = 16
+_PAGES_AT_ONCE = 256
 _CACHED_PAGES = 1024  # About 40 MiB when full.
 
 
@@ -53,12 +54,18 @@ def checked_page(entry: Entry, data: bytes) -> bytes:
     return data
 
 
+def fills_root(root: ChunkIndex, chunks: Sequence[Entry]) -> bool:
+    """Whether appending these chunks moves the root's into pages."""
+    return len(root.entries) + len(chunks) > _ROOT_ENTRIES
+
+
 class Trees:
     """Reads and changes the chunk tables of one dataset. `new_id` names the pages it writes."""
 
     def __init__(self, storage: Storage, new_id: Callable[[], str] = new_id) -> None:
         self.storage, self.new_id = storage, new_id
         self._pages: OrderedDict[Entry, ChunkIndex] = OrderedDict()
+        self._unwritten: dict[str, bytes] = {}
         self._unsynced = False
 
     def page(self, entry: Entry) -> ChunkIndex:
@@ -78,7 +85,9 @@ class Trees:
     def read_checked(self, entry: Entry, parse: Callable[[bytes], _Page]) -> _Page:
         storage = self.storage
         try:
-            return parse(checked_page(entry, storage.read(entry.key)))
+            return parse(
+                checked_page(entry, self._unwritten.get(entry.key) or storage.read(entry.key))
+            )
         except MissingFile:
             raise missing_file(storage, entry.key) from None
         except Damaged as error:
@@ -109,7 +118,8 @@ class Trees:
         self._load([entry for node in nodes for entry in node.entries if entry.height])
 
     def _load(self, entries: Sequence[Entry]) -> None:
-        absent = [entry for entry in entries if entry not in self._pages][:_CACHED_PAGES]
+        absent = [e for e in entries if e not in self._pages and e.key not in self._unwritten]
+        del absent[_CACHED_PAGES:]
         with suppress(MissingFile, Damaged):  # `page` reports those.
             files = self.storage.read_many([entry.key for entry in absent])
             for entry, data in zip(absent, files, strict=True):
@@ -133,7 +143,7 @@ class Trees:
 
     def append(self, root: ChunkIndex, chunks: Sequence[Entry]) -> ChunkIndex:
         entries = [*root.entries, *chunks]
-        if len(entries) <= _ROOT_ENTRIES:
+        if not fills_root(root, chunks):
             return ChunkIndex(entries)
         top = self._grow(entries[0], entries[1:]) if entries[0].height else entries
         while len(top) > 1:
@@ -182,14 +192,22 @@ class Trees:
                 Entry(self.new_id(), height, page.rows, page.chunks, page.size, 0, digest)
             )
             self.write_page(parents[-1], data)
+            self._keep(parents[-1], page)
         return parents
 
     def write_page(self, entry: Entry, data: bytes) -> None:
-        self._unsynced = True
-        self.storage.write(entry.key, [data])
+        """Pages are sent many at a time, so this one may not be in the store until `sync`."""
+        self._unwritten[entry.key], self._unsynced = data, True
+        if len(self._unwritten) >= _PAGES_AT_ONCE:
+            self._flush()
+
+    def _flush(self) -> None:
+        self.storage.write_many(self._unwritten)
+        self._unwritten = {}
 
     def sync(self) -> None:
         """Makes the pages written so far durable."""
         if self._unsynced:
+            self._flush()
             self.storage.sync("index")
             self._unsynced = False

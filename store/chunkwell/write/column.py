@@ -1,13 +1,17 @@
 """Gathers one column's samples into chunks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from chunkwell.schema import Column, traits_of
+from chunkwell.schema import Column, Label, traits_of
+from chunkwell.write.copying import converter
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, Buffer, Shape
+from chunkwell_encoders.codecs.base import Codec
+from chunkwell_encoders.codecs.label import LabelCodec
 from chunkwell_encoders.format.builder import (
     BuiltChunk,
     build_chunk,
@@ -33,19 +37,48 @@ class ColumnWriter:
         self.set_kind(kind)
 
     def set_kind(self, kind: Column) -> None:
-        self.kind = kind
-        encode = traits_of(kind).codec.encode
-        self.encode: Callable[[Any], Sample] = (
-            (lambda value: (b"", None) if value is None else encode(value))
-            if kind.nullable
-            else encode
-        )
+        self._kind, self.nullable, self._has_new_labels = kind, kind.nullable, False
+        self._compressor = traits_of(kind).compressor
+        self._set_codec(traits_of(kind).codec)
         self._even = not kind.nullable and builds_evenly(traits_of(kind).codec)
         self._max_rows = MAX_CHUNK_ROWS
         rows = self._chunk_size // (traits_of(kind).codec.plain_size or self._chunk_size)
         if rows >= 8 * SPAN_BLOCKS:
             # Whole spans in each chunk keep a scan's batches lined up with the span checksums.
             self._max_rows = min(rows - rows % SPAN_BLOCKS, MAX_CHUNK_ROWS)
+
+    def _set_codec(self, codec: Codec) -> None:
+        self.codec, encode = codec, codec.encode
+        self.encode: Callable[[Any], Sample] = (
+            (lambda value: (b"", None) if value is None else encode(value))
+            if self.nullable
+            else encode
+        )
+        self._converter: tuple[Column, Callable[[bytes, Shape], Sample]] | None = None
+
+    @property
+    def kind(self) -> Column:
+        """With any labels that were added. Making it takes time for each of their names."""
+        if self._has_new_labels and isinstance(self.codec, LabelCodec):
+            self.set_kind(replace(self._kind, names=self.codec.names))  # type: ignore[call-arg]
+        return self._kind
+
+    def add_labels(self, names: Iterable[str]) -> None:
+        """For a column with class names. Raises `SchemaError`, and adds none, if one is no str."""
+        checked = Label(list(dict.fromkeys(names))).names
+        if not self._has_new_labels:  # The kind's own codec is shared with readers.
+            self._set_codec(LabelCodec(traits_of(self._kind).class_names or ()))
+            self._has_new_labels = True
+        assert isinstance(self.codec, LabelCodec)
+        for name in checked:
+            self.codec.add(name)
+
+    def convert(self, source: Column, sample: tuple[bytes, Shape]) -> Sample:
+        """Another column's sample, as this one stores it."""
+        known = self._converter
+        if known is None or known[0] is not source:
+            known = self._converter = source, converter(source, self._kind, self.codec)
+        return known[1](*sample)
 
     def _start_chunk(self) -> None:
         # New lists, not cleared ones: a mark may hold the old.
@@ -67,10 +100,10 @@ class ColumnWriter:
         """Adds a few small values, if they fit the chunk and none needs care. Else adds nothing."""
         if not self._sizes or self._sizes[-1] > _SMALL_BYTES:
             return False  # Large values would seldom fit, and so be encoded twice.
-        if self.kind.nullable and any([value is None for value in values]):
+        if self.nullable and any([value is None for value in values]):
             return False
         samples, size, limit = [], self._size, min(self._chunk_size, MAX_SAMPLE_BYTES)
-        for data in traits_of(self.kind).codec.encode_each(values):
+        for data in self.codec.encode_each(values):
             if (size := size + len(data)) > limit:
                 return False
             samples.append(data)
@@ -113,14 +146,14 @@ class ColumnWriter:
         if self._even:
             self._store(b"".join(self._parts), len(self._shapes))
         else:
-            traits, sizes = traits_of(self.kind), np.array(self._sizes, np.int64)
-            chunk = build_chunk(self._parts, self._shapes, traits.codec, traits.compressor, sizes)
+            sizes = np.array(self._sizes, np.int64)
+            chunk = build_chunk(self._parts, self._shapes, self.codec, self._compressor, sizes)
             self._upload(chunk, len(self._shapes))
         self._start_chunk()
 
     def _store(self, data: Buffer, rows: int) -> None:
-        shape = traits_of(self.kind).codec.fixed_shape or ()
-        self._upload(build_even_chunk(data, rows, shape, traits_of(self.kind).compressor), rows)
+        shape = self.codec.fixed_shape or ()
+        self._upload(build_even_chunk(data, rows, shape, self._compressor), rows)
 
     def _upload(self, chunk: BuiltChunk, rows: int) -> None:
         body, footer, digest = chunk

@@ -1,7 +1,7 @@
 """Updates and deletes, applied to whichever version is the newest when they commit."""
 
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from chunkwell.read.chunks import ChunkPlace, Column
 from chunkwell.read.plan import ColumnPlan, plan_stored
 from chunkwell.read.scan import whole_chunks
 from chunkwell.versions.deleted import load_deletions, with_deleted
-from chunkwell.versions.manifest import Manifest, StoredColumn
+from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
 from chunkwell.write.column import ColumnWriter, Sample
 from chunkwell.write.uploads import Uploads
-from chunkwell_encoders.base import Array
+from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.format.chunk_index import Entry
 
 
@@ -41,12 +41,16 @@ class Edits:
     def __init__(self, seen: Manifest) -> None:
         self._seen = seen
         """The last version that holds no other writer's change since this one opened."""
-        self._own: dict[str, set[int]] = {}
-        """What this writer has updated in later versions."""
+        self._own: dict[str, dict[int, int]] = {}
+        """A digest of each sample that this writer has committed in later versions."""
         self.updates: dict[str, dict[int, Sample]] = {}
         self.deletes: list[Array] = []
         self.count = 0
         self._rewritten: dict[Entry, list[Entry]] = {}  # Kept for when a commit loses a race.
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.updates or any(map(len, self.deletes)))
 
     def after(self, landed: Manifest) -> "Edits":
         """The empty edits with which the writer goes on."""
@@ -55,67 +59,96 @@ class Edits:
         following = Edits(self._seen)
         following._own = self._own
         for column, updates in self.updates.items():
-            following._own.setdefault(column, set()).update(updates)
+            own = following._own.setdefault(column, {})
+            own.update((row, _digest(sample)) for row, sample in updates.items())
         return following
 
     def apply(self, base: Manifest, head: Manifest, trees: Trees, uploads: Uploads) -> Manifest:
         deletes = np.concatenate([np.zeros(0, np.int64), *self.deletes])
-        self._check(base, head, trees, deletes)
-        tables = {}
-        for name, column in head.columns.items():
-            if updates := self.updates.get(column.id):
-                rows, reader = sorted(updates), Column(trees, name, column)
-                places = list(reader.places(np.array(rows)))
-                unwritten = (place for place in places if place.entry not in self._rewritten)
-                for (_, start, entry, _), samples in stored_samples(unwritten):
-                    for row in rows[
-                        bisect_left(rows, start) : bisect_left(rows, start + entry.rows)
-                    ]:
-                        samples[row - start] = updates[row]
-                    writer = ColumnWriter(column.kind, head.chunk_size, uploads)
-                    for sample in samples:
-                        writer.add(sample)
-                    writer.flush()
-                    self._rewritten[entry] = writer.entries
-                changes = {place.start: self._rewritten[place.entry] for place in places}
-                tables[column.id] = trees.replace(column.table, changes)
+        updated = {
+            column.id: (Column(trees, name, column), np.sort(list(self.updates[column.id])))
+            for name, column in head.columns.items()
+            if column.id in self.updates
+        }
+        if self.updates.keys() - updated.keys():
+            raise Collision("a column that this writer updates was dropped")
+        trees.load_pages([(column.stored.table, rows) for column, rows in updated.values()])
+        if head.commit_id != self._seen.commit_id:
+            self._check_values(base, head, trees, deletes)
+        self._check_not_deleted(base, head, trees)
+
+        places = {key: list(column.places(rows)) for key, (column, rows) in updated.items()}
+        unwritten = [p for some in places.values() for p in some if p.entry not in self._rewritten]
+        for (column, start, entry, _), samples in stored_samples(unwritten):
+            updates, rows = self.updates[column.stored.id], updated[column.stored.id][1]
+            for row in rows[slice(*rows.searchsorted([start, start + entry.rows]))].tolist():
+                samples[row - start] = updates[row]
+            writer = ColumnWriter(column.stored.kind, head.chunk_size, uploads)
+            for sample in samples:
+                writer.add(sample)
+            writer.flush()
+            self._rewritten[entry] = writer.entries
         uploads.finish()
+        tables = {
+            key: trees.replace(
+                column.stored.table, {p.start: self._rewritten[p.entry] for p in places[key]}
+            )
+            for key, (column, _) in updated.items()
+        }
         head = head.with_tables(tables)
         return with_deleted(trees, head, deletes) if len(deletes) else head
 
-    def _check(self, base: Manifest, head: Manifest, trees: Trees, deletes: Array) -> None:
-        seen, latest = ({c.id: c for c in m.columns.values()} for m in (self._seen, base))
-        now = {column.id: (name, column) for name, column in head.columns.items()}
-        if self.updates.keys() - now.keys():
-            raise Collision("a column that this writer updates was dropped")
-        gone = load_deletions(trees, head) if self.updates else None
-        for column_id, (name, column) in now.items():
-            rows = np.array(list(self.updates.get(column_id, ())), np.int64)
-            if gone is not None and (hit := rows[gone.holds(rows)]).size:
-                raise Collision(f"row {_number(trees, base, hit[0])}, updated here, was deleted")
-            rows, own = np.append(rows, deletes), self._own.get(column_id, ())
+    def _check_not_deleted(self, base: Manifest, head: Manifest, trees: Trees) -> None:
+        rows = np.array([row for updates in self.updates.values() for row in updates], np.int64)
+        if len(rows) and (hit := rows[load_deletions(trees, head).holds(rows)]).size:
+            raise Collision(f"row {_number(trees, base, hit[0])}, updated here, was deleted")
+
+    def _check_values(self, base: Manifest, head: Manifest, trees: Trees, deletes: Array) -> None:
+        """Each value that is edited must still be the one that this writer saw, or put there."""
+        seen = {column.id: column for column in self._seen.columns.values()}
+        for name, column in head.columns.items():
+            if column.id not in seen:
+                continue
+            rows = np.append(np.array(list(self.updates.get(column.id, ())), np.int64), deletes)
+            own, now = self._own.get(column.id, {}), Column(trees, name, column)
             is_own = np.array([row in own for row in rows.tolist()], bool)
-            for before, some in (seen, rows[~is_own]), (latest, rows[is_own]):
-                if column_id in before and head.commit_id != self._seen.commit_id:
-                    for row in _changed(trees, name, before[column_id], column, some):
-                        number = _number(trees, base, row)
-                        raise Collision(f"another writer updated column {name!r}, row {number}")
+            try:
+                for row in chain(
+                    _changed(Column(trees, name, seen[column.id]), now, rows[~is_own]),
+                    _overwritten(now, own, rows[is_own]),
+                ):
+                    number = _number(trees, base, row)
+                    raise Collision(f"another writer updated column {name!r}, row {number}")
+            except CorruptionError as error:
+                raise Collision(f"the rows cannot be compared ({error})") from error
+
+
+def _digest(sample: Sample) -> int:
+    data, shape = sample
+    return checksum(data, checksum(repr(shape and list(map(int, shape))).encode()))
 
 
 def _number(trees: Trees, manifest: Manifest, stored: int) -> int:
     return load_deletions(trees, manifest).row_number(int(stored))
 
 
-def _changed(
-    trees: Trees, name: str, before: StoredColumn, now: StoredColumn, rows: Array
-) -> Iterator[int]:
+def _within(place: ChunkPlace, rows: Array) -> Array:
+    inside: Array = rows[(rows >= place.start) & (rows < place.start + place.entry.rows)]
+    return inside
+
+
+def _changed(before: Column, now: Column, rows: Array) -> Iterator[int]:
     """Those of the rows whose samples differ. Only rewritten chunks are read."""
-    old, new = Column(trees, name, before), Column(trees, name, now)
-    for _, start, entry, first in new.places(rows):
-        try:
-            if trees.find(before.table, first)[1] != entry:
-                some = rows[(rows >= start) & (rows < start + entry.rows)]
-                sides = (_samples_of(plan_stored(column, some)) for column in (old, new))
-                yield from (row for row, a, b in zip(some.tolist(), *sides, strict=True) if a != b)
-        except CorruptionError as error:
-            raise Collision(f"the rows cannot be compared ({error})") from error
+    for place in now.places(rows):
+        if before.place_of(place.row).entry != place.entry:
+            some = _within(place, rows)
+            sides = (_samples_of(plan_stored(column, some)) for column in (before, now))
+            yield from (row for row, a, b in zip(some.tolist(), *sides, strict=True) if a != b)
+
+
+def _overwritten(now: Column, digests: Mapping[int, int], rows: Array) -> Iterator[int]:
+    """Those of the rows whose samples no longer have these digests."""
+    for place in now.places(rows):
+        some = _within(place, rows)
+        found = zip(some.tolist(), _samples_of(plan_stored(now, some)), strict=True)
+        yield from (row for row, sample in found if _digest(sample) != digests[row])

@@ -1,7 +1,7 @@
 """Applies a writer's changes to the newest version, which may not be the one that it opened."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from chunkwell.schema import Column, traits_of
 from chunkwell.versions.commit import commit
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
-from chunkwell.versions.tree import Trees
+from chunkwell.versions.tree import Trees, fills_root
 from chunkwell.write.edits import Collision, Edits
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.format.chunk_index import Entry
@@ -28,11 +28,13 @@ class Changes:
     edits: Edits | None = None
     layout: str = ""
     """That of the version whose row numbers the edits use."""
+    others_attrs: Collection[str] = ()
+    """The keys of `attrs` that other writers set after this one opened and before `base`."""
 
     def is_empty(self) -> bool:
         base = self.base
         return (
-            not (any(self.appended.values()) or (self.edits and self.edits.count))
+            not (any(self.appended.values()) or (self.edits and not self.edits.is_empty))
             and (self.attrs, self.imported) == (base.attrs, base.imported)
             and all(self.kinds.get(c.id, c.kind) == c.kind for c in base.columns.values())
         )
@@ -51,7 +53,7 @@ class Changes:
             return commit(lease.storage, self.base, apply, message)
         except Collision as collision:
             raise ConflictError(
-                f"dataset {lease.storage.name}: since version {self.base.version}, {collision}. "
+                f"dataset {lease.storage.name}: since this write began, {collision}. "
                 "Nothing was committed; call refresh() and make the change again"
             ) from collision.__cause__
 
@@ -63,7 +65,7 @@ class Changes:
         return replace(head, imported=self.imported)
 
     def _merge_rows(self, head: Manifest, trees: Trees, lease: Lease) -> Manifest:
-        if self.edits and self.edits.count:
+        if self.edits and not self.edits.is_empty:
             if head.layout != self.layout:
                 raise Collision("compact() or restore() has renumbered the rows")
             head = self.edits.apply(self.base, head, trees, Uploads(lease))
@@ -72,19 +74,22 @@ class Changes:
         tables = {column.id: column.table for column in head.columns.values()}
         if tables.keys() != self.appended.keys():
             raise Collision("a column was added or dropped")
+        trees.load_children([t for key, t in tables.items() if fills_root(t, self.appended[key])])
         return head.with_tables(
             {key: trees.append(tables[key], self.appended[key]) for key in tables}
         )
 
     def _merge_attrs(self, head: Manifest) -> str:
-        if self.attrs == self.base.attrs or head.attrs == self.base.attrs:
-            return head.attrs if self.attrs == self.base.attrs else self.attrs
-        base, ours, merged = map(decode_attrs, (self.base.attrs, self.attrs, head.attrs))
-        for key in {**base, **ours}:
-            before, after, theirs = (_text_of(attrs, key) for attrs in (base, ours, merged))
-            if after in (before, theirs):
+        if self.attrs == self.base.attrs:
+            return head.attrs
+        if head.attrs == self.base.attrs and not self.others_attrs:
+            return self.attrs
+        ours, merged = decode_attrs(self.attrs), decode_attrs(head.attrs)
+        theirs = {*changed_attrs(self.base.attrs, head.attrs), *self.others_attrs}
+        for key in changed_attrs(self.base.attrs, self.attrs):
+            if _text_of(ours, key) == _text_of(merged, key):
                 continue
-            if theirs != before:
+            if key in theirs:
                 raise Collision(f"another writer has set attrs[{key!r}]")
             if key in ours:
                 merged[key] = ours[key]
@@ -102,6 +107,11 @@ class Changes:
             if len(ours) > len(theirs):
                 columns[name] = replace(column, kind=kind)
         return replace(head, columns=columns)
+
+
+def changed_attrs(before: str, after: str) -> list[str]:
+    old, new = decode_attrs(before), decode_attrs(after)
+    return [key for key in {**old, **new} if _text_of(old, key) != _text_of(new, key)]
 
 
 def _text_of(attrs: dict[str, Any], key: str) -> str | None:

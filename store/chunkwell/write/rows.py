@@ -6,11 +6,12 @@ from itertools import islice, repeat
 from typing import Any
 
 from chunkwell.errors import SchemaError
-from chunkwell.read.scan import each_row
-from chunkwell.read.views import Handle, View, view_of
-from chunkwell.schema import Column, read_alike, traits_of
+from chunkwell.read.column_view import ColumnView, view_of_column
+from chunkwell.read.views import Handle, view_of
+from chunkwell.schema import Column
 from chunkwell.versions.lease import Lease
 from chunkwell.write.column import ColumnWriter, Sample
+from chunkwell.write.copying import StoredRow, stored_rows
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.format.chunk_index import Entry
@@ -44,12 +45,14 @@ class RowWriter:
     def _check_keys(self, keys: Any) -> None:
         if not isinstance(keys, Mapping):
             raise self.refusal(f"a row is a dict of column values, found {type(keys).__name__}")
+        if keys.keys() == self.columns.keys():
+            return
         if unknown := [key for key in keys if key not in self.columns]:
             raise self.refusal(
                 f"unknown column {unknown[0]!r}; expected {list(self.columns)!r:.400}"
             )
         for name, column in self.columns.items():
-            if name not in keys and not column.kind.nullable:
+            if name not in keys and not column.nullable:
                 raise self.refusal("no value was given, and the column is not nullable", name)
 
     def encode(self, name: str, value: Any, row: int = -1) -> Sample:
@@ -62,6 +65,8 @@ class RowWriter:
         """Changes nothing, so a refused row leaves nothing behind."""
         if type(row) is not dict or row.keys() != self.columns.keys():
             self._check_keys(row)
+            if type(row) is StoredRow:
+                return [self._convert(name, row) for name in self.columns]
         samples = []
         try:
             for name, column in self.columns.items():
@@ -69,6 +74,16 @@ class RowWriter:
         except Refused as error:
             raise self._refused(error, name, row.get(name)) from error.__cause__
         return samples
+
+    def _convert(self, name: str, stored: StoredRow, row: int = -1, source: str = "") -> Sample:
+        """A column's sample, from the stored row's column of that name, or from `source`."""
+        sample = stored.get(source := source or name)
+        if sample is None:
+            return self.encode(name, None, row)
+        try:
+            return self.columns[name].convert(stored.schema[source], sample)
+        except Refused as error:
+            raise self._refused(error, name, sample, row) from error.__cause__
 
     def _refused(self, error: Refused, name: str, value: Any, row: int = -1) -> SchemaError:
         hint = "; declare the column nullable=True to store None" if value is None else ""
@@ -90,9 +105,8 @@ class RowWriter:
                 if room() <= 0:
                     yield
             return
-        schema = {name: column.kind for name, column in self.columns.items()}
-        stored = _stored_rows(view_of(rows), schema) if isinstance(rows, Handle) else None
-        remaining = iter(rows if stored is None else stored)
+        is_dataset = isinstance(rows, Handle)
+        remaining = stored_rows(view_of(rows)) if is_dataset else iter(rows)
         while True:
             with self._all_or_none():
                 some = islice(remaining, max(room(), 0))
@@ -100,11 +114,11 @@ class RowWriter:
                     # Other iterables may change a value once the next row is asked for.
                     while group := list(islice(some, _ROWS_AT_ONCE)):
                         self._add_group(group)
-                elif stored is None:
-                    self._add_rows(some, list(self.columns.items()))
+                elif is_dataset:
+                    for row in some:
+                        self.add(self.encode_row(row))
                 else:
-                    for samples in some:
-                        self.add(samples)
+                    self._add_rows(some, list(self.columns.items()))
             if room() > 0:
                 return
             yield
@@ -165,7 +179,10 @@ class RowWriter:
         sources: dict[str, _Source] = {}
         for name, column in self.columns.items():
             values = batch.get(name, repeat(None))
-            array = traits_of(column.kind).codec.encode_many(values) if count else None
+            if isinstance(values, ColumnView):
+                sources[name] = stored_rows(view_of_column(values))
+                continue
+            array = column.codec.encode_many(values) if count else None
             if array is None:
                 sources[name] = values if type(values) is list else iter(values)
             else:
@@ -191,7 +208,10 @@ class RowWriter:
     def _add_values(self, name: str, values: Iterable[Any], first: int, count: int) -> None:
         column = self.columns[name]
         for row, value in zip(range(first, first + count), values, strict=True):
-            column.add(self.encode(name, value, row))
+            if type(value) is StoredRow:  # Of one column, whose name may be another.
+                column.add(self._convert(name, value, row, *value))
+            else:
+                column.add(self.encode(name, value, row))
 
     def finish(self) -> dict[str, list[Entry]]:
         """Each column's chunks, now durable. They are listed until `restart`."""
@@ -206,13 +226,3 @@ class RowWriter:
             column.entries = []
         self._commits += 1
         self._last_commit = [column.mark() for column in self.columns.values()]
-
-
-def _stored_rows(view: View, schema: Mapping[str, Column]) -> Iterator[list[Sample]] | None:
-    """A view's rows as stored, in a schema's order, if they can go into it without re-encoding."""
-    theirs = view.schema
-    if theirs.keys() != schema.keys() or not all(read_alike(theirs[n], schema[n]) for n in schema):
-        return None
-    rows = each_row(view, dict.fromkeys(schema, "sample"))
-    adopt = {name: traits_of(kind).codec.adopt for name, kind in schema.items()}
-    return ([adopt[n](*row[n]) if row[n] else (b"", None) for n in schema] for row in rows)

@@ -1,10 +1,8 @@
 """Writes finished chunks in the background, with a bound on the bytes that wait."""
 
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 
-from chunkwell.errors import StorageError, UsageError
+from chunkwell.storage.base import best_effort
 from chunkwell.util.pool import Pool
 from chunkwell.versions.lease import Lease
 from chunkwell_encoders.base import Buffer
@@ -19,16 +17,9 @@ class Uploads:
         threads = 16 if lease.storage.remote else 4
         self._pool: Pool[None] = Pool("write", threads, _WAITING_FILES, _WAITING_BYTES)
         self._keys: list[str] = []
-        self._process = os.getpid()
-
-    def check_process(self) -> None:
-        """A forked child has none of the threads, and would wait for them for ever."""
-        if self._process != os.getpid():
-            raise UsageError("a writer belongs to one process; call ds.writer() in this one")
 
     def add(self, key: str, parts: Sequence[Buffer]) -> None:
         """Blocks while too much waits. Raises the error of any earlier upload."""
-        self.check_process()
         self._keys.append(key)
         self._pool.submit(self._storage.write, key, parts, size=sum(map(len, parts)))
 
@@ -47,5 +38,5 @@ class Uploads:
         """Deletes the chunks added since `finish`."""
         self._pool.close()
         keys, self._keys = self._keys, []
-        with suppress(StorageError):  # No version refers to them: they only waste space.
+        with best_effort():  # No version refers to them: they only waste space.
             self._storage.delete(keys)

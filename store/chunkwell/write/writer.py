@@ -4,21 +4,20 @@ import copy
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from chunkwell.errors import SchemaError, UsageError
 from chunkwell.read.indices import is_single, one_row, row_array
 from chunkwell.read.tables import Snapshot
 from chunkwell.schema import known_columns, traits_of
+from chunkwell.util.frozen import InheritedAttrs
 from chunkwell.versions.commit import check_message
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
 from chunkwell.write.column import Sample
 from chunkwell.write.edits import Edits
-from chunkwell.write.merge import Changes
+from chunkwell.write.merge import Changes, changed_attrs
 from chunkwell.write.rows import RowWriter
 
 _Self = TypeVar("_Self", bound="Writer")
@@ -41,6 +40,7 @@ class Writer:
         self._lease, self._edits = Lease(opened.storage.uncached()), Edits(base)
         self._rows = RowWriter(self._lease, base.schema, base.chunk_size, base.rows)
         self._attrs = decode_attrs(base.attrs)
+        self._others_attrs: set[str] = set()
         self._imported = base.imported
         self._lock = threading.RLock()
         self._process = os.getpid()
@@ -49,10 +49,11 @@ class Writer:
     @property
     def attrs(self) -> dict[str, Any]:
         """The dataset's own JSON values. Changes to this dict are saved by the next commit."""
-        return self._attrs
+        return self._attrs if self._process == os.getpid() else InheritedAttrs(self._attrs)
 
     @attrs.setter
     def attrs(self, attrs: Mapping[str, Any]) -> None:
+        self._check_process()
         self._attrs = decode_attrs(encode_attrs(attrs))
 
     def append(self, row: Mapping[str, Any]) -> None:
@@ -60,7 +61,7 @@ class Writer:
         self._append_encoded(self._rows.encode_row(row))
 
     def _append_encoded(self, samples: list[Sample]) -> None:
-        with self._lock:
+        with self._lock_here():
             if self._closed_because:
                 self._check_open()
             try:
@@ -74,9 +75,10 @@ class Writer:
     def extend(self, rows: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
         """Adds rows, given as a sequence per column or as an iterable of rows.
 
-        It adds all or none of them, apart from those that `commit_every` has committed.
+        It adds all or none of them, apart from those that `commit_every` has committed. From a
+        dataset, a view or their columns, labels carry over by name and stored files as they are.
         """
-        with self._lock:
+        with self._lock_here():
             self._check_open()
             for _ in self._rows.extend(rows, lambda: self._commit_every - self._pending):
                 self.commit()
@@ -93,44 +95,45 @@ class Writer:
         names = known_columns(values, self._opened.schema)
         samples = {self._ids[name]: self._rows.encode(name, values[name], row) for name in names}
         stored = self._opened.route_one(row)[1]
-        with self._editing(len(samples) > 0) as edits:
-            for column, sample in samples.items():
-                edits.updates.setdefault(column, {})[stored] = sample
+        with self._lock_here():
+            self._check_open()
+            try:
+                for column, sample in samples.items():
+                    self._edits.updates.setdefault(column, {})[stored] = sample
+            except BaseException as error:
+                self._abandon(f"it failed with {error!r}", True)  # Some columns may be updated.
+                raise
+            self._count_edits(len(samples) > 0)
 
     def delete(self, rows: Any) -> None:
         """Deletes a row, or rows as a batch is indexed, of the version that this writer opened."""
         numbers = row_array([rows] if is_single(rows) else rows, self._opened.length)
         stored = self._opened.route(numbers)[0].rows
-        with self._editing(len(stored)) as edits:
-            edits.deletes.append(stored)
-
-    @contextmanager
-    def _editing(self, count: int) -> Iterator[Edits]:
-        with self._lock:
+        with self._lock_here():
             self._check_open()
-            yield self._edits
-            self._edits.count += count
-            if self._pending >= self._commit_every:
-                self.commit()
+            self._edits.deletes.append(stored)
+            self._count_edits(len(stored))
+
+    def _count_edits(self, count: int) -> None:
+        self._edits.count += count
+        if self._pending >= self._commit_every:
+            self.commit()
 
     def add_labels(self, column: str, names: Iterable[str]) -> None:
         """Gives a `Label` column those of the names that it lacks, after the ones it has."""
-        with self._lock:
+        with self._lock_here():
             self._check_open()
             known_columns(column, self._opened.schema)
-            writer = self._rows.columns[column]
-            if (known := traits_of(writer.kind).class_names) is None:
-                raise SchemaError(f"column {column!r} is {writer.kind!r}, not a Label")
-            added = [names] if isinstance(names, str) else names
-            merged = list(dict.fromkeys([*known, *added]))
-            writer.set_kind(replace(writer.kind, names=merged))  # type: ignore[call-arg]
+            if traits_of(kind := self._opened.schema[column]).class_names is None:
+                raise SchemaError(f"column {column!r} is {kind!r}, not a Label")
+            self._rows.columns[column].add_labels([names] if isinstance(names, str) else names)
 
     def commit(self, message: str = "") -> int:
         """Makes the changes durable and visible, as one new version, and returns its number.
 
         Without changes or a message it makes none. If it fails the writer is closed.
         """
-        with self._lock:
+        with self._lock_here():
             self._check_open()
             check_message(message)
             attrs = encode_attrs(self._attrs)
@@ -147,7 +150,16 @@ class Writer:
         kinds = {key: column.kind for key, column in columns.items()}
         appended = {self._ids[name]: chunks for name, chunks in self._rows.finish().items()}
         layout = self._opened.manifest.layout
-        changes = Changes(self._base, kinds, attrs, appended, self._imported, self._edits, layout)
+        changes = Changes(
+            self._base,
+            kinds,
+            attrs,
+            appended,
+            self._imported,
+            self._edits,
+            layout,
+            self._others_attrs,
+        )
         if changes.is_empty() and not message:
             return
         landed = changes.commit(self._lease, message)
@@ -158,33 +170,49 @@ class Writer:
             if column.id in columns:
                 columns[column.id].set_kind(column.kind)
         if landed.attrs != attrs:
+            self._others_attrs.update(changed_attrs(attrs, landed.attrs))
             self._attrs.clear()
             self._attrs.update(decode_attrs(landed.attrs))
         self._on_commit(landed)
 
     def close(self) -> None:
         """Commits, and ends the writer."""
-        if self._failed:
-            self._check_open()  # The caller may have taken the failure for a refused row.
-        if not self._closed_because:
-            try:
-                self.commit()
-            finally:
-                self._abandon("it was closed")
+        if self._closed_because and not self._failed:
+            return
+        with self._lock_here():  # Or another thread's row could come between the two, and be lost.
+            if self._failed:
+                self._check_open()  # The caller may have taken the failure for a refused row.
+            if not self._closed_because:
+                try:
+                    self.commit()
+                finally:
+                    self._abandon("it was closed")
 
     def abort(self) -> None:
         """Drops what was not committed, and ends the writer."""
-        with self._lock:
-            self._abandon("it was aborted")
+        if self._process == os.getpid():
+            with self._lock:
+                self._abandon("it was aborted")
 
     def _abandon(self, reason: str, failed: bool = False) -> None:
-        if not self._closed_because and self._process == os.getpid():
+        if not self._closed_because:
             self._closed_because, self._failed = reason, failed
             self._rows.uploads.discard()
             self._lease.release()
 
+    def _check_process(self) -> None:
+        if self._process != os.getpid():
+            raise UsageError(
+                "a writer belongs to one process, and this one came through a fork, so its rows "
+                "would be lost; call ds.writer() in this process"
+            )
+
+    def _lock_here(self) -> "threading.RLock":
+        """The lock, once it is known not to be a forked copy, which may be held for ever."""
+        self._check_process()
+        return self._lock
+
     def _check_open(self) -> None:
-        self._rows.uploads.check_process()
         if self._closed_because:
             raise UsageError(
                 f"this writer of {self._lease.storage.name} has ended: {self._closed_because}. "
@@ -192,6 +220,7 @@ class Writer:
             )
 
     def __enter__(self: _Self) -> _Self:
+        self._check_process()
         self._check_open()
         return self
 

@@ -10,7 +10,10 @@ from typing import Any
 from chunkwell.errors import InputError
 from chunkwell.importers.inference import infer_schema
 from chunkwell.importers.plan import Input, Plan, Row
-from chunkwell.schema import Column
+from chunkwell.read.scan import each_row
+from chunkwell.read.views import Handle, View, view_of
+from chunkwell.schema import Column, traits_of
+from chunkwell.write.copying import stored_row
 
 _SURVEYED_ITEMS = 1000
 
@@ -58,6 +61,27 @@ def plan_objects(source: Any, fn: Callable[[Any], Any] | None, given: Mapping[st
     schema, _ = infer_schema(_rows(head), False, given)
     every = chain(head, numbered)
     return Plan("an iterable", schema, None, lambda: every, parallel=False)
+
+
+def plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
+    """Another Chunkwell dataset. Its labels and pictures keep their kinds, names and files."""
+    view = view_of(source)
+    kept = {
+        name: kind
+        for name, kind in view.schema.items()
+        if traits_of(kind).class_names is not None or traits_of(kind).export in ("image", "frames")
+    }
+    schema = {**kept, **given}
+    if others := [name for name in view.names if name not in schema]:
+        schema, _ = infer_schema(each_row(View(view.table, others)), True, schema)
+    if len(given) < len(schema):
+        schema = {name: schema[name] for name in [*view.names, *given] if name in schema}
+    count = view.table.length
+
+    def inputs() -> Iterable[Input]:
+        return ((f"item {n} of {count}", partial(stored_row, view, n)) for n in range(count))
+
+    return Plan(f"{count:,} items", schema, count, inputs, parallel=False)
 
 
 def _settled(make: Callable[[], Row | None]) -> Callable[[], Row | None]:

@@ -1,0 +1,87 @@
+"""What tells one remote place from another, so that a cache never serves one for the other.
+
+Everything in a URL, its options and the environment counts, unless it is known to be a credential
+or a tuning knob: those change while the data stays. A place with nothing else to it keeps the
+identity that the first release gave it, and so keeps its cached files.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import fsspec.config
+
+from chunkwell.storage.file_systems import FAMILIES, protocol_of
+from chunkwell.storage.secrets import public_url
+
+_CREDENTIAL = re.compile(
+    r"(.*[_-])?(secret|password|passwd|token|signature|credentials?)|key|anon|auth(orization)?"
+    r"|cookies?|aws_.*|account_?key|client_id|tenant_id|sharedaccesssignature"
+    # The parts of signed URLs on S3, GCS, CloudFront and Azure.
+    r"|x-(amz|goog)-.*|awsaccesskeyid|googleaccessid|expires|policy|key-pair-id|sig|s[eptvr]|spr",
+    re.IGNORECASE,
+)
+_TUNING = re.compile(
+    r".*(timeout|concurrency|block_?size|cache_type|fill_cache)|retries|config_kwargs|use_ssl|verify"
+    r"|requester_pays|project|access|use_listings_cache|skip_instance_cache"
+)
+_ENVIRONMENT = {
+    "s3": ["AWS_ENDPOINT_URL_S3", "AWS_PROFILE"],
+    "gcs": ["STORAGE_EMULATOR_HOST", "GOOGLE_CLOUD_UNIVERSE_DOMAIN"],
+    "azure": ["AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_CONNECTION_STRING"],
+    "hf": ["HF_ENDPOINT"],
+}
+# Within one of AWS's partitions, a bucket's name is the same bucket in every region.
+_OTHER_PARTITION = re.compile(r"cn-|us-gov-|us-iso|eu-iso|eusc-")
+
+
+def identity_of(url: str, given: Mapping[str, Any]) -> str:
+    """It may hold secrets, so it is for hashing and never for showing."""
+    options = {**(given.get("client_kwargs") or {}), **given}
+    options.pop("client_kwargs", None)
+    server = options.pop("endpoint_url", None) or options.pop("account_name", None)
+    name = public_url(url).rstrip("/")
+    facts = [*_in_url(url), *_picking(options)]
+    links = url.split("::")
+    for protocol in map(protocol_of, links):
+        facts += _picking(fsspec.config.conf.get(protocol, {}))
+        variables = _ENVIRONMENT.get(FAMILIES.get(protocol, protocol), ())
+        facts += _picking({name: os.environ.get(name) for name in variables})
+    if "://" not in links[-1] and not os.path.isabs(links[-1]):
+        facts.append(os.getcwd())
+    return " ".join([f"{server or os.environ.get('AWS_ENDPOINT_URL', '')} {name}", *facts])
+
+
+def _in_url(url: str) -> list[str]:
+    """What `public_url` leaves out, apart from credentials."""
+    facts = []
+    for protocol, login in re.findall(r"(\w+)://([^/\s]*)@", url):
+        has_password = protocol in ("http", "https", "ftp", "sftp", "ssh", "smb")
+        facts.append(
+            login.partition(":")[0] if has_password else login
+        )  # As github://org:repo@sha.
+    for query in re.findall(r"\?(.*?)(?:::|$)", url):
+        facts += _picking_pairs(query.split("&"))
+    return facts
+
+
+def _picking_pairs(pairs: list[str]) -> list[str]:
+    return [pair for pair in pairs if pair and not _CREDENTIAL.fullmatch(pair.partition("=")[0])]
+
+
+def _picking(options: Mapping[Any, Any]) -> list[str]:
+    facts = []
+    for key, value in sorted(options.items(), key=lambda item: str(item[0])):
+        name = str(key).lower()
+        if value is None or _CREDENTIAL.fullmatch(name) or _TUNING.fullmatch(name):
+            continue
+        if name == "region_name" and not _OTHER_PARTITION.match(str(value)):
+            continue
+        if name.endswith("connection_string"):
+            value = _picking_pairs(str(value).split(";"))
+        elif isinstance(value, Mapping):
+            value = _picking(value)
+        if value != []:
+            facts.append(f"{key}={value!r}")
+    return facts

@@ -1,0 +1,99 @@
+"""What a loader does once an Accelerator has prepared it.
+
+Accelerate replaces a DataLoader with one of its own, which would lose our threads, read-ahead and
+saved position. So a loader reports itself as prepared already, and does that one's jobs: it takes
+its share of the rows, moves batches to the device, and tells Accelerate where an epoch ends.
+"""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+
+@dataclass(eq=False)
+class EpochEnd:
+    """What Accelerate reads from a running loader, to sync gradients and to gather metrics."""
+
+    end_of_dataloader: bool = False
+    remainder: int = 0
+    """The rows of the last step, over all ranks, that are not padding. 0 means all of them."""
+
+
+@dataclass(eq=False)
+class Accelerated:
+    rank: int
+    world_size: int
+    splits_batches: bool
+    """Whether `batch_size` is for all ranks together."""
+    evens_batches: bool
+    device: torch.device | None
+    non_blocking: bool
+    epoch_end: EpochEnd = field(default_factory=EpochEnd)
+    """That of the latest loop."""
+
+    @classmethod
+    def by(cls, accelerator: Any, batch_size: int, device_placement: bool | None) -> "Accelerated":
+        """Asks by preparing a stand-in, since ranks that share a model also share their rows."""
+        stand_in: Any = DataLoader(range(1), batch_size)  # type: ignore[arg-type]
+        prepared = accelerator.prepare_data_loader(stand_in, device_placement)
+        accelerator._dataloaders.remove(prepared)
+        shard = accelerator if accelerator.dispatch_batches else prepared.batch_sampler
+        return cls(
+            getattr(shard, "process_index", 0),
+            getattr(shard, "num_processes", 1),
+            accelerator.split_batches,
+            accelerator.even_batches,
+            getattr(prepared, "device", accelerator.device),
+            accelerator.non_blocking,
+        )
+
+    def run(self, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
+        from accelerate.state import GradientState
+        from accelerate.utils import send_to_device
+
+        self.epoch_end = end = EpochEnd()
+        moves = self.device is not None and self.device.type != "cpu"
+        GradientState()._add_dataloader(end)
+        try:
+            with closing(batches):
+                send = partial(send_to_device, device=self.device, non_blocking=self.non_blocking)
+                yield from map(send, batches) if moves else batches
+        finally:
+            GradientState()._remove_dataloader(end)
+
+
+class Relay:
+    """A loader's `batch_sampler` and `collate_fn`, from which `skip_first_batches` makes a new one.
+
+    That DataLoader drops the first lists of rows, and collates the others. The lists here are empty
+    and only counted, and collating gives the loader's own next batch.
+    """
+
+    def __init__(
+        self, length: Callable[[], int], loop: Callable[[int], Generator[Any, None, None]]
+    ) -> None:
+        self._length, self._loop = length, loop
+        self._step = 0
+        self._batches: Generator[Any, None, None] | None = None
+
+    def __len__(self) -> int:
+        return self._length()
+
+    def __iter__(self) -> Iterator[list[int]]:
+        self._batches = None
+        try:
+            for step in range(len(self)):
+                self._step = step
+                yield []
+            next(self._batches or self._loop(len(self)), None)  # Ends the epoch.
+        finally:
+            self._batches = None
+
+    def __call__(self, _rows: list[Any]) -> Any:
+        self._batches = self._batches or self._loop(self._step)
+        return next(self._batches)

@@ -1,0 +1,69 @@
+"""Waiting on threads in ways that Ctrl-C cannot turn into a hang.
+
+KeyboardInterrupt can arrive between any two lines of Python. `threading.Event`, `Future` and
+`with condition:` take their locks in Python, so it can leave one held, and the other thread then
+waits for ever. A caller's thread uses only locks and queues that are written in C.
+"""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+from typing import TypeVar
+
+from chunkwell.errors import StorageError
+
+_Result = TypeVar("_Result")
+_thread = threading.local()
+
+
+class Latch:
+    """Like an Event that is set once, and that one thread at a time waits for."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._lock = threading.Lock()
+        self._lock.acquire()
+
+    def set(self) -> None:
+        """May be called again, which finishes a call that was interrupted."""
+        self.is_set = True
+        with suppress(RuntimeError):
+            self._lock.release()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self.is_set or self._lock.acquire(timeout=-1 if timeout is None else timeout)
+
+
+class Condition:
+    """Change the state and call `notify_all` under `lock`. Wait without holding it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._waiters: list[Latch] = []
+
+    def notify_all(self) -> None:
+        for waiter in self._waiters:
+            waiter.set()
+        self._waiters = []
+
+    def wait_for(self, test: Callable[[], _Result], timeout: float | None = None) -> _Result:
+        """Calls `test` under the lock until it is true or time is up, and gives its last result."""
+        deadline = None if timeout is None else monotonic() + timeout
+        while True:
+            with self.lock:
+                left = None if deadline is None else deadline - monotonic()
+                if (result := test()) or (left is not None and left <= 0):
+                    return result
+                self._waiters.append(waiter := Latch())
+            waiter.wait(left)
+
+
+def wanted_until(stopped: Latch) -> None:
+    """Makes this thread's requests to a store give up once the latch is set."""
+    _thread.stopped = stopped
+
+
+def check_wanted() -> None:
+    if hasattr(_thread, "stopped") and _thread.stopped.is_set:
+        raise StorageError("the request is no longer wanted")

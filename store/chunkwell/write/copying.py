@@ -1,0 +1,41 @@
+"""Rows on their way from one dataset to another, as stored and not as decoded.
+
+A decoded row has lost what its values meant: a label is a bare number, and a photo bare pixels.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from chunkwell.read.batch import read_row
+from chunkwell.read.scan import each_row
+from chunkwell.read.views import View
+from chunkwell.schema import Column, read_alike, traits_of
+from chunkwell_encoders.base import Shape
+from chunkwell_encoders.codecs.base import Codec
+
+
+class StoredRow(dict[str, Any]):
+    """A sample, or None, for each column of `schema`."""
+
+    def __init__(self, schema: Mapping[str, Column], samples: Mapping[str, Any]) -> None:
+        super().__init__(samples)
+        self.schema = schema
+
+
+def stored_rows(view: View) -> Iterator[StoredRow]:
+    return map(partial(StoredRow, view.schema), each_row(view, dict.fromkeys(view.names, "sample")))
+
+
+def stored_row(view: View, number: int) -> StoredRow:
+    samples = read_row(view.table, number, view.names, dict.fromkeys(view.names, "sample"))
+    return StoredRow(view.table.schema, samples)
+
+
+def converter(
+    source: Column, target: Column, codec: Codec
+) -> Callable[[bytes, Shape], tuple[bytes, Shape]]:
+    """Turns a sample of `source` into one of `target`, which is written with `codec`."""
+    if read_alike(source, target):
+        return codec.adopt
+    return partial(codec.convert, traits_of(source).codec)
