@@ -2,30 +2,33 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
-EXTRAS := arrays,coco,events,http,lava,parquet,ray,s3
+EXTRAS := arrays,azure,coco,events,gcs,http,lava,parquet,ray,s3
 BUILD := pyproject.toml hatch_build.py $(wildcard encoders/chunkwell_encoders/kernels/c/*)
 CHUNKWELL_TEST_DATA ?= ../shared/data
 # The tests that need no framework, server or extra.
-CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|tonic|scipy|pyarrow|_job\.py|lava' \
+CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|cloud|serving|tonic|scipy|pyarrow|_job\.py|lava' \
 	--include 'test_*.py' tests/encoders tests/formats tests/store) tests/durability/test_every_byte.py
 REFERENCE_TESTS := tests/encoders/codecs tests/formats tests/store/read tests/store/spikes \
 	tests/durability/test_every_byte.py
 CORE_TOOLS := hypothesis pytest pytest-timeout pytest-xdist tifffile
-LOWEST = $(shell sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
+CLOUD_TESTS := tests/store/storage/test_conformance.py tests/store/storage/test_clouds.py \
+	tests/store/storage/test_progress.py
+LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure) =/p' pyproject.toml \
+	| grep -o -E '[a-z0-9]+>=[0-9.]+' | sed 's/>=/==/' | sort -u)
 
-.PHONY: demo test test-reference test-oldest test-newest soak lint bench bench-peers minio
+.PHONY: demo test test-reference test-oldest test-newest soak lint bench bench-peers minio azurite
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python docs/demo.py demo-output $(CHUNKWELL_TEST_DATA)
 
-test: .venv/ready minio
+test: .venv/ready minio azurite
 	$(BIN)/pytest -q -n 2
 
 test-reference: .venv/ready
 	@CHUNKWELL_KERNELS=0 $(BIN)/pytest -q -n 2 $(REFERENCE_TESTS)
 
-test-oldest: .venv-oldest/ready
-	@.venv-oldest/bin/pytest -q -n 2 $(CORE_TESTS) tests/store/lava/test_process.py
+test-oldest: .venv-oldest/ready minio azurite
+	@.venv-oldest/bin/pytest -q -n 2 $(CORE_TESTS) $(CLOUD_TESTS) tests/store/lava/test_process.py
 
 test-newest: .venv-newest/ready
 	@.venv-newest/bin/pytest -q -n 2 $(CORE_TESTS)
@@ -54,6 +57,11 @@ minio:
 	@command -v minio >/dev/null || [ -x .tools/minio/bin/minio ] || ! command -v micromamba >/dev/null \
 		|| micromamba create -q -y -p .tools/minio -c conda-forge minio-server
 
+# Without npm, the tests of Azure skip and say so.
+azurite:
+	@[ -x .tools/azurite/node_modules/.bin/azurite-blob ] || ! command -v npm >/dev/null \
+		|| npm install --silent --no-audit --no-fund --ignore-scripts --prefix .tools/azurite azurite@3
+
 .venv/ready: $(BUILD)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q "pip>=25.1"
@@ -77,7 +85,7 @@ minio:
 
 .venv-oldest/ready: $(BUILD)
 	$(OLDEST_PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install -q -e ".[lava]" $(LOWEST) $(CORE_TOOLS)
+	.venv-oldest/bin/pip install -q -e ".[lava,http]" $(LOWEST) $(CORE_TOOLS) gcp-storage-emulator
 	touch $@
 
 .venv-newest/ready: $(BUILD)

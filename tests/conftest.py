@@ -1,4 +1,5 @@
 import itertools
+import os
 from collections import Counter
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
+import clouds  # noqa: E402
 import servers  # noqa: E402
 from support import SCHEMA, SOAK, make_row, write  # noqa: E402
 
@@ -18,6 +20,15 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI a missing tool or data file is a failure. Only tests marked `may_skip` may skip."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("may_skip"):
+        report.outcome, report.longrepr = "failed", f"CI must not skip this: {report.longrepr[2]}"
+    return report
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -41,6 +52,36 @@ def bucket(s3_port):
     """An unused place in a bucket, behind a proxy that logs requests and can inject faults."""
     with servers.Proxy(s3_port) as proxy:
         yield servers.Place(proxy)
+
+
+@pytest.fixture(scope="session")
+def gcs_port(tmp_path_factory):
+    with clouds.gcs_server(tmp_path_factory.mktemp("gcs")) as port:
+        yield port
+
+
+@pytest.fixture(scope="session")
+def azure_port(tmp_path_factory):
+    with clouds.azure_server(tmp_path_factory.mktemp("azure")) as port:
+        yield port
+
+
+@pytest.fixture
+def gcs_bucket(gcs_port):
+    with servers.Proxy(gcs_port, handler=clouds.EnforcesGenerations) as proxy:
+        yield clouds.GcsPlace(proxy)
+
+
+@pytest.fixture
+def container(azure_port):
+    with servers.Proxy(azure_port) as proxy:
+        yield clouds.AzurePlace(proxy)
+
+
+@pytest.fixture(params=clouds.FIXTURES)
+def cloud(request):
+    """What `bucket` is, on each of S3, GCS and Azure."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

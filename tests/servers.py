@@ -2,6 +2,7 @@
 
 import fcntl
 import http.client
+import io
 import os
 import shutil
 import socket
@@ -13,7 +14,7 @@ import threading
 import time
 import uuid
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -52,6 +53,7 @@ def isolated_for_ray(folder):
     """
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     env = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    env["RAY_worker_niceness"] = "0"  # By default its workers get almost no time on a busy machine.
     return ["unshare", "--map-root-user", "--net"], {**env, "HOME": str(folder)}
 
 
@@ -84,6 +86,29 @@ def free_port():
 
 
 @contextmanager
+def serving(command, port, env, folder):
+    """Runs a server, from when it accepts connections on a loopback port."""
+    folder.mkdir(exist_ok=True)
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    server = subprocess.Popen(command, cwd=folder, env={**os.environ, **env}, **quiet)
+    try:
+        until_it_works(lambda: socket.create_connection(("127.0.0.1", port)).close(), server)
+        yield server
+    finally:
+        server.kill()
+        server.wait()
+
+
+def until_it_works(call, server):
+    """The test's own timeout bounds the wait."""
+    while server.poll() is None:
+        with suppress(OSError):
+            return call()
+        time.sleep(0.1)
+    raise RuntimeError(f"{server.args[0]} ended with {server.returncode}")
+
+
+@contextmanager
 def s3_server(folder):
     """Gives the port of a server that has a bucket named "data"."""
     import s3fs
@@ -96,21 +121,10 @@ def s3_server(folder):
         command += ["--certs-dir", folder / "certs", folder / "data"]
     env = dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
     env |= {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_API_REQUESTS_MAX": "512"}
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    server = subprocess.Popen(command, env={**os.environ, **env}, **quiet)
-    try:
-        for _ in range(300):
-            with suppress(OSError):
-                socket.create_connection(("127.0.0.1", port)).close()
-                s3fs.S3FileSystem(skip_instance_cache=True, **options_for(port)).mkdir("data")
-                break
-            time.sleep(0.1)
-        else:
-            raise TimeoutError("the S3 server did not start")
+    with serving(command, port, env, folder) as server:
+        client = s3fs.S3FileSystem(skip_instance_cache=True, **options_for(port))
+        until_it_works(lambda: client.mkdir("data"), server)
         yield port
-    finally:
-        server.kill()
-        server.wait()
 
 
 @dataclass
@@ -118,7 +132,17 @@ class Exchange:
     method: str
     path: str
     headers: dict
+    body: bytes = field(repr=False)
     size: int = 0
+
+
+def paced(size, seconds):
+    """Sizes that add up to `size`, given over at least this long."""
+    pieces = 100 if seconds and size else 1
+    for piece in range(pieces):
+        yield size * (piece + 1) // pieces - size * piece // pieces
+        if pieces > 1:
+            time.sleep(seconds / pieces)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -127,8 +151,9 @@ class Handler(BaseHTTPRequestHandler):
     upstream = None
 
     def relay(self):
-        proxy, exchange = self.server, Exchange(self.command, self.path, dict(self.headers))
-        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        proxy, length = self.server, int(self.headers.get("Content-Length", 0))
+        sent = b"".join(map(self.rfile.read, paced(length, proxy.upload_seconds)))
+        exchange = Exchange(self.command, self.path, dict(self.headers), sent[:4096])
         exchange.headers.pop("Expect", None)
         proxy.log.append(exchange)
         time.sleep(proxy.latency)
@@ -139,10 +164,7 @@ class Handler(BaseHTTPRequestHandler):
             proxy.stopping.wait(60)
             self.close_connection = True
             return None
-        self.upstream = self.upstream or http.client.HTTPConnection("127.0.0.1", proxy.target, 60)
-        self.upstream.request(self.command, self.path, sent, exchange.headers)
-        reply = self.upstream.getresponse()
-        body = reply.read()
+        status, headers, body = self.forward(sent, exchange.headers)
         exchange.size = len(body)
         proxy.carry(len(body))
         if fault == "lose reply":
@@ -150,11 +172,18 @@ class Handler(BaseHTTPRequestHandler):
             return None
         if fault == "short":
             body = body[: len(body) // 2]
-        return self.answer(reply.status, reply.getheaders(), body, fault == "cut")
+        return self.answer(status, headers, body, fault)
 
     do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = relay
 
-    def answer(self, status, headers, body, cut=False):
+    def forward(self, sent, headers):
+        target = self.server.target
+        self.upstream = self.upstream or http.client.HTTPConnection("127.0.0.1", target, 60)
+        self.upstream.request(self.command, self.path, sent, headers)
+        reply = self.upstream.getresponse()
+        return reply.status, reply.getheaders(), reply.read()
+
+    def answer(self, status, headers, body, fault=None):
         self.send_response_only(status)
         length = len(body)
         for name, value in headers:
@@ -164,8 +193,10 @@ class Handler(BaseHTTPRequestHandler):
                 self.send_header(name, value)
         self.send_header("Content-Length", length)
         self.end_headers()
-        self.wfile.write(body[: len(body) // 2] if cut else body)
-        self.close_connection = cut
+        self.close_connection = fault == "cut"
+        rest = io.BytesIO(body[: len(body) // 2] if fault == "cut" else body)
+        for size in paced(len(body), 3 if fault == "trickle" else 0):
+            self.wfile.write(rest.read(size))
 
     def log_message(self, *_):
         pass
@@ -173,16 +204,17 @@ class Handler(BaseHTTPRequestHandler):
 
 class Proxy(ThreadingHTTPServer):
     """`fault` sees each request and may change its headers. It returns None, a status to answer
-    with, or one of "stall", "lose reply", "short" (a smaller body) and "cut" (a broken one).
-    With `bytes_per_second` set, all replies share one link of that rate."""
+    with, or one of "stall", "lose reply", "short" (a smaller body), "cut" (a broken one) and
+    "trickle" (one that takes 3 s). With `bytes_per_second` set, replies take turns on one link of
+    that rate. With `upload_seconds`, each request's body takes that long."""
 
     request_queue_size = 512
     block_on_close = False
 
-    def __init__(self, target, latency=0.0):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, target, latency=0.0, handler=Handler):
+        super().__init__(("127.0.0.1", 0), handler)
         self.target, self.latency, self.log, self.fault = target, latency, [], lambda _: None
-        self.stopping = threading.Event()
+        self.stopping, self.upload_seconds = threading.Event(), 0
         self.bytes_per_second, self._link, self._link_free_at = None, threading.Lock(), 0.0
 
     def carry(self, size):
@@ -207,9 +239,11 @@ class Proxy(ThreadingHTTPServer):
 
 
 class Place:
+    protocol, options_for = "s3", staticmethod(options_for)
+
     def __init__(self, proxy):
-        self.proxy, self.url = proxy, f"s3://data/{uuid.uuid4().hex}"
-        self.options = options_for(proxy.server_port)
+        self.proxy, self.url = proxy, f"{self.protocol}://data/{uuid.uuid4().hex}"
+        self.options = self.options_for(proxy.server_port)
 
     def open(self, **options):
 

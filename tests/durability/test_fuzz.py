@@ -43,6 +43,7 @@ def sanitized(tmp_path_factory):
     }
 
 
+@pytest.mark.may_skip
 @pytest.mark.skipif(not SOAK, reason="only `make soak` builds the kernels with sanitizers")
 @pytest.mark.parametrize("target", KERNEL_TARGETS)
 def test_no_damage_takes_a_kernel_out_of_bounds(tmp_path, record_property, sanitized, target):

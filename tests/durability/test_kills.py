@@ -62,7 +62,10 @@ def test_every_acknowledged_commit_survives_kill_9(request, new_path, record_pro
                 writer.join()
             assert writer.exitcode == -9
             assert len(ds.refresh()) >= acknowledged.value and len(ds) % 3 == 0
-        assert reader.is_alive() and reads.value
+        finished = reads.value
+        while reader.is_alive() and reads.value == finished:
+            time.sleep(0.01)
+        assert reader.is_alive()
     finally:
         reader.kill()
         reader.join()

@@ -46,6 +46,7 @@ def test_past_each_limit_the_refusal_is_quick_under_a_memory_cap(tmp_path):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.may_skip
 @pytest.mark.skipif(not SOAK, reason="it needs 10 GiB of memory, so only `make soak` runs it")
 def test_a_3_gib_sample_round_trips(new_path, record_property):
     sample = np.arange(3 << 27, dtype=np.int64).reshape(3, -1)

@@ -1,9 +1,12 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import chunkwell as cw
+from chunkwell.read.tables import Snapshot
 from support import SCHEMA, flat, numbered, run_script
 
 
@@ -56,3 +59,61 @@ def test_import_loads_no_heavy_package(tmp_path):
     modules = run_script(tmp_path, "import chunkwell, sys; print(*sys.modules)").split()
     assert "chunkwell.dataset" in modules
     assert not {"torch", "PIL", "numcodecs", "fsspec", "lava", "ray", "tqdm"} & set(modules)
+
+
+@pytest.mark.parametrize("late", ["commit", "refresh"])
+def test_a_handle_that_threads_share_never_goes_back(new_path, monkeypatch, late):
+    """One thread is held just before it shows its version, while another commits a later one."""
+    ds, others = numbered(path := new_path(), 1), []
+
+    def append(handle, number):
+        with handle.writer() as writer:
+            writer.append({"id": number})
+
+    def make_after_the_other(*arguments, make=Snapshot.__init__):
+        if not others:
+            others.append(pool.submit(append, ds, 2))
+            wait(others, 0.3)
+        make(*arguments)
+
+    if late == "refresh":
+        append(cw.open(path), 1)
+    monkeypatch.setattr(Snapshot, "__init__", make_after_the_other)
+    with ThreadPoolExecutor() as pool:
+        ds.refresh() if late == "refresh" else append(ds, 1)
+    assert ds["id"][:].tolist() == [0, 1, 2]
+
+
+CHANGES = {
+    "writer": lambda ds: ds.writer().close(),
+    "write_job": lambda ds: ds.write_job().abort(),
+    "rename_column": lambda ds: ds.rename_column("id", "n"),
+    "compact": lambda ds: ds.compact(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("version", [1, "first"])
+def test_a_change_through_a_handle_on_an_old_version_is_warned_of(new_path, version, change):
+    numbered(path := new_path(), 1).tag("first")
+    with cw.open(path).writer() as writer:
+        writer.append({"id": 1})
+    old = pickle.loads(pickle.dumps(cw.mount(path, new_path(), version=version)))
+    for ds in old, cw.open(path, version):
+        warned = pytest.warns(UserWarning, match="on top of the newest version, [23]")
+        with warned as caught, suppress(cw.ConflictError):
+            CHANGES[change](ds)
+        assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+def test_other_changes_are_not_warned_of_and_a_warned_one_lands(new_path):
+    stale = numbered(path := new_path(), 1)
+    for number, ds in enumerate([cw.open(path, 1), stale, None], 1):
+        with (ds or cw.open(path, 1).refresh()).writer() as writer:
+            writer.append({"id": number})
+    with pytest.warns(UserWarning), (ds := cw.open(path, 1)).writer() as writer:
+        writer.append({"id": 4})
+    ds.writer().close()
+    assert ds["id"][:].tolist() == [0, 1, 2, 3, 4]
+    cw.open(path, 1).tag("old"), cw.open(path, "old").restore("old")

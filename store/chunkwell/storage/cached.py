@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from chunkwell.errors import UnreachableError
 from chunkwell.pickles import reduced
@@ -23,12 +24,16 @@ class CachedStorage(Storage):
     def __init__(self, origin: Storage, cache: DiskCache, offline: bool, pread: bool) -> None:
         self._origin, self._cache, self.offline, self._pread = origin, cache, offline, pread
         self.name, self.remote, self.cache_size = origin.name, origin.remote, cache.limit
-        self._place = checksum(os.fsencode(origin.identity))
+        self._place = _place_of(origin)
         self.fits = False
         """Whether the dataset fits. If not it is not mapped, as a map would outlive eviction."""
 
     def __reduce__(self) -> tuple[object, ...]:
         return reduced("cached storage", self._origin, self._cache, self.offline, self._pread)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first release pickled its attributes."""
+        vars(self).update(state, _place=_place_of(state["_origin"]))
 
     def measure(self, size: int, chunks: int) -> None:
         self.fits = chunks * footprint(size // max(chunks, 1)) <= self._cache.limit
@@ -124,6 +129,10 @@ class CachedStorage(Storage):
 
     def delete(self, keys: Iterable[str]) -> None:
         self._online("chunks").delete(keys)
+
+
+def _place_of(origin: Storage) -> int:
+    return checksum(os.fsencode(origin.identity))
 
 
 def _by_file(ranges: Sequence[ByteRange]) -> dict[tuple[str, int], list[ByteRange]]:

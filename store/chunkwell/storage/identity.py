@@ -16,12 +16,14 @@ from chunkwell.storage.file_systems import FAMILIES, protocol_of
 from chunkwell.storage.secrets import public_url
 
 _CREDENTIAL = re.compile(
-    r"(.*[_-])?(secret|password|passwd|token|signature|credentials?)|key|anon|auth(orization)?"
-    r"|cookies?|aws_.*|account_?key|client_id|tenant_id|sharedaccesssignature"
+    r"(.*[_-])?(secret|password|passwd|token|signature|credentials?)|auth(orization)?|cookies?"
+    r"|account_?key|sharedaccesssignature"
     # The parts of signed URLs on S3, GCS, CloudFront and Azure.
     r"|x-(amz|goog)-.*|awsaccesskeyid|googleaccessid|expires|policy|key-pair-id|sig|s[eptvr]|spr",
     re.IGNORECASE,
 )
+# Only among options: in a query, `key` may well name the data.
+_LOGIN = re.compile(r"key|anon|aws_access_key_id|aws_secret_access_key|client_id|tenant_id")
 _TUNING = re.compile(
     r".*(timeout|concurrency|block_?size|cache_type|fill_cache)|retries|config_kwargs|use_ssl|verify"
     r"|requester_pays|project|access|use_listings_cache|skip_instance_cache"
@@ -74,12 +76,14 @@ def _picking(options: Mapping[Any, Any]) -> list[str]:
     facts = []
     for key, value in sorted(options.items(), key=lambda item: str(item[0])):
         name = str(key).lower()
-        if value is None or _CREDENTIAL.fullmatch(name) or _TUNING.fullmatch(name):
+        if value is None or any(kind.fullmatch(name) for kind in (_CREDENTIAL, _LOGIN, _TUNING)):
             continue
         if name == "region_name" and not _OTHER_PARTITION.match(str(value)):
             continue
         if name.endswith("connection_string"):
             value = _picking_pairs(str(value).split(";"))
+        elif name == "params" and isinstance(value, Mapping):
+            value = _picking_pairs([f"{part}={text}" for part, text in value.items()])
         elif isinstance(value, Mapping):
             value = _picking(value)
         if value != []:

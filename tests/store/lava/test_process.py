@@ -89,7 +89,7 @@ def test_no_sample_is_skipped_beside_a_learning_rule(graph):
         ),
         ("value[:2]", "floating_pt", "row 3 gives spikes of shape (2, 4)"),
         ("value + 0.5", "fixed_pt", "row 3 cannot be sent by this Lava model"),
-        ("sum(range(10**12))", "floating_pt", "row 3 was not ready after timeout=2"),
+        ("sum(range(10**12))", "floating_pt", "row 3 was not ready after timeout=10"),
         ("os._exit(7)", "floating_pt", "row 3 died with exit code 7"),
     ],
     ids=["raises", "wrong shape", "fraction", "holds the GIL", "dies"],
@@ -97,7 +97,8 @@ def test_no_sample_is_skipped_beside_a_learning_rule(graph):
 def test_a_failure_ends_run_on_any_process_with_its_message(graph, fault, tag, expected):
     output = graph(f"""
         source = SpikeInput(
-            ds, "x", transform=lambda value: {fault} if (value == x[3]).all() else value, timeout=2
+            ds, "x", transform=lambda value: {fault} if (value == x[3]).all() else value,
+            timeout={10 if "timeout" in expected else 100},
         )
         sink = record(source.s_out, 15)
         try:

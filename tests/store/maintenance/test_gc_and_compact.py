@@ -1,11 +1,13 @@
 import os
 import pickle
 import time
+from contextlib import nullcontext
 
 import pytest
 
 import chunkwell as cw
 from chunkwell.maintenance import compact
+from chunkwell.storage.local import LocalStorage
 from chunkwell.versions import lease
 from support import chunk_files, flat, numbered
 
@@ -92,3 +94,40 @@ def test_slips_that_would_do_harm_are_refused(new_path):
         with pytest.raises(ValueError, match="found"):
             slip()
     assert ds.refresh().version == 1
+
+
+def many_versions(path, count, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    ds = numbered(path, 0)
+    with ds.writer(commit_every=1) as writer:
+        for number in range(count):
+            writer.append({"id": number})
+            if number % 3 == 0:
+                ds.tag(f"has-{number + 1}")
+    return ds
+
+
+def test_gc_reads_each_tag_only_a_few_times(new_path, monkeypatch):
+    ds, keys = many_versions(path := new_path(), 300, monkeypatch), []
+    read = LocalStorage.read
+    monkeypatch.setattr(LocalStorage, "read", lambda at, key: keys.append(key) or read(at, key))
+    assert ds.gc(grace=0).versions == [n for n in range(300) if n % 3 != 1]
+    assert keys.count("tags/has-1") <= 4
+    assert cw.open(path, "has-100")["id"][:].tolist() == list(range(100))
+
+
+@pytest.mark.parametrize("then_fails", [False, True])
+def test_a_version_that_is_tagged_while_gc_runs_stays(new_path, monkeypatch, then_fails):
+    ds = many_versions(path := new_path(), 6, monkeypatch)
+
+    def tag_just_before(storage, key, *rest, replace=LocalStorage.replace, **options):
+        if key == "versions/3.json" and not (path / "tags/late").exists():
+            cw.open(path, 3).tag("late")
+        if key == "versions/2.json" and then_fails:
+            raise cw.StorageError("injected")
+        replace(storage, key, *rest, **options)
+
+    monkeypatch.setattr(LocalStorage, "replace", tag_just_before)
+    with pytest.raises(cw.StorageError) if then_fails else nullcontext():
+        assert ds.gc(grace=0).versions == [0, 2, 5]
+    assert cw.open(path, "late")["id"][:].tolist() == [0, 1, 2]

@@ -1,4 +1,5 @@
-import time
+import itertools
+import threading
 
 import numpy as np
 import pytest
@@ -23,16 +24,17 @@ def test_many_chunks_are_requested_at_once(bucket, new_path, work):
     with local.writer(commit_every=1) as writer:
         writer.extend({"id": range(60)})
     cw.copy(local, bucket.url, storage_options=bucket.options, progress=False)
-    waiting, crowds = [], []
+    arrived, four_at_once = itertools.count(1), threading.Event()
+    were_joined = []
 
-    def count_overlaps(request):
+    def hold_until_four_wait(request):
+        """The first three requests for chunks are answered only once a fourth is under way."""
         if request.method == "GET" and "/chunks/" in request.path:
-            waiting.append(request)
-            time.sleep(0.2)
-            crowds.append(len(waiting))
-            waiting.pop()
+            if next(arrived) == 4:
+                four_at_once.set()
+            were_joined.append(four_at_once.wait(15))
 
-    bucket.proxy.fault = count_overlaps
+    bucket.proxy.fault = hold_until_four_wait
     WORK[work](bucket.open(), new_path())
-    assert len(crowds) >= 60 and np.median(crowds) >= 4
+    assert len(were_joined) >= 60 and all(were_joined)
     assert_same(bucket.open()[:]["id"], np.arange(60))

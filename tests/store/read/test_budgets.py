@@ -71,6 +71,7 @@ def test_past_the_budget_of_decoded_chunks_a_row_costs_its_block(new_path):
     assert 0 < len(decoded) <= picks.size / 128 / 4 and len(chunks) == 40
 
 
+@pytest.mark.may_skip
 @pytest.mark.parametrize("singly", [False, True])
 def test_cold_random_rows_read_little_more_than_their_bytes(tmp_path, singly):
     write(tmp_path / "ds", {"x": ROW}, {"x": noise(20_000, 3072)})
@@ -94,6 +95,7 @@ def test_cold_random_rows_read_little_more_than_their_bytes(tmp_path, singly):
     assert read <= 8 * 256 * 3072
 
 
+@pytest.mark.may_skip
 def test_a_large_cold_read_does_not_wait_for_the_disk_at_each_page(tmp_path):
     write(tmp_path / "ds", {"x": ROW}, {"x": noise(8000, 3072)})
     code = """

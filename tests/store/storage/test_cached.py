@@ -1,4 +1,5 @@
 import errno
+import itertools
 import multiprocessing
 import os
 import shutil
@@ -110,11 +111,15 @@ def test_a_cut_full_or_impossible_cache_never_fails_a_read(mount, tmp_path, monk
 
 def test_eight_processes_keep_one_limit_and_survive_a_kill(mount, tmp_path):
     def read(seed):
-        for _ in range(2):
+        # The first reads until it is killed, and the others until after that.
+        for epoch in itertools.count():
             check_epoch(mount(200_000), seed=seed, window_bytes="3MB")
+            if seed and epoch and killed.value:
+                return
 
     context, peak = multiprocessing.get_context("fork"), 0
-    readers = [context.Process(target=read, args=(seed,)) for seed in range(8)]
+    killed = context.RawValue("b", False)
+    readers = [context.Process(target=read, args=(seed,), daemon=True) for seed in range(8)]
     for reader in readers:
         reader.start()
     while any(reader.is_alive() for reader in readers):
@@ -126,6 +131,7 @@ def test_eight_processes_keep_one_limit_and_survive_a_kill(mount, tmp_path):
                 peak = max(peak, sum(size.st_size for size in sizes))
         if peak > 100_000:
             readers[0].kill()
+            killed.value = True
         time.sleep(0.01)
     assert [reader.exitcode for reader in readers] == [-9] + [0] * 7
     assert 100_000 < peak <= 200_000

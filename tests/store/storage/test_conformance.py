@@ -11,15 +11,16 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import chunkwell as cw
+import clouds
 from chunkwell.storage.base import ByteRange, MissingFile
 from chunkwell.storage.locate import locate
 from support import SCHEMA, as_batch, assert_same, write
 
 
-@pytest.fixture(params=["local", "memory", "s3"])
+@pytest.fixture(params=["local", "memory", *clouds.FIXTURES])
 def place(request, tmp_path):
-    if request.param == "s3":
-        bucket = request.getfixturevalue("bucket")
+    if request.param in clouds.FIXTURES:
+        bucket = request.getfixturevalue(request.param)
         return bucket.url, bucket.options
     return (tmp_path / "a b" if request.param == "local" else f"memory://{uuid.uuid4()}"), None
 

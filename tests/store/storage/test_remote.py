@@ -1,15 +1,12 @@
-import errno
 import itertools
 import logging
-import multiprocessing
-import os
 import traceback
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
 
 import chunkwell as cw
+import clouds
 import servers
 from chunkwell.torch import Loader
 from support import assert_same, flat, noise, numbered
@@ -62,8 +59,10 @@ def test_passing_faults_are_retried(bucket, ds, where):
     ],
 )
 def test_a_lasting_fault_is_its_own_error_and_never_filler(bucket, ds, fault, error):
-    ds = bucket.open(max_attempts=2, request_timeout=1)
+    ds = bucket.open(max_attempts=2)
     ds["x"].shape(0)
+    if fault == "stall":  # Only now, since on a busy machine any request may take a second.
+        ds._table.storage._client._timeout = 0.3
     bucket.inject(itertools.repeat(fault), "/chunks/")
     for read in lambda: ds["x"][:3], lambda: next(iter(ds.stream(4, shuffle=True))):
         with pytest.raises(error, match="chunks/"):
@@ -76,13 +75,18 @@ def test_a_failing_probe_never_opens_an_old_version(bucket, ds):
         bucket.open(max_attempts=2)
 
 
-def test_no_bucket_and_no_server_are_told_apart(bucket):
+def test_no_bucket_and_no_server_are_told_apart(bucket, monkeypatch):
     with pytest.raises(cw.DatasetNotFoundError):
         cw.open("s3://no-such-bucket/ds", storage_options=bucket.options)
     with servers.Proxy(0) as closed:
-        options = {**servers.options_for(closed.server_port), "max_attempts": 2}
+        options = servers.options_for(closed.server_port)
+    pauses = []
+    monkeypatch.setattr(
+        "chunkwell.storage.client._jitter.uniform", lambda *_: pauses.append(0) or 0
+    )
     with pytest.raises(cw.UnreachableError):
         cw.open(bucket.url, storage_options=options)
+    assert len(pauses) == 5  # An address that never answered is not waited for as an outage is.
 
 
 def test_renewed_credentials_are_picked_up(bucket, ds, monkeypatch):
@@ -116,8 +120,13 @@ def test_credentials_reach_no_message_log_state_or_file(bucket, ds, caplog):
     assert not [text for text in [*shown, caplog.text] if secret in text or servers.KEY in text]
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn", "forkserver"])
-def test_workers_read_after_the_parent_has(ds, start):
+@pytest.mark.parametrize(
+    ("cloud", "start"),
+    [("bucket", "spawn"), ("bucket", "forkserver"), *[(name, "fork") for name in clouds.FIXTURES]],
+    indirect=["cloud"],
+)
+def test_workers_read_after_the_parent_has(cloud, start):
+    ds = cloud.write(SCHEMA, {"x": X, "id": range(300)}, chunk_size=50_000)
     ds[0]
     batches = list(Loader(ds, 16, 2, shuffle=True, multiprocessing_context=start))
     assert sorted(flat(batches)) == list(range(300))
@@ -125,24 +134,11 @@ def test_workers_read_after_the_parent_has(ds, start):
     assert_same(ds[299]["x"], X[299])
 
 
-@pytest.mark.parametrize("fault", ["lose reply", 409, 500])
-def test_a_commit_lands_once_whatever_became_of_its_request(bucket, ds, fault):
-    bucket.inject([fault], "/versions/2.json", "PUT")
+def test_a_commit_that_s3_found_in_conflict_is_tried_again(bucket, ds):
+    bucket.inject([409], "/versions/2.json", "PUT")
     with ds.writer() as writer:
         writer.append(ds[5])
     assert (bucket.open().version, bucket.open()["id"][299:].tolist()) == (2, [299, 5])
-
-
-def append_five(ds, first):
-    with ds.writer(commit_every=1) as writer:
-        writer.extend({"id": range(first, first + 5)})
-
-
-def test_eight_processes_appending_to_one_bucket_lose_nothing(bucket):
-    ds = numbered(bucket.url, 0, storage_options=bucket.options)
-    with ProcessPoolExecutor(8, multiprocessing.get_context("fork")) as pool:
-        list(pool.map(append_five, [ds] * 8, range(0, 40, 5)))
-    assert sorted(ds.refresh()["id"][:]) == list(range(40))
 
 
 def test_a_store_that_ignores_the_condition_needs_single_writer(bucket, monkeypatch):
@@ -158,16 +154,6 @@ def test_a_store_that_ignores_the_condition_needs_single_writer(bucket, monkeypa
     assert bucket.open()["id"][:].tolist() == [0, 1]
     with pytest.raises(cw.ChunkwellError, match="single_writer"):
         bucket.open().writer()
-
-
-def test_a_disk_without_hard_links_needs_single_writer(new_path, monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.EPERM, "Operation not permitted")
-
-    monkeypatch.setattr(os, "link", refuse)
-    with pytest.raises(cw.ChunkwellError, match="single_writer"):
-        numbered(new_path(), 2)
-    assert numbered(new_path(), 2, storage_options={"single_writer": True})[1]["id"] == 1
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -253,6 +253,7 @@ def test_private_memory_levels_off_at_ten_times_the_budget_of_open_chunks(new_pa
     assert peaks[2] - peaks[0] < 5000
 
 
+@pytest.mark.may_skip
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="pinning needs a CUDA device")
 @pytest.mark.parametrize("workers", [0, 2])
 def test_batches_are_pinned(mixed, rows, workers):
@@ -281,3 +282,15 @@ def test_workers_stay_within_prefetch_bytes_when_rows_grow(new_path, monkeypatch
     loader.close()
     assert found == [(row, size**2) for row, size in enumerate(sizes)]
     assert max(handed) < (4 << 20) + 4_100_000  # A quarter of the budget, and one batch more.
+
+
+@pytest.mark.parametrize("taken", [1, 2])
+def test_leaving_loops_early_neither_hangs_nor_holds_memory(new_path, taken):
+    values = noise(64, 40_000)
+    ds = write(new_path(), {"x": cw.Tensor("uint8", (40_000,))}, {"x": values})
+    with Loader(ds, 4, 2, persistent_workers=True, timeout=60) as loader:
+        for _ in range(400):
+            assert_same(list(islice(loader, taken))[-1]["x"], values[4 * taken - 4 : 4 * taken])
+        # Each number is a piece of shared memory that a worker has made.
+        assert max(receiver._last for receiver in loader._workers.receivers) < 20
+        assert_same(np.concatenate([batch["x"] for batch in loader]), values)

@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from chunkwell.util.permutation import Permutation, derive_key
+from chunkwell.util.permutation import Permutation, Permutations, derive_key
 
 
 @pytest.mark.parametrize("length", [0, 1, 2, 16_384, 16_385, 40_000, 99_991])
@@ -46,3 +46,16 @@ def test_a_billion_rows_take_constant_memory():
     tracemalloc.stop()
     assert len(set(rows.tolist())) == 4096 and rows.min() >= 0 and rows.max() < 10**9
     assert peak < 1_000_000
+
+
+def test_many_groups_are_each_made_once_and_shuffled_as_alone():
+    lengths, made = np.array([3, 16_384, 16_385, 70_000, 0] + [5] * 3000), []
+    together = Permutations(lambda group: made.append(group) or group + 7, lengths)
+    groups = np.repeat(np.arange(len(lengths)), lengths)
+    positions = np.concatenate(list(map(np.arange, lengths)))
+    found = np.empty_like(positions)
+    for some in np.array_split(np.random.default_rng(0).permutation(len(groups)), 20):
+        found[some] = together(groups[some], positions[some])
+    alone = [Permutation(n + 7, size)(np.arange(size)) for n, size in enumerate(lengths.tolist())]
+    assert np.array_equal(found, np.concatenate(alone))
+    assert sorted(made) == np.flatnonzero(lengths).tolist()

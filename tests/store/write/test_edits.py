@@ -91,3 +91,19 @@ def test_a_collision_is_seen_after_the_writer_has_committed_something_else(new_p
         for row in 0, 0, 3:
             slow.update(row, {"id": 7 + ds.version})
     assert ds.refresh()["id"][:].tolist() == [10, 1, 2, 100]
+
+
+@pytest.mark.parametrize("change", [lambda w: w.update(0, {"id": 9}), lambda w: w.delete(0)])
+@pytest.mark.parametrize("has_diverged", [False, True])
+def test_a_writer_that_stays_open_never_overwrites_anothers_update(new_path, has_diverged, change):
+    ds = numbered(new_path(), 3)
+    with pytest.raises(cw.ConflictError, match="row 0"), ds.writer(commit_every=1) as staying:
+        with ds.writer() as other:
+            other.extend({"id": [3] * has_diverged})
+        staying.update(0, {"id": 10})
+        with ds.writer() as other:
+            other.update(0, {"id": 100})
+        staying.update(1, {"id": 11})
+        staying.update(1, {"id": 12})  # Its own update is no collision.
+        change(staying)
+    assert ds.refresh()["id"][:3].tolist() == [100, 12, 2]

@@ -30,3 +30,15 @@ def test_changes_that_collide_are_refused(new_path, change, cause):
         with ds.writer() as fast:
             change(fast, "fast")
     assert ds.refresh().version == 1
+
+
+def test_a_writer_that_stays_open_never_overwrites_anothers_attribute(new_path):
+    ds = numbered(new_path(), 0)
+    with pytest.raises(cw.ConflictError, match="theirs"), ds.writer() as staying:
+        with ds.writer() as other:
+            other.attrs["theirs"] = 1
+        for count in 1, 2:
+            staying.attrs["ours"] = count
+            staying.commit()
+        staying.attrs["theirs"] = 2
+    assert ds.refresh().attrs == {"theirs": 1, "ours": 2}

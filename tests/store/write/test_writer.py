@@ -1,7 +1,10 @@
 import contextlib
 import errno
 import os
-from concurrent.futures import ThreadPoolExecutor
+import signal
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -167,18 +170,78 @@ def test_a_failed_background_write_fails_the_commit(new_path, monkeypatch):
     assert cw.open(path)[:]["id"].tolist() == [0, 1]
 
 
-def test_a_forked_child_cannot_commit_its_parents_rows(new_path):
-    ds = numbered(new_path(), 0)
-    with ds.writer() as writer:
-        writer.append({"id": 1})
-        if (child := os.fork()) == 0:
-            try:
-                writer.commit()
-            except cw.ChunkwellError:
-                os._exit(0)
+IN_A_CHILD = {
+    "append": lambda writer: writer.append({"id": 2}),
+    "extend": lambda writer: writer.extend({"id": [2]}),
+    "update": lambda writer: writer.update(0, {"id": 2}),
+    "delete": lambda writer: writer.delete(0),
+    "attrs": lambda writer: writer.attrs.update(key=2),
+    "commit": lambda writer: writer.commit(),
+    "close": lambda writer: writer.close(),
+}
+
+
+def refused_in_a_child(call):
+    if (child := os.fork()) == 0:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL), signal.alarm(60)
+        try:
+            call()
+        except cw.UsageError:
+            os._exit(0)
+        finally:
             os._exit(1)
-        assert os.waitpid(child, 0)[1] == 0
-    assert ds[:]["id"].tolist() == [1]
+    return os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("change", IN_A_CHILD)
+def test_a_forked_child_is_refused_at_once_even_while_a_thread_is_writing(new_path, change):
+    ds, writing, forked = numbered(new_path(), 1), threading.Event(), threading.Event()
+
+    def rows():
+        writing.set()
+        forked.wait(100)
+        yield {"id": 1}
+
+    with ds.writer() as writer, ThreadPoolExecutor() as pool:
+        pool.submit(writer.extend, rows())
+        writing.wait(60)
+        refused = refused_in_a_child(lambda: IN_A_CHILD[change](writer))
+        forked.set()
+    assert refused and ds[:]["id"].tolist() == [0, 1]
+
+
+def test_a_forked_child_cannot_write_to_its_copy_of_a_dataset_in_memory():
+    assert refused_in_a_child(numbered(f"memory://{uuid.uuid4()}", 1).writer)
+
+
+def test_a_row_that_another_thread_appends_during_close_is_refused_not_lost(new_path):
+    ds, late = numbered(new_path(), 0), []
+
+    def commit_and_let_a_thread_in(commit=cw.Writer.commit):
+        commit(writer)
+        late.append(pool.submit(writer.append, {"id": 1}))
+        wait(late, 0.2)
+
+    with ThreadPoolExecutor() as pool, ds.writer() as writer:
+        writer.commit = commit_and_let_a_thread_in
+        writer.append({"id": 0})
+    assert isinstance(late[0].exception(), cw.UsageError) and ds[:]["id"].tolist() == [0]
+
+
+def test_adding_labels_one_by_one_takes_no_work_for_those_before(new_path, monkeypatch):
+    ds, checked = cw.create(new_path(), {"y": cw.Label(["first"])}), []
+    normalise = cw.Label._normalise
+    monkeypatch.setattr(cw.Label, "_normalise", lambda y: checked.extend(y.names) or normalise(y))
+    names = [f"class {number}" for number in range(1000)]
+    with ds.writer() as writer:
+        with pytest.raises(cw.SchemaError, match="is a str"):
+            writer.add_labels("y", ["never", 5])
+        for name in names:
+            writer.add_labels("y", [name, "first", name])
+            writer.append({"y": name})
+        assert ds.schema["y"].names == ["first"]
+    assert ds.schema["y"].names == ["first", *names] and ds["y"][:].tolist() == [*range(1, 1001)]
+    assert len(checked) < 10_000
 
 
 def test_rows_that_were_never_committed_are_warned_of(new_path):

@@ -1,0 +1,64 @@
+"""Ctrl-C at each point where Python can deliver it: on entering a function, or after a C call."""
+
+import pytest
+
+from support import SOAK, run_script
+
+SCRIPT = """
+    import faulthandler, itertools, os, sys, numpy as np, chunkwell as cw
+    from support import numbered
+
+    os.fsync, sys.unraisablehook = lambda _: None, lambda _: None
+    place, options, work, stride = sys.argv[1], eval(sys.argv[2]), sys.argv[3], int(sys.argv[4])
+    ds = numbered(place, 12, chunk_size=32, storage_options=options)
+
+    def interrupted(point, call):
+        points = itertools.count()
+
+        def interrupt(frame, event, _):
+            if event in ("call", "c_return") and next(points) == point:
+                raise KeyboardInterrupt
+
+        faulthandler.dump_traceback_later(60, exit=True)
+        try:
+            sys.setprofile(interrupt)
+            call()
+        except (KeyboardInterrupt, RuntimeError):  # Thread.start can turn one into the other.
+            pass
+        finally:
+            sys.setprofile(None)
+        return next(points) > point
+
+    def write(point):
+        before, writer = len(ds.refresh()), ds.writer()
+        was_hit = interrupted(point, lambda: writer.extend({"id": np.arange(12)}))
+        writer.abort() if point % 2 else writer.close()  # A user may catch it, and go on.
+        assert ds.refresh()["id"][before:].tolist() in ([], list(range(12)))
+        return was_hit
+
+    def stream(point):
+        batches = ds.stream(4, threads=2, transform=dict)
+        was_hit = interrupted(point, lambda: list(batches))
+        assert [batch["id"].tolist() for batch in batches] == np.arange(12).reshape(3, 4).tolist()
+        return was_hit
+
+    def read(point):
+        was_hit = interrupted(point, lambda: ds._table.storage.read("latest"))
+        assert ds.refresh().version == 1
+        return was_hit
+
+    print(sum(1 for _ in itertools.takewhile(globals()[work], itertools.count(0, stride))))
+"""
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    ("work", "remote", "stride"),
+    [("write", False, 1), ("stream", False, 1), ("read", True, 1), ("stream", True, 7)],
+)
+def test_nothing_hangs_and_no_row_is_wrong(request, tmp_path, work, remote, stride):
+    place = ["ds", None]
+    if remote:
+        bucket = request.getfixturevalue("bucket")
+        place = [bucket.url, bucket.options]
+    assert int(run_script(tmp_path, SCRIPT, *place, work, 1 if SOAK else stride, timeout=550)) > 10
