@@ -20,6 +20,7 @@ _JPEG, _JPEG_END, _JPEG_SCAN = b"\xff\xd8\xff", b"\xff\xd9", b"\xff\xda"
 _ORIENTATION, _BITS_PER_SAMPLE, _PLANAR = 274, 258, 284
 _OWN_MODES = {"1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
 _SHALLOW_MODES = {"1", "L", "LA", "RGB", "RGBA"}
+_NATIVE = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 UINT8 = np.dtype(np.uint8)
 
 Image.init()  # Loads the plug-ins now: a fork during another thread's import can hang.
@@ -39,6 +40,7 @@ def opened(data: Buffer) -> Iterator[ImageFile]:
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             _check_pixels(image.width * image.height)
+            _mend_byte_order(image)
             yield image
     except (Refused, MemoryError):
         raise
@@ -48,6 +50,14 @@ def opened(data: Buffer) -> Iterator[ImageFile]:
         ) from None
     except Exception as error:  # Pillow's plug-ins raise many types on bad files.
         raise Refused(f"the image cannot be decoded: {error}") from error
+
+
+def _mend_byte_order(image: Image.Image) -> None:
+    """libtiff gives numbers in this machine's order, which Pillow would take for the file's."""
+    file: Any = image
+    tiles = getattr(file, "tile", None)
+    if tiles and tiles[0][0] == "libtiff" and (native := _NATIVE.get(_raw_mode(tiles[0]))):
+        file.tile = [tile._replace(args=(native, *tile[3][1:])) for tile in tiles]
 
 
 def _check_pixels(count: int) -> None:
@@ -132,6 +142,7 @@ def ids_from_pil(image: Image.Image) -> Array:
             f"a mask image has one channel of class ids, found mode {image.mode}; "
             "map its colours to ids and pass the array"
         )
+    _mend_byte_order(image)
     # Pillow stretches 2-bit and 4-bit grey to 0..255.
     tiles = getattr(image, "tile", None)
     scale = {"L;2": 85, "L;4": 17}.get(_raw_mode(tiles[0]) if tiles else "")
@@ -141,6 +152,7 @@ def ids_from_pil(image: Image.Image) -> Array:
 def from_pil(image: Image.Image, mode: str | None, orient: bool) -> Array:
     if isinstance(image, ImageFile) and image.tile and _is_deep_colour(image):
         raise Refused("Pillow would cut this 16-bit image to 8 bits; pass its path or bytes")
+    _mend_byte_order(image)
     turn = _orientation(image) if orient and image.format != "TIFF" else 1
     own = _own_mode(image)
     if mode and own not in _SHALLOW_MODES:

@@ -98,6 +98,23 @@ def test_a_lossy_format_is_used_only_when_asked_for(column):
     assert column(cw.Image(format="jpeg"), noise(8, 8, 3)).raw(0).startswith(b"\xff\xd8")
 
 
+@pytest.mark.parametrize("dtype", ["uint16", "int16", "int32", "float32"])
+def test_a_compressed_big_endian_tiff_keeps_its_numbers(column, dtype):
+    pixels = (np.arange(30).reshape(5, 6) * 77 - 300).astype(dtype)
+    tifffile.imwrite(file := io.BytesIO(), pixels, byteorder=">", compression="zlib")
+    for value in file.getvalue(), Image.open(io.BytesIO(file.getvalue())):
+        assert column(cw.Image(), value)[0].tolist() == pixels.tolist()
+
+
+def test_rotations_that_older_versions_of_pillow_get_wrong(column):
+    image = Image.fromarray(noise(9, 14, 3)).convert("YCbCr")
+    tiffs = [encoded(image, "tiff", compression="tiff_lzw", tiffinfo={274: n}) for n in (1, 6)]
+    xmp = b'<rdf:Description tiff:Orientation="6"/>'
+    for plain, turned in tiffs, [encoded(image, "jpeg"), encoded(image, "jpeg", xmp=xmp)]:
+        stored = column(cw.Image(), plain, turned)
+        assert_same(stored[1], np.rot90(stored[0], -1))
+
+
 def test_16_bit_colour_is_never_cut(column):
     arrays = [noise(5, 6, channels, dtype=np.uint16) for channels in (2, 3, 4)]
     files = [png_16_bit(pixels) for pixels in arrays]
