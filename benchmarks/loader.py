@@ -41,6 +41,28 @@ def seg(folder):
         loader.close()
 
 
+def brighten(row, draw):
+    return {"image": row["image"].astype(np.float32) * draw()}
+
+
+def global_generators(folder):
+    ds = workloads.seg_dataset(folder).select(slice(800), "image")
+    transforms = {
+        "global": lambda row: brighten(row, np.random.random),
+        "own": lambda row, rng: brighten(row, rng.random),
+    }
+    t = interleave(
+        {
+            name: lambda transform=transform: drain(
+                Loader(ds, 16, transform=transform, ragged="image")
+            )
+            for name, transform in transforms.items()
+        }
+    )
+    work = "seg, threads: rate with a transform that uses `np.random` / one that takes `rng`"
+    report(work, ratios(t["own"], t["global"]), note=each(t["global"], len(ds), "ms"))
+
+
 def resume(folder):
     ds = workloads.small_dataset(folder)
     saved = Loader(ds, 64, shuffle=True)
@@ -83,4 +105,4 @@ def memory(folder):
 
 
 if __name__ == "__main__":
-    main(small, seg, resume, memory)
+    main(small, seg, global_generators, resume, memory)

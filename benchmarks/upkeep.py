@@ -2,6 +2,7 @@
 
 import io
 import os
+import pickle
 import shutil
 import statistics
 import subprocess
@@ -15,6 +16,7 @@ from PIL import Image
 
 import chunkwell as cw
 import workloads
+from chunkwell.samplers import Balanced
 from chunkwell.versions.commit import commit
 from harness import (
     bytes_in,
@@ -123,6 +125,54 @@ def edits(folder):
     compare_reads("small, 1% deleted / none", ds, cw.Dataset(whole), 1.3)
 
 
+def add_labels(folder, count):
+    writer = cw.create(folder / os.urandom(8).hex(), {"y": cw.Label([])}).writer()
+    for name in map(str, range(count)):
+        writer.add_labels("y", name)
+        writer.append({"y": name})
+    writer.abort()
+
+
+def concat_in_a_loop(part, count):
+    joined = part
+    for _ in range(count):
+        joined = cw.concat([joined, part])
+    drain(pickle.loads(pickle.dumps(joined)).stream(256))
+
+
+def tagged_history(path, versions):
+    with (ds := cw.create(path, SCHEMA)).writer(commit_every=1) as writer:
+        for number in range(versions):
+            writer.append(ROW)
+            if number % 10 == 0:
+                ds.tag(f"t{number}")
+    return ds
+
+
+def growth(folder):
+    """Ten times the job should take ten times as long, or as long where it gives the same rows."""
+    with (ds := cw.create(folder / "classes", {"y": cw.Tensor("int16", ())})).writer() as writer:
+        writer.extend({"y": np.arange(2_000_000) % 10_000})
+    balanced = {
+        scale: ds.stream(256, sampler=Balanced("y", dict.fromkeys(range(1000 * scale), 1)))
+        for scale in (1, 10)
+    }
+    part = ds.select(slice(5))
+    histories = {
+        n: [tagged_history(folder / f"{n}-{i}", 200 * n) for i in range(4)] for n in (1, 10)
+    }
+    for name, work in {
+        "`add_labels`, one name at a time: 50,000 / 5,000": lambda n: add_labels(folder, 5000 * n),
+        "`concat` in a loop, then an epoch: 10,000 / 1,000": lambda n: concat_in_a_loop(
+            part, 1000 * n
+        ),
+        "`gc`: 2,000 versions and 200 tags / a tenth": lambda n: histories[n].pop().gc(grace=0),
+        "a `Balanced` epoch: 10,000 classes / 1,000": lambda n: drain(balanced[n]),
+    }.items():
+        t = interleave({scale: partial(work, scale) for scale in (1, 10)}, 3)
+        report(name, ratios(t[10], t[1]), note=each(t[10], 1, "ms"))
+
+
 def pictures(seed):
     rng = np.random.default_rng(seed)
     return (rng.integers(0, 64, (256, 256, 3), np.uint8) for _ in range(150))
@@ -180,4 +230,4 @@ def commit_cost(folder):
 
 
 if __name__ == "__main__":
-    main(large_table, many_commits, edits, commit_cost, cluster)
+    main(large_table, many_commits, edits, growth, commit_cost, cluster)

@@ -71,7 +71,7 @@ def add_column(
             chunks = _compute(base, writer, name, fn, inputs, workers, progress)
         finally:
             writer.uploads.discard()
-        trees = Trees(lease.storage, lease.new_id)
+        trees = Trees(lease.storage, lease)
         added = StoredColumn(new_id()[:16], kind, trees.append(ChunkIndex(), chunks))
         trees.sync()
 

@@ -26,7 +26,7 @@ _FOOTERS_AT_ONCE = 256
 
 def compact(storage: Storage, progress: bool | None) -> Manifest:
     with Lease(storage) as lease:
-        trees, uploads = Trees(storage, lease.new_id), Uploads(lease)
+        trees, uploads = Trees(storage, lease), Uploads(lease)
         base = Snapshot(trees, log.read_newest(storage))
         manifest = base.manifest
         trees.load_children([column.table for column in manifest.columns.values()])

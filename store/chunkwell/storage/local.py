@@ -18,15 +18,15 @@ _Result = TypeVar("_Result")
 # A smaller file is cheaper to read than to map, and a process has only about 65,000 maps.
 _MAP_FROM_BYTES = 16 << 10
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
-# FUSE, SMB, FAT and the shared folders of virtual machines each have their own way to say so.
-_NO_LINKS = (*_UNSUPPORTED, errno.EPERM, errno.EACCES, errno.EXDEV, errno.EMLINK)
+# FUSE, SMB and FAT each refuse a hard link in their own way, even as EIO. These say something else.
+_NOT_ABOUT_LINKS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOENT)
 
 
 class LocalStorage(Storage):
     def __init__(self, root: str, pread: bool = False, single_writer: bool = False) -> None:
         self.name = os.path.abspath(os.path.expanduser(root) if root[:1] == "~" else root)
         self.maps, self._single_writer = not pread, single_writer
-        self._can_commit = single_writer
+        self._has_links = False
 
     def __reduce__(self) -> tuple[object, ...]:
         return reduced("local storage", self.name, not self.maps, self._single_writer)
@@ -72,26 +72,26 @@ class LocalStorage(Storage):
         return self._with_file(key, _map_or_read) if self.maps else None
 
     def check_can_commit(self) -> None:
-        """Tries a hard link. Any other failure is left for the write itself to report."""
-        if self._can_commit:
-            return
-        path = f"{self.name}/versions/.{os.urandom(16).hex()}.tmp"
-        with suppress(OSError), self._staged(path, b"", durable=False) as staged:
-            self._can_commit = self._link(staged, path)
-            os.unlink(path)
+        self._uses_links()
 
-    def _link(self, source: str, path: str) -> bool:
-        """False where there are no hard links, and the user has promised a single writer."""
-        try:
-            os.link(source, path)
-        except OSError as error:
-            if error.errno not in _NO_LINKS:
-                raise
-            if not self._single_writer:
-                why = f"its file system has no hard links: {error.strerror}"
-                raise needs_single_writer(self.name, why) from error
-            return False
-        return True
+    def _uses_links(self) -> bool:
+        """Tries a hard link. Raises where there are none, unless a single writer is promised."""
+        if self._has_links:
+            return True
+        path, refusal = f"{self.name}/versions/.{os.urandom(16).hex()}.tmp", None
+        # Any other failure is left for the write itself to report.
+        with suppress(OSError), self._staged(path, b"", durable=False) as staged:
+            try:
+                os.link(staged, path)
+            except OSError as error:
+                refusal = None if error.errno in _NOT_ABOUT_LINKS else error
+            else:
+                self._has_links = True
+                os.unlink(path)
+        if refusal is not None and not self._single_writer:
+            why = f"its file system makes no hard links: {refusal.strerror}"
+            raise needs_single_writer(self.name, why) from refusal
+        return refusal is None
 
     def write(self, key: str, parts: Sequence[Buffer]) -> None:
         with self._at(key, "write") as path:
@@ -138,16 +138,15 @@ class LocalStorage(Storage):
                 os.unlink(staged)
 
     def create(self, key: str, data: bytes) -> bool:
+        uses_links = self._uses_links()
         with self._at(key, "create") as path:
             with self._staged(path, data, durable=True) as staged:
+                if not uses_links and os.path.lexists(path):
+                    return False
                 try:
-                    is_linked = self._link(staged, path)
+                    (os.link if uses_links else os.replace)(staged, path)
                 except FileExistsError:
                     return False
-                if not is_linked:
-                    if os.path.lexists(path):
-                        return False
-                    os.replace(staged, path)
             _sync(os.path.dirname(path))
         return True
 

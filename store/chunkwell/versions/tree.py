@@ -15,6 +15,7 @@ import numpy as np
 
 from chunkwell.errors import CorruptionError, Damage
 from chunkwell.storage.base import MissingFile, Storage
+from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import new_id
 from chunkwell_encoders.base import Array, Damaged, checksum
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
@@ -60,10 +61,14 @@ def fills_root(root: ChunkIndex, chunks: Sequence[Entry]) -> bool:
 
 
 class Trees:
-    """Reads and changes the chunk tables of one dataset. `new_id` names the pages it writes."""
+    """Reads and changes the chunk tables of one dataset.
 
-    def __init__(self, storage: Storage, new_id: Callable[[], str] = new_id) -> None:
-        self.storage, self.new_id = storage, new_id
+    Under a `lease`, new pages take its ids and are sent many at a time, the last of them by `sync`.
+    """
+
+    def __init__(self, storage: Storage, lease: Lease | None = None) -> None:
+        self.storage, self.new_id = storage, lease.new_id if lease else new_id
+        self._pages_at_once = _PAGES_AT_ONCE if lease else 1
         self._pages: OrderedDict[Entry, ChunkIndex] = OrderedDict()
         self._unwritten: dict[str, bytes] = {}
         self._unsynced = False
@@ -196,9 +201,8 @@ class Trees:
         return parents
 
     def write_page(self, entry: Entry, data: bytes) -> None:
-        """Pages are sent many at a time, so this one may not be in the store until `sync`."""
         self._unwritten[entry.key], self._unsynced = data, True
-        if len(self._unwritten) >= _PAGES_AT_ONCE:
+        if len(self._unwritten) >= self._pages_at_once:
             self._flush()
 
     def _flush(self) -> None:

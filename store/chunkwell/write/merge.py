@@ -40,7 +40,7 @@ class Changes:
         )
 
     def commit(self, lease: Lease, message: str) -> Manifest:
-        trees = Trees(lease.storage, lease.new_id)
+        trees = Trees(lease.storage, lease)
 
         def apply(head: Manifest) -> Manifest:
             head = self._merge_labels(replace(head, attrs=self._merge_attrs(head)))
