@@ -62,3 +62,27 @@ def test_nothing_hangs_and_no_row_is_wrong(request, tmp_path, work, remote, stri
         bucket = request.getfixturevalue("bucket")
         place = [bucket.url, bucket.options]
     assert int(run_script(tmp_path, SCRIPT, *place, work, 1 if SOAK else stride, timeout=550)) > 10
+
+
+def test_dropping_a_map_or_a_workers_batch_runs_no_python(tmp_path):
+    """Python prints and ignores a Ctrl-C that arrives in a finalizer."""
+    code = """
+        import sys, numpy as np, chunkwell as cw
+        from pathlib import Path
+        from chunkwell.storage.mapping import map_file
+        from chunkwell.torch import Loader
+        from support import write
+
+        ds = write("ds", {"x": cw.Tensor("uint8", (1 << 15,))}, {"x": np.ones((2, 1 << 15), "u1")})
+        Path("alone").write_bytes(b"mapped")
+        with open("alone") as file:
+            kept = [map_file(file.fileno(), 6), *Loader(ds, 1, num_workers=1)]
+        is_mapped = lambda: [name in Path("/proc/self/maps").read_text() for name in names]
+        names, calls = ["/alone", "chunkwell-batch"], []
+        assert is_mapped() == [True, True]
+        sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+        del kept
+        sys.setprofile(None)
+        assert (calls, is_mapped()) == ([], [False, False]), (calls, is_mapped())
+    """
+    run_script(tmp_path, code)

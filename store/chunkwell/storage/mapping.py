@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from chunkwell.util.threads import CALL_WHEN_DROPPED
 from chunkwell_encoders.base import Buffer
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -31,8 +32,7 @@ class OutOfAddressSpace(Exception):
 
 # ctypes keeps a type for each array length, so every map uses this one and is then cut to size.
 class _Map(ctypes.c_char * (1 << 46)):  # type: ignore[misc]
-    def __del__(self, sizes: dict[int, int] = _sizes, unmap: Any = _libc.munmap) -> None:
-        unmap(self.address, sizes.pop(self.address))
+    __del__ = CALL_WHEN_DROPPED
 
 
 def map_file(descriptor: int, size: int, writable: bool = False) -> memoryview:
@@ -43,6 +43,8 @@ def map_file(descriptor: int, size: int, writable: bool = False) -> memoryview:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     memory = _Map.from_address(address)
     memory.address, _sizes[address] = address, size
+    # munmap(address, _sizes.pop(address)), with no Python function around it.
+    memory.when_dropped = map(_libc.munmap, [address], map(_sizes.pop, [address])).__next__
     view = memoryview(memory).cast("B")[:size]
     return view if writable else view.toreadonly()
 

@@ -14,7 +14,9 @@ import socket
 import struct
 import tempfile
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ import torch
 
 from chunkwell.errors import StorageError
 from chunkwell.storage.mapping import map_file
+from chunkwell.util.threads import CALL_WHEN_DROPPED
 
 # Smaller arrays travel inside the pickle, so that keeping a batch's labels keeps no piece alive.
 _SHARE_FROM_BYTES = 16 << 10
@@ -119,13 +122,11 @@ class Sender:
 class _Lease:
     """The base of every array in a piece. When the last one goes, the piece can be refilled."""
 
-    def __init__(self, piece: memoryview, number: int, released: deque[int]) -> None:
-        self._piece, self._number, self._released, self._forks = piece, number, released, _forks
+    def __init__(self, piece: memoryview, when_dropped: Callable[[], None]) -> None:
+        self._piece, self.when_dropped = piece, when_dropped
         self.__array_interface__ = np.frombuffer(piece, np.uint8).__array_interface__
 
-    def __del__(self) -> None:
-        if self._forks == _forks:  # Otherwise a child may still be looking at it.
-            self._released.append(self._number)
+    __del__ = CALL_WHEN_DROPPED
 
 
 class Receiver:
@@ -134,18 +135,19 @@ class Receiver:
     def __init__(self, channel: socket.socket, pieces: int) -> None:
         self._channel, self._kept = channel, pieces
         self._pieces: dict[int, memoryview] = {}
-        self._released: deque[int] = deque()
+        self._released: deque[tuple[int, int]] = deque()
+        """Each piece's number, and the count of forks when it was received."""
         self._last = 0
 
     def receive(self, ticket: Ticket) -> Any:
         piece = self._piece_of(ticket)
         data, spans = pickle.loads(piece[ticket.contents_at : ticket.size])
-        memory = np.asarray(_Lease(piece, ticket.piece, self._released))
+        memory = np.asarray(_Lease(piece, partial(self._released.append, (ticket.piece, _forks))))
         return pickle.loads(data, buffers=[memory[start : start + size] for start, size in spans])
 
     def discard(self, ticket: Ticket) -> None:
         self._piece_of(ticket)
-        self._released.append(ticket.piece)
+        self._released.append((ticket.piece, _forks))
 
     def _piece_of(self, ticket: Ticket) -> memoryview:
         # The worker sent each descriptor before its ticket, so this never waits.
@@ -165,7 +167,9 @@ class Receiver:
     def return_released(self) -> None:
         with suppress(OSError):  # A dead worker is reported by torch.
             while self._released:
-                self._channel.send(_NUMBER.pack(self._released.popleft()), socket.MSG_DONTWAIT)
+                number, forks = self._released.popleft()
+                if forks == _forks:  # Otherwise a child may still be looking at it.
+                    self._channel.send(_NUMBER.pack(number), socket.MSG_DONTWAIT)
 
     def close(self) -> None:
         self._channel.close()

@@ -11,7 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from chunkwell.util.threads import Latch, wanted_until
+from chunkwell.util.threads import CALL_WHEN_DROPPED, Latch, wanted_until
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -66,6 +66,7 @@ class Pool(Generic[_Result]):
         self._threads: list[threading.Thread] = []
         self._tasks: deque[Task[_Result]] = deque()
         self._stopped = Latch()
+        self.when_dropped = partial(self._queue.put, None)  # Ends the threads.
 
     def submit(self, work: Callable[..., _Result], *arguments: Any, size: int = 0) -> list[_Result]:
         """Waits for room for a task of `size` bytes. Returns the results that became ready."""
@@ -121,5 +122,4 @@ class Pool(Generic[_Result]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __del__(self) -> None:
-        self._queue.put(None)
+    __del__ = CALL_WHEN_DROPPED

@@ -1,4 +1,4 @@
-"""Waiting on threads in ways that Ctrl-C cannot turn into a hang.
+"""Waiting on threads, and cleaning up, in ways that neither hang on Ctrl-C nor lose it.
 
 KeyboardInterrupt can arrive between any two lines of Python. `threading.Event`, `Future` and
 `with condition:` take their locks in Python, so it can leave one held, and the other thread then
@@ -8,13 +8,20 @@ waits for ever. A caller's thread uses only locks and queues that are written in
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from chunkwell.errors import StorageError
 
 _Result = TypeVar("_Result")
 _thread = threading.local()
+
+CALL_WHEN_DROPPED: Any = property(attrgetter("when_dropped"))
+"""A `__del__` that calls the instance's `when_dropped`, which must be written in C.
+
+Python prints and ignores a Ctrl-C that arrives in a `__del__` written in Python.
+"""
 
 
 class Latch:

@@ -79,15 +79,16 @@ class Edits:
 
         places = {key: list(column.places(rows)) for key, (column, rows) in updated.items()}
         unwritten = [p for some in places.values() for p in some if p.entry not in self._rewritten]
-        for (column, start, entry, _), samples in stored_samples(unwritten):
+        for place, samples in stored_samples(unwritten):
+            column = place.column
             updates, rows = self.updates[column.stored.id], updated[column.stored.id][1]
-            for row in rows[slice(*rows.searchsorted([start, start + entry.rows]))].tolist():
-                samples[row - start] = updates[row]
+            for row in _within(place, rows).tolist():
+                samples[row - place.start] = updates[row]
             writer = ColumnWriter(column.stored.kind, head.chunk_size, uploads)
             for sample in samples:
                 writer.add(sample)
             writer.flush()
-            self._rewritten[entry] = writer.entries
+            self._rewritten[place.entry] = writer.entries
         uploads.finish()
         tables = {
             key: trees.replace(
@@ -109,7 +110,7 @@ class Edits:
         for name, column in head.columns.items():
             if column.id not in seen:
                 continue
-            rows = np.append(np.array(list(self.updates.get(column.id, ())), np.int64), deletes)
+            rows = np.union1d(np.array(list(self.updates.get(column.id, ())), np.int64), deletes)
             own, now = self._own.get(column.id, {}), Column(trees, name, column)
             is_own = np.array([row in own for row in rows.tolist()], bool)
             try:
@@ -132,9 +133,9 @@ def _number(trees: Trees, manifest: Manifest, stored: int) -> int:
     return load_deletions(trees, manifest).row_number(int(stored))
 
 
-def _within(place: ChunkPlace, rows: Array) -> Array:
-    inside: Array = rows[(rows >= place.start) & (rows < place.start + place.entry.rows)]
-    return inside
+def _within(place: ChunkPlace, sorted_rows: Array) -> Array:
+    first, end = sorted_rows.searchsorted([place.start, place.start + place.entry.rows])
+    return sorted_rows[first:end]
 
 
 def _changed(before: Column, now: Column, rows: Array) -> Iterator[int]:

@@ -68,7 +68,7 @@ def test_a_server_that_answers_403_for_a_missing_file(tmp_path):
             cw.open(f"{server.url}/nothing")
 
 
-@pytest.mark.parametrize(("handler", "forbidden"), [(Files, "2.json"), (DeniesWhatIsMissing, "/")])
+@pytest.mark.parametrize(("handler", "forbidden"), [(Files, "/2.json"), (DeniesWhatIsMissing, "/")])
 def test_a_real_refusal_never_passes_for_the_end_of_the_history(tmp_path, handler, forbidden):
     numbered(path := tmp_path / "ds", 2)
     with serving(handler, tmp_path) as server:
