@@ -10,21 +10,16 @@ import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
 import os
 import threading
-from contextlib import suppress
+from functools import partial
 
 _LONGEST_WAIT_SECONDS = 30
 
 delaying_forks = threading.RLock()
 """Hold this around any import that is put off until first use."""
 
-
-def _release() -> None:
-    with suppress(RuntimeError):  # The wait timed out.
-        delaying_forks.release()
-
-
+# No Python function may stand between: a Ctrl-C in it would be ignored, and leave the lock held.
 os.register_at_fork(
-    before=lambda: delaying_forks.acquire(timeout=_LONGEST_WAIT_SECONDS),
-    after_in_parent=_release,
-    after_in_child=_release,
+    before=partial(delaying_forks.acquire, timeout=_LONGEST_WAIT_SECONDS),
+    after_in_parent=delaying_forks.release,
+    after_in_child=delaying_forks.release,
 )

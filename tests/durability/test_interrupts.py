@@ -64,6 +64,21 @@ def test_nothing_hangs_and_no_row_is_wrong(request, tmp_path, work, remote, stri
     assert int(run_script(tmp_path, SCRIPT, *place, work, 1 if SOAK else stride, timeout=550)) > 10
 
 
+def test_a_fork_holds_its_lock_through_no_python(tmp_path):
+    code = """
+        import os, sys, chunkwell_encoders.forks as forks
+
+        def interrupt(frame, event, _):
+            if event == "call" and frame.f_code.co_filename == forks.__file__:
+                raise KeyboardInterrupt
+
+        sys.setprofile(interrupt)
+        os.fork() or os._exit(0)
+        print(forks.delaying_forks._is_owned())
+    """
+    assert run_script(tmp_path, code) == "False\n"
+
+
 def test_dropping_a_map_or_a_workers_batch_runs_no_python(tmp_path):
     """Python prints and ignores a Ctrl-C that arrives in a finalizer."""
     code = """

@@ -56,7 +56,7 @@ class ImageCodec(Codec):
     def __init__(
         self, mode: str | None, pattern: ShapePattern, upright: bool, file_format: str, quality: int
     ) -> None:
-        self._mode, self._pattern, self._upright = mode, pattern, upright
+        self.mode, self._pattern, self._upright = mode, pattern, upright
         self._format, self._quality = file_format, quality
         self.fixed_shape = fixed(pattern)
         self.bytes_per_element = 1 if mode else 2  # The footer does not record a file's depth.
@@ -67,11 +67,9 @@ class ImageCodec(Codec):
     def encode_typed(self, value: Any) -> Typed:
         try:
             file = read_file(value)
-            return (
-                self._encode_pixels(value)
-                if file is None
-                else self._encode_file(file, self._upright)
-            )
+            if file is None:
+                return self._encode_pixels(value)
+            return self._encode_file(file, pixels.inspect(file, self._upright))
         except Refused as error:
             raise naming_file(value, error) from error.__cause__
 
@@ -79,30 +77,32 @@ class ImageCodec(Codec):
         return self.convert_typed(source, data, shape)[:2]
 
     def convert_typed(self, source: Codec, data: Buffer, shape: Shape) -> Typed:
-        """A stored file is kept, and turned as it was, unless only its pixels fit this column."""
+        """A stored file is kept, turned as it was, unless it would give other pixels here."""
         if isinstance(source, ImageCodec) and data and data[0] not in _PLAIN_DTYPES:
             with suppress(Refused):
-                return self._encode_file(bytes(data[1:]), data[0] != 1, shape[2:] == (1,))
+                found = pixels.inspect(file := bytes(data[1:]), True)._replace(turn=data[0])
+                is_as_in_file = (found.shape[2:], found.dtype) == (shape[2:], pixels.UINT8)
+                if source.mode in (None, self.mode) or is_as_in_file:
+                    if shape[2:] == (1,):  # A grey array that was given as (H, W, 1).
+                        found = found._replace(shape=(*found.shape, 1)[:3])
+                    return self._encode_file(file, found)
         return self.encode_typed(source.decode(data, shape))
 
-    def _encode_file(self, file: bytes, upright: bool, grey_axis: bool = False) -> Typed:
-        """With `grey_axis` and no mode, a grey file reads as (H, W, 1)."""
-        shape, dtype, turn = pixels.inspect(file, upright)
-        if grey_axis:
-            shape = (*shape, 1)[:3]
-        if self._mode:
+    def _encode_file(self, file: bytes, found: pixels.FileInfo) -> Typed:
+        shape, dtype, turn = found
+        if self.mode:
             if dtype.itemsize > 1:
-                raise pixels.too_deep(self._mode)
-            shape = (*shape[:2], *MODE_AXES[self._mode])
+                raise pixels.too_deep(self.mode)
+            shape = (*shape[:2], *MODE_AXES[self.mode])
         if turn >= 5:
             shape = (shape[1], shape[0], *shape[2:])
         check_shape(shape, self._pattern, 1)
-        return bytes([turn]) + file, shape, pixels.UINT8 if self._mode else dtype
+        return bytes([turn]) + file, shape, pixels.UINT8 if self.mode else dtype
 
     def _encode_pixels(self, value: Any) -> Typed:
         if isinstance(value, Image.Image):
             try:
-                array = pixels.from_pil(value, self._mode, self._upright)
+                array = pixels.from_pil(value, self.mode, self._upright)
             except (OSError, ValueError) as error:
                 raise Refused(f"the PIL image cannot be read: {error}") from error
         else:
@@ -130,18 +130,18 @@ class ImageCodec(Codec):
                 f"or (H, W, C), found {array.dtype} of shape {array.shape}"
             )
         check_size(array.nbytes)
-        if not self._mode:
+        if not self.mode:
             return array.astype(array.dtype.newbyteorder("="), copy=False)
         if array.shape[2:] > (4,) or array.shape[2:] == (0,):
             raise Refused(f"expected channels last, at most 4, found shape {array.shape}")
         if array.dtype.kind == "f":
-            raise pixels.too_deep(self._mode)
+            raise pixels.too_deep(self.mode)
         array = (
             array * np.uint8(255) if array.dtype.kind == "b" else cast(array, np.dtype(np.uint8))
         )
-        if array.shape[2:] == MODE_AXES[self._mode]:
+        if array.shape[2:] == MODE_AXES[self.mode]:
             return array
-        return pixels.from_pil(pixels.to_pil(array), self._mode, orient=False)
+        return pixels.from_pil(pixels.to_pil(array), self.mode, orient=False)
 
     def decode(self, data: Buffer, shape: Shape) -> Array:
         view = memoryview(data)
@@ -151,7 +151,7 @@ class ImageCodec(Codec):
         if not 1 <= tag <= 8:
             raise Damaged(f"an image starts with the unknown byte {tag}")
         try:
-            array = pixels.apply_turn(pixels.read(view[1:], self._mode), tag)
+            array = pixels.apply_turn(pixels.read(view[1:], self.mode), tag)
         except Refused as error:
             raise Damaged(str(error)) from error
         if array.shape == shape:

@@ -17,16 +17,20 @@ from chunkwell.storage.secrets import public_url
 
 _CREDENTIAL = re.compile(
     r"(.*[_-])?(secret|password|passwd|token|signature|credentials?)|auth(orization)?|cookies?"
-    r"|account_?key|sharedaccesssignature"
-    # The parts of signed URLs on S3, GCS, CloudFront and Azure.
-    r"|x-(amz|goog)-.*|awsaccesskeyid|googleaccessid|expires|policy|key-pair-id|sig|s[eptvr]|spr",
+    r"|account_?key|sharedaccesssignature|(x-)?api[_-]?key",
+    re.IGNORECASE,
+)
+# Signed URLs on S3, GCS, CloudFront and Azure. Without a signature, these names may pick the data.
+_SIGNATURE = re.compile(r"(.*-)?sig(nature)?=.*", re.IGNORECASE)
+_SIGNING = re.compile(
+    r"x-(amz|goog)-.*|awsaccesskeyid|googleaccessid|expires|policy|key-pair-id|sig|s[eptvr]|spr",
     re.IGNORECASE,
 )
 # Only among options: in a query, `key` may well name the data.
 _LOGIN = re.compile(r"key|anon|aws_access_key_id|aws_secret_access_key|client_id|tenant_id")
 _TUNING = re.compile(
-    r".*(timeout|concurrency|block_?size|cache_type|fill_cache)|retries|config_kwargs|use_ssl|verify"
-    r"|requester_pays|project|access|use_listings_cache|skip_instance_cache"
+    r".*(timeout|concurrency|block_?size|cache_type|fill_cache)|retries|config_kwargs|(use_)?ssl"
+    r"|verify|requester_pays|project|access|use_listings_cache|skip_instance_cache"
 )
 _ENVIRONMENT = {
     "s3": ["AWS_ENDPOINT_URL_S3", "AWS_PROFILE"],
@@ -60,16 +64,16 @@ def _in_url(url: str) -> list[str]:
     facts = []
     for protocol, login in re.findall(r"(\w+)://([^/\s]*)@", url):
         has_password = protocol in ("http", "https", "ftp", "sftp", "ssh", "smb")
-        facts.append(
-            login.partition(":")[0] if has_password else login
-        )  # As github://org:repo@sha.
+        # Others keep data on both sides of the colon, as in github://org:repo@sha.
+        facts.append(login.partition(":")[0] if has_password else login)
     for query in re.findall(r"\?(.*?)(?:::|$)", url):
         facts += _picking_pairs(query.split("&"))
     return facts
 
 
 def _picking_pairs(pairs: list[str]) -> list[str]:
-    return [pair for pair in pairs if pair and not _CREDENTIAL.fullmatch(pair.partition("=")[0])]
+    secret = [_CREDENTIAL, _SIGNING] if any(map(_SIGNATURE.fullmatch, pairs)) else [_CREDENTIAL]
+    return [p for p in pairs if p and not any(s.fullmatch(p.partition("=")[0]) for s in secret)]
 
 
 def _picking(options: Mapping[Any, Any]) -> list[str]:

@@ -68,7 +68,7 @@ class Prefetcher:
         steps = map(self._read_ahead.prepare, steps)
         try:
             if not self._limits.threads:
-                yield from map(self._finish, map(self._make_here, steps))
+                yield from map(self._finish, map(self._builder.make, steps))
             for _ in range(self._limits.threads):
                 # Daemons, so that user code that never returns cannot block the exit.
                 thread = threading.Thread(target=self._work, name="chunkwell-read", daemon=True)
@@ -80,12 +80,6 @@ class Prefetcher:
         finally:
             atexit.unregister(self._stop)
             self._stop()
-
-    def _make_here(self, step: Step) -> BuiltBatch:
-        if not self._generators.are_used:
-            return self._builder.make(step)
-        with self._generators.lent_for(step):
-            return self._builder.make(step)
 
     def _queue(self, steps: list[Step]) -> None:
         with self._changed.lock:

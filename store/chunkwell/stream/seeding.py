@@ -53,7 +53,7 @@ def seed_for(seed: int, step: Step) -> None:
 
 
 class GlobalGenerators:
-    """For one loop. Its first batch shows whether the user's code draws from them at all."""
+    """For one loop on threads. Its first batch shows whether the user's code draws from them."""
 
     def __init__(self, may_be_used: bool, seed: int | None) -> None:
         self.are_used, self._seed, self._is_first = may_be_used, seed, True

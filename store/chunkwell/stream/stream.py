@@ -254,8 +254,8 @@ class Stream:
         if threads and heavy:
             piece_rows = min(-(-piece_rows // threads), 4 if self._row_bytes > 16 << 10 else 64)
         limits = Prefetch(threads, 2 * threads, self._prefetch_bytes, piece_rows, self._timeout)
-        runs_user_code = self._builder.runs_user_code
-        generators = GlobalGenerators(runs_user_code, self._draw_seed() if runs_user_code else None)
+        are_shared = self._builder.runs_user_code and threads > 0
+        generators = GlobalGenerators(are_shared, self._draw_seed() if are_shared else None)
         return Prefetcher(self._builder, limits, self._finish, generators).run(steps)
 
     def _draw_seed(self) -> int | None:

@@ -5,9 +5,10 @@ saved position. So a loader reports itself as prepared already, and does that on
 its share of the rows, moves batches to the device, and tells Accelerate where an epoch ends.
 """
 
+import copy
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -40,8 +41,11 @@ class Accelerated:
     def by(cls, accelerator: Any, batch_size: int, device_placement: bool | None) -> "Accelerated":
         """Asks by preparing a stand-in, since ranks that share a model also share their rows."""
         stand_in: Any = DataLoader(range(1), batch_size)  # type: ignore[arg-type]
-        prepared = accelerator.prepare_data_loader(stand_in, device_placement)
-        accelerator._dataloaders.remove(prepared)
+        asked = copy.copy(accelerator)
+        asked._dataloaders = []  # It lists what it prepares.
+        # A stateful stand-in would need torchdata, which a loader does not.
+        asked.dataloader_config = replace(asked.dataloader_config, use_stateful_dataloader=False)
+        prepared = asked.prepare_data_loader(stand_in, device_placement)
         shard = accelerator if accelerator.dispatch_batches else prepared.batch_sampler
         return cls(
             getattr(shard, "process_index", 0),

@@ -21,12 +21,18 @@ from chunkwell.stream.sharding import Sharding, Step
 from chunkwell.stream.stream import Stats, Stream
 from chunkwell.stream.transform import Transform
 from chunkwell.torch.accelerated import Accelerated, Relay
-from chunkwell.torch.rebuilding import InOrderSampler, LoaderSampler, Origin, Rebuildable
+from chunkwell.torch.rebuilding import (
+    InOrderSampler,
+    LoaderSampler,
+    Origin,
+    Rebuildable,
+    refuse_to_collate,
+)
 from chunkwell.torch.workers import Workers, finish_batch
 from chunkwell.util.arguments import whole_number
 
 
-class Loader(Stream, DataLoader[Any], metaclass=Rebuildable):  # type: ignore[misc]
+class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
     """A DataLoader for a whole run, which shards itself. Takes every option of `Stream` too.
 
     Transforms and `collate_fn` are handed NumPy arrays. Batches hold torch tensors. Pass it as it
@@ -35,7 +41,6 @@ class Loader(Stream, DataLoader[Any], metaclass=Rebuildable):  # type: ignore[mi
 
     dataset: Dataset  # type: ignore[assignment]
     num_workers: int
-    sampler: Any
     batch_sampler: Any = None
     multiprocessing_context: Any = None
     _accelerated: Accelerated | None = None
@@ -80,7 +85,7 @@ class Loader(Stream, DataLoader[Any], metaclass=Rebuildable):  # type: ignore[mi
         self._convert = collate_fn is None
         self._pin = pin_memory and torch.cuda.is_available()
         if pin_memory and not self._pin:
-            warnings.warn("pin_memory=True has no effect: there is no CUDA device", stacklevel=2)
+            warnings.warn("pin_memory=True has no effect: there is no CUDA device", stacklevel=3)
         ahead = 2 if prefetch_factor is None else prefetch_factor
         self._worker_options: dict[str, Any] = {
             "prefetch_factor": whole_number("prefetch_factor", ahead, 1),
@@ -91,6 +96,15 @@ class Loader(Stream, DataLoader[Any], metaclass=Rebuildable):  # type: ignore[mi
         }
         self._show_as_dataloader()
 
+    @property
+    def sampler(self) -> Any:  # type: ignore[override]
+        """This rank's rows. Its `set_epoch` is the loader's."""
+        return self._sampler(keeps_alive=True)
+
+    def _sampler(self, keeps_alive: bool) -> LoaderSampler:
+        kind = InOrderSampler if isinstance(self._order, InOrder) else LoaderSampler
+        return kind(self, keeps_alive)
+
     def _show_as_dataloader(self) -> None:
         """Sets what frameworks look for. Fabric copies it from the instance's own dict."""
         options, origin = self._worker_options, Origin(self)
@@ -99,7 +113,7 @@ class Loader(Stream, DataLoader[Any], metaclass=Rebuildable):  # type: ignore[mi
             __init__=origin.initialise,
             batch_size=self._batch_size,
             batch_sampler=None,
-            collate_fn=origin,
+            chunkwell_origin=origin,
             drop_last=self._drop_last,
             multiprocessing_context=multiprocessing.get_context(context)
             if isinstance(context, str)
@@ -107,9 +121,11 @@ class Loader(Stream, DataLoader[Any], metaclass=Rebuildable):  # type: ignore[mi
             persistent_workers=options["persistent_workers"],
             pin_memory=self._pin,
             prefetch_factor=options["prefetch_factor"] if self.num_workers else None,
-            sampler=(InOrderSampler if isinstance(self._order, InOrder) else LoaderSampler)(self),
+            sampler=self._sampler(keeps_alive=False),
         )
         vars(self).setdefault("worker_init_fn", options["worker_init_fn"])
+        if not hasattr(self, "collate_fn"):  # A subclass may have its own.
+            vars(self)["collate_fn"] = refuse_to_collate
         if self._accelerated is not None:
             # The DataLoader that `skip_first_batches` makes from these only relays our batches.
             relay = Relay(self.__len__, self._loop)
@@ -237,8 +253,10 @@ class Loader(Stream, DataLoader[Any], metaclass=Rebuildable):  # type: ignore[mi
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_workers": None}
-        for name in "__init__", "batch_sampler", "collate_fn", "sampler":  # They refer to this one.
-            del state[name]
+        for name in "__init__", "batch_sampler", "chunkwell_origin", "sampler":
+            del state[name]  # They refer to this one.
+        if self._accelerated is not None:
+            del state["collate_fn"]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

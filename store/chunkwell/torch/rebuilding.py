@@ -4,11 +4,10 @@ They construct a DataLoader again from its public attributes, to shard it, to pr
 a few batches. A loader has more settings than those, and shards itself.
 """
 
-import inspect
 import sys
 import weakref
-from abc import ABCMeta
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import wraps
 from typing import Any, NoReturn
 
 from torch.utils.data import DistributedSampler, SequentialSampler
@@ -16,18 +15,24 @@ from torch.utils.data import DistributedSampler, SequentialSampler
 from chunkwell.errors import UsageError
 
 
-class LoaderSampler(DistributedSampler[int]):
-    """A loader's `sampler`: this rank's rows. Its class tells frameworks not to shard again."""
+class _PartOfLoader:
+    """Those that a loader holds do not keep it alive, so that dropping it stops its workers."""
 
-    def __init__(self, loader: Any) -> None:
-        # Weak, so that dropping the loader stops its workers at once.
-        self.loader = weakref.ref(loader)
+    def __init__(self, loader: Any, keeps_alive: bool = False) -> None:
+        self.loader: Callable[[], Any] = (lambda: loader) if keeps_alive else weakref.ref(loader)
+
+    def __reduce__(self) -> Any:
+        return type(self), (self.loader(), True)
+
+
+class LoaderSampler(_PartOfLoader, DistributedSampler[int]):
+    """A loader's `sampler`: this rank's rows. Its class tells frameworks not to shard again."""
 
     def set_epoch(self, epoch: int) -> None:
         # Fabric passes its own count of loops, which starts at 0 again after a resume.
         caller = sys._getframe(1).f_back
         if not (caller and caller.f_globals.get("__name__", "").endswith("fabric.wrappers")):
-            self.__getattr__("set_epoch")(epoch)
+            self.loader().set_epoch(epoch)
 
     def __iter__(self) -> Iterator[int]:
         yield from self._rows_of_epoch()
@@ -44,41 +49,54 @@ class InOrderSampler(LoaderSampler, SequentialSampler):
     """Its class also tells Lightning that there is no shuffle to turn off."""
 
 
-class Origin:
-    """A loader's `collate_fn`, which leads from the arguments of a rebuild back to the loader."""
+class Origin(_PartOfLoader):
+    """A loader's `chunkwell_origin`, which leads from the arguments of a rebuild back to it."""
 
-    def __init__(self, loader: Any) -> None:
-        self.loader = weakref.ref(loader)
-
-    def __call__(self, _rows: list[Any]) -> NoReturn:
-        raise UsageError(
-            "a DataLoader was made from a Loader's attributes, which loses its order and "
-            "transforms; use the Loader itself, or DataLoader(ds, collate_fn=cw.collate)"
-        )
-
-    def initialise(self, *arguments: Any, **options: Any) -> None:
-        """Stands in for `__init__`, so that Lightning does not refuse a subclass's arguments."""
-        loader: Any = self.loader()
+    def initialise(self, *arguments: Any, chunkwell_origin: Any = None, **options: Any) -> None:
+        """Stands in for `__init__`: a rebuild is given the attributes that its signature names."""
+        loader = self.loader()
         type(loader).__init__(loader, *arguments, **options)
 
 
-class Rebuildable(ABCMeta):
-    """Answers a rebuild before `__init__`, whose arguments it may not fit."""
+def refuse_to_collate(_rows: list[Any]) -> NoReturn:
+    """A loader's `collate_fn` attribute, so that any other rebuild fails and does not mislead."""
+    raise UsageError(
+        "a DataLoader was made from a Loader's attributes, which loses its order and "
+        "transforms; use the Loader itself, or DataLoader(ds, collate_fn=cw.collate)"
+    )
 
-    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+
+class Rebuildable:
+    """Answers a rebuild in `__new__`, and skips the `__init__` whose arguments it may not fit."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Any:
         if options.get("batch_sampler", "absent") is not None or "sampler" not in options:
-            return super().__call__(*arguments, **options)
-        sampler = options["sampler"]
-        if isinstance(sampler, LoaderSampler):
-            return sampler.loader()
-        if isinstance(origin := options.get("collate_fn"), Origin):
-            return origin.loader()._with_sampler(sampler)  # type: ignore[union-attr]
-        # Lightning recorded the arguments, as it does inside its hooks.
-        recorded = {k: options[k] for k in options.keys() - {"sampler", "batch_sampler", "shuffle"}}
-        return super().__call__(*arguments, **recorded)._with_sampler(sampler)
+            return super().__new__(cls)
+        loader = _rebuilt(cls, arguments, options)
+        vars(loader)["_skips_init"] = True
+        return loader
 
-    @property
-    def __signature__(cls) -> inspect.Signature:
-        """For `help` and editors, which would otherwise show that of `__call__`."""
-        found = inspect.signature(cls.__init__)  # type: ignore[misc]
-        return found.replace(parameters=list(found.parameters.values())[1:])
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        own = vars(cls).get("__init__")
+        if not own and hasattr(cls.__init__, "skips_rebuilds"):
+            return  # Inherited. One of its own would stop @dataclass from adding another.
+
+        @wraps(cls.__init__)
+        def initialise(self: Any, *arguments: Any, **options: Any) -> None:
+            if not vars(self).pop("_skips_init", False):
+                (own.__get__(self) if own else super(cls, self).__init__)(*arguments, **options)
+
+        vars(initialise)["skips_rebuilds"] = True
+        cls.__init__ = initialise  # type: ignore[method-assign]
+
+
+def _rebuilt(kind: Any, arguments: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
+    sampler = options["sampler"]
+    if isinstance(sampler, LoaderSampler):
+        return sampler.loader()
+    if "chunkwell_origin" in options:
+        return options["chunkwell_origin"].loader()._with_sampler(sampler)
+    # Lightning recorded the arguments, as it does inside its hooks.
+    recorded = {k: options[k] for k in options.keys() - {"sampler", "batch_sampler", "shuffle"}}
+    return kind(*arguments, **recorded)._with_sampler(sampler)

@@ -77,7 +77,7 @@ class ColumnWriter:
         """Another column's sample, as this one stores it."""
         known = self._converter
         if known is None or known[0] is not source:
-            known = self._converter = source, converter(source, self._kind, self.codec)
+            known = self._converter = source, converter(source, self._kind, self.codec, self.encode)
         return known[1](*sample)
 
     def _start_chunk(self) -> None:

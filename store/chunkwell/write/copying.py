@@ -5,7 +5,7 @@ A decoded row has lost what its values meant: a label is a bare number, and a ph
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from chunkwell.read.batch import read_row
 from chunkwell.read.scan import each_row
@@ -13,6 +13,8 @@ from chunkwell.read.views import View
 from chunkwell.schema import Column, read_alike, traits_of
 from chunkwell_encoders.base import Shape
 from chunkwell_encoders.codecs.base import Codec
+
+_Sample = TypeVar("_Sample")
 
 
 class StoredRow(dict[str, Any]):
@@ -33,9 +35,12 @@ def stored_row(view: View, number: int) -> StoredRow:
 
 
 def converter(
-    source: Column, target: Column, codec: Codec
-) -> Callable[[bytes, Shape], tuple[bytes, Shape]]:
-    """Turns a sample of `source` into one of `target`, which is written with `codec`."""
+    source: Column, target: Column, codec: Codec, encode: Callable[[Any], _Sample]
+) -> Callable[[bytes, Shape], _Sample | tuple[bytes, Shape]]:
+    """Turns a sample of `source` into one of `target`, which has this `codec` and `encode`."""
     if read_alike(source, target):
         return codec.adopt
-    return partial(codec.convert, traits_of(source).codec)
+    theirs = traits_of(source)
+    if theirs.export == "json":  # Its null is a missing value in other kinds.
+        return lambda data, shape: encode(theirs.codec.decode(data, shape))
+    return partial(codec.convert, theirs.codec)

@@ -16,6 +16,8 @@ def identity(place):
         ("abfss://a@acct.dfs.core.windows.net/ds", "abfss://b@acct.dfs.core.windows.net/ds"),
         ("https://host/ds?set=a", "https://host/ds?set=b"),
         ("https://host/ds?key=a", "https://host/ds?key=b"),
+        ("https://host/ds?st=a", "https://host/ds?st=b"),
+        ("https://host/ds?policy=a&token=1", "https://host/ds?policy=b&token=1"),
         ("https://ann:pw@host/ds", "https://bob:pw@host/ds"),
         ("github://org:a@main/ds", "github://org:b@main/ds"),
         ("zip://::https://host/get?file=a", "zip://::https://host/get?file=b"),
@@ -71,11 +73,15 @@ def test_so_do_fsspecs_configuration_and_the_folder_of_a_relative_path(monkeypat
     [
         ("https://ann:old@host/ds?token=1&set=a", "https://ann:new@host/ds/?token=2&set=a"),
         ("https://host/ds?sv=1&se=1&sig=1", "https://host/ds?sv=1&se=2&sig=2"),
+        tuple(f"https://host/ds?X-Amz-Date={n}&X-Amz-Signature={n}" for n in (1, 2)),
+        tuple(f"https://host/ds?Policy={n}&Signature={n}&Key-Pair-Id={n}" for n in (1, 2)),
+        tuple(
+            ("https://host/ds", {"headers": {"X-API-Key": key}, "ssl": object()}) for key in "12"
+        ),
         (("gs://b/ds", {"token": {"private_key": "1"}}), "gs://b/ds"),
         (("https://host/ds", {"headers": {"Authorization": "Bearer 1"}}), "https://host/ds"),
         tuple(("az://c/ds", {"connection_string": LOGIN.format("a", key)}) for key in (1, 2)),
     ],
-    ids=str,
 )
 def test_renewed_credentials_keep_the_cache(one, other):
     assert identity(one) == identity(other)

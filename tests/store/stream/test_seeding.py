@@ -39,7 +39,7 @@ def test_torchs_seed_fixes_the_draws_alike_on_threads_and_in_workers(ds, collate
             return two_epochs(loader)
 
     draws, own = expected = run(0, num_workers=2)
-    for options in [{"threads": n} for n in (0, 1, 4)] + [
+    for options in [{"threads": n} for n in (1, 4)] + [
         {"num_workers": 1, "persistent_workers": True}
     ]:
         assert run(0, **options) == expected
@@ -58,6 +58,13 @@ def test_a_stream_draws_on_threads_as_it_does_without(ds):
         return two_epochs(ds.stream(8, transform=augment, threads=threads))
 
     assert run(4) == run(0)
+
+
+def test_without_threads_or_workers_a_loader_leaves_the_generators_alone(ds):
+    random.seed(0), np.random.seed(0), torch.manual_seed(0)
+    expected = [augment(row)["draws"].tolist() for row in ds]
+    random.seed(0), np.random.seed(0), torch.manual_seed(0)
+    assert next(iter(Loader(ds, 96, transform=augment)))["draws"].tolist() == expected
 
 
 def test_a_worker_init_fn_keeps_its_own_seeding(ds):

@@ -1,9 +1,12 @@
 """The loader under Accelerate and Fabric, and where Lightning's Trainer would rebuild it."""
 
+import copy
 import inspect
 import json
 import pickle
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import lightning
 import pytest
@@ -63,6 +66,20 @@ def test_accelerate_moves_batches_to_its_device(ds, tmp_path):
             print(*[f"{batch['id'].device.type} {len(batch['id'])}" for batch in loader])
     """
     assert run_script(tmp_path, code) == "meta 6 meta 5\nmeta 5\ncpu 6 cpu 5\n"
+
+
+def test_accelerates_own_checkpoint_holds_a_stateful_loaders_place(ds, tmp_path):
+    code = """
+        import accelerate, chunkwell as cw
+        from chunkwell.torch import Loader
+        config = accelerate.DataLoaderConfiguration(use_stateful_dataloader=True)
+        accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
+        loader = accelerator.prepare(Loader(cw.open("ds"), 6))
+        next(iter(loader)), accelerator.save_state("saved")
+        list(loader), accelerator.load_state("saved")
+        print(*[batch["id"].tolist() for batch in loader])
+    """
+    assert run_script(tmp_path, code) == "[6, 7, 8, 9, 10]\n"
 
 
 def test_fabric(ds, tmp_path):
@@ -131,3 +148,35 @@ def test_a_loader_is_a_stream_and_a_dataloader(ds):
     assert list(inspect.signature(Loader).parameters)[:2] == ["dataset", "batch_size"]
     with pytest.raises(cw.UsageError, match="loses its order"):
         list(torch.utils.data.DataLoader(loader.dataset, collate_fn=loader.collate_fn))
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_sampler_keeps_its_loader_and_a_copy_follows_the_copy(ds, clone):
+    loader = Loader(ds, 2, shuffle=True)
+    sampler, copied = clone((loader.sampler, loader))
+    sampler.set_epoch(5)
+    assert (copied.epoch, loader.epoch) == (5, 0)
+    alone = clone(Loader(ds, 2, shuffle=True).sampler)
+    alone.set_epoch(5)
+    assert list(alone) == flat(copied)
+
+
+def test_a_subclass_keeps_its_own_metaclass_mixins_and_collate_fn(ds):
+    class Mixin(metaclass=type("Meta", (type(Protocol),), {})):
+        def __init__(self, source):
+            super().__init__(source, 6, collate_fn=self.collate_fn)
+
+        def collate_fn(self, rows):
+            return len(rows)
+
+    class Counts(Mixin, Loader):
+        pass
+
+    @dataclass
+    class Sized(Loader):
+        size: int
+
+        def __post_init__(self):
+            super().__init__(ds, self.size, collate_fn=len)
+
+    assert list(loader := Counts(ds)) == list(Sized(6)) == [6, 5] and loader.collate_fn("ab") == 2

@@ -61,10 +61,12 @@ def test_missing_labels_stay_missing_and_a_number_column_gets_the_index(new_path
 
 
 @pytest.mark.parametrize("upright", [True, False])
-def test_a_photo_stays_turned_as_it_was(new_path, upright):
+@pytest.mark.parametrize("turn", [3, 6])
+@pytest.mark.parametrize("file_format", ["jpeg", "png", "tiff", "webp"])
+def test_a_photo_stays_turned_as_it_was(new_path, file_format, turn, upright):
     exif = Image.Exif()
-    exif[274] = 6
-    photo = encoded(noise(6, 8, 3), "jpeg", exif=exif)
+    exif[274] = turn
+    photo = encoded(noise(6, 8, 3), file_format, exif=exif)
     source = write(new_path(), {"x": cw.Image(upright=upright)}, {"x": [photo]})
     ds = write(new_path(), {"x": cw.Image("RGB", upright=not upright)}, source)
     assert ds["x"].raw(0) == photo
@@ -84,6 +86,26 @@ def test_frames_keep_their_files_and_other_pictures_their_pixels(new_path):
 def test_pixels_go_over_where_the_file_does_not_fit(new_path):
     source = write(new_path(), {"x": cw.Image("L")}, {"x": PHOTOS})
     assert_same(list(write(new_path(), {"x": cw.Image(shape=(6, 8))}, source)), list(source))
+
+
+@pytest.mark.parametrize("target", [None, "L", "RGB", "RGBA"])
+@pytest.mark.parametrize("mode", [None, "L", "RGB", "RGBA"])
+def test_a_file_never_brings_back_what_the_sources_mode_took_away(new_path, mode, target):
+    files = [encoded(noise(6, 8, *axes), "png") for axes in [(), (3,), (4,)]]
+    source = write(new_path(), {"x": cw.Image(mode)}, {"x": files})
+    ds, as_read = (write(new_path(), {"x": cw.Image(target)}, s) for s in (source, list(source)))
+    assert_same(list(ds), list(as_read))
+    kept = [mode in (None, target, own) for own in ("L", "RGB", "RGBA")]
+    assert [ds["x"].raw(row) == files[row] for row in range(3)] == kept
+
+
+def test_a_json_null_is_a_missing_value_in_other_kinds(new_path):
+    source = write(new_path(), {"x": cw.Json()}, {"x": ["a", None]})
+    for ds in (
+        write(new_path(), {"x": cw.Text(nullable=True)}, source),
+        cw.ingest(source, new_path()),
+    ):
+        assert ds["x"][:] == ["a", None]
 
 
 def test_event_times_are_not_read_in_the_targets_unit(new_path):
