@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 import psutil
+from PIL import Image
 from torch.utils.data import DataLoader
 
 import workloads
@@ -41,15 +42,15 @@ def seg(folder):
         loader.close()
 
 
-def brighten(row, draw):
-    return {"image": row["image"].astype(np.float32) * draw()}
+def rotate(row, draw):
+    return {"image": np.asarray(Image.fromarray(row["image"]).rotate(30 * draw(), Image.BILINEAR))}
 
 
 def global_generators(folder):
-    ds = workloads.seg_dataset(folder).select(slice(800), "image")
+    ds = workloads.seg_dataset(folder).select(slice(320), "image")
     transforms = {
-        "global": lambda row: brighten(row, np.random.random),
-        "own": lambda row, rng: brighten(row, rng.random),
+        "global": lambda row: rotate(row, np.random.random),
+        "own": lambda row, rng: rotate(row, rng.random),
     }
     t = interleave(
         {
@@ -59,7 +60,7 @@ def global_generators(folder):
             for name, transform in transforms.items()
         }
     )
-    work = "seg, threads: rate with a transform that uses `np.random` / one that takes `rng`"
+    work = "seg, threads: rate with a rotation drawn from `np.random` / from `rng`"
     report(work, ratios(t["own"], t["global"]), note=each(t["global"], len(ds), "ms"))
 
 

@@ -64,6 +64,38 @@ def test_nothing_hangs_and_no_row_is_wrong(request, tmp_path, work, remote, stri
     assert int(run_script(tmp_path, SCRIPT, *place, work, 1 if SOAK else stride, timeout=550)) > 10
 
 
+@pytest.mark.timeout(300)
+def test_ctrl_c_inside_torchs_queues_or_a_fork_ends_the_loop_and_its_workers(tmp_path):
+    code = """
+        import itertools, multiprocessing, os, signal, sys
+        from chunkwell.torch import Loader
+        from support import flat, numbered
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        loader, parent = Loader(numbered("ds", 4), 1, num_workers=1), os.getpid()
+
+        def interrupt(frame, event, _):
+            caller = frame.f_back.f_code.co_name if frame.f_back else ""
+            is_locked = (caller, frame.f_code.co_name) == ("put", "__exit__") or caller == "_launch"
+            if event == "call" and is_locked and os.getpid() == parent:
+                if next(points) == point:
+                    sys.setprofile(None)
+                    signal.raise_signal(signal.SIGINT)
+
+        for point in itertools.count():
+            points = itertools.count()
+            try:
+                sys.setprofile(interrupt)
+                assert flat(loader) == [0, 1, 2, 3] and next(points) <= point
+                break
+            except KeyboardInterrupt:
+                loader.set_epoch(0)
+            assert not multiprocessing.active_children()
+        print(point)
+    """
+    assert int(run_script(tmp_path, code, timeout=250)) > 5
+
+
 def test_a_fork_holds_its_lock_through_no_python(tmp_path):
     code = """
         import os, sys, chunkwell_encoders.forks as forks

@@ -8,6 +8,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, cycle, islice
@@ -24,6 +25,7 @@ from chunkwell.stream.sharding import Step
 from chunkwell.stream.tensors import to_tensors
 from chunkwell.torch.handover import Receiver, Sender, Ticket
 from chunkwell.util.failures import Failure
+from chunkwell.util.threads import CALL_WHEN_DROPPED, delaying_ctrl_c
 
 # Handing over costs far more than reading small rows, so one task makes several such batches.
 _TASK_BYTES, _TASK_SECONDS, _TASK_STEPS = 4 << 20, 0.02, 64
@@ -197,7 +199,9 @@ class Workers:
     def run(self, steps: Iterator[Step], seed: int) -> Generator[BuiltBatch, None, None]:
         self._finish_last_run()
         self._tasks.start(steps, seed if self._seeds else None)
-        self._replies = iter(self._loader)
+        # `stop` could not reach workers that were half started, and a fork swallows Ctrl-C.
+        with delaying_ctrl_c() if self._replies is None else nullcontext():
+            self._replies = iter(self._loader)
         ready = [deque[BuiltBatch | Failure]() for _ in range(self._count)]
         for due in cycle(ready):
             while not due:
@@ -233,11 +237,16 @@ class Workers:
         if self._process != os.getpid():  # A forked copy: the workers are not this process's.
             return
         replies, self._replies, self._loader = self._replies, None, None
+        for queue in getattr(replies, "_index_queues", ()):
+            # Ctrl-C inside `put` can leave this lock held. Nothing else holds it for long.
+            queue._notempty.acquire(timeout=2)
+            queue._notempty.release()
         # torch stops workers when their iterator is collected, which a traceback can put off.
         if hasattr(replies, "_shutdown_workers"):
             replies._shutdown_workers()
         for receiver, their_end in zip(self.receivers, self._their_ends, strict=True):
             receiver.close()
             their_end.close()
+        vars(self)["when_dropped"] = tuple  # Nothing is left to do.
 
-    __del__ = stop
+    when_dropped, __del__ = stop, CALL_WHEN_DROPPED

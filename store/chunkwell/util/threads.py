@@ -5,9 +5,11 @@ KeyboardInterrupt can arrive between any two lines of Python. `threading.Event`,
 waits for ever. A caller's thread uses only locks and queues that are written in C.
 """
 
+import os
+import signal
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from operator import attrgetter
 from time import monotonic
 from typing import Any, TypeVar
@@ -64,6 +66,30 @@ class Condition:
                     return result
                 self._waiters.append(waiter := Latch())
             waiter.wait(left)
+
+
+@contextmanager
+def delaying_ctrl_c() -> Iterator[None]:
+    """For others' code that it would leave locked. A second Ctrl-C is not delayed."""
+    handler, process, delayed = signal.getsignal(signal.SIGINT), os.getpid(), list[Any]()
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def delay(*arguments: Any) -> None:
+        if delayed or process != os.getpid():  # A forked child keeps this handler.
+            delayed.clear()
+            handler(*arguments)
+        else:
+            delayed.append(arguments)
+
+    try:
+        signal.signal(signal.SIGINT, delay)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if delayed:
+            handler(*delayed.pop())
 
 
 def wanted_until(stopped: Latch) -> None:
