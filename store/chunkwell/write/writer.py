@@ -21,6 +21,9 @@ from chunkwell.write.merge import Changes, changed_attrs
 from chunkwell.write.rows import RowWriter
 
 _Self = TypeVar("_Self", bound="Writer")
+_process_id = os.getpid()
+"""Kept up to date, to spare each `append` a system call."""
+os.register_at_fork(after_in_child=lambda: globals().update(_process_id=os.getpid()))
 
 
 class Writer:
@@ -61,7 +64,7 @@ class Writer:
         self._append_encoded(self._rows.encode_row(row))
 
     def _append_encoded(self, samples: list[Sample]) -> None:
-        with self._lock_here():
+        with self._lock if self._process == _process_id else self._lock_here():
             if self._closed_because:
                 self._check_open()
             try:
