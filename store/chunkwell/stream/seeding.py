@@ -4,7 +4,6 @@ Threads share those generators, so which row gets which draw would depend on tim
 therefore runs one row after another, while the loop waits for its batch.
 """
 
-import logging
 import pickle
 import random
 import sys
@@ -18,8 +17,6 @@ import numpy as np
 from chunkwell.stream.sharding import Step
 from chunkwell.util.permutation import derive_key
 from chunkwell_encoders.forks import delaying_forks
-
-_log = logging.getLogger("chunkwell")
 
 
 class _States(NamedTuple):

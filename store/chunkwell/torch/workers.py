@@ -247,6 +247,6 @@ class Workers:
         for receiver, their_end in zip(self.receivers, self._their_ends, strict=True):
             receiver.close()
             their_end.close()
-        vars(self)["when_dropped"] = tuple  # Nothing is left to do.
+        vars(self)["when_dropped"] = tuple  # Does nothing, and in C, so it loses no Ctrl-C.
 
     when_dropped, __del__ = stop, CALL_WHEN_DROPPED

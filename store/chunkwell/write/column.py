@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from chunkwell.schema import Column, Label, traits_of
-from chunkwell.write.copying import converter
+from chunkwell.schema import Column, Label, read_alike, traits_of
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, Buffer, Shape
 from chunkwell_encoders.codecs.base import Codec
@@ -77,8 +77,16 @@ class ColumnWriter:
         """Another column's sample, as this one stores it."""
         known = self._converter
         if known is None or known[0] is not source:
-            known = self._converter = source, converter(source, self._kind, self.codec, self.encode)
+            known = self._converter = source, self._converter_from(source)
         return known[1](*sample)
+
+    def _converter_from(self, source: Column) -> Callable[[bytes, Shape], Sample]:
+        if read_alike(source, self._kind):
+            return self.codec.adopt
+        theirs, encode = traits_of(source), self.encode
+        if theirs.export == "json":  # Its null is a missing value in other kinds.
+            return lambda data, shape: encode(theirs.codec.decode(data, shape))
+        return partial(self.codec.convert, theirs.codec)
 
     def _start_chunk(self) -> None:
         # New lists, not cleared ones: a mark may hold the old.

@@ -3,18 +3,14 @@
 A decoded row has lost what its values meant: a label is a bare number, and a photo bare pixels.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from chunkwell.read.batch import read_row
 from chunkwell.read.scan import each_row
 from chunkwell.read.views import View
-from chunkwell.schema import Column, read_alike, traits_of
-from chunkwell_encoders.base import Shape
-from chunkwell_encoders.codecs.base import Codec
-
-_Sample = TypeVar("_Sample")
+from chunkwell.schema import Column
 
 
 class StoredRow(dict[str, Any]):
@@ -32,15 +28,3 @@ def stored_rows(view: View) -> Iterator[StoredRow]:
 def stored_row(view: View, number: int) -> StoredRow:
     samples = read_row(view.table, number, view.names, dict.fromkeys(view.names, "sample"))
     return StoredRow(view.table.schema, samples)
-
-
-def converter(
-    source: Column, target: Column, codec: Codec, encode: Callable[[Any], _Sample]
-) -> Callable[[bytes, Shape], _Sample | tuple[bytes, Shape]]:
-    """Turns a sample of `source` into one of `target`, which has this `codec` and `encode`."""
-    if read_alike(source, target):
-        return codec.adopt
-    theirs = traits_of(source)
-    if theirs.export == "json":  # Its null is a missing value in other kinds.
-        return lambda data, shape: encode(theirs.codec.decode(data, shape))
-    return partial(codec.convert, theirs.codec)

@@ -46,13 +46,13 @@ class Writer:
         self._others_attrs: set[str] = set()
         self._imported = base.imported
         self._lock = threading.RLock()
-        self._process = os.getpid()
+        self._process = _process_id
         self._closed_because, self._failed = "", False
 
     @property
     def attrs(self) -> dict[str, Any]:
         """The dataset's own JSON values. Changes to this dict are saved by the next commit."""
-        return self._attrs if self._process == os.getpid() else InheritedAttrs(self._attrs)
+        return self._attrs if self._process == _process_id else InheritedAttrs(self._attrs)
 
     @attrs.setter
     def attrs(self, attrs: Mapping[str, Any]) -> None:
@@ -64,7 +64,7 @@ class Writer:
         self._append_encoded(self._rows.encode_row(row))
 
     def _append_encoded(self, samples: list[Sample]) -> None:
-        with self._lock if self._process == _process_id else self._lock_here():
+        with self._lock_here():
             if self._closed_because:
                 self._check_open()
             try:
@@ -193,7 +193,7 @@ class Writer:
 
     def abort(self) -> None:
         """Drops what was not committed, and ends the writer."""
-        if self._process == os.getpid():
+        if self._process == _process_id:
             with self._lock:
                 self._abandon("it was aborted")
 
@@ -204,7 +204,7 @@ class Writer:
             self._lease.release()
 
     def _check_process(self) -> None:
-        if self._process != os.getpid():
+        if self._process != _process_id:
             raise UsageError(
                 "a writer belongs to one process, and this one came through a fork, so its rows "
                 "would be lost; call ds.writer() in this process"
@@ -239,7 +239,7 @@ class Writer:
         )
 
     def __del__(self) -> None:
-        if self._pending and not self._closed_because and self._process == os.getpid():
+        if self._pending and not self._closed_because and self._process == _process_id:
             warnings.warn(
                 f"{self._pending} rows for {self._lease.storage.name} were never committed; "
                 "use `with ds.writer() as w:` or call w.commit()",

@@ -18,7 +18,7 @@ def failing(number):
     return fail
 
 
-@pytest.mark.parametrize("name", ["EPERM", "ENOSYS", "ENOTSUP", "EACCES", "EXDEV", "EIO"])
+@pytest.mark.parametrize("name", ["EPERM", "ENOSYS", "ENOTSUP", "EACCES", "EXDEV", "EINVAL", "EIO"])
 def test_without_hard_links_a_write_is_refused_before_any_work(new_path, monkeypatch, name):
     numbered(path := new_path(), 2)
     monkeypatch.setattr(os, "link", failing(getattr(errno, name)))
