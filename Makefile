@@ -14,7 +14,7 @@ CORE_TOOLS := hypothesis pytest pytest-timeout pytest-xdist tifffile
 CLOUD_TESTS := tests/store/storage/test_conformance.py tests/store/storage/test_clouds.py \
 	tests/store/storage/test_progress.py
 LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure) =/p' pyproject.toml \
-	| grep -o -E '[a-z0-9]+>=[0-9.]+' | sed 's/>=/==/' | sort -u)
+	| grep -o -E '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' | sort -u)
 
 .PHONY: demo test test-reference test-oldest test-newest soak lint bench bench-peers minio azurite
 

@@ -1,7 +1,7 @@
 """Chunkwell: a chunked, columnar tensor store."""
 
+from chunkwell import crops, samplers
 from chunkwell import pickles as _pickles
-from chunkwell import samplers
 from chunkwell.api import concat, copy, create, ingest, mount, open
 from chunkwell.dataset import Dataset
 from chunkwell.errors import (
@@ -18,8 +18,21 @@ from chunkwell.errors import (
     UnreachableError,
     UsageError,
 )
-from chunkwell.schema import Bytes, Events, Image, Json, Label, Mask, Tensor, Text, Video
-from chunkwell.stream.batch_builder import Clip
+from chunkwell.schema import (
+    Boxes,
+    Bytes,
+    Events,
+    Image,
+    Json,
+    Keypoints,
+    Label,
+    Labels,
+    Mask,
+    Tensor,
+    Text,
+    Video,
+)
+from chunkwell.stream.clips import Clip
 from chunkwell.stream.collation import collate
 from chunkwell.stream.stream import Stream
 from chunkwell.write.job import WriteJob
@@ -31,6 +44,7 @@ _pickles.install_released_names()
 
 __all__ = [
     "AccessDeniedError",
+    "Boxes",
     "Bytes",
     "ChunkwellError",
     "Clip",
@@ -44,7 +58,9 @@ __all__ = [
     "Image",
     "InputError",
     "Json",
+    "Keypoints",
     "Label",
+    "Labels",
     "Mask",
     "SchemaError",
     "StorageError",
@@ -60,6 +76,7 @@ __all__ = [
     "concat",
     "copy",
     "create",
+    "crops",
     "ingest",
     "mount",
     "open",

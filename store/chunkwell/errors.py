@@ -39,6 +39,10 @@ class UsageError(ChunkwellError, ValueError):
     """An argument is invalid, or the call does not apply to this object."""
 
 
+class CropError(UsageError):
+    """A row's columns do not fit one crop."""
+
+
 class RowError(ChunkwellError, IndexError):
     """An index is out of range."""
 

@@ -36,7 +36,7 @@ _RELEASED_NAMES = {
     "chunkwell.views": {"_split_rows": _MAKERS["split rows"]},
     "chunkwell.maintenance.collection": {"Collected": "chunkwell.maintenance.gc:Collected"},
     "chunkwell.stream.recipe": {
-        "Clip": "chunkwell.stream.batch_builder:Clip",
+        "Clip": "chunkwell.stream.clips:Clip",
         "Recipe": "chunkwell.stream.batch_builder:BatchBuilder",
         "Skipped": "chunkwell.stream.batch_builder:Skipped",
     },

@@ -71,7 +71,7 @@ def _blocks(dataset: Dataset, start: int, stop: int) -> Iterator[Any]:
 def _column(arrow: Any, values: Any) -> Any:
     """Lists go as Python objects: Arrow would give each JSON object the keys of all the others."""
     extensions = import_extra("ray.data.extensions", "ray")
-    if isinstance(values, list) or values.dtype.kind == "c" or not values.size:
+    if isinstance(values, list) or values.dtype.kind in "cV" or not values.size:
         return extensions.ArrowPythonObjectArray.from_objects(list(values))
     return (
         arrow.array(values) if values.ndim == 1 else extensions.ArrowTensorArray.from_numpy(values)

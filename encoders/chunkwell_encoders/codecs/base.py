@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
-from chunkwell_encoders.format.parts import Elements, Part
+from chunkwell_encoders.codecs.cropping import crop_bilinear
+from chunkwell_encoders.format.parts import Cropped, Elements, Part
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES, MAX_RANK, MAX_SAMPLE_BYTES
 
 ShapePattern: TypeAlias = tuple[int | None, ...] | None
@@ -30,6 +31,8 @@ class Codec(ABC):
     gives_arrays = True
     keeps_samples = False
     """Whether `decode` makes its value in a `bytearray` that it is given, with no copy."""
+    is_c_order = False
+    """Whether a sample is its elements in C order, so that any run of its first axis decodes."""
     is_packed = False
     """Whether samples are so dense that compressing them must save a quarter to be worth it."""
     bytes_per_element, bytes_per_byte = 0, 1
@@ -77,15 +80,34 @@ class Codec(ABC):
 
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
         """Part of a value. A codec overrides this to skip the rest, or to take other parts."""
+        if isinstance(part, Cropped):
+            if part.indices is None:
+                return self.crop(self.decode(data, shape), part)
+            return self.crop(self.decode_part(data, shape, Elements(part.indices)), part)
         if not isinstance(part, Elements):
             raise NotImplementedError(f"{type(self).__name__} has no {type(part).__name__}")
         elements: Array = self.decode(data, shape)[part.indices]
         return elements
 
+    def crop(self, value: Array, part: Cropped) -> Array:
+        """The window of a value from which any `indices` have been taken."""
+        return crop_bilinear(value, part)
+
+    def whole_array(self, value: Any) -> Array:
+        """For a kind that can be tiled: a value such as a file or a list, as an array."""
+        raise NotImplementedError(f"{type(self).__name__} cannot be tiled")
+
+    def raw_of(self, value: Array) -> Any:
+        """For a kind that can be tiled: what `raw` would give, were the value stored whole."""
+        return self.raw(*self.encode(value))
+
     def decoder(self, form: Form) -> Callable[[Buffer, Shape], Any]:
         return {"value": self.decode, "raw": self.raw, "pil": self.pil, "sample": self.sample}[form]
 
     def pil(self, data: Buffer, shape: Shape) -> Any:
+        return self.pil_of(self.decode(data, shape))
+
+    def pil_of(self, value: Array) -> Any:
         raise Refused("only images and video have a PIL form")
 
     def sample(self, data: Buffer, shape: Shape) -> tuple[bytes, Shape]:
@@ -129,7 +151,7 @@ def check_size(size: int) -> None:
     if size > MAX_SAMPLE_BYTES:
         raise Refused(
             f"{size:,} bytes are more than the limit of {MAX_SAMPLE_BYTES >> 30} GiB a sample; "
-            "spread the value over several rows"
+            "give the column a tile=, or spread the value over several rows"
         )
 
 

@@ -8,8 +8,21 @@ import numpy as np
 
 from chunkwell_encoders.base import Array, OutOfRange, Refused
 from chunkwell_encoders.codecs.base import describe
+from chunkwell_encoders.forks import delaying_forks
 
 _EXACT_IN_FLOAT64 = 2**53
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    """NumPy knows "bfloat16" only once ml_dtypes has been imported."""
+    if name == "bfloat16":
+        with delaying_forks:
+            import ml_dtypes  # noqa: F401
+    return np.dtype(name)
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__name__ == "bfloat16"
 
 
 def is_torch_tensor(value: Any) -> bool:
@@ -29,6 +42,8 @@ def as_array(value: Any) -> Array:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise Refused(f"{describe(value)} does not make a regular array: {error}") from error
+    if is_bfloat16(array.dtype):
+        array = array.astype(np.float32)  # It holds each exactly.
     # NumPy has already rounded any large integer that stood beside a float or a negative.
     inferred_floats = array.dtype.kind in "fc" and isinstance(value, list | tuple)
     if inferred_floats and (np.abs(array) >= np.float64(_EXACT_IN_FLOAT64)).any():
@@ -57,6 +72,8 @@ def cast(array: Array, dtype: np.dtype[Any]) -> Array:
     source, target = array.dtype.kind, dtype.kind
     if array.dtype == dtype:
         return array
+    if is_bfloat16(dtype):
+        return _to_bfloat16(array, dtype)
     if source == "O":
         return np.array([_cast_number(item, dtype) for item in array.flat], dtype).reshape(
             array.shape
@@ -86,6 +103,23 @@ def cast(array: Array, dtype: np.dtype[Any]) -> Array:
             beyond = result.real.astype(np.float64) >= float(np.iinfo(array.dtype).max + 1)
             changed = beyond | (result.real.astype(array.dtype) != array)
             _refuse_where(changed, array, dtype, "the integer would change; pass a float to round")
+    return result
+
+
+def _to_bfloat16(array: Array, dtype: np.dtype[Any]) -> Array:
+    try:
+        wide = np.asarray(cast(array, np.dtype(np.float32)))
+    except OutOfRange as error:
+        raise OutOfRange(str(error).replace("float32", "bfloat16")) from None
+    bits = wide.view(np.uint32)
+    with np.errstate(all="ignore"):
+        # What was bfloat16 before keeps every bit, even of a NaN.
+        rounded = np.where(bits & 0xFFFF, wide.astype(dtype).view(np.uint16), bits >> 16)
+        result: Array = rounded.astype(np.uint16).view(dtype)
+        back = result.astype(np.float32)
+    _refuse_where(np.isinf(back) & ~np.isinf(wide), array, dtype, "it would overflow")
+    if array.dtype.kind in "iuO":
+        _refuse_where(back != wide, array, dtype, "the integer would change; pass a float to round")
     return result
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from chunkwell_encoders.base import Array, Buffer, Damaged, Refused, Shape
-from chunkwell_encoders.codecs import pixels
+from chunkwell_encoders.codecs import jpeg, pixels
 from chunkwell_encoders.codecs.base import (
     MODE_AXES,
     Codec,
@@ -19,7 +19,10 @@ from chunkwell_encoders.codecs.base import (
     fixed,
 )
 from chunkwell_encoders.codecs.casting import as_array, cast
+from chunkwell_encoders.codecs.cropping import crop_bilinear, crop_nearest, mirrored
+from chunkwell_encoders.codecs.resizing import resized
 from chunkwell_encoders.codecs.tensor import TensorCodec
+from chunkwell_encoders.format.parts import Cropped, Part
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 
 # First bytes 1 to 8 are the EXIF orientation of a file. These stand for pixels of a dtype.
@@ -160,6 +163,31 @@ class ImageCodec(Codec):
             raise Damaged(f"the image decodes to shape {array.shape}, recorded as {shape}")
         return array.reshape(shape)
 
+    def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
+        view = memoryview(data)
+        if not (isinstance(part, Cropped) and view and 1 <= view[0] <= 8 and len(shape) > 1):
+            return super().decode_part(data, shape, part)
+        window = part.window
+        if (found := jpeg.read_window(view[1:], view[0], shape, window)) is None:
+            return super().decode_part(data, shape, part)
+        region, spans = found
+        if window.shape == window.size:
+            return crop_nearest(region, part._replace(window=window.from_inside()))
+        result = resized(region, spans, window.size, part.fill, False)
+        return mirrored(result, 1) if window.flipped else result
+
+    def crop(self, value: Array, part: Cropped) -> Array:
+        return crop_bilinear(value, part, has_alpha=self.mode in ("LA", "RGBA"))
+
+    def whole_array(self, value: Any) -> Array:
+        if isinstance(value, list | tuple):
+            return as_array(value)
+        return self.decode(*ImageCodec(self.mode, None, self._upright, "raw", 1).encode(value))
+
+    def raw_of(self, value: Array) -> bytes:
+        lossless = "raw" if self._format == "raw" else "png"
+        return self.raw(*ImageCodec(self.mode, None, True, lossless, 1).encode(value))
+
     def raw(self, data: Buffer, shape: Shape) -> bytes:
         """The stored file, or a .npy file of pixels that were stored plain."""
         if not data or data[0] not in _PLAIN_DTYPES:
@@ -168,5 +196,5 @@ class ImageCodec(Codec):
         np.save(file, self.decode(data, shape))
         return file.getvalue()
 
-    def pil(self, data: Buffer, shape: Shape) -> Image.Image:
-        return pixels.to_pil(self.decode(data, shape))
+    def pil_of(self, value: Array) -> Image.Image:
+        return pixels.to_pil(value)

@@ -10,6 +10,14 @@ from chunkwell_encoders.base import Array, Buffer, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec, describe
 
 
+def unknown_name(name: str, names: Sequence[str]) -> Refused:
+    known = ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")
+    return Refused(
+        f"{name!r} is not one of the {len(names)} label names ({known}); "
+        "add it with writer.add_labels()"
+    )
+
+
 class LabelCodec(Codec):
     item_size = 4
     gives_arrays = False
@@ -21,20 +29,17 @@ class LabelCodec(Codec):
         self._indices = {name: index for index, name in enumerate(names)}
         self._count = len(names)
 
-    def add(self, name: str) -> None:
-        """For a writer's own copy: gives a name the next index, unless it has one."""
-        if name not in self._indices:
-            self.names.append(name)
-            self._indices[name], self._count = self._count, self._count + 1
+    def add(self, names: list[str]) -> None:
+        """For a writer's own copy: gives each name that has no index the next one."""
+        for name in names:
+            if name not in self._indices:
+                self.names.append(name)
+                self._indices[name], self._count = self._count, self._count + 1
 
     def index(self, value: Any) -> int:
         if isinstance(value, str):
             if value not in self._indices:
-                known = ", ".join(map(repr, self.names[:8]))
-                raise Refused(
-                    f"{value!r} is not one of the {self._count} label names ({known}"
-                    f"{', ...' if self._count > 8 else ''}); add it with writer.add_labels()"
-                )
+                raise unknown_name(value, self.names)
             return self._indices[value]
         try:
             if isinstance(value, np.bool_):

@@ -1,5 +1,6 @@
 """Masks and class maps, as run lengths in C order."""
 
+import math
 import struct
 from typing import Any
 
@@ -10,8 +11,10 @@ from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, Buffer, Damaged, OutOfRange, Refused, Shape
 from chunkwell_encoders.codecs import pixels
 from chunkwell_encoders.codecs.base import Codec, ShapePattern, checked_count, fixed
+from chunkwell_encoders.codecs.cropping import crop_nearest, fill_outside
 from chunkwell_encoders.codecs.image import naming_file, read_file
 from chunkwell_encoders.codecs.tensor import TensorCodec, conform
+from chunkwell_encoders.format.parts import Cropped, Part
 from chunkwell_encoders.format.planes import to_planes, width_of, zigzag
 from chunkwell_encoders.recycling import recycled_array
 
@@ -30,10 +33,7 @@ class MaskCodec(Codec):
         self.fixed_shape, self.bytes_per_element = fixed(pattern), self._dtype.itemsize
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
-        try:
-            array = self._conform(value)
-        except Refused as error:
-            raise naming_file(value, error) from error.__cause__
+        array = self.whole_array(value)
         flat = np.ascontiguousarray(array).reshape(-1)
         plain_size = (flat.size + 7) // 8 if self._is_bool else flat.nbytes
         starts = kernels.find_runs(flat, plain_size // (2 + flat.itemsize))
@@ -49,6 +49,12 @@ class MaskCodec(Codec):
         width = width_of(folded)
         head = bytes([width]) + _COUNT.pack(len(lengths)) + to_planes(folded, width)
         return head if self._is_bool else head + flat[bounds[:-1]].tobytes(), array.shape
+
+    def whole_array(self, value: Any) -> Array:
+        try:
+            return self._conform(value)
+        except Refused as error:
+            raise naming_file(value, error) from error.__cause__
 
     def _conform(self, value: Any) -> Array:
         if (file := read_file(value)) is not None:
@@ -80,5 +86,33 @@ class MaskCodec(Codec):
         except (ValueError, IndexError) as error:
             raise Damaged(f"the bytes do not make a mask of shape {shape}: {error}") from error
 
+    def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
+        has_runs = data and data[0] != _PLAIN and checked_count(shape, self._dtype.itemsize)
+        if not (has_runs and isinstance(part, Cropped) and len(part.window.size) > 1):
+            return super().decode_part(data, shape, part)
+        mask, window = recycled_array(part.result_shape(shape), self._dtype), part.window
+        rows, columns = zip(shape[-2:], window.origin[-2:], window.shape[-2:], strict=True)
+        depth, planes = math.prod(shape[:-2]), _planes(shape, part)
+        kernels.crop_runs(data, depth, planes, rows, columns, window.flipped, mask)
+        if part.fill:
+            fill_outside(mask, shape, part, window.flipped)
+        return mask
+
+    def crop(self, value: Array, part: Cropped) -> Array:
+        return crop_nearest(value, part)
+
     def stack(self, values: list[Array]) -> Array:
         return super().stack(values).astype(self._dtype, copy=False)
+
+
+def _planes(shape: Shape, part: Cropped) -> Array:
+    """The plane of a mask that each plane of a part is taken from, or -1 for none."""
+    if part.indices is None and len(part.window.size) == 2:
+        return np.arange(math.prod(shape[:-2]))
+    planes = np.zeros((), np.int64)
+    for axis, size in enumerate(shape[:-2]):
+        picks = np.arange(size) if axis or part.indices is None else part.indices
+        picks = picks if axis < part.axis else part.window.sources(axis - part.axis)
+        is_there = (planes[..., None] >= 0) & (picks >= 0) & (picks < size)
+        planes = np.where(is_there, planes[..., None] * size + picks, -1)
+    return planes.reshape(-1)

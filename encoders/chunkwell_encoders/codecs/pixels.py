@@ -12,11 +12,12 @@ from PIL.ImageFile import ImageFile
 
 from chunkwell_encoders.base import Array, Buffer, Refused, Shape
 from chunkwell_encoders.codecs.base import MODE_AXES
+from chunkwell_encoders.codecs.cropping import contiguous
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 
 # Only formats whose depth we can tell, and whose decoders start no other program.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
-_JPEG, _JPEG_END, _JPEG_SCAN = b"\xff\xd8\xff", b"\xff\xd9", b"\xff\xda"
+JPEG_START, _JPEG_END, _JPEG_SCAN = b"\xff\xd8\xff", b"\xff\xd9", b"\xff\xda"
 _ORIENTATION, _BITS_PER_SAMPLE, _PLANAR = 274, 258, 284
 _OWN_MODES = {"1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
 _SHALLOW_MODES = {"1", "L", "LA", "RGB", "RGBA"}
@@ -85,7 +86,7 @@ def inspect(data: bytes, upright: bool) -> FileInfo:
 
 def _plain_jpeg_shape(data: bytes) -> Shape | None:
     """For a whole JPEG with no EXIF segment, in a tenth of the time that Pillow takes."""
-    if not (data.startswith(_JPEG) and data.endswith(_JPEG_END)):
+    if not (data.startswith(JPEG_START) and data.endswith(_JPEG_END)):
         return None
     position = 2
     while data[position : position + 2] != _JPEG_SCAN:
@@ -110,7 +111,7 @@ def _orientation(image: Image.Image) -> int:
 
 def read(data: Buffer, mode: str | None) -> Array:
     """A file's first frame, in `mode` or else its own channels and depth."""
-    if data[:3] == _JPEG:
+    if data[:3] == JPEG_START:
         try:
             height, width, space, _ = simplejpeg.decode_jpeg_header(data)
             _check_pixels(height * width)
@@ -230,16 +231,18 @@ def _read_as(data: Buffer, raw_mode: str) -> Array:
         return np.array(image)
 
 
+def reversed_axes(turn: int) -> tuple[bool, bool]:
+    """Whether an EXIF orientation reverses the rows, and the columns, once it has swapped them."""
+    return turn in (3, 4, 7, 8), turn in (2, 3, 6, 7)
+
+
 def apply_turn(pixels: Array, turn: int) -> Array:
     if turn == 1:
         return pixels
     if turn >= 5:
         pixels = pixels.swapaxes(0, 1)
-    if turn in (2, 3, 6, 7):
-        pixels = pixels[:, ::-1]
-    if turn in (3, 4, 7, 8):
-        pixels = pixels[::-1]
-    return pixels.copy()
+    down, across = (-1 if is_reversed else 1 for is_reversed in reversed_axes(turn))
+    return contiguous(pixels[::down, ::across])
 
 
 def to_pil(pixels: Array) -> Image.Image:

@@ -7,7 +7,13 @@ import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec, ShapePattern, check_shape, check_size, fixed
-from chunkwell_encoders.codecs.casting import as_array, cast, is_torch_tensor
+from chunkwell_encoders.codecs.casting import (
+    as_array,
+    cast,
+    dtype_named,
+    is_bfloat16,
+    is_torch_tensor,
+)
 from chunkwell_encoders.recycling import recycled_array
 
 _PIECE_BYTES = 64 << 10
@@ -15,10 +21,12 @@ _PIECE_BYTES = 64 << 10
 
 class TensorCodec(Codec):
     divide_above = 256 << 10
-    keeps_samples = True
+    keeps_samples = is_c_order = True
 
     def __init__(self, dtype: str, pattern: ShapePattern) -> None:
-        self._dtype, self._pattern = np.dtype(dtype), pattern
+        self._dtype, self._pattern = dtype_named(dtype), pattern
+        # bfloat16 arrays give no buffer to be filled.
+        self._batch_dtype = np.dtype(np.uint16) if is_bfloat16(self._dtype) else self._dtype
         self.item_size = self._dtype.itemsize
         self.fixed_shape = fixed(pattern)
         if self.fixed_shape is not None:
@@ -59,7 +67,16 @@ class TensorCodec(Codec):
         return array
 
     def empty_batch(self, count: int) -> Array:
-        return recycled_array((count, *(self.fixed_shape or ())), self._dtype)
+        return recycled_array((count, *(self.fixed_shape or ())), self._batch_dtype)
+
+    def decode_many(self, filled: Array) -> Array:
+        return filled if self._batch_dtype is self._dtype else filled.view(self._dtype)
+
+    def stack(self, values: list[Array]) -> Array:
+        return super().stack(values).astype(self._dtype, copy=False)
+
+    def whole_array(self, value: Any) -> Array:
+        return conform(value, self._dtype, None)
 
     def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
         element = len(data) // shape[0]
@@ -69,7 +86,7 @@ class TensorCodec(Codec):
 
 def conform(value: Any, dtype: np.dtype[Any], pattern: ShapePattern) -> Array:
     """The value as an array of a column's dtype and shape."""
-    array = as_array(value)
+    array = value if type(value) is np.ndarray and value.dtype == dtype else as_array(value)
     if isinstance(value, list | tuple) and not value and pattern and pattern[0] in (None, 0):
         array = array.reshape([size or 0 for size in pattern])  # [] stands for "no boxes".
     check_shape(array.shape, pattern, dtype.itemsize)

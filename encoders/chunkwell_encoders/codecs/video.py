@@ -11,7 +11,7 @@ import numpy as np
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import MODE_AXES, Codec, check_size, checked_count, describe
 from chunkwell_encoders.codecs.image import ImageCodec, Typed
-from chunkwell_encoders.format.parts import Elements, Part
+from chunkwell_encoders.format.parts import Cropped, Elements, Part
 
 _LENGTH = struct.Struct("<Q")
 
@@ -89,23 +89,30 @@ class VideoCodec(Codec):
         return cuts
 
     def decode(self, data: Buffer, shape: Shape) -> Array:
-        return self._decode_frames(self._split(data, shape), shape[1:])
+        return self._decode_frames(self._split(data, shape), shape[1:], self._frames.decode)
 
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
-        if not isinstance(part, Elements):
+        decode: Callable[[Buffer, Shape], Array] = self._frames.decode
+        if isinstance(part, Cropped) and part.axis == 1:
+            if not shape[0]:
+                return np.empty(part.result_shape(shape), np.uint8)
+            decode = partial(self._frames.decode_part, part=Cropped(part.window, 0, part.fill))
+        elif not isinstance(part, Elements):
             return super().decode_part(data, shape, part)
         frames = self._split(data, shape)
+        wanted = frames if part.indices is None else [frames[number] for number in part.indices]
         # Where none is wanted, one is decoded for its dtype.
-        wanted = [frames[number] for number in part.indices] or frames[:1]
-        return self._decode_frames(wanted, shape[1:])[: len(part.indices)]
+        return self._decode_frames(wanted or frames[:1], shape[1:], decode)[: len(wanted)]
 
-    def _decode_frames(self, frames: list[memoryview], shape: Shape) -> Array:
+    def _decode_frames(
+        self, frames: list[memoryview], shape: Shape, decode: Callable[[Buffer, Shape], Array]
+    ) -> Array:
         checked_count(shape, 1)
         video = np.empty((0, *shape), np.uint8)
         for number, data in enumerate(frames):
-            frame = self._frames.decode(data, shape)
+            frame = decode(data, shape)
             if number == 0:
-                video = np.empty((len(frames), *shape), frame.dtype)
+                video = np.empty((len(frames), *frame.shape), frame.dtype)
             elif frame.dtype != video.dtype:
                 raise Damaged("the frames of a video differ in type")
             video[number] = frame
@@ -114,5 +121,5 @@ class VideoCodec(Codec):
     def raw(self, data: Buffer, shape: Shape) -> list[bytes]:
         return [self._frames.raw(frame, shape[1:]) for frame in self._split(data, shape)]
 
-    def pil(self, data: Buffer, shape: Shape) -> list[Any]:
-        return [self._frames.pil(frame, shape[1:]) for frame in self._split(data, shape)]
+    def pil_of(self, value: Array) -> list[Any]:
+        return list(map(self._frames.pil_of, value))

@@ -1,8 +1,7 @@
 """The chunk-index encoder: one node of the tree that maps a column's rows to its chunks."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -22,11 +21,13 @@ class Entry(NamedTuple):
     rows: int
     chunks: int
     size: int
-    """The bytes of the chunk, or of all the chunks under the page."""
+    """The bytes of the chunk, or of all the chunks and tiles under the page."""
     footer: int
     """Where a chunk's footer starts. 0 for a page."""
     checksum: str
     """Of the chunk's footer or the whole page, so that another valid file cannot pass for it."""
+    tile_bytes: int = 0
+    """For a chunk of a tiled column: the bytes of the chunks that hold its samples' tiles."""
 
     @property
     def key(self) -> str:
@@ -34,7 +35,11 @@ class Entry(NamedTuple):
 
 
 _HEIGHT, _ROWS, _CHUNKS, _SIZE = map(itemgetter, range(1, 5))
-_as_entry: Callable[[Sequence[Any]], Entry] = partial(tuple.__new__, Entry)
+_PLAIN_FIELDS = 7
+
+
+def _as_entry(item: Sequence[Any]) -> Entry:
+    return item if type(item) is Entry else Entry(*item)
 
 
 class ChunkIndex:
@@ -57,7 +62,9 @@ class ChunkIndex:
 
     @property
     def size(self) -> int:
-        return sum(map(_SIZE, self._items))
+        """With any tiles."""
+        tiles = [item[_PLAIN_FIELDS] for item in self._items if len(item) > _PLAIN_FIELDS]
+        return sum(map(_SIZE, self._items), sum(tiles))
 
     @property
     def chunks(self) -> int:
@@ -73,7 +80,7 @@ class ChunkIndex:
         return self.starts[place], _as_entry(self._items[place])
 
     def to_json(self) -> list[list[Any]]:
-        return list(map(list, self._items))
+        return [list(item if item[-1] else item[:_PLAIN_FIELDS]) for item in self._items]
 
     def encode(self) -> bytes:
         return orjson.dumps(self.to_json())

@@ -2,10 +2,12 @@
 
 The wheels of xxhash, lz4 and numcodecs export their C functions on some platforms, but promise
 nothing. So each is looked up at run time and tried on a known input. Without it the kernels call
-the Python function, and hold the GIL meanwhile.
+the Python function, and hold the GIL meanwhile. Pillow's libjpeg is found in the same way.
 """
 
 import ctypes
+import io
+import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -44,6 +46,10 @@ _FUNCTIONS: dict[int, tuple[str, list[str], Callable[[Any], bool]]] = {
     _LZ4: ("lz4.block._block", ["LZ4_decompress_safe"], _tries_lz4),
     _ZSTD: ("numcodecs.zstd", ["ZSTD_decompress"], _tries_zstd),
 }
+_JPEG_FUNCTIONS = [
+    *("std_error", "CreateDecompress", "mem_src", "read_header", "start_decompress"),
+    *("crop_scanline", "skip_scanlines", "read_scanlines", "destroy_decompress"),
+]
 
 
 @cache
@@ -75,3 +81,21 @@ def address_of(codec: int) -> int:
             if works(function := ctypes.CDLL(sys.modules[module].__file__)[symbol]):
                 return ctypes.cast(function, ctypes.c_void_p).value or 0
     return 0
+
+
+def link_jpeg() -> bool:
+    """Lets the compiled `jpeg_region` use Pillow's libjpeg, if that gives the right pixels."""
+    compiled, pillow = load_compiled(), import_module("PIL.Image")
+    with suppress(KeyError, OSError, AttributeError):
+        library = ctypes.CDLL(pillow.core.__file__)
+        functions = [library[f"jpeg_{name}"] for name in _JPEG_FUNCTIONS]
+        addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
+        compiled.use_jpeg_functions(struct.pack(f"{len(addresses)}P", *addresses))
+        pillow.frombytes("RGB", (48, 32), 2 * _KNOWN).save(file := io.BytesIO(), "jpeg")
+        with pillow.open(file, formats=["JPEG"]) as known:
+            known.draft("RGB", (24, 16))
+            expected = known.crop((13, 9, 20, 14)).tobytes()
+        if compiled.jpeg_region(file.getvalue(), (32, 48, 3), 2, (9, 13, 5, 7)) == expected:
+            return True
+    compiled.use_jpeg_functions(b"")
+    return False

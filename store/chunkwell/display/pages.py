@@ -3,18 +3,37 @@
 import base64
 import html
 import io
+import math
 from collections.abc import Sequence
+from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
+from chunkwell.display.annotations import is_overlay
 from chunkwell.display.pictures import fitted, picture_of, pixels_of, text_of
 from chunkwell.read.batch import read_row
+from chunkwell.read.column_view import ColumnView
 from chunkwell.read.indices import one_row
 from chunkwell.read.views import View
 from chunkwell.schema import traits_of
 
 _SIDE, _MARGIN, _LINE, _ACROSS = 256, 8, 15, 4
 _CAPTION_LINES, _NOTEBOOK_ROWS, _NOTEBOOK_COLUMNS = 3, 5, 30
+_MOST_ELEMENTS = 1 << 27
+
+
+class _TooLarge(str):
+    """Says what stands in a cell."""
+
+
+def _row_to_show(view: View, number: int) -> dict[str, Any]:
+    """A tiled sample may be larger than memory."""
+    notes = {}
+    for name, kind in view.schema.items():
+        shape = ColumnView(view.table, name).shape(number) if traits_of(kind).tile_kind else None
+        if shape and math.prod(shape) > _MOST_ELEMENTS:
+            notes[name] = _TooLarge(f"{shape}, too large to draw")
+    return read_row(view.table, number, [name for name in view.names if name not in notes]) | notes
 
 
 def contact_sheet(view: View, rows: Sequence[int]) -> Image.Image:
@@ -28,14 +47,17 @@ def contact_sheet(view: View, rows: Sequence[int]) -> Image.Image:
         (
             name
             for name, kind in schema.items()
-            if traits_of(kind).preview not in ("image", "mask") and "box" not in name
+            if traits_of(kind).spatial not in ("image", "mask") and not is_overlay(name, kind)
         ),
-        key=lambda name: traits_of(schema[name]).class_names is None,
+        key=lambda name: (
+            not (traits_of(schema[name]).class_names or traits_of(schema[name]).classes)
+        ),
     )
     for place, number in enumerate(rows):
         left, top = _MARGIN + place % across * width, _MARGIN + place // across * height
-        row = read_row(view.table, one_row(number, view.table.length), view.names)
-        lines = [f"{name}: {text_of(schema[name], row[name], 60)}" for name in captions[:40]]
+        row = _row_to_show(view, one_row(number, view.table.length))
+        named = dict.fromkeys([*(name for name in row if type(row[name]) is _TooLarge), *captions])
+        lines = [f"{name}: {text_of(schema[name], row[name], 60)}" for name in list(named)[:40]]
         lines[:1] = [" ".join([f"[{number}]", *lines[:1]])]
         if (picture := picture_of(schema, row, _SIDE)) is not None:
             sheet.paste(picture, (left, top + _SIDE - picture.height))
@@ -58,10 +80,10 @@ def html_table(view: View, title: str) -> str:
     for number in range(min(view.table.length, _NOTEBOOK_ROWS)):
         cells = []
         for name, kind in schema.items():
-            value = read_row(view.table, number, [name])[name]
+            value = _row_to_show(View(view.table, [name]), number)[name]
             cell = html.escape(text_of(kind, value, 120))
             if (
-                traits_of(kind).preview != "array"
+                traits_of(kind).spatial != "array"
                 and (pixels := pixels_of(kind, value)) is not None
             ):
                 fitted(pixels, 96).save(file := io.BytesIO(), "png")

@@ -1,21 +1,17 @@
 """One value, or one row, as a picture and as a line of text."""
 
-import colorsys
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
+from chunkwell.display.annotations import annotate, class_names_of, colours_of, is_overlay
 from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array
 
 _EVENTS_SHOWN = 1_000_000
-
-
-def _colours(numbers: Array) -> Array:
-    hues = numbers * 0.618034 % 1
-    return np.multiply([colorsys.hsv_to_rgb(hue, 0.85, 1) for hue in hues], 255).reshape(-1, 3)
 
 
 def _as_rgb(pixels: Array) -> Array:
@@ -61,7 +57,7 @@ def _tinted(pixels: Array, mask: Array) -> Array:
     shown = (ids != 0) & ((ids != 255) | (mask.ndim > 2))
     numbers, places = np.unique(ids[shown], return_inverse=True)
     result = pixels.copy()
-    result[shown] = (pixels[shown] + _colours(numbers)[places]) / 2
+    result[shown] = (pixels[shown] + colours_of(numbers)[places]) / 2
     return result
 
 
@@ -69,7 +65,9 @@ def pixels_of(kind: Column, value: Any) -> Array | None:
     """RGB pixels for a value that has a look."""
     if not isinstance(value, np.ndarray):
         return None
-    preview = traits_of(kind).preview
+    preview = traits_of(kind).spatial
+    if preview in (None, "boxes", "keypoints"):
+        return None
     if preview == "events":
         return _event_frame(value, traits_of(kind).sensor_size)
     if not value.size:
@@ -95,11 +93,15 @@ def fitted(pixels: Array, side: int) -> Image.Image:
 
 
 def picture_of(schema: Mapping[str, Column], row: Mapping[str, Any], side: int) -> Any:
-    """The row's main picture, under its masks and any COCO-style boxes. None if it has none."""
+    """The row's main picture, under its masks and annotations. None if it has none."""
     order = ("image", "video", "events", "array", "mask")
-    previews = {name: traits_of(kind).preview for name, kind in schema.items()}
+    previews = {name: traits_of(kind).spatial for name, kind in schema.items()}
     names = [name for wanted in order for name in schema if previews[name] == wanted]
-    pictures = ((name, pixels_of(schema[name], row[name])) for name in names if "box" not in name)
+    pictures = (
+        (name, pixels_of(schema[name], row[name]))
+        for name in names
+        if not is_overlay(name, schema[name])
+    )
     main, pixels = next(((name, p) for name, p in pictures if p is not None), ("", None))
     if pixels is None:
         return None
@@ -110,21 +112,15 @@ def picture_of(schema: Mapping[str, Column], row: Mapping[str, Any], side: int) 
         if previews[name] == "mask" and value.shape[-2:] == pixels.shape[:2]:
             pixels = _tinted(pixels, value)
     picture = fitted(pixels, side)
-    draw, scale = ImageDraw.Draw(picture), picture.width / pixels.shape[1]
-    for name, value in arrays.items():
-        if "box" in name.lower() and value.ndim == 2 and value.shape[1] == 4:
-            colours = _colours(np.arange(1, len(value) + 1)).astype(int).tolist()
-            for (x, y, width, height), colour in zip(
-                (value * scale).tolist(), colours, strict=True
-            ):
-                if width >= 0 and height >= 0 and abs(x + y + width + height) < 1e6:
-                    draw.rectangle((x, y, x + width, y + height), outline=tuple(colour))
+    annotate(picture, picture.width / pixels.shape[1], schema, row)
     return picture
 
 
 def text_of(kind: Column, value: Any, most: int) -> str:
     if (class_names := traits_of(kind).class_names) and value is not None:
         text = class_names[value]
+    elif (names := class_names_of(kind, value)) is not None:
+        text = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in Counter(names).items())
     elif isinstance(value, np.ndarray) and value.dtype.names:
         text = f"{len(value):,} events"
     elif isinstance(value, np.ndarray):

@@ -8,7 +8,9 @@ import numpy as np
 
 from chunkwell.read.batch import read_batch
 from chunkwell.read.column_view import ColumnView
+from chunkwell.read.scan import each_row
 from chunkwell.read.tables import Table
+from chunkwell.read.views import View
 from chunkwell.schema import column_to_json, traits_of
 from chunkwell.util.arguments import size_text
 
@@ -57,7 +59,12 @@ def column_facts(table: Table, name: str) -> dict[str, Any]:
             labels = read_batch(table, rows, [name])[name]
             counts.update(labels if isinstance(labels, list) else labels.tolist())
         facts["classes"] = {label: counts[index] for index, label in enumerate(class_names)}
-    elif traits_of(kind).codec.gives_arrays and not traits_of(kind).stacks:
+    if (classes := traits_of(kind).classes) is not None:
+        ids: Counter[int] = Counter()
+        for row in each_row(View(table, [name])):
+            ids.update(() if row[name] is None else row[name].tolist())
+        facts["classes"] = {label: ids[number] for number, label in classes.items()}
+    if traits_of(kind).codec.gives_arrays and not traits_of(kind).stacks:
         column = ColumnView(table, name)
         rows = np.linspace(0, table.length - 1, min(table.length, _SHAPES_SAMPLED)).astype(int)
         shapes = {column.shape(row) for row in rows.tolist()}

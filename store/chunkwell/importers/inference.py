@@ -8,7 +8,7 @@ from PIL.Image import Image as PilImage
 
 from chunkwell.errors import InputError
 from chunkwell.schema import Bytes, Column, Events, Image, Json, Tensor, Text
-from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
+from chunkwell_encoders.codecs.casting import as_array, is_bfloat16, is_torch_tensor
 
 
 class ImageFile(bytes):
@@ -45,7 +45,9 @@ class Survey:
                     )
         elif is_torch_tensor(value):
             self._add_array(as_array(value))
-        elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
+        elif isinstance(value, np.ndarray | np.generic) and (
+            value.dtype.kind in "biufc" or is_bfloat16(value.dtype)
+        ):
             self._add_array(value)
         else:
             self._kinds.add("str" if isinstance(value, str) else "json")
@@ -66,7 +68,10 @@ class Survey:
         if kinds == {"array"}:
             shape = None if self._ranks_differ else self._shape
             shape = shape if complete or not shape else (None,) * len(shape)
-            return Tensor(np.result_type(*self._dtypes), shape, nullable=nullable)
+            dtypes = [
+                np.float32 if is_bfloat16(d) and len(self._dtypes) > 1 else d for d in self._dtypes
+            ]
+            return Tensor(np.result_type(*dtypes), shape, nullable=nullable)
         if kinds == {"events"}:
             if not complete:
                 raise InputError("the sensor's size is unknown; pass schema= with cw.Events for it")

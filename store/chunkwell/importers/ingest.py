@@ -3,16 +3,17 @@
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from chunkwell.errors import DatasetExistsError, InputError
 from chunkwell.importers import detect, ray_runner, runner
 from chunkwell.importers.formats import python_sources
-from chunkwell.importers.plan import Plan, Settings
+from chunkwell.importers.plan import Plan, Row, Settings
 from chunkwell.importers.sources import TAR_ENDINGS, Sources
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.views import Handle
-from chunkwell.schema import Column, checked_schema
+from chunkwell.schema import Column, checked_schema, plain_kind
 from chunkwell.storage.base import Storage
 from chunkwell.storage.locate import Location, locate
 from chunkwell.util.arguments import usable_cores, whole_number
@@ -69,6 +70,7 @@ def ingest(
         versions = [_create_or_open(trees.storage, plan, chunk_size)]
         if is_copy and versions[-1].schema.keys() == plan.schema.keys():
             plan.schema = versions[-1].schema | given  # The first release chose other kinds.
+        _keep_plain_kinds(plan, versions[-1].schema, given)
         if versions[-1].schema != plan.schema:
             versions.append(runner.start_over(plan, Snapshot(trees, versions[-1])))
         base = Snapshot(trees, versions[-1]).writable()
@@ -100,6 +102,22 @@ def _create_or_open(storage: Storage, plan: Plan, chunk_size: int | str) -> Mani
         if manifest.imported is None and manifest.version:
             raise
     return manifest
+
+
+def _keep_plain_kinds(
+    plan: Plan, stored: Mapping[str, Column], given: Mapping[str, Column]
+) -> None:
+    """An import that the first release began goes on with its columns, which were plain tensors."""
+    plain = {name: given.get(name) or plain_kind(kind) for name, kind in plan.schema.items()}
+    earlier = {name: kind for name, kind in plain.items() if name not in plan.newer_columns}
+    if earlier == stored != plan.schema:
+        inputs, plan.schema = plan.inputs, earlier
+        plan.inputs = lambda: ((name, partial(_only, [*earlier], make)) for name, make in inputs())
+
+
+def _only(names: list[str], make: Callable[[], Row | None]) -> Row | None:
+    row = make()
+    return row and {name: row[name] for name in names if name in row}
 
 
 def _listed(patterns: Sequence[str]) -> Sequence[str]:

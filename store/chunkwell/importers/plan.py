@@ -61,6 +61,8 @@ class Plan:
     """Always in the same order."""
     attrs: dict[str, Any] = field(default_factory=dict)
     parallel: bool = True
+    newer_columns: Sequence[str] = ()
+    """Those that the first release did not import from this kind of source."""
 
 
 def plan_per_path(

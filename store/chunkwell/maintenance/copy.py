@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from chunkwell.errors import DatasetExistsError
-from chunkwell.read.chunks import parse_footer
+from chunkwell.read.chunks import Column, parse_footer
+from chunkwell.read.scan import tiles_under
 from chunkwell.read.tables import Snapshot
 from chunkwell.storage.base import ByteRange, MissingFile, Storage
 from chunkwell.util.pool import Pool
@@ -52,8 +53,11 @@ def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> No
 
 def files_of(trees: Trees, manifest: Manifest) -> Iterator[Entry]:
     yield from manifest.deleted.entries
-    for column in manifest.columns.values():
+    for name, column in manifest.columns.items():
         yield from (entry for _, entry in trees.walk(column.table))
+        chunks = ((start, entry) for start, entry in trees.walk(column.table) if not entry.height)
+        for table in tiles_under(Column(trees, name, column), chunks):
+            yield from (entry for _, entry in trees.walk(table))
 
 
 def _claim(target: Storage, manifest: Manifest) -> bool:

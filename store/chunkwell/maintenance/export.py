@@ -19,6 +19,7 @@ from chunkwell.read.views import View
 from chunkwell.schema import Column, traits_of
 from chunkwell.util.arguments import import_extra
 from chunkwell.util.progress import progress_bar
+from chunkwell_encoders.codecs.casting import is_bfloat16
 
 _SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"II": "tif", b"MM": "tif", b"RI": "webp"}
 _SUFFIXES |= {b"BM": "bmp", b"GI": "gif", b"\x93N": "npy"}
@@ -66,7 +67,7 @@ def _image_columns(view: View) -> set[str]:
 
 
 def _npy(array: Any) -> bytes:
-    np.save(file := io.BytesIO(), array)
+    np.save(file := io.BytesIO(), array.astype(np.float32) if is_bfloat16(array.dtype) else array)
     return file.getvalue()
 
 
@@ -137,7 +138,9 @@ def _parquet_layout(arrow: Any, kind: Column) -> tuple[Any, Callable[[Any], Any]
     traits, shape = traits_of(kind), getattr(kind, "shape", None)
     native = traits.dtype and not traits.dtype.startswith(("float16", "complex"))
     if native and shape is not None and len(shape) < 2:
-        item = arrow.from_numpy_dtype(np.dtype(traits.dtype))
+        item = arrow.from_numpy_dtype(
+            np.dtype(np.float32 if traits.dtype == "bfloat16" else traits.dtype)
+        )
         return arrow.list_(item) if shape else item, np.ndarray.tolist
     layouts: dict[str, tuple[Any, Callable[[Any], Any]]] = {
         "array": (arrow.large_binary(), _npy),

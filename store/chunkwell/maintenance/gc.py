@@ -6,12 +6,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from chunkwell.errors import CorruptionError
+from chunkwell.read.chunks import Column
+from chunkwell.read.scan import tiles_under
 from chunkwell.storage.base import Storage
 from chunkwell.util.pool import Pool
 from chunkwell.versions import history, lease, log
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
-from chunkwell_encoders.format.chunk_index import ChunkIndex
+from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 
 _OURS = re.compile(r"(chunks|index)/[0-9a-f]{32}")
 _TEMPORARY = re.compile(r".*/\.[0-9a-f]{32}\.tmp")
@@ -107,14 +109,19 @@ def _expire(
 
 
 def _mark(trees: Trees, manifest: Manifest, needed: set[str]) -> None:
-    def visit(node: ChunkIndex) -> None:
-        for entry in node.entries:
+    def visit(node: ChunkIndex, first: int = 0) -> list[tuple[int, Entry]]:
+        """Returns the chunks that were not marked before, each with its first row."""
+        chunks = []
+        for start, entry in zip(node.starts, node.entries, strict=False):
             if entry.key not in needed:
                 needed.add(entry.key)
-                if entry.height:
-                    visit(trees.page(entry))
+                row = first + start
+                chunks += visit(trees.page(entry), row) if entry.height else [(row, entry)]
+        return chunks
 
     manifest.check_changeable(trees.storage.name)
     needed.update(entry.key for entry in manifest.deleted.entries)
-    for column in manifest.columns.values():
-        visit(column.table)
+    for name, column in manifest.columns.items():
+        if chunks := visit(column.table):
+            for table in tiles_under(Column(trees, name, column), chunks):
+                visit(table)

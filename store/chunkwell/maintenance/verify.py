@@ -1,14 +1,15 @@
 """Checks every file of a version, and names what is damaged."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from chunkwell.errors import CorruptionError, Damage
-from chunkwell.read.batch import values_of
-from chunkwell.read.chunks import ChunkPlace, Column
+from chunkwell.read.chunks import TILE_BITS, ChunkPlace, Column
 from chunkwell.read.fetch import fetch
 from chunkwell.read.plan import ColumnPlan
 from chunkwell.read.scan import BATCH_BYTES, cuts_within, whole_chunks
 from chunkwell.read.tables import Snapshot
+from chunkwell.read.values import values_of
 from chunkwell.versions import log
 from chunkwell.versions.deleted import load_deletions
 from chunkwell.versions.tree import Trees
@@ -16,6 +17,8 @@ from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
 _LISTED = 20
+_Table = tuple[Column, ChunkIndex, int]
+"""A column, a chunk table of its rows or tiles, and the first of those."""
 
 
 def verify(snapshot: Snapshot, names: Sequence[str]) -> None:
@@ -48,15 +51,26 @@ def _find_damage(snapshot: Snapshot, names: Sequence[str]) -> Iterator[Damage]:
     for column in columns:
         column.stacks = False  # A deleted row may hold None, whatever the column's shape.
     trees.load_children([column.stored.table for column in columns])
-    places = (p for column in columns for p in _chunks_under(column, column.stored.table, 0, found))
-    for place, plan in whole_chunks(places):
-        if isinstance(plan, CorruptionError):
-            found.append(_damage_to(place, plan))
-        else:
-            _check_chunk(plan, found)
+    _check_tables([(column, column.stored.table, 0) for column in columns], found)
     order = {name: at for at, name in enumerate(names)}
     for item in sorted(found, key=lambda item: (order[item.column or ""], item.rows.start)):
         yield item._replace(rows=range(number(item.rows.start), number(item.rows.stop)))
+
+
+def _check_tables(tables: Iterable[_Table], found: list[Damage]) -> None:
+    for place, plan in whole_chunks(p for table in tables for p in _chunks_under(*table, found)):
+        if isinstance(plan, CorruptionError):
+            found.append(_damage_to(place, plan))
+        elif place.column.tiles:
+            _check_tables(_tables_of_tiles(place.column.tiles, plan, found), found)
+        else:
+            _check_chunk(plan, found)
+
+
+def _tables_of_tiles(tiles: Column, plan: ColumnPlan, found: list[Damage]) -> Iterator[_Table]:
+    for place, row in enumerate(plan.rows.tolist()):
+        for table in filter(None, _check_row(plan.cut(place, place + 1), found)):
+            yield tiles, table, row << TILE_BITS
 
 
 def _chunks_under(
@@ -78,7 +92,8 @@ def _chunks_under(
 
 
 def _damage_to(place: ChunkPlace, error: CorruptionError) -> Damage:
-    rows = range(place.start, place.start + place.entry.rows)
+    number = place.column.row_number  # Of a tile, that is its sample's row.
+    rows = range(number(place.start), number(place.start + place.entry.rows - 1) + 1)
     return Damage(place.entry.key, place.column.name, rows, error.damage[0].reason)
 
 
@@ -92,11 +107,13 @@ def _check_chunk(plan: ColumnPlan, found: list[Damage]) -> None:
                 _check_row(plan.cut(place, place + 1), found)
 
 
-def _check_row(plan: ColumnPlan, found: list[Damage]) -> None:
+def _check_row(plan: ColumnPlan, found: list[Damage]) -> Any:
+    """Returns its value in a batch of one, or of none if it is damaged."""
     try:
-        values_of(plan)
+        return values_of(plan)
     except CorruptionError as error:
         (damage,) = error.damage
-        if found and found[-1].file == damage.file and found[-1].rows.stop == damage.rows.start:
+        if found and found[-1].file == damage.file and found[-1].rows.stop >= damage.rows.start:
             damage = found[-1]._replace(rows=range(found.pop().rows.start, damage.rows.stop))
         found.append(damage)
+        return []

@@ -1,10 +1,11 @@
 """Fills a mount's cache."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from chunkwell.errors import UsageError
 from chunkwell.read.scan import fetched_plans
 from chunkwell.read.tables import Table
+from chunkwell.read.tiles import fetched_tiles
 from chunkwell.read.views import View
 from chunkwell.util.arguments import size_text
 from chunkwell.util.progress import progress_bar
@@ -24,7 +25,7 @@ def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
     for snapshot in table.snapshots:
         snapshot.release()  # What it holds in memory may no longer be on disk.
     with progress_bar(progress, "warm", round(row_bytes * table.length), "B") as bar:
-        for rows, _ in fetched_plans(view):
+        for rows in _fetched(view):
             bar.update(round(row_bytes * rows.stop) - bar.n)
         bar.update(round(row_bytes * table.length) - bar.n)
     for snapshot in table.snapshots:
@@ -32,9 +33,18 @@ def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
         snapshot.release()
     # A cache never reports a failure to keep something, so read it all back.
     misses = [snapshot.storage.misses for snapshot in table.snapshots]
-    for _ in fetched_plans(view):
+    for _ in _fetched(view):
         if misses != [snapshot.storage.misses for snapshot in table.snapshots]:
             raise UsageError(
                 f"the rows did not stay in the cache of {size_text(room)}: the chunks that they "
                 "lie in do not fit, or its disk is full or read-only"
             )
+
+
+def _fetched(view: View) -> Iterator[range]:
+    """Fetches a view's rows with their tiles, and gives the rows as they are done."""
+    for rows, plan in fetched_plans(view):
+        for one in plan.values():
+            for _ in fetched_tiles(one) if one.columns[0].tiles else ():
+                yield range(rows.start)
+        yield rows

@@ -1,18 +1,17 @@
 """Runs a read's four steps: plan, fetch, gather and decode."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from chunkwell.read.chunks import open_mapped
-from chunkwell.read.decode import decode, decode_parts
 from chunkwell.read.fetch import fetch
-from chunkwell.read.gather import gather, gather_into
-from chunkwell.read.plan import ColumnPlan, Plan, plan_rows, plan_stored
+from chunkwell.read.plan import NONE_OPENED, Opened, Plan, plan_rows
 from chunkwell.read.tables import Table
+from chunkwell.read.tiles import read_tiled
+from chunkwell.read.values import values_of
 from chunkwell.schema import traits_of
 from chunkwell_encoders.base import Array, Damaged
 from chunkwell_encoders.codecs.base import Form
@@ -28,38 +27,19 @@ def read_batch(table: Table, rows: Array, names: Sequence[str], forms: Forms = A
     return read_plan(plan_rows(table, rows, names), forms)
 
 
-def read_plan(plan: Plan, forms: Forms = AS_VALUES) -> Batch:
-    """For each column, one array where the schema fixes its shape and all is read, else a list."""
-    batch = {}
-    for name, fetched in fetch(plan).items():
+def read_plan(plan: Plan, forms: Forms = AS_VALUES, opened: Opened = NONE_OPENED) -> Batch:
+    """For each column, one array where the schema fixes its shape and all is read, else a list.
+
+    Tiles are planned here, and looked for in `opened` first.
+    """
+    tiled = [n for n, one in plan.items() if one.columns[0].tiles and forms.get(n) != "sample"]
+    batch = dict.fromkeys(plan)
+    for name in tiled:
+        batch[name] = read_tiled(plan[name], forms.get(name, "value"), opened)
+    rest = {name: one for name, one in plan.items() if name not in tiled} if tiled else plan
+    for name, fetched in fetch(rest).items():
         batch[name] = values_of(fetched, forms.get(name, "value"))
     return batch
-
-
-def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
-    """Gathers and decodes a fetched plan. Damage is mended past a cache, or named by its row."""
-    column = plan.columns[0]
-    codec, count = column.codec, len(plan.rows)
-    try:
-        if plan.excerpts is not None:
-            return decode_parts(codec, gather(plan, codec.keeps_samples), plan.excerpts)
-        if form != "value":
-            return decode(codec, form, gather(plan, False), plan.shapes())
-        if column.is_plain:
-            return codec.decode_many(gather_into(plan, codec.empty_batch(count)))
-        if not codec.gives_arrays:
-            return codec.decode_each(gather(plan, False))
-        values = decode(codec, form, gather(plan, codec.keeps_samples), plan.shapes())
-        return codec.stack(values) if column.stacks else values
-    except Damaged as error:
-        damage = error
-    file = plan.chunks[plan.owners[0]].file
-    if count > 1 and (len(plan.chunks) > 1 or not file.column().storage.cache_size):
-        halves = plan.cut(0, count // 2), plan.cut(count // 2, count)
-        return join([values_of(half, form) for half in halves])
-    origin = file.column().past_cache(file.entry, plan.rows.item(0), damage)
-    mended = replace(plan_stored(origin, plan.rows), excerpts=plan.excerpts)
-    return read_plan({"": mended}, {"": form})[""]
 
 
 def read_row(
@@ -95,13 +75,6 @@ def read_row(
         pass  # Or only not fetched. A plan tells which.
     rest = names[len(values) :]
     return values | split_rows(table, read_batch(table, np.array([row]), rest, forms), 1)[0]
-
-
-def join(parts: Sequence[Any]) -> Any:
-    """One column's values from consecutive batches."""
-    if type(parts[0]) is list:
-        return [value for part in parts for value in part]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def split_rows(table: Table, batch: Batch, count: int) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import weakref
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -17,9 +18,11 @@ from chunkwell.storage.disk_activity import disk_is_busy
 from chunkwell.versions.manifest import StoredColumn
 from chunkwell.versions.tree import Trees, missing_file
 from chunkwell_encoders.base import Array, Buffer, Damaged
-from chunkwell_encoders.format.chunk_index import Entry
+from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 from chunkwell_encoders.kernels import Chunk, Footer
+from chunkwell_encoders.limits import MAX_TILES
 
+TILE_BITS = (MAX_TILES - 1).bit_length()
 TINY_ROW_BYTES = 32
 """Chunks of values this small are worth reading whole: one request then serves many rows."""
 _TINY_CHUNK_BYTES = 8 << 10
@@ -68,7 +71,14 @@ class Column:
     ) -> None:
         traits = traits_of(stored.kind)
         self.trees, self.storage, self.name, self.stored = trees, trees.storage, name, stored
-        self.codec, self.stacks = traits.codec, traits.stacks
+        self.tiles: Column | None = None
+        """For a tiled column: its tiles. Those of stored row r are the rows from r << TILE_BITS."""
+        self.holds_tiles = False
+        if traits.tile_kind:
+            of_tiles = replace(stored, kind=traits.tile_kind)
+            self.tiles = Column(trees, name, of_tiles, lambda tile: row_number(tile >> TILE_BITS))
+            self.tiles.holds_tiles = True
+        self.codec, self.stacks = traits.codec, traits.stacks and not self.tiles
         self.is_plain = traits.stacks and traits.codec.plain_size is not None
         """Whether a batch is just its samples, side by side."""
         self.row_number = row_number
@@ -79,29 +89,32 @@ class Column:
         self.has_unread = self.has_maps = self.shares_blocks = False
         self.row_bytes = 0
         """The largest mean size of a row."""
-        self.direct_reads = _DIRECT_READS if self.storage.maps else 0
+        self.direct_reads = _DIRECT_READS if self.storage.maps and not self.tiles else 0
         """How many more single rows may be read without a plan."""
         self._origin: Column | None = None
 
-    def places(self, rows: Array) -> Iterator[ChunkPlace]:
-        """The chunks that hold some rows, in order."""
+    def places(
+        self, rows: Array, table: ChunkIndex | None = None, first: int = 0
+    ) -> Iterator[ChunkPlace]:
+        """The chunks that hold some rows, in order. Tiles need their `table`, and its first row."""
         ordered, at = np.sort(rows), 0
         while at < len(ordered):
-            yield (place := self.place_of(ordered.item(at)))
+            yield (place := self.place_of(ordered.item(at), table, first))
             at = int(ordered.searchsorted(place.start + place.entry.rows))
 
-    def place_of(self, row: int) -> ChunkPlace:
+    def place_of(self, row: int, table: ChunkIndex | None = None, first: int = 0) -> ChunkPlace:
         try:
-            return ChunkPlace(self, *self.trees.find(self.stored.table, row), row)
+            start, entry = self.trees.find(table or self.stored.table, row - first)
         except CorruptionError as error:
             raise CorruptionError(
                 f"{error} (reading column {self.name!r}, row {self.row_number(row)})"
             ) from None
+        return ChunkPlace(self, first + start, entry, row)
 
     def allow_direct_reads(self, is_cold: bool) -> None:
         """None where a row may wait for the disk, since a plan asks for all its pages at once."""
         is_slow = is_cold or self.row_bytes > _DIRECT_ROW_BYTES
-        self.direct_reads = 0 if is_slow else _DIRECT_READS
+        self.direct_reads = 0 if is_slow or self.tiles else _DIRECT_READS
 
     def keep(self, chunk: Chunk) -> Chunk:
         """Adds a chunk to the open ones, in place of any other copy of it."""
@@ -115,8 +128,8 @@ class Column:
 
     def release(self) -> None:
         self.chunks = []
-        if self._origin:
-            self._origin.release()
+        for other in filter(None, [self._origin, self.tiles]):
+            other.release()
         cache.open_chunks.recount_later()
 
     def past_cache(self, entry: Entry, row: int, error: Exception) -> "Column":

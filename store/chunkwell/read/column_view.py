@@ -8,7 +8,8 @@ import numpy as np
 
 from chunkwell.errors import RowError, UsageError
 from chunkwell.pickles import reduced
-from chunkwell.read.batch import read_batch, read_plan, read_row, split_rows
+from chunkwell.read.batch import read_batch, read_plan, read_row
+from chunkwell.read.indexing import split_index
 from chunkwell.read.indices import is_single, one_row, row_array
 from chunkwell.read.plan import ColumnPlan, plan_rows
 from chunkwell.read.scan import cuts_within, each_row
@@ -16,7 +17,7 @@ from chunkwell.read.tables import Table
 from chunkwell.read.views import View
 from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array, Damaged, Shape
-from chunkwell_encoders.format.parts import Elements, TimeRange
+from chunkwell_encoders.format.parts import TimeRange
 from chunkwell_encoders.kernels import find_chunk
 
 _PARTS_BYTES = 32 << 20
@@ -71,38 +72,21 @@ class ColumnView:
                 f"column {self.name!r} holds no arrays, so its samples have no axes; "
                 "for several rows, index with a list"
             )
-        parts: list[Any] = []
         plan = plan_rows(self._table, rows, [self.name])[self.name]
-        shapes, picks = plan.shapes(), []
+        shapes, wanted, rests = plan.shapes(), [], []
         for row, shape in zip(rows.tolist(), shapes, strict=True):
             with self._naming(row, shape):
-                picks.append((None, None) if shape is None else _on_first_axis(inner[0], shape))
-        if all(
-            wanted is not None or shape is None
-            for (wanted, _), shape in zip(picks, shapes, strict=True)
-        ):
-            plan = plan.of_parts(
-                [None if wanted is None else Elements(wanted) for wanted, _ in picks]
-            )
+                axes = len(shape or ()) if plan.columns[0].tiles else 1
+                picks, rest = ([], ()) if shape is None else split_index(inner, shape, axes)
+            wanted.append(plan.part_for(picks, shape or ()))
+            rests.append(rest)
+        plan, parts = plan.of_parts(wanted), []
         # More than the part may be decoded on the way, so only some rows are read at a time.
         for start, stop in cuts_within(plan.decoded_sizes(), _PARTS_BYTES, len(rows)):
-            for place, value in enumerate(self._listed(plan.cut(start, stop)), start):
+            for place, value in enumerate(self._read(plan.cut(start, stop)), start):
                 with self._naming(rows.item(place), shapes[place]):
-                    first = inner[0] if plan.excerpts is None else picks[place][1]
-                    part = (
-                        value
-                        if value is None
-                        else value[(first, *inner[1:]) if inner[1:] else first]
-                    )
-                is_own = (
-                    plan.excerpts is not None and len(inner) == 1 and isinstance(part, np.ndarray)
-                )
-                parts.append(part if is_own or part is None else np.array(part))
+                    parts.append(None if value is None else _own(value[rests[place]], value))
         return parts
-
-    def _listed(self, plan: ColumnPlan) -> list[Any]:
-        rows = split_rows(self._table, {self.name: self._read(plan)}, len(plan.rows))
-        return [row[self.name] for row in rows]
 
     @contextmanager
     def _naming(self, row: int, shape: Shape | None) -> Iterator[None]:
@@ -154,21 +138,10 @@ def _ceiling(time: float) -> int:
     return int(time) + bool(time > int(time))
 
 
-def _on_first_axis(index: Any, shape: Shape) -> tuple[Array | None, Any]:
-    """The elements that an index picks, and the index that stands for it once they are read."""
-    if not shape or index is None or index is Ellipsis or isinstance(index, bool | str):
-        return None, index
-    try:
-        if isinstance(index, slice):
-            return row_array(index, shape[0]), slice(None)
-        if is_single(index):
-            return np.array([one_row(index, shape[0])]), 0
-        if np.ndim(index) == 1:
-            wanted = row_array(index, shape[0])
-            return wanted, np.arange(len(wanted))
-    except RowError:
-        raise IndexError(f"{index!r:.80} is not a valid index of its first axis") from None
-    return None, index
+def _own(part: Any, value: Array) -> Array:
+    """A part of a value, which keeps none of the rest alive."""
+    is_all = isinstance(part, np.ndarray) and part.size == value.size and part.flags.c_contiguous
+    return part if is_all else np.array(part, order="C")
 
 
 def view_of_column(column: ColumnView) -> View:

@@ -22,6 +22,11 @@ def decode(
 
 def decode_parts(codec: Codec, samples: list[Any], excerpts: Sequence[Excerpt | None]) -> list[Any]:
     return [
-        excerpt and codec.decode_part(sample, excerpt.shape, excerpt.part)
+        excerpt and _decode_excerpt(codec, sample, excerpt)
         for sample, excerpt in zip(samples, excerpts, strict=True)
     ]
+
+
+def _decode_excerpt(codec: Codec, sample: Any, excerpt: Excerpt) -> Any:
+    _, shape, part = excerpt
+    return codec.decode(sample, shape) if part is None else codec.decode_part(sample, shape, part)

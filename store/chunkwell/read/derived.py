@@ -13,6 +13,7 @@ import numpy as np
 
 from chunkwell.pickles import reduced
 from chunkwell.read.tables import Route, Snapshot, Table
+from chunkwell.schema import Column, joint_kind, plain_kind
 from chunkwell_encoders.base import Array, checksum
 
 _MAX_DEPTH = 24
@@ -73,7 +74,7 @@ class Joined(Table):
         self.length, self.depth = self._starts[-1], 1 + max([part.depth for part in parts])
         self.height: int = 1 + max(map(_height, parts))
         """The levels of `Joined` from here down."""
-        self.schema = {name: parts[0].schema[name] for name in names}
+        self.schema = _joint_schema(parts, names)
         self._snapshots: list[Snapshot] | None = None
 
     @property
@@ -119,7 +120,7 @@ class Listed(Table):
     ) -> None:
         self._snapshots, self._owners, self._stored = snapshots, owners, stored
         self.length, self._fingerprint = len(stored), fingerprint
-        self.schema = {name: snapshots[0].schema[name] for name in names}
+        self.schema = _joint_schema(snapshots, names)
 
     @classmethod
     def of(cls, table: Table) -> "Listed":
@@ -169,6 +170,15 @@ def concatenated(tables: Sequence[Table], names: Sequence[str]) -> Joined:
             for part in (run if len(run) < _PARTS_TO_GROUP else [Joined(run, names)])
         ]
     return Joined(parts, names, [table.length for table in tables], _joint_fingerprint(tables))
+
+
+def _joint_schema(tables: Sequence[Table], names: Sequence[str]) -> dict[str, Column]:
+    """Only annotations can differ in what they mean, and still be joined."""
+    schema = {name: tables[0].schema[name] for name in names}
+    for name, kind in schema.items():
+        if (plain := plain_kind(kind)) is not kind:
+            schema[name] = joint_kind([table.schema[name] for table in tables]) or plain
+    return schema
 
 
 def _height(table: Table) -> int:

@@ -86,6 +86,8 @@ class Download:
             return
         # An offline mount is sure to have only the rows' own bytes.
         gap = min(0 if s.offline else gap if s.remote else _LOCAL_GAP for s in {*unread.values()})
+        if plan.columns[0].holds_tiles:  # Wider gaps would add up to many times a small region.
+            gap = min(gap, _LOCAL_GAP)
         wanted: dict[int, list[ByteRange]] = {}
         for owner, start, end in plan.stored_ranges(gap).tolist():
             if owner in unread:

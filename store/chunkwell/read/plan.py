@@ -16,7 +16,7 @@ from chunkwell.read.chunks import TINY_ROW_BYTES, ChunkPlace, Column, open_chunk
 from chunkwell.read.tables import Route, Snapshot, Table
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, Damaged, Shape
-from chunkwell_encoders.format.parts import Excerpt, Part, excerpt_for
+from chunkwell_encoders.format.parts import Elements, Excerpt, Part, Picks, Region, excerpt_for
 from chunkwell_encoders.kernels import Chunk
 
 Opened: TypeAlias = Mapping[Column, list[Chunk]]
@@ -47,12 +47,24 @@ class ColumnPlan:
         """The plan for some of the samples. It lists only their chunks."""
         if stop - start == len(self.rows):
             return self
-        owners, chunks = self.owners[start:stop], self.chunks
+        some = self.take(slice(start, stop))
+        some.excerpts = self.excerpts and self.excerpts[start:stop]
+        return some
+
+    def take(self, places: slice | Array) -> "ColumnPlan":
+        """The same for the whole of any of the samples."""
+        owners, chunks = self.owners[places], self.chunks
         if len(chunks) > 1:
             used, owners = np.unique(owners, return_inverse=True)
             chunks, owners = tuple([chunks[at] for at in used.tolist()]), owners.astype(np.int32)
-        excerpts = self.excerpts and self.excerpts[start:stop]
-        return ColumnPlan(self.columns, chunks, owners, self.rows[start:stop], excerpts)
+        return ColumnPlan(self.columns, chunks, owners, self.rows[places])
+
+    def moved_to(self, origin: Column) -> "ColumnPlan":
+        """The plan for samples of one chunk, opened again in another copy of its column."""
+        chunk = self.chunks[self.owners[0]]
+        place = ChunkPlace(origin, chunk.start, chunk.file.entry, self.rows.item(0))
+        chunks = tuple(open_chunks([place], lambda _: False))
+        return ColumnPlan((origin,), chunks, np.zeros_like(self.owners), self.rows, self.excerpts)
 
     def spans(self) -> tuple[Array, Array, Array | None]:
         """The owners, rows and spans of bytes to read, as the kernels take them."""
@@ -118,20 +130,33 @@ class ColumnPlan:
         sizes = self.sizes()
         for place, excerpt in enumerate(self.excerpts or ()):
             if excerpt:
-                sizes[place] = np.diff(excerpt.spans).sum(), np.prod(excerpt.shape)
+                spans = excerpt.spans.tolist()
+                sizes[place] = sum([end - start for start, end in spans]), excerpt.elements
         sizes *= codec.bytes_per_byte, codec.bytes_per_element
         decoded: Array = np.maximum(sizes[:, 0], sizes[:, 1]) + _VALUE_BYTES
         return decoded
 
+    def part_for(self, picks: Sequence[Picks], shape: Shape) -> Part | None:
+        """For picks on a sample's first axis, or where it is tiled on any of its first axes."""
+        if self.columns[0].tiles:
+            return Region(tuple(picks))
+        if not picks or len(first := picks[0]) == shape[0]:
+            return None
+        return Elements(
+            np.arange(first.start, first.stop, first.step)
+            if type(first) is range
+            else np.asarray(first)
+        )
+
     def of_parts(self, parts: Sequence[Part | None]) -> "ColumnPlan":
-        """The plan for a part of each sample, which must have an axis or be None."""
+        """The plan for a part of each sample. None is all of it."""
         excerpts: list[Excerpt | None] = []
         samples = self.owners.tolist(), self.rows.tolist(), self.sizes()[:, 0].tolist()
         for part, shape, owner, row, size in zip(parts, self.shapes(), *samples, strict=True):
             chunk = self.chunks[owner]
             try:
                 cuts = chunk.footer.cuts(row - chunk.start)
-                excerpts.append(excerpt_for(part, cuts, size, shape) if part and shape else None)
+                excerpts.append(None if shape is None else excerpt_for(part, cuts, size, shape))
             except Damaged as error:
                 raise chunk.file.column().corruption(chunk.file.entry, row, error) from None
         return replace(self, excerpts=excerpts)

@@ -7,11 +7,13 @@ import numpy as np
 
 from chunkwell.errors import CorruptionError
 from chunkwell.read.batch import AS_VALUES, Batch, Forms, read_plan, split_rows
-from chunkwell.read.chunks import ChunkPlace, open_chunks
+from chunkwell.read.chunks import ChunkPlace, Column, open_chunks
 from chunkwell.read.fetch import Download, downloads_within
 from chunkwell.read.plan import ColumnPlan, Plan, cut_plan, plan_chunk, plan_rows
+from chunkwell.read.tiles import tile_tables
 from chunkwell.read.views import View
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 
 BATCH_BYTES = 1 << 20
 _FETCH_BYTES = 16 << 20
@@ -111,3 +113,12 @@ def _open_group(
         return
     for place, chunk in zip(places, chunks, strict=True):
         yield place, plan_chunk(place.column, chunk)
+
+
+def tiles_under(column: Column, chunks: Iterable[tuple[int, Entry]]) -> Iterator[ChunkIndex]:
+    """The table of tiles of each sample in some chunks, which are given with their first rows."""
+    if column.tiles:
+        for _, plan in whole_chunks(ChunkPlace(column, at, entry, at) for at, entry in chunks):
+            if isinstance(plan, CorruptionError):
+                raise plan
+            yield from filter(None, tile_tables(plan))

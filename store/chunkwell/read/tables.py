@@ -10,7 +10,7 @@ import numpy as np
 from chunkwell.errors import DatasetNotFoundError
 from chunkwell.pickles import reduced
 from chunkwell.read import chunks
-from chunkwell.schema import Column
+from chunkwell.schema import Column, traits_of
 from chunkwell.storage.base import Storage
 from chunkwell.versions import log
 from chunkwell.versions.deleted import load_deletions
@@ -79,7 +79,7 @@ class Table(ABC):
             snapshot.trees.load_pages([(column.stored.table, stored) for column in columns])
             for _, start, entry, _ in (p for column in columns for p in column.places(stored)):
                 inside = np.count_nonzero((start <= stored) & (stored < start + entry.rows))
-                total += inside * entry.size / entry.rows
+                total += inside * (entry.size + entry.tile_bytes) / entry.rows
         return total / max(len(rows), 1)
 
 
@@ -109,7 +109,10 @@ class Snapshot(Table):
         self.columns: Mapping[str, chunks.Column] = _Columns(trees, manifest)
         if self.storage.cache_size:
             tables = [column.table for column in manifest.columns.values()]
-            self.storage.measure(sum(t.size for t in tables), sum(t.chunks for t in tables))
+            tiled = [c.table for c in manifest.columns.values() if traits_of(c.kind).tile_kind]
+            of_tiles = sum(table.rows + table.size // manifest.chunk_size for table in tiled)
+            chunk_count = sum(table.chunks for table in tables) + of_tiles
+            self.storage.measure(sum(table.size for table in tables), chunk_count)
         self._deletions: Deletions | None = None
 
     @property

@@ -10,7 +10,7 @@ from chunkwell.errors import SchemaError, UsageError
 from chunkwell.pickles import restore
 from chunkwell.read.derived import concatenated, selected
 from chunkwell.read.tables import Table
-from chunkwell.schema import Column, read_alike
+from chunkwell.schema import Column, joint_kind
 from chunkwell.util.failures import blame_row
 from chunkwell.util.permutation import derive_key, shuffled
 from chunkwell_encoders.base import Array
@@ -95,9 +95,10 @@ def joined(datasets: Sequence[Handle]) -> Table:
                 "select(columns=...) those that they share"
             )
         for name, kind in part.schema.items():
-            if not read_alike(kind, first[name]):
+            if (joint := joint_kind([first[name], kind])) is None:
                 raise SchemaError(
                     f"column {name!r} differs: it is {kind!r} in dataset {number}, "
                     f"and {first[name]!r} in dataset 0"
                 )
+            first[name] = joint
     return concatenated([part.table for part in parts], list(first))

@@ -1,5 +1,6 @@
 """The kinds of column, and a dataset's mapping from names to them."""
 
+from chunkwell.schema.annotations import Boxes, Keypoints, Labels, joint_kind, plain_kind
 from chunkwell.schema.checks import checked_schema, known_columns
 from chunkwell.schema.column import (
     Column,
@@ -23,12 +24,15 @@ from chunkwell.schema.kinds import (
 )
 
 __all__ = [
+    "Boxes",
     "Bytes",
     "Column",
     "Events",
     "Image",
     "Json",
+    "Keypoints",
     "Label",
+    "Labels",
     "Mask",
     "Tensor",
     "Text",
@@ -38,7 +42,9 @@ __all__ = [
     "checked_sensor",
     "column_from_json",
     "column_to_json",
+    "joint_kind",
     "known_columns",
+    "plain_kind",
     "read_alike",
     "traits_of",
 ]

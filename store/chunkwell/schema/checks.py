@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from chunkwell.errors import ColumnError, SchemaError
-from chunkwell.schema.column import KINDS, Column
+from chunkwell.schema.column import KINDS, Column, traits_of
+from chunkwell_encoders.base import Refused
+from chunkwell_encoders.codecs.tiled import TiledCodec
 from chunkwell_encoders.limits import MAX_COLUMNS
 
 
@@ -19,6 +21,11 @@ def checked_schema(schema: Any) -> dict[str, Column]:
         if not isinstance(kind, Column):
             hint = f"; call it: {kind.__name__}()" if kind in KINDS.values() else ""
             raise SchemaError(f"column {name!r} is {kind!r}, not a kind such as cw.Json(){hint}")
+        if isinstance(codec := traits_of(kind).codec, TiledCodec):
+            try:
+                codec.check_rank(None)
+            except Refused as error:
+                raise SchemaError(f"column {name!r}: {error}") from None
     return dict(schema)
 
 

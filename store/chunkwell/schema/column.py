@@ -4,6 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import islice
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from chunkwell.errors import SchemaError
@@ -13,6 +14,7 @@ from chunkwell_encoders.codecs.base import Codec
 from chunkwell_encoders.codecs.event_fields import SensorSize
 from chunkwell_encoders.format.compression import Compressor
 
+Spatial = Literal["image", "video", "events", "array", "mask", "boxes", "keypoints"]
 _Kind = TypeVar("_Kind", bound=type["Column"])
 _WRITERS_SETTINGS = dict.fromkeys(
     ["compression", "format", "quality", "upright", "time_unit", "packed"]
@@ -28,12 +30,18 @@ class Traits(NamedTuple):
     codec: Codec
     export: Literal["array", "image", "frames", "json", "text", "bytes"]
     """What a value is in an export. Images and frames go as their stored files."""
-    preview: Literal["image", "video", "events", "array", "mask"] | None = None
-    """How a value is drawn."""
+    spatial: Spatial | None = None
+    """How a value lies in space, which decides how it is drawn and cropped."""
     dtype: str | None = None
     """Set where values are tensors of plain numbers."""
     class_names: Sequence[str] | None = None
     """Set where a value is an index into these."""
+    classes: Mapping[int, str] | None = None
+    """Set where a value is an array of ids: the name of each."""
+    box_format: str = "xywh"
+    flip_pairs: Sequence[Sequence[int]] = ()
+    tile_kind: "Column | None" = None
+    """Set where samples are stored as tiles: the kind of a tile."""
     sensor_size: SensorSize | None = None
     """Set where values are event recordings."""
     compressor: Compressor | None = None
@@ -73,7 +81,9 @@ class Column(ABC):
 
     def _settings(self) -> dict[str, Any]:
         """What a manifest records, and `_from_settings` takes."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        settings = {field.name: getattr(self, field.name) for field in _arguments(self)}
+        # The first release refuses any setting that it lacks, so this one is there only if set.
+        return {name: value for name, value in settings.items() if name != "tile" or value}
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> "Column":
@@ -84,15 +94,26 @@ class Column(ABC):
 
     def __repr__(self) -> str:
         shown = []
-        for field in sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only)):
+        for field in sorted(_arguments(self), key=_place_in_call):
             value = getattr(self, field.name)
             if field.name == "names" and len(value) > 6:
-                shown.append(f"[{', '.join(map(repr, value[:4]))}, ... {len(value)} names]")
+                start = repr(
+                    dict(islice(value.items(), 4)) if isinstance(value, dict) else value[:4]
+                )
+                shown.append(f"{start[:-1]}, ... {len(value)} names{start[-1]}")
             elif field.default is dataclasses.MISSING:
                 shown.append(repr(value))
             elif value != field.default:
                 shown.append(f"{field.name}={value!r}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _arguments(kind: Column) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(kind) if field.init]
+
+
+def _place_in_call(field: dataclasses.Field[Any]) -> tuple[bool, bool]:
+    return bool(field.kw_only), field.default is not dataclasses.MISSING
 
 
 def register(name: str) -> Callable[[_Kind], _Kind]:

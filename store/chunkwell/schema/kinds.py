@@ -5,33 +5,45 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from chunkwell.errors import SchemaError
-from chunkwell.schema.column import Column, Traits, register
+from chunkwell.schema.column import (
+    Column,
+    Traits,
+    column_from_json,
+    column_to_json,
+    register,
+    traits_of,
+)
 from chunkwell.util.frozen import LabelNames
 from chunkwell_encoders.codecs.base import MODE_AXES
+from chunkwell_encoders.codecs.casting import dtype_named, is_bfloat16
 from chunkwell_encoders.codecs.event_fields import NANOSECONDS, SensorSize
 from chunkwell_encoders.codecs.events import EventsCodec
 from chunkwell_encoders.codecs.json import JsonCodec
 from chunkwell_encoders.codecs.label import LabelCodec
 from chunkwell_encoders.codecs.tensor import TensorCodec
 from chunkwell_encoders.codecs.text import BytesCodec, TextCodec
+from chunkwell_encoders.codecs.tiled import TiledCodec
 from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.limits import MAX_RANK
 
 _DTYPE_NAMES = {char: str(np.dtype(char).name) for char in np.typecodes["All"]}  # `name` is slow.
 
 
-def _dtype_name(dtype: Any, kinds: str, wanted: str) -> str:
+def dtype_name(dtype: Any, kinds: str, wanted: str) -> str:
     if type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.")
     try:
+        dtype = dtype_named(dtype) if isinstance(dtype, str) else dtype
         resolved = np.dtype(dtype if dtype is not None else "no dtype")
     except (TypeError, ValueError, SyntaxError):
         raise SchemaError(f"{dtype!r} is not a NumPy dtype") from None
+    if is_bfloat16(resolved) and "f" in kinds:
+        return "bfloat16"
     if resolved.kind not in kinds or resolved.char in "gG":
         raise SchemaError(f"expected a dtype that is {wanted}, found {resolved}")
     return _DTYPE_NAMES[resolved.char]
@@ -52,38 +64,82 @@ def _pattern(shape: Any) -> tuple[int | None, ...] | None:
     )
 
 
+def _tile(tile: Any) -> tuple[int, ...] | None:
+    with suppress(TypeError):
+        sizes = None if tile is None else tuple(map(operator.index, tile))
+        if sizes is None or (0 < len(sizes) <= MAX_RANK and min(sizes) > 0):
+            return sizes
+    raise SchemaError(f"a tile is a size for each axis, as in (64, 64, 64); found {tile!r}")
+
+
+def _tiled_traits(
+    kind: "Tensor | Mask | Image", spare_axis: Literal["channels", "instances"] | None = None
+) -> Traits:
+    of_tile = column_from_json(
+        column_to_json(kind) | {"tile": None, "shape": None, "nullable": False}
+    )
+    traits = traits_of(of_tile)
+    codec = TiledCodec(traits.codec, tuple(kind.tile or ()), spare_axis, _pattern(kind.shape))
+    return traits._replace(codec=codec, tile_kind=of_tile)
+
+
 @register("Tensor")
 @dataclass(frozen=True, repr=False)
 class Tensor(Column):
-    """Arrays of one dtype. `shape=None` is any rank, None in it a ragged axis, `()` a scalar."""
+    """Arrays of one dtype.
+
+    Args:
+        dtype: bool, or an integer, float or complex type. "bfloat16" reads as ml_dtypes arrays.
+        shape: None is any rank, None in it a ragged axis, and `()` a scalar.
+        tile: a size for each axis. Samples are then stored as tiles of this shape, so that a part
+            is read alone, and a sample may be larger than memory.
+        nullable: whether a row may hold None.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with any level as in "zstd:9".
+
+    Raises:
+        SchemaError: an argument is invalid.
+    """
 
     dtype: Any
     shape: Sequence[int | None] | None = None
+    _: KW_ONLY
+    tile: Sequence[int] | None = None
 
     def _normalise(self) -> None:
         wanted = "bool, integer, float or complex of a standard width"
-        self._set("dtype", _dtype_name(self.dtype, "biufc", wanted))
+        self._set("dtype", dtype_name(self.dtype, "biufc", wanted))
         self._set("shape", _pattern(self.shape))
+        self._set("tile", _tile(self.tile))
 
     def _describe(self) -> Traits:
+        if self.tile:
+            return _tiled_traits(self)
         return Traits(TensorCodec(self.dtype, _pattern(self.shape)), "array", "array", self.dtype)
 
 
 @register("Mask")
 @dataclass(frozen=True, repr=False)
 class Mask(Column):
-    """Instance stacks of any rank, or class maps, stored as run lengths. Never lossy."""
+    """Instance stacks of any rank, or class maps, stored as run lengths. Never lossy.
+
+    The arguments are those of `Tensor`, with bool or an integer as `dtype`. A `tile` may leave out
+    the first axis of a stack: each instance then has its own tiles.
+    """
 
     dtype: Any = "bool"
     shape: Sequence[int | None] | None = None
     _: KW_ONLY
     compression: str | None = "zstd"
+    tile: Sequence[int] | None = None
 
     def _normalise(self) -> None:
-        self._set("dtype", _dtype_name(self.dtype, "biu", "bool or integer"))
+        self._set("dtype", dtype_name(self.dtype, "biu", "bool or integer"))
         self._set("shape", _pattern(self.shape))
+        self._set("tile", _tile(self.tile))
 
     def _describe(self) -> Traits:
+        if self.tile:
+            return _tiled_traits(self, "instances")
         with delaying_forks:
             from chunkwell_encoders.codecs.mask import MaskCodec  # Pillow is slow to import.
 
@@ -116,13 +172,18 @@ class Image(_Pictures):
 
     They come back as pixels in `mode`, or without one in their own channels and depth. EXIF
     rotation is applied unless `upright=False`. `quality` applies to `format="jpeg"`.
+
+    With a `tile` of (height, width), files too are decoded, and each tile is stored as `format`.
     """
 
     shape: Sequence[int | None] | None = None
     upright: bool = True
+    _: KW_ONLY
+    tile: Sequence[int] | None = None
 
     def _normalise(self) -> None:
         super()._normalise()
+        self._set("tile", _tile(self.tile))
         shape = _pattern(self.shape)
         self._set("shape", shape)
         if shape is not None and len(shape) not in (2, 3):
@@ -134,6 +195,8 @@ class Image(_Pictures):
                 raise SchemaError(f'mode "{self.mode}" gives shape {expected}, not {shape}')
 
     def _describe(self) -> Traits:
+        if self.tile:
+            return _tiled_traits(self, "channels")
         with delaying_forks:
             from chunkwell_encoders.codecs.image import ImageCodec
 

@@ -1,42 +1,33 @@
 """Makes a batch from a step. Threads and worker processes run the same code."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkwell.errors import CorruptionError, RowError, UsageError
-from chunkwell.read.batch import Batch, join, read_plan, split_rows
+from chunkwell.errors import CorruptionError, CropError, RowError, UsageError
+from chunkwell.read.batch import Batch, read_plan, split_rows
 from chunkwell.read.fetch import Download
 from chunkwell.read.plan import NONE_OPENED, ColumnPlan, open_rows, plan_rows
 from chunkwell.read.tables import Table
+from chunkwell.read.tiles import plan_tiles
+from chunkwell.read.values import join
 from chunkwell.schema import known_columns, traits_of
+from chunkwell.stream.clips import Clip, clipped
 from chunkwell.stream.collation import Collator
+from chunkwell.stream.cropper import ADDED, Cropper, Placed
+from chunkwell.stream.crops import Crop
 from chunkwell.stream.sharding import Step, Stretch
 from chunkwell.stream.transform import RowTransform, Transform
-from chunkwell.util.arguments import whole_number
 from chunkwell.util.failures import blame_row
 from chunkwell.util.permutation import derive_key, uniform
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs.base import Form
-from chunkwell_encoders.format.parts import Elements
 
 _TEMPLATE_TRIES = 64
 Reserve = Callable[[int, int], None]
 """Waits for room to decode rows. It takes their bytes once decoded, and those of JSON alone."""
-
-
-@dataclass(frozen=True)
-class Clip:
-    """`length` elements of a sample's first axis, `stride` apart, from a random start."""
-
-    length: int
-    stride: int = 1
-
-    def __post_init__(self) -> None:
-        whole_number("a clip's length", self.length, 1)
-        whole_number("a clip's stride", self.stride, 1)
 
 
 class Skipped(NamedTuple):
@@ -60,6 +51,8 @@ class BuiltBatch(NamedTuple):
 
 
 class BatchBuilder:
+    _cropper: Cropper | None = None  # For the first release's pickles.
+
     def __init__(
         self,
         table: Table,
@@ -67,6 +60,7 @@ class BatchBuilder:
         transform: Transform | None,
         decode: Mapping[str, str],
         clips: Mapping[str, int | Clip],
+        crop: Crop | None,
         collator: Collator,
         collate_fn: Callable[[list[Any]], Any] | None,
         skip_errors: bool,
@@ -83,8 +77,10 @@ class BatchBuilder:
         }
         if both := self._forms.keys() & self._clips.keys():
             raise UsageError(f"column {min(both)!r} cannot be in both decode= and clips=")
-        self.by_row = bool(self._transform or self._clips or collate_fn)
-        self.slow = any(
+        if crop is not None:
+            self._cropper = Cropper(crop, table, names, self._forms, not skip_errors)
+        self.by_row = bool(self._transform or self._clips or collate_fn or crop)
+        self.slow = crop is not None or any(
             traits_of(kind).codec.slow and self._forms.get(name) != "raw"
             for name, kind in schema.items()
         )
@@ -95,13 +91,15 @@ class BatchBuilder:
             name for name in unchanged if not traits_of(schema[name]).stacks or name in self._forms
         }
         nullable = frozenset(name for name in names if schema[name].nullable)
+        if self._cropper:
+            listed = listed - self._cropper.stacked | (unchanged & self._cropper.listed)
         listed -= {*self._clips, *collator.pad, *collator.time_first}
         self._collator = replace(
             collator, json=json, nullable=nullable, ragged=collator.ragged | listed
         )
         self._plain = not (collator.ragged or collator.pad or collator.time_first)
         if not self._transform:
-            collator.check_names(names)
+            collator.check_names([*names, *(ADDED if crop else ())])
 
     @property
     def names(self) -> Sequence[str]:
@@ -130,14 +128,14 @@ class BatchBuilder:
     ) -> Part:
         if not self.by_row:
             try:
-                return Part(self._read_columns(step, reserve), [], [])
+                return Part(self._read_columns(step, reserve)[0], [], [])
             except CorruptionError:
                 if not self._skip_errors:
                     raise
         rows, skipped = self._read_rows(step, reserve if self.by_row else None)
         if not self.by_row:
             good = step._replace(rows=step.rows[list(rows)])
-            return Part(self._read_columns(good), skipped, [])
+            return Part(self._read_columns(good)[0], skipped, [])
         if before_user_code:
             before_user_code()
         outputs, untouched = [], []
@@ -159,17 +157,22 @@ class BatchBuilder:
                 skipped.append(Skipped(int(step.rows[place]), str(failure)))
         return Part(outputs, skipped, untouched)
 
-    def _read_columns(self, step: Step, reserve: Reserve | None = None) -> Batch:
+    def _read_columns(
+        self, step: Step, reserve: Reserve | None = None
+    ) -> tuple[Batch, list[Placed]]:
         opened = step.ticket.wait() if step.ticket else NONE_OPENED
         plan = plan_rows(self.table, step.rows, self._names, opened)
-        for name in self._clips:
-            positions = step.position + np.arange(len(step.rows))
-            plan[name] = self._clipped(plan[name], name, step.epoch, step.rows, positions)
+        placed: list[Placed] = []
+        if self._clips or self._cropper:
+            where = step.rows, step.epoch, step.position + np.arange(len(step.rows))
+            if self._cropper:
+                placed = self._cropper.place(plan, self.seed, *where)
+            plan = {name: self._narrowed(one, name, placed, *where) for name, one in plan.items()}
         if reserve:
             sizes = {name: int(one.decoded_sizes().sum()) for name, one in plan.items()}
             reserve(sum(sizes.values()), sum(sizes[name] for name in self._collator.json or ()))
         try:
-            return read_plan(plan, self._forms)
+            return read_plan(plan, self._forms, opened), placed
         except Refused as error:
             raise UsageError(f"decode= does not suit one of rows {step.rows}: {error}") from None
 
@@ -178,9 +181,13 @@ class BatchBuilder:
     ) -> tuple[dict[int, dict[str, Any]], list[Skipped]]:
         """The rows that can be read, by their place in the step."""
         try:
-            rows = split_rows(self.table, self._read_columns(step, reserve), len(step.rows))
+            batch, placed = self._read_columns(step, reserve)
+            rows = split_rows(self.table, batch, len(step.rows))
+            if self._cropper:
+                for row, number, (window, _) in zip(rows, step.rows.tolist(), placed, strict=True):
+                    self._cropper.finish(row, number, window)
             return dict(enumerate(rows)), []
-        except CorruptionError as error:
+        except (CorruptionError, CropError) as error:
             if not self._skip_errors:
                 raise
             if len(step.rows) == 1:
@@ -189,19 +196,33 @@ class BatchBuilder:
         good = {place: found[0] for place, (found, _) in enumerate(singles) if found}
         return good, [skip for _, skipped in singles for skip in skipped]
 
-    def _clipped(
-        self, plan: ColumnPlan, name: str, epoch: int, rows: Array, positions: Array
+    def _narrowed(
+        self,
+        plan: ColumnPlan,
+        name: str,
+        placed: list[Placed],
+        rows: Array,
+        epoch: int,
+        positions: Array,
     ) -> ColumnPlan:
+        """The plan for only what a column's clip and crop take."""
+        parts: list[Any] = [found.get(name) for _, found in placed] or [None] * len(rows)
+        if name not in self._clips:
+            return plan.of_parts(parts) if any(parts) else plan
         # One draw per row, so that columns of equal length are clipped at the same place.
         draws = uniform(derive_key("clip", self.seed, epoch), positions).tolist()
-        clip, parts = self._clips[name], list[Elements | None]()
-        span = (clip.length - 1) * clip.stride + 1
-        for row, shape, draw in zip(rows.tolist(), plan.shapes(), draws, strict=True):
+        for at, (row, shape) in enumerate(zip(rows.tolist(), plan.shapes(), strict=True)):
             if shape == ():
                 raise RowError(f"column {name!r}, row {row} has shape (), with no axis to clip")
-            length = shape[0] if shape else 0
-            start = int(draw * (max(length - span, 0) + 1))
-            parts.append(Elements(np.arange(start, min(start + span, length), clip.stride)))
+            if shape is None:
+                continue
+            picks = clipped(self._clips[name], shape[0], draws[at])
+            if parts[at] is None:
+                parts[at] = plan.part_for([picks], shape)
+            elif parts[at].axis:
+                parts[at] = parts[at]._replace(indices=np.array(picks, np.int64))
+            else:
+                raise UsageError(f"clips= and crop= both cut the first axis of column {name!r}")
         return plan.of_parts(parts)
 
     def download_for(self, stretch: Stretch, start: int, stop: int) -> Download:
@@ -210,12 +231,15 @@ class BatchBuilder:
         order = rows.argsort()  # In order, neighbours' ranges join as they are listed.
         rows, (_, gap, whole) = rows[order], stretch.fetching
         opened = open_rows(self.table, rows, self.names, whole)
+        where, placed = (rows, stretch.epoch, positions[order]), []
+        if self._cropper:
+            measured = plan_rows(self.table, rows, self._cropper.measured, opened)
+            placed = self._cropper.place(measured, self.seed, *where)
 
         def plan_of(name: str) -> ColumnPlan:
             plan = plan_rows(self.table, rows, [name], opened)[name]
-            if name not in self._clips:
-                return plan
-            return self._clipped(plan, name, stretch.epoch, rows, positions[order])
+            plan = self._narrowed(plan, name, placed, *where) if placed or self._clips else plan
+            return plan_tiles(plan) if plan.columns[0].tiles else plan
 
         # A column at a time: for tiny values, all columns' plans would outweigh the rows.
         is_all = stop - start == len(stretch.positions)

@@ -11,7 +11,7 @@ from chunkwell.errors import UsageError
 from chunkwell.read.batch import Rows
 from chunkwell.stream.tensors import rebuild, to_tensors
 from chunkwell_encoders.base import Array, Refused
-from chunkwell_encoders.codecs.casting import as_array, cast, is_torch_tensor
+from chunkwell_encoders.codecs.casting import as_array, cast, is_bfloat16, is_torch_tensor
 
 Names = str | Iterable[str]
 _NUMBERS = {bool, int, float, complex}
@@ -195,7 +195,8 @@ class Collator:
 
 
 def _numeric(value: Any) -> Array:
-    return value if isinstance(value, np.ndarray) and value.dtype.names else as_array(value)
+    is_special = isinstance(value, np.ndarray) and (value.dtype.names or is_bfloat16(value.dtype))
+    return value if is_special else as_array(value)
 
 
 def _numbers(values: list[Any]) -> Any:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, cycle, groupby, islice, tee
 
-from chunkwell.errors import CorruptionError, StorageError
+from chunkwell.errors import CorruptionError, CropError, StorageError
 from chunkwell.read.fetch import REMOTE_GAP, Download, downloads_within
 from chunkwell.read.plan import NONE_OPENED, Opened
 from chunkwell.read.tables import Table
@@ -164,8 +164,8 @@ class ReadAhead:
             stretch, tickets = self._waiting.popleft()
             try:
                 self._fetch(stretch, tickets)
-            except CorruptionError:
-                # Each step then fetches for itself, so only those with damaged rows fail.
+            except (CorruptionError, CropError):
+                # Each step then fetches for itself, so only those with bad rows fail.
                 self._hand_out(tickets, NONE_OPENED, 0)
             except BaseException as error:
                 self._hand_out(tickets, error, 0)

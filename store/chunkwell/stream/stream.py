@@ -13,8 +13,10 @@ from chunkwell.errors import UsageError
 from chunkwell.read.views import Handle, view_of
 from chunkwell.schema import known_columns
 from chunkwell.stream import cursor
-from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch, Clip, Skipped
+from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch, Skipped
+from chunkwell.stream.clips import Clip
 from chunkwell.stream.collation import Collator, Names
+from chunkwell.stream.crops import Crop
 from chunkwell.stream.cursor import Cursor
 from chunkwell.stream.order import FullShuffle, InOrder, Leg, Order
 from chunkwell.stream.prefetch import Prefetch, Prefetcher
@@ -66,6 +68,7 @@ class Stream:
         transform: Transform | None = None,
         decode: Mapping[str, Literal["pil", "bytes"]] | None = None,
         clips: Mapping[str, int | Clip] | None = None,
+        crop: Crop | None = None,
         ragged: Names = (),
         pad: Names | Mapping[str, Any] = (),
         time_first: Names = (),
@@ -90,7 +93,15 @@ class Stream:
             )
         skip_errors = _choice("on_error", on_error, ("raise", "skip")) == "skip"
         self._builder = BatchBuilder(
-            table, names, transform, decode or {}, clips or {}, collator, collate_fn, skip_errors
+            table,
+            names,
+            transform,
+            decode or {},
+            clips or {},
+            crop,
+            collator,
+            collate_fn,
+            skip_errors,
         )
         self._builder.seed = whole_number("seed", seed)
         self._row_bytes = table.row_bytes(names)

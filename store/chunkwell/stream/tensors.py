@@ -1,11 +1,13 @@
 """NumPy batches as torch batches. torch is imported only when one is asked for."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from chunkwell.util.arguments import import_extra
+from chunkwell_encoders.codecs.casting import dtype_named, is_bfloat16
 
 
 def rebuild(like: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
@@ -22,6 +24,8 @@ class _TensorList(list[Any]):
 
 def _as_numpy(item: Any) -> Any:
     try:
+        if str(item.dtype) == "torch.bfloat16":
+            return item.view(sys.modules["torch"].int16).numpy().view(dtype_named("bfloat16"))
         return item.numpy()
     except (AttributeError, TypeError, RuntimeError):
         return item
@@ -33,12 +37,14 @@ def _convert_list(items: list[Any]) -> list[Any]:
 
 def to_tensors(batch: Any, as_list: Callable[[list[Any]], list[Any]] = _TensorList) -> Any:
     """Shares memory with the arrays. Those that torch has no dtype for, such as events, stay."""
-    from_numpy = import_extra("torch", "torch").from_numpy
+    torch = import_extra("torch", "torch")
+    from_numpy = torch.from_numpy
 
     def convert(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic):
             if value.dtype.kind not in "biufc":
-                return value
+                is_ours = is_bfloat16(value.dtype)
+                return convert(value.view(np.int16)).view(torch.bfloat16) if is_ours else value
             array = np.asarray(value)
             strides_fit = all(step >= 0 and not step % array.itemsize for step in array.strides)
             usable = array.flags.writeable and array.dtype.isnative and strides_fit

@@ -1,13 +1,17 @@
 """A list and a dict that refuse changes, which would be lost or do harm without a word."""
 
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from chunkwell.errors import UsageError
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+_LABELS_ADVICE = "label names are read-only; add to them with a writer's add_labels()"
 
 
 class LabelNames(list[str]):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise UsageError("label names are read-only; add to them with a writer's add_labels()")
+        raise UsageError(_LABELS_ADVICE)
 
     __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
     append = extend = insert = pop = remove = clear = sort = reverse = _refuse
@@ -19,8 +23,8 @@ class LabelNames(list[str]):
         return list, (list(self),)
 
 
-class Attrs(dict[str, Any]):
-    _advice = "ds.attrs is read-only; change w.attrs inside `with ds.writer() as w:`"
+class _FrozenDict(dict[_Key, _Value]):
+    _advice: str
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise UsageError(self._advice)
@@ -30,6 +34,17 @@ class Attrs(dict[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
+
+
+class ClassNames(_FrozenDict[int, str]):
+    _advice = _LABELS_ADVICE
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+class Attrs(_FrozenDict[str, Any]):
+    _advice = "ds.attrs is read-only; change w.attrs inside `with ds.writer() as w:`"
 
 
 class InheritedAttrs(Attrs):

@@ -1,24 +1,30 @@
 """Gathers one column's samples into chunks."""
 
+import copy
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from chunkwell.errors import SchemaError
 from chunkwell.schema import Column, Label, read_alike, traits_of
+from chunkwell.versions.tree import Trees
+from chunkwell.write.copying import TiledValue
 from chunkwell.write.uploads import Uploads
-from chunkwell_encoders.base import Array, Buffer, Shape
+from chunkwell_encoders.base import Array, Buffer, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec
 from chunkwell_encoders.codecs.label import LabelCodec
+from chunkwell_encoders.codecs.labels import LabelsCodec
+from chunkwell_encoders.codecs.tiled import TiledCodec
 from chunkwell_encoders.format.builder import (
     BuiltChunk,
     build_chunk,
     build_even_chunk,
     builds_evenly,
 )
-from chunkwell_encoders.format.chunk_index import Entry
+from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 from chunkwell_encoders.format.footer import SPAN_BLOCKS
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS, MAX_SAMPLE_BYTES
 
@@ -48,7 +54,8 @@ class ColumnWriter:
             self._max_rows = min(rows - rows % SPAN_BLOCKS, MAX_CHUNK_ROWS)
 
     def _set_codec(self, codec: Codec) -> None:
-        self.codec, encode = codec, codec.encode
+        self.codec, self._tile_kind = codec, traits_of(self._kind).tile_kind
+        encode = self._encode_tiled if self._tile_kind else codec.encode
         self.encode: Callable[[Any], Sample] = (
             (lambda value: (b"", None) if value is None else encode(value))
             if self.nullable
@@ -59,7 +66,7 @@ class ColumnWriter:
     @property
     def kind(self) -> Column:
         """With any labels that were added. Making it takes time for each of their names."""
-        if self._has_new_labels and isinstance(self.codec, LabelCodec):
+        if self._has_new_labels and isinstance(self.codec, LabelCodec | LabelsCodec):
             self.set_kind(replace(self._kind, names=self.codec.names))  # type: ignore[call-arg]
         return self._kind
 
@@ -67,14 +74,47 @@ class ColumnWriter:
         """For a column with class names. Raises `SchemaError`, and adds none, if one is no str."""
         checked = Label(list(dict.fromkeys(names))).names
         if not self._has_new_labels:  # The kind's own codec is shared with readers.
-            self._set_codec(LabelCodec(traits_of(self._kind).class_names or ()))
+            self._set_codec(copy.deepcopy(self.codec))
             self._has_new_labels = True
-        assert isinstance(self.codec, LabelCodec)
-        for name in checked:
-            self.codec.add(name)
+        assert isinstance(self.codec, LabelCodec | LabelsCodec)
+        try:
+            self.codec.add(list(checked))
+        except Refused as error:
+            raise SchemaError(str(error)) from None
 
-    def convert(self, source: Column, sample: tuple[bytes, Shape]) -> Sample:
+    def _encode_tiled(self, value: Any) -> tuple[bytes, Shape]:
+        return self._write_tiles(*cast(TiledCodec, self.codec).split(value))
+
+    def _write_tiles(self, shape: Shape, tiles: Iterable[Sample]) -> tuple[bytes, Shape]:
+        """Tiles are written as they are made, since they may not all fit in memory."""
+        assert self._tile_kind
+        uploads = self._uploads
+        writer = ColumnWriter(self._tile_kind, self._chunk_size, uploads)
+        try:
+            for tile in tiles:
+                writer.add(tile)
+        except Exception:
+            uploads.remove([entry.key for entry in writer.entries])
+            raise
+        writer.flush()
+        trees = Trees(uploads.lease.storage, uploads.lease)
+        table = trees.append(ChunkIndex(), writer.entries)
+        uploads.include(entry.key for _, entry in trees.walk(table) if entry.height)
+        trees.sync()
+        return table.encode(), shape
+
+    def withdraw(self, sample: Sample) -> None:
+        """Deletes the tiles of a sample that was encoded, and will not be added."""
+        if self._tile_kind and sample[0]:
+            files = Trees(self._uploads.lease.storage).walk(ChunkIndex.decode(sample[0]))
+            self._uploads.remove([entry.key for _, entry in files])
+
+    def convert(self, source: Column, sample: tuple[bytes, Shape] | TiledValue) -> Sample:
         """Another column's sample, as this one stores it."""
+        if isinstance(sample, TiledValue):
+            if read_alike(source, self._kind):
+                return self._write_tiles(sample.shape, sample.stored_tiles())
+            return self.encode(sample if self._tile_kind else sample[(...,)])
         known = self._converter
         if known is None or known[0] is not source:
             known = self._converter = source, self._converter_from(source)
@@ -84,7 +124,7 @@ class ColumnWriter:
         if read_alike(source, self._kind):
             return self.codec.adopt
         theirs, encode = traits_of(source), self.encode
-        if theirs.export == "json":  # Its null is a missing value in other kinds.
+        if theirs.export == "json" or self._tile_kind:  # JSON's null is a missing value elsewhere.
             return lambda data, shape: encode(theirs.codec.decode(data, shape))
         return partial(self.codec.convert, theirs.codec)
 
@@ -156,17 +196,25 @@ class ColumnWriter:
         else:
             sizes = np.array(self._sizes, np.int64)
             chunk = build_chunk(self._parts, self._shapes, self.codec, self._compressor, sizes)
-            self._upload(chunk, len(self._shapes))
+            tables = map(ChunkIndex.decode, filter(None, self._parts if self._tile_kind else ()))
+            self._upload(chunk, len(self._shapes), sum(table.size for table in tables))
         self._start_chunk()
 
     def _store(self, data: Buffer, rows: int) -> None:
         shape = self.codec.fixed_shape or ()
         self._upload(build_even_chunk(data, rows, shape, self._compressor), rows)
 
-    def _upload(self, chunk: BuiltChunk, rows: int) -> None:
+    def _upload(self, chunk: BuiltChunk, rows: int, tile_bytes: int = 0) -> None:
         body, footer, digest = chunk
         entry = Entry(
-            self._uploads.new_id(), 0, rows, 1, len(body) + len(footer), len(body), f"{digest:016x}"
+            self._uploads.new_id(),
+            0,
+            rows,
+            1,
+            len(body) + len(footer),
+            len(body),
+            f"{digest:016x}",
+            tile_bytes,
         )
         self._uploads.add(entry.key, [body, footer])
         self.entries.append(entry)

@@ -101,12 +101,17 @@ class Changes:
         columns = dict(head.columns)
         for name, column in head.columns.items():
             kind = self.kinds.get(column.id, column.kind)
-            ours, theirs = (traits_of(side).class_names or () for side in (kind, column.kind))
+            ours, theirs = _classes_of(kind), _classes_of(column.kind)
             if any(a != b for a, b in zip(ours, theirs, strict=False)):
                 raise Collision(f"other label names were added to {name!r}")
             if len(ours) > len(theirs):
                 columns[name] = replace(column, kind=kind)
         return replace(head, columns=columns)
+
+
+def _classes_of(kind: Column) -> Collection[Any]:
+    traits = traits_of(kind)
+    return traits.class_names or (traits.classes or {}).items()
 
 
 def changed_attrs(before: str, after: str) -> list[str]:

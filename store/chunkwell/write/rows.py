@@ -8,7 +8,7 @@ from typing import Any
 from chunkwell.errors import SchemaError
 from chunkwell.read.column_view import ColumnView, view_of_column
 from chunkwell.read.views import Handle, view_of
-from chunkwell.schema import Column
+from chunkwell.schema import Column, traits_of
 from chunkwell.versions.lease import Lease
 from chunkwell.write.column import ColumnWriter, Sample
 from chunkwell.write.copying import StoredRow, stored_rows
@@ -31,6 +31,7 @@ class RowWriter:
         self.columns = {
             name: ColumnWriter(kind, chunk_size, self.uploads) for name, kind in schema.items()
         }
+        self.has_tiles = any(traits_of(kind).tile_kind for kind in schema.values())
         self.first_row, self.count = first_row, 0
         self._commits = 0
         self._last_commit: list[Callable[[], None]] = []
@@ -62,7 +63,7 @@ class RowWriter:
             raise self._refused(error, name, value, row) from error.__cause__
 
     def encode_row(self, row: Mapping[str, Any]) -> list[Sample]:
-        """Changes nothing, so a refused row leaves nothing behind."""
+        """Adds nothing, and a refused row leaves no tiles behind."""
         if type(row) is not dict or row.keys() != self.columns.keys():
             self._check_keys(row)
             if type(row) is StoredRow:
@@ -72,6 +73,8 @@ class RowWriter:
             for name, column in self.columns.items():
                 samples.append(column.encode(row.get(name)))
         except Refused as error:
+            for column, sample in zip(self.columns.values(), samples, strict=False):
+                column.withdraw(sample)
             raise self._refused(error, name, row.get(name)) from error.__cause__
         return samples
 

@@ -1,6 +1,7 @@
 """Writes finished chunks in the background, with a bound on the bytes that wait."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterable, Sequence
 
 from chunkwell.storage.base import best_effort
 from chunkwell.util.pool import Pool
@@ -12,31 +13,48 @@ _WAITING_FILES = 64
 
 
 class Uploads:
+    """Threads may share one, as they do when each encodes a tiled value."""
+
     def __init__(self, lease: Lease) -> None:
-        self._storage, self.new_id = lease.storage, lease.new_id
+        self.lease, self._storage, self.new_id = lease, lease.storage, lease.new_id
         threads = 16 if lease.storage.remote else 4
         self._pool: Pool[None] = Pool("write", threads, _WAITING_FILES, _WAITING_BYTES)
         self._keys: list[str] = []
+        self._lock = threading.RLock()
 
     def add(self, key: str, parts: Sequence[Buffer]) -> None:
         """Blocks while too much waits. Raises the error of any earlier upload."""
-        self._keys.append(key)
-        self._pool.submit(self._storage.write, key, parts, size=sum(map(len, parts)))
+        with self._lock:
+            self._keys.append(key)
+            self._pool.submit(self._storage.write, key, parts, size=sum(map(len, parts)))
+
+    def include(self, keys: Iterable[str]) -> None:
+        """Makes `discard` also delete these files, which are already durable."""
+        with self._lock:
+            self._keys += keys
 
     def wait(self) -> None:
-        list(self._pool.drain())
+        with self._lock:
+            list(self._pool.drain())
 
     def finish(self) -> None:
         """Makes every chunk durable. From here on a commit may refer to them."""
-        self.wait()
-        if self._keys:
-            self._storage.sync("chunks")
-        self._keys = []
-        self._pool.close()
+        with self._lock:
+            self.wait()
+            if self._keys:
+                self._storage.sync("chunks")
+            self._keys = []
+            self._pool.close()
+
+    def remove(self, keys: Iterable[str]) -> None:
+        """Deletes some files that no version refers to, and so only waste space."""
+        with best_effort():
+            self.wait()
+            self._storage.delete(keys)
 
     def discard(self) -> None:
         """Deletes the chunks added since `finish`."""
-        self._pool.close()
-        keys, self._keys = self._keys, []
-        with best_effort():  # No version refers to them: they only waste space.
-            self._storage.delete(keys)
+        with self._lock:
+            self._pool.close()
+            keys, self._keys = self._keys, []
+            self.remove(keys)

@@ -61,7 +61,14 @@ class Writer:
 
     def append(self, row: Mapping[str, Any]) -> None:
         """Adds a row, copying its values. A refused row leaves nothing behind."""
+        if self._rows.has_tiles:
+            self._check_can_write()
         self._append_encoded(self._rows.encode_row(row))
+
+    def _check_can_write(self) -> None:
+        """Also for before a value is encoded, since that writes any tiles."""
+        self._check_process()
+        self._check_open()
 
     def _append_encoded(self, samples: list[Sample]) -> None:
         with self._lock_here():
@@ -96,6 +103,7 @@ class Writer:
         if not isinstance(values, Mapping):
             raise SchemaError(f"update() takes a dict of column values, found {values!r:.60}")
         names = known_columns(values, self._opened.schema)
+        self._check_can_write()
         samples = {self._ids[name]: self._rows.encode(name, values[name], row) for name in names}
         stored = self._opened.route_one(row)[1]
         with self._lock_here():
@@ -123,12 +131,13 @@ class Writer:
             self.commit()
 
     def add_labels(self, column: str, names: Iterable[str]) -> None:
-        """Gives a `Label` column those of the names that it lacks, after the ones it has."""
+        """Gives a `Label` or `Labels` column the names that it lacks, after the ones it has."""
         with self._lock_here():
             self._check_open()
             known_columns(column, self._opened.schema)
-            if traits_of(kind := self._opened.schema[column]).class_names is None:
-                raise SchemaError(f"column {column!r} is {kind!r}, not a Label")
+            traits = traits_of(kind := self._opened.schema[column])
+            if traits.class_names is None and traits.classes is None:
+                raise SchemaError(f"column {column!r} is {kind!r}, not a Label or Labels")
             self._rows.columns[column].add_labels([names] if isinstance(names, str) else names)
 
     def commit(self, message: str = "") -> int:
@@ -223,8 +232,7 @@ class Writer:
             )
 
     def __enter__(self: _Self) -> _Self:
-        self._check_process()
-        self._check_open()
+        self._check_can_write()
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:

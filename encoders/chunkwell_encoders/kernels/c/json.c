@@ -39,18 +39,19 @@ static bool is_hex(PyObject *text, Py_ssize_t digits) {
 }
 
 static bool is_entry(PyObject *entry) {
-    if (!PyList_CheckExact(entry) || PyList_GET_SIZE(entry) != 7)
+    Py_ssize_t count = PyList_CheckExact(entry) ? PyList_GET_SIZE(entry) : 0;
+    if (count != 7 && count != 8)
         return false;
     PyObject **fields = PySequence_Fast_ITEMS(entry);
-    int64_t numbers[6];
-    for (int at = 1, overflow; at < 6; at++) /* An overflow gives -1. */
+    int64_t numbers[8] = {0};
+    for (int at = 1, overflow; at < count; at += 1 + (at == 5)) /* An overflow gives -1. */
         if (!PyLong_CheckExact(fields[at]) ||
             (numbers[at] = PyLong_AsLongLongAndOverflow(fields[at], &overflow)) < 0)
             return false;
     int64_t height = numbers[1], rows = numbers[2], chunks = numbers[3], size = numbers[4];
     return is_hex(fields[0], 32) && is_hex(fields[6], 16) && height <= MAX_TREE_HEIGHT &&
            0 < chunks && chunks <= rows && rows <= MAX_ROWS && numbers[5] < size &&
-           size <= MAX_ROWS;
+           size <= MAX_ROWS && numbers[7] <= MAX_ROWS;
 }
 
 PyObject *are_entries(PyObject *module, PyObject *items) {

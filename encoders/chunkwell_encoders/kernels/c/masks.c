@@ -1,7 +1,8 @@
-/* Finds and paints the runs of masks. */
+/* Finds, paints and crops the runs of masks. */
 #include "kernels.h"
 
 static const char BAD_RUNS[] = "its runs do not add up";
+static const char CUT_SHORT[] = "its runs are cut short";
 
 /* The first byte from `at` that differs from the one `distance` before it, or `size`. */
 INLINE int64_t next_change(const uint8_t *data, int64_t at, int64_t size, int distance) {
@@ -72,52 +73,171 @@ INLINE void repeat(uint8_t *out, uint64_t value, int item_size, uint64_t count) 
         memcpy(out + index * item_size, &value, item_size);
 }
 
-static Problem paint(const uint8_t *planes, int width, int64_t count, const uint8_t *values,
-                     uint8_t *out, int64_t size, int item_size) {
+INLINE void fill(uint8_t *out, uint64_t value, int item_size, uint64_t count) {
+    switch (item_size) {
+    case 1: memset(out, value, count); break;
+    case 2: repeat(out, value, 2, count); break;
+    case 4: repeat(out, value, 4, count); break;
+    case 8: repeat(out, value, 8, count); break;
+    }
+}
+
+/* A sample's runs, as far as they have been read. */
+typedef struct {
+    const uint8_t *planes, *values;
+    int width, item_size;
+    int64_t count;
+    uint64_t lengths[2]; /* Each is stored as its difference from the one two before. */
+} MaskRuns;
+
+/* For an output of the mask's own dtype. False if the sample's size does not fit its header. */
+static bool open_runs(MaskRuns *runs, const Py_buffer *sample, const Py_buffer *out) {
+    if (!is_item_size(out->itemsize) || sample->len <= 9)
+        return false;
+    const uint8_t *data = sample->buf;
+    int width = data[0], value_size = strchr(out->format, '?') ? 0 : out->itemsize;
+    uint64_t count = load(data + 1, 8), rest = sample->len - 9;
+    if (width < 1 || width > 8 || count > rest || count * (width + value_size) != rest)
+        return false;
+    const uint8_t *values = value_size ? data + 9 + count * width : NULL;
+    *runs = (MaskRuns){data + 9, values, width, out->itemsize, count};
+    return true;
+}
+
+INLINE uint64_t length_of(MaskRuns *runs, int64_t run) {
+    return runs->lengths[run & 1] +=
+           unzigzag(from_planes(runs->planes, runs->count, runs->width, run));
+}
+
+INLINE uint64_t value_of(const MaskRuns *runs, int64_t run) {
+    return runs->values ? load(runs->values + run * runs->item_size, runs->item_size)
+                        : (uint64_t)(run & 1);
+}
+
+static Problem paint(MaskRuns runs, uint8_t *out, int64_t size) {
     enum { ZEROED_AHEAD = 32 << 10 };
-    uint64_t lengths[2] = {0, 0}; /* Each is stored as its difference from the one two before. */
     int64_t at = 0, zeroed = 0;
-    for (int64_t run = 0; run < count; run++) {
-        uint64_t length = lengths[run & 1] += unzigzag(from_planes(planes, count, width, run));
-        if (length > (uint64_t)size || (int64_t)length * item_size > size - at)
+    for (int64_t run = 0; run < runs.count; run++) {
+        uint64_t length = length_of(&runs, run), value = value_of(&runs, run);
+        if (length > (uint64_t)size || (int64_t)length * runs.item_size > size - at)
             return BAD_RUNS;
-        uint64_t value = values ? load(values + run * item_size, item_size) : (uint64_t)(run & 1);
-        int64_t end = at + length * item_size;
+        int64_t end = at + length * runs.item_size;
         /* Most of a mask is 0. Long fills are the quickest, and these stay in the cache. */
         if (end > zeroed) {
             int64_t from = zeroed;
             zeroed = Py_MIN(end + ZEROED_AHEAD, size);
             clear(out + from, zeroed - from);
         }
-        switch (value ? item_size : 0) {
-        case 1: memset(out + at, value, length); break;
-        case 2: repeat(out + at, value, 2, length); break;
-        case 4: repeat(out + at, value, 4, length); break;
-        case 8: repeat(out + at, value, 8, length); break;
-        }
+        if (value)
+            fill(out + at, value, runs.item_size, length);
         at = end;
     }
-    return count && at == size ? NULL : BAD_RUNS;
+    return at == size ? NULL : BAD_RUNS;
 }
 
 KERNEL(paint_runs) {
     PyObject *array;
-    Py_buffer runs, out;
-    if (!PyArg_ParseTuple(arguments, "y*O", &runs, &array))
+    Py_buffer sample, out;
+    if (!PyArg_ParseTuple(arguments, "y*O", &sample, &array))
         return NULL;
     if (PyObject_GetBuffer(array, &out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE | PyBUF_FORMAT))
-        return PyBuffer_Release(&runs), NULL;
-    Problem problem = "its runs are cut short";
-    if (is_item_size(out.itemsize) && runs.len > 9) {
-        const uint8_t *data = runs.buf;
-        int width = data[0], value_size = strchr(out.format, '?') ? 0 : out.itemsize;
-        uint64_t count = load(data + 1, 8), rest = runs.len - 9;
+        return PyBuffer_Release(&sample), NULL;
+    Problem problem = CUT_SHORT;
+    MaskRuns runs;
+    if (open_runs(&runs, &sample, &out)) {
         Py_BEGIN_ALLOW_THREADS
-        if (1 <= width && width <= 8 && count <= rest && count * (width + value_size) == rest)
-            problem = paint(data + 9, width, count, value_size ? data + 9 + count * width : NULL,
-                            out.buf, out.len, out.itemsize);
+        problem = paint(runs, out.buf, out.len);
         Py_END_ALLOW_THREADS
     }
-    PyBuffer_Release(&runs), PyBuffer_Release(&out);
+    PyBuffer_Release(&sample), PyBuffer_Release(&out);
+    return problem ? raise_problem(problem) : Py_NewRef(Py_None);
+}
+
+/* An axis of a mask, the window on it, and the number of outputs. */
+typedef struct {
+    long long side, origin, length, size;
+} Axis;
+
+/* These bounds keep the products below within 64 bits. */
+static bool is_axis(const Axis *axis) {
+    const int64_t most = 2 * MAX_SAMPLE_BYTES;
+    return 0 < axis->side && axis->side <= most && -most <= axis->origin && axis->origin <= most &&
+           0 < axis->length && axis->length <= most && 0 < axis->size && axis->size <= 1 << 25;
+}
+
+/* How many outputs are taken from before this index. */
+INLINE int64_t outputs_before(const Axis *axis, int64_t index) {
+    int64_t within = Py_MIN(Py_MAX(index - axis->origin, 0), axis->length);
+    return (2 * within * axis->size + axis->length - 1) / (2 * axis->length);
+}
+
+typedef struct {
+    long long depth;
+    Py_buffer planes;
+    Axis rows, columns;
+    int flipped;
+} Crop;
+
+static Problem crop(MaskRuns runs, const Crop *crop, uint8_t *out) {
+    const Axis *rows = &crop->rows, *columns = &crop->columns;
+    const uint8_t *planes = crop->planes.buf;
+    int64_t at = 0, size, target = 0, targets = crop->planes.len / 8;
+    if (__builtin_mul_overflow(rows->side, columns->side, &size) ||
+        __builtin_mul_overflow(size, crop->depth, &size) || size < 0)
+        return BAD_RUNS;
+    for (int64_t run = 0; run < runs.count; run++) {
+        uint64_t length = length_of(&runs, run), value = value_of(&runs, run);
+        if (length > (uint64_t)(size - at))
+            return BAD_RUNS;
+        int64_t end = at + length;
+        while (value && at < end) { /* A line of the mask at a time. */
+            int64_t line = at / columns->side, x = at % columns->side;
+            int64_t plane = line / rows->side, y = line % rows->side;
+            int64_t count = Py_MIN(end - at, columns->side - x);
+            at += count;
+            while (target < targets && (int64_t)load(planes + 8 * target, 8) < plane)
+                target++;
+            if (target == targets || (int64_t)load(planes + 8 * target, 8) != plane)
+                continue;
+            int64_t top = outputs_before(rows, y), bottom = outputs_before(rows, y + 1);
+            if (top == bottom)
+                continue;
+            int64_t left = outputs_before(columns, x), right = outputs_before(columns, x + count);
+            int64_t first = crop->flipped ? columns->size - right : left;
+            for (int64_t row = target * rows->size + top; top < bottom; top++, row++)
+                fill(out + (row * columns->size + first) * runs.item_size, value, runs.item_size,
+                     right - left);
+        }
+        at = end;
+    }
+    return at == size ? NULL : BAD_RUNS;
+}
+
+KERNEL(crop_runs) {
+    PyObject *array;
+    Py_buffer sample, out;
+    Crop wanted;
+    Axis *rows = &wanted.rows, *columns = &wanted.columns;
+    if (!PyArg_ParseTuple(arguments, "y*Ly*(LLL)(LLL)pO", &sample, &wanted.depth, &wanted.planes,
+                          &rows->side, &rows->origin, &rows->length, &columns->side,
+                          &columns->origin, &columns->length, &wanted.flipped, &array))
+        return NULL;
+    Problem problem = CUT_SHORT;
+    if (!PyObject_GetBuffer(array, &out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE | PyBUF_FORMAT)) {
+        MaskRuns runs;
+        rows->size = out.ndim > 1 ? out.shape[out.ndim - 2] : 0;
+        columns->size = out.ndim > 1 ? out.shape[out.ndim - 1] : 0;
+        if (!is_axis(rows) || !is_axis(columns) ||
+            out.len / (rows->size * columns->size * out.itemsize) != wanted.planes.len / 8) {
+            PyErr_Format(PyExc_ValueError, "the arguments do not fit together");
+        } else if (open_runs(&runs, &sample, &out)) {
+            Py_BEGIN_ALLOW_THREADS
+            clear(out.buf, out.len);
+            problem = crop(runs, &wanted, out.buf);
+            Py_END_ALLOW_THREADS
+        }
+        PyBuffer_Release(&out);
+    }
+    PyBuffer_Release(&sample), PyBuffer_Release(&wanted.planes);
     return problem ? raise_problem(problem) : Py_NewRef(Py_None);
 }

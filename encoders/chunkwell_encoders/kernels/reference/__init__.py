@@ -13,8 +13,9 @@ from chunkwell_encoders.kernels.reference.gather import (
     shapes,
     stored_ranges,
 )
+from chunkwell_encoders.kernels.reference.jpeg import jpeg_region
 from chunkwell_encoders.kernels.reference.json import are_entries, is_plain_json
-from chunkwell_encoders.kernels.reference.masks import find_runs, paint_runs
+from chunkwell_encoders.kernels.reference.masks import crop_runs, find_runs, paint_runs
 from chunkwell_encoders.kernels.reference.memory import new_memory
 
 __all__ = [
@@ -23,11 +24,13 @@ __all__ = [
     "are_entries",
     "checksum_blocks",
     "count_events",
+    "crop_runs",
     "find_chunk",
     "find_runs",
     "gather",
     "gather_into",
     "is_plain_json",
+    "jpeg_region",
     "locate",
     "measure",
     "new_memory",

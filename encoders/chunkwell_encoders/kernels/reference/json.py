@@ -31,13 +31,15 @@ def are_entries(items: Any, /) -> bool:
 
 
 def _is_entry(entry: Any) -> bool:
-    if type(entry) is not list or list(map(type, entry)) != [str, int, int, int, int, int, str]:
+    types = [str, int, int, int, int, int, str]
+    if type(entry) is not list or list(map(type, entry)) not in (types, [*types, int]):
         return False
-    name, height, rows, chunks, size, footer, digest = entry
+    name, height, rows, chunks, size, footer, digest, tile_bytes = (*entry, 0)[:8]
     # That an id is hex digits also keeps every read inside the dataset's folder.
     return bool(
         re.fullmatch("[0-9a-f]{32} [0-9a-f]{16}", f"{name} {digest}")
         and 0 <= height <= MAX_TREE_HEIGHT
         and 0 < chunks <= rows <= MAX_ROWS
         and 0 <= footer < size <= MAX_ROWS
+        and 0 <= tile_bytes <= MAX_ROWS
     )

@@ -1,8 +1,11 @@
-"""Finds and paints the runs of masks."""
+"""Finds, paints and crops the runs of masks."""
+
+from typing import Any
 
 import numpy as np
 
-from chunkwell_encoders.base import Array, Buffer, Damaged
+from chunkwell_encoders.base import Array, Buffer, Damaged, Shape
+from chunkwell_encoders.format.parts import Window
 from chunkwell_encoders.format.planes import from_planes, unzigzag
 
 
@@ -20,17 +23,46 @@ def find_runs(flat: Array, most: int, /) -> bytes | None:
 
 def paint_runs(sample: Buffer, out: Array, /) -> None:
     """Overwrites contiguous `out` with a mask sample that is stored as runs."""
-    view, is_bool = memoryview(sample), out.dtype == bool
+    lengths, values = _runs(sample, out.dtype, out.size)
+    out.reshape(-1)[:] = values.repeat(lengths)
+
+
+def crop_runs(
+    sample: Buffer,
+    depth: int,
+    planes: Array,
+    rows: Shape,
+    columns: Shape,
+    flipped: bool,
+    out: Array,
+    /,
+) -> None:
+    """Overwrites contiguous `out` with a window of a mask's last two axes, and 0 beyond the mask.
+
+    The mask has `depth` planes. int64 `planes` has the one for each plane of `out`: ascending,
+    with -1 for none. `rows` and `columns` are an axis's size, and the window's origin and length.
+    """
+    (height, width), origin, shape = zip(rows, columns, strict=True)
+    lengths, values = _runs(sample, out.dtype, depth * height * width)
+    window, ends = Window(origin, shape, out.shape[-2:]), lengths.cumsum()
+    y, x = window.sources(0)[:, None], window.sources(1)[:: -1 if flipped else 1]
+    is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+    for plane, target in zip(planes, out.reshape(-1, *out.shape[-2:]), strict=True):
+        runs = ends.searchsorted((plane * height + y) * width + x, "right")
+        target[:] = values.take(runs, mode="clip") * (is_inside & (plane >= 0))
+
+
+def _runs(sample: Buffer, dtype: np.dtype[Any], size: int) -> tuple[Array, Array]:
+    """The lengths, which add up to `size`, and the values."""
+    view, is_bool = memoryview(sample), dtype.kind == "b"
     width, count, rest = sum(view[:1]), int.from_bytes(view[1:9], "little"), view[9:]
     if not (
-        rest and 1 <= width <= 8 and len(rest) == count * (width + out.itemsize * (not is_bool))
+        rest and 1 <= width <= 8 and len(rest) == count * (width + dtype.itemsize * (not is_bool))
     ):
         raise Damaged("its runs are cut short")
     lengths = unzigzag(from_planes(rest[: count * width], count, width))
     lengths[0::2], lengths[1::2] = lengths[0::2].cumsum(), lengths[1::2].cumsum()
-    if lengths.view(np.uint64).max() > out.size or lengths.sum() != out.size:
+    if lengths.view(np.uint64).max() > size or lengths.sum() != size:
         raise Damaged("its runs do not add up")
-    values = (
-        np.arange(count) % 2 == 1 if is_bool else np.frombuffer(rest[count * width :], out.dtype)
-    )
-    out.reshape(-1)[:] = values.repeat(lengths)
+    values = np.arange(count) % 2 == 1 if is_bool else np.frombuffer(rest[count * width :], dtype)
+    return lengths, values

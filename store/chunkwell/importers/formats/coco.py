@@ -1,6 +1,6 @@
 """COCO instance annotations."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from chunkwell.importers.formats.images import Finder, images_in
 from chunkwell.importers.formats.text import load_json
 from chunkwell.importers.plan import Input, Plan, Row, Settings
 from chunkwell.importers.sources import File
-from chunkwell.schema import Image, Json, Mask, Tensor
+from chunkwell.schema import Boxes, Column, Image, Json, Keypoints, Labels, Mask
 from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.codecs.pixels import inspect
@@ -60,27 +60,78 @@ def plan_coco(files: list[File], settings: Settings) -> Plan:
         for mask, note in zip(masks, instances, strict=True):
             mask[:] = _decode(coder, note.get("segmentation"), *size)
         rest = [{key: value for key, value in n.items() if key != "segmentation"} for n in notes]
-        return {
+        row: dict[str, Any] = {
             "image": photo,
             "masks": masks,
             "boxes": [note.get("bbox") or [np.nan] * 4 for note in instances],
             "labels": [note["category_id"] for note in instances],
             "metadata": {**info, "annotations": rest},
         }
+        if keypoints:
+            row["keypoints"] = _points_of(instances, keypoints.count)
+        return row
 
     def inputs() -> Iterable[Input]:
         return ((str(info.get("file_name")), partial(make, info)) for info in infos)
 
-    schema = {
+    keypoints = _keypoints_kind(document)
+    schema: dict[str, Column] = {
         "image": Image(settings.mode or "RGB", upright=False),  # COCO ignores EXIF.
         "masks": Mask(shape=(None, None, None)),
-        "boxes": Tensor("float32", (None, 4)),
-        "labels": Tensor("int32", (None,)),
+        "boxes": Boxes("xywh"),
+        "labels": Labels(_class_names(document), "int32"),
         "metadata": Json(),
+        **({"keypoints": keypoints} if keypoints else {}),
     }
     attrs = {key: value for key, value in document.items() if key not in ("images", "annotations")}
     found = f"{len(infos):,} COCO images with {len(document['annotations']):,} annotations"
-    return Plan(f"{found} in {file.path}", schema, len(infos), inputs, attrs)
+    return Plan(
+        f"{found} in {file.path}", schema, len(infos), inputs, attrs, newer_columns=["keypoints"]
+    )
+
+
+def _categories(document: dict[str, Any]) -> list[dict[str, Any]]:
+    listed = document.get("categories")
+    return [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
+
+
+def _class_names(document: dict[str, Any]) -> dict[int, str]:
+    """An id with no name is called by its number, which is also added to a name that repeats."""
+    named: dict[Any, Any] = {
+        item["id"]: item.get("name") for item in _categories(document) if _is_id(item.get("id"))
+    }
+    used: list[Any] = [note.get("category_id") for note in document["annotations"]]
+    ids = dict.fromkeys([*named, *filter(_is_id, used)])
+    names = {int(number): str(named.get(number) or int(number)) for number in ids}
+    counts = Counter(names.values())
+    return {n: f"{name} ({n})" if counts[name] > 1 else name for n, name in names.items()}
+
+
+def _is_id(value: Any) -> bool:
+    return isinstance(value, int | float) and abs(value) < 2**31 and value == int(value)
+
+
+def _keypoints_kind(document: dict[str, Any]) -> Keypoints | None:
+    """Only where the categories that have keypoints all name the same ones."""
+    listed = [item["keypoints"] for item in _categories(document) if item.get("keypoints")]
+    if not listed or not isinstance(listed[0], list) or listed.count(listed[0]) < len(listed):
+        return None
+    given = filter(None, (note.get("keypoints") for note in document["annotations"]))
+    if {isinstance(points, list) and len(points) for points in given} != {3 * len(listed[0])}:
+        return None
+    places = {str(name).lower(): place for place, name in enumerate(listed[0])}
+    mirrors = (
+        (place, name.replace("left", "right"))
+        for name, place in places.items()
+        if "right" not in name
+    )
+    pairs = [(place, places[name]) for place, name in mirrors if places.get(name, place) != place]
+    return Keypoints(len(listed[0]), pairs)
+
+
+def _points_of(instances: list[dict[str, Any]], count: int) -> Array:
+    points = [note.get("keypoints") or [0] * 3 * count for note in instances]
+    return np.array(points, np.float64).reshape(-1, count, 3)
 
 
 def _annotation_file(files: list[File]) -> File:

@@ -12,7 +12,7 @@ from chunkwell.importers.inference import infer_schema
 from chunkwell.importers.plan import Input, Plan, Row
 from chunkwell.read.scan import each_row
 from chunkwell.read.views import Handle, View, view_of
-from chunkwell.schema import Column, traits_of
+from chunkwell.schema import Column, plain_kind, traits_of
 from chunkwell.write.copying import stored_row
 
 _SURVEYED_ITEMS = 1000
@@ -64,12 +64,15 @@ def plan_objects(source: Any, fn: Callable[[Any], Any] | None, given: Mapping[st
 
 
 def plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
-    """Another Chunkwell dataset. Its labels and pictures keep their kinds, names and files."""
+    """Another Chunkwell dataset. What a survey of its values could not tell keeps its kind."""
     view = view_of(source)
     kept = {
         name: kind
         for name, kind in view.schema.items()
-        if traits_of(kind).class_names is not None or traits_of(kind).export in ("image", "frames")
+        if (traits := traits_of(kind)).class_names is not None
+        or traits.export in ("image", "frames")
+        or traits.tile_kind
+        or plain_kind(kind) is not kind
     }
     schema = {**kept, **given}
     if others := [name for name in view.names if name not in schema]:

@@ -1,0 +1,54 @@
+"""Decodes only as much of a JPEG file as a crop needs."""
+
+import numpy as np
+
+from chunkwell_encoders import kernels
+from chunkwell_encoders.base import Array, Buffer, Shape
+from chunkwell_encoders.codecs import pixels
+from chunkwell_encoders.codecs.resizing import Span
+from chunkwell_encoders.format.parts import Window
+from chunkwell_encoders.kernels import linking, reference
+from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
+
+# A file is shrunk only while this many of its pixels are left for each of the output's, a side.
+_PIXELS_KEPT = 1.5
+_LEAST_SHRUNK_SIDE = 8
+
+if not kernels.WHY_REFERENCE:
+    linking.link_jpeg()
+
+
+def read_window(
+    file: Buffer, turn: int, shape: Shape, window: Window
+) -> tuple[Array, list[Span]] | None:
+    """The upright pixels under a window, perhaps shrunk, and where the window lies on those.
+
+    `shape` is that of the upright image. Gives None where the file must be decoded whole.
+    """
+    channels = (*shape, 1)[2]
+    is_sound = shape[0] * shape[1] <= MAX_IMAGE_PIXELS and channels in (1, 3)
+    if not is_sound or file[:3] != pixels.JPEG_START:
+        return None
+    room = min(
+        min(length / (size * _PIXELS_KEPT), side / _LEAST_SHRUNK_SIDE)
+        for length, size, side in zip(window.shape, window.size, shape, strict=False)
+    )
+    shrink = 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
+    stored, spans = [], []
+    for inside, origin, length, side, is_reversed in zip(
+        window.inside(shape), *window[:2], shape, pixels.reversed_axes(turn), strict=False
+    ):
+        start, stop = inside.start, inside.stop
+        if is_reversed:
+            start, stop = side - stop, side - start
+        first, end = start // shrink, -(-stop // shrink)
+        corner = side - end * shrink if is_reversed else first * shrink
+        stored.append((side, first, end - first))
+        spans.append(Span((origin - corner) / shrink, length / shrink))
+    (rows, top, height), (columns, left, width) = stored[::-1] if turn >= 5 else stored
+    wanted = file, (rows, columns, channels), shrink, (top, left, height, width)
+    region = kernels.jpeg_region(*wanted) or reference.jpeg_region(*wanted)
+    if region is None:
+        return None
+    found: Array = np.ndarray((height, width, *shape[2:]), np.uint8, region)
+    return pixels.apply_turn(found, turn), spans

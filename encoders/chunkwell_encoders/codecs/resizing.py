@@ -1,0 +1,95 @@
+"""Resizes pixels bilinearly and with antialiasing, as Pillow does, on cykooz.resizer."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Shape
+from chunkwell_encoders.forks import delaying_forks
+
+_PIXEL_TYPES = {"B": "U8", "H": "U16", "f": "F32"}
+_MOST_CHANNELS = 4
+
+
+class Span(NamedTuple):
+    """A stretch of an axis, in pixels. It may reach past either end."""
+
+    start: float
+    length: float
+
+
+@cache
+def _library() -> Any:
+    with delaying_forks:
+        import cykooz_resizer  # It loads Pillow, which is slow to import.
+
+    return cykooz_resizer
+
+
+def resized(pixels: Array, spans: Sequence[Span], size: Shape, fill: Any, has_alpha: bool) -> Array:
+    """What lies under `spans` on the first two axes, at `size`. Beyond the pixels lies `fill`."""
+    flat = pixels.reshape(*pixels.shape[:2], math.prod(pixels.shape[2:]))
+    sides = flat.shape[:2]
+    if all(0 <= start <= side - length for (start, length), side in zip(spans, sides, strict=True)):
+        return _resized_inside(flat, spans, size, has_alpha).reshape(*size, *pixels.shape[2:])
+    # Only a rim of `fill` is resized: a thin picture's whole canvas could be of any size.
+    outputs, rims, inner = zip(*map(_near_pixels, spans, size, sides), strict=True)
+    canvas = np.full(
+        (*(side + sum(rim) for side, rim in zip(sides, rims, strict=True)), flat.shape[2]),
+        fill,
+        flat.dtype,
+    )
+    canvas[rims[0][0] :, rims[1][0] :][: sides[0], : sides[1]] = flat
+    result = np.full((*size, flat.shape[2]), fill, flat.dtype)
+    result[outputs] = _resized_inside(canvas, inner, result[outputs].shape[:2], has_alpha)
+    return result.reshape(*size, *pixels.shape[2:])
+
+
+def _near_pixels(span: Span, size: int, side: int) -> tuple[slice, tuple[int, int], Span]:
+    """The outputs that an axis's pixels reach, the rims that those need, and their span there."""
+    step = span.length / size
+    reach = max(step, 1)
+    first = max(math.floor((-reach - span.start) / step), 0)
+    end = min(math.ceil((side + reach - span.start) / step), size)
+    start, stop = span.start + first * step, span.start + end * step
+    before, after = max(-math.floor(start), 0), max(math.ceil(stop) - side, 0)
+    return slice(first, end), (before, after), Span(start + before, stop - start)
+
+
+def _resized_inside(pixels: Array, spans: Sequence[Span], size: Shape, has_alpha: bool) -> Array:
+    height, width, channels = pixels.shape
+    if pixels.dtype.char not in _PIXEL_TYPES:
+        floats = _resized_inside(pixels.astype(np.float32), spans, size, has_alpha)
+        return _rounded(floats, pixels.dtype)
+    if not 0 < channels <= _MOST_CHANNELS:
+        result = np.empty((*size, channels), pixels.dtype)
+        for first in range(0, channels, _MOST_CHANNELS):
+            some = np.s_[..., first : first + _MOST_CHANNELS]
+            result[some] = _resized_inside(pixels[some], spans, size, False)
+        return result
+    library, (rows, columns) = _library(), spans
+    pixel_type = library.PixelType[
+        _PIXEL_TYPES[pixels.dtype.char] + (f"x{channels}" if channels > 1 else "")
+    ]
+    options = library.ResizeOptions(library.ResizeAlg.convolution(library.FilterType.bilinear))
+    options.use_alpha = has_alpha
+    if (rows, columns) != ((0, height), (0, width)):
+        # The library refuses a box that rounding has left a hair too long.
+        lengths = min(columns.length, width - columns.start), min(rows.length, height - rows.start)
+        options.crop_box = library.CropBox(columns.start, rows.start, *(n - 1e-9 for n in lengths))
+    target = library.ImageData(size[1], size[0], pixel_type)
+    source = library.ImageData(width, height, pixel_type, pixels.tobytes())
+    library.Resizer().resize(source, target, options)
+    return np.ndarray((*size, channels), pixels.dtype, bytearray(target.get_buffer()))
+
+
+def _rounded(floats: Array, dtype: np.dtype[Any]) -> Array:
+    if dtype.kind in "iu":  # As float32, the largest 32-bit or 64-bit integer is out of range.
+        limits = np.iinfo(dtype)
+        floats = np.rint(floats, dtype=np.float64).clip(
+            limits.min, math.nextafter(limits.max + 1, 0)
+        )
+    return floats >= 0.5 if dtype.kind == "b" else floats.astype(dtype)

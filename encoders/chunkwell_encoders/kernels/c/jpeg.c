@@ -1,0 +1,144 @@
+/* Decodes a region of a JPEG file, with the libjpeg-turbo that Pillow has loaded.
+ *
+ * No header is needed to build this. The few fields used lie where libjpeg's 6.2 interface has
+ * fixed them, and the library refuses a caller that names another version or size than its own.
+ */
+#include "kernels.h"
+
+#include <setjmp.h>
+
+enum { VERSION = 62, STATE_BYTES = 632, GREY = 1, RGB = 2, MOST_SIDE = 65535 };
+/* Colour is interpolated across a region's sides, so a few more columns are decoded. */
+enum { MARGIN = 4 };
+
+typedef struct Errors Errors;
+
+typedef union {
+    struct {
+        Errors *errors;
+        void *unused_pointers[3];
+        int unused_flags[2];
+        void *source;
+        unsigned width, height;
+        int components, file_colours, output_colours;
+        unsigned scale_numerator, scale_denominator;
+    };
+    char whole[STATE_BYTES];
+} State;
+
+struct Errors {
+    void (*on_error)(State *);
+    void (*on_message)(State *, int level);
+    char others[512];
+    jmp_buf way_out;
+};
+
+/* In the order of `_JPEG_FUNCTIONS` in linking.py. */
+static struct {
+    Errors *(*default_errors)(Errors *);
+    void (*create)(State *, int version, size_t size);
+    void (*use_memory)(State *, const uint8_t *, unsigned long size);
+    int (*read_header)(State *, int needs_image);
+    int (*start)(State *);
+    void (*narrow)(State *, unsigned *left, unsigned *width);
+    unsigned (*skip_lines)(State *, unsigned count);
+    unsigned (*read_lines)(State *, uint8_t **lines, unsigned count);
+    void (*destroy)(State *);
+} library;
+
+KERNEL(use_jpeg_functions) {
+    const char *addresses;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(arguments, "y#", &addresses, &size))
+        return NULL;
+    size == sizeof library ? memcpy(&library, addresses, size) : memset(&library, 0, sizeof library);
+    Py_RETURN_NONE;
+}
+
+static void give_up(State *state) { longjmp(state->errors->way_out, 1); }
+
+static void give_up_on_warning(State *state, int level) {
+    if (level < 0)
+        give_up(state);
+}
+
+typedef struct {
+    int file_height, file_width, channels, shrink, top, left, height, width;
+} Region;
+
+static int shrunk(int size, int shrink) { return (size + shrink - 1) / shrink; }
+
+/* `line` has room for a whole line of the file. */
+static bool read_region(State *state, const Py_buffer *file, const Region *region, uint8_t *line,
+                        uint8_t *out) {
+    library.create(state, VERSION, sizeof *state);
+    library.use_memory(state, file->buf, file->len);
+    library.read_header(state, true);
+    if (state->height != (unsigned)region->file_height ||
+        state->width != (unsigned)region->file_width ||
+        (state->components != 1 && state->components != region->channels))
+        return false;
+    state->output_colours = region->channels == 1 ? GREY : RGB;
+    state->scale_numerator = 1, state->scale_denominator = region->shrink;
+    library.start(state);
+    int end = Py_MIN(region->left + region->width + MARGIN,
+                     shrunk(region->file_width, region->shrink));
+    unsigned left = Py_MAX(region->left - MARGIN, 0), width = end - left;
+    library.narrow(state, &left, &width); /* It moves `left` back to the start of a block. */
+    if (library.skip_lines(state, region->top) != (unsigned)region->top)
+        return false;
+    size_t size = (size_t)region->width * region->channels;
+    for (int y = 0; y < region->height; y++) {
+        if (library.read_lines(state, &line, 1) != 1)
+            return false;
+        memcpy(out + y * size, line + (region->left - left) * region->channels, size);
+    }
+    return true;
+}
+
+static bool try_region(const Py_buffer *file, const Region *region, uint8_t *line, uint8_t *out) {
+    Errors errors;
+    State state = {.whole = {0}};
+    volatile bool done = false;
+    state.errors = library.default_errors(&errors);
+    errors.on_error = give_up, errors.on_message = give_up_on_warning;
+    if (!setjmp(errors.way_out))
+        done = read_region(&state, file, region, line, out);
+    library.destroy(&state);
+    return done;
+}
+
+static bool is_span(int first, int count, int size, int shrink) {
+    return 0 < size && size <= MOST_SIDE && 0 <= first && 0 < count &&
+           count <= shrunk(size, shrink) - first;
+}
+
+KERNEL(jpeg_region) {
+    Py_buffer file;
+    Region region;
+    if (!PyArg_ParseTuple(arguments, "y*(iii)i(iiii)", &file, &region.file_height,
+                          &region.file_width, &region.channels, &region.shrink, &region.top,
+                          &region.left, &region.height, &region.width))
+        return NULL;
+    int shrink = region.shrink;
+    PyObject *pixels = Py_NewRef(Py_None);
+    if (library.create && (region.channels == 1 || region.channels == 3) &&
+        (shrink == 1 || shrink == 2 || shrink == 4 || shrink == 8) &&
+        is_span(region.top, region.height, region.file_height, shrink) &&
+        is_span(region.left, region.width, region.file_width, shrink)) {
+        Py_ssize_t size = (Py_ssize_t)region.height * region.width * region.channels;
+        uint8_t *line = PyMem_Malloc(3 * region.file_width + 256);
+        Py_SETREF(pixels, line ? PyBytes_FromStringAndSize(NULL, size) : PyErr_NoMemory());
+        if (pixels) {
+            bool done;
+            Py_BEGIN_ALLOW_THREADS
+            done = try_region(&file, &region, line, (uint8_t *)PyBytes_AS_STRING(pixels));
+            Py_END_ALLOW_THREADS
+            if (!done)
+                Py_SETREF(pixels, Py_NewRef(Py_None));
+        }
+        PyMem_Free(line);
+    }
+    PyBuffer_Release(&file);
+    return pixels;
+}

@@ -1,0 +1,30 @@
+"""Decodes a region of a JPEG file."""
+
+from chunkwell_encoders.base import Buffer, Shape
+from chunkwell_encoders.forks import delaying_forks
+
+
+def jpeg_region(file: Buffer, shape: Shape, shrink: int, region: Shape, /) -> bytes | None:
+    """Some pixels of a grey or RGB file of `shape` (H, W, C), at 1 / `shrink` of its size.
+
+    `shrink` is 1, 2, 4 or 8, and leaves at least 8 pixels a side unless it is 1. `region` is the
+    top, left, height and width at that size. Gives None for a file that is of another shape or in
+    any way odd. The compiled kernel reads no further than the region, and always gives None where
+    it has found no libjpeg.
+    """
+    with delaying_forks:
+        import simplejpeg
+
+    (top, left, height, width), channels = region, shape[2]
+    try:
+        *size, space, _ = simplejpeg.decode_jpeg_header(file)
+        spaces = ("Gray",) if channels == 1 else ("Gray", "YCbCr", "RGB")
+        if (*size,) != shape[:2] or space not in spaces:
+            return None
+        least = [-(-side // shrink) if shrink > 1 else 0 for side in size]
+        pixels = simplejpeg.decode_jpeg(
+            file, "GRAY" if channels == 1 else "RGB", min_height=least[0], min_width=least[1]
+        )
+    except (ValueError, KeyError):
+        return None
+    return bytes(pixels[top : top + height, left : left + width].tobytes())

@@ -1,0 +1,49 @@
+"""Gathers and decodes a fetched plan. Damage is mended past a cache, or named by its row."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chunkwell.read.decode import decode, decode_parts
+from chunkwell.read.fetch import fetch
+from chunkwell.read.gather import gather, gather_into
+from chunkwell.read.plan import ColumnPlan
+from chunkwell_encoders.base import Damaged
+from chunkwell_encoders.codecs.base import Form
+
+
+def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
+    """One array where the schema fixes the shape and all is read, else a list."""
+    column = plan.columns[0]
+    codec, count = column.codec, len(plan.rows)
+    try:
+        if plan.excerpts is not None:
+            return decode_parts(codec, gather(plan, codec.keeps_samples), plan.excerpts)
+        if form != "value":
+            return decode(codec, form, gather(plan, False), plan.shapes())
+        if column.is_plain:
+            return codec.decode_many(gather_into(plan, codec.empty_batch(count)))
+        if not codec.gives_arrays:
+            return codec.decode_each(gather(plan, False))
+        values = decode(codec, form, gather(plan, codec.keeps_samples), plan.shapes())
+        return codec.stack(values) if column.stacks else values
+    except Damaged as error:
+        damage = error
+    file = plan.chunks[plan.owners[0]].file
+    if count > 1 and (len(plan.chunks) > 1 or not file.column().storage.cache_size):
+        halves = plan.cut(0, count // 2), plan.cut(count // 2, count)
+        return join([values_of(half, form) for half in halves])
+    origin = file.column().past_cache(file.entry, plan.rows.item(0), damage)
+    return fetch_values(plan.moved_to(origin), form)
+
+
+def fetch_values(plan: ColumnPlan, form: Form = "value") -> Any:
+    return values_of(fetch({"": plan})[""], form)
+
+
+def join(parts: Sequence[Any]) -> Any:
+    """One column's values from consecutive batches."""
+    if type(parts[0]) is list:
+        return [value for part in parts for value in part]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,0 +1,174 @@
+"""Tensors that know what they mean, so that they can be cropped and drawn."""
+
+import operator
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from chunkwell.errors import SchemaError
+from chunkwell.schema.column import Column, Traits, read_alike, register, traits_of
+from chunkwell.schema.kinds import Label, Tensor, dtype_name
+from chunkwell.util.frozen import ClassNames
+from chunkwell_encoders.codecs.labels import LabelsCodec
+
+_BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
+
+
+@dataclass(frozen=True, repr=False)
+class _Annotations(Tensor):
+    """One entry for each object of a row. The kind decides the shape."""
+
+    dtype: Any = field(default="float32", init=False)
+    shape: Sequence[int | None] | None = field(default=None, init=False)
+    tile: Sequence[int] | None = field(default=None, init=False)
+
+
+@register("Boxes")
+@dataclass(frozen=True, repr=False)
+class Boxes(_Annotations):
+    """Bounding boxes in pixels, as float32 of shape (N, 4).
+
+    Args:
+        format: "xywh" is the left, top, width and height, as in COCO. "xyxy" is the left, top,
+            right and bottom. "cxcywh" is the centre, width and height.
+        nullable, compression: as for `Tensor`.
+
+    Raises:
+        SchemaError: an argument is invalid.
+    """
+
+    format: str = "xywh"
+
+    def _normalise(self) -> None:
+        self._set("format", str(self.format).lower())
+        if self.format not in _BOX_FORMATS:
+            raise SchemaError(f"a box's format is one of {_BOX_FORMATS}, found {self.format!r}")
+        self._set("shape", (None, 4))
+
+    def _describe(self) -> Traits:
+        return super()._describe()._replace(spatial="boxes", box_format=self.format)
+
+
+@register("Keypoints")
+@dataclass(frozen=True, repr=False)
+class Keypoints(_Annotations):
+    """Each object's points, as float32 of shape (N, count, 3): x and y in pixels, and visibility.
+
+    Args:
+        count: the points of an object.
+        flip_pairs: pairs of points that change places in a mirror, such as the two eyes.
+        nullable, compression: as for `Tensor`.
+
+    Raises:
+        SchemaError: an argument is invalid, or a point is in two pairs.
+    """
+
+    count: int = field()
+    flip_pairs: Sequence[Sequence[int]] = ()
+
+    def _normalise(self) -> None:
+        try:
+            count = operator.index(self.count)
+            pairs = tuple((operator.index(a), operator.index(b)) for a, b in self.flip_pairs)
+        except (TypeError, ValueError):
+            count, pairs = 0, ()
+        if count < 1:
+            raise SchemaError(
+                "Keypoints takes a count of at least 1, and pairs as in [(1, 2), (3, 4)]; "
+                f"found {self.count!r} and {self.flip_pairs!r:.80}"
+            )
+        for point, times in Counter(point for pair in pairs for point in pair).items():
+            if times > 1 or not 0 <= point < count:
+                problem = "is in flip_pairs twice" if times > 1 else f"is outside 0 to {count - 1}"
+                raise SchemaError(f"keypoint {point} {problem}")
+        self._set("count", count)
+        self._set("flip_pairs", pairs)
+        self._set("shape", (None, count, 3))
+
+    def _describe(self) -> Traits:
+        return super()._describe()._replace(spatial="keypoints", flip_pairs=self.flip_pairs)
+
+
+@register("Labels")
+@dataclass(frozen=True, repr=False, init=False)
+class Labels(_Annotations):
+    """Each object's class, of shape (N,). Classes are given by name or id, and read as ids.
+
+    Args:
+        names: a list, in which a name's index is its id, or a dict from ids to names.
+        dtype: an integer type that holds every id.
+        nullable, compression: as for `Tensor`.
+
+    Raises:
+        SchemaError: an argument is invalid, or a name is given twice.
+    """
+
+    names: Sequence[str] | Mapping[int, str] = field()  # type: ignore[misc]
+    dtype: Any = "int64"
+
+    def __init__(
+        self,
+        names: Sequence[str] | Mapping[int, str],
+        dtype: Any = "int64",
+        *,
+        nullable: bool = False,
+        compression: str | None = None,
+    ) -> None:
+        vars(self).update(names=names, dtype=dtype, nullable=nullable, compression=compression)
+        self.__post_init__()
+
+    def _normalise(self) -> None:
+        self._set("dtype", dtype_name(self.dtype, "iu", "an integer"))
+        self._set("shape", (None,))
+        if not isinstance(given := self.names, Mapping):
+            self._set("names", Label(given).names)
+        else:
+            try:
+                ids = list(map(operator.index, given))
+            except TypeError:
+                raise SchemaError(f"a dict of names maps ids to str, found {given!r:.80}") from None
+            self._set("names", ClassNames(zip(ids, Label(list(given.values())).names, strict=True)))
+
+    def _describe(self) -> Traits:
+        codec = LabelsCodec(self.names, self.dtype)
+        return Traits(codec, "array", dtype=self.dtype, classes=codec.classes)
+
+    def _settings(self) -> dict[str, Any]:
+        settings = super()._settings()
+        if isinstance(self.names, Mapping):  # JSON has no keys but text.
+            settings |= {"names": list(self.names.values()), "ids": list(self.names)}
+        return settings
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Column:
+        if "ids" in settings:
+            settings["names"] = dict(zip(settings.pop("ids"), settings["names"], strict=True))
+        return super()._from_settings(settings)
+
+
+def plain_kind(kind: Column) -> Column:
+    """The same values with no meaning attached, as the first release's importers declared them."""
+    if not isinstance(kind, _Annotations):
+        return kind
+    return Tensor(kind.dtype, kind.shape, nullable=kind.nullable, compression=kind.compression)
+
+
+def joint_kind(kinds: Iterable[Column]) -> Column | None:
+    """The kind that says truly what the samples of all these columns mean. None if none does."""
+    first, *others = {id(kind): kind for kind in kinds}.values()
+    others = [kind for kind in others if not read_alike(kind, first)]
+    if not others:
+        return first
+    every, plain = [first, *others], plain_kind(first)
+    if not all(read_alike(plain_kind(kind), plain) for kind in others):
+        return None
+    if not all(isinstance(kind, _Annotations) for kind in every):
+        return plain
+    if not isinstance(first, Labels):
+        return None
+    pairs = {pair: 0 for kind in every for pair in (traits_of(kind).classes or {}).items()}
+    classes = dict(list(pairs))
+    if not len(pairs) == len(classes) == len(set(classes.values())):
+        return None
+    return Labels(classes, first.dtype, nullable=first.nullable, compression=first.compression)

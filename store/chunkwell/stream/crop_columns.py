@@ -1,0 +1,104 @@
+"""Which columns a crop applies to, and along which of their axes."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+
+from chunkwell.errors import UsageError
+from chunkwell.read.tables import Table
+from chunkwell.schema import Boxes, Column, Image, Json, Mask, Tensor, known_columns, traits_of
+from chunkwell.stream.crops import Crop, Patch, size_of
+from chunkwell_encoders.base import Shape
+
+POINTS = ("boxes", "keypoints", "events")
+"""These are cropped by moving their coordinates. The others are grids of pixels."""
+
+
+def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str, Column]:
+    """With the kind that each is cropped as. Raises for a crop that cannot apply to these."""
+    schema, rank = {name: table.schema[name] for name in names}, len(size_of(crop))
+    if "boxes" in schema and _is_first_coco_import(table):
+        schema["boxes"] = Boxes("xywh")
+    if crop.columns is None:
+        chosen = [name for name, kind in schema.items() if _is_default(crop, kind, rank)]
+    else:
+        chosen = list(known_columns(crop.columns, schema))
+    chosen += [
+        name
+        for name in known_columns(crop.instances, schema)
+        if traits_of(schema[name]).spatial in ("mask", "boxes", "keypoints")
+    ]
+    kinds = {name: schema[name] for name in schema if name in chosen}
+    for name, kind in kinds.items():
+        if not _suits(kind, rank) or (_may_be_boxes(name, kind) and rank == 2):
+            hint = f"; {_HOW_TO_DECLARE}" if _may_be_boxes(name, kind) else ""
+            raise UsageError(f"column {name!r} is {kind!r}, which {crop!r:.60} cannot crop{hint}")
+    if all(traits_of(kind).spatial in ("boxes", "keypoints") for kind in kinds.values()):
+        raise UsageError(
+            f"there is nothing to crop among the columns {list(kinds or schema)!r:.300}: a crop "
+            "needs an Image, Mask, Video or Events column, or a Tensor named in its columns="
+        )
+    for name in schema if crop.columns is None and rank == 2 else ():
+        if _may_be_boxes(name, schema[name]):
+            warnings.warn(
+                f"column {name!r} is a plain Tensor, so the crop leaves it as it is; "
+                f"{_HOW_TO_DECLARE}. To be rid of this warning, give the crop its columns=",
+                stacklevel=2,
+            )
+    return kinds
+
+
+_HOW_TO_DECLARE = "if it holds boxes, copy it to a cw.Boxes column with add_column"
+
+
+def _may_be_boxes(name: str, kind: Column) -> bool:
+    shape = getattr(kind, "shape", None)
+    is_plain = traits_of(kind).spatial == "array" and (shape is None or shape[-1:] == (4,))
+    return is_plain and "box" in name.lower()
+
+
+def _is_first_coco_import(table: Table) -> bool:
+    """The first release imported COCO's boxes as a plain Tensor, among exactly these columns."""
+    schema: Mapping[str, Column] = table.schema
+    if schema["boxes"] != Tensor("float32", (None, 4)):
+        return False
+    others = {
+        "masks": Mask(shape=(None,) * 3),
+        "labels": Tensor("int32", (None,)),
+        "metadata": Json(),
+    }
+    return (
+        all(snapshot.manifest.imported for snapshot in table.snapshots)
+        and all(schema.get(name) == kind for name, kind in others.items())
+        and isinstance(image := schema.get("image"), Image)
+        and not image.upright
+    )
+
+
+def _is_default(crop: Crop, kind: Column, rank: int) -> bool:
+    traits = traits_of(kind)
+    if traits.spatial == "array":  # Any other could as well be a table of features.
+        is_volume = rank > 2 and len(getattr(kind, "shape", None) or ()) >= rank
+        is_for_patches = isinstance(crop, Patch) and (traits.tile_kind is not None or is_volume)
+        return is_for_patches and _suits(kind, rank)
+    return _suits(kind, rank)
+
+
+def _suits(kind: Column, rank: int) -> bool:
+    spatial = traits_of(kind).spatial
+    if spatial in ("array", "mask"):
+        declared = getattr(kind, "shape", None)
+        tile = getattr(kind, "tile", None) if spatial == "array" else None
+        return len(declared if declared is not None else tile or range(rank)) >= rank
+    return spatial is not None and (rank == 2 or (spatial, rank) == ("video", 3))
+
+
+def first_axes(spatial: str | None, shape: Shape, rank: int) -> list[int]:
+    """The axes of a grid at which a window of this rank could start, the likeliest first."""
+    spare = len(shape) - rank
+    if spare < 0:
+        return []
+    if spatial in ("image", "video"):
+        return [int(spatial == "video" and rank == 2)]
+    if spatial == "array" and spare == 1:  # Channels are at its shorter end.
+        return [0, 1] if shape[-1] < shape[0] else [1, 0]
+    return [spare, 1] if spatial == "array" and spare == 2 else [spare]

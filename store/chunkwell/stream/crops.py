@@ -1,0 +1,217 @@
+"""The crops. Each chooses a window from a row's size and some random draws."""
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+from chunkwell.errors import UsageError
+from chunkwell.stream.collation import Names
+from chunkwell_encoders.base import Shape
+from chunkwell_encoders.format.parts import Window
+from chunkwell_encoders.limits import MAX_RANK
+
+Size = int | Sequence[int]
+_TRIES = 10
+_MOST_SIDE = 1 << 25
+
+
+@dataclass(frozen=True)
+class Crop(ABC):
+    """One geometry for the image, mask, box, keypoint, video and event columns of a row.
+
+    Args:
+        size: of the result: a number, or (height, width).
+        columns: those to crop, in place of all of those kinds. A `Tensor` is cropped as an image.
+        instances: the columns with an entry for each object. An object whose box is left empty is
+            dropped from them all. If they have no `Boxes`, its mask decides.
+        fill: for some columns, what stands beyond a sample's edges in place of 0.
+
+    Raises:
+        UsageError: an argument is invalid.
+    """
+
+    size: Size
+    _: KW_ONLY
+    columns: Names | None = None
+    instances: Names = ()
+    fill: Mapping[str, Any] | None = None
+
+    _draws: ClassVar[int] = 0
+    """How many random numbers a window takes."""
+    _has_any_rank: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        self._set("size", _size("size", self.size, self._has_any_rank))
+        self._set("instances", _names("instances", self.instances or ()))
+        if self.columns is not None:
+            self._set("columns", _names("columns", self.columns))
+        if self.fill is not None and not isinstance(self.fill, Mapping):
+            raise UsageError(f'fill is by column, as in {{"mask": 255}}; found {self.fill!r}')
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    @abstractmethod
+    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> Window:
+        """`frame` is the sample's size on the same axes. Draws are from 0 up to 1."""
+
+
+@dataclass(frozen=True)
+class RandomResized(Crop):
+    """A random region, resized to `size`, drawn as by torchvision's `RandomResizedCrop`.
+
+    Args:
+        size: of the result: a number, or (height, width).
+        scale: the least and greatest share of the picture's area.
+        ratio: the least and greatest width over height.
+        flip: the chance of a flip from left to right.
+        columns, instances, fill: as for every crop: see docs/crops.md.
+
+    Raises:
+        UsageError: an argument is invalid.
+    """
+
+    scale: Sequence[float] = (0.08, 1.0)
+    ratio: Sequence[float] = (3 / 4, 4 / 3)
+    flip: float = 0.5
+
+    _draws = 3 + 2 * _TRIES
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("scale", _bounds("scale", self.scale, 1))
+        self._set("ratio", _bounds("ratio", self.ratio, _MOST_SIDE))
+        with suppress(TypeError, ValueError):
+            if 0 <= self.flip <= 1:
+                return
+        raise UsageError(f"flip is a chance from 0 to 1, found {self.flip!r}")
+
+    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> Window:
+        (height, width), (least, most), (narrowest, widest) = frame, self.scale, self.ratio
+        flipped = bool(draws[0] < self.flip)
+        for for_area, for_ratio in zip(draws[3::2], draws[4::2], strict=True):
+            area = height * width * (least + for_area * (most - least))
+            ratio = narrowest * (widest / narrowest) ** for_ratio
+            shape = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+            if 0 < shape[0] <= height and 0 < shape[1] <= width:
+                return Window(_placed(frame, shape, draws[1:3]), shape, size, flipped)
+        shape = min(height, round(width / narrowest) or 1), min(width, round(height * widest) or 1)
+        return Window(_centred(frame, shape), shape, size, flipped)
+
+
+@dataclass(frozen=True)
+class Center(Crop):
+    """The middle of the picture, as from torchvision's `Resize` and then `CenterCrop`.
+
+    Args:
+        size: of the result: a number, or (height, width). A smaller picture is padded.
+        resize: what the picture is first brought to: its shorter side, or (height, width). None
+            leaves it at its own size.
+        columns, instances, fill: as for every crop: see docs/crops.md.
+
+    Raises:
+        UsageError: an argument is invalid.
+    """
+
+    resize: Size | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.resize is not None:
+            sizes = _size("resize", self.resize, False)
+            self._set("resize", sizes if hasattr(self.resize, "__len__") else sizes[0])
+
+    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> Window:
+        if isinstance(self.resize, int):
+            steps = [min(frame) / self.resize] * 2
+        else:
+            steps = [side / to for side, to in zip(frame, self.resize or frame, strict=True)]
+        shape = tuple([round(side * step) or 1 for side, step in zip(size, steps, strict=True)])
+        return Window(_centred(frame, shape), shape, size)
+
+
+@dataclass(frozen=True)
+class Letterbox(Crop):
+    """The whole picture, as large as fits `size` with its proportions kept, padded on both sides.
+
+    Args:
+        size: of the result: a number, or (height, width).
+        columns, instances, fill: as for every crop: see docs/crops.md.
+
+    Raises:
+        UsageError: an argument is invalid.
+    """
+
+    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> Window:
+        step = max(frame[0] / size[0], frame[1] / size[1])
+        shape = round(size[0] * step) or 1, round(size[1] * step) or 1
+        return Window(_centred(frame, shape), shape, size)
+
+
+@dataclass(frozen=True)
+class Patch(Crop):
+    """A random region with no resizing. Of a tiled column, only the tiles under it are read.
+
+    Args:
+        size: a size for each axis that is cut, or a number for height and width. A smaller sample
+            is padded at its end.
+        columns, instances, fill: as for every crop: see docs/crops.md.
+
+    Raises:
+        UsageError: an argument is invalid.
+    """
+
+    _draws, _has_any_rank = MAX_RANK, True
+
+    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> Window:
+        return Window(_placed(frame, size, draws), size, size)
+
+
+def size_of(crop: Crop) -> Shape:
+    return _size("size", crop.size, True)
+
+
+def draws_of(crop: Crop) -> int:
+    return crop._draws
+
+
+def window_of(crop: Crop, frame: Shape, size: Shape, draws: list[float]) -> Window:
+    return crop._window(frame, size, draws)
+
+
+def _placed(frame: Shape, shape: Shape, draws: list[float]) -> Shape:
+    spare = [max(side - length, 0) for side, length in zip(frame, shape, strict=True)]
+    return tuple([int(draw * (most + 1)) for most, draw in zip(spare, draws, strict=False)])
+
+
+def _centred(frame: Shape, shape: Shape) -> Shape:
+    return tuple([int((side - length) / 2) for side, length in zip(frame, shape, strict=True)])
+
+
+def _size(name: str, given: Any, has_any_rank: bool) -> Shape:
+    with suppress(TypeError):
+        sizes = tuple(map(operator.index, given if hasattr(given, "__len__") else (given, given)))
+        is_rank = 0 < len(sizes) <= MAX_RANK if has_any_rank else len(sizes) == 2
+        if is_rank and min(sizes) > 0 and max(sizes) <= _MOST_SIDE and not isinstance(given, bool):
+            return sizes
+    shape = "a size for each axis" if has_any_rank else "(height, width)"
+    raise UsageError(f"{name} is a number or {shape}, from 1 to {_MOST_SIDE:,}; found {given!r}")
+
+
+def _bounds(name: str, given: Any, most: float) -> tuple[float, float]:
+    with suppress(TypeError, ValueError):
+        low, high = map(float, given)
+        if 0 < low <= high <= most:
+            return low, high
+    raise UsageError(f"{name} is (least, greatest), above 0 and up to {most:,}; found {given!r}")
+
+
+def _names(name: str, given: Any) -> tuple[str, ...]:
+    try:
+        return tuple(dict.fromkeys([given] if isinstance(given, str) else given))
+    except TypeError:
+        raise UsageError(f"{name} is a list of column names, found {given!r}") from None

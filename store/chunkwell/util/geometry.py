@@ -1,0 +1,67 @@
+"""Moves boxes, keypoints and events into a window of two axes.
+
+A coordinate is a distance from the top left corner, so pixel x spans x to x + 1.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from chunkwell_encoders.base import Array
+from chunkwell_encoders.format.parts import Window
+
+
+def corners_of(boxes: Array, box_format: str) -> Array:
+    """New float64 of shape (N, 2, 2): each box's top left and bottom right, as x and y."""
+    corners = boxes.astype(np.float64).reshape(-1, 2, 2)
+    with np.errstate(invalid="ignore"):
+        if box_format == "cxcywh":
+            corners[:, 0] -= corners[:, 1] / 2
+        if box_format != "xyxy":
+            corners[:, 1] += corners[:, 0]
+    return corners
+
+
+def crop_boxes(boxes: Array, box_format: str, window: Window) -> tuple[Array, Array]:
+    """The boxes clipped to the window, and which of them have any area left."""
+    corners = _moved(corners_of(boxes, box_format), window)
+    corners = np.minimum(np.maximum(corners, 0), window.size[::-1]).astype(np.float32)
+    if window.flipped:
+        corners[..., 0] = corners[:, ::-1, 0]
+    sides = corners[:, 1] - corners[:, 0]
+    if box_format == "cxcywh":
+        corners[:, 0] += sides / 2
+    if box_format != "xyxy":
+        corners[:, 1] = sides
+    return corners.reshape(-1, 4), np.minimum(sides[:, 0], sides[:, 1]) > 0
+
+
+def crop_keypoints(points: Array, flip_pairs: Sequence[Sequence[int]], window: Window) -> Array:
+    """A point outside the window gets visibility 0. An unmarked one, all zeros, stays so."""
+    places, result = _moved(points[..., :2], window), np.empty_like(points)
+    is_inside = ((places >= 0) & (places <= window.size[::-1])).all(-1)
+    result[..., :2] = np.where(points.any(-1, keepdims=True), places, 0)
+    result[..., 2] = np.where(is_inside, points[..., 2], 0)
+    if window.flipped and flip_pairs:
+        pairs = np.array(flip_pairs)
+        result[:, pairs] = result[:, pairs[:, ::-1]]
+    return result
+
+
+def crop_events(events: Array, window: Window) -> Array:
+    """Those inside the window, each at the output pixel under the middle of its own."""
+    (top, left), (height, width) = window.origin, window.shape
+    x, y = events["x"].astype(np.int64) - left, events["y"].astype(np.int64) - top
+    is_inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+    result = events.compress(is_inside)
+    x = (2 * x[is_inside] + 1) * window.size[1] // (2 * width)
+    result["x"] = window.size[1] - 1 - x if window.flipped else x
+    result["y"] = (2 * y[is_inside] + 1) * window.size[0] // (2 * height)
+    return result
+
+
+def _moved(points: Array, window: Window) -> Array:
+    moved: Array = (points - window.origin[::-1]) * window.size[::-1] / window.shape[::-1]
+    if window.flipped:
+        moved[..., 0] = window.size[1] - moved[..., 0]
+    return moved
