@@ -6,9 +6,9 @@ EXTRAS := arrays,azure,coco,events,gcs,http,lava,parquet,ray,s3
 BUILD := pyproject.toml hatch_build.py $(wildcard encoders/chunkwell_encoders/kernels/c/*)
 CHUNKWELL_TEST_DATA ?= ../shared/data
 # The tests that need no framework, server or extra.
-CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|cloud|serving|tonic|scipy|pyarrow|_job\.py|lava' \
+CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|cloud|serving|tonic|scipy|zarr|pyarrow|_job\.py|lava' \
 	--include 'test_*.py' tests/encoders tests/formats tests/store) tests/durability/test_every_byte.py
-REFERENCE_TESTS := tests/encoders/codecs tests/formats tests/store/read tests/store/spikes \
+REFERENCE_TESTS := tests/encoders/codecs tests/formats tests/store/read tests/store/spikes tests/store/stream/test_cropper.py \
 	tests/durability/test_every_byte.py
 CORE_TOOLS := hypothesis pytest pytest-timeout pytest-xdist tifffile
 CLOUD_TESTS := tests/store/storage/test_conformance.py tests/store/storage/test_clouds.py \
@@ -44,13 +44,14 @@ lint: .venv/ready
 
 bench: .venv/ready minio
 	$(BIN)/pip install -q --group bench
-	for name in engine opening limits loader spikes remote importing upkeep; do \
+	for name in engine opening limits loader crops spikes remote importing upkeep; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 # Some peers report usage by default, so they run where there is no network but loopback.
-bench-peers: .venv/ready .venv-peers/ready minio
+bench-peers: .venv/ready .venv-peers/ready .venv-torchvision/ready minio
 	$(BIN)/pip install -q --group bench
 	cd benchmarks && unshare --map-root-user --net ../$(BIN)/python -m peers $(ONLY)
+	$(if $(ONLY),,unshare --map-root-user --net $(BIN)/python benchmarks/crops.py torchvision)
 
 # Without MinIO or a way to install it, the tests use moto's server and say so.
 minio:
@@ -76,6 +77,11 @@ azurite:
 	.venv-peers/bin/pip install -q -e ".[coco,s3]" --group peers
 	.venv-peers/bin/pip install -q --no-deps litdata
 	.venv-peers/bin/pip --python .venv-deeplake/bin/python install -q --group peer-deeplake
+	touch $@
+
+.venv-torchvision/ready: | .venv/ready
+	$(PYTHON) -m venv .venv-torchvision
+	$(BIN)/pip --python .venv-torchvision/bin/python install -q --group peer-torchvision
 	touch $@
 
 .venv-demo/ready: $(BUILD)

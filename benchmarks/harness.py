@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 
-def interleave(contenders, rounds=7, before=None):
+def interleave(contenders, rounds=7, before=None, clock=time.perf_counter):
     """Seconds per round for each contender, after a warm-up. The order rotates between rounds."""
     names = list(contenders)
     times = {name: [] for name in names}
@@ -20,10 +20,10 @@ def interleave(contenders, rounds=7, before=None):
             if before:
                 before()
             gc.collect()
-            start = time.perf_counter()
+            start = clock()
             contenders[name]()
             if number >= 0:
-                times[name].append(time.perf_counter() - start)
+                times[name].append(clock() - start)
     return times
 
 

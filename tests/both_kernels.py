@@ -128,6 +128,12 @@ def painted(kernels, data, size, dtype):
     return out.tobytes()
 
 
+def cropped(kernels, data, depth, planes, rows, columns, flipped, shape, dtype):
+    out = np.ones(shape, dtype)
+    kernels.crop_runs(exactly_sized(data), depth, planes, rows, columns, flipped, out)
+    return out.tobytes()
+
+
 def mutated(data, changes):
     """With each (place, byte) written into it. Places wrap around."""
     data = bytearray(data)

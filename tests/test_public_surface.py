@@ -24,7 +24,7 @@ from chunkwell.stream.stream import Stats
 from chunkwell.versions.history import Version
 
 RECORD = Path(__file__).with_name("public_surface.txt")
-MODULES = ["", ".samplers", ".spikes", ".torch", ".lava", ".ray"]
+MODULES = ["", ".crops", ".samplers", ".spikes", ".torch", ".lava", ".ray"]
 RETURNED = [ColumnView, Stats, Skipped, Version, Collected, Damage]
 NOT_MADE_BY_USERS = [cw.Dataset, cw.Writer, cw.WriteJob, *RETURNED]
 PROTOCOLS = re.compile("__(call|contains|enter|getitems?|iter|len)__")

@@ -44,6 +44,7 @@ from both_kernels import (
     DAMAGED,
     agreed,
     compiled,
+    cropped,
     outcome,
     painted,
     read_every_way,
@@ -122,6 +123,19 @@ def runs(data):
         return
     dtype = np.dtype(MASK_DTYPES[data[0] % len(MASK_DTYPES)])
     agreed(painted, data[3:], int.from_bytes(data[1:3], "little"), dtype)
+    size, window = int.from_bytes(data[1:3], "little"), (data[-1] - 99, data[-2] + 1)
+    depth, height = (4, 100) if size == 40_000 else (1, 1)
+    axes = (height, *window), (max(size // (depth * height), 1), *window)
+    agreed(
+        cropped,
+        data[3:],
+        depth,
+        np.arange(-1, depth),
+        *axes,
+        data[0] > 99,
+        (depth + 1, 9, 31),
+        dtype,
+    )
     flat = np.frombuffer(data, dtype, len(data) // dtype.itemsize).copy()
     agreed(lambda kernels: kernels.find_runs(flat, data[1]))
 

@@ -2,7 +2,7 @@ import pytest
 
 import chunkwell as cw
 from chunkwell.versions import tree
-from support import SCHEMA, SOAK, assert_same, events, make_row, write
+from support import SCHEMA, SOAK, assert_same, events, make_row, noise, write
 
 
 @pytest.mark.timeout(600)
@@ -11,10 +11,9 @@ def test_damage_at_any_byte_gives_the_true_value_or_an_error(
     new_path, monkeypatch, record_property, harm
 ):
     monkeypatch.setattr(tree, "_ROOT_ENTRIES", 1)
-    rows = [{**make_row(number), "events": events(number)} for number in range(1, 5)]
-    ds = write(
-        path := new_path(), {**SCHEMA, "events": cw.Events((34, 34, 2))}, rows, chunk_size=330
-    )
+    rows = [{**make_row(n), "events": events(n), "tiled": noise(n, 3, seed=n)} for n in range(1, 5)]
+    schema = {**SCHEMA, "events": cw.Events((34, 34, 2)), "tiled": cw.Tensor("uint8", tile=(2, 2))}
+    ds = write(path := new_path(), schema, rows, chunk_size=330)
     with ds.writer() as writer:
         writer.delete(2)
     del rows[2]

@@ -8,8 +8,7 @@ import pickle
 import pytest
 
 import chunkwell as cw
-from releases import FIRST_RELEASE, path_of_release
-from support import assert_same, event_digest, events, run_script, write
+from support import assert_same, event_digest, events, write
 
 SENSOR = (34, 34, 2)
 PACKED, PLANES = cw.Events(SENSOR), cw.Events(SENSOR, compression="zstd:1")
@@ -18,18 +17,15 @@ DIGESTS = list(map(event_digest, RECORDINGS))
 
 
 @pytest.fixture
-def first_release(tmp_path):
-    """Runs code there, in the test's folder, and gives what it prints."""
-    if (path := path_of_release(FIRST_RELEASE, tmp_path)) is None:
-        pytest.skip("this copy of the source has no history")
-    start = f"""
-import chunkwell as cw, hashlib, numpy as np
-assert {FIRST_RELEASE!r} in cw.__file__
+def first_release(first_release):
+    """With `show`, which prints each recording's digest."""
+    start = """
+import hashlib, numpy as np
 def show(ds):
     for row in ds["x"]:
         print(hashlib.sha256(np.stack([row[n] for n in "txyp"], 1).astype("<i8")).hexdigest())
 """
-    return lambda code: run_script(tmp_path, start + code, env={"PYTHONPATH": path})
+    return lambda code: first_release(start + code)
 
 
 def newest_manifest(path):

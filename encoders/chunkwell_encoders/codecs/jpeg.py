@@ -11,7 +11,8 @@ from chunkwell_encoders.kernels import linking, reference
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 
 # A file is shrunk only while this many of its pixels are left for each of the output's, a side.
-_PIXELS_KEPT = 1.5
+# Padding asks for more, since a shrunk file's last pixels reach past its true edge.
+_PIXELS_KEPT, _PIXELS_KEPT_BESIDE_PADDING = 2, 3
 _LEAST_SHRUNK_SIDE = 8
 
 if not kernels.WHY_REFERENCE:
@@ -29,14 +30,16 @@ def read_window(
     is_sound = shape[0] * shape[1] <= MAX_IMAGE_PIXELS and channels in (1, 3)
     if not is_sound or file[:3] != pixels.JPEG_START:
         return None
+    covered = window.inside(shape)
+    kept = _PIXELS_KEPT if (*map(len, covered),) == window.shape else _PIXELS_KEPT_BESIDE_PADDING
     room = min(
-        min(length / (size * _PIXELS_KEPT), side / _LEAST_SHRUNK_SIDE)
+        min(length / (size * kept), side / _LEAST_SHRUNK_SIDE)
         for length, size, side in zip(window.shape, window.size, shape, strict=False)
     )
     shrink = 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
     stored, spans = [], []
     for inside, origin, length, side, is_reversed in zip(
-        window.inside(shape), *window[:2], shape, pixels.reversed_axes(turn), strict=False
+        covered, *window[:2], shape, pixels.reversed_axes(turn), strict=False
     ):
         start, stop = inside.start, inside.stop
         if is_reversed:

@@ -169,7 +169,7 @@ def _on_axis(
         source: slice | Array
         if isinstance(picks, range):
             own = range(picks[done], min(start + side, picks.stop), picks.step)
-            source, count = slice(own.start - start, own.stop - start, own.step), len(own)
+            source, count = slice(own.start - start, own[-1] + 1 - start, own.step), len(own)
         else:
             source = picks[done : picks.searchsorted(start + side)] - start
             count = len(source)

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from chunkwell.schema import Column, traits_of
-from chunkwell.util.geometry import corners_of
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.codecs.boxes import corners_of
 
 _FARTHEST, _CAPTION_CHARACTERS, _POINT_RADIUS = 1e6, 24, 1.5
 

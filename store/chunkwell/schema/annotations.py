@@ -10,9 +10,8 @@ from chunkwell.errors import SchemaError
 from chunkwell.schema.column import Column, Traits, read_alike, register, traits_of
 from chunkwell.schema.kinds import Label, Tensor, dtype_name
 from chunkwell.util.frozen import ClassNames
+from chunkwell_encoders.codecs.boxes import BOX_FORMATS, BoxesCodec
 from chunkwell_encoders.codecs.labels import LabelsCodec
-
-_BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,12 +41,12 @@ class Boxes(_Annotations):
 
     def _normalise(self) -> None:
         self._set("format", str(self.format).lower())
-        if self.format not in _BOX_FORMATS:
-            raise SchemaError(f"a box's format is one of {_BOX_FORMATS}, found {self.format!r}")
+        if self.format not in BOX_FORMATS:
+            raise SchemaError(f"a box's format is one of {BOX_FORMATS}, found {self.format!r}")
         self._set("shape", (None, 4))
 
     def _describe(self) -> Traits:
-        return super()._describe()._replace(spatial="boxes", box_format=self.format)
+        return Traits(BoxesCodec(self.format), "array", "boxes", self.dtype, box_format=self.format)
 
 
 @register("Keypoints")

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import islice
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from chunkwell.errors import SchemaError
 from chunkwell.pickles import reduced
@@ -16,9 +16,6 @@ from chunkwell_encoders.format.compression import Compressor
 
 Spatial = Literal["image", "video", "events", "array", "mask", "boxes", "keypoints"]
 _Kind = TypeVar("_Kind", bound=type["Column"])
-_WRITERS_SETTINGS = dict.fromkeys(
-    ["compression", "format", "quality", "upright", "time_unit", "packed"]
-)
 
 KINDS: dict[str, type["Column"]] = {}
 """By the name that manifests use."""
@@ -56,6 +53,9 @@ class Column(ABC):
     _: KW_ONLY
     nullable: bool = False
     compression: str | None = None
+
+    _writers_settings: ClassVar[tuple[str, ...]] = ("compression",)
+    """Those that have no effect on how a stored sample is read."""
 
     def __post_init__(self) -> None:
         self._set("nullable", bool(self.nullable))
@@ -144,4 +144,5 @@ def column_from_json(settings: Mapping[str, Any]) -> Column:
 
 def read_alike(first: Column, second: Column) -> bool:
     """Whether a stored sample gives the same value in both columns."""
-    return column_to_json(first) | _WRITERS_SETTINGS == column_to_json(second) | _WRITERS_SETTINGS
+    ignored = dict.fromkeys(first._writers_settings)
+    return column_to_json(first) | ignored == column_to_json(second) | ignored

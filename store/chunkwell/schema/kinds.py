@@ -153,6 +153,8 @@ class _Pictures(Column):
     format: str = "png"
     quality: int = 95
 
+    _writers_settings = ("compression", "format", "quality", "upright")
+
     def _normalise(self) -> None:
         # Each subclass declares `upright`: it is positional in one and a keyword in the other.
         self._set("upright", bool(vars(self)["upright"]))
@@ -307,6 +309,8 @@ class Events(Column):
     time_unit: str | None = None
     _: KW_ONLY
     compression: str | None = _PACKED
+
+    _writers_settings = ("compression", "time_unit", "packed")
 
     def _normalise(self) -> None:
         self._set("sensor_size", checked_sensor(self.sensor_size))

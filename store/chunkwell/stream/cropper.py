@@ -1,5 +1,6 @@
 """Applies a crop: draws each row's window, turns it into parts to read, and moves the rest."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import compress
@@ -19,6 +20,7 @@ from chunkwell.util.permutation import derive_key, uniform
 from chunkwell_encoders.base import Array, Refused, Shape
 from chunkwell_encoders.codecs.casting import as_array, cast, dtype_named
 from chunkwell_encoders.format.parts import Cropped, Window
+from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
 ADDED = ("crop_origin", "crop_shape", "crop_flipped")
 _PROBED_ROWS = 64
@@ -128,11 +130,20 @@ class Cropper:
             return None, {}
         frame = _common_frame(row, choices)
         window = window_of(self._crop, frame, self._size, draws[: draws_of(self._crop)])
-        return window, {
-            name: Cropped(window, choices[name][frame], self._fills.get(name, 0))
-            for name in self.grids
-            if name in choices
-        }
+        parts = {}
+        for name in self.grids:
+            if shape := shapes[name]:
+                axis = choices[name][frame]
+                parts[name] = Cropped(window, axis, self._fills.get(name, 0))
+                self._check_size(name, row, parts[name].result_shape(shape)[axis:])
+        return window, parts
+
+    def _check_size(self, name: str, row: int, shape: Shape) -> None:
+        if math.prod(shape) > MAX_SAMPLE_BYTES:
+            raise CropError(
+                f"column {name!r}, row {row}: a crop of shape {shape} is more than the limit of "
+                f"{MAX_SAMPLE_BYTES >> 30} GiB a read"
+            )
 
     def finish(self, values: dict[str, Any], row: int, window: Window | None) -> None:
         """Changes a row whose grids were read as their parts."""

@@ -8,18 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.codecs.boxes import boxes_of, corners_of
 from chunkwell_encoders.format.parts import Window
-
-
-def corners_of(boxes: Array, box_format: str) -> Array:
-    """New float64 of shape (N, 2, 2): each box's top left and bottom right, as x and y."""
-    corners = boxes.astype(np.float64).reshape(-1, 2, 2)
-    with np.errstate(invalid="ignore"):
-        if box_format == "cxcywh":
-            corners[:, 0] -= corners[:, 1] / 2
-        if box_format != "xyxy":
-            corners[:, 1] += corners[:, 0]
-    return corners
 
 
 def crop_boxes(boxes: Array, box_format: str, window: Window) -> tuple[Array, Array]:
@@ -28,12 +18,8 @@ def crop_boxes(boxes: Array, box_format: str, window: Window) -> tuple[Array, Ar
     corners = np.minimum(np.maximum(corners, 0), window.size[::-1]).astype(np.float32)
     if window.flipped:
         corners[..., 0] = corners[:, ::-1, 0]
-    sides = corners[:, 1] - corners[:, 0]
-    if box_format == "cxcywh":
-        corners[:, 0] += sides / 2
-    if box_format != "xyxy":
-        corners[:, 1] = sides
-    return corners.reshape(-1, 4), np.minimum(sides[:, 0], sides[:, 1]) > 0
+    has_area: Array = np.logical_and(*(corners[:, 1] > corners[:, 0]).T)
+    return boxes_of(corners, box_format), has_area
 
 
 def crop_keypoints(points: Array, flip_pairs: Sequence[Sequence[int]], window: Window) -> Array:

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -79,3 +80,24 @@ def test_a_shape_must_match_its_pattern(column):
 def test_none_stays_apart_from_empty(column):
     values = [None, np.zeros(0, np.int8), None, np.ones(2, np.int8)]
     assert_same(column(cw.Tensor("int8", nullable=True), *values)[:], values)
+
+
+def test_bfloat16_keeps_every_bit(column):
+    every = np.arange(1 << 16, dtype=np.uint16).view(ml_dtypes.bfloat16)
+    for kind in cw.Tensor("bfloat16"), cw.Tensor(ml_dtypes.bfloat16, every.shape):
+        stored = column(kind, every, every[::-1])
+        assert_same([stored[0], *stored[:]], [every, every, every[::-1]])
+    assert_same(column(cw.Tensor("bfloat16", tile=(999,)), every)[0, 5::7], every[5::7])
+    finite = every[:32_000]
+    assert_same(column(cw.Tensor("float32"), finite)[0], finite.astype(np.float32))
+    assert column(cw.Tensor("bfloat16", ()), 1.1, 256, every[16_256])[:].tolist() == [
+        1.1015625,
+        256,
+        1,
+    ]
+
+
+@pytest.mark.parametrize("value", [257, 3.4e38, 1e39, 1j, 2**80 + 1])
+def test_bfloat16_refuses_any_change_but_rounding(column, value):
+    with pytest.raises(cw.SchemaError, match="does not fit bfloat16"):
+        column(cw.Tensor("bfloat16"), [value])

@@ -4,8 +4,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from both_kernels import agreed, mutated, painted
+from both_kernels import agreed, cropped, mutated, painted
 from chunkwell_encoders.codecs.mask import MaskCodec
+from crop_oracles import by_formula
 
 VALUES = st.sampled_from([0, 0, 1, 255, 256, 2**32, -1])
 RUNS = st.lists(st.tuples(VALUES, st.sampled_from([1, 2, 7, 8, 33, 500, 40_000])), max_size=20)
@@ -40,3 +41,27 @@ def test_damaged_runs_are_refused_or_painted_alike(runs, dtype, changes):
     mask = mask_of(runs, dtype)
     data, _ = MaskCodec(dtype, None).encode(mask)
     agreed(painted, mutated(data, changes), mask.size + (not changes), dtype)
+
+
+AXES = st.tuples(st.integers(1, 60), st.integers(-20, 40), st.integers(1, 90), st.integers(1, 70))
+
+
+@settings(max_examples=300)
+@given(
+    DTYPES,
+    AXES,
+    AXES,
+    st.booleans(),
+    st.lists(st.tuples(st.integers(0, 99), st.integers(0, 255)), max_size=1),
+)
+def test_runs_are_cropped_as_their_mask_would_be(dtype, rows, columns, flipped, changes):
+    shape, size = (400, rows[0], columns[0]), (rows[3], columns[3])
+    mask = np.zeros(shape, dtype)
+    mask[[1, 2, 399]] = np.fromfunction(lambda z, y, x: (z + y // 7 + x // 9) % 3, (3, *shape[1:]))
+    data, _ = MaskCodec(dtype, None).encode(mask)
+    wanted = 400, np.array([-1, 0, 2, -1, 399]), rows[:3], columns[:3], flipped
+    found = agreed(cropped, mutated(data, changes), *wanted, (5, *size), dtype)
+    if not changes:
+        origin, length = np.array([rows[1:3], columns[1:3]]).T
+        row = {"crop_origin": origin, "crop_shape": length, "crop_flipped": flipped}
+        assert found == by_formula(mask[[0, 0, 2, 0, 399]], row, size).tobytes()

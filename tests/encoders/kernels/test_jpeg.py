@@ -1,0 +1,70 @@
+import io
+import os
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from both_kernels import agreed, compiled, exactly_sized, mutated
+from chunkwell_encoders.kernels import linking, reference
+from support import encoded, noise
+
+SHAPE = (77, 101)
+PIXELS = noise(*SHAPE, 3)
+FILES = [
+    *(encoded(PIXELS, "jpeg", subsampling=number) for number in range(3)),
+    encoded(PIXELS, "jpeg", progressive=True),
+    encoded(PIXELS, "jpeg", restart_marker_blocks=3),
+    encoded(PIXELS, "jpeg", restart_marker_rows=1),
+    encoded(PIXELS[..., 0], "jpeg"),
+]
+
+
+@pytest.fixture(autouse=True)
+def linked():
+    if not (compiled and linking.link_jpeg()):
+        assert not os.environ.get("CI"), "Pillow's libjpeg must be found in CI"
+        pytest.skip("the kernels cannot use Pillow's libjpeg here")
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(FILES), st.sampled_from([1, 2, 4, 8]), st.data())
+def test_a_region_has_the_pixels_of_a_whole_decode(file, shrink, data):
+    rows, columns = (-(-side // shrink) for side in SHAPE)
+    top, left = data.draw(st.integers(0, rows - 1)), data.draw(st.integers(0, columns - 1))
+    size = data.draw(st.integers(1, rows - top)), data.draw(st.integers(1, columns - left))
+    wanted = (*SHAPE, 3), shrink, (top, left, *size)
+    found = agreed(lambda kernels: kernels.jpeg_region(exactly_sized(file), *wanted))
+    assert len(found) == size[0] * size[1] * 3
+    if shrink == 1:
+        whole = np.asarray(Image.open(io.BytesIO(file)).convert("RGB"))
+        assert found == whole[top:, left:][: size[0], : size[1]].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("file", "shape"),
+    [
+        (FILES[0], (*SHAPE, 1)),
+        (FILES[0], (77, 100, 3)),
+        (FILES[0][:2000], (*SHAPE, 3)),
+        (encoded(Image.fromarray(PIXELS).convert("CMYK"), "jpeg"), (*SHAPE, 3)),
+        (b"\xff\xd8\xff", (*SHAPE, 3)),
+    ],
+    ids=["colour as grey", "another size", "cut short", "CMYK", "no header"],
+)
+def test_an_odd_file_is_left_to_the_whole_decoder(file, shape):
+    assert agreed(lambda kernels: kernels.jpeg_region(file, shape, 1, (70, 0, 7, 9))) is None
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(FILES),
+    st.lists(st.tuples(st.integers(2, 900), st.integers(0, 255)), max_size=3),
+)
+def test_a_damaged_file_gives_a_region_or_none(file, changes):
+    wanted = mutated(file, changes), (*SHAPE, 3), 1, (30, 40, 20, 20)
+    found, expected = compiled.jpeg_region(*wanted), reference.jpeg_region(*wanted)
+    assert found is None or len(found) == 1200
+    assert changes or found == expected

@@ -1,0 +1,76 @@
+"""Tiles, annotations and bfloat16 add to format 1. The first release must refuse them."""
+
+import json
+
+import numpy as np
+
+import chunkwell as cw
+from support import assert_same, encoded, noise, write
+
+ADDED = {
+    "tiled tensor": (cw.Tensor("uint8", tile=(4, 4)), noise(9, 9)),
+    "tiled image": (cw.Image(tile=(4, 4)), noise(9, 9)),
+    "tiled mask": (cw.Mask("uint8", tile=(4, 4)), noise(9, 9)),
+    "bfloat16": (cw.Tensor("bfloat16"), [1.5]),
+    "boxes": (cw.Boxes(), []),
+    "keypoints": (cw.Keypoints(2), []),
+    "labels": (cw.Labels(["a"]), [0]),
+}
+
+
+def test_the_first_release_says_to_upgrade(tmp_path, first_release):
+    for name, (kind, value) in ADDED.items():
+        write(tmp_path / name, {"n": cw.Json(), "x": kind}, [{"n": 1, "x": value}])
+    output = first_release(f"""
+import ml_dtypes
+for name in {list(ADDED)}:
+    try:
+        cw.open(name)
+    except cw.FormatVersionError as error:
+        print("upgrade" in str(error))
+""")
+    assert output.split() == ["True"] * len(ADDED)
+
+
+def test_the_first_release_reads_untiled_columns_and_collects_no_tiles(tmp_path, first_release):
+    plain = {"a": cw.Tensor("uint8"), "b": cw.Image(), "c": cw.Mask("uint8")}
+    schema = {**plain, "x": ADDED["tiled tensor"][0]}
+    ds = write(tmp_path / "ds", schema, [dict.fromkeys(schema, noise(9, 9))])
+    ds.tag("tiled")
+    ds.drop_column("x")
+    output = first_release("""
+ds = cw.open("ds")
+print([value.tolist() for value in ds[0].values()])
+try:
+    ds.gc(grace=0)
+except cw.FormatVersionError:
+    pass
+""")
+    assert json.loads(output) == [noise(9, 9).tolist()] * 3
+    assert_same(cw.open(tmp_path / "ds", "tiled")[0]["x"], noise(9, 9))
+
+
+def test_a_coco_import_of_the_first_release_resumes_and_crops(tmp_path, first_release):
+    (source := tmp_path / "coco").mkdir()
+    note = {"category_id": 1, "bbox": [10, 4, 6, 8], "keypoints": [11, 5, 2]}
+    document = {
+        "images": [{"id": n, "file_name": f"{n}.png"} for n in range(2)],
+        "annotations": [{"id": n, "image_id": n, **note} for n in range(2)],
+        "categories": [{"id": 1, "name": "cat", "keypoints": ["nose"]}],
+    }
+    (source / "instances.json").write_text(json.dumps(document))
+    (source / "0.png").write_bytes(encoded(noise(20, 20, 3)))
+    first_release("""
+try:
+    cw.ingest("coco", "old")
+except cw.InputError:
+    pass
+""")
+    assert len(begun := cw.open(tmp_path / "old")) == 1
+    (source / "1.png").write_bytes(encoded(noise(20, 20, 3)))
+    old, new = (cw.ingest(source, tmp_path / name) for name in ("old", "new"))
+    assert old.schema == begun.schema and new.schema["boxes"] == cw.Boxes()
+    assert_same(old[:], new.select(columns=list(old.schema))[:])
+    both = cw.concat([old, new.select(columns=list(old.schema))])
+    (batch,) = both.stream(crop=cw.crops.Center(10, instances=["boxes", "labels"]))
+    assert_same(batch["boxes"], [np.array([[5, 0, 5, 7]], np.float32)] * 4)
