@@ -169,20 +169,27 @@ def patches(folder):
             stream = partial(rows.stream, 4, crop=cw.crops.Patch(PATCH), threads=0)
             origins = [origin for batch in stream() for origin in batch["crop_origin"].tolist()]
             *_, last = stream()
-            contenders[f"stream {side}"] = lambda stream=stream: drain(stream())
+            contenders[f"Patch {side}"] = lambda stream=stream: drain(stream())
             contenders[f"index {side}"] = partial(index_patches, ds["ct"], origins)
             for name, arrays in peer_volumes(path, volumes, tile, compression):
                 np.testing.assert_array_equal(read_patches(arrays, origins[-4:]), last["ct"])
                 # Where it is many times behind, its time is taken from a tenth of the patches.
                 share = origins[: PATCHES // 10] if name == "zarr" else origins
                 contenders[f"{name} {side}"] = partial(read_patches, arrays, share)
-        times = interleave(contenders, 5)
-        for ours in best_of(times, "stream"), best_of(times, "index"), "stream 64":
-            for peer, scale in ("HDF5", 1), ("zarr", 10):
-                theirs = [scale * seconds for seconds in times[best_of(times, peer)]]
-                work = f"64x64x64 patches, {label}, {ours}: rate / {best_of(times, peer)}'s"
-                note = f"{each(times[ours], PATCHES)}, {each(theirs, PATCHES)}"
-                report(work, ratios(theirs, times[ours]), at_least=1, note=note)
+        times = interleave(contenders, 9)
+        for name in [name for name in times if name.startswith("zarr")]:
+            times[name] = [10 * seconds for seconds in times[name]]
+        for ours, peer, side in [
+            ("Patch", "HDF5", ""),
+            ("Patch", "zarr", ""),
+            ("index", "HDF5", ""),
+            ("Patch", "HDF5", "64"),
+        ]:
+            alike = {name: times[name] for name in times if name.endswith(side)}
+            ours, peer = best_of(alike, ours), best_of(alike, peer)
+            note = f"{each(times[ours], PATCHES)}, {each(times[peer], PATCHES)}"
+            work = f"64x64x64 patches, {label}: rate by {ours} / {peer}"
+            report(work, ratios(times[peer], times[ours]), at_least=1, note=note)
 
 
 def peer_volumes(path, volumes, tile, compression):

@@ -1,6 +1,7 @@
 """Runs the compiled kernels and their reference on the same input, for tests and the fuzzer."""
 
 import ctypes
+import math
 import struct
 from contextlib import contextmanager, suppress
 
@@ -45,16 +46,16 @@ def exactly_sized(data):
 @contextmanager
 def unlinked():
     """The compiled kernels as they are where other packages' C functions cannot be found."""
-    for name in "lz4", "zstd":  # The first use of a decompressor would link it again.
+    for name in "lz4", "zstd", "blosc":  # The first use of a decompressor would link it again.
         data = bytes(5000)
         codec, block = Compressor(name).compress(data)
         _decompress_once(codec, block, len(data))
-    for codec in range(3):
+    for codec in range(4):
         compiled.use_function(codec, 0)
     try:
         yield
     finally:
-        for codec in range(3):
+        for codec in range(4):
             compiled.use_function(codec, linking.address_of(codec))
 
 
@@ -106,6 +107,10 @@ def read_every_way(kernels, body, footer, digest):
         found += [sizes.tolist(), kernels.shapes(*batch), chunk.shape(row)]
         found += [outcome(kernels.stored_ranges, *batch, wanted) for wanted in (None, spans)]
         found += [outcome(kernels.gather, *batch, spans, False), parsed.cuts(row - 7)]
+        if 0 < size < 1 << 20 and (shape := chunk.shape(row)) and max(shape) < 1 << 20:
+            found += [
+                outcome(boxed, kernels, batch, shape, max(size // (math.prod(shape) or 1), 1))
+            ]
         if size < 1 << 20:
             out = np.zeros((2, size), np.uint8)
             found += [outcome(kernels.gather_into, *batch, out) or out.tobytes()]
@@ -114,6 +119,15 @@ def read_every_way(kernels, body, footer, digest):
                 outcome(chunk.sample, row, False),
             ]
     return found
+
+
+def boxed(kernels, batch, shape, item_size):
+    """The last two elements on each axis of a sample, as if it were a tile."""
+    counts = [min(size, 2) for size in shape[:8]] + [min(size, 1) for size in shape[8:]]
+    box = [(size, size - count, 1, count, 0) for size, count in zip(shape, counts, strict=True)]
+    out = np.zeros(counts, f"V{item_size}")
+    kernels.gather_boxes(*batch, np.array([box, box]), out)
+    return out.tobytes()
 
 
 def unpacked(kernels, data, layout, count):

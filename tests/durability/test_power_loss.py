@@ -69,7 +69,7 @@ class Disk:
 
 
 def values(ds):
-    return {name: list(map(int, ds[name])) for name in ds.schema}
+    return {name: [value.tolist() for value in ds[name]] for name in ds.schema}
 
 
 def run_story(tmp_path, monkeypatch, removed):
@@ -115,6 +115,9 @@ def run_story(tmp_path, monkeypatch, removed):
         check(ds, "kept")
         ds.add_column("twice", cw.Tensor("int64", ()), lambda row: 2 * row["id"])
         check(ds)
+        ds.add_column("tiled", cw.Tensor("int64", tile=(1,)), lambda row: [row["id"]] * 40)
+        check(ds)
+        ds.drop_column("tiled")
         ds.compact()
         check(ds)
         ds.untag("kept")

@@ -24,6 +24,8 @@ class Codec(ABC):
 
     divide_above = MAX_BLOCK_BYTES
     """Samples over this many bytes are offered to `cuts`."""
+    block_bytes = MAX_BLOCK_BYTES
+    """The most in each block of such a sample."""
     item_size = 1
     """The width of the numbers in a sample, for compressors that reorder bytes."""
     slow = False
@@ -31,8 +33,6 @@ class Codec(ABC):
     gives_arrays = True
     keeps_samples = False
     """Whether `decode` makes its value in a `bytearray` that it is given, with no copy."""
-    is_c_order = False
-    """Whether a sample is its elements in C order, so that any run of its first axis decodes."""
     is_packed = False
     """Whether samples are so dense that compressing them must save a quarter to be worth it."""
     bytes_per_element, bytes_per_byte = 0, 1

@@ -30,8 +30,8 @@ class LabelsCodec(TensorCodec):
     def add(self, names: list[str]) -> None:
         """For a writer's own copy: gives each name that has no id the next one."""
         new = [name for name in names if name not in self._ids]
-        if self._next_id + len(new) - 1 > np.iinfo(self._dtype).max:
-            raise Refused(f"{self._dtype} has no room for {len(new)} more class ids")
+        if self._next_id + len(new) - 1 > np.iinfo(self.dtype).max:
+            raise Refused(f"{self.dtype} has no room for {len(new)} more class ids")
         for number, name in enumerate(new, self._next_id):
             self.classes[number], self._ids[name] = name, number
         self._next_id += len(new)
@@ -43,7 +43,7 @@ class LabelsCodec(TensorCodec):
         if isinstance(value, list | tuple) or (is_text and value.ndim == 1):
             value = [self._id_of(item) if isinstance(item, str) else item for item in value]
         data, shape = super().encode(value)
-        if unknown := {*np.frombuffer(data, self._dtype).tolist()}.difference(self.classes):
+        if unknown := {*np.frombuffer(data, self.dtype).tolist()}.difference(self.classes):
             raise Refused(f"class id {min(unknown)} is not one of the {len(self._ids)} with a name")
         return data, shape
 

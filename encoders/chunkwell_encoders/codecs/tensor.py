@@ -21,30 +21,30 @@ _PIECE_BYTES = 64 << 10
 
 class TensorCodec(Codec):
     divide_above = 256 << 10
-    keeps_samples = is_c_order = True
+    keeps_samples = True
 
     def __init__(self, dtype: str, pattern: ShapePattern) -> None:
-        self._dtype, self._pattern = dtype_named(dtype), pattern
+        self.dtype, self._pattern = dtype_named(dtype), pattern
         # bfloat16 arrays give no buffer to be filled.
-        self._batch_dtype = np.dtype(np.uint16) if is_bfloat16(self._dtype) else self._dtype
-        self.item_size = self._dtype.itemsize
+        self._batch_dtype = np.dtype(np.uint16) if is_bfloat16(self.dtype) else self.dtype
+        self.item_size = self.dtype.itemsize
         self.fixed_shape = fixed(pattern)
         if self.fixed_shape is not None:
             self.plain_size = math.prod(self.fixed_shape) * self.item_size
             check_size(self.plain_size)
         self._plain_integers = range(0)
-        if self.fixed_shape == () and self._dtype.kind in "iu":
+        if self.fixed_shape == () and self.dtype.kind in "iu":
             self._plain_integers = range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         if type(value) is np.ndarray:
-            if value.shape == self.fixed_shape and value.dtype == self._dtype:
+            if value.shape == self.fixed_shape and value.dtype == self.dtype:
                 return value.tobytes(), value.shape
         elif type(value) is int and value in self._plain_integers:
             return value.to_bytes(self.item_size, "little", signed=value < 0), ()
-        elif isinstance(value, np.generic) and value.dtype == self._dtype and not self._pattern:
+        elif isinstance(value, np.generic) and value.dtype == self.dtype and not self._pattern:
             return value.tobytes(), ()
-        array = conform(value, self._dtype, self._pattern)
+        array = conform(value, self.dtype, self._pattern)
         return array.tobytes(), array.shape
 
     def encode_many(self, values: Any) -> Array | None:
@@ -52,36 +52,49 @@ class TensorCodec(Codec):
             return None
         try:
             array = as_array(values)
-            return cast(array, self._dtype) if array.shape[1:] == self.fixed_shape else None
+            return cast(array, self.dtype) if array.shape[1:] == self.fixed_shape else None
         except Refused:
             return None  # One by one, the error names its row.
 
     def decode(self, data: Buffer, shape: Shape) -> Array:
         owned = data if type(data) is bytearray else bytearray(data)
         try:
-            array: Array = np.ndarray(shape, self._dtype, owned)
+            array: Array = np.ndarray(shape, self.dtype, owned)
         except (TypeError, ValueError) as error:
-            raise Damaged(f"{len(data)} bytes do not make {self._dtype} of {shape}") from error
+            raise Damaged(f"{len(data)} bytes do not make {self.dtype} of {shape}") from error
         if array.nbytes != len(owned):
-            raise Damaged(f"{len(data)} bytes do not make {self._dtype} of {shape}")
+            raise Damaged(f"{len(data)} bytes do not make {self.dtype} of {shape}")
         return array
 
     def empty_batch(self, count: int) -> Array:
         return recycled_array((count, *(self.fixed_shape or ())), self._batch_dtype)
 
     def decode_many(self, filled: Array) -> Array:
-        return filled if self._batch_dtype is self._dtype else filled.view(self._dtype)
+        return filled if self._batch_dtype is self.dtype else filled.view(self.dtype)
 
     def stack(self, values: list[Array]) -> Array:
-        return super().stack(values).astype(self._dtype, copy=False)
+        return super().stack(values).astype(self.dtype, copy=False)
 
     def whole_array(self, value: Any) -> Array:
-        return conform(value, self._dtype, None)
+        return conform(value, self.dtype, None)
 
     def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
         element = len(data) // shape[0]
         step = max(1, _PIECE_BYTES // element)
         return [Cut(first * element, first) for first in range(0, shape[0], step)]
+
+
+class TileCodec(TensorCodec):
+    """For writing tiles. A patch needs most of those under it only in part, so blocks are small."""
+
+    def __init__(self, dtype: str, compression: str | None) -> None:
+        super().__init__(dtype, None)
+        # Each is the size at which patches read fastest. Blosc's cost for a block is high.
+        size = 64 if str(compression).lower().startswith("blosc") else 16 if compression else 4
+        self.divide_above = self.block_bytes = size << 10
+
+    def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
+        return []
 
 
 def conform(value: Any, dtype: np.dtype[Any], pattern: ShapePattern) -> Array:

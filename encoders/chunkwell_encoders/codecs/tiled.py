@@ -5,7 +5,8 @@ The tiles are the rows of a chunk table of their own, in C order. The sample is 
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import product
+from functools import lru_cache
+from itertools import accumulate, product
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,18 +18,57 @@ from chunkwell_encoders.format.parts import Cropped, Part, Picks, Region
 from chunkwell_encoders.limits import MAX_TILES
 
 _SLAB_BYTES = 32 << 20
+_FEW_TILES = 512
 
 
-class Piece(NamedTuple):
-    """What a region takes from one tile."""
+class Pieces(NamedTuple):
+    """What a region takes from each of some tiles."""
 
-    number: int
+    numbers: Array
+    boxes: Array
+    """int64 of shape (tiles, axes, 5). On each axis: the tile's size; the start, step and count of
+    what is taken; and where that starts in the region."""
+
+    def spans(self, item_size: int) -> Array:
+        """For tiles in C order: the bytes from the first element that is taken to the last."""
+        sizes, starts, steps, counts, _ = self.boxes.T
+        spans = np.zeros((2, len(self.numbers)), np.int64)
+        for size, ends in zip(
+            sizes, np.stack([starts, starts + (counts - 1) * steps], 1), strict=True
+        ):
+            spans = spans * size + ends
+        spans[1] += 1
+        return np.ascontiguousarray(spans.T * (counts.all(0) * item_size)[:, None])
+
+
+class Cover(NamedTuple):
+    """The tiles under some picks."""
+
+    segments: list[list[tuple[int, ...]]]
+    """For each axis and each tile along it: its share of a tile's number, then its box there."""
     shape: Shape
-    """The tile's."""
-    source: tuple[slice | Array, ...]
-    """On each axis of the tile."""
-    target: tuple[slice, ...]
-    """Where that goes in the region."""
+    """Of the region that they fill. For a list of picks, that spans each tile's first to last."""
+    places: dict[int, Array]
+    """For each axis with such a list: where the picks are in the region."""
+
+    def pieces(self, most: int) -> Iterator[Pieces]:
+        """Up to `most` tiles at a time, in order."""
+        counts = tuple(map(len, self.segments))
+        table = np.array([segment for axis in self.segments for segment in axis], np.int64)
+        total = math.prod(counts)
+        combine = _kept_combinations if total <= _FEW_TILES else _combinations
+        for first in range(0, total, most):
+            along = combine(counts, first, min(first + most, total))
+            yield Pieces(table[:, 0].take(along).sum(1), table[:, 1:].take(along, 0))
+
+
+def _combinations(counts: Shape, start: int, stop: int) -> Array:
+    """Some of the ways to take one segment of each axis, as places in a list of them all."""
+    along = np.unravel_index(np.arange(start, stop), counts)
+    return np.stack(along, 1) + list(accumulate(counts[:-1], initial=0))
+
+
+_kept_combinations = lru_cache(64)(_combinations)
 
 
 class TiledCodec(Codec):
@@ -61,42 +101,32 @@ class TiledCodec(Codec):
         if rank is not None and rank - len(self._tile) not in (0, bool(self._spare_axis)):
             raise Refused(f"tile {self._tile} has {len(self._tile)} axes, but the shape has {rank}")
 
-    def tile_of(self, shape: Shape) -> Shape:
-        """With a size for every axis of a sample."""
-        if len(shape) == len(self._tile):
-            return self._tile
-        return (
-            (1, *self._tile) if self._spare_axis == "instances" else (*self._tile, shape[-1] or 1)
-        )
+    def _layout(self, shape: Shape) -> tuple[Shape, Shape]:
+        """A tile's size and the number of tiles, on every axis of a sample.
 
-    def grid_of(self, shape: Shape) -> Shape:
-        """The tiles along each axis. An empty sample has one tile, which holds its dtype."""
-        if 0 in shape:
-            return (1,) * len(shape)
-        return tuple(
-            -(-size // side) for size, side in zip(shape, self.tile_of(shape), strict=True)
-        )
+        An empty sample has one tile, which holds its dtype.
+        """
+        self.check_rank(len(shape))
+        tile = self._tile
+        if len(shape) > len(tile):
+            tile = (1, *tile) if self._spare_axis == "instances" else (*tile, shape[-1] or 1)
+        grid = tuple([-(-size // side) for size, side in zip(shape, tile, strict=True)])
+        if math.prod(grid) > MAX_TILES:
+            raise Refused(f"{math.prod(grid):,} tiles are more than the limit of {MAX_TILES:,}")
+        return tile, (1,) * len(shape) if 0 in shape else grid
+
+    def _stored_layout(self, shape: Shape) -> tuple[Shape, Shape]:
+        try:
+            return self._layout(shape)
+        except Refused as error:
+            raise Damaged(str(error)) from None
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         raise NotImplementedError("a tiled sample is written from `split`")
 
-    def check_stored(self, shape: Shape) -> None:
-        """Raises `Damaged` for a shape that could not have been written."""
-        try:
-            self._check(shape)
-        except Refused as error:
-            raise Damaged(str(error)) from None
-
-    def _check(self, shape: Shape) -> None:
-        check_shape(shape, self._pattern, 0)
-        self.check_rank(len(shape))
-        if (count := math.prod(self.grid_of(shape))) > MAX_TILES:
-            raise Refused(f"{count:,} tiles are more than the limit of {MAX_TILES:,} a sample")
-
     def decode(self, data: Buffer, shape: Shape) -> ChunkIndex:
-        self.check_stored(shape)
-        table = ChunkIndex.decode(data)
-        if table.rows != math.prod(self.grid_of(shape)):
+        table, (_, grid) = ChunkIndex.decode(data), self._stored_layout(shape)
+        if table.rows != math.prod(grid):
             raise Damaged(f"{table.rows} tiles do not make a sample of shape {shape}")
         return table
 
@@ -105,45 +135,41 @@ class TiledCodec(Codec):
         is_sliceable = all(hasattr(value, name) for name in ("shape", "dtype", "__getitem__"))
         source = value if is_sliceable and len(value.shape) else self.tiles.whole_array(value)
         shape = given = tuple(map(int, source.shape))
-        self.check_rank(len(shape))
+        tile, _ = self._layout(given)
         if self._spare_axis == "channels":  # The column's mode decides those.
             shape = (*shape[:2], *self.tiles.encode(source[:1, :1])[1][2:])
-        self._check(shape)
+        check_shape(shape, self._pattern, 0)
         if 0 in given:
             return shape, map(self.tiles.encode, [source[(slice(None),) * len(given)]])
-        return shape, map(self.tiles.encode, _tiles_of(source, given, self.tile_of(given)))
+        return shape, map(self.tiles.encode, _tiles_of(source, given, tile))
 
-    def picks_for(self, shape: Shape, part: Part | None) -> list[Picks]:
-        """What to read of each axis for a part."""
-        picks: list[Picks] = list(map(range, shape))
-        if isinstance(part, Region):
-            picks[: len(part.picks)] = part.picks
-        elif isinstance(part, Cropped) and part.indices is not None:
-            picks[0] = part.indices
-        if isinstance(part, Cropped):
-            inside = part.window.inside(shape[part.axis :])
-            picks[part.axis : part.axis + len(inside)] = inside
-        return picks
-
-    def pieces(self, shape: Shape, picks: Sequence[Picks]) -> Iterator[Piece]:
-        """In the order of their tiles. An empty region takes nothing from the first tile."""
-        tile = self.tile_of(shape)
+    def cover(self, shape: Shape, part: Part | None) -> Cover:
+        """An empty part takes nothing from the first tile. Raises `Damaged` as `decode` does."""
+        (tile, grid), picks = self._stored_layout(shape), _picks_for(shape, part)
         if not all(map(len, picks)):
-            first = shape if 0 in shape else tuple(map(min, shape, tile))
-            yield Piece(0, first, (slice(0, 0),) * len(shape), ())
-            return
-        grid = self.grid_of(shape)
-        axes = [
-            _on_axis(picks[axis], shape[axis], tile[axis], math.prod(grid[axis + 1 :]))
-            for axis in range(len(shape))
-        ]
-        for combination in product(*axes):
-            numbers, sizes, source, target = zip(*combination, strict=True)
-            yield Piece(sum(numbers), sizes, source, target)
+            first = shape if 0 in shape else map(min, shape, tile)
+            return Cover([[(0, size, 0, 1, 0, 0)] for size in first], tuple(map(len, picks)), {})
+        segments, sizes, places = [], [], {}
+        for axis, (own, size, side) in enumerate(zip(picks, shape, tile, strict=True)):
+            stride, runs, done = math.prod(grid[axis + 1 :]), _by_tile(own, side), 0
+            segments.append(found := list[tuple[int, ...]]())
+            for run in runs:
+                number, start = divmod(run.start, side)
+                extent = min(side, size - number * side)
+                found.append((number * stride, extent, start, run.step, len(run), done))
+                done += len(run)
+            sizes.append(done)
+            if done > len(own):
+                places[axis] = np.concatenate(runs).searchsorted(own)
+        return Cover(segments, tuple(sizes), places)
 
-    def finish(self, region: Array, part: Part | None, form: Form) -> Any:
+    def finish(self, region: Array, cover: Cover, part: Part | None, form: Form) -> Any:
         """What was asked for, from the region that was read for it."""
+        for axis, places in cover.places.items():
+            region = region.take(places, axis)
         if isinstance(part, Cropped):
+            if region.shape == part.result_shape(region.shape) and part.window.is_plain:
+                return region
             return self.tiles.crop(region, part._replace(window=part.window.from_inside()))
         if form == "value":
             return region
@@ -158,24 +184,30 @@ class TiledCodec(Codec):
         return self.tiles.stack([]).reshape(0, *(self.fixed_shape or ()))
 
 
-def _on_axis(
-    picks: Picks, size: int, side: int, stride: int
-) -> list[tuple[int, int, slice | Array, slice]]:
-    """For each tile under the picks: its share of a tile's number, its size, source and target."""
-    found, done = [], 0
+def _picks_for(shape: Shape, part: Part | None) -> list[Picks]:
+    picks: list[Picks] = list(map(range, shape))
+    if isinstance(part, Region):
+        picks[: len(part.picks)] = part.picks
+    elif isinstance(part, Cropped):
+        inside = part.window.inside(shape[part.axis :])
+        picks[0] = picks[0] if part.indices is None else part.indices
+        picks[part.axis : part.axis + len(inside)] = inside
+    return picks
+
+
+def _by_tile(picks: Picks, side: int) -> list[range]:
+    """A range that holds the picks in each tile that has any."""
+    runs, done = [], 0
     while done < len(picks):
-        place = int(picks[done]) // side
-        start = place * side
-        source: slice | Array
+        first = int(picks[done])
+        end = first - first % side + side
         if isinstance(picks, range):
-            own = range(picks[done], min(start + side, picks.stop), picks.step)
-            source, count = slice(own.start - start, own[-1] + 1 - start, own.step), len(own)
+            runs.append(range(first, min(end, picks.stop), picks.step))
+            done += len(runs[-1])
         else:
-            source = picks[done : picks.searchsorted(start + side)] - start
-            count = len(source)
-        found.append((place * stride, min(side, size - start), source, slice(done, done + count)))
-        done += count
-    return found
+            done = int(picks.searchsorted(end))
+            runs.append(range(first, picks[done - 1] + 1))
+    return runs
 
 
 def _tiles_of(source: Any, shape: Shape, tile: Shape) -> Iterator[Any]:

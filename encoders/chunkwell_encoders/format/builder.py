@@ -161,16 +161,16 @@ def _cut_into_blocks(
         elif size >= tiny:
             own = codec.cuts(data[position : position + size], shape or ())
             cuts += [cut._replace(offset=position + cut.offset) for cut in own]
-            blocks += _divide(size, [cut.offset for cut in own] or [0])
+            blocks += _divide(size, [cut.offset for cut in own] or [0], codec.block_bytes)
         position += size
     if shared:
         blocks.append(shared)
     return np.array(blocks, np.int64), cuts
 
 
-def _divide(size: int, starts: list[int]) -> list[int]:
+def _divide(size: int, starts: list[int], most: int) -> list[int]:
     return [
-        min(MAX_BLOCK_BYTES, end - offset)
+        min(most, end - offset)
         for start, end in zip(starts, [*starts[1:], size], strict=True)
-        for offset in range(start, end, MAX_BLOCK_BYTES)
+        for offset in range(start, end, most)
     ]

@@ -42,6 +42,11 @@ class Window(NamedTuple):
     size: Shape
     flipped: bool = False
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it neither resizes nor flips."""
+        return self.shape == self.size and not self.flipped
+
     def inside(self, frame: Shape) -> list[range]:
         """What it covers of axes of these sizes."""
         return [

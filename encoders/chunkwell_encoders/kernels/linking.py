@@ -19,7 +19,7 @@ from typing import Any
 from chunkwell_encoders.base import Buffer, Damaged, checksum
 from chunkwell_encoders.format.compression import Compressor, decompress
 
-_CHECKSUM, _LZ4, _ZSTD = 0, 1, 2
+_CHECKSUM, _LZ4, _ZSTD, _BLOSC = 0, 1, 2, 3
 _KNOWN = bytes(range(256)) * 9
 
 
@@ -40,11 +40,18 @@ def _tries_zstd(function: Any) -> bool:
     return bool(function(out, len(out), block, len(block)) == len(out) and out.raw == _KNOWN)
 
 
+def _tries_blosc(function: Any) -> bool:
+    function.argtypes, function.restype = [c_char_p, c_char_p, c_size_t, c_int], c_int
+    block, out = Compressor("blosc").compress(_KNOWN)[1], ctypes.create_string_buffer(len(_KNOWN))
+    return bool(function(block, out, len(out), 1) == len(out) and out.raw == _KNOWN)
+
+
 # By block codec: the extension module, its symbols from the best down, and their test.
 _FUNCTIONS: dict[int, tuple[str, list[str], Callable[[Any], bool]]] = {
     _CHECKSUM: ("xxhash._xxhash", ["XXH3_64bits_dispatch", "XXH3_64bits"], _tries_checksum),
     _LZ4: ("lz4.block._block", ["LZ4_decompress_safe"], _tries_lz4),
     _ZSTD: ("numcodecs.zstd", ["ZSTD_decompress"], _tries_zstd),
+    _BLOSC: ("numcodecs.blosc", ["blosc_decompress_ctx"], _tries_blosc),
 }
 _JPEG_FUNCTIONS = [
     *("std_error", "CreateDecompress", "mem_src", "read_header", "start_decompress"),

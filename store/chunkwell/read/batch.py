@@ -37,7 +37,7 @@ def read_plan(plan: Plan, forms: Forms = AS_VALUES, opened: Opened = NONE_OPENED
     for name in tiled:
         batch[name] = read_tiled(plan[name], forms.get(name, "value"), opened)
     rest = {name: one for name, one in plan.items() if name not in tiled} if tiled else plan
-    for name, fetched in fetch(rest).items():
+    for name, fetched in fetch(rest).items() if rest else ():
         batch[name] = values_of(fetched, forms.get(name, "value"))
     return batch
 

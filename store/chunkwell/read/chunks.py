@@ -27,6 +27,7 @@ TINY_ROW_BYTES = 32
 """Chunks of values this small are worth reading whole: one request then serves many rows."""
 _TINY_CHUNK_BYTES = 8 << 10
 _DIRECT_READS, _DIRECT_ROW_BYTES = 255, 256 << 10
+_LARGE_READ = 4 << 20
 _OBJECT_BYTES = 1664
 _MAP_BYTES = 8 << 10  # Charged for each map, which keeps them to a quarter of Linux's usual limit.
 _START = attrgetter("start")
@@ -73,11 +74,13 @@ class Column:
         self.trees, self.storage, self.name, self.stored = trees, trees.storage, name, stored
         self.tiles: Column | None = None
         """For a tiled column: its tiles. Those of stored row r are the rows from r << TILE_BITS."""
-        self.holds_tiles = False
+        self.holds_tiles, self.large_read = False, _LARGE_READ
+        """A read of rows of more bytes is probed for cold pages, even if the disk has been idle."""
         if traits.tile_kind:
             of_tiles = replace(stored, kind=traits.tile_kind)
             self.tiles = Column(trees, name, of_tiles, lambda tile: row_number(tile >> TILE_BITS))
-            self.tiles.holds_tiles = True
+            # A patch needs only a part of the tiles that it touches.
+            self.tiles.holds_tiles, self.tiles.large_read = True, 4 * _LARGE_READ
         self.codec, self.stacks = traits.codec, traits.stacks and not self.tiles
         self.is_plain = traits.stacks and traits.codec.plain_size is not None
         """Whether a batch is just its samples, side by side."""

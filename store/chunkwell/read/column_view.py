@@ -1,7 +1,7 @@
 """What `ds["name"]` gives."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -73,27 +73,32 @@ class ColumnView:
                 "for several rows, index with a list"
             )
         plan = plan_rows(self._table, rows, [self.name])[self.name]
-        shapes, wanted, rests = plan.shapes(), [], []
-        for row, shape in zip(rows.tolist(), shapes, strict=True):
-            with self._naming(row, shape):
-                axes = len(shape or ()) if plan.columns[0].tiles else 1
+        shapes, wanted, rests, parts = plan.shapes(), [], [], list[Any]()
+        for place, shape in enumerate(shapes):
+            axes = len(shape or ()) if plan.columns[0].tiles else 1
+            try:
                 picks, rest = ([], ()) if shape is None else split_index(inner, shape, axes)
+            except IndexError as error:
+                raise self._misfit(rows.item(place), shape, error) from None
             wanted.append(plan.part_for(picks, shape or ()))
             rests.append(rest)
-        plan, parts = plan.of_parts(wanted), []
+        plan = plan.of_parts(wanted)
         # More than the part may be decoded on the way, so only some rows are read at a time.
-        for start, stop in cuts_within(plan.decoded_sizes(), _PARTS_BYTES, len(rows)):
+        runs = (
+            [(0, 1)]
+            if len(rows) == 1
+            else cuts_within(plan.decoded_sizes(), _PARTS_BYTES, len(rows))
+        )
+        for start, stop in runs:
             for place, value in enumerate(self._read(plan.cut(start, stop)), start):
-                with self._naming(rows.item(place), shapes[place]):
+                try:
                     parts.append(None if value is None else _own(value[rests[place]], value))
+                except IndexError as error:
+                    raise self._misfit(rows.item(place), shapes[place], error) from None
         return parts
 
-    @contextmanager
-    def _naming(self, row: int, shape: Shape | None) -> Iterator[None]:
-        try:
-            yield
-        except IndexError as error:
-            raise RowError(f"column {self.name!r}, row {row} has shape {shape}: {error}") from None
+    def _misfit(self, row: int, shape: Shape | None, error: IndexError) -> RowError:
+        return RowError(f"column {self.name!r}, row {row} has shape {shape}: {error}")
 
     def shape(self, row: int) -> Shape | None:
         """A sample's shape, without reading it. `()` where values are not arrays, None for None."""

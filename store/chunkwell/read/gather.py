@@ -14,6 +14,12 @@ def gather_into(plan: ColumnPlan, out: Array) -> Array:
     return out
 
 
+def gather_boxes(tiles: ColumnPlan, own: slice, boxes: Array, region: Array) -> None:
+    """Copies a box of each of some tensors into its place in a region."""
+    as_bytes = region.view(f"V{region.itemsize}")  # bfloat16 gives no buffer.
+    kernels.gather_boxes(tiles.chunks, tiles.owners[own], tiles.rows[own], boxes, as_bytes)
+
+
 def gather(plan: ColumnPlan, writable: bool) -> list[Any]:
     """The bytes of each sample or excerpt, as a bytearray if `writable`. None for None."""
     found = kernels.gather(plan.chunks, *plan.spans(), writable)

@@ -16,6 +16,9 @@ def split_index(index: tuple[Any, ...], shape: Shape, axes: int) -> tuple[list[P
         IndexError: the index does not suit the shape.
     """
     items = list(map(_normalised, index))
+    if len(items) == len(shape) == axes and all([type(item) is slice for item in items]):
+        picked, then = zip(*map(_on_axis, items, shape, range(axes)), strict=True)
+        return list(picked), then
     if any(isinstance(item, str) or _has_kind(item, "U") for item in items):  # Names of fields.
         return [], index[0] if len(index) == 1 else index
     spare = len(shape) - sum(map(_axes_of, items))
@@ -34,9 +37,9 @@ def split_index(index: tuple[Any, ...], shape: Shape, axes: int) -> tuple[list[P
         if _has_kind(item, "b") and item.shape != shape[axis : axis + item.ndim]:
             raise IndexError(f"a boolean index of shape {item.shape} does not fit axis {axis}")
         for one in item.nonzero() if _has_kind(item, "b") else [item]:
-            picked, then = _on_axis(one, shape[len(picks)], len(picks))
-            rest.append(then if len(picks) < axes else one)
-            picks.append(picked)
+            own, stand_in = _on_axis(one, shape[len(picks)], len(picks))
+            rest.append(stand_in if len(picks) < axes else one)
+            picks.append(own)
     return picks[:axes], tuple(rest)
 
 

@@ -19,8 +19,6 @@ from chunkwell.read.plan import ColumnPlan, Plan
 from chunkwell.storage import mapping
 from chunkwell.storage.disk_activity import disk_is_busy
 
-LARGE = 4 << 20
-"""A read of more bytes than this is probed for cold pages, even if the disk has been idle."""
 _PROBE_EVERY_BYTES = 512 << 10
 _WHOLE_FROM_SHARE = 1 / 7
 _LARGEST_WHOLE_CHUNK = 64 << 20
@@ -46,7 +44,7 @@ def announce(plan: Plan, is_busy: bool) -> None:
 
 def _has_cold_page(plan: ColumnPlan) -> bool:
     """Touches a few pages, which costs far less than announcing them all."""
-    if len(plan.rows) * max(column.row_bytes for column in plan.columns) <= LARGE:
+    if all(len(plan.rows) * column.row_bytes <= column.large_read for column in plan.columns):
         return False
     owners, starts, ends = plan.stored_ranges(0).T
     totals = np.cumsum(ends - starts)

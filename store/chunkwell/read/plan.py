@@ -3,7 +3,7 @@
 It reads chunk tables and footers, and no sample.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from types import MappingProxyType
@@ -42,10 +42,12 @@ class ColumnPlan:
     """Each sample's stored row."""
     excerpts: Sequence[Excerpt | None] | None = None
     """Where parts of samples are wanted, the bytes under each. None for a sample that is None."""
+    needed: Callable[[], Array] | None = None
+    """For tiles: gives the span of bytes to fetch of each. `cut` and `take` drop it."""
 
     def cut(self, start: int, stop: int) -> "ColumnPlan":
         """The plan for some of the samples. It lists only their chunks."""
-        if stop - start == len(self.rows):
+        if stop - start == len(self.rows) and self.needed is None:
             return self
         some = self.take(slice(start, stop))
         some.excerpts = self.excerpts and self.excerpts[start:stop]
@@ -69,7 +71,7 @@ class ColumnPlan:
     def spans(self) -> tuple[Array, Array, Array | None]:
         """The owners, rows and spans of bytes to read, as the kernels take them."""
         if self.excerpts is None:
-            return self.owners, self.rows, None
+            return self.owners, self.rows, self.needed and self.needed()
         counts = [len(excerpt.spans) if excerpt else 0 for excerpt in self.excerpts]
         spans = [np.zeros((0, 2), np.int64), *(found.spans for found in self.excerpts if found)]
         return self.owners.repeat(counts), self.rows.repeat(counts), np.concatenate(spans)

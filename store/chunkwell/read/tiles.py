@@ -5,8 +5,8 @@ fetched as any rows are. A sample itself is read only to find chunks of tiles th
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, cast
 
@@ -15,46 +15,51 @@ import numpy as np
 from chunkwell.errors import CorruptionError, UsageError
 from chunkwell.read.chunks import TILE_BITS, ChunkPlace, Column, open_chunks
 from chunkwell.read.fetch import fetch
+from chunkwell.read.gather import gather_boxes
 from chunkwell.read.plan import NONE_OPENED, ColumnPlan, Opened
-from chunkwell.read.values import fetch_values, values_of
+from chunkwell.read.values import fetch_values
 from chunkwell.schema import traits_of
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, Damaged, Shape
 from chunkwell_encoders.codecs.base import Form
-from chunkwell_encoders.codecs.tiled import Piece, TiledCodec
+from chunkwell_encoders.codecs.tensor import TensorCodec
+from chunkwell_encoders.codecs.tiled import Cover, Pieces, TiledCodec
 from chunkwell_encoders.format.chunk_index import ChunkIndex
-from chunkwell_encoders.format.parts import Excerpt, Part, Picks
+from chunkwell_encoders.format.parts import Part
 from chunkwell_encoders.kernels import Chunk
+from chunkwell_encoders.kernels.reference.tiles import paste_box
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 from chunkwell_encoders.recycling import recycled_array
 
-_FETCH_BYTES, _FETCH_TILES, _DECODE_BYTES = 32 << 20, 4096, 2 << 20
+_FETCH_BYTES, _FETCH_TILES, _TILES_AT_ONCE = 32 << 20, 1 << 14, 16
 _START = attrgetter("start")
 
-_Wanted = tuple[int, Piece]
-"""A sample's place in a plan, and a piece of it."""
+_Wanted = list[tuple[int, Pieces]]
+"""Pieces of some samples, each with its sample's place in a plan."""
 
 
 def read_tiled(plan: ColumnPlan, form: Form, opened: Opened = NONE_OPENED) -> Any:
     """What `values_of` gives for other columns. It fetches about 32 MiB of tiles at a time."""
-    codec, shapes = _codec(plan), plan.shapes()
-    picks = _picks(plan, shapes)
-    for place, own in enumerate(picks):
-        _check_size(plan, place, own or ())
-    regions: list[Any] = [None] * len(shapes)
-    for wanted in _in_groups(_pieces(plan, picks), codec, _FETCH_BYTES):
-        (tiles,), done = fetch({"": _plan_for(plan, wanted, opened)}).values(), 0
-        for some in _in_groups(wanted, codec, _DECODE_BYTES):
-            values = values_of(tiles.cut(done, done := done + len(some)))
-            for (place, piece), value in zip(some, values, strict=True):
+    codec, covers = _codec(plan), _covers(plan)
+    _check_sizes(plan, covers)
+    regions: list[Any] = [None] * len(plan.rows)
+    for wanted in _in_groups(covers, codec):
+        tiles, done = _plan_for(plan, wanted, opened), 0
+        (fetched,) = fetch({"": tiles}).values()
+        for place, pieces in wanted:
+            own, shape = slice(done, done := done + len(pieces.numbers)), covers[place].shape
+            if isinstance(codec.tiles, TensorCodec):
                 if regions[place] is None:
-                    shape = tuple(map(len, picks[place] or ()))
-                    regions[place] = recycled_array(shape, value.dtype)
-                if piece.target:
-                    regions[place][piece.target] = _taken(value, piece, codec.tiles.is_c_order)
-    for place, part in enumerate(_parts(plan)):
-        if regions[place] is not None:
-            regions[place] = codec.finish(regions[place], part, form)
+                    regions[place] = recycled_array(shape, codec.tiles.dtype)
+                with suppress(Damaged):
+                    gather_boxes(fetched, own, pieces.boxes, regions[place])
+                    continue
+            # For tensors this mends the damage, or names it. They have not been fetched whole.
+            whole = (fetched if tiles.needed is None else tiles).take(own)
+            regions[place] = _paste(whole, pieces, shape, regions[place])
+    parts = _parts(plan)
+    for place, cover in covers.items():
+        regions[place] = codec.finish(regions[place], cover, parts[place], form)
     is_whole = plan.excerpts is None and form == "value"
     stacks = is_whole and traits_of(plan.columns[0].stored.kind).stacks
     return codec.stack(regions) if stacks else regions
@@ -62,19 +67,20 @@ def read_tiled(plan: ColumnPlan, form: Form, opened: Opened = NONE_OPENED) -> An
 
 def plan_tiles(plan: ColumnPlan) -> ColumnPlan:
     """One plan for all the tiles that `read_tiled` would read."""
-    return _plan_for(plan, list(_pieces(plan, _picks(plan, plan.shapes()))), NONE_OPENED)
+    _check_sizes(plan, covers := _covers(plan))
+    wanted = [pieces for group in _in_groups(covers, _codec(plan)) for pieces in group]
+    return _plan_for(plan, wanted, NONE_OPENED) if wanted else plan
 
 
 def fetched_tiles(plan: ColumnPlan) -> Iterator[ColumnPlan]:
-    """Plans for every tile of some samples in turn, each whole, 32 MiB at a time."""
-    pieces = _pieces(plan, _picks(plan, plan.shapes()))
-    for wanted in _in_groups(pieces, _codec(plan), _FETCH_BYTES):
-        yield fetch({"": replace(_plan_for(plan, wanted, NONE_OPENED), excerpts=None)})[""]
+    """Plans for every tile of some whole samples in turn, about 32 MiB at a time."""
+    for wanted in _in_groups(_covers(plan), _codec(plan)):
+        yield fetch({"": _plan_for(plan, wanted, NONE_OPENED)})[""].take(slice(None))
 
 
 def tile_tables(plan: ColumnPlan) -> list[ChunkIndex | None]:
-    """Each sample's table of tiles."""
-    tables: list[ChunkIndex | None] = fetch_values(replace(plan, excerpts=None))
+    """Each whole sample's table of tiles."""
+    tables: list[ChunkIndex | None] = fetch_values(plan)
     return tables
 
 
@@ -86,34 +92,27 @@ def _parts(plan: ColumnPlan) -> list[Part | None]:
     return [excerpt and excerpt.part for excerpt in plan.excerpts or [None] * len(plan.rows)]
 
 
-def _picks(plan: ColumnPlan, shapes: Sequence[Shape | None]) -> list[list[Picks] | None]:
-    picks_for = _codec(plan).picks_for
-    return [
-        None if shape is None else picks_for(shape, part)
-        for shape, part in zip(shapes, _parts(plan), strict=True)
-    ]
+def _covers(plan: ColumnPlan) -> dict[int, Cover]:
+    """By place, for the samples that are not None."""
+    covers = {}
+    for place, (shape, part) in enumerate(zip(plan.shapes(), _parts(plan), strict=True)):
+        try:
+            if shape is not None:
+                covers[place] = _codec(plan).cover(shape, part)
+        except Damaged as error:
+            raise _corruption(plan, place, error) from None
+    return covers
 
 
-def _check_size(plan: ColumnPlan, place: int, picks: Sequence[Picks]) -> None:
-    shape = tuple(map(len, picks))
-    if (size := math.prod(shape) * _codec(plan).bytes_per_element) > MAX_SAMPLE_BYTES:
-        column = plan.chunks[plan.owners[place]].file.column()
-        raise UsageError(
-            f"column {column.name!r}, row {column.row_number(plan.rows.item(place))}: shape "
-            f"{shape} takes {size:,} bytes, more than the limit of {MAX_SAMPLE_BYTES >> 30} GiB a "
-            f"read; take a smaller part, as in ds[{column.name!r}][row, :64]"
-        )
-
-
-def _pieces(plan: ColumnPlan, picks: Sequence[Sequence[Picks] | None]) -> Iterator[_Wanted]:
-    codec = _codec(plan)
-    for place, (shape, some) in enumerate(zip(plan.shapes(), picks, strict=True)):
-        if shape is not None and some is not None:
-            try:
-                codec.check_stored(shape)
-            except Damaged as error:
-                raise _corruption(plan, place, error) from None
-            yield from ((place, piece) for piece in codec.pieces(shape, some))
+def _check_sizes(plan: ColumnPlan, covers: Mapping[int, Cover]) -> None:
+    for place, cover in covers.items():
+        if (size := math.prod(cover.shape) * _codec(plan).bytes_per_element) > MAX_SAMPLE_BYTES:
+            column = plan.chunks[plan.owners[place]].file.column()
+            raise UsageError(
+                f"column {column.name!r}, row {column.row_number(plan.rows.item(place))}: shape "
+                f"{cover.shape} takes {size:,} bytes, more than the limit of "
+                f"{MAX_SAMPLE_BYTES >> 30} GiB a read; take a part: ds[{column.name!r}][0, :64]"
+            )
 
 
 def _corruption(plan: ColumnPlan, place: int, error: Damaged) -> CorruptionError:
@@ -122,43 +121,37 @@ def _corruption(plan: ColumnPlan, place: int, error: Damaged) -> CorruptionError
     return column.corruption(file.entry, plan.rows.item(place), error)
 
 
-def _in_groups(
-    pieces: Iterable[_Wanted], codec: TiledCodec, max_bytes: int
-) -> Iterator[list[_Wanted]]:
-    group: list[_Wanted] = []
-    size = 0
-    for wanted in pieces:
-        group.append(wanted)
-        size += math.prod(wanted[1].shape) * codec.bytes_per_element
-        if size >= max_bytes or len(group) == _FETCH_TILES:
-            yield group
-            group, size = [], 0
+def _in_groups(covers: Mapping[int, Cover], codec: TiledCodec) -> Iterator[_Wanted]:
+    group: _Wanted = []
+    share = 0.0
+    for place, cover in covers.items():
+        tile_bytes = math.prod([axis[0][1] for axis in cover.segments]) * codec.bytes_per_element
+        most = min(max(_FETCH_BYTES // max(tile_bytes, 1), 1), _FETCH_TILES)
+        for pieces in cover.pieces(most):
+            group.append((place, pieces))
+            if (share := share + len(pieces.numbers) / most) >= 1:
+                yield group
+                group, share = [], 0
     if group:
         yield group
 
 
-def _stretch(piece: Piece) -> tuple[int, int]:
-    """The start and end of what a piece takes on its tile's first axis."""
-    first = piece.source[0]
-    return (first.start, first.stop) if isinstance(first, slice) else (first[0], first[-1] + 1)
+def _paste(tiles: ColumnPlan, pieces: Pieces, shape: Shape, region: Array | None) -> Array | None:
+    """Decodes whole tiles into a region, which the first one makes if there is none."""
+    for at, (stored, box) in enumerate(zip(tiles.shapes(), pieces.boxes.tolist(), strict=True)):
+        if stored != tuple([size for size, *_ in box]):
+            raise _corruption(tiles, at, Damaged(f"a tile has the wrong shape, {stored}"))
+    for start in range(0, len(tiles.rows), _TILES_AT_ONCE):
+        values = fetch_values(tiles.cut(start, min(start + _TILES_AT_ONCE, len(tiles.rows))))
+        for value, box in zip(values, pieces.boxes[start:][: len(values)].tolist(), strict=True):
+            region = recycled_array(shape, value.dtype) if region is None else region
+            paste_box(value, box, region)
+    return region
 
 
-def _taken(tile: Array, piece: Piece, is_cut: bool) -> Array:
-    """`is_cut`: whether `tile` holds only the piece's stretch."""
-    first, *others = piece.source
-    if is_cut:
-        first = slice(None, None, first.step) if isinstance(first, slice) else first - first[0]
-    tile = tile[first]
-    if all([type(picks) is slice for picks in others]):
-        return tile[(slice(None), *others)]
-    for axis, picks in enumerate(others, 1):
-        tile = tile[(*[slice(None)] * axis, picks)]
-    return tile
-
-
-def _plan_for(plan: ColumnPlan, wanted: Sequence[_Wanted], opened: Opened) -> ColumnPlan:
-    places = np.array([place for place, _ in wanted], np.int64)
-    rows = (plan.rows[places] << TILE_BITS) + np.array([p.number for _, p in wanted], np.int64)
+def _plan_for(plan: ColumnPlan, wanted: _Wanted, opened: Opened) -> ColumnPlan:
+    places = np.array([place for place, _ in wanted]).repeat([len(p.numbers) for _, p in wanted])
+    rows = (plan.rows[places] << TILE_BITS) + np.concatenate([some.numbers for _, some in wanted])
     of_chunks = [chunk.file.column().tiles for chunk in plan.chunks]
     columns = list(dict.fromkeys(of_chunks))
     chunks: tuple[Chunk, ...] = ()
@@ -169,20 +162,10 @@ def _plan_for(plan: ColumnPlan, wanted: Sequence[_Wanted], opened: Opened) -> Co
             own = np.array([other is column for other in of_chunks])[plan.owners[places]]
         found, their_owners = _located(column, rows[own], plan, places[own], opened)
         chunks, owners[own] = chunks + found, their_owners + len(chunks)
-    tiles = ColumnPlan(columns, chunks, owners, rows)
-    for at, (shape, (_, piece)) in enumerate(zip(tiles.shapes(), wanted, strict=True)):
-        if shape != piece.shape:
-            raise _corruption(tiles, at, Damaged(f"a tile has shape {shape}, not {piece.shape}"))
-    codec = _codec(plan).tiles
-    if codec.is_c_order:  # Then only the blocks under a piece's stretch are needed.
-        tiles.excerpts = [_excerpt(piece, codec.item_size) for _, piece in wanted]
+    tiles, codec = ColumnPlan(columns, chunks, owners, rows), _codec(plan).tiles
+    if isinstance(codec, TensorCodec):
+        tiles.needed = lambda: np.concatenate([some.spans(codec.item_size) for _, some in wanted])
     return tiles
-
-
-def _excerpt(piece: Piece, item_size: int) -> Excerpt:
-    (start, stop), inner = _stretch(piece), piece.shape[1:]
-    step = math.prod(inner) * item_size
-    return Excerpt(np.array([[start * step, stop * step]]), (int(stop - start), *inner), None)
 
 
 def _located(

@@ -25,7 +25,7 @@ from chunkwell_encoders.codecs.event_fields import NANOSECONDS, SensorSize
 from chunkwell_encoders.codecs.events import EventsCodec
 from chunkwell_encoders.codecs.json import JsonCodec
 from chunkwell_encoders.codecs.label import LabelCodec
-from chunkwell_encoders.codecs.tensor import TensorCodec
+from chunkwell_encoders.codecs.tensor import TensorCodec, TileCodec
 from chunkwell_encoders.codecs.text import BytesCodec, TextCodec
 from chunkwell_encoders.codecs.tiled import TiledCodec
 from chunkwell_encoders.forks import delaying_forks
@@ -79,7 +79,8 @@ def _tiled_traits(
         column_to_json(kind) | {"tile": None, "shape": None, "nullable": False}
     )
     traits = traits_of(of_tile)
-    codec = TiledCodec(traits.codec, tuple(kind.tile or ()), spare_axis, _pattern(kind.shape))
+    tiles = TileCodec(kind.dtype, kind.compression) if isinstance(kind, Tensor) else traits.codec
+    codec = TiledCodec(tiles, tuple(kind.tile or ()), spare_axis, _pattern(kind.shape))
     return traits._replace(codec=codec, tile_kind=of_tile)
 
 

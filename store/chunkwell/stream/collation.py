@@ -12,6 +12,7 @@ from chunkwell.read.batch import Rows
 from chunkwell.stream.tensors import rebuild, to_tensors
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs.casting import as_array, cast, is_bfloat16, is_torch_tensor
+from chunkwell_encoders.recycling import recycled_array
 
 Names = str | Iterable[str]
 _NUMBERS = {bool, int, float, complex}
@@ -147,7 +148,12 @@ class Collator:
         axis = self._batch_axis(key, path, len(shapes.pop()))
         if all(map(is_torch_tensor, values)):
             return sys.modules["torch"].stack(values, axis)
-        return np.stack(values, axis)
+        first = values[0]
+        if axis or not all([type(v) is np.ndarray and v.dtype == first.dtype for v in values]):
+            return np.stack(values, axis)
+        is_plain = first.dtype.isnative and not first.dtype.hasobject
+        out = recycled_array((len(values), *first.shape), first.dtype) if is_plain else None
+        return np.stack(values, out=out)
 
     def _batch_axis(self, key: Any, path: str, rank: int) -> int:
         if path not in self.time_first and key not in self.time_first:

@@ -90,6 +90,7 @@ class ColumnWriter:
         assert self._tile_kind
         uploads = self._uploads
         writer = ColumnWriter(self._tile_kind, self._chunk_size, uploads)
+        writer.codec = cast(TiledCodec, self.codec).tiles
         try:
             for tile in tiles:
                 writer.add(tile)

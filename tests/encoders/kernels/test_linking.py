@@ -15,7 +15,7 @@ from chunkwell_encoders.codecs.text import BytesCodec
 from chunkwell_encoders.format.builder import build_chunk
 from chunkwell_encoders.format.compression import Compressor
 from chunkwell_encoders.kernels import linking, reference
-from support import events, start_script
+from support import encoded, events, noise, start_script
 
 pytestmark = pytest.mark.skipif(not compiled, reason="the kernels are not built")
 
@@ -32,7 +32,7 @@ def test_the_kernels_are_built_and_in_use_unless_turned_off():
 )
 def test_the_checksum_and_decompressors_are_found():
     with unlinked():
-        assert all(linking.address_of(codec) for codec in range(3))
+        assert all(linking.address_of(codec) for codec in range(4))
 
 
 @pytest.mark.parametrize(("setting", "in_use"), [("0", "reference"), ("", "compiled")])
@@ -56,7 +56,7 @@ def calls():
     recording, mask = events(16_000), np.tri(500, dtype=bool).ravel()
     fields, sensor = [recording[name] for name in "txyp"], (34, 34, 2)
     piece, runs = compiled.pack_events(*fields, sensor), MaskCodec("bool", None).encode(mask)[0]
-    body, *footer = build_chunk([bytes(99_000)], [()], BytesCodec(), Compressor("lz4"))
+    body, *footer = build_chunk([bytes(99_000)], [(99_000,)], BytesCodec(), Compressor("lz4"))
     chunk = compiled.Chunk(compiled.Footer(*footer), 0, None, ((0, body),))
     batch = (chunk,), np.zeros(9, np.int32), np.zeros(9, np.int64)
     compiled.gather(*batch, None, False)  # The first use of lz4 goes through Python.
@@ -68,6 +68,16 @@ def calls():
         "unpack_events": (piece, 3, recording.copy()),
         "count_events": (*fields, sensor, (0, 10**6, 10**6), np.empty(2312, int), 10**6, False),
         "find_runs": (mask, 10**6),
+        "crop_runs": (
+            runs,
+            1,
+            np.zeros(1, np.int64),
+            *[(500, 0, 500)] * 2,
+            False,
+            mask.reshape(500, 500).copy(),
+        ),
+        "jpeg_region": (encoded(noise(200, 200), "jpeg"), (200, 200, 1), 1, (0, 0, 200, 200)),
+        "gather_boxes": (*batch, np.tile([99_000, 0, 1, 99_000, 0], 9), np.empty(99_000, np.uint8)),
         "paint_runs": (runs, mask.copy()),
     }
 

@@ -59,15 +59,6 @@ INLINE Problem decode_block(const Chunk *self, const Block *block, uint8_t *out,
                         : NULL;
 }
 
-/* The block last read in part. Consecutive rows that share it decode it once. */
-typedef struct {
-    const Chunk *chunk;
-    Block block;
-    const uint8_t *bytes;
-    uint8_t *memory;
-    int64_t capacity;
-} SharedBlock;
-
 static Problem open_shared(SharedBlock *shared, Chunk *chunk, const Block *block) {
     if (block->codec && block->size > shared->capacity) {
         PyMem_RawFree(shared->memory);
@@ -79,7 +70,7 @@ static Problem open_shared(SharedBlock *shared, Chunk *chunk, const Block *block
     return decode_block(chunk, block, block->codec ? shared->memory : NULL, false, &shared->bytes);
 }
 
-static Problem read_blocks(const Read *read, SharedBlock *shared) {
+Problem read_blocks(const Read *read, SharedBlock *shared) {
     for (int64_t at = read->start, size; at < read->end; at += size) {
         uint8_t *out = read->out + (at - read->start);
         const Block *open = &shared->block;

@@ -132,6 +132,17 @@ typedef struct {
 
 Problem run_reads(const Read *reads, Py_ssize_t count);
 
+/* The block last read in part. Reads that share it decode it once. The caller frees `memory`. */
+typedef struct {
+    const Chunk *chunk;
+    Block block;
+    const uint8_t *bytes;
+    uint8_t *memory;
+    int64_t capacity;
+} SharedBlock;
+
+Problem read_blocks(const Read *read, SharedBlock *shared);
+
 /* For a row of the column: its sample, or the `span` of it. `read->out` is left to the caller. */
 INLINE Problem prepare_read(Chunk *chunk, int64_t row, const int64_t *span, Read *read) {
     if (row < chunk->start || row >= chunk->end)
@@ -164,6 +175,7 @@ KERNEL(shapes);
 KERNEL(stored_ranges);
 KERNEL(gather);
 KERNEL(gather_into);
+KERNEL(gather_boxes);
 KERNEL(pack_events);
 KERNEL(unpack_events);
 KERNEL(count_events);

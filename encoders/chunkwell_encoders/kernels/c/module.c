@@ -1,7 +1,7 @@
 /* The module, and its link to the libraries that checksum and decompress. */
 #include "kernels.h"
 
-enum { LZ4 = 1, ZSTD = 2 };
+enum { LZ4 = 1, ZSTD = 2, BLOSC = 3 };
 
 const char NO_MEMORY[] = "there is no memory left";
 
@@ -10,6 +10,7 @@ static PyObject *damaged, *python_checksum, *python_decompress;
 static uint64_t (*xxh3)(const void *, size_t);
 static int (*lz4)(const char *, char *, int, int);
 static size_t (*zstd)(void *, size_t, const void *, size_t);
+static int (*blosc)(const void *, void *, size_t, int threads);
 
 PyObject *raise_problem(Problem problem) {
     if (!PyErr_Occurred())
@@ -55,6 +56,9 @@ Problem decompress(int64_t codec, const uint8_t *data, int64_t size, uint8_t *ou
         done = lz4((const char *)data, (char *)out, size, out_size) == out_size;
     else if (codec == ZSTD && zstd)
         done = zstd(out, out_size, data, size) == (size_t)out_size;
+    else if (codec == BLOSC && blosc) /* It trusts the two sizes in its header. */
+        done = size >= 16 && load(data + 4, 4) == (uint64_t)out_size &&
+               load(data + 12, 4) == (uint64_t)size && blosc(data, out, out_size, 1) == out_size;
     else
         done = decompress_in_python(codec, data, size, out, out_size);
     return done ? NULL : "a block does not decompress to its recorded size";
@@ -77,6 +81,8 @@ static KERNEL(use_function) {
         lz4 = address;
     else if (codec == ZSTD)
         zstd = address;
+    else if (codec == BLOSC)
+        blosc = address;
     else
         xxh3 = address;
     Py_RETURN_NONE;
@@ -94,6 +100,7 @@ static PyMethodDef methods[] = {
     METHOD(stored_ranges),
     METHOD(gather),
     METHOD(gather_into),
+    METHOD(gather_boxes),
     METHOD(pack_events),
     METHOD(unpack_events),
     METHOD(count_events),

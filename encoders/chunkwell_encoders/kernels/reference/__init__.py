@@ -17,6 +17,7 @@ from chunkwell_encoders.kernels.reference.jpeg import jpeg_region
 from chunkwell_encoders.kernels.reference.json import are_entries, is_plain_json
 from chunkwell_encoders.kernels.reference.masks import crop_runs, find_runs, paint_runs
 from chunkwell_encoders.kernels.reference.memory import new_memory
+from chunkwell_encoders.kernels.reference.tiles import gather_boxes
 
 __all__ = [
     "Chunk",
@@ -28,6 +29,7 @@ __all__ = [
     "find_chunk",
     "find_runs",
     "gather",
+    "gather_boxes",
     "gather_into",
     "is_plain_json",
     "jpeg_region",

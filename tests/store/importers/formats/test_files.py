@@ -179,3 +179,16 @@ def test_a_tar_of_dotted_names_and_links_imports_as_its_folder_does(tmp_path, ne
     (root / "cat.3.png").symlink_to("cat.1.png")
     for source in root, shutil.make_archive(tmp_path / "a", "tar", root):
         assert_same(cw.ingest(source, new_path())["image"][:], PICTURES[:2] * 2)
+
+
+def test_coco_classes_with_no_name_or_a_shared_one(tmp_path, new_path):
+    (tmp_path / "a.png").write_bytes(encoded(noise(9, 9, 3)))
+    document = {
+        "images": [{"id": 1, "file_name": "a.png"}],
+        "annotations": [{"image_id": 1, "category_id": n, "bbox": [0, 0, 1, 1]} for n in (9, 2)],
+        "categories": [{"id": 2, "name": "mouse"}, {"id": 0, "name": "mouse"}, {"id": 5}],
+    }
+    (tmp_path / "instances.json").write_text(json.dumps(document))
+    ds = cw.ingest(tmp_path, new_path())
+    assert ds.schema["labels"].names == {2: "mouse (2)", 0: "mouse (0)", 5: "5", 9: "9"}
+    assert ds[0]["labels"].tolist() == [9, 2] and "keypoints" not in ds

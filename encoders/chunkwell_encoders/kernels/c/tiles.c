@@ -1,0 +1,116 @@
+/* Puts a region together from boxes of its tiles. */
+#include "kernels.h"
+
+static const char BAD_TILE[] = "a tile is not of its recorded shape";
+
+typedef struct {
+    int64_t size, start, step, count, target;
+} Side;
+
+typedef struct {
+    int rank, item_size;
+    Side sides[MAX_RANK];
+    int64_t strides[MAX_RANK], out_strides[MAX_RANK];
+    Chunk *chunk;
+    SharedBlock shared;
+} Box;
+
+INLINE Problem copy_bytes(Box *box, int64_t start, int64_t size, uint8_t *out) {
+    const SharedBlock *shared = &box->shared;
+    int64_t within = start - shared->block.start;
+    if (box->chunk->decoded.obj)
+        memcpy(out, (const uint8_t *)box->chunk->decoded.buf + start, size);
+    else if (shared->chunk == box->chunk && 0 <= within && size <= shared->block.size - within)
+        memcpy(out, shared->bytes + within, size);
+    else
+        return read_blocks(&(Read){box->chunk, -1, start, start + size, out}, &box->shared);
+    return NULL;
+}
+
+static Problem copy_box(Box *box, int axis, int64_t at, uint8_t *out) {
+    const Side *side = &box->sides[axis], *last = &box->sides[box->rank - 1];
+    int64_t stride = box->strides[axis], out_stride = box->out_strides[axis];
+    at += side->start * stride, out += side->target * out_stride;
+    if (side == last && side->step == 1)
+        return copy_bytes(box, at, side->count * stride, out);
+    bool has_lines = side + 1 == last && last->step == 1; /* The usual case, with no recursion. */
+    int64_t line = box->item_size * (has_lines ? last->count : 1);
+    if (has_lines)
+        at += last->start * box->item_size, out += last->target * box->item_size;
+    for (int64_t left = side->count; left--; at += side->step * stride, out += out_stride) {
+        Problem problem = has_lines || side == last ? copy_bytes(box, at, line, out)
+                                                    : copy_box(box, axis + 1, at, out);
+        if (problem)
+            return problem;
+    }
+    return NULL;
+}
+
+static bool fits(const Side *side, int64_t out_size) {
+    int64_t reach;
+    return 0 <= side->count && 0 <= side->target && side->target <= out_size - side->count &&
+           (!side->count ||
+            (0 <= side->start && 0 < side->step &&
+             !__builtin_mul_overflow(side->count - 1, side->step, &reach) &&
+             reach < side->size - side->start));
+}
+
+static Problem read_box(Box *box, Chunk *chunk, int64_t row, const Py_buffer *out) {
+    Read whole;
+    Shape shape;
+    Problem problem = prepare_read(box->chunk = chunk, row, NULL, &whole);
+    if (problem || (problem = find_shape(chunk->footer, whole.row, &shape)))
+        return problem;
+    int64_t size = box->item_size;
+    bool is_empty = false;
+    for (int axis = box->rank; axis--;) {
+        box->strides[axis] = size, box->out_strides[axis] = out->strides[axis];
+        if (shape.rank != box->rank || shape.axes[axis] != box->sides[axis].size ||
+            !fits(&box->sides[axis], out->shape[axis]) ||
+            __builtin_mul_overflow(size, shape.axes[axis], &size))
+            return BAD_TILE;
+        is_empty |= !box->sides[axis].count;
+    }
+    if (size != whole.end - whole.start)
+        return BAD_TILE;
+    return is_empty ? NULL : copy_box(box, 0, whole.start, out->buf);
+}
+
+static Problem read_boxes(PyObject *chunks, const uint8_t *owners, const uint8_t *rows,
+                          const uint8_t *boxes, Py_ssize_t count, const Py_buffer *out) {
+    Box box = {out->ndim, out->itemsize};
+    Problem problem = NULL;
+    for (Py_ssize_t index = 0; index < count && !problem; index++) {
+        int64_t owner = load(owners + 4 * index, 4);
+        PyObject *chunk = owner < PyTuple_GET_SIZE(chunks) ? PyTuple_GET_ITEM(chunks, owner) : NULL;
+        memcpy(box.sides, boxes + index * box.rank * sizeof(Side), box.rank * sizeof(Side));
+        problem = chunk && Py_IS_TYPE(chunk, &ChunkType)
+                      ? read_box(&box, (Chunk *)chunk, load(rows + 8 * index, 8), out)
+                      : "a row has no chunk";
+    }
+    PyMem_RawFree(box.shared.memory);
+    return problem;
+}
+
+KERNEL(gather_boxes) {
+    PyObject *chunks, *array;
+    Py_buffer owners, rows, boxes, out;
+    if (!PyArg_ParseTuple(arguments, "O!y*y*y*O", &PyTuple_Type, &chunks, &owners, &rows, &boxes,
+                          &array))
+        return NULL;
+    Problem problem = BAD_TILE;
+    if (!PyObject_GetBuffer(array, &out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)) {
+        Py_ssize_t count = rows.len / 8;
+        if (out.ndim < 1 || out.ndim > MAX_RANK || owners.len != 4 * count ||
+            boxes.len != count * out.ndim * (Py_ssize_t)sizeof(Side)) {
+            PyErr_Format(PyExc_ValueError, "the arguments do not fit together");
+        } else {
+            Py_BEGIN_ALLOW_THREADS
+            problem = read_boxes(chunks, owners.buf, rows.buf, boxes.buf, count, &out);
+            Py_END_ALLOW_THREADS
+        }
+        PyBuffer_Release(&out);
+    }
+    PyBuffer_Release(&owners), PyBuffer_Release(&rows), PyBuffer_Release(&boxes);
+    return problem ? raise_problem(problem) : Py_NewRef(Py_None);
+}
