@@ -10,7 +10,7 @@ CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|cloud|ser
 	--include 'test_*.py' tests/encoders tests/formats tests/store) tests/durability/test_every_byte.py
 REFERENCE_TESTS := tests/encoders/codecs tests/formats tests/store/read tests/store/spikes tests/store/stream/test_cropper.py \
 	tests/durability/test_every_byte.py
-CORE_TOOLS := hypothesis pytest pytest-timeout pytest-xdist tifffile
+CORE_TOOLS := hypothesis pycocotools pytest pytest-timeout pytest-xdist tifffile
 CLOUD_TESTS := tests/store/storage/test_conformance.py tests/store/storage/test_clouds.py \
 	tests/store/storage/test_progress.py
 LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure) =/p' pyproject.toml \

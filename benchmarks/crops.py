@@ -15,6 +15,7 @@ import zarr
 from PIL import Image
 
 import chunkwell as cw
+from chunkwell.read import cache
 from harness import each, interleave, main, ratios, report
 from samples import DATA, THREADS, photos
 from workloads import drain
@@ -213,5 +214,26 @@ def peer_volumes(path, volumes, tile, compression):
         )
 
 
+def tiles_past_the_budget(folder):
+    kind = cw.Tensor("int16", tile=(32, 32, 32))
+    with cw.create(folder / "many", {"ct": kind}).writer() as writer:
+        writer.extend({"ct": [volume(0)] * 16})
+    ds, whole_budget = cw.open(folder / "many"), cache.open_chunks.limit
+    stream = ds.select([*range(16)] * 25).stream(4, True, crop=cw.crops.Patch(PATCH), threads=0)
+    drain(stream)
+    tenth = cache.open_chunks.used // 10
+
+    def timed_epoch(limit):
+        cache.open_chunks.limit = limit
+        ds.close()
+        drain(stream)
+        return interleave({"": partial(drain, stream)}, 1)[""][0]
+
+    within, past = zip(*([*map(timed_epoch, (whole_budget, tenth))] for _ in range(5)), strict=True)
+    cache.open_chunks.limit = whole_budget
+    work = "patches: time at 10x the budget of open chunks / within it"
+    report(work, ratios(past, within), note=each(past, 400))
+
+
 if __name__ == "__main__":
-    main(coco, torchvision, photos_alone, patches)
+    main(coco, torchvision, photos_alone, patches, tiles_past_the_budget)

@@ -19,6 +19,7 @@ def test_memory_is_not_reused_while_a_view_of_it_lives():
 
 @pytest.mark.skipif(bool(WHY_REFERENCE), reason="the reference keeps no memory")
 def test_memory_is_reused_once_dropped():
+    _held = [recycled_array(SHAPE, BOOL) for _ in range(11)]  # Any that earlier tests dropped.
     address = recycled_array(SHAPE, BOOL).ctypes.data
     again = recycled_array((300_000,), np.dtype("int64"))
     assert (again.ctypes.data, again.shape, again.dtype) == (address, (300_000,), "int64")

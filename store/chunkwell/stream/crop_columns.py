@@ -32,6 +32,8 @@ def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str,
         if not _suits(kind, rank) or (_may_be_boxes(name, kind) and rank == 2):
             hint = f"; {_HOW_TO_DECLARE}" if _may_be_boxes(name, kind) else ""
             raise UsageError(f"column {name!r} is {kind!r}, which {crop!r:.60} cannot crop{hint}")
+        if "complex" in str(traits_of(kind).dtype) and not isinstance(crop, Patch):
+            raise UsageError(f"column {name!r} is complex, so only a Patch can crop it")
     if all(traits_of(kind).spatial in ("boxes", "keypoints") for kind in kinds.values()):
         raise UsageError(
             f"there is nothing to crop among the columns {list(kinds or schema)!r:.300}: a crop "

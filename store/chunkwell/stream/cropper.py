@@ -219,8 +219,7 @@ def _as_pil(name: str, kind: Column, value: Array | None, row: int) -> Any:
 
 
 def _fill(name: str, kind: Column, value: Any) -> Any:
-    is_pixels = getattr(kind, "mode", None) is not None
-    dtype = getattr(kind, "dtype", "uint8" if is_pixels else "float64")
+    dtype = getattr(kind, "dtype", "uint8")
     try:
         if (number := cast(as_array(value), dtype_named(dtype))).ndim:
             raise Refused("it is not one number")

@@ -272,6 +272,13 @@ def test_no_full_size_mask_or_canvas_is_made(new_path):
     assert boxed["image"].any(1).nonzero()[0].tolist() == [320]
 
 
+def test_complex_numbers_are_cut_and_never_resized(new_path):
+    ds = write(new_path(), {"x": cw.Tensor("complex64")}, [{"x": np.full((9, 9), 1j)}])
+    assert next(iter(ds.stream(crop=Patch(1, columns="x"))))["x"].tolist() == [[[1j]]]
+    with pytest.raises(cw.UsageError, match="'x' is complex"):
+        ds.stream(crop=Letterbox(4, columns="x"))
+
+
 def test_none_stays_none(new_path):
     schema = {"image": cw.Image(nullable=True), "boxes": cw.Boxes(nullable=True)}
     ds = write(new_path(), schema, [{}, {"image": noise(9, 9)}])
