@@ -15,8 +15,8 @@ from chunkwell.versions.commit import commit
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, new_id
 from chunkwell.versions.tree import Trees
-from chunkwell.write.column import ColumnWriter
 from chunkwell.write.edits import stored_samples
+from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
@@ -96,7 +96,7 @@ def _compacted(
             if not is_rewritten:
                 result[column.stored.id] += [place.entry for place in run]
                 continue
-            writer = ColumnWriter(column.stored.kind, base.manifest.chunk_size, uploads)
+            writer = column_writer(column.stored.kind, base.manifest.chunk_size, uploads)
             for (_, start, entry, _), samples in islice(read, len(run)):
                 for sample in compress(samples, ~gone.holds(np.arange(start, start + entry.rows))):
                     writer.add(sample)

@@ -1,30 +1,28 @@
 """Gathers one column's samples into chunks."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from chunkwell.errors import SchemaError
 from chunkwell.schema import Column, Label, read_alike, traits_of
-from chunkwell.versions.tree import Trees
 from chunkwell.write.copying import TiledValue
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, Buffer, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec
 from chunkwell_encoders.codecs.label import LabelCodec
 from chunkwell_encoders.codecs.labels import LabelsCodec
-from chunkwell_encoders.codecs.tiled import TiledCodec
 from chunkwell_encoders.format.builder import (
     BuiltChunk,
     build_chunk,
     build_even_chunk,
     builds_evenly,
 )
-from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
+from chunkwell_encoders.format.chunk_index import Entry
 from chunkwell_encoders.format.footer import SPAN_BLOCKS
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS, MAX_SAMPLE_BYTES
 
@@ -54,14 +52,17 @@ class ColumnWriter:
             self._max_rows = min(rows - rows % SPAN_BLOCKS, MAX_CHUNK_ROWS)
 
     def _set_codec(self, codec: Codec) -> None:
-        self.codec, self._tile_kind = codec, traits_of(self._kind).tile_kind
-        encode = self._encode_tiled if self._tile_kind else codec.encode
+        self.codec = codec
+        encode = self._encoder()
         self.encode: Callable[[Any], Sample] = (
             (lambda value: (b"", None) if value is None else encode(value))
             if self.nullable
             else encode
         )
         self._converter: tuple[Column, Callable[[bytes, Shape], Sample]] | None = None
+
+    def _encoder(self) -> Callable[[Any], Sample]:
+        return self.codec.encode
 
     @property
     def kind(self) -> Column:
@@ -82,40 +83,13 @@ class ColumnWriter:
         except Refused as error:
             raise SchemaError(str(error)) from None
 
-    def _encode_tiled(self, value: Any) -> tuple[bytes, Shape]:
-        return self._write_tiles(*cast(TiledCodec, self.codec).split(value))
-
-    def _write_tiles(self, shape: Shape, tiles: Iterable[Sample]) -> tuple[bytes, Shape]:
-        """Tiles are written as they are made, since they may not all fit in memory."""
-        assert self._tile_kind
-        uploads = self._uploads
-        writer = ColumnWriter(self._tile_kind, self._chunk_size, uploads)
-        writer.codec = cast(TiledCodec, self.codec).tiles
-        try:
-            for tile in tiles:
-                writer.add(tile)
-        except Exception:
-            uploads.remove([entry.key for entry in writer.entries])
-            raise
-        writer.flush()
-        trees = Trees(uploads.lease.storage, uploads.lease)
-        table = trees.append(ChunkIndex(), writer.entries)
-        uploads.include(entry.key for _, entry in trees.walk(table) if entry.height)
-        trees.sync()
-        return table.encode(), shape
-
     def withdraw(self, sample: Sample) -> None:
-        """Deletes the tiles of a sample that was encoded, and will not be added."""
-        if self._tile_kind and sample[0]:
-            files = Trees(self._uploads.lease.storage).walk(ChunkIndex.decode(sample[0]))
-            self._uploads.remove([entry.key for _, entry in files])
+        """Deletes any files of a sample that was encoded, and will not be added."""
 
     def convert(self, source: Column, sample: tuple[bytes, Shape] | TiledValue) -> Sample:
         """Another column's sample, as this one stores it."""
         if isinstance(sample, TiledValue):
-            if read_alike(source, self._kind):
-                return self._write_tiles(sample.shape, sample.stored_tiles())
-            return self.encode(sample if self._tile_kind else sample[(...,)])
+            return self.encode(sample[(...,)])
         known = self._converter
         if known is None or known[0] is not source:
             known = self._converter = source, self._converter_from(source)
@@ -125,7 +99,7 @@ class ColumnWriter:
         if read_alike(source, self._kind):
             return self.codec.adopt
         theirs, encode = traits_of(source), self.encode
-        if theirs.export == "json" or self._tile_kind:  # JSON's null is a missing value elsewhere.
+        if theirs.export == "json":  # Its null is a missing value in other kinds.
             return lambda data, shape: encode(theirs.codec.decode(data, shape))
         return partial(self.codec.convert, theirs.codec)
 
@@ -197,9 +171,11 @@ class ColumnWriter:
         else:
             sizes = np.array(self._sizes, np.int64)
             chunk = build_chunk(self._parts, self._shapes, self.codec, self._compressor, sizes)
-            tables = map(ChunkIndex.decode, filter(None, self._parts if self._tile_kind else ()))
-            self._upload(chunk, len(self._shapes), sum(table.size for table in tables))
+            self._upload(chunk, len(self._shapes), self._tile_bytes(self._parts))
         self._start_chunk()
+
+    def _tile_bytes(self, samples: Sequence[Buffer]) -> int:
+        return 0
 
     def _store(self, data: Buffer, rows: int) -> None:
         shape = self.codec.fixed_shape or ()

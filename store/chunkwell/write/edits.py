@@ -13,7 +13,8 @@ from chunkwell.read.scan import whole_chunks
 from chunkwell.versions.deleted import load_deletions, with_deleted
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
-from chunkwell.write.column import ColumnWriter, Sample
+from chunkwell.write.column import Sample
+from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.format.chunk_index import Entry
@@ -84,7 +85,7 @@ class Edits:
             updates, rows = self.updates[column.stored.id], updated[column.stored.id][1]
             for row in _within(place, rows).tolist():
                 samples[row - place.start] = updates[row]
-            writer = ColumnWriter(column.stored.kind, head.chunk_size, uploads)
+            writer = column_writer(column.stored.kind, head.chunk_size, uploads)
             for sample in samples:
                 writer.add(sample)
             writer.flush()

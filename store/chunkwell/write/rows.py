@@ -12,6 +12,7 @@ from chunkwell.schema import Column, traits_of
 from chunkwell.versions.lease import Lease
 from chunkwell.write.column import ColumnWriter, Sample
 from chunkwell.write.copying import StoredRow, stored_rows
+from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.format.chunk_index import Entry
@@ -29,7 +30,7 @@ class RowWriter:
         self._dataset = lease.storage.name
         self.uploads = Uploads(lease)
         self.columns = {
-            name: ColumnWriter(kind, chunk_size, self.uploads) for name, kind in schema.items()
+            name: column_writer(kind, chunk_size, self.uploads) for name, kind in schema.items()
         }
         self.has_tiles = any(traits_of(kind).tile_kind for kind in schema.values())
         self.first_row, self.count = first_row, 0
