@@ -72,5 +72,5 @@ except cw.InputError:
     assert old.schema == begun.schema and new.schema["boxes"] == cw.Boxes()
     assert_same(old[:], new.select(columns=list(old.schema))[:])
     both = cw.concat([old, new.select(columns=list(old.schema))])
-    (batch,) = both.stream(crop=cw.crops.Center(10, instances=["boxes", "labels"]))
+    (batch,) = both.stream(crop=cw.crops.Center(10, instances=["boxes", "labels", "masks"]))
     assert_same(batch["boxes"], [np.array([[5, 0, 5, 7]], np.float32)] * 4)

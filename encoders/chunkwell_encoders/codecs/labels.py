@@ -44,7 +44,10 @@ class LabelsCodec(TensorCodec):
             value = [self._id_of(item) if isinstance(item, str) else item for item in value]
         data, shape = super().encode(value)
         if unknown := {*np.frombuffer(data, self.dtype).tolist()}.difference(self.classes):
-            raise Refused(f"class id {min(unknown)} is not one of the {len(self._ids)} with a name")
+            raise Refused(
+                f"class id {min(unknown)} is not one of the {len(self._ids)} with a name; "
+                "for ids of another numbering, declare other Labels or a plain Tensor"
+            )
         return data, shape
 
     def _id_of(self, name: str) -> int:

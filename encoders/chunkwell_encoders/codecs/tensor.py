@@ -97,10 +97,16 @@ class TileCodec(TensorCodec):
         return []
 
 
+def as_no_objects(value: Any, pattern: ShapePattern) -> Array | None:
+    """`[]` stands for "no boxes", whatever the column's other axes. None for any other value."""
+    if isinstance(value, list | tuple) and not value and pattern and pattern[0] in (None, 0):
+        return np.empty([size or 0 for size in pattern])
+    return None
+
+
 def conform(value: Any, dtype: np.dtype[Any], pattern: ShapePattern) -> Array:
     """The value as an array of a column's dtype and shape."""
     array = value if type(value) is np.ndarray and value.dtype == dtype else as_array(value)
-    if isinstance(value, list | tuple) and not value and pattern and pattern[0] in (None, 0):
-        array = array.reshape([size or 0 for size in pattern])  # [] stands for "no boxes".
+    array = array if (empty := as_no_objects(value, pattern)) is None else empty
     check_shape(array.shape, pattern, dtype.itemsize)
     return cast(array, dtype)

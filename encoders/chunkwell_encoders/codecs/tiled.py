@@ -13,6 +13,8 @@ import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec, Form, ShapePattern, check_shape, fixed
+from chunkwell_encoders.codecs.casting import is_torch_tensor
+from chunkwell_encoders.codecs.tensor import as_no_objects
 from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.format.parts import Cropped, Part, Picks, Region
 from chunkwell_encoders.limits import MAX_TILES
@@ -28,6 +30,7 @@ class Pieces(NamedTuple):
     boxes: Array
     """int64 of shape (tiles, axes, 5). On each axis: the tile's size; the start, step and count of
     what is taken; and where that starts in the region."""
+    are_last: bool
 
     def spans(self, item_size: int) -> Array:
         """For tiles in C order: the bytes from the first element that is taken to the last."""
@@ -59,7 +62,9 @@ class Cover(NamedTuple):
         combine = _kept_combinations if total <= _FEW_TILES else _combinations
         for first in range(0, total, most):
             along = combine(counts, first, min(first + most, total))
-            yield Pieces(table[:, 0].take(along).sum(1), table[:, 1:].take(along, 0))
+            yield Pieces(
+                table[:, 0].take(along).sum(1), table[:, 1:].take(along, 0), first + most >= total
+            )
 
 
 def _combinations(counts: Shape, start: int, stop: int) -> Array:
@@ -133,7 +138,9 @@ class TiledCodec(Codec):
     def split(self, value: Any) -> tuple[Shape, Iterator[tuple[bytes, Shape]]]:
         """A value's shape, and its tiles as samples. An array-like is read a slab at a time."""
         is_sliceable = all(hasattr(value, name) for name in ("shape", "dtype", "__getitem__"))
-        source = value if is_sliceable and len(value.shape) else self.tiles.whole_array(value)
+        if (source := as_no_objects(value, self._pattern)) is None:
+            is_sliceable = is_sliceable and value.shape and not is_torch_tensor(value)
+            source = value if is_sliceable else self.tiles.whole_array(value)
         shape = given = tuple(map(int, source.shape))
         tile, _ = self._layout(given)
         if self._spare_axis == "channels":  # The column's mode decides those.
@@ -218,9 +225,10 @@ def _tiles_of(source: Any, shape: Shape, tile: Shape) -> Iterator[Any]:
         if slab[axis] < shape[axis]:
             break
     for outer in _boxes(shape, slab):
-        block, expected = source[outer], tuple(span.stop - span.start for span in outer)
-        if not hasattr(block, "__dlpack__"):  # Such as dask's, which is not computed yet.
-            block = np.asanyarray(block)
+        block, expected = (
+            np.asanyarray(source[outer]),
+            tuple(span.stop - span.start for span in outer),
+        )
         if block.shape != expected:
             raise Refused(f"a slice of the value has shape {block.shape}, expected {expected}")
         yield from (block[inner] for inner in _boxes(expected, tile))

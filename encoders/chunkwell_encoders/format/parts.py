@@ -94,8 +94,12 @@ class Excerpt(NamedTuple):
     """What is wanted of that smaller sample. None is all of it."""
 
     @property
+    def size(self) -> int:
+        return sum([end - start for start, end in self.spans.tolist()])
+
+    @property
     def elements(self) -> int:
-        """About how many are held at once, when the part is decoded."""
+        """About how many the decoded part has."""
         shape = self.shape
         if isinstance(self.part, Cropped):
             shape = self.part.result_shape(shape)

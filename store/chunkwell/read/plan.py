@@ -132,8 +132,7 @@ class ColumnPlan:
         sizes = self.sizes()
         for place, excerpt in enumerate(self.excerpts or ()):
             if excerpt:
-                spans = excerpt.spans.tolist()
-                sizes[place] = sum([end - start for start, end in spans]), excerpt.elements
+                sizes[place] = excerpt.size, excerpt.elements
         sizes *= codec.bytes_per_byte, codec.bytes_per_element
         decoded: Array = np.maximum(sizes[:, 0], sizes[:, 1]) + _VALUE_BYTES
         return decoded

@@ -6,7 +6,6 @@ fetched as any rows are. A sample itself is read only to find chunks of tiles th
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from operator import attrgetter
 from typing import Any, cast
 
@@ -42,27 +41,28 @@ def read_tiled(plan: ColumnPlan, form: Form, opened: Opened = NONE_OPENED) -> An
     """What `values_of` gives for other columns. It fetches about 32 MiB of tiles at a time."""
     codec, covers = _codec(plan), _covers(plan)
     _check_sizes(plan, covers)
-    regions: list[Any] = [None] * len(plan.rows)
+    values: list[Any] = [None] * len(plan.rows)
+    parts, region = _parts(plan), None
     for wanted in _in_groups(covers, codec):
         tiles, done = _plan_for(plan, wanted, opened), 0
         (fetched,) = fetch({"": tiles}).values()
         for place, pieces in wanted:
-            own, shape = slice(done, done := done + len(pieces.numbers)), covers[place].shape
+            own, cover = slice(done, done := done + len(pieces.numbers)), covers[place]
             if isinstance(codec.tiles, TensorCodec):
-                if regions[place] is None:
-                    regions[place] = recycled_array(shape, codec.tiles.dtype)
-                with suppress(Damaged):
-                    gather_boxes(fetched, own, pieces.boxes, regions[place])
-                    continue
-            # For tensors this mends the damage, or names it. They have not been fetched whole.
-            whole = (fetched if tiles.needed is None else tiles).take(own)
-            regions[place] = _paste(whole, pieces, shape, regions[place])
-    parts = _parts(plan)
-    for place, cover in covers.items():
-        regions[place] = codec.finish(regions[place], cover, parts[place], form)
+                region = (
+                    recycled_array(cover.shape, codec.tiles.dtype) if region is None else region
+                )
+                try:
+                    gather_boxes(fetched, own, pieces.boxes, region)
+                except Damaged:  # Whole tiles are read in the way that mends that, or names it.
+                    _paste(tiles.take(own), pieces, cover.shape, region)
+            else:
+                region = _paste(fetched.take(own), pieces, cover.shape, region)
+            if pieces.are_last and region is not None:  # A crop may be far smaller than its region.
+                values[place], region = codec.finish(region, cover, parts[place], form), None
     is_whole = plan.excerpts is None and form == "value"
     stacks = is_whole and traits_of(plan.columns[0].stored.kind).stacks
-    return codec.stack(regions) if stacks else regions
+    return codec.stack(values) if stacks else values
 
 
 def plan_tiles(plan: ColumnPlan) -> ColumnPlan:

@@ -12,6 +12,8 @@ from chunkwell.read.plan import ColumnPlan
 from chunkwell_encoders.base import Damaged
 from chunkwell_encoders.codecs.base import Form
 
+_GATHER_BYTES = 16 << 20
+
 
 def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
     """One array where the schema fixes the shape and all is read, else a list."""
@@ -19,6 +21,9 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
     codec, count = column.codec, len(plan.rows)
     try:
         if plan.excerpts is not None:
+            # A part may be far smaller than the bytes that it is decoded from.
+            if count > 1 and sum([found.size for found in plan.excerpts if found]) > _GATHER_BYTES:
+                return _by_halves(plan, form)
             return decode_parts(codec, gather(plan, codec.keeps_samples), plan.excerpts)
         if form != "value":
             return decode(codec, form, gather(plan, False), plan.shapes())
@@ -32,10 +37,15 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
         damage = error
     file = plan.chunks[plan.owners[0]].file
     if count > 1 and (len(plan.chunks) > 1 or not file.column().storage.cache_size):
-        halves = plan.cut(0, count // 2), plan.cut(count // 2, count)
-        return join([values_of(half, form) for half in halves])
+        return _by_halves(plan, form)
     origin = file.column().past_cache(file.entry, plan.rows.item(0), damage)
     return fetch_values(plan.moved_to(origin), form)
+
+
+def _by_halves(plan: ColumnPlan, form: Form) -> Any:
+    count = len(plan.rows)
+    halves = plan.cut(0, count // 2), plan.cut(count // 2, count)
+    return join([values_of(half, form) for half in halves])
 
 
 def fetch_values(plan: ColumnPlan, form: Form = "value") -> Any:

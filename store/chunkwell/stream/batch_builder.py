@@ -77,8 +77,6 @@ class BatchBuilder:
         }
         if both := self._forms.keys() & self._clips.keys():
             raise UsageError(f"column {min(both)!r} cannot be in both decode= and clips=")
-        if crop is not None:
-            self._cropper = Cropper(crop, table, names, self._forms, not skip_errors)
         self.by_row = bool(self._transform or self._clips or collate_fn or crop)
         self.slow = crop is not None or any(
             traits_of(kind).codec.slow and self._forms.get(name) != "raw"
@@ -91,9 +89,19 @@ class BatchBuilder:
             name for name in unchanged if not traits_of(schema[name]).stacks or name in self._forms
         }
         nullable = frozenset(name for name in names if schema[name].nullable)
-        if self._cropper:
-            listed = listed - self._cropper.stacked | (unchanged & self._cropper.listed)
-        listed -= {*self._clips, *collator.pad, *collator.time_first}
+        listed -= self._clips.keys()
+        if crop is not None:
+            self._cropper = cropper = Cropper(
+                crop,
+                table,
+                names,
+                forms=self._forms,
+                clipped=self._clips,
+                unchanged=() if collate_fn else unchanged.difference(collator.ragged, collator.pad),
+                is_strict=not skip_errors,
+            )
+            listed = (listed - cropper.stacked) | unchanged.intersection(cropper.instances)
+        listed -= {*collator.pad, *collator.time_first}
         self._collator = replace(
             collator, json=json, nullable=nullable, ragged=collator.ragged | listed
         )

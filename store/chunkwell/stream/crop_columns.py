@@ -1,13 +1,12 @@
-"""Which columns a crop applies to, and along which of their axes."""
+"""Which columns a crop applies to."""
 
 import warnings
 from collections.abc import Mapping, Sequence
 
 from chunkwell.errors import UsageError
 from chunkwell.read.tables import Table
-from chunkwell.schema import Boxes, Column, Image, Json, Mask, Tensor, known_columns, traits_of
+from chunkwell.schema import Boxes, Column, Image, Mask, Tensor, known_columns, traits_of
 from chunkwell.stream.crops import Crop, Patch, size_of
-from chunkwell_encoders.base import Shape
 
 POINTS = ("boxes", "keypoints", "events")
 """These are cropped by moving their coordinates. The others are grids of pixels."""
@@ -26,6 +25,7 @@ def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str,
         name
         for name in known_columns(crop.instances, schema)
         if traits_of(schema[name]).spatial in ("mask", "boxes", "keypoints")
+        or _may_be_boxes(name, schema[name])
     ]
     kinds = {name: schema[name] for name in schema if name in chosen}
     for name, kind in kinds.items():
@@ -59,18 +59,14 @@ def _may_be_boxes(name: str, kind: Column) -> bool:
 
 
 def _is_first_coco_import(table: Table) -> bool:
-    """The first release imported COCO's boxes as a plain Tensor, among exactly these columns."""
+    """The first release imported COCO's boxes as a plain Tensor, among these columns."""
     schema: Mapping[str, Column] = table.schema
     if schema["boxes"] != Tensor("float32", (None, 4)):
         return False
-    others = {
-        "masks": Mask(shape=(None,) * 3),
-        "labels": Tensor("int32", (None,)),
-        "metadata": Json(),
-    }
     return (
         all(snapshot.manifest.imported for snapshot in table.snapshots)
-        and all(schema.get(name) == kind for name, kind in others.items())
+        and schema.get("labels") == Tensor("int32", (None,))
+        and isinstance(schema.get("masks"), Mask)
         and isinstance(image := schema.get("image"), Image)
         and not image.upright
     )
@@ -92,15 +88,3 @@ def _suits(kind: Column, rank: int) -> bool:
         tile = getattr(kind, "tile", None) if spatial == "array" else None
         return len(declared if declared is not None else tile or range(rank)) >= rank
     return spatial is not None and (rank == 2 or (spatial, rank) == ("video", 3))
-
-
-def first_axes(spatial: str | None, shape: Shape, rank: int) -> list[int]:
-    """The axes of a grid at which a window of this rank could start, the likeliest first."""
-    spare = len(shape) - rank
-    if spare < 0:
-        return []
-    if spatial in ("image", "video"):
-        return [int(spatial == "video" and rank == 2)]
-    if spatial == "array" and spare == 1:  # Channels are at its shorter end.
-        return [0, 1] if shape[-1] < shape[0] else [1, 0]
-    return [spare, 1] if spatial == "array" and spare == 2 else [spare]

@@ -2,18 +2,25 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from chunkwell.errors import CorruptionError, CropError, UsageError
+from chunkwell.errors import CropError, UsageError
 from chunkwell.read.batch import Forms
-from chunkwell.read.plan import Plan, plan_rows
+from chunkwell.read.plan import Plan
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, known_columns, traits_of
-from chunkwell.stream.crop_columns import POINTS, cropped_columns, first_axes
+from chunkwell.stream.crop_columns import POINTS, cropped_columns
+from chunkwell.stream.crop_survey import (
+    Layout,
+    Shapes,
+    first_shapes,
+    warn_of_uncropped,
+    warn_of_unlisted,
+)
 from chunkwell.stream.crops import Crop, draws_of, size_of, window_of
 from chunkwell.util.geometry import crop_boxes, crop_events, crop_keypoints
 from chunkwell.util.permutation import derive_key, uniform
@@ -23,79 +30,105 @@ from chunkwell_encoders.format.parts import Cropped, Window
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
 ADDED = ("crop_origin", "crop_shape", "crop_flipped")
-_PROBED_ROWS = 64
 
 Placed = tuple[Window | None, dict[str, Cropped]]
 """A row's window, and the part of each of its grids. None where it has nothing to crop."""
 
 
 class Cropper:
+    """Raises, when it is made, for a crop that cannot apply.
+
+    Args:
+        crop, table, names: the crop, and the rows and columns that are read.
+        forms, clipped: the stream's `decode=`, and the columns in its `clips=`.
+        unchanged: the columns that go into a batch as the crop leaves them.
+        is_strict: whether to raise at once for one of the first rows that does not fit.
+    """
+
     def __init__(
-        self, crop: Crop, table: Table, names: Sequence[str], forms: Forms, is_strict: bool
+        self,
+        crop: Crop,
+        table: Table,
+        names: Sequence[str],
+        *,
+        forms: Forms,
+        clipped: Collection[str],
+        unchanged: Collection[str],
+        is_strict: bool,
     ) -> None:
-        """`is_strict`: whether to raise now for a mismatch in the first rows."""
         if not isinstance(crop, Crop):
             raise UsageError(f"crop= takes one such as cw.crops.Center(224), found {crop!r:.80}")
         if taken := [name for name in ADDED if name in names]:
             raise UsageError(f"a crop adds {taken[0]!r}, but there is a column of that name")
         self._crop, self._size = crop, size_of(crop)
-        self.kinds = cropped_columns(crop, table, names)
-        self._spatial = {name: traits_of(kind).spatial for name, kind in self.kinds.items()}
-        self.grids = [name for name, spatial in self._spatial.items() if spatial not in POINTS]
-        self.measured = [name for name in self.kinds if name in self.grids or self._sensor(name)]
-        """The columns whose shapes a window is drawn from."""
-        self._instances = list(crop.instances)
-        self._as_pil = [name for name in self.kinds if forms.get(name) == "pil"]
-        if raw := [name for name in (*self.kinds, *self._instances) if forms.get(name) == "raw"]:
-            raise UsageError(f'column {raw[0]!r} cannot be both cropped and read as "bytes"')
+        self._kinds = kinds = cropped_columns(crop, table, names)
+        self._spatial = {name: traits_of(kind).spatial for name, kind in kinds.items()}
+        self.instances = list(crop.instances)
         self._decider = self._find_decider(table.schema)
+        self._as_pil = [name for name in kinds if forms.get(name) == "pil"]
+        if raw := [name for name in (*kinds, *self.instances) if forms.get(name) == "raw"]:
+            raise UsageError(f'column {raw[0]!r} cannot be both cropped and read as "bytes"')
+
+        shapes = first_shapes(table, names)
+        self._grids = grids = {
+            name: Layout.of(spatial, len(self._size), shapes[name], name in clipped)
+            for name, spatial in self._spatial.items()
+            if spatial not in POINTS
+        }
+        self.measured = [name for name in kinds if name in grids or self._sensor(name)]
+        """The columns whose shapes a window is drawn from."""
+        lists = {*self.instances, *self._as_pil, *(name for name in grids if kinds[name].nullable)}
+        self.stacked = {name for name in grids.keys() - lists if grids[name].stacks}
+        self._of_one_depth = self.stacked.intersection(unchanged)
         fills = crop.fill or {}
-        known_columns(fills, {name: self.kinds[name] for name in self.grids})
-        self._fills = {name: _fill(name, self.kinds[name], fills[name]) for name in fills}
-        self.stacked, self.listed = set[str](), set(self._instances)
-        """The columns that the crop makes one array of a batch, and those that it makes lists."""
-        self._in_colour: set[str] = set()
-        self._probe(table, is_strict)
+        self._fills = {
+            name: _fill(name, kinds[name], fills[name])
+            for name in known_columns(fills, {name: kinds[name] for name in grids})
+        }
+        self._check_first_rows({name: table.schema[name] for name in names}, shapes, is_strict)
 
     def _sensor(self, name: str) -> Shape | None:
-        sensor = traits_of(self.kinds[name]).sensor_size
+        sensor = traits_of(self._kinds[name]).sensor_size
         return sensor and (sensor[1], sensor[0])
 
     def _find_decider(self, schema: Mapping[str, Column]) -> str | None:
         """The column that says which objects are left."""
-        for name in self._instances:
+        for name in self.instances:
             traits = traits_of(schema[name])
             is_list = traits.codec.gives_arrays and traits.codec.fixed_shape != ()
-            if not (is_list or traits.export == "json") or traits.spatial in ("image", "events"):
+            if not (is_list or traits.export == "json") or traits.spatial in (
+                "image",
+                "video",
+                "events",
+            ):
                 raise UsageError(
                     f"instances= names {name!r}, but {schema[name]!r} lists no objects"
                 )
         for spatial in "boxes", "mask":
-            for name in self._instances:
+            for name in self.instances:
                 if self._spatial.get(name) == spatial:
                     return name
-        if self._instances:
-            raise UsageError(f"instances= needs a Boxes or Mask column; found {self._instances}")
+        if self.instances:
+            raise UsageError(f"instances= needs a Boxes or Mask column; found {self.instances}")
         return None
 
-    def _probe(self, table: Table, is_strict: bool) -> None:
-        """Settles what the schema leaves open by the first rows, so that batches are alike."""
-        rows, names = np.arange(min(table.length, _PROBED_ROWS)), [*self.measured, *self._instances]
-        shapes: dict[str, list[Shape | None]] = {name: [] for name in names}
-        with suppress(CorruptionError):  # It is reported with its row, in turn.
-            shapes = {name: one.shapes() for name, one in plan_rows(table, rows, names).items()}
-        for row in range(len(shapes[names[0]]) if is_strict else 0):
-            self._place(row, {name: shapes[name][row] for name in self.measured}, [0.0] * 64)
-            counts = {name: shapes[name][row] for name in self._instances}
-            _check_counts(row, {name: shape[0] for name, shape in counts.items() if shape})
-        for name in self.grids:
-            found, spatial = [shape for shape in shapes[name] if shape], self._spatial[name]
-            if spatial == "image" and any(shape[2:] == (3,) for shape in found):
-                self._in_colour.add(name)
-            is_map = bool(found) and all(len(shape) == len(self._size) for shape in found)
-            is_fixed = spatial in ("image", "array") or (spatial, len(self._size)) == ("video", 3)
-            if (is_fixed or is_map) and name not in (*self._instances, *self._as_pil):
-                self.stacked.add(name)
+    def _check_first_rows(
+        self, schema: Mapping[str, Column], shapes: Shapes, is_strict: bool
+    ) -> None:
+        frames: list[Shape | None] = []
+        for row in range(len(shapes[self.measured[0]])):
+            frames.append(None)
+            with nullcontext() if is_strict else suppress(CropError):
+                frames[row], _ = self._frame(
+                    row, {name: shapes[name][row] for name in self.measured}
+                )
+                found = {name: shapes[name][row] for name in self.instances if name in shapes}
+                _check_counts(row, {name: shape[0] for name, shape in found.items() if shape})
+        if self._crop.columns is None:
+            others = {name: kind for name, kind in schema.items() if name not in self._kinds}
+            warn_of_uncropped(others, shapes, frames)
+        if self._decider:
+            warn_of_unlisted(schema, shapes, self.instances, self._decider)
 
     def place(
         self, plan: Plan, seed: int, rows: Array, epoch: int, positions: Array
@@ -105,45 +138,54 @@ class Cropper:
         draws = uniform(
             derive_key("crop", seed, epoch), positions[:, None] * count + np.arange(count)
         )
-        return [
-            self._place(row, {name: found[at] for name, found in shapes.items()}, own)
-            for at, (row, own) in enumerate(zip(rows.tolist(), draws.tolist(), strict=True))
-        ]
+        placed: list[Placed] = []
+        for at, (row, own) in enumerate(zip(rows.tolist(), draws.tolist(), strict=True)):
+            frame, axes = self._frame(row, {name: found[at] for name, found in shapes.items()})
+            if frame is None:
+                placed.append((None, {}))
+                continue
+            window, fills = window_of(self._crop, frame, self._size, own), self._fills
+            placed.append((window, {n: Cropped(window, axes[n], fills.get(n, 0)) for n in axes}))
+        return placed
 
-    def _place(self, row: int, shapes: Mapping[str, Shape | None], draws: list[float]) -> Placed:
-        rank = len(self._size)
+    def _frame(
+        self, row: int, shapes: Mapping[str, Shape | None]
+    ) -> tuple[Shape | None, dict[str, int]]:
+        """The size that a row's columns share, and the axis of each grid at which that starts."""
         choices: dict[str, dict[Shape, int]] = {}
         for name, shape in shapes.items():
-            if shape is None:
-                continue
-            if sensor := self._sensor(name):
+            if shape is not None and (sensor := self._sensor(name)):
                 choices[name] = {sensor: 0}
-                continue
-            axes = first_axes(self._spatial[name], shape, rank)
-            choices[name] = {}
-            for axis in axes:
-                choices[name].setdefault(shape[axis : axis + rank], axis)
-            if not axes or (name in self._instances and not axes[0]):
-                lacks = "no axis of objects" if axes else f"fewer than the crop's {rank} axes"
-                raise CropError(f"column {name!r}, row {row} has shape {shape}, with {lacks}")
+            elif shape is not None and not self._grids[name].holds_no_objects(shape):
+                choices[name] = self._frames_of(name, row, shape)
         if not choices:
             return None, {}
         frame = _common_frame(row, choices)
-        window = window_of(self._crop, frame, self._size, draws[: draws_of(self._crop)])
-        parts = {}
-        for name in self.grids:
-            if shape := shapes[name]:
-                axis = choices[name][frame]
-                parts[name] = Cropped(window, axis, self._fills.get(name, 0))
-                self._check_size(name, row, parts[name].result_shape(shape)[axis:])
-        return window, parts
+        return frame, {name: choices[name][frame] for name in choices if name in self._grids}
 
-    def _check_size(self, name: str, row: int, shape: Shape) -> None:
-        if math.prod(shape) > MAX_SAMPLE_BYTES:
-            raise CropError(
-                f"column {name!r}, row {row}: a crop of shape {shape} is more than the limit of "
-                f"{MAX_SAMPLE_BYTES >> 30} GiB a read"
+    def _frames_of(self, name: str, row: int, shape: Shape) -> dict[Shape, int]:
+        layout, rank = self._grids[name], len(self._size)
+        axes, problem = layout.first_axes(shape), ""
+        if not axes:
+            problem = f"with fewer than the crop's {rank} axes"
+        elif name in self.instances and not axes[0]:
+            problem = "with no axis of objects"
+        elif math.prod((*self._size, *shape[axes[0] + rank :])) > MAX_SAMPLE_BYTES:
+            problem = f"whose crop is more than the limit of {MAX_SAMPLE_BYTES >> 30} GiB a read"
+        elif name in self._of_one_depth and layout.channels not in (
+            None,
+            layout.channels_of(shape),
+        ):
+            problem = (
+                'with other channels than the first rows; declare or import it with mode="RGB", '
+                f"or pass ragged=[{name!r}]"
             )
+        if problem:
+            raise CropError(f"column {name!r}, row {row} has shape {shape}, {problem}")
+        frames: dict[Shape, int] = {}
+        for axis in axes:
+            frames.setdefault(shape[axis : axis + rank], axis)
+        return frames
 
     def finish(self, values: dict[str, Any], row: int, window: Window | None) -> None:
         """Changes a row whose grids were read as their parts."""
@@ -151,8 +193,10 @@ class Cropper:
         for name, spatial in self._spatial.items():
             if (value := values[name]) is None:
                 continue
-            traits = traits_of(self.kinds[name])
-            if window is None:
+            traits = traits_of(self._kinds[name])
+            if (layout := self._grids.get(name)) and layout.holds_no_objects(value.shape):
+                values[name] = value.reshape(0, *self._size)
+            elif window is None:
                 if len(value):
                     raise CropError(f"column {name!r}, row {row}: its picture is None")
             elif spatial == "boxes":
@@ -166,12 +210,12 @@ class Cropper:
                 values[name] = crop_events(value, window)
             elif name == self._decider:
                 is_left = value.any(tuple(range(1, value.ndim)))
-            elif name in self._in_colour and value.shape[2:] in ((), (1,)):
-                values[name] = np.dstack([value] * 3)
+            elif layout and layout.channels:
+                values[name] = layout.widened(value)
         for name in self._as_pil:
-            values[name] = _as_pil(name, self.kinds[name], values[name], row)
-        if self._instances:
-            _keep_objects(values, row, self._instances, is_left)
+            values[name] = _as_pil(name, self._kinds[name], values[name], row)
+        if self.instances:
+            _keep_objects(values, row, self.instances, is_left)
         nowhere = (0,) * len(self._size)
         origin, shape, _, flipped = window or Window(nowhere, nowhere, nowhere)
         values.update(zip(ADDED, (np.array(origin), np.array(shape), flipped), strict=True))

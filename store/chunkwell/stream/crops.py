@@ -5,7 +5,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 from chunkwell.errors import UsageError
@@ -38,7 +38,7 @@ class Crop(ABC):
     _: KW_ONLY
     columns: Names | None = None
     instances: Names = ()
-    fill: Mapping[str, Any] | None = None
+    fill: Mapping[str, Any] | None = field(default=None, hash=False)
 
     _draws: ClassVar[int] = 0
     """How many random numbers a window takes."""

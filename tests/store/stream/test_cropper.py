@@ -1,6 +1,7 @@
 """Crops of whole rows, against Pillow and the formula for masks."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -93,6 +94,7 @@ def test_one_geometry_applies_to_every_column(scenes, crop):
                 np.testing.assert_allclose(point, [x, y, visibility * is_inside], atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:.*is not in the crop's instances")
 @pytest.mark.parametrize("instances", [[*OBJECTS, "points", "notes"], ["masks", "labels", "notes"]])
 def test_an_object_left_empty_goes_from_every_named_column(scenes, instances):
     everything = rows_of(scenes.stream(4, crop=RandomResized(30, scale=(0.1, 0.4))))
@@ -124,7 +126,9 @@ def test_a_box_keeps_its_format(new_path, box_format, given, expected):
 
 def test_a_crop_depends_only_on_seed_epoch_and_position(scenes):
     def stream(batch_size, **options):
-        return scenes.stream(batch_size, True, crop=RandomResized(16, instances=OBJECTS), **options)
+        return scenes.stream(
+            batch_size, True, crop=RandomResized(16, instances=[*OBJECTS, "points"]), **options
+        )
 
     plain = stream(16, threads=0)
     first, second = list(rows_of(plain)), list(rows_of(plain))
@@ -297,6 +301,7 @@ def test_none_stays_none(new_path):
         ({"crop": Center(9, instances=["boxes", "label"])}, "no column 'label'"),
         ({"crop": Center(9, fill={"labels": 1})}, "no column 'labels'"),
         ({"crop": Center(9, fill={"image": 256})}, "'image' 256: 256 does not fit"),
+        ({"crop": Center(9, fill={"image": 1.5})}, "not a whole number"),
         ({"crop": Center(9, columns="notes")}, "'notes' is Json"),
         ({"crop": Patch((9, 9, 9), columns="image")}, "'image' is Image"),
         ({"crop": Patch((9, 9, 9))}, "'classes', row 0 .* fewer than the crop's 3 axes"),
@@ -344,8 +349,82 @@ def test_boxes_in_a_plain_tensor_are_not_passed_over_in_silence(new_path):
     ds = write(new_path(), schema, [{"image": noise(9, 9), "bbox": [[1, 2, 3, 4]]}])
     with pytest.warns(UserWarning, match="'bbox' is a plain Tensor"):
         ds.stream(crop=Center(5))
-    with pytest.raises(cw.UsageError, match=r"cw\.Boxes"):
-        ds.stream(crop=Center(5, columns=["image", "bbox"]))
+    for crop in Center(5, columns=["image", "bbox"]), Center(5, instances="bbox"):
+        with pytest.raises(cw.UsageError, match=r"cw\.Boxes"):
+            ds.stream(crop=crop)
+
+
+def test_a_column_that_seems_to_be_left_behind_is_named(new_path):
+    schema = {
+        "video": cw.Video(),
+        "boxes": cw.Boxes(),
+        "points": cw.Keypoints(1),
+        "depth": cw.Tensor("uint8"),
+    }
+    row = {
+        "video": noise(3, 8, 9, 1),
+        "boxes": [[0, 0, 1, 1]],
+        "points": [[[0, 0, 2]]],
+        "depth": noise(8, 9),
+    }
+    ds = write(new_path(), schema, [row])
+    for crop, names in [
+        (Center(4), ["depth"]),
+        (Patch((2, 4, 4)), ["boxes", "points"]),
+        (Center(4, columns="video", instances="boxes"), ["points"]),
+        (Center(4, columns="video", instances=["boxes", "points"]), []),
+    ]:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            ds.stream(crop=crop)
+        assert [str(warning.message).split("'")[1] for warning in caught] == names
+
+
+@pytest.mark.parametrize("shapes", [[(10, 20, 20), (30, 20, 20)], [(30, 20, 20), (10, 20, 20)]])
+def test_a_tensor_is_cut_on_the_same_axes_in_every_row(new_path, shapes):
+    ds = write(new_path(), {"x": cw.Tensor("uint8")}, {"x": [noise(*shape) for shape in shapes]})
+    (batch,) = ds.stream(crop=Center(4, columns="x"), ragged="x")
+    assert_same(batch["x"], [value[:, 8:12, 8:12] for value in ds["x"]])
+
+
+@pytest.mark.parametrize(
+    "kind", [cw.Mask(), cw.Mask(shape=(None,) * 3), cw.Mask(shape=(None,) * 3, tile=(4, 4))]
+)
+def test_masks_given_as_an_empty_list(new_path, kind):
+    ds = write(
+        new_path(), {"image": cw.Image(), "masks": kind}, [{"image": noise(9, 9), "masks": []}]
+    )
+    for instances in (), "masks":
+        (batch,) = ds.stream(crop=RandomResized((4, 5), instances=instances))
+        assert_same(batch["masks"], [np.zeros((0, 4, 5), bool)])
+
+
+def test_a_picture_of_other_channels_is_named_or_skipped(new_path):
+    ds = write(new_path(), {"image": cw.Image()}, {"image": [noise(9, 9, n) for n in (3, 1, 4)]})
+    with pytest.raises(cw.UsageError, match=r"'image', row 2 .*mode=.RGB"):
+        ds.stream(crop=Center(4))
+    (batch,) = ds.stream(crop=Center(4), on_error="skip")
+    assert batch["image"].shape == (2, 4, 4, 3)
+    (batch,) = ds.stream(crop=Center(4), ragged="image")
+    assert [pixels.shape[2] for pixels in batch["image"]] == [3, 3, 4]
+
+
+@pytest.mark.parametrize("tile", [None, (500, 500)])
+def test_a_batch_is_not_held_at_full_size(new_path, tile):
+    kind = cw.Image(format="raw", compression="lz4", tile=tile)
+    ds = write(new_path(), {"image": kind}, [{"image": np.full((2000, 2000), 9, "u1")}])
+    with peak_below(40 << 20):
+        (batch,) = ds.select([0] * 30).stream(crop=Letterbox(8), threads=0)
+    assert_same(batch["image"], np.full((30, 8, 8), 9, "u1"))
+
+
+def test_an_ingested_copy_is_cropped_as_its_source_is(scenes, new_path):
+    crop = RandomResized(16, instances=[*OBJECTS, "points"])
+    assert_same(
+        list(cw.ingest(scenes, new_path()).stream(crop=crop)), list(scenes.stream(crop=crop))
+    )
+    recordings = write(new_path(), {"events": cw.Events((99, 99, 2))}, {"events": [events(9)]})
+    assert cw.ingest(recordings, new_path()).schema == recordings.schema
 
 
 @needs_data

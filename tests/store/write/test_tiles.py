@@ -82,6 +82,7 @@ def test_a_refused_or_aborted_value_leaves_no_tiles(new_path):
     for row, message in [
         ({"x": np.zeros((9, 9, 9)), "n": 0}, r"'x', row 0: tile \(8, 8\) has 2 axes"),
         ({"x": np.broadcast_to(0, (1 << 17, 1 << 17)), "n": 0}, "tiles are more than the limit"),
+        ({"x": h5py.Empty("i2"), "n": 0}, "'x', row 0: expected numbers"),
         ({"x": late, "n": 0}, "'x', row 0: 1048576 does not fit int16"),
         ({"x": VALUES[0], "n": 999}, "'n', row 0"),
     ]:

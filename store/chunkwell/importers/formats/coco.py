@@ -126,7 +126,7 @@ def _keypoints_kind(document: dict[str, Any]) -> Keypoints | None:
         if "right" not in name
     )
     pairs = [(place, places[name]) for place, name in mirrors if places.get(name, place) != place]
-    return Keypoints(len(listed[0]), pairs)
+    return Keypoints(len(listed[0]), pairs, nullable=True)  # So that a row may leave them out.
 
 
 def _points_of(instances: list[dict[str, Any]], count: int) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -12,7 +13,7 @@ from chunkwell.importers.inference import infer_schema
 from chunkwell.importers.plan import Input, Plan, Row
 from chunkwell.read.scan import each_row
 from chunkwell.read.views import Handle, View, view_of
-from chunkwell.schema import Column, plain_kind, traits_of
+from chunkwell.schema import Column, Events, Mask, Tensor, plain_kind, traits_of
 from chunkwell.write.copying import stored_row
 
 _SURVEYED_ITEMS = 1000
@@ -74,9 +75,18 @@ def plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
         or traits.tile_kind
         or plain_kind(kind) is not kind
     }
+    for name, kind in view.schema.items():
+        if sensor := traits_of(kind).sensor_size:  # No time_unit, as they are read in microseconds.
+            kept[name] = Events(sensor, nullable=kind.nullable)
     schema = {**kept, **given}
     if others := [name for name in view.names if name not in schema]:
         schema, _ = infer_schema(each_row(View(view.table, others)), True, schema)
+        for name in schema.keys() & others:
+            # A mask takes the shape that was found, which decides whether it batches as one array.
+            if isinstance(kind := view.schema[name], Mask) and isinstance(
+                found := schema[name], Tensor
+            ):
+                schema[name] = replace(kind, shape=found.shape, nullable=found.nullable)
     if len(given) < len(schema):
         schema = {name: schema[name] for name in [*view.names, *given] if name in schema}
     count = view.table.length

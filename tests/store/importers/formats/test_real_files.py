@@ -130,7 +130,9 @@ def test_csv_files(new_path, name):
 def test_coco_keypoints(new_path):
     root = DATA / "coco/tiny_coco"
     ds = cw.ingest(root / "annotations/person_keypoints_train2017.json", new_path(), images=root)
-    assert ds.schema["keypoints"] == cw.Keypoints(17, [(n, n + 1) for n in range(1, 17, 2)])
+    assert ds.schema["keypoints"] == cw.Keypoints(
+        17, [(n, n + 1) for n in range(1, 17, 2)], nullable=True
+    )
     assert ds.schema["labels"] == cw.Labels({1: "person"}, "int32")
     for row in ds.select(columns=["keypoints", "metadata"]):
         expected = [note["keypoints"] for note in row["metadata"]["annotations"]]
