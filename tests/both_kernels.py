@@ -49,7 +49,7 @@ def unlinked():
     for name in "lz4", "zstd", "blosc":  # The first use of a decompressor would link it again.
         data = bytes(5000)
         codec, block = Compressor(name).compress(data)
-        _decompress_once(codec, block, len(data))
+        read_block(compiled, codec, block, len(data))
     for codec in range(4):
         compiled.use_function(codec, 0)
     try:
@@ -59,13 +59,13 @@ def unlinked():
             compiled.use_function(codec, linking.address_of(codec))
 
 
-def _decompress_once(codec, block, size):
+def read_block(kernels, codec, block, size):
     sizes = np.array([size])
     tables = footers.encode_positions(sizes) + footers.encode_shapes([()])
     tables += footers.encode_blocks(sizes, np.array([len(block)]), np.array([codec]))
     digest = checksum(block).to_bytes(8, "little")
     encoded = footers.encode_footer(tables + footers.encode_cuts([]), digest, len(block))
-    compiled.Chunk(compiled.Footer(*encoded), 0, None, ((0, block),)).read(0, size)
+    return kernels.Chunk(kernels.Footer(*encoded), 0, None, ((0, block),)).read(0, size)
 
 
 def sealed(file):

@@ -49,9 +49,8 @@ def read_tiled(plan: ColumnPlan, form: Form, opened: Opened = NONE_OPENED) -> An
         for place, pieces in wanted:
             own, cover = slice(done, done := done + len(pieces.numbers)), covers[place]
             if isinstance(codec.tiles, TensorCodec):
-                region = (
-                    recycled_array(cover.shape, codec.tiles.dtype) if region is None else region
-                )
+                if region is None:
+                    region = recycled_array(cover.shape, codec.tiles.dtype)
                 try:
                     gather_boxes(fetched, own, pieces.boxes, region)
                 except Damaged:  # Whole tiles are read in the way that mends that, or names it.
@@ -176,18 +175,12 @@ def _located(
     chunks, missing = kernels.locate(opened.get(column) or column.chunks, rows, owners)
     if not missing:
         return chunks, owners
-    lacking = np.unique(rows[owners < 0], return_index=True)
-    starts = np.unique(lacking[0] >> TILE_BITS, return_index=True)[1]
-    samples = plan.take(places[owners < 0][lacking[1][starts]])
-    tables = [
-        (table or ChunkIndex(), row << TILE_BITS, tiles)
-        for table, row, tiles in zip(
-            tile_tables(samples),
-            samples.rows.tolist(),
-            np.split(lacking[0], starts[1:]),
-            strict=True,
-        )
-    ]
+    lacking = np.flatnonzero(owners < 0)
+    lacking = lacking[rows[lacking].argsort()]
+    starts = np.unique(rows[lacking] >> TILE_BITS, return_index=True)[1]
+    samples = plan.take(places[lacking[starts]])
+    firsts, of_each = (samples.rows << TILE_BITS).tolist(), np.split(rows[lacking], starts[1:])
+    tables = list(zip(filter(None, tile_tables(samples)), firsts, of_each, strict=True))
     column.trees.load_pages([(table, tiles - first) for table, first, tiles in tables])
     unopened: list[ChunkPlace] = [
         place for table, first, tiles in tables for place in column.places(tiles, table, first)

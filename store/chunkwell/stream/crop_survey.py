@@ -60,15 +60,18 @@ class Layout(NamedTuple):
             return [spare - 1, spare] if self.has_channels_last else [spare, spare - 1]
         return [spare]
 
-    def channels_of(self, shape: Shape) -> Shape:
+    def _channels_of(self, shape: Shape) -> Shape:
         """Those that a picture is given."""
         own = shape[2 if self.spatial == "image" else 3 :]
         return _COLOUR if self.channels == _COLOUR and own in _GREYS else own
 
+    def has_usual_channels(self, shape: Shape) -> bool:
+        return self.channels in (None, self._channels_of(shape))
+
     def widened(self, pixels: Array) -> Array:
         """A grey picture among colour ones gets three channels."""
         outer = pixels.shape[: 2 if self.spatial == "image" else 3]
-        if (*outer, *self.channels_of(pixels.shape)) == pixels.shape:
+        if (*outer, *self._channels_of(pixels.shape)) == pixels.shape:
             return pixels
         return np.stack([pixels.reshape(outer)] * 3, -1)
 

@@ -79,7 +79,7 @@ class Cropper:
         """The columns whose shapes a window is drawn from."""
         lists = {*self.instances, *self._as_pil, *(name for name in grids if kinds[name].nullable)}
         self.stacked = {name for name in grids.keys() - lists if grids[name].stacks}
-        self._of_one_depth = self.stacked.intersection(unchanged)
+        self._stacked_as_cropped = self.stacked.intersection(unchanged)
         fills = crop.fill or {}
         self._fills = {
             name: _fill(name, kinds[name], fills[name])
@@ -96,11 +96,8 @@ class Cropper:
         for name in self.instances:
             traits = traits_of(schema[name])
             is_list = traits.codec.gives_arrays and traits.codec.fixed_shape != ()
-            if not (is_list or traits.export == "json") or traits.spatial in (
-                "image",
-                "video",
-                "events",
-            ):
+            is_picture = traits.spatial in ("image", "video", "events")
+            if is_picture or not (is_list or traits.export == "json"):
                 raise UsageError(
                     f"instances= names {name!r}, but {schema[name]!r} lists no objects"
                 )
@@ -172,10 +169,7 @@ class Cropper:
             problem = "with no axis of objects"
         elif math.prod((*self._size, *shape[axes[0] + rank :])) > MAX_SAMPLE_BYTES:
             problem = f"whose crop is more than the limit of {MAX_SAMPLE_BYTES >> 30} GiB a read"
-        elif name in self._of_one_depth and layout.channels not in (
-            None,
-            layout.channels_of(shape),
-        ):
+        elif name in self._stacked_as_cropped and not layout.has_usual_channels(shape):
             problem = (
                 'with other channels than the first rows; declare or import it with mode="RGB", '
                 f"or pass ragged=[{name!r}]"

@@ -13,6 +13,7 @@ from both_kernels import (
     compiled,
     mutated,
     outcome,
+    read_block,
     read_every_way,
     sealed,
     unlinked,
@@ -215,3 +216,10 @@ def test_a_mapped_footer_that_changes_never_gives_another_value(rows):
         assert found in (expected, DAMAGED)
         alarms += found == DAMAGED
     assert alarms
+
+
+def test_a_zstd_frame_must_state_its_size():
+    for size in 90, 5000, 90_000:
+        assert agreed(read_block, *Compressor("zstd").compress(bytes(size)), size) == bytes(size)
+    unstated = bytes.fromhex("28b52ffd001445000010353501001ec002")
+    assert agreed(read_block, 2, unstated, 20) == DAMAGED

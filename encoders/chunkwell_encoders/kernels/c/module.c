@@ -49,13 +49,23 @@ static bool decompress_in_python(int64_t codec, const uint8_t *data, int64_t siz
     return done;
 }
 
+/* The format asks for a frame that states its size, which zstd itself does not. */
+static bool zstd_states(const uint8_t *data, int64_t size, int64_t out_size) {
+    int flags = size > 4 ? data[4] : 0, is_one_segment = flags >> 5 & 1;
+    int width = flags >> 6 ? 1 << (flags >> 6) : is_one_segment;
+    int start = 6 - is_one_segment + (1 << (flags & 3)) / 2;
+    return width && start + width <= size &&
+           load(data + start, width) + (width == 2 ? 256 : 0) == (uint64_t)out_size;
+}
+
 Problem decompress(int64_t codec, const uint8_t *data, int64_t size, uint8_t *out,
                    int64_t out_size) {
     bool done;
     if (codec == LZ4 && lz4)
         done = lz4((const char *)data, (char *)out, size, out_size) == out_size;
     else if (codec == ZSTD && zstd)
-        done = zstd(out, out_size, data, size) == (size_t)out_size;
+        done = zstd_states(data, size, out_size) &&
+               zstd(out, out_size, data, size) == (size_t)out_size;
     else if (codec == BLOSC && blosc) /* It trusts the two sizes in its header. */
         done = size >= 16 && load(data + 4, 4) == (uint64_t)out_size &&
                load(data + 12, 4) == (uint64_t)size && blosc(data, out, out_size, 1) == out_size;
