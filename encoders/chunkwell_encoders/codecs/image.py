@@ -3,13 +3,14 @@
 import io
 import os
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from chunkwell_encoders.base import Array, Buffer, Damaged, Refused, Shape
-from chunkwell_encoders.codecs import jpeg, pixels
+from chunkwell_encoders.codecs import pixels
 from chunkwell_encoders.codecs.base import (
     MODE_AXES,
     Codec,
@@ -22,6 +23,7 @@ from chunkwell_encoders.codecs.casting import as_array, cast
 from chunkwell_encoders.codecs.cropping import crop_bilinear, crop_nearest, mirrored
 from chunkwell_encoders.codecs.resizing import resized
 from chunkwell_encoders.codecs.tensor import TensorCodec
+from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.format.parts import Cropped, Part
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 
@@ -168,7 +170,7 @@ class ImageCodec(Codec):
         if not (isinstance(part, Cropped) and view and 1 <= view[0] <= 8 and len(shape) > 1):
             return super().decode_part(data, shape, part)
         window = part.window
-        if (found := jpeg.read_window(view[1:], view[0], shape, window)) is None:
+        if (found := _jpeg().read_window(view[1:], view[0], shape, window)) is None:
             return super().decode_part(data, shape, part)
         region, spans = found
         if window.shape == window.size:
@@ -198,3 +200,11 @@ class ImageCodec(Codec):
 
     def pil_of(self, value: Array) -> Image.Image:
         return pixels.to_pil(value)
+
+
+@cache
+def _jpeg() -> Any:
+    with delaying_forks:  # Its import links and tries libjpeg, which only a crop needs.
+        from chunkwell_encoders.codecs import jpeg
+
+    return jpeg

@@ -1,6 +1,7 @@
 """Parts of samples, and the bytes that hold them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -137,3 +138,9 @@ def excerpt_for(part: Part | None, cuts: bytes, size: int, shape: Shape) -> Exce
     apart = chosen[1:] != chosen[:-1] + 1
     edges = chosen[np.append(True, apart)], chosen[np.append(apart, True)] + 1
     return Excerpt(offsets[np.stack(edges, 1)], (int(lengths[chosen].sum()), *shape[1:]), part)
+
+
+def paste_box(tile: Array, box: Sequence[Sequence[int]], out: Array) -> None:
+    """Copies part of a tile into a region. `box` is one of `Pieces.boxes`."""
+    source = [slice(start, start + count * step, step) for _, start, step, count, _ in box]
+    out[tuple(slice(at, at + count) for _, _, _, count, at in box)] = tile[tuple(source)]

@@ -22,6 +22,8 @@ from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 from chunkwell_encoders.kernels import Chunk, Footer
 from chunkwell_encoders.limits import MAX_TILES
 
+START = attrgetter("start")
+"""The key that puts chunks in row order."""
 TILE_BITS = (MAX_TILES - 1).bit_length()
 TINY_ROW_BYTES = 32
 """Chunks of values this small are worth reading whole: one request then serves many rows."""
@@ -30,7 +32,6 @@ _DIRECT_READS, _DIRECT_ROW_BYTES = 255, 256 << 10
 _LARGE_READ = 4 << 20
 _OBJECT_BYTES = 1664
 _MAP_BYTES = 8 << 10  # Charged for each map, which keeps them to a quarter of Linux's usual limit.
-_START = attrgetter("start")
 
 
 class ChunkFile:
@@ -122,7 +123,7 @@ class Column:
     def keep(self, chunk: Chunk) -> Chunk:
         """Adds a chunk to the open ones, in place of any other copy of it."""
         chunks = self.chunks
-        at = bisect_left(chunks, chunk.start, key=_START)
+        at = bisect_left(chunks, chunk.start, key=START)
         there = chunks[at : at + 1]
         replaced = bool(there) and there[0].start == chunk.start
         chunks[at : at + replaced] = [chunk]

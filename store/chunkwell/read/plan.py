@@ -5,14 +5,14 @@ It reads chunk tables and footers, and no sample.
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from types import MappingProxyType
 from typing import TypeAlias
 
 import numpy as np
 
+from chunkwell.errors import CorruptionError
 from chunkwell.read import cache
-from chunkwell.read.chunks import TINY_ROW_BYTES, ChunkPlace, Column, open_chunks
+from chunkwell.read.chunks import START, TINY_ROW_BYTES, ChunkPlace, Column, open_chunks
 from chunkwell.read.tables import Route, Snapshot, Table
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, Damaged, Shape
@@ -26,7 +26,6 @@ NONE_OPENED: Opened = MappingProxyType({})
 _VALUE_BYTES = 64  # About what Python takes for any value that is an object of its own.
 _FILE_BITS = 40
 _INT32 = np.dtype(np.int32)
-_START = attrgetter("start")
 
 
 @dataclass(slots=True)
@@ -153,14 +152,21 @@ class ColumnPlan:
         """The plan for a part of each sample. None is all of it."""
         excerpts: list[Excerpt | None] = []
         samples = self.owners.tolist(), self.rows.tolist(), self.sizes()[:, 0].tolist()
-        for part, shape, owner, row, size in zip(parts, self.shapes(), *samples, strict=True):
+        wanted = zip(parts, self.shapes(), *samples, strict=True)
+        for place, (part, shape, owner, row, size) in enumerate(wanted):
             chunk = self.chunks[owner]
             try:
                 cuts = chunk.footer.cuts(row - chunk.start)
                 excerpts.append(None if shape is None else excerpt_for(part, cuts, size, shape))
             except Damaged as error:
-                raise chunk.file.column().corruption(chunk.file.entry, row, error) from None
+                raise self.corruption(place, error) from None
         return replace(self, excerpts=excerpts)
+
+    def corruption(self, place: int, cause: Damaged) -> CorruptionError:
+        """The error that names one sample's file and row."""
+        file = self.chunks[self.owners[place]].file
+        column: Column = file.column()
+        return column.corruption(file.entry, self.rows.item(place), cause)
 
 
 Plan: TypeAlias = dict[str, ColumnPlan]
@@ -276,5 +282,5 @@ def _open(
     for place, chunk in zip(places, open_chunks(places, is_read_whole), strict=True):
         opened[place.column].append(place.column.keep(chunk))
     for found in opened.values():
-        found.sort(key=_START)
+        found.sort(key=START)
     return opened

@@ -6,13 +6,12 @@ fetched as any rows are. A sample itself is read only to find chunks of tiles th
 
 import math
 from collections.abc import Iterator, Mapping
-from operator import attrgetter
 from typing import Any, cast
 
 import numpy as np
 
-from chunkwell.errors import CorruptionError, UsageError
-from chunkwell.read.chunks import TILE_BITS, ChunkPlace, Column, open_chunks
+from chunkwell.errors import UsageError
+from chunkwell.read.chunks import START, TILE_BITS, ChunkPlace, Column, open_chunks
 from chunkwell.read.fetch import fetch
 from chunkwell.read.gather import gather_boxes
 from chunkwell.read.plan import NONE_OPENED, ColumnPlan, Opened
@@ -24,14 +23,12 @@ from chunkwell_encoders.codecs.base import Form
 from chunkwell_encoders.codecs.tensor import TensorCodec
 from chunkwell_encoders.codecs.tiled import Cover, Pieces, TiledCodec
 from chunkwell_encoders.format.chunk_index import ChunkIndex
-from chunkwell_encoders.format.parts import Part
+from chunkwell_encoders.format.parts import Part, paste_box
 from chunkwell_encoders.kernels import Chunk
-from chunkwell_encoders.kernels.reference.tiles import paste_box
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 from chunkwell_encoders.recycling import recycled_array
 
 _FETCH_BYTES, _FETCH_TILES, _TILES_AT_ONCE = 32 << 20, 1 << 14, 16
-_START = attrgetter("start")
 
 _Wanted = list[tuple[int, Pieces]]
 """Pieces of some samples, each with its sample's place in a plan."""
@@ -99,7 +96,7 @@ def _covers(plan: ColumnPlan) -> dict[int, Cover]:
             if shape is not None:
                 covers[place] = _codec(plan).cover(shape, part)
         except Damaged as error:
-            raise _corruption(plan, place, error) from None
+            raise plan.corruption(place, error) from None
     return covers
 
 
@@ -112,12 +109,6 @@ def _check_sizes(plan: ColumnPlan, covers: Mapping[int, Cover]) -> None:
                 f"{cover.shape} takes {size:,} bytes, more than the limit of "
                 f"{MAX_SAMPLE_BYTES >> 30} GiB a read; take a part: ds[{column.name!r}][0, :64]"
             )
-
-
-def _corruption(plan: ColumnPlan, place: int, error: Damaged) -> CorruptionError:
-    file = plan.chunks[plan.owners[place]].file
-    column: Column = file.column()
-    return column.corruption(file.entry, plan.rows.item(place), error)
 
 
 def _in_groups(covers: Mapping[int, Cover], codec: TiledCodec) -> Iterator[_Wanted]:
@@ -139,7 +130,7 @@ def _paste(tiles: ColumnPlan, pieces: Pieces, shape: Shape, region: Array | None
     """Decodes whole tiles into a region, which the first one makes if there is none."""
     for at, (stored, box) in enumerate(zip(tiles.shapes(), pieces.boxes.tolist(), strict=True)):
         if stored != tuple([size for size, *_ in box]):
-            raise _corruption(tiles, at, Damaged(f"a tile has the wrong shape, {stored}"))
+            raise tiles.corruption(at, Damaged(f"a tile has the wrong shape, {stored}"))
     for start in range(0, len(tiles.rows), _TILES_AT_ONCE):
         values = fetch_values(tiles.cut(start, min(start + _TILES_AT_ONCE, len(tiles.rows))))
         for value, box in zip(values, pieces.boxes[start:][: len(values)].tolist(), strict=True):
@@ -186,4 +177,4 @@ def _located(
         place for table, first, tiles in tables for place in column.places(tiles, table, first)
     ]
     fresh = map(column.keep, open_chunks(unopened, lambda _: False))
-    return kernels.locate(sorted([*chunks, *fresh], key=_START), rows, owners)[0], owners
+    return kernels.locate(sorted([*chunks, *fresh], key=START), rows, owners)[0], owners

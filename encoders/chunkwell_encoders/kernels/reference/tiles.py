@@ -1,11 +1,11 @@
 """Puts a region together from boxes of its tiles."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from chunkwell_encoders.base import Array, Damaged
+from chunkwell_encoders.format.parts import paste_box
 from chunkwell_encoders.kernels.reference.chunk import Chunk
 
 
@@ -28,8 +28,3 @@ def gather_boxes(
             tile = np.empty(shape, out.dtype)
             tile.reshape(-1)[first : last + 1] = np.frombuffer(data, out.dtype)
             paste_box(tile, box, out)
-
-
-def paste_box(tile: Array, box: Sequence[Sequence[int]], out: Array) -> None:
-    source = [slice(start, start + count * step, step) for _, start, step, count, _ in box]
-    out[tuple(slice(at, at + count) for _, _, _, count, at in box)] = tile[tuple(source)]
