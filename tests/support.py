@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import tarfile
 import textwrap
 import threading
 import tracemalloc
@@ -24,11 +25,11 @@ SOAK = bool(os.environ.get("CHUNKWELL_SOAK"))
 needs_data = pytest.mark.skipif(not DATA.exists(), reason=f"the real files are not in {DATA}")
 
 
-def expected_files(*prefixes):
+def expected_files(*prefixes, listing="expected.json"):
     """What established readers return for the real files, by path."""
     if not DATA.exists():
         return {}
-    listed = json.loads((DATA / "expected.json").read_bytes())
+    listed = json.loads((DATA / listing).read_bytes())
     return {name: facts for name, facts in listed.items() if name.startswith(prefixes)}
 
 
@@ -121,6 +122,39 @@ def encoded(image, file_format="png", **options):
     image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
     image.save(file := io.BytesIO(), file_format, **options)
     return file.getvalue()
+
+
+def lay_out(root, files):
+    """Writes bytes or text under these paths. None makes a folder."""
+    for name, data in files.items():
+        (root / name if data is None else (root / name).parent).mkdir(parents=True, exist_ok=True)
+        if data is not None:
+            (root / name).write_bytes(data.encode() if isinstance(data, str) else data)
+    return root
+
+
+def tar_of(members, mode="w"):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode=mode) as tar:
+        for name, data in members:
+            (info := tarfile.TarInfo(name)).size = len(data)
+            tar.addfile(info, io.BytesIO(data))
+    return file.getvalue()
+
+
+def turned(pixels, turn, file_format="png"):
+    """An image file of these stored pixels, with an EXIF orientation."""
+    (exif := Image.Exif())[274] = turn
+    return encoded(pixels, file_format, exif=exif)
+
+
+def imported(source, path, *fn, **options):
+    """The dataset, and all that the import said."""
+    said = []
+    return cw.ingest(source, path, *fn, report=said.append, **options), "\n".join(said)
+
+
+def label_names(ds, column="label"):
+    return [None if n is None else ds.schema[column].names[n] for n in ds[column]]
 
 
 def noise(*shape, dtype=np.uint8, seed=0):

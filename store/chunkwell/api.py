@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from chunkwell.dataset import Dataset, whole_version
 from chunkwell.errors import CorruptionError, DatasetNotFoundError, UnreachableError, UsageError
@@ -14,7 +14,7 @@ from chunkwell.storage.base import MissingFile, Storage
 from chunkwell.storage.locate import Location, locate
 from chunkwell.util.arguments import byte_count
 from chunkwell.versions import history, log
-from chunkwell.versions.commit import create_dataset
+from chunkwell.versions.commit import create_dataset, empty_manifest
 from chunkwell.versions.manifest import unseal
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.forks import delaying_forks
@@ -27,10 +27,28 @@ def create(
     attrs: Mapping[str, Any] | None = None,
     chunk_size: int | str = "8MiB",
     storage_options: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
 ) -> Dataset:
-    """Makes an empty dataset, at version 0. Refuses to overwrite one."""
+    """Makes an empty dataset.
+
+    Args:
+        path: a folder or a URL.
+        schema: each column's kind, by name.
+        attrs: JSON values to keep with the dataset.
+        chunk_size: the bytes that writers aim for in a file.
+        storage_options: for fsspec, such as credentials.
+        overwrite: where there is a dataset already, commit the empty one as its next version.
+            Earlier versions and tags stay, until `gc` removes the untagged ones.
+
+    Returns:
+        The dataset, at version 0 unless it overwrote one.
+
+    Raises:
+        DatasetExistsError: there is a dataset at `path`, and `overwrite` is not set.
+        SchemaError: the schema or the attributes are invalid.
+    """
     storage = locate(path, storage_options)
-    manifest = create_dataset(storage, schema, attrs or {}, chunk_size)
+    manifest = create_dataset(storage, empty_manifest(schema, attrs or {}, chunk_size), overwrite)
     return Dataset(Snapshot(Trees(storage), manifest))
 
 
@@ -121,6 +139,7 @@ def ingest(
     fn: Callable[[Any], Mapping[str, Any] | None] | None = None,
     *,
     schema: Mapping[str, Column] | None = None,
+    if_exists: Literal["resume", "append", "replace"] = "resume",
     kind: str | None = None,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
@@ -135,10 +154,42 @@ def ingest(
     source_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Dataset:
-    """Makes a dataset from files, or from any iterable or indexable source with `fn` to make rows.
+    """Makes a dataset from files or from a Python source.
 
-    After an interruption the same call finishes the job. `schema` overrides the columns that it
-    names, and `report` is told what was found. `settings` are those of docs/importing.md.
+    Every input ends up in the dataset, or in the report with its name and the reason.
+
+    Args:
+        source: a folder, file, zip or tar, local or remote; a pandas DataFrame or Series; a Hugging
+            Face dataset; or anything else that can be indexed or iterated.
+        path: the dataset's folder or URL.
+        fn: for a Python source, makes an item's row, or gives None to leave the item out.
+        schema: kinds that override those worked out for the columns that it names.
+        if_exists: what to do with a dataset at `path`. "resume" finishes an interrupted import of
+            this source. "append" adds the inputs that are new. "replace" commits this import as a
+            new version in place of all the rows, in one commit; history stays.
+        kind: what the files are, such as "images" or "coco". By default it is worked out.
+        include: only the files that match one of these globs.
+        exclude: not the files that match one of these.
+        skip_bad: go on past bad inputs, and list them.
+        workers: threads. By default the cores, up to 8, for files, and one for a Python source.
+        ray: run on the Ray cluster that is up, as one commit.
+        commit_every: inputs between commits. By default it commits every 10 seconds.
+        progress: whether to show a bar. By default only on a terminal.
+        report: a function, such as `print`, that is told what was found, imported, skipped, passed
+            over and guessed. Without one, the last three are logged as warnings.
+        chunk_size: as for `create`.
+        storage_options: for fsspec, to open `path`.
+        source_options: the same for `source`.
+        **settings: how to read files, such as `images=` or `delimiter=`: see docs/cli.md.
+
+    Returns:
+        The dataset, at the import's last version.
+
+    Raises:
+        InputError: the source is unknown or ambiguous, or an input is bad.
+        DatasetExistsError: the dataset's rows came from inputs that have since changed, or its
+            columns cannot hold the source's. Nothing is changed.
+        ImportError: a format needs a package that is not installed.
     """
     with delaying_forks:  # The importers load Pillow and fsspec.
         from chunkwell.importers.ingest import ingest
@@ -148,6 +199,7 @@ def ingest(
         path,
         fn,
         schema=schema,
+        if_exists=if_exists,
         kind=kind,
         include=include,
         exclude=exclude,

@@ -151,6 +151,31 @@ class Dataset(Handle):
         """Batches for training and evaluation. `Stream` lists the options."""
         return Stream(self, batch_size, shuffle, **options)
 
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        *,
+        progress: bool | None = None,
+    ) -> None:
+        """Writes these rows and columns to local files, whole or not at all, in bounded memory.
+
+        Args:
+            path: a file or folder that does not exist yet.
+            format: "files", "jsonl", "parquet" or "coco". By default the path's extension, or
+                "files" if it has none. "coco" writes annotations to a .json path, and to any other
+                a folder of annotations.json and images/.
+            progress: whether to show a bar. By default only on a terminal.
+
+        Raises:
+            UsageError: the path exists, the format is unknown, or the columns do not make COCO.
+            ImportError: the format needs a package that is not installed.
+        """
+        with delaying_forks:
+            from chunkwell.maintenance.export import export
+
+        export(self._view, os.fspath(path), format, progress)
+
     def verify(self) -> None:
         """Reads and decodes every row of these columns, in the whole of each version viewed.
 

@@ -1,4 +1,4 @@
-"""Tiles, annotations and bfloat16 add to format 1. The first release must refuse them."""
+"""Tiles, new kinds and bfloat16 add to format 1. The first release must refuse them."""
 
 import json
 
@@ -14,6 +14,7 @@ ADDED = {
     "bfloat16": (cw.Tensor("bfloat16"), [1.5]),
     "boxes": (cw.Boxes(), []),
     "keypoints": (cw.Keypoints(2), []),
+    "image list": (cw.ImageList(), [noise(2, 2)]),
     "labels": (cw.Labels(["a"]), [0]),
 }
 

@@ -8,7 +8,7 @@ import pytest
 
 import chunkwell as cw
 import servers
-from support import SCHEMA, assert_same, encoded, make_row, noise, write
+from support import SCHEMA, assert_same, encoded, lay_out, make_row, noise, write
 
 ROWS = [make_row(number) for number in range(40)]
 PICTURES = [noise(3, 3, seed=seed) for seed in range(9)]
@@ -45,6 +45,10 @@ def check(ray, place, options, marker):
         imported = cw.ingest("pictures.zip", skip_bad=True, **arguments)
         assert imported.version == 1
         assert_same(imported["image"][:], PICTURES[:5] + PICTURES[6:])
+    more = lay_out(marker.with_suffix(".more"), {"a.png": encoded(PICTURES[5])})
+    for if_exists, last in ("append", PICTURES[8]), ("append", PICTURES[8]), ("replace", None):
+        images = cw.ingest(more, if_exists=if_exists, **arguments)["image"][-2:]
+        assert_same(images, [PICTURES[5]] if last is None else [last, PICTURES[5]])
 
 
 if __name__ == "__main__":

@@ -74,7 +74,11 @@ class ImageCodec(Codec):
             file = read_file(value)
             if file is None:
                 return self._encode_pixels(value)
-            return self._encode_file(file, pixels.inspect(file, self._upright))
+            if file.startswith(pixels.TIFF_STARTS):
+                with pixels.opened(file) as image:
+                    pixels.check_tiff(image, self.mode)
+            upright = self._upright or isinstance(value, pixels.Upright)
+            return self._encode_file(file, pixels.inspect(file, upright))
         except Refused as error:
             raise naming_file(value, error) from error.__cause__
 

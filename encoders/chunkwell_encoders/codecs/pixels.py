@@ -19,9 +19,13 @@ from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
 JPEG_START, _JPEG_END, _JPEG_SCAN = b"\xff\xd8\xff", b"\xff\xd9", b"\xff\xda"
 _ORIENTATION, _BITS_PER_SAMPLE, _PLANAR = 274, 258, 284
+_BANDS, _EXTRA_BANDS, _NUMBER_FORMAT, _DEPTH, _PREMULTIPLIED = 277, 338, 339, 32997, 1
+# Each is a format (1 unsigned, 2 signed, 3 float) and a number of bits.
+_EXACT_TIFF_NUMBERS = {(1, 1), (1, 2), (1, 4), (1, 8), (1, 12), (1, 16), (2, 16), (2, 32), (3, 32)}
 _OWN_MODES = {"1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
 _SHALLOW_MODES = {"1", "L", "LA", "RGB", "RGBA"}
 _NATIVE = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 UINT8 = np.dtype(np.uint8)
 
 Image.init()  # Loads the plug-ins now: a fork during another thread's import can hang.
@@ -33,6 +37,10 @@ class FileInfo(NamedTuple):
     dtype: np.dtype[Any]
     turn: int
     """The EXIF orientation to apply to `read`'s pixels."""
+
+
+class Upright(bytes):
+    """An image file whose EXIF rotation is applied even in a column with `upright=False`."""
 
 
 @contextmanager
@@ -71,7 +79,7 @@ def inspect(data: bytes, upright: bool) -> FileInfo:
     if (shape := _plain_jpeg_shape(data)) is not None:
         return FileInfo(shape, UINT8, 1)
     with opened(data) as image:
-        turn = _orientation(image) if image.format != "PNG" or b"eXIf" in data else 1
+        turn = turn_of(image, data)
         if image.format == "TIFF":
             # Pillow turns a TIFF itself, so here it is keeping the stored order that takes a turn.
             turn = 1 if upright else {6: 8, 8: 6}.get(turn, turn)
@@ -99,6 +107,11 @@ def _plain_jpeg_shape(data: bytes) -> Shape | None:
         return None
     _check_pixels(height * width)
     return (height, width) if space == "Gray" else (height, width, 3)
+
+
+def turn_of(image: Image.Image, data: bytes) -> int:
+    """A file's EXIF orientation. Pillow would decode a whole PNG to find that it has none."""
+    return _orientation(image) if image.format != "PNG" or b"eXIf" in data else 1
 
 
 def _orientation(image: Image.Image) -> int:
@@ -132,7 +145,29 @@ def read(data: Buffer, mode: str | None) -> Array:
 def read_ids(data: Buffer) -> Array:
     """A class map: the stored numbers, with no palette, scaling or rotation applied."""
     with opened(data) as image:
+        check_tiff(image, None)
         return ids_from_pil(image)
+
+
+def check_tiff(image: Image.Image, mode: str | None) -> None:
+    """Refuses a TIFF whose first page Pillow would give with other numbers or fewer bands."""
+    if image.format != "TIFF":
+        return
+    tags: Any = getattr(image, "tag_v2", {})
+    bands, extras = tags.get(_BANDS, 1), tags.get(_EXTRA_BANDS, ())
+    numbers = max(tags.get(_NUMBER_FORMAT, (1,))), max(tags.get(_BITS_PER_SAMPLE, (1,)))
+    is_planar, is_colour = bands > 1 and tags.get(_PLANAR, 1) != 1, image.mode in ("RGB", "RGBA")
+    keeps_bands = bands == len(image.getbands()) and _PREMULTIPLIED not in extras
+    if (
+        numbers not in _EXACT_TIFF_NUMBERS
+        or not (keeps_bands or (mode and is_colour))
+        or (is_planar and not (is_colour and keeps_bands and numbers == (1, 8)))
+        or tags.get(_DEPTH, 1) > 1
+    ):
+        raise Refused(
+            f"Pillow would misread this TIFF of {bands} x {numbers[1]} bits a pixel; "
+            "pass tifffile.imread(path), or import the file with cw.ingest"
+        )
 
 
 def ids_from_pil(image: Image.Image) -> Array:

@@ -30,6 +30,9 @@ def chunkwell() -> None:
     """A chunked, columnar tensor store. A DATASET is a folder or a URL."""
 
 
+chunkwell.add_command(import_command, "ingest")
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 on success, 1 on a failure and 2 on a wrong command line."""
     try:

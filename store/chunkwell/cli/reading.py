@@ -12,7 +12,6 @@ from chunkwell.cli.common import at_version, comma_list, say, select, store_opti
 from chunkwell.dataset import Dataset
 from chunkwell.display.summary import column_facts
 from chunkwell.errors import UsageError
-from chunkwell.maintenance.export import export as export_view
 from chunkwell.read.views import view_of
 
 _columns = click.option(
@@ -78,13 +77,13 @@ def copy(dataset: Dataset, destination: str, options: dict[str, Any]) -> None:
 @click.option(
     "--format",
     "file_format",
-    type=click.Choice(["files", "jsonl", "parquet"]),
+    type=click.Choice(["files", "jsonl", "parquet", "coco"]),
     help="Default: by OUTPUT's extension, or files if it has none.",
 )
 @_columns
 def export(dataset: Dataset, output: Path, file_format: str | None, columns: list[str]) -> None:
-    """Write the rows out as a folder of files, as JSON Lines or as Parquet."""
-    export_view(view_of(select(dataset, columns)), output, file_format, None)
+    """Write the rows out as a folder of files, JSON Lines, Parquet or COCO."""
+    select(dataset, columns).export(output, file_format)
     say(f"Wrote {len(dataset):,} rows to {output}")
 
 

@@ -129,6 +129,8 @@ def text_of(kind: Column, value: Any, most: int) -> str:
             if value.size <= 40 and value.size
             else f"{value.dtype} {value.shape}"
         )
+    elif traits_of(kind).export == "frames" and value is not None:
+        text = f"{len(value):,} pictures"
     else:
         text = f"{len(value):,} bytes" if isinstance(value, bytes) else str(value)
     text = " ".join(text[: 4 * most].split()).encode(errors="replace").decode()

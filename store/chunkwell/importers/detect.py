@@ -1,100 +1,124 @@
-"""Works out what kind of source some files are."""
+"""Works out what kind of source some files are, and accounts for those that it does not use."""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from typing import NamedTuple
 
 from chunkwell.errors import InputError
-from chunkwell.importers.formats import matlab
+from chunkwell.importers.archives import TAR_ENDINGS
+from chunkwell.importers.files import File
 from chunkwell.importers.formats.arrays import ARRAY_SUFFIXES, plan_arrays
 from chunkwell.importers.formats.coco import is_coco, plan_coco
-from chunkwell.importers.formats.events import EVENT_SUFFIXES, plan_events
-from chunkwell.importers.formats.images import IMAGE_SUFFIXES, images_in, plan_frames, plan_images
+from chunkwell.importers.formats.events import EVENT_SUFFIXES, are_recordings, plan_events
+from chunkwell.importers.formats.images import images_in, plan_frames, plan_images
+from chunkwell.importers.formats.metadata import is_metadata, with_metadata
+from chunkwell.importers.formats.nifti import NIFTI_SUFFIXES, plan_nifti
 from chunkwell.importers.formats.tables import TABLE_SUFFIXES, plan_table
 from chunkwell.importers.formats.text import load_json
+from chunkwell.importers.formats.voc import is_voc, plan_voc
 from chunkwell.importers.formats.webdataset import key_and_field, plan_webdataset
+from chunkwell.importers.formats.yolo import is_yolo, plan_yolo
+from chunkwell.importers.pictures import IMAGE_SUFFIXES
 from chunkwell.importers.plan import Plan, Settings
-from chunkwell.importers.sources import TAR_ENDINGS, File
+from chunkwell.importers.report import Remarks, collecting, pass_over
 
-# Each kind's planner, and the files that it is given. None: all of them.
-KINDS: dict[str, tuple[Callable[[list[File], Settings], Plan], set[str] | None]] = {
-    "images": (plan_images, IMAGE_SUFFIXES),
-    "frames": (plan_frames, IMAGE_SUFFIXES),
-    "coco": (plan_coco, None),
-    "events": (plan_events, EVENT_SUFFIXES | {".mat"}),
-    "arrays": (plan_arrays, ARRAY_SUFFIXES),
-    "table": (plan_table, None),
-    "webdataset": (plan_webdataset, None),
+_MOST_DOCUMENTS_TRIED = 20
+
+
+class _Kind(NamedTuple):
+    plan: Callable[[list[File], Settings], Plan]
+    suffixes: Collection[str] | None = None
+    """Of the files that `plan` is given. None: all of them."""
+    takes_metadata: bool = False
+
+
+KINDS = {
+    "images": _Kind(plan_images, IMAGE_SUFFIXES, True),
+    "frames": _Kind(plan_frames, IMAGE_SUFFIXES, True),
+    "coco": _Kind(plan_coco),
+    "yolo": _Kind(plan_yolo),
+    "voc": _Kind(plan_voc),
+    "events": _Kind(plan_events, EVENT_SUFFIXES | {".mat", ".h5", ".hdf5"}, True),
+    "arrays": _Kind(plan_arrays, ARRAY_SUFFIXES, True),
+    "nifti": _Kind(plan_nifti, NIFTI_SUFFIXES, True),
+    "table": _Kind(plan_table),
+    "webdataset": _Kind(plan_webdataset),
 }
 _FAMILIES = {
     "images": IMAGE_SUFFIXES,
     "events": EVENT_SUFFIXES,
     "arrays": ARRAY_SUFFIXES,
     "table": TABLE_SUFFIXES,
+    "nifti": NIFTI_SUFFIXES,
 }
 
 
 def plan_files(files: list[File], kind: str | None, settings: Settings, from_tar: bool) -> Plan:
     if not files:
         raise InputError("there are no files to import; check the path, --include and --exclude")
-    kind = kind or _detect(files, settings, from_tar)
+    with collecting(Remarks()):  # Files that are only looked at may not be imported.
+        kind = kind or _detect(files, settings, from_tar)
     if kind not in KINDS:
         raise InputError(f"a kind is one of {', '.join(KINDS)}; found {kind!r}")
-    planner, suffixes = KINDS[kind]
-    taken = [file for file in files if suffixes is None or file.suffix in suffixes]
+    planner, suffixes, takes_metadata = KINDS[kind]
+    # In a shard, one name can be several samples. Elsewhere an archive's later member stands.
+    current = files if kind == "webdataset" else list({f.path: f for f in files}.values())
+    taken = [file for file in current if suffixes is None or file.suffix in suffixes]
     if not taken:
         raise InputError(
             f"none of the {len(files):,} files is of the kind {kind!r}: {_listed(files)}"
         )
     plan = planner(taken, settings)
-    if len(taken) < len(files):
-        others = [file for file in files if suffixes and file.suffix not in suffixes]
-        plan.found += f" (passing over {_listed(others)})"
+    if takes_metadata:
+        plan = with_metadata(plan, list(filter(is_metadata, current)), settings)
+    replaced = {*files} - {*current}
+    pass_over((f.path for f in files if f in replaced), "replaced by a later member of that name")
+    used = {*plan.used}
+    pass_over((file.path for file in current if file not in used), f"not used by --kind {kind}")
     return plan
 
 
 def _listed(files: list[File]) -> str:
-    counts = Counter(file.suffix or "no extension" for file in files).most_common(5)
-    return ", ".join(f"{count:,} {suffix}" for suffix, count in counts)
+    by_suffix = Counter(file.suffix or "no extension" for file in files).most_common(5)
+    return ", ".join(f"{count:,} {suffix}" for suffix, count in by_suffix)
 
 
 def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
-    counts = {
-        kind: sum(file.suffix in suffixes for file in files) for kind, suffixes in _FAMILIES.items()
-    }
+    suffixes = Counter(file.suffix for file in files if not is_metadata(file))
+    counts = Counter({kind: sum(suffixes[s] for s in own) for kind, own in _FAMILIES.items()})
+    counts["table"] += not counts.total() and any(map(is_metadata, files))
     typed = {(key_and_field(file.path)[0], file.suffix) for file in files}
-    if from_tar and 2 * len({key for key, _ in typed}) <= len(typed):
+    if from_tar and (2 * len({key for key, _ in typed}) <= len(typed) or not counts.total()):
         return "webdataset"
     if any(file.path.lower().endswith(TAR_ENDINGS) for file in files) and not counts["images"]:
         return "webdataset"
     if settings.media or settings.labels or settings.label:
         return "table"
-    documents = [file for file in files if file.suffix == ".json"]
-    if 0 < len(documents) <= 20 and settings.masks is None:
-        for file in sorted(documents, key=lambda file: file.size):
-            with suppress(InputError):
-                if is_coco(load_json(file, settings.encoding)):
-                    return "coco"
-    (kind, most), (other, second) = Counter(counts).most_common(2)
+    if settings.masks is None and (kind := _annotated(files, settings)):
+        return kind
+    (kind, most), (other, second) = counts.most_common(2)
     if not most or 2 * second > most:
         found = f"both {kind} and {other}" if most else "no kind that can be imported"
         raise InputError(
-            f"the files are of {found} ({_listed(files)}); choose with --kind or --include"
+            f"the files are of {found} ({_listed(files)}; the first is {files[0].path}); "
+            "choose with --kind or --include"
         )
-    if kind == "arrays" and _is_st_mnist(files):
+    if kind == "arrays" and are_recordings(files, settings):
         return "events"
     return "frames" if kind == "images" and settings.masks is None and _are_frames(files) else kind
 
 
-def _is_st_mnist(files: list[File]) -> bool:
-    mats = [file for file in files if file.suffix == ".mat"]
-    with suppress(Exception):
-        for name, load in matlab.variables(mats[len(mats) // 2].read()):
-            if name == "spiketrain":
-                return len(load()) == 101
-    return False
+def _annotated(files: list[File], settings: Settings) -> str | None:
+    documents = [file for file in files if file.suffix == ".json"]
+    if len(documents) <= _MOST_DOCUMENTS_TRIED:
+        for file in sorted(documents, key=lambda file: file.size):
+            with suppress(InputError):
+                if is_coco(load_json(file, settings.encoding)):
+                    return "coco"
+    return "voc" if is_voc(files) else "yolo" if is_yolo(files, settings) else None
 
 
 def _are_frames(files: list[File]) -> bool:

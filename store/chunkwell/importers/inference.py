@@ -7,7 +7,8 @@ import numpy as np
 from PIL.Image import Image as PilImage
 
 from chunkwell.errors import InputError
-from chunkwell.schema import Bytes, Column, Events, Image, Json, Tensor, Text
+from chunkwell.schema import Bytes, Column, Events, Image, ImageList, Json, Tensor, Text
+from chunkwell_encoders.base import Shape
 from chunkwell_encoders.codecs.casting import as_array, is_bfloat16, is_torch_tensor
 
 
@@ -36,6 +37,8 @@ class Survey:
             self._kinds.add("int" if -(2**63) <= value < 2**63 else "json")
         elif isinstance(value, PilImage | ImageFile):
             self._kinds.add("image")
+        elif type(value) is list and (not value or isinstance(value[0], PilImage | ImageFile)):
+            self._kinds.add("images" if value else "empty list")
         elif getattr(getattr(value, "dtype", None), "names", None) and "x" in value.dtype.names:
             self._kinds.add("events")
             for place, name in enumerate("xy"):
@@ -44,20 +47,21 @@ class Survey:
                         self._sensor[place], int(value[name].max(initial=0)) + 1
                     )
         elif is_torch_tensor(value):
-            self._add_array(as_array(value))
+            self.add_array(tuple(value.shape), as_array(value).dtype)
         elif isinstance(value, np.ndarray | np.generic) and (
             value.dtype.kind in "biufc" or is_bfloat16(value.dtype)
         ):
-            self._add_array(value)
+            self.add_array(value.shape, value.dtype)
         else:
             self._kinds.add("str" if isinstance(value, str) else "json")
 
-    def _add_array(self, array: Any) -> None:
+    def add_array(self, shape: Shape, dtype: np.dtype[Any]) -> None:
         self._kinds.add("array")
-        self._dtypes.add(array.dtype)
-        known = array.shape if self._shape is None else self._shape
-        self._ranks_differ |= len(known) != array.ndim
-        self._shape = tuple(a if a == b else None for a, b in zip(known, array.shape, strict=False))
+        self._dtypes.add(dtype)
+        if shape != self._shape:
+            known = shape if self._shape is None else self._shape
+            self._ranks_differ |= len(known) != len(shape)
+            self._shape = tuple(a if a == b else None for a, b in zip(known, shape, strict=False))
 
     def column(self, rows: int, complete: bool) -> Column:
         """If the survey was not `complete`, it leaves room for other shapes and for None."""
@@ -77,9 +81,20 @@ class Survey:
                 raise InputError("the sensor's size is unknown; pass schema= with cw.Events for it")
             return Events(self._sensor, nullable=nullable)
         kinds = {"bytes"} if kinds == {"bytes", "image"} else kinds
-        simple = {"str": Text, "bytes": Bytes, "image": Image}
+        kinds = {"images"} if kinds == {"images", "empty list"} else kinds
+        simple = {"str": Text, "bytes": Bytes, "image": Image, "images": ImageList}
         # Mixed types stay JSON, where 1, 1.0 and "1" each come back as they were.
         return (simple.get(min(kinds), Json) if len(kinds) == 1 else Json)(nullable=nullable)
+
+
+def joint_tensor(arrays: Iterable[tuple[Shape, np.dtype[Any]]]) -> Tensor:
+    """For one or more arrays of these shapes and dtypes."""
+    survey = Survey()
+    for shape, dtype in arrays:
+        survey.add_array(shape, dtype)
+    kind = survey.column(0, complete=True)
+    assert isinstance(kind, Tensor)
+    return kind
 
 
 def infer_schema(

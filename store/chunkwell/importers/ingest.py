@@ -1,28 +1,26 @@
-"""An import from end to end: finds the inputs, makes or resumes the dataset, and fills it."""
+"""An import from end to end: finds the inputs, readies the dataset, fills it and reports."""
 
-import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
-from chunkwell.errors import DatasetExistsError, InputError
+from chunkwell.errors import InputError, MissingExtraError, UsageError
 from chunkwell.importers import detect, ray_runner, runner
-from chunkwell.importers.formats import python_sources
-from chunkwell.importers.plan import Plan, Row, Settings
-from chunkwell.importers.sources import TAR_ENDINGS, Sources
+from chunkwell.importers.archives import TAR_ENDINGS
+from chunkwell.importers.encoding import Encoder
+from chunkwell.importers.formats.python_sources import plan_python_source
+from chunkwell.importers.plan import Columns, Plan, Settings, Surroundings
+from chunkwell.importers.report import Report, collecting
+from chunkwell.importers.rerun import remainder_of
+from chunkwell.importers.sources import Sources, identity_of
+from chunkwell.importers.target import is_interrupted, newest_version, target_for
 from chunkwell.read.tables import Snapshot
-from chunkwell.read.views import Handle
-from chunkwell.schema import Column, checked_schema, plain_kind
-from chunkwell.storage.base import Storage
+from chunkwell.schema import Column, checked_schema
 from chunkwell.storage.locate import Location, locate
 from chunkwell.util.arguments import usable_cores, whole_number
-from chunkwell.versions import log
-from chunkwell.versions.commit import create_dataset
-from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
-from chunkwell.write.job import ImportJob
-from chunkwell.write.writer import ImportWriter
+
+IF_EXISTS = ("resume", "append", "replace")
 
 
 def ingest(
@@ -31,6 +29,7 @@ def ingest(
     fn: Callable[[Any], Mapping[str, Any] | None] | None,
     *,
     schema: Mapping[str, Column] | None,
+    if_exists: str,
     kind: str | None,
     include: Sequence[str],
     exclude: Sequence[str],
@@ -45,89 +44,77 @@ def ingest(
     source_options: Mapping[str, Any] | None,
     settings: Mapping[str, Any],
 ) -> Snapshot:
-    given = checked_schema(schema) if schema else {}
-    is_copy = isinstance(source, Handle) and fn is None
-    with Sources(source_options) as sources:
-        if isinstance(source, str | os.PathLike):
-            if fn is not None:
-                raise InputError("fn= is for Python sources; to change columns, pass schema=")
-            name = os.fspath(source)
-            told = Settings.of(sources, os.path.dirname(name) or ".", settings)
-            files = sources.files(name, _listed(include), _listed(exclude), without=os.fspath(path))
-            plan = detect.plan_files(files, kind, told, name.lower().endswith(TAR_ENDINGS))
-            if unknown := given.keys() - plan.schema.keys():
-                raise InputError(f"schema= has {min(unknown)!r}, the source {list(plan.schema)}")
-            plan.schema |= given
-        elif is_copy:
-            plan = python_sources.plan_dataset(source, given)
+    if if_exists not in IF_EXISTS:
+        raise UsageError(f"if_exists is one of {IF_EXISTS}, found {if_exists!r}")
+    workers = None if workers is None else whole_number("workers", workers)
+    every = None if commit_every is None else whole_number("commit_every", commit_every, 1)
+    trees = Trees(locate(path, storage_options))
+    head = newest_version(trees, if_exists)
+    goes_on = head and (
+        if_exists == "append" or (if_exists == "resume" and not is_interrupted(head))
+    )
+    columns = Columns(
+        checked_schema(schema) if schema else {}, head.schema if head and goes_on else {}
+    )
+    account = Report(report)
+    with collecting(account), Sources(source_options, os.fspath(path)) as sources:
+        if not isinstance(source, str | os.PathLike):
+            plan = plan_python_source(source, fn, columns)
+        elif fn is None:
+            chosen = _listed(include), _listed(exclude)
+            plan = _plan_files(os.fspath(source), sources, chosen, kind, columns, settings)
         else:
-            plan = python_sources.plan_objects(source, fn, given)
+            raise InputError("fn= is for Python sources; to change columns, pass schema=")
         if not plan.schema:
-            _raise_first_failure(plan.inputs())
-        if report:
-            report(f"Found {plan.found}")
-        trees = Trees(locate(path, storage_options))
-        versions = [_create_or_open(trees.storage, plan, chunk_size)]
-        if is_copy and versions[-1].schema.keys() == plan.schema.keys():
-            plan.schema = versions[-1].schema | given  # The first release chose other kinds.
-        _keep_plain_kinds(plan, versions[-1].schema, given)
-        if versions[-1].schema != plan.schema:
-            versions.append(runner.start_over(plan, Snapshot(trees, versions[-1])))
-        base = Snapshot(trees, versions[-1]).writable()
+            _raise_first_failure(plan)
+        account.say(f"Found {plan.found}")
+        account.say_remarks(file.path for file in plan.used)
+        target = target_for(plan, trees, head, if_exists, columns.given, chunk_size)
+        default = min(usable_cores(), 8) if plan.parallel else 1
+        threads = default if workers is None else workers
+        remainder, versions = remainder_of(plan, target, threads, account), [target.head.manifest]
 
-        def on_commit(landed: Manifest) -> None:
+        def on_commit(landed: Any) -> None:
             versions[:] = [landed]
 
-        state = runner.no_progress() | copy.deepcopy(base.manifest.imported or {})
-        if report and state["done"]:
-            report(f"{state['done']:,} were imported before")
-        default = min(usable_cores(), 8) if plan.parallel else 1
-        threads = default if workers is None else whole_number("workers", workers)
-        every = None if commit_every is None else whole_number("commit_every", commit_every, 1)
-        if ray:
-            ray_runner.run(plan, ImportJob(base, on_commit), state, skip_bad, progress)
-        else:
-            with ImportWriter(base, None, on_commit) as writer:
-                runner.run(plan, writer, state, threads, skip_bad, every, progress)
-    if report and state["skipped"]:
-        report("\n  ".join([f"Skipped {state['skipped']:,}:", *state["skipped_inputs"]]))
+        job = runner.Job(plan, target, remainder, account, skip_bad, progress, on_commit)
+        try:
+            if ray:
+                ray_runner.run(job)
+            else:
+                runner.run(job, threads, every)
+        finally:
+            account.say_remarks()
+    account.say_counts()
     return Snapshot(trees, versions[-1])
 
 
-def _create_or_open(storage: Storage, plan: Plan, chunk_size: int | str) -> Manifest:
-    try:
-        return create_dataset(storage, plan.schema, plan.attrs, chunk_size)
-    except DatasetExistsError:
-        manifest = log.read_newest(storage)
-        if manifest.imported is None and manifest.version:
-            raise
-    return manifest
-
-
-def _keep_plain_kinds(
-    plan: Plan, stored: Mapping[str, Column], given: Mapping[str, Column]
-) -> None:
-    """An import that the first release began goes on with its columns, which were plain tensors."""
-    plain = {name: given.get(name) or plain_kind(kind) for name, kind in plan.schema.items()}
-    earlier = {name: kind for name, kind in plain.items() if name not in plan.newer_columns}
-    if earlier == stored != plan.schema:
-        inputs, plan.schema = plan.inputs, earlier
-        plan.inputs = lambda: ((name, partial(_only, [*earlier], make)) for name, make in inputs())
-
-
-def _only(names: list[str], make: Callable[[], Row | None]) -> Row | None:
-    row = make()
-    return row and {name: row[name] for name in names if name in row}
+def _plan_files(
+    place: str,
+    sources: Sources,
+    chosen: tuple[Sequence[str], Sequence[str]],
+    kind: str | None,
+    columns: Columns,
+    given_settings: Mapping[str, Any],
+) -> Plan:
+    files, empty_folders = sources.listing(place, *chosen)
+    around = Surroundings(sources, os.path.dirname(place) or ".", empty_folders, columns)
+    settings = Settings.of(around, given_settings)
+    plan = detect.plan_files(files, kind, settings, place.lower().endswith(TAR_ENDINGS))
+    if plan.schema and (unknown := columns.given.keys() - plan.schema.keys()):
+        raise InputError(f"schema= has {min(unknown)!r}, the source {list(plan.schema)}")
+    plan.schema |= columns.given
+    plan.source, plan.stamp = identity_of(place), (*settings.stamp, *plan.schema)
+    return plan
 
 
 def _listed(patterns: Sequence[str]) -> Sequence[str]:
     return [patterns] if isinstance(patterns, str) else patterns
 
 
-def _raise_first_failure(inputs: Any) -> None:
-    for name, make in inputs:
-        try:
-            make()
-        except Exception as error:
-            raise InputError(runner.problem_of(name, error)) from error
+def _raise_first_failure(plan: Plan) -> None:
+    for outcome in Encoder(plan, {}).outcomes(lambda row: [], plan.inputs()):
+        if isinstance(error := outcome.result, Exception):
+            kind = MissingExtraError if isinstance(error, MissingExtraError) else InputError
+            raise kind(outcome.problem) from error
     raise InputError("the source has no rows to take columns from; pass schema=")

@@ -1,54 +1,108 @@
-"""What an importer hands over: a schema, and the inputs that make its rows."""
+"""What an importer is told, and what it hands over: a schema, and the inputs that make its rows."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from chunkwell.errors import InputError
-from chunkwell.importers.sources import Sources, natural
-from chunkwell.schema import Column, Label, Text
+from chunkwell.importers.files import File
+from chunkwell.importers.sources import Sources
+from chunkwell.schema import Column
+from chunkwell.util.arguments import whole_number
+from chunkwell_encoders.codecs.event_fields import NANOSECONDS
 
-_DATES = (None, "dmy", "mdy", "text")
+_CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy", "text"), "time_unit": (*NANOSECONDS,)}
+_LISTS = ("media", "labels", "columns", "missing")
 Row = Mapping[str, Any]
-Input = tuple[str, Callable[[], Row | None]]
-"""A name for messages, and a function that makes the row. Functions may run on several threads.
 
-What follows a NUL in the name is not shown: it tells a resumed import if the input has changed.
-"""
+
+class Input(NamedTuple):
+    name: str
+    """For messages."""
+    make: Callable[[], Row | None]
+    """It may run on any thread, and more than once."""
+    origin: str = ""
+    """The file that it comes from, by which a later import knows it. A table's rows share one."""
+    stamp: tuple[Any, ...] | None = None
+    """Plain values that change whenever the row would. With a None among them, it cannot tell."""
+
+
+def bad_input(name: str, problem: str, origin: str = "") -> Input:
+    def make() -> Row:
+        raise InputError(problem)
+
+    return Input(name, make, origin or name)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Kinds that are settled before the source is read."""
+
+    given: Mapping[str, Column] = field(default_factory=dict)
+    """By `schema=`."""
+    stored: Mapping[str, Column] = field(default_factory=dict)
+    """By the dataset that is being added to."""
+
+    def get(self, name: str) -> Column | None:
+        return self.given.get(name) or self.stored.get(name)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    sources: Sources
+    beside: str
+    """The folder that the source is in, for the files that it names."""
+    empty_folders: Sequence[str]
+    columns: Columns
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What users can say about a source. docs/importing.md has each."""
+    """What users can say about a source, which docs/cli.md lists, and what is `around` it."""
 
-    sources: Sources
+    around: Surroundings
     images: Any = None
     masks: Any = None
     mode: str | None = None
+    upright: bool | None = None
+    label_level: int | None = None
     sensor_size: Sequence[int] | None = None
+    time_unit: str | None = None
     media: Sequence[str] = ()
     labels: Sequence[str] = ()
     label: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
     dates: str | None = None
+    missing: Sequence[str] = ()
     encoding: str = "utf-8-sig"
     header_line: int | None = None
     stacked: bool = False
     columns: Sequence[str] = ()
-    beside: Any = None
-    """The folder that the source is in, for the files that it names."""
 
     @classmethod
-    def of(cls, sources: Sources, beside: str, given: Mapping[str, Any]) -> "Settings":
-        known = [item.name for item in fields(cls) if item.name not in ("sources", "beside")]
+    def of(cls, around: Surroundings, given: Mapping[str, Any]) -> "Settings":
+        known = [item.name for item in fields(cls)[1:]]
         if unknown := given.keys() - known:
             raise InputError(f"there is no setting {min(unknown)!r}; there are {', '.join(known)}")
-        if given.get("decimal") not in (None, ".", ",") or given.get("dates") not in _DATES:
-            raise InputError('decimal is "." or ",", and dates is "dmy", "mdy" or "text"')
-        lists = {n: [given[n]] for n in ("media", "labels", "columns") if type(given.get(n)) is str}
-        return cls(sources, beside=beside, **{**given, **lists})
+        for name, choices in _CHOICES.items():
+            if given.get(name) not in (None, *choices):
+                raise InputError(f"{name} is one of {choices}, found {given[name]!r}")
+        if given.get("label_level") is not None:
+            whole_number("label_level", given["label_level"], 1)
+        lists = {
+            name: (value,) if isinstance(value := given[name], str) else tuple(value or ())
+            for name in given.keys() & _LISTS
+        }
+        return cls(around, **{**given, **lists})
+
+    @property
+    def stamp(self) -> tuple[Any, ...]:
+        """Those that differ from their defaults, and so might change any row."""
+        pairs = ((item, getattr(self, item.name)) for item in fields(self)[1:])
+        return tuple(
+            (item.name, str(value)) for item, value in pairs if str(value) != str(item.default)
+        )
 
 
 @dataclass
@@ -57,33 +111,18 @@ class Plan:
     """For people, as in "1,200 images in 3 classes"."""
     schema: dict[str, Column]
     count: int | None
+    """None for a source that can be gone through only once."""
     inputs: Callable[[], Iterable[Input]]
     """Always in the same order."""
+    used: Collection[File] = ()
+    """The files that the rows are made from. The source's others are reported."""
     attrs: dict[str, Any] = field(default_factory=dict)
     parallel: bool = True
-    newer_columns: Sequence[str] = ()
+    newer_columns: Collection[str] = ()
     """Those that the first release did not import from this kind of source."""
-
-
-def plan_per_path(
-    what: str, paths: Sequence[str], schema: dict[str, Column], make: Callable[[int], Row]
-) -> Plan:
-    """A row for each path, with `path`, and `label` from the folder that it is in, if any."""
-
-    def class_of(path: str) -> str | None:
-        return path.rpartition("/")[0].rpartition("/")[2] or None
-
-    classes = set(map(class_of, paths))
-    names = sorted(filter(None, classes), key=natural)
-    ours: dict[str, Column] = {"label": Label(names, nullable=None in classes)} if names else {}
-    ours = {name: kind for name, kind in {**ours, "path": Text()}.items() if name not in schema}
-
-    def row(number: int) -> Row:
-        facts = {"label": class_of(paths[number]), "path": paths[number]}
-        return {**{name: facts[name] for name in ours}, **make(number)}
-
-    def inputs() -> Iterable[Input]:
-        return ((paths[n], partial(row, n)) for n in range(len(paths)))
-
-    found = f"{len(paths):,} {what}" + (f" in {len(names):,} classes" if "label" in ours else "")
-    return Plan(found, {**schema, **ours}, len(paths), inputs)
+    has_paths: bool = False
+    """Whether the column `path` holds each input's own path, less the folders around them all."""
+    source: str = ""
+    """Tells this source from others that are imported into the same dataset."""
+    stamp: tuple[Any, ...] = ()
+    """What every row depends on: the settings, or the code of a Python source's function."""

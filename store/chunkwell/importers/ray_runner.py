@@ -1,73 +1,70 @@
 """Carries out a plan as Ray tasks, with one commit at the end."""
 
 from itertools import islice
-from typing import Any
 
-from chunkwell.errors import InputError
-from chunkwell.importers import runner
+from chunkwell.errors import InputError, MissingExtraError
+from chunkwell.importers.encoding import Encoder, Outcome
 from chunkwell.importers.plan import Plan
+from chunkwell.importers.rerun import Remainder
+from chunkwell.importers.runner import Job, Tally, failure, stops_import
+from chunkwell.importers.target import MESSAGE
 from chunkwell.util.arguments import import_extra
-from chunkwell.util.progress import progress_bar
 from chunkwell.write.job import Fragment, ImportJob
 from chunkwell.write.rows import RowWriter
 
 _TASKS_PER_CORE = 2
 
 
-def run(
-    plan: Plan, job: ImportJob, state: dict[str, Any], skip_bad: bool, progress: bool | None
-) -> None:
+def run(job: Job) -> None:
     """Uses the cluster that this process has joined, or else one that is running. Starts none."""
+    ray = import_extra("ray", "ray")
+    if job.plan.count is None:
+        raise InputError("an iterable cannot be shared out on Ray; use an indexable source")
+    if not ray.is_initialized():
+        ray.init(address="auto")
+    writes = ImportJob(job.target.head, job.target.prepare, job.on_commit)
     try:
-        ray = import_extra("ray", "ray")
-        if plan.count is None:
-            raise InputError("an iterable cannot be shared out on Ray; use an indexable source")
-        if not ray.is_initialized():
-            ray.init(address="auto")
-        first = state["done"]
-        for name, _ in runner.after(plan, state):
-            runner.count_input(state, name)
+        count = job.plan.count - job.report.imported_before
         cores = max(int(ray.cluster_resources().get("CPU", 1)), 1)
-        step = max(-(-(state["done"] - first) // (_TASKS_PER_CORE * cores)), 1)
-        shared, remote = ray.put((plan, job)), ray.remote(_import_some)
-        tasks = [
-            remote.remote(shared, at, at + step, skip_bad)
-            for at in range(first, state["done"], step)
-        ]
-        fragments = []
-        with progress_bar(progress, "import", plan.count, "row", first) as bar:
+        step = max(-(-count // (_TASKS_PER_CORE * cores)), 1)
+        shared, remote = ray.put((job.plan, job.remainder, writes)), ray.remote(_import_some)
+        tasks = [remote.remote(shared, at, at + step, job.skip_bad) for at in range(0, count, step)]
+        tally, fragments = Tally(job, writes.lease), []
+        with job.bar() as bar:
             for task in tasks:
-                result = ray.get(task)
-                if isinstance(result, str):
-                    raise InputError(f"{result}. Nothing was added. Mend it, or add --skip-bad")
+                if isinstance(result := ray.get(task), Exception):
+                    raise result
                 fragments.append(result[0])
-                for problem in result[1]:
-                    runner.count_skip(state, problem)
-                bar.update(result[0].rows + len(result[1]))
-        job.commit_with(fragments, state)
-    except BaseException:
-        job.abort()  # Tasks are left to end: cancelling them can crash Ray 2.61's driver.
-        raise
+                for outcome in result[1]:
+                    tally.add(outcome)
+                bar.update(len(result[1]))
+        if tally.ledger.has_news or job.target.replaces:
+            writes.commit_with(fragments, tally.save(), MESSAGE)
+    finally:
+        writes.abort()  # Tasks are left to end: cancelling them can crash Ray 2.61's driver.
 
 
 def _import_some(
-    shared: tuple[Plan, ImportJob], start: int, stop: int, skip_bad: bool
-) -> tuple[Fragment, list[str]] | str:
-    """The fragment and what was skipped, or else the problem that stopped it."""
-    plan, job = shared
-    problems: list[str] = []
+    shared: tuple[Plan, Remainder, ImportJob], start: int, stop: int, skip_bad: bool
+) -> tuple[Fragment, list[Outcome]] | Exception:
+    """The fragment and the outcomes without their samples, or else the error that stopped it."""
+    plan, remainder, writes = shared
+    outcomes: list[Outcome] = []
 
     def fill(writer: RowWriter) -> None:
-        for one in islice(plan.inputs(), start, stop):
-            ((name, outcome),) = runner.encode_inputs(writer.encode_row, [one])
-            if isinstance(outcome, Exception):
-                problems.append(runner.problem_of(name, outcome))
-                if not (skip_bad and runner.can_skip(outcome)):
-                    raise InputError(problems[-1])
-            elif outcome is not None:
-                writer.add(outcome)
+        encoder = Encoder(plan, {name: column.kind for name, column in writer.columns.items()})
+        inputs = islice(remainder.inputs(plan), start, stop)
+        for outcome in encoder.outcomes(writer.encode_row, inputs):
+            if stops_import(outcome, skip_bad, remainder):
+                raise failure(outcome, "Nothing was added")
+            if isinstance(outcome.result, list):
+                writer.add(outcome.result)
+                outcome = outcome._replace(result=[])
+            elif outcome.result is not None:  # Not every exception can be pickled.
+                outcome = outcome._replace(result=InputError(outcome.reason))
+            outcomes.append(outcome)
 
     try:
-        return job.write_with(fill), problems
-    except InputError as error:
-        return str(error)
+        return writes.write_with(fill), outcomes
+    except (InputError, MissingExtraError) as error:
+        return error

@@ -1,172 +1,112 @@
 """Carries out a plan: in parallel, in order, and with its progress inside each commit."""
 
-import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
-from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from chunkwell.errors import (
-    ConflictError,
-    DatasetExistsError,
-    InputError,
-    MissingExtraError,
-    SchemaError,
-)
-from chunkwell.importers.plan import Input, Plan, Row
-from chunkwell.read.tables import Snapshot
-from chunkwell.util.pool import Pool
+from chunkwell.errors import InputError, MissingExtraError
+from chunkwell.importers.encoding import Encoder, Outcome, in_parallel
+from chunkwell.importers.ledger import LedgerWriter
+from chunkwell.importers.plan import Plan
+from chunkwell.importers.report import Report
+from chunkwell.importers.rerun import Remainder
+from chunkwell.importers.target import MESSAGE, Target
 from chunkwell.util.progress import progress_bar
-from chunkwell.versions.commit import publish, successor
-from chunkwell.versions.manifest import Manifest, empty_columns, new_id
-from chunkwell.write.column import Sample
+from chunkwell.versions.lease import Lease
+from chunkwell.versions.manifest import Manifest
 from chunkwell.write.writer import ImportWriter
-from chunkwell_encoders.base import Refused, checksum
-from chunkwell_encoders.format.chunk_index import ChunkIndex
 
-MESSAGE = "import"
 _COMMIT_SECONDS = 10.0
-_TASK_BYTES, _TASK_INPUTS, _SKIPS_KEPT = 4 << 20, 64, 1000
-_log = logging.getLogger("chunkwell")
-
-Outcome = tuple[str, list[Sample] | Exception | None]
 
 
-def no_progress() -> dict[str, Any]:
-    return {"done": 0, "names": 0, "skipped": 0, "skipped_inputs": []}
+class Job(NamedTuple):
+    plan: Plan
+    target: Target
+    remainder: Remainder
+    report: Report
+    skip_bad: bool
+    progress: bool | None
+    on_commit: Callable[[Manifest], None]
+
+    def bar(self) -> Any:
+        done = self.report.imported_before
+        return progress_bar(self.progress, "import", self.plan.count, "row", done)
 
 
-def _with_name(digest: int, name: str) -> int:
-    return checksum(name.encode(errors="surrogatepass"), digest) >> 11  # Exact in any JSON reader.
+def stops_import(outcome: Outcome, skip_bad: bool, remainder: Remainder) -> bool:
+    is_about_input = not isinstance(outcome.result, MissingExtraError | MemoryError)
+    may_skip = is_about_input and (skip_bad or outcome.name in remainder.retried)
+    return isinstance(outcome.result, Exception) and not may_skip
 
 
-def after(plan: Plan, state: dict[str, Any]) -> Iterator[Input]:
-    """The inputs still to do. Those that are done must have the names that they had."""
-    inputs, digest = iter(plan.inputs()), 0
-    for name, _ in islice(inputs, state["done"]):
-        digest = _with_name(digest, name)
-    if digest != state["names"]:
-        raise DatasetExistsError(
-            f"the dataset holds {state['done']:,} inputs that are not this source's first; "
-            "import to a new place"
-        )
-    return inputs
+def failure(outcome: Outcome, saved: str) -> Exception:
+    if isinstance(outcome.result, MissingExtraError):
+        return MissingExtraError(f"{outcome.problem}. {saved}")
+    advice = "Mend it and run the same import again, or add --skip-bad"
+    return InputError(f"{outcome.problem}. {saved}. {advice}")
 
 
-def start_over(plan: Plan, base: Snapshot) -> Manifest:
-    """Empties an unfinished import whose columns no longer fit, now that an input is mended."""
-    manifest, state = base.manifest, base.manifest.imported or no_progress()
-    unfinished = plan.count is not None and state["done"] < plan.count
-    if not (unfinished and manifest.message == MESSAGE):
-        names = {*plan.schema, *base.schema}
-        name = min(name for name in names if plan.schema.get(name) != base.schema.get(name))
-        raise DatasetExistsError(
-            f"the dataset there has {base.schema.get(name)!r} as column {name!r}, but this import "
-            f"needs {plan.schema.get(name)!r}; import to a new place"
-        )
-    after(plan, state)
-    columns = empty_columns(plan.schema)
-    emptied = replace(manifest, columns=columns, imported=no_progress(), layout=new_id())
-    emptied = successor(manifest, replace(emptied, deleted=ChunkIndex()), MESSAGE)
-    if not publish(base.storage, emptied):
-        raise ConflictError(f"dataset {base.storage.name} is being changed by another process")
-    return emptied
+class Tally:
+    """Counts outcomes into the report and the ledger."""
+
+    def __init__(self, job: Job, lease: Lease) -> None:
+        self._job, self.count = job, job.report.imported_before
+        self.ledger = LedgerWriter(lease, job.remainder.ledger)
+
+    def add(self, outcome: Outcome) -> None:
+        report, self.count = self._job.report, self.count + 1
+        if outcome.remarks:
+            report.update(outcome.remarks)
+        if isinstance(outcome.result, Exception):
+            report.skip(outcome.problem)
+            if outcome.name in self._job.remainder.retried:
+                return
+        elif outcome.result is None:
+            report.left_out += 1
+        else:
+            report.imported += 1
+        self.ledger.add(outcome.entry)
+
+    def save(self) -> dict[str, Any]:
+        """The record of progress for a commit of everything counted."""
+        plan, target, remainder, report = self._job[:4]
+        is_unfinished = target.is_first and self.count < (plan.count or 0)
+        rows = target.base.length + report.imported
+        state = {"reordered": remainder.is_reordered, "unfinished": rows if is_unfinished else None}
+        return {**target.facts, **state, **self.ledger.save()}
 
 
-def run(
-    plan: Plan,
-    writer: ImportWriter,
-    state: dict[str, Any],
-    workers: int,
-    skip_bad: bool,
-    commit_every: int | None,
-    progress: bool | None,
-) -> None:
-    def commit() -> float:
-        writer.commit(MESSAGE if writer.record_progress(state) else "")
-        return time.monotonic()
+def run(job: Job, workers: int, commit_every: int | None) -> None:
+    """A replacement is one commit unless `commit_every` says otherwise, so it is all or nothing."""
+    plan, target = job.plan, job.target
+    is_atomic = target.replaces and not commit_every
+    with ImportWriter(target.base, target.prepare, job.on_commit) as writer, job.bar() as bar:
+        tally, encoder = Tally(job, writer.lease), Encoder(plan, target.base.schema)
 
-    committed_at = time.monotonic()
-    outcomes = _encoded(after(plan, state), partial(encode_inputs, writer.encode), workers)
-    with progress_bar(progress, "import", plan.count, "row", state["done"]) as bar:
-        for name, outcome in outcomes:
-            if isinstance(outcome, Exception):
-                problem = problem_of(name, outcome)
-                if not (skip_bad and can_skip(outcome)):
+        def commit() -> float:
+            if tally.ledger.has_news:
+                writer.commit_with(tally.save(), MESSAGE)
+            return time.monotonic()
+
+        committed_at, work = time.monotonic(), partial(encoder.outcomes, writer.encode)
+        for outcome in in_parallel(job.remainder.inputs(plan), work, workers):
+            if stops_import(outcome, job.skip_bad, job.remainder):
+                saved = "The dataset is unchanged"
+                if not is_atomic:
                     commit()
-                    raise InputError(
-                        f"{problem}. The {state['done']:,} inputs before it are saved. Mend it and "
-                        "run the same import again, or add --skip-bad"
-                    ) from outcome
-                count_skip(state, problem)
-            elif outcome is not None:
-                writer.append_encoded(outcome)
-            count_input(state, name)
+                    saved = f"The {tally.count:,} inputs before it are saved"
+                assert isinstance(outcome.result, Exception)
+                raise failure(outcome, saved) from outcome.result
+            if isinstance(outcome.result, list):
+                writer.append_encoded(outcome.result)
+            tally.add(outcome)
             bar.update()
-            due = commit_every and state["done"] % commit_every == 0
-            if due or (not commit_every and time.monotonic() - committed_at > _COMMIT_SECONDS):
+            if commit_every:
+                is_due = tally.count % commit_every == 0
+            else:
+                is_due = not is_atomic and time.monotonic() - committed_at > _COMMIT_SECONDS
+            if is_due:
                 committed_at = commit()
-    commit()
-
-
-def count_input(state: dict[str, Any], name: str) -> None:
-    state["done"] += 1
-    state["names"] = _with_name(state["names"], name)
-
-
-def count_skip(state: dict[str, Any], problem: str) -> None:
-    _log.warning("skipped %s", problem)
-    state["skipped"] += 1
-    state["skipped_inputs"] += [problem] * (state["skipped"] <= _SKIPS_KEPT)
-
-
-def can_skip(error: Exception) -> bool:
-    return not isinstance(error, MissingExtraError | MemoryError)
-
-
-def problem_of(name: str, error: Exception) -> str:
-    return f"{name.partition(chr(0))[0]}: {_reason(error)}"
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, SchemaError):  # Its place is a row of the dataset, not the input.
-        return (
-            f"column {error.column!r}: {error.reason}"
-            if error.column
-            else error.reason or str(error)
-        )
-    return (
-        str(error)
-        if isinstance(error, InputError | Refused)
-        else f"{type(error).__name__}: {error}"
-    )
-
-
-def encode_inputs(encode: Callable[[Row], list[Sample]], inputs: Iterable[Input]) -> list[Outcome]:
-    outcomes: list[Outcome] = []
-    for name, make in inputs:
-        try:
-            row = make()
-            outcomes.append((name, None if row is None else encode(row)))
-        except Exception as error:
-            outcomes.append((name, error))
-    return outcomes
-
-
-def _encoded(
-    inputs: Iterable[Input], encode: Callable[[Iterable[Input]], list[Outcome]], workers: int
-) -> Iterator[Outcome]:
-    remaining = iter(inputs)
-    if workers < 2:
-        yield from (encode([one])[0] for one in remaining)
-        return
-    size = 1
-    tasks = iter(lambda: list(islice(remaining, size)), [])  # Each has the latest size.
-    pool: Pool[list[Outcome]] = Pool("import", workers, 2 * workers)
-    with pool:
-        for outcomes in pool.map(encode, tasks):
-            made = sum(len(data) for _, row in outcomes if isinstance(row, list) for data, _ in row)
-            size = min(max(len(outcomes) * _TASK_BYTES // max(made, 1), 1), 2 * size, _TASK_INPUTS)
-            yield from outcomes
+        if tally.ledger.has_news or (target.replaces and not tally.count):
+            writer.commit_with(tally.save(), MESSAGE)

@@ -1,212 +1,155 @@
-"""The files to import: in a folder, alone, or in a zip or tar that is read in place."""
+"""Lists the files to import: in a folder, alone, or in a zip or tar, local or remote."""
 
 import fnmatch
-import io
 import os
-import re
-import tarfile
-import threading
-import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import takewhile
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 import fsspec
 
 from chunkwell.errors import InputError
+from chunkwell.importers.archives import DAMAGE, TAR_ENDINGS, Archive, is_archive
+from chunkwell.importers.files import File, folders_above, is_clutter, natural
+from chunkwell.importers.report import note, pass_over
 from chunkwell.storage.secrets import public_url, scrub
-from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
+from chunkwell_encoders.base import checksum
 
-TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-# Deflate cannot pass about 1,030, and nothing real under this size comes near it.
-_MAX_EXPANSION, _ALWAYS_EXPANDS_TO = 1000, 256 << 20
-_DIGITS = re.compile("[0-9]+")
-_CLUTTER = re.compile(r"(^|/)(\.[^/]|__macosx(/|$)|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
+_REMOTE_VERSIONS = ("ETag", "etag", "md5Hash", "generation", "sha", "blob_id")
 
 
-@dataclass(frozen=True, slots=True)
-class File:
-    path: str
-    """Within the source, with slashes. Only ever a name: nothing is written there."""
-    size: int
-    opener: Callable[[str], IO[bytes]] = field(compare=False)
-    key: str = ""
-    """What the opener knows it by."""
-
-    @property
-    def suffix(self) -> str:
-        return os.path.splitext(self.path)[1].lower()
-
-    @property
-    def stem(self) -> str:
-        return os.path.splitext(self.path)[0]
-
-    @property
-    def folder(self) -> str:
-        return self.path.rpartition("/")[0]
-
-    def open(self) -> IO[bytes]:
-        return self.opener(self.key)
-
-    def read(self, size: int = -1) -> bytes:
-        if size < 0 and self.size > MAX_SAMPLE_BYTES:
-            raise InputError(f"it is over the limit of {MAX_SAMPLE_BYTES >> 30} GiB")
-        with self.open() as stream:
-            return stream.read(size)
-
-
-def natural(text: str) -> str:
-    """A key that sorts "frame2" before "frame10", and a folder's files together."""
-    padded = _DIGITS.sub(lambda digits: digits[0].zfill(20), text)
-    return f"{padded.replace('/', chr(1))}\0{text}"
+class Listing(NamedTuple):
+    files: list[File]
+    """In natural order."""
+    empty_folders: list[str]
 
 
 class Sources(ExitStack):
     """Opens sources, and closes their archives at the end."""
 
-    def __init__(self, options: Mapping[str, Any] | None) -> None:
+    def __init__(self, options: Mapping[str, Any] | None, dataset: str = "") -> None:
+        """The folder `dataset` is never listed, since it may lie inside a source."""
         super().__init__()
         self._options = dict(options or {})
+        self._dataset = dataset and os.path.abspath(os.path.expanduser(dataset))
 
-    def files(
-        self,
-        place: Any,
-        include: Sequence[str] = (),
-        exclude: Sequence[str] = (),
-        without: str = "",
-    ) -> list[File]:
-        """In natural order, leaving out clutter and the folder `without`, which may be inside."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sources, (self._options, self._dataset)
+
+    def files(self, place: Any) -> list[File]:
+        """Those of a place that a source refers to."""
+        return _ordered([file for file in self._list(place)[0] if not is_clutter(file.path)])
+
+    def listing(self, place: Any, include: Sequence[str], exclude: Sequence[str]) -> Listing:
+        """The source itself. What is left out is reported."""
+        every, folders = self._list(place)
+        hidden = [path for path in folders if is_clutter(path) and not is_clutter(_parent(path))]
+        pass_over((f"{path}/" for path in hidden), "hidden or made by the system")
+        pass_over((f.path for f in every if is_clutter(f.path)), "hidden or made by the system")
+        every = [file for file in every if not is_clutter(file.path)]
+
+        def is_chosen(path: str) -> bool:
+            return (not include or _matches(path, include)) and not _matches(path, exclude)
+
+        files = [file for file in every if is_chosen(file.path)]
+        if len(files) < len(every):
+            note(f"--include and --exclude leave out {len(every) - len(files):,} files", "")
+        full = {above for f in {file.folder for file in every} for above in folders_above(f)}
+        empty = [f for f in folders if f not in full and not is_clutter(f) and is_chosen(f)]
+        return Listing(_ordered(files), empty)
+
+    def _list(self, place: Any) -> tuple[list[File], list[str]]:
+        """All files and folders."""
         url = os.fspath(place)
         try:
-            files = self._list(url)
-        except (OSError, zipfile.BadZipFile, tarfile.TarError, EOFError) as error:
+            files, folders = self._list_remote(url) if "://" in url else self._list_local(url)
+            if folders is not None:
+                return files, folders
+            if not is_archive(files[0]):
+                return files, []
+            archive = Archive(files[0])
+            self.callback(archive.close)
+            files = archive.open()
+            if archive.damage:
+                raise OSError(archive.damage)
+            return files, archive.folders
+        except DAMAGE as error:
             reason = "it does not exist" if isinstance(error, FileNotFoundError) else str(error)
             reason = scrub(reason, url, self._options)
             raise InputError(f"cannot read {public_url(url)}: {reason}") from None
-        inside = os.path.abspath(without) + "/" if without else "\0"
-        files = [f for f in files if not is_clutter(f.path) and not f.key.startswith(inside)]
-        files = [
-            f for f in files if (not include or _matches(f, include)) and not _matches(f, exclude)
-        ]
-        return sorted(files, key=lambda file: natural(file.path))
 
-    def _list(self, url: str) -> list[File]:
-        opener: Callable[[str], Any] = partial(open, mode="rb")
-        if "://" in url:
-            file_system, root = fsspec.core.url_to_fs(url, **self._options)
-            opener = file_system.open
-            if file_system.isdir(root) and not url.lower().endswith((".zip", *TAR_ENDINGS)):
-                found = file_system.find(root, detail=True).items()
-                return [
-                    File(key[len(root) :].lstrip("/"), i["size"], opener, key) for key, i in found
-                ]
-            size = file_system.size(root)
-        elif os.path.isdir(root := os.path.abspath(os.path.expanduser(url))):
-            return list(_walk(root, "", opener, frozenset()))
-        else:
-            size = os.path.getsize(root)
-        single = File(os.path.basename(root), size, opener, root)
-        return self.members(single) if is_archive(single) else [single]
+    def _list_remote(self, url: str) -> tuple[list[File], list[str] | None]:
+        file_system, root = fsspec.core.url_to_fs(url, **self._options)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Sources, (self._options,)
+        def file(path: str, key: str, info: Mapping[str, Any]) -> File:
+            versions = [info[name] for name in _REMOTE_VERSIONS if info.get(name)]
+            stamp = checksum(ascii(versions).encode()) if versions else None
+            return File(path, info["size"], file_system.open, key, stamp)
 
-    def members(self, file: File) -> list[File]:
-        archive = _Archive(file)
-        self.callback(archive.close)
-        sizes = archive.open()
-        return [
-            File(re.sub(r"^(\./|/)+", "", key.replace("\\", "/")), size, archive.member, key)
-            for key, size in sizes.items()
-        ]
+        if not file_system.isdir(root) or url.lower().endswith((".zip", *TAR_ENDINGS)):
+            return [file(os.path.basename(root), root, file_system.info(root))], None
+        found = file_system.find(root, detail=True).items()
+        files = [file(key[len(root) :].lstrip("/"), key, info) for key, info in found]
+        # An object store stands for an empty folder by a key that ends with a slash.
+        folders = [f.path.rstrip("/") for f in files if f.key.endswith("/")]
+        return [f for f in files if not f.key.endswith("/")], folders
 
+    def _list_local(self, url: str) -> tuple[list[File], list[str] | None]:
+        root, opener = os.path.abspath(os.path.expanduser(url)), partial(open, mode="rb")
+        if not os.path.isdir(root):
+            return [_local_file(os.path.basename(root), root, opener, os.stat(root))], None
+        found = list(self._walk(root, "", opener, frozenset()))
+        folders = [item for item in found if isinstance(item, str)]
+        return [item for item in found if isinstance(item, File)], folders
 
-class _Archive:
-    """A zip or tar. A pickled one opens again where it is first read."""
-
-    def __init__(self, file: File) -> None:
-        self._file, self._closing, self._lock = file, ExitStack(), threading.Lock()
-        self._read: Callable[[str], IO[bytes]] | None = None
-        self.close = self._closing.close
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Archive, (self._file,)
-
-    def open(self) -> dict[str, int]:
-        """Each member's size."""
-        stream = self._closing.enter_context(self._file.open())
-        if self._file.suffix == ".zip":
-            zipped = self._closing.enter_context(zipfile.ZipFile(stream))
-            sizes = {i.filename: i.file_size for i in zipped.infolist() if not i.is_dir()}
-            check_expansion(self._file, sum(sizes.values()))
-            self._read = zipped.open
-            return sizes
-        tar = self._closing.enter_context(tarfile.open(fileobj=stream))  # noqa: SIM115
-        members, total = {}, 0
-        for member in tar:
-            check_expansion(self._file, total := total + member.size)
-            if member.isfile() or member.islnk() or member.issym():
-                members[member.name] = member
-        self._read = lambda key: io.BytesIO((tar.extractfile(members[key]) or io.BytesIO()).read())
-        return {name: member.size for name, member in members.items()}
-
-    def member(self, key: str) -> IO[bytes]:
-        with self._lock:  # A tar's members share one file position.
-            while self._read is None:
-                self.open()
-            return self._read(key)
+    def _walk(
+        self, folder: str, prefix: str, opener: Any, above: frozenset[str]
+    ) -> Iterator[File | str]:
+        """Files, and the paths of folders."""
+        with os.scandir(folder) as found:
+            entries = list(found)
+        above |= {os.path.realpath(folder)}
+        for entry in entries:
+            path = prefix + entry.name
+            if entry.is_file():
+                yield _local_file(path, entry.path, opener, entry.stat())
+            elif not entry.is_dir():
+                if entry.is_symlink():  # A broken link is listed, to be reported as a bad input.
+                    yield File(path, 0, opener, entry.path)
+                else:
+                    pass_over([path], "not a regular file")
+            elif entry.path != self._dataset and os.path.realpath(entry.path) not in above:
+                yield path
+                if not entry.name.startswith("."):
+                    yield from self._walk(entry.path, f"{path}/", opener, above)
 
 
-def check_expansion(archive: File, size: int) -> None:
-    if size > max(_MAX_EXPANSION * archive.size, _ALWAYS_EXPANDS_TO):
-        raise InputError(
-            f"{archive.path} expands to over {_MAX_EXPANSION:,} times its size, the limit; "
-            "if you trust it, extract it and import the folder"
-        )
+def identity_of(place: str) -> str:
+    """What a source is known by when it is imported again."""
+    return public_url(place).rstrip("/") if "://" in place else os.path.realpath(place)
 
 
-def is_clutter(path: str) -> bool:
-    return bool(_CLUTTER.search(path.replace("../", "")))
+def _local_file(path: str, key: str, opener: Callable[[str], Any], facts: os.stat_result) -> File:
+    # The time of the last change cannot be set back, as the modification time can. Where it has
+    # only whole seconds, it could miss a change.
+    changed = facts.st_ctime_ns
+    stamp = hash((facts.st_size, facts.st_mtime_ns, changed)) if changed % 10**9 else None
+    return File(path, facts.st_size, opener, key, stamp)
 
 
-def is_archive(file: File) -> bool:
-    return file.path.lower().endswith((".zip", *TAR_ENDINGS))
+def _parent(path: str) -> str:
+    return path.rpartition("/")[0]
 
 
-def _walk(folder: str, prefix: str, opener: Any, above: frozenset[str]) -> Iterator[File]:
-    if (real := os.path.realpath(folder)) in above:  # A link to one of its own parents.
-        return
-    with os.scandir(folder) as found:
-        entries = list(found)
-    for entry in entries:
-        if not entry.is_dir():
-            # A broken link is listed, so that it is reported and not passed over.
-            size = entry.stat().st_size if entry.is_file() else 0
-            if entry.is_file() or entry.is_symlink():
-                yield File(prefix + entry.name, size, opener, entry.path)
-        elif not entry.name.startswith("."):
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", opener, above | {real})
+def _ordered(files: list[File]) -> list[File]:
+    return sorted(files, key=lambda file: natural(file.path))
 
 
-def _matches(file: File, patterns: Sequence[str]) -> bool:
+def _matches(path: str, patterns: Sequence[str]) -> bool:
     """A pattern may match the whole path, its end, or a folder in it, in any letter case."""
-    path = file.path.lower()
     return any(
-        fnmatch.fnmatchcase(path, form.format(pattern.lower().strip("/")))
+        fnmatch.fnmatchcase(path.lower(), form.format(pattern.lower().strip("/")))
         for pattern in patterns
         for form in ("{}", "*/{}", "{}/*", "*/{}/*")
     )
-
-
-def unwrapped(files: list[File], keep: int = 0) -> list[File]:
-    """The files without the folders that hold them all, apart from the last `keep` of those."""
-    levels = zip(*{tuple(file.path.split("/")[:-1]) for file in files}, strict=False)
-    common = [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
-    least_depth = min((file.path.count("/") for file in files), default=0)
-    cut = len(
-        "".join(f"{name}/" for name in common[: max(min(len(common), least_depth - keep), 0)])
-    )
-    return [replace(file, path=file.path[cut:]) for file in files] if cut else files

@@ -47,6 +47,9 @@ def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> No
             bar.update(size)
     for folder in {key.partition("/")[0] for key in sizes}:
         target.sync(folder)
+    for key in manifest.ledger_keys:  # An import can do without one that is lost.
+        if (part := log.read_if_present(source.storage.uncached(), key)) is not None:
+            target.replace(key, part)
     if not publish(target, manifest):
         raise _occupied(target)
 

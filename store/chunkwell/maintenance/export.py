@@ -1,4 +1,4 @@
-"""Writes a dataset out as plain files, JSON Lines or Parquet."""
+"""Writes a dataset out as plain files, JSON Lines, Parquet or COCO."""
 
 import base64
 import io
@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import UsageError
+from chunkwell.maintenance.export_coco import write_coco
 from chunkwell.read.batch import Forms
 from chunkwell.read.scan import each_row
 from chunkwell.read.views import View
@@ -23,25 +25,32 @@ from chunkwell_encoders.codecs.casting import is_bfloat16
 
 _SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"II": "tif", b"MM": "tif", b"RI": "webp"}
 _SUFFIXES |= {b"BM": "bmp", b"GI": "gif", b"\x93N": "npy"}
-_ROW_GROUP_BYTES = 64 << 20
+_ROW_GROUP_BYTES = 32 << 20
 
 Rows = Iterator[dict[str, Any]]
 
 
-def export(view: View, path: Path, file_format: str | None, progress: bool | None) -> None:
+def export(view: View, place: str, file_format: str | None, progress: bool | None) -> None:
     """The result appears whole or not at all."""
+    if "://" in place:
+        raise UsageError("export writes to a local path, not to a URL")
+    path = Path(place).expanduser()
     writers: dict[str, Callable[[View, Rows, Path], None]]
     writers = {"files": _write_files, "jsonl": _write_jsonl, "parquet": _write_parquet}
     file_format = file_format or path.suffix.lower().lstrip(".") or "files"
-    if file_format not in writers:
-        raise UsageError(f"the format is one of {', '.join(writers)}; found {file_format!r}")
+    if file_format not in (*writers, "coco"):
+        raise UsageError(f"the format is one of {', '.join(writers)}, coco; found {file_format!r}")
     if path.exists():
         raise UsageError(f"{path} exists; export to a new path")
     path.parent.mkdir(parents=True, exist_ok=True)
     staging = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     staging.mkdir()
     try:
-        writers[file_format](view, _rows(view, progress), staging / "output")
+        if file_format == "coco":
+            with_photos = path.suffix.lower() != ".json"
+            write_coco(view, staging / "output", with_photos, _image_suffix, progress)
+        else:
+            writers[file_format](view, _rows(view, progress), staging / "output")
         (staging / "output").rename(path)
     finally:
         shutil.rmtree(staging)
@@ -64,6 +73,10 @@ def _rows(view: View, progress: bool | None) -> Rows:
 
 def _image_columns(view: View) -> set[str]:
     return {n for n, kind in view.schema.items() if traits_of(kind).export in ("image", "frames")}
+
+
+def _image_suffix(file: bytes) -> str:
+    return _SUFFIXES.get(file[:2], "ppm")
 
 
 def _npy(array: Any) -> bytes:
@@ -97,7 +110,7 @@ def _write_files(view: View, rows: Rows, root: Path) -> None:
         if isinstance(value, np.ndarray) and value.ndim:
             name, value = f"{stem}.npy", _npy(value)
         elif isinstance(value, bytes):
-            name = f"{stem}.{_SUFFIXES.get(value[:2], 'ppm') if is_image else 'bin'}"
+            name = f"{stem}.{_image_suffix(value) if is_image else 'bin'}"
         else:
             return value
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -126,11 +139,15 @@ def _write_parquet(view: View, rows: Rows, path: Path) -> None:
             group.append({n: None if v is None else layouts[n][1](v) for n, v in row.items()})
             for value in group[-1].values():
                 parts = value if isinstance(value, list) else [value]
-                size += 64 + sum(len(part) for part in parts if isinstance(part, bytes | str))
+                size += sum(map(_size_in_memory, parts)) + 64
             if size >= _ROW_GROUP_BYTES:
                 writer.write_table(arrow.Table.from_pylist(group, schema))
                 group, size = [], 0
         writer.write_table(arrow.Table.from_pylist(group, schema))
+
+
+def _size_in_memory(value: Any) -> int:
+    return value.nbytes + 128 if isinstance(value, np.ndarray) else sys.getsizeof(value)
 
 
 def _parquet_layout(arrow: Any, kind: Column) -> tuple[Any, Callable[[Any], Any]]:
@@ -138,10 +155,11 @@ def _parquet_layout(arrow: Any, kind: Column) -> tuple[Any, Callable[[Any], Any]
     traits, shape = traits_of(kind), getattr(kind, "shape", None)
     native = traits.dtype and not traits.dtype.startswith(("float16", "complex"))
     if native and shape is not None and len(shape) < 2:
-        item = arrow.from_numpy_dtype(
-            np.dtype(np.float32 if traits.dtype == "bfloat16" else traits.dtype)
-        )
-        return arrow.list_(item) if shape else item, np.ndarray.tolist
+        dtype = np.dtype(np.float32 if traits.dtype == "bfloat16" else traits.dtype)
+        item = arrow.from_numpy_dtype(dtype)
+        if not shape:
+            return item, np.ndarray.tolist
+        return arrow.list_(item), lambda vector: vector.astype(dtype)
     layouts: dict[str, tuple[Any, Callable[[Any], Any]]] = {
         "array": (arrow.large_binary(), _npy),
         "image": (arrow.large_binary(), bytes),

@@ -15,7 +15,7 @@ from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 
-_OURS = re.compile(r"(chunks|index)/[0-9a-f]{32}")
+_OURS = re.compile(r"(chunks|index)/[0-9a-f]{32}|imports/[0-9a-f]{32}-[0-9]+")
 _TEMPORARY = re.compile(r".*/\.[0-9a-f]{32}\.tmp")
 _EXPIRED_AT_ONCE = 64
 
@@ -32,7 +32,7 @@ def collect(storage: Storage, grace: float, dry_run: bool) -> Collected:
     # The order matters. A writer makes its lease, its files and its commit, then drops the lease,
     # so a file listed first belongs to a lease listed next or to a version read last, if to any.
     now = time.time()
-    folders = ("chunks", "index", "versions", "tags", lease.FOLDER)
+    folders = ("chunks", "index", "imports", "versions", "tags", lease.FOLDER)
     files = [file for folder in folders for file in storage.list(folder)]
     leases = list(storage.list(lease.FOLDER))
     dead = [file for file in leases if file.modified < now - max(grace, lease.LIFETIME_SECONDS)]
@@ -121,6 +121,7 @@ def _mark(trees: Trees, manifest: Manifest, needed: set[str]) -> None:
 
     manifest.check_changeable(trees.storage.name)
     needed.update(entry.key for entry in manifest.deleted.entries)
+    needed.update(manifest.ledger_keys)
     for name, column in manifest.columns.items():
         if chunks := visit(column.table):
             for table in tiles_under(Column(trees, name, column), chunks):

@@ -223,6 +223,26 @@ class Video(_Pictures):
         return Traits(codec, "frames", "video")
 
 
+@register("ImageList")
+@dataclass(frozen=True, repr=False)
+class ImageList(_Pictures):
+    """Any number of pictures a row, of any sizes, that come back as a list of arrays.
+
+    Each is taken as `Image` takes it, and the arguments are those of `Image`. Crops leave it alone.
+    """
+
+    _: KW_ONLY
+    upright: bool = True
+
+    def _describe(self) -> Traits:
+        with delaying_forks:
+            from chunkwell_encoders.codecs.image import ImageCodec
+            from chunkwell_encoders.codecs.image_list import ImageListCodec
+
+        pictures = ImageCodec(self.mode, None, self.upright, self.format, self.quality)
+        return Traits(ImageListCodec(pictures), "frames")
+
+
 @register("Json")
 @dataclass(frozen=True, repr=False)
 class Json(Column):

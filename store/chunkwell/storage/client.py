@@ -15,6 +15,7 @@ from chunkwell.storage.base import is_optional
 from chunkwell.storage.file_systems import FAMILIES, IN_FLIGHT, Connection, connect, protocol_of
 from chunkwell.storage.progress import Attempt, mark_seen
 from chunkwell.storage.secrets import public_url, scrub
+from chunkwell.util.arguments import install_advice
 from chunkwell.util.threads import Latch, check_wanted
 
 _Result = TypeVar("_Result")
@@ -64,7 +65,7 @@ class Client:
                 return self._opened[1:]
             except ImportError as error:
                 extra = self.family
-                advice = f"install Chunkwell with its [{extra}] extra" if extra else str(error)
+                advice = install_advice(extra) if extra else str(error)
                 raise MissingExtraError(f"{self.name} needs another package: {advice}") from None
             except Exception as error:
                 failure = self._explain(error, "")

@@ -64,5 +64,9 @@ def import_extra(module: str, extra: str) -> Any:
             return import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"this needs the package {error.name}: install Chunkwell with its [{extra}] extra"
+            f"this needs the package {error.name}: {install_advice(extra)}"
         ) from error
+
+
+def install_advice(extra: str) -> str:
+    return f'install the [{extra}] extra, with: pip install "chunkwell[{extra}]"'

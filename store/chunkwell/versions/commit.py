@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from chunkwell.errors import ConflictError, DatasetExistsError, StorageError, UsageError
@@ -20,19 +21,29 @@ _STARVED_LOSSES, _STARVED_SECONDS = 2, 0.05
 _jitter = random.SystemRandom()  # Racers that share a seed must not back off in step.
 
 
-def create_dataset(
-    storage: Storage, schema: Mapping[str, Column], attrs: Mapping[str, Any], chunk_size: int | str
+def empty_manifest(
+    schema: Mapping[str, Column], attrs: Mapping[str, Any], chunk_size: int | str
 ) -> Manifest:
-    """Commits version 0, with no rows."""
+    """Version 0 of a new dataset."""
     columns, size = empty_columns(checked_schema(schema)), byte_count("chunk_size", chunk_size)
-    manifest = Manifest(new_id(), columns, size, encode_attrs(attrs), message="create")
-    taken = log.read_if_present(storage, log.HINT_KEY) is not None
-    if taken or not publish(storage, manifest):
+    return Manifest(new_id(), columns, size, encode_attrs(attrs), message="create")
+
+
+def in_place_of(empty: Manifest, head: Manifest) -> Manifest:
+    """`head` with its columns, rows and attributes given up for those of an `empty_manifest`."""
+    return replace(empty, dataset_id=head.dataset_id, version=head.version)
+
+
+def create_dataset(storage: Storage, empty: Manifest, overwrite: bool = False) -> Manifest:
+    """Commits an `empty_manifest`: as version 0, or to `overwrite` a dataset as its next one."""
+    if log.read_if_present(storage, log.HINT_KEY) is None and publish(storage, empty):
+        return empty
+    if not overwrite:
         raise DatasetExistsError(
             f"there is a dataset at {storage.name} already; open it with cw.open(), "
-            "or choose another place"
+            "pass overwrite=True, or choose another place"
         )
-    return manifest
+    return commit(storage, log.read_newest(storage), partial(in_place_of, empty), "overwrite")
 
 
 def commit(

@@ -20,6 +20,7 @@ from chunkwell_encoders.limits import MAX_COLUMNS
 _HEAD = b'{"checksum":"%016x",'
 _HEAD_SIZE = len(_HEAD % 0)
 _SHARED_KIND_BYTES = 32 << 10
+_MAX_PARTS = 1 << 24
 _NO_PAGES = ChunkIndex()
 _FIELD_TYPES: list[tuple[str, type]] = [
     (name, str) for name in ("dataset", "attrs", "layout", "commit", "time", "message")
@@ -102,6 +103,14 @@ class Manifest:
     def check_changeable(self, dataset: str) -> None:
         if self.writer_features:
             raise _needs_upgrade(dataset, _lacked(self.writer_features), "change or copy")
+
+    @property
+    def ledger_keys(self) -> list[str]:
+        """The files that list what imports have taken in. Reading rows needs none of them."""
+        name, parts = ((self.imported or {}).get(key) for key in ("ledger", "ledger_parts"))
+        if type(name) is str and name.isalnum() and type(parts) is int and parts < _MAX_PARTS:
+            return [f"imports/{name}-{number}" for number in range(parts)]
+        return []
 
     @property
     def stored_rows(self) -> int:

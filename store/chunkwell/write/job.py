@@ -1,6 +1,7 @@
 """The two-step write: any number of processes write chunks, then one commits them."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from chunkwell.errors import UsageError
@@ -39,10 +40,10 @@ class WriteJob:
 
     def write(self, rows: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> Fragment:
         """Stores rows, given as `Writer.extend` takes them."""
-        return self._write(lambda writer: list(writer.extend(rows, lambda: 1 << 62)))
-
-    def _write(self, fill: Callable[[RowWriter], Any]) -> Fragment:
         manifest = self._base.manifest
+        return self._write(manifest, lambda writer: list(writer.extend(rows, lambda: 1 << 62)))
+
+    def _write(self, manifest: Manifest, fill: Callable[[RowWriter], Any]) -> Fragment:
         writer = RowWriter(self._lease, manifest.schema, manifest.chunk_size, 0)
         try:
             fill(writer)
@@ -53,10 +54,10 @@ class WriteJob:
     def commit(self, fragments: Iterable[Fragment], message: str = "") -> int:
         """Appends the fragments in the order given, as one version. Ends the job."""
         check_message(message)
-        return self._commit(fragments, message, self._base.manifest.imported)
+        return self._commit(self._changes(self._base.manifest, fragments), message)
 
-    def _commit(self, fragments: Iterable[Fragment], message: str, imported: Any) -> int:
-        base, given = self._base.manifest, list(fragments)
+    def _changes(self, base: Manifest, fragments: Iterable[Fragment]) -> Changes:
+        given = list(fragments)
         if not all(isinstance(part, Fragment) and part.job == self._id for part in given):
             raise UsageError("commit() takes what this job's write() returned")
         distinct = {part.id: part for part in given}.values()
@@ -65,10 +66,13 @@ class WriteJob:
             column.id: [entry for part in distinct for entry in part.chunks[name]]
             for name, column in base.columns.items()
         }
-        changes = Changes(base, kinds, base.attrs, appended, imported)
+        return Changes(base, kinds, base.attrs, appended, base.imported)
+
+    def _commit(self, changes: Changes, message: str) -> int:
         with self._lease as lease:
             lease.check()
-            landed = base if changes.is_empty() and not message else changes.commit(lease, message)
+            is_idle = changes.is_empty() and not message
+            landed = changes.base if is_idle else changes.commit(lease, message)
         if self._on_commit is not None:
             self._on_commit(landed)
         return landed.version
@@ -79,10 +83,22 @@ class WriteJob:
 
 
 class ImportJob(WriteJob):
-    """For importers, which encode rows themselves and keep their progress in the commit."""
+    """What `ImportWriter` is, for tasks. `head` is the newest version, before `prepare`."""
+
+    def __init__(
+        self,
+        head: Snapshot,
+        prepare: Callable[[Manifest], Manifest],
+        on_commit: Callable[[Manifest], None],
+    ) -> None:
+        super().__init__(head, on_commit)
+        self._prepare, self._prepared, self.lease = prepare, prepare(head.manifest), self._lease
 
     def write_with(self, fill: Callable[[RowWriter], Any]) -> Fragment:
-        return self._write(fill)
+        return self._write(self._prepared, fill)
 
-    def commit_with(self, fragments: Iterable[Fragment], progress: dict[str, Any]) -> None:
-        self._commit(fragments, "", progress)
+    def commit_with(
+        self, fragments: Iterable[Fragment], progress: dict[str, Any], message: str
+    ) -> None:
+        changes = self._changes(self._prepared, fragments)
+        self._commit(replace(changes, imported=progress, prepare=self._prepare), message)

@@ -1,7 +1,7 @@
 """Applies a writer's changes to the newest version, which may not be the one that it opened."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,6 +30,8 @@ class Changes:
     """That of the version whose row numbers the edits use."""
     others_attrs: Collection[str] = ()
     """The keys of `attrs` that other writers set after this one opened and before `base`."""
+    prepare: Callable[[Manifest], Manifest] | None = None
+    """A change of columns that comes first, and that `base` shows as made."""
 
     def is_empty(self) -> bool:
         base = self.base
@@ -43,6 +45,7 @@ class Changes:
         trees = Trees(lease.storage, lease)
 
         def apply(head: Manifest) -> Manifest:
+            head = self.prepare(head) if self.prepare else head
             head = self._merge_labels(replace(head, attrs=self._merge_attrs(head)))
             head = self._merge_rows(self._merge_import(head), trees, lease)
             trees.sync()

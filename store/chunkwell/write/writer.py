@@ -1,6 +1,5 @@
 """The writer: a transaction on a dataset."""
 
-import copy
 import os
 import threading
 import warnings
@@ -45,6 +44,7 @@ class Writer:
         self._attrs = decode_attrs(base.attrs)
         self._others_attrs: set[str] = set()
         self._imported = base.imported
+        self._prepare: Callable[[Manifest], Manifest] | None = None
         self._lock = threading.RLock()
         self._process = _process_id
         self._closed_because, self._failed = "", False
@@ -171,12 +171,13 @@ class Writer:
             self._edits,
             layout,
             self._others_attrs,
+            self._prepare,
         )
         if changes.is_empty() and not message:
             return
         landed = changes.commit(self._lease, message)
         self._edits = self._edits.after(landed)
-        self._base, self._imported = landed, landed.imported
+        self._base, self._imported, self._prepare = landed, landed.imported, None
         self._rows.restart(landed.rows)
         for column in landed.columns.values():
             if column.id in columns:
@@ -256,7 +257,19 @@ class Writer:
 
 
 class ImportWriter(Writer):
-    """For importers, which encode rows on other threads and keep their progress in each commit."""
+    """For importers, which encode rows on other threads and keep their progress in each commit.
+
+    `base` is the newest version as `prepare` leaves it. The first commit makes that change too.
+    """
+
+    def __init__(
+        self,
+        base: Snapshot,
+        prepare: Callable[[Manifest], Manifest],
+        on_commit: Callable[[Manifest], None],
+    ) -> None:
+        super().__init__(base, None, on_commit)
+        self._prepare, self.lease = prepare, self._lease
 
     def encode(self, row: Mapping[str, Any]) -> list[Sample]:
         """The costly half of `append`, which needs no lock."""
@@ -265,7 +278,6 @@ class ImportWriter(Writer):
     def append_encoded(self, samples: list[Sample]) -> None:
         self._append_encoded(samples)
 
-    def record_progress(self, progress: dict[str, Any]) -> bool:
-        """Returns whether it differs from what was committed."""
-        self._imported = copy.deepcopy(progress)
-        return progress != self._base.imported
+    def commit_with(self, progress: dict[str, Any], message: str) -> None:
+        self._imported = progress
+        self.commit(message)

@@ -9,13 +9,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 import chunkwell as cw
-from support import DATA, assert_same, encoded, expected_files, noise
-
-
-def tagged(pixels, file_format, turn):
-    exif = Image.Exif()
-    exif[274] = turn
-    return encoded(pixels, file_format, exif=exif)
+from support import DATA, assert_same, encoded, expected_files, noise, turned
 
 
 def png_16_bit(pixels):
@@ -63,9 +57,9 @@ def test_arrays_come_back_exactly(column, pixels, file_format):
 @pytest.mark.parametrize("file_format", ["jpeg", "png", "tiff", "webp"])
 @pytest.mark.parametrize("turn", range(1, 9))
 def test_pixels_and_shape_agree_under_exif_rotation(column, file_format, turn):
-    file = tagged(noise(2, 4, 3), file_format, turn)
+    file = turned(noise(2, 4, 3), turn, file_format)
     upright = np.array(ImageOps.exif_transpose(Image.open(io.BytesIO(file))))
-    as_stored = np.array(Image.open(io.BytesIO(tagged(noise(2, 4, 3), file_format, 1))))
+    as_stored = np.array(Image.open(io.BytesIO(turned(noise(2, 4, 3), 1, file_format))))
     assert upright.shape == ((4, 2, 3) if turn > 4 else (2, 4, 3))
     for kind, expected in (cw.Image(), upright), (cw.Image(upright=False), as_stored):
         stored = column(kind, file, Image.open(io.BytesIO(file)))
@@ -110,8 +104,8 @@ def test_rotations_that_older_versions_of_pillow_get_wrong(column):
     image = Image.fromarray(noise(9, 14, 3)).convert("YCbCr")
     tiffs = [encoded(image, "tiff", compression="tiff_lzw", tiffinfo={274: n}) for n in (1, 6)]
     xmp = b'<rdf:Description tiff:Orientation="6"/>'
-    for plain, turned in tiffs, [encoded(image, "jpeg"), encoded(image, "jpeg", xmp=xmp)]:
-        stored = column(cw.Image(), plain, turned)
+    for plain, rotated in tiffs, [encoded(image, "jpeg"), encoded(image, "jpeg", xmp=xmp)]:
+        stored = column(cw.Image(), plain, rotated)
         assert_same(stored[1], np.rot90(stored[0], -1))
 
 
@@ -165,3 +159,12 @@ def test_real_images_come_back(column, name):
     else:
         np.testing.assert_array_equal(stored[0], np.array(image))
         assert stored[0].dtype == np.dtype(facts["dtype"]).newbyteorder("=")
+
+
+@pytest.mark.parametrize("kind", [cw.Image(), cw.Mask("int64")])
+def test_a_tiff_that_pillow_would_misread_is_refused(column, kind):
+    four_bands = noise(4, 5, 4), {"photometric": "rgb", "extrasamples": [0]}
+    for pixels, options in four_bands, (np.int8([[-1]]), {}), (np.uint32([[2**31]]), {}):
+        tifffile.imwrite(file := io.BytesIO(), pixels, **options)
+        with pytest.raises(cw.SchemaError, match="would misread"):
+            column(kind, file.getvalue())

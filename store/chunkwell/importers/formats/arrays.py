@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import InputError, MissingExtraError
-from chunkwell.importers.formats import matlab
+from chunkwell.importers.files import File
+from chunkwell.importers.folders import plan_per_file
+from chunkwell.importers.formats import hdf5, matlab
 from chunkwell.importers.inference import infer_schema
-from chunkwell.importers.plan import Input, Plan, Row, Settings, plan_per_path
-from chunkwell.importers.sources import File, unwrapped
-from chunkwell.util.arguments import import_extra
+from chunkwell.importers.plan import Input, Plan, Row, Settings
 
 ARRAY_SUFFIXES = {".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf"}
 
@@ -37,26 +37,9 @@ def _variables(file: File) -> Iterator[tuple[str, Callable[[], Any]]]:
         with file.open() as stream, np.load(stream, allow_pickle=False) as archive:
             yield from ((name, partial(lambda key: _plain(archive[key]), name)) for name in archive)
     else:
-        with file.open() as stream, import_extra("h5py", "arrays").File(stream, "r") as root:
-            yield from _hdf5_variables(root, "")
-
-
-def _hdf5_variables(group: Any, path: str) -> Iterator[tuple[str, Callable[[], Any]]]:
-    if path.count("/") > 100:
-        raise InputError("its groups are nested over 100 deep")
-    for name in group.attrs:
-        yield f"{path.rstrip('/')}@{name}", partial(lambda key: _plain(group.attrs[key]), name)
-    for name in group if hasattr(group, "keys") else ():
-        item = matlab.member(group, name)
-        if not hasattr(item, "keys"):
-            yield path + name, partial(_hdf5_value, item)
-        yield from _hdf5_variables(item, f"{path}{name}/")
-
-
-def _hdf5_value(item: Any) -> Any:
-    matlab.check_bytes(item.nbytes)
-    is_text = import_extra("h5py", "arrays").check_string_dtype(item.dtype)
-    return np.asarray(item.asstr()[()], object).tolist() if is_text else item[()]
+        with hdf5.opened(file) as root:
+            for name, load in hdf5.variables(root):
+                yield name, partial(lambda load: _plain(load()), load)
 
 
 def read_variables(file: File, wanted: Iterable[str] = ()) -> dict[str, Any]:
@@ -65,15 +48,13 @@ def read_variables(file: File, wanted: Iterable[str] = ()) -> dict[str, Any]:
         if not wanted or name in wanted:
             try:
                 values[name] = load()
-            except (InputError, ValueError) as error:
+            except (InputError, ValueError, OSError) as error:
                 advice = "; choose the others with --columns" if file.suffix != ".npy" else ""
                 raise InputError(f"variable {name!r}: {error}{advice}") from None
     return values
 
 
 def plan_arrays(files: list[File], settings: Settings) -> Plan:
-    files = unwrapped(files)
-
     def readable() -> Iterator[tuple[File, dict[str, Any]]]:
         for file in files:
             try:
@@ -89,10 +70,10 @@ def plan_arrays(files: list[File], settings: Settings) -> Plan:
         return _plan_stacked(files, readable(), settings)
     schema, _ = infer_schema((values for _, values in readable()), complete=True)
 
-    def make(number: int) -> Row:
-        return read_variables(files[number], settings.columns)
+    def make(file: File) -> Row:
+        return read_variables(file, settings.columns)
 
-    return plan_per_path("array files", [file.path for file in files], schema, make)
+    return plan_per_file("array files", files, schema, make, settings)
 
 
 def _plan_stacked(
@@ -115,10 +96,16 @@ def _plan_stacked(
         for number, count in enumerate(counts):
             values = read_variables(files[number], settings.columns)
             for index in range(count):
-                yield f"{files[number].path}[{index}]", partial(_element, values, index)
+                path = files[number].path
+                yield Input(f"{path}[{index}]", partial(_element, values, index), path)
 
     return Plan(
-        f"{total:,} rows in {len(files):,} array files", schema, total, inputs, parallel=False
+        f"{total:,} rows in {len(files):,} array files",
+        schema,
+        total,
+        inputs,
+        files,
+        parallel=False,
     )
 
 

@@ -7,13 +7,20 @@ from collections.abc import Iterator
 from itertools import islice
 
 from chunkwell.errors import InputError
-from chunkwell.importers.formats.csv_types import as_number
+from chunkwell.importers.files import File
+from chunkwell.importers.formats.csv_types import MISSING, Quoted, as_number
 from chunkwell.importers.formats.text import Record, text_lines
 from chunkwell.importers.plan import Settings
-from chunkwell.importers.sources import File
+from chunkwell.importers.report import note
 
 _SAMPLE_ROWS = 200
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+_UNIT = (
+    r"(?:[kMmcnuµμdh]?(?:g|m|s|[lL]|V|A|W|Wh|Hz|Pa|N|J|mol|bar|B)|°[CF]?|deg ?[CF]?|rad|%|min|sec|h"
+    r"|hrs?|days?|years?|yrs?|in|ft|lbs?|oz|mi|mph|kph|rpm|pp[mb]|px|dB|K|USD|EUR|GBP|[$€£])"
+    r"(?:\^?-?[23²³])?"
+)
+_UNITS = re.compile(rf"\[.{{0,20}}\]|\(.{{0,20}}\)|(1/)?{_UNIT}( ?[/*·] ?{_UNIT})*")
 
 
 class Sheet:
@@ -30,17 +37,26 @@ class Sheet:
         self.names = [cell.strip() for cell in header]
         if repeated := [name for name, n in Counter(self.names).items() if name and n > 1]:
             raise InputError(f"{file.path}: the header has {repeated[0]!r} twice; rename one")
+        self._units_line, self._doubtful_line = self._find_units(settings.header_line is None)
 
     def _rows(self, delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not empty, with the line where it starts."""
-        lines = text_lines(self._file, self._encoding)
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+        taken: list[str] = []
+
+        def lines() -> Iterator[str]:
+            for text in text_lines(self._file, self._encoding):
+                taken.append(text)
+                yield text
+
+        reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=strict)
         line = 1
         try:
             for cells in reader:
-                if any(map(str.strip, cells)) and not (
-                    line == 1 and cells[0].lower()[:4] == "sep="
-                ):
+                if strict and '"' in (text := "".join(taken)):
+                    cells = _with_quotes_marked(cells, text)
+                taken.clear()
+                is_filled = any(cell if type(cell) is Quoted else cell.strip() for cell in cells)
+                if is_filled and not (line == 1 and cells[0].lower()[:4] == "sep="):
                     yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
@@ -83,19 +99,75 @@ class Sheet:
             raise InputError(f"{self._file.path} has no header at line {given or 1}")
         return given, dict(rows)[given]
 
+    def _find_units(self, may_doubt: bool) -> tuple[int, int]:
+        """The line under the header if it is surely of units, and if it only may be. Else zeros.
+
+        Such a line has words above all the columns of numbers, and would turn them into text.
+        """
+        rows = (row for row in self._rows(self.delimiter) if row[0] > self._header_line)
+        line, first = next(rows, (0, []))
+        below = [cells for _, cells in islice(rows, _SAMPLE_ROWS)]
+        filled = {
+            n: c.strip() for n, c in enumerate(first) if c.strip().lower() not in {*MISSING, "-"}
+        }
+        columns = {n: [cells[n].strip() for cells in below if n < len(cells)] for n in filled}
+        above_numbers = [cell for n, cell in filled.items() if _are_numbers(columns[n])]
+        if not above_numbers or any(_are_numbers([cell]) for cell in filled.values()):
+            return 0, 0
+        if all(map(_UNITS.fullmatch, filled.values())):
+            note(
+                f"a row of units, {first!r:.100}, is not a record",
+                f"{self._file.path}, line {line}",
+            )
+            return line, 0
+        is_odd = len(above_numbers) > 1 or bool(_UNITS.fullmatch(above_numbers[0]))
+        is_odd |= len(filled) == 1 < len(first) and len(below) > 1
+        return 0, line * (may_doubt and is_odd and [c.strip() for c in first] != self.names)
+
     def records(self) -> Iterator[Record]:
         """Columns without a name are called by their number, and only where they hold something."""
         for line, cells in self._rows(self.delimiter):
-            if line <= self._header_line:
-                continue
             place = f"{self._file.path}, line {line}"
-            if _TOTAL.fullmatch(cells[0].strip()) and not all(map(str.strip, cells)):
-                yield place, InputError("it looks like a row of totals, not a record")
-            elif any(map(str.strip, cells[len(self.names) :])) or 2 * len(cells) < len(self.names):
-                yield place, InputError(f"it has {len(cells)} cells, the header {len(self.names)}")
-            elif [cell.strip() for cell in cells] != self.names:  # A header may be repeated.
+            if line < self._header_line:
+                note("a line above the header is not a record", place)
+            elif line in (self._header_line, self._units_line):
+                continue
+            elif [cell.strip() for cell in cells] == self.names:
+                note("a line that repeats the header is not a record", place)
+            elif problem := self._problem(line, cells):
+                yield Record(place, InputError(problem), self._file)
+            else:
                 pairs = enumerate(zip(self.names, cells, strict=False), 1)
-                yield (
-                    place,
-                    {name or f"column {n}": c for n, (name, c) in pairs if name or c.strip()},
-                )
+                fields = {name or f"column {n}": c for n, (name, c) in pairs if name or c.strip()}
+                yield Record(place, fields, self._file)
+
+    def _problem(self, line: int, cells: list[str]) -> str | None:
+        if line == self._doubtful_line:
+            return (
+                f"it looks like a row of units, as it has words above numbers: {cells!r:.100}; "
+                f"if it is a record, say --header-line {self._header_line}"
+            )
+        if _TOTAL.fullmatch(cells[0].strip()) and not all(map(str.strip, cells)):
+            return "it looks like a row of totals, not a record"
+        if any(map(str.strip, cells[len(self.names) :])) or 2 * len(cells) < len(self.names):
+            return f"it has {len(cells)} cells, the header {len(self.names)}"
+        return None
+
+
+def _are_numbers(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell.lower() not in MISSING]
+    return bool(filled) and any(
+        all(as_number(c, mark) is not None for c in filled) for mark in ".,"
+    )
+
+
+def _with_quotes_marked(cells: list[str], text: str) -> list[str]:
+    """The csv module does not say which cells were quoted, but their lengths show where each is."""
+    marked, position = [], 0
+    for cell in cells:
+        while text.startswith(" ", position):
+            position += 1
+        is_quoted = text.startswith('"', position)
+        marked.append(Quoted(cell) if is_quoted else cell)
+        position += len(cell) + 1 + (cell.count('"') + 2 if is_quoted else 0)
+    return marked

@@ -10,12 +10,20 @@ from typing import Any
 
 from chunkwell.errors import InputError
 from chunkwell.importers.plan import Settings
+from chunkwell.importers.report import note
+from chunkwell.schema import Text
 
-_MISSING = {"", "na", "n/a", "#n/a", "null"}
+_NO_VALUE = {"", "#n/a"}
+MISSING = {*_NO_VALUE, "na", "n/a", "null"}
+"""Among numbers, dates or booleans. Among words, the last three are words."""
 _BOOLEANS = {"true": True, "false": False}
 _MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 _DATE_FORMATS = {"ymd": ("%Y %m %d", *_MONTH_NAMES), "dmy": ("%d %m %Y",), "mdy": ("%m %d %Y",)}
 _DATE = re.compile(r"\w{1,9}[-/. ]\w{1,9}[-/., ]{1,2}\d{1,4}")
+
+
+class Quoted(str):
+    """A cell that stood between quotes."""
 
 
 def _number_pattern(mark: str) -> re.Pattern[str]:
@@ -52,7 +60,13 @@ def _as_date(cell: str, order: str) -> str | None:
 
 
 class CellTypes:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, name: str, settings: Settings) -> None:
+        self._name, self._missing = name, {word.strip().lower() for word in settings.missing}
+        self._is_text = isinstance(settings.around.columns.get(name), Text)
+        self._names_files = name in settings.media
+        self._has_values = self._has_bare_values = self._has_quoted_gaps = False
+        self._idle_quotes = 0
+        self._gap_words: dict[str, None] = {}
         self.marks = [settings.decimal] if settings.decimal else [".", ","]
         self._orders = [o for o in ("dmy", "mdy") if settings.dates in (None, o)]
         self._is_bool = True
@@ -62,8 +76,17 @@ class CellTypes:
         self._told = settings.decimal is not None
 
     def see(self, cell: str, place: str) -> None:
-        cell = cell.strip()
-        if not (self.marks or self._orders or self._is_bool) or cell.lower() in _MISSING:
+        is_quoted, cell = isinstance(cell, Quoted), cell.strip()
+        if (word := cell.lower()) in self._missing:
+            return
+        if word in MISSING:
+            self._has_quoted_gaps |= is_quoted and bool(word)
+            self._gap_words |= {} if word in _NO_VALUE else {cell: None}
+            return
+        self._has_values = True
+        self._has_bare_values |= not is_quoted
+        self._idle_quotes += is_quoted and cell.isalnum()
+        if not (self.marks or self._orders or self._is_bool):
             return
         self._is_bool &= cell.lower() in _BOOLEANS
         numbers = {m: n for m in self.marks if (n := as_number(cell, m)) is not None}
@@ -83,8 +106,23 @@ class CellTypes:
             self._doubtful_date = f"{place}: {cell}"
 
     def parser(self, usual_mark: str | None) -> Callable[[str], Any]:
-        convert = self._converter(usual_mark)
-        return lambda cell: None if (bare := cell.strip()).lower() in _MISSING else convert(bare)
+        is_text = self._is_text and not (self._has_values and self._orders)
+        is_text |= self._has_quoted_gaps and not self._has_values
+        convert = str if is_text else self._converter(usual_mark)
+        if convert is not str or self._names_files:
+            gaps = MISSING | self._missing
+            return lambda cell: None if (bare := cell.strip()).lower() in gaps else convert(bare)
+        # R quotes every word, and so marks a missing one by an NA without quotes.
+        gaps = MISSING if self._idle_quotes > 1 and not self._has_bare_values else _NO_VALUE
+        for word in (word for word in self._gap_words if word.lower() not in gaps):
+            note(f"{word} is kept as a word (--missing {word} would make it None)", self._name)
+        return partial(self._as_text, gaps)
+
+    def _as_text(self, gaps: set[str], cell: str) -> str | None:
+        word = (bare := cell.strip()).lower()
+        if word in self._missing:
+            return None
+        return str(cell) if isinstance(cell, Quoted) else None if word in gaps else bare
 
     def _converter(self, usual_mark: str | None) -> Callable[[str], Any]:
         if self._is_bool:

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwell.errors import InputError
+from chunkwell.importers.report import note
 from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.base import Array
 
+_OTHER_RECORDS = "records other than events, such as frames, IMU readings or triggers, are left out"
 _DAVIS_SIZES = {b"240": (240, 180), b"346": (346, 260), b"640": (640, 480)}
 
 
@@ -83,8 +85,11 @@ def _prophesee_dat(data: bytes) -> Recording:
     if data[len(header) : len(header) + 2] not in (b"\x00\x08", b"\x0c\x08") or not header:
         raise InputError("it is not a Prophesee .dat file of contrast events")
     t, word = _records(data, len(header) + 2, "<u4", 2).T
-    fields = {"t": _unwrapped(t), "x": word & 16383, "y": word >> 14 & 16383, "p": word >> 28}
-    return Recording(fields, _stated_size(header))
+    if re.search(rb"^% *version +[01]\b", header, re.IGNORECASE | re.MULTILINE):
+        x, y, p = word & 511, word >> 9 & 255, word >> 17 & 1
+    else:
+        x, y, p = word & 16383, word >> 14 & 16383, word >> 28
+    return Recording({"t": _unwrapped(t), "x": x, "y": y, "p": p}, _stated_size(header))
 
 
 def _prophesee_raw(data: bytes) -> Recording:
@@ -123,6 +128,8 @@ def _aedat2(data: bytes) -> Recording:
             raise InputError("its addresses are not a DVS128's, and its header names no other chip")
     else:
         raise InputError(f"AEDAT 2 from the chip {name.decode(errors='replace')} is not supported")
+    if not kept.all():
+        note(_OTHER_RECORDS)
     return Recording({"t": t[kept], "x": x[kept], "y": y[kept], "p": p[kept]}, size)
 
 
@@ -138,7 +145,9 @@ def _aedat3(data: bytes) -> Recording:
         position = start + size * capacity
         if position > len(data) or count > capacity or (kind == 1 and size != 8):
             raise InputError("it is cut short, or one of its packets is invalid")
-        if kind == 1:
+        if kind != 1:
+            note(_OTHER_RECORDS)
+        else:
             parts.append(
                 _records(data[start : start + 8 * count], 0, "<u4", 2) + np.array([0, laps << 31])
             )

@@ -1,100 +1,139 @@
 """Folders of images, and of frames."""
 
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from itertools import groupby
+from typing import Any
+
+import numpy as np
 
 from chunkwell.errors import InputError
-from chunkwell.importers.plan import Plan, Row, Settings, plan_per_path
-from chunkwell.importers.sources import File, natural, unwrapped
-from chunkwell.schema import Column, Image, Mask, Video
-
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".mpo"}
-IMAGE_SUFFIXES |= {".ppm", ".pgm", ".pbm", ".jfif"}
-
-
-class Finder:
-    """Finds files by the names that tables and annotations give them."""
-
-    def __init__(self, files: Iterable[File], any_suffix: bool = False) -> None:
-        self._any_suffix = any_suffix
-        self._by_name: dict[str, list[File]] = {}
-        for file in files:
-            self._by_name.setdefault(self._parts(file.path)[-1].lower(), []).append(file)
-        # Masks that all lie in one folder need not mirror their images' folders.
-        folders = {file.folder for alike in self._by_name.values() for file in alike}
-        self._any_folder = any_suffix and len(folders) == 1
-
-    def _parts(self, path: str) -> list[str]:
-        path = path.strip().replace("\\", "/")
-        return (path.rpartition(".")[0] or path if self._any_suffix else path).split("/")
-
-    def find(self, name: str, what: str = "file") -> File:
-        """The file whose path ends most like this name."""
-        wanted = self._parts(name)
-
-        def likeness(file: File) -> tuple[int, int, bool]:
-            parts = self._parts(file.path)
-            pairs = list(zip(parts[::-1], wanted[::-1], strict=False))
-            same = next((n for n, (a, b) in enumerate(pairs) if a.lower() != b.lower()), len(pairs))
-            return same, same == len(parts), parts[-1] == wanted[-1]
-
-        found = sorted(self._by_name.get(wanted[-1].lower(), ()), key=likeness, reverse=True)
-        if not found:
-            raise InputError(f"no {what} is named {name!r}")
-        if len(found) > 1 and likeness(found[0]) == likeness(found[1]):
-            raise InputError(f"{name!r} could be the {what} {found[0].path} or {found[1].path}")
-        same, _, _ = likeness(found[0])
-        if same == 1 and len(wanted) > 1 and found[0].folder and not self._any_folder:
-            raise InputError(f"no {what} is named {name!r}; {found[0].path} is in another folder")
-        return found[0]
+from chunkwell.importers import tiff
+from chunkwell.importers.files import File, natural
+from chunkwell.importers.finder import Finder
+from chunkwell.importers.folders import plan_per_path, unwrapped, wrapping
+from chunkwell.importers.inference import joint_tensor
+from chunkwell.importers.orientation import Orientation
+from chunkwell.importers.pictures import IMAGE_SUFFIXES, stored_size
+from chunkwell.importers.plan import Plan, Row, Settings
+from chunkwell.importers.report import pass_over
+from chunkwell.schema import Column, Image, ImageList, Mask, Video, traits_of
 
 
 def images_in(files: Iterable[File]) -> list[File]:
     return [file for file in files if file.suffix in IMAGE_SUFFIXES]
 
 
-def plan_images(files: list[File], settings: Settings) -> Plan:
-    # Masks are drawn on pixels as stored, so EXIF rotation would turn photos away from theirs.
-    schema: dict[str, Column] = {"image": Image(settings.mode, upright=settings.masks is None)}
-    masks = None
-    if settings.masks is not None:
-        listed = settings.sources.files(settings.masks)
-        listed = [file for file in listed if file.suffix in (".png", ".tif", ".tiff")]
-        theirs = {file.key for file in listed}
-        files = [file for file in files if file.key not in theirs]
-        masks = Finder(listed, any_suffix=True)
-        # Byte 24 of a PNG is its depth.
-        shallow = all(file.suffix == ".png" and file.read(25)[24:] != b"\x10" for file in listed)
-        schema["mask"] = Mask("uint8" if shallow else "int32")
-        if not files:
-            raise InputError("every image is among the masks; keep those in a folder of their own")
-    files = unwrapped(files)
+class Masks:
+    """The files of `--masks`, each matched with the one of `files` that has its name."""
 
-    users: Counter[File] = Counter()
-    for file in files if masks else ():
-        with suppress(InputError):
-            users.update([masks.find(file.path)] if masks else [])
+    def __init__(self, files: Sequence[File], settings: Settings, suffixes: Iterable[str]) -> None:
+        listed, wanted = settings.around.sources.files(settings.masks), {*suffixes}
+        self.listed = [file for file in listed if file.suffix in wanted]
+        theirs = {file.key for file in self.listed if not file.key.isdecimal()}
+        self.owners = [file for file in files if file.key not in theirs]
+        """`files` without the masks, which may lie among them."""
+        if not self.owners:
+            raise InputError("every image is among the masks; keep those in a folder of their own")
+        self._finder = Finder(self.listed, any_suffix=True)
+        self._wrapped = wrapping(file.folder for file in self.owners)
+        self._users = Counter(mask for file in self.owners for mask in self.of(file))
+        self.keys = theirs & {mask.key for mask in self._users}
+        self.used = [file for file in files if file.key in self.keys]
+        """Those of `files` that are masks."""
+        pass_over((f.path for f in self.listed if f not in self._users), "a mask with no image")
+
+    def of(self, file: File) -> list[File]:
+        mask = self._finder.get(unwrapped(file.path, self._wrapped))
+        return [mask] if mask else []
+
+    def find(self, file: File) -> File:
+        mask = self._finder.find(unwrapped(file.path, self._wrapped), "mask")
+        if self._users[mask] > 1:
+            raise InputError(f"the mask {mask.path} matches {self._users[mask]} images")
+        return mask
+
+
+class ClassMaps(Masks):
+    def __init__(self, files: Sequence[File], settings: Settings) -> None:
+        super().__init__(files, settings, (".png", *tiff.TIFF_SUFFIXES))
+        # Byte 24 of a PNG is its depth.
+        shallow = all(f.suffix == ".png" and f.read(25)[24:] != b"\x10" for f in self.listed)
+        self.dtype = "uint8" if shallow else "int32"
+
+    def read(self, file: File) -> Any:
+        mask = self.find(file)
+        is_plain = mask.suffix == ".png" or tiff.is_one_picture(mask, None)
+        return mask.read() if is_plain else tiff.whole(mask.read())
+
+
+def plan_images(files: list[File], settings: Settings) -> Plan:
+    masks = None if settings.masks is None else ClassMaps(files, settings)
+    files = masks.owners if masks else files
+    # Masks are mostly drawn on the pixels as stored, so EXIF rotation waits for their sizes.
+    upright = masks is None if settings.upright is None else settings.upright
+    schema, paged = _image_columns(files, settings, upright)
+    is_array = traits_of(settings.around.columns.given.get("image") or schema["image"]).dtype
+
+    def mask_size(file: File) -> tuple[int, int] | None:
+        found = masks.of(file) if masks else []
+        return stored_size(found[0].read())[0] if found else None
+
+    orientation = Orientation(settings, lambda: ((file, mask_size(file)) for file in files))
 
     def make(number: int) -> Row:
-        row = {"image": files[number].read()}
-        if masks is None:
-            return row
-        mask = masks.find(files[number].path, "mask")
-        if users[mask] > 1:
-            raise InputError(f"the mask {mask.path} matches {users[mask]} images")
-        return {**row, "mask": mask.read()}
+        file = files[number]
+        row: dict[str, Any] = {"image": (data := file.read())}
+        if is_array and file.suffix in tiff.TIFF_SUFFIXES:
+            row["image"] = tiff.whole(data)
+        elif file in paged:
+            row["image"] = tiff.first_page(data, settings.mode, upright, has_others=True)
+            row["pages"] = tiff.pages(data, settings.mode, upright)
+        elif masks:
+            row["image"], _ = orientation.photo(data, mask_size(file), must_fit=False)
+        return {**row, "mask": masks.read(file)} if masks else row
 
-    return plan_per_path("images", [file.path for file in files], schema, make)
+    schema |= {"mask": Mask(masks.dtype)} if masks else {}
+    plan = plan_per_path(
+        "images",
+        [file.path for file in files],
+        lambda number: [files[number], *(masks.of(files[number]) if masks else ())],
+        schema,
+        make,
+        settings,
+    )
+    plan.used = [*files, *(masks.used if masks else ())]
+    plan.newer_columns = [*plan.newer_columns, "pages"]
+    return plan
+
+
+def _image_columns(
+    files: list[File], settings: Settings, upright: bool
+) -> tuple[dict[str, Column], set[File]]:
+    """Stacks among other TIFFs are tensors. Any other files of several pages are also returned."""
+    tiffs = [file for file in files if file.suffix in tiff.TIFF_SUFFIXES]
+    layouts = {f: tiff.layout(f) for f in tiffs if not tiff.is_one_picture(f, settings.mode)}
+    paged = {f for f, found in layouts.items() if found and (len(found) > 1 or not found[0].is_one)}
+    is_complex = any(s.dtype.kind == "c" for found in layouts.values() for s in found)
+    is_regular = all(len({*found}) < 2 for found in layouts.values())
+    is_regular &= not any(s.has_colours for found in layouts.values() for s in found)
+    stored = settings.around.columns.stored.get("image")
+    is_wanted = bool(traits_of(stored).dtype) if stored else bool(paged) or is_complex
+    if is_wanted and is_regular and len(tiffs) == len(files) and not settings.mode:
+        every = filter(None, (layouts.get(file) or tiff.layout(file) for file in files))
+        arrays = [((len(s),) * (len(s) > 1) + s[0].shape, s[0].dtype) for s in every]
+        return {"image": joint_tensor(arrays or [((), np.dtype("uint8"))])}, set()
+    pages = {"pages": ImageList(settings.mode, nullable=True, upright=upright)} if paged else {}
+    return {"image": Image(settings.mode, upright=upright), **pages}, paged
 
 
 def plan_frames(files: list[File], settings: Settings) -> Plan:
-    ordered = sorted(unwrapped(files, keep=1), key=lambda file: natural(file.folder))
+    ordered = sorted(files, key=lambda file: natural(file.folder))
     videos = {folder: list(frames) for folder, frames in groupby(ordered, lambda file: file.folder)}
     paths = list(videos)
 
     def make(number: int) -> Row:
         return {"video": [frame.read() for frame in videos[paths[number]]]}
 
-    return plan_per_path("videos", paths, {"video": Video(settings.mode)}, make)
+    schema = {"video": Video(settings.mode, upright=settings.upright is not False)}
+    return plan_per_path("videos", paths, lambda n: videos[paths[n]], schema, make, settings)

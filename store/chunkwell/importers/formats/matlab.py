@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import InputError
+from chunkwell.importers.formats.hdf5 import check_bytes, member
 from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.base import Array
-from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
 _NUMERIC = {"double": "f8", "single": "f4", "logical": "?"}
 _NUMERIC |= {
@@ -33,20 +33,6 @@ def variables(data: bytes) -> Iterator[tuple[str, Callable[[], Any]]]:
     for name, value in scipy.loadmat(io.BytesIO(data)).items():
         if not name.startswith("__"):
             yield name, partial(_restored, value, classes.get(name, ""))
-
-
-def member(group: Any, name: str) -> Any:
-    """An HDF5 group's member, unless it would be read from some other file."""
-    if type(group.get(name, getlink=True)).__name__ != "ExternalLink":
-        item = group[name]
-        if not (getattr(item, "external", None) or getattr(item, "is_virtual", False)):
-            return item
-    raise InputError(f"{name!r} is stored in another file")
-
-
-def check_bytes(size: int) -> None:
-    if size > MAX_SAMPLE_BYTES:
-        raise InputError(f"its {size:,} bytes are over the limit of a sample")
 
 
 def _restored(value: Any, matlab_class: str) -> Any:

@@ -6,11 +6,14 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
+from types import CodeType
 from typing import Any
 
 from chunkwell.errors import InputError
+from chunkwell.importers.formats.dataframes import described
+from chunkwell.importers.formats.records import stamp_of
 from chunkwell.importers.inference import infer_schema
-from chunkwell.importers.plan import Input, Plan, Row
+from chunkwell.importers.plan import Columns, Input, Plan, Row
 from chunkwell.read.scan import each_row
 from chunkwell.read.views import Handle, View, view_of
 from chunkwell.schema import Column, Events, Mask, Tensor, plain_kind, traits_of
@@ -19,52 +22,67 @@ from chunkwell.write.copying import stored_row
 _SURVEYED_ITEMS = 1000
 
 
-def plan_objects(source: Any, fn: Callable[[Any], Any] | None, given: Mapping[str, Column]) -> Plan:
-    """Unless `given` covers the first row, surveys all of an indexable source, or else a start."""
+def plan_python_source(source: Any, fn: Callable[[Any], Any] | None, columns: Columns) -> Plan:
+    if isinstance(source, Handle) and fn is None:
+        return _plan_dataset(source, columns.given)
+    table = described(source, fn, columns)
+    plan = _plan_items(table.items, table.row, columns)
+    plan.schema, plan.attrs = table.kinds(plan.schema, plan.count is None), table.attrs
+    plan.stamp = _code_of(getattr(fn, "__code__", None) or type(fn).__name__)
+    return plan
+
+
+def _code_of(code: Any) -> tuple[Any, ...]:
+    """What a function does, without its place in a file or in memory."""
+    if not isinstance(code, CodeType):
+        return (sorted(map(repr, code)) if isinstance(code, frozenset) else code,)
+    return code.co_code, code.co_names, *map(_code_of, code.co_consts)
+
+
+def _plan_items(source: Any, to_row: Callable[[Any], Row | None], columns: Columns) -> Plan:
+    """Unless the first row's kinds are given, surveys all of an indexable source, or else a start.
+
+    A source has no name, so an import that runs again knows it by its first item.
+    """
     indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
     indexable &= "IterableDataset" not in [kind.__name__ for kind in type(source).__mro__]
     if isinstance(source, Mapping) or not (indexable or isinstance(source, Iterable)):
         raise InputError(
             f"expected a path, or rows to iterate or index; found {type(source).__name__}"
         )
+    first_item = ""
 
-    def to_row(item: Any) -> Row | None:
-        row = item if fn is None else fn(item)
-        if row is not None and not isinstance(row, Mapping):
-            raise InputError(
-                f"a row is a dict, found {type(row).__name__}; pass a function that makes one"
-            )
-        return row
+    def row_of(number: int, item: Any) -> Row | None:
+        nonlocal first_item
+        first_item = first_item or ("" if number else str(stamp_of(item)))
+        return to_row(item)
 
     if indexable:
-        count = len(source)
+        count, given = len(source), columns.given
 
         def inputs() -> Iterable[Input]:
-            return (
-                (f"item {n} of {count}", partial(lambda n: to_row(source[n]), n))
-                for n in range(count)
-            )
+            for n in range(count):
+                yield Input(f"item {n} of {count}", partial(lambda n: row_of(n, source[n]), n))
 
         first = next(_rows(inputs()), {})
         if first.keys() <= given.keys():
             schema = dict(given)
         else:
             schema, _ = infer_schema(_rows(inputs()), True, given)
-        return Plan(f"{count:,} items", schema, count, inputs, parallel=False)
+        return Plan(f"{count:,} items", schema, count, inputs, parallel=False, source=first_item)
 
-    numbered: Iterator[Input] = (
-        (f"item {n}", partial(to_row, item)) for n, item in enumerate(source)
-    )
+    given = {**columns.stored, **columns.given}
+    numbered = (Input(f"item {n}", partial(row_of, n, item)) for n, item in enumerate(source))
     # Made now and kept, since an iterable can be gone through only once.
-    head = [(name, _settled(make)) for name, make in islice(numbered, 1)]
+    head = list(map(_settled, islice(numbered, 1)))
     if not next(_rows(head), {"": 0}).keys() <= given.keys():
-        head += [(name, _settled(make)) for name, make in islice(numbered, _SURVEYED_ITEMS - 1)]
+        head += map(_settled, islice(numbered, _SURVEYED_ITEMS - 1))
     schema, _ = infer_schema(_rows(head), False, given)
     every = chain(head, numbered)
-    return Plan("an iterable", schema, None, lambda: every, parallel=False)
+    return Plan("an iterable", schema, None, lambda: every, parallel=False, source=first_item)
 
 
-def plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
+def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
     """Another Chunkwell dataset. What a survey of its values could not tell keeps its kind."""
     view = view_of(source)
     kept = {
@@ -92,18 +110,20 @@ def plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
     count = view.table.length
 
     def inputs() -> Iterable[Input]:
-        return ((f"item {n} of {count}", partial(stored_row, view, n)) for n in range(count))
+        return (Input(f"item {n} of {count}", partial(stored_row, view, n)) for n in range(count))
 
-    return Plan(f"{count:,} items", schema, count, inputs, parallel=False)
+    first, row = view.table.route_one(0) if count else (view.table.snapshots[0], 0)
+    name = f"{first.manifest.dataset_id} {row}"
+    return Plan(f"{count:,} items", schema, count, inputs, parallel=False, source=name)
 
 
-def _settled(make: Callable[[], Row | None]) -> Callable[[], Row | None]:
+def _settled(one: Input) -> Input:
     """Calls now, and copies: a generator may reuse its buffers."""
     try:
-        row = deepcopy(make())
+        row = deepcopy(one.make())
     except Exception as error:
-        return partial(_raise, error)
-    return lambda: row
+        return one._replace(make=partial(_raise, error))
+    return one._replace(make=lambda: row)
 
 
 def _raise(error: Exception) -> None:
@@ -111,7 +131,7 @@ def _raise(error: Exception) -> None:
 
 
 def _rows(inputs: Iterable[Input]) -> Iterator[Row]:
-    for _, make in inputs:
+    for one in inputs:
         with suppress(Exception):  # The import reports it in its turn.
-            if (row := make()) is not None:
+            if (row := one.make()) is not None:
                 yield row

@@ -2,14 +2,20 @@
 
 import io
 import json
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from chunkwell.errors import InputError
-from chunkwell.importers.sources import File
+from chunkwell.importers.files import File
+from chunkwell.importers.report import note
 
-Record = tuple[str, dict[str, Any] | InputError]
-"""Where a record is, and its fields or what is wrong with it."""
+
+class Record(NamedTuple):
+    place: str
+    fields: dict[str, Any] | InputError
+    """Or what is wrong with it."""
+    file: File
 
 
 def text_lines(file: File, encoding: str) -> Iterator[str]:
@@ -23,9 +29,47 @@ def text_lines(file: File, encoding: str) -> Iterator[str]:
         ) from None
 
 
-def parse_json(text: str) -> Any:
+class _Ambiguous(Exception):
+    pass
+
+
+def _as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise _Ambiguous
+    return found
+
+
+def _as_float(text: str) -> float:
+    if math.isinf(found := float(text)):
+        raise _Ambiguous
+    return found
+
+
+# Unlike orjson, the standard library keeps NaN and huge integers.
+_UNAMBIGUOUS = json.JSONDecoder(object_pairs_hook=_as_object, parse_float=_as_float)
+
+
+def parse_json(text: str, place: str | None = None) -> Any:
+    """What JSON leaves open is settled as Python settles it, with a note about `place`."""
+
+    def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in found and found[key] != value:
+                note(f"JSON has a duplicate key {key!r:.60}, and its last value is kept", place)
+            found[key] = value
+        return found
+
+    def as_float(text: str) -> float:
+        if math.isinf(found := float(text)):
+            note("a JSON number is too large for a float, and becomes infinity", place)
+        return found
+
     try:
-        return json.loads(text)  # Unlike orjson, it keeps NaN and huge integers.
+        try:
+            return _UNAMBIGUOUS.decode(text)
+        except _Ambiguous:
+            return json.loads(text, object_pairs_hook=as_object, parse_float=as_float)
     except RecursionError:
         raise InputError("it is nested too deep") from None
     except ValueError as error:
@@ -35,27 +79,31 @@ def parse_json(text: str) -> Any:
 def load_json(file: File, encoding: str) -> Any:
     text = "".join(text_lines(file, encoding))
     try:
-        return parse_json(text)
+        return parse_json(text, file.path)
     except InputError as error:
         raise InputError(f"{file.path}: {error}") from None
 
 
-def _as_record(value: Any) -> dict[str, Any]:
-    return (
-        {name or "unnamed": v for name, v in value.items()}
-        if isinstance(value, dict)
-        else {"value": value}
-    )
+def _record(value: Any, place: str, file: File) -> Record:
+    if not isinstance(value, dict):
+        note("JSON that is not an object becomes the field `value`", file.path)
+        return Record(place, {"value": value}, file)
+    if "" in value:
+        if "unnamed" in value:
+            return Record(place, InputError('it has both the keys "" and "unnamed"'), file)
+        note("a JSON key that is empty becomes the field `unnamed`", file.path)
+        value = {name or "unnamed": item for name, item in value.items()}
+    return Record(place, value, file)
 
 
 def json_lines(file: File, encoding: str) -> Iterator[Record]:
     for number, line in enumerate(text_lines(file, encoding), 1):
         if line.strip():
+            place = f"{file.path}, line {number}"
             try:
-                fields: dict[str, Any] | InputError = _as_record(parse_json(line))
+                yield _record(parse_json(line, place), place, file)
             except InputError as error:
-                fields = error
-            yield f"{file.path}, line {number}", fields
+                yield Record(place, error, file)
 
 
 def _starts_with_a_value(text: str) -> bool:
@@ -68,16 +116,23 @@ def _starts_with_a_value(text: str) -> bool:
 
 def json_document(file: File, encoding: str) -> Iterator[Record]:
     """A row for each item of a list of objects. Any other document is one row's `value`."""
+    text = ""
     try:
         text = "".join(text_lines(file, encoding))
-        value = parse_json(text)
+        value = parse_json(text, file.path)
     except InputError as error:
         if isinstance(error.__cause__, json.JSONDecodeError) and _starts_with_a_value(text):
             yield from json_lines(file, encoding)
         else:
-            yield file.path, error
+            yield Record(file.path, error, file)
         return
     if isinstance(value, list) and value and all(isinstance(item, dict) and item for item in value):
-        yield from ((f"{file.path}, item {n}", _as_record(item)) for n, item in enumerate(value))
-    else:
-        yield file.path, {"value": value, "path": file.path}
+        yield from (_record(item, f"{file.path}, item {n}", file) for n, item in enumerate(value))
+        return
+    inner = value.values() if isinstance(value, dict) else [value]
+    if any(isinstance(items, list | dict) and len(items) > 1 for items in inner):
+        note(
+            "a JSON file is not a plain list of objects, so all of it is one row's `value`",
+            file.path,
+        )
+    yield Record(file.path, {"value": value, "path": file.path}, file)

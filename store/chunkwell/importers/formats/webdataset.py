@@ -1,18 +1,21 @@
-"""WebDataset: tars in which neighbouring files of one name, up to the first dot, make a sample."""
+"""WebDataset: tars in which the files of one name, up to the first dot, make a sample."""
 
-import tarfile
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 from chunkwell.errors import InputError
+from chunkwell.importers.archives import DAMAGE, Archive, is_archive
+from chunkwell.importers.files import File, is_clutter
 from chunkwell.importers.formats.arrays import load_npy
-from chunkwell.importers.formats.images import IMAGE_SUFFIXES
-from chunkwell.importers.formats.tables import plan_records
+from chunkwell.importers.formats.records import plan_records
 from chunkwell.importers.formats.text import Record, parse_json
 from chunkwell.importers.inference import ImageFile
+from chunkwell.importers.pictures import IMAGE_SUFFIXES
 from chunkwell.importers.plan import Plan, Settings
-from chunkwell.importers.sources import File, check_expansion, is_archive, is_clutter
+from chunkwell.importers.report import note, pass_over
+
+_KEY = "__key__"
 
 
 def key_and_field(path: str) -> tuple[str, str]:
@@ -21,7 +24,7 @@ def key_and_field(path: str) -> tuple[str, str]:
     return folder + slash + key, field.lower()
 
 
-def _decode(field: str, data: bytes) -> Any:
+def _decode(field: str, data: bytes, place: str) -> Any:
     """Pickles stay bytes."""
     suffix = "." + field.rpartition(".")[2]
     if suffix in IMAGE_SUFFIXES:
@@ -30,41 +33,86 @@ def _decode(field: str, data: bytes) -> Any:
         return int(data)
     if suffix in (".txt", ".text", ".json"):
         text = data.decode("utf-8-sig")
-        return parse_json(text) if suffix == ".json" else text
+        return parse_json(text, place) if suffix == ".json" else text
     return load_npy(data) if suffix == ".npy" else data
 
 
-def _members(shard: File) -> Iterator[tuple[str, bytes]]:
-    """In one pass, so that a compressed or remote shard is never sought in."""
-    with shard.open() as stream, tarfile.open(fileobj=stream, mode="r|*") as tar:
-        total = 0
-        for member in tar:
-            check_expansion(shard, total := total + member.size)
-            if member.isfile() and (content := tar.extractfile(member)):
-                yield member.name.removeprefix("./"), content.read()
+def _grouped(members: list[File], shard: str) -> Iterator[tuple[str, dict[str, File] | InputError]]:
+    """Samples in the order of their first files, wherever the others are.
+
+    A key with a field twice is several samples, each of files that are neighbours.
+    """
+    runs: dict[str, list[tuple[int, dict[str, File]]]] = {}
+    last = None
+    for place, member in enumerate(members):
+        key, field = key_and_field(member.path)
+        if is_clutter(member.path):
+            pass_over([shard + member.path], "hidden or made by the system")
+        elif field in ("", _KEY):
+            pass_over([shard + member.path], "it has no extension that can name a field")
+        else:
+            if key != last or field in runs[key][-1][1]:
+                runs.setdefault(key, []).append((place, {}))
+            runs[key][-1][1][field], last = member, key
+    samples: list[tuple[int, str, dict[str, File] | InputError]] = []
+    for key, parts in runs.items():
+        joined = {field: member for _, part in parts for field, member in part.items()}
+        if len(joined) == sum(len(part) for _, part in parts):
+            samples.append((parts[0][0], key, joined))
+        elif set(joined).intersection(*(part for _, part in parts)):
+            note("a key is used by several samples, which each get a row", shard + key)
+            samples += [(place, key, part) for place, part in parts]
+        else:
+            names = [member.name for _, part in parts for member in part.values()]
+            problem = f"its files repeat, and their order does not pair them: {names!r:.200}"
+            samples.append((parts[0][0], key, InputError(problem)))
+    return ((key, files) for _, key, files in sorted(samples, key=lambda sample: sample[0]))
 
 
-def _samples(members: Iterable[tuple[str, bytes]], shard: str) -> Iterator[Record]:
-    useful = ((*key_and_field(path), data) for path, data in members if not is_clutter(path))
-    for key, group in groupby((item for item in useful if item[1]), lambda item: item[0]):
-        fields: dict[str, Any] | InputError
+def _samples(members: list[File], shard: File | None) -> Iterator[Record]:
+    prefix = f"{shard.path}: " if shard else ""
+    for key, files in _grouped(members, prefix):
+        fields: dict[str, Any] | InputError = {_KEY: key}
         try:
-            fields = {"__key__": key, **{field: _decode(field, data) for _, field, data in group}}
-        except (InputError, ValueError) as error:
+            if isinstance(files, InputError):
+                raise files
+            fields = {_KEY: key} | {
+                n: _decode(n, f.read(), prefix + f.path) for n, f in files.items()
+            }
+        except (InputError, ValueError, *DAMAGE) as error:
             fields = InputError(str(error))
-        yield f"{shard}{key}", fields
+        yield Record(prefix + key, fields, shard or _LONE_SHARD)
+
+
+def _records(shard: File) -> Iterator[Record]:
+    try:
+        with closing(Archive(shard, copy=not shard.key.startswith("/"))) as archive:
+            members = archive.open()
+            if archive.damage and members:  # The last sample may lack files.
+                last = key_and_field(members[-1].path)[0]
+                members = [file for file in members if key_and_field(file.path)[0] != last]
+                archive.damage += f"; samples from {last} on are lost"
+            yield from _samples(members, shard)
+            if archive.damage:
+                raise OSError(archive.damage)
+    except (InputError, *DAMAGE) as error:
+        yield Record(shard.path, InputError(f"it cannot be read to its end: {error}"), shard)
+
+
+_LONE_SHARD = File("", 0, open)  # type: ignore[arg-type]
+"""Stands for a source that is one tar, whose members are listed in its place."""
 
 
 def plan_webdataset(files: list[File], settings: Settings) -> Plan:
-    shards = [file for file in files if is_archive(file)]
-
-    def records() -> Iterator[Record]:
-        if not shards:  # The source was one tar, and these are its members.
-            yield from _samples(((file.path, file.read()) for file in files), "")
-        for shard in shards:
-            try:
-                yield from _samples(_members(shard), f"{shard.path}: ")
-            except (tarfile.TarError, EOFError, OSError) as error:
-                yield shard.path, InputError(f"it cannot be read to its end: {error}")
-
-    return plan_records(records, settings, files)
+    if shards := [file for file in files if is_archive(file)]:
+        return plan_records(
+            lambda: (r for s in shards for r in _records(s)), shards, files, settings
+        )
+    # Samples go by their names, as in any source. Only the tar's order can pair names that repeat.
+    repeats = len({file.path for file in files}) < len(files)
+    members = (
+        sorted(files, key=lambda f: int(f.key)) if repeats and files[0].key.isdecimal() else files
+    )
+    plan = plan_records(lambda: _samples(members, None), [_LONE_SHARD], files, settings)
+    plan.used = files
+    return plan

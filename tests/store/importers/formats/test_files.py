@@ -1,27 +1,19 @@
-import io
 import json
 import shutil
 import struct
-import tarfile
 import zipfile
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 import scipy.io
 from pycocotools import mask as coco_masks
 
 import chunkwell as cw
-from support import assert_same, encoded, noise
+from support import assert_same, encoded, lay_out, noise, run_script
 
 PICTURES = [noise(4, 6, 3, seed=seed) for seed in range(3)]
-
-
-def lay_out(root, files):
-    for name, data in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(data)
-    return root
 
 
 @pytest.mark.parametrize("packing", [None, "zip", "tar", "gztar", "bucket"])
@@ -126,6 +118,10 @@ AEDAT_3 = struct.pack("<HHIIIIII", 1, 0, 8, 4, 1, 2, 2, 1) + struct.pack(
 RECORDINGS = {
     "a.bin": (bytes([0, 240, 0, 0, 0, 5, 6, 128, 1, 0]), [(8192 + 256, 5, 6, 1)]),
     "a.dat": (b"% Date\n\x0c\x08" + struct.pack("<2I", 9, 1 << 28 | 6 << 14 | 5), [(9, 5, 6, 1)]),
+    "first.dat": (
+        b"% Version 1\n\0\x08" + struct.pack("<2I", 9, 1 << 17 | 239 << 9 | 303),
+        [(9, 303, 239, 1)],
+    ),
     "dvs.aedat": (
         b"#!AER-DAT2.0\r\n" + struct.pack(">4I", 5 << 8 | 13, 2**32 - 1, 0, 3),
         [(2**32 - 1, 5, 6, 1), (2**32 + 3, 0, 0, 0)],
@@ -148,22 +144,6 @@ def test_the_event_formats_that_we_read_ourselves(tmp_path, new_path, name):
     )
     with pytest.raises(cw.InputError, match=f"{name}: it is cut short"):
         cw.ingest(lay_out(tmp_path, {name: data[:-1]}) / name, new_path())
-
-
-@pytest.mark.parametrize("alone", [False, True])
-def test_webdataset_shards(tmp_path, new_path, alone):
-    (tmp_path / "in").mkdir()
-    with tarfile.open(tmp_path / "in/0.tar", "w") as tar:
-        for n in range(3):
-            for field, data in {
-                "cls": b"%d" % n,
-                "json": b"[1]",
-                "png": encoded(PICTURES[n]),
-            }.items():
-                (info := tarfile.TarInfo(f"s{n}.{field}")).size = len(data)
-                tar.addfile(info, io.BytesIO(data))
-    ds = cw.ingest(tmp_path / ("in/0.tar" if alone else "in"), new_path())
-    assert_same(ds[2], {"__key__": "s2", "cls": np.array(2), "json": [1], "png": PICTURES[2]})
 
 
 def test_mixed_files_need_a_choice(tmp_path, new_path):
@@ -192,3 +172,34 @@ def test_coco_classes_with_no_name_or_a_shared_one(tmp_path, new_path):
     ds = cw.ingest(tmp_path, new_path())
     assert ds.schema["labels"].names == {2: "mouse (2)", 0: "mouse (0)", 5: "5", 9: "9"}
     assert ds[0]["labels"].tolist() == [9, 2] and "keypoints" not in ds
+
+
+def test_hdf5_compressed_with_blosc(tmp_path):
+    x = np.arange(4096, dtype="u2") % 640
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("events/x", data=x, **hdf5plugin.Blosc("zstd"))
+    code = """
+        import sys, chunkwell as cw
+        sys.modules["hdf5plugin"] = None
+        try:
+            cw.ingest("a.h5", "without")
+        except ImportError as error:
+            print(error)
+        del sys.modules["hdf5plugin"]
+        cw.ingest("a.h5", "out")
+    """
+    assert "chunkwell[arrays]" in run_script(tmp_path, code)
+    assert_same(cw.open(tmp_path / "out")[0]["events/x"], x)
+
+
+def test_an_hdf5_file_of_recordings(tmp_path, new_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for n, name in enumerate(["up/1", "down/1"]):
+            file[name] = np.array(
+                [(n, 2, 0.5, 1)], [("x", "u2"), ("y", "u2"), ("ts", "f4"), ("p", "i1")]
+            )
+    with pytest.raises(cw.InputError, match="--time-unit"):
+        cw.ingest(tmp_path / "a.h5", new_path())
+    ds = cw.ingest(tmp_path / "a.h5", new_path(), time_unit="s")
+    assert ds["path"][:] == ["down/1", "up/1"] and ds.schema["label"].names == ["down", "up"]
+    assert ds[0]["events"].tolist() == [(500_000, 1, 2, 1)]

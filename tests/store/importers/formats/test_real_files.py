@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.io
+from PIL import Image, ImageSequence
 
 import chunkwell as cw
 from support import DATA, assert_same, event_digest, expected_files, needs_data
@@ -115,7 +116,7 @@ def test_json_documents(new_path):
 
 @pytest.mark.parametrize("name", expected_files("json/penguins", "json/raccoon"))
 def test_csv_files(new_path, name):
-    ds = cw.ingest(DATA / name, new_path())
+    ds = cw.ingest(DATA / name, new_path(), missing="NA")
     assert list(ds.schema) == expected_files(name)[name]["columns"]
     with open(DATA / name, newline="") as file:
         for row, cells in zip(ds, csv.DictReader(file), strict=True):
@@ -137,3 +138,83 @@ def test_coco_keypoints(new_path):
     for row in ds.select(columns=["keypoints", "metadata"]):
         expected = [note["keypoints"] for note in row["metadata"]["annotations"]]
         assert row["keypoints"].reshape(-1, 51).tolist() == expected
+
+
+def formats(*prefixes):
+    return expected_files(*prefixes, listing="expected-formats.json")
+
+
+def digest(array):
+    return hashlib.sha256(np.ascontiguousarray(array)).hexdigest()
+
+
+@pytest.mark.parametrize("name", formats("tiff/"))
+def test_geotiffs(new_path, name):
+    image, facts = cw.ingest(DATA / name, new_path())[0]["image"], formats(name)[name]
+    assert [list(image.shape), image.dtype, digest(image)] == [
+        facts[k] for k in ("shape", "dtype", "sha256")
+    ]
+
+
+def test_every_page_of_a_tiff(new_path):
+    path = DATA / "images/variants/multipage.tiff"
+    expected = [np.array(page.convert("RGB")) for page in ImageSequence.Iterator(Image.open(path))]
+    assert_same(cw.ingest(path, new_path())[0]["pages"], expected)
+
+
+@pytest.mark.parametrize("name", formats("webdataset/"))
+def test_shards(new_path, name):
+    facts = formats(name)[name]
+    ds = cw.ingest(DATA / "webdataset", new_path(), include=name.split("/")[1])
+    assert ds["__key__"][:3] == facts["first_keys"] and list(ds.schema)[1:] == facts["fields"]
+    alone = {row["__key__"]: row for row in cw.ingest(DATA / name, new_path())}
+    assert len(ds) == len(alone) == facts["rows"]
+    assert_same([alone[key] for key in ds["__key__"]], list(ds))
+
+
+def test_petastorm(new_path):
+    rows = sorted(cw.ingest(DATA / "parquet/petastorm", new_path()), key=lambda row: row["id"])
+    facts = formats("parquet/")["parquet/petastorm"]
+    for column in "image_png", "matrix":
+        assert digest([row[column] for row in rows]) == facts[f"{column}_by_id_sha256"]
+
+
+def test_davis_and_hdf5_recordings(new_path):
+    (davis, of_davis), (table, of_table) = formats("events/").items()
+    assert event_digest(cw.ingest(DATA / davis, new_path())[0]["events"]) == of_davis["txyp_sha256"]
+    ds = cw.ingest(DATA / table, new_path(), time_unit="s")
+    assert {row["path"]: len(row["events"]) for row in ds} == of_table["recordings"]
+    with h5py.File(DATA / table) as file:
+        for row in ds:
+            stored = file[row["path"]][()]
+            assert all((row["events"][name] == stored[name]).all() for name in "xyp")
+            assert np.abs(row["events"]["t"] - stored["ts"].astype(float) * 1e6).max() <= 0.5
+
+
+def test_pascal_voc(new_path):
+    ds = cw.ingest(DATA / "voc_xml/BCCD", new_path())
+    names = ds.schema["labels"].names
+    found = [[[names[n], *box] for n, box in zip(r["labels"], r["boxes"], strict=True)] for r in ds]
+    assert found == [facts["objects"] for facts in formats("voc_xml/").values()]
+
+
+def test_yolo(new_path):
+    ds, expected = cw.ingest(DATA / "yolo/coco8", new_path()), formats("yolo/")
+    assert [f"yolo/coco8/labels/{path[:-3]}txt" for path in ds["path"]] == list(expected)
+    for row, facts in zip(ds, expected.values(), strict=True):
+        objects, size = np.array(facts["objects"]), row["image"].shape[1::-1]
+        assert row["labels"].tolist() == objects[:, 0].tolist() and row["path"].startswith(
+            row["split"]
+        )
+        np.testing.assert_allclose(row["boxes"], objects[:, 1:] * (size * 2), rtol=1e-6)
+
+
+def test_panoptic_segments_are_the_masks_of_the_same_photos_as_runs(new_path):
+    root = DATA / "coco/panoptic"
+    panoptic = cw.ingest(root / "panoptic_examples.json", new_path(), images=root / "input_images")
+    runs = cw.ingest(root, new_path(), exclude="panoptic_examples*")
+    assert [len(m) for m in panoptic["masks"]] == formats("coco/")[
+        "coco/panoptic/panoptic_examples.json"
+    ]["segments"]
+    for name in "masks", "boxes", "labels":
+        assert_same(panoptic[name][:], runs[name][:])

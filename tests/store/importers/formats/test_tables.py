@@ -1,15 +1,19 @@
+import csv
 import io
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import chunkwell as cw
-from support import assert_same, encoded, noise
+from support import assert_same, encoded, lay_out, noise
 
-CLEAN = 'id,name,mass,day\n007,"Ann, A\nB",1234.5,2024-03-25\n010,NA,,2024-01-02\n'
+CLEAN = 'id,name,mass,day\n007,"Ann, A\nB",1234.5,2024-03-25\n010,,NA,2024-01-02\n'
 ROWS = [
     {"id": "007", "name": "Ann, A\nB", "mass": np.array(1234.5), "day": "2024-03-25"},
     {"id": "010", "name": None, "mass": None, "day": "2024-01-02"},
@@ -33,7 +37,7 @@ def load(tmp_path, new_path):
         "Field notes\nMade: today,by us\n,,,\n\n" + CLEAN + ",,,\n\n",
         'sep=;\nid;name;mass;day;\n007;"Ann, A\nB";1.234,5;25.03.2024;\n010;#N/A;n/a;02.01.2024;\n',
         'id\tname\tmass\tday\n007\t"Ann, A\nB"\t1,234.5\t3/25/2024\n010\t\t\t1/2/2024',
-        'id, name, mass, day\n007, "Ann, A\nB", 1234.5 ,25 Mar 2024\n010,NULL,,"January 2, 2024"\n',
+        'id, name, mass, day\n007, "Ann, A\nB", 1234.5 ,25 Mar 2024\n010,,NULL,"January 2, 2024"\n',
     ],
     ids=["clean", "bom and crlf", "title", "european", "tabs", "typed"],
 )
@@ -132,3 +136,55 @@ def test_resuming_notices_a_changed_table_and_takes_a_mended_one(tmp_path):
     with pytest.raises(cw.DatasetExistsError):
         ingest("a,b\nnew,0\nx,1\nz,3")
     assert ingest("a,b\nx,1\ny,1.5\nz,3")["b"][:].tolist() == [1, 1.5, 3]
+
+
+@given(st.lists(st.text(' a1,;"\n\r\t', max_size=5), min_size=1, max_size=4))
+def test_quoted_text_is_kept_to_the_letter(tmp_path_factory, texts):
+    rows = [(n, text, text) for n, text in enumerate(["word", *texts, "null"])]
+    csv.writer(file := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+    root = lay_out(tmp_path_factory.mktemp("csv"), {"a.csv": "n,a,b\n" + file.getvalue()})
+    ds = cw.ingest(root / "a.csv", root / "ds", delimiter=",")
+    assert ds["a"][:] == ds["b"][:] == ["word", *texts, "null"]
+
+
+def test_null_is_a_word_among_words_and_no_value_among_numbers(load):
+    text = "word,country,n,day\nnull,NA,NA,null\neins,DE,2,2024-01-30\n,N/A,null,NA\n"
+    expected = {"word": ["null", "eins", None], "country": ["NA", "DE", "N/A"]}
+    assert load(text)[:] == expected | {"n": [None, 2, None], "day": [None, "2024-01-30", None]}
+    assert load(text, missing=["na", "2"])[:]["country"] == [None, "DE", "N/A"]
+    assert load(text, schema={"n": cw.Text()})["n"][:] == ["NA", "2", "null"]
+    assert load('"w","n"\n"a",1\nNA,2\n"NA",3\n"b",4')["w"][:] == ["a", None, "NA", "b"]
+
+
+@pytest.mark.parametrize("units", [",kg,m/s", "-,[kg],(m/s)", ",%,"])
+def test_a_row_of_units_is_no_record(load, units, caplog):
+    ds = load(f"name,mass,speed\n{units}\nAnn,1.5,2\nBob,2,3\n")
+    assert_same(
+        ds[:], {"name": ["Ann", "Bob"], "mass": np.array([1.5, 2]), "speed": np.array([2, 3])}
+    )
+    assert "row of units" in caplog.text
+
+
+def test_a_row_that_may_be_units_is_asked_about(load):
+    text = "name,mass,speed\ntext,stones,knots\nAnn,1.5,2\n"
+    with pytest.raises(cw.InputError, match=r"line 2: .*units.*--header-line 1"):
+        load(text)
+    assert load(text, skip_bad=True)["mass"][:].tolist() == [1.5]
+    assert load(text, header_line=1)["mass"][:] == ["stones", "1.5"]
+    assert load("name,seat\nAnn,A1\nBob,12\nCy,7")["seat"][:] == ["A1", "12", "7"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.jsonl", '{"a": 1}\n{"a": {"b": 1, "b": 2}}', "duplicate key 'b'.*a.jsonl, line 2"),
+        ("a.json", '[{"a": 1e999}]', "too large.*a.json"),
+        ("a.jsonl", '{"value": 1}\n2', "not an object.*a.jsonl"),
+        ("a.json", '{"data": [{"a": 1}, {"a": 2}]}', "one row.*a.json"),
+        ("a.json", '[{"a": 1}, null]', "one row.*a.json"),
+        ("a.jsonl", '{"a": 1}\n{"": 1, "unnamed": 2}', "line 2: it has both"),
+    ],
+)
+def test_ambiguous_json_is_reported(load, caplog, name, text, cause):
+    load(text, name, skip_bad=True)
+    assert re.search(cause, caplog.text)

@@ -1,0 +1,57 @@
+"""Lists of pictures of any sizes: image samples one after another, each behind a header."""
+
+import os
+import struct
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from chunkwell_encoders.base import Array, Buffer, Damaged, Refused, Shape
+from chunkwell_encoders.codecs.base import Codec, check_size, describe
+from chunkwell_encoders.codecs.image import ImageCodec
+
+_HEADER = struct.Struct("<Qqqq")
+"""A sample's length, height, width and channels, which are -1 for a picture of two axes."""
+
+
+class ImageListCodec(Codec):
+    slow = True
+    gives_arrays = False
+    bytes_per_byte = 10
+
+    def __init__(self, pictures: ImageCodec) -> None:
+        self._pictures = pictures
+
+    def encode(self, value: Any) -> tuple[bytes, Shape]:
+        is_one = isinstance(value, str | bytes | os.PathLike) or getattr(value, "ndim", 4) != 4
+        if is_one or not isinstance(value, Iterable):
+            raise Refused(f"expected a list of pictures, found {describe(value)}")
+        parts, size = [], 0
+        for number, picture in enumerate(value):
+            try:
+                data, shape = self._pictures.encode(picture)
+            except Refused as error:
+                raise Refused(f"picture {number}: {error}") from error.__cause__
+            check_size(size := size + _HEADER.size + len(data))
+            parts += [_HEADER.pack(len(data), *(*shape, -1)[:3]), data]
+        return b"".join(parts), ()
+
+    def _split(self, data: Buffer) -> Iterator[tuple[Buffer, Shape]]:
+        rest = memoryview(data)
+        while len(rest) >= _HEADER.size:
+            length, *shape = _HEADER.unpack_from(rest)
+            shape = shape[:2] if shape[2] == -1 else shape
+            if min(shape) < 0 or (end := _HEADER.size + length) > len(rest):
+                break
+            yield rest[_HEADER.size : end], tuple(shape)
+            rest = rest[end:]
+        if rest:
+            raise Damaged("the bytes do not make a list of pictures")
+
+    def decode(self, data: Buffer, shape: Shape) -> list[Array]:
+        return [self._pictures.decode(*sample) for sample in self._split(data)]
+
+    def raw(self, data: Buffer, shape: Shape) -> list[bytes]:
+        return [self._pictures.raw(*sample) for sample in self._split(data)]
+
+    def pil_of(self, value: Any) -> list[Any]:
+        return list(map(self._pictures.pil_of, value))

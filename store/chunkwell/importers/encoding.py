@@ -1,0 +1,147 @@
+"""Turns inputs into samples, on several threads and in order, and takes each row's fingerprint."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkwell.errors import InputError, MissingExtraError, SchemaError
+from chunkwell.importers.ledger import UNKNOWN, Entry, digest
+from chunkwell.importers.pictures import checked_picture
+from chunkwell.importers.plan import Input, Plan, Row
+from chunkwell.importers.report import Remarks, collecting
+from chunkwell.schema import Column, traits_of
+from chunkwell.util.pool import Pool
+from chunkwell.write.column import Sample
+from chunkwell.write.copying import StoredRow
+from chunkwell_encoders.base import Refused, checksum
+from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
+from chunkwell_encoders.codecs.image import read_file
+
+_TASK_BYTES, _TASK_INPUTS, _SLAB_ELEMENTS = 4 << 20, 64, 4 << 20
+_PICTURES = ("image", "frames")
+LEFT_OUT = 1
+"""The fingerprint of an item for which the function gave None."""
+
+
+class Outcome(NamedTuple):
+    name: str
+    entry: Entry
+    result: list[Sample] | Exception | None
+    remarks: Remarks | None
+
+    @property
+    def reason(self) -> str:
+        error = self.result
+        if isinstance(error, SchemaError):  # Its place is a row of the dataset, not the input.
+            return f"column {error.column!r}: " * bool(error.column) + (error.reason or str(error))
+        is_ours = isinstance(error, InputError | Refused | MissingExtraError)
+        return str(error) if is_ours else f"{type(error).__name__}: {error}"
+
+    @property
+    def problem(self) -> str:
+        return f"{self.name}: {self.reason}"
+
+
+class Encoder:
+    """For rows of one `schema`. With `checks`, pictures are also searched for damage."""
+
+    def __init__(self, plan: Plan, schema: Mapping[str, Column], checks: bool = True) -> None:
+        self._checks, self._has_paths = checks, plan.has_paths
+        self.source, self._stamp = digest(plan.source), digest(*plan.stamp)
+        self._pictures = {
+            name: kind for name, kind in schema.items() if traits_of(kind).export in _PICTURES
+        }
+        self.tiled = {name for name, kind in schema.items() if traits_of(kind).tile_kind}
+        self._seeds = [(name, digest(name)) for name in schema]
+        self._origin = "", digest("")
+
+    def keys_of(self, one: Input) -> tuple[int, int]:
+        """The digests of its origin and of its stamp."""
+        known = self._origin
+        if known[0] != one.origin:
+            known = self._origin = one.origin, digest(one.origin)
+        has_stamp = one.stamp is not None and None not in one.stamp
+        return known[1], digest(self._stamp, one.stamp) if has_stamp else UNKNOWN
+
+    def outcomes(
+        self, encode: Callable[[Row], list[Sample]], inputs: Iterable[Input]
+    ) -> Iterator[Outcome]:
+        for one in inputs:
+            result: list[Sample] | Exception | None
+            with collecting(Remarks()) as remarks:
+                remarks.input = one.name
+                try:
+                    result, content = None, LEFT_OUT
+                    if (row := one.make()) is not None:
+                        result = encode(row := self._with_checked_pictures(row))
+                        content = self.fingerprint(result, row)
+                except Exception as error:
+                    result, content = error, UNKNOWN
+            origin, stamp = self.keys_of(one)
+            entry = origin, self.source, stamp if content else UNKNOWN, content
+            yield Outcome(one.name, entry, result, remarks if content and remarks.notes else None)
+
+    def _with_checked_pictures(self, row: Row) -> Row:
+        if not self._pictures or isinstance(row, StoredRow):
+            return row
+        row = dict(row)
+        for name, kind in self._pictures.items():
+            if traits_of(kind).export == "image" and name in row:
+                row[name] = checked_picture(row[name], kind, self._checks)
+            elif isinstance(row.get(name), list | tuple):
+                row[name] = [checked_picture(value, kind, self._checks) for value in row[name]]
+        return row
+
+    def fingerprint(self, samples: Sequence[Sample], row: Row) -> int:
+        """Of a row's values as stored. Their order, and columns that hold None, do not count."""
+        total = 0
+        for (name, seed), (data, shape) in zip(self._seeds, samples, strict=True):
+            if shape is None:
+                continue
+            if name in self.tiled:  # Its sample names new files each time.
+                if not (isinstance(row, StoredRow) and isinstance(row[name], tuple)):
+                    total ^= _digest_of_large(row[name], seed)
+                    continue
+                data, shape = row[name]
+            if name == "path" and self._has_paths:  # New files can change what wraps them all.
+                data = bytes(data).rpartition(b"/")[2]
+            total ^= checksum(data, checksum(str(shape).encode(), seed) if shape else seed)
+        return max(total, LEFT_OUT + 1)
+
+
+def _digest_of_large(value: Any, seed: int) -> int:
+    if isinstance(value, bytes | str | os.PathLike):
+        return checksum(read_file(value) or b"", seed)
+    if is_torch_tensor(value) or not (hasattr(value, "shape") and hasattr(value, "__getitem__")):
+        value = as_array(value)
+    shape = tuple(map(int, value.shape))
+    # Slabs along the first axis whose elements are few enough to hold.
+    axis = next(n for n in range(len(shape)) if np.prod(shape[n + 1 :]) <= _SLAB_ELEMENTS)
+    step, seed = _SLAB_ELEMENTS // max(int(np.prod(shape[axis + 1 :])), 1), digest(seed, shape)
+    for outer in np.ndindex(shape[:axis]):
+        for start in range(0, shape[axis], step):
+            box = (*(slice(n, n + 1) for n in outer), slice(start, start + step))
+            seed = checksum(np.asarray(value[box]).tobytes(), seed)
+    return seed
+
+
+def in_parallel(
+    inputs: Iterable[Input], work: Callable[[Iterable[Input]], Iterable[Outcome]], workers: int
+) -> Iterator[Outcome]:
+    """With fewer than two workers, no input is taken before it is needed."""
+    remaining = iter(inputs)
+    if workers < 2:
+        yield from work(remaining)
+        return
+    size = 1
+    tasks = iter(lambda: list(islice(remaining, size)), [])  # Each has the latest size.
+    pool: Pool[list[Outcome]] = Pool("import", workers, 2 * workers)
+    with pool:
+        for outcomes in pool.map(lambda task: list(work(task)), tasks):
+            rows = (outcome.result for outcome in outcomes if isinstance(outcome.result, list))
+            made = sum(len(data) for row in rows for data, _ in row)
+            size = min(max(len(outcomes) * _TASK_BYTES // max(made, 1), 1), 2 * size, _TASK_INPUTS)
+            yield from outcomes

@@ -1,0 +1,71 @@
+"""A file of a source, wherever it lies."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import IO
+
+from chunkwell.errors import InputError
+from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
+
+_DIGITS = re.compile("[0-9]+")
+_CLUTTER = re.compile(r"(^|/)(\.[^/]|__macosx(/|$)|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    path: str
+    """Within the source, with slashes. Only ever a name: nothing is written there."""
+    size: int
+    opener: Callable[[str], IO[bytes]] = field(compare=False)
+    key: str = ""
+    """What the opener knows it by."""
+    stamp: int | None = field(default=None, compare=False)
+    """Changes whenever the content does. None where only reading the file can tell."""
+
+    @property
+    def suffix(self) -> str:
+        return suffix_of(self.path)
+
+    @property
+    def stem(self) -> str:
+        return self.path[: len(self.path) - len(self.suffix)]
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def folder(self) -> str:
+        return self.path.rpartition("/")[0]
+
+    def open(self) -> IO[bytes]:
+        return self.opener(self.key)
+
+    def read(self, size: int = -1) -> bytes:
+        if size < 0 and self.size > MAX_SAMPLE_BYTES:
+            raise InputError(f"it is over the limit of {MAX_SAMPLE_BYTES >> 30} GiB")
+        with self.open() as stream:
+            return stream.read(size)
+
+
+def suffix_of(path: str) -> str:
+    path = path.lower()
+    return ".nii.gz" if path.endswith(".nii.gz") else os.path.splitext(path)[1]
+
+
+def natural(text: str) -> str:
+    """A key that sorts "frame2" before "frame10", and a folder's files together."""
+    padded = _DIGITS.sub(lambda digits: digits[0].zfill(20), text)
+    return f"{padded.replace('/', chr(1))}\0{text}"
+
+
+def is_clutter(path: str) -> bool:
+    return bool(_CLUTTER.search(path.replace("../", "")))
+
+
+def folders_above(folder: str) -> list[str]:
+    """The folder itself, then each that holds it, up to the source's root, which is ""."""
+    parts = folder.split("/") if folder else []
+    return ["/".join(parts[:depth]) for depth in range(len(parts), -1, -1)]

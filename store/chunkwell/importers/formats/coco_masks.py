@@ -1,0 +1,136 @@
+"""Masks from COCO's polygons, runs and panoptic PNGs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chunkwell.errors import InputError
+from chunkwell.importers.formats.objects import number
+from chunkwell.importers.formats.text import parse_json
+from chunkwell.importers.orientation import Size
+from chunkwell.importers.report import note
+from chunkwell.util.arguments import import_extra
+from chunkwell_encoders.base import Array
+from chunkwell_encoders.codecs import pixels
+from chunkwell_encoders.codecs.base import check_size
+
+
+def unquoted(value: Any) -> Any:
+    """A list or an object that was saved as text, as that list or object."""
+    if not isinstance(value, str):
+        return value
+    return (
+        parse_json(value) if value.lstrip()[:1] in ("[", "{") else value.replace(",", " ").split()
+    )
+
+
+def numbers(values: Any, what: str) -> list[Any]:
+    if not isinstance(values := unquoted(values), list):
+        raise InputError(f"{what} should be a list of numbers, found {values!r:.60}")
+    return [number(value, f"each item of {what}") for value in values]
+
+
+def instance_masks(segmentations: Sequence[Any], size: Size, extra: str = "coco") -> Array:
+    check_size(len(segmentations) * size[0] * size[1])
+    masks = np.zeros((len(segmentations), *size), bool)
+    for mask, segmentation in zip(masks, map(unquoted, segmentations), strict=True):
+        parts = _parts(segmentation)
+        for runs in (part for part in parts if isinstance(part, dict)):
+            mask |= _from_runs(runs, *size)
+        if polygons := _polygons([part for part in parts if not isinstance(part, dict)], size):
+            coder = import_extra("pycocotools.mask", extra)
+            mask |= coder.decode(coder.merge(coder.frPyObjects(polygons, *size))).view(bool)
+    return masks
+
+
+def _is_point(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "x" in value and "y" in value
+    return isinstance(value, list) and len(value) == 2 and not isinstance(value[0], list | dict)
+
+
+def _parts(segmentation: Any) -> list[Any]:
+    """Its polygons and runs. One polygon may stand alone, as numbers or as points."""
+    if not segmentation or isinstance(segmentation, dict):
+        return [segmentation] if segmentation else []
+    if not isinstance(segmentation, list):
+        raise InputError(f"a segmentation should be polygons or runs, found {segmentation!r:.60}")
+    first = segmentation[0]
+    is_number = isinstance(first, int | float) or (
+        isinstance(first, str) and len(unquoted(first)) < 2
+    )
+    return [segmentation] if is_number or all(map(_is_point, segmentation)) else segmentation
+
+
+def _polygons(parts: list[Any], size: Size) -> list[list[float]]:
+    polygons = []
+    for points in map(unquoted, parts):
+        while isinstance(points, list) and len(points) == 1 and isinstance(points[0], list):
+            points = points[0]
+        if isinstance(points, list) and points and isinstance(points[0], list | dict):
+            # OpenCV's contours have each point in a list of its own.
+            points = [p[0] if isinstance(p, list) and len(p) == 1 else p for p in points]
+            if not all(map(_is_point, points)):
+                raise InputError(f"a polygon's points should be pairs, found {points!r:.60}")
+            points = [n for p in points for n in ((p["x"], p["y"]) if isinstance(p, dict) else p)]
+        flat = numbers(points, "a polygon")
+        if len(flat) % 2:
+            raise InputError(f"a polygon has {len(flat)} numbers, which do not make points")
+        if not np.abs(np.array(flat, float)).max(initial=0) < 100 * max(size):
+            raise InputError("a polygon lies far outside its image")
+        if len(flat) >= 6:  # pycocotools would take four numbers for a box.
+            polygons.append(flat)
+        elif flat:
+            note("a polygon of under three points has no area, and paints nothing")
+    return polygons
+
+
+def _from_runs(runs: dict[str, Any], height: int, width: int) -> Array:
+    """pycocotools trusts these, and reads out of bounds or garbage if they are wrong."""
+    if "counts" not in runs:
+        raise InputError(f"a segmentation should be polygons or runs, found {runs!r:.60}")
+    if (size := numbers(runs.get("size", [height, width]), "a mask's size")) != [height, width]:
+        raise InputError(f"a mask has size {size}, its image {[height, width]}")
+    counts = runs["counts"]
+    if isinstance(counts, str) and counts.startswith("b'") and counts.endswith("'"):
+        counts = counts[2:-1].replace("\\\\", "\\")  # Python's str() of pycocotools' bytes.
+    # Neither a comma nor a space occurs in compressed runs.
+    is_packed = isinstance(counts, str) and not {",", " "} & {*counts}
+    lengths = _expand(counts) if is_packed else numbers(counts, "a mask's runs")
+    if min(lengths, default=0) < 0 or sum(map(int, lengths)) != height * width:
+        raise InputError("the runs of a mask do not add up to its size")
+    columns: Array = (np.arange(len(lengths)) % 2 == 1).repeat(np.array(lengths, np.int64))
+    return columns.reshape(width, height).T
+
+
+def _expand(text: str) -> list[int]:
+    """Compressed RLE: signed numbers of 5 bits a character, from the fourth on as differences."""
+    runs: list[int] = []
+    value = shift = 0
+    for code in (ord(character) - 48 for character in text):
+        value |= (code & 31) << shift
+        shift += 5
+        if shift > 65:
+            raise InputError("a mask's compressed runs are invalid")
+        if not code & 32:
+            value -= (code & 16) << shift - 4
+            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
+            value = shift = 0
+    return runs
+
+
+def panoptic_masks(png: bytes, segments: list[int], size: Size) -> Array:
+    """A pixel's segment is R + 256 G + 65,536 B, and 0 is none."""
+    picture = pixels.read(png, None).astype(np.int64)
+    ids = picture[..., :3] @ [1, 1 << 8, 1 << 16] if picture.ndim == 3 else picture
+    if ids.shape != size:
+        raise InputError(f"its segments' PNG has shape {ids.shape}, the image {size}")
+    painted = {*np.unique(ids).tolist()}
+    if differing := (painted - {0}) ^ {*segments} - ({0} & painted):
+        raise InputError(
+            f"segment {min(differing)} is in only one of its PNG and its segments_info"
+        )
+    check_size(len(segments) * ids.size)
+    masks: Array = ids == np.array(segments, np.int64).reshape(-1, 1, 1)
+    return masks

@@ -1,0 +1,91 @@
+"""What Hugging Face's `features` say about columns, in a Parquet file or a dataset in memory."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from chunkwell.errors import InputError
+from chunkwell.importers.classes import Numbering, distinct_names
+from chunkwell.importers.plan import Columns
+from chunkwell.schema import Column, Label, Labels
+
+Numbers = dict[str, dict[int, int]]
+"""For each column of classes, the dataset's number for each of a source's."""
+_UNLABELLED = -1
+
+
+def item_of(feature: Any) -> tuple[Mapping[str, Any], bool]:
+    """A feature as JSON, or that of its items, and whether it is a list."""
+    if isinstance(feature, list) and len(feature) == 1:
+        feature = {"_type": "List", "feature": feature[0]}
+    if not isinstance(feature, dict):
+        return {}, False
+    is_list = feature.get("_type") in ("List", "LargeList", "Sequence")
+    item = feature.get("feature") if is_list else feature
+    return item if isinstance(item, dict) else {}, is_list
+
+
+def nested_class_names(feature: Any, path: str) -> dict[str, list[str]]:
+    """Of the classes inside a column that is stored as JSON, by paths such as objects/category."""
+    item, _ = item_of(feature)
+    if item.get("_type") == "ClassLabel":
+        return {path: item.get("names") or []}
+    inner = [] if isinstance(item.get("_type"), str) else item.items()
+    return {p: names for k, v in inner for p, names in nested_class_names(v, f"{path}/{k}").items()}
+
+
+class ClassColumns:
+    """The columns whose numbers stand for class names. Sources may each number them differently."""
+
+    def __init__(self, settled: Columns) -> None:
+        self._settled = settled
+        self._numberings: dict[str, tuple[Numbering, bool]] = {}
+        self.nested: dict[str, list[str]] = {}
+
+    def add(self, name: str, names: list[Any], is_list: bool, place: str | None) -> dict[int, int]:
+        own = distinct_names(dict(enumerate(map(str, names))))
+        if name not in self._numberings:
+            self._numberings[name] = Numbering.of(name, self._settled, own.values(), True), is_list
+        return self._numberings[name][0].add(own, place)
+
+    def add_features(self, features: Any, place: str) -> Numbers:
+        numbers = {}
+        for name, feature in features.items() if isinstance(features, dict) else ():
+            item, is_list = item_of(feature)
+            if item.get("_type") != "ClassLabel":
+                self.nested |= nested_class_names(feature, name)
+            elif isinstance(item.get("names"), list):
+                numbers[name] = self.add(name, item["names"], is_list, place)
+        return numbers
+
+    def renumbered(self, fields: dict[str, Any], numbers: Numbers) -> dict[str, Any]:
+        """Changes `fields`. Hugging Face marks a row without a class, as in a test split, by -1."""
+        for name in numbers.keys() & fields.keys():
+            if (value := fields[name]) is None:
+                continue
+            try:
+                if self._numberings[name][1]:
+                    fields[name] = [numbers[name][int(one)] for one in value]
+                elif int(value) == _UNLABELLED:
+                    fields[name] = _UNLABELLED if self._is_plain(name) else None
+                else:
+                    fields[name] = numbers[name][int(value)]
+            except (KeyError, TypeError):
+                count = len(numbers[name])
+                raise InputError(f"{name!r} is {value!r:.60}, but it has {count} classes") from None
+        return fields
+
+    def _is_plain(self, name: str) -> bool:
+        kind = self._settled.get(name)
+        return kind is not None and not isinstance(kind, Label)
+
+    def kinds(self, inferred: Mapping[str, Column]) -> dict[str, Column]:
+        kinds = dict(inferred)
+        for name in self._numberings.keys() & kinds.keys() - self._settled.given.keys():
+            numbering, is_list = self._numberings[name]
+            names, nullable = list(numbering.names.values()), kinds[name].nullable
+            kinds[name] = (Labels if is_list else Label)(names, nullable=nullable)
+        return kinds
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {"class_names": self.nested} if self.nested else {}

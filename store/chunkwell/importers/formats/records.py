@@ -1,0 +1,179 @@
+"""Records of any table or shard, as a row each and a column per field.
+
+They are read once for their types before anything is written, so that a field which changes type
+late loses nothing.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from chunkwell.errors import InputError
+from chunkwell.importers.files import File, natural, suffix_of
+from chunkwell.importers.finder import Finder
+from chunkwell.importers.folders import split_column, split_in, splits_of
+from chunkwell.importers.formats.arrays import load_npy
+from chunkwell.importers.formats.text import Record
+from chunkwell.importers.inference import infer_schema
+from chunkwell.importers.pictures import IMAGE_SUFFIXES
+from chunkwell.importers.plan import Input, Plan, Row, Settings
+from chunkwell.importers.report import note
+from chunkwell.schema import Bytes, Column, Image, Label, Tensor, traits_of
+from chunkwell_encoders.base import checksum
+
+Records = Callable[[], Iterator[Record]]
+
+
+def stamp_of(value: Any) -> int | None:
+    """Values that differ get different stamps. Equal ones mostly get the same."""
+    with suppress(Exception):
+        return checksum(pickle.dumps(value, 5))
+    return None
+
+
+def _splits(files: list[File], settings: Settings) -> dict[File, str | None]:
+    """By their folders, or by their names where each has one, as in train-00000.parquet."""
+    if by_folder := splits_of(file.folder for file in files):
+        return {file: by_folder[file.folder] for file in files}
+    by_name = {file: split_in(file.name) for file in files}
+    is_enough = len({*by_name.values()}) > 1 or "split" in settings.around.columns.stored
+    return by_name if is_enough and None not in by_name.values() else {}
+
+
+class _Media:
+    """The files that the fields of `--media` name."""
+
+    def __init__(self, tables: list[File], beside: list[File], settings: Settings) -> None:
+        place = settings.images or (settings.around.beside if len(beside) == 1 else None)
+        listed = settings.around.sources.files(place) if settings.media and place else beside
+        homes = {table.folder for table in tables}
+        self._finder, self._is_elsewhere = (
+            Finder(listed if settings.media else (), homes=homes),
+            bool(place),
+        )
+        self.suffixes: dict[str, set[str]] = {name: set() for name in settings.media}
+        self.used: set[File] = set()
+
+    def find(self, name: Any, table: File) -> File:
+        return self._finder.find(str(name), near=None if self._is_elsewhere else table.folder)
+
+    def files(self, row: Row, table: File) -> list[File | None]:
+        near = None if self._is_elsewhere else table.folder
+        return [
+            self._finder.get(str(row[n]), near) for n in self.suffixes if row.get(n) is not None
+        ]
+
+    def see(self, row: Row, table: File) -> None:
+        self.used.update(filter(None, self.files(row, table)))
+        for name, suffixes in self.suffixes.items():
+            if row.get(name) is not None:
+                suffixes.add(suffix_of(str(row[name]).strip()))
+
+    def column(self, name: str, nullable: bool, records: Records, settings: Settings) -> Column:
+        if self.suffixes[name] <= IMAGE_SUFFIXES:
+            return Image(settings.mode, upright=settings.upright is not False, nullable=nullable)
+        if self.suffixes[name] != {".npy"}:
+            return Bytes(nullable=nullable)
+
+        def arrays() -> Iterator[Row]:
+            for _, fields, table in records():
+                with suppress(InputError, ValueError, OSError):  # It is reported in its turn.
+                    value = fields.get(name) if isinstance(fields, dict) else None
+                    yield {
+                        name: None if value is None else load_npy(self.find(value, table).read())
+                    }
+
+        return infer_schema(arrays(), complete=True)[0].get(name, Tensor("float32"))
+
+
+def plan_records(
+    records: Records,
+    tables: list[File],
+    beside: list[File],
+    settings: Settings,
+    kinds: Callable[[Mapping[str, Column]], Mapping[str, Column]] = dict,
+) -> Plan:
+    """`kinds` may improve on the columns that the values alone suggest."""
+    media, splits = _Media(tables, beside, settings), _splits(tables, settings)
+    total, classes, names = 0, set[str | None](), set[str]()
+    kept, label = {*settings.columns, *settings.media, settings.label}, settings.label or ""
+
+    def shaped(fields: dict[str, Any]) -> dict[str, Any]:
+        row = {k: v for k, v in fields.items() if k in kept} if settings.columns else dict(fields)
+        if settings.labels:
+            values = [fields.get(name) for name in settings.labels]
+            row = {name: value for name, value in row.items() if name not in settings.labels}
+            numbers = all(isinstance(v, int | float | np.generic | np.ndarray) for v in values)
+            row["labels"] = np.array(values) if numbers else values
+        if row.get(label) is not None:
+            row[label] = str(row[label])
+        return row
+
+    def surveyed() -> Iterator[Row]:
+        nonlocal total
+        for _, fields, table in records():
+            total += 1
+            if isinstance(fields, dict):
+                names.update(fields)
+                row = shaped(fields)
+                classes.add(row.get(label))
+                if settings.media:
+                    media.see(row, table)
+                yield row
+
+    schema = dict(kinds(infer_schema(surveyed(), complete=True)[0]))
+    if not names:
+        place, problem, _ = next(records(), ("the source", "it has no rows", None))
+        raise InputError(f"{place}: {problem or 'it has no fields'}")
+    _check_named(settings, names)
+    if label and traits_of(schema[label]).class_names:
+        label = ""  # Its files name its classes already.
+    if label:
+        known = sorted((name for name in classes if name is not None), key=natural)
+        schema[label] = Label(known, nullable=None in classes)
+    for name in settings.media:
+        schema[name] = media.column(name, schema[name].nullable, records, settings)
+    if splits and "split" in names:
+        note("the field `split` is the records' own, not their files'", "")
+    if splits := {} if "split" in names or settings.columns else splits:
+        schema |= split_column(splits.values())
+
+    def make(fields: dict[str, Any] | InputError, table: File) -> Row:
+        if isinstance(fields, InputError):
+            raise fields
+        row = shaped(fields)
+        for name in settings.media:
+            if row.get(name) is not None:
+                data = media.find(row[name], table).read()
+                row[name] = load_npy(data) if traits_of(schema[name]).dtype else data
+        return {**row, "split": splits[table]} if splits else row
+
+    def inputs() -> Iterable[Input]:
+        for place, fields, table in records():
+            stamp = None
+            if settings.media and isinstance(fields, dict):  # So that those need not be read again.
+                stamp = (stamp_of(fields), *(f and f.stamp for f in media.files(fields, table)))
+            yield Input(place, partial(make, fields, table), table.path, stamp)
+
+    return Plan(
+        f"{total:,} records",
+        schema,
+        total,
+        inputs,
+        [*tables, *media.used],
+        {"labels": list(settings.labels)} if settings.labels else {},
+        parallel=bool(settings.media),
+        newer_columns=["split"] if splits else [],
+    )
+
+
+def _check_named(settings: Settings, names: set[str]) -> None:
+    named = [*settings.columns, *settings.media, *settings.labels, *filter(None, [settings.label])]
+    if unknown := [name for name in named if name not in names]:
+        raise InputError(f"there is no field {unknown[0]!r}; there are {sorted(names)!r:.300}")
+    if settings.labels and "labels" in names - set(settings.labels):
+        raise InputError("there is a field named 'labels' already")

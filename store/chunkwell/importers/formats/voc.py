@@ -1,0 +1,203 @@
+"""Pascal VOC: an XML file of boxes for each photo."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from xml.etree import ElementTree
+
+from chunkwell.errors import InputError
+from chunkwell.importers.classes import Numbering
+from chunkwell.importers.files import File, natural
+from chunkwell.importers.finder import Finder
+from chunkwell.importers.folders import split_column, splits_of, unwrapped, wrapping
+from chunkwell.importers.formats.images import ClassMaps
+from chunkwell.importers.formats.objects import (
+    add_split,
+    listed_splits,
+    number,
+    object_metadata,
+    photos_for,
+    stated_size,
+)
+from chunkwell.importers.orientation import Orientation, Size
+from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input
+from chunkwell.importers.report import note
+from chunkwell.schema import Boxes, Column, Image, Json, Labels, Mask, Text
+
+_MAX_DEPTH = 32
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+def is_voc(files: list[File]) -> bool:
+    documents = [file for file in files if file.suffix == ".xml"]
+    for file in documents[:: max(len(documents) // 3, 1)]:
+        with suppress(InputError):
+            return bool({"object", "size"} & _read(file).keys())
+    return False
+
+
+def _read(file: File) -> dict[str, Any]:
+    try:
+        root = ElementTree.fromstring(file.read().lstrip())
+    except (ElementTree.ParseError, ValueError, LookupError, OSError) as error:
+        raise InputError(f"{file.path} is not XML: {error}") from None
+    if root.tag.lower() != "annotation":
+        raise InputError(f"{file.path} is not Pascal VOC: its root is <{root.tag}>")
+    return _as_json(root, 0) if len(root) else {}
+
+
+def _as_json(element: ElementTree.Element, depth: int) -> Any:
+    """Objects and parts are always lists, and so is any other tag that repeats."""
+    if depth > _MAX_DEPTH:
+        raise InputError(f"its XML is nested over {_MAX_DEPTH} deep")
+    children: dict[str, list[Any]] = {}
+    for child in element:
+        children.setdefault(child.tag.lower(), []).append(_as_json(child, depth + 1))
+    found = {t: v if len(v) > 1 or t in ("object", "part") else v[0] for t, v in children.items()}
+    return found or (element.text or "").strip()
+
+
+def _size_of(document: dict[str, Any]) -> Size | None:
+    size = document.get("size")
+    return stated_size(size.get("height"), size.get("width")) if isinstance(size, dict) else None
+
+
+def _name_of(one: Any) -> str:
+    if not (isinstance(one, dict) and isinstance(name := one.get("name"), str) and name):
+        raise InputError("an object has no name")
+    return name
+
+
+def _box_of(one: dict[str, Any]) -> list[float]:
+    if not isinstance(box := one.get("bndbox"), dict):
+        raise InputError(f"the object {one['name']!r} does not have one bndbox")
+    return [number(box.get(corner), corner) for corner in _CORNERS]
+
+
+def _match(
+    documents: list[File], photos: list[File]
+) -> tuple[dict[File, File], set[str], list[Input]]:
+    """Each photo's annotation file, the names of the classes, and the files that are bad."""
+    finder, found = Finder(photos, any_suffix=True), dict[File, File]()
+    names, problems = set[str](), list[Input]()
+    folders = {folder.lower(): folder for photo in photos for folder in photo.folder.split("/")}
+    beside = next((folders[name] for name in ("jpegimages", "images") if name in folders), "")
+    for file in documents:
+        try:
+            document = _read(file)
+            with suppress(InputError):  # The photo's own row says so.
+                names.update(map(_name_of, document.get("object", ())))
+            # A file's own name comes first: <filename> goes stale when photos are renamed.
+            parts = [beside if p.lower() == "annotations" else p for p in file.path.split("/")]
+            path = "/".join(filter(None, parts))
+            photo = finder.get(path, any_folder=True) or finder.find(
+                f"{path.rpartition('/')[0]}/{document.get('filename')}", "image", any_folder=True
+            )
+            if photo in found:
+                raise InputError(f"{found[photo].path} is also for {photo.path}")
+            found[photo] = file
+        except InputError as error:
+            problems.append(bad_input(file.path, str(error)))
+    return found, names, problems
+
+
+def _splits(
+    files: list[File], photos: list[File], settings: Settings
+) -> tuple[dict[File, str | None], list[File]]:
+    """By the photos' folders, or else by the lists in ImageSets/Main. Also gives those lists."""
+    if by_folder := splits_of(photo.folder for photo in photos):
+        return {photo: by_folder[photo.folder] for photo in photos}, []
+    lists = listed_splits(
+        (f for f in files if f.folder.lower().endswith("imagesets/main")), settings
+    )
+    finder, splits = Finder(photos, any_suffix=True), dict[File, str | None]()
+    for file, names in lists.items():
+        home = file.folder[: -len("ImageSets/Main")]
+        for name, split in names.items():
+            if photo := finder.get(f"{home}JPEGImages/{name}.jpg", any_folder=True):
+                add_split(splits, photo, split)
+            else:
+                note("a split lists a photo that is not there", f"{file.path}: {name}")
+    return splits, list(lists)
+
+
+def plan_voc(files: list[File], settings: Settings) -> Plan:
+    if not (documents := [file for file in files if file.suffix == ".xml"]):
+        raise InputError("there are no .xml files, which Pascal VOC keeps its boxes in")
+    photos = photos_for(files, settings, documents[0].path)
+    photos = [
+        photo for photo in photos if "/segmentation" not in f"/{photo.folder.lower()}"
+    ] or photos
+    masks = None if settings.masks is None else ClassMaps(photos, settings)
+    photos = masks.owners if masks else photos
+    annotated, names, problems = _match(documents, photos)
+    bad_stems = {one.name.rpartition("/")[2].rpartition(".")[0] for one in problems}
+    # A photo whose file is bad must not pass for one with no objects.
+    photos = [p for p in photos if p in annotated or p.stem.rpartition("/")[2] not in bad_stems]
+    numbering = Numbering.of("labels", settings.around.columns, names, dense=True)
+    own = dict(enumerate(sorted(names, key=natural)))
+    labels = {own[n]: label for n, label in numbering.add(own).items()}
+    splits, lists = _splits(files, photos, settings)
+    wrapped = wrapping(photo.folder for photo in photos)
+
+    def sizes() -> Iterator[tuple[File, Size | None]]:
+        for photo, file in annotated.items():
+            with suppress(InputError):
+                yield photo, _size_of(_read(file))
+
+    orientation = Orientation(settings, sizes)
+
+    def make(photo: File) -> Row:
+        if photo not in annotated:
+            note("a photo has no annotation file, and so no objects")
+        document = _read(annotated[photo]) if photo in annotated else {}
+        objects, path = document.pop("object", []), unwrapped(photo.path, wrapped)
+        image, size = orientation.photo(photo.read(), _size_of(document))
+        row = {
+            "image": image,
+            "labels": [labels[_name_of(one)] for one in objects],
+            "boxes": list(map(_box_of, objects)),
+            "metadata": {**document, **object_metadata(path, size, list(map(_details, objects)))},
+            "path": path,
+        }
+        row |= {"mask": masks.read(photo)} if masks and masks.of(photo) else {}
+        return row | ({"split": splits.get(photo)} if splits else {})
+
+    def inputs() -> Iterator[Input]:
+        for photo in photos:
+            read = [
+                photo,
+                *filter(None, [annotated.get(photo)]),
+                *(masks.of(photo) if masks else ()),
+            ]
+            stamp = (str(splits.get(photo)), *(file.stamp for file in read))
+            yield Input(photo.path, partial(make, photo), photo.path, stamp)
+        yield from problems
+
+    schema: dict[str, Column] = {
+        "image": Image(settings.mode or "RGB", upright=False),
+        "boxes": Boxes("xyxy"),
+        "labels": Labels(list(numbering.names.values()), "int32"),
+        "metadata": Json(),
+        "path": Text(),
+        **({"mask": Mask(masks.dtype, nullable=True)} if masks else {}),
+        **split_column(map(splits.get, photos)),
+    }
+    used = [*photos, *documents, *lists]
+    used += [file for file in files if masks and file.key in masks.keys]
+    return Plan(
+        f"{len(photos):,} Pascal VOC images in {len(names):,} classes",
+        schema,
+        len(photos) + len(problems),
+        inputs,
+        used,
+        newer_columns=["boxes", "labels", "metadata", "split"],
+        has_paths=True,
+    )
+
+
+def _details(one: dict[str, Any]) -> dict[str, Any]:
+    """An object's other tags, with flags such as `difficult` as numbers."""
+    rest = {tag: value for tag, value in one.items() if tag not in ("name", "bndbox")}
+    return {tag: int(value) if value in ("0", "1") else value for tag, value in rest.items()}

@@ -1,0 +1,262 @@
+"""YOLO: a text file for each photo, with a class and then fractions of its size on each line."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkwell.errors import InputError
+from chunkwell.importers.classes import Numbering, distinct_names
+from chunkwell.importers.files import File
+from chunkwell.importers.finder import Finder
+from chunkwell.importers.folders import split_column, split_named, splits_of, unwrapped, wrapping
+from chunkwell.importers.formats.coco_masks import instance_masks
+from chunkwell.importers.formats.images import images_in
+from chunkwell.importers.formats.objects import (
+    add_split,
+    listed_splits,
+    number,
+    object_metadata,
+    photos_for,
+)
+from chunkwell.importers.formats.text import text_lines
+from chunkwell.importers.pictures import stored_size
+from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input
+from chunkwell.importers.report import note
+from chunkwell.schema import Boxes, Column, Image, Json, Keypoints, Labels, Mask, Text
+from chunkwell.util.arguments import import_extra
+from chunkwell_encoders.base import Array
+
+_NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "_darknet.labels")
+_BOX, _SCORED_BOX = 4, 5
+_LARGEST_FRACTION = 1.5
+"""Boxes may reach past a photo's edge. Anything beyond this is in pixels."""
+
+
+class _Description(NamedTuple):
+    names: dict[int, str] = {}  # noqa: RUF012
+    points: tuple[int, int] = 0, 0
+    """How many keypoints an object has, and the numbers for each."""
+    flip_pairs: tuple[tuple[int, int], ...] = ()
+    file: File | None = None
+
+
+def _stem(file: File) -> str:
+    """The same for a photo and its labels, in `images` and `labels` or side by side."""
+    parts = file.stem.lower().split("/")
+    return "/".join([*(p for p in parts[:-1] if p not in ("images", "labels")), parts[-1]])
+
+
+def _label_files(files: list[File]) -> list[File]:
+    def is_other(file: File) -> bool:
+        name = file.name.lower()
+        return (
+            name in _NAME_LISTS
+            or name.startswith(("readme", "license"))
+            or bool(split_named(name[:-4]))
+        )
+
+    return [file for file in files if file.suffix == ".txt" and not is_other(file)]
+
+
+def is_yolo(files: list[File], settings: Settings) -> bool:
+    if len(files) == 1:
+        return files[0].suffix in (".yaml", ".yml")
+    stems = set(map(_stem, images_in(files)))
+    paired = [f for f in _label_files(files) if f.size and (settings.images or _stem(f) in stems)]
+    for file in paired[:: max(len(paired) // 5, 1)]:
+        with suppress(InputError):
+            if list(_lines(file, settings)):
+                return True
+    return False
+
+
+def _lines(file: File, settings: Settings) -> Iterator[tuple[int, list[float]]]:
+    """Each object's class and numbers."""
+    for place, line in enumerate(text_lines(file, settings.encoding), 1):
+        line = line.partition("#")[0].strip()
+        words = (
+            re.split(r"[,;]?\s+|;", line)
+            if len(line.split()) > 1 or ";" in line
+            else line.split(",")
+        )
+        if line:
+            label, *values = (
+                number(word, f"{file.path}, line {place}: each word") for word in words
+            )
+            if len(values) < _BOX or not (0 <= label < 2**31 and label == int(label)):
+                raise InputError(
+                    f"{file.path}, line {place}: expected a class and 4 or more numbers"
+                )
+            yield int(label), values
+
+
+def _describe(files: list[File], settings: Settings) -> _Description:
+    found = []
+    for file in (file for file in files if file.suffix in (".yaml", ".yml")):
+        yaml = import_extra("yaml", "yolo")
+        try:  # This loader keeps text as text, where others take a class called "no" for False.
+            content = yaml.load("".join(text_lines(file, settings.encoding)), yaml.BaseLoader)
+            if isinstance(content, dict) and "names" in content:
+                found.append(_from_yaml(content)._replace(file=file))
+        except (yaml.YAMLError, RecursionError, TypeError, ValueError) as error:
+            raise InputError(f"{file.path} does not describe a YOLO dataset: {error}") from None
+    for file in files if not found else ():
+        if file.name.lower() in _NAME_LISTS or file.suffix == ".names":
+            lines = filter(None, map(str.strip, text_lines(file, settings.encoding)))
+            found.append(_Description(dict(enumerate(lines)), file=file))
+    if others := [one.file for one in found if one[:3] != found[0][:3]]:
+        paths = " and ".join(file.path for file in (found[0].file, others[0]) if file)
+        raise InputError(f"{paths} name different classes; choose with --exclude")
+    return found[0] if found else _Description()
+
+
+def _from_yaml(content: dict[str, Any]) -> _Description:
+    given = content["names"]
+    names = {int(n): v for n, v in (given.items() if isinstance(given, dict) else enumerate(given))}
+    if isinstance(given, str) or not all(isinstance(name, str) for name in names.values()):
+        raise ValueError("`names` should list the classes")
+    count, width = map(int, content.get("kpt_shape", (0, 0)))
+    mirrors = enumerate(map(int, content.get("flip_idx", ())))
+    return _Description(names, (count, width), tuple((a, b) for a, b in mirrors if a < b))
+
+
+def _objects(
+    lines: list[list[float]], size: tuple[int, int], points: tuple[int, int], has_masks: bool
+) -> dict[str, Array]:
+    """The columns in pixels. A line has a box, then a score or keypoints, or else a polygon."""
+    scale, (count, width) = np.array(size[::-1]), points
+    boxes, keypoints, polygons = (
+        np.zeros((len(lines), 2, 2)),
+        np.full((len(lines), count, 3), 2.0),
+        [],
+    )
+    for place, values in enumerate(lines):
+        is_polygon = not count and len(values) > _SCORED_BOX
+        if (
+            len(values) % 2
+            if is_polygon
+            else len(values) - count * width not in (_BOX, _SCORED_BOX)
+        ):
+            raise InputError(
+                f"an object has {len(values)} numbers; keypoints need kpt_shape in a data.yaml"
+            )
+        fractions = np.array(values if is_polygon else values[:_BOX], float).reshape(-1, 2)
+        if not np.abs(fractions).max() <= _LARGEST_FRACTION:
+            raise InputError(f"YOLO's numbers are fractions of the image, found {values!r:.60}")
+        pixels = fractions * scale
+        boxes[place] = (
+            ((pixels.max(0) + pixels.min(0)) / 2, np.ptp(pixels, 0)) if is_polygon else pixels
+        )
+        polygons.append(pixels.reshape(-1).tolist() if is_polygon else None)
+        keypoints[place, :, :width] = np.reshape(
+            values[_BOX : _BOX + count * width], (count, width)
+        )
+    keypoints[..., :2] *= scale
+    found = {"boxes": boxes.reshape(-1, 4), **({"keypoints": keypoints} if count else {})}
+    if has_masks and None in polygons:
+        note("an object has a box but no polygon, so its mask is empty")
+    return found | ({"masks": instance_masks(polygons, size, "yolo")} if has_masks else {})
+
+
+def _splits(
+    files: list[File], photos: list[File], settings: Settings
+) -> tuple[dict[File, str | None], list[File]]:
+    """By the photos' folders, or else by lists such as train.txt. Also gives those lists."""
+    if by_folder := splits_of(photo.folder for photo in photos):
+        return {photo: by_folder[photo.folder] for photo in photos}, []
+    lists, finder, splits = listed_splits(files, settings), Finder(photos), dict[File, str | None]()
+    for file, names in lists.items():
+        for name, split in names.items():
+            if photo := finder.get(name, file.folder, any_folder=True):
+                add_split(splits, photo, split)
+            else:
+                note("a split lists a photo that is not there", f"{file.path}: {name}")
+    return splits, list(lists)
+
+
+def plan_yolo(files: list[File], settings: Settings) -> Plan:
+    if len(files) == 1 and files[0].suffix in (".yaml", ".yml"):
+        raise InputError(f"name the folder that holds {files[0].path} and its images and labels")
+    about, photos = _describe(files, settings), photos_for(files, settings, "the YOLO labels")
+    stems = set(map(_stem, photos))
+    texts = {_stem(file): file for file in _label_files(files)}
+    problems = [
+        bad_input(file.path, "it has no image")
+        for stem, file in texts.items()
+        if stem not in stems
+        and ("labels" in file.folder.lower().split("/") or _parses(file, settings))
+    ]
+    seen, has_masks = set[int](), False
+    for file in (texts[stem] for stem in texts if stem in stems):
+        with suppress(InputError, OSError):  # The import reports it in its turn.
+            for label, values in _lines(file, settings):
+                seen.add(label)
+                has_masks |= (
+                    not about.points[0] and len(values) > _SCORED_BOX and len(values) % 2 == 0
+                )
+    if not about.names:
+        note("no data.yaml or classes.txt names the classes, so each is called by its number", "")
+    names = distinct_names(about.names) or {label: str(label) for label in sorted(seen)}
+    numbering = Numbering.of("labels", settings.around.columns, names.values(), dense=False)
+    labels = numbering.add(names, about.file.path if about.file else "")
+    (splits, lists), wrapped = _splits(files, photos, settings), wrapping(p.folder for p in photos)
+    upright = settings.upright is not False
+
+    def make(photo: File, text: File | None) -> Row:
+        if text is None:
+            note("a photo has no label file, and so no objects")
+        lines, image = list(_lines(text, settings)) if text else [], photo.read()
+        if unknown := [label for label, _ in lines if label not in labels]:
+            raise InputError(f"class {unknown[0]} is not one of the {len(labels)} with a name")
+        (size, turn), path = stored_size(image), unwrapped(photo.path, wrapped)
+        size = size[::-1] if upright and turn >= 5 else size
+        scored = _SCORED_BOX + about.points[0] * about.points[1]
+        details = [{"score": values[-1]} if len(values) == scored else {} for _, values in lines]
+        return {
+            "image": image,
+            **_objects([values for _, values in lines], size, about.points, has_masks),
+            "labels": [labels[label] for label, _ in lines],
+            "metadata": object_metadata(path, size, details),
+            "path": path,
+            **({"split": splits.get(photo)} if splits else {}),
+        }
+
+    def inputs() -> Iterator[Input]:
+        shared = hash((*labels.items(), about.points))
+        for photo in photos:
+            text = texts.get(_stem(photo))
+            stamp = shared, str(splits.get(photo)), photo.stamp, text.stamp if text else 0
+            yield Input(photo.path, partial(make, photo, text), photo.path, stamp)
+        yield from problems
+
+    schema: dict[str, Column] = {
+        "image": Image(settings.mode or "RGB", upright=upright),
+        "boxes": Boxes("cxcywh"),
+        "labels": Labels(numbering.names, "int32"),
+        **({"masks": Mask(shape=(None, None, None))} if has_masks else {}),
+        **({"keypoints": Keypoints(about.points[0], about.flip_pairs)} if about.points[0] else {}),
+        "metadata": Json(),
+        "path": Text(),
+        **split_column(map(splits.get, photos)),
+    }
+    bad = {one.origin for one in problems}
+    used = [f for stem, f in texts.items() if stem in stems or f.path in bad]
+    return Plan(
+        f"{len(photos):,} YOLO images in {len(names):,} classes",
+        schema,
+        len(photos) + len(problems),
+        inputs,
+        [*photos, *used, *lists, *filter(None, [about.file])],
+        newer_columns=schema.keys() - {"image", "path"},
+        has_paths=True,
+    )
+
+
+def _parses(file: File, settings: Settings) -> bool:
+    with suppress(InputError):
+        return bool(list(_lines(file, settings)))
+    return False

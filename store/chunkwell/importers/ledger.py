@@ -1,0 +1,79 @@
+"""The list of the inputs that a dataset has taken in, which an import that runs again consults."""
+
+import zlib
+from array import array
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from chunkwell.read.tables import Snapshot
+from chunkwell.storage.base import MissingFile
+from chunkwell.versions.lease import Lease
+from chunkwell_encoders.base import Array, checksum
+
+ORIGIN, SOURCE, STAMP, CONTENT = range(4)
+"""The columns of a ledger. Each is a digest, or `UNKNOWN`."""
+UNKNOWN = 0
+"""As the content, it marks an input that was skipped as bad."""
+Entry = tuple[int, int, int, int]
+_PART_ENTRIES = 1 << 20
+
+
+def digest(*values: Any) -> int:
+    """Of text, numbers and tuples of those."""
+    return checksum(ascii(values).encode()) or 1
+
+
+def no_entries() -> Array:
+    return np.zeros((0, 4), np.uint64)
+
+
+def read_ledger(head: Snapshot) -> Array | None:
+    """None where the first release made or copied the dataset, or a part is damaged."""
+    if "ledger" not in (head.manifest.imported or {}):
+        return None
+    try:
+        parts = head.storage.read_many(head.manifest.ledger_keys)
+    except MissingFile:
+        return None
+    if any(part[:8] != checksum(part[8:]).to_bytes(8, "little") for part in parts):
+        return None
+    columns = [np.frombuffer(zlib.decompress(part[8:]), "<u8").reshape(4, -1) for part in parts]
+    return np.concatenate([no_entries(), *(part.T for part in columns)])
+
+
+class LedgerWriter:
+    """Each import writes a ledger of its own, which starts with the entries that it found."""
+
+    def __init__(self, lease: Lease, earlier: Array) -> None:
+        self._lease, self._earlier = lease, earlier
+        self._pending = array("Q")
+        self._name, self._parts, self._done = "", 0, 0
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._pending)
+
+    def add(self, entry: Iterable[int]) -> None:
+        self._pending.extend(entry)
+
+    def save(self) -> dict[str, Any]:
+        """Makes the entries durable. Returns what the next commit must record of them."""
+        added = np.frombuffer(self._pending, np.uint64).reshape(-1, 4)
+        entries = np.concatenate([self._earlier, added]).astype("<u8", copy=False)
+        self._name = self._name or self._lease.new_id()
+        for start in range(0, len(entries), _PART_ENTRIES):
+            data = zlib.compress(entries[start : start + _PART_ENTRIES].T.tobytes(), 1)
+            sealed = [checksum(data).to_bytes(8, "little"), data]
+            self._lease.storage.write(f"imports/{self._name}-{self._parts}", sealed)
+            self._parts += 1
+        if len(entries):
+            self._lease.storage.sync("imports")
+        self._earlier, self._pending, self._done = (
+            no_entries(),
+            array("Q"),
+            self._done + len(entries),
+        )
+        # The first release goes by a digest of `names`. It cannot match this, and so it refuses.
+        return {"done": self._done, "names": -1, "ledger": self._name, "ledger_parts": self._parts}

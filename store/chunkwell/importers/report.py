@@ -1,0 +1,118 @@
+"""The account of an import: what was passed over, skipped or guessed, each by name."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_LOGGED_LINES, _LOGGED_CHARACTERS = 20, 300
+_NAMED_IN_A_FOLDER = 100
+_log = logging.getLogger("chunkwell")
+
+
+class Remarks:
+    """Ordered sets of names, by what is said of them, since a source is read several times."""
+
+    def __init__(self) -> None:
+        self.notes: dict[str, dict[str, None]] = {}
+        self.passed_over: dict[str, str] = {}
+        """The reason, by path."""
+        self.input = ""
+        """The name of the input that is being made."""
+
+    def update(self, other: "Remarks") -> None:
+        self.passed_over.update(other.passed_over)
+        for text, names in other.notes.items():
+            self.notes.setdefault(text, {}).update(names)
+
+
+_remarks: ContextVar[Remarks] = ContextVar("remarks")
+
+
+@contextmanager
+def collecting(remarks: Remarks) -> Iterator[Remarks]:
+    """Within the block, `note` and `pass_over` on this thread go to `remarks`."""
+    token = _remarks.set(remarks)
+    try:
+        yield remarks
+    finally:
+        _remarks.reset(token)
+
+
+def note(text: str, name: str | None = None) -> None:
+    """Says what was guessed or changed: in `name`, the current input, or for "" the source."""
+    if remarks := _remarks.get(None):
+        remarks.notes.setdefault(text, {})[remarks.input if name is None else name] = None
+
+
+def pass_over(paths: Iterable[str], reason: str) -> None:
+    """Says that files are not imported. The first reason given for a file stands."""
+    if remarks := _remarks.get(None):
+        for path in paths:
+            remarks.passed_over.setdefault(path, reason)
+
+
+class Report(Remarks):
+    def __init__(self, tell: Callable[[str], None] | None) -> None:
+        super().__init__()
+        self._tell = tell
+        self._told: set[tuple[str, str]] = set()
+        self.imported = self.imported_before = self.left_out = 0
+        self.skipped: list[str] = []
+
+    def say(self, text: str) -> None:
+        if self._tell:
+            self._tell(text)
+
+    def skip(self, problem: str) -> None:
+        _log.warning("skipped %s", problem)
+        self.skipped.append(problem)
+
+    def say_remarks(self, used: Iterable[str] = ()) -> None:
+        """Those not said yet. A large folder that holds no `used` file is named as a whole."""
+        by_reason: dict[str, list[str]] = {}
+        for path, reason in self.passed_over.items():
+            if self._is_new(reason, path):
+                by_reason.setdefault(reason, []).append(path)
+        lines, busy = [], {path.rpartition("/")[0] for path in used}
+        for reason, paths in by_reason.items():
+            lines.append(f"Passed over {len(paths):,} ({reason}): {_listed(paths, busy)}")
+        for text, every in self.notes.items():
+            if names := [name for name in every if self._is_new(text, name)]:
+                lines.append(f"Note: {text}" + (f": {', '.join(names)}" if any(names) else ""))
+        for number, line in enumerate(lines):
+            if self._tell:
+                self._tell(line)
+            elif number < _LOGGED_LINES:
+                is_cut = len(line) > _LOGGED_CHARACTERS or number + 1 == _LOGGED_LINES < len(lines)
+                more = " ... (pass report=print to see all)" * is_cut
+                _log.warning("%s%s", line[:_LOGGED_CHARACTERS], more)
+
+    def _is_new(self, text: str, name: str) -> bool:
+        is_new = (text, name) not in self._told
+        self._told.add((text, name))
+        return is_new
+
+    def say_counts(self) -> None:
+        counts = {
+            "imported": self.imported,
+            "imported before": self.imported_before,
+            "left out by the function": self.left_out,
+            "skipped": len(self.skipped),
+        }
+        parts = [f"{n:,} {what}" for what, n in counts.items() if n or what == "imported"]
+        text = f"Of {sum(counts.values()):,} inputs, {', '.join(parts)}"
+        if self.skipped:
+            text += "\n  ".join([f"\nSkipped {len(self.skipped):,}:", *self.skipped])
+        self.say(text)
+
+
+def _listed(paths: list[str], busy: set[str]) -> str:
+    folders = Counter(path.rpartition("/")[0] for path in paths)
+    shown: dict[str, None] = {}
+    for path in paths:
+        folder = path.rpartition("/")[0]
+        is_whole = folder and folder not in busy and folders[folder] > _NAMED_IN_A_FOLDER
+        shown[f"{folders[folder]:,} files in {folder}/" if is_whole else path] = None
+    return ", ".join(shown)

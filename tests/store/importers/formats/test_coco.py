@@ -1,0 +1,166 @@
+import json
+
+import numpy as np
+import pytest
+from pycocotools import mask as coco_masks
+
+import chunkwell as cw
+from support import assert_same, encoded, imported, lay_out, noise, turned
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+PIXELS, SQUARE = noise(6, 8, 3), np.zeros((6, 8), bool)
+SQUARE[1:3, 1:4] = True
+CORNERS = [[1, 1], [4, 1], [4, 3], [1, 3]]
+FLAT = [number for corner in CORNERS for number in corner]
+PACKED = coco_masks.encode(np.asfortranarray(SQUARE, np.uint8))["counts"]
+OBJECT = {"id": 1, "image_id": 1, "category_id": 3, "bbox": [1, 1, 3, 2], "segmentation": [FLAT]}
+
+
+def document(*objects, images=({},), categories=None):
+    images = [
+        {"id": n, "file_name": "a.png", "height": 6, "width": 8} | i
+        for n, i in enumerate(images, 1)
+    ]
+    listed = [{"id": n, "name": name} for n, name in (categories or {3: "cat"}).items()]
+    return json.dumps(
+        {"images": images, "annotations": [OBJECT | o for o in objects], "categories": listed}
+    )
+
+
+@pytest.fixture
+def load(new_path):
+    def ingest(text, files=None, **options):
+        files = {"a.png": encoded(PIXELS)} if files is None else files
+        return imported(lay_out(new_path(), {"notes.json": text, **files}), new_path(), **options)
+
+    return ingest
+
+
+@pytest.mark.parametrize(
+    "segmentation",
+    [
+        FLAT,
+        CORNERS,
+        [CORNERS],
+        [[[corner] for corner in CORNERS]],
+        [[FLAT]],
+        [{"x": x, "y": y} for x, y in CORNERS],
+        [[{"x": x, "y": y} for x, y in CORNERS]],
+        [list(map(str, FLAT))],
+        list(map(str, FLAT)),
+        json.dumps([FLAT]),
+        ",".join(map(str, FLAT)),
+        [" ".join(map(str, FLAT))],
+        [FLAT + FLAT[:2], []],
+        {"size": ["6", "8"], "counts": PACKED.decode()},
+        {"size": [6, 8], "counts": str(PACKED)},
+        [{"size": [6, 8], "counts": [7, 2, 4, 2, 4, 2, 27]}],
+        {"size": [6, 8], "counts": "7 2 4 2 4 2 27"},
+    ],
+    ids=str,
+)
+def test_every_spelling_of_a_segmentation(load, segmentation):
+    assert_same(load(document({"segmentation": segmentation}))[0][0]["masks"], SQUARE[None])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"segmentation": [FLAT[:-1]]}, "7 numbers"),
+        ({"segmentation": [[1e9] * 6]}, "far outside"),
+        ({"segmentation": {"size": [6, 8], "counts": [0, 47]}}, "do not add up"),
+        ({"segmentation": 7}, "polygons or runs"),
+        ({"bbox": [1, 2, "wide", 4]}, "'wide'"),
+        ({"bbox": [1, 2, 3]}, "3 numbers"),
+        ({"category_id": None}, "no category_id"),
+        ({"image_id": 9}, "image 9: it has 1 annotations"),
+    ],
+)
+def test_a_bad_annotation_is_one_bad_input(load, change, cause):
+    with pytest.raises(cw.InputError, match=cause):
+        load(document(change))
+    assert "1 skipped" in load(document(change), skip_bad=True)[1]
+
+
+def test_numbers_saved_as_text(load):
+    texts = {"image_id": "1", "category_id": "3", "bbox": ["1", "1.0", "3", "2"]}
+    images = [{"id": 1.0, "height": "6", "width": "8.0"}]
+    ds, _ = load(document(texts, {"bbox": "[1, 1, 3, 2]"}, images=images, categories={"3": "cat"}))
+    expected, _ = load(document({}, {}))
+    assert ds.schema == expected.schema
+    assert_same(*({n: d[0][n] for n in ("masks", "boxes", "labels")} for d in (ds, expected)))
+    ds, _ = load(document({"category_id": "b"}, categories={"a": "ant", "b": "bee"}))
+    assert ds.schema["labels"].names[ds[0]["labels"][0]] == "bee"
+
+
+@pytest.mark.parametrize("shown", [False, True])
+def test_photos_are_turned_as_their_annotations_were_drawn(load, shown):
+    stored = np.rot90(PIXELS) if shown else PIXELS
+    files = {"a.png": turned(stored, 6), "b.png": turned(PIXELS, 3), "c.png": encoded(PIXELS)}
+    ds, said = load(document({}, images=[{"file_name": name} for name in files]), files)
+    half_turned = np.rot90(PIXELS, 2).copy() if shown else PIXELS
+    assert_same(ds["image"][:], [PIXELS, half_turned, PIXELS])
+    assert ds["image"].raw(0) == files["a.png"] and "(see --upright): b.png" in said
+    told, _ = load(document(images=[{"file_name": "b.png"}]), files, upright=True)
+    assert_same(told[0]["image"], np.rot90(PIXELS, 2).copy())
+    with pytest.raises(cw.InputError, match="is 8x6, but its annotations say 9x6"):
+        load(document(images=[{"width": 9}]))
+
+
+@pytest.mark.parametrize("name", ["..\\tool\\4\\a.png", "/home/x/up/a.png", "https://x/y/a.png"])
+def test_paths_from_another_machine(load, name):
+    ds, said = load(document(images=[{"file_name": name}]), {"images/a.png": encoded(PIXELS)})
+    assert_same(ds[0]["image"], PIXELS)
+    assert "by name alone" in said and ds[0]["metadata"]["file_name"] == name
+
+
+def test_a_missing_photo_is_not_replaced_by_another_images(load):
+    images = [{"file_name": "day/a.png"}, {"file_name": "night/a.png"}]
+    with pytest.raises(cw.InputError, match=r"night/a\.png.*another folder"):
+        load(document(images=images), {"day/a.png": encoded(PIXELS), "b.png": b""})
+
+
+@pytest.mark.parametrize(
+    ("notes", "photo"),
+    [
+        ("{}/_annotations.coco.json", "{}/a.png"),
+        ("annotations/instances_{}2017.json", "{}2017/a.png"),
+        ("{}/annotations/labels.json", "{}/images/a.png"),
+    ],
+)
+def test_a_root_of_splits_has_one_numbering(tmp_path, new_path, notes, photo):
+    root, path, pictures = tmp_path / "in", new_path(), [PIXELS, noise(6, 8, 3, seed=1)]
+    classes = {"train": {3: "cat", 4: "dog"}, "valid": {1: "cat", 3: "eel", 8: "fox"}}
+    for (split, names), pixels in zip(classes.items(), pictures, strict=True):
+        text = document(*({"category_id": n} for n in names), categories=names)
+        lay_out(root, {notes.format(split): text, photo.format(split): encoded(pixels)})
+        if split == "valid" or notes.startswith("{}"):  # One file's name alone makes no split.
+            grown = cw.ingest(root, path, if_exists="append")
+    for ds in cw.ingest(root, new_path()), grown:
+        assert_same(ds["image"][:], pictures)
+        assert ds["split"][:] == ["train", "val"]
+        assert ds.schema["labels"].names == {3: "cat", 4: "dog", 8: "fox", 9: "eel"}
+        assert [labels.tolist() for labels in ds["labels"]] == [[3, 4], [3, 9, 8]]
+        assert {c["id"]: c["name"] for c in ds.attrs["categories"]} == ds.schema["labels"].names
+
+
+def test_changed_annotations_are_noticed(tmp_path, new_path):
+    root = lay_out(tmp_path / "in", {"a.json": document({}), "a.png": encoded(PIXELS)})
+    cw.ingest(root, path := new_path())
+    for text in document({"bbox": [0, 0, 1, 1]}), document({}, categories={3: "dog"}), document():
+        with pytest.raises(cw.DatasetExistsError, match=r"a\.png"):
+            cw.ingest(lay_out(root, {"a.json": text}), path, if_exists="append")
+
+
+def test_panoptic_segments(load):
+    ids, text = np.zeros((6, 8, 3), np.uint8), json.loads(document())
+    ids[SQUARE], ids[5] = (1, 2, 3), (9, 0, 0)
+    segments = [{"id": n, "category_id": 3, "bbox": [0, 0, 1, 1]} for n in (9, 0x030201)]
+    text["annotations"] = [{"image_id": 1, "file_name": "a.png", "segments_info": segments}]
+    files = {"photos/a.png": encoded(PIXELS), "notes/a.png": encoded(ids)}
+    row = load(json.dumps(text), files)[0][0]
+    assert_same([row["image"], row["masks"]], [PIXELS, np.array([ids[..., 0] == 9, SQUARE])])
+    assert row["metadata"]["annotations"] == segments
+    del segments[0]
+    with pytest.raises(cw.InputError, match="segment 9 is in only one"):
+        load(json.dumps(text), files)

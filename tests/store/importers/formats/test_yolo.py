@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+
+import chunkwell as cw
+from support import assert_same, encoded, imported, lay_out, noise, turned
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+PIXELS = noise(10, 20, 3)
+PHOTO, BOX = encoded(PIXELS), np.float32([[10, 2.5, 5, 5]])
+
+
+@pytest.fixture
+def load(new_path):
+    return lambda files, **options: imported(lay_out(new_path(), files), new_path(), **options)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "1 0.5 0.25 0.25 0.5",
+        "\ufeff\r\n1.0\t.5  .25 2.5e-1 .5 \r\n\r\n",
+        "1,0.5,0.25,0.25,0.5",
+        "1 0,5 0,25 0,25 0,5",
+    ],
+)
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"images/val/a.png": PHOTO, "labels/val/a.txt": 0, "data.yaml": "names: {0: no, 1: on}"},
+        {"valid/images/a.png": PHOTO, "valid/labels/a.txt": 0, "data.yaml": "names: [no, on]"},
+        {"obj/a.PNG": PHOTO, "obj/a.txt": 0, "obj.names": "no\non\n", "val.txt": "data/obj/a.PNG"},
+    ],
+)
+def test_layouts_and_spellings(load, files, line):
+    ds, said = load({name: data or line for name, data in files.items()})
+    assert ds.schema["labels"].names == {0: "no", 1: "on"} and "Passed over" not in said
+    assert (ds[0]["labels"].tolist(), ds[0]["split"]) == ([1], "val")
+    assert_same([ds[0]["image"], ds[0]["boxes"]], [PIXELS, BOX])
+    assert ds.schema["boxes"] == cw.Boxes("cxcywh")
+
+
+def test_boxes_are_on_the_photo_as_it_is_shown(load):
+    row = load({"a.png": turned(np.rot90(PIXELS), 6), "a.txt": "0 .5 .25 .25 .5 .9"})[0][0]
+    assert_same([row["image"], row["boxes"]], [PIXELS, BOX])
+    assert row["metadata"]["annotations"] == [{"score": 0.9}]
+
+
+def test_polygons_and_keypoints(load):
+    row = load({"a.png": PHOTO, "a.txt": "0 .1 .1 .5 .1 .5 .5 .1 .5"})[0][0]
+    assert row["masks"].sum() == row["masks"][0, 1:5, 2:10].sum() == 32
+    assert row["boxes"].tolist() == [[6, 3, 8, 4]]
+    about = "names: [a]\nkpt_shape: [2, 3]\nflip_idx: [1, 0]"
+    ds, _ = load({"a.png": PHOTO, "a.txt": "0 .5 .25 .25 .5 .1 .2 2 0 0 0", "d.yaml": about})
+    assert ds[0]["keypoints"].tolist() == [[[2, 2, 2], [0, 0, 0]]]
+    assert ds.schema["keypoints"] == cw.Keypoints(2, [(0, 1)])
+
+
+def test_every_photo_and_label_file_is_accounted_for(load):
+    lines = {
+        "a": "0 .5 .5 1 1",
+        "b": "",
+        "c": "7 .5 .5 1 1",
+        "d": "0 10 5 4 4",
+        "e": "0 .5 .5",
+        "g": "",
+    }
+    files = {f"labels/{name}.txt": line for name, line in lines.items()}
+    files |= {f"images/{name}.png": PHOTO for name in "abcdef"} | {"classes.txt": "ant"}
+    ds, said = load(files, skip_bad=True)
+    assert (
+        ds["path"][:] == ["a.png", "b.png", "f.png"]
+        and "Of 7 inputs, 3 imported, 4 skipped" in said
+    )
+    for part in (
+        "class 7",
+        "fractions",
+        "e.txt, line 1",
+        "g.txt: it has no image",
+        "objects: images/f",
+    ):
+        assert part in said
+
+
+def test_captions_beside_photos_are_not_labels(load):
+    ds, said = load({"a.png": PHOTO, "a.txt": "2 cats on a mat"})
+    assert list(ds.schema) == ["image", "path"] and "a.txt" in said

@@ -1,0 +1,17 @@
+import numpy as np
+import pyarrow.parquet as pq
+
+import chunkwell as cw
+from chunkwell.maintenance import export
+from support import assert_same, peak_below, write
+
+
+def test_vectors_go_to_parquet_in_bounded_memory(tmp_path, new_path, monkeypatch):
+    monkeypatch.setattr(export, "_ROW_GROUP_BYTES", 1 << 20)
+    vectors = np.random.default_rng(0).random((5000, 768), np.float32)
+    ds = write(new_path(), {"x": cw.Tensor("float32", (768,))}, {"x": vectors})
+    ds.select([0]).export(tmp_path / "first.parquet")  # Imports what it needs.
+    with peak_below(vectors.nbytes // 2):
+        ds.export(tmp_path / "a.parquet")
+    assert pq.ParquetFile(tmp_path / "a.parquet").num_row_groups > 10
+    assert_same(cw.ingest(tmp_path / "a.parquet", new_path())["x"][:], vectors)
