@@ -8,11 +8,12 @@ import json
 import math
 import re
 import shutil
+import sqlite3
 import tempfile
 import warnings
-from array import array
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from chunkwell.schema import Column, Traits, traits_of
 from chunkwell.util.arguments import import_extra
 from chunkwell.util.progress import progress_bar
 from chunkwell.versions.manifest import decode_attrs
-from chunkwell_encoders.base import Array, checksum
+from chunkwell_encoders.base import Array
 from chunkwell_encoders.codecs.boxes import boxes_of, corners_of
 
 _Record = dict[str, Any]
@@ -89,32 +90,21 @@ def _number(value: Any) -> Any:
 class _Ids:
     """Gives the source's ids, and new ones for those that are missing or already given."""
 
-    def __init__(self) -> None:
-        self._keys, self._next, self.changed = array("q"), 1, 0
-        self._repeated: dict[int, bool] = {}
-
-    @staticmethod
-    def _key(own: Any) -> int:
-        return own if type(own) is int and abs(own) < 2**62 else checksum(ascii(own).encode()) >> 1
+    def __init__(self, database: sqlite3.Connection, table: str) -> None:
+        """Those given are kept on disk, since there can be too many for memory."""
+        database.execute(f"CREATE TABLE {table} (id PRIMARY KEY) WITHOUT ROWID")
+        self._add = partial(database.execute, f"INSERT OR IGNORE INTO {table} VALUES (?)")
+        self._next, self.changed = 1, 0
 
     def expect(self, own: Any) -> None:
-        if (own := _number(own)) is not None:
-            self._keys.append(self._key(own))
-            self._next = max(self._next, own + 1) if type(own) is int else self._next
-
-    def settle(self) -> None:
-        keys = np.frombuffer(self._keys, np.int64)
-        keys.sort()
-        self._repeated = dict.fromkeys(keys[1:][keys[1:] == keys[:-1]].tolist(), False)
-        self._keys = array("q")
+        if type(own := _number(own)) is int:
+            self._next = max(self._next, own + 1)
 
     def take(self, own: Any) -> Any:
-        key = self._key(own := _number(own))
-        if own is not None and not self._repeated.get(key):
-            if key in self._repeated:
-                self._repeated[key] = True
-            return own
-        self.changed += own is not None
+        if (own := _number(own)) is not None:
+            if self._add([ascii(own)]).rowcount:
+                return own
+            self.changed += 1
         self._next += 1
         return self._next - 1
 
@@ -136,7 +126,8 @@ class _Writer:
     def __init__(self, view: View, photos: Path | None, suffix_of: Callable[[bytes], str]) -> None:
         self._view, self._photos, self._suffix_of = view, photos, suffix_of
         self.columns = columns = _columns(view.schema)
-        self.images, self.annotations = _Ids(), _Ids()
+        self.database = sqlite3.connect("")  # A temporary file.
+        self.images, self.annotations = (_Ids(self.database, n) for n in ("images", "annotations"))
         self.labels: set[int] = set()
         self.unmatched, kinds = 0, set()
         for row in each_row(View(view.table, [columns.metadata])) if columns.metadata else ():
@@ -146,8 +137,6 @@ class _Writer:
                 self.annotations.expect(annotation.get("id"))
                 kinds.add(_is_object(annotation))
         self.has_only_captions = kinds == {False}
-        self.images.settle()
-        self.annotations.settle()
 
     def records(self, number: int, row: _Record) -> tuple[_Record, list[_Record]]:
         found = _Columns(*(row.get(name or "") for name in self.columns))._asdict()
@@ -296,6 +285,7 @@ def write_coco(
     image = writer.columns.image or ""
     names = [name for name in writer.columns if name and (photos or name != image)]
     with (
+        closing(writer.database),
         (path / "annotations.json" if photos else path).open("w", encoding="ascii") as file,
         tempfile.TemporaryFile("w+", encoding="ascii", dir=path.parent) as held,
         progress_bar(progress, "export", view.table.length, "row") as bar,
