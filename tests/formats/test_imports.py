@@ -14,6 +14,7 @@ PHOTOS = {
 SOURCES = {
     "photos": PHOTOS,
     "events": {"0/a.bin": bytes([5, 6, 128, 1, 0] * 50), "1/a.bin": bytes([1, 2, 0, 1, 0])},
+    "boxes": {"a.png": encoded(noise(3, 3)), "a.xml": "<annotation><size/></annotation>"},
     "table": {"a.csv": "n,word,day\n1,x,25.03.2024\n,y z,\n"},
     "records": {"a.jsonl": '{"a": [1, {"b": null}], "c": 0.5}\n{"a": 2}'},
 }
@@ -24,7 +25,7 @@ def test_its_finished_imports_resume_even_after_edits(tmp_path, first_release, n
     source = lay_out(tmp_path / "in", SOURCES[name])
     first_release('with cw.ingest("in", "old").writer() as w: w.delete(0)')
     old, new = cw.ingest(source, tmp_path / "old"), cw.ingest(source, tmp_path / "new")
-    assert old.version == 2 and new.schema.keys() - old.schema.keys() <= {"split"}
+    assert old.version == 2 and old.schema.keys() <= new.schema.keys()
     assert_same(old[:], new.select(columns=list(old.schema))[1:])
 
 

@@ -4,7 +4,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from typing import NamedTuple
 
 from chunkwell.errors import InputError
@@ -115,9 +114,14 @@ def _annotated(files: list[File], settings: Settings) -> str | None:
     documents = [file for file in files if file.suffix == ".json"]
     if len(documents) <= _MOST_DOCUMENTS_TRIED:
         for file in sorted(documents, key=lambda file: file.size):
-            with suppress(InputError):
+            try:
                 if is_coco(load_json(file, settings.encoding)):
                     return "coco"
+            except InputError:  # Photos must not go in without annotations that are broken.
+                if images_in(files) and re.search(rb'"(images|annotations)"\s*:', file.read()):
+                    raise
+    if (stored := settings.around.columns.stored) and "boxes" not in stored:
+        return None  # Its photos were imported without their boxes, as by the first release.
     return "voc" if is_voc(files) else "yolo" if is_yolo(files, settings) else None
 
 

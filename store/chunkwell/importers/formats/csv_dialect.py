@@ -107,20 +107,17 @@ class Sheet:
         rows = (row for row in self._rows(self.delimiter) if row[0] > self._header_line)
         line, first = next(rows, (0, []))
         below = [cells for _, cells in islice(rows, _SAMPLE_ROWS)]
-        filled = {
-            n: c.strip() for n, c in enumerate(first) if c.strip().lower() not in {*MISSING, "-"}
-        }
+        filled = {n: c.strip() for n, c in enumerate(first) if c.strip().lower() not in MISSING}
         columns = {n: [cells[n].strip() for cells in below if n < len(cells)] for n in filled}
         above_numbers = [cell for n, cell in filled.items() if _are_numbers(columns[n])]
         if not above_numbers or any(_are_numbers([cell]) for cell in filled.values()):
             return 0, 0
-        if all(map(_UNITS.fullmatch, filled.values())):
-            note(
-                f"a row of units, {first!r:.100}, is not a record",
-                f"{self._file.path}, line {line}",
-            )
+        if all(cell == "-" or _UNITS.fullmatch(cell) for cell in filled.values()):
+            place = f"{self._file.path}, line {line}"
+            note(f"a row of units, {first!r:.100}, is not a record", place)
             return line, 0
-        is_odd = len(above_numbers) > 1 or bool(_UNITS.fullmatch(above_numbers[0]))
+        words = [cell for cell in above_numbers if cell != "-"]
+        is_odd = len(words) > 1 or any(map(_UNITS.fullmatch, words))
         is_odd |= len(filled) == 1 < len(first) and len(below) > 1
         return 0, line * (may_doubt and is_odd and [c.strip() for c in first] != self.names)
 

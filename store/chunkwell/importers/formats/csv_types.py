@@ -83,7 +83,7 @@ class CellTypes:
             self._has_quoted_gaps |= is_quoted and bool(word)
             self._gap_words |= {} if word in _NO_VALUE else {cell: None}
             return
-        self._has_values = True
+        had_numbers, self._has_values = self._has_values and bool(self.marks), True
         self._has_bare_values |= not is_quoted
         self._idle_quotes += is_quoted and cell.isalnum()
         if not (self.marks or self._orders or self._is_bool):
@@ -91,6 +91,8 @@ class CellTypes:
         self._is_bool &= cell.lower() in _BOOLEANS
         numbers = {m: n for m in self.marks if (n := as_number(cell, m)) is not None}
         self.marks = list(numbers)
+        if had_numbers and not numbers:
+            note(f"{self._name!r} is text, since among its numbers is {cell!r:.60}", place)
         for mark, number in numbers.items():
             if isinstance(number, float):
                 self._fractional.add(mark)

@@ -1,5 +1,6 @@
 """A `metadata.csv`, `.jsonl` or `.parquet` among a folder's files, with fields for each of them."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -23,7 +24,7 @@ def is_metadata(file: File) -> bool:
 
 
 def _key_of(fields: dict[str, Any]) -> str | None:
-    return next((name for name in fields if name.lower() in ("file_name", "filename")), None)
+    return next((name for name in fields if re.fullmatch("(?i)file[-_ ]?name", name)), None)
 
 
 def with_metadata(plan: Plan, tables: list[File], settings: Settings) -> Plan:
@@ -49,7 +50,8 @@ def with_metadata(plan: Plan, tables: list[File], settings: Settings) -> Plan:
             try:
                 if isinstance(fields, InputError):
                     raise fields
-                name = fields.pop(_key_of(fields) or "", None)
+                if (name := fields.pop(_key_of(fields) or "", None)) is None:
+                    raise InputError("it has no file_name")
                 path = finder.find(str(name), near=table.folder).path
                 if path in joined:
                     raise InputError(f"{path} has a record already; for a row each, use --media")

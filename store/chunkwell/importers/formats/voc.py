@@ -192,7 +192,6 @@ def plan_voc(files: list[File], settings: Settings) -> Plan:
         len(photos) + len(problems),
         inputs,
         used,
-        newer_columns=["boxes", "labels", "metadata", "split"],
         has_paths=True,
     )
 

@@ -251,7 +251,6 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
         len(photos) + len(problems),
         inputs,
         [*photos, *used, *lists, *filter(None, [about.file])],
-        newer_columns=schema.keys() - {"image", "path"},
         has_paths=True,
     )
 

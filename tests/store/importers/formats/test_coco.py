@@ -164,3 +164,8 @@ def test_panoptic_segments(load):
     del segments[0]
     with pytest.raises(cw.InputError, match="segment 9 is in only one"):
         load(json.dumps(text), files)
+
+
+def test_photos_do_not_go_in_without_annotations_that_are_cut_short(load):
+    with pytest.raises(cw.InputError, match=r"notes\.json: it is not JSON"):
+        load(document({})[:-9], {f"{n}.png": encoded(PIXELS) for n in range(9)})

@@ -156,7 +156,7 @@ def test_null_is_a_word_among_words_and_no_value_among_numbers(load):
     assert load('"w","n"\n"a",1\nNA,2\n"NA",3\n"b",4')["w"][:] == ["a", None, "NA", "b"]
 
 
-@pytest.mark.parametrize("units", [",kg,m/s", "-,[kg],(m/s)", ",%,"])
+@pytest.mark.parametrize("units", [",kg,m/s", "-,[kg],(m/s)", ",%,", ",-,-"])
 def test_a_row_of_units_is_no_record(load, units, caplog):
     ds = load(f"name,mass,speed\n{units}\nAnn,1.5,2\nBob,2,3\n")
     assert_same(
@@ -188,3 +188,8 @@ def test_a_row_that_may_be_units_is_asked_about(load):
 def test_ambiguous_json_is_reported(load, caplog, name, text, cause):
     load(text, name, skip_bad=True)
     assert re.search(cause, caplog.text)
+
+
+def test_a_cell_that_turns_numbers_into_text_is_named(load, caplog):
+    assert load("a,b\n1,x\nabout 2,y")["a"][:] == ["1", "about 2"]
+    assert "'about 2': table.csv, line 3" in caplog.text
