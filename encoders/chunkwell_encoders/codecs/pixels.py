@@ -18,7 +18,7 @@ from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 # Only formats whose depth we can tell, and whose decoders start no other program.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
 JPEG_START, _JPEG_END, _JPEG_SCAN = b"\xff\xd8\xff", b"\xff\xd9", b"\xff\xda"
-_ORIENTATION, _BITS_PER_SAMPLE, _PLANAR = 274, 258, 284
+_ORIENTATION, _BITS_PER_SAMPLE, _COLOURS, _PLANAR = 274, 258, 262, 284
 _BANDS, _EXTRA_BANDS, _NUMBER_FORMAT, _DEPTH, _PREMULTIPLIED = 277, 338, 339, 32997, 1
 # Each is a format (1 unsigned, 2 signed, 3 float) and a number of bits.
 _EXACT_TIFF_NUMBERS = {(1, 1), (1, 2), (1, 4), (1, 8), (1, 12), (1, 16), (2, 16), (2, 32), (3, 32)}
@@ -179,10 +179,12 @@ def ids_from_pil(image: Image.Image) -> Array:
             "map its colours to ids and pass the array"
         )
     _mend_byte_order(image)
-    # Pillow stretches 2-bit and 4-bit grey to 0..255.
+    # Pillow stretches 2-bit and 4-bit grey to 0..255, and inverts a TIFF whose zero is white.
     tiles = getattr(image, "tile", None)
-    scale = {"L;2": 85, "L;4": 17}.get(_raw_mode(tiles[0]) if tiles else "")
-    return _array(image) // scale if scale else _array(image)
+    scale = {"L;2": 85, "L;4": 17}.get(_raw_mode(tiles[0])[:3] if tiles else "")
+    is_inverted = image.mode in ("1", "L") and getattr(image, "tag_v2", {}).get(_COLOURS) == 0
+    ids = ~_array(image) if is_inverted else _array(image)
+    return ids // scale if scale else ids
 
 
 def from_pil(image: Image.Image, mode: str | None, orient: bool) -> Array:

@@ -92,8 +92,10 @@ def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
     typed = {(key_and_field(file.path)[0], file.suffix) for file in files}
     if from_tar and (2 * len({key for key, _ in typed}) <= len(typed) or not counts.total()):
         return "webdataset"
-    if any(file.path.lower().endswith(TAR_ENDINGS) for file in files) and not counts["images"]:
+    if sum(file.path.lower().endswith(TAR_ENDINGS) for file in files) > counts["images"]:
         return "webdataset"
+    if suffixes[".arrow"] and any(file.name == "state.json" for file in files):
+        raise InputError("pass what datasets.load_from_disk gives for this folder to cw.ingest")
     if settings.media or settings.labels or settings.label:
         return "table"
     if settings.masks is None and (kind := _annotated(files, settings)):

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwell.errors import InputError, MissingExtraError, SchemaError
-from chunkwell.importers.ledger import UNKNOWN, Entry, digest
+from chunkwell.importers.ledger import UNKNOWN, Entry, digest, origin_digest
 from chunkwell.importers.pictures import checked_picture
 from chunkwell.importers.plan import Input, Plan, Row
 from chunkwell.importers.report import Remarks, collecting
 from chunkwell.schema import Column, traits_of
 from chunkwell.util.pool import Pool
+from chunkwell.versions.lease import Lease
 from chunkwell.write.column import Sample
 from chunkwell.write.copying import StoredRow
+from chunkwell.write.rows import RowWriter
 from chunkwell_encoders.base import Refused, checksum
 from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
 from chunkwell_encoders.codecs.image import read_file
@@ -48,7 +50,9 @@ class Outcome(NamedTuple):
 class Encoder:
     """For rows of one `schema`. With `checks`, pictures are also searched for damage."""
 
-    def __init__(self, plan: Plan, schema: Mapping[str, Column], checks: bool = True) -> None:
+    def __init__(
+        self, plan: Plan, schema: Mapping[str, Column], lease: Lease, checks: bool = True
+    ) -> None:
         self._checks, self._has_paths = checks, plan.has_paths
         self.source, self._stamp = digest(plan.source), digest(*plan.stamp)
         self._pictures = {
@@ -56,13 +60,16 @@ class Encoder:
         }
         self.tiled = {name for name, kind in schema.items() if traits_of(kind).tile_kind}
         self._seeds = [(name, digest(name)) for name in schema]
-        self._origin = "", digest("")
+        self._schema = schema
+        untiled = {name: kind for name, kind in schema.items() if name not in self.tiled}
+        self._unwritten = RowWriter(lease, untiled, 1, 0)
+        self._origin = "", origin_digest("")
 
     def keys_of(self, one: Input) -> tuple[int, int]:
         """The digests of its origin and of its stamp."""
         known = self._origin
         if known[0] != one.origin:
-            known = self._origin = one.origin, digest(one.origin)
+            known = self._origin = one.origin, origin_digest(one.origin)
         has_stamp = one.stamp is not None and None not in one.stamp
         return known[1], digest(self._stamp, one.stamp) if has_stamp else UNKNOWN
 
@@ -83,6 +90,20 @@ class Encoder:
             origin, stamp = self.keys_of(one)
             entry = origin, self.source, stamp if content else UNKNOWN, content
             yield Outcome(one.name, entry, result, remarks if content and remarks.notes else None)
+
+    def dry_run(self, row: Row) -> list[Sample]:
+        """Samples for `fingerprint`, with nothing written: tiles are left out."""
+        rest = row
+        if self.tiled:
+            rest = {name: value for name, value in row.items() if name not in self.tiled}
+            rest = StoredRow(row.schema, rest) if isinstance(row, StoredRow) else rest
+        samples = zip(self._unwritten.columns, self._unwritten.encode_row(rest), strict=True)
+        return self.in_order(dict(samples), row)
+
+    def in_order(self, untiled: Mapping[str, Sample | None], row: Row) -> list[Sample]:
+        """A sample for each column, with a stand-in for a tiled value."""
+        tiled = {name: (b"", ()) for name in self.tiled if row.get(name) is not None}
+        return [untiled.get(name) or tiled.get(name) or (b"", None) for name in self._schema]
 
     def _with_checked_pictures(self, row: Row) -> Row:
         if not self._pictures or isinstance(row, StoredRow):

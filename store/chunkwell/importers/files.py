@@ -1,5 +1,6 @@
 """A file of a source, wherever it lies."""
 
+import io
 import os
 import re
 from collections.abc import Callable
@@ -23,6 +24,11 @@ class File:
     """What the opener knows it by."""
     stamp: int | None = field(default=None, compare=False)
     """Changes whenever the content does. None where only reading the file can tell."""
+
+    @classmethod
+    def named(cls, path: str) -> "File":
+        """One that has only a name, and reads as empty."""
+        return cls(path, 0, lambda _: io.BytesIO())
 
     @property
     def suffix(self) -> str:

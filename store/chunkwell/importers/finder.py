@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File, folders_above, suffix_of
+from chunkwell.importers.folders import split_above
 
 
 class Finder:
@@ -24,10 +25,13 @@ class Finder:
         self.files, self._any_suffix, self._homes = list(files), any_suffix, homes
         self._by_path: dict[str, list[File]] = {}
         self._by_ending: dict[str, list[File]] = {}
+        self._folders: set[str] = set()
+        """And their endings."""
         for file in self.files:
             parts = self._plain(file.path).lower().split("/")
             self._by_path.setdefault("/".join(parts), []).append(file)
             for start in range(len(parts)):
+                self._folders.add("/".join(parts[start:-1]))
                 alike = self._by_ending.setdefault("/".join(parts[start:]), [])
                 alike += [file] * (len(alike) < 2)
         # Masks that all lie in one folder need not mirror their images' folders.
@@ -61,7 +65,11 @@ class Finder:
             raise InputError(f"no {what} is named {name!r}")
         file = self._only(found, wanted, name, what)
         only_by_name = start == len(parts) - 1 > 0 and file.folder
-        if (only_by_name and not (any_folder or self._any_folder)) or self._is_others(file, near):
+        is_loose = only_by_name and not (any_folder or self._any_folder)
+        # Where the name's own folder or split is here, a file of another is no stand-in.
+        is_loose = is_loose or (only_by_name and parts[-2] in self._folders)
+        splits = split_above(wanted) or split_above(f"{near}/"), split_above(file.path)
+        if is_loose or (all(splits) and splits[0] != splits[1]) or self._is_others(file, near):
             raise InputError(f"no {what} is named {name!r}; {file.path} is in another folder")
         return file
 

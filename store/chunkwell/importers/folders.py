@@ -1,6 +1,7 @@
 """What a file's folders say about it: its split and its class."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import takewhile
@@ -15,6 +16,7 @@ from chunkwell.schema import Column, Label, Text
 
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(["val", "valid", "validation"], "val")
+_OTHER_SPLITS = {"dev", "eval", "evaluation", "holdout", "extra", "unlabeled", "unlabelled"}
 _SPLIT_FOLDER = re.compile(r"([a-z]+)([-_ ]?(\d{4}|set|data|images))?")
 _NO_CLASS = re.compile(
     r"(jpeg)?images?|imgs?|photos?|pictures?|pics|data|files|frames|rgb"
@@ -40,26 +42,38 @@ def _parts(folder: str) -> _Parts:
     return tuple(folder.split("/")) if folder else ()
 
 
-def _split_level(folders: Collection[_Parts]) -> int | None:
-    """The depth at which folders are splits. One "train" among other names is a class."""
-    best, most = None, 0
+def _split_names(names: set[str], has_subfolders: bool) -> dict[str, str]:
+    """The split of each, if sibling folders are splits. One "train" among others is a class."""
+    named = {name: split for name in names if (split := split_named(name))}
+    worded = {name: split for name in names if (split := split_in(name))}
+    if worded.keys() == names and len({*worded.values()}) == len(names) > 1:
+        return worded
+    are_known = all(name in named or name.lower() in _OTHER_SPLITS for name in names)
+    are_most = has_subfolders and len({*named.values()}) > 1 and 2 * len(named) > len(names)
+    return (
+        {name: named.get(name, name) for name in names} if named and (are_known or are_most) else {}
+    )
+
+
+def _split_level(folders: Collection[_Parts]) -> tuple[int, dict[str, str]]:
+    """The depth with the most splits, and their names. Those are empty if there is none."""
+    found = []
     for level in range(max(map(len, folders), default=0)):
-        splits = [split_named(name) for name in {f[level] for f in folders if len(f) > level}]
-        named, distinct = len(splits) - splits.count(None), len({*splits} - {None})
-        if distinct > most and (named == len(splits) or (distinct > 1 and 2 * named > len(splits))):
-            best, most = level, distinct
-    return best
+        names = {f[level] for f in folders if len(f) > level}
+        found.append((level, _split_names(names, any(len(f) > level + 1 for f in folders))))
+    return max(found, key=lambda pair: len({*pair[1].values()}), default=(0, {}))
 
 
 def splits_of(folders: Iterable[str]) -> dict[str, str | None]:
     """Each folder's split. It is empty if there are no splits."""
     parts = {folder: _parts(folder) for folder in {*folders}}
-    if (level := _split_level(parts.values())) is None:
-        return {}
-    return {
-        folder: split_named(names[level]) or names[level] if len(names) > level else None
-        for folder, names in parts.items()
-    }
+    level, splits = _split_level(parts.values())
+    return {f: splits[p[level]] if len(p) > level else None for f, p in parts.items() if splits}
+
+
+def split_above(path: str) -> str | None:
+    """That of the innermost of a file's folders that is named as one."""
+    return next(filter(None, map(split_named, path.split("/")[-2::-1])), None)
 
 
 def split_column(splits: Iterable[str | None]) -> dict[str, Column]:
@@ -85,12 +99,19 @@ class _Classes(NamedTuple):
 
 def _classes(folders: Collection[str], wrapped: int, settings: Settings) -> _Classes:
     parts = {folder: _parts(folder) for folder in folders}
-    split = _split_level(parts.values())
-    levels = [n for n in range(wrapped, max(map(len, parts.values()))) if n != split]
+    split, splits = _split_level(parts.values())
+    levels = [n for n in range(wrapped, max(map(len, parts.values()))) if n != split or not splits]
+    # Unpacking often puts a folder inside another of the same name.
+    levels = [n for n in levels if not n or any(p[n] != p[n - 1] for p in parts.values() if p[n:])]
     level = _class_level(parts.values(), levels, settings)
     if level is None:
         return _Classes({}, [])
     by_folder = {folder: p[level] if len(p) > level else None for folder, p in parts.items()}
+    if splits and not all(map(_NO_CLASS.fullmatch, filter(None, by_folder.values()))):
+        siblings = Counter(p[:-1] for p in {p[: level + 1] for p in parts.values() if p[level:]})
+        for folder, name in by_folder.items():  # As in test/images, beside train's classes.
+            if name and _NO_CLASS.fullmatch(name) and siblings[parts[folder][:level]] == 1:
+                by_folder[folder] = None
     # An empty class in one split must not renumber the classes after it.
     parents = {p[:level] for p in parts.values() if len(p) > level}
     empty = {p[-1] for p in map(_parts, settings.around.empty_folders) if p[:-1] in parents}
@@ -124,7 +145,7 @@ def _class_level(folders: Collection[_Parts], levels: list[int], settings: Setti
 
     shallow = {f[outer] for f in folders if outer < len(f) <= likely[1]}
     pairs = {(f[outer], f[inner]) for f in folders if len(f) > inner}
-    stems = {re.sub(r"\d+", "", name) for name in names[inner]}
+    stems = {n if re.fullmatch(r"\d{1,3}", n) else re.sub(r"\d+", "", n) for n in names[inner]}
     if shallow & {name for name, _ in pairs}:  # A class holds some of its files in subfolders.
         level = outer
     elif len(pairs) == len(names[outer]) * len(names[inner]) and len(stems) > len(names[outer]):

@@ -13,11 +13,12 @@ from chunkwell.importers.plan import Columns, Plan, Settings, Surroundings
 from chunkwell.importers.report import Report, collecting
 from chunkwell.importers.rerun import remainder_of
 from chunkwell.importers.sources import Sources, identity_of
-from chunkwell.importers.target import is_interrupted, newest_version, target_for
+from chunkwell.importers.target import newest_version, settled_columns, target_for
 from chunkwell.read.tables import Snapshot
 from chunkwell.schema import Column, checked_schema
 from chunkwell.storage.locate import Location, locate
 from chunkwell.util.arguments import usable_cores, whole_number
+from chunkwell.versions.lease import Lease
 from chunkwell.versions.tree import Trees
 
 IF_EXISTS = ("resume", "append", "replace")
@@ -50,12 +51,7 @@ def ingest(
     every = None if commit_every is None else whole_number("commit_every", commit_every, 1)
     trees = Trees(locate(path, storage_options))
     head = newest_version(trees, if_exists)
-    goes_on = head and (
-        if_exists == "append" or (if_exists == "resume" and not is_interrupted(head))
-    )
-    columns = Columns(
-        checked_schema(schema) if schema else {}, head.schema if head and goes_on else {}
-    )
+    columns = Columns(checked_schema(schema) if schema else {}, settled_columns(head, if_exists))
     account = Report(report)
     with collecting(account), Sources(source_options, os.fspath(path)) as sources:
         if not isinstance(source, str | os.PathLike):
@@ -66,7 +62,7 @@ def ingest(
         else:
             raise InputError("fn= is for Python sources; to change columns, pass schema=")
         if not plan.schema:
-            _raise_first_failure(plan)
+            _raise_first_failure(plan, Lease(trees.storage))
         account.say(f"Found {plan.found}")
         account.say_remarks(file.path for file in plan.used)
         target = target_for(plan, trees, head, if_exists, columns.given, chunk_size)
@@ -98,7 +94,7 @@ def _plan_files(
     given_settings: Mapping[str, Any],
 ) -> Plan:
     files, empty_folders = sources.listing(place, *chosen)
-    around = Surroundings(sources, os.path.dirname(place) or ".", empty_folders, columns)
+    around = Surroundings(sources, place, empty_folders, columns)
     settings = Settings.of(around, given_settings)
     plan = detect.plan_files(files, kind, settings, place.lower().endswith(TAR_ENDINGS))
     if plan.schema and (unknown := columns.given.keys() - plan.schema.keys()):
@@ -112,8 +108,8 @@ def _listed(patterns: Sequence[str]) -> Sequence[str]:
     return [patterns] if isinstance(patterns, str) else patterns
 
 
-def _raise_first_failure(plan: Plan) -> None:
-    for outcome in Encoder(plan, {}).outcomes(lambda row: [], plan.inputs()):
+def _raise_first_failure(plan: Plan, lease: Lease) -> None:
+    for outcome in Encoder(plan, {}, lease).outcomes(lambda row: [], plan.inputs()):
         if isinstance(error := outcome.result, Exception):
             kind = MissingExtraError if isinstance(error, MissingExtraError) else InputError
             raise kind(outcome.problem) from error

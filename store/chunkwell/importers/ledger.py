@@ -2,7 +2,6 @@
 
 import zlib
 from array import array
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ ORIGIN, SOURCE, STAMP, CONTENT = range(4)
 """The columns of a ledger. Each is a digest, or `UNKNOWN`."""
 UNKNOWN = 0
 """As the content, it marks an input that was skipped as bad."""
+BASE_NAME_BITS = 0xFFFFFFFF << 32
 Entry = tuple[int, int, int, int]
 _PART_ENTRIES = 1 << 20
 
@@ -23,6 +23,11 @@ _PART_ENTRIES = 1 << 20
 def digest(*values: Any) -> int:
     """Of text, numbers and tuples of those."""
     return checksum(ascii(values).encode()) or 1
+
+
+def origin_digest(path: str) -> int:
+    """Its `BASE_NAME_BITS` stay the same when the file is reached through other folders."""
+    return digest(path.rpartition("/")[2]) & BASE_NAME_BITS | digest(path) & ~BASE_NAME_BITS
 
 
 def no_entries() -> Array:
@@ -48,15 +53,12 @@ class LedgerWriter:
 
     def __init__(self, lease: Lease, earlier: Array) -> None:
         self._lease, self._earlier = lease, earlier
-        self._pending = array("Q")
+        self._pending, self.has_news = array("Q"), False
         self._name, self._parts, self._done = "", 0, 0
 
-    @property
-    def has_news(self) -> bool:
-        return bool(self._pending)
-
-    def add(self, entry: Iterable[int]) -> None:
+    def add(self, entry: Entry, is_news: bool) -> None:
         self._pending.extend(entry)
+        self.has_news |= is_news
 
     def save(self) -> dict[str, Any]:
         """Makes the entries durable. Returns what the next commit must record of them."""
@@ -75,5 +77,6 @@ class LedgerWriter:
             array("Q"),
             self._done + len(entries),
         )
+        self.has_news = False
         # The first release goes by a digest of `names`. It cannot match this, and so it refuses.
         return {"done": self._done, "names": -1, "ledger": self._name, "ledger_parts": self._parts}

@@ -30,6 +30,9 @@ _MOST_UNUSED_BYTES = 8
 
 def checked_picture(value: Any, kind: Column, checks: bool) -> Any:
     """A file as it is, or as pixels where its column could not read it truly. Others pass."""
+    is_png = isinstance(value, bytes) and value.startswith(b"\x89PNG")
+    if getattr(value, "mode", None) == "P" or (is_png and value[25:26] == b"\x03"):
+        note("palette images read as colours; a column of class maps should be a Mask", "")
     if not isinstance(value, bytes | str | os.PathLike):
         return value
     try:

@@ -1,5 +1,6 @@
 """What an importer is told, and what it hands over: a schema, and the inputs that make its rows."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
@@ -50,10 +51,14 @@ class Columns:
 @dataclass(frozen=True)
 class Surroundings:
     sources: Sources
-    beside: str
-    """The folder that the source is in, for the files that it names."""
+    place: str
     empty_folders: Sequence[str]
     columns: Columns
+
+    @property
+    def beside(self) -> str:
+        """The folder that the source is in, for the files that it names."""
+        return os.path.dirname(self.place) or "."
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,8 @@ def _import_some(
     outcomes: list[Outcome] = []
 
     def fill(writer: RowWriter) -> None:
-        encoder = Encoder(plan, {name: column.kind for name, column in writer.columns.items()})
+        schema = {name: column.kind for name, column in writer.columns.items()}
+        encoder = Encoder(plan, schema, writes.lease)
         inputs = islice(remainder.inputs(plan), start, stop)
         for outcome in encoder.outcomes(writer.encode_row, inputs):
             if stops_import(outcome, skip_bad, remainder):

@@ -1,43 +1,33 @@
-"""Compares a source with what a dataset has taken in, to find the inputs that are left to do.
-
-An input counts as done if its stamp is in the ledger, or else if it gives the same row as before.
-"""
+"""Decides what an import that runs again has left to do, or that it must not go on."""
 
 from array import array
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator
-from copy import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 
-from chunkwell.errors import DatasetExistsError, MissingExtraError
-from chunkwell.importers.encoding import LEFT_OUT, Encoder, Outcome, in_parallel
+from chunkwell.errors import DatasetExistsError
+from chunkwell.importers.encoding import LEFT_OUT, Encoder
 from chunkwell.importers.ledger import (
     CONTENT,
     ORIGIN,
     SOURCE,
     UNKNOWN,
-    digest,
     no_entries,
     read_ledger,
 )
-from chunkwell.importers.plan import Input, Plan, Row
+from chunkwell.importers.matching import NO_MATCH, Matching
+from chunkwell.importers.plan import Input, Plan
 from chunkwell.importers.report import Report, note
-from chunkwell.importers.target import REPLACE_ADVICE, Target
+from chunkwell.importers.target import APPEND_ADVICE, REPLACE_ADVICE, Target
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.views import View
 from chunkwell.versions import history
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest
-from chunkwell.write.column import Sample
 from chunkwell.write.copying import stored_rows
-from chunkwell.write.rows import RowWriter
 from chunkwell_encoders.base import Array
-
-_NO_MATCH = -1
 
 
 @dataclass
@@ -59,42 +49,40 @@ class Remainder:
                     yield one
 
 
-class _Index:
-    """Finds entries by a key, each once and equal ones in order. A dict would be far larger."""
-
-    def __init__(self, keys: Array, is_free: Array) -> None:
-        self._order, self._is_free = np.argsort(keys, kind="stable"), is_free
-        self._keys, self._passed = keys[self._order], np.zeros(len(keys) + 1, np.int64)
-
-    def __contains__(self, key: int) -> bool:
-        place = self._keys.searchsorted(np.uint64(key))
-        return bool(place < len(self._keys) and int(self._keys[place]) == key)
-
-    def take(self, key: int) -> int:
-        first = int(self._keys.searchsorted(np.uint64(key)))
-        place = first + int(self._passed[first])
-        while place < len(self._keys) and int(self._keys[place]) == key:
-            entry, place = int(self._order[place]), place + 1
-            self._passed[first] += 1
-            if self._is_free[entry]:
-                self._is_free[entry] = False
-                return entry
-        return _NO_MATCH
+class _Stale(Exception):
+    """Going on would leave rows that differ from the source's. The message says how."""
 
 
 def remainder_of(plan: Plan, target: Target, workers: int, report: Report) -> Remainder:
-    """Raises `DatasetExistsError` where going on would leave rows that the source no longer has."""
-    if target.base.manifest.imported is None:
+    """Raises `DatasetExistsError` where the dataset's rows are no longer the source's."""
+    if not (progress := target.base.manifest.imported) or not progress.get("done"):
         return Remainder()
     schema = {name: target.base.schema[name] for name in plan.schema}
-    encoder = Encoder(plan, schema, checks=False)
+    encoder = Encoder(plan, schema, Lease(target.base.storage), checks=False)
     ledger = read_ledger(target.head)
     if ledger is None:
-        ledger = _ledger_from_rows(target.head, encoder, list(schema))
-    comparison = _Comparison(plan, target, ledger, encoder)
-    comparison.match(workers if plan.count is not None else 1)
-    remainder = comparison.settle(report)
-    report.imported_before = int(np.count_nonzero(np.array(comparison.matches) != _NO_MATCH))
+        ledger = _ledger_from_rows(target.head, encoder, list(plan.schema))
+    is_own = ledger[:, SOURCE] == np.uint64(encoder.source)
+    may_be_own = is_own | (ledger[:, SOURCE] == UNKNOWN) | (not target.appends)
+    was_skipped = may_be_own & (ledger[:, CONTENT] == UNKNOWN)
+    is_same_call = all(progress.get(key) == target.facts[key] for key in ("source", "function"))
+    matching = Matching(ledger, encoder, was_skipped, is_same_call and not plan.used)
+    try:
+        if plan.count is None:
+            count = int(is_own.sum()) or (0 if target.appends else progress["done"])
+            matching.run(islice(plan.inputs(), count), 1)
+            _check_prefix(matching, report)
+        else:
+            matching.run(plan.inputs(), workers)
+        remainder = _settle(ledger, matching, encoder.source, target, was_skipped)
+    except _Stale as stale:
+        raise DatasetExistsError(
+            f"{target.head.storage.name} holds an earlier import, but {stale}. {REPLACE_ADVICE}"
+        ) from None
+    report.imported_before = int(remainder.done.sum())
+    if plan.count is None:  # Its first items are used up, and cannot be tried again.
+        return Remainder(remainder.ledger)
+    remainder.ledger = remainder.ledger[~was_skipped]  # Each gets an entry again in its turn.
     return remainder
 
 
@@ -106,170 +94,88 @@ def _ledger_from_rows(head: Snapshot, encoder: Encoder, names: list[str]) -> Arr
             break
         oldest = manifest
     view = View(Snapshot(head.trees, oldest), [name for name in names if name in oldest.columns])
-    contents = array("Q", [UNKNOWN] * min(progress.get("skipped", 0), progress.get("done", 0)))
+    contents = array("Q", [UNKNOWN] * min(progress.get("skipped", 0), progress["done"]))
     for row in stored_rows(view) if view.names else ():
-        values = ((name, row.get(name)) for name in names)
-        samples = [
-            (b"", None) if v is None else (b"", ()) if n in encoder.tiled else v for n, v in values
-        ]
-        contents.append(encoder.fingerprint(samples, row))
+        samples = {name: value for name, value in row.items() if name not in encoder.tiled}
+        contents.append(encoder.fingerprint(encoder.in_order(samples, row), row))
     ledger = np.full((len(contents), 4), UNKNOWN, np.uint64)
     ledger[:, CONTENT] = contents
     return ledger
 
 
-class _Comparison:
-    def __init__(self, plan: Plan, target: Target, ledger: Array, encoder: Encoder) -> None:
-        self._plan, self._target, self._ledger, self._encoder = plan, target, ledger, encoder
-        origins, sources, stamps, contents = ledger.T
-        is_own = sources == np.uint64(encoder.source)
-        # Another source's file of the same name counts only where this source had none.
-        self._counts = is_own | ~np.isin(origins, origins[is_own])
-        self._is_free = self._counts & (contents != UNKNOWN)
-        self._by_origin = _Index(origins, self._is_free)
-        self._by_stamp = _Index(origins ^ stamps, self._is_free)
-        self._by_content = _Index(origins ^ contents, self._is_free)
-        self._has_nameless = UNKNOWN in self._by_origin
-        is_ours = is_own | (sources == UNKNOWN) | (not target.appends)
-        self._skips = Counter(origins[self._counts & is_ours & (contents == UNKNOWN)].tolist())
-        nameless = (target.head.manifest.imported or {}).get("done", 0) * (not target.appends)
-        self._once_only = int(is_own.sum()) or nameless
-        self.matches, self._origins, self._stamps = array("q"), array("Q"), array("Q")
-        """For each input."""
-        self._retried: dict[int, Outcome] = {}
-        self._suspects: dict[int, str] = {}
-        """By origin, the first input that might have matched and did not."""
-        kinds = target.base.schema
-        untiled = {name: kinds[name] for name in plan.schema if name not in encoder.tiled}
-        self._rows = RowWriter(Lease(target.base.storage), untiled, 1, 0)
+def _changed(name: str) -> _Stale:
+    return _Stale(f"the source or how it is read has changed{name and f' ({name})'}")
 
-    def _encode(self, row: Row) -> list[Sample]:
-        """Writes nothing, as tiles are left out."""
-        tiled = self._encoder.tiled
-        if not tiled:
-            return self._rows.encode_row(row)
-        rest = copy(row)
-        assert isinstance(rest, dict)
-        sizes = {name: None if rest.pop(name, None) is None else () for name in tiled}
-        samples = dict(zip(self._rows.columns, self._rows.encode_row(rest), strict=True))
-        return [samples.get(name) or (b"", sizes[name]) for name in self._plan.schema]
 
-    def match(self, workers: int) -> None:
-        waiting: deque[tuple[int, Input]] = deque()
-
-        def doubtful(inputs: Iterable[Input]) -> Iterator[Input]:
-            for one in inputs:
-                origin, stamp = self._encoder.keys_of(one)
-                self._origins.append(origin)
-                self._stamps.append(stamp)
-                self.matches.append(self._by_stamp.take(origin ^ stamp) if stamp else _NO_MATCH)
-                if self.matches[-1] == _NO_MATCH and (
-                    self._has_nameless or origin in self._by_origin
-                ):
-                    waiting.append((len(self.matches) - 1, one))
-                    yield one
-
-        most = self._once_only if self._plan.count is None else None
-        work = partial(self._encoder.outcomes, self._encode)
-        for outcome in in_parallel(doubtful(islice(self._plan.inputs(), most)), work, workers):
-            self._match_content(*waiting.popleft(), outcome)
-
-    def _match_content(self, number: int, one: Input, outcome: Outcome) -> None:
-        if isinstance(outcome.result, MissingExtraError):
-            raise MissingExtraError(outcome.problem)
-        origin, _, _, content = outcome.entry
-        match = self._by_content.take(origin ^ content) if content else _NO_MATCH
-        if match == _NO_MATCH and content and self._has_nameless:
-            match = self._by_content.take(UNKNOWN ^ content)
-        if match == _NO_MATCH and content and self._is_random(one, content):
-            match = self._by_origin.take(origin)
-            note(
-                "rows differ each time they are made, so those imported before were not compared",
-                "",
-            )
-        self.matches[number] = match
-        if match != _NO_MATCH:
-            return
-        skips = origin if self._skips[origin] else UNKNOWN
-        if self._skips[skips] or (content == LEFT_OUT and self._has_nameless):
-            self._skips[skips] -= content != LEFT_OUT
-            self._retried[number] = outcome._replace(result=None if content else outcome.result)
+def _check_prefix(matching: Matching, report: Report) -> None:
+    """An iterable's first items must be just those that were taken, since they come only once."""
+    if matching.suspects:
+        raise _changed(next(iter(matching.suspects.values())))
+    for outcome in matching.retried.values():
+        if isinstance(outcome.result, Exception):
+            report.skip(outcome.problem)
+        elif outcome.entry[CONTENT] == LEFT_OUT:
+            report.left_out += 1
         else:
-            self._suspects.setdefault(origin, outcome.name if content else outcome.problem)
+            raise _Stale(f"{outcome.name} was skipped, and is no longer bad")
 
-    def _is_random(self, one: Input, content: int) -> bool:
-        """Whether a Python source, with its function's code unchanged, gives another row again."""
-        progress = self._target.head.manifest.imported or {}
-        if one.origin or progress.get("function") != digest(*self._plan.stamp):
-            return False
-        (again,) = self._encoder.outcomes(self._encode, [one])
-        return again.entry[CONTENT] != content
 
-    def settle(self, report: Report) -> Remainder:
-        ledger, matches = self._ledger.copy(), np.frombuffer(self.matches, np.int64)
-        origins, stamps = (np.frombuffer(a, np.uint64) for a in (self._origins, self._stamps))
-        is_ours = self._same_source(matches)
-        matches[~np.append(is_ours, True)[matches]] = _NO_MATCH  # Another source's, by chance.
-        done = matches != _NO_MATCH
-        is_lost = self._is_free & is_ours
-        is_changed = is_lost & np.isin(ledger[:, ORIGIN], np.append(origins, np.uint64(UNKNOWN)))
-        is_new = ~done
-        is_new[list(self._retried)] = False
-        if is_changed.any() or (self._plan.count is None and is_new.any()):
-            origin = int(ledger[is_changed.argmax(), ORIGIN])
-            name = self._suspects.get(origin) or next(iter(self._suspects.values()), "")
-            raise self._refusal(f"the source or how it is read has changed{name and f' ({name})'}")
-        last = int(np.flatnonzero(done).max(initial=-1))
-        steps = (np.diff(matches[done]) < 0) & (origins[done][1:] == origins[done][:-1])
-        was_reordered = bool((self._target.head.manifest.imported or {}).get("reordered"))
-        if not self._target.appends:
-            self._check_resumable(
-                is_lost, done, is_new[: last + 1], steps.any() and not was_reordered
-            )
+def _same_source(ledger: Array, matching: Matching, matched: Array) -> Array:
+    """Which entries are this source's: also those of one that has most of a file in common with it.
+
+    That is a source that has moved or grown. Fewer rows in common are chance.
+    """
+    sources, has_row = ledger[:, SOURCE], ledger[:, CONTENT] != UNKNOWN
+    _, files = np.unique(ledger[:, ORIGIN] ^ sources, return_inverse=True)
+    shared, rows = (np.bincount(files[some], minlength=len(ledger)) for some in (matched, has_row))
+    is_shared = (2 * shared > rows)[files[matched]] | (sources[matched] == UNKNOWN)
+    is_ours: Array = matching.is_own | np.isin(sources, sources[matched][is_shared])
+    return is_ours
+
+
+def _settle(
+    ledger: Array, matching: Matching, source: int, target: Target, was_skipped: Array
+) -> Remainder:
+    entries = np.frombuffer(matching.entries, np.int64)
+    origins, stamps = (np.frombuffer(a, np.uint64) for a in (matching.origins, matching.stamps))
+    is_ours = _same_source(ledger, matching, entries[entries != NO_MATCH])
+    done = (entries != NO_MATCH) & is_ours[entries]
+    # Another source's file of the same name has nothing to say where this source had its own.
+    is_shadowed = ~matching.is_own & np.isin(ledger[:, ORIGIN], ledger[matching.is_own, ORIGIN])
+    is_lost = matching.is_free & is_ours & ~is_shadowed
+    is_changed = is_lost & np.isin(ledger[:, ORIGIN], np.append(origins, np.uint64(UNKNOWN)))
+    if is_changed.any():
+        name = matching.suspects.get(int(ledger[is_changed.argmax(), ORIGIN]))
+        raise _changed(name or next(iter(matching.suspects.values()), ""))
+
+    before = slice(int(np.flatnonzero(done).max(initial=0)))
+    is_new = ~done & ~np.isin(origins, ledger[was_skipped, ORIGIN])
+    is_new[list(matching.retried)] = False
+    is_shuffled = ((np.diff(entries[done]) < 0) & (np.diff(origins[done]) == 0)).any()
+    was_reordered = bool((target.head.manifest.imported or {}).get("reordered"))
+    others = int((~is_ours & (ledger[:, CONTENT] > LEFT_OUT)).sum())
+    if not target.appends:
+        if (others or is_lost.any()) and not done.any():
+            raise _Stale(f"its rows are not this source's, or not read as now; {APPEND_ADVICE}")
         if is_lost.any():
-            note(f"the rows of {is_lost.sum():,} inputs that the source no longer has stay", "")
-        for name in self._suspects.values():
-            if self._plan.has_paths and not self._has_nameless:
-                note(
-                    "another source had a file of this name but other content; both are kept", name
-                )
-        ledger[matches[done], :CONTENT] = np.stack(
-            [origins[done], np.full(done.sum(), self._encoder.source, np.uint64), stamps[done]], 1
-        )
-        is_reordered = was_reordered or bool(steps.any()) or not done[: last + 1].all()
-        if self._plan.count is not None:
-            return Remainder(ledger, done, {o.name for o in self._retried.values()}, is_reordered)
-        for outcome in self._retried.values():  # An iterable cannot give them again.
-            if isinstance(outcome.result, Exception):
-                report.skip(outcome.problem)
-            elif outcome.entry[CONTENT] == LEFT_OUT:
-                report.left_out += 1
-            else:
-                raise self._refusal(f"{outcome.name} was skipped, and is no longer bad")
-        return Remainder(ledger)
+            raise _Stale(f"{is_lost.sum():,} inputs are gone from the source; {APPEND_ADVICE}")
+        if count := is_new[before].sum():
+            raise _Stale(f"{count:,} new inputs sort before imported ones; {APPEND_ADVICE}")
+        if is_shuffled and not was_reordered:
+            raise _Stale("the source's rows are in another order now")
+    if is_lost.any():
+        note(f"the rows of {is_lost.sum():,} inputs that the source no longer has stay", "")
+    if others:
+        note(f"the {others:,} rows that other sources gave stay", "")
+    is_twin = np.isin(
+        np.array(list(matching.suspects), np.uint64), ledger[~is_ours & ~is_shadowed, ORIGIN]
+    )
+    for name in compress(matching.suspects.values(), is_twin):
+        note("another source had this name with other content; both are kept", name)
 
-    def _same_source(self, matches: Array) -> Array:
-        """Which entries are this source's. One that has moved shows by a file that is all there."""
-        origins, sources = self._ledger[:, ORIGIN], self._ledger[:, SOURCE]
-        files, matched = origins ^ sources, matches[matches != _NO_MATCH]
-        is_whole = ~np.isin(files[matched], files[self._is_free]) | (sources[matched] == UNKNOWN)
-        return np.isin(
-            sources, np.append(sources[matched][is_whole], np.uint64(self._encoder.source))
-        )
-
-    def _check_resumable(
-        self, is_lost: Array, done: Array, is_new: Array, is_shuffled: bool
-    ) -> None:
-        append = 'to add what is new, use if_exists="append" (--if-exists append)'
-        if self._is_free.any() and not done.any():
-            raise self._refusal(f"its rows are not this source's, or not read as now; {append}")
-        if is_lost.any():
-            raise self._refusal(f"{is_lost.sum():,} inputs are gone from the source; {append}")
-        if is_new.any():
-            raise self._refusal(f"{is_new.sum():,} new inputs sort before imported ones; {append}")
-        if is_shuffled:
-            raise self._refusal("the source's rows are in another order now")
-
-    def _refusal(self, reason: str) -> DatasetExistsError:
-        name = self._target.head.storage.name
-        return DatasetExistsError(f"{name} holds an earlier import, but {reason}. {REPLACE_ADVICE}")
+    ledger = ledger.copy()
+    own = np.full(done.sum(), source, np.uint64)
+    ledger[entries[done], :CONTENT] = np.stack([origins[done], own, stamps[done]], 1)
+    retried = {outcome.name for outcome in matching.retried.values()}
+    is_reordered = was_reordered or bool(is_shuffled) or not done[before].all()
+    return Remainder(ledger, done, retried, is_reordered)

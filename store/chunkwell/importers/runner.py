@@ -60,13 +60,12 @@ class Tally:
             report.update(outcome.remarks)
         if isinstance(outcome.result, Exception):
             report.skip(outcome.problem)
-            if outcome.name in self._job.remainder.retried:
-                return
         elif outcome.result is None:
             report.left_out += 1
         else:
             report.imported += 1
-        self.ledger.add(outcome.entry)
+        is_bad = isinstance(outcome.result, Exception)
+        self.ledger.add(outcome.entry, not (is_bad and outcome.name in self._job.remainder.retried))
 
     def save(self) -> dict[str, Any]:
         """The record of progress for a commit of everything counted."""
@@ -82,7 +81,7 @@ def run(job: Job, workers: int, commit_every: int | None) -> None:
     plan, target = job.plan, job.target
     is_atomic = target.replaces and not commit_every
     with ImportWriter(target.base, target.prepare, job.on_commit) as writer, job.bar() as bar:
-        tally, encoder = Tally(job, writer.lease), Encoder(plan, target.base.schema)
+        tally, encoder = Tally(job, writer.lease), Encoder(plan, target.base.schema, writer.lease)
 
         def commit() -> float:
             if tally.ledger.has_news:

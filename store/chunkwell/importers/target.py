@@ -22,6 +22,7 @@ from chunkwell.versions.tree import Trees
 from chunkwell_encoders.codecs.casting import dtype_named
 
 MESSAGE = "import"
+APPEND_ADVICE = 'to add what is new, use if_exists="append" (--if-exists append)'
 REPLACE_ADVICE = 'To import it all afresh, use if_exists="replace" (--if-exists replace)'
 
 
@@ -49,16 +50,26 @@ def newest_version(trees: Trees, if_exists: str) -> Snapshot | None:
         if if_exists == "resume" and manifest.imported is None and not is_blank:
             raise DatasetExistsError(
                 f"there is a dataset at {trees.storage.name} already, which no import made; "
-                f'to add to it, use if_exists="append" (--if-exists append). {REPLACE_ADVICE}'
+                f"{APPEND_ADVICE}. {REPLACE_ADVICE}"
             )
         return head
     return None
 
 
-def is_interrupted(head: Snapshot) -> bool:
+def settled_columns(head: Snapshot | None, if_exists: str) -> Mapping[str, Column]:
+    """The kinds that a plan must go on from: none where the import may start over."""
+    if head is None or if_exists == "replace":
+        return {}
+    return (
+        {} if _is_interrupted(head) and not (if_exists == "append" and head.length) else head.schema
+    )
+
+
+def _is_interrupted(head: Snapshot) -> bool:
     """Whether it holds the start of one import, and nothing else."""
     progress = head.manifest.imported or {}
-    return head.manifest.message == MESSAGE and progress.get("unfinished") == head.length
+    is_unfinished = progress.get("unfinished") == head.length or progress.get("done") == 0
+    return is_unfinished and head.manifest.message in (MESSAGE, "create")
 
 
 def target_for(
@@ -77,16 +88,24 @@ def target_for(
         "function": digest(*plan.stamp),
     }
     if head is None:
-        head = Snapshot(trees, create_dataset(trees.storage, empty)).writable()
+        begun = replace(empty, imported={**facts, "done": 0, "names": -1, "first_release": False})
+        head = Snapshot(trees, create_dataset(trees.storage, begun)).writable()
         return Target(head, _unchanged, head, facts)
     progress = head.manifest.imported or {}
-    is_resumed = is_interrupted(head) and progress.get("source") == facts["source"]
+    is_resumed = _is_interrupted(head) and (
+        not head.length or progress["source"] == facts["source"]
+    )
     # Mending a bad input can change a column's type, and then the import starts over.
-    if if_exists == "replace" or (is_resumed and head.schema != plan.schema):
+    if if_exists == "replace" or (is_resumed and (head.schema != plan.schema or not head.length)):
         prepare = partial(in_place_of, empty)
         base = Snapshot(trees, prepare(head.manifest))
         return Target(head, prepare, base, facts, replaces=if_exists == "replace")
 
+    if not settled_columns(head, if_exists) and head.schema != plan.schema:
+        raise DatasetExistsError(
+            f"{head.storage.name} holds the start of another source's import; {APPEND_ADVICE}. "
+            f"{REPLACE_ADVICE}"
+        )
     facts["declared"] = progress.get("declared", [] if progress else list(head.schema))
     facts["first_release"] = bool(progress) and progress.get(
         "first_release", "ledger" not in progress

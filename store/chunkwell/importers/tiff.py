@@ -26,6 +26,8 @@ from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 _SUBFILE_TYPE, _DESCRIPTION, _ORIENTATION, _NUMBER_FORMAT, _GEO_KEYS = 254, 270, 274, 339, 34735
+_BITS, _COMPRESSION, _COLOURS = 258, 259, 262
+_USUAL_COMPRESSIONS = (1, 2, 3, 4, 5, 7, 8, 32773, 32946)
 _REDUCED = 1
 _ZERO_IS_WHITE, _RGB, _PALETTE = 0, 2, 3
 # A stack may lie behind a single page, whose description alone says so.
@@ -112,7 +114,12 @@ def layout(file: File) -> list[Series]:
 
 
 def _has_colours(page: Any) -> bool:
-    return bool(page.photometric == _PALETTE and not (page.is_geotiff or page.is_imagej))
+    return bool(page.photometric == _PALETTE and not _is_data(page.description, page.is_geotiff))
+
+
+def _is_data(description: Any, is_geotiff: bool) -> bool:
+    """Whether GDAL, ImageJ, tifffile or an OME writer made it, and not a scanner or an editor."""
+    return is_geotiff or bool(re.match(r'ImageJ=|\{"shape"|.*<OME', str(description), re.DOTALL))
 
 
 def is_one_picture(file: File, mode: str | None) -> bool:
@@ -141,7 +148,7 @@ def _pictures(array: Array, page: Any, upright: bool, mode: str | None) -> list[
     if not bands and (_has_colours(page) or (mode and page.photometric == _PALETTE)):
         stack = (page.colormap.T >> 8).astype(np.uint8)[stack.astype(np.intp)]
     elif page.photometric == _ZERO_IS_WHITE and page.bitspersample in (1, 8) and not bands:
-        stack = ~stack
+        stack = stack if _is_data(page.description, page.is_geotiff) and not mode else ~stack
     elif mode in ("RGB", "L") and page.photometric == _RGB:
         stack = stack[..., :3]
     turn = page.tags.valueof(_ORIENTATION, 1) if upright else 1
@@ -165,10 +172,17 @@ def first_page(file: bytes, mode: str | None, upright: bool, has_others: bool = 
     with suppress(Refused), pixels.opened(file) as image:
         pixels.check_tiff(image, mode)
         tags: Any = getattr(image, "tag_v2", {})
-        if is_single and not mode and image.mode == "P" and _GEO_KEYS in tags:
-            note("a GeoTIFF with a palette keeps its numbers; --mode RGB gives its colours", "")
-            return pixels.read_ids(file)
-        is_int16 = tags.get(_NUMBER_FORMAT) == (2,) and tags.get(258) == (16,)
+        bits, is_data = (
+            max(tags.get(_BITS, (1,))),
+            _is_data(tags.get(_DESCRIPTION), _GEO_KEYS in tags),
+        )
+        is_shaded = image.mode == "P" or tags.get(_COLOURS) == _ZERO_IS_WHITE or bits in (2, 4)
+        if is_single and is_data and is_shaded and not mode:
+            note("TIFFs of data keep their numbers, not their palette's colours (see --mode)", "")
+            return pixels.apply_turn(pixels.read_ids(file), pixels.inspect(file, upright).turn)
+        if tags.get(_COMPRESSION, 1) not in _USUAL_COMPRESSIONS or image.mode == "CMYK":
+            pixels.read(file, None)  # Refuses what this Pillow cannot decode.
+        is_int16 = tags.get(_NUMBER_FORMAT) == (2,) and bits == 16
         if not is_int16:  # Pillow widens those.
             if not (is_single or has_others):
                 note("a TIFF of several pages reads as its first, and raw() gives the whole file")

@@ -87,6 +87,11 @@ def _number(value: Any) -> Any:
     return value
 
 
+def _id(value: Any) -> Any:
+    """Text that is not a number's usual spelling, such as "007", stays text."""
+    return value if isinstance(value, str) and str(_number(value)) != value else _number(value)
+
+
 class _Ids:
     """Gives the source's ids, and new ones for those that are missing or already given."""
 
@@ -97,11 +102,11 @@ class _Ids:
         self._next, self.changed = 1, 0
 
     def expect(self, own: Any) -> None:
-        if type(own := _number(own)) is int:
+        if type(own := _id(own)) is int:
             self._next = max(self._next, own + 1)
 
     def take(self, own: Any) -> Any:
-        if (own := _number(own)) is not None:
+        if (own := _id(own)) is not None:
             if self._add([ascii(own)]).rowcount:
                 return own
             self.changed += 1

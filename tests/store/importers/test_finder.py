@@ -6,7 +6,7 @@ from chunkwell.importers.finder import Finder
 
 
 def finder(*paths):
-    return Finder(File(path, 0, open) for path in paths)
+    return Finder(map(File.named, paths))
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,11 @@ def photos(folders):
         ("extra/ant train/ant val/bee", "ant ant bee", "extra train val"),
         ("images/train2017 images/val2017", None, "train val"),
         ("train/images val/images", None, "train val"),
-        ("train/ant/images train/bee/images val/images", "ant bee images", "train train val"),
+        ("train/ant/images train/bee/images val/images", "ant bee -", "train train val"),
+        ("car test train", "car test train", None),
+        ("dev/ant train/ant train/bee", "ant ant bee", "dev train train"),
+        ("seg_test/seg_test/sea seg_train/seg_train/sky", "sea sky", "test train"),
+        ("art/0 art/1 art/2 real/0 real/1 real/2", "0 1 2 0 1 2", None),
         ("ant/part1 ant/part2 bee/part1 bee/part2", "ant ant bee bee", None),
         ("ant ant/more bee", "ant ant bee", None),
         ("site1/ant site1/bee site2/ant", "ant bee ant", None),
@@ -32,7 +36,7 @@ def photos(folders):
 )
 def test_classes_and_splits(tmp_path, new_path, folders, labels, splits):
     ds = cw.ingest(lay_out(tmp_path / "in", photos(folders.split())), new_path())
-    assert (" ".join(label_names(ds)) if "label" in ds else None) == labels
+    assert (" ".join(name or "-" for name in label_names(ds)) if "label" in ds else None) == labels
     assert (" ".join(ds["split"]) if "split" in ds else None) == splits
 
 
@@ -79,8 +83,23 @@ def test_metadata_names_the_files_of_its_own_folder(tmp_path, new_path, suffix):
         root,
         {"test/2.png": encoded(noise(3, 3)), f"train/metadata.{suffix}": table(("2.png", "x"))},
     )
-    for options in {}, {"media": "file_name"}:
-        with pytest.raises(cw.InputError, match=r"train/metadata.*another folder"):
-            cw.ingest(root, new_path(), **options)
-    ds, said = imported(root, new_path(), skip_bad=True)
+    with pytest.raises(cw.InputError, match=r"train/metadata.*another folder"):
+        cw.ingest(root, new_path(), media="file_name")
+    ds, said = imported(root, new_path())
     assert ds["text"][:] == ["test", None, None] and "record names the file: test/2.png" in said
+    assert f"for no file that is imported): train/metadata.{suffix}, line" in said
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("file_name,text\na.png,x\na.png,y", "two records"),
+        ("file_name,text\na.png,\xe9", "--encoding"),
+        ("name,text\na.png,x", "no field file_name"),
+        ("file_name,text\nb.png,x", "for no file"),
+    ],
+)
+def test_metadata_that_cannot_be_joined_is_said(tmp_path, new_path, text, cause):
+    files = photos(["ant", "bee"]) | {"ant/metadata.csv": text.encode("cp1252")}
+    ds, said = imported(lay_out(tmp_path / "in", files), new_path())
+    assert list(ds.schema) == ["image", "label", "path"] and cause in said

@@ -4,12 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import chunkwell as cw
 from chunkwell.importers.files import File
-from support import assert_same, encoded, imported, label_names, lay_out, noise, numbered
+from support import assert_same, encoded, imported, label_names, lay_out, noise, numbered, tar_of
 
 
 def photos(*names):
@@ -211,6 +212,59 @@ def test_a_random_function_resumes_until_its_code_changes(new_path):
     assert ds["n"][:].tolist() == list(range(5)) and "not compared" in said
     with pytest.raises(cw.DatasetExistsError):
         cw.ingest(range(5), path, lambda n: {"n": -n, "noise": random.random()})
+    assert cw.ingest([7, 8], path, row, if_exists="append")["n"][4:].tolist() == [4, 7, 8]
+
+
+def test_a_python_source_is_known_by_its_values_or_by_most_of_its_rows(new_path):
+    def pairs(*numbers):
+        return [(torch.full((2,), n), "word") for n in numbers]
+
+    cw.ingest(pairs(1, 2, 3), path := new_path(), lambda pair: {"x": pair[0]})
+    for source, factor in (pairs(1, 2, 3), 5), (pairs(9, 2, 3), 1):
+        with pytest.raises(cw.DatasetExistsError, match="changed"):
+            cw.ingest(source, path, lambda pair, k=factor: {"x": k * pair[0]}, if_exists="append")
+    for source in pairs(4, 5), pairs(1, 2, 3, 4, 5, 6):
+        ds = cw.ingest(source, path, lambda pair: {"x": pair[0]}, if_exists="append")
+    assert ds["x"][:][:, 0].tolist() == [1, 2, 3, 4, 5, 6]
+
+
+def test_files_reached_through_other_folders_are_not_added_twice(source, tmp_path, new_path):
+    version = cw.ingest(
+        shutil.make_archive(tmp_path / "a", "zip", tmp_path, "in"), path := new_path()
+    ).version
+    assert cw.ingest(source, path, if_exists="append").version == version
+    shards = {f"all/day/{n}.tar": tar_of([(f"{n}.txt", b"?")]) for n in range(2)}
+    cw.ingest(lay_out(tmp_path, shards) / "all/day/1.tar", path := new_path())
+    assert cw.ingest(tmp_path / "all", path, if_exists="append")["__key__"][:] == ["1", "0"]
+
+
+def test_an_import_that_failed_at_once_settles_nothing(source, new_path):
+    with pytest.raises(cw.InputError):
+        cw.ingest(lay_out(source, {"_junk/0.png": b"?"}), path := new_path())
+    shutil.rmtree(source / "_junk")
+    assert cw.ingest(source, path).schema["label"].names == ["ant", "cat"]
+
+
+def test_a_mended_shard_resumes_and_excuses_no_later_fault(tmp_path, new_path):
+    first, second = (tar_of([(f"{key}.txt", b"?") for key in keys]) for keys in ("abc", "d"))
+    root = lay_out(tmp_path / "in", {"0.tar": first[:600], "1.tar": second})
+    cw.ingest(root, path := new_path(), skip_bad=True)
+    assert cw.ingest(lay_out(root, {"0.tar": first}), path)["__key__"][:] == list("dabc")
+    with pytest.raises(cw.InputError, match=r"0\.tar: e"):
+        lay_out(root, {"0.tar": first + tar_of([("e.txt", b"\xff")])})
+        cw.ingest(root, path, if_exists="append")
+
+
+def test_an_append_to_another_sources_unfinished_import_keeps_its_class_numbers(new_path):
+    def shapes(name):
+        return {"0.png": encoded(noise(2, 2)), "0.txt": "0 .5 .5 1 1", "classes.txt": name}
+
+    with pytest.raises(cw.InputError):
+        cw.ingest(lay_out(new_path(), shapes("ant") | {"1.png": b"?"}), path := new_path())
+    with pytest.raises(cw.DatasetExistsError, match="another source"):
+        cw.ingest(other := lay_out(new_path(), shapes("bee")), path)
+    ds = cw.ingest(other, path, if_exists="append")
+    assert [ds.schema["labels"].names[labels[0]] for labels in ds["labels"]] == ["ant", "bee"]
 
 
 def test_tiled_values_are_compared_without_being_written(new_path):

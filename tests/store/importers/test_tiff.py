@@ -101,3 +101,28 @@ def test_a_stack_that_was_cut_short_is_reported(tmp_path, new_path):
         lay_out(tmp_path / "in", files | {"whole.tif": whole}), new_path(), skip_bad=True
     )
     assert ds["path"][:] == ["whole.tif"] and f"{len(files)} skipped" in said
+
+
+def test_data_keeps_its_numbers_and_a_scan_its_look(tmp_path, new_path):
+    ids, flags = noise(6, 8) % 4, noise(6, 8) > 200
+    palette = np.arange(768, dtype=np.uint16).reshape(3, 256) << 6
+    files = {
+        "1.tif": tiff(flags),
+        "2.tif": tiff(ids, photometric="miniswhite"),
+        "3.tif": tiff(ids, imagej=True, colormap=palette),
+        "4.tif": tiff(flags, metadata=None),
+    }
+    ds = cw.ingest(lay_out(tmp_path / "in", files), new_path())
+    assert_same(ds["image"][:], [flags, ids, ids, ~flags])
+    photos = lay_out(tmp_path / "photos", {f"{n}.png": encoded(ids) for n in range(1, 5)})
+    masks = cw.ingest(photos, new_path(), masks=tmp_path / "in")["mask"][:]
+    assert_same(masks, [array.astype(np.int32) for array in (flags, ids, ids, flags)])
+
+
+def test_what_pillow_cannot_decode(tmp_path, new_path):
+    arrays = [noise(16, 16, 3), noise(6, 8, 4, dtype=np.uint16)]
+    files = {
+        "1.tif": tiff(arrays[0], compression="webp", compressionargs={"lossless": True}),
+        "2.tif": tiff(arrays[1], photometric="separated"),
+    }
+    assert_same(cw.ingest(lay_out(tmp_path / "in", files), new_path())["image"][:], arrays)

@@ -111,7 +111,9 @@ def _times(array: Any, is_nested: bool) -> list[Any]:
         shown: Any = "D" if types.is_date(kind) else unit
         text: str = np.datetime_as_string(np.datetime64(counts[place], unit), shown)
         text = re.sub(r"^-(\d{3}-)", r"-0\1", text)
-        if types.is_time(kind):
+        if abs(counts[place]) == 2 ** (kind.bit_width - 1) - 1:  # DuckDB's and PostgreSQL's.
+            texts[place] = "infinity" if counts[place] > 0 else "-infinity"
+        elif types.is_time(kind):
             texts[place] = f"{counts[place] * 24 // day}{text[text.index(':') :]}"
         else:
             texts[place] = text.replace("T", " ") + "Z" * bool(getattr(kind, "tz", None))

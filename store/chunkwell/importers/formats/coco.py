@@ -1,5 +1,6 @@
 """COCO annotations: instances, keypoints, captions and panoptic segments, a file a split."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,10 +13,10 @@ from chunkwell.errors import InputError
 from chunkwell.importers.classes import Numbering, distinct_names
 from chunkwell.importers.files import File
 from chunkwell.importers.finder import Finder
-from chunkwell.importers.folders import split_column, split_in, split_named
+from chunkwell.importers.folders import split_above, split_column, split_in
 from chunkwell.importers.formats.coco_masks import instance_masks, numbers, panoptic_masks
 from chunkwell.importers.formats.images import images_in
-from chunkwell.importers.formats.objects import number, photos_for, stated_size
+from chunkwell.importers.formats.objects import photos_for, stated_size
 from chunkwell.importers.formats.records import stamp_of
 from chunkwell.importers.formats.text import load_json
 from chunkwell.importers.orientation import Orientation, Size
@@ -26,6 +27,7 @@ from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.base import Array
 
 _Record = dict[str, Any]
+_WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,99})(\.0*)?")
 
 
 def is_coco(document: Any) -> bool:
@@ -39,16 +41,13 @@ def is_coco(document: Any) -> bool:
 
 
 def _id(value: Any) -> Any:
-    """The same for 7, 7.0 and "7"."""
-    with suppress(InputError, OverflowError, ValueError):
-        if (found := number(value, "")) == int(found):
-            return int(found)
-    return str(value)
+    """The same for 7, 7.0 and "7". Other text, such as "007", stays text."""
+    text = str(value).strip()
+    return int(whole[1]) if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
 
 
 def _split_of(path: str) -> str | None:
-    *folders, name = path.split("/")
-    return next(filter(None, map(split_named, reversed(folders))), None) or split_in(name)
+    return split_above(path) or split_in(path.rpartition("/")[2])
 
 
 class _Document:

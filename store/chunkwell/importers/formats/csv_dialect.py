@@ -56,6 +56,9 @@ class Sheet:
                     cells = _with_quotes_marked(cells, text)
                 taken.clear()
                 is_filled = any(cell if type(cell) is Quoted else cell.strip() for cell in cells)
+                is_filled |= len(cells) == 1 and type(cells[0]) is Quoted  # As pandas writes None.
+                if strict and len(cells) > 1 and not is_filled:
+                    note("a row of empty cells is not a record", f"{self._file.path}, line {line}")
                 if is_filled and not (line == 1 and cells[0].lower()[:4] == "sep="):
                     yield line, cells
                 line = reader.line_num + 1
@@ -75,6 +78,8 @@ class Sheet:
     def _find_header(self, given: int | None) -> tuple[int, list[str]]:
         rows = list(islice(self._rows(self.delimiter), max(_SAMPLE_ROWS, given or 0)))
         filled = [sum(map(bool, map(str.strip, cells))) for _, cells in rows]
+        if [cells[0] for _, cells in rows[:2]] == ["", "0"]:  # pandas' index has no name.
+            filled[0] += 1
         if given is None:
             # A title fills a cell or two. The header fills about as many as the fullest row.
             widths = Counter(len(cells) for _, cells in rows)
@@ -119,6 +124,9 @@ class Sheet:
         words = [cell for cell in above_numbers if cell != "-"]
         is_odd = len(words) > 1 or any(map(_UNITS.fullmatch, words))
         is_odd |= len(filled) == 1 < len(first) and len(below) > 1
+        if words and not is_odd and len(below) > 1:
+            place = f"{self._file.path}, line {line}"
+            note(f"a column of numbers is text, since its first cell is {words[0]!r:.60}", place)
         return 0, line * (may_doubt and is_odd and [c.strip() for c in first] != self.names)
 
     def records(self) -> Iterator[Record]:
@@ -134,6 +142,10 @@ class Sheet:
             elif problem := self._problem(line, cells):
                 yield Record(place, InputError(problem), self._file)
             else:
+                if self.delimiter == "\t" and any("\n" in c and "\t" in c for c in cells):
+                    note(
+                        "a quoted cell spans lines and tabs, and may have swallowed records", place
+                    )
                 pairs = enumerate(zip(self.names, cells, strict=False), 1)
                 fields = {name or f"column {n}": c for n, (name, c) in pairs if name or c.strip()}
                 yield Record(place, fields, self._file)

@@ -16,6 +16,7 @@ from chunkwell.schema import Text
 _NO_VALUE = {"", "#n/a"}
 MISSING = {*_NO_VALUE, "na", "n/a", "null"}
 """Among numbers, dates or booleans. Among words, the last three are words."""
+_NEEDS_QUOTES = re.compile(r'[,;|"\t\r\n]')
 _BOOLEANS = {"true": True, "false": False}
 _MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 _DATE_FORMATS = {"ymd": ("%Y %m %d", *_MONTH_NAMES), "dmy": ("%d %m %Y",), "mdy": ("%m %d %Y",)}
@@ -65,7 +66,7 @@ class CellTypes:
         self._is_text = isinstance(settings.around.columns.get(name), Text)
         self._names_files = name in settings.media
         self._has_values = self._has_bare_values = self._has_quoted_gaps = False
-        self._idle_quotes = 0
+        self._idle_quotes, self._has_spelling = 0, False
         self._gap_words: dict[str, None] = {}
         self.marks = [settings.decimal] if settings.decimal else [".", ","]
         self._orders = [o for o in ("dmy", "mdy") if settings.dates in (None, o)]
@@ -76,7 +77,7 @@ class CellTypes:
         self._told = settings.decimal is not None
 
     def see(self, cell: str, place: str) -> None:
-        is_quoted, cell = isinstance(cell, Quoted), cell.strip()
+        is_quoted, exact, cell = isinstance(cell, Quoted), cell, cell.strip()
         if (word := cell.lower()) in self._missing:
             return
         if word in MISSING:
@@ -85,7 +86,8 @@ class CellTypes:
             return
         had_numbers, self._has_values = self._has_values and bool(self.marks), True
         self._has_bare_values |= not is_quoted
-        self._idle_quotes += is_quoted and cell.isalnum()
+        is_idle = is_quoted and not _NEEDS_QUOTES.search(exact)
+        self._idle_quotes += is_idle
         if not (self.marks or self._orders or self._is_bool):
             return
         self._is_bool &= cell.lower() in _BOOLEANS
@@ -93,6 +95,8 @@ class CellTypes:
         self.marks = list(numbers)
         if had_numbers and not numbers:
             note(f"{self._name!r} is text, since among its numbers is {cell!r:.60}", place)
+        if is_idle and numbers and exact not in map(str, numbers.values()):
+            self._has_spelling = True
         for mark, number in numbers.items():
             if isinstance(number, float):
                 self._fractional.add(mark)
@@ -104,12 +108,20 @@ class CellTypes:
         orders = self._orders if self._orders and _DATE.fullmatch(cell) else []
         dates = {order: date for order in orders if (date := _as_date(cell, order))}
         self._orders = list(dates)
+        if dates and not re.search(r"\d{4}", cell):
+            note("a year of two digits is taken to be from 1969 to 2068", self._name)
         if not self._doubtful_date and len(set(dates.values())) > 1:
             self._doubtful_date = f"{place}: {cell}"
 
-    def parser(self, usual_mark: str | None) -> Callable[[str], Any]:
+    @property
+    def has_bare_numbers(self) -> bool:
+        return self._has_bare_values and bool(self.marks)
+
+    def parser(self, usual_mark: str | None, quotes_mean_text: bool) -> Callable[[str], Any]:
         is_text = self._is_text and not (self._has_values and self._orders)
         is_text |= self._has_quoted_gaps and not self._has_values
+        # As a number, "1.10" would lose its spelling.
+        is_text |= quotes_mean_text and self._has_spelling and not self._has_bare_values
         convert = str if is_text else self._converter(usual_mark)
         if convert is not str or self._names_files:
             gaps = MISSING | self._missing
@@ -149,6 +161,8 @@ class CellTypes:
         if not self.marks:
             return str
         mark = usual_mark if usual_mark in self.marks else self.marks[0]
+        if len(self.marks) > 1 and self._doubtful_number and mark == ",":
+            note("the decimal mark is a comma, as in other columns", self._doubtful_number)
         # Beside an integer that a float would change, each number keeps its own type, in JSON.
         if mark in self._fractional and not self._huge:
             return lambda cell: float(as_number(cell, mark))  # type: ignore[arg-type]
@@ -159,4 +173,5 @@ def parsers(columns: Mapping[str, CellTypes], commas: bool) -> dict[str, Callabl
     """A column that could have either decimal mark takes the separator's, or else the others'."""
     shown = {types.marks[0] for types in columns.values() if len(types.marks) == 1}
     usual = "." if commas else min(shown) if len(shown) == 1 else None
-    return {name: types.parser(usual) for name, types in columns.items()}
+    quotes_mean_text = any(types.has_bare_numbers for types in columns.values())
+    return {name: types.parser(usual, quotes_mean_text) for name, types in columns.items()}

@@ -127,11 +127,13 @@ class _Frame(_WithClasses):
         self._pandas = pandas = sys.modules["pandas"]
         if isinstance(frame, pandas.Series):
             frame = frame.to_frame("value" if frame.name is None else frame.name)
+            if not isinstance(frame.index, pandas.RangeIndex) and frame.index.names == [None]:
+                frame = frame.rename_axis("index")  # As the keys of value_counts() are.
         index = frame.index
         if any(name is not None for name in index.names) or index.dtype.kind not in "iu":
             frame = frame.reset_index(allow_duplicates=True)
         elif not index.equals(pandas.RangeIndex(len(index))):
-            note("the index has only row numbers and no name, so it is left out", "")
+            note("an index of integers with no name is left out; reset_index() would keep it", "")
         names = [
             "/".join(filter(None, map(str, n))) if type(n) is tuple else str(n)
             for n in frame.columns

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from chunkwell.errors import InputError
+import numpy as np
+
 from chunkwell.importers.classes import Numbering, distinct_names
 from chunkwell.importers.plan import Columns
+from chunkwell.importers.report import note
 from chunkwell.schema import Column, Label, Labels
 
 Numbers = dict[str, dict[int, int]]
@@ -62,16 +64,18 @@ class ClassColumns:
         for name in numbers.keys() & fields.keys():
             if (value := fields[name]) is None:
                 continue
-            try:
-                if self._numberings[name][1]:
-                    fields[name] = [numbers[name][int(one)] for one in value]
-                elif int(value) == _UNLABELLED:
-                    fields[name] = _UNLABELLED if self._is_plain(name) else None
-                else:
-                    fields[name] = numbers[name][int(value)]
-            except (KeyError, TypeError):
-                count = len(numbers[name])
-                raise InputError(f"{name!r} is {value!r:.60}, but it has {count} classes") from None
+            own, is_list = numbers[name], self._numberings[name][1]
+            if is_list and all(one in own for one in value):
+                renumbered = [own[int(one)] for one in value]
+                is_array = isinstance(value, np.ndarray)
+                fields[name] = np.array(renumbered, value.dtype) if is_array else renumbered
+            elif not is_list and int(value) in own:
+                fields[name] = own[int(value)]
+            elif not is_list and value == _UNLABELLED:
+                fields[name] = value if self._is_plain(name) else None
+            elif name not in self.nested:
+                note(f"{name!r} has numbers that are no class, so its names are only in attrs", "")
+                self.nested[name] = list(self._numberings[name][0].names.values())
         return fields
 
     def _is_plain(self, name: str) -> bool:
@@ -80,7 +84,7 @@ class ClassColumns:
 
     def kinds(self, inferred: Mapping[str, Column]) -> dict[str, Column]:
         kinds = dict(inferred)
-        for name in self._numberings.keys() & kinds.keys() - self._settled.given.keys():
+        for name in self._numberings.keys() & kinds.keys() - {*self._settled.given, *self.nested}:
             numbering, is_list = self._numberings[name]
             names, nullable = list(numbering.names.values()), kinds[name].nullable
             kinds[name] = (Labels if is_list else Label)(names, nullable=nullable)

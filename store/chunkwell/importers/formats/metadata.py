@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from chunkwell.errors import InputError
-from chunkwell.importers.files import File
+from chunkwell.importers.files import File, folders_above
 from chunkwell.importers.finder import Finder
 from chunkwell.importers.formats.records import stamp_of
 from chunkwell.importers.formats.tables import Tables
 from chunkwell.importers.inference import infer_schema
-from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input
+from chunkwell.importers.plan import Input, Plan, Row, Settings
 from chunkwell.importers.report import note, pass_over
 from chunkwell.schema import Text
 
@@ -27,39 +27,50 @@ def _key_of(fields: dict[str, Any]) -> str | None:
     return next((name for name in fields if re.fullmatch("(?i)file[-_ ]?name", name)), None)
 
 
+def _records_by_path(table: File, finder: Finder, settings: Settings) -> dict[str, dict[str, Any]]:
+    """Raises `InputError` for a table that cannot give each file one record."""
+    around = settings.around
+    columns = replace(around.columns, given={"file_name": Text(), **around.columns.given})
+    records = list(Tables([table], replace(settings, around=replace(around, columns=columns)))())
+    if not any(isinstance(r.fields, dict) and _key_of(r.fields) for r in records):
+        raise InputError("it has no field file_name to match files by")
+    found = {}
+    for place, fields, _ in records:
+        if isinstance(fields, InputError):
+            pass_over([place], str(fields))
+            continue
+        name = str(fields.pop(_key_of(fields) or "", None))
+        file = finder.get(name, table.folder)
+        if not file or not (table.folder in folders_above(file.folder) or ".." in name):
+            pass_over([f"{place}: {name}"], "a metadata record for no file that is imported")
+        elif file.path in found:
+            raise InputError(f"it has two records for {file.path}; for a row each, use --media")
+        else:
+            found[file.path] = fields
+    return found
+
+
 def with_metadata(plan: Plan, tables: list[File], settings: Settings) -> Plan:
-    """Adds the fields of the record that names each input's file. Other records are bad inputs."""
+    """Adds the fields of the record that names each input's file. What cannot be added is said."""
     if not tables or not plan.has_paths:
         return plan
     origins = list(dict.fromkeys(one.origin for one in plan.inputs()))
-    finder = Finder((File(path, 0, open) for path in origins), homes={t.folder for t in tables})  # type: ignore[arg-type]
-    columns = replace(
-        settings.around.columns, given={"file_name": Text(), **settings.around.columns.given}
-    )
-    settings = replace(settings, around=replace(settings.around, columns=columns))
+    finder = Finder(map(File.named, origins), homes={table.folder for table in tables})
     joined: dict[str, dict[str, Any]] = {}
-    problems: list[Input] = []
     used = []
     for table in tables:
-        records = list(Tables([table], settings)())
-        if not any(isinstance(r.fields, dict) and _key_of(r.fields) for r in records):
-            pass_over([table.path], "it has no field file_name to match files by")
+        try:
+            records = _records_by_path(table, finder, settings)
+            if any(path in joined for path in records):
+                raise InputError("another metadata file has records for the same files")
+        except InputError as error:
+            pass_over([table.path], str(error))
             continue
         used.append(table)
-        for place, fields, _ in records:
-            try:
-                if isinstance(fields, InputError):
-                    raise fields
-                if (name := fields.pop(_key_of(fields) or "", None)) is None:
-                    raise InputError("it has no file_name")
-                path = finder.find(str(name), near=table.folder).path
-                if path in joined:
-                    raise InputError(f"{path} has a record already; for a row each, use --media")
-                joined[path] = {
-                    f"metadata_{n}" if n in plan.schema else n: v for n, v in fields.items()
-                }
-            except InputError as error:
-                problems.append(bad_input(place, str(error)))
+        for path, fields in records.items():
+            joined[path] = {
+                f"metadata_{n}" if n in plan.schema else n: v for n, v in fields.items()
+            }
     for path in origins if used else ():
         if path not in joined:
             note("no metadata record names the file", path)
@@ -76,12 +87,10 @@ def with_metadata(plan: Plan, tables: list[File], settings: Settings) -> Plan:
             fields = joined.get(one.origin, {})
             stamp = one.stamp and (*one.stamp, stamp_of(fields))
             yield one._replace(make=partial(row, one.make, fields), stamp=stamp)
-        yield from problems
 
     return replace(
         plan,
         schema=plan.schema | schema,
-        count=(plan.count or 0) + len(problems),
         inputs=inputs,
         used=[*plan.used, *used],
         newer_columns=[*plan.newer_columns, *schema],

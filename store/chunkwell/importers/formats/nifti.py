@@ -100,7 +100,10 @@ def plan_nifti(files: list[File], settings: Settings) -> Plan:
         voxels, image = _read(files[number])
         row = {"volume": voxels, "affine": image.affine, "header": _header(image)}
         if masks:
-            row["mask"], drawn = _read(masks.find(files[number]))
+            ids, drawn = _read(masks.find(files[number]))
+            # Saving ids with a scale in the header leaves them slightly off.
+            is_near = ids.dtype.kind == "f" and np.allclose(ids, np.rint(ids), 0, 1e-3)
+            row["mask"] = np.rint(ids) if is_near else ids
             if drawn.shape[:3] != image.shape[:3] or not np.allclose(
                 drawn.affine, image.affine, atol=0.01
             ):

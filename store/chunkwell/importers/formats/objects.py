@@ -1,12 +1,13 @@
 """What the importers of photos with annotated objects share."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
-from chunkwell.importers.folders import split_named
+from chunkwell.importers.finder import Finder
+from chunkwell.importers.folders import split_named, splits_of
 from chunkwell.importers.formats.images import images_in
 from chunkwell.importers.formats.text import text_lines
 from chunkwell.importers.orientation import Size
@@ -19,7 +20,7 @@ def number(value: Any, what: str) -> Any:
     if isinstance(value, int | float):
         return value
     try:
-        found = float(value.replace(",", "."))
+        found = float(value.replace(",", ".").replace("_", "?"))  # Python takes 1_0 for 10.
         return int(value) if value.strip().lstrip("+-").isdecimal() else found
     except (AttributeError, ValueError):
         raise InputError(f"{what} should be a number, found {value!r:.60}") from None
@@ -38,20 +39,24 @@ def photos_for(files: list[File], settings: Settings, annotations: str) -> list[
     return photos
 
 
-def listed_splits(lists: Iterable[File], settings: Settings) -> dict[File, dict[str, str]]:
-    """For each of train.txt, val.txt and test.txt: its split, by the names that it lists."""
-    return {
-        file: dict.fromkeys(
-            filter(None, map(str.strip, text_lines(file, settings.encoding))), split
-        )
-        for file in lists
-        if file.suffix == ".txt" and (split := split_named(file.name[:-4]))
-    }
+def photo_splits(
+    photos: list[File], files: list[File], settings: Settings, path_of: Callable[[File, str], str]
+) -> tuple[dict[File, str | None], list[File]]:
+    """By the photos' folders, or else by lists such as train.txt, which are also returned.
 
-
-def add_split(splits: dict[File, str | None], photo: File, split: str) -> None:
-    if splits.setdefault(photo, split) != split:
-        note("a photo is listed in two splits, and is given the first", photo.path)
+    `path_of` gives the photo's path for a line of a list.
+    """
+    if by_folder := splits_of(photo.folder for photo in photos):
+        return {photo: by_folder[photo.folder] for photo in photos}, []
+    lists = {f: split for f in files if f.suffix == ".txt" and (split := split_named(f.name[:-4]))}
+    finder, splits = Finder(photos if lists else (), any_suffix=True), dict[File, str | None]()
+    for file, split in lists.items():
+        for name in filter(None, map(str.strip, text_lines(file, settings.encoding))):
+            if not (photo := finder.get(path_of(file, name), file.folder, any_folder=True)):
+                note("a split lists a photo that is not there", f"{file.path}: {name}")
+            elif splits.setdefault(photo, split) != split:
+                note("a photo is listed in two splits, and is given the first", photo.path)
+    return splits, list(lists)
 
 
 def object_metadata(name: str, size: Size, annotations: list[Any]) -> Mapping[str, Any]:

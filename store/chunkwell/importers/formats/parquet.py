@@ -1,14 +1,13 @@
-"""Parquet, with the partitions of Hive and Spark, and as Hugging Face and Petastorm write it.
+"""Parquet, also as pandas, Hugging Face and Petastorm write it.
 
 Petastorm's pickled metadata is never loaded: values say what they are.
 """
 
 import json
-import re
+import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
-from urllib.parse import unquote
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
@@ -16,38 +15,21 @@ from chunkwell.importers.formats.arrow_values import column_values
 from chunkwell.importers.formats.hugging_face import ClassColumns, item_of
 from chunkwell.importers.formats.text import Record
 from chunkwell.importers.plan import Settings
-from chunkwell.schema import Text
 from chunkwell.util.arguments import import_extra
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _BATCH_ROWS = 256
-_INTEGER = re.compile("0|-?[1-9][0-9]{0,17}")
 _LAST_NANOSECOND_MS = 2**63 // 10**6 - 1
 
 
-def _partition(file: File) -> dict[str, str | None]:
-    pairs = (part.split("=", 1) for part in file.folder.split("/") if "=" in part[1:])
-    return {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
-
-
 class ParquetFiles:
-    def __init__(self, files: list[File], settings: Settings) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.classes = ClassColumns(settings.around.columns)
         self._wanted = {*settings.columns, *settings.media, *settings.labels, settings.label}
         self._wanted = self._wanted if settings.columns else set()
-        pairs = {pair for file in files for pair in _partition(file).items()}
-        # As in DuckDB, a partition is of integers if all its values are.
-        self._texts = {key for key, value in pairs if value and not _INTEGER.fullmatch(value)}
-        self._texts |= {
-            k for k, v in pairs if v == "" or isinstance(settings.around.columns.get(k), Text)
-        }
 
     def records(self, file: File) -> Iterator[Record]:
         arrow, number = import_extra("pyarrow", "parquet"), 0
-        partition = {
-            key: value if value is None or key in self._texts else int(value)
-            for key, value in _partition(file).items()
-        }
         try:
             with file.open() as stream:
                 table = _opened(stream)
@@ -56,6 +38,10 @@ class ParquetFiles:
                     raise ValueError(f"it has a name twice among its columns {names!r:.200}")
                 names = [name for name in names if not self._wanted or name in self._wanted]
                 numbers = self.classes.add_features(features, file.path)
+                ranges = _pandas_ranges(table.schema_arrow)
+                intervals = {c.path for c in table.schema if c.converted_type == "INTERVAL"} & {
+                    *names
+                }
                 for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
                     columns = [
                         column_values(
@@ -66,11 +52,10 @@ class ParquetFiles:
                         for name in names
                     ]
                     for values in zip(*columns, strict=True) if names else [()] * len(batch):
-                        fields: Any = {**partition, **dict(zip(names, values, strict=True))}
-                        try:
-                            fields = self.classes.renumbered(fields, numbers)
-                        except InputError as error:
-                            fields = error
+                        fields = dict(zip(names, values, strict=True))
+                        fields |= {name: start + number * step for name, start, step in ranges}
+                        fields |= {name: _interval(fields[name]) for name in intervals}
+                        fields = self.classes.renumbered(fields, numbers)
                         yield Record(f"{file.path}, row {number}", fields, file)
                         number += 1
         except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
@@ -106,3 +91,17 @@ def _features(schema: Any) -> dict[str, Any]:
     with suppress(KeyError, TypeError, ValueError):
         return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
     return {}
+
+
+def _pandas_ranges(schema: Any) -> list[tuple[str, int, int]]:
+    """A named index of evenly spaced numbers is only in the metadata: its name, start and step."""
+    with suppress(KeyError, TypeError, ValueError):
+        ranges = [one for one in schema.pandas_metadata["index_columns"] if isinstance(one, dict)]
+        named = [one for one in ranges if one["name"] and one["name"] not in schema.names]
+        return [(str(one["name"]), int(one["start"]), int(one["step"])) for one in named]
+    return []
+
+
+def _interval(data: bytes | None) -> dict[str, int] | None:
+    parts = ("months", "days", "milliseconds")
+    return None if data is None else dict(zip(parts, struct.unpack("<3I", data), strict=True))

@@ -18,8 +18,10 @@ from chunkwell.read.scan import each_row
 from chunkwell.read.views import Handle, View, view_of
 from chunkwell.schema import Column, Events, Mask, Tensor, plain_kind, traits_of
 from chunkwell.write.copying import stored_row
+from chunkwell_encoders.base import Refused
+from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
 
-_SURVEYED_ITEMS = 1000
+_SURVEYED_ITEMS, _IDENTIFYING_DEPTH = 1000, 6
 
 
 def plan_python_source(source: Any, fn: Callable[[Any], Any] | None, columns: Columns) -> Plan:
@@ -39,6 +41,15 @@ def _code_of(code: Any) -> tuple[Any, ...]:
     return code.co_code, code.co_names, *map(_code_of, code.co_consts)
 
 
+def _contents(item: Any, depth: int = 0) -> Any:
+    """Plain values for an item. Equal torch tensors, for one, do not pickle alike."""
+    if isinstance(item, Mapping | list | tuple) and depth < _IDENTIFYING_DEPTH:
+        parts = item.items() if isinstance(item, Mapping) else item
+        return ascii([stamp_of(_contents(part, depth + 1)) for part in parts])
+    with suppress(Refused):
+        return as_array(item).tobytes() if is_torch_tensor(item) else item
+
+
 def _plan_items(source: Any, to_row: Callable[[Any], Row | None], columns: Columns) -> Plan:
     """Unless the first row's kinds are given, surveys all of an indexable source, or else a start.
 
@@ -54,7 +65,7 @@ def _plan_items(source: Any, to_row: Callable[[Any], Row | None], columns: Colum
 
     def row_of(number: int, item: Any) -> Row | None:
         nonlocal first_item
-        first_item = first_item or ("" if number else str(stamp_of(item)))
+        first_item = first_item or ("" if number else str(stamp_of(_contents(item))))
         return to_row(item)
 
     if indexable:

@@ -6,6 +6,7 @@ from chunkwell.importers.files import File
 from chunkwell.importers.formats.csv_dialect import Sheet
 from chunkwell.importers.formats.csv_types import CellTypes, parsers
 from chunkwell.importers.formats.parquet import PARQUET_SUFFIXES, ParquetFiles
+from chunkwell.importers.formats.partitions import partitions_of
 from chunkwell.importers.formats.records import plan_records
 from chunkwell.importers.formats.text import Record, json_document, json_lines
 from chunkwell.importers.plan import Plan, Settings
@@ -21,7 +22,8 @@ class Tables:
 
     def __init__(self, files: list[File], settings: Settings) -> None:
         self._files, self._encoding = files, settings.encoding
-        self._parquet = ParquetFiles([f for f in files if f.suffix in PARQUET_SUFFIXES], settings)
+        self._parquet = ParquetFiles(settings)
+        self.partitions = partitions_of(files, settings.around.columns)
         self.classes = self._parquet.classes
         self._sheets = {file: Sheet(file, settings) for file in files if file.suffix in _SHEETS}
         types: dict[str, CellTypes] = {}
@@ -34,6 +36,12 @@ class Tables:
         self._parse = parsers(types, all(s.delimiter == "," for s in self._sheets.values()))
 
     def __call__(self) -> Iterator[Record]:
+        for record in self._own_records():
+            if isinstance(record.fields, dict) and (values := self.partitions[record.file.folder]):
+                record = record._replace(fields={**values, **record.fields})
+            yield record
+
+    def _own_records(self) -> Iterator[Record]:
         for file in self._files:
             if file in self._sheets:
                 for place, cells, _ in self._sheets[file].records():
@@ -62,5 +70,6 @@ def plan_table(files: list[File], settings: Settings) -> Plan:
         tables = results
     reader = Tables(tables, settings)
     plan = plan_records(reader, tables, files, settings, reader.classes.kinds)
+    plan.newer_columns = {*plan.newer_columns}.union(*reader.partitions.values())
     plan.attrs |= reader.classes.attrs
     return plan

@@ -10,13 +10,12 @@ from chunkwell.errors import InputError
 from chunkwell.importers.classes import Numbering
 from chunkwell.importers.files import File, natural
 from chunkwell.importers.finder import Finder
-from chunkwell.importers.folders import split_column, splits_of, unwrapped, wrapping
+from chunkwell.importers.folders import split_column, unwrapped, wrapping
 from chunkwell.importers.formats.images import ClassMaps
 from chunkwell.importers.formats.objects import (
-    add_split,
-    listed_splits,
     number,
     object_metadata,
+    photo_splits,
     photos_for,
     stated_size,
 )
@@ -78,48 +77,31 @@ def _box_of(one: dict[str, Any]) -> list[float]:
 def _match(
     documents: list[File], photos: list[File]
 ) -> tuple[dict[File, File], set[str], list[Input]]:
-    """Each photo's annotation file, the names of the classes, and the files that are bad."""
+    """Each photo's annotation file, the names of the classes, and the files with no photo."""
     finder, found = Finder(photos, any_suffix=True), dict[File, File]()
     names, problems = set[str](), list[Input]()
     folders = {folder.lower(): folder for photo in photos for folder in photo.folder.split("/")}
     beside = next((folders[name] for name in ("jpegimages", "images") if name in folders), "")
     for file in documents:
+        # A file's own name comes first: <filename> goes stale when photos are renamed.
+        parts = [beside if p.lower() == "annotations" else p for p in file.path.split("/")]
+        photo = finder.get(path := "/".join(filter(None, parts)), any_folder=True)
         try:
-            document = _read(file)
-            with suppress(InputError):  # The photo's own row says so.
-                names.update(map(_name_of, document.get("object", ())))
-            # A file's own name comes first: <filename> goes stale when photos are renamed.
-            parts = [beside if p.lower() == "annotations" else p for p in file.path.split("/")]
-            path = "/".join(filter(None, parts))
-            photo = finder.get(path, any_folder=True) or finder.find(
-                f"{path.rpartition('/')[0]}/{document.get('filename')}", "image", any_folder=True
-            )
-            if photo in found:
+            if photo is None:
+                named = f"{path.rpartition('/')[0]}/{_read(file).get('filename')}"
+                photo = finder.find(named, "image", any_folder=True)
+            if found.setdefault(photo, file) != file:
                 raise InputError(f"{found[photo].path} is also for {photo.path}")
-            found[photo] = file
         except InputError as error:
             problems.append(bad_input(file.path, str(error)))
+    for file in found.values():
+        with suppress(InputError):  # Its photo's row says so.
+            names.update(map(_name_of, _read(file).get("object", ())))
     return found, names, problems
 
 
-def _splits(
-    files: list[File], photos: list[File], settings: Settings
-) -> tuple[dict[File, str | None], list[File]]:
-    """By the photos' folders, or else by the lists in ImageSets/Main. Also gives those lists."""
-    if by_folder := splits_of(photo.folder for photo in photos):
-        return {photo: by_folder[photo.folder] for photo in photos}, []
-    lists = listed_splits(
-        (f for f in files if f.folder.lower().endswith("imagesets/main")), settings
-    )
-    finder, splits = Finder(photos, any_suffix=True), dict[File, str | None]()
-    for file, names in lists.items():
-        home = file.folder[: -len("ImageSets/Main")]
-        for name, split in names.items():
-            if photo := finder.get(f"{home}JPEGImages/{name}.jpg", any_folder=True):
-                add_split(splits, photo, split)
-            else:
-                note("a split lists a photo that is not there", f"{file.path}: {name}")
-    return splits, list(lists)
+def _listed_photo(file: File, name: str) -> str:
+    return f"{file.folder[: -len('ImageSets/Main')]}JPEGImages/{name}.jpg"
 
 
 def plan_voc(files: list[File], settings: Settings) -> Plan:
@@ -132,13 +114,11 @@ def plan_voc(files: list[File], settings: Settings) -> Plan:
     masks = None if settings.masks is None else ClassMaps(photos, settings)
     photos = masks.owners if masks else photos
     annotated, names, problems = _match(documents, photos)
-    bad_stems = {one.name.rpartition("/")[2].rpartition(".")[0] for one in problems}
-    # A photo whose file is bad must not pass for one with no objects.
-    photos = [p for p in photos if p in annotated or p.stem.rpartition("/")[2] not in bad_stems]
     numbering = Numbering.of("labels", settings.around.columns, names, dense=True)
     own = dict(enumerate(sorted(names, key=natural)))
     labels = {own[n]: label for n, label in numbering.add(own).items()}
-    splits, lists = _splits(files, photos, settings)
+    lists = [file for file in files if file.folder.lower().endswith("imagesets/main")]
+    splits, lists = photo_splits(photos, lists, settings, _listed_photo)
     wrapped = wrapping(photo.folder for photo in photos)
 
     def sizes() -> Iterator[tuple[File, Size | None]]:

@@ -1,12 +1,12 @@
 """WebDataset: tars in which the files of one name, up to the first dot, make a sample."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
 
 from chunkwell.errors import InputError
 from chunkwell.importers.archives import DAMAGE, Archive, is_archive
-from chunkwell.importers.files import File, is_clutter
+from chunkwell.importers.files import File, is_clutter, suffix_of
 from chunkwell.importers.formats.arrays import load_npy
 from chunkwell.importers.formats.records import plan_records
 from chunkwell.importers.formats.text import Record, parse_json
@@ -16,12 +16,28 @@ from chunkwell.importers.plan import Plan, Settings
 from chunkwell.importers.report import note, pass_over
 
 _KEY = "__key__"
+_MANY_FIELDS, _TOO_MANY_FIELDS = 16, 1000
 
 
 def key_and_field(path: str) -> tuple[str, str]:
     folder, slash, name = path.rpartition("/")
     key, _, field = name.partition(".")
     return folder + slash + key, field.lower()
+
+
+def _at_last_dot(path: str) -> tuple[str, str]:
+    suffix = suffix_of(path)
+    return path[: len(path) - len(suffix)], suffix[1:]
+
+
+def _way_to_split(members: list[File], shard: str) -> Callable[[str], tuple[str, str]]:
+    """At the first dot, unless the keys have dots too, which would give each sample own fields."""
+    keys, fields = ({key_and_field(file.path)[n] for file in members} for n in (0, 1))
+    are_unshared = len(fields) > _MANY_FIELDS and len(keys) > 1 and 2 * len(fields) > len(members)
+    if not (are_unshared or len(fields) > _TOO_MANY_FIELDS):
+        return key_and_field
+    note("keys have dots in them, so names are split at their last dot", shard.rstrip(": "))
+    return _at_last_dot
 
 
 def _decode(field: str, data: bytes, place: str) -> Any:
@@ -43,9 +59,9 @@ def _grouped(members: list[File], shard: str) -> Iterator[tuple[str, dict[str, F
     A key with a field twice is several samples, each of files that are neighbours.
     """
     runs: dict[str, list[tuple[int, dict[str, File]]]] = {}
-    last = None
+    last, split = None, _way_to_split(members, shard)
     for place, member in enumerate(members):
-        key, field = key_and_field(member.path)
+        key, field = split(member.path)
         if is_clutter(member.path):
             pass_over([shard + member.path], "hidden or made by the system")
         elif field in ("", _KEY):
@@ -69,38 +85,35 @@ def _grouped(members: list[File], shard: str) -> Iterator[tuple[str, dict[str, F
     return ((key, files) for _, key, files in sorted(samples, key=lambda sample: sample[0]))
 
 
-def _samples(members: list[File], shard: File | None) -> Iterator[Record]:
-    prefix = f"{shard.path}: " if shard else ""
-    for key, files in _grouped(members, prefix):
+def _samples(members: list[File], shard: File, is_cut: bool = False) -> Iterator[Record]:
+    """Of a shard that `is_cut`, a sample that may lack files is a bad input."""
+    prefix = f"{shard.path}: "
+    samples = list(_grouped(members, prefix))
+    every = {field for _, files in samples if isinstance(files, dict) for field in files}
+    for key, files in samples:
         fields: dict[str, Any] | InputError = {_KEY: key}
         try:
             if isinstance(files, InputError):
                 raise files
+            if is_cut and (files.keys() != every or len(samples) == 1):
+                raise InputError("its shard is cut short, and it may lack files")
             fields = {_KEY: key} | {
                 n: _decode(n, f.read(), prefix + f.path) for n, f in files.items()
             }
         except (InputError, ValueError, *DAMAGE) as error:
             fields = InputError(str(error))
-        yield Record(prefix + key, fields, shard or _LONE_SHARD)
+        yield Record(prefix + key, fields, shard)
 
 
 def _records(shard: File) -> Iterator[Record]:
     try:
         with closing(Archive(shard, copy=not shard.key.startswith("/"))) as archive:
             members = archive.open()
-            if archive.damage and members:  # The last sample may lack files.
-                last = key_and_field(members[-1].path)[0]
-                members = [file for file in members if key_and_field(file.path)[0] != last]
-                archive.damage += f"; samples from {last} on are lost"
-            yield from _samples(members, shard)
+            yield from _samples(members, shard, bool(archive.damage))
             if archive.damage:
                 raise OSError(archive.damage)
     except (InputError, *DAMAGE) as error:
         yield Record(shard.path, InputError(f"it cannot be read to its end: {error}"), shard)
-
-
-_LONE_SHARD = File("", 0, open)  # type: ignore[arg-type]
-"""Stands for a source that is one tar, whose members are listed in its place."""
 
 
 def plan_webdataset(files: list[File], settings: Settings) -> Plan:
@@ -113,6 +126,7 @@ def plan_webdataset(files: list[File], settings: Settings) -> Plan:
     members = (
         sorted(files, key=lambda f: int(f.key)) if repeats and files[0].key.isdecimal() else files
     )
-    plan = plan_records(lambda: _samples(members, None), [_LONE_SHARD], files, settings)
+    shard = File.named(settings.around.place.rstrip("/").rpartition("/")[2].partition("?")[0])
+    plan = plan_records(lambda: _samples(members, shard), [shard], files, settings)
     plan.used = files
     return plan

@@ -11,15 +11,13 @@ import numpy as np
 from chunkwell.errors import InputError
 from chunkwell.importers.classes import Numbering, distinct_names
 from chunkwell.importers.files import File
-from chunkwell.importers.finder import Finder
-from chunkwell.importers.folders import split_column, split_named, splits_of, unwrapped, wrapping
+from chunkwell.importers.folders import split_column, split_named, unwrapped, wrapping
 from chunkwell.importers.formats.coco_masks import instance_masks
 from chunkwell.importers.formats.images import images_in
 from chunkwell.importers.formats.objects import (
-    add_split,
-    listed_splits,
     number,
     object_metadata,
+    photo_splits,
     photos_for,
 )
 from chunkwell.importers.formats.text import text_lines
@@ -50,23 +48,24 @@ def _stem(file: File) -> str:
     return "/".join([*(p for p in parts[:-1] if p not in ("images", "labels")), parts[-1]])
 
 
-def _label_files(files: list[File]) -> list[File]:
-    def is_other(file: File) -> bool:
-        name = file.name.lower()
-        return (
-            name in _NAME_LISTS
-            or name.startswith(("readme", "license"))
-            or bool(split_named(name[:-4]))
-        )
+def _label_files(files: list[File], stems: set[str]) -> list[File]:
+    """Any text file with a photo's stem, and others unless their names say what they are."""
 
-    return [file for file in files if file.suffix == ".txt" and not is_other(file)]
+    def is_other(name: str) -> bool:
+        is_about = name in _NAME_LISTS or name[:-4] in ("readme", "license")
+        return is_about or bool(split_named(name[:-4]))
+
+    texts = (file for file in files if file.suffix == ".txt")
+    return [file for file in texts if _stem(file) in stems or not is_other(file.name.lower())]
 
 
 def is_yolo(files: list[File], settings: Settings) -> bool:
     if len(files) == 1:
         return files[0].suffix in (".yaml", ".yml")
     stems = set(map(_stem, images_in(files)))
-    paired = [f for f in _label_files(files) if f.size and (settings.images or _stem(f) in stems)]
+    paired = [
+        f for f in _label_files(files, stems) if f.size and (settings.images or _stem(f) in stems)
+    ]
     for file in paired[:: max(len(paired) // 5, 1)]:
         with suppress(InputError):
             if list(_lines(file, settings)):
@@ -162,28 +161,14 @@ def _objects(
     return found | ({"masks": instance_masks(polygons, size, "yolo")} if has_masks else {})
 
 
-def _splits(
-    files: list[File], photos: list[File], settings: Settings
-) -> tuple[dict[File, str | None], list[File]]:
-    """By the photos' folders, or else by lists such as train.txt. Also gives those lists."""
-    if by_folder := splits_of(photo.folder for photo in photos):
-        return {photo: by_folder[photo.folder] for photo in photos}, []
-    lists, finder, splits = listed_splits(files, settings), Finder(photos), dict[File, str | None]()
-    for file, names in lists.items():
-        for name, split in names.items():
-            if photo := finder.get(name, file.folder, any_folder=True):
-                add_split(splits, photo, split)
-            else:
-                note("a split lists a photo that is not there", f"{file.path}: {name}")
-    return splits, list(lists)
-
-
 def plan_yolo(files: list[File], settings: Settings) -> Plan:
     if len(files) == 1 and files[0].suffix in (".yaml", ".yml"):
         raise InputError(f"name the folder that holds {files[0].path} and its images and labels")
-    about, photos = _describe(files, settings), photos_for(files, settings, "the YOLO labels")
+    photos = photos_for(files, settings, "the YOLO labels")
     stems = set(map(_stem, photos))
-    texts = {_stem(file): file for file in _label_files(files)}
+    texts = {_stem(file): file for file in _label_files(files, stems)}
+    others = [file for file in files if texts.get(_stem(file)) != file]
+    about = _describe(others, settings)
     problems = [
         bad_input(file.path, "it has no image")
         for stem, file in texts.items()
@@ -198,12 +183,15 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
                 has_masks |= (
                     not about.points[0] and len(values) > _SCORED_BOX and len(values) % 2 == 0
                 )
+    if has_masks:
+        note("long lines are taken for polygons; poses would need kpt_shape in a data.yaml", "")
     if not about.names:
         note("no data.yaml or classes.txt names the classes, so each is called by its number", "")
     names = distinct_names(about.names) or {label: str(label) for label in sorted(seen)}
     numbering = Numbering.of("labels", settings.around.columns, names.values(), dense=False)
     labels = numbering.add(names, about.file.path if about.file else "")
-    (splits, lists), wrapped = _splits(files, photos, settings), wrapping(p.folder for p in photos)
+    splits, lists = photo_splits(photos, others, settings, lambda _, name: name)
+    wrapped = wrapping(photo.folder for photo in photos)
     upright = settings.upright is not False
 
     def make(photo: File, text: File | None) -> Row:

@@ -169,3 +169,17 @@ def test_panoptic_segments(load):
 def test_photos_do_not_go_in_without_annotations_that_are_cut_short(load):
     with pytest.raises(cw.InputError, match=r"notes\.json: it is not JSON"):
         load(document({})[:-9], {f"{n}.png": encoded(PIXELS) for n in range(9)})
+
+
+def test_a_photo_is_not_taken_from_elsewhere_where_its_own_folder_is_here(load):
+    files = {"cam1/a.png": encoded(PIXELS), "cam2/b.png": encoded(PIXELS)}
+    with pytest.raises(cw.InputError, match="another folder"):
+        load(document(images=[{"file_name": "cam2/a.png"}]), files)
+
+
+def test_ids_that_only_look_like_numbers_stay_as_they_are(load, tmp_path):
+    ids = ["1_11", "11_1", "0111"]
+    ds, _ = load(document({"image_id": "11_1"}, images=[{"id": one} for one in ids]))
+    assert [len(labels) for labels in ds["labels"]] == [0, 1, 0]
+    ds.export(tmp_path / "out.json", "coco")
+    assert [one["id"] for one in json.loads((tmp_path / "out.json").read_text())["images"]] == ids

@@ -7,6 +7,7 @@ import uuid
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
@@ -173,5 +174,18 @@ def test_hugging_faces_images_and_class_names(load):
     assert_same(ds["images"][:2], [pictures, []])
     assert "objects/kind" in ds.attrs["class_names"]
     assert label_names(load(files, label="label")[0]) == label_names(ds)
-    with pytest.raises(cw.InputError, match="row 0: 'label' is"):
-        load({"a.parquet": parquet({"label": [2, 0]}, classes("a", "b"))})
+    ds, said = load({"a.parquet": parquet({"tags": [[1, -100]]}, classes("a", "b"))})
+    assert_same(ds[0]["tags"], np.array([1, -100]))
+    assert ds.attrs["class_names"]["tags"] == ["a", "b"] and "no class" in said
+
+
+def test_what_only_other_writers_know(tmp_path, new_path):
+    query = "SELECT 'infinity'::TIMESTAMP t, '-infinity'::DATE d, INTERVAL '1 month 2 seconds' i"
+    (tmp_path / "in/k=NULL").mkdir(parents=True)
+    duckdb.connect(config=DUCKDB).sql(query).write_parquet(f"{tmp_path}/in/k=NULL/a.parquet")
+    ds = cw.ingest(lay_out(tmp_path / "in", {"k=3/a.csv": "t\nx"}), new_path())
+    interval = {"months": 1, "days": 0, "milliseconds": 2000}
+    assert ds[1] == {"k": None, "t": "infinity", "d": "-infinity", "i": interval}
+    assert ds[0]["k"] == 3
+    pd.DataFrame({"x": [0, 0]}, pd.RangeIndex(10, 14, 2, name="id")).to_parquet(tmp_path / "a.pq")
+    assert cw.ingest(tmp_path / "a.pq", new_path())["id"][:].tolist() == [10, 12]

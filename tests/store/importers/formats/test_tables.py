@@ -193,3 +193,16 @@ def test_ambiguous_json_is_reported(load, caplog, name, text, cause):
 def test_a_cell_that_turns_numbers_into_text_is_named(load, caplog):
     assert load("a,b\n1,x\nabout 2,y")["a"][:] == ["1", "about 2"]
     assert "'about 2': table.csv, line 3" in caplog.text
+
+
+def test_tables_as_pandas_and_r_write_them(load, caplog):
+    assert load(",a\n0,x\n1,y")["a"][:] == ["x", "y"]
+    assert load('x\n1\n""\n3')["x"][:] == [1, None, 3]
+    ds = load('"n","name","version"\n"1","Ann Lee","1.10"\n"2",NA,"1.1"\n"3","Bo Yu","2"')
+    assert ds["name"][:] == ["Ann Lee", None, "Bo Yu"] and ds["version"][:].tolist() == [
+        1.1,
+        1.1,
+        2,
+    ]
+    assert load('n,version\n1,"1.10"\n2,"1.1"')["version"][:] == ["1.10", "1.1"]
+    assert len(load("a,b\n1,2\n,\n3,4")) == 2 and "empty cells is not a record" in caplog.text

@@ -70,3 +70,13 @@ def test_a_photo_with_a_bad_file_is_skipped_not_left_bare(tmp_path, new_path, te
     files = {"a.xml": xml("dog"), "b.xml": text, "a.png": encoded(PIXELS), "b.png": encoded(PIXELS)}
     ds, said = imported(lay_out(tmp_path / "in", files), new_path(), skip_bad=True)
     assert ds["path"][:] == ["a.png"] and cause in said
+
+
+def test_no_photo_stands_in_for_that_of_another_split(tmp_path, new_path):
+    files = {"train/1.xml": xml("dog"), "val/2.xml": xml("dog")}
+    files |= dict.fromkeys(["train/1.png", "train/2.png"], encoded(PIXELS))
+    ds, said = imported(lay_out(tmp_path / "in", files), new_path(), skip_bad=True)
+    assert [labels.tolist() for labels in ds["labels"]] == [
+        [0],
+        [],
+    ] and "val/2.xml: no image" in said

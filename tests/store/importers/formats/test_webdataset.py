@@ -68,3 +68,17 @@ def test_a_cut_shard_gives_its_whole_samples_and_names_the_rest(tmp_path, new_pa
     root = lay_out(tmp_path / "in", {"0.tar": whole[: 5 * 1024 + 100], "1.tar": whole})
     ds, said = imported(root, new_path(), skip_bad=True)
     assert ds["txt"][:] == list("01012") and "0.tar: it cannot be read to its end" in said
+
+
+def test_a_cut_shard_in_no_order_gives_no_half_samples(tmp_path, new_path):
+    whole = tar_of([(f"{n}.{field}", b"%d" % n) for field in ("txt", "cls") for n in range(3)])
+    ds, said = imported(
+        lay_out(tmp_path / "in", {"0.tar": whole[:4200]}), new_path(), skip_bad=True
+    )
+    assert ds["__key__"][:] == ["0"] and "0.tar: 2: its shard is cut short" in said
+
+
+def test_keys_with_dots_in_them(load):
+    keys = [f"p{n}_jpg.rf.{n * 7919:x}" for n in range(9)]
+    ds, said = load([(f"{key}.{field}", b"7") for key in keys for field in ("txt", "cls")])
+    assert ds["__key__"][:] == keys and ds["txt"][:] == ["7"] * 9 and "last dot" in said

@@ -84,3 +84,10 @@ def test_every_photo_and_label_file_is_accounted_for(load):
 def test_captions_beside_photos_are_not_labels(load):
     ds, said = load({"a.png": PHOTO, "a.txt": "2 cats on a mat"})
     assert list(ds.schema) == ["image", "path"] and "a.txt" in said
+
+
+@pytest.mark.parametrize("name", ["license_plate", "readme", "train", "labels"])
+def test_a_photo_may_have_any_name(load, name):
+    ds, _ = load({f"images/{name}.png": PHOTO, f"labels/{name}.txt": "0 .5 .25 .25 .5"})
+    assert_same(ds[0]["boxes"], BOX)
+    assert ds.schema["labels"].names == {0: "0"} and "split" not in ds
