@@ -22,7 +22,7 @@ from chunkwell.importers.formats.webdataset import key_and_field, plan_webdatase
 from chunkwell.importers.formats.yolo import is_yolo, plan_yolo
 from chunkwell.importers.pictures import IMAGE_SUFFIXES
 from chunkwell.importers.plan import Plan, Settings
-from chunkwell.importers.report import Remarks, collecting, pass_over
+from chunkwell.importers.report import Remarks, pass_over
 
 _MOST_DOCUMENTS_TRIED = 20
 
@@ -58,7 +58,7 @@ _FAMILIES = {
 def plan_files(files: list[File], kind: str | None, settings: Settings, from_tar: bool) -> Plan:
     if not files:
         raise InputError("there are no files to import; check the path, --include and --exclude")
-    with collecting(Remarks()):  # Files that are only looked at may not be imported.
+    with Remarks():  # Files that are only looked at may not be imported.
         kind = kind or _detect(files, settings, from_tar)
     if kind not in KINDS:
         raise InputError(f"a kind is one of {', '.join(KINDS)}; found {kind!r}")

@@ -11,7 +11,7 @@ from chunkwell.errors import InputError, MissingExtraError, SchemaError
 from chunkwell.importers.ledger import UNKNOWN, Entry, digest, origin_digest
 from chunkwell.importers.pictures import checked_picture
 from chunkwell.importers.plan import Input, Plan, Row
-from chunkwell.importers.report import Remarks, collecting
+from chunkwell.importers.report import Remarks
 from chunkwell.schema import Column, traits_of
 from chunkwell.util.pool import Pool
 from chunkwell.versions.lease import Lease
@@ -76,9 +76,11 @@ class Encoder:
     def outcomes(
         self, encode: Callable[[Row], list[Sample]], inputs: Iterable[Input]
     ) -> Iterator[Outcome]:
+        remarks = Remarks()
         for one in inputs:
+            remarks = Remarks() if remarks.notes else remarks
             result: list[Sample] | Exception | None
-            with collecting(Remarks()) as remarks:
+            with remarks:
                 remarks.input = one.name
                 try:
                     result, content = None, LEFT_OUT

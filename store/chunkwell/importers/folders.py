@@ -207,16 +207,3 @@ def plan_per_path(
         newer_columns=["split"],
         has_paths="path" in ours,
     )
-
-
-def plan_per_file(
-    what: str,
-    files: Sequence[File],
-    schema: Mapping[str, Column],
-    make: Callable[[File], Row],
-    settings: Settings,
-) -> Plan:
-    paths = [file.path for file in files]
-    return plan_per_path(
-        what, paths, lambda n: [files[n]], schema, lambda n: make(files[n]), settings
-    )

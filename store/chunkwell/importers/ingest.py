@@ -10,7 +10,7 @@ from chunkwell.importers.archives import TAR_ENDINGS
 from chunkwell.importers.encoding import Encoder
 from chunkwell.importers.formats.python_sources import plan_python_source
 from chunkwell.importers.plan import Columns, Plan, Settings, Surroundings
-from chunkwell.importers.report import Report, collecting
+from chunkwell.importers.report import Report
 from chunkwell.importers.rerun import remainder_of
 from chunkwell.importers.sources import Sources, identity_of
 from chunkwell.importers.target import newest_version, settled_columns, target_for
@@ -53,7 +53,7 @@ def ingest(
     head = newest_version(trees, if_exists)
     columns = Columns(checked_schema(schema) if schema else {}, settled_columns(head, if_exists))
     account = Report(report)
-    with collecting(account), Sources(source_options, os.fspath(path)) as sources:
+    with account, Sources(source_options, os.fspath(path)) as sources:
         if not isinstance(source, str | os.PathLike):
             plan = plan_python_source(source, fn, columns)
         elif fn is None:

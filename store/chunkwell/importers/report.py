@@ -2,8 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 
 _LOGGED_LINES, _LOGGED_CHARACTERS = 20, 300
@@ -26,18 +25,16 @@ class Remarks:
         for text, names in other.notes.items():
             self.notes.setdefault(text, {}).update(names)
 
+    def __enter__(self) -> None:
+        """Within the block, `note` and `pass_over` on this thread come here."""
+        self._token = _remarks.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _remarks.reset(self._token)
+        del self._token  # It cannot be pickled.
+
 
 _remarks: ContextVar[Remarks] = ContextVar("remarks")
-
-
-@contextmanager
-def collecting(remarks: Remarks) -> Iterator[Remarks]:
-    """Within the block, `note` and `pass_over` on this thread go to `remarks`."""
-    token = _remarks.set(remarks)
-    try:
-        yield remarks
-    finally:
-        _remarks.reset(token)
 
 
 def note(text: str, name: str | None = None) -> None:

@@ -10,11 +10,13 @@ import numpy as np
 from chunkwell.errors import DatasetExistsError
 from chunkwell.importers.encoding import LEFT_OUT, Encoder
 from chunkwell.importers.ledger import (
+    BASE_NAME_BITS,
     CONTENT,
     ORIGIN,
     SOURCE,
     UNKNOWN,
     no_entries,
+    origin_digest,
     read_ledger,
 )
 from chunkwell.importers.matching import NO_MATCH, Matching
@@ -61,7 +63,7 @@ def remainder_of(plan: Plan, target: Target, workers: int, report: Report) -> Re
     encoder = Encoder(plan, schema, Lease(target.base.storage), checks=False)
     ledger = read_ledger(target.head)
     if ledger is None:
-        ledger = _ledger_from_rows(target.head, encoder, list(plan.schema))
+        ledger = _ledger_from_rows(target.head, encoder, plan)
     is_own = ledger[:, SOURCE] == np.uint64(encoder.source)
     may_be_own = is_own | (ledger[:, SOURCE] == UNKNOWN) | (not target.appends)
     was_skipped = may_be_own & (ledger[:, CONTENT] == UNKNOWN)
@@ -86,20 +88,25 @@ def remainder_of(plan: Plan, target: Target, workers: int, report: Report) -> Re
     return remainder
 
 
-def _ledger_from_rows(head: Snapshot, encoder: Encoder, names: list[str]) -> Array:
-    """Contents alone, from the last import's own version if it is there, before later edits."""
+def _ledger_from_rows(head: Snapshot, encoder: Encoder, plan: Plan) -> Array:
+    """Contents and paths, from the last import's own version if it is there, before later edits."""
     progress, oldest = head.manifest.imported or {}, head.manifest
     for _, manifest in history.manifests(head.storage, head.manifest.version):
         if not isinstance(manifest, Manifest) or manifest.imported != progress:
             break
         oldest = manifest
-    view = View(Snapshot(head.trees, oldest), [name for name in names if name in oldest.columns])
+    view = View(
+        Snapshot(head.trees, oldest), [name for name in plan.schema if name in oldest.columns]
+    )
     contents = array("Q", [UNKNOWN] * min(progress.get("skipped", 0), progress["done"]))
+    origins = array("Q", contents)
     for row in stored_rows(view) if view.names else ():
+        path = row.get("path") if plan.has_paths else None
+        origins.append(origin_digest(path[0].decode(errors="surrogatepass")) if path else UNKNOWN)
         samples = {name: value for name, value in row.items() if name not in encoder.tiled}
         contents.append(encoder.fingerprint(encoder.in_order(samples, row), row))
     ledger = np.full((len(contents), 4), UNKNOWN, np.uint64)
-    ledger[:, CONTENT] = contents
+    ledger[:, ORIGIN], ledger[:, CONTENT] = origins, contents
     return ledger
 
 
@@ -130,7 +137,28 @@ def _same_source(ledger: Array, matching: Matching, matched: Array) -> Array:
     shared, rows = (np.bincount(files[some], minlength=len(ledger)) for some in (matched, has_row))
     is_shared = (2 * shared > rows)[files[matched]] | (sources[matched] == UNKNOWN)
     is_ours: Array = matching.is_own | np.isin(sources, sources[matched][is_shared])
+    # Rows that the ledger was made from have no source, so their paths must do.
+    is_ours |= (sources == UNKNOWN) & np.isin(ledger[:, ORIGIN], matching.origins)
     return is_ours
+
+
+def _lost_entries(ledger: Array, matching: Matching, is_ours: Array, done: Array) -> Array:
+    """Those of inputs that are gone. Raises for one whose input is still there, in another form."""
+    theirs, origins = ledger[:, ORIGIN], np.frombuffer(matching.origins, np.uint64)
+    # Another source's file of the same name has nothing to say where this source had its own.
+    is_shadowed = ~matching.is_own & np.isin(theirs, theirs[matching.is_own])
+    is_lost: Array = matching.is_free & is_ours & ~is_shadowed
+    if (is_changed := is_lost & np.isin(theirs, np.append(origins, np.uint64(UNKNOWN)))).any():
+        name = matching.suspects.get(int(theirs[is_changed.argmax()]))
+        raise _changed(name or next(iter(matching.suspects.values()), ""))
+    base_name = np.uint64(BASE_NAME_BITS)
+    if np.isin(theirs[is_lost] & base_name, origins[~done] & base_name).any():
+        raise _Stale("a file has changed, or has moved to another folder, such as another class")
+    suspects = {n: name for n, name in matching.suspects.items() if n != origin_digest("")}
+    is_twin = np.isin(np.array(list(suspects), np.uint64), theirs[~is_ours & ~is_shadowed])
+    for name in compress(suspects.values(), is_twin):
+        note("another source had this name with other content; both are kept", name)
+    return is_lost
 
 
 def _settle(
@@ -140,42 +168,31 @@ def _settle(
     origins, stamps = (np.frombuffer(a, np.uint64) for a in (matching.origins, matching.stamps))
     is_ours = _same_source(ledger, matching, entries[entries != NO_MATCH])
     done = (entries != NO_MATCH) & is_ours[entries]
-    # Another source's file of the same name has nothing to say where this source had its own.
-    is_shadowed = ~matching.is_own & np.isin(ledger[:, ORIGIN], ledger[matching.is_own, ORIGIN])
-    is_lost = matching.is_free & is_ours & ~is_shadowed
-    is_changed = is_lost & np.isin(ledger[:, ORIGIN], np.append(origins, np.uint64(UNKNOWN)))
-    if is_changed.any():
-        name = matching.suspects.get(int(ledger[is_changed.argmax(), ORIGIN]))
-        raise _changed(name or next(iter(matching.suspects.values()), ""))
+    lost = int(_lost_entries(ledger, matching, is_ours, done).sum())
+    others = int((~is_ours & (ledger[:, CONTENT] > LEFT_OUT)).sum())
 
-    before = slice(int(np.flatnonzero(done).max(initial=0)))
+    before_last_done = slice(int(np.flatnonzero(done).max(initial=0)))
     is_new = ~done & ~np.isin(origins, ledger[was_skipped, ORIGIN])
     is_new[list(matching.retried)] = False
-    is_shuffled = ((np.diff(entries[done]) < 0) & (np.diff(origins[done]) == 0)).any()
+    is_shuffled = bool(((np.diff(entries[done]) < 0) & (np.diff(origins[done]) == 0)).any())
     was_reordered = bool((target.head.manifest.imported or {}).get("reordered"))
-    others = int((~is_ours & (ledger[:, CONTENT] > LEFT_OUT)).sum())
     if not target.appends:
-        if (others or is_lost.any()) and not done.any():
+        if (others or lost) and not done.any():
             raise _Stale(f"its rows are not this source's, or not read as now; {APPEND_ADVICE}")
-        if is_lost.any():
-            raise _Stale(f"{is_lost.sum():,} inputs are gone from the source; {APPEND_ADVICE}")
-        if count := is_new[before].sum():
+        if lost:
+            raise _Stale(f"{lost:,} inputs are gone from the source; {APPEND_ADVICE}")
+        if count := is_new[before_last_done].sum():
             raise _Stale(f"{count:,} new inputs sort before imported ones; {APPEND_ADVICE}")
         if is_shuffled and not was_reordered:
             raise _Stale("the source's rows are in another order now")
-    if is_lost.any():
-        note(f"the rows of {is_lost.sum():,} inputs that the source no longer has stay", "")
+    if lost:
+        note(f"the rows of {lost:,} inputs that the source no longer has stay", "")
     if others:
         note(f"the {others:,} rows that other sources gave stay", "")
-    is_twin = np.isin(
-        np.array(list(matching.suspects), np.uint64), ledger[~is_ours & ~is_shadowed, ORIGIN]
-    )
-    for name in compress(matching.suspects.values(), is_twin):
-        note("another source had this name with other content; both are kept", name)
 
     ledger = ledger.copy()
     own = np.full(done.sum(), source, np.uint64)
     ledger[entries[done], :CONTENT] = np.stack([origins[done], own, stamps[done]], 1)
     retried = {outcome.name for outcome in matching.retried.values()}
-    is_reordered = was_reordered or bool(is_shuffled) or not done[before].all()
+    is_reordered = was_reordered or is_shuffled or not done[before_last_done].all()
     return Remainder(ledger, done, retried, is_reordered)

@@ -116,6 +116,13 @@ def test_other_settings_are_another_import(source, new_path, setting):
         cw.ingest(source, path, **setting)
 
 
+def test_a_file_moved_to_another_class_does_not_keep_both_labels(source, new_path):
+    cw.ingest(source, path := new_path())
+    (source / "cat/3.png").rename(source / "ant/3.png")
+    with pytest.raises(cw.DatasetExistsError, match="moved to another folder"):
+        cw.ingest(source, path, if_exists="append")
+
+
 def test_a_skipped_file_is_reported_each_time_until_it_is_mended(source, new_path):
     cw.ingest(lay_out(source, {"cat/2.png": b"?"}), path := new_path(), skip_bad=True)
     ds, said = imported(source, path)

@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkwell.errors import InputError, MissingExtraError
 from chunkwell.importers.files import File
-from chunkwell.importers.folders import plan_per_file
+from chunkwell.importers.folders import plan_per_path
 from chunkwell.importers.formats import hdf5, matlab
 from chunkwell.importers.inference import infer_schema
 from chunkwell.importers.plan import Input, Plan, Row, Settings
@@ -70,10 +70,11 @@ def plan_arrays(files: list[File], settings: Settings) -> Plan:
         return _plan_stacked(files, readable(), settings)
     schema, _ = infer_schema((values for _, values in readable()), complete=True)
 
-    def make(file: File) -> Row:
-        return read_variables(file, settings.columns)
+    def make(number: int) -> Row:
+        return read_variables(files[number], settings.columns)
 
-    return plan_per_file("array files", files, schema, make, settings)
+    paths = [file.path for file in files]
+    return plan_per_path("array files", paths, lambda n: [files[n]], schema, make, settings)
 
 
 def _plan_stacked(

@@ -3,11 +3,10 @@
 Neither library is imported: a source of theirs has brought it already.
 """
 
-import datetime
-import decimal
 import sys
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import replace
 from itertools import accumulate, chain
 from typing import Any
@@ -50,13 +49,11 @@ class Described:
 
 def described(source: Any, fn: _Function, columns: Columns) -> Described:
     def is_from(library: str, *names: str) -> bool:
-        return library in sys.modules and isinstance(
-            source, tuple(getattr(sys.modules[library], n) for n in names)
-        )
+        module = sys.modules.get(library)
+        return any(isinstance(source, getattr(module, name, ())) for name in names)
 
-    if is_from("pandas", "DataFrame") or (
-        is_from("pandas", "Series") and fn is None and not _holds_rows(source)
-    ):
+    is_column = is_from("pandas", "Series") and fn is None and not _holds_rows(source)
+    if is_column or is_from("pandas", "DataFrame"):
         return _Frame(source, fn, columns)
     if is_from("pandas", "Series"):  # By position, whatever its index.
         return Described(source.tolist(), fn, columns)
@@ -100,31 +97,22 @@ class _WithClasses(Described):
 
 
 def _listed(value: Any) -> Any:
-    return (
-        value.tolist()
-        if hasattr(value, "tolist")
-        else list(value)
-        if isinstance(value, list)
-        else value
-    )
+    """A copy that can be compared, since a function may change its item in place."""
+    return value.tolist() if hasattr(value, "tolist") else copy(value)
 
 
 def _plain(value: Any) -> Any:
     """Text for what JSON has no form of."""
     if type(value).__module__.startswith("pandas") and hasattr(value, "isoformat"):
         return value.isoformat()
-    is_foreign = type(value).__name__ in ("Period", "Interval", "UUID")
-    return (
-        str(value)
-        if is_foreign or isinstance(value, decimal.Decimal | datetime.timedelta)
-        else value
-    )
+    is_text = type(value).__name__ in ("Decimal", "Interval", "Period", "UUID", "timedelta")
+    return str(value) if is_text else value
 
 
 class _Frame(_WithClasses):
     def __init__(self, frame: Any, fn: _Function, columns: Columns) -> None:
         super().__init__(self, fn, columns)
-        self._pandas = pandas = sys.modules["pandas"]
+        pandas = sys.modules["pandas"]
         if isinstance(frame, pandas.Series):
             frame = frame.to_frame("value" if frame.name is None else frame.name)
             if not isinstance(frame.index, pandas.RangeIndex) and frame.index.names == [None]:

@@ -11,7 +11,7 @@ from chunkwell.importers.folders import plan_per_path
 from chunkwell.importers.formats import hdf5, matlab
 from chunkwell.importers.formats.event_files import Recording, read_recording
 from chunkwell.importers.plan import Plan, Row, Settings
-from chunkwell.importers.report import Remarks, collecting, pass_over
+from chunkwell.importers.report import Remarks, pass_over
 from chunkwell.schema import Events
 from chunkwell_encoders.codecs.event_fields import event_fields
 
@@ -73,7 +73,7 @@ def plan_events(files: list[File], settings: Settings) -> Plan:
     if not recordings:
         raise InputError(f"{files[0].path} has no table of events, with the fields t, x, y and p")
     paths, readers = list(recordings), list(recordings.values())
-    with collecting(Remarks()):
+    with Remarks():
         sensor = tuple(settings.sensor_size or _largest_sensor([read for _, read in readers]))
 
     def make(number: int) -> Row:

@@ -1,7 +1,7 @@
 """Folders of images, and of frames."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -67,6 +67,23 @@ class ClassMaps(Masks):
         return mask.read() if is_plain else tiff.whole(mask.read())
 
 
+def plan_with_masks(
+    what: str,
+    files: list[File],
+    masks: Masks | None,
+    schema: dict[str, Column],
+    make: Callable[[File], Row],
+    settings: Settings,
+) -> Plan:
+    def read(number: int) -> list[File]:
+        return [files[number], *(masks.of(files[number]) if masks else ())]
+
+    paths = [file.path for file in files]
+    plan = plan_per_path(what, paths, read, schema, lambda number: make(files[number]), settings)
+    plan.used = [*files, *(masks.used if masks else ())]
+    return plan
+
+
 def plan_images(files: list[File], settings: Settings) -> Plan:
     masks = None if settings.masks is None else ClassMaps(files, settings)
     files = masks.owners if masks else files
@@ -81,8 +98,7 @@ def plan_images(files: list[File], settings: Settings) -> Plan:
 
     orientation = Orientation(settings, lambda: ((file, mask_size(file)) for file in files))
 
-    def make(number: int) -> Row:
-        file = files[number]
+    def make(file: File) -> Row:
         row: dict[str, Any] = {"image": (data := file.read())}
         if is_array and file.suffix in tiff.TIFF_SUFFIXES:
             row["image"] = tiff.whole(data)
@@ -94,15 +110,7 @@ def plan_images(files: list[File], settings: Settings) -> Plan:
         return {**row, "mask": masks.read(file)} if masks else row
 
     schema |= {"mask": Mask(masks.dtype)} if masks else {}
-    plan = plan_per_path(
-        "images",
-        [file.path for file in files],
-        lambda number: [files[number], *(masks.of(files[number]) if masks else ())],
-        schema,
-        make,
-        settings,
-    )
-    plan.used = [*files, *(masks.used if masks else ())]
+    plan = plan_with_masks("images", files, masks, schema, make, settings)
     plan.newer_columns = [*plan.newer_columns, "pages"]
     return plan
 

@@ -11,8 +11,7 @@ import numpy as np
 from chunkwell.errors import InputError
 from chunkwell.importers.archives import check_expansion
 from chunkwell.importers.files import File
-from chunkwell.importers.folders import plan_per_path
-from chunkwell.importers.formats.images import Masks
+from chunkwell.importers.formats.images import Masks, plan_with_masks
 from chunkwell.importers.inference import joint_tensor
 from chunkwell.importers.plan import Plan, Row, Settings
 from chunkwell.importers.report import note
@@ -96,11 +95,11 @@ def plan_nifti(files: list[File], settings: Settings) -> Plan:
         # Many tools save class ids as floats. A fraction is then refused.
         schema["mask"] = Mask("int32" if "float" in found.dtype else found.dtype, found.shape)
 
-    def make(number: int) -> Row:
-        voxels, image = _read(files[number])
+    def make(file: File) -> Row:
+        voxels, image = _read(file)
         row = {"volume": voxels, "affine": image.affine, "header": _header(image)}
         if masks:
-            ids, drawn = _read(masks.find(files[number]))
+            ids, drawn = _read(masks.find(file))
             # Saving ids with a scale in the header leaves them slightly off.
             is_near = ids.dtype.kind == "f" and np.allclose(ids, np.rint(ids), 0, 1e-3)
             row["mask"] = np.rint(ids) if is_near else ids
@@ -110,13 +109,4 @@ def plan_nifti(files: list[File], settings: Settings) -> Plan:
                 note("a volume and its mask differ in shape or affine")
         return row
 
-    plan = plan_per_path(
-        "NIfTI volumes",
-        [file.path for file in files],
-        lambda number: [files[number], *(masks.of(files[number]) if masks else ())],
-        schema,
-        make,
-        settings,
-    )
-    plan.used = [*files, *(masks.used if masks else ())]
-    return plan
+    return plan_with_masks("NIfTI volumes", files, masks, schema, make, settings)
