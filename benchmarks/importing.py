@@ -188,6 +188,10 @@ def export_peak(path, output, file_format):
     return peak_megabytes(cw.open(path).export, output, file_format)
 
 
+def loop_peak(path):
+    return peak_megabytes(drain, cw.open(path))
+
+
 def export_memory(folder):
     vectors = np.random.default_rng(0).random((1000, 768), np.float32)
     annotations = [{"bbox": [n, 0, 9, 9], "iscrowd": 0} for n in range(7)]
@@ -224,6 +228,8 @@ def export_memory(folder):
             1.5,
             note,
         )
+        looping = in_new_process(loop_peak, str(folder / file_format))
+        report("the larger export's / a plain loop's", peaks[1] / looping, note=f"{looping:.0f} MB")
 
 
 if __name__ == "__main__":

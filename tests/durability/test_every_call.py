@@ -66,6 +66,13 @@ OPERATIONS = {
     "restore": (lambda path, _: cw.open(path).restore(1), True, [0, 1, 2, 3, 4]),
     "gc": (lambda path, _: cw.open(path).gc(grace=0), True, OLD),
     "copy": (lambda path, template: cw.copy(template, path), False, OLD),
+    "overwrite": (
+        lambda path, _: cw.create(path, {"id": cw.Tensor("int64", ())}, overwrite=True),
+        True,
+        [],
+    ),
+    "append": (lambda path, _: cw.ingest([{"id": 5}], path, if_exists="append"), True, [*OLD, 5]),
+    "replace": (lambda path, _: cw.ingest([{"id": 5}], path, if_exists="replace"), True, [5]),
     "import": (
         lambda path, _: cw.ingest([{"id": np.array(n)} for n in OLD], path, commit_every=2),
         False,
@@ -108,7 +115,7 @@ def test_the_old_or_the_new_version_opens_and_takes_writes(
             break
         saboteur.countdown, faults = None, faults + 1
         assert rows_at(path) in ([new] if succeeded else allowed)
-        if rows_at(path) != new or name in ("gc", "compact", "copy", "import"):
+        if rows_at(path) != new or name in ("gc", "compact", "copy", "import", "append"):
             operation(path, template)
         edit(path, lambda writer: writer.append({"id": 77}))
         cw.open(path).gc(grace=0)
