@@ -62,7 +62,7 @@ class Archive:
         listed = self._open_zip(stream) if self._file.suffix == ".zip" else self._open_tar(stream)
         check_expansion(self._file, sum(size for _, size, _ in listed))
         return [
-            File(_plain(name), size, self._member, str(number), stamp)
+            File(_plain(name), size, self._member, f"{self._file.key}\0{number}", stamp)
             for number, (name, size, stamp) in enumerate(listed)
         ]
 
@@ -70,7 +70,7 @@ class Archive:
         with self._lock:  # A tar's members share one file position.
             while self._read is None:
                 self.open()
-            return self._read(int(key))
+            return self._read(int(key.rpartition("\0")[2]))
 
     def _open_zip(self, stream: IO[bytes]) -> list[tuple[str, int, int | None]]:
         zipped = self._closing.enter_context(zipfile.ZipFile(stream))

@@ -21,7 +21,7 @@ class File:
     size: int
     opener: Callable[[str], IO[bytes]] = field(compare=False)
     key: str = ""
-    """What the opener knows it by."""
+    """What the opener knows it by. In an archive: the archive's key, a NUL and its place there."""
     stamp: int | None = field(default=None, compare=False)
     """Changes whenever the content does. None where only reading the file can tell."""
 
@@ -29,6 +29,11 @@ class File:
     def named(cls, path: str) -> "File":
         """One that has only a name, and reads as empty."""
         return cls(path, 0, lambda _: io.BytesIO())
+
+    @property
+    def place_in_archive(self) -> int | None:
+        _, is_member, place = self.key.rpartition("\0")
+        return int(place) if is_member else None
 
     @property
     def suffix(self) -> str:

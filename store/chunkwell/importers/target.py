@@ -60,9 +60,8 @@ def settled_columns(head: Snapshot | None, if_exists: str) -> Mapping[str, Colum
     """The kinds that a plan must go on from: none where the import may start over."""
     if head is None or if_exists == "replace":
         return {}
-    return (
-        {} if _is_interrupted(head) and not (if_exists == "append" and head.length) else head.schema
-    )
+    may_start_over = _is_interrupted(head) and not (if_exists == "append" and head.length)
+    return {} if may_start_over else head.schema
 
 
 def _is_interrupted(head: Snapshot) -> bool:
@@ -107,9 +106,8 @@ def target_for(
             f"{REPLACE_ADVICE}"
         )
     facts["declared"] = progress.get("declared", [] if progress else list(head.schema))
-    facts["first_release"] = bool(progress) and progress.get(
-        "first_release", "ledger" not in progress
-    )
+    has_no_ledger = bool(progress) and "ledger" not in progress
+    facts["first_release"] = progress.get("first_release", has_no_ledger)
     if facts["first_release"] or not progress:
         _leave_out(plan, {*plan.newer_columns} - head.schema.keys())
     kinds = _joint_schema(plan, head, if_exists == "append", given, facts["declared"])
@@ -179,11 +177,9 @@ def _joint_schema(
 
 def _is_declared_as(stored: Any, given: Any) -> bool:
     """Apart from classes that were added since."""
-    added = dict.fromkeys(("names", "ids"))
-    same = column_to_json(stored) | added == column_to_json(given) | added
-    return (same and (classes_of(given) or {}).items() <= (classes_of(stored) or {}).items()) or (
-        not classes_of(given) and read_alike(stored, given)
-    )
+    if (classes := classes_of(given)) is None:
+        return read_alike(stored, given)
+    return type(stored) is type(given) and classes.items() <= (classes_of(stored) or {}).items()
 
 
 def _joint_kind(stored: Column, needed: Column, appends: bool, is_declared: bool) -> Column | None:
@@ -196,9 +192,9 @@ def _joint_kind(stored: Column, needed: Column, appends: bool, is_declared: bool
     if old and new and not (is_declared or np.can_cast(dtype_named(new), dtype_named(old))):
         return None
     if ours["kind"] == theirs["kind"]:
-        meaning = {"upright", "count", "time_unit"} | (
-            {"format"} if ours["kind"] == "Boxes" else set()
-        )
+        meaning = {"upright", "count", "time_unit"}
+        if ours["kind"] == "Boxes":
+            meaning.add("format")
         if theirs.get("mode") or not (appends or is_declared):
             meaning.add("mode")
         if any(ours.get(key) != theirs.get(key) for key in meaning):

@@ -7,9 +7,9 @@ import io
 import logging
 import math
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 _SUBFILE_TYPE, _DESCRIPTION, _ORIENTATION, _NUMBER_FORMAT, _GEO_KEYS = 254, 270, 274, 339, 34735
-_BITS, _COMPRESSION, _COLOURS = 258, 259, 262
+_WIDTH, _HEIGHT, _BITS, _COMPRESSION, _COLOURS = 256, 257, 258, 259, 262
 _USUAL_COMPRESSIONS = (1, 2, 3, 4, 5, 7, 8, 32773, 32946)
 _REDUCED = 1
 _ZERO_IS_WHITE, _RGB, _PALETTE = 0, 2, 3
@@ -49,19 +49,27 @@ def _is_one_picture(stream: IO[bytes], mode: str | None = None) -> bool:
     return False
 
 
+_errors: ContextVar[list[str]] = ContextVar("tiff errors")
+
+
+def _keep_errors(record: logging.LogRecord) -> bool:
+    """A filter that takes what tifffile logs about the files that are opened here."""
+    if (errors := _errors.get(None)) is None:
+        return True
+    if record.levelno > logging.WARNING or "missing" in record.getMessage():
+        errors.append(record.getMessage())
+    return False
+
+
+logging.getLogger("tifffile").addFilter(_keep_errors)
+
+
 @contextmanager
 def _opened(stream: IO[bytes]) -> Iterator[list[Any]]:
     """Its series, without thumbnails. tifffile only logs some damage, and goes on with less."""
     tifffile = import_extra("tifffile", "images")
-    errors, thread = [], threading.get_ident()
-
-    def watch(record: logging.LogRecord) -> bool:
-        is_ours = record.thread == thread and record.levelno >= logging.WARNING
-        if is_ours and (record.levelno > logging.WARNING or "missing" in record.getMessage()):
-            errors.append(record.getMessage())
-        return not is_ours
-
-    logging.getLogger("tifffile").addFilter(watch)
+    errors: list[str] = []
+    token = _errors.set(errors)
     try:
         stream.seek(0)
         with tifffile.TiffFile(stream, _multifile=False) as file:
@@ -73,7 +81,7 @@ def _opened(stream: IO[bytes]) -> Iterator[list[Any]]:
     except Exception as error:  # Each codec has its own.
         errors.append(str(error))
     finally:
-        logging.getLogger("tifffile").removeFilter(watch)
+        _errors.reset(token)
     if errors:
         import_extra("imagecodecs", "images")  # tifffile needs it for most compressions.
         raise InputError(f"the TIFF cannot be read: {errors[0]}")
@@ -172,10 +180,8 @@ def first_page(file: bytes, mode: str | None, upright: bool, has_others: bool = 
     with suppress(Refused), pixels.opened(file) as image:
         pixels.check_tiff(image, mode)
         tags: Any = getattr(image, "tag_v2", {})
-        bits, is_data = (
-            max(tags.get(_BITS, (1,))),
-            _is_data(tags.get(_DESCRIPTION), _GEO_KEYS in tags),
-        )
+        bits = max(tags.get(_BITS, (1,)))
+        is_data = _is_data(tags.get(_DESCRIPTION), _GEO_KEYS in tags)
         is_shaded = image.mode == "P" or tags.get(_COLOURS) == _ZERO_IS_WHITE or bits in (2, 4)
         if is_single and is_data and is_shaded and not mode:
             note("TIFFs of data keep their numbers, not their palette's colours (see --mode)", "")
@@ -200,7 +206,7 @@ def first_page(file: bytes, mode: str | None, upright: bool, has_others: bool = 
 def stored_size(file: bytes) -> tuple[tuple[int, int], int]:
     with suppress(Refused), pixels.opened(file) as image:
         tags: Any = getattr(image, "tag_v2", {})
-        return (tags[257], tags[256]), pixels.turn_of(image, file)
+        return (tags[_HEIGHT], tags[_WIDTH]), pixels.turn_of(image, file)
     with _opened(io.BytesIO(file)) as found:
         page = found[0].keyframe
         return (page.imagelength, page.imagewidth), int(page.tags.valueof(_ORIENTATION, 1))

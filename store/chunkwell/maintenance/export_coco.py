@@ -172,11 +172,8 @@ class _Writer:
         assert self._photos
         name = re.sub(r"[^\w.-]+|^\.", "_", re.split(r"[/\\]", name)[-1], flags=re.ASCII)[-100:]
         stem, suffix = name.rpartition(".")[0] or name, self._suffix_of(file)
-        name = (
-            name
-            if name.lower().endswith((suffix, ".jpeg" if suffix == "jpg" else suffix))
-            else f"{stem}.{suffix}"
-        )
+        if not name.lower().replace(".jpeg", ".jpg").endswith(f".{suffix}"):
+            name = f"{stem}.{suffix}"
         while (self._photos / name).exists():
             name = f"{number}-{name}"
         (self._photos / name).write_bytes(file)
@@ -239,11 +236,8 @@ def _box(box: Array, source: _Record) -> list[Any] | None:
     """The source's own digits if the box is unchanged. None for one that is not known."""
     if np.array_equal(box, _source_box(source)):
         return source["bbox"]  # type: ignore[no-any-return]
-    return (
-        [float(str(side)) for side in box.astype(np.float32)]
-        if all(map(math.isfinite, box))
-        else None
-    )
+    is_known = all(map(math.isfinite, box))
+    return [float(str(side)) for side in box.astype(np.float32)] if is_known else None
 
 
 def _runs(mask: Array) -> tuple[_Record, int, list[float]]:

@@ -82,8 +82,8 @@ class Document:
     def find_photos(self, photos: list[File], files: list[File], settings: Settings) -> None:
         if self.is_panoptic:
             self._pngs = Finder(self._segment_files(files, settings))
-            theirs = {png.key for png in self._pngs.files if settings.masks} | {*self._pngs.files}
-            photos = [photo for photo in photos if not {photo, photo.key} & theirs]
+            theirs = {png.key for png in self._pngs.files}
+            photos = [photo for photo in photos if photo.key not in theirs]
         self._finder, self._near = Finder(photos), None if settings.images else self.file.folder
         names = [str(image.get("file_name")) for image in self.images]
         exact = [self._finder.get(name, self._near) for name in names]

@@ -30,7 +30,7 @@ class Masks:
     def __init__(self, files: Sequence[File], settings: Settings, suffixes: Iterable[str]) -> None:
         listed, wanted = settings.around.sources.files(settings.masks), {*suffixes}
         self.listed = [file for file in listed if file.suffix in wanted]
-        theirs = {file.key for file in self.listed if not file.key.isdecimal()}
+        theirs = {file.key for file in self.listed}
         self.owners = [file for file in files if file.key not in theirs]
         """`files` without the masks, which may lie among them."""
         if not self.owners:

@@ -106,8 +106,9 @@ def _samples(members: list[File], shard: File, is_cut: bool = False) -> Iterator
 
 
 def _records(shard: File) -> Iterator[Record]:
+    is_on_disk = shard.key.startswith("/") and shard.place_in_archive is None
     try:
-        with closing(Archive(shard, copy=not shard.key.startswith("/"))) as archive:
+        with closing(Archive(shard, copy=not is_on_disk)) as archive:
             members = archive.open()
             yield from _samples(members, shard, bool(archive.damage))
             if archive.damage:
@@ -123,9 +124,7 @@ def plan_webdataset(files: list[File], settings: Settings) -> Plan:
         )
     # Samples go by their names, as in any source. Only the tar's order can pair names that repeat.
     repeats = len({file.path for file in files}) < len(files)
-    members = (
-        sorted(files, key=lambda f: int(f.key)) if repeats and files[0].key.isdecimal() else files
-    )
+    members = sorted(files, key=lambda file: file.place_in_archive or 0) if repeats else files
     shard = File.named(settings.around.place.rstrip("/").rpartition("/")[2].partition("?")[0])
     plan = plan_records(lambda: _samples(members, shard), [shard], files, settings)
     plan.used = files

@@ -30,6 +30,7 @@ from chunkwell_encoders.base import Array
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "_darknet.labels")
 _BOX, _SCORED_BOX = 4, 5
+_MAX_KEYPOINTS = 100_000
 _LARGEST_FRACTION = 1.5
 """Boxes may reach past a photo's edge. Anything beyond this is in pixels."""
 
@@ -44,8 +45,8 @@ class _Description(NamedTuple):
 
 def _stem(file: File) -> str:
     """The same for a photo and its labels, in `images` and `labels` or side by side."""
-    parts = file.stem.lower().split("/")
-    return "/".join([*(p for p in parts[:-1] if p not in ("images", "labels")), parts[-1]])
+    *folders, name = file.stem.split("/")
+    return "/".join([*(f for f in folders if f.lower() not in ("images", "labels")), name])
 
 
 def _label_files(files: list[File], stems: set[str]) -> list[File]:
@@ -76,21 +77,19 @@ def is_yolo(files: list[File], settings: Settings) -> bool:
 def _lines(file: File, settings: Settings) -> Iterator[tuple[int, list[float]]]:
     """Each object's class and numbers."""
     for place, line in enumerate(text_lines(file, settings.encoding), 1):
-        line = line.partition("#")[0].strip()
-        words = (
-            re.split(r"[,;]?\s+|;", line)
-            if len(line.split()) > 1 or ";" in line
-            else line.split(",")
-        )
-        if line:
-            label, *values = (
-                number(word, f"{file.path}, line {place}: each word") for word in words
-            )
-            if len(values) < _BOX or not (0 <= label < 2**31 and label == int(label)):
-                raise InputError(
-                    f"{file.path}, line {place}: expected a class and 4 or more numbers"
-                )
-            yield int(label), values
+        if not (line := line.partition("#")[0].strip()):
+            continue
+        # Commas separate the numbers only where nothing else does. Otherwise they are decimal.
+        words = re.split(r"[,;]?\s+|;" if re.search(r"[\s;]", line) else ",", line)
+        where = f"{file.path}, line {place}"
+        label, *values = (number(word, f"{where}: each word") for word in words)
+        if len(values) < _BOX or not (0 <= label < 2**31 and label == int(label)):
+            raise InputError(f"{where}: expected a class and 4 or more numbers")
+        yield int(label), values
+
+
+def _is_polygon(values: list[float], about: _Description) -> bool:
+    return not about.points[0] and len(values) > _SCORED_BOX and len(values) % 2 == 0
 
 
 def _describe(files: list[File], settings: Settings) -> _Description:
@@ -119,41 +118,34 @@ def _from_yaml(content: dict[str, Any]) -> _Description:
     if isinstance(given, str) or not all(isinstance(name, str) for name in names.values()):
         raise ValueError("`names` should list the classes")
     count, width = map(int, content.get("kpt_shape", (0, 0)))
+    if (count, width) != (0, 0) and not (0 < count <= _MAX_KEYPOINTS and width in (2, 3)):
+        raise ValueError(f"kpt_shape is up to {_MAX_KEYPOINTS:,} points, and 2 or 3 numbers each")
     mirrors = enumerate(map(int, content.get("flip_idx", ())))
     return _Description(names, (count, width), tuple((a, b) for a, b in mirrors if a < b))
 
 
 def _objects(
-    lines: list[list[float]], size: tuple[int, int], points: tuple[int, int], has_masks: bool
+    lines: list[list[float]], size: tuple[int, int], about: _Description, has_masks: bool
 ) -> dict[str, Array]:
     """The columns in pixels. A line has a box, then a score or keypoints, or else a polygon."""
-    scale, (count, width) = np.array(size[::-1]), points
-    boxes, keypoints, polygons = (
-        np.zeros((len(lines), 2, 2)),
-        np.full((len(lines), count, 3), 2.0),
-        [],
-    )
+    scale, (count, width) = np.array(size[::-1]), about.points
+    boxes, keypoints = np.zeros((len(lines), 2, 2)), np.full((len(lines), count, 3), 2.0)
+    polygons: list[list[float] | None] = [None] * len(lines)
     for place, values in enumerate(lines):
-        is_polygon = not count and len(values) > _SCORED_BOX
-        if (
-            len(values) % 2
-            if is_polygon
-            else len(values) - count * width not in (_BOX, _SCORED_BOX)
-        ):
-            raise InputError(
-                f"an object has {len(values)} numbers; keypoints need kpt_shape in a data.yaml"
-            )
+        is_polygon = _is_polygon(values, about)
+        if not is_polygon and len(values) - count * width not in (_BOX, _SCORED_BOX):
+            advice = "keypoints need kpt_shape in a data.yaml"
+            raise InputError(f"an object has {len(values)} numbers; {advice}")
         fractions = np.array(values if is_polygon else values[:_BOX], float).reshape(-1, 2)
         if not np.abs(fractions).max() <= _LARGEST_FRACTION:
             raise InputError(f"YOLO's numbers are fractions of the image, found {values!r:.60}")
         pixels = fractions * scale
-        boxes[place] = (
-            ((pixels.max(0) + pixels.min(0)) / 2, np.ptp(pixels, 0)) if is_polygon else pixels
-        )
-        polygons.append(pixels.reshape(-1).tolist() if is_polygon else None)
-        keypoints[place, :, :width] = np.reshape(
-            values[_BOX : _BOX + count * width], (count, width)
-        )
+        if is_polygon:
+            boxes[place] = (pixels.max(0) + pixels.min(0)) / 2, np.ptp(pixels, 0)
+            polygons[place] = pixels.reshape(-1).tolist()
+        else:
+            points = values[_BOX : _BOX + count * width]
+            boxes[place], keypoints[place, :, :width] = pixels, np.reshape(points, (count, width))
     keypoints[..., :2] *= scale
     found = {"boxes": boxes.reshape(-1, 4), **({"keypoints": keypoints} if count else {})}
     if has_masks and None in polygons:
@@ -180,9 +172,7 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
         with suppress(InputError, OSError):  # The import reports it in its turn.
             for label, values in _lines(file, settings):
                 seen.add(label)
-                has_masks |= (
-                    not about.points[0] and len(values) > _SCORED_BOX and len(values) % 2 == 0
-                )
+                has_masks |= _is_polygon(values, about)
     if has_masks:
         note("long lines are taken for polygons; poses would need kpt_shape in a data.yaml", "")
     if not about.names:
@@ -206,7 +196,7 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
         details = [{"score": values[-1]} if len(values) == scored else {} for _, values in lines]
         return {
             "image": image,
-            **_objects([values for _, values in lines], size, about.points, has_masks),
+            **_objects([values for _, values in lines], size, about, has_masks),
             "labels": [labels[label] for label, _ in lines],
             "metadata": object_metadata(path, size, details),
             "path": path,

@@ -57,6 +57,12 @@ def test_masks_are_matched_by_name(tmp_path, new_path):
     )
 
 
+def test_masks_may_share_an_archive_with_their_photos(tmp_path, new_path):
+    files = {"1.jpg": encoded(PICTURES[0], "jpeg"), "1.png": encoded(noise(4, 6))}
+    archive = shutil.make_archive(tmp_path / "a", "zip", lay_out(tmp_path / "in", files))
+    assert_same(cw.ingest(archive, new_path(), masks=archive)["mask"][:], [noise(4, 6)])
+
+
 def test_frames_come_in_natural_order(tmp_path, new_path):
     numbered = dict(zip((1, 2, 10), map(encoded, PICTURES), strict=True))
     videos = ["run/v1", "sit/v2"]
