@@ -25,7 +25,7 @@ if SANITIZED := os.environ.get("SANITIZED_KERNELS"):
 
 with atheris.instrument_imports(include=["chunkwell", "chunkwell_encoders"]):
     import chunkwell as cw
-    from chunkwell.importers.formats import coco, event_files
+    from chunkwell.importers.formats import coco_masks, event_files
     from chunkwell.importers.formats.csv_dialect import Sheet
     from chunkwell.importers.plan import Settings
     from chunkwell.importers.sources import File
@@ -191,7 +191,7 @@ def recording(data):
 
 def text(data):
     with suppress(cw.InputError):
-        coco._expand(data.decode("latin-1"))
+        coco_masks._expand(data.decode("latin-1"))
     file = File("a.csv", len(data), lambda _: io.BytesIO(data))
     with suppress(cw.InputError):
         list(Sheet(file, Settings(None)).records())

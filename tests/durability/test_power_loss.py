@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import chunkwell as cw
+from chunkwell.importers.ledger import read_ledger
 from chunkwell.storage.local import LocalStorage
 from chunkwell.versions import tree
 from support import ROOT, numbered
@@ -72,6 +73,11 @@ def values(ds):
     return {name: [value.tolist() for value in ds[name]] for name in ds.schema}
 
 
+def imported(ds):
+    ledger = read_ledger(ds._table)
+    return None if ledger is None else ledger.tolist()
+
+
 def run_story(tmp_path, monkeypatch, removed):
     """After each acknowledged step, every kind of power cut leaves it there and whole."""
     monkeypatch.setattr(tree, "_ROOT_ENTRIES", 1)
@@ -88,6 +94,7 @@ def run_story(tmp_path, monkeypatch, removed):
             assert (survivor.version, values(survivor)) == (ds.version, values(ds))
             assert values(cw.open(path, tag or ds.version)) == values(ds)
             assert survivor.history() == ds.history()
+            assert imported(survivor) == imported(ds)
             for entry in survivor.history():
                 cw.open(path, entry.version).verify()
             shutil.rmtree(image)
@@ -134,6 +141,8 @@ def run_story(tmp_path, monkeypatch, removed):
             patch.setattr(LocalStorage, "write", unsynced_write)
             cw.copy(ds, root / "copy")
         check(cw.copy(ds, root / "copy"))
+        check(ds := cw.ingest([{"id": 1}, {"id": 2}], root / "imported", progress=False))
+        assert len(imported(ds)) == 2
     finally:
         for descriptor in disk.held:
             os.close(descriptor)

@@ -5,14 +5,12 @@ import numpy as np
 import pytest
 
 import chunkwell as cw
-from chunkwell.maintenance.export import export
-from chunkwell.read.views import view_of
 from support import assert_same, numbered
 
 WORK = {
     "verify": lambda ds, _: ds.verify(),
     "compact": lambda ds, _: ds.compact(),
-    "export": lambda ds, path: export(view_of(ds), path, "jsonl", False),
+    "export": lambda ds, path: ds.export(path, format="jsonl", progress=False),
     "copy": lambda ds, path: cw.copy(ds, path, progress=False),
     "loop": lambda ds, _: list(ds),
 }

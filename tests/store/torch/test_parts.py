@@ -6,8 +6,6 @@ import pytest
 import torch
 
 import chunkwell as cw
-from chunkwell.maintenance.export import export
-from chunkwell.read.views import view_of
 from chunkwell.torch import Loader
 from support import assert_same, encoded, noise, write
 
@@ -47,7 +45,7 @@ def test_bfloat16_is_exported_as_float32(new_path, tmp_path):
     ds = write(new_path(), schema, [{"v": [1.5], "m": [[-2.25]]}])
     assert cw.ingest(ds, new_path()).schema["m"].dtype == "bfloat16"
     for name in "files", "a.jsonl", "a.parquet":
-        export(view_of(ds), tmp_path / name, None, False)
+        ds.export(tmp_path / name, progress=False)
     assert_same(np.load(tmp_path / "files/1-m/00000000.npy"), np.array([[-2.25]], np.float32))
     assert (tmp_path / "a.jsonl").read_text() == '{"v": [1.5], "m": [[-2.25]]}\n'
     assert pyarrow.parquet.read_table(tmp_path / "a.parquet")["v"].to_pylist() == [[1.5]]
