@@ -136,6 +136,12 @@ def unpacked(kernels, data, layout, count):
     return out.tobytes()
 
 
+def unpacked_between(kernels, data, layout, room, *times):
+    out = np.zeros(room, dtype_of(layout))
+    kept, *facts = kernels.unpack_events_between(exactly_sized(data), layout, *times, out)
+    return out[:kept].tobytes(), *facts
+
+
 def painted(kernels, data, size, dtype):
     out = np.ones(size, dtype)
     kernels.paint_runs(exactly_sized(data), out)

@@ -34,4 +34,4 @@ class Cut(NamedTuple):
     """Index, on the sample's first axis, of the element that starts here."""
     low: int = 0
     high: int = 0
-    """Inclusive bounds on the times between this cut and the next, for events."""
+    """Inclusive bounds on the times between this cut and the next, in a timed sample."""

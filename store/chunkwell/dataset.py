@@ -27,7 +27,7 @@ from chunkwell.schema import Column, known_columns, traits_of
 from chunkwell.storage.base import Storage
 from chunkwell.stream.collation import Names
 from chunkwell.stream.stream import Stream
-from chunkwell.util.arguments import seconds, usable_cores, whole_number
+from chunkwell.util.arguments import Duration, seconds, usable_cores, whole_number
 from chunkwell.util.frozen import Attrs
 from chunkwell.versions import history, log
 from chunkwell.versions.history import Version
@@ -147,6 +147,42 @@ class Dataset(Handle):
         parts = views.split(table, shares, whole_number("seed", seed))
         return [Dataset(part, names) for part in parts]
 
+    def windows(
+        self,
+        column: str,
+        length: Duration | None = None,
+        stride: Duration | None = None,
+        *,
+        segments: str | None = None,
+        ending_at: str | None = None,
+    ) -> "Dataset":
+        """A view with a row for each window in time. Making it decodes no events.
+
+        Events and timed `Records` are cut to the window, with times counted from its start. Other
+        columns repeat. Rows that give no window are counted in a logged warning.
+
+        Args:
+            column: the events or timed records. Windows by `length` alone run from its earliest
+                time, as long as they are whole. In a row that is a window, they run from its start.
+            length: of each window: microseconds, a timedelta, or text such as "50ms".
+            stride: from one start to the next. By default the length.
+            segments: a `Records` column with `start` and `end`. Each segment is one window, or with
+                a `length` is filled with whole ones. Its other fields become columns.
+            ending_at: a timed column. Each distinct time there is the last microsecond of a window.
+
+        Returns:
+            A view that also has `source_row`, which is a row of this dataset or view, and
+            `window_start` and `window_end`. A window holds the times with `start <= t < end`.
+
+        Raises:
+            UsageError: a duration is invalid, a column has no time, a segment ends before it
+                starts, or the name of an added column is taken.
+        """
+        with delaying_forks:
+            from chunkwell.read.windowing import windows_of
+
+        return Dataset(*windows_of(self._view, column, length, stride, segments, ending_at))
+
     def stream(self, batch_size: int = 64, shuffle: Any = False, **options: Any) -> Stream:
         """Batches for training and evaluation. `Stream` lists the options."""
         return Stream(self, batch_size, shuffle, **options)
@@ -183,7 +219,7 @@ class Dataset(Handle):
         """
         table, names = self._view
         for snapshot in dict.fromkeys(table.snapshots):
-            verify(snapshot, names)
+            verify(snapshot, [name for name in names if name in snapshot.schema])
 
     def warm(self, *, progress: bool | None = None) -> None:
         """Fetches these rows and columns into a mount's cache. A bar shows on a terminal."""

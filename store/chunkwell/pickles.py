@@ -26,6 +26,7 @@ _MAKERS = {
     "selected": "chunkwell.read.derived:Selected",
     "snapshot": "chunkwell.read.tables:reopen",
     "split rows": "chunkwell.read.views:split_rows",
+    "windows": "chunkwell.read.windows:Windowed",
 }
 _RELEASED_NAMES = {
     "chunkwell.read.table": {

@@ -37,7 +37,7 @@ with atheris.instrument_imports(include=["chunkwell", "chunkwell_encoders"]):
     from chunkwell_encoders.format.builder import build_chunk
     from chunkwell_encoders.format.chunk_index import ChunkIndex
     from chunkwell_encoders.format.deletions import Deletions
-    from chunkwell_encoders.format.parts import Elements, excerpt_for
+    from chunkwell_encoders.format.parts import CutTable, Elements, TimeRange, excerpt_for
     from chunkwell_encoders.kernels import reference
 
 from both_kernels import (
@@ -51,11 +51,14 @@ from both_kernels import (
     sealed,
     unlinked,
     unpacked,
+    unpacked_between,
 )
 from support import SCHEMA, events, make_row, write
 
 KINDS = {**SCHEMA, "events": cw.Events((34, 34, 2)), "classes": cw.Mask("uint16")}
+KINDS["records"] = cw.Records([("t", "u4"), ("name", "S2"), ("xy", "f2", 2)])
 ROW = {**make_row(5), "events": events(9), "classes": np.tri(30, dtype="u2")}
+ROW["records"] = [(7, b"a", (1, 2))] * 3
 ROW["masks"] = np.tri(99, dtype=bool)
 CODECS = [traits_of(KINDS[name]).codec for name in KINDS]
 MAX_INPUT_BYTES = 16_384
@@ -72,7 +75,10 @@ def chunk(data):
     footer = reference.Footer(*file[1:])
     if (shape := footer.find_shape(0)) and shape[0]:
         wanted = Elements(np.array([shape[0] - 1, 0]))
-        excerpt_for(wanted, footer.cuts(0), footer.find_sample(0)[1], shape)
+        size, listed = footer.find_sample(0)[1], footer.cuts(0)
+        cuts = CutTable(listed, size, shape) if listed else None
+        for part in wanted, TimeRange(data[0], 99 * data[1]):
+            excerpt_for(part, cuts, size, shape)
 
 
 def chunk_seeds():
@@ -98,6 +104,8 @@ def pieces(data):
     if len(data) < 15:
         return
     found = agreed(unpacked, data, data[10] & 3, int.from_bytes(data[:2], "little") % 2000)
+    times = struct.unpack_from("<qbb", data, 2)
+    agreed(unpacked_between, data, data[10] & 3, 2000, times[0], times[1], 99 * times[2])
     if found == DAMAGED or data[10] & 3 != 3:
         return
     recording = np.frombuffer(found, events(0).dtype)
@@ -106,7 +114,11 @@ def pieces(data):
 
     def count(kernels):
         frames, bins = np.ones(9999, np.uint16), (data[2], 2 ** (data[3] % 64), data[4] + 1)
-        return kernels.count_events(*fields, (34, 34, 2), bins, frames, 9999, 0) or frames.tobytes()
+        scales = 2**32 // (data[6] % 4 + 1), 2**32 // (data[7] % 4 + 1), 2**32 * (data[8] & 1)
+        return (
+            kernels.count_events(*fields, (34, 34, 2), scales, bins, frames, 9999, data[5] & 1)
+            or frames.tobytes()
+        )
 
     agreed(count)
 
@@ -186,7 +198,7 @@ def recording(data):
     if not data.startswith(b"#!AER-DAT4"):  # That one is faery's.
         for suffix in ".bin", ".dat", ".aedat":
             with suppress(cw.InputError):
-                event_files.read_recording(data, suffix)
+                list(event_files.read_recording(io.BytesIO(data), suffix).packets)
 
 
 def text(data):

@@ -33,6 +33,8 @@ class Codec(ABC):
     gives_arrays = True
     keeps_samples = False
     """Whether `decode` makes its value in a `bytearray` that it is given, with no copy."""
+    is_timed = False
+    """Whether a sample's elements have times, so that it takes a `TimeRange` and has cuts."""
     is_packed = False
     """Whether samples are so dense that compressing them must save a quarter to be worth it."""
     bytes_per_element, bytes_per_byte = 0, 1
@@ -43,7 +45,7 @@ class Codec(ABC):
     """Set where equal samples, joined, make an `empty_batch` whole: the size of each."""
 
     @abstractmethod
-    def encode(self, value: Any) -> tuple[bytes, Shape]:
+    def encode(self, value: Any) -> tuple[Buffer, Shape]:
         """A copy of the value as a sample. Raises `Refused` if it would not come back exactly."""
 
     @abstractmethod
@@ -101,6 +103,10 @@ class Codec(ABC):
         """For a kind that can be tiled: what `raw` would give, were the value stored whole."""
         return self.raw(*self.encode(value))
 
+    def sample_of(self, value: Any) -> tuple[Buffer, Shape]:
+        """A value that this codec decoded, or a part of one, as a sample again."""
+        return self.encode(value)
+
     def decoder(self, form: Form) -> Callable[[Buffer, Shape], Any]:
         return {"value": self.decode, "raw": self.raw, "pil": self.pil, "sample": self.sample}[form]
 
@@ -114,11 +120,11 @@ class Codec(ABC):
         """The sample as it is, to be stored again."""
         return bytes(data), shape
 
-    def adopt(self, data: bytes, shape: Shape) -> tuple[bytes, Shape]:
+    def adopt(self, data: bytes, shape: Shape) -> tuple[Buffer, Shape]:
         """A sample of a column that reads alike, in the form that this column stores."""
         return data, shape
 
-    def convert(self, source: "Codec", data: bytes, shape: Shape) -> tuple[bytes, Shape]:
+    def convert(self, source: "Codec", data: bytes, shape: Shape) -> tuple[Buffer, Shape]:
         """A sample of any other column, as this one stores it. Raises `Refused` as `encode` does.
 
         A codec overrides this where the decoded value has lost something, as a label its name.

@@ -19,6 +19,11 @@ _NAMES = {
     "y": "y",
     **dict.fromkeys(["p", "on", "pol", "polarity"], "p"),
 }
+MIXED_POLARITIES = "polarity is 0/1 or -1/+1, found both -1 and 0"
+
+
+class OutsideSensor(Refused):
+    """An event's x, y or p is not one that the sensor has."""
 
 
 def event_fields(events: Any, unit: str | None) -> dict[str, Array]:
@@ -89,8 +94,11 @@ def _microseconds(times: Array, unit: str | None) -> Array:
     return times * scale if scale > 1 else times
 
 
-def within_sensor(fields: dict[str, Array], sensor: SensorSize) -> dict[str, Array]:
-    """The fields with polarity -1 as 0. Refuses an event outside the sensor."""
+def within_sensor(fields: dict[str, Array], sensor: SensorSize, first: int = 0) -> dict[str, Array]:
+    """The fields with polarity -1 as 0. Refuses an event outside the sensor.
+
+    In that message, the events are numbered from `first`.
+    """
     fields = dict(fields)
     for name, size in zip("xyp", sensor, strict=True):
         if name not in fields or not len(fields[name]):
@@ -99,12 +107,13 @@ def within_sensor(fields: dict[str, Array], sensor: SensorSize) -> dict[str, Arr
         low, high = int(values.min()), int(values.max())
         if name == "p" and low == -1 and high <= 1 and size <= 2:
             if not values.all():
-                raise Refused("polarity is 0/1 or -1/+1, found both -1 and 0")
+                raise Refused(MIXED_POLARITIES)
             fields["p"] = values = np.maximum(values, 0)
             low, high = 0, max(high, 0)
         if name == "p" and size == 1 and low == high == 1:
             continue  # A sensor with one polarity may call it 1.
         if low < 0 or high >= size:
             place = int(((values < 0) | (values > size - 1)).argmax())
-            raise Refused(f"event {place} has {name}={values[place]}, outside sensor_size {sensor}")
+            found = f"event {first + place} has {name}={values[place]}"
+            raise OutsideSensor(f"{found}, outside sensor_size {sensor}")
     return fields

@@ -1,13 +1,15 @@
 """Event recordings, in pieces that each decode alone: bit-packed, or as byte planes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Shape
-from chunkwell_encoders.codecs.base import Codec, check_size, checked_count
+from chunkwell_encoders.codecs.base import Codec, check_size
 from chunkwell_encoders.codecs.event_fields import SensorSize, event_fields, within_sensor
+from chunkwell_encoders.codecs.event_packets import are_packets, pieces_of_packets
 from chunkwell_encoders.format import pieces
 from chunkwell_encoders.format.parts import Part, TimeRange
 from chunkwell_encoders.format.pieces import HAS_P, HAS_Y, P_AS_BITS, PACKED, PIECE_EVENTS, UNSORTED
@@ -20,33 +22,39 @@ _MOST_EVENTS_A_BYTE = 7  # 32 equal events pack into 5 bytes.
 class EventsCodec(Codec):
     """Reads both forms, and writes the one that it is told to."""
 
-    divide_above = PIECE_EVENTS // _MOST_EVENTS_A_BYTE
+    is_timed = True
+    divide_above = 0  # Even a short recording gets a cut, so that its footer has its times.
     bytes_per_element = pieces.dtype_of(HAS_Y | HAS_P).itemsize
 
     def __init__(self, sensor: SensorSize, unit: str | None, packed: bool) -> None:
         self._sensor, self._unit, self.is_packed = sensor, unit, packed
 
-    def encode(self, value: Any) -> tuple[bytes, Shape]:
+    def encode(self, value: Any) -> tuple[Buffer, Shape]:
+        if type(value) is not np.ndarray and are_packets(value):
+            return self._encode_packets(value)
         return self._encode(event_fields(value, self._unit))
 
-    def adopt(self, data: bytes, shape: Shape) -> tuple[bytes, Shape]:
+    def adopt(self, data: bytes, shape: Shape) -> tuple[Buffer, Shape]:
         # A packed piece in a column of planes would get past the first release's check.
         if len(data) > pieces.FLAGS_AT and bool(data[pieces.FLAGS_AT] & PACKED) == self.is_packed:
             return data, shape
         return self.convert(self, data, shape)
 
-    def convert(self, source: Codec, data: bytes, shape: Shape) -> tuple[bytes, Shape]:
+    def convert(self, source: Codec, data: bytes, shape: Shape) -> tuple[Buffer, Shape]:
         if not isinstance(source, EventsCodec):
             return super().convert(source, data, shape)
-        # Stored times are microseconds, whatever the unit of those that this column is given.
-        return self._encode(event_fields(source.decode(data, shape), None))
+        return self.sample_of(source.decode(data, shape))
 
-    def _encode(self, fields: dict[str, Array]) -> tuple[bytes, Shape]:
+    def sample_of(self, value: Any) -> tuple[Buffer, Shape]:
+        # Stored times are microseconds, whatever the unit of those that this column is given.
+        return self._encode(event_fields(value, None))
+
+    def _encode(self, fields: dict[str, Array], first: int = 0) -> tuple[bytes, Shape]:
         count = len(fields["t"])
         check_size(count * self.bytes_per_element)
         data = _pack(fields, self._sensor) if self.is_packed else None
         if data is None:
-            fields = within_sensor(fields, self._sensor)
+            fields = within_sensor(fields, self._sensor, first)
             width, height, polarities = self._sensor
             if self.is_packed:
                 data = _pack(fields, (width, height, max(polarities, 2)))
@@ -54,30 +62,55 @@ class EventsCodec(Codec):
             data = b"".join(map(_as_planes, _in_pieces(fields)))
         return data, (count,)
 
-    def decode(self, data: Buffer, shape: Shape) -> Array:
+    def _encode_packets(self, packets: Iterable[Any]) -> tuple[Buffer, Shape]:
+        """It holds one piece beside the sample, which grows in place."""
+        data, count = bytearray(), 0
+        for fields in pieces_of_packets(packets, self._unit, self._sensor):
+            data += self._encode(fields, count)[0]
+            count += len(fields["t"])
+            # The first release reads planes, and takes more events than this for damage.
+            check_size(len(data) if self.is_packed else count * self.bytes_per_element)
+        return data, (count,)
+
+    def _room_for(self, data: Buffer, shape: Shape) -> tuple[int, Array]:
+        """The layout of some pieces, and an empty array for their events."""
         if len(data) < pieces.HEADER.size or len(shape) != 1:
             raise Damaged(f"the bytes do not make events of shape {shape}")
-        if shape[0] > PIECE_EVENTS and checked_count(shape, 12) > _MOST_EVENTS_A_BYTE * len(data):
+        if shape[0] > PIECE_EVENTS and shape[0] > _MOST_EVENTS_A_BYTE * len(data):
             raise Damaged(f"{len(data)} bytes cannot hold {shape[0]} events")
         layout = data[pieces.FLAGS_AT] & (HAS_Y | HAS_P)
-        events = recycled_array(shape, pieces.dtype_of(layout))
+        return layout, recycled_array(shape, pieces.dtype_of(layout))
+
+    def decode(self, data: Buffer, shape: Shape) -> Array:
+        layout, events = self._room_for(data, shape)
         kernels.unpack_events(data, layout, events)
         return events
 
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
         if not isinstance(part, TimeRange):
             return super().decode_part(data, shape, part)
-        events = self.decode(data, shape)
-        return events.compress((events["t"] >= part.low) & (events["t"] <= part.high))
+        (layout, room), (low, high, origin) = self._room_for(data, shape), part
+        kept, seen, _, _ = kernels.unpack_events_between(
+            data, layout, origin, low - origin, high - origin, room
+        )
+        if seen != len(room):
+            raise Damaged("the pieces do not hold the recorded number of events")
+        if 2 * kept >= seen:
+            return room[:kept]
+        # A short window must not keep all that memory alive. As bytes, the copy is one memcpy.
+        events = recycled_array((kept,), room.dtype)
+        events.view(np.uint8)[:] = room[:kept].view(np.uint8)
+        return events
 
     def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
-        if shape[0] <= PIECE_EVENTS:
+        if not shape[0]:
             return []
+        layout, room = self._room_for(data, (min(shape[0], PIECE_EVENTS),))
         cuts, first = [], 0
         for piece in pieces.split(data):
-            end = piece.offset + pieces.HEADER.size + len(piece.body)
-            times = self.decode(memoryview(data)[piece.offset : end], (piece.length,))["t"]
-            cuts.append(Cut(piece.offset, first, int(times.min()), int(times.max())))
+            own = data[piece.offset : piece.offset + pieces.HEADER.size + len(piece.body)]
+            times = kernels.unpack_events_between(own, layout, 0, 1, 0, room)[2:]
+            cuts.append(Cut(piece.offset, first, *times))
             first += piece.length
         return cuts
 

@@ -135,7 +135,7 @@ class TiledCodec(Codec):
             raise Damaged(f"{table.rows} tiles do not make a sample of shape {shape}")
         return table
 
-    def split(self, value: Any) -> tuple[Shape, Iterator[tuple[bytes, Shape]]]:
+    def split(self, value: Any) -> tuple[Shape, Iterator[tuple[Buffer, Shape]]]:
         """A value's shape, and its tiles as samples. An array-like is read a slab at a time."""
         is_sliceable = all(hasattr(value, name) for name in ("shape", "dtype", "__getitem__"))
         if (source := as_no_objects(value, self._pattern)) is None:

@@ -36,7 +36,7 @@ class VideoCodec(Codec):
             raise Refused(f"expected shape (T, H, W) or (T, H, W, C), found {shape}")
         return self._join(value, self._frames.encode_typed, shape)
 
-    def convert(self, source: Codec, data: bytes, shape: Shape) -> tuple[bytes, Shape]:
+    def convert(self, source: Codec, data: bytes, shape: Shape) -> tuple[Buffer, Shape]:
         if not isinstance(source, VideoCodec):
             return super().convert(source, data, shape)
         convert = partial(self._frames.convert_typed, source._frames, shape=shape[1:])

@@ -115,10 +115,12 @@ def _assemble(
     codecs, are_samples = np.zeros(len(block_sizes), np.int64), np.array_equal(block_sizes, sizes)
     if compressor and (not are_samples or _pays(compressor, data, sizes)):
         blocks = _split(data, block_sizes)
+        compressed, stored_sizes = bytearray(), block_sizes.copy()
         for number, block in enumerate(blocks):
-            codecs[number], blocks[number] = compressor.compress(block)
-        if codecs.any():
-            body, stored_sizes = _joined(blocks), _sizes(blocks)
+            codecs[number], stored = compressor.compress(block)
+            stored_sizes[number] = len(stored)
+            compressed += stored
+        body = compressed
 
     direct = are_samples and not codecs.any()
     checksums = checksum_blocks(body, stored_sizes if direct else stored_sizes[block_sizes > 0])
@@ -144,7 +146,7 @@ def _cut_into_blocks(
 ) -> tuple[Array, list[Cut]]:
     """The blocks' sizes, and the cuts of the samples that are divided."""
     tiny, shared_size = sharing
-    whole = min(codec.divide_above, MAX_BLOCK_BYTES)
+    whole, most = min(codec.divide_above, MAX_BLOCK_BYTES), codec.block_bytes
     blocks: list[int] = []
     cuts: list[Cut] = []
     shared = position = 0
@@ -156,12 +158,13 @@ def _cut_into_blocks(
         if shared and (size >= tiny or shared >= shared_size):
             blocks.append(shared)
             shared = 0
-        if tiny <= size <= whole:
-            blocks.append(size)
-        elif size >= tiny:
-            own = codec.cuts(data[position : position + size], shape or ())
-            cuts += [cut._replace(offset=position + cut.offset) for cut in own]
-            blocks += _divide(size, [cut.offset for cut in own] or [0], codec.block_bytes)
+        has_cuts = size > whole and (size >= tiny or codec.is_timed)
+        own = codec.cuts(data[position : position + size], shape or ()) if has_cuts else []
+        cuts += [Cut(position + offset, *rest) for offset, *rest in own]
+        if size >= tiny:
+            blocks += _divide(
+                size, [cut.offset for cut in own] or [0], most if size > whole else size
+            )
         position += size
     if shared:
         blocks.append(shared)

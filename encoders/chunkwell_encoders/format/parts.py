@@ -1,6 +1,7 @@
 """Parts of samples, and the bytes that hold them."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,10 +21,12 @@ class Elements(NamedTuple):
 
 
 class TimeRange(NamedTuple):
-    """The events with a time from `low` to `high`, inclusive."""
+    """The events or records with a time from `low` to `high`, inclusive."""
 
     low: int
     high: int
+    origin: int = 0
+    """What their times are counted from, once they are read."""
 
 
 class Region(NamedTuple):
@@ -109,35 +112,71 @@ class Excerpt(NamedTuple):
         return min(math.prod(shape), MAX_SAMPLE_BYTES)
 
 
-def excerpt_for(part: Part | None, cuts: bytes, size: int, shape: Shape) -> Excerpt:
-    """`cuts` are as `Footer.cuts` gives them, for a sample of `size` bytes.
+class CutTable:
+    """A sample's cuts, as `Footer.cuts` gives them. A stretch runs from one cut to the next."""
 
-    Where nothing is wanted it has the first stretch, which tells the dtype of an empty result.
-    """
+    def __init__(self, cuts: bytes, size: int, shape: Shape) -> None:
+        offsets, firsts, self._lows, self._highs = np.frombuffer(cuts, np.int64).reshape(4, -1)
+        self._offsets, self._firsts = np.append(offsets, size), np.append(firsts, shape[:1])
+        self._inner_shape, self._lengths = shape[1:], np.diff(self._firsts)
+        is_rising = shape and self._lengths.min() > 0 and np.diff(self._offsets).min() > 0
+        if offsets[0] or firsts[0] or not is_rising:
+            raise Damaged("the cuts of a sample are out of order")
+        # These two only rise, so they can be bisected even where times are out of order.
+        latest_so_far = np.maximum.accumulate(self._highs)
+        earliest_to_come = np.minimum.accumulate(self._lows[::-1])[::-1].copy()
+        self._is_in_order = bool((self._highs[:-1] <= self._lows[1:]).all())
+        self._latest_so_far, self._earliest_to_come = latest_so_far.data, earliest_to_come.data
+        self.weight = 1024 + 72 * len(offsets)
+        """About the bytes that it holds."""
+
+    def of_times(self, part: TimeRange) -> Excerpt:
+        start = bisect_left(self._latest_so_far, part.low)
+        stop = bisect_right(self._earliest_to_come, part.high)
+        if self._is_in_order and start < stop:
+            return self._run(start, stop, part)
+        overlap = (self._lows[start:stop] <= part.high) & (self._highs[start:stop] >= part.low)
+        chosen = start + np.flatnonzero(overlap)
+        # With nothing to read, the nearest stretch still tells the result's dtype.
+        return self._chosen(chosen if len(chosen) else np.array([max(stop - 1, 0)]), part)
+
+    def of_elements(self, part: Elements | Cropped, indices: Array) -> Excerpt:
+        owners = self._firsts.searchsorted(indices, "right") - 1
+        chosen, places = np.unique(owners, return_inverse=True)
+        starts = self._lengths[chosen].cumsum() - self._lengths[chosen]
+        part = part._replace(indices=starts[places] + indices - self._firsts[owners])
+        return self._chosen(chosen if len(chosen) else np.zeros(1, np.int64), part)
+
+    def of_everything(self, stretches: int) -> list[Excerpt]:
+        """The whole sample, so many stretches at a time."""
+        count = len(self._lengths)
+        return [
+            self._run(at, min(at + stretches, count), None) for at in range(0, count, stretches)
+        ]
+
+    def _run(self, start: int, stop: int, part: Part | None) -> Excerpt:
+        spans = np.array([[self._offsets.item(start), self._offsets.item(stop)]])
+        length = self._firsts.item(stop) - self._firsts.item(start)
+        return Excerpt(spans, (length, *self._inner_shape), part)
+
+    def _chosen(self, chosen: Array, part: Part) -> Excerpt:
+        apart = chosen[1:] != chosen[:-1] + 1
+        edges = chosen[np.append(True, apart)], chosen[np.append(apart, True)] + 1
+        shape = int(self._lengths[chosen].sum()), *self._inner_shape
+        return Excerpt(self._offsets[np.stack(edges, 1)], shape, part)
+
+
+def excerpt_for(part: Part | None, cuts: CutTable | None, size: int, shape: Shape) -> Excerpt:
+    """For a sample of `size` bytes. It has at least one stretch, even where nothing is wanted."""
+    if cuts and isinstance(part, TimeRange):
+        return cuts.of_times(part)
     if cuts and isinstance(part, Cropped) and part.axis == 0:
         window, inside = part.window, part.window.inside(shape)[0]
         window = window._replace(origin=(min(window.origin[0], 0), *window.origin[1:]))
         part = part._replace(window=window, indices=np.arange(inside.start, inside.stop))
-    indices = part.indices if isinstance(part, Elements | Cropped) else None
-    if not cuts or (indices is None and not isinstance(part, TimeRange)):
-        return Excerpt(np.array([[0, size]]), shape, part)
-    offsets, firsts, lows, highs = np.frombuffer(cuts, np.int64).reshape(4, -1)
-    offsets, firsts = np.append(offsets, size), np.append(firsts, shape[0])
-    lengths = firsts[1:] - firsts[:-1]
-    if offsets[0] or firsts[0] or lengths.min() <= 0 or (offsets[1:] <= offsets[:-1]).any():
-        raise Damaged("the cuts of a sample are out of order")
-    if isinstance(part, TimeRange):
-        chosen = np.flatnonzero((lows <= part.high) & (highs >= part.low))
-    else:
-        assert indices is not None and isinstance(part, Elements | Cropped)
-        owners = firsts.searchsorted(indices, "right") - 1
-        chosen, places = np.unique(owners, return_inverse=True)
-        starts = lengths[chosen].cumsum() - lengths[chosen]
-        part = part._replace(indices=starts[places] + indices - firsts[owners])
-    chosen = chosen if len(chosen) else np.zeros(1, np.int64)
-    apart = chosen[1:] != chosen[:-1] + 1
-    edges = chosen[np.append(True, apart)], chosen[np.append(apart, True)] + 1
-    return Excerpt(offsets[np.stack(edges, 1)], (int(lengths[chosen].sum()), *shape[1:]), part)
+    if cuts and isinstance(part, Elements | Cropped) and part.indices is not None:
+        return cuts.of_elements(part, part.indices)
+    return Excerpt(np.array([[0, size]]), shape, part)
 
 
 def paste_box(tile: Array, box: Sequence[Sequence[int]], out: Array) -> None:

@@ -56,6 +56,8 @@ def _names(flag: str, text: str) -> Callable[[Command], Command]:
 @click.option("--label-level", type=click.IntRange(1), help="The level of the class folders.")
 @click.option("--time-unit", type=click.Choice(["s", "ms", "us", "ns"]), help="Of events in HDF5.")
 @click.option("--sensor-size", metavar="WxH", callback=_sensor, help="Default: the largest found.")
+@click.option("--drop-outside", is_flag=True, help="Drop and count events outside the sensor.")
+@click.option("--chip", help="For AEDAT 2 files that name none: dvs128, davis346 and so on.")
 @click.option("--stacked", is_flag=True, help="Arrays: a row per index of the first axis.")
 @_names("--columns", "Only these fields or variables.")
 @_names("--media", "Tables: fields that name files, to be loaded.")

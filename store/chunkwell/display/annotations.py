@@ -30,7 +30,8 @@ def class_names_of(kind: Column, value: Any) -> list[str] | None:
 def is_overlay(name: str, kind: Column) -> bool:
     """A plain tensor with "box" in its name counts, as the first release's boxes were such."""
     spatial = traits_of(kind).spatial
-    return spatial in ("boxes", "keypoints") or (spatial == "array" and "box" in name.lower())
+    is_plain = spatial == "array" and "box" in name.lower()
+    return is_plain or spatial in ("boxes", "box records", "keypoints")
 
 
 def annotate(
@@ -41,6 +42,8 @@ def annotate(
     labels = list(filter(None, (class_names_of(kind, row[name]) for name, kind in schema.items())))
     for name, kind in schema.items():
         value, traits = row[name], traits_of(kind)
+        if traits.spatial == "box records" and isinstance(value, np.ndarray):
+            value = _latest_boxes(value, traits.time_field)
         if not (is_overlay(name, kind) and isinstance(value, np.ndarray) and value.ndim > 1):
             continue
         colours = list(map(tuple, colours_of(np.arange(1, len(value) + 1)).astype(int).tolist()))
@@ -49,6 +52,12 @@ def annotate(
         elif value.shape[1:] == (4,) and value.dtype.kind != "c":
             names = next((names for names in labels if len(names) == len(value)), [""] * len(value))
             _draw_boxes(draw, corners_of(value, traits.box_format) * scale, colours, names)
+
+
+def _latest_boxes(records: Array, time: str | None) -> Array:
+    if time is not None and len(records):
+        records = records[records[time] == records[time].max()]
+    return np.stack([records[name] for name in "xywh"], 1)
 
 
 def _draw_points(draw: ImageDraw.ImageDraw, points: Array, colours: list[Any]) -> None:

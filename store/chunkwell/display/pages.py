@@ -19,7 +19,7 @@ from chunkwell.schema import traits_of
 
 _SIDE, _MARGIN, _LINE, _ACROSS = 256, 8, 15, 4
 _CAPTION_LINES, _NOTEBOOK_ROWS, _NOTEBOOK_COLUMNS = 3, 5, 30
-_MOST_ELEMENTS = 1 << 27
+_MOST_ELEMENTS, _MOST_EVENTS = 1 << 27, 1 << 25
 
 
 class _TooLarge(str):
@@ -27,11 +27,13 @@ class _TooLarge(str):
 
 
 def _row_to_show(view: View, number: int) -> dict[str, Any]:
-    """A tiled sample may be larger than memory."""
+    """A tiled sample or a recording may be larger than memory."""
     notes = {}
     for name, kind in view.schema.items():
-        shape = ColumnView(view.table, name).shape(number) if traits_of(kind).tile_kind else None
-        if shape and math.prod(shape) > _MOST_ELEMENTS:
+        most = _MOST_EVENTS if traits_of(kind).sensor_size else _MOST_ELEMENTS
+        may_be_large = traits_of(kind).tile_kind or traits_of(kind).sensor_size
+        shape = ColumnView(view.table, name).shape(number) if may_be_large else None
+        if shape and math.prod(shape) > most:
             notes[name] = _TooLarge(f"{shape}, too large to draw")
     return read_row(view.table, number, [name for name in view.names if name not in notes]) | notes
 

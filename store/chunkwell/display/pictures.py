@@ -66,7 +66,7 @@ def pixels_of(kind: Column, value: Any) -> Array | None:
     if not isinstance(value, np.ndarray):
         return None
     preview = traits_of(kind).spatial
-    if preview in (None, "boxes", "keypoints"):
+    if preview in (None, "boxes", "box records", "keypoints"):
         return None
     if preview == "events":
         return _event_frame(value, traits_of(kind).sensor_size)
@@ -122,7 +122,7 @@ def text_of(kind: Column, value: Any, most: int) -> str:
     elif (names := class_names_of(kind, value)) is not None:
         text = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in Counter(names).items())
     elif isinstance(value, np.ndarray) and value.dtype.names:
-        text = f"{len(value):,} events"
+        text = f"{len(value):,} {'events' if traits_of(kind).sensor_size else 'records'}"
     elif isinstance(value, np.ndarray):
         text = (
             str(value.tolist())

@@ -9,8 +9,9 @@ import tempfile
 import threading
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import IO, Any
 
 from chunkwell.errors import InputError
@@ -37,6 +38,45 @@ def check_expansion(archive: File, size: int) -> None:
         )
 
 
+@contextmanager
+def unpacked(file: File, blocks: Iterable[bytes]) -> Iterator[IO[bytes]]:
+    """A temporary file of the blocks that a compressed one gives."""
+    with tempfile.TemporaryFile() as copy:
+        for block in blocks:
+            check_expansion(file, copy.tell() + len(block))
+            try:
+                copy.write(block)
+            except OSError as error:
+                raise InputError(
+                    f"{file.path} cannot be unpacked in {tempfile.gettempdir()} ({error}); "
+                    "set TMPDIR to a folder with more room"
+                ) from error
+        yield copy
+
+
+class _SharedMember(io.RawIOBase):
+    """A tar's member that is read as it is needed, while other threads read others."""
+
+    def __init__(self, content: IO[bytes], lock: threading.Lock) -> None:
+        self._content, self._lock = content, lock
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        with self._lock:
+            return self._content.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        with self._lock:
+            data = self._content.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
 class Archive:
     """A pickled one opens again where it is first read.
 
@@ -59,7 +99,9 @@ class Archive:
     def open(self) -> list[File]:
         """The members in their stored order, in which a name may repeat."""
         stream = self._closing.enter_context(self._file.open())
-        listed = self._open_zip(stream) if self._file.suffix == ".zip" else self._open_tar(stream)
+        listed = (
+            self._open_zip(stream) if self._file.suffix.endswith(".zip") else self._open_tar(stream)
+        )
         check_expansion(self._file, sum(size for _, size, _ in listed))
         return [
             File(_plain(name), size, self._member, f"{self._file.key}\0{number}", stamp)
@@ -82,7 +124,9 @@ class Archive:
     def _open_tar(self, stream: IO[bytes]) -> list[tuple[str, int, int | None]]:
         unpacking: Any = self._closing.enter_context(tarfile.open(fileobj=stream)).fileobj  # noqa: SIM115
         if self._copy or unpacking is not stream:
-            stream = self._unpacked(unpacking)
+            unpacking.seek(0)
+            blocks = iter(partial(self._next_block, unpacking), b"")
+            stream = self._closing.enter_context(unpacked(self._file, blocks))
         found: list[tuple[tarfile.TarFile, tarfile.TarInfo]] = []
         try:
             for tar, member in self._tar_members(stream):
@@ -98,27 +142,15 @@ class Archive:
             tar, member = contents[number]
             if not (member.isfile() and (content := tar.extractfile(member))):
                 raise InputError("it is a link to no file of the archive")
-            return io.BytesIO(content.read())
+            if member.size <= _COPIED_BYTES:
+                return io.BytesIO(content.read())
+            return io.BufferedReader(_SharedMember(content, self._lock), _COPIED_BYTES)
 
         self._read = read
         return [
             (member.name, content.size, self._file.stamp)
             for (_, member), (_, content) in zip(found, contents, strict=True)
         ]
-
-    def _unpacked(self, unpacking: IO[bytes]) -> IO[bytes]:
-        copy = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        unpacking.seek(0)
-        while block := self._next_block(unpacking):
-            check_expansion(self._file, copy.tell() + len(block))
-            try:
-                copy.write(block)
-            except OSError as error:
-                raise InputError(
-                    f"{self._file.path} cannot be unpacked in {tempfile.gettempdir()} ({error}); "
-                    "set TMPDIR to a folder with more room"
-                ) from error
-        return copy
 
     def _next_block(self, unpacking: Any) -> bytes:
         try:  # read1 gives what comes before any damage.

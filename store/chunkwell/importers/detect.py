@@ -11,7 +11,13 @@ from chunkwell.importers.archives import TAR_ENDINGS
 from chunkwell.importers.files import File
 from chunkwell.importers.formats.arrays import ARRAY_SUFFIXES, plan_arrays
 from chunkwell.importers.formats.coco import is_coco, plan_coco
-from chunkwell.importers.formats.events import EVENT_SUFFIXES, are_recordings, plan_events
+from chunkwell.importers.formats.event_labels import label_files
+from chunkwell.importers.formats.events import (
+    EVENT_SUFFIXES,
+    are_recordings,
+    is_event_dataset,
+    plan_events,
+)
 from chunkwell.importers.formats.images import images_in, plan_frames, plan_images
 from chunkwell.importers.formats.metadata import is_metadata, with_metadata
 from chunkwell.importers.formats.nifti import NIFTI_SUFFIXES, plan_nifti
@@ -40,7 +46,7 @@ KINDS = {
     "coco": _Kind(plan_coco),
     "yolo": _Kind(plan_yolo),
     "voc": _Kind(plan_voc),
-    "events": _Kind(plan_events, EVENT_SUFFIXES | {".mat", ".h5", ".hdf5"}, True),
+    "events": _Kind(plan_events, None, True),
     "arrays": _Kind(plan_arrays, ARRAY_SUFFIXES, True),
     "nifti": _Kind(plan_nifti, NIFTI_SUFFIXES, True),
     "table": _Kind(plan_table),
@@ -86,9 +92,12 @@ def _listed(files: list[File]) -> str:
 
 
 def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
-    suffixes = Counter(file.suffix for file in files if not is_metadata(file))
+    labels = {one for own in label_files(files, files).values() for one in own.values()}
+    suffixes = Counter(f.suffix for f in files if not is_metadata(f) and f not in labels)
     counts = Counter({kind: sum(suffixes[s] for s in own) for kind, own in _FAMILIES.items()})
     counts["table"] += not counts.total() and any(map(is_metadata, files))
+    if (labels and counts["events"] > counts["images"]) or is_event_dataset(files, settings):
+        return "events"
     typed = {(key_and_field(file.path)[0], file.suffix) for file in files}
     if from_tar and (2 * len({key for key, _ in typed}) <= len(typed) or not counts.total()):
         return "webdataset"

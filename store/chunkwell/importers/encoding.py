@@ -78,7 +78,7 @@ class Encoder:
     ) -> Iterator[Outcome]:
         remarks = Remarks()
         for one in inputs:
-            remarks = Remarks() if remarks.notes else remarks
+            remarks = Remarks() if remarks.has_notes else remarks
             result: list[Sample] | Exception | None
             with remarks:
                 remarks.input = one.name
@@ -91,7 +91,9 @@ class Encoder:
                     result, content = error, UNKNOWN
             origin, stamp = self.keys_of(one)
             entry = origin, self.source, stamp if content else UNKNOWN, content
-            yield Outcome(one.name, entry, result, remarks if content and remarks.notes else None)
+            yield Outcome(
+                one.name, entry, result, remarks if content and remarks.has_notes else None
+            )
 
     def dry_run(self, row: Row) -> list[Sample]:
         """Samples for `fingerprint`, with nothing written: tiles are left out."""

@@ -10,6 +10,7 @@ from typing import IO
 from chunkwell.errors import InputError
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
+_DOUBLE_SUFFIXES = (".nii.gz", ".h5.gz", ".h5.zip")
 _DIGITS = re.compile("[0-9]+")
 _CLUTTER = re.compile(r"(^|/)(\.[^/]|__macosx(/|$)|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
 
@@ -63,7 +64,8 @@ class File:
 
 def suffix_of(path: str) -> str:
     path = path.lower()
-    return ".nii.gz" if path.endswith(".nii.gz") else os.path.splitext(path)[1]
+    stem, suffix = os.path.splitext(path)
+    return os.path.splitext(stem)[1] + suffix if path.endswith(_DOUBLE_SUFFIXES) else suffix
 
 
 def natural(text: str) -> str:

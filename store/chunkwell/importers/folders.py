@@ -166,16 +166,23 @@ def plan_per_path(
     schema: Mapping[str, Column],
     make: Callable[[int], Row],
     settings: Settings,
+    split_of: Callable[[str], str | None] | None = None,
 ) -> Plan:
     """A row for each path, with `path`, and `label` and `split` where its folders give them.
 
     `files` and `make` give the files and the other values for a path's place in `paths`.
+    `split_of` is for a source with its own layout, whose folders are classes only on request.
     """
     folders = {path.rpartition("/")[0] for path in paths}
     # One class alone looks like a wrapping folder, unless the dataset has others.
     has_classes = "label" not in schema and "label" in settings.around.columns.stored
-    wrapped, splits = wrapping(folders, keep=has_classes), splits_of(folders)
-    classes = _Classes({}, []) if "label" in schema else _classes(folders, wrapped, settings)
+    wrapped, by_folder = wrapping(folders, keep=has_classes), splits_of(folders)
+    splits = {path: by_folder.get(path.rpartition("/")[0]) for path in paths} if by_folder else {}
+    if split_of:
+        splits = {path: splits.get(path) or split_of(path) for path in paths}
+    classes = _Classes({}, [])
+    if "label" not in schema and (not split_of or has_classes or settings.label_level):
+        classes = _classes(folders, wrapped, settings)
     ours: dict[str, Column] = {}
     if classes.names:
         ours["label"] = Label(classes.names, nullable=None in classes.by_folder.values())
@@ -184,7 +191,7 @@ def plan_per_path(
 
     def facts(path: str) -> dict[str, Any]:
         folder = path.rpartition("/")[0]
-        found = {"label": classes.by_folder.get(folder), "split": splits.get(folder)}
+        found = {"label": classes.by_folder.get(folder), "split": splits.get(path)}
         return {name: found.get(name) for name in ours if name != "path"}
 
     def row(number: int) -> Row:

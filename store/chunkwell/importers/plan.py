@@ -7,12 +7,18 @@ from typing import Any, NamedTuple
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
+from chunkwell.importers.formats.event_files import CHIPS
 from chunkwell.importers.sources import Sources
 from chunkwell.schema import Column
 from chunkwell.util.arguments import whole_number
 from chunkwell_encoders.codecs.event_fields import NANOSECONDS
 
-_CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy", "text"), "time_unit": (*NANOSECONDS,)}
+_CHOICES = {
+    "decimal": (".", ","),
+    "dates": ("dmy", "mdy", "text"),
+    "time_unit": (*NANOSECONDS,),
+    "chip": (*CHIPS,),
+}
 _LISTS = ("media", "labels", "columns", "missing")
 Row = Mapping[str, Any]
 
@@ -73,6 +79,8 @@ class Settings:
     label_level: int | None = None
     sensor_size: Sequence[int] | None = None
     time_unit: str | None = None
+    chip: str | None = None
+    drop_outside: bool = False
     media: Sequence[str] = ()
     labels: Sequence[str] = ()
     label: str | None = None
@@ -90,6 +98,9 @@ class Settings:
         known = [item.name for item in fields(cls)[1:]]
         if unknown := given.keys() - known:
             raise InputError(f"there is no setting {min(unknown)!r}; there are {', '.join(known)}")
+        if isinstance(chip := given.get("chip"), str):  # As in DAVIS240C or Davis346red.
+            named = (name for name in CHIPS if chip.lower().startswith(name))
+            given = {**given, "chip": next(named, chip)}
         for name, choices in _CHOICES.items():
             if given.get(name) not in (None, *choices):
                 raise InputError(f"{name} is one of {choices}, found {given[name]!r}")

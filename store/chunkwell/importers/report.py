@@ -17,6 +17,8 @@ class Remarks:
         self.notes: dict[str, dict[str, None]] = {}
         self.passed_over: dict[str, str] = {}
         """The reason, by path."""
+        self.left_out_parts: dict[str, dict[str, int]] = {}
+        """For something that inputs hold many of: how many were dropped from each, by its name."""
         self.input = ""
         """The name of the input that is being made."""
 
@@ -24,6 +26,12 @@ class Remarks:
         self.passed_over.update(other.passed_over)
         for text, names in other.notes.items():
             self.notes.setdefault(text, {}).update(names)
+        for what, counts in other.left_out_parts.items():
+            self.left_out_parts.setdefault(what, {}).update(counts)
+
+    @property
+    def has_notes(self) -> bool:
+        return bool(self.notes or self.left_out_parts)
 
     def __enter__(self) -> None:
         """Within the block, `note` and `pass_over` on this thread come here."""
@@ -41,6 +49,12 @@ def note(text: str, name: str | None = None) -> None:
     """Says what was guessed or changed: in `name`, the current input, or for "" the source."""
     if remarks := _remarks.get(None):
         remarks.notes.setdefault(text, {})[remarks.input if name is None else name] = None
+
+
+def count_left_out(what: str, name: str, count: int) -> None:
+    """Says how many of something were dropped from an input that is imported all the same."""
+    if remarks := _remarks.get(None):
+        remarks.left_out_parts.setdefault(what, {})[name] = count
 
 
 def pass_over(paths: Iterable[str], reason: str) -> None:
@@ -78,6 +92,10 @@ class Report(Remarks):
         for text, every in self.notes.items():
             if names := [name for name in every if self._is_new(text, name)]:
                 lines.append(f"Note: {text}" + (f": {', '.join(names)}" if any(names) else ""))
+        for what, counts in self.left_out_parts.items():
+            if new := {name: count for name, count in counts.items() if self._is_new(what, name)}:
+                each = ", ".join(f"{name} ({count:,})" for name, count in new.items())
+                lines.append(f"Dropped {sum(new.values()):,} {what}: {each}")
         for number, line in enumerate(lines):
             if self._tell:
                 self._tell(line)

@@ -100,6 +100,7 @@ def run(job: Job, workers: int, commit_every: int | None) -> None:
             if isinstance(outcome.result, list):
                 writer.append_encoded(outcome.result)
             tally.add(outcome)
+            del outcome  # It may be a long recording, and the next may be another.
             bar.update()
             if commit_every:
                 is_due = tally.count % commit_every == 0

@@ -1,22 +1,25 @@
 """Checks every file of a version, and names what is damaged."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from chunkwell.errors import CorruptionError, Damage
 from chunkwell.read.chunks import TILE_BITS, ChunkPlace, Column
+from chunkwell.read.column_plan import ColumnPlan, cut_table
 from chunkwell.read.fetch import fetch
-from chunkwell.read.plan import ColumnPlan
 from chunkwell.read.scan import BATCH_BYTES, cuts_within, whole_chunks
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.values import values_of
 from chunkwell.versions import log
 from chunkwell.versions.deleted import load_deletions
 from chunkwell.versions.tree import Trees
+from chunkwell_encoders.base import Damaged
 from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
-_LISTED = 20
+_LISTED, _LARGE_BYTES = 20, 32 << 20
 _Table = tuple[Column, ChunkIndex, int]
 """A column, a chunk table of its rows or tiles, and the first of those."""
 
@@ -99,12 +102,26 @@ def _damage_to(place: ChunkPlace, error: CorruptionError) -> Damage:
 
 def _check_chunk(plan: ColumnPlan, found: list[Damage]) -> None:
     (plan,) = fetch({"": plan}).values()
-    for start, stop in cuts_within(plan.decoded_sizes(), BATCH_BYTES, MAX_CHUNK_ROWS):
+    sizes = plan.decoded_sizes()
+    for start, stop in cuts_within(sizes, BATCH_BYTES, MAX_CHUNK_ROWS):
+        if plan.columns[0].codec.is_timed and sizes[start] > _LARGE_BYTES:
+            _check_in_parts(plan.cut(start, stop), found)
+            continue
         try:
             values_of(plan.cut(start, stop))
         except CorruptionError:
             for place in range(start, stop):
                 _check_row(plan.cut(place, place + 1), found)
+
+
+def _check_in_parts(plan: ColumnPlan, found: list[Damage]) -> None:
+    """For one recording, which may be larger than memory once it is decoded."""
+    size, shape = plan.sizes().item(0), plan.shapes()[0] or ()
+    cuts = None
+    with suppress(Damaged):  # Its bytes are then checked whole.
+        cuts = cut_table(plan.chunks[plan.owners[0]], plan.rows.item(0), size, shape)
+    parts = [replace(plan, excerpts=[one]) for one in cuts.of_everything(64)] if cuts else [plan]
+    all(_check_row(part, found) for part in parts)
 
 
 def _check_row(plan: ColumnPlan, found: list[Damage]) -> Any:

@@ -1,5 +1,6 @@
 """Fills a mount's cache."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from chunkwell.errors import UsageError
@@ -12,7 +13,9 @@ from chunkwell.util.progress import progress_bar
 
 
 def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
-    row_bytes = table.typical_row_bytes(names)
+    # Windows may overlap, and repeat their other columns.
+    most = table.stored_bytes(names) / max(table.length, 1) if table.has_windows else math.inf
+    row_bytes = min(table.typical_row_bytes(names), most)
     room = min(snapshot.storage.cache_size for snapshot in table.snapshots)
     if not room:
         raise UsageError("warm() fills a cache; open the dataset with cw.mount()")

@@ -8,13 +8,14 @@ import numpy as np
 
 from chunkwell.read.chunks import open_mapped
 from chunkwell.read.fetch import fetch
-from chunkwell.read.plan import NONE_OPENED, Opened, Plan, plan_rows
+from chunkwell.read.plan import NONE_OPENED, Opened, Plan, plan_rows, plan_stored
 from chunkwell.read.tables import Table
 from chunkwell.read.tiles import read_tiled
-from chunkwell.read.values import values_of
+from chunkwell.read.values import fetch_values, values_of
 from chunkwell.schema import traits_of
 from chunkwell_encoders.base import Array, Damaged
 from chunkwell_encoders.codecs.base import Form
+from chunkwell_encoders.format.parts import TimeRange
 from chunkwell_encoders.kernels import find_chunk
 
 Batch: TypeAlias = dict[str, Any]
@@ -46,12 +47,21 @@ def read_row(
     table: Table, row: int, names: Sequence[str], forms: Forms = AS_VALUES
 ) -> dict[str, Any]:
     """One row. Where its chunks are in memory it goes straight to them, with no plan."""
-    snapshot, stored = table.route_one(row)
+    snapshot, stored, windows = table.route_one(row)
     columns = snapshot.columns
     values: dict[str, Any] = {}
+    added = windows and windows[-1][0].one_row(windows[-1][1])
     try:
-        for name in names:
+        for name in names if not (windows and forms) and len(windows) < 2 else ():
+            if added and name in added:
+                values[name] = added[name]
+                continue
             column = columns[name]
+            if added and column.codec.is_timed:
+                start, end = int(added["window_start"]), int(added["window_end"])
+                plan = plan_stored(column, np.array([stored]))
+                (values[name],) = fetch_values(plan.of_parts([TimeRange(start, end - 1, start)]))
+                continue
             column.direct_reads -= 1
             if column.direct_reads < 0:
                 break  # A plan now and then is how the caches learn what is in demand.
@@ -69,7 +79,7 @@ def read_row(
                 values[name] = codec.decoder(forms[name])(chunk.sample(stored, False), shape)
             else:
                 values[name] = codec.decode(chunk.sample(stored, codec.keeps_samples), shape)
-        else:
+        if len(values) == len(names):
             return values
     except Damaged:
         pass  # Or only not fetched. A plan tells which.
@@ -92,8 +102,14 @@ def split_rows(table: Table, batch: Batch, count: int) -> list[dict[str, Any]]:
 
 
 def read_lengths(table: Table, rows: Array, name: str) -> Array:
-    """Each sample's first axis, or for one without axes its bytes. Reads only footers."""
+    """Each sample's first axis, or for one without axes its bytes.
+
+    It reads only footers, unless the samples are cut to windows.
+    """
     plan = plan_rows(table, rows, [name])[name]
+    if plan.excerpts is not None:
+        windows = (fetch_values(plan.cut(at, at + 1))[0] for at in range(len(rows)))
+        return np.array([0 if one is None else len(one) for one in windows], np.int64)
     lengths = zip(plan.shapes(), plan.sizes()[:, 0].tolist(), strict=True)
     return np.array([shape[0] if shape else size for shape, size in lengths], np.int64)
 

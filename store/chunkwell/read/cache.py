@@ -53,7 +53,11 @@ class Budget:
     def charge(self, holder: Holder, chunk: Chunk) -> None:
         if (key := id(holder)) not in self._holders:
             self._holders[key] = weakref.ref(holder, partial(self._drop_holder, key))
-        self.used += self._cost(chunk)
+        self.grow(self._cost(chunk))
+
+    def grow(self, size: int) -> None:
+        """Counts bytes that an open chunk's `cost` has gained."""
+        self.used += size
         if self.used > self.limit:
             self.used = self._total()
             while self.used > _KEPT_SHARE * self.limit:
@@ -75,8 +79,14 @@ class Budget:
         return [holder for ref in self._holders.copy().values() if (holder := ref()) is not None]
 
 
-open_chunks = Budget(128 << 20, lambda chunk: chunk.file.cost, lambda _: None)
-"""Footers, maps, and small files that were read whole."""
+def _open_cost(chunk: Chunk) -> int:
+    file = chunk.file
+    tables = file.cut_tables and sum([table.weight for table in list(file.cut_tables.values())])
+    return int(file.cost + (tables or 0))
+
+
+open_chunks = Budget(128 << 20, _open_cost, lambda _: None)
+"""Footers, cut tables, maps, and small files that were read whole."""
 decoded_chunks = Budget(
     128 << 20,
     lambda chunk: len(chunk.decoded or b""),

@@ -19,6 +19,7 @@ from chunkwell.versions.manifest import StoredColumn
 from chunkwell.versions.tree import Trees, missing_file
 from chunkwell_encoders.base import Array, Buffer, Damaged
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
+from chunkwell_encoders.format.parts import CutTable
 from chunkwell_encoders.kernels import Chunk, Footer
 from chunkwell_encoders.limits import MAX_TILES
 
@@ -37,7 +38,17 @@ _MAP_BYTES = 8 << 10  # Charged for each map, which keeps them to a quarter of L
 class ChunkFile:
     """What the store knows about an open chunk. It is the `file` of a `Chunk`."""
 
-    __slots__ = ("asked", "column", "cost", "data", "entry", "in_memory", "mapped", "read_to")
+    __slots__ = (
+        "asked",
+        "column",
+        "cost",
+        "cut_tables",
+        "data",
+        "entry",
+        "in_memory",
+        "mapped",
+        "read_to",
+    )
 
     def __init__(self, column: "Column", entry: Entry, data: Buffer | None, cost: int) -> None:
         self.column = weakref.ref(column)  # A cycle would keep maps until a garbage collection.
@@ -49,6 +60,8 @@ class ChunkFile:
         self.mapped = data is not None and mapping.is_mapped(data)
         self.asked = self.read_to = 0
         """For a map: the bytes read from it since it was last read ahead, and where they ended."""
+        self.cut_tables: dict[int, CutTable] = {}
+        """By stored row, for samples that have been read in part."""
 
 
 class ChunkPlace(NamedTuple):

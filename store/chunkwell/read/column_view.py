@@ -9,11 +9,13 @@ import numpy as np
 from chunkwell.errors import RowError, UsageError
 from chunkwell.pickles import reduced
 from chunkwell.read.batch import read_batch, read_plan, read_row
+from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.indexing import split_index
 from chunkwell.read.indices import is_single, one_row, row_array
-from chunkwell.read.plan import ColumnPlan, plan_rows
+from chunkwell.read.plan import plan_rows
 from chunkwell.read.scan import cuts_within, each_row
 from chunkwell.read.tables import Table
+from chunkwell.read.values import as_samples
 from chunkwell.read.views import View
 from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array, Damaged, Shape
@@ -43,7 +45,8 @@ class ColumnView:
         return self._table.length
 
     def _plan(self, row: Any) -> ColumnPlan:
-        return plan_rows(self._table, np.array([one_row(row, len(self))]), [self.name])[self.name]
+        rows = np.array([one_row(row, len(self))])
+        return as_samples(plan_rows(self._table, rows, [self.name])[self.name])
 
     def _read(self, plan: ColumnPlan) -> Any:
         return read_plan({self.name: plan})[self.name]
@@ -73,6 +76,9 @@ class ColumnView:
                 "for several rows, index with a list"
             )
         plan = plan_rows(self._table, rows, [self.name])[self.name]
+        if plan.excerpts is not None and len(rows) > 1:  # Windows are decoded whole, so one by one.
+            return [self._parts(row, inner)[0] for row in rows[:, None]]
+        plan = as_samples(plan)
         shapes, wanted, rests, parts = plan.shapes(), [], [], list[Any]()
         for place, shape in enumerate(shapes):
             axes = len(shape or ()) if plan.columns[0].tiles else 1
@@ -101,10 +107,13 @@ class ColumnView:
         return RowError(f"column {self.name!r}, row {row} has shape {shape}: {error}")
 
     def shape(self, row: int) -> Shape | None:
-        """A sample's shape, without reading it. `()` where values are not arrays, None for None."""
-        snapshot, stored = self._table.route_one(one_row(row, len(self)))
+        """A sample's shape: `()` where values are not arrays, and None for None.
+
+        The sample is not read, unless it is cut to a window.
+        """
+        snapshot, stored, windows = self._table.route_one(one_row(row, len(self)))
         with suppress(Damaged):
-            if chunk := find_chunk(snapshot.columns[self.name].chunks, stored):
+            if not windows and (chunk := find_chunk(snapshot.columns[self.name].chunks, stored)):
                 return chunk.shape(stored)
         return self._plan(row).shapes()[0]
 
@@ -114,9 +123,11 @@ class ColumnView:
         return read_row(self._table, one_row(row, len(self)), (name,), {name: "raw"})[name]
 
     def window(self, row: int, t0: float | None, t1: float | None) -> Array | None:
-        """A recording's events with `t0 <= t < t1`, in microseconds. None leaves an end open."""
-        if traits_of(self.kind).sensor_size is None:
-            raise UsageError(f"window() is for events, but {self.name!r} is {self.kind!r}")
+        """Events or records with `t0 <= t < t1`, in microseconds. None leaves an end open."""
+        if not traits_of(self.kind).codec.is_timed:
+            raise UsageError(
+                f"window() is for events and timed records, but {self.name!r} is {self.kind!r}"
+            )
         if t0 != t0 or t1 != t1:
             raise UsageError("a window cannot start or end at NaN")
         least, most = -(2**63), 2**63 - 1

@@ -5,14 +5,14 @@ since reading and pickling go through every level.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
 
 from chunkwell.pickles import reduced
-from chunkwell.read.tables import Route, Snapshot, Table
+from chunkwell.read.tables import OneRoute, Route, Snapshot, Table
 from chunkwell.schema import Column, joint_kind, plain_kind
 from chunkwell_encoders.base import Array, checksum
 
@@ -28,6 +28,7 @@ class Selected(Table):
         self._rows = rows() if callable(rows) else rows
         self._digest: int | None = None
         self.length, self.schema, self.depth = len(self._rows), parent.schema, parent.depth + 1
+        self.has_windows = parent.has_windows
 
     @property
     def snapshots(self) -> Sequence[Snapshot]:
@@ -38,7 +39,7 @@ class Selected(Table):
             return self._parent.route(self._rows.start + rows * self._rows.step)
         return self._parent.route(self._rows[rows])
 
-    def route_one(self, row: int) -> tuple[Snapshot, int]:
+    def route_one(self, row: int) -> OneRoute:
         return self._parent.route_one(int(self._rows[row]))
 
     @property
@@ -75,6 +76,7 @@ class Joined(Table):
         self.height: int = 1 + max(map(_height, parts))
         """The levels of `Joined` from here down."""
         self.schema = _joint_schema(parts, names)
+        self.has_windows = any([part.has_windows for part in parts])
         self._snapshots: list[Snapshot] | None = None
 
     @property
@@ -88,12 +90,10 @@ class Joined(Table):
         for owner, places in _by_owner(self._ends.searchsorted(rows, "right")):
             if places is None:
                 return self.parts[owner].route(rows - self._starts[owner])
-            for route in self.parts[owner].route(rows[places] - self._starts[owner]):
-                inner = places if route.places is None else places[route.places]
-                routes.append(route._replace(places=inner))
+            routes += _placed(self.parts[owner].route(rows[places] - self._starts[owner]), places)
         return routes
 
-    def route_one(self, row: int) -> tuple[Snapshot, int]:
+    def route_one(self, row: int) -> OneRoute:
         owner = bisect_right(self._starts, row) - 1
         return self.parts[owner].route_one(row - self._starts[owner])
 
@@ -108,50 +108,67 @@ class Joined(Table):
 
 
 class Listed(Table):
-    """A table written out: for each row, its snapshot's place in a list and its stored row."""
+    """A table written out: for each row, its owner's place in a list and its row there.
+
+    The owners are the `snapshots`, whose rows are stored rows, and then any tables of `windows`.
+    """
 
     def __init__(
         self,
         snapshots: Sequence[Snapshot],
+        windows: Sequence[Table],
         owners: Array,
-        stored: Array,
-        names: Sequence[str],
+        rows: Array,
+        schema: Mapping[str, Column],
         fingerprint: str,
     ) -> None:
-        self._snapshots, self._owners, self._stored = snapshots, owners, stored
-        self.length, self._fingerprint = len(stored), fingerprint
-        self.schema = _joint_schema(snapshots, names)
+        self._snapshots, self._windows, self._owners, self._rows = snapshots, windows, owners, rows
+        self.length, self.schema, self._fingerprint = len(rows), dict(schema), fingerprint
+        self.has_windows = bool(windows)
 
     @classmethod
     def of(cls, table: Table) -> "Listed":
-        numbers = {snapshot: number for number, snapshot in enumerate(table.snapshots)}
-        owners, stored = np.empty(table.length, np.int32), np.empty(table.length, np.int64)
-        for snapshot, rows, places in table.route(np.arange(table.length)):
+        snapshots = table.snapshots
+        numbers: dict[Table, int] = {snapshot: number for number, snapshot in enumerate(snapshots)}
+        distinct = len(numbers)
+        owners, rows = np.empty(table.length, np.int32), np.empty(table.length, np.int64)
+        for snapshot, stored, places, windows in table.route(np.arange(table.length)):
             where = slice(None) if places is None else places
-            owners[where], stored[where] = numbers[snapshot], rows
-        return cls(table.snapshots, owners, stored, list(table.schema), table.fingerprint)
+            owner, rows[where] = windows[-1] if windows else (snapshot, stored)
+            owners[where] = numbers.setdefault(owner, len(snapshots) + len(numbers) - distinct)
+        of_windows = list(numbers)[distinct:]
+        return cls(snapshots, of_windows, owners, rows, table.schema, table.fingerprint)
 
     @property
     def snapshots(self) -> Sequence[Snapshot]:
         return self._snapshots
 
     def route(self, rows: Array) -> list[Route]:
-        stored = self._stored[rows]
-        return [
-            Route(self._snapshots[owner], stored if places is None else stored[places], places)
-            for owner, places in _by_owner(self._owners[rows])
-        ]
+        theirs, routes = self._rows[rows], []
+        for owner, places in _by_owner(self._owners[rows]):
+            own = theirs if places is None else theirs[places]
+            if owner < len(self._snapshots) and (len(rows) or not self._windows):
+                routes.append(Route(self._snapshots[owner], own, places))
+            else:
+                routes += _placed(self._table_of_windows(owner).route(own), places)
+        return routes
 
-    def route_one(self, row: int) -> tuple[Snapshot, int]:
-        return self._snapshots[self._owners[row]], int(self._stored[row])
+    def _table_of_windows(self, owner: int) -> Table:
+        return self._windows[max(owner - len(self._snapshots), 0)]
+
+    def route_one(self, row: int) -> OneRoute:
+        owner, theirs = self._owners.item(row), self._rows.item(row)
+        if owner < len(self._snapshots):
+            return self._snapshots[owner], theirs, ()
+        return self._table_of_windows(owner).route_one(theirs)
 
     @property
     def fingerprint(self) -> str:
         return self._fingerprint
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rows = self._snapshots, self._owners, self._stored
-        return reduced("listed", *rows, list(self.schema), self._fingerprint)
+        rows = self._snapshots, self._windows, self._owners, self._rows
+        return reduced("listed", *rows, self.schema, self._fingerprint)
 
 
 def selected(parent: Table, rows: range | Array | Callable[[], Array]) -> Table:
@@ -179,6 +196,15 @@ def _joint_schema(tables: Sequence[Table], names: Sequence[str]) -> dict[str, Co
         if (plain := plain_kind(kind)) is not kind:
             schema[name] = joint_kind([table.schema[name] for table in tables]) or plain
     return schema
+
+
+def _placed(routes: list[Route], places: Array | None) -> list[Route]:
+    """Routes for the rows at some places, as routes among all the rows."""
+    if places is None:
+        return routes
+    return [
+        one._replace(places=places if one.places is None else places[one.places]) for one in routes
+    ]
 
 
 def _height(table: Table) -> int:

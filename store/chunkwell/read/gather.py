@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Any
 
-from chunkwell.read.plan import ColumnPlan
+from chunkwell.read.column_plan import ColumnPlan
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array
 

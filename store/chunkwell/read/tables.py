@@ -1,9 +1,10 @@
 """A table gives the stored rows behind row numbers. A snapshot is the table of one version."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,11 @@ from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.deletions import Deletions
 
+if TYPE_CHECKING:
+    from chunkwell.read.windows import Windowed
+
 _PROBED_ROWS = 128
+_LEAST_WINDOW_BYTES = 48 << 10  # A block of events.
 
 
 class Route(NamedTuple):
@@ -28,6 +33,12 @@ class Route(NamedTuple):
     """Stored rows of the snapshot."""
     places: Array | None
     """Where they go among the rows asked for. None where the route has them all, in order."""
+    windows: tuple[tuple["Windowed", Array], ...] = ()
+    """The tables of windows on the way, from the snapshot up, each with its own rows."""
+
+
+OneRoute = tuple["Snapshot", int, tuple[tuple["Windowed", int], ...]]
+"""A `Route` for one row: its snapshot, its stored row and its `windows`."""
 
 
 class Table(ABC):
@@ -37,6 +48,8 @@ class Table(ABC):
     schema: Mapping[str, Column]
     depth = 0
     """How many tables lie between this one and its furthest snapshot."""
+    has_windows = False
+    """Whether any row is a window in time of a stored row."""
 
     @property
     @abstractmethod
@@ -47,7 +60,7 @@ class Table(ABC):
     def route(self, rows: Array) -> list[Route]: ...
 
     @abstractmethod
-    def route_one(self, row: int) -> tuple["Snapshot", int]: ...
+    def route_one(self, row: int) -> OneRoute: ...
 
     @property
     @abstractmethod
@@ -60,10 +73,13 @@ class Table(ABC):
 
     def stored_bytes(self, names: Iterable[str]) -> int:
         """Of some columns, in the whole of each dataset that the rows come from."""
-        return sum(s.manifest.columns[name].table.size for name in names for s in self.snapshots)
+        stored = [snapshot.manifest.columns for snapshot in self.snapshots]
+        return sum(some[name].table.size for name in names for some in stored if name in some)
 
     def row_bytes(self, names: Iterable[str]) -> float:
         """The mean stored size of a row of some columns."""
+        if self.has_windows:
+            return self.typical_row_bytes(names)
         rows = sum(snapshot.manifest.stored_rows for snapshot in self.snapshots)
         return self.stored_bytes(names) / max(rows, 1)
 
@@ -74,12 +90,17 @@ class Table(ABC):
         """
         rows = np.linspace(0, self.length - 1, min(self.length, _PROBED_ROWS)).astype(np.int64)
         total = 0.0
-        for snapshot, stored, _ in self.route(rows):
-            columns = [snapshot.columns[name] for name in names]
+        names = list(names)
+        for snapshot, stored, _, windows in self.route(rows):
+            columns = [snapshot.columns[name] for name in names if name in snapshot.schema]
+            share = math.prod([table.share for table, _ in windows])
             snapshot.trees.load_pages([(column.stored.table, stored) for column in columns])
-            for _, start, entry, _ in (p for column in columns for p in column.places(stored)):
+            for column, start, entry, _ in (p for one in columns for p in one.places(stored)):
                 inside = np.count_nonzero((start <= stored) & (stored < start + entry.rows))
-                total += inside * (entry.size + entry.tile_bytes) / entry.rows
+                size = (entry.size + entry.tile_bytes) / entry.rows
+                if column.codec.is_timed:
+                    size = min(size, size * share + _LEAST_WINDOW_BYTES)
+                total += inside * size
         return total / max(len(rows), 1)
 
 
@@ -122,8 +143,8 @@ class Snapshot(Table):
     def route(self, rows: Array) -> list[Route]:
         return [Route(self, self.deletions.stored(rows) if self._has_deleted else rows, None)]
 
-    def route_one(self, row: int) -> tuple["Snapshot", int]:
-        return self, self.deletions.stored_one(row) if self._has_deleted else row
+    def route_one(self, row: int) -> OneRoute:
+        return self, self.deletions.stored_one(row) if self._has_deleted else row, ()
 
     @property
     def deletions(self) -> Deletions:

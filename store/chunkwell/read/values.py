@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from chunkwell.errors import UsageError
+from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.decode import decode, decode_parts
 from chunkwell.read.fetch import fetch
 from chunkwell.read.gather import gather, gather_into
-from chunkwell.read.plan import ColumnPlan
+from chunkwell.read.in_memory import plan_of_values
 from chunkwell_encoders.base import Damaged
 from chunkwell_encoders.codecs.base import Form
+from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
 _GATHER_BYTES = 16 << 20
 
@@ -24,11 +27,17 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
             # A part may be far smaller than the bytes that it is decoded from.
             if count > 1 and sum([found.size for found in plan.excerpts if found]) > _GATHER_BYTES:
                 return _by_halves(plan, form)
-            return decode_parts(codec, gather(plan, codec.keeps_samples), plan.excerpts)
+            parts = decode_parts(codec, gather(plan, codec.keeps_samples), plan.excerpts)
+            if form in ("raw", "sample"):
+                samples = [(None, None) if one is None else codec.sample_of(one) for one in parts]
+                return decode(codec, form, [one for one, _ in samples], [one for _, one in samples])
+            return parts
         if form != "value":
             return decode(codec, form, gather(plan, False), plan.shapes())
         if column.is_plain:
             return codec.decode_many(gather_into(plan, codec.empty_batch(count)))
+        if codec.is_timed and column.row_bytes > _GATHER_BYTES:
+            _check_fits(plan)
         if not codec.gives_arrays:
             return codec.decode_each(gather(plan, False))
         values = decode(codec, form, gather(plan, codec.keeps_samples), plan.shapes())
@@ -40,6 +49,22 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
         return _by_halves(plan, form)
     origin = file.column().past_cache(file.entry, plan.rows.item(0), damage)
     return fetch_values(plan.moved_to(origin), form)
+
+
+def _check_fits(plan: ColumnPlan) -> None:
+    """A recording that was written in packets may be far too long to read whole."""
+    if (sizes := plan.decoded_sizes()).max(initial=0) > MAX_SAMPLE_BYTES + (1 << 10):
+        column = plan.chunks[plan.owners[sizes.argmax()]].file.column()
+        raise UsageError(
+            f"column {column.name!r}, row {column.row_number(plan.rows.item(sizes.argmax()))} "
+            f"takes {sizes.max():,} bytes, more than the limit of {MAX_SAMPLE_BYTES >> 30} GiB a "
+            "read; take parts of it with windows()"
+        )
+
+
+def as_samples(plan: ColumnPlan) -> ColumnPlan:
+    """For a plan of windows: reads them, so that each is a whole sample, with a shape and parts."""
+    return plan if plan.excerpts is None else plan_of_values(plan.columns[0], fetch_values(plan))
 
 
 def _by_halves(plan: ColumnPlan, form: Form) -> Any:

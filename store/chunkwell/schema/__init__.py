@@ -23,6 +23,7 @@ from chunkwell.schema.kinds import (
     Video,
     checked_sensor,
 )
+from chunkwell.schema.records import Records
 
 __all__ = [
     "Boxes",
@@ -36,6 +37,7 @@ __all__ = [
     "Label",
     "Labels",
     "Mask",
+    "Records",
     "Tensor",
     "Text",
     "Traits",

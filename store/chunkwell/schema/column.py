@@ -7,6 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from itertools import islice
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
+import numpy as np
+
 from chunkwell.errors import SchemaError
 from chunkwell.pickles import reduced
 from chunkwell_encoders.base import Refused
@@ -14,11 +16,15 @@ from chunkwell_encoders.codecs.base import Codec
 from chunkwell_encoders.codecs.event_fields import SensorSize
 from chunkwell_encoders.format.compression import Compressor
 
-Spatial = Literal["image", "video", "events", "array", "mask", "boxes", "keypoints"]
+Spatial = Literal["image", "video", "events", "array", "mask", "boxes", "box records", "keypoints"]
 _Kind = TypeVar("_Kind", bound=type["Column"])
 
 KINDS: dict[str, type["Column"]] = {}
 """By the name that manifests use."""
+
+
+class Unstated(str):
+    """A default that can be told from the same text passed on purpose."""
 
 
 class Traits(NamedTuple):
@@ -41,6 +47,10 @@ class Traits(NamedTuple):
     """Set where samples are stored as tiles: the kind of a tile."""
     sensor_size: SensorSize | None = None
     """Set where values are event recordings."""
+    fields: np.dtype[Any] | None = None
+    """Set where values are records: their dtype."""
+    time_field: str | None = None
+    """Set where values are structured arrays with times."""
     compressor: Compressor | None = None
     stacks: bool = False
     """Whether a batch is one array rather than a list."""

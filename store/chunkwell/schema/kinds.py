@@ -13,6 +13,7 @@ from chunkwell.errors import SchemaError
 from chunkwell.schema.column import (
     Column,
     Traits,
+    Unstated,
     column_from_json,
     column_to_json,
     register,
@@ -301,18 +302,16 @@ class Label(Column):
         return Traits(LabelCodec(self.names), "text", class_names=self.names)
 
 
-class _Unstated(str):
-    """A default that can be told from the same text passed on purpose."""
-
-
 # Equal to the first release's default, so that schemas stored by it equal the same call's today.
-_PACKED = _Unstated("zstd:1")
+_PACKED = Unstated("zstd:1")
 
 
 @register("Events")
 @dataclass(frozen=True, repr=False)
 class Events(Column):
     """Recordings from a sensor of (width, height, polarities), with times in exact microseconds.
+
+    A value is a structured array or a dict of t, x, y and p, or any iterable of such packets.
 
     Args:
         sensor_size: the sensor's width, height and number of polarities.
@@ -340,13 +339,13 @@ class Events(Column):
 
     def _describe(self) -> Traits:
         sensor = checked_sensor(self.sensor_size)
-        codec = EventsCodec(sensor, self.time_unit, isinstance(self.compression, _Unstated))
-        return Traits(codec, "array", "events", sensor_size=sensor)
+        codec = EventsCodec(sensor, self.time_unit, isinstance(self.compression, Unstated))
+        return Traits(codec, "array", "events", sensor_size=sensor, time_field="t")
 
     def _settings(self) -> dict[str, Any]:
         # The first release refuses a setting that it lacks, and says to upgrade.
         packed = {"compression": str(_PACKED), "packed": True}
-        return super()._settings() | (packed if isinstance(self.compression, _Unstated) else {})
+        return super()._settings() | (packed if isinstance(self.compression, Unstated) else {})
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Column:

@@ -1,11 +1,21 @@
-"""What lets an encoder stand as a stream's whole `transform`."""
+"""What encoders share. One can stand as a stream's whole `transform`, and finds its column."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.schema import Column, traits_of
+from chunkwell.spikes.grid import Grid
 from chunkwell.stream.transform import PicksColumn
+from chunkwell.util.arguments import microseconds, whole_number
+from chunkwell_encoders.base import Array, Shape
+from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
+
+_TIMES = ("bin_width", "start", "end", "tau")
 
 
 class Encoder(PicksColumn):
@@ -19,6 +29,7 @@ class Encoder(PicksColumn):
             for name, kind in schema.items()
             if (traits_of(kind).sensor_size is not None) == self._takes_events
             and traits_of(kind).codec.gives_arrays
+            and traits_of(kind).fields is None
             and traits_of(kind).codec.fixed_shape != ()
         ]
         if len(suited) != 1:
@@ -27,3 +38,50 @@ class Encoder(PicksColumn):
                 f'{name} suits the columns {suited}; name one, as in transform={{"x": {name}(...)}}'
             )
         return {suited[0]: self}
+
+
+class EventEncoder(Encoder):
+    """A frozen dataclass with a `sensor_size`, and any of the options that `Frames` has."""
+
+    sensor_size: Sequence[int]
+    _takes_events = True
+
+    @property
+    def _grid(self) -> Grid:
+        own = vars(self)  # Made on first use, since the first release's pickles lack it.
+        if "_made_grid" not in own:
+            options = own.get("downsample", 1), own.get("merge_polarities", False)
+            own["_made_grid"] = Grid.of(self.sensor_size, *options)
+        grid: Grid = own["_made_grid"]
+        return grid
+
+    def _settle(self, *names: str) -> None:
+        """Checks these options, and makes each that is given a plain integer."""
+        own = vars(self)
+        own["sensor_size"] = self._grid.sensor
+        for name in (name for name in names if own[name] is not None):
+            least = -(2**63) if name in ("start", "end") else 1
+            if name in _TIMES and not isinstance(own[name], Integral):
+                own[name] = microseconds(name, own[name], max(least, 0))
+            own[name] = whole_number(name, own[name], least)
+        if None not in (own["start"], own["end"]) and own["end"] <= own["start"]:
+            raise UsageError(f"end={own['end']} is not after start={own['start']}")
+
+    def _range(self, times: Array, width: int | None, steps: int | None) -> tuple[int, int, int]:
+        """The start and end of the times to encode, and the latest in there that may be used."""
+        first, last, own = 0, -1, vars(self)
+        if len(times):  # Of contiguous times, this is several times quicker than `min` and `max`.
+            first, last = times.item(times.argmin()), times.item(times.argmax())
+        start = first if own["start"] is None else own["start"]
+        end = max(last + 1 if own["end"] is None else own["end"], start)
+        if width and steps:
+            end = min(end, start + width * steps)
+        return start, end, min(last, end - 1)
+
+
+def check_room(shape: Shape, dtype: Any, start: int, end: int) -> None:
+    if math.prod(shape) * np.dtype(dtype).itemsize > MAX_SAMPLE_BYTES:
+        raise UsageError(
+            f"events from {start} to {end} make {shape[0]:,} frames, which is too many; "
+            "check start= and bin_width=, or pass steps="
+        )

@@ -8,11 +8,12 @@ import numpy as np
 
 from chunkwell.errors import CorruptionError, CropError, RowError, UsageError
 from chunkwell.read.batch import Batch, read_plan, split_rows
+from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.fetch import Download
-from chunkwell.read.plan import NONE_OPENED, ColumnPlan, open_rows, plan_rows
+from chunkwell.read.plan import NONE_OPENED, open_rows, plan_rows
 from chunkwell.read.tables import Table
 from chunkwell.read.tiles import plan_tiles
-from chunkwell.read.values import join
+from chunkwell.read.values import as_samples, join
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.stream.clips import Clip, clipped
 from chunkwell.stream.collation import Collator
@@ -25,7 +26,7 @@ from chunkwell.util.permutation import derive_key, uniform
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs.base import Form
 
-_TEMPLATE_TRIES = 64
+_TEMPLATE_TRIES, _IS_FIRST = 64, "is_first"
 Reserve = Callable[[int, int], None]
 """Waits for room to decode rows. It takes their bytes once decoded, and those of JSON alone."""
 
@@ -121,6 +122,15 @@ class BatchBuilder:
     def runs_user_code(self) -> bool:
         return self._transform is not None or self._collate_fn is not None
 
+    def check_can_keep_slots(self) -> None:
+        if _IS_FIRST in self._names:
+            raise UsageError(f"Sequential adds {_IS_FIRST!r}, but there is a column of that name")
+        if self._skip_errors:
+            raise UsageError(
+                'with on_error="skip" a bad row would move the others to other slots, so '
+                "Sequential cannot take it; leave such rows out with select() or filter()"
+            )
+
     def make(self, step: Step, reserve: Reserve | None = None) -> BuiltBatch:
         try:
             return self.assemble(step, [self.read(step, reserve)])
@@ -151,13 +161,13 @@ class BatchBuilder:
             # Equal small values may be one object, so only containers are known by identity.
             originals = [row[name] for name in self._kept_as_lists]
             untouched += [v for v in originals if isinstance(v, dict | list | np.ndarray)]
+            anchor = position = step.position + place
+            if step.anchors is not None:
+                anchor = step.anchors.item(place)
+                row[_IS_FIRST] = anchor == position
             try:
-                position = step.position + place
-                outputs.append(
-                    self._transform(row, self.seed, step.epoch, position)
-                    if self._transform
-                    else row
-                )
+                where = self.seed, step.epoch, position, anchor
+                outputs.append(self._transform(row, *where) if self._transform else row)
             except Exception as error:
                 failure = blame_row(error, int(step.rows[place]))
                 if not self._skip_errors:
@@ -172,9 +182,10 @@ class BatchBuilder:
         plan = plan_rows(self.table, step.rows, self._names, opened)
         placed: list[Placed] = []
         if self._clips or self._cropper:
-            where = step.rows, step.epoch, step.position + np.arange(len(step.rows))
+            where = step.rows, step.epoch, step.draw_positions
             if self._cropper:
                 placed = self._cropper.place(plan, self.seed, *where)
+            plan |= {name: as_samples(plan[name]) for name in self._clips}
             plan = {name: self._narrowed(one, name, placed, *where) for name, one in plan.items()}
         if reserve:
             sizes = {name: int(one.decoded_sizes().sum()) for name, one in plan.items()}
@@ -246,7 +257,8 @@ class BatchBuilder:
 
         def plan_of(name: str) -> ColumnPlan:
             plan = plan_rows(self.table, rows, [name], opened)[name]
-            plan = self._narrowed(plan, name, placed, *where) if placed or self._clips else plan
+            if (placed or self._clips) and plan.excerpts is None:
+                plan = self._narrowed(plan, name, placed, *where)
             return plan_tiles(plan) if plan.columns[0].tiles else plan
 
         # A column at a time: for tiny values, all columns' plans would outweigh the rows.
@@ -264,6 +276,8 @@ class BatchBuilder:
             if len(columns) > 1:
                 batch = {name: join([part[name] for part in columns]) for name in self._names}
             batch = batch if self._plain else self._collator.columns(batch)
+        if step.anchors is not None and type(batch) is dict:
+            batch.setdefault(_IS_FIRST, step.is_first)
         return BuiltBatch(batch, count, skipped, step.end)
 
     def _collate(self, parts: Sequence[Part]) -> Any:
@@ -276,7 +290,8 @@ class BatchBuilder:
         """Only a row that goes through the user's code can show what a batch looks like."""
         tries = np.linspace(0, self.table.length - 1, min(self.table.length, _TEMPLATE_TRIES))
         for row in tries.astype(np.int64):
-            part = self.read(step._replace(rows=np.array([row]), ticket=None))
+            anchors = None if step.anchors is None else np.array([step.position])
+            part = self.read(step._replace(rows=np.array([row]), ticket=None, anchors=anchors))
             if part.data:
                 return self._collator.emptied(self._collate([part]))
             skipped = skipped or part.skipped

@@ -8,7 +8,7 @@ from chunkwell.read.tables import Table
 from chunkwell.schema import Boxes, Column, Image, Mask, Tensor, known_columns, traits_of
 from chunkwell.stream.crops import Crop, Patch, size_of
 
-POINTS = ("boxes", "keypoints", "events")
+POINTS = ("boxes", "box records", "keypoints", "events")
 """These are cropped by moving their coordinates. The others are grids of pixels."""
 
 
@@ -34,7 +34,9 @@ def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str,
             raise UsageError(f"column {name!r} is {kind!r}, which {crop!r:.60} cannot crop{hint}")
         if "complex" in str(traits_of(kind).dtype) and not isinstance(crop, Patch):
             raise UsageError(f"column {name!r} is complex, so only a Patch can crop it")
-    if all(traits_of(kind).spatial in ("boxes", "keypoints") for kind in kinds.values()):
+    if all(
+        traits_of(kind).spatial in ("boxes", "box records", "keypoints") for kind in kinds.values()
+    ):
         raise UsageError(
             f"there is nothing to crop among the columns {list(kinds or schema)!r:.300}: a crop "
             "needs an Image, Mask, Video or Events column, or a Tensor named in its columns="

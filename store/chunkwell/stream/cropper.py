@@ -22,7 +22,7 @@ from chunkwell.stream.crop_survey import (
     warn_of_unlisted,
 )
 from chunkwell.stream.crops import Crop, draws_of, size_of, window_of
-from chunkwell.util.geometry import crop_boxes, crop_events, crop_keypoints
+from chunkwell.util.geometry import crop_box_records, crop_boxes, crop_events, crop_keypoints
 from chunkwell.util.permutation import derive_key, uniform
 from chunkwell_encoders.base import Array, Refused, Shape
 from chunkwell_encoders.codecs.casting import as_array, cast, dtype_named
@@ -96,7 +96,7 @@ class Cropper:
         for name in self.instances:
             traits = traits_of(schema[name])
             is_list = traits.codec.gives_arrays and traits.codec.fixed_shape != ()
-            is_picture = traits.spatial in ("image", "video", "events")
+            is_picture = traits.spatial in ("image", "video", "events", "box records")
             if is_picture or not (is_list or traits.export == "json"):
                 raise UsageError(
                     f"instances= names {name!r}, but {schema[name]!r} lists no objects"
@@ -196,6 +196,8 @@ class Cropper:
             elif spatial == "boxes":
                 values[name], has_area = crop_boxes(value, traits.box_format, window)
                 is_left = has_area if name == self._decider else is_left
+            elif spatial == "box records":
+                values[name] = crop_box_records(value, window)
             elif spatial == "keypoints":
                 values[name] = crop_keypoints(value, traits.flip_pairs, window)
             elif spatial == "events":

@@ -12,7 +12,7 @@ from chunkwell.stream.order import RowsAt
 from chunkwell.stream.window import WindowEpoch
 from chunkwell_encoders.base import Array
 
-_ROWS_PER_LOOKUP = 4096
+ROWS_PER_LOOKUP = 4096
 
 
 class Fetching(NamedTuple):
@@ -37,17 +37,22 @@ class Stretch(NamedTuple):
     positions: Array
     """Of each step's first row."""
     fetching: Fetching
+    anchors: Array | None
 
     @classmethod
     def of(cls, number: int, steps: "list[Step]", fetching: Fetching) -> "Stretch":
         rows = np.concatenate([step.rows for step in steps])
         bounds = np.cumsum([0, *(len(step.rows) for step in steps)])
         positions = np.array([step.position for step in steps])
-        return cls(number, steps[0].epoch, rows, bounds, positions, fetching)
+        anchors = [step.anchors for step in steps if step.anchors is not None]
+        joined = np.concatenate(anchors) if anchors else None
+        return cls(number, steps[0].epoch, rows, bounds, positions, fetching, joined)
 
     def rows_and_positions(self, start: int, stop: int) -> tuple[Array, Array]:
-        """Those of some of the steps."""
+        """The rows of some of the steps, and their `Step.draw_positions`."""
         bounds = self.bounds[start : stop + 1]
+        if self.anchors is not None:
+            return self.rows[bounds[0] : bounds[-1]], self.anchors[bounds[0] : bounds[-1]]
         shifts = (self.positions[start:stop] - bounds[:-1]).repeat(np.diff(bounds))
         return self.rows[bounds[0] : bounds[-1]], np.arange(bounds[0], bounds[-1]) + shifts
 
@@ -74,9 +79,24 @@ class Step(NamedTuple):
     """For remote data: the number of the stretch that has these rows."""
     announced: tuple[Stretch, ...] = ()
     ticket: Claim | None = None
+    anchors: Array | None = None
+    """Where slots follow recordings: for each row, the position at which its recording began."""
 
     def cut(self, start: int, stop: int) -> "Step":
-        return self._replace(position=self.position + start, rows=self.rows[start:stop])
+        anchors = None if self.anchors is None else self.anchors[start:stop]
+        return self._replace(
+            position=self.position + start, rows=self.rows[start:stop], anchors=anchors
+        )
+
+    @property
+    def draw_positions(self) -> Array:
+        """What crops and flips are drawn from. They stay the same throughout a recording."""
+        return self.position + np.arange(len(self.rows)) if self.anchors is None else self.anchors
+
+    @property
+    def is_first(self) -> Array:
+        found: Array = self.draw_positions == self.position + np.arange(len(self.rows))
+        return found
 
 
 @dataclass(frozen=True)
@@ -121,7 +141,7 @@ class Sharding:
 
     def steps(self, rows_at: RowsAt, epoch: int, position: int) -> Iterator[Step]:
         shares = self._shares(position)
-        while group := list(islice(shares, max(_ROWS_PER_LOOKUP // self.batch_size, 1))):
+        while group := list(islice(shares, max(ROWS_PER_LOOKUP // self.batch_size, 1))):
             firsts, counts, _ = np.array(group, np.int64).T
             offsets = counts.cumsum() - counts
             positions = np.arange(counts.sum()) + (firsts - offsets).repeat(counts)

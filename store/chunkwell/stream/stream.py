@@ -23,6 +23,7 @@ from chunkwell.stream.prefetch import Prefetch, Prefetcher
 from chunkwell.stream.readahead import announce
 from chunkwell.stream.sampling import Sampler, UsersOrder, order_of
 from chunkwell.stream.seeding import GlobalGenerators
+from chunkwell.stream.sequences import Sequences, SlotSharding
 from chunkwell.stream.sharding import Sharding, Step
 from chunkwell.stream.transform import Transform
 from chunkwell.stream.window import WindowShuffle
@@ -130,7 +131,11 @@ class Stream:
         if sampler is None:
             return (FullShuffle if shuffle else InOrder)(self._table.length)
         if isinstance(sampler, Sampler):
-            return order_of(sampler, self._table)
+            order = order_of(sampler, self._table)
+            if isinstance(order, Sequences):
+                self._builder.check_can_keep_slots()
+                return order.shuffled() if shuffle else order
+            return order
         if shuffle:
             raise UsageError("your own sampler decides the order, so leave shuffle= out")
         return UsersOrder(sampler, self._table)
@@ -146,8 +151,9 @@ class Stream:
 
     def _sharding(self) -> Sharding:
         rank, world_size = self._given_ranks or self._find_ranks()
-        length = self._order.length
-        return Sharding(length, self._batch_size, rank, world_size, self._uneven, self._drop_last)
+        order = self._order
+        dealing = order.length, self._batch_size, rank, world_size, self._uneven, self._drop_last
+        return SlotSharding(*dealing, order) if isinstance(order, Sequences) else Sharding(*dealing)
 
     def _find_ranks(self) -> tuple[int, int]:
         return 0, 1

@@ -2,15 +2,18 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.schema import Column, known_columns
+from chunkwell.util.permutation import derive_key
 
-Transform = Callable[..., Any] | Mapping[str, Callable[..., Any]]
+_Function = Callable[..., Any]
+_Stage = _Function | Mapping[str, _Function | Sequence[_Function]]
+Transform = _Stage | Sequence[_Stage]
 
 
 def takes_rng(function: Callable[..., Any]) -> bool:
@@ -33,34 +36,57 @@ class PicksColumn(ABC):
         """The same transform as a dict of one column."""
 
 
-class RowTransform:
-    """A function of a row, or a dict of functions of single columns' values."""
+class Augmentation(ABC):
+    """Changes some of a row's values in place, and leaves each a value of its column's kind."""
 
-    def __init__(self, transform: Transform, schema: Mapping[str, Column]) -> None:
-        if isinstance(transform, PicksColumn):
-            transform = transform._for_schema(schema)
-        functions: dict[str | None, Any] = {None: transform}
-        if isinstance(transform, Mapping):
-            functions = {name: transform[name] for name in known_columns(transform, schema)}
-        for function in functions.values():
+    @abstractmethod
+    def _for_rows(self, schema: Mapping[str, Column]) -> Callable[[dict[str, Any], int, int], None]:
+        """A function of a row and two keys: one that a recording's rows may share, and its own."""
+
+
+_Call = tuple[str | int | None, _Function, bool]
+"""What a function is given, the function, and whether it takes `rng`. It is given a column by
+name, or for None the row. A number is the place of an `Augmentation` among the stages."""
+
+
+def _stages(given: Any) -> Sequence[Any]:
+    return given if isinstance(given, list | tuple) and not callable(given) else [given]
+
+
+def _calls(stages: Sequence[Any], schema: Mapping[str, Column]) -> Iterator[_Call]:
+    for place, stage in enumerate(stages):
+        if isinstance(stage, Augmentation):
+            yield place, stage._for_rows(schema), False
+            continue
+        stage = stage._for_schema(schema) if isinstance(stage, PicksColumn) else stage
+        pairs: list[tuple[str | None, Any]] = [(None, stage)]
+        if isinstance(stage, Mapping):
+            pairs = [(n, one) for n in known_columns(stage, schema) for one in _stages(stage[n])]
+        for name, function in pairs:
             if not callable(function):
                 raise UsageError(f"a transform is a function, found {function!r}")
-        self._functions = [(name, call, takes_rng(call)) for name, call in functions.items()]
-        self._needs_rng = any(takes for _, _, takes in self._functions)
-        self.other_columns = frozenset(
-            () if None in functions else schema.keys() - functions.keys()
-        )
-        """The columns known to come out as they went in."""
+            yield name, function, takes_rng(function)
 
-    def __call__(self, row: dict[str, Any], seed: int, epoch: int, position: int) -> Any:
+
+class RowTransform:
+    """A function of a row, a dict of functions of single columns' values, or a list of either."""
+
+    def __init__(self, transform: Transform, schema: Mapping[str, Column]) -> None:
+        self._functions = list(_calls(_stages(transform), schema))
+        self._needs_rng = any(takes for _, _, takes in self._functions)
+        changed = {name for name, _, _ in self._functions}
+        self.other_columns = frozenset(() if None in changed else {*schema} - changed)
+        """The columns known to come out as values of their kinds."""
+
+    def __call__(self, row: Any, seed: int, epoch: int, position: int, anchor: int) -> Any:
+        """`anchor` is the position at which the row's recording began, or else its own."""
         rng = row_rng(seed, epoch, position) if self._needs_rng else None
         for name, function, takes in self._functions:
-            value = row if name is None else row[name]
-            if value is not None:
-                value = function(value, rng=rng) if takes else function(value)
-            if name is None:
-                if value is None:
+            if isinstance(name, int):
+                function(row, *(derive_key(name, seed, epoch, at) for at in (anchor, position)))
+            elif name is None:
+                if (row := function(row, rng=rng) if takes else function(row)) is None:
                     raise UsageError("it returned None, but must return the row")
-                return value
-            row[name] = value
+            elif (value := row[name]) is not None:
+                row[name] = function(value, rng=rng) if takes else function(value)
         return row

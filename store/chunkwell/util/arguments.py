@@ -3,6 +3,7 @@
 import operator
 import os
 import re
+from contextlib import suppress
 from datetime import timedelta
 from importlib import import_module
 from typing import Any
@@ -11,6 +12,20 @@ from chunkwell.errors import MissingExtraError, UsageError
 from chunkwell_encoders.forks import delaying_forks
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_MICROSECONDS = {
+    "us": 1,
+    "µs": 1,
+    "μs": 1,
+    "ms": 1000,
+    "s": 10**6,
+    "min": 6 * 10**7,
+    "h": 36 * 10**8,
+}
+_DURATION = re.compile(rf"\s*(\d{{0,20}}\.?\d{{1,20}})\s*({'|'.join(_MICROSECONDS)})\s*")
+MAX_TIME = 1 << 60
+"""In microseconds, either way from 0. Sums of a few such times cannot overflow."""
+
+Duration = int | float | str | timedelta
 
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:
@@ -44,6 +59,26 @@ def seconds(name: str, value: float | str | timedelta) -> float:
     if not isinstance(value, int | float) or not value >= 0:
         raise UsageError(f'{name} is seconds, or text with a unit as in "12h"; found {value!r}')
     return value
+
+
+def microseconds(name: str, value: Duration, least: int = 1) -> int:
+    """A whole number of them, a timedelta, or text such as "50ms" or "1.5s"."""
+    number: Any = value
+    if isinstance(value, timedelta):
+        number = value // timedelta(microseconds=1)
+    elif isinstance(value, str) and (match := _DURATION.fullmatch(value.lower())):
+        whole, _, fraction = match[1].partition(".")
+        scaled, rest = divmod(int(whole + fraction) * _MICROSECONDS[match[2]], 10 ** len(fraction))
+        number = None if rest else scaled
+    elif isinstance(value, float) and value.is_integer():
+        number = int(value)
+    with suppress(TypeError):
+        if not isinstance(value, bool) and least <= (number := operator.index(number)) <= MAX_TIME:
+            return int(number)
+    raise UsageError(
+        f"{name} is a {'positive ' * (least > 0)}duration: a whole number of microseconds, or text "
+        f'with us, ms, s, min or h, as in "50ms"; found {value!r:.80}'
+    )
 
 
 def size_text(size: float) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.codecs.boxes import boxes_of, corners_of
+from chunkwell_encoders.codecs.casting import cast
 from chunkwell_encoders.format.parts import Window
 
 
@@ -20,6 +21,18 @@ def crop_boxes(boxes: Array, box_format: str, window: Window) -> tuple[Array, Ar
         corners[..., 0] = corners[:, ::-1, 0]
     has_area: Array = np.logical_and(*(corners[:, 1] > corners[:, 0]).T)
     return boxes_of(corners, box_format), has_area
+
+
+def crop_box_records(records: Array, window: Window, upside_down: bool = False) -> Array:
+    """Those records whose box, of x, y, w and h, has any area left in the window."""
+    boxes, has_area = crop_boxes(np.stack([records[name] for name in "xywh"], 1), "xywh", window)
+    records, boxes = records.compress(has_area), boxes[has_area]
+    if upside_down:
+        boxes[:, 1] = window.size[0] - boxes[:, 1] - boxes[:, 3]
+    for name, values in zip("xywh", boxes.T, strict=True):
+        dtype = records.dtype[name]
+        records[name] = values if dtype.kind == "f" else cast(np.rint(values), dtype)
+    return records
 
 
 def crop_keypoints(points: Array, flip_pairs: Sequence[Sequence[int]], window: Window) -> Array:

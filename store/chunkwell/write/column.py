@@ -30,7 +30,7 @@ Sample = tuple[Buffer, Shape | None]
 
 
 _BORROW_FROM_BYTES = 64 << 20
-_SMALL_BYTES = 4 << 10
+_SMALL_BYTES, _LONG_RECORDING_BYTES = 4 << 10, 8 << 20
 
 
 class ColumnWriter:
@@ -118,6 +118,13 @@ class ColumnWriter:
         self._sizes.append(len(data))
         self._shapes.append(shape)
         self._size += len(data)
+        if (
+            len(data) > _LONG_RECORDING_BYTES
+            and self.codec.is_timed
+            and len(data) > self._chunk_size
+        ):
+            self.flush()  # Or one long recording would still be held while the next is encoded.
+            self._uploads.wait()
 
     def add_at_once(self, values: list[Any]) -> bool:
         """Adds a few small values, if they fit the chunk and none needs care. Else adds nothing."""

@@ -8,7 +8,8 @@ import numpy as np
 from chunkwell.errors import CorruptionError
 from chunkwell.read.batch import read_plan
 from chunkwell.read.chunks import ChunkPlace, Column
-from chunkwell.read.plan import ColumnPlan, plan_stored
+from chunkwell.read.column_plan import ColumnPlan
+from chunkwell.read.plan import plan_stored
 from chunkwell.read.scan import whole_chunks
 from chunkwell.versions.deleted import load_deletions, with_deleted
 from chunkwell.versions.manifest import Manifest

@@ -86,25 +86,29 @@ def test_damaged_pieces_are_refused_or_read_alike(recording, is_packed, changes,
     recordings(st.integers(1, 4)),
     st.sampled_from(["u1", "i2", "i4", "i8", "f4", "f8"]),
     st.tuples(st.integers(0, 199), st.integers(0, 64), st.integers(0, 63), st.integers(0, 9)),
-    st.sampled_from([3, 127]),
+    st.sampled_from([1, 3, 127]),
     st.booleans(),
+    st.tuples(*[st.sampled_from([1, 1, 2, 3, 99])] * 3),
 )
-def test_binning_equals_counting_one_by_one(recording, dtype, shape, most, binary):
+def test_binning_equals_counting_one_by_one(recording, dtype, shape, most, clips, factors):
     events, _, sensor = recording
     first, span_bits, width_bits, steps = shape
     start = int(events["t"][first % len(events)]) if len(events) else 0
     span, width = min(2**span_bits, 2**63 - 1 - start), 2**width_bits + 1
-    expected = np.zeros((steps, *sensor[::-1]), np.int64)
+    scales = tuple(-(-(2**32) // factor) for factor in factors)
+    expected = np.zeros((steps, *-(-np.array(sensor) // factors)[::-1]), np.int64)
     columns = [np.zeros(len(events), int) if f is None else f for f in fields_of(events)]
     for t, x, y, p in zip(*(column.tolist() for column in columns), strict=True):
         if start <= t <= start + span and (t - start) // width < steps:
-            expected[(t - start) // width, p, y, x] += 1
+            expected[(t - start) // width, p // factors[2], y // factors[1], x // factors[0]] += 1
 
     def count(kernels):
         frames = np.ones(expected.size, dtype)
         bins = start, span, width
-        problem = kernels.count_events(*fields_of(events), sensor, bins, frames, most, binary)
+        problem = kernels.count_events(
+            *fields_of(events), sensor, scales, bins, frames, most, clips
+        )
         return problem or frames.tolist()
 
-    expected = (expected > 0 if binary else expected).ravel()
+    expected = (np.minimum(expected, most) if clips else expected).ravel()
     assert agreed(count) == (2 if expected.max(initial=0) > most else expected.tolist())

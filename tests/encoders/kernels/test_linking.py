@@ -66,7 +66,16 @@ def calls():
         "gather_into": (*batch, np.empty((9, 99_000), np.uint8)),
         "pack_events": (*fields, sensor),
         "unpack_events": (piece, 3, recording.copy()),
-        "count_events": (*fields, sensor, (0, 10**6, 10**6), np.empty(2312, int), 10**6, False),
+        "unpack_events_between": (piece, 3, 0, 0, 99_000, recording.copy()),
+        "count_events": (
+            *fields,
+            sensor,
+            (2**32,) * 3,
+            (0, 10**6, 10**6),
+            np.empty(2312, int),
+            10**6,
+            False,
+        ),
         "find_runs": (mask, 10**6),
         "crop_runs": (
             runs,

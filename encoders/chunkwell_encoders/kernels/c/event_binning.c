@@ -3,25 +3,28 @@
 
 typedef struct {
     long long sensor[3];
-    unsigned long long start, span, bin_width, most;
-    int binary, is_float;
+    unsigned long long scales[3], start, span, bin_width, most;
+    int clips, is_float;
     Py_buffer frames;
 } Binning;
 
 enum { COUNTED, OUTSIDE_SENSOR, TOO_MANY };
 enum { ZEROED_AHEAD = 32 << 10 };
+#define SCALED(value, field) ((uint64_t)(value) * b.scales[field] >> 32)
 
 #define ADD_ONE(type)                                                                              \
     for (int event = 0; event < count; event++) {                                                  \
         type *cell = (type *)b.frames.buf + places[event];                                         \
-        if (!b.binary && *cell >= b.most)                                                          \
+        bool has_room = *cell < b.most;                                                            \
+        if (!b.clips && !has_room)                                                                 \
             return TOO_MANY;                                                                       \
-        *cell = b.binary ? 1 : *cell + 1;                                                          \
+        *cell += has_room;                                                                         \
     }                                                                                              \
     break
 
 INLINE int count_all(const Fields *fields, const Binning b) {
-    uint64_t width = b.sensor[0], height = b.sensor[1], channels = b.sensor[2];
+    uint64_t width = SCALED(b.sensor[0] - 1, 0) + 1, height = SCALED(b.sensor[1] - 1, 1) + 1;
+    uint64_t channels = SCALED(b.sensor[2] - 1, 2) + 1;
     uint64_t item_size = b.frames.itemsize, cells = b.frames.len / item_size, zeroed = 0;
     uint8_t *bytes = b.frames.buf;
     for (Py_ssize_t first = 0; first < fields->count; first += GROUP) {
@@ -30,6 +33,9 @@ INLINE int count_all(const Fields *fields, const Binning b) {
         int loaded = load_group(fields, first, &group), count = 0;
         if (!find_extent(&group, b.sensor, lows, highs))
             return OUTSIDE_SENSOR;
+        for (int field = 0; field < 3; field++)
+            for (int event = 0; !(b.scales[field] >> 32) && event < GROUP; event++)
+                group.xyp[field][event] = SCALED(group.xyp[field][event], field);
         uint64_t places[GROUP], highest = 0;
         for (int event = 0; event < loaded; event++) {
             uint64_t since = group.t[event] - b.start;
@@ -68,9 +74,10 @@ KERNEL(count_events) {
     PyObject *given[4], *frames;
     Binning b;
     Fields fields;
-    if (!PyArg_ParseTuple(arguments, "OOOO(LLL)(KKK)OKp", given, given + 1, given + 2, given + 3,
-                          b.sensor, b.sensor + 1, b.sensor + 2, &b.start, &b.span, &b.bin_width,
-                          &frames, &b.most, &b.binary) ||
+    if (!PyArg_ParseTuple(arguments, "OOOO(LLL)(KKK)(KKK)OKp", given, given + 1, given + 2,
+                          given + 3, b.sensor, b.sensor + 1, b.sensor + 2, b.scales, b.scales + 1,
+                          b.scales + 2, &b.start, &b.span, &b.bin_width, &frames, &b.most,
+                          &b.clips) ||
         !hold(&fields, given))
         return NULL;
     if (PyObject_GetBuffer(frames, &b.frames, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE | PyBUF_FORMAT))

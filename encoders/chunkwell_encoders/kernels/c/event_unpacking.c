@@ -2,6 +2,7 @@
 #include "events.h"
 
 static const char BAD_PIECE[] = "a piece of events is cut short, or has an impossible header";
+static const char WRONG_COUNT[] = "the pieces do not hold the recorded number of events";
 
 INLINE int event_size(int layout) {
     return 12 + (layout & HAS_Y ? 4 : 0) + (layout & HAS_P ? 4 : 0);
@@ -102,9 +103,39 @@ enum { LANE_BITS = -1 };
 #define unpack_group_avx2(bits, header, time, out) time
 #endif
 
-/* Inlined once for the usual layout, which makes its stores constant. */
+/* The events to keep, and the extremes of the times that were seen, kept or not. */
+typedef struct {
+    long long low, high, earliest, latest;
+} TimeFilter;
+
+/* Moves the kept events to the front, and returns their end. */
+INLINE uint8_t *filter_events(uint8_t *events, int64_t count, int layout, bool only_rise,
+                              TimeFilter *filter) {
+    int size = event_size(layout);
+    long long first = load(events, 8), last = load(events + (count - 1) * size, 8);
+    if (only_rise && first <= last) {
+        filter->earliest = Py_MIN(filter->earliest, first);
+        filter->latest = Py_MAX(filter->latest, last);
+        if (last < filter->low || first > filter->high)
+            return events;
+        if (first >= filter->low && last <= filter->high)
+            return events + count * size;
+    }
+    uint8_t *kept = events;
+    for (; count--; events += size) {
+        long long time = load(events, 8);
+        filter->earliest = Py_MIN(filter->earliest, time);
+        filter->latest = Py_MAX(filter->latest, time);
+        if (time >= filter->low && time <= filter->high)
+            memmove(kept, events, size), kept += size;
+    }
+    return kept;
+}
+
+/* Inlined once for the usual layout, which makes its stores constant. Advances `*next`. */
 INLINE Problem unpack_packed(const uint8_t *at, const uint8_t *end, int low_width, int64_t left,
-                             uint64_t time, int layout, uint8_t *out) {
+                             uint64_t time, int layout, TimeFilter *filter, uint8_t **next) {
+    uint8_t *out = *next;
     bool has_vectors = layout == (HAS_Y | HAS_P) && HAS_AVX2;
     for (; left > 0; left -= GROUP) {
         if (end - at < 3 + 2 * low_width)
@@ -125,8 +156,12 @@ INLINE Problem unpack_packed(const uint8_t *at, const uint8_t *end, int low_widt
             time = unpack_group_avx2(bits, &h, time, out);
         else
             time = unpack_group(bits, h, count, time, layout, out);
-        out += count * event_size(layout);
+        /* Steps this small can wrap only once in a group, which its two ends then show. */
+        bool only_rise = !h.backwards && h.t_bits <= WORD_BITS;
+        out = filter ? filter_events(out, count, layout, only_rise, filter)
+                     : out + count * event_size(layout);
     }
+    *next = out;
     return at == end ? NULL : BAD_PIECE;
 }
 
@@ -157,32 +192,36 @@ static int64_t body_size(const uint8_t header[PIECE_HEADER]) {
            (flags & P_AS_BITS ? (count + 7) / 8 : count * widths[3]);
 }
 
-static Problem unpack(const uint8_t *at, const uint8_t *end, int layout, uint8_t *out,
-                      int64_t room) {
+/* Times are counted from `origin`. `room` is in bytes, and is left as what was not used. */
+static Problem unpack(const uint8_t *at, const uint8_t *end, int layout, uint64_t origin,
+                      TimeFilter *filter, uint8_t *out, int64_t *room, int64_t *seen) {
     while (at < end) {
-        uint8_t header[PIECE_HEADER];
+        uint8_t header[PIECE_HEADER], *start = out;
         if (end - at < PIECE_HEADER)
             return BAD_PIECE;
         memcpy(header, at, PIECE_HEADER), at += PIECE_HEADER;
         int64_t count = load(header, 2), size = body_size(header), flags = header[10];
         if (size < 0 || size > end - at || (flags & (HAS_Y | HAS_P)) != layout)
             return BAD_PIECE;
-        if ((room -= count * event_size(layout)) < 0)
-            break;
-        uint64_t time = load(header + 2, 8);
-        int low_width = (flags >> LOW_WIDTH_SHIFT) + 1;
+        if (count * event_size(layout) > *room)
+            return WRONG_COUNT;
+        uint64_t time = load(header + 2, 8) - origin;
+        int width = (flags >> LOW_WIDTH_SHIFT) + 1;
         Problem problem = NULL;
-        if (!(flags & PACKED))
+        if (!(flags & PACKED)) {
             unpack_planes(at, header + 11, flags, count, time, out);
-        else if (layout == (HAS_Y | HAS_P))
-            problem = unpack_packed(at, at + size, low_width, count, time, HAS_Y | HAS_P, out);
-        else
-            problem = unpack_packed(at, at + size, low_width, count, time, layout, out);
+            out = filter && count ? filter_events(out, count, layout, false, filter)
+                                  : out + count * event_size(layout);
+        } else if (layout == (HAS_Y | HAS_P)) {
+            problem = unpack_packed(at, at + size, width, count, time, HAS_Y | HAS_P, filter, &out);
+        } else {
+            problem = unpack_packed(at, at + size, width, count, time, layout, filter, &out);
+        }
         if (problem)
             return problem;
-        at += size, out += count * event_size(layout);
+        at += size, *room -= out - start, *seen += count;
     }
-    return room ? "the pieces do not hold the recorded number of events" : NULL;
+    return NULL;
 }
 
 KERNEL(unpack_events) {
@@ -191,9 +230,31 @@ KERNEL(unpack_events) {
     Problem problem;
     if (!PyArg_ParseTuple(arguments, "y*iw*", &data, &layout, &out))
         return NULL;
+    int64_t room = out.len, seen = 0;
     Py_BEGIN_ALLOW_THREADS
-    problem = unpack(data.buf, (uint8_t *)data.buf + data.len, layout, out.buf, out.len);
+    problem =
+        unpack(data.buf, (uint8_t *)data.buf + data.len, layout, 0, NULL, out.buf, &room, &seen);
     Py_END_ALLOW_THREADS
     PyBuffer_Release(&data), PyBuffer_Release(&out);
-    return problem ? raise_problem(problem) : Py_NewRef(Py_None);
+    return problem || room ? raise_problem(problem ? problem : WRONG_COUNT) : Py_NewRef(Py_None);
+}
+
+KERNEL(unpack_events_between) {
+    Py_buffer data, out;
+    int layout;
+    long long origin;
+    TimeFilter filter = {.earliest = INT64_MAX, .latest = INT64_MIN};
+    Problem problem;
+    if (!PyArg_ParseTuple(arguments, "y*iLLLw*", &data, &layout, &origin, &filter.low, &filter.high,
+                          &out))
+        return NULL;
+    int64_t room = out.len, seen = 0;
+    Py_BEGIN_ALLOW_THREADS
+    problem = unpack(data.buf, (uint8_t *)data.buf + data.len, layout, origin, &filter, out.buf,
+                     &room, &seen);
+    Py_END_ALLOW_THREADS
+    long long kept = (out.len - room) / event_size(layout);
+    PyBuffer_Release(&data), PyBuffer_Release(&out);
+    return problem ? raise_problem(problem)
+                   : Py_BuildValue("LLLL", kept, (long long)seen, filter.earliest, filter.latest);
 }

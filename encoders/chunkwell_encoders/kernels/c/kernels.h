@@ -178,6 +178,7 @@ KERNEL(gather_into);
 KERNEL(gather_boxes);
 KERNEL(pack_events);
 KERNEL(unpack_events);
+KERNEL(unpack_events_between);
 KERNEL(count_events);
 KERNEL(find_runs);
 KERNEL(paint_runs);

@@ -113,6 +113,7 @@ static PyMethodDef methods[] = {
     METHOD(gather_boxes),
     METHOD(pack_events),
     METHOD(unpack_events),
+    METHOD(unpack_events_between),
     METHOD(count_events),
     METHOD(find_runs),
     METHOD(paint_runs),

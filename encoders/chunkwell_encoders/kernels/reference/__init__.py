@@ -2,7 +2,12 @@
 
 from chunkwell_encoders.kernels.reference.checksums import checksum_blocks
 from chunkwell_encoders.kernels.reference.chunk import Chunk
-from chunkwell_encoders.kernels.reference.events import count_events, pack_events, unpack_events
+from chunkwell_encoders.kernels.reference.events import (
+    count_events,
+    pack_events,
+    unpack_events,
+    unpack_events_between,
+)
 from chunkwell_encoders.kernels.reference.footer import Footer
 from chunkwell_encoders.kernels.reference.gather import (
     find_chunk,
@@ -41,4 +46,5 @@ __all__ = [
     "shapes",
     "stored_ranges",
     "unpack_events",
+    "unpack_events_between",
 ]

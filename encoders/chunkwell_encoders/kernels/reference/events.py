@@ -11,6 +11,8 @@ Sensor = tuple[int, int, int]
 _GROUP, _BACKWARDS, _LOW_WIDTH_SHIFT = 32, 128, 5
 _PLACES = np.arange(64, dtype=np.uint64)
 _BAD_GROUP = "a group of events is cut short, or has an impossible header"
+_WRONG_COUNT = "the pieces do not hold the recorded number of events"
+_EARLIEST, _LATEST = -(2**63), 2**63 - 1
 
 
 def _table(t: Array, x: Array, y: Array | None, p: Array | None, sensor: Sensor) -> Array | None:
@@ -57,17 +59,32 @@ def _pack_group(group: Array, low_width: int) -> bytes:
 
 def unpack_events(data: Buffer, layout: int, out: Array, /) -> None:
     """Fills `out`, of `pieces.dtype_of(layout)`, from pieces of either form and that layout."""
-    filled = 0
+    if unpack_events_between(data, layout, 0, _EARLIEST, _LATEST, out)[0] != len(out):
+        raise Damaged(_WRONG_COUNT)
+
+
+def unpack_events_between(
+    data: Buffer, layout: int, origin: int, low: int, high: int, out: Array, /
+) -> tuple[int, int, int, int]:
+    """The same for the events whose time, less `origin`, is from `low` to `high` inclusive.
+
+    They go to the start of `out` with those times, and the rest of `out` is undefined. After the
+    events kept so far, it must have room for the whole of the next piece. Returns how many were
+    kept, and of all the events their number, earliest time and latest time.
+    """
+    kept, seen, earliest, latest = 0, 0, _LATEST, _EARLIEST
     for piece in pieces.split(data):
-        if piece.flags & (HAS_Y | HAS_P) != layout or filled + piece.length > len(out):
-            raise Damaged("the pieces do not hold the recorded number of events")
+        if piece.flags & (HAS_Y | HAS_P) != layout or kept + piece.length > len(out):
+            raise Damaged(_WRONG_COUNT)
         table = _unpack_groups(piece) if piece.flags & PACKED else _unpack_planes(piece)
-        table[0] = table[0].cumsum() + np.uint64(piece.first_time % 2**64)
+        table[0] = table[0].cumsum() + np.uint64((piece.first_time - origin) % 2**64)
+        times = (table := table.view(np.int64))[0]
+        earliest, latest = int(times.min(initial=earliest)), int(times.max(initial=latest))
+        table = table[:, (times >= low) & (times <= high)]
         for name in out.dtype.names or ():
-            out[name][filled : filled + piece.length] = table["txyp".index(name)].view(np.int64)
-        filled += piece.length
-    if filled != len(out):
-        raise Damaged("the pieces do not hold the recorded number of events")
+            out[name][kept : kept + table.shape[1]] = table["txyp".index(name)]
+        kept, seen = kept + table.shape[1], seen + piece.length
+    return kept, seen, earliest, latest
 
 
 def _group_headers(piece: pieces.Piece) -> Array:
@@ -127,27 +144,33 @@ def count_events(
     y: Array | None,
     p: Array | None,
     sensor: Sensor,
+    scales: tuple[int, int, int],
     bins: tuple[int, int, int],
     frames: Array,
     most: int,
-    binary: bool,
+    clips: bool,
     /,
 ) -> int:
-    """Overwrites flat `frames`, laid out as (T, P, H, W), with counts or if `binary` with 0 and 1.
+    """Overwrites flat `frames`, laid out as (T, P, H, W), with counts.
 
-    `bins` is the first time counted, how much later the last one is, and the width of a bin. Events
-    outside that range or past the last frame are left out. `frames` holds integers, float32 or
-    float64. Returns 0, or 1 if an event is outside the sensor, or 2 if a count is over `most`.
+    x, y and p are first multiplied by their `scales`, which are from 0 to 2**32, and divided by
+    2**32. `bins` is the first time counted, how much later the last one is, and the width of a bin.
+    Events outside that range or past the last frame are left out. `frames` holds integers, float32
+    or float64. With `clips`, counts stop at `most`.
+
+    Returns 0, or 1 if an event is outside the sensor, or 2 if a count is over `most`.
     """
     if (table := _table(t, x, y, p, sensor)) is None:
         return 1
+    table[1:] = table[1:] * np.array(scales)[:, None] >> 32
+    sides = [((side - 1) * scale >> 32) + 1 for side, scale in zip(sensor, scales, strict=True)]
     times, columns, lines, channels = table.view(np.uint64)
-    start, span, bin_width, width, height, depth = (np.uint64(n % 2**64) for n in (*bins, *sensor))
+    start, span, bin_width, width, height, depth = (np.uint64(n % 2**64) for n in (*bins, *sides))
     since = times - start
     places = ((since // bin_width * depth + channels) * height + lines) * width + columns
     places, counts = np.unique(places[(since <= span) & (places < len(frames))], return_counts=True)
-    if not binary and counts.max(initial=0) > most:
+    if not clips and counts.max(initial=0) > most:
         return 2
     frames[:] = 0
-    frames[places] = 1 if binary else counts
+    frames[places] = np.minimum(counts, min(most, len(t)))
     return 0

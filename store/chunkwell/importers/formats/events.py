@@ -1,104 +1,160 @@
-"""Folders of event recordings, and HDF5 files of them."""
+"""Folders of event recordings, with the files that label them."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from chunkwell.errors import InputError, MissingExtraError
 from chunkwell.importers.files import File
-from chunkwell.importers.folders import plan_per_path
-from chunkwell.importers.formats import hdf5, matlab
-from chunkwell.importers.formats.event_files import Recording, read_recording
+from chunkwell.importers.folders import plan_per_path, split_in
+from chunkwell.importers.formats import event_tables, hdf5, matlab
+from chunkwell.importers.formats.event_bounds import inside_sensor
+from chunkwell.importers.formats.event_files import Packets, Recording, read_recording
+from chunkwell.importers.formats.event_labels import RecordingLabels, label_paths
+from chunkwell.importers.formats.heidelberg import is_heidelberg, plan_heidelberg
 from chunkwell.importers.plan import Plan, Row, Settings
-from chunkwell.importers.report import Remarks, pass_over
+from chunkwell.importers.report import Remarks
 from chunkwell.schema import Events
-from chunkwell_encoders.codecs.event_fields import event_fields
 
 EVENT_SUFFIXES = {".bin", ".aedat", ".aedat3", ".aedat4", ".dat", ".raw"}
-_HDF5 = (".h5", ".hdf5")
+_LONG_FILE_BYTES = 32 << 20
+
+
+class _Source(NamedTuple):
+    path: str
+    file: File
+    open: Callable[[], AbstractContextManager[Recording]]
+
+
+def is_event_dataset(files: list[File], settings: Settings) -> bool:
+    """For DSEC, SHD and SSC, whose HDF5 files may lie among many of other kinds."""
+    stored = settings.around.columns.stored
+    if settings.stacked or settings.columns or (stored and "events" not in stored):
+        return False
+    containers = [file for file in files if file.suffix in hdf5.SUFFIXES]
+    named = [file for file in containers if file.name.lower() == "events.h5"]
+    with suppress(Exception), hdf5.opened(min(named or containers, key=lambda f: f.size)) as root:
+        return event_tables.is_dsec(root) or is_heidelberg(root)
+    return False
 
 
 def are_recordings(files: list[File], settings: Settings) -> bool:
     """For files of arrays: ST-MNIST, or HDF5 tables of events whose times need a unit."""
-    mats, others = ([f for f in files if f.suffix in own] for own in ((".mat",), _HDF5))
+    mats, others = ([f for f in files if f.suffix in own] for own in ((".mat",), hdf5.SUFFIXES))
     with suppress(Exception):
         for name, load in matlab.variables(mats[len(mats) // 2].read()):
             if name == "spiketrain":
                 return len(load()) == 101
     with suppress(Exception), hdf5.opened(others[0]) as root:
         dtypes = [item.dtype for _, item in hdf5.datasets(root)]
-        if dtypes and all(map(_is_table, dtypes)):
-            return bool(settings.time_unit) or _has_float_times(dtypes[0])
+        if dtypes and all(map(event_tables.is_table, dtypes)):
+            return bool(settings.time_unit) or event_tables.has_float_times(dtypes[0])
     return False
 
 
-def _is_table(dtype: Any) -> bool:
-    return "x" in (dtype.names or ())
+@contextmanager
+def _opened(file: File, chip: str | None) -> Iterator[Recording]:
+    with file.open() as stream:
+        yield read_recording(stream, file.suffix, chip)
 
 
-def _has_float_times(dtype: Any) -> bool:
-    return any(dtype[name].kind == "f" for name in dtype.names if name.lower().startswith("t"))
-
-
-def _tables(file: File, settings: Settings) -> list[str]:
-    with hdf5.opened(file) as root:
-        dtypes = {name: item.dtype for name, item in hdf5.datasets(root)}
-    names = [name for name, dtype in dtypes.items() if _is_table(dtype)]
-    if not settings.time_unit and any(_has_float_times(dtypes[name]) for name in names):
-        raise InputError(f"{file.path} has float times; give their unit, as in --time-unit s")
-    pass_over((f"{file.path}/{name}" for name in dtypes.keys() - names), "not a table of events")
-    return names
-
-
-def _read_table(file: File, name: str, unit: str | None) -> Recording:
-    with hdf5.opened(file) as root:
-        return Recording(event_fields(hdf5.value(root[name]), unit))
-
-
-def _read_file(file: File) -> Recording:
-    return read_recording(file.read(), file.suffix)
+def _sources_in(file: File, settings: Settings) -> list[_Source]:
+    names = event_tables.recordings_in(file, settings)
+    open_one = partial(event_tables.opened_recording, file, unit=settings.time_unit)
+    return [_Source(f"{file.path}/{n}".rstrip("/"), file, partial(open_one, n)) for n in names]
 
 
 def plan_events(files: list[File], settings: Settings) -> Plan:
-    recordings: dict[str, tuple[File, Callable[[], Recording]]] = {
-        file.path: (file, partial(_read_file, file)) for file in files if file.suffix not in _HDF5
-    }
-    for file in () if recordings else files:
-        for name in _tables(file, settings):
-            recordings[f"{file.path}/{name}"] = (
-                file,
-                partial(_read_table, file, name, settings.time_unit),
-            )
-    if not recordings:
-        raise InputError(f"{files[0].path} has no table of events, with the fields t, x, y and p")
-    paths, readers = list(recordings), list(recordings.values())
+    containers = [file for file in files if file.suffix in hdf5.SUFFIXES]
+    own = [file for file in files if file.suffix in EVENT_SUFFIXES or file.suffix == ".mat"]
+    sources = [_Source(file.path, file, partial(_opened, file, settings.chip)) for file in own]
+    if not sources and not containers:
+        raise InputError(f"none of the {len(files):,} files is of the kind 'events'")
+    if not sources:
+        with suppress(OSError), hdf5.opened(min(containers, key=lambda file: file.size)) as root:
+            if is_heidelberg(root):
+                return plan_heidelberg(containers, settings)
+        sources = [source for file in containers for source in _sources_in(file, settings)]
+    if not sources:
+        raise InputError(
+            f"{containers[0].path} has no table of events, with the fields t, x, y and p"
+        )
+    return _plan_recordings(sources, [*files, *_files_beside(files, settings)], settings)
+
+
+def _files_beside(files: list[File], settings: Settings) -> Iterator[File]:
+    """The labels of a recording that was given by its own path."""
+    around = settings.around
+    if len(files) == 1 and files[0].path == os.path.basename(around.place):
+        for path in label_paths(files[0]).values():
+            with suppress(InputError):
+                yield from around.sources.files(f"{around.beside}/{path}")
+
+
+def _plan_recordings(sources: list[_Source], files: list[File], settings: Settings) -> Plan:
+    labels = RecordingLabels([source.file for source in sources], files, settings)
     with Remarks():
-        sensor = tuple(settings.sensor_size or _largest_sensor([read for _, read in readers]))
+        sensor = tuple(settings.sensor_size or _largest_sensor(sources))
+    events = Events((*sensor, 2) if len(sensor) == 2 else sensor)
 
     def make(number: int) -> Row:
-        return {"events": readers[number][1]().fields}
+        source = sources[number]
+        packets = inside_sensor(_packets(source), events, settings, source.path)
+        return {"events": packets, **labels.values(source.file)}
 
-    schema = {"events": Events((*sensor, 2) if len(sensor) == 2 else sensor)}
-    return plan_per_path(
-        "event recordings", paths, lambda n: [readers[n][0]], schema, make, settings
+    def files_of(number: int) -> list[File]:
+        return [sources[number].file, *labels.files.get(sources[number].file, {}).values()]
+
+    def split_of(path: str) -> str | None:
+        *folders, name = path.lower().split("/")
+        return labels.splits.get(name) or next(filter(None, map(split_in, folders[::-1])), None)
+
+    # The folders of these datasets are splits, sequences and cameras, and never classes.
+    is_dataset = bool(labels.files) or all(s.path.lower().endswith("events.h5") for s in sources)
+    paths, schema = [source.path for source in sources], {"events": events, **labels.schema}
+    plan = plan_per_path(
+        "event recordings",
+        paths,
+        files_of,
+        schema,
+        make,
+        settings,
+        split_of if is_dataset else None,
     )
+    plan.used, plan.newer_columns = [*plan.used, *labels.used], ["split", *labels.schema]
+    plan.attrs = {"class_names": labels.class_names} if labels.class_names else {}
+    # Threads would each hold a whole recording.
+    plan.parallel = max(source.file.size for source in sources) < _LONG_FILE_BYTES
+    return plan
 
 
-def _largest_sensor(readers: list[Callable[[], Recording]]) -> tuple[int, int]:
-    """Every file is read for it, since most formats do not state their sensor's size."""
+def _packets(source: _Source) -> Packets:
+    with source.open() as recording:
+        yield from recording.packets
+
+
+def _largest_sensor(sources: list[_Source]) -> tuple[int, int]:
+    """A file that does not state its sensor's size is read through for it."""
     width = height = 1
-    for read in readers:
+    for source in sources:
         try:
-            fields, size = read()
+            with source.open() as (packets, size):
+                extents = (
+                    [size]
+                    if size
+                    else [
+                        [
+                            int(fields[axis].max(initial=0)) + 1 if axis in fields else 1
+                            for axis in "xy"
+                        ]
+                        for fields in packets
+                    ]
+                )
         except MissingExtraError:
             raise
         except Exception:
             continue  # The import reports it when its turn comes.
-        with suppress(ValueError):
-            size = size or (
-                int(fields["x"].max()) + 1,
-                int(fields.get("y", 0 * fields["x"]).max()) + 1,
-            )
-            width, height = max(width, size[0]), max(height, size[1])
+        width, height = map(max, zip((width, height), *extents, strict=True))
     return width, height

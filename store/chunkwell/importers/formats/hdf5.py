@@ -1,24 +1,43 @@
 """HDF5 files, through h5py. Nothing is read from any other file."""
 
+import gzip
+import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from chunkwell.errors import InputError
-from chunkwell.importers.files import File
+from chunkwell.importers.archives import Archive, unpacked
+from chunkwell.importers.files import File, is_clutter
 from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
+SUFFIXES = (".h5", ".hdf5", ".h5.gz", ".h5.zip")
 _MAX_DEPTH = 100
 
 
 @contextmanager
 def opened(file: File) -> Iterator[Any]:
-    with file.open() as stream, import_extra("h5py", "arrays").File(stream, "r") as root:
-        yield root
+    """A compressed file is unpacked first, since each step backwards would unpack it again."""
+    h5py = import_extra("h5py", "arrays")
+    with ExitStack() as closing:
+        if file.suffix == ".h5.zip":
+            closing.callback((archive := Archive(file)).close)
+            members = [
+                one for one in archive.open() if one.suffix == ".h5" and not is_clutter(one.path)
+            ]
+            if len(members) != 1:
+                raise InputError(f"{file.path} holds {len(members)} .h5 files, not one")
+            (file,) = members
+        stream: Any = closing.enter_context(file.open())
+        if file.suffix == ".h5.gz":
+            stream = closing.enter_context(gzip.open(stream))
+        if isinstance(stream, gzip.GzipFile | zipfile.ZipExtFile):
+            stream = closing.enter_context(unpacked(file, iter(partial(stream.read, 1 << 20), b"")))
+        yield closing.enter_context(h5py.File(stream, "r"))
 
 
 def member(group: Any, name: str) -> Any:

@@ -123,7 +123,7 @@ def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
     def inputs() -> Iterable[Input]:
         return (Input(f"item {n} of {count}", partial(stored_row, view, n)) for n in range(count))
 
-    first, row = view.table.route_one(0) if count else (view.table.snapshots[0], 0)
+    first, row, _ = view.table.route_one(0) if count else (view.table.snapshots[0], 0, ())
     name = f"{first.manifest.dataset_id} {row}"
     return Plan(f"{count:,} items", schema, count, inputs, parallel=False, source=name)
 

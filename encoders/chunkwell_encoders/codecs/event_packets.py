@@ -1,0 +1,62 @@
+"""Regroups a recording that comes as packets of any size into the pieces that are stored."""
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Refused
+from chunkwell_encoders.codecs.event_fields import MIXED_POLARITIES, SensorSize, event_fields
+from chunkwell_encoders.format.pieces import PIECE_EVENTS
+
+
+def are_packets(value: Any) -> bool:
+    """Whether a value is an iterable of event arrays, rather than one of them or something else."""
+    if isinstance(value, Mapping | str | bytes) or hasattr(value, "shape"):
+        return False
+    return isinstance(value, Iterable)
+
+
+def pieces_of_packets(
+    packets: Iterable[Any], unit: str | None, sensor: SensorSize
+) -> Iterator[dict[str, Array]]:
+    """The fields of each piece, which the next overwrites. There is at least one."""
+    if inspect.isgenerator(packets) and inspect.getgeneratorstate(packets) == inspect.GEN_CLOSED:
+        raise Refused("this generator of packets has been used up; make a new one")
+    lowest_polarities = set()
+    for piece in _regrouped(_fields_of(packets, unit), "txyp" if sensor[1] > 1 else "txp"):
+        lowest_polarities.add(int(piece["p"].min(initial=1)) if "p" in piece else 1)
+        if {-1, 0} <= lowest_polarities:
+            raise Refused(MIXED_POLARITIES)
+        yield piece
+
+
+def _fields_of(packets: Iterable[Any], unit: str | None) -> Iterator[dict[str, Array]]:
+    names: set[str] = set()
+    for number, packet in enumerate(packets):
+        try:
+            fields = event_fields(packet, unit)
+        except Refused as error:
+            raise Refused(f"packet {number}: {error}") from None
+        if fields.keys() != (names := names or {*fields}):
+            raise Refused(f"packet {number} has {sorted(fields)}, but packet 0 {sorted(names)}")
+        yield fields
+
+
+def _regrouped(packets: Iterable[dict[str, Array]], usual_names: str) -> Iterator[dict[str, Array]]:
+    piece: dict[str, Array] = {}
+    filled = 0
+    for fields in packets:
+        piece = piece or {name: np.empty(PIECE_EVENTS, np.int64) for name in fields}
+        done = 0
+        while done < len(fields["t"]):
+            if filled == PIECE_EVENTS:
+                yield piece
+                filled = 0
+            count = min(len(fields["t"]) - done, PIECE_EVENTS - filled)
+            for name, values in fields.items():
+                piece[name][filled : filled + count] = values[done : done + count]
+            filled, done = filled + count, done + count
+    piece = piece or dict.fromkeys(usual_names, np.zeros(0, np.int64))
+    yield {name: values[:filled] for name, values in piece.items()}

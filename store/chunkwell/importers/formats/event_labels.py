@@ -1,0 +1,201 @@
+"""The files that label long recordings: DVS Gesture's segments, and Prophesee's and DSEC's boxes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from chunkwell.errors import InputError
+from chunkwell.importers.files import File
+from chunkwell.importers.folders import split_in
+from chunkwell.importers.formats.tables import Tables
+from chunkwell.importers.formats.text import load_json, text_lines
+from chunkwell.importers.plan import Columns, Row, Settings
+from chunkwell.importers.report import note, pass_over
+from chunkwell.schema import Column, Records
+from chunkwell_encoders.base import Array
+
+_GESTURE = np.dtype([("start", np.int64), ("end", np.int64), ("label", np.int64)])
+_HEADINGS = {
+    "start": re.compile("start(time)?(usec|us)?"),
+    "end": re.compile("end(time)?(usec|us)?"),
+    "label": re.compile("class|label"),
+}
+_NEWER_NAMES = {"ts": "t", "confidence": "class_confidence"}
+_DSEC_EVENTS = re.compile(r"(?:.*/)??([^/]*/)?events/(left|right)/events\.h5")
+_DSEC_TRACKS = re.compile(r"(?:.*/)??([^/]*/)?object_detections/(left|right)/tracks\.npy")
+_DSEC_CLASSES = ["pedestrian", "rider", "car", "bus", "truck", "bicycle", "motorcycle", "train"]
+_TRIALS = re.compile(r"trials_to_\w+\.txt")
+_MOST_CLASSES = 1 << 16
+
+
+def label_paths(recording: File) -> dict[str, str]:
+    """For each column, where its file would be. Letter case does not count."""
+    if recording.suffix == ".dat":
+        return {"boxes": re.sub("(?i)_(td|cd)$", "", recording.stem) + "_bbox.npy"}
+    if recording.name.lower() == "events.h5":
+        return {"boxes": recording.path[: -len("events.h5")] + "tracks.npy"}
+    return {"gestures": f"{recording.stem}_labels.csv"} if ".aedat" in recording.suffix else {}
+
+
+def label_files(recordings: Sequence[File], files: Sequence[File]) -> dict[File, dict[str, File]]:
+    """For each recording that has any, its file for each column."""
+    by_path = {file.path.lower(): file for file in files}
+    # DSEC's events and detections are two downloads, which may be unpacked apart.
+    tracks = {
+        m.groups(): file for path, file in by_path.items() if (m := _DSEC_TRACKS.fullmatch(path))
+    }
+    found = {}
+    for recording in recordings:
+        paths = label_paths(recording).items()
+        own = {name: by_path[path.lower()] for name, path in paths if path.lower() in by_path}
+        if (match := _DSEC_EVENTS.fullmatch(recording.path.lower())) and match.groups() in tracks:
+            own.setdefault("boxes", tracks[match.groups()])
+        if own:
+            found[recording] = own
+    return found
+
+
+class RecordingLabels:
+    """The columns, class names and splits that the other files give some recordings."""
+
+    def __init__(
+        self, recordings: Sequence[File], files: Sequence[File], settings: Settings
+    ) -> None:
+        # The kinds of the dataset's columns say nothing about a table of labels.
+        self._settings = replace(settings, around=replace(settings.around, columns=Columns()))
+        self.files = label_files(recordings, files)
+        self.used = [file for own in self.files.values() for file in own.values()]
+        self.schema: dict[str, Column] = {}
+        self.splits: dict[str, str] = {}
+        """By a recording's name in lower case."""
+        self.class_names: dict[str, Sequence[str | None]] = {}
+        for name in "gestures", "boxes":
+            if theirs := [own[name] for own in self.files.values() if name in own]:
+                dtype = _GESTURE if name == "gestures" else _box_dtype(theirs)
+                self.schema[name] = Records(dtype, nullable=len(theirs) < len(recordings))
+        for recording in recordings if self.files else ():
+            if recording not in self.files:
+                note("the recording has no file of labels", recording.path)
+        if any(file.name.lower() == "tracks.npy" for file in self.used):
+            self.class_names["class_id"] = _DSEC_CLASSES
+        for file in files if self.files else ():
+            try:
+                self._take_facts(file)
+            except InputError as error:
+                pass_over([file.path], str(error))
+
+    def _take_facts(self, file: File) -> None:
+        name = file.name.lower()
+        if _TRIALS.fullmatch(name) and (split := split_in(name)):
+            trials = {line.strip().lower() for line in text_lines(file, self._settings.encoding)}
+            for trial in sorted(trials - {""}):
+                if self.splits.setdefault(trial, split) != split:
+                    note("a trial is in two lists, and the first stands", trial)
+        elif name == "gesture_mapping.csv" and "gestures" in self.schema:
+            rows = (
+                sorted(row.values(), key=lambda v: type(v) is str) for _, row in self._table(file)
+            )
+            self.class_names["label"] = _by_number([tuple(row) for row in rows])
+        elif name == "label_map_dictionary.json" and "boxes" in self.schema:
+            names = load_json(file, self._settings.encoding)
+            pairs = names.items() if isinstance(names, dict) else [names]
+            self.class_names["class_id"] = _by_number(list(pairs))
+        else:
+            return
+        self.used.append(file)
+
+    def values(self, recording: File) -> Row:
+        row: dict[str, Any] = {}
+        for name, file in self.files.get(recording, {}).items():
+            row[name] = self._gestures(file) if name == "gestures" else _boxes(file)
+        return row
+
+    def _table(self, file: File) -> Iterator[tuple[str, dict[str, Any]]]:
+        for place, fields, _ in Tables([file], self._settings)():
+            if isinstance(fields, InputError):
+                raise InputError(f"{place}: {fields}")
+            yield place, fields
+
+    def _gestures(self, file: File) -> list[dict[str, int]]:
+        segments = []
+        for place, fields in self._table(file):
+            words = {re.sub("[^a-z]", "", name.lower()): name for name in fields}
+            segment = {}
+            for ours, heading in _HEADINGS.items():
+                theirs = [name for word, name in words.items() if heading.fullmatch(word)]
+                if len(theirs) != 1:
+                    raise InputError(
+                        f"{file.path} needs the columns class, startTime_usec and endTime_usec; "
+                        f"found {list(fields)!r:.200}"
+                    )
+                segment[ours] = _whole(fields.pop(theirs[0]), f"{place}: {theirs[0]}")
+            if segment["end"] < segment["start"]:
+                raise InputError(
+                    f"{place}: the segment ends at {segment['end']}, before it starts at "
+                    f"{segment['start']}"
+                )
+            for name in fields:
+                note(f"the column {name!r} of a table of labels is left out", file.path)
+            segments.append(segment)
+        return segments
+
+
+def _whole(cell: Any, place: str) -> int:
+    """One bad cell makes text of its whole column, so a good one may come as text too."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if type(cell) is not bool and (type(cell) is str or cell == int(cell)):
+            return int(cell)
+    raise InputError(
+        f"{place} is {'empty' if cell is None else repr(cell)[:60]}, not a whole number"
+    )
+
+
+def _by_number(pairs: list[Any]) -> list[str | None]:
+    """Names at their numbers, with None for a number that has none."""
+    with suppress(TypeError, ValueError, AttributeError):
+        names = {int(number): name.strip() for number, name in pairs}
+        if 0 <= min(names) <= max(names) < _MOST_CLASSES and len(names) == len(pairs):
+            return [names.get(number) for number in range(max(names) + 1)]
+    raise InputError("it does not give one name for each class's number")
+
+
+def _renamed(dtype: np.dtype[Any]) -> dict[str, str]:
+    """Each field's name in the file, by the name that Prophesee's newer files give it."""
+    names = dtype.names or ()
+    return {n if _NEWER_NAMES.get(n) in (None, *names) else _NEWER_NAMES[n]: n for n in names}
+
+
+def _box_dtype(files: Sequence[File]) -> np.dtype[Any]:
+    """The one that holds all the files' fields. Only their headers are read."""
+    fields: dict[str, Any] = {"t": np.dtype(np.int64)}
+    for file in files:
+        with suppress(Exception), file.open() as stream:  # The import reports it in its turn.
+            is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+            read = (
+                np.lib.format.read_array_header_1_0
+                if is_first_version
+                else np.lib.format.read_array_header_2_0
+            )
+            dtype = read(stream)[2]
+            for name, theirs in _renamed(dtype).items():
+                if name != "t" and not dtype[theirs].hasobject:
+                    known = fields.get(name, dtype[theirs])
+                    fields[name] = (
+                        known if known == dtype[theirs] else np.result_type(known, dtype[theirs])
+                    )
+    return np.dtype(list(fields.items()))
+
+
+def _boxes(file: File) -> dict[str, Array]:
+    try:
+        with file.open() as stream:
+            boxes = np.lib.format.read_array(stream, allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{file.path} is not a NumPy file of boxes: {error}") from None
+    if "t" not in (names := _renamed(boxes.dtype)) or boxes.ndim != 1:
+        raise InputError(f"{file.path} is not a list of boxes with a field t: it is {boxes.dtype}")
+    return {name: boxes[theirs] for name, theirs in names.items()}

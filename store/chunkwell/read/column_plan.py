@@ -1,0 +1,180 @@
+"""What the plan of a read holds for one column."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwell.errors import CorruptionError
+from chunkwell.read import cache
+from chunkwell.read.chunks import ChunkPlace, Column, open_chunks
+from chunkwell_encoders import kernels
+from chunkwell_encoders.base import Array, Damaged, Shape
+from chunkwell_encoders.format.parts import (
+    CutTable,
+    Elements,
+    Excerpt,
+    Part,
+    Picks,
+    Region,
+    excerpt_for,
+)
+from chunkwell_encoders.kernels import Chunk
+
+_VALUE_BYTES = 64  # About what Python takes for any value that is an object of its own.
+_FILE_BITS = 40
+_ONE_CUT_BYTES = 32
+
+
+@dataclass(slots=True)
+class ColumnPlan:
+    """Some samples of one column, in the order that they were asked for. Never changed."""
+
+    columns: Sequence[Column]
+    """The column in each dataset that the rows come from. They all read alike."""
+    chunks: tuple[Chunk, ...]
+    owners: Array
+    """The place in `chunks` of each sample's chunk."""
+    rows: Array
+    """Each sample's stored row."""
+    excerpts: Sequence[Excerpt | None] | None = None
+    """Where parts of samples are wanted, the bytes under each. None for a sample that is None."""
+    needed: Callable[[], Array] | None = None
+    """For tiles: gives the span of bytes to fetch of each. `cut` and `take` drop it."""
+
+    def cut(self, start: int, stop: int) -> "ColumnPlan":
+        """The plan for some of the samples. It lists only their chunks."""
+        if stop - start == len(self.rows) and self.needed is None:
+            return self
+        some = self.take(slice(start, stop))
+        some.excerpts = self.excerpts and self.excerpts[start:stop]
+        return some
+
+    def take(self, places: slice | Array) -> "ColumnPlan":
+        """The same for the whole of any of the samples."""
+        owners, chunks = self.owners[places], self.chunks
+        if len(chunks) > 1:
+            used, owners = np.unique(owners, return_inverse=True)
+            chunks, owners = tuple([chunks[at] for at in used.tolist()]), owners.astype(np.int32)
+        return ColumnPlan(self.columns, chunks, owners, self.rows[places])
+
+    def moved_to(self, origin: Column) -> "ColumnPlan":
+        """The plan for samples of one chunk, opened again in another copy of its column."""
+        chunk = self.chunks[self.owners[0]]
+        place = ChunkPlace(origin, chunk.start, chunk.file.entry, self.rows.item(0))
+        chunks = tuple(open_chunks([place], lambda _: False))
+        return ColumnPlan((origin,), chunks, np.zeros_like(self.owners), self.rows, self.excerpts)
+
+    def spans(self) -> tuple[Array, Array, Array | None]:
+        """The owners, rows and spans of bytes to read, as the kernels take them."""
+        if self.excerpts is None:
+            return self.owners, self.rows, self.needed and self.needed()
+        counts = [len(excerpt.spans) if excerpt else 0 for excerpt in self.excerpts]
+        spans = [np.zeros((0, 2), np.int64), *(found.spans for found in self.excerpts if found)]
+        return self.owners.repeat(counts), self.rows.repeat(counts), np.concatenate(spans)
+
+    def stored_ranges(self, gap: int) -> Array:
+        """Rows of an owner, a start and an end: the ranges of the files that hold the samples.
+
+        They are in order, and two that are at most `gap` apart are given as one.
+        """
+        try:
+            found = kernels.stored_ranges(self.chunks, *self.spans())
+        except Damaged:
+            chunks, _, _ = self._reopened()
+            found = kernels.stored_ranges(chunks, *self.spans())
+        ranges = np.frombuffer(found, np.int64).reshape(-1, 3)
+        if len(ranges) < 2:
+            return ranges
+        # As positions in one long file, with the chunks far apart.
+        starts, ends = np.sort((ranges[:, :1] << _FILE_BITS) + ranges[:, 1:], axis=0).T
+        apart = starts[1:] - ends[:-1] > gap
+        starts, ends = starts[np.append(True, apart)], ends[np.append(apart, True)]
+        owners = starts >> _FILE_BITS
+        return np.stack([owners, starts - (owners << _FILE_BITS), ends - (owners << _FILE_BITS)], 1)
+
+    def shapes(self) -> list[Shape | None]:
+        """Of the whole samples. None for one that is None."""
+        try:
+            return kernels.shapes(self.chunks, self.owners, self.rows)
+        except Damaged:
+            return kernels.shapes(*self._reopened())
+
+    def sizes(self) -> Array:
+        """Rows of each whole sample's bytes, before compression, and its number of elements."""
+        sizes = np.empty((len(self.rows), 2), np.int64)
+        try:
+            kernels.measure(self.chunks, self.owners, self.rows, sizes)
+        except Damaged:
+            kernels.measure(*self._reopened(), sizes)
+        return sizes
+
+    def _reopened(self) -> tuple[tuple[Chunk, ...], Array, Array]:
+        """For when a mapped footer has changed. Opening it again mends that or names the file."""
+        rows = self.rows[np.unique(self.owners, return_index=True)[1]].tolist()
+        chunks = [self.chunks[owner] for owner in np.unique(self.owners).tolist()]
+        places = [
+            ChunkPlace(chunk.file.column(), chunk.start, chunk.file.entry, row)
+            for chunk, row in zip(chunks, rows, strict=True)
+        ]
+        opened = dict(zip(chunks, open_chunks(places, lambda _: False), strict=True))
+        return tuple(opened.get(chunk, chunk) for chunk in self.chunks), self.owners, self.rows
+
+    def decoded_sizes(self) -> Array:
+        """About the memory that each sample takes once it is decoded."""
+        column = self.columns[0]
+        codec = column.codec
+        if column.is_plain and self.excerpts is None:
+            return np.full(len(self.rows), codec.plain_size)
+        sizes = self.sizes()
+        for place, excerpt in enumerate(self.excerpts or ()):
+            if excerpt:
+                sizes[place] = excerpt.size, excerpt.elements
+        sizes *= codec.bytes_per_byte, codec.bytes_per_element
+        decoded: Array = np.maximum(sizes[:, 0], sizes[:, 1]) + _VALUE_BYTES
+        return decoded
+
+    def part_for(self, picks: Sequence[Picks], shape: Shape) -> Part | None:
+        """For picks on a sample's first axis, or where it is tiled on any of its first axes."""
+        if self.columns[0].tiles:
+            return Region(tuple(picks))
+        if not picks or len(first := picks[0]) == shape[0]:
+            return None
+        return Elements(
+            np.arange(first.start, first.stop, first.step)
+            if type(first) is range
+            else np.asarray(first)
+        )
+
+    def of_parts(self, parts: Sequence[Part | None]) -> "ColumnPlan":
+        """The plan for a part of each sample. None is all of it."""
+        assert self.excerpts is None, "a plan for windows must go through `as_samples` first"
+        excerpts: list[Excerpt | None] = []
+        samples = self.owners.tolist(), self.rows.tolist(), self.sizes()[:, 0].tolist()
+        wanted = zip(parts, self.shapes(), *samples, strict=True)
+        for place, (part, shape, owner, row, size) in enumerate(wanted):
+            chunk = self.chunks[owner]
+            try:
+                cuts = cut_table(chunk, row, size, shape) if shape and part else None
+                excerpts.append(None if shape is None else excerpt_for(part, cuts, size, shape))
+            except Damaged as error:
+                raise self.corruption(place, error) from None
+        return ColumnPlan(self.columns, self.chunks, self.owners, self.rows, excerpts)
+
+    def corruption(self, place: int, cause: Damaged) -> CorruptionError:
+        """The error that names one sample's file and row."""
+        file = self.chunks[self.owners[place]].file
+        column: Column = file.column()
+        return column.corruption(file.entry, self.rows.item(place), cause)
+
+
+def cut_table(chunk: Chunk, row: int, size: int, shape: Shape) -> CutTable | None:
+    """None for a sample of one stretch. It stays with the open chunk, within that budget."""
+    file = chunk.file
+    if (table := file.cut_tables.get(row)) is None:
+        if len(cuts := chunk.footer.cuts(row - chunk.start)) <= _ONE_CUT_BYTES:
+            return None
+        table = file.cut_tables[row] = CutTable(cuts, size, shape)
+        cache.open_chunks.grow(table.weight)
+    found: CutTable = table
+    return found

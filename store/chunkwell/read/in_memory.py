@@ -1,0 +1,44 @@
+"""Chunks of values that are made in memory, so that they are read as stored ones are."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from chunkwell.read.chunks import ChunkFile, Column
+from chunkwell.read.column_plan import ColumnPlan
+from chunkwell_encoders.base import Array, Shape
+from chunkwell_encoders.format.builder import build_chunk, build_even_chunk
+from chunkwell_encoders.format.chunk_index import Entry
+from chunkwell_encoders.kernels import Chunk, Footer
+from chunkwell_encoders.limits import MAX_CHUNK_ROWS
+
+_NO_FILE = Entry("", 0, 0, 1, 0, 0, "", 0)
+
+
+def plan_of_values(column: Column, values: Array | Sequence[Any]) -> ColumnPlan:
+    """A fetched plan that gives these values. Those of a plain column are one array."""
+    starts = range(0, len(values), MAX_CHUNK_ROWS)
+    chunks = [_chunk_of(column, values[at : at + MAX_CHUNK_ROWS], at) for at in starts]
+    rows = np.arange(len(values))
+    return ColumnPlan((column,), tuple(chunks), (rows // MAX_CHUNK_ROWS).astype(np.int32), rows)
+
+
+def _chunk_of(column: Column, values: Array | Sequence[Any], start: int) -> Chunk:
+    codec = column.codec
+    if column.is_plain and isinstance(values, np.ndarray):
+        data = values.tobytes()
+        footer = _even_footer(len(values), len(data), values.shape[1:])
+    else:
+        samples = [(b"", None) if value is None else codec.sample_of(value) for value in values]
+        built = build_chunk([one for one, _ in samples], [one for _, one in samples], codec, None)
+        data, footer = bytes(built.body), Footer(built.footer, built.checksum)
+    return Chunk(footer, start, ChunkFile(column, _NO_FILE, data, 0), (), data)
+
+
+@lru_cache(32)
+def _even_footer(count: int, size: int, shape: Shape) -> Footer:
+    """It serves any such samples: the checksums of a chunk that is decoded are not consulted."""
+    built = build_even_chunk(bytes(size), count, shape, None)
+    return Footer(built.footer, built.checksum)

@@ -1,0 +1,212 @@
+"""Finds the windows that `Dataset.windows` asks for."""
+
+import logging
+import struct
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkwell.errors import UsageError
+from chunkwell.read.column_plan import ColumnPlan
+from chunkwell.read.plan import plan_rows
+from chunkwell.read.scan import batches, cuts_within
+from chunkwell.read.tables import Table
+from chunkwell.read.values import fetch_values
+from chunkwell.read.views import View
+from chunkwell.read.windows import PLACE_COLUMNS, Spans, Windowed
+from chunkwell.schema import known_columns, traits_of
+from chunkwell.util.arguments import MAX_TIME, Duration, microseconds
+from chunkwell_encoders.base import Array, Damaged
+from chunkwell_encoders.limits import MAX_ROWS
+
+_ROWS_AT_ONCE, _DECODED_BYTES = 1 << 14, 16 << 20
+_ONE_CUT = struct.Struct("<16xqq")
+_log = logging.getLogger("chunkwell")
+
+
+class _Intervals(NamedTuple):
+    """Half-open times in some rows. Each array has an entry for each interval."""
+
+    sources: Array
+    starts: Array
+    ends: Array
+    fields: Mapping[str, Array]
+
+
+def windows_of(
+    view: View,
+    column: str,
+    length: Duration | None,
+    stride: Duration | None,
+    segments: str | None,
+    ending_at: str | None,
+) -> View:
+    table = view.table
+    _time_field(view, column, "windows()")
+    if length is None and (segments is None or stride is not None):
+        raise UsageError('windows() needs a length=, as in "50ms", or segments= alone')
+    if ending_at is not None and (segments is not None or stride is not None):
+        raise UsageError("ending_at= places the windows itself, so takes no segments= or stride=")
+    span = None if length is None else microseconds("length", length)
+    step = span or 0 if stride is None else microseconds("stride", stride)
+    if segments is not None:
+        intervals = _segments(view, segments)
+    elif ending_at is not None:
+        intervals = _ending_at(view, ending_at, span or 0)
+    else:
+        intervals = _recordings(table, column)
+    _check_names(view, intervals.fields)
+    spans = _filled(intervals, span, step)
+    _check_time_fields(view, spans)
+    if len(left_out := np.setdiff1d(np.arange(table.length), spans.sources)):
+        counts = len(left_out), table.length
+        _log.warning("%d of %d rows give no window, such as row %d", *counts, left_out[0])
+    if segments is not None and (short := len(intervals.sources) - len(spans.sources)):
+        _log.warning("%d of %d segments hold no whole window", short, len(intervals.sources))
+    names = dict.fromkeys([*view.names, *PLACE_COLUMNS, *spans.fields])
+    return View(Windowed(table, *spans), tuple(names))
+
+
+def _time_field(view: View, name: str, asker: str) -> str:
+    kind = view.schema[known_columns([name], view.schema)[0]]
+    if (field := traits_of(kind).time_field) is None:
+        raise UsageError(
+            f"{asker} needs events, or Records with a time=, but column {name!r} has no time: "
+            f"it is {kind!r}"
+        )
+    return field
+
+
+def _filled(intervals: _Intervals, length: int | None, stride: int) -> Spans:
+    """As many whole windows as fit each interval. With no length, each interval is one."""
+    sources, starts, ends, fields = intervals
+    lengths = ends - starts if length is None else np.full(len(starts), length)
+    counts = (ends - starts - lengths) // max(stride, 1) + 1
+    if (total := counts.clip(0).sum(dtype=float)) >= MAX_ROWS:
+        raise UsageError(f"that makes {total:.3g} windows, more than the limit of {MAX_ROWS:.3g}")
+    kept = counts > 0
+    fields = {name: values[kept] for name, values in fields.items()}
+    return Spans(sources[kept], starts[kept], lengths[kept], counts[kept], stride, fields)
+
+
+def _check_names(view: View, fields: Mapping[str, Array]) -> None:
+    ours = () if view.table.has_windows else PLACE_COLUMNS
+    for name in (*ours, *fields):
+        if name in view.names or (name in fields and name in PLACE_COLUMNS):
+            raise UsageError(
+                f"windows() adds the column {name!r}, but there is one of that name; leave it out "
+                "first with select(columns=...), or rename it"
+            )
+
+
+def _check_time_fields(view: View, spans: Spans) -> None:
+    """Times grow only where they are counted from a start before 0."""
+    latest = int(spans.lengths[spans.starts < 0].max(initial=1)) - 1
+    for name, kind in view.schema.items():
+        dtype, field = traits_of(kind).fields, traits_of(kind).time_field
+        if dtype is not None and field is not None and latest > np.iinfo(dtype[field]).max:
+            raise UsageError(
+                f"column {name!r} has {dtype[field]} times, which cannot count up to {latest:,}"
+            )
+
+
+def _checked_times(times: Array, name: str, row: int) -> Array:
+    if len(times) and max(int(times.max()), -int(times.min())) > MAX_TIME:
+        raise UsageError(f"column {name!r}, row {row} has a time past the limit of {MAX_TIME:,}")
+    return times.astype(np.int64)
+
+
+def _records(view: View, name: str) -> Iterator[tuple[int, Array]]:
+    for rows, batch in batches(View(view.table, [name])):
+        pairs = zip(rows, batch[name], strict=True)
+        yield from ((row, records) for row, records in pairs if records is not None)
+
+
+def _joined(parts: list[Array]) -> Array:
+    return np.concatenate([np.zeros(0, np.int64), *parts])
+
+
+def _segments(view: View, name: str) -> _Intervals:
+    kind = view.schema[known_columns([name], view.schema)[0]]
+    dtype = traits_of(kind).fields
+    if dtype is None or not all(
+        edge in (dtype.names or ()) and dtype[edge].kind in "iu" for edge in ("start", "end")
+    ):
+        raise UsageError(
+            "segments= takes a Records column with the integer fields start and end, in "
+            f"microseconds; {name!r} is {kind!r}"
+        )
+    if view.table.has_windows:
+        raise UsageError(
+            "these rows are windows already, whose times are not those of the segments; "
+            "take windows by segments= first"
+        )
+    sources, found = [], [np.zeros(0, dtype)]
+    for row, records in _records(view, name):
+        starts, ends = (_checked_times(records[edge], name, row) for edge in ("start", "end"))
+        for number in np.flatnonzero(ends < starts)[:1]:
+            raise UsageError(
+                f"column {name!r}, row {row}: segment {number} ends at {ends[number]}, before it "
+                f"starts at {starts[number]}"
+            )
+        sources.append(np.full(len(records), row))
+        found.append(records)
+    every = np.concatenate(found)
+    fields = {field: every[field] for field in dtype.names or ()}
+    starts, ends = (fields.pop(edge).astype(np.int64) for edge in ("start", "end"))
+    return _Intervals(_joined(sources), starts, ends, fields)
+
+
+def _ending_at(view: View, name: str, length: int) -> _Intervals:
+    field, sources, ends = _time_field(view, name, "ending_at="), [], []
+    for row, records in _records(view, name):
+        ends.append(_checked_times(np.unique(records[field]), name, row) + 1)
+        sources.append(np.full(len(ends[-1]), row))
+    return _Intervals(_joined(sources), _joined(ends) - length, _joined(ends), {})
+
+
+def _recordings(table: Table, name: str) -> _Intervals:
+    """From each row's earliest time through its latest. A window has its own start and end."""
+    bounds = np.tile(np.array([0, -1]), (table.length, 1))
+    for first in range(0, table.length, _ROWS_AT_ONCE):
+        rows = np.arange(first, min(first + _ROWS_AT_ONCE, table.length))
+        is_whole = np.ones(len(rows), bool)
+        for route in table.route(rows):
+            if route.windows:
+                places = slice(None) if route.places is None else route.places
+                starts, ends = route.windows[-1][0].times(route.windows[-1][1])
+                bounds[rows[places], 1], is_whole[places] = ends - starts - 1, False
+        if len(rows := rows[is_whole]):
+            plan = plan_rows(table, rows, [name])[name]
+            bounds[rows] = _bounds_of(plan, traits_of(table.schema[name]).time_field or "")
+    for row in np.flatnonzero((bounds[:, 0] < -MAX_TIME) | (bounds[:, 1] > MAX_TIME))[:1]:
+        _checked_times(bounds[row], name, row)
+    return _Intervals(np.arange(table.length), bounds[:, 0], bounds[:, 1] + 1, {})
+
+
+def _bounds_of(plan: ColumnPlan, field: str) -> Array:
+    """Each sample's earliest and latest time, from the footers. With no times, 0 and -1."""
+    bounds, unlisted = [], []
+    samples = zip(plan.shapes(), plan.owners.tolist(), plan.rows.tolist(), strict=True)
+    for place, (shape, owner, row) in enumerate(samples):
+        chunk = plan.chunks[owner]
+        try:
+            cuts = chunk.footer.cuts(row - chunk.start)
+        except Damaged as error:
+            raise plan.corruption(place, error) from None
+        if len(cuts) > _ONE_CUT.size:
+            _, _, lows, highs = np.frombuffer(cuts, np.int64).reshape(4, -1)
+            bounds.append((lows.min(), highs.max()))
+        else:
+            bounds.append(_ONE_CUT.unpack(cuts) if cuts else (0, -1))
+        if not cuts and shape and shape[0]:
+            unlisted.append(place)
+    # The first release listed no times for a recording of one block.
+    short = plan.take(np.array(unlisted, np.int64))
+    for start, stop in cuts_within(short.decoded_sizes(), _DECODED_BYTES, _ROWS_AT_ONCE):
+        for place, events in zip(
+            unlisted[start:stop], fetch_values(short.cut(start, stop)), strict=True
+        ):
+            bounds[place] = events[field].min(), events[field].max()
+    return np.array(bounds, np.int64)

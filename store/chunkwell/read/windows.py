@@ -1,0 +1,145 @@
+"""A table whose rows are windows in time of another table's rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkwell.pickles import reduced
+from chunkwell.read import chunks
+from chunkwell.read.tables import OneRoute, Route, Snapshot, Table
+from chunkwell.schema import Bytes, Column, Tensor, Text
+from chunkwell.versions.manifest import StoredColumn
+from chunkwell_encoders.base import Array, checksum
+from chunkwell_encoders.format.parts import TimeRange
+
+PLACE_COLUMNS = ("source_row", "window_start", "window_end")
+
+
+class Spans(NamedTuple):
+    """Runs of equally long windows, a `stride` apart. Each array has an entry for each run."""
+
+    sources: Array
+    starts: Array
+    """Of each run's first window."""
+    lengths: Array
+    counts: Array
+    """Of windows. Each is at least 1."""
+    stride: int
+    fields: Mapping[str, Array]
+    """Further columns, whose value is the same throughout a run."""
+
+
+class Windowed(Table):
+    """It holds a few numbers for each run of windows, however many windows that has."""
+
+    has_windows = True
+
+    def __init__(self, parent: Table, *spans: Any) -> None:
+        self._parent, self._spans = parent, Spans(*spans)
+        self._ends = self._spans.counts.cumsum()
+        self.length, self.depth = int(self._ends[-1:].sum()), parent.depth + 1
+        # Where run `r` has row `i`, that starts at `_bases[r] + i * stride`, modulo 2**64.
+        self._bases = self._spans.starts - (self._ends - self._spans.counts) * self._spans.stride
+        kinds = dict.fromkeys(PLACE_COLUMNS, _kind_of(self._spans.sources))
+        kinds |= {name: _kind_of(values) for name, values in self._spans.fields.items()}
+        self.schema, trees = {**parent.schema, **kinds}, parent.snapshots[0].trees
+        self.added = {n: chunks.Column(trees, n, StoredColumn("", k)) for n, k in kinds.items()}
+        """The columns that the parent does not store."""
+        self.share = _share_of_recording(self._spans)
+        """About how much of its recording a window covers."""
+        self._fingerprint = ""
+
+    @property
+    def snapshots(self) -> Sequence[Snapshot]:
+        return self._parent.snapshots
+
+    def _runs(self, rows: Any) -> Any:
+        return rows if self.length == len(self._ends) else self._ends.searchsorted(rows, "right")
+
+    def route(self, rows: Array) -> list[Route]:
+        return [
+            Route(
+                snapshot, stored, places, (*inner, (self, rows if places is None else rows[places]))
+            )
+            for snapshot, stored, places, inner in self._parent.route(self.sources(rows))
+        ]
+
+    def route_one(self, row: int) -> OneRoute:
+        snapshot, stored, inner = self._parent.route_one(self._spans.sources.item(self._runs(row)))
+        return snapshot, stored, (*inner, (self, row))
+
+    def sources(self, rows: Array) -> Array:
+        found: Array = self._spans.sources[self._runs(rows)]
+        return found
+
+    def times(self, rows: Array) -> tuple[Array, Array]:
+        """The start and the exclusive end of each window, in its source row's time."""
+        runs = self._runs(rows)
+        starts = self._bases[runs] + rows * self._spans.stride
+        return starts, starts + self._spans.lengths[runs]
+
+    def values(self, name: str, rows: Array) -> Array | list[Any]:
+        """Of one of the `added` columns."""
+        if name in PLACE_COLUMNS:
+            return (
+                self.sources(rows)
+                if name == "source_row"
+                else self.times(rows)[name == "window_end"]
+            )
+        values: Array = self._spans.fields[name][self._runs(rows)]
+        return values.tolist() if values.dtype.kind in "US" else values
+
+    def one_row(self, row: int) -> dict[str, Any]:
+        """The `added` columns of a row."""
+        spans, run = self._spans, int(self._runs(row))
+        start = spans.starts.item(run) + spans.stride * (
+            row - self._ends.item(run) + spans.counts.item(run)
+        )
+        place = spans.sources.item(run), start, start + spans.lengths.item(run)
+        found = dict(zip(PLACE_COLUMNS, map(np.array, place), strict=True))
+        for name, values in spans.fields.items():
+            found[name] = values.item(run) if values.dtype.kind in "US" else np.array(values[run])
+        return found
+
+    @property
+    def fingerprint(self) -> str:
+        if not self._fingerprint:
+            *arrays, stride, fields = self._spans
+            digest = checksum(ascii([self._parent.fingerprint, stride, *fields]).encode())
+            for values in (*arrays, *fields.values()):
+                digest = checksum(values.tobytes(), digest)
+            self._fingerprint = f"{digest:016x}"
+        return self._fingerprint
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("windows", self._parent, *self._spans)
+
+
+def time_ranges(route: Route) -> list[TimeRange]:
+    """Each of a route's windows, in its stored row's time. One inside another stays inside it."""
+    (table, rows), *outer = route.windows
+    origins, ends = table.times(rows)
+    lows = origins
+    for table, rows in outer:
+        starts, own_ends = table.times(rows)
+        ends, origins = np.minimum(ends, origins + own_ends), origins + starts
+        lows = np.maximum(lows, origins)
+    return list(map(TimeRange, lows.tolist(), (ends - 1).tolist(), origins.tolist()))
+
+
+def _kind_of(values: Array) -> Column:
+    if values.dtype.kind in "US":
+        return Text() if values.dtype.kind == "U" else Bytes()
+    return Tensor(values.dtype, values.shape[1:])
+
+
+def _share_of_recording(spans: Spans) -> float:
+    """A recording is taken to last from its first window to its last."""
+    if not len(spans.counts):
+        return 1.0
+    firsts = np.flatnonzero(np.diff(spans.sources, prepend=-1))
+    ends = spans.starts + (spans.counts - 1) * spans.stride + spans.lengths
+    extents = np.maximum.reduceat(ends, firsts) - np.minimum.reduceat(spans.starts, firsts)
+    covered = np.add.reduceat(spans.lengths * spans.counts.astype(float), firsts)
+    return float((covered / np.maximum(extents, 1)).sum() / spans.counts.sum())

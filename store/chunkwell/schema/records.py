@@ -1,0 +1,94 @@
+"""The kind for structured arrays."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chunkwell.errors import SchemaError
+from chunkwell.schema.column import Column, Traits, Unstated, register
+from chunkwell_encoders.codecs.records import RecordsCodec
+
+_MAX_FIELDS, _MAX_RECORD_BYTES = 1000, 1 << 20
+_T_IF_THERE = Unstated("t")
+
+
+@register("Records")
+@dataclass(frozen=True, repr=False)
+class Records(Column):
+    """A structured array for each row, such as boxes over time, segments or sensor readings.
+
+    It takes structured arrays with these fields in any order, dicts of fields, DataFrames, and
+    lists of tuples or dicts. Records with `x`, `y`, `w` and `h` are boxes in pixels,
+    which crops and augmentations move.
+
+    Args:
+        dtype: a NumPy structured dtype. A field is a number or text of a fixed length, or an array
+            of either. Values come back in it, without any padding between the fields.
+        time: the integer field that holds microseconds, by which `windows` cuts the records. None
+            leaves them whole. By default it is `t`, if there is such an integer field.
+        nullable, compression: as for `Tensor`.
+
+    Raises:
+        SchemaError: an argument is invalid.
+    """
+
+    dtype: Any
+    time: str | None = _T_IF_THERE
+
+    def _normalise(self) -> None:
+        self._set("dtype", dtype := _packed(self.dtype))
+        integers = [name for name in dtype.names or () if dtype[name].kind in "iu"]
+        if isinstance(self.time, Unstated):
+            self._set("time", "t" if "t" in integers else None)
+        elif self.time is not None and self.time not in integers:
+            raise SchemaError(
+                f"time names an integer field of microseconds, or is None; found {self.time!r}, "
+                f"and the integer fields are {integers}"
+            )
+
+    def _describe(self) -> Traits:
+        numbers = {name for name in self.dtype.names if self.dtype[name].kind in "iuf"}
+        spatial: Any = "box records" if numbers.issuperset("xywh") else None
+        codec = RecordsCodec(self.dtype, self.time)
+        return Traits(codec, "array", spatial, fields=self.dtype, time_field=self.time)
+
+    def _settings(self) -> dict[str, Any]:
+        fields = [[name, self.dtype[name]] for name in self.dtype.names]
+        listed = [[name, field.base.str, list(field.shape)] for name, field in fields]
+        return super()._settings() | {"dtype": listed}
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Column:
+        fields = [(name, base, tuple(shape)) for name, base, shape in settings["dtype"]]
+        return super()._from_settings(settings | {"dtype": fields})
+
+    def __repr__(self) -> str:
+        shown = super().__repr__().replace(repr(self.dtype), str(self.dtype), 1)
+        return shown if "t" in self.dtype.names else shown.replace(", time=None", "", 1)
+
+
+def _packed(given: Any) -> np.dtype[Any]:
+    try:
+        dtype = np.dtype(list(given.items()) if _maps_names(given) else given)
+    except (TypeError, ValueError, SyntaxError, OverflowError) as error:
+        raise SchemaError(f"{given!r:.200} is not a NumPy dtype: {error}") from None
+    if not dtype.names:
+        raise SchemaError(
+            f'Records takes fields, as in [("t", "int64"), ("value", "float32")]; found {dtype}'
+        )
+    if len(dtype.names) > _MAX_FIELDS or dtype.itemsize > _MAX_RECORD_BYTES:
+        raise SchemaError(f"a record is over the limit of {_MAX_FIELDS:,} fields or 1 MiB")
+    for name in dtype.names:
+        base = dtype[name].base
+        if base.kind not in "biufcUS" or base.char in "gG" or not dtype[name].itemsize:
+            raise SchemaError(
+                f"field {name!r} is {dtype[name]}, but a field holds numbers, or text of a length "
+                'as in "U16"'
+            )
+    return np.dtype([(n, dtype[n].base.newbyteorder("<").str, dtype[n].shape) for n in dtype.names])
+
+
+def _maps_names(given: Any) -> bool:
+    """NumPy's own dict of names and formats is not one."""
+    return isinstance(given, dict) and not {"names", "formats"} <= given.keys()

@@ -1,0 +1,69 @@
+"""The cells that events are counted into: a sensor's pixels, or fewer."""
+
+from contextlib import suppress
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkwell.errors import UsageError
+from chunkwell.schema import checked_sensor
+from chunkwell_encoders.base import Array, Refused
+from chunkwell_encoders.codecs.event_fields import SensorSize, event_fields, within_sensor
+
+_ONE = 1 << 32
+
+
+def fields_of(events: Any, sensor: SensorSize | None, work: str = "bin") -> dict[str, Array]:
+    """With a sensor, they are checked to be within it, and have no p where it has one polarity."""
+    try:
+        fields = event_fields(events, None)
+        if sensor is not None:
+            fields = within_sensor(fields, sensor)
+            if sensor[2] == 1:
+                fields.pop("p", None)
+    except Refused as error:
+        raise UsageError(f"cannot {work} these events: {error}") from None
+    return fields
+
+
+class Grid(NamedTuple):
+    sensor: SensorSize
+    scales: tuple[int, int, int]
+    """For x, y and p, as `kernels.count_events` takes them."""
+    shape: tuple[int, int, int]
+    """Polarities, height and width."""
+
+    @classmethod
+    def of(cls, sensor_size: Any, downsample: Any, merge_polarities: bool) -> "Grid":
+        sensor = checked_sensor(sensor_size)
+        scales = *map(_scale, _pair(downsample)), 0 if merge_polarities else _ONE
+        width, height, depth = (
+            ((n - 1) * s >> 32) + 1 for n, s in zip(sensor, scales, strict=True)
+        )
+        return cls(sensor, (scales[0], scales[1], scales[2]), (depth, height, width))
+
+    def cells(self, fields: dict[str, Array], with_polarity: bool = True) -> Array:
+        """Each event's place in a flat frame."""
+        x, y, p = (
+            fields[name].astype(np.int64) * scale >> 32 if name in fields else 0
+            for name, scale in zip("xyp", self.scales, strict=True)
+        )
+        return np.asarray((p * with_polarity * self.shape[1] + y) * self.shape[2] + x)
+
+
+def _pair(downsample: Any) -> tuple[float, float]:
+    with suppress(TypeError, ValueError):
+        x, y = downsample if hasattr(downsample, "__len__") else (downsample, downsample)
+        if 1 <= x <= 2**31 and 1 <= y <= 2**31:
+            return float(x), float(y)
+    raise UsageError(
+        "downsample is what the width and height are divided by: a number of at least 1, or one "
+        f"for each; found {downsample!r}"
+    )
+
+
+def _scale(factor: float) -> int:
+    """Rounded up, so that a multiple of the factor is the first pixel of its cell."""
+    ratio = Fraction(factor).limit_denominator(1 << 12)
+    return -(-_ONE * ratio.denominator // ratio.numerator)
