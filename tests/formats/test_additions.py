@@ -16,6 +16,7 @@ ADDED = {
     "keypoints": (cw.Keypoints(2), []),
     "image list": (cw.ImageList(), [noise(2, 2)]),
     "labels": (cw.Labels(["a"]), [0]),
+    "records": (cw.Records([("t", "i8")]), [(1,)]),
 }
 
 

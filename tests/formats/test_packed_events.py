@@ -8,6 +8,7 @@ import pickle
 import pytest
 
 import chunkwell as cw
+from recordings import sliding
 from support import assert_same, event_digest, events, write
 
 SENSOR = (34, 34, 2)
@@ -70,3 +71,19 @@ def test_its_columns_stay_readable_to_it_whatever_is_put_in(tmp_path, first_rele
     with packed.writer() as writer:
         writer.extend(old)
     assert list(map(event_digest, packed["x"])) == DIGESTS * 3
+
+
+def test_each_release_cuts_what_the_other_wrote(tmp_path, first_release):
+    write(tmp_path / "new", {"x": PLANES}, {"x": RECORDINGS * 2})
+    output = first_release("""
+new = cw.open("new")
+new.verify()
+show({"x": [new["x"].window(row, 1000, 90_000) for row in range(3)] + [new["x"][1, 5:9]]})
+with cw.create("old", {"x": cw.Events((34, 34, 2))}).writer() as writer:
+    writer.extend({"x": new["x"][:3]})
+""")
+    parts = [one[(one["t"] >= 1000) & (one["t"] < 90_000)] for one in RECORDINGS]
+    assert output.split() == list(map(event_digest, [*parts, RECORDINGS[1][5:9]]))
+    expected = sliding([{"events": one} for one in RECORDINGS], 70_000, 70_000)
+    found = cw.open(tmp_path / "old").windows("x", "70ms")["x"][:]
+    assert_same(found, [row["events"] for row in expected])

@@ -8,9 +8,11 @@ import pytest
 
 import chunkwell as cw
 import servers
+from recordings import recording, recordings, sliding
 from support import SCHEMA, assert_same, encoded, lay_out, make_row, noise, write
 
 ROWS = [make_row(number) for number in range(40)]
+LONG = [recording(0, 900)]
 PICTURES = [noise(3, 3, seed=seed) for seed in range(9)]
 
 
@@ -22,6 +24,11 @@ def check(ray, place, options, marker):
     ray.data.read_datasource(Source(source), override_num_blocks=3).write_datasink(Sink(ds))
     assert ds.version == 1
     assert_same(sorted(ds, key=lambda row: row["id"]), ROWS)
+
+    windows = recordings(f"{place}/long", LONG, storage_options=options).windows("events", "30ms")
+    copied = cw.create(f"{place}/windows", windows.schema, storage_options=options)
+    ray.data.read_datasource(Source(windows), override_num_blocks=1).write_datasink(Sink(copied))
+    assert_same(list(copied), sliding(LONG, 30_000, 30_000))
 
     class DiesOnce(Sink):
         def write(self, blocks, ctx):

@@ -13,17 +13,13 @@ from chunkwell_encoders.codecs.casting import as_array, cast
 SensorSize = tuple[int, int, int]
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 _INT64 = np.dtype(np.int64)
-_NAMES = {
+FIELD_NAMES = {
     **dict.fromkeys(["t", "ts", "time", "timestamp"], "t"),
     "x": "x",
     "y": "y",
     **dict.fromkeys(["p", "on", "pol", "polarity"], "p"),
 }
 MIXED_POLARITIES = "polarity is 0/1 or -1/+1, found both -1 and 0"
-
-
-class OutsideSensor(Refused):
-    """An event's x, y or p is not one that the sensor has."""
 
 
 def event_fields(events: Any, unit: str | None) -> dict[str, Array]:
@@ -45,7 +41,7 @@ def event_fields(events: Any, unit: str | None) -> dict[str, Array]:
         )
     fields: dict[str, Array] = {}
     for name in names:
-        field = _NAMES.get(str(name).lower())
+        field = FIELD_NAMES.get(str(name).lower())
         if field is None or field in fields:
             raise Refused(
                 f"events have one each of t, x, y and p, so {name!r} would be lost; "
@@ -67,7 +63,7 @@ def event_fields(events: Any, unit: str | None) -> dict[str, Array]:
 @lru_cache(64)
 def _ready_fields(dtype: np.dtype[Any]) -> dict[str, str]:
     """Each name's field, if the fields of a structured dtype need no conversion. Else empty."""
-    names = {name: _NAMES.get(name.lower(), "") for name in dtype.names or ()}
+    names = {name: FIELD_NAMES.get(name.lower(), "") for name in dtype.names or ()}
     fields = set(names.values())
     known = len(fields) == len(names) and "" not in fields and {"t", "x"} <= fields
     return names if known and all(dtype[name] in (_INT64, np.int32) for name in names) else {}
@@ -115,5 +111,5 @@ def within_sensor(fields: dict[str, Array], sensor: SensorSize, first: int = 0) 
         if low < 0 or high >= size:
             place = int(((values < 0) | (values > size - 1)).argmax())
             found = f"event {first + place} has {name}={values[place]}"
-            raise OutsideSensor(f"{found}, outside sensor_size {sensor}")
+            raise Refused(f"{found}, outside sensor_size {sensor}")
     return fields

@@ -7,9 +7,10 @@ import numpy as np
 from PIL.Image import Image as PilImage
 
 from chunkwell.errors import InputError
-from chunkwell.schema import Bytes, Column, Events, Image, ImageList, Json, Tensor, Text
+from chunkwell.schema import Bytes, Column, Events, Image, ImageList, Json, Records, Tensor, Text
 from chunkwell_encoders.base import Shape
 from chunkwell_encoders.codecs.casting import as_array, is_bfloat16, is_torch_tensor
+from chunkwell_encoders.codecs.event_fields import FIELD_NAMES
 
 
 class ImageFile(bytes):
@@ -40,12 +41,7 @@ class Survey:
         elif type(value) is list and (not value or isinstance(value[0], PilImage | ImageFile)):
             self._kinds.add("images" if value else "empty list")
         elif getattr(getattr(value, "dtype", None), "names", None) and "x" in value.dtype.names:
-            self._kinds.add("events")
-            for place, name in enumerate("xy"):
-                if name in value.dtype.names:
-                    self._sensor[place] = max(
-                        self._sensor[place], int(value[name].max(initial=0)) + 1
-                    )
+            self._add_structured(value)
         elif is_torch_tensor(value):
             self.add_array(tuple(value.shape), as_array(value).dtype)
         elif isinstance(value, np.ndarray | np.generic) and (
@@ -54,6 +50,17 @@ class Survey:
             self.add_array(value.shape, value.dtype)
         else:
             self._kinds.add("str" if isinstance(value, str) else "json")
+
+    def _add_structured(self, value: Any) -> None:
+        """Events, or with further fields records, such as boxes."""
+        if not all(name.lower() in FIELD_NAMES for name in value.dtype.names):
+            self._kinds.add("records")
+            self._dtypes.add(value.dtype)
+            return
+        self._kinds.add("events")
+        for place, name in enumerate("xy"):
+            if name in value.dtype.names:
+                self._sensor[place] = max(self._sensor[place], int(value[name].max(initial=0)) + 1)
 
     def add_array(self, shape: Shape, dtype: np.dtype[Any]) -> None:
         self._kinds.add("array")
@@ -76,6 +83,10 @@ class Survey:
                 np.float32 if is_bfloat16(d) and len(self._dtypes) > 1 else d for d in self._dtypes
             ]
             return Tensor(np.result_type(*dtypes), shape, nullable=nullable)
+        if "records" in kinds:
+            if len(kinds) > 1 or len(self._dtypes) > 1:
+                raise InputError("a column's records differ; pass schema= with cw.Records for it")
+            return Records(*self._dtypes, nullable=nullable)
         if kinds == {"events"}:
             if not complete:
                 raise InputError("the sensor's size is unknown; pass schema= with cw.Events for it")

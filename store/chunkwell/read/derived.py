@@ -17,7 +17,7 @@ from chunkwell.schema import Column, joint_kind, plain_kind
 from chunkwell_encoders.base import Array, checksum
 
 _MAX_DEPTH = 24
-_PARTS_TO_GROUP = 32
+_PARTS_TO_GROUP, _MOST_REPEATS = 32, 4096
 
 
 class Selected(Table):
@@ -82,7 +82,9 @@ class Joined(Table):
     @property
     def snapshots(self) -> Sequence[Snapshot]:
         if self._snapshots is None:
-            self._snapshots = [snapshot for part in self.parts for snapshot in part.snapshots]
+            found = [snapshot for part in self.parts for snapshot in part.snapshots]
+            # Joining two selections of one view, in a loop, would double them each time.
+            self._snapshots = found if len(found) < _MOST_REPEATS else list(dict.fromkeys(found))
         return self._snapshots
 
     def route(self, rows: Array) -> list[Route]:

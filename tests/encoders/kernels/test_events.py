@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from both_kernels import agreed, mutated, unpacked
+from both_kernels import agreed, mutated, unpacked, unpacked_between
 from chunkwell_encoders.codecs.events import EventsCodec
 from chunkwell_encoders.format.pieces import dtype_of
 
@@ -66,6 +66,19 @@ def test_byte_planes_unpack_exactly(recording):
     assert agreed(unpacked, data, layout, len(events)) == events.tobytes()
 
 
+@settings(max_examples=300)
+@given(recordings(), st.booleans(), st.lists(st.integers(0, 199), min_size=3, max_size=3))
+def test_unpacking_between_two_times_equals_a_mask(recording, is_packed, places):
+    events, layout, sensor = recording
+    data, _ = EventsCodec(sensor, None, is_packed).encode(events)
+    origin, low, high = np.append(events["t"], 0).take(places, mode="wrap").tolist()
+    events["t"] -= origin
+    kept = events[(events["t"] >= low) & (events["t"] <= high)]
+    extremes = events["t"].min(initial=2**63 - 1), events["t"].max(initial=-(2**63))
+    found = agreed(unpacked_between, data, layout, len(events), origin, low, high)
+    assert found == (kept.tobytes(), len(events), *extremes)
+
+
 @given(st.integers(1, 3), st.sampled_from([-1, 5, 2**32, -(2**63)]), st.integers(0, 69))
 def test_an_event_outside_the_sensor_is_not_packed(field, value, place):
     fields = np.zeros((4, 70), np.int64)
@@ -79,6 +92,7 @@ def test_damaged_pieces_are_refused_or_read_alike(recording, is_packed, changes,
     events, layout, sensor = recording
     data, _ = EventsCodec(sensor, None, is_packed).encode(events)
     agreed(unpacked, mutated(data, changes)[:end], layout, len(events))
+    agreed(unpacked_between, mutated(data, changes)[:end], layout, len(events), 0, -9, 2**40)
 
 
 @settings(max_examples=300)

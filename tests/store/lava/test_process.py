@@ -60,6 +60,26 @@ def test_spikes_labels_and_flags_arrive_at_the_steps_announced(graph, tag):
     """)
 
 
+def test_windows_of_a_recording_arrive_with_their_segments_labels(graph):
+    graph("""
+        from chunkwell.spikes import Frames
+        from recordings import SENSOR, recording, recordings
+
+        row = recording(3, 2000)
+        view = recordings("long", [row]).windows("events", "25ms", segments="gestures")
+        source = SpikeInput(view, "events", "label", encoder=Frames(SENSOR, "5ms", 5, 0))
+        sinks = [record(port, 15) for port in (source.s_out, source.ground_truth)]
+        run(source, 15)
+        spikes, labels = (sink.data.get() for sink in sinks)
+        source.stop()
+        assert labels[0].tolist() == [3] * 5 + [9] * 10
+        for step, start in enumerate([*range(3000, 28_000, 5000), *range(43_000, 93_000, 5000)]):
+            own = row["events"][(row["events"]["t"] - start) // 5000 == 0]
+            np.subtract.at(spikes, (own["p"], own["y"], own["x"], step), 1)
+        assert not spikes.any()
+    """)
+
+
 def test_no_sample_is_skipped_beside_a_learning_rule(graph):
     graph("""
         from lava.proc.dense.process import LearningDense

@@ -118,3 +118,41 @@ def test_times_at_both_ends_of_int64():
     expected = slowly(source, lambda number, _: number // 2, 2)
     assert_same(Frames(SENSOR, 2**63)(source), expected)
     assert_same(Frames(SENSOR, steps=2)(source), expected)
+
+
+@pytest.mark.parametrize("factor", [2, 4, (2, 8), 1.6])
+def test_downsampling_and_merging_equal_tonics(factor):
+    sensor, source = (32, 24, 2), events(5000, (32, 24, 2))
+    factors = 1 / np.broadcast_to(factor, 2)
+    smaller = tonic.transforms.Downsample(time_factor=1, spatial_factor=tuple(factors))(source)
+    size = np.ceil(factors * sensor[:2]).astype(int).tolist()
+    for depth, theirs in (2, smaller), (1, tonic.transforms.MergePolarities()(smaller)):
+        expected = tonic.transforms.ToFrame((*size, depth), time_window=70_000)(theirs)
+        found = Frames(sensor, "70ms", downsample=factor, merge_polarities=depth == 1)(source)
+        np.testing.assert_array_equal(found[:4], expected)
+    whole = VoxelGrid((*size, 2), 3)(smaller)
+    assert_same(VoxelGrid(sensor, 3, downsample=factor)(source), whole)
+
+
+def test_a_side_that_does_not_divide_keeps_its_last_pixels():
+    source = events(500, SENSOR)
+    padded = np.pad(Frames(SENSOR, steps=1)(source), [(0, 0), (0, 0), (0, 1), (0, 1)])
+    expected = padded.reshape(1, 2, 2, 2, 3, 2).sum((3, 5), np.int32)
+    assert_same(Frames(SENSOR, steps=1, downsample=2)(source), expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
+def test_a_clipped_histogram_stops_counting(dtype):
+    source = np.concatenate([events(200, SENSOR), np.repeat(at(1), 300)])
+    expected = Frames(SENSOR, steps=2)(source).clip(max=4).astype(dtype)
+    assert_same(Frames(SENSOR, steps=2, clip=4, dtype=dtype)(source), expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"downsample": 0.5}, {"downsample": (2, 2, 2)}, {"clip": 0}, {"clip": 300, "dtype": "uint8"}],
+    ids=str,
+)
+def test_a_bad_option_is_named(options):
+    with pytest.raises(cw.UsageError, match=min(options)):
+        Frames(SENSOR, steps=1, **options)

@@ -87,7 +87,7 @@ class _Clock:
         laps: Array = np.cumsum(np.diff(times, prepend=self._last) < -(2**31)) + self._laps
         if len(times):
             self._last, self._laps = times.item(-1), laps.item(-1)
-        return times + (laps << 32)
+        return np.asarray(times + (laps << 32))
 
 
 def _atis(stream: IO[bytes]) -> Recording:
@@ -98,7 +98,7 @@ def _atis(stream: IO[bytes]) -> Recording:
         for x, y, high, middle, low in _records(stream, "u1", 5):
             is_overflow = y == 240
             t = ((high & 127) << 16 | middle << 8 | low) + (overflows + is_overflow.cumsum() << 13)
-            overflows += np.count_nonzero(is_overflow)
+            overflows += int(is_overflow.sum())
             fields = {"t": t, "x": x, "y": y, "p": high >> 7}
             yield {name: values[~is_overflow] for name, values in fields.items()}
 

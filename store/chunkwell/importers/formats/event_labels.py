@@ -1,4 +1,4 @@
-"""The files that label long recordings: DVS Gesture's segments, and Prophesee's and DSEC's boxes."""
+"""The files that label recordings: DVS Gesture's segments, and Prophesee's and DSEC's boxes."""
 
 import re
 from collections.abc import Iterator, Sequence

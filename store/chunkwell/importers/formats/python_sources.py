@@ -102,6 +102,7 @@ def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
         if (traits := traits_of(kind)).class_names is not None
         or traits.export in ("image", "frames")
         or traits.tile_kind
+        or traits.fields is not None
         or plain_kind(kind) is not kind
     }
     for name, kind in view.schema.items():
@@ -131,7 +132,10 @@ def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
 def _settled(one: Input) -> Input:
     """Calls now, and copies: a generator may reuse its buffers."""
     try:
-        row = deepcopy(one.make())
+        row = one.make()
+        values = row.values() if isinstance(row, Mapping) else ()
+        # An iterator of packets is read only once, when its row is stored.
+        row = deepcopy(row, {id(value): value for value in values if isinstance(value, Iterator)})
     except Exception as error:
         return one._replace(make=partial(_raise, error))
     return one._replace(make=lambda: row)

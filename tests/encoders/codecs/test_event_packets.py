@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import chunkwell as cw
+from support import assert_same, events, peak_below, write
+
+SENSOR = (640, 480, 2)
+KIND, SOURCE = cw.Events(SENSOR), events(40_000, SENSOR)
+
+
+@pytest.mark.parametrize("kind", [KIND, cw.Events(SENSOR, compression="zstd:1")], ids=str)
+@given(st.lists(st.sampled_from([0, 1, 999, 16_383, 16_384, 32_768, 40_000]), max_size=5))
+def test_packets_of_any_size_store_the_bytes_of_the_whole(column, kind, edges):
+    packets = np.split(SOURCE, sorted(edges))
+    stored = column(kind, SOURCE, iter(packets), packets)
+    assert_same(stored[:], [SOURCE] * 3)
+    assert stored.raw(0) == stored.raw(1) == stored.raw(2)
+
+
+def test_a_packets_buffer_may_be_used_again(column):
+    def packets(buffer):
+        for start in range(0, len(SOURCE), len(buffer)):
+            buffer[:] = SOURCE[start : start + len(buffer)]
+            yield buffer
+
+    assert_same(column(KIND, packets(SOURCE[:100].copy()), iter([]))[:], [SOURCE, SOURCE[:0]])
+
+
+def test_a_long_recording_takes_under_six_bytes_an_event(new_path):
+    def packets():
+        for number in range(100):
+            yield {**{name: SOURCE[name] for name in "xyp"}, "t": SOURCE["t"] + number * 300_000}
+
+    with peak_below(6 * 100 * len(SOURCE)):
+        ds = write(new_path(), {"x": KIND}, [{"x": packets()}])
+    assert_same(ds.windows("x", "300ms")[98]["x"]["y"].copy(), SOURCE["y"].copy())
+
+
+def changed(name, value):
+    packet = SOURCE.copy()
+    packet[name] = value
+    return packet
+
+
+@pytest.mark.parametrize(
+    ("packets", "message"),
+    [
+        ([SOURCE, changed("x", 640)], "event 40000 has x=640"),
+        ([SOURCE, SOURCE[["t", "x", "y"]]], "packet 1 has"),
+        ([SOURCE, "text"], "packet 1: "),
+        ([changed("p", 0)[:16_384], changed("p", -1)], "both -1 and 0"),
+    ],
+)
+def test_a_bad_packet_refuses_the_row_and_no_other(new_path, packets, message):
+    with (ds := cw.create(new_path(), {"x": KIND})).writer() as writer:
+        with pytest.raises(cw.SchemaError, match=message):
+            writer.append({"x": iter(packets)})
+        writer.append({"x": SOURCE})
+    assert_same(ds["x"][:], [SOURCE])
+
+
+def test_a_generator_is_not_stored_twice_nor_in_part(new_path):
+    def failing():
+        yield SOURCE
+        raise OSError("the camera is gone")
+
+    row = {"x": (packet for packet in [SOURCE])}
+    with (ds := cw.create(new_path(), {"x": KIND})).writer() as writer:
+        writer.append(row)
+        with pytest.raises(cw.SchemaError, match="used up"):
+            writer.append(row)
+        with pytest.raises(OSError, match="camera is gone"):
+            writer.append({"x": failing()})
+    assert_same(ds["x"][:], [SOURCE])
+
+
+@pytest.mark.parametrize("source", [list, iter])
+def test_an_imports_function_may_give_packets(new_path, source):
+    def row(count):
+        return {"x": (packet for packet in np.array_split(SOURCE[:count], 3)), "count": count}
+
+    ds = cw.ingest(source([9, 20_000]), new_path(), row, schema={"x": KIND})
+    assert_same(ds["x"][:], [SOURCE[:9], SOURCE[:20_000]])
