@@ -1,6 +1,6 @@
 """Event recordings, in pieces that each decode alone: bit-packed, or as byte planes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from chunkwell_encoders.format.planes import to_planes, width_of, zigzag
 from chunkwell_encoders.recycling import recycled_array
 
 _MOST_EVENTS_A_BYTE = 7  # 32 equal events pack into 5 bytes.
+_PIECE_MICROSECONDS, _MOST_HALVINGS = 16_000, 4
 
 
 class EventsCodec(Codec):
@@ -52,14 +53,15 @@ class EventsCodec(Codec):
     def _encode(self, fields: dict[str, Array], first: int = 0) -> tuple[bytes, Shape]:
         count = len(fields["t"])
         check_size(count * self.bytes_per_element)
-        data = _pack(fields, self._sensor) if self.is_packed else None
+        is_long = first + count >= PIECE_EVENTS
+        data = _pack(fields, self._sensor, is_long) if self.is_packed else None
         if data is None:
             fields = within_sensor(fields, self._sensor, first)
             width, height, polarities = self._sensor
             if self.is_packed:
-                data = _pack(fields, (width, height, max(polarities, 2)))
+                data = _pack(fields, (width, height, max(polarities, 2)), is_long)
         if data is None:
-            data = b"".join(map(_as_planes, _in_pieces(fields)))
+            data = b"".join(map(_as_planes, _in_pieces(fields, PIECE_EVENTS)))
         return data, (count,)
 
     def _encode_packets(self, packets: Iterable[Any]) -> tuple[Buffer, Shape]:
@@ -115,19 +117,27 @@ class EventsCodec(Codec):
         return cuts
 
 
-def _in_pieces(fields: dict[str, Array]) -> list[dict[str, Array]]:
-    if len(fields["t"]) <= PIECE_EVENTS:
+def _in_pieces(fields: dict[str, Array], size: int) -> list[dict[str, Array]]:
+    if len(fields["t"]) <= size:
         return [fields]
     return [
-        {name: values[start : start + PIECE_EVENTS] for name, values in fields.items()}
-        for start in range(0, len(fields["t"]), PIECE_EVENTS)
+        {name: values[start : start + size] for name, values in fields.items()}
+        for start in range(0, len(fields["t"]), size)
     ]
 
 
-def _pack(fields: dict[str, Array], sensor: SensorSize) -> bytes | None:
+def _in_brief_pieces(fields: dict[str, Array]) -> Iterator[dict[str, Array]]:
+    """Smaller where events are sparse, so that a window decodes little beside its own."""
+    for some in _in_pieces(fields, PIECE_EVENTS):
+        periods = abs(some["t"].item(-1) - some["t"].item(0)) // _PIECE_MICROSECONDS
+        halvings = min((periods // 2).bit_length(), _MOST_HALVINGS)
+        yield from _in_pieces(some, PIECE_EVENTS >> halvings)
+
+
+def _pack(fields: dict[str, Array], sensor: SensorSize, is_long: bool) -> bytes | None:
     """None if an event is outside the sensor."""
     packed = []
-    for some in _in_pieces(fields):
+    for some in _in_brief_pieces(fields) if is_long else [fields]:
         piece = kernels.pack_events(some["t"], some["x"], some.get("y"), some.get("p"), sensor)
         if piece is None:
             return None

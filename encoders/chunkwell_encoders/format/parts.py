@@ -112,6 +112,10 @@ class Excerpt(NamedTuple):
         return min(math.prod(shape), MAX_SAMPLE_BYTES)
 
 
+Run: TypeAlias = tuple[int, int, int]
+"""Neighbouring stretches: their start and end in the sample's bytes, and their elements."""
+
+
 class CutTable:
     """A sample's cuts, as `Footer.cuts` gives them. A stretch runs from one cut to the next."""
 
@@ -130,11 +134,20 @@ class CutTable:
         self.weight = 1024 + 72 * len(offsets)
         """About the bytes that it holds."""
 
-    def of_times(self, part: TimeRange) -> Excerpt:
+    def _around(self, part: TimeRange) -> tuple[int, int]:
+        """The stretches from the first that has any of these times to the last that has."""
         start = bisect_left(self._latest_so_far, part.low)
-        stop = bisect_right(self._earliest_to_come, part.high)
-        if self._is_in_order and start < stop:
-            return self._run(start, stop, part)
+        return start, bisect_right(self._earliest_to_come, part.high)
+
+    def run_of_times(self, part: TimeRange) -> Run | None:
+        """The stretches under some times. None if there are none, or times are out of order."""
+        start, stop = self._around(part)
+        return self._run(start, stop) if self._is_in_order and start < stop else None
+
+    def of_times(self, part: TimeRange) -> Excerpt:
+        if run := self.run_of_times(part):
+            return self._excerpt(run, part)
+        start, stop = self._around(part)
         overlap = (self._lows[start:stop] <= part.high) & (self._highs[start:stop] >= part.low)
         chosen = start + np.flatnonzero(overlap)
         # With nothing to read, the nearest stretch still tells the result's dtype.
@@ -151,13 +164,16 @@ class CutTable:
         """The whole sample, so many stretches at a time."""
         count = len(self._lengths)
         return [
-            self._run(at, min(at + stretches, count), None) for at in range(0, count, stretches)
+            self._excerpt(self._run(at, min(at + stretches, count)), None)
+            for at in range(0, count, stretches)
         ]
 
-    def _run(self, start: int, stop: int, part: Part | None) -> Excerpt:
-        spans = np.array([[self._offsets.item(start), self._offsets.item(stop)]])
+    def _run(self, start: int, stop: int) -> Run:
         length = self._firsts.item(stop) - self._firsts.item(start)
-        return Excerpt(spans, (length, *self._inner_shape), part)
+        return self._offsets.item(start), self._offsets.item(stop), length
+
+    def _excerpt(self, run: Run, part: Part | None) -> Excerpt:
+        return Excerpt(np.array([run[:2]]), (run[2], *self._inner_shape), part)
 
     def _chosen(self, chosen: Array, part: Part) -> Excerpt:
         apart = chosen[1:] != chosen[:-1] + 1

@@ -86,7 +86,7 @@ class Survey:
         if "records" in kinds:
             if len(kinds) > 1 or len(self._dtypes) > 1:
                 raise InputError("a column's records differ; pass schema= with cw.Records for it")
-            return Records(*self._dtypes, nullable=nullable)
+            return Records(next(iter(self._dtypes)), nullable=nullable)
         if kinds == {"events"}:
             if not complete:
                 raise InputError("the sensor's size is unknown; pass schema= with cw.Events for it")

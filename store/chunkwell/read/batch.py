@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from chunkwell.read.chunks import open_mapped
+from chunkwell.read.chunks import DIRECT_BYTES, Column, open_mapped
 from chunkwell.read.fetch import fetch
 from chunkwell.read.plan import NONE_OPENED, Opened, Plan, plan_rows, plan_stored
 from chunkwell.read.tables import Table
@@ -17,6 +17,8 @@ from chunkwell_encoders.base import Array, Damaged
 from chunkwell_encoders.codecs.base import Form
 from chunkwell_encoders.format.parts import TimeRange
 from chunkwell_encoders.kernels import find_chunk
+
+_SHORT_RECORDING = 4096  # So few events or records are decoded whole sooner than a plan is made.
 
 Batch: TypeAlias = dict[str, Any]
 Forms: TypeAlias = Mapping[str, Form]
@@ -50,18 +52,17 @@ def read_row(
     snapshot, stored, windows = table.route_one(row)
     columns = snapshot.columns
     values: dict[str, Any] = {}
-    added = windows and windows[-1][0].one_row(windows[-1][1])
     try:
         for name in names if not (windows and forms) and len(windows) < 2 else ():
-            if added and name in added:
-                values[name] = added[name]
-                continue
+            if windows:
+                ((windowed, number),) = windows
+                if name in windowed.added:
+                    values[name] = windowed.value(name, number)
+                    continue
+                if columns[name].codec.is_timed:
+                    values[name] = read_window(columns[name], stored, windowed.time_range(number))
+                    continue
             column = columns[name]
-            if added and column.codec.is_timed:
-                start, end = int(added["window_start"]), int(added["window_end"])
-                plan = plan_stored(column, np.array([stored]))
-                (values[name],) = fetch_values(plan.of_parts([TimeRange(start, end - 1, start)]))
-                continue
             column.direct_reads -= 1
             if column.direct_reads < 0:
                 break  # A plan now and then is how the caches learn what is in demand.
@@ -85,6 +86,22 @@ def read_row(
         pass  # Or only not fetched. A plan tells which.
     rest = names[len(values) :]
     return values | split_rows(table, read_batch(table, np.array([row]), rest, forms), 1)[0]
+
+
+def read_window(column: Column, row: int, times: TimeRange) -> Any:
+    """Part of a stored row. It needs no plan where it is small, and its chunk is in memory."""
+    column.direct_windows -= 1
+    chunk = find_chunk(column.chunks, row) if column.direct_windows >= 0 else None
+    if chunk and chunk.file.in_memory:
+        if cuts := chunk.file.cut_tables.get(row):
+            start, end, length = cuts.run_of_times(times) or (0, 0, 0)
+            if length and end - start <= DIRECT_BYTES:
+                return column.codec.decode_part(
+                    chunk.sample(row, False, start, end), (length,), times
+                )
+        elif (shape := chunk.shape(row)) and shape[0] <= _SHORT_RECORDING:
+            return column.codec.decode_part(chunk.sample(row, False), shape, times)
+    return fetch_values(plan_stored(column, np.array([row])).of_parts([times]))[0]
 
 
 def split_rows(table: Table, batch: Batch, count: int) -> list[dict[str, Any]]:

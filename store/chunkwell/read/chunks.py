@@ -29,7 +29,7 @@ TILE_BITS = (MAX_TILES - 1).bit_length()
 TINY_ROW_BYTES = 32
 """Chunks of values this small are worth reading whole: one request then serves many rows."""
 _TINY_CHUNK_BYTES = 8 << 10
-_DIRECT_READS, _DIRECT_ROW_BYTES = 255, 256 << 10
+_DIRECT_READS, DIRECT_BYTES = 255, 256 << 10
 _LARGE_READ = 4 << 20
 _OBJECT_BYTES = 1664
 _MAP_BYTES = 8 << 10  # Charged for each map, which keeps them to a quarter of Linux's usual limit.
@@ -108,6 +108,8 @@ class Column:
         """The largest mean size of a row."""
         self.direct_reads = _DIRECT_READS if self.storage.maps and not self.tiles else 0
         """How many more single rows may be read without a plan."""
+        self.direct_windows = 0
+        """The same for windows in time, which are small however large their rows are."""
         self._origin: Column | None = None
 
     def places(
@@ -130,8 +132,8 @@ class Column:
 
     def allow_direct_reads(self, is_cold: bool) -> None:
         """None where a row may wait for the disk, since a plan asks for all its pages at once."""
-        is_slow = is_cold or self.row_bytes > _DIRECT_ROW_BYTES
-        self.direct_reads = 0 if is_slow or self.tiles else _DIRECT_READS
+        self.direct_windows = 0 if is_cold or self.tiles else _DIRECT_READS
+        self.direct_reads = 0 if self.row_bytes > DIRECT_BYTES else self.direct_windows
 
     def keep(self, chunk: Chunk) -> Chunk:
         """Adds a chunk to the open ones, in place of any other copy of it."""
@@ -209,8 +211,10 @@ def _chunk_from(place: ChunkPlace, data: Buffer) -> Chunk:
     if footer.blocks < footer.rows:
         column.shares_blocks = True
     column.row_bytes = max(column.row_bytes, entry.size // entry.rows)
-    if is_cold or column.row_bytes > _DIRECT_ROW_BYTES:
+    if is_cold or column.row_bytes > DIRECT_BYTES:
         column.direct_reads = 0
+    if is_cold:
+        column.direct_windows = 0
     return Chunk(footer, start, file, ((0, data),) if is_whole else ())
 
 

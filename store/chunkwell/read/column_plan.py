@@ -73,6 +73,14 @@ class ColumnPlan:
         spans = [np.zeros((0, 2), np.int64), *(found.spans for found in self.excerpts if found)]
         return self.owners.repeat(counts), self.rows.repeat(counts), np.concatenate(spans)
 
+    def is_large(self, column: Column) -> bool:
+        """Whether it reads so much of a column that cold pages are worth looking for."""
+        if len(self.rows) * column.row_bytes <= column.large_read:
+            return False
+        if self.excerpts is None or not column.codec.is_timed:
+            return True
+        return sum([found.size for found in self.excerpts if found]) > column.large_read
+
     def stored_ranges(self, gap: int) -> Array:
         """Rows of an owner, a start and an end: the ranges of the files that hold the samples.
 

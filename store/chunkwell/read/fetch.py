@@ -32,7 +32,7 @@ def fetch(plan: Plan) -> Plan:
             column.allow_direct_reads(is_busy)
             has_unread |= column.has_unread
             shares_blocks |= column.shares_blocks
-            is_large |= len(one.rows) * column.row_bytes > column.large_read
+            is_large |= one.is_large(column)
         if has_unread and not is_unread:
             is_unread = not all(map(_IN_MEMORY, one.chunks))
         if shares_blocks:

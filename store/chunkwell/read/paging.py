@@ -45,7 +45,7 @@ def announce(plan: Plan, is_busy: bool) -> None:
 
 def _has_cold_page(plan: ColumnPlan) -> bool:
     """Touches a few pages, which costs far less than announcing them all."""
-    if all(len(plan.rows) * column.row_bytes <= column.large_read for column in plan.columns):
+    if not any(map(plan.is_large, plan.columns)):
         return False
     owners, starts, ends = plan.stored_ranges(0).T
     totals = np.cumsum(ends - starts)

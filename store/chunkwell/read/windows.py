@@ -1,5 +1,6 @@
 """A table whose rows are windows in time of another table's rows."""
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -38,6 +39,7 @@ class Windowed(Table):
     def __init__(self, parent: Table, *spans: Any) -> None:
         self._parent, self._spans = parent, Spans(*spans)
         self._ends = self._spans.counts.cumsum()
+        self._end_rows = self._ends.data  # Single numbers are quicker to take from this.
         self.length, self.depth = int(self._ends[-1:].sum()), parent.depth + 1
         # Where run `r` has row `i`, that starts at `_bases[r] + i * stride`, modulo 2**64.
         self._bases = self._spans.starts - (self._ends - self._spans.counts) * self._spans.stride
@@ -54,7 +56,7 @@ class Windowed(Table):
     def snapshots(self) -> Sequence[Snapshot]:
         return self._parent.snapshots
 
-    def _runs(self, rows: Any) -> Any:
+    def _runs(self, rows: Array) -> Array:
         return rows if self.length == len(self._ends) else self._ends.searchsorted(rows, "right")
 
     def route(self, rows: Array) -> list[Route]:
@@ -66,7 +68,8 @@ class Windowed(Table):
         ]
 
     def route_one(self, row: int) -> OneRoute:
-        snapshot, stored, inner = self._parent.route_one(self._spans.sources.item(self._runs(row)))
+        source = self._spans.sources.item(bisect_right(self._end_rows, row))
+        snapshot, stored, inner = self._parent.route_one(source)
         return snapshot, stored, (*inner, (self, row))
 
     def sources(self, rows: Array) -> Array:
@@ -90,17 +93,20 @@ class Windowed(Table):
         values: Array = self._spans.fields[name][self._runs(rows)]
         return values.tolist() if values.dtype.kind in "US" else values
 
-    def one_row(self, row: int) -> dict[str, Any]:
-        """The `added` columns of a row."""
-        spans, run = self._spans, int(self._runs(row))
-        start = spans.starts.item(run) + spans.stride * (
-            row - self._ends.item(run) + spans.counts.item(run)
-        )
-        place = spans.sources.item(run), start, start + spans.lengths.item(run)
-        found = dict(zip(PLACE_COLUMNS, map(np.array, place), strict=True))
-        for name, values in spans.fields.items():
-            found[name] = values.item(run) if values.dtype.kind in "US" else np.array(values[run])
-        return found
+    def time_range(self, row: int) -> TimeRange:
+        """As `times` for one row, in a fraction of its time."""
+        spans, run = self._spans, bisect_right(self._end_rows, row)
+        start = spans.starts.item(run) + spans.stride * (row - (run and self._end_rows[run - 1]))
+        return TimeRange(start, start + spans.lengths.item(run) - 1, start)
+
+    def value(self, name: str, row: int) -> Any:
+        """As `values` for one row."""
+        if name in PLACE_COLUMNS[1:]:
+            times = self.time_range(row)
+            return np.array(times.low if name == "window_start" else times.high + 1)
+        values = self._spans.fields.get(name, self._spans.sources)
+        run = bisect_right(self._end_rows, row)
+        return values.item(run) if values.dtype.kind in "US" else np.array(values[run])
 
     @property
     def fingerprint(self) -> str:

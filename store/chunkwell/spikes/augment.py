@@ -16,25 +16,26 @@ from chunkwell.spikes.grid import fields_of
 from chunkwell.stream.transform import Augmentation
 from chunkwell.util.arguments import MAX_TIME, Duration, microseconds, whole_number
 from chunkwell.util.geometry import crop_box_records
-from chunkwell.util.permutation import derive_key, scramble
-from chunkwell_encoders.base import Array
+from chunkwell.util.permutation import derive_key
+from chunkwell_encoders import kernels
+from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.codecs.casting import cast
 from chunkwell_encoders.format.parts import Window
 from chunkwell_encoders.format.pieces import HAS_P, HAS_Y, dtype_of
 from chunkwell_encoders.recycling import recycled_array
 
 _QUANTILE_BITS, _MOST_SCALE = 14, 1e6
-_DRAWS = np.arange(6)
+_DRAWS = b"flip x", b"flip y", b"swap", b"shift x", b"shift y", b"scale"
+_OUTSIDE_SENSOR = -1
+_TOO_LATE = f"time_scale takes a time past the limit of {MAX_TIME:,}"
 
 
 class _Change(NamedTuple):
     """What is drawn once for a row."""
 
-    flip_x: bool
-    flip_y: bool
-    swap: bool
-    shift_x: int
-    shift_y: int
+    shifts: tuple[int, int]
+    flips: tuple[bool, bool, bool]
+    """Of x, y and polarity."""
     scale: float
 
 
@@ -99,53 +100,38 @@ class Augment(Augmentation):
 
     def _draw(self, key: int) -> _Change:
         own = vars(self)
-        draws = [(bits >> 11) * 2.0**-53 for bits in scramble(key, _DRAWS).tolist()]
+        draws = [(checksum(name, key) >> 11) * 2.0**-53 for name in _DRAWS]
         (most_x, most_y), (least, most) = own["shift"], own["time_scale"]
         return _Change(
-            draws[0] < self.flip_x,
-            draws[1] < self.flip_y,
-            draws[2] < self.swap_polarity,
-            int(draws[3] * (2 * most_x + 1)) - most_x,
-            int(draws[4] * (2 * most_y + 1)) - most_y,
+            (int(draws[3] * (2 * most_x + 1)) - most_x, int(draws[4] * (2 * most_y + 1)) - most_y),
+            (draws[0] < self.flip_x, draws[1] < self.flip_y, draws[2] < self.swap_polarity),
             least + draws[5] * (most - least),
         )
 
     def _events(self, events: Any, change: _Change, key: int) -> Array:
-        sensor, jitter = checked_sensor(self.sensor_size), vars(self)["time_jitter"]
-        given = fields_of(events, None, "augment")
-        contiguous = {name: np.ascontiguousarray(values) for name, values in given.items()}
-        fields = contiguous | fields_of(contiguous, sensor, "augment")
-        is_kept = np.ones(len(fields["t"]), bool)
-        moves = (change.shift_x, change.flip_x), (change.shift_y, change.flip_y)
-        for name, side, (shift, flips) in zip("xy", sensor, moves, strict=False):
-            if name in fields and (shift or flips):
-                values = fields[name]
-                if shift:
-                    is_kept &= values >= -shift if shift < 0 else values < side - shift
-                fields[name] = side - 1 - shift - values if flips else values + shift
-        if change.swap and "p" in fields:
-            fields["p"] = 1 - fields["p"]
-        fields["t"] = times = _scaled(fields["t"], change.scale)
-        if jitter or self.drop:
-            halves = scramble(key, np.arange(len(times))).view(np.uint32)
-            is_kept &= halves[0::2] >= round(self.drop * 2**32) if self.drop < 1 else False
-            if jitter:
-                fields["t"] = times + _normal_quantiles(jitter).take(
-                    halves[1::2] >> 32 - _QUANTILE_BITS
-                )
-                is_kept &= (fields["t"] >= 0) | (times < 0)
-        kept = np.flatnonzero(is_kept)
+        own, fields = vars(self), fields_of(events, None, "augment")
+        width, height, polarities = own["sensor_size"]
+        # A sensor with one polarity may call it 1.
+        sensor, dropped = (width, height, max(polarities, 2)), round(self.drop * 2**32)
+        noise = _normal_quantiles(own["time_jitter"]) if own["time_jitter"] else b""
         layout = HAS_Y * ("y" in fields) | HAS_P * ("p" in fields)
-        result = recycled_array(kept.shape, dtype_of(layout))
-        for name, values in fields.items():
-            result[name] = values if len(kept) == len(values) else values.take(kept)
-        return result
+        result = recycled_array(fields["t"].shape, dtype_of(layout))
+
+        def augment(t: Array, x: Array, y: Array | None = None, p: Array | None = None) -> int:
+            return kernels.augment_events(t, x, y, p, sensor, *change, key, dropped, noise, result)
+
+        if (kept := augment(**fields)) == _OUTSIDE_SENSOR:
+            # Raises, unless only polarity is coded another way.
+            return self._events(fields_of(fields, sensor, "augment"), change, key)
+        if kept < 0:
+            raise UsageError(_TOO_LATE)
+        return result[:kept]
 
     def _records(self, records: Array, kind: Column, change: _Change) -> Array:
         traits, size = traits_of(kind), (self.sensor_size[1], self.sensor_size[0])
         if traits.spatial == "box records" and self._moves:
-            window = Window((-change.shift_y, -change.shift_x), size, size, change.flip_x)
-            records = crop_box_records(records, window, change.flip_y)
+            (right, down), (flip_x, flip_y, _) = change.shifts, change.flips
+            records = crop_box_records(records, Window((-down, -right), size, size, flip_x), flip_y)
         if (time := traits.time_field) is not None and change.scale != 1:
             records[time] = cast(_scaled(records[time], change.scale), records.dtype[time])
         return records
@@ -179,19 +165,21 @@ class Augment(Augmentation):
 
 def _scaled(times: Array, scale: float) -> Array:
     """Rounded towards 0, as in tonic."""
-    if scale == 1:
-        return times.astype(np.int64, copy=False)
     scaled = times * scale
     if len(times) and max(scaled.max(), -scaled.min()) > MAX_TIME:
-        raise UsageError(f"time_scale takes a time past the limit of {MAX_TIME:,}")
+        raise UsageError(_TOO_LATE)
     return scaled.astype(np.int64)
 
 
 @lru_cache(8)
-def _normal_quantiles(deviation: int) -> Array:
+def _normal_quantiles(deviation: int) -> bytes:
     """Looking noise up in these takes a fraction of the time of drawing it."""
     normal, count = NormalDist(0, deviation), 1 << _QUANTILE_BITS
-    return np.array([round(normal.inv_cdf((n + 0.5) / count)) for n in range(count)], np.int64)
+    return (
+        np.rint([normal.inv_cdf((n + 0.5) / count) for n in range(count)])
+        .astype(np.int64)
+        .tobytes()
+    )
 
 
 def _two(name: str, given: Any) -> Sequence[Any]:

@@ -70,7 +70,12 @@ class EventEncoder(Encoder):
     def _range(self, times: Array, width: int | None, steps: int | None) -> tuple[int, int, int]:
         """The start and end of the times to encode, and the latest in there that may be used."""
         first, last, own = 0, -1, vars(self)
-        if len(times):  # Of contiguous times, this is several times quicker than `min` and `max`.
+        if own["start"] is not None and (own["end"] is not None or (width and steps)):
+            last = 2**63 - 1
+        elif len(times):
+            times = np.ascontiguousarray(
+                times
+            )  # This is several times quicker than `min` and `max`.
             first, last = times.item(times.argmin()), times.item(times.argmax())
         start = first if own["start"] is None else own["start"]
         end = max(last + 1 if own["end"] is None else own["end"], start)

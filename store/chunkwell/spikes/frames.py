@@ -1,7 +1,6 @@
 """Bins events in time."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
 from typing import Any
@@ -11,9 +10,10 @@ import numpy as np
 from chunkwell.errors import UsageError
 from chunkwell.spikes.encoder import EventEncoder, check_room
 from chunkwell.spikes.grid import Grid, fields_of
+from chunkwell.stream.slots import FillsSlots, Slots
 from chunkwell.util.arguments import Duration, whole_number
 from chunkwell_encoders import kernels
-from chunkwell_encoders.base import Array
+from chunkwell_encoders.base import Array, Shape
 from chunkwell_encoders.recycling import recycled_array
 
 _OUTSIDE_SENSOR = 1
@@ -21,7 +21,7 @@ _KERNEL_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
-class Frames(EventEncoder):
+class Frames(EventEncoder, FillsSlots):
     """Counts events into (T, P, H, W) frames, in half-open bins.
 
     Times are microseconds, or text such as "1ms". Bins are `bin_width` long, or hold `event_count`
@@ -69,8 +69,16 @@ class Frames(EventEncoder):
             raise UsageError(f"clip={self.clip} does not fit binary frames or {self.dtype}")
 
     def __call__(self, events: Any) -> Array:
+        return self._encode(events, recycled_array)
+
+    def _fill(self, value: Any, slots: Slots) -> Array:
+        # A subclass may have a call of its own.
+        is_regular = self.steps and type(self) is Frames
+        return self._encode(value, slots.new_array) if is_regular else self(value)
+
+    def _encode(self, events: Any, new_array: Callable[[Shape, np.dtype[Any]], Array]) -> Array:
         grid, fields = self._grid, fields_of(events, None)
-        times = np.ascontiguousarray(fields["t"])
+        times = fields["t"]
         bin_width: int | None = self.bin_width  # type: ignore[assignment]
         start, end, last = self._range(times, bin_width, self.steps)
         if not bin_width or last < start:
@@ -90,12 +98,16 @@ class Frames(EventEncoder):
             fields["t"] = np.searchsorted(np.array(edges, np.int64), fields["t"], "right")
             start, last = 0, steps
         bins = start, max(last - start, 0), min(per_bin, 2**64 - 1)
-        return self._count(fields, grid, bins, math.prod(shape)).reshape(shape)
+        dtype = np.dtype(self.dtype)
+        is_direct = dtype in _KERNEL_FLOATS or (dtype.kind != "f" and dtype.isnative)
+        frames = new_array(shape, dtype if is_direct else np.dtype(np.uint32))
+        self._count(fields, grid, bins, frames.reshape(-1))
+        return frames.astype(dtype, copy=False)
 
     def _count(
-        self, fields: dict[str, Array], grid: Grid, bins: tuple[int, int, int], size: int
-    ) -> Array:
-        """Flat frames. `bins` is as `kernels.count_events` takes it."""
+        self, fields: dict[str, Array], grid: Grid, bins: tuple[int, int, int], frames: Array
+    ) -> None:
+        """Into flat frames. `bins` is as `kernels.count_events` takes it."""
         dtype, clip = np.dtype(self.dtype), 1 if self.binary else self.clip
 
         def count(frames: Array, most: int) -> int:
@@ -104,8 +116,6 @@ class Frames(EventEncoder):
                 t, x, y, p, grid.sensor, grid.scales, bins, frames, most, bool(clip)
             )
 
-        is_direct = dtype in _KERNEL_FLOATS or (dtype.kind != "f" and dtype.isnative)
-        frames = recycled_array((size,), dtype if is_direct else np.dtype(np.uint32))
         most = min(clip or _largest_count(dtype), _largest_count(frames.dtype))
         outcome = count(frames, most)
         if outcome == _OUTSIDE_SENSOR:
@@ -114,12 +124,11 @@ class Frames(EventEncoder):
             outcome = count(frames, most)
         if outcome:
             fields = fields_of(fields, grid.sensor)
-            count(frames := np.empty(size, np.int64), len(fields["t"]))
+            count(frames := np.empty(len(frames), np.int64), len(fields["t"]))
             raise UsageError(
                 f"a pixel has {frames.max()} events in one bin: too many for {dtype}; "
                 "pass a wider dtype=, or clip="
             )
-        return frames.astype(dtype, copy=False)
 
 
 @cache

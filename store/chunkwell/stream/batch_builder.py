@@ -20,6 +20,7 @@ from chunkwell.stream.collation import Collator
 from chunkwell.stream.cropper import ADDED, Cropper, Placed
 from chunkwell.stream.crops import Crop
 from chunkwell.stream.sharding import Step, Stretch
+from chunkwell.stream.slots import Slots
 from chunkwell.stream.transform import RowTransform, Transform
 from chunkwell.util.failures import blame_row
 from chunkwell.util.permutation import derive_key, uniform
@@ -42,6 +43,7 @@ class Part(NamedTuple):
     data: Batch | list[Any]
     skipped: list[Skipped]
     untouched: list[Any]
+    slots: Slots | None = None
 
 
 class BuiltBatch(NamedTuple):
@@ -156,7 +158,7 @@ class BatchBuilder:
             return Part(self._read_columns(good)[0], skipped, [])
         if before_user_code:
             before_user_code()
-        outputs, untouched = [], []
+        outputs, untouched, slots = [], [], Slots(len(rows))
         for place, row in rows.items():
             # Equal small values may be one object, so only containers are known by identity.
             originals = [row[name] for name in self._kept_as_lists]
@@ -167,13 +169,13 @@ class BatchBuilder:
                 row[_IS_FIRST] = anchor == position
             try:
                 where = self.seed, step.epoch, position, anchor
-                outputs.append(self._transform(row, *where) if self._transform else row)
+                outputs.append(self._transform(row, slots, *where) if self._transform else row)
             except Exception as error:
                 failure = blame_row(error, int(step.rows[place]))
                 if not self._skip_errors:
                     raise failure from error
                 skipped.append(Skipped(int(step.rows[place]), str(failure)))
-        return Part(outputs, skipped, untouched)
+        return Part(outputs, skipped, untouched, slots)
 
     def _read_columns(
         self, step: Step, reserve: Reserve | None = None
@@ -284,7 +286,8 @@ class BatchBuilder:
         rows = [row for part in parts for row in part.data]
         if self._collate_fn is not None:
             return self._collate_fn(rows)
-        return self._collator.rows(rows, {id(value) for part in parts for value in part.untouched})
+        untouched = {id(value) for part in parts for value in part.untouched}
+        return replace(self._collator, slots=parts[0].slots).rows(rows, untouched)
 
     def _empty_batch(self, step: Step, skipped: list[Skipped]) -> Any:
         """Only a row that goes through the user's code can show what a batch looks like."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.read.batch import Rows
+from chunkwell.stream.slots import Slots
 from chunkwell.stream.tensors import rebuild, to_tensors
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs.casting import as_array, cast, is_bfloat16, is_torch_tensor
@@ -48,6 +49,8 @@ class Collator:
     json: frozenset[str] | None = None
     """The JSON columns, or None where there is no schema to tell."""
     nullable: frozenset[str] = frozenset()
+    slots: Slots | None = None
+    """Where one value of each of a batch's rows may lie already."""
 
     @classmethod
     def of(cls, ragged: Names, pad: Names | Mapping[str, Any], time_first: Names) -> "Collator":
@@ -146,14 +149,16 @@ class Collator:
                 f"or pass ragged=[{path!r}] for a list or pad=[{path!r}] for padding"
             )
         axis = self._batch_axis(key, path, len(shapes.pop()))
+        if self.slots and not axis and (stacked := self.slots.stacked(values)) is not None:
+            return stacked
         if all(map(is_torch_tensor, values)):
             return sys.modules["torch"].stack(values, axis)
         first = values[0]
-        if axis or not all([type(v) is np.ndarray and v.dtype == first.dtype for v in values]):
+        if not all([type(v) is np.ndarray and v.dtype == first.dtype for v in values]):
             return np.stack(values, axis)
         is_plain = first.dtype.isnative and not first.dtype.hasobject
-        out = recycled_array((len(values), *first.shape), first.dtype) if is_plain else None
-        return np.stack(values, out=out)
+        shape = *first.shape[:axis], len(values), *first.shape[axis:]
+        return np.stack(values, axis, recycled_array(shape, first.dtype) if is_plain else None)
 
     def _batch_axis(self, key: Any, path: str, rank: int) -> int:
         if path not in self.time_first and key not in self.time_first:

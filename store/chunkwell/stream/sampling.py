@@ -22,11 +22,11 @@ from chunkwell.util.permutation import (
     Permutation,
     Permutations,
     derive_key,
-    scramble,
     shuffled,
     uniform,
 )
 from chunkwell_encoders.base import Array, checksum
+from chunkwell_encoders.scrambling import scramble
 
 
 class Sampler(ABC):

@@ -20,8 +20,9 @@ from chunkwell.schema import known_columns, traits_of
 from chunkwell.stream.order import Leg, Order, RowsAt
 from chunkwell.stream.sampling import Sampler
 from chunkwell.stream.sharding import ROWS_PER_LOOKUP, Sharding, Step
-from chunkwell.util.permutation import derive_key, scramble
+from chunkwell.util.permutation import derive_key
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.scrambling import scramble
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.schema import Column, known_columns
+from chunkwell.stream.slots import FillsSlots, Slots
 from chunkwell.util.permutation import derive_key
 
 _Function = Callable[..., Any]
@@ -78,15 +79,22 @@ class RowTransform:
         self.other_columns = frozenset(() if None in changed else {*schema} - changed)
         """The columns known to come out as values of their kinds."""
 
-    def __call__(self, row: Any, seed: int, epoch: int, position: int, anchor: int) -> Any:
+    def __call__(
+        self, row: Any, slots: Slots, seed: int, epoch: int, position: int, anchor: int
+    ) -> Any:
         """`anchor` is the position at which the row's recording began, or else its own."""
         rng = row_rng(seed, epoch, position) if self._needs_rng else None
-        for name, function, takes in self._functions:
+        for call in self._functions:
+            name, function, takes = call
             if isinstance(name, int):
                 function(row, *(derive_key(name, seed, epoch, at) for at in (anchor, position)))
             elif name is None:
                 if (row := function(row, rng=rng) if takes else function(row)) is None:
                     raise UsageError("it returned None, but must return the row")
-            elif (value := row[name]) is not None:
+            elif (value := row[name]) is None:
+                continue
+            elif call is self._functions[-1] and isinstance(function, FillsSlots):
+                row[name] = function._fill(value, slots)
+            else:
                 row[name] = function(value, rng=rng) if takes else function(value)
         return row

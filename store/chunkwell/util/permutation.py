@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell_encoders.base import Array, checksum
+from chunkwell_encoders.scrambling import scramble
 
 _TABLE_UP_TO = 1 << 14
 _ROUNDS = 6
@@ -16,16 +17,6 @@ _U = np.uint64
 def derive_key(*parts: int | str) -> int:
     """Unrelated keys for any two lists of parts: (seed 1, epoch 0) is not (seed 0, epoch 1)."""
     return checksum(" ".join(map(str, parts)).encode())
-
-
-def scramble(key: int | Array, values: Array) -> Array:
-    """64 random bits for each value: the SplitMix64 generator's output at that step."""
-    bits = values.astype(_U) * _U(0x9E3779B97F4A7C15) + _U(key)
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-        bits ^= bits >> _U(shift)
-        bits *= _U(factor)
-    bits ^= bits >> _U(31)
-    return bits
 
 
 def uniform(key: int, values: Array) -> Array:

@@ -161,10 +161,14 @@ static PyObject *read_one(Read *read, bool writable) {
 }
 
 static PyObject *chunk_sample(Chunk *self, PyObject *const *arguments, Py_ssize_t count) {
-    if (count != 2)
-        return PyErr_Format(PyExc_TypeError, "sample() takes a row and a bool");
+    if (count != 2 && count != 4)
+        return PyErr_Format(PyExc_TypeError, "sample() takes a row, a bool and perhaps a span");
     Read read;
-    Problem problem = prepare_read(self, PyLong_AsLongLong(arguments[0]), NULL, &read);
+    int64_t span[2];
+    for (int edge = 0; edge < count - 2; edge++)
+        span[edge] = PyLong_AsLongLong(arguments[2 + edge]);
+    Problem problem =
+        prepare_read(self, PyLong_AsLongLong(arguments[0]), count == 4 ? span : NULL, &read);
     return problem ? raise_problem(problem) : read_one(&read, arguments[1] == Py_True);
 }
 

@@ -4,18 +4,6 @@
 static const char BAD_PIECE[] = "a piece of events is cut short, or has an impossible header";
 static const char WRONG_COUNT[] = "the pieces do not hold the recorded number of events";
 
-INLINE int event_size(int layout) {
-    return 12 + (layout & HAS_Y ? 4 : 0) + (layout & HAS_P ? 4 : 0);
-}
-
-INLINE void store_event(uint8_t *out, int layout, uint64_t t, uint32_t x, uint32_t y, uint32_t p) {
-    memcpy(out, &t, 8), memcpy(out + 8, &x, 4);
-    if (layout & HAS_Y)
-        memcpy(out + 12, &y, 4);
-    if (layout & HAS_P)
-        memcpy(out + event_size(layout) - 4, &p, 4);
-}
-
 /* Takes up to WORD_BITS bits. It may read 8 bytes past the last. */
 INLINE uint64_t take_bits(const uint8_t *bits, uint64_t *position, int count) {
     uint64_t word = load(bits + (*position >> 3), 8) >> (*position & 7);
@@ -57,7 +45,20 @@ INLINE uint64_t unpack_group(const uint8_t *bits, GroupHeader h, int count, uint
 typedef uint32_t Lanes __attribute__((vector_size(32)));
 enum { LANE_BITS = 25, WRITE_AHEAD = 2048 }; /* With up to 7 bits before it, a word fills a lane. */
 
-/* For a whole group in time order, with y and p, whose words have at most LANE_BITS bits. */
+/* Eight events are five vectors of 32-bit lanes. Field f of event e is lane (5e + f) % 8 of one of
+ * them, so one permutation of each field serves all five. */
+#define SPREAD(values, f)                                                                          \
+    _mm256_permutevar8x32_epi32((__m256i)(values),                                                 \
+                                (__m256i)(((Lanes){0, 1, 2, 3, 4, 5, 6, 7} + (8 - f)) * 5 & 7))
+#define LANES_OF(f, vector) (0x21 << (f + 2 * vector) % 5 & 0xff)
+#define TAKE(others, f, vector) _mm256_blend_epi32(others, spread[f], LANES_OF(f, vector))
+#define STORE(vector)                                                                              \
+    _mm256_storeu_si256(                                                                           \
+        (__m256i *)out + vector,                                                                   \
+        TAKE(TAKE(TAKE(TAKE(spread[1], 0, vector), 2, vector), 3, vector), 4, vector))
+
+/* For a whole group in time order, with y and p, whose words have at most LANE_BITS bits, and whose
+ * times share their high 32 bits. */
 WITH_AVX2 static uint64_t unpack_group_avx2(const uint8_t *bits, const GroupHeader *header,
                                             uint64_t time, uint8_t *out) {
     const GroupHeader h = *header;
@@ -65,38 +66,28 @@ WITH_AVX2 static uint64_t unpack_group_avx2(const uint8_t *bits, const GroupHead
     uint32_t half = h.total / 2;
     Lanes starts = (Lanes){0, 1, 2, 3, 4, 5, 6, 7} * h.total;
     Lanes bytes = ((starts >> 3) - (Lanes){0, 0, 0, 0, half, half, half, half}) * 0x01010101;
-    __m256i before = _mm256_set1_epi64x(time), zero = _mm256_setzero_si256();
+    Lanes before = (Lanes)_mm256_set1_epi32(time);
     for (int first = 0; first < GROUP; first += 8, bits += h.total, out += 8 * 20) {
         __m256i stored = _mm256_castsi128_si256(_mm_loadu_si128((const void *)bits));
         stored = _mm256_inserti128_si256(stored, _mm_loadu_si128((const void *)(bits + half)), 1);
         Lanes words = (Lanes)_mm256_shuffle_epi8(stored, (__m256i)(bytes + 0x03020100));
         words >>= starts & 7;
 #define FIELD(from, count) (words >> (from) & (uint32_t)low_bits(count))
-        Lanes sums = FIELD(0, h.t_bits), x = FIELD(h.t_bits, h.x_bits) + h.low_x;
-        Lanes y = FIELD(h.t_bits + h.x_bits, h.y_bits) + h.low_y;
-        Lanes p = FIELD(h.total - h.p_bits, h.p_bits);
+        Lanes sums = FIELD(0, h.t_bits);
         sums += (Lanes)_mm256_slli_si256((__m256i)sums, 4);
         sums += (Lanes)_mm256_slli_si256((__m256i)sums, 8);
         __m256i lasts = _mm256_shuffle_epi32((__m256i)sums, 0xff);
         sums += (Lanes)_mm256_permute2x128_si256(lasts, lasts, 0x08);
-        /* Events 0, 1, 4 and 5, then 2, 3, 6 and 7. */
-        __m256i times[2] = {before + _mm256_unpacklo_epi32((__m256i)sums, zero),
-                            before + _mm256_unpackhi_epi32((__m256i)sums, zero)};
-        __m256i places[2] = {_mm256_unpacklo_epi32((__m256i)x, (__m256i)y),
-                             _mm256_unpackhi_epi32((__m256i)x, (__m256i)y)};
-        before = _mm256_permute4x64_epi64(times[1], 0xff);
+        __m256i spread[5] = {SPREAD(before + sums, 0), _mm256_set1_epi32(time >> 32),
+                             SPREAD(FIELD(h.t_bits, h.x_bits) + h.low_x, 2),
+                             SPREAD(FIELD(h.t_bits + h.x_bits, h.y_bits) + h.low_y, 3),
+                             SPREAD(FIELD(h.total - h.p_bits, h.p_bits), 4)};
+        before += (Lanes)_mm256_permutevar8x32_epi32((__m256i)sums, _mm256_set1_epi32(7));
         for (int line = 0; line < 3; line++)
             __builtin_prefetch((void *)((uintptr_t)out + WRITE_AHEAD + 64 * line), 1);
-        for (int event = 0; event < 4; event++) {
-            __m256i two = event % 2 ? _mm256_unpackhi_epi64(times[event / 2], places[event / 2])
-                                    : _mm256_unpacklo_epi64(times[event / 2], places[event / 2]);
-            _mm_storeu_si128((void *)(out + 20 * event), _mm256_castsi256_si128(two));
-            _mm_storeu_si128((void *)(out + 20 * (event + 4)), _mm256_extracti128_si256(two, 1));
-        }
-        for (int event = 0; event < 8; event++)
-            memcpy(out + 20 * event + 16, &(uint32_t){p[event]}, 4);
+        STORE(0), STORE(1), STORE(2), STORE(3), STORE(4);
     }
-    return before[0];
+    return time >> 32 << 32 | before[0];
 }
 #else
 enum { LANE_BITS = -1 };
@@ -152,7 +143,8 @@ INLINE Problem unpack_packed(const uint8_t *at, const uint8_t *end, int low_widt
         uint8_t padded[GROUP_BYTES + PADDING];
         if (end - (at = bits + size) < PADDING)
             memset(padded + size, 0, PADDING), bits = memcpy(padded, bits, size);
-        if (has_vectors && count == GROUP && h.total <= LANE_BITS && !h.backwards)
+        if (has_vectors && count == GROUP && h.total <= LANE_BITS && !h.backwards &&
+            time >> 32 == (time + ((uint64_t)GROUP << h.t_bits)) >> 32)
             time = unpack_group_avx2(bits, &h, time, out);
         else
             time = unpack_group(bits, h, count, time, layout, out);

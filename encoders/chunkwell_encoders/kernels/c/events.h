@@ -15,6 +15,18 @@ enum { GROUP_BYTES = GROUP * (64 + 3 * 31) / 8, WORD_BITS = 56, PADDING = 16 };
 
 INLINE uint64_t low_bits(int count) { return ((uint64_t)1 << count) - 1; }
 
+INLINE int event_size(int layout) {
+    return 12 + (layout & HAS_Y ? 4 : 0) + (layout & HAS_P ? 4 : 0);
+}
+
+INLINE void store_event(uint8_t *out, int layout, uint64_t t, uint32_t x, uint32_t y, uint32_t p) {
+    memcpy(out, &t, 8), memcpy(out + 8, &x, 4);
+    if (layout & HAS_Y)
+        memcpy(out + 12, &y, 4);
+    if (layout & HAS_P)
+        memcpy(out + event_size(layout) - 4, &p, 4);
+}
+
 /* t, x, y and p, as equally long arrays of int32 or int64 with any stride. y and p may be None. */
 typedef struct {
     Py_buffer buffers[4];

@@ -180,6 +180,7 @@ KERNEL(pack_events);
 KERNEL(unpack_events);
 KERNEL(unpack_events_between);
 KERNEL(count_events);
+KERNEL(augment_events);
 KERNEL(find_runs);
 KERNEL(paint_runs);
 KERNEL(crop_runs);

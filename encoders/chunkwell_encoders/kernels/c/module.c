@@ -115,6 +115,7 @@ static PyMethodDef methods[] = {
     METHOD(unpack_events),
     METHOD(unpack_events_between),
     METHOD(count_events),
+    METHOD(augment_events),
     METHOD(find_runs),
     METHOD(paint_runs),
     METHOD(crop_runs),

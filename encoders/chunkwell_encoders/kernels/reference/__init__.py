@@ -3,6 +3,7 @@
 from chunkwell_encoders.kernels.reference.checksums import checksum_blocks
 from chunkwell_encoders.kernels.reference.chunk import Chunk
 from chunkwell_encoders.kernels.reference.events import (
+    augment_events,
     count_events,
     pack_events,
     unpack_events,
@@ -28,6 +29,7 @@ __all__ = [
     "Chunk",
     "Footer",
     "are_entries",
+    "augment_events",
     "checksum_blocks",
     "count_events",
     "crop_runs",

@@ -40,10 +40,13 @@ class Chunk:
         """None for a sample that is None."""
         return self.footer.find_shape(self._within(row))
 
-    def sample(self, row: int, writable: bool, /) -> Any:
-        """A sample as a new bytearray if `writable`, else as bytes. None if it is None."""
-        data = self.read(*self.find_span(row, None))
-        if not data and self.shape(row) is None:
+    def sample(self, row: int, writable: bool, /, *span: int) -> Any:
+        """A sample as a new bytearray if `writable`, else as bytes. None if it is None.
+
+        With a start and an end, only that span of its bytes.
+        """
+        data = self.read(*self.find_span(row, list(span) or None))
+        if not data and not span and self.shape(row) is None:
             return None
         return bytearray(data) if writable else data
 

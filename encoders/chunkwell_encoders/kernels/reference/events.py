@@ -1,4 +1,4 @@
-"""Packs, unpacks and bins events. Fields are int32 or int64 arrays, and y and p may be None."""
+"""Packs, unpacks, bins and augments events. Fields are int32 or int64; y and p may be None."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from chunkwell_encoders.base import Array, Buffer, Damaged
 from chunkwell_encoders.format import pieces
 from chunkwell_encoders.format.pieces import HAS_P, HAS_Y, P_AS_BITS, PACKED, UNSORTED
 from chunkwell_encoders.format.planes import from_planes, unzigzag, zigzag
+from chunkwell_encoders.scrambling import scramble
 
 Sensor = tuple[int, int, int]
 _GROUP, _BACKWARDS, _LOW_WIDTH_SHIFT = 32, 128, 5
@@ -174,3 +175,51 @@ def count_events(
     frames[:] = 0
     frames[places] = np.minimum(counts, min(most, len(t)))
     return 0
+
+
+def augment_events(
+    t: Array,
+    x: Array,
+    y: Array | None,
+    p: Array | None,
+    sensor: Sensor,
+    shifts: tuple[int, int],
+    flips: tuple[bool, bool, bool],
+    scale: float,
+    key: int,
+    dropped: int,
+    noise: Buffer,
+    out: Array,
+    /,
+) -> int:
+    """Writes the changed events that are kept to the start of `out`, which has room for them all.
+
+    x and y are shifted by less than their side, and an event that leaves the sensor is dropped.
+    Then x, y and p are flipped, and times are multiplied by `scale` and rounded towards 0.
+
+    Event `n` draws `scramble(key, n)`. It is dropped if the low 32 bits are under `dropped`.
+    `noise` is empty, or 2**14 int64 values, of which the top bits pick one to add to the time.
+    An event that this takes below 0 is dropped.
+
+    Returns the number kept, or -1 if an event is outside the sensor, or else -2 if a scaled time
+    is over 2**60 from 0.
+    """
+    if (table := _table(t, x, y, p, sensor)) is None:
+        return -1
+    if scale != 1:
+        if (np.abs(scaled := table[0] * scale) > 2.0**60).any():
+            return -2
+        table[0] = scaled
+    bits = scramble(key, np.arange(len(t)))
+    is_kept = bits.astype(np.uint32).astype(np.int64) >= dropped
+    for values, side, shift, flip in zip(table[1:], sensor, (*shifts, 0), flips, strict=True):
+        values += shift
+        is_kept &= (values >= 0) & (values < side)
+        values[:] = side - 1 - values if flip else values
+    if len(noise):
+        was_negative = table[0] < 0
+        table[0] += np.frombuffer(noise, np.int64)[bits >> np.uint64(50)]
+        is_kept &= (table[0] >= 0) | was_negative
+    for name in out.dtype.names or ():
+        out[name][: is_kept.sum()] = table["txyp".index(name), is_kept]
+    return int(is_kept.sum())

@@ -13,7 +13,17 @@ import pytest
 import chunkwell as cw
 from chunkwell.cli.main import main
 from recordings import cut
-from support import DATA, assert_same, events, imported, label_names, lay_out, needs_data, peak_below, tar_of
+from support import (
+    DATA,
+    assert_same,
+    events,
+    imported,
+    label_names,
+    lay_out,
+    needs_data,
+    peak_below,
+    tar_of,
+)
 
 GESTURES = events(50_000, (128, 128, 2), 9_000_000)
 CARS = events(70_000, (304, 240, 2))
