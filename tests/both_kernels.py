@@ -160,3 +160,9 @@ def mutated(data, changes):
     for place, byte in changes:
         data[place % len(data)] = byte
     return bytes(data)
+
+
+def augmented(kernels, events, *changes):
+    fields = [events[name] if name in events.dtype.names else None for name in "txyp"]
+    kept = kernels.augment_events(*fields, *changes, out := np.empty_like(events))
+    return kept if kept < 0 else out[:kept].tobytes()

@@ -43,6 +43,7 @@ with atheris.instrument_imports(include=["chunkwell", "chunkwell_encoders"]):
 from both_kernels import (
     DAMAGED,
     agreed,
+    augmented,
     compiled,
     cropped,
     outcome,
@@ -121,6 +122,8 @@ def pieces(data):
         )
 
     agreed(count)
+    changes = (data[2] - 128, 0), data[3:6], data[6] / 64, data[7], data[8] << 24, b""
+    agreed(augmented, recording, (2**31, 70_000, 3), *changes)
 
 
 def pieces_seeds():

@@ -1,6 +1,6 @@
 """Bins events in time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
 from typing import Any
@@ -10,10 +10,10 @@ import numpy as np
 from chunkwell.errors import UsageError
 from chunkwell.spikes.encoder import EventEncoder, check_room
 from chunkwell.spikes.grid import Grid, fields_of
-from chunkwell.stream.slots import FillsSlots, Slots
+from chunkwell.stream.slots import FillsSlots, NewArray
 from chunkwell.util.arguments import Duration, whole_number
 from chunkwell_encoders import kernels
-from chunkwell_encoders.base import Array, Shape
+from chunkwell_encoders.base import Array
 from chunkwell_encoders.recycling import recycled_array
 
 _OUTSIDE_SENSOR = 1
@@ -71,12 +71,12 @@ class Frames(EventEncoder, FillsSlots):
     def __call__(self, events: Any) -> Array:
         return self._encode(events, recycled_array)
 
-    def _fill(self, value: Any, slots: Slots) -> Array:
+    def _fill(self, value: Any, new_array: NewArray) -> Array:
         # A subclass may have a call of its own.
         is_regular = self.steps and type(self) is Frames
-        return self._encode(value, slots.new_array) if is_regular else self(value)
+        return self._encode(value, new_array) if is_regular else self(value)
 
-    def _encode(self, events: Any, new_array: Callable[[Shape, np.dtype[Any]], Array]) -> Array:
+    def _encode(self, events: Any, new_array: NewArray) -> Array:
         grid, fields = self._grid, fields_of(events, None)
         times = fields["t"]
         bin_width: int | None = self.bin_width  # type: ignore[assignment]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from chunkwell.stream.collation import Collator
 from chunkwell.stream.cropper import ADDED, Cropper, Placed
 from chunkwell.stream.crops import Crop
 from chunkwell.stream.sharding import Step, Stretch
-from chunkwell.stream.slots import Slots
+from chunkwell.stream.slots import Slots, SpareBatches
 from chunkwell.stream.transform import RowTransform, Transform
 from chunkwell.util.failures import blame_row
 from chunkwell.util.permutation import derive_key, uniform
@@ -43,7 +44,6 @@ class Part(NamedTuple):
     data: Batch | list[Any]
     skipped: list[Skipped]
     untouched: list[Any]
-    slots: Slots | None = None
 
 
 class BuiltBatch(NamedTuple):
@@ -124,6 +124,13 @@ class BatchBuilder:
     def runs_user_code(self) -> bool:
         return self._transform is not None or self._collate_fn is not None
 
+    @cached_property
+    def _spare(self) -> SpareBatches:
+        return SpareBatches()
+
+    def slots_for(self, step: Step) -> Slots:
+        return Slots(step, self._spare)
+
     def check_can_keep_slots(self) -> None:
         if _IS_FIRST in self._names:
             raise UsageError(f"Sequential adds {_IS_FIRST!r}, but there is a column of that name")
@@ -135,7 +142,8 @@ class BatchBuilder:
 
     def make(self, step: Step, reserve: Reserve | None = None) -> BuiltBatch:
         try:
-            return self.assemble(step, [self.read(step, reserve)])
+            slots = self.slots_for(step)
+            return self.assemble(step, [self.read(step, slots, reserve)], slots)
         finally:
             if step.ticket:
                 step.ticket.done()
@@ -143,6 +151,7 @@ class BatchBuilder:
     def read(
         self,
         step: Step,
+        slots: Slots,
         reserve: Reserve | None = None,
         before_user_code: Callable[[], None] | None = None,
     ) -> Part:
@@ -158,7 +167,7 @@ class BatchBuilder:
             return Part(self._read_columns(good)[0], skipped, [])
         if before_user_code:
             before_user_code()
-        outputs, untouched, slots = [], [], Slots(len(rows))
+        outputs, untouched = [], []
         for place, row in rows.items():
             # Equal small values may be one object, so only containers are known by identity.
             originals = [row[name] for name in self._kept_as_lists]
@@ -175,7 +184,7 @@ class BatchBuilder:
                 if not self._skip_errors:
                     raise failure from error
                 skipped.append(Skipped(int(step.rows[place]), str(failure)))
-        return Part(outputs, skipped, untouched, slots)
+        return Part(outputs, skipped, untouched)
 
     def _read_columns(
         self, step: Step, reserve: Reserve | None = None
@@ -267,11 +276,12 @@ class BatchBuilder:
         is_all = stop - start == len(stretch.positions)
         return Download(map(plan_of, self.names), gap if is_all else 0)
 
-    def assemble(self, step: Step, parts: Sequence[Part]) -> BuiltBatch:
+    def assemble(self, step: Step, parts: Sequence[Part], slots: Slots) -> BuiltBatch:
         skipped = [skip for part in parts for skip in part.skipped]
         count = len(step.rows) - len(skipped)
         if self.by_row:
-            batch = self._collate(parts) if count else self._empty_batch(step, skipped)
+            batch = self._collate(parts, slots) if count else self._empty_batch(step, skipped)
+            slots.release()
         else:
             columns: list[Any] = [part.data for part in parts]
             batch = columns[0]
@@ -282,19 +292,20 @@ class BatchBuilder:
             batch.setdefault(_IS_FIRST, step.is_first)
         return BuiltBatch(batch, count, skipped, step.end)
 
-    def _collate(self, parts: Sequence[Part]) -> Any:
+    def _collate(self, parts: Sequence[Part], slots: Slots | None = None) -> Any:
         rows = [row for part in parts for row in part.data]
         if self._collate_fn is not None:
             return self._collate_fn(rows)
         untouched = {id(value) for part in parts for value in part.untouched}
-        return replace(self._collator, slots=parts[0].slots).rows(rows, untouched)
+        return replace(self._collator, slots=slots).rows(rows, untouched)
 
     def _empty_batch(self, step: Step, skipped: list[Skipped]) -> Any:
         """Only a row that goes through the user's code can show what a batch looks like."""
         tries = np.linspace(0, self.table.length - 1, min(self.table.length, _TEMPLATE_TRIES))
         for row in tries.astype(np.int64):
             anchors = None if step.anchors is None else np.array([step.position])
-            part = self.read(step._replace(rows=np.array([row]), ticket=None, anchors=anchors))
+            trial = step._replace(rows=np.array([row]), ticket=None, anchors=anchors)
+            part = self.read(trial, self.slots_for(trial))
             if part.data:
                 return self._collator.emptied(self._collate([part]))
             skipped = skipped or part.skipped

@@ -16,6 +16,7 @@ from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch, Part
 from chunkwell.stream.readahead import ReadAhead
 from chunkwell.stream.seeding import GlobalGenerators
 from chunkwell.stream.sharding import Step
+from chunkwell.stream.slots import Slots
 from chunkwell.util.threads import Condition, Latch, wanted_until
 
 _STOP_SECONDS = 10.0
@@ -30,6 +31,7 @@ class _Job:
     """A batch. It is read in pieces, so that all threads can work on the one that is due."""
 
     step: Step
+    slots: Slots
     parts: list[Part | None]
     pieces_left: int
     size: int = 0
@@ -85,7 +87,7 @@ class Prefetcher:
         with self._changed.lock:
             for step in steps:
                 count = max(-(-len(step.rows) // self._limits.piece_rows), 1)
-                self._jobs.append(_Job(step, [None] * count, count))
+                self._jobs.append(_Job(step, self._builder.slots_for(step), [None] * count, count))
                 self._pieces.extend((self._jobs[-1], number) for number in range(count))
             self._changed.notify_all()
 
@@ -155,7 +157,7 @@ class Prefetcher:
 
         max_bytes = self._limits.max_bytes
         piece = job.step.cut(start, start + self._limits.piece_rows)
-        part = self._builder.read(piece, reserve, wait_for_turn)
+        part = self._builder.read(piece, job.slots, reserve, wait_for_turn)
         # Only a transform's result can differ from the plan. JSON is too slow to walk.
         grown = size_of(part.data) + of_json - planned if self._builder.transforms else 0
         with self._changed.lock:
@@ -169,7 +171,7 @@ class Prefetcher:
             parts, job.parts = [part for part in job.parts if part is not None], []
         if job.step.ticket:
             job.step.ticket.done()
-        made = self._finish(self._builder.assemble(job.step, parts))
+        made = self._finish(self._builder.assemble(job.step, parts, job.slots))
         with self._changed.lock:
             job.outcome = made
             self._changed.notify_all()

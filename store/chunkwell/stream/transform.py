@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,7 @@ class RowTransform:
             elif (value := row[name]) is None:
                 continue
             elif call is self._functions[-1] and isinstance(function, FillsSlots):
-                row[name] = function._fill(value, slots)
+                row[name] = function._fill(value, partial(slots.new_array, position))
             else:
                 row[name] = function(value, rng=rng) if takes else function(value)
         return row

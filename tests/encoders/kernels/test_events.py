@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from both_kernels import agreed, mutated, unpacked, unpacked_between
+from both_kernels import agreed, augmented, mutated, unpacked, unpacked_between
 from chunkwell_encoders.codecs.events import EventsCodec
 from chunkwell_encoders.format.pieces import dtype_of
 
@@ -47,7 +47,7 @@ def test_packing_gives_the_same_bytes_and_they_unpack_exactly(recording):
     assert agreed(unpacked, data + data, layout, 2 * len(events)) == 2 * events.tobytes()
 
 
-@pytest.mark.parametrize("first_time", [0, 2**32 - 99, -(2**63)])
+@pytest.mark.parametrize("first_time", [0, -300, 2**32 - 99, -(2**63)])
 def test_every_width_of_word_that_vector_instructions_take_and_some_more(first_time):
     rng, events = np.random.default_rng(0), np.zeros(70, dtype_of(3))
     for widths in itertools.product((0, 1, 2, 3, 12, 25), (0, 4, 11), (0, 8, 12), (0, 1, 3)):
@@ -126,3 +126,23 @@ def test_binning_equals_counting_one_by_one(recording, dtype, shape, most, clips
 
     expected = (np.minimum(expected, most) if clips else expected).ravel()
     assert agreed(count) == (2 if expected.max(initial=0) > most else expected.tolist())
+
+
+@settings(max_examples=300)
+@given(
+    recordings(),
+    st.tuples(*[st.floats(-0.99, 0.99)] * 2),
+    st.tuples(*[st.booleans()] * 3),
+    st.sampled_from([1, 1, 0.37, 2.5]),
+    st.integers(0, 2**64 - 1),
+    st.sampled_from([0, 2**31, 2**32]),
+    st.sampled_from([b"", np.arange(-8192, 8192).tobytes()]),
+)
+def test_augmenting_gives_the_references_events(recording, shares, flips, scale, key, drop, noise):
+    events, _, sensor = recording
+    shifts = int(shares[0] * sensor[0]), int(shares[1] * sensor[1])
+    agreed(augmented, events, sensor, shifts, flips, scale, key, drop, noise)
+    unchanged = (0, 0), (False,) * 3, 1, key, 0, b""
+    assert agreed(augmented, events, sensor, *unchanged) == events.tobytes()
+    if len(events):
+        assert agreed(augmented, events, (events["x"].max(), *sensor[1:]), *unchanged) == -1

@@ -53,6 +53,7 @@ def test_version_says_which_is_in_use_and_a_stream_on_the_reference_warns_once(
 
 
 def calls():
+    linking.link_jpeg()
     recording, mask = events(16_000), np.tri(500, dtype=bool).ravel()
     fields, sensor = [recording[name] for name in "txyp"], (34, 34, 2)
     piece, runs = compiled.pack_events(*fields, sensor), MaskCodec("bool", None).encode(mask)[0]
@@ -76,6 +77,7 @@ def calls():
             10**6,
             False,
         ),
+        "augment_events": (*fields, sensor, (1, 1), (0, 0, 0), 2, 0, 9, b"", recording.copy()),
         "find_runs": (mask, 10**6),
         "crop_runs": (
             runs,

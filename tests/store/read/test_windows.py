@@ -273,3 +273,10 @@ def test_bad_segments_and_taken_names_are_refused(new_path, view):
         ds.select([0]).windows("events", segments="gestures")
     with pytest.raises(cw.UsageError, match="windows already"):
         view.windows("events", segments="gestures")
+
+
+@pytest.mark.parametrize("duration", [1000, 10**6, 10**8])
+def test_single_windows_of_dense_and_sparse_recordings(new_path, duration):
+    rows = [{"events": events(70_000, SENSOR, duration)}]
+    view = write(new_path(), EVENTS, rows).windows("events", duration // 20, duration // 300)
+    assert_same([view[n] for n in range(len(view))], sliding(rows, duration // 20, duration // 300))

@@ -156,3 +156,26 @@ def test_a_clipped_histogram_stops_counting(dtype):
 def test_a_bad_option_is_named(options):
     with pytest.raises(cw.UsageError, match=min(options)):
         Frames(SENSOR, steps=1, **options)
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+@pytest.mark.parametrize("dtype", ["int32", "float16"])
+def test_a_batchs_memory_is_used_again_only_once_nothing_views_it(new_path, threads, dtype):
+    recordings = [events(50, SENSOR, seed=n) for n in range(41)]
+    ds = write(new_path(), {"events": cw.Events(SENSOR)}, {"events": recordings})
+    frames, kept = Frames(SENSOR, steps=200, dtype=dtype), {}
+    for number, batch in enumerate(Loader(ds, 2, transform=frames, threads=threads)):
+        if number % 4 == 0:
+            kept[2 * number] = batch["events"][0, 1:]
+    assert_same(kept, {row: frames(recordings[row])[1:] for row in range(0, 41, 8)})
+
+
+def test_a_row_that_is_skipped_or_none_leaves_no_gap_in_the_frames(new_path):
+    good, outside = events(9, SENSOR), events(99, (9, 9, 2))
+    schema = {"events": cw.Events((9, 9, 2), nullable=True)}
+    ds, frames = (
+        write(new_path(), schema, {"events": [outside, good, None, good]}),
+        Frames(SENSOR, steps=2),
+    )
+    first, second = ds.stream(2, transform=frames, on_error="skip")
+    assert_same([first["events"][0], *second["events"]], [frames(good), None, frames(good)])
