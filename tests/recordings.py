@@ -1,5 +1,7 @@
 """Long recordings with labels, and windows of them cut with NumPy alone."""
 
+import struct
+
 import numpy as np
 
 import chunkwell as cw
@@ -61,3 +63,14 @@ def sliding(rows, length, stride):
         if times
         for start in range(min(times), max(times) + 2 - length, stride)
     ]
+
+
+def aedat3(source):
+    """Polarity packets, each with one invalid event and one of spare capacity."""
+    data = b"#!AER-DAT3.1\r\n#Format: RAW\r\n#Source 1: DVS128\r\n#!END-HEADER\r\n"
+    for packet in np.array_split(source, 40):
+        words = packet["x"] << 17 | packet["y"] << 2 | packet["p"] << 1 | 1
+        count = len(packet)
+        data += struct.pack("<HHIIIIII", 1, 1, 8, 4, 0, count + 2, count + 1, count)
+        data += np.stack([words, packet["t"]], 1).astype("<u4").tobytes() + bytes(8) + b"\xff" * 8
+    return data

@@ -1,9 +1,11 @@
 import re
 
+import numpy as np
 import pytest
 
 import chunkwell as cw
-from support import DATA, ROOT, needs_data, run_script
+from recordings import aedat3
+from support import DATA, ROOT, lay_out, needs_data, run_script
 
 PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 EXAMPLES = {name: re.findall(r"```python\n(.*?)```", text, re.S) for name, text in PAGES.items()}
@@ -32,3 +34,21 @@ def test_the_segmenter_learns_from_a_coco_import(tmp_path):
     output = run_script(tmp_path, (ROOT / "docs/train_segmenter.py").read_text(), "coco", 6)
     losses = [float(line.split()[-1]) for line in output.splitlines()]
     assert len(losses) == 6 and losses[-1] < losses[0] / 2
+
+
+@needs_data
+def test_the_spiking_network_learns_from_labelled_recordings(tmp_path):
+    """N-MNIST's digits, one after another, in the files that DVS Gesture comes as."""
+    digits, files = list(cw.ingest(DATA / "events/nmnist", tmp_path / "digits")), {}
+    for split, places in ("train", range(5)), ("test", range(5, 7)):
+        shown = [digits[7 * label + place] for place in places for label in range(10)]
+        labels = "class,startTime_usec,endTime_usec\n"
+        for number, row in enumerate(shown):
+            row["events"]["t"] += (start := 400_000 * number)
+            row["events"]["x"], row["events"]["y"] = (3 * row["events"][axis] for axis in "xy")
+            labels += f"{row['label'] + 1},{start},{start + 300_000}\n"
+        files[f"{split}.aedat"] = aedat3(np.concatenate([row["events"] for row in shown]))
+        files |= {f"{split}_labels.csv": labels, f"trials_to_{split}.txt": f"{split}.aedat"}
+    lay_out(tmp_path / "in", files)
+    output = run_script(tmp_path, (ROOT / "docs/train_spiking.py").read_text(), "in", "ds", 8)
+    assert float(output.split()[-1]) > 0.4, output

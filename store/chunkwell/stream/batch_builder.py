@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,12 +123,9 @@ class BatchBuilder:
     def runs_user_code(self) -> bool:
         return self._transform is not None or self._collate_fn is not None
 
-    @cached_property
-    def _spare(self) -> SpareBatches:
-        return SpareBatches()
-
     def slots_for(self, step: Step) -> Slots:
-        return Slots(step, self._spare)
+        own = vars(self)  # Made on first use, since the first release's pickles lack it.
+        return Slots(step, own.get("_spare") or own.setdefault("_spare", SpareBatches()))
 
     def check_can_keep_slots(self) -> None:
         if _IS_FIRST in self._names:

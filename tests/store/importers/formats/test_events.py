@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import struct
 
 import h5py
 import hdf5plugin
@@ -12,7 +11,7 @@ import pytest
 
 import chunkwell as cw
 from chunkwell.cli.main import main
-from recordings import cut
+from recordings import aedat3, cut
 from support import (
     DATA,
     assert_same,
@@ -29,17 +28,6 @@ GESTURES = events(50_000, (128, 128, 2), 9_000_000)
 CARS = events(70_000, (304, 240, 2))
 LABELS = "class,startTime_usec,endTime_usec\r\n1,1000,4000000\r\n11,5000000,8000000\r\n"
 BOX_FIELDS = [("x", "f4"), ("y", "f4"), ("w", "f4"), ("h", "f4"), ("class_id", "u1")]
-
-
-def aedat3(source):
-    """Polarity packets, each with one invalid event and one of spare capacity."""
-    data = b"#!AER-DAT3.1\r\n#Format: RAW\r\n#Source 1: DVS128\r\n#!END-HEADER\r\n"
-    for packet in np.array_split(source, 40):
-        words = packet["x"] << 17 | packet["y"] << 2 | packet["p"] << 1 | 1
-        count = len(packet)
-        data += struct.pack("<HHIIIIII", 1, 1, 8, 4, 0, count + 2, count + 1, count)
-        data += np.stack([words, packet["t"]], 1).astype("<u4").tobytes() + bytes(8) + b"\xff" * 8
-    return data
 
 
 def dat(source, header="% Version 2\n% Height 240\n% Width 304\n"):
