@@ -6,7 +6,7 @@ EXTRAS := arrays,azure,coco,events,gcs,http,images,lava,nifti,parquet,ray,s3,yol
 BUILD := pyproject.toml hatch_build.py $(wildcard encoders/chunkwell_encoders/kernels/c/*)
 CHUNKWELL_TEST_DATA ?= ../shared/data
 # The tests that need no framework, server or extra.
-CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|cloud|serving|tonic|scipy|zarr|pyarrow|imagecodecs|nibabel|pandas|yaml|_job\.py|lava' \
+CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|cloud|serving|tonic|scipy|zarr|h5py|pyarrow|imagecodecs|nibabel|pandas|yaml|_job\.py|lava' \
 	--include 'test_*.py' tests/encoders tests/formats tests/store) tests/durability/test_every_byte.py
 REFERENCE_TESTS := tests/encoders/codecs tests/formats tests/store/read tests/store/spikes tests/store/stream/test_cropper.py \
 	tests/durability/test_every_byte.py

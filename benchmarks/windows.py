@@ -47,7 +47,7 @@ def stored(path, kind, packets):
 
 
 class IndexedHdf5:
-    """DSEC's layout. The index is in memory, and fields are read as stored, into reused arrays."""
+    """DSEC's layout. The index is in memory, and fields are read as stored, not joined."""
 
     def __init__(self, path, events, chunk, codec):
         with h5py.File(path, "w") as root:

@@ -156,7 +156,7 @@ def _whole(cell: Any, place: str) -> int:
 
 def _by_number(pairs: list[Any]) -> list[str | None]:
     """Names at their numbers, with None for a number that has none."""
-    with suppress(TypeError, ValueError, AttributeError):
+    with suppress(TypeError, ValueError, OverflowError, AttributeError):
         names = {int(number): name.strip() for number, name in pairs}
         if 0 <= min(names) <= max(names) < _MOST_CLASSES and len(names) == len(pairs):
             return [names.get(number) for number in range(max(names) + 1)]

@@ -119,6 +119,14 @@ def test_labels_that_are_missing_or_change_are_said(tmp_path):
         cw.ingest(root, tmp_path / "ds")
 
 
+@pytest.mark.parametrize("rows", ["wave,inf\n", "wave,1\nclap,1\n", "wave,-1\n", "wave,1,2\n"])
+def test_class_names_that_cannot_be_numbered_are_reported(tmp_path, new_path, rows):
+    files = {**DVS_GESTURE, "DvsGesture/gesture_mapping.csv": "action,label\n" + rows}
+    ds, said = imported(lay_out(tmp_path / "in", files), new_path())
+    assert ds[1]["gestures"].tolist() == [(0, 50_000, 2)]
+    assert "class_names" not in ds.attrs and "gesture_mapping.csv" in said
+
+
 def test_gen1_and_1mpx_boxes_share_a_column_under_the_newer_names(tmp_path, new_path):
     old = [("ts", "u8"), *BOX_FIELDS, ("confidence", "f4"), ("track_id", "u4")]
     new = np.dtype([("t", "i8"), *BOX_FIELDS, ("track_id", "u4"), ("class_confidence", "f4")], True)
