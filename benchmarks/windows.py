@@ -11,6 +11,7 @@ import numpy as np
 import tonic.transforms as theirs
 
 import chunkwell as cw
+from bucket import slow_bucket
 from chunkwell.spikes import Augment, Frames
 from harness import bytes_in, each, interleave, main, ratios, report
 from samples import DATA, SENSOR
@@ -40,8 +41,8 @@ def repeated(events, count):
         packet["t"] += events["t"][-1] + 1
 
 
-def stored(path, kind, packets):
-    with (ds := cw.create(path, {"events": kind}, overwrite=True)).writer() as writer:
+def stored(path, kind, packets, **options):
+    with (ds := cw.create(path, {"events": kind}, overwrite=True, **options)).writer() as writer:
         writer.append({"events": packets})
     return ds
 
@@ -174,18 +175,26 @@ def augmenting(folder):
         compare_augmented(f"{name}, 50 ms in 10 frames", some, kind.sensor_size, 10, 5000)
 
 
+def appended(work, count, real, path, kind, **options):
+    tracemalloc.start()
+    ds = stored(path, kind, repeated(real, count), **options)
+    report(work, tracemalloc.get_traced_memory()[1] / count, at_most=6)
+    tracemalloc.stop()
+    return ds
+
+
 def packets(folder):
     real, kind = real_recording(folder, "Prophesee 640x480")
-    counts, seconds, views = (30_000_000, 300_000_000), {}, {}
+    counts, views = (30_000_000, 300_000_000), {}
     for count in counts:
-        tracemalloc.start()
-        ds = stored(folder / f"{count}", kind, repeated(real, count))
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        report(
-            f"appending {count:,} events in packets: peak bytes an event", peak / count, at_most=6
-        )
+        work = f"appending {count:,} events in packets: peak bytes an event"
+        ds = appended(work, count, real, folder / f"{count}", kind)
         views[count] = ds.windows("events", "5ms", "1ms")["events"]
+    with slow_bucket(folder) as (_, direct, _):
+        url = "s3://data/packets"
+        appended("the longer, to a bucket", counts[1], real, url, kind, storage_options=direct)
+    zstd = cw.Events(kind.sensor_size, compression="zstd")
+    appended('the longer, with `compression="zstd"`', counts[1], real, folder / "zstd", zstd)
     starts = {n: np.random.default_rng(0).integers(0, len(views[n]), 2000).tolist() for n in counts}
     seconds = interleave(
         {n: lambda n=n: drain(map(views[n].__getitem__, starts[n])) for n in counts}
