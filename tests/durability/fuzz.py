@@ -122,7 +122,14 @@ def pieces(data):
         )
 
     agreed(count)
-    changes = (data[2] - 128, 0), data[3:6], data[6] / 64, data[7], data[8] << 24, b""
+    changes = (
+        (data[2] - 128, 0),
+        [byte & 1 for byte in data[3:6]],
+        data[6] / 64,
+        data[7],
+        data[8] << 24,
+        b"",
+    )
     agreed(augmented, recording, (2**31, 70_000, 3), *changes)
 
 

@@ -1,7 +1,9 @@
 """Regroups a recording that comes as packets of any size into the pieces that are stored."""
 
 import inspect
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,10 @@ import numpy as np
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs.event_fields import MIXED_POLARITIES, SensorSize, event_fields
 from chunkwell_encoders.format.pieces import PIECE_EVENTS
+
+_READ_ONCE = "an iterator of packets can be read only once, so make a new one for each try"
+_interrupted: deque[Iterator[Any]] = deque(maxlen=8)
+"""The latest that were left half read. Most iterators can be neither closed nor weakly held."""
 
 
 def are_packets(value: Any) -> bool:
@@ -18,12 +24,26 @@ def are_packets(value: Any) -> bool:
     return isinstance(value, Iterable)
 
 
+@contextmanager
+def read_once(packets: Iterable[Any]) -> Iterator[None]:
+    """Refuses an iterator that an earlier try has read from: its rest would pass for the whole."""
+    is_closed = inspect.isgenerator(packets) and packets.gi_frame is None
+    if is_closed or any(packets is one for one in [*_interrupted]):
+        raise Refused(f"these packets have been used up: {_READ_ONCE}")
+    try:
+        yield
+    except BaseException:
+        if inspect.isgenerator(packets):
+            packets.close()
+        elif isinstance(packets, Iterator):
+            _interrupted.append(packets)
+        raise
+
+
 def pieces_of_packets(
     packets: Iterable[Any], unit: str | None, sensor: SensorSize
 ) -> Iterator[dict[str, Array]]:
     """The fields of each piece, which the next overwrites. There is at least one."""
-    if inspect.isgenerator(packets) and inspect.getgeneratorstate(packets) == inspect.GEN_CLOSED:
-        raise Refused("this generator of packets has been used up; make a new one")
     lowest_polarities = set()
     for piece in _regrouped(_fields_of(packets, unit), "txyp" if sensor[1] > 1 else "txp"):
         lowest_polarities.add(int(piece["p"].min(initial=1)) if "p" in piece else 1)
@@ -42,6 +62,12 @@ def _fields_of(packets: Iterable[Any], unit: str | None) -> Iterator[dict[str, A
         if fields.keys() != (names := names or {*fields}):
             raise Refused(f"packet {number} has {sorted(fields)}, but packet 0 {sorted(names)}")
         yield fields
+    # Only a generator can say whether it is new.
+    if not names and isinstance(packets, Iterator) and not inspect.isgenerator(packets):
+        raise Refused(
+            f"there are no packets, so they may have been used up: {_READ_ONCE}. "
+            "An empty recording is []"
+        )
 
 
 def _regrouped(packets: Iterable[dict[str, Array]], usual_names: str) -> Iterator[dict[str, Array]]:

@@ -9,7 +9,7 @@ from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Shape
 from chunkwell_encoders.codecs.base import Codec, check_size
 from chunkwell_encoders.codecs.event_fields import SensorSize, event_fields, within_sensor
-from chunkwell_encoders.codecs.event_packets import are_packets, pieces_of_packets
+from chunkwell_encoders.codecs.event_packets import are_packets, pieces_of_packets, read_once
 from chunkwell_encoders.format import pieces
 from chunkwell_encoders.format.parts import Part, TimeRange
 from chunkwell_encoders.format.pieces import HAS_P, HAS_Y, P_AS_BITS, PACKED, PIECE_EVENTS, UNSORTED
@@ -32,7 +32,8 @@ class EventsCodec(Codec):
 
     def encode(self, value: Any) -> tuple[Buffer, Shape]:
         if type(value) is not np.ndarray and are_packets(value):
-            return self._encode_packets(value)
+            with read_once(value):
+                return self._encode_packets(value)
         return self._encode(event_fields(value, self._unit))
 
     def adopt(self, data: bytes, shape: Shape) -> tuple[Buffer, Shape]:

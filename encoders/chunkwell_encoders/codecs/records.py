@@ -36,8 +36,8 @@ class RecordsCodec(Codec):
         names = getattr(getattr(value, "dtype", None), "names", None)
         if names is None and not hasattr(value, "keys"):
             raise Refused(
-                "expected a structured array, a dict of fields or a list of records, "
-                f"found {describe(value)}"
+                f"expected a structured array, a dict or a list of records with the fields "
+                f"{[*self._names]}, found {describe(value)}"
             )
         self._check_names(list(names or value.keys()))
         return {name: value[name] for name in self._names}
@@ -70,7 +70,10 @@ class RecordsCodec(Codec):
         records = np.empty(count, self.dtype)
         for name, values in fields.items():
             if values.shape != records[name].shape and (count or values.size):
-                raise Refused(f"field {name!r} has shape {values.shape}, not {records[name].shape}")
+                raise Refused(
+                    f"field {name!r} has shape {values.shape}, not {records[name].shape}"
+                    + "; put a single record in a list" * (not values.shape)
+                )
             records[name] = values.reshape(records[name].shape)
         return records
 

@@ -10,7 +10,7 @@ import threading
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import IO, Any
 
@@ -57,7 +57,7 @@ def unpacked(file: File, blocks: Iterable[bytes]) -> Iterator[IO[bytes]]:
 class _SharedMember(io.RawIOBase):
     """A tar's member that is read as it is needed, while other threads read others."""
 
-    def __init__(self, content: IO[bytes], lock: threading.Lock) -> None:
+    def __init__(self, content: IO[bytes], lock: AbstractContextManager[Any]) -> None:
         self._content, self._lock = content, lock
 
     def readable(self) -> bool:
@@ -86,7 +86,8 @@ class Archive:
 
     def __init__(self, file: File, copy: bool = False) -> None:
         self._file, self._copy = file, copy
-        self._closing, self._lock = ExitStack(), threading.Lock()
+        # Opening a large member asks for its position, with the lock already held.
+        self._closing, self._lock = ExitStack(), threading.RLock()
         self._read: Callable[[int], IO[bytes]] | None = None
         self.close = self._closing.close
         self.folders: list[str] = []

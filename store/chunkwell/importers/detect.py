@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from chunkwell.errors import InputError
 from chunkwell.importers.archives import TAR_ENDINGS
-from chunkwell.importers.files import File
+from chunkwell.importers.files import File, by_suffix
 from chunkwell.importers.formats.arrays import ARRAY_SUFFIXES, plan_arrays
 from chunkwell.importers.formats.coco import is_coco, plan_coco
 from chunkwell.importers.formats.event_labels import label_files
@@ -71,10 +71,14 @@ def plan_files(files: list[File], kind: str | None, settings: Settings, from_tar
     planner, suffixes, takes_metadata = KINDS[kind]
     # In a shard, one name can be several samples. Elsewhere an archive's later member stands.
     current = files if kind == "webdataset" else list({f.path: f for f in files}.values())
-    taken = [file for file in current if suffixes is None or file.suffix in suffixes]
+    copies = set() if kind == "webdataset" else _packed_copies(current)
+    pass_over(
+        (f.path for f in current if f in copies), "taken for a packed copy of a file beside it"
+    )
+    taken = [f for f in current if (suffixes is None or f.suffix in suffixes) and f not in copies]
     if not taken:
         raise InputError(
-            f"none of the {len(files):,} files is of the kind {kind!r}: {_listed(files)}"
+            f"none of the {len(files):,} files is of the kind {kind!r}: {by_suffix(files)}"
         )
     plan = planner(taken, settings)
     if takes_metadata:
@@ -86,9 +90,10 @@ def plan_files(files: list[File], kind: str | None, settings: Settings, from_tar
     return plan
 
 
-def _listed(files: list[File]) -> str:
-    by_suffix = Counter(file.suffix or "no extension" for file in files).most_common(5)
-    return ", ".join(f"{count:,} {suffix}" for suffix, count in by_suffix)
+def _packed_copies(files: list[File]) -> set[File]:
+    """Such as x.h5.gz beside x.h5, as a download is left after unpacking."""
+    paths = {file.path for file in files}
+    return {f for f in files if f.suffix.count(".") > 1 and os.path.splitext(f.path)[0] in paths}
 
 
 def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
@@ -113,7 +118,7 @@ def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
     if not most or 2 * second > most:
         found = f"both {kind} and {other}" if most else "no kind that can be imported"
         raise InputError(
-            f"the files are of {found} ({_listed(files)}; the first is {files[0].path}); "
+            f"the files are of {found} ({by_suffix(files)}; the first is {files[0].path}); "
             "choose with --kind or --include"
         )
     if kind == "arrays" and are_recordings(files, settings):

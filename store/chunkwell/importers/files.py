@@ -3,7 +3,8 @@
 import io
 import os
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -66,6 +67,11 @@ def suffix_of(path: str) -> str:
     path = path.lower()
     stem, suffix = os.path.splitext(path)
     return os.path.splitext(stem)[1] + suffix if path.endswith(_DOUBLE_SUFFIXES) else suffix
+
+
+def by_suffix(files: Iterable[File]) -> str:
+    counts = Counter(file.suffix or "no extension" for file in files).most_common(5)
+    return ", ".join(f"{count:,} {suffix}" for suffix, count in counts)
 
 
 def natural(text: str) -> str:

@@ -167,11 +167,13 @@ def plan_per_path(
     make: Callable[[int], Row],
     settings: Settings,
     split_of: Callable[[str], str | None] | None = None,
+    may_have_classes: bool = True,
 ) -> Plan:
     """A row for each path, with `path`, and `label` and `split` where its folders give them.
 
     `files` and `make` give the files and the other values for a path's place in `paths`.
-    `split_of` is for a source with its own layout, whose folders are classes only on request.
+    `split_of` is for a source with its own layout. Without `may_have_classes`, its folders are
+    classes only on request.
     """
     folders = {path.rpartition("/")[0] for path in paths}
     # One class alone looks like a wrapping folder, unless the dataset has others.
@@ -181,7 +183,7 @@ def plan_per_path(
     if split_of:
         splits = {path: splits.get(path) or split_of(path) for path in paths}
     classes = _Classes({}, [])
-    if "label" not in schema and (not split_of or has_classes or settings.label_level):
+    if "label" not in schema and (may_have_classes or has_classes or settings.label_level):
         classes = _classes(folders, wrapped, settings)
     ours: dict[str, Column] = {}
     if classes.names:

@@ -7,10 +7,16 @@ import numpy as np
 from PIL.Image import Image as PilImage
 
 from chunkwell.errors import InputError
+from chunkwell.importers.report import note
 from chunkwell.schema import Bytes, Column, Events, Image, ImageList, Json, Records, Tensor, Text
 from chunkwell_encoders.base import Shape
 from chunkwell_encoders.codecs.casting import as_array, is_bfloat16, is_torch_tensor
 from chunkwell_encoders.codecs.event_fields import FIELD_NAMES
+
+_NO_FIELD_NAMES = (
+    "structured arrays become JSON lists without their field names, unless schema= has cw.Records "
+    "for the column"
+)
 
 
 class ImageFile(bytes):
@@ -21,7 +27,7 @@ class Survey:
     """The values of one column."""
 
     def __init__(self) -> None:
-        self.present, self.has_none = 0, False
+        self.present, self.has_none, self.loses_field_names = 0, False, False
         self._kinds: set[str] = set()
         self._dtypes: set[np.dtype[Any]] = set()
         self._shape: tuple[int | None, ...] | None = None
@@ -42,6 +48,9 @@ class Survey:
             self._kinds.add("images" if value else "empty list")
         elif getattr(getattr(value, "dtype", None), "names", None) and "x" in value.dtype.names:
             self._add_structured(value)
+        elif getattr(getattr(value, "dtype", None), "names", None):
+            self._kinds.add("json")
+            self.loses_field_names = True
         elif is_torch_tensor(value):
             self.add_array(tuple(value.shape), as_array(value).dtype)
         elif isinstance(value, np.ndarray | np.generic) and (
@@ -85,7 +94,10 @@ class Survey:
             return Tensor(np.result_type(*dtypes), shape, nullable=nullable)
         if "records" in kinds:
             if len(kinds) > 1 or len(self._dtypes) > 1:
-                raise InputError("a column's records differ; pass schema= with cw.Records for it")
+                shown = ", ".join(sorted(map(str, self._dtypes))[:2])
+                raise InputError(
+                    f"a column's records differ from its other values in type: {shown:.400}"
+                )
             return Records(next(iter(self._dtypes)), nullable=nullable)
         if kinds == {"events"}:
             if not complete:
@@ -119,4 +131,6 @@ def infer_schema(
         for name, value in row.items():
             (surveys.get(name) or surveys.setdefault(name, Survey())).add(value)
     found = {n: given.get(n) or survey.column(count, complete) for n, survey in surveys.items()}
+    for name in (n for n, survey in surveys.items() if survey.loses_field_names and n not in given):
+        note(_NO_FIELD_NAMES, name)
     return {**found, **given}, count

@@ -10,11 +10,12 @@ from functools import partial
 
 import numpy as np
 
-from chunkwell.errors import MissingExtraError
+from chunkwell.errors import InputError, MissingExtraError
 from chunkwell.importers.encoding import LEFT_OUT, Encoder, Outcome, in_parallel
 from chunkwell.importers.ledger import BASE_NAME_BITS, CONTENT, UNKNOWN
-from chunkwell.importers.plan import Input
+from chunkwell.importers.plan import Input, Row, holds_iterator
 from chunkwell.importers.report import note
+from chunkwell.write.column import Sample
 from chunkwell_encoders.base import Array
 
 NO_MATCH = -1
@@ -101,11 +102,16 @@ class Matching:
                 return entry
         if self._in_order is None or (self._skips[origin] and content == LEFT_OUT):
             return NO_MATCH
-        (again,) = self._encoder.outcomes(self._encoder.dry_run, [one])
-        if again.entry[CONTENT] == content:
+        (again,) = self._encoder.outcomes(self._second_dry_run, [one])
+        if again.entry[CONTENT] in (content, UNKNOWN):
             return NO_MATCH
         note("rows differ each time they are made, so earlier ones were not compared", "")
         return self._in_order.take(origin)
+
+    def _second_dry_run(self, row: Row) -> list[Sample]:
+        if holds_iterator(row):
+            raise InputError("reading it again would not show whether its row is random")
+        return self._encoder.dry_run(row)
 
     def _note_unmatched(self, place: int, outcome: Outcome) -> None:
         origin, _, _, content = outcome.entry

@@ -1,7 +1,7 @@
 """What an importer is told, and what it hands over: a schema, and the inputs that make its rows."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -21,6 +21,11 @@ _CHOICES = {
 }
 _LISTS = ("media", "labels", "columns", "missing")
 Row = Mapping[str, Any]
+
+
+def holds_iterator(row: Row) -> bool:
+    """Such as of packets. It is read once, and may depend on how far its source has been read."""
+    return isinstance(row, Mapping) and any(isinstance(value, Iterator) for value in row.values())
 
 
 class Input(NamedTuple):

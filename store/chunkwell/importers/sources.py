@@ -11,7 +11,7 @@ import fsspec
 
 from chunkwell.errors import InputError
 from chunkwell.importers.archives import DAMAGE, TAR_ENDINGS, Archive, is_archive
-from chunkwell.importers.files import File, folders_above, is_clutter, natural
+from chunkwell.importers.files import File, by_suffix, folders_above, is_clutter, natural
 from chunkwell.importers.report import note, pass_over
 from chunkwell.storage.secrets import public_url, scrub
 from chunkwell_encoders.base import checksum
@@ -54,7 +54,8 @@ class Sources(ExitStack):
 
         files = [file for file in every if is_chosen(file.path)]
         if len(files) < len(every):
-            note(f"--include and --exclude leave out {len(every) - len(files):,} files", "")
+            kinds = by_suffix(file for file in every if not is_chosen(file.path))
+            note(f"--include and --exclude leave out {len(every) - len(files):,} files", kinds)
         full = {above for f in {file.folder for file in every} for above in folders_above(f)}
         empty = [f for f in folders if f not in full and not is_clutter(f) and is_chosen(f)]
         return Listing(_ordered(files), empty)

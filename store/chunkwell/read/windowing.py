@@ -101,11 +101,14 @@ def _check_names(view: View, fields: Mapping[str, Array]) -> None:
 
 
 def _check_time_fields(view: View, spans: Spans) -> None:
-    """Times grow only where they are counted from a start before 0."""
+    # Times grow only where they are counted from a start before 0.
     latest = int(spans.lengths[spans.starts < 0].max(initial=1)) - 1
     for name, kind in view.schema.items():
         dtype, field = traits_of(kind).fields, traits_of(kind).time_field
-        if dtype is not None and field is not None and latest > np.iinfo(dtype[field]).max:
+        if dtype is not None and field is None and "t" in (dtype.names or ()):
+            if dtype["t"].kind == "f":
+                _log.warning("column %r repeats whole: its t is no integer, so is no time", name)
+        elif dtype is not None and field is not None and latest > np.iinfo(dtype[field]).max:
             raise UsageError(
                 f"column {name!r} has {dtype[field]} times, which cannot count up to {latest:,}"
             )
@@ -136,6 +139,10 @@ def _segments(view: View, name: str) -> _Intervals:
         raise UsageError(
             "segments= takes a Records column with the integer fields start and end, in "
             f"microseconds; {name!r} is {kind!r}"
+        )
+    if texts := [n for n in dtype.names or () if dtype[n].shape and dtype[n].base.kind in "US"]:
+        raise UsageError(
+            f"a segment's fields become columns, and none holds {texts[0]!r}, an array of texts"
         )
     if view.table.has_windows:
         raise UsageError(

@@ -1,7 +1,7 @@
 """Random changes to events, which move a row's boxes too."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, partial
@@ -140,17 +140,30 @@ class Augment(Augmentation):
     def _moves(self) -> bool:
         return bool(self.flip_x or self.flip_y or any(vars(self)["shift"]))
 
-    def _for_rows(self, schema: Mapping[str, Column]) -> Callable[[dict[str, Any], int, int], None]:
+    def _for_rows(
+        self, schema: Mapping[str, Column], changed: Collection[str]
+    ) -> Callable[[dict[str, Any], int, int], None]:
         if not any(traits_of(kind).sensor_size for kind in schema.values()):
             raise UsageError(f"Augment needs an Events column; found {list(schema)!r:.300}")
-        for name, kind in schema.items() if self._moves else ():
-            if traits_of(kind).spatial in ("image", "video", "mask", "boxes", "keypoints"):
+        scales = vars(self)["time_scale"] != (1, 1)
+        for name, kind in schema.items():
+            traits = traits_of(kind)
+            follows = (self._moves and traits.spatial == "box records") or (
+                scales and traits.fields is not None and traits.time_field is not None
+            )
+            if follows and name not in changed:
+                warnings.warn(
+                    f"in a dict, Augment changes only its own column, and leaves column {name!r} "
+                    "as it is; pass it as the transform, or in a list, to change them alike",
+                    stacklevel=2,
+                )
+            if self._moves and traits.spatial in ("image", "video", "mask", "boxes", "keypoints"):
                 warnings.warn(
                     f"Augment moves events and records of boxes, and leaves column {name!r} as it "
                     "is; a crop= moves them all alike",
                     stacklevel=2,
                 )
-        return partial(self._change_row, dict(schema))
+        return partial(self._change_row, {name: schema[name] for name in changed})
 
     def _change_row(
         self, schema: Mapping[str, Column], row: dict[str, Any], shared_key: int, own_key: int

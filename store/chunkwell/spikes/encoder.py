@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
@@ -16,6 +17,7 @@ from chunkwell_encoders.base import Array, Shape
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
 _TIMES = ("bin_width", "start", "end", "tau")
+_cached_grid = lru_cache(64)(Grid.of)
 
 
 class Encoder(PicksColumn):
@@ -48,12 +50,12 @@ class EventEncoder(Encoder):
 
     @property
     def _grid(self) -> Grid:
-        own = vars(self)  # Made on first use, since the first release's pickles lack it.
-        if "_made_grid" not in own:
-            options = own.get("downsample", 1), own.get("merge_polarities", False)
-            own["_made_grid"] = Grid.of(self.sensor_size, *options)
-        grid: Grid = own["_made_grid"]
-        return grid
+        own = vars(self)  # The first release's pickles have only the sensor.
+        options = own["sensor_size"], own.get("downsample", 1), own.get("merge_polarities", False)
+        try:
+            return _cached_grid(*options)
+        except TypeError:  # A list is no key.
+            return Grid.of(*options)
 
     def _settle(self, *names: str) -> None:
         """Checks these options, and makes each that is given a plain integer."""

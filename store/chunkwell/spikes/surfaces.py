@@ -60,5 +60,5 @@ class TimeSurface(EventEncoder):
         values = np.exp((since - ends[bins]) / tau).astype(np.float32)
         np.maximum.at(surfaces.reshape(-1), places, values)
         for step, decay in enumerate(np.exp(-np.diff(ends) / tau).astype(np.float32), 1):
-            np.maximum(surfaces[step], surfaces[step - 1] * decay, surfaces[step])
+            np.maximum(surfaces[step], surfaces[step - 1] * decay, out=surfaces[step])
         return surfaces.reshape(shape)

@@ -2,14 +2,14 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from chunkwell.errors import UsageError
-from chunkwell.schema import Column, known_columns
+from chunkwell.schema import Column, known_columns, traits_of
 from chunkwell.stream.slots import FillsSlots, Slots
 from chunkwell.util.permutation import derive_key
 
@@ -42,8 +42,13 @@ class Augmentation(ABC):
     """Changes some of a row's values in place, and leaves each a value of its column's kind."""
 
     @abstractmethod
-    def _for_rows(self, schema: Mapping[str, Column]) -> Callable[[dict[str, Any], int, int], None]:
-        """A function of a row and two keys: one that a recording's rows may share, and its own."""
+    def _for_rows(
+        self, schema: Mapping[str, Column], changed: Collection[str]
+    ) -> Callable[[dict[str, Any], int, int], None]:
+        """A function of a row and two keys: one that a recording's rows may share, and its own.
+
+        It changes only columns in `changed`.
+        """
 
 
 _Call = tuple[str | int | None, _Function, bool]
@@ -58,16 +63,24 @@ def _stages(given: Any) -> Sequence[Any]:
 def _calls(stages: Sequence[Any], schema: Mapping[str, Column]) -> Iterator[_Call]:
     for place, stage in enumerate(stages):
         if isinstance(stage, Augmentation):
-            yield place, stage._for_rows(schema), False
+            yield place, stage._for_rows(schema, schema.keys()), False
             continue
         stage = stage._for_schema(schema) if isinstance(stage, PicksColumn) else stage
-        pairs: list[tuple[str | None, Any]] = [(None, stage)]
-        if isinstance(stage, Mapping):
-            pairs = [(n, one) for n in known_columns(stage, schema) for one in _stages(stage[n])]
-        for name, function in pairs:
-            if not callable(function):
-                raise UsageError(f"a transform is a function, found {function!r}")
-            yield name, function, takes_rng(function)
+        if not isinstance(stage, Mapping):
+            yield _call(None, stage)
+            continue
+        for name in known_columns(stage, schema):
+            for turn, function in enumerate(_stages(stage[name])):
+                if isinstance(function, Augmentation) and traits_of(schema[name]).sensor_size:
+                    yield place + turn * len(stages), function._for_rows(schema, [name]), False
+                else:
+                    yield _call(name, function)
+
+
+def _call(name: str | None, function: Any) -> _Call:
+    if not callable(function):
+        raise UsageError(f"a transform is a function, found {function!r}")
+    return name, function, takes_rng(function)
 
 
 class RowTransform:
@@ -94,7 +107,7 @@ class RowTransform:
                     raise UsageError("it returned None, but must return the row")
             elif (value := row[name]) is None:
                 continue
-            elif call is self._functions[-1] and isinstance(function, FillsSlots):
+            elif call is self._functions[-1] and isinstance(function, FillsSlots) and not takes:
                 row[name] = function._fill(value, partial(slots.new_array, position))
             else:
                 row[name] = function(value, rng=rng) if takes else function(value)

@@ -8,6 +8,8 @@ from datetime import timedelta
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from chunkwell.errors import MissingExtraError, UsageError
 from chunkwell_encoders.forks import delaying_forks
 
@@ -25,7 +27,7 @@ _DURATION = re.compile(rf"\s*(\d{{0,20}}\.?\d{{1,20}})\s*({'|'.join(_MICROSECOND
 MAX_TIME = 1 << 60
 """In microseconds, either way from 0. Sums of a few such times cannot overflow."""
 
-Duration = int | float | str | timedelta
+Duration = int | float | str | timedelta | np.timedelta64
 
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:
@@ -66,6 +68,10 @@ def microseconds(name: str, value: Duration, least: int = 1) -> int:
     number: Any = value
     if isinstance(value, timedelta):
         number = value // timedelta(microseconds=1)
+    elif isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] not in ("Y", "M"):
+        number = (
+            value.astype("m8[us]").astype(np.int64) if value == value.astype("m8[us]") else None
+        )
     elif isinstance(value, str) and (match := _DURATION.fullmatch(value.lower())):
         whole, _, fraction = match[1].partition(".")
         scaled, rest = divmod(int(whole + fraction) * _MICROSECONDS[match[2]], 10 ** len(fraction))

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -25,7 +27,7 @@ def test_a_packets_buffer_may_be_used_again(column):
             buffer[:] = SOURCE[start : start + len(buffer)]
             yield buffer
 
-    assert_same(column(KIND, packets(SOURCE[:100].copy()), iter([]))[:], [SOURCE, SOURCE[:0]])
+    assert_same(column(KIND, packets(SOURCE[:100].copy()), [])[:], [SOURCE, SOURCE[:0]])
 
 
 def test_a_long_recording_takes_under_six_bytes_an_event(new_path):
@@ -36,6 +38,10 @@ def test_a_long_recording_takes_under_six_bytes_an_event(new_path):
     with peak_below(6 * 100 * len(SOURCE)):
         ds = write(new_path(), {"x": KIND}, [{"x": packets()}])
     assert_same(ds.windows("x", "300ms")[98]["x"]["y"].copy(), SOURCE["y"].copy())
+
+
+def generated(packets):
+    yield from packets
 
 
 def changed(name, value):
@@ -83,3 +89,39 @@ def test_an_imports_function_may_give_packets(new_path, source):
 
     ds = cw.ingest(source([9, 20_000]), new_path(), row, schema={"x": KIND})
     assert_same(ds["x"][:], [SOURCE[:9], SOURCE[:20_000]])
+
+
+@pytest.mark.parametrize("wrap", [iter, generated, partial(map, np.copy)])
+@pytest.mark.parametrize("is_packet_bad", [False, True])
+def test_a_second_try_does_not_store_what_is_left(new_path, wrap, is_packet_bad):
+    packets = wrap([SOURCE, changed("x", 640) if is_packet_bad else SOURCE, SOURCE])
+    with (ds := cw.create(new_path(), {"x": KIND, "name": cw.Text()})).writer() as writer:
+        with pytest.raises(cw.SchemaError):
+            writer.append({"x": packets, "name": 5})
+        with pytest.raises(cw.SchemaError, match="used up"):
+            writer.append({"x": packets, "name": "five"})
+        writer.extend({"x": [[], generated([])], "name": ["no", "events"]})
+    assert_same(ds["x"][:], [SOURCE[:0]] * 2)
+
+
+def test_an_import_reads_a_rows_packets_before_it_takes_the_next_row(new_path):
+    def rows():
+        for number in range(3):
+            yield {"x": (SOURCE[number::9] for _ in "a"), "number": number}
+
+    ds = cw.ingest(rows(), new_path(), schema={"x": KIND})
+    assert_same(ds["x"][:], [SOURCE[number::9].copy() for number in range(3)])
+
+
+@pytest.mark.parametrize("wrap", [iter, generated])
+def test_an_import_of_packets_runs_again_or_says_why_not(tmp_path, wrap):
+    def run(*counts, source=iter):
+        rows = [{"x": wrap([SOURCE[:count]])} for count in counts]
+        return cw.ingest(source(rows), tmp_path / source.__name__, schema={"x": KIND})["x"][:]
+
+    run(1, 2), run(1, 2, source=list)
+    assert_same(run(1, 2, 3), [SOURCE[:1], SOURCE[:2], SOURCE[:3]])
+    with pytest.raises(cw.DatasetExistsError):
+        run(5, 6, 7, 8)
+    with pytest.raises(cw.InputError, match=r"item 2 of 3.*used up"):
+        run(1, 2, 3, source=list)

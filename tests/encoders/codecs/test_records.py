@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import chunkwell as cw
-from support import assert_same, chunk_files, events, flip, write
+from support import assert_same, chunk_files, events, flip, imported, write
 
 DTYPE = np.dtype([("t", "<i8"), ("name", "<U4"), ("at", "<f4", (2,)), ("seen", "?")])
 KIND = cw.Records(DTYPE)
@@ -109,3 +109,14 @@ def test_an_import_tells_boxes_from_events(new_path):
     assert_same(ds[0], {"boxes": boxes, "events": events(3)})
     with pytest.raises(cw.InputError, match="records differ"):
         cw.ingest([{"boxes": boxes}, {"boxes": boxes[["x", "w"]]}], new_path())
+
+
+def test_an_import_says_where_field_names_need_a_schema(new_path):
+    segments = np.array([(0, 9)], [("start", "i8"), ("end", "i8")])
+    ds, said = imported([{"x": segments}], new_path())
+    assert ds[0]["x"] == [[0, 9]] and "without their field names" in said
+    ds, said = imported(
+        [{"x": segments, "n": 1}], new_path(), schema={"x": cw.Records(segments.dtype)}
+    )
+    assert_same(ds[0]["x"], segments)
+    assert "field names" not in said

@@ -1,6 +1,7 @@
 import json
 import logging
 import pickle
+import re
 from datetime import timedelta
 
 import numpy as np
@@ -230,15 +231,29 @@ def test_rows_that_give_no_window_are_said(new_path, ds, caplog):
 
 @pytest.mark.parametrize(
     "length",
-    [20_000, 2e4, np.int32(20_000), "20 MS", ".02s", "20000µs", timedelta(milliseconds=20)],
+    [
+        20_000,
+        2e4,
+        np.int32(20_000),
+        "20 MS",
+        ".02s",
+        "20000µs",
+        timedelta(milliseconds=20),
+        np.timedelta64(20, "ms"),
+    ],
 )
 def test_a_duration_has_many_spellings(ds, length):
     assert ds.windows("events", length)[0]["window_end"] == 20_000
 
 
-@pytest.mark.parametrize("given", [0, -1, "0ms", "-5ms", "soon", "50", "0.5us", 0.05, True, 2**70])
+@pytest.mark.parametrize(
+    "given",
+    [0, -1, "0ms", "-5ms", "soon", "50", "0.5us", np.timedelta64(1500, "ns"), 0.05, True, 2**70],
+)
 def test_a_duration_that_is_not_one_is_named(ds, given):
-    with pytest.raises(cw.UsageError, match=f"length is a positive duration.*{given}"):
+    with pytest.raises(
+        cw.UsageError, match=f"length is a positive duration.*{re.escape(repr(given))}"
+    ):
         ds.windows("events", given)
     with pytest.raises(cw.UsageError, match="stride is a positive duration"):
         ds.windows("events", 10, given)
@@ -256,6 +271,8 @@ def test_a_duration_that_is_not_one_is_named(ds, given):
         ("events", {"length": 1, "ending_at": "gestures"}, "'gestures' has no time"),
         ("events", {"length": 1, "ending_at": "boxes", "stride": 1}, "takes no segments"),
         ("events", {"segments": "boxes"}, "start and end"),
+        ("events", {"segments": [(0, 5)]}, "there is no column"),
+        (["events"], {"length": 1}, "there is no column"),
     ],
 )
 def test_bad_arguments_are_named(ds, column, options, message):
@@ -280,3 +297,17 @@ def test_single_windows_of_dense_and_sparse_recordings(new_path, duration):
     rows = [{"events": events(70_000, SENSOR, duration)}]
     view = write(new_path(), EVENTS, rows).windows("events", duration // 20, duration // 300)
     assert_same([view[n] for n in range(len(view))], sliding(rows, duration // 20, duration // 300))
+
+
+def test_fields_that_windows_cannot_use_are_said(new_path, caplog):
+    schema = {
+        "events": cw.Events((34, 34, 2)),
+        "tagged": cw.Records([("start", "i8"), ("end", "i8"), ("tags", "U4", 2)]),
+        "readings": cw.Records([("t", "f8")]),
+    }
+    row = {"events": events(99), "tagged": [(0, 9, ["a", "b"])], "readings": [(0.25,)]}
+    ds = write(new_path(), schema, [row])
+    with pytest.raises(cw.UsageError, match="'tags', an array of texts"):
+        ds.windows("events", segments="tagged")
+    assert ds.windows("events", "1ms")[3]["readings"].tolist() == [(0.25,)]
+    assert "'readings' repeats whole" in caplog.text

@@ -148,3 +148,14 @@ def test_a_wrong_sensor_or_column_is_said(new_path):
         ds.stream(transform=Augment(SENSOR, flip_x=0.5))
     with pytest.raises(cw.UsageError, match="needs an Events column"):
         ds.stream(columns=["image"], transform=Augment(SENSOR))
+
+
+def test_in_a_dict_it_changes_one_column_alike_through_a_recording_and_says_so(new_path):
+    view = recordings(new_path(), [recording(n, 2000) for n in range(12)]).windows("events", "20ms")
+    options = {"sampler": cw.samplers.Sequential(), "seed": 3}
+    augment = Augment(SENSOR, flip_x=0.5)
+    with pytest.warns(UserWarning, match="only its own column, and leaves column 'boxes'"):
+        alone = view.stream(1, transform={"events": augment}, **options)
+    together = view.stream(1, transform=augment, **options)
+    for batch, whole, row in zip(alone, together, view.stream(1, **options), strict=True):
+        assert_same([batch["events"], batch["boxes"]], [whole["events"], row["boxes"]])

@@ -179,3 +179,16 @@ def test_a_row_that_is_skipped_or_none_leaves_no_gap_in_the_frames(new_path):
     )
     first, second = ds.stream(2, transform=frames, on_error="skip")
     assert_same([first["events"][0], *second["events"]], [frames(good), None, frames(good)])
+
+
+def test_a_subclass_gets_the_streams_generator(new_path):
+    class Thinned(Frames):
+        def __call__(self, recording, rng):
+            return super().__call__(recording[rng.random(len(recording)) < 0.5])
+
+    sensor, recording = (34, 34, 2), events(999)
+    ds = write(new_path(), {"events": cw.Events(sensor)}, {"events": [recording]})
+    thinned = Thinned(**vars(Frames(sensor, steps=3)))
+    (found,) = ds.stream(seed=1, transform=thinned)
+    (expected,) = ds.stream(seed=1, transform={"events": lambda e, rng: thinned(e, rng)})
+    assert_same(found, expected)

@@ -1,5 +1,6 @@
 """The files that label recordings: DVS Gesture's segments, and Prophesee's and DSEC's boxes."""
 
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from chunkwell.importers.folders import split_in
 from chunkwell.importers.formats.tables import Tables
 from chunkwell.importers.formats.text import load_json, text_lines
 from chunkwell.importers.plan import Columns, Row, Settings
-from chunkwell.importers.report import note, pass_over
+from chunkwell.importers.report import Remarks, note, pass_over
 from chunkwell.schema import Column, Records
 from chunkwell_encoders.base import Array
 
@@ -25,8 +26,8 @@ _HEADINGS = {
     "label": re.compile("class|label"),
 }
 _NEWER_NAMES = {"ts": "t", "confidence": "class_confidence"}
-_DSEC_EVENTS = re.compile(r"(?:.*/)??([^/]*/)?events/(left|right)/events\.h5")
-_DSEC_TRACKS = re.compile(r"(?:.*/)??([^/]*/)?object_detections/(left|right)/tracks\.npy")
+_DSEC_EVENTS = re.compile(r"(.*/|)events/(left|right)/events\.h5")
+_DSEC_TRACKS = re.compile(r"(.*/|)object_detections/(left|right)/tracks\.npy")
 _DSEC_CLASSES = ["pedestrian", "rider", "car", "bus", "truck", "bicycle", "motorcycle", "train"]
 _TRIALS = re.compile(r"trials_to_\w+\.txt")
 _MOST_CLASSES = 1 << 16
@@ -44,19 +45,33 @@ def label_paths(recording: File) -> dict[str, str]:
 def label_files(recordings: Sequence[File], files: Sequence[File]) -> dict[File, dict[str, File]]:
     """For each recording that has any, its file for each column."""
     by_path = {file.path.lower(): file for file in files}
-    # DSEC's events and detections are two downloads, which may be unpacked apart.
-    tracks = {
-        m.groups(): file for path, file in by_path.items() if (m := _DSEC_TRACKS.fullmatch(path))
-    }
-    found = {}
+    found = {recording: {"boxes": tracks} for recording, tracks in _dsec_tracks(recordings, files)}
     for recording in recordings:
         paths = label_paths(recording).items()
-        own = {name: by_path[path.lower()] for name, path in paths if path.lower() in by_path}
-        if (match := _DSEC_EVENTS.fullmatch(recording.path.lower())) and match.groups() in tracks:
-            own.setdefault("boxes", tracks[match.groups()])
-        if own:
+        if own := {name: by_path[path.lower()] for name, path in paths if path.lower() in by_path}:
             found[recording] = own
     return found
+
+
+def _dsec_tracks(recordings: Sequence[File], files: Sequence[File]) -> Iterator[tuple[File, File]]:
+    """Events and detections are two downloads. Unpacked apart, they pair by a sequence's name."""
+
+    def by_camera(pattern: re.Pattern[str], files: Sequence[File]) -> dict[Any, dict[str, File]]:
+        """For each sequence's name and camera, the file in each folder of that name."""
+        found: dict[Any, dict[str, File]] = {}
+        for file in files:
+            if match := pattern.fullmatch(file.path.lower()):
+                folder, camera = match.groups()
+                found.setdefault((posixpath.basename(folder[:-1]), camera), {})[folder] = file
+        return found
+
+    every_tracks = by_camera(_DSEC_TRACKS, files)
+    for camera, events in by_camera(_DSEC_EVENTS, recordings).items():
+        tracks = every_tracks.get(camera, {})
+        if len(events) == len(tracks) == 1:
+            yield from zip(events.values(), tracks.values(), strict=True)
+        else:
+            yield from ((events[folder], tracks[folder]) for folder in events if folder in tracks)
 
 
 class RecordingLabels:
@@ -67,7 +82,11 @@ class RecordingLabels:
     ) -> None:
         # The kinds of the dataset's columns say nothing about a table of labels.
         self._settings = replace(settings, around=replace(settings.around, columns=Columns()))
-        self.files = label_files(recordings, files)
+        self.files = {
+            recording: own
+            for recording, own in label_files(recordings, files).items()
+            if "gestures" not in own or self._may_list_segments(own["gestures"])
+        }
         self.used = [file for own in self.files.values() for file in own.values()]
         self.schema: dict[str, Column] = {}
         self.splits: dict[str, str] = {}
@@ -87,6 +106,13 @@ class RecordingLabels:
                 self._take_facts(file)
             except InputError as error:
                 pass_over([file.path], str(error))
+
+    def _may_list_segments(self, file: File) -> bool:
+        """A table on something else is passed over. A broken one is reported with its recording."""
+        with Remarks(), suppress(InputError):
+            for _, fields in self._table(file):
+                return any(re.search(r"start|end|^\d", name.lower()) for name in fields)
+        return True
 
     def _take_facts(self, file: File) -> None:
         name = file.name.lower()

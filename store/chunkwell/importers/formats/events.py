@@ -111,8 +111,9 @@ def _plan_recordings(sources: list[_Source], files: list[File], settings: Settin
         *folders, name = path.lower().split("/")
         return labels.splits.get(name) or next(filter(None, map(split_in, folders[::-1])), None)
 
-    # The folders of these datasets are splits, sequences and cameras, and never classes.
-    is_dataset = bool(labels.files) or all(s.path.lower().endswith("events.h5") for s in sources)
+    # DSEC's folders are sequences and cameras, and those of Gen1 are parts of splits.
+    is_dsec = all(source.file.name.lower() == "events.h5" for source in sources)
+    are_splits = all(split_in(source.file.folder.rpartition("/")[2]) for source in sources)
     paths, schema = [source.path for source in sources], {"events": events, **labels.schema}
     plan = plan_per_path(
         "event recordings",
@@ -121,7 +122,8 @@ def _plan_recordings(sources: list[_Source], files: list[File], settings: Settin
         schema,
         make,
         settings,
-        split_of if is_dataset else None,
+        split_of if is_dsec or labels.files else None,
+        may_have_classes=not (is_dsec or (labels.files and are_splits)),
     )
     plan.used, plan.newer_columns = [*plan.used, *labels.used], ["split", *labels.schema]
     plan.attrs = {"class_names": labels.class_names} if labels.class_names else {}

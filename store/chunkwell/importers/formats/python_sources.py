@@ -13,7 +13,7 @@ from chunkwell.errors import InputError
 from chunkwell.importers.formats.dataframes import described
 from chunkwell.importers.formats.records import stamp_of
 from chunkwell.importers.inference import infer_schema
-from chunkwell.importers.plan import Columns, Input, Plan, Row
+from chunkwell.importers.plan import Columns, Input, Plan, Row, holds_iterator
 from chunkwell.read.scan import each_row
 from chunkwell.read.views import Handle, View, view_of
 from chunkwell.schema import Column, Events, Mask, Tensor, plain_kind, traits_of
@@ -87,7 +87,10 @@ def _plan_items(source: Any, to_row: Callable[[Any], Row | None], columns: Colum
     # Made now and kept, since an iterable can be gone through only once.
     head = list(map(_settled, islice(numbered, 1)))
     if not next(_rows(head), {"": 0}).keys() <= given.keys():
-        head += map(_settled, islice(numbered, _SURVEYED_ITEMS - 1))
+        while len(head) < _SURVEYED_ITEMS and not any(map(holds_iterator, _rows(head[-1:]))):
+            if (one := next(numbered, None)) is None:
+                break
+            head.append(_settled(one))
     schema, _ = infer_schema(_rows(head), False, given)
     every = chain(head, numbered)
     return Plan("an iterable", schema, None, lambda: every, parallel=False, source=first_item)

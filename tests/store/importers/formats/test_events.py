@@ -250,3 +250,60 @@ def test_dsec_is_one_command_and_its_times_are_those_of_its_labels(tmp_path, new
     (window,) = ds.windows("events", "50ms", ending_at="boxes")
     assert_same(window["events"], cut(source, offset + 150_001, offset + 200_001))
     assert ds.attrs["class_names"]["class_id"][window["boxes"]["class_id"][0]] == "car"
+
+
+def dsec_sequence(number, events_in, tracks_in=None):
+    arrays = {f"events/{name}": np.array([number], "u2") for name in "txy"}
+    arrays |= {"events/p": [True], "t_offset": 0, "ms_to_idx": [0]}
+    files = {f"{events_in}/events/left/events.h5": hdf5(arrays)}
+    tracks = np.array([(number, 1, 2, 3, 4, 2)], [("t", "u8"), *BOX_FIELDS])
+    return files | (
+        {f"{tracks_in}/object_detections/left/tracks.npy": npy(tracks)} if tracks_in else {}
+    )
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        [("a", "a"), ("b", "b"), ("c",)],
+        [("dsec/test/a",), ("dsec/train/b", "dsec/train/b"), ("dsec/train/c", "dsec/train/c")],
+        [("train_events/a", "train_labels/a"), ("train_events/b",), ("train_events/c", "x/y/c")],
+        [("monday/a", "monday/a"), ("sunday/a",), ("tuesday/a", "tuesday/a")],
+    ],
+)
+def test_each_dsec_sequence_gets_its_own_boxes(tmp_path, new_path, places):
+    for number, own in enumerate(places):
+        root = lay_out(tmp_path / "in", dsec_sequence(number, *own))
+    found = {
+        row["events"]["t"][0]: None if row["boxes"] is None else row["boxes"]["t"][0]
+        for row in cw.ingest(root, new_path())
+    }
+    assert found == {number: number if own[1:] else None for number, own in enumerate(places)}
+
+
+def test_class_folders_stay_beside_labels_and_other_tables(tmp_path, new_path):
+    files = dict.fromkeys(["cat/a.aedat", "cat/b.aedat", "dog/c.aedat"], aedat3(GESTURES[:9]))
+    files |= {"cat/a_labels.csv": LABELS, "dog/c_labels.csv": "lighting,quality\nled,5\n"}
+    ds, said = imported(lay_out(tmp_path / "in", files), new_path())
+    assert label_names(ds) == ["cat", "cat", "dog"] and "dog/c_labels.csv" in said
+    assert ds[0]["gestures"]["label"].tolist() == [1, 11] and ds["gestures"][1:] == [None, None]
+
+
+def test_labels_that_a_pattern_leaves_out_are_said(tmp_path, new_path):
+    ds, said = imported(lay_out(tmp_path / "in", DVS_GESTURE), new_path(), include=["*.aedat"])
+    assert "gestures" not in ds and "leave out 5 files: 3 .csv, 2 .txt" in said
+
+
+def test_a_download_beside_its_unpacked_file_is_not_imported_twice(tmp_path, new_path):
+    file = heidelberg([[0.125]], [[5]], [1])
+    root = lay_out(tmp_path / "in", {"shd_test.h5": file, "shd_test.h5.gz": gzip.compress(file)})
+    ds, said = imported(root, new_path())
+    assert label_names(ds) == ["one"] and "packed copy of a file beside it): shd_test.h5.gz" in said
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_long_members_of_a_tar_are_read_side_by_side(tmp_path, new_path, mode):
+    long = [events(300_000, (304, 240, 2), seed=seed) for seed in range(3)]
+    members = [(f"{number}.dat", dat(one)) for number, one in enumerate(long)]
+    (source := tmp_path / ("in.tar" + ".gz" * (mode != "w"))).write_bytes(tar_of(members, mode))
+    assert_same(cw.ingest(source, new_path(), workers=2)["events"][:], long)
