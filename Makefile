@@ -21,8 +21,9 @@ LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure) =/p' pyproje
 demo: .venv-demo/ready
 	.venv-demo/bin/python docs/demo.py demo-output $(CHUNKWELL_TEST_DATA)
 
+# Many tests wait on a server or a timeout, so three at once keep two cores busy.
 test: .venv/ready minio azurite
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 3
 
 test-reference: .venv/ready
 	@CHUNKWELL_KERNELS=0 $(BIN)/pytest -q -n 2 $(REFERENCE_TESTS)
