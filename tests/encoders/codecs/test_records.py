@@ -120,3 +120,11 @@ def test_an_import_says_where_field_names_need_a_schema(new_path):
     )
     assert_same(ds[0]["x"], segments)
     assert "field names" not in said
+
+
+def test_an_exported_folder_comes_back_through_its_table(tmp_path, new_path):
+    schema = {"events": cw.Events((34, 34, 2)), "x": cw.Records([("start", "i8"), ("end", "i8")])}
+    ds = write(new_path(), schema, [{"events": events(999), "x": [(0, 9), (20, 30)]}])
+    ds.export(tmp_path / "out")
+    found = cw.ingest(tmp_path / "out/rows.jsonl", new_path(), media=list(schema), schema=schema)
+    assert_same(list(found), list(ds))

@@ -149,7 +149,7 @@ def plan_records(
         for name in settings.media:
             if row.get(name) is not None:
                 data = media.find(row[name], table).read()
-                row[name] = load_npy(data) if traits_of(schema[name]).dtype else data
+                row[name] = data if isinstance(schema[name], Bytes | Image) else load_npy(data)
         return {**row, "split": splits[table]} if splits else row
 
     def inputs() -> Iterable[Input]:
