@@ -156,7 +156,7 @@ class RecordingLabels:
                 if len(theirs) != 1:
                     raise InputError(
                         f"{file.path} needs the columns class, startTime_usec and endTime_usec; "
-                        f"found {list(fields)!r:.200}"
+                        f"found {list(words.values())!r:.200}"
                     )
                 segment[ours] = _whole(fields.pop(theirs[0]), f"{place}: {theirs[0]}")
             if segment["end"] < segment["start"]:

@@ -98,6 +98,7 @@ def test_labels_as_people_save_them_beside_one_file(tmp_path, new_path, labels):
         (LABELS + "3,0.5,8\n", "0.5, not a whole number"),
         (LABELS + "wave,1,8\n", "line 4: class is 'wave'"),
         (LABELS.replace("usec", "sec"), "needs the columns"),
+        (LABELS.replace("class", "kind"), "needs the columns.*found ..kind., .startTime_usec"),
     ],
 )
 def test_bad_labels_are_named_and_cost_only_their_recording(tmp_path, new_path, labels, message):
