@@ -36,7 +36,7 @@ class RecordsCodec(Codec):
         names = getattr(getattr(value, "dtype", None), "names", None)
         if names is None and not hasattr(value, "keys"):
             raise Refused(
-                f"expected a structured array, a dict or a list of records with the fields "
+                "expected a structured array, a dict or a list of records with the fields "
                 f"{[*self._names]}, found {describe(value)}"
             )
         self._check_names(list(names or value.keys()))

@@ -46,11 +46,8 @@ class Survey:
             self._kinds.add("image")
         elif type(value) is list and (not value or isinstance(value[0], PilImage | ImageFile)):
             self._kinds.add("images" if value else "empty list")
-        elif getattr(getattr(value, "dtype", None), "names", None) and "x" in value.dtype.names:
-            self._add_structured(value)
         elif getattr(getattr(value, "dtype", None), "names", None):
-            self._kinds.add("json")
-            self.loses_field_names = True
+            self._add_structured(value)
         elif is_torch_tensor(value):
             self.add_array(tuple(value.shape), as_array(value).dtype)
         elif isinstance(value, np.ndarray | np.generic) and (
@@ -61,7 +58,11 @@ class Survey:
             self._kinds.add("str" if isinstance(value, str) else "json")
 
     def _add_structured(self, value: Any) -> None:
-        """Events, or with further fields records, such as boxes."""
+        """Events, or with further fields records, such as boxes. Those with no x stay JSON."""
+        if "x" not in value.dtype.names:
+            self._kinds.add("json")
+            self.loses_field_names = True
+            return
         if not all(name.lower() in FIELD_NAMES for name in value.dtype.names):
             self._kinds.add("records")
             self._dtypes.add(value.dtype)
@@ -131,6 +132,7 @@ def infer_schema(
         for name, value in row.items():
             (surveys.get(name) or surveys.setdefault(name, Survey())).add(value)
     found = {n: given.get(n) or survey.column(count, complete) for n, survey in surveys.items()}
-    for name in (n for n, survey in surveys.items() if survey.loses_field_names and n not in given):
-        note(_NO_FIELD_NAMES, name)
+    for name, survey in surveys.items():
+        if survey.loses_field_names and name not in given:
+            note(_NO_FIELD_NAMES, name)
     return {**found, **given}, count

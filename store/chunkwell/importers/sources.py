@@ -52,10 +52,12 @@ class Sources(ExitStack):
         def is_chosen(path: str) -> bool:
             return (not include or _matches(path, include)) and not _matches(path, exclude)
 
-        files = [file for file in every if is_chosen(file.path)]
-        if len(files) < len(every):
-            kinds = by_suffix(file for file in every if not is_chosen(file.path))
-            note(f"--include and --exclude leave out {len(every) - len(files):,} files", kinds)
+        files: list[File] = []
+        left_out: list[File] = []
+        for file in every:
+            (files if is_chosen(file.path) else left_out).append(file)
+        if left_out:
+            note(f"--include and --exclude leave out {len(left_out):,} files", by_suffix(left_out))
         full = {above for f in {file.folder for file in every} for above in folders_above(f)}
         empty = [f for f in folders if f not in full and not is_clutter(f) and is_chosen(f)]
         return Listing(_ordered(files), empty)

@@ -105,10 +105,11 @@ def _check_time_fields(view: View, spans: Spans) -> None:
     latest = int(spans.lengths[spans.starts < 0].max(initial=1)) - 1
     for name, kind in view.schema.items():
         dtype, field = traits_of(kind).fields, traits_of(kind).time_field
-        if dtype is not None and field is None and "t" in (dtype.names or ()):
-            if dtype["t"].kind == "f":
-                _log.warning("column %r repeats whole: its t is no integer, so is no time", name)
-        elif dtype is not None and field is not None and latest > np.iinfo(dtype[field]).max:
+        if dtype is None:
+            continue
+        if field is None and "t" in (dtype.names or ()) and dtype["t"].kind == "f":
+            _log.warning("column %r repeats whole: its t is no integer, so is no time", name)
+        if field is not None and latest > np.iinfo(dtype[field]).max:
             raise UsageError(
                 f"column {name!r} has {dtype[field]} times, which cannot count up to {latest:,}"
             )

@@ -66,8 +66,8 @@ def _dsec_tracks(recordings: Sequence[File], files: Sequence[File]) -> Iterator[
         return found
 
     every_tracks = by_camera(_DSEC_TRACKS, files)
-    for camera, events in by_camera(_DSEC_EVENTS, recordings).items():
-        tracks = every_tracks.get(camera, {})
+    for sequence_and_camera, events in by_camera(_DSEC_EVENTS, recordings).items():
+        tracks = every_tracks.get(sequence_and_camera, {})
         if len(events) == len(tracks) == 1:
             yield from zip(events.values(), tracks.values(), strict=True)
         else:
