@@ -10,10 +10,11 @@ from chunkwell.maintenance.copy import copy_version
 from chunkwell.read import views
 from chunkwell.read.tables import Snapshot
 from chunkwell.schema import Column
-from chunkwell.storage.base import MissingFile, Storage
+from chunkwell.storage.base import MOUNTED_KEY, MissingFile, Storage
 from chunkwell.storage.locate import Location, locate
 from chunkwell.util.arguments import byte_count
 from chunkwell.versions import history, log
+from chunkwell.versions.branches import open_branch
 from chunkwell.versions.commit import create_dataset, empty_manifest
 from chunkwell.versions.manifest import unseal
 from chunkwell.versions.tree import Trees
@@ -56,21 +57,40 @@ def open(
     path: Location,
     version: int | str | None = None,
     *,
+    branch: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     pread: bool = False,
 ) -> Dataset:
-    """Opens the newest version, or one by number or tag, and stays there until `refresh`.
+    """Opens one version of a dataset, and stays there until `refresh`.
 
-    `pread=True` reads local files without mapping them, which suits network disks.
-    A change made through a handle always lands on the newest version, with a warning if the handle
-    was opened at a tag or an older version.
+    A change made through the handle always lands on its branch's newest version, with a warning if
+    the handle was opened at a tag or an older version.
+
+    Args:
+        path: a folder or a URL.
+        version: a number or a tag. By default the newest.
+        branch: by default "main", or the branch that the tag is on.
+        storage_options: for fsspec, such as credentials.
+        pread: read local files without mapping them, which suits network disks.
+
+    Raises:
+        DatasetNotFoundError: there is no such dataset, branch or version.
+        FormatVersionError: a later release wrote it.
     """
-    return Dataset(_snapshot(locate(path, storage_options, pread), version), opened_at=version)
+    storage = locate(path, storage_options, pread)
+    storage = storage if branch is None else open_branch(storage, branch)
+    return Dataset(_snapshot(storage, version, branch), opened_at=version)
 
 
-def _snapshot(storage: Storage, version: int | str | None) -> Snapshot:
-    manifest = log.read_newest(storage) if version is None else history.resolve(storage, version)
-    return Snapshot(Trees(storage), manifest)
+def _snapshot(storage: Storage, version: int | str | None, branch: str | None) -> Snapshot:
+    if version is None:
+        return Snapshot(Trees(storage), log.read_newest(storage))
+    place, manifest = history.resolve(storage, version)
+    if branch is not None and place is not storage:
+        raise DatasetNotFoundError(
+            f"tag {version!r} is not in the history of branch {branch!r}; open it without branch="
+        )
+    return Snapshot(Trees(place), manifest)
 
 
 def mount(
@@ -79,6 +99,7 @@ def mount(
     cache_size: int | str = "20GB",
     *,
     version: int | str | None = None,
+    branch: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     offline: bool = False,
     pread: bool = False,
@@ -89,17 +110,20 @@ def mount(
     and gives the version that was last mounted.
     """
     with delaying_forks:  # filelock is slow to import.
-        from chunkwell.storage.cached import MOUNTED_KEY, CachedStorage
+        from chunkwell.storage.cached import CachedStorage
         from chunkwell.storage.disk_cache import DiskCache
 
     default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "chunkwell")
     folder = os.path.abspath(os.path.expanduser(default if cache_dir is None else cache_dir))
     cache = DiskCache(folder, byte_count("cache_size", cache_size))
-    storage = CachedStorage(locate(url, storage_options, pread=True), cache, offline, pread)
+    storage: Storage = CachedStorage(
+        locate(url, storage_options, pread=True), cache, offline, pread
+    )
     try:
+        storage = storage if branch is None else open_branch(storage, branch)
         if offline and version is None:
             version = unseal(storage.read(MOUNTED_KEY))["version"]
-        snapshot = _snapshot(storage, version)
+        snapshot = _snapshot(storage, version, branch)
         snapshot.remember()
         return Dataset(snapshot, opened_at=version)
     except (DatasetNotFoundError, CorruptionError, MissingFile):
@@ -117,14 +141,14 @@ def copy(
 ) -> Dataset:
     """Copies a dataset's version, without its history, to a place that `storage_options` opens.
 
-    Every block is checked on the way. After an interruption, the same call finishes the job.
+    Tags, branches and saved views stay behind. Every block is checked on the way.
+    After an interruption, the same call finishes the job.
     """
     snapshot = whole_version(source if isinstance(source, Dataset) else open(source))
     if snapshot is None:
-        raise UsageError("copy() takes a whole dataset; to save a view, extend a writer with it")
+        raise UsageError("copy() takes a whole dataset; to copy a view, extend a writer with it")
     target = locate(path, storage_options)
-    copy_version(snapshot, target, progress)
-    return Dataset(Snapshot(Trees(target), snapshot.manifest))
+    return Dataset(Snapshot(Trees(target), copy_version(snapshot, target, progress)))
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:

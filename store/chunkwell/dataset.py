@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from chunkwell.display.summary import describe, title
 from chunkwell.errors import IndexTypeError, UsageError
@@ -27,14 +27,21 @@ from chunkwell.schema import Column, known_columns, traits_of
 from chunkwell.storage.base import Storage
 from chunkwell.stream.collation import Names
 from chunkwell.stream.stream import Stream
-from chunkwell.util.arguments import Duration, seconds, usable_cores, whole_number
+from chunkwell.util.arguments import Duration, import_extra, seconds, whole_number
 from chunkwell.util.frozen import Attrs
-from chunkwell.versions import history, log
+from chunkwell.versions import branches, history, log
+from chunkwell.versions.branch import on_branch
 from chunkwell.versions.history import Version
 from chunkwell.versions.manifest import Manifest, decode_attrs
+from chunkwell.versions.tree import Trees
+from chunkwell.versions.views import VIEWS
 from chunkwell.write.job import WriteJob
 from chunkwell.write.writer import Writer
+from chunkwell_encoders.base import Array
 from chunkwell_encoders.forks import delaying_forks
+
+if TYPE_CHECKING:
+    from chunkwell.curation.diff import Diff
 
 _moving = threading.RLock()
 """Held to move any handle to another version. Reading takes no lock."""
@@ -88,6 +95,19 @@ class Dataset(Handle):
         """Each column's kind, by name."""
         return self._view.schema
 
+    @property
+    def columns(self) -> list[str]:
+        """The columns' names, in order."""
+        return list(self._names)
+
+    @property
+    def indices(self) -> Array:
+        """Each row's number in the dataset and version that it comes from, as int64.
+
+        For a window, that is the row which it is cut from.
+        """
+        return views.dataset_rows(self._table)
+
     def __len__(self) -> int:
         return self._view.table.length
 
@@ -140,6 +160,29 @@ class Dataset(Handle):
         table, names = self._view
         rows = Dataset(table, names).select(columns=columns)
         return Dataset(views.filtered(table, rows, fn), names)
+
+    def query(self, text: str) -> "Dataset":
+        """A view of the rows that meet a condition in DuckDB's SQL. Needs the `query` extra.
+
+        Only the columns that it names are read, and of heavy ones such as images only their sizes.
+
+        Args:
+            text: what follows WHERE, as in `label = 'dog' AND image.width > 500 ORDER BY score
+                DESC LIMIT 100`. `_row` is a row's number here, and `ds` the table.
+
+        Returns:
+            A view with all these columns, in the query's order or else in this one.
+
+        Raises:
+            UsageError: the query is mistaken. The message gives the cause and lists the columns.
+        """
+        import_extra("duckdb", "query")
+        import_extra("pyarrow", "query")
+        with delaying_forks:
+            from chunkwell.curation.query import query_rows
+
+        view = self._view
+        return Dataset(selected(view.table, query_rows(view, text)), view.names)
 
     def split(self, *shares: float, seed: int = 0) -> list["Dataset"]:
         """Disjoint random views, by fractions or by counts. Each keeps the dataset's order."""
@@ -212,6 +255,43 @@ class Dataset(Handle):
 
         export(self._view, os.fspath(path), format, progress)
 
+    def to_arrow(self, columns: Names | None = None) -> Any:
+        """These rows as a `pyarrow.Table`, in memory. Needs pyarrow, as in the `query` extra.
+
+        Labels are their names, JSON is its text, and a heavy column is a struct of its sizes.
+
+        Args:
+            columns: by default all. "_row" gives the rows' numbers.
+        """
+        import_extra("pyarrow", "query")
+        with delaying_forks:
+            from chunkwell.curation.arrow import to_arrow
+
+        return to_arrow(self._view, columns)
+
+    def to_pandas(self, columns: Names | None = None) -> Any:
+        """What `to_arrow` gives, as a `pandas.DataFrame`. Needs the `pandas` extra.
+
+        Args:
+            columns: by default all. "_row" gives the rows' numbers.
+        """
+        import_extra("pyarrow", "pandas")
+        with delaying_forks:
+            from chunkwell.curation.pandas_frames import to_pandas
+
+        return to_pandas(self._view, columns)
+
+    def arrow_dataset(self) -> Any:
+        """What `to_arrow` gives, and "_row", as a lazy `pyarrow.dataset.Dataset`.
+
+        DuckDB and `polars.scan_pyarrow_dataset` then read only the columns that they need.
+        """
+        import_extra("pyarrow", "query")
+        with delaying_forks:
+            from chunkwell.curation.arrow_dataset import ArrowDataset
+
+        return ArrowDataset(self._view)
+
     def verify(self) -> None:
         """Reads and decodes every row of these columns, in the whole of each version viewed.
 
@@ -257,17 +337,46 @@ class Dataset(Handle):
         self,
         name: str,
         kind: Column,
-        fn: Callable[[dict[str, Any]], Any],
+        fn: Callable[[dict[str, Any]], Any] | None = None,
         columns: str | Sequence[str] | None = None,
         *,
+        values: Any = None,
+        batch_size: int | None = None,
+        replace: bool = False,
         workers: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        """Adds a column of `fn(row)`, computed on threads. Only `columns` are read for it."""
+        """Adds a column, as one new version. No other column is rewritten.
+
+        Args:
+            name: of the new column.
+            kind: such as `cw.Tensor("float32", ())`.
+            fn: gives a row's value, or with `batch_size` a value for each row of a batch.
+            columns: those to read for `fn`. By default all.
+            values: in place of `fn`, a value for each row in order: an array, a list, a pandas,
+                Polars or Arrow column, another dataset's column, or any iterable.
+            batch_size: hand `fn` batches of this many rows, as `ds[a:b]` gives them.
+            replace: if there is a column of this name, take its place.
+            workers: threads that run `fn`. By default the cores, up to 8, for rows, and the calling
+                thread for batches.
+            progress: whether to show a bar. By default only on a terminal.
+
+        Raises:
+            SchemaError: the name is taken, a value is refused, or there are too few or too many.
+            ConflictError: rows were appended meanwhile, or the columns read were changed.
+        """
+        if (fn is None) == (values is None) or not (fn is None or callable(fn)):
+            raise UsageError("add_column takes either a function, or values= with one for each row")
+        if fn is None and (columns, batch_size) != (None, None):
+            raise UsageError("columns= and batch_size= are for a function, not for values=")
         inputs = self._names if columns is None else known_columns(columns, self.schema)
-        threads = min(usable_cores(), 8) if workers is None else whole_number("workers", workers, 1)
-        head = self._base_of_change()
-        self._advance(column_changes.add_column(head, name, kind, fn, inputs, threads, progress))
+        size = batch_size if batch_size is None else whole_number("batch_size", batch_size, 1)
+        threads = workers if workers is None else whole_number("workers", workers, 1)
+        with delaying_forks:
+            from chunkwell.maintenance.new_column import Source, add_column
+
+        source = Source(values, fn, inputs if fn else (), size, threads)
+        self._advance(add_column(self._base_of_change(), name, kind, source, replace, progress))
 
     def drop_column(self, name: str) -> None:
         self._advance(column_changes.drop_column(self._base_of_change(), name))
@@ -292,6 +401,122 @@ class Dataset(Handle):
         """Commits the content of an earlier version or tag as the newest."""
         self._advance(history.restore(self._head().writable().storage.uncached(), version))
 
+    def diff(self, other: "int | str | Dataset") -> "Diff":
+        """How this version differs from another of the same dataset.
+
+        Rows are followed through deletes, `compact` and merges. Only chunks that differ are read.
+
+        Args:
+            other: a version's number, a tag, a branch for its newest version, or a handle.
+
+        Returns:
+            The numbers of the rows `added` and `updated` here, those there of the rows `deleted`,
+            and the changes to columns and attributes. It is false if nothing differs.
+
+        Raises:
+            DatasetNotFoundError: there is no such version, tag or branch.
+        """
+        with delaying_forks:
+            from chunkwell.curation.diff import diff, version_named
+
+        head = self._head()
+        old = other._head() if isinstance(other, Dataset) else version_named(head, other)
+        return diff(old, head)
+
+    def branch(self, name: str) -> "Dataset":
+        """Starts a branch at this version. It copies no data, and its changes stay its own.
+
+        A dataset's first branch or saved view also adds a version to main, with the same rows.
+
+        Args:
+            name: up to 100 letters, digits, dots, dashes and underscores.
+
+        Returns:
+            A handle on the branch, as `cw.open(path, branch=name)` gives.
+
+        Raises:
+            ConflictError: there is a branch of this name.
+        """
+        head = self._head().writable()
+        branch, start = branches.create_branch(head.storage.uncached(), head.manifest, name)
+        if start is not head.manifest:
+            self._advance(start)
+        return Dataset(Snapshot(Trees(on_branch(head.storage, branch)), start))
+
+    def branches(self) -> list[str]:
+        """The names of the dataset's branches: "main", then the others in order."""
+        return branches.branch_names(self._storage)
+
+    def merge_branch(self, name: str, message: str = "") -> None:
+        """Brings another branch's changes into this one, as one new version.
+
+        It takes what that branch changed since the two last met: appends, which go last, and
+        edits of other values, columns and attributes than those changed here.
+
+        Args:
+            name: the branch, which stays as it is.
+            message: for the history. By default "merge <name>".
+
+        Raises:
+            ConflictError: both changed the same value, and nothing was merged. The message names
+                the rows, and `conflicts` lists them all.
+        """
+        with delaying_forks:
+            from chunkwell.curation.merging import merge_branch
+
+        storage = self._base_of_change().storage.uncached()
+        self._advance(merge_branch(storage, name, message))
+
+    def delete_branch(self, name: str, *, force: bool = False) -> None:
+        """Deletes a branch. `gc` then frees what only it needed.
+
+        Args:
+            name: the branch.
+            force: delete it even if no other branch has merged its changes.
+
+        Raises:
+            ConflictError: it has such changes, and `force` is not set.
+        """
+        branches.delete_branch(self._origin(), name, force)
+
+    def save(self, name: str, *, replace: bool = False) -> None:
+        """Saves this view in its dataset. It keeps these rows and values, whatever changes later.
+
+        Args:
+            name: up to 100 letters, digits, dots, dashes and underscores.
+            replace: take the place of a saved view of this name.
+
+        Raises:
+            ConflictError: the name is taken, and `replace` is not set.
+            UsageError: the view joins several datasets.
+        """
+        with delaying_forks:
+            from chunkwell.curation.saved_views import save_view
+
+        save_view(self._view, name, replace)
+
+    def view(self, name: str) -> "Dataset":
+        """The view that was saved under a name, on any branch.
+
+        Raises:
+            DatasetNotFoundError: there is none.
+        """
+        with delaying_forks:
+            from chunkwell.curation.saved_views import open_view
+
+        return Dataset(*open_view(self._storage, name))
+
+    def views(self) -> list[str]:
+        """The names of the dataset's saved views, in order."""
+        return VIEWS.names(self._storage)
+
+    def delete_view(self, name: str) -> None:
+        """Deletes a saved view. `gc` then frees what only it needed."""
+        with delaying_forks:
+            from chunkwell.curation.saved_views import delete_view
+
+        delete_view(self._origin(), name)
+
     def compact(self, *, progress: bool | None = None) -> None:
         """Merges the newest version's small chunks and drops its deleted rows."""
         self._advance(compact(self._base_of_change().storage.uncached(), progress))
@@ -300,10 +525,16 @@ class Dataset(Handle):
         """Removes untagged versions that were replaced over `grace` ago, and files none needs."""
         return collect(self._origin(), seconds("grace", grace), dry_run)
 
+    @property
+    def _storage(self) -> Storage:
+        return self._table.snapshots[0].storage
+
     def _head(self) -> Snapshot:
         table = self._table
         if self._is_view or not isinstance(table, Snapshot):
-            raise UsageError("a view cannot be changed or refreshed; use the dataset it came from")
+            raise UsageError(
+                "this call does not apply to a view; use the dataset that it came from"
+            )
         return table
 
     def _base_of_change(self) -> Snapshot:

@@ -19,6 +19,15 @@ class Damage(NamedTuple):
         return f"column {self.column!r}, {rows}, {self.file}: {self.reason}"
 
 
+class Conflict(NamedTuple):
+    """A value that both sides of a merge changed. A row is None on the side that deleted it."""
+
+    column: str
+    row: int | None
+    branch_row: int | None
+    """Its number on the branch that was to be merged."""
+
+
 class ChunkwellError(Exception):
     """The base of all Chunkwell's errors."""
 
@@ -41,6 +50,10 @@ class UsageError(ChunkwellError, ValueError):
 
 class CropError(UsageError):
     """A row's columns do not fit one crop."""
+
+
+class QueryError(UsageError):
+    """A query is not valid SQL, or does not fit the columns."""
 
 
 class RowError(ChunkwellError, IndexError):
@@ -69,7 +82,10 @@ class FormatVersionError(ChunkwellError):
 
 
 class ConflictError(ChunkwellError):
-    """A commit collides with one that another writer made first."""
+    """A commit collides with one that another writer made first, or a merge with its target."""
+
+    conflicts: tuple[Conflict, ...] = ()
+    """From `merge_branch`, every value that both sides changed."""
 
 
 class TransformError(ChunkwellError, RuntimeError):

@@ -14,6 +14,7 @@ from chunkwell_encoders.forks import delaying_forks
 
 # A released tag, and the arguments that it takes, are kept for good.
 _MAKERS = {
+    "branch storage": "chunkwell.versions.branch:restored_storage",
     "cached storage": "chunkwell.storage.cached:CachedStorage",
     "column": "chunkwell.read.column_view:ColumnView",
     "dataset": "chunkwell.dataset:Dataset",

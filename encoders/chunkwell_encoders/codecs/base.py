@@ -13,8 +13,8 @@ from chunkwell_encoders.format.parts import Cropped, Elements, Part
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES, MAX_RANK, MAX_SAMPLE_BYTES
 
 ShapePattern: TypeAlias = tuple[int | None, ...] | None
-Form: TypeAlias = Literal["value", "raw", "pil", "sample"]
-"""What a sample is read as. Each is described by its method of `Codec`."""
+Form: TypeAlias = Literal["value", "raw", "pil", "sample", "bytes"]
+"""What a sample is read as. "bytes" is as it is stored, and each other is a method of `Codec`."""
 MODE_AXES: dict[str, Shape] = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
 """The axes after height and width, for each mode that pictures can be read in."""
 
@@ -108,6 +108,8 @@ class Codec(ABC):
         return self.encode(value)
 
     def decoder(self, form: Form) -> Callable[[Buffer, Shape], Any]:
+        if form == "bytes":
+            return lambda data, _: bytes(data)
         return {"value": self.decode, "raw": self.raw, "pil": self.pil, "sample": self.sample}[form]
 
     def pil(self, data: Buffer, shape: Shape) -> Any:

@@ -46,6 +46,11 @@ class Deletions:
         inside = max(stored - int(self.starts[run]), 0) if run < len(self.starts) else 0
         return stored - int(self._gone_before[run]) - inside
 
+    def row_numbers(self, live: Array) -> Array:
+        """The numbers of stored rows that are not deleted."""
+        numbers: Array = live - self._gone_before[self.ends.searchsorted(live, "right")]
+        return numbers
+
     def holds(self, stored: Array) -> Array:
         gone: Array = self.starts.searchsorted(stored, "right") > self.ends.searchsorted(
             stored, "right"

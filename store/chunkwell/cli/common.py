@@ -37,18 +37,26 @@ def store_option(flag: str, name: str, of: str) -> Callable[[Command], Command]:
 
 
 def takes_dataset(command: Command) -> Command:
-    """Gives a command its first argument as a dataset, opened at its `version` if it has one."""
+    """Gives a command its first argument as a dataset, at any `version` or `view` that it takes."""
 
     @functools.wraps(command)
-    def opening_first(path: str, storage_options: Any, version: str = "", **rest: Any) -> None:
+    def opening_first(path: str, storage_options: Any, branch: str | None, **rest: Any) -> None:
+        version, view = rest.pop("version", None), rest.pop("view", None)
+        if view is not None and (version or branch):
+            raise click.UsageError("a saved view has its own version and branch")
+        if command.__name__ == "restore":  # Or a tag would choose the branch that is changed.
+            branch = branch or "main"
         wanted = int(version) if version and version.isdecimal() else version or None
-        command(api.open(path, wanted, storage_options=storage_options), **rest)
+        dataset = api.open(path, wanted, branch=branch, storage_options=storage_options)
+        command(dataset if view is None else dataset.view(view), **rest)
 
     wrapped = store_option("--storage-option", "storage_options", "DATASET")(opening_first)
+    wrapped = click.option("--branch", metavar="NAME", help="Default: main.")(wrapped)
     return click.argument("path", metavar="DATASET")(wrapped)
 
 
 at_version = click.option("--version", help="A version's number or tag. Default: the newest.")
+at_view = click.option("--view", metavar="NAME", help="A saved view, in place of all the rows.")
 
 
 def say(text: object, err: bool = False) -> None:
@@ -59,6 +67,11 @@ def say(text: object, err: bool = False) -> None:
 
 def comma_list(_: Any, __: Any, values: tuple[str, ...]) -> list[str]:
     return [part.strip() for value in values for part in value.split(",")]
+
+
+columns_option = click.option(
+    "--columns", metavar="A,B", multiple=True, callback=comma_list, help="Only these."
+)
 
 
 def select(dataset: Dataset, columns: list[str]) -> Dataset:

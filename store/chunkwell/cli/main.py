@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from chunkwell.cli import maintenance, reading
+from chunkwell.cli import curation, maintenance, reading
 from chunkwell.cli.common import say
 from chunkwell.cli.importing import import_command
 from chunkwell.errors import ChunkwellError
@@ -19,6 +19,7 @@ _COMMANDS = [
     import_command,
     *(reading.info, reading.show, reading.verify, reading.copy, reading.export),
     *(maintenance.log, maintenance.tag, maintenance.restore, maintenance.compact, maintenance.gc),
+    *(curation.query, curation.views, curation.branch, curation.merge, curation.diff),
 ]
 
 

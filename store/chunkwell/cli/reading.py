@@ -8,20 +8,26 @@ import click
 import numpy as np
 
 from chunkwell import api
-from chunkwell.cli.common import at_version, comma_list, say, select, store_option, takes_dataset
+from chunkwell.cli.common import (
+    at_version,
+    at_view,
+    columns_option,
+    comma_list,
+    say,
+    select,
+    store_option,
+    takes_dataset,
+)
 from chunkwell.dataset import Dataset
 from chunkwell.display.summary import column_facts
 from chunkwell.errors import UsageError
 from chunkwell.read.views import view_of
 
-_columns = click.option(
-    "--columns", metavar="A,B", multiple=True, callback=comma_list, help="Only these."
-)
-
 
 @click.command()
 @takes_dataset
 @at_version
+@at_view
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def info(dataset: Dataset, as_json: bool) -> None:
     """Show the schema, shapes, sizes and class counts."""
@@ -73,6 +79,7 @@ def copy(dataset: Dataset, destination: str, options: dict[str, Any]) -> None:
 @click.command()
 @takes_dataset
 @at_version
+@at_view
 @click.argument("output", type=click.Path(path_type=Path))
 @click.option(
     "--format",
@@ -80,7 +87,7 @@ def copy(dataset: Dataset, destination: str, options: dict[str, Any]) -> None:
     type=click.Choice(["files", "jsonl", "parquet", "coco"]),
     help="Default: by OUTPUT's extension, or files if it has none.",
 )
-@_columns
+@columns_option
 def export(dataset: Dataset, output: Path, file_format: str | None, columns: list[str]) -> None:
     """Write the rows out as a folder of files, JSON Lines, Parquet or COCO."""
     select(dataset, columns).export(output, file_format)
@@ -90,6 +97,7 @@ def export(dataset: Dataset, output: Path, file_format: str | None, columns: lis
 @click.command()
 @takes_dataset
 @at_version
+@at_view
 @click.option(
     "-o", "--output", default="sheet.png", show_default=True, type=click.Path(path_type=Path)
 )
@@ -103,7 +111,7 @@ def export(dataset: Dataset, output: Path, file_format: str | None, columns: lis
 @click.option(
     "--rows", metavar="I,J", multiple=True, callback=comma_list, help="These rows instead."
 )
-@_columns
+@columns_option
 def show(dataset: Dataset, output: Path, count: int, rows: list[str], columns: list[str]) -> None:
     """Draw a contact sheet: photos under their masks and boxes, events as frames, and labels."""
     from chunkwell.display.pages import contact_sheet

@@ -1,11 +1,12 @@
 """Merges small chunks and drops deleted rows, keeping the order and re-encoding nothing."""
 
+import warnings
 from dataclasses import replace
 from itertools import compress, groupby, islice
 
 import numpy as np
 
-from chunkwell.errors import ConflictError
+from chunkwell.errors import ConflictError, CorruptionError
 from chunkwell.read.chunks import ChunkPlace, open_chunks
 from chunkwell.read.tables import Snapshot
 from chunkwell.storage.base import Storage
@@ -14,11 +15,13 @@ from chunkwell.versions import log
 from chunkwell.versions.commit import commit
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, new_id
+from chunkwell.versions.row_ids import live_runs, load_ids, with_ids
 from chunkwell.versions.tree import Trees
 from chunkwell.write.edits import stored_samples
 from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
+from chunkwell_encoders.format.deletions import Deletions
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
 _FOOTERS_AT_ONCE = 256
@@ -55,11 +58,23 @@ def compact(storage: Storage, progress: bool | None) -> Manifest:
                 for key, old in before.items()
             }
             trees.sync()
+            compacted = head.with_tables(tables)
+            if manifest.deleted.rows:
+                compacted = _renumbered(lease, head, compacted, base.deletions)
             lease.keep()
-            layout = new_id() if manifest.deleted.rows else head.layout
-            return replace(head.with_tables(tables), deleted=ChunkIndex(), layout=layout)
+            return compacted
 
         return commit(storage, manifest, change, "compact")
+
+
+def _renumbered(lease: Lease, head: Manifest, compacted: Manifest, gone: Deletions) -> Manifest:
+    compacted = replace(compacted, deleted=ChunkIndex(), layout=new_id(), row_ids=None)
+    try:
+        runs, _ = live_runs(load_ids(lease.storage, head), gone)
+    except CorruptionError as error:
+        warnings.warn(f"{error}. Earlier versions can no longer be diffed or merged", stacklevel=1)
+        return compacted
+    return with_ids(lease, compacted, head.closed_row_ids().root, runs)
 
 
 def _compacted(

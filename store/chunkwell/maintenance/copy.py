@@ -23,13 +23,13 @@ _FILES_IN_FLIGHT = 32
 _CHECKED_BYTES = 1 << 20
 
 
-def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> None:
+def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> Manifest:
     """The manifest goes last, so an unfinished copy does not open. Calling again finishes it."""
-    manifest = source.manifest
-    manifest.check_changeable(source.storage.name)
+    source.manifest.check_changeable(source.storage.name)
+    manifest = source.manifest.detached()
     target.check_can_commit()
     if _claim(target, manifest):
-        return
+        return manifest
     sizes = {file.key: file.size for folder in ("chunks", "index") for file in target.list(folder)}
     total = sum(column.table.size for column in manifest.columns.values())
 
@@ -52,6 +52,7 @@ def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> No
             target.replace(key, part)
     if not publish(target, manifest):
         raise _occupied(target)
+    return manifest
 
 
 def files_of(trees: Trees, manifest: Manifest) -> Iterator[Entry]:

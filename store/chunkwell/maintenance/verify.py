@@ -14,6 +14,7 @@ from chunkwell.read.tables import Snapshot
 from chunkwell.read.values import values_of
 from chunkwell.versions import log
 from chunkwell.versions.deleted import load_deletions
+from chunkwell.versions.row_ids import load_ids
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Damaged
 from chunkwell_encoders.format.chunk_index import ChunkIndex
@@ -42,7 +43,12 @@ def _find_damage(snapshot: Snapshot, names: Sequence[str]) -> Iterator[Damage]:
     try:
         log.read_version(storage, manifest.version)
     except CorruptionError as error:
-        yield Damage(log.manifest_key(manifest.version), None, range(0), str(error))
+        key = storage.describe(log.manifest_key(manifest.version))
+        yield Damage(key, None, range(0), str(error))
+    try:
+        load_ids(storage, manifest)
+    except CorruptionError as error:
+        yield from error.damage
     trees = Trees(storage)
     try:
         number = load_deletions(trees, manifest).row_number

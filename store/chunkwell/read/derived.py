@@ -124,7 +124,7 @@ class Listed(Table):
         schema: Mapping[str, Column],
         fingerprint: str,
     ) -> None:
-        self._snapshots, self._windows, self._owners, self._rows = snapshots, windows, owners, rows
+        self._snapshots, self.windows, self.owners, self.rows = snapshots, windows, owners, rows
         self.length, self.schema, self._fingerprint = len(rows), dict(schema), fingerprint
         self.has_windows = bool(windows)
 
@@ -146,20 +146,20 @@ class Listed(Table):
         return self._snapshots
 
     def route(self, rows: Array) -> list[Route]:
-        theirs, routes = self._rows[rows], []
-        for owner, places in _by_owner(self._owners[rows]):
+        theirs, routes = self.rows[rows], []
+        for owner, places in _by_owner(self.owners[rows]):
             own = theirs if places is None else theirs[places]
-            if owner < len(self._snapshots) and (len(rows) or not self._windows):
+            if owner < len(self._snapshots) and (len(rows) or not self.windows):
                 routes.append(Route(self._snapshots[owner], own, places))
             else:
                 routes += _placed(self._table_of_windows(owner).route(own), places)
         return routes
 
     def _table_of_windows(self, owner: int) -> Table:
-        return self._windows[max(owner - len(self._snapshots), 0)]
+        return self.windows[max(owner - len(self._snapshots), 0)]
 
     def route_one(self, row: int) -> OneRoute:
-        owner, theirs = self._owners.item(row), self._rows.item(row)
+        owner, theirs = self.owners.item(row), self.rows.item(row)
         if owner < len(self._snapshots):
             return self._snapshots[owner], theirs, ()
         return self._table_of_windows(owner).route_one(theirs)
@@ -169,7 +169,7 @@ class Listed(Table):
         return self._fingerprint
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rows = self._snapshots, self._windows, self._owners, self._rows
+        rows = self._snapshots, self.windows, self.owners, self.rows
         return reduced("listed", *rows, self.schema, self._fingerprint)
 
 

@@ -17,7 +17,7 @@ from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 
 BATCH_BYTES = 1 << 20
-_FETCH_BYTES = 16 << 20
+FETCH_BYTES = 16 << 20
 _FIRST_ROWS, _MOST_ROWS = 64, 1 << 14
 _GROUP_BYTES, _GROUP_CHUNKS = 32 << 20, 256
 
@@ -29,22 +29,22 @@ def fetched_plans(view: View) -> Iterator[tuple[range, Plan]]:
     """
     table, names = view
     row_bytes = max(table.row_bytes(names), 16 * len(names), 1)
-    most = int(min(max(_FETCH_BYTES / row_bytes, 1), _MOST_ROWS))
+    most = int(min(max(FETCH_BYTES / row_bytes, 1), _MOST_ROWS))
     first, count = 0, min(_FIRST_ROWS, most)
     while first < table.length:
         count = min(count, table.length - first)
         plan = plan_rows(table, np.arange(first, first + count), names)
-        for start, stop, part in _fetched_in_parts(plan, count):
+        for start, stop, part in fetched_in_parts(plan, count):
             yield range(first + start, first + stop), part
             del part
         first, count = first + count, min(4 * count, most)
 
 
-def _fetched_in_parts(plan: Plan, count: int) -> Iterator[tuple[int, int, Plan]]:
+def fetched_in_parts(plan: Plan, count: int) -> Iterator[tuple[int, int, Plan]]:
     def download_for(start: int, stop: int) -> Download:
         return Download(cut_plan(plan, start, stop).values())
 
-    for start, stop, download in downloads_within(_FETCH_BYTES, download_for, 0, count):
+    for start, stop, download in downloads_within(FETCH_BYTES, download_for, 0, count):
         yield start, stop, download.run().applied_to(cut_plan(plan, start, stop))
         del download
 

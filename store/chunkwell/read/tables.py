@@ -12,8 +12,9 @@ from chunkwell.errors import DatasetNotFoundError
 from chunkwell.pickles import reduced
 from chunkwell.read import chunks
 from chunkwell.schema import Column, traits_of
-from chunkwell.storage.base import Storage
+from chunkwell.storage.base import MOUNTED_KEY, Storage
 from chunkwell.versions import log
+from chunkwell.versions.branch import MAIN, on_branch
 from chunkwell.versions.deleted import load_deletions
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
@@ -159,6 +160,11 @@ class Snapshot(Table):
     def fingerprint(self) -> str:
         return self.manifest.commit_id
 
+    @property
+    def shared_name(self) -> str:
+        """The dataset's place, whatever the branch."""
+        return on_branch(self.storage, MAIN).name
+
     def writable(self) -> "Snapshot":
         """Itself. Raises, before any work is done, if this release cannot commit here."""
         self.manifest.check_changeable(self.storage.name)
@@ -167,7 +173,8 @@ class Snapshot(Table):
 
     def remember(self) -> None:
         if self.storage.cache_size:
-            self.storage.remember(log.manifest_key(self.manifest.version), self.manifest.encode())
+            for key in log.manifest_key(self.manifest.version), MOUNTED_KEY:
+                self.storage.remember(key, self.manifest.encode())
 
     def release(self) -> None:
         """Empties the caches in place, since reads on other threads may be using them."""

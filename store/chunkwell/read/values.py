@@ -28,10 +28,12 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
             if count > 1 and sum([found.size for found in plan.excerpts if found]) > _GATHER_BYTES:
                 return _by_halves(plan, form)
             parts = decode_parts(codec, gather(plan, codec.keeps_samples), plan.excerpts)
-            if form in ("raw", "sample"):
+            if form in ("raw", "sample", "bytes"):
                 samples = [(None, None) if one is None else codec.sample_of(one) for one in parts]
                 return decode(codec, form, [one for one, _ in samples], [one for _, one in samples])
             return parts
+        if form == "bytes":
+            return gather(plan, False)
         if form != "value":
             return decode(codec, form, gather(plan, False), plan.shapes())
         if column.is_plain:

@@ -15,6 +15,9 @@ from chunkwell.util.failures import blame_row
 from chunkwell.util.permutation import derive_key, shuffled
 from chunkwell_encoders.base import Array
 
+ROW_NUMBER = "_row"
+"""What queries and frames call a row's number."""
+
 
 class View(NamedTuple):
     """Some columns of a table."""
@@ -102,3 +105,11 @@ def joined(datasets: Sequence[Handle]) -> Table:
                 )
             first[name] = joint
     return concatenated([part.table for part in parts], list(first))
+
+
+def dataset_rows(table: Table) -> Array:
+    """Each row's number in the version that stores it."""
+    numbers = np.empty(table.length, np.int64)
+    for snapshot, stored, places, _ in table.route(np.arange(table.length)):
+        numbers[slice(None) if places is None else places] = snapshot.deletions.row_numbers(stored)
+    return numbers

@@ -37,24 +37,24 @@ class Windowed(Table):
     has_windows = True
 
     def __init__(self, parent: Table, *spans: Any) -> None:
-        self._parent, self._spans = parent, Spans(*spans)
-        self._ends = self._spans.counts.cumsum()
+        self.parent, self.spans = parent, Spans(*spans)
+        self._ends = self.spans.counts.cumsum()
         self._end_rows = self._ends.data  # Single numbers are quicker to take from this.
         self.length, self.depth = int(self._ends[-1:].sum()), parent.depth + 1
         # Where run `r` has row `i`, that starts at `_bases[r] + i * stride`, modulo 2**64.
-        self._bases = self._spans.starts - (self._ends - self._spans.counts) * self._spans.stride
-        kinds = dict.fromkeys(PLACE_COLUMNS, _kind_of(self._spans.sources))
-        kinds |= {name: _kind_of(values) for name, values in self._spans.fields.items()}
+        self._bases = self.spans.starts - (self._ends - self.spans.counts) * self.spans.stride
+        kinds = dict.fromkeys(PLACE_COLUMNS, _kind_of(self.spans.sources))
+        kinds |= {name: _kind_of(values) for name, values in self.spans.fields.items()}
         self.schema, trees = {**parent.schema, **kinds}, parent.snapshots[0].trees
         self.added = {n: chunks.Column(trees, n, StoredColumn("", k)) for n, k in kinds.items()}
         """The columns that the parent does not store."""
-        self.share = _share_of_recording(self._spans)
+        self.share = _share_of_recording(self.spans)
         """About how much of its recording a window covers."""
         self._fingerprint = ""
 
     @property
     def snapshots(self) -> Sequence[Snapshot]:
-        return self._parent.snapshots
+        return self.parent.snapshots
 
     def _runs(self, rows: Array) -> Array:
         return rows if self.length == len(self._ends) else self._ends.searchsorted(rows, "right")
@@ -64,23 +64,23 @@ class Windowed(Table):
             Route(
                 snapshot, stored, places, (*inner, (self, rows if places is None else rows[places]))
             )
-            for snapshot, stored, places, inner in self._parent.route(self.sources(rows))
+            for snapshot, stored, places, inner in self.parent.route(self.sources(rows))
         ]
 
     def route_one(self, row: int) -> OneRoute:
-        source = self._spans.sources.item(bisect_right(self._end_rows, row))
-        snapshot, stored, inner = self._parent.route_one(source)
+        source = self.spans.sources.item(bisect_right(self._end_rows, row))
+        snapshot, stored, inner = self.parent.route_one(source)
         return snapshot, stored, (*inner, (self, row))
 
     def sources(self, rows: Array) -> Array:
-        found: Array = self._spans.sources[self._runs(rows)]
+        found: Array = self.spans.sources[self._runs(rows)]
         return found
 
     def times(self, rows: Array) -> tuple[Array, Array]:
         """The start and the exclusive end of each window, in its source row's time."""
         runs = self._runs(rows)
-        starts = self._bases[runs] + rows * self._spans.stride
-        return starts, starts + self._spans.lengths[runs]
+        starts = self._bases[runs] + rows * self.spans.stride
+        return starts, starts + self.spans.lengths[runs]
 
     def values(self, name: str, rows: Array) -> Array | list[Any]:
         """Of one of the `added` columns."""
@@ -90,12 +90,12 @@ class Windowed(Table):
                 if name == "source_row"
                 else self.times(rows)[name == "window_end"]
             )
-        values: Array = self._spans.fields[name][self._runs(rows)]
+        values: Array = self.spans.fields[name][self._runs(rows)]
         return values.tolist() if values.dtype.kind in "US" else values
 
     def time_range(self, row: int) -> TimeRange:
         """As `times` for one row, in a fraction of its time."""
-        spans, run = self._spans, bisect_right(self._end_rows, row)
+        spans, run = self.spans, bisect_right(self._end_rows, row)
         start = spans.starts.item(run) + spans.stride * (row - (run and self._end_rows[run - 1]))
         return TimeRange(start, start + spans.lengths.item(run) - 1, start)
 
@@ -104,22 +104,22 @@ class Windowed(Table):
         if name in PLACE_COLUMNS[1:]:
             times = self.time_range(row)
             return np.array(times.low if name == "window_start" else times.high + 1)
-        values = self._spans.fields.get(name, self._spans.sources)
+        values = self.spans.fields.get(name, self.spans.sources)
         run = bisect_right(self._end_rows, row)
         return values.item(run) if values.dtype.kind in "US" else np.array(values[run])
 
     @property
     def fingerprint(self) -> str:
         if not self._fingerprint:
-            *arrays, stride, fields = self._spans
-            digest = checksum(ascii([self._parent.fingerprint, stride, *fields]).encode())
+            *arrays, stride, fields = self.spans
+            digest = checksum(ascii([self.parent.fingerprint, stride, *fields]).encode())
             for values in (*arrays, *fields.values()):
                 digest = checksum(values.tobytes(), digest)
             self._fingerprint = f"{digest:016x}"
         return self._fingerprint
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced("windows", self._parent, *self._spans)
+        return reduced("windows", self.parent, *self.spans)
 
 
 def time_ranges(route: Route) -> list[TimeRange]:

@@ -5,8 +5,10 @@ from chunkwell.schema.checks import checked_schema, known_columns
 from chunkwell.schema.column import (
     Column,
     Traits,
+    class_names,
     column_from_json,
     column_to_json,
+    numbers_alike,
     read_alike,
     traits_of,
 )
@@ -44,10 +46,12 @@ __all__ = [
     "Video",
     "checked_schema",
     "checked_sensor",
+    "class_names",
     "column_from_json",
     "column_to_json",
     "joint_kind",
     "known_columns",
+    "numbers_alike",
     "plain_kind",
     "read_alike",
     "traits_of",

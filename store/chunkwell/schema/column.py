@@ -1,6 +1,7 @@
 """What every kind of column has, and the registry of kinds."""
 
 import dataclasses
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -156,3 +157,17 @@ def read_alike(first: Column, second: Column) -> bool:
     """Whether a stored sample gives the same value in both columns."""
     ignored = dict.fromkeys(first._writers_settings)
     return column_to_json(first) | ignored == column_to_json(second) | ignored
+
+
+def class_names(kind: Column) -> Mapping[int, str]:
+    """The name of each class, by its index or id. Empty for a kind that has none."""
+    traits = traits_of(kind)
+    return traits.classes or dict(enumerate(traits.class_names or ()))
+
+
+def numbers_alike(first: Column, second: Column) -> bool:
+    """Whether one column's classes are the start of the other's, so that numbers carry over."""
+    if first is second:
+        return True
+    ours, theirs = (traits_of(k).class_names or class_names(k).items() for k in (first, second))
+    return all(map(operator.eq, ours, theirs))

@@ -9,6 +9,9 @@ from typing import NamedTuple
 from chunkwell.errors import StorageError, UsageError
 from chunkwell_encoders.base import Buffer
 
+MOUNTED_KEY = "mounted"
+"""In a cache, the manifest that was last mounted."""
+
 
 class MissingFile(StorageError):
     """No file has this key. Callers turn it into the error that it means to them."""
@@ -75,6 +78,10 @@ class Storage(ABC):
         """Tells apart places of one name, such as on different servers. It may hold secrets."""
         return self.name
 
+    def describe(self, key: str) -> str:
+        """For messages: a file's path under the root."""
+        return key
+
     @abstractmethod
     def read(self, key: str) -> bytes: ...
 
@@ -91,8 +98,8 @@ class Storage(ABC):
     def measure(self, size: int, chunks: int) -> None:  # noqa: B027
         """Tells a cache how large the dataset is."""
 
-    def remember(self, key: str, manifest: bytes) -> None:  # noqa: B027
-        """Tells a cache which manifest an offline mount should open."""
+    def remember(self, key: str, data: bytes) -> None:  # noqa: B027
+        """Gives a cache a small file that an offline mount will need."""
 
     def uncached(self) -> "Storage":
         """The same files, read from where they really are."""

@@ -11,9 +11,6 @@ from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage
 from chunkwell.storage.disk_cache import DiskCache, footprint
 from chunkwell_encoders.base import Buffer, checksum
 
-MOUNTED_KEY = "mounted"
-"""Offline, the manifest that was last mounted."""
-
 
 class CachedStorage(Storage):
     """Chunks and pages never change and have random names, so a cached one is never stale.
@@ -52,10 +49,9 @@ class CachedStorage(Storage):
         self.misses += 1
         return self._origin
 
-    def remember(self, key: str, manifest: bytes) -> None:
+    def remember(self, key: str, data: bytes) -> None:
         if not self.offline:
-            self._cache.put_whole(self._name(key), manifest)
-            self._cache.put_whole(self._name(MOUNTED_KEY), manifest)
+            self._cache.put_whole(self._name(key), data)
 
     def read(self, key: str) -> bytes:
         return self.read_many([key])[0]

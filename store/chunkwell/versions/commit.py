@@ -12,7 +12,8 @@ from chunkwell.schema import Column, checked_schema
 from chunkwell.storage.base import Storage
 from chunkwell.util.arguments import byte_count
 from chunkwell.versions import log
-from chunkwell.versions.manifest import Manifest, empty_columns, encode_attrs, new_id, now
+from chunkwell.versions.branch import branch_of
+from chunkwell.versions.manifest import Manifest, RowIds, empty_columns, encode_attrs, new_id, now
 from chunkwell.versions.turn import Turn
 
 _RACE_SECONDS = 300.0
@@ -31,7 +32,10 @@ def empty_manifest(
 
 def in_place_of(empty: Manifest, head: Manifest) -> Manifest:
     """`head` with its columns, rows and attributes given up for those of an `empty_manifest`."""
-    return replace(empty, dataset_id=head.dataset_id, version=head.version)
+    ids = RowIds(head.closed_row_ids().root)
+    return replace(
+        empty, dataset_id=head.dataset_id, version=head.version, merged=head.merged, row_ids=ids
+    )
 
 
 def create_dataset(storage: Storage, empty: Manifest, overwrite: bool = False) -> Manifest:
@@ -67,6 +71,7 @@ def commit(
                     "open it again"
                 )
             head.check_changeable(storage.name)
+            head = head.continued_on(branch_of(storage).id)
             manifest = successor(head, change(head), message)
             if publish(storage, manifest):
                 return manifest
@@ -94,6 +99,8 @@ def check_message(message: object) -> None:
 def successor(head: Manifest, content: Manifest, message: str) -> Manifest:
     return replace(
         content,
+        writer_features=tuple(dict.fromkeys(head.writer_features + content.writer_features)),
+        branch=head.branch,
         version=head.version + 1,
         commit_id=new_id(),
         parent=head.commit_id,

@@ -1,12 +1,12 @@
 """Earlier versions: listing, tagging and restoring them."""
 
-import re
+import operator
 import warnings
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from chunkwell.errors import (
     AccessDeniedError,
@@ -15,14 +15,14 @@ from chunkwell.errors import (
     DatasetNotFoundError,
     UsageError,
 )
-from chunkwell.storage.base import MissingFile, Storage
+from chunkwell.storage.base import Storage
 from chunkwell.util.arguments import whole_number
 from chunkwell.versions import log
+from chunkwell.versions.branch import MAIN, Branch, Point, branch_of, on_branch
 from chunkwell.versions.commit import commit, publish, successor
-from chunkwell.versions.manifest import Manifest, new_id, seal, unseal
-from chunkwell_encoders.base import Damaged
+from chunkwell.versions.manifest import Manifest, new_id
+from chunkwell.versions.names import Names
 
-_TAG = re.compile(r"(?![0-9]+$)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _READ_AT_ONCE = 256
 
 
@@ -34,19 +34,48 @@ class Version(NamedTuple):
     tags: tuple[str, ...]
 
 
-def _read_those_present(storage: Storage, keys: list[str]) -> list[bytes | None]:
-    try:
-        return [*storage.read_many(keys)]
-    except MissingFile:
-        return [log.read_if_present(storage, key) for key in keys]
+class Bookmark(NamedTuple):
+    """A version, and the branch on which to open it."""
+
+    branch: Branch
+    version: int
+
+    @classmethod
+    def of(cls, storage: Storage, version: int) -> "Bookmark":
+        branch = branch_of(storage)
+        return cls(MAIN if branch.point(version).branch == MAIN.id else branch, version)
+
+    @property
+    def point(self) -> Point:
+        return self.branch.point(self.version)
+
+    def to_json(self) -> dict[str, Any]:
+        branch = {} if self.branch == MAIN else {"branch": self.branch.to_json()}
+        return {"version": self.version, **branch}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Bookmark":
+        branch = Branch.from_json(fields["branch"]) if "branch" in fields else MAIN
+        return cls(branch, operator.index(fields["version"]))
+
+
+# Apart, since the first release would take any number in tags/ for a version of main.
+_MAIN_TAGS = Names("tags", "tag", Bookmark.from_json, "untag and tag again")
+_BRANCH_TAGS = Names("branch-tags", "tag", Bookmark.from_json, "untag and tag again")
+TAG_FOLDERS = [_MAIN_TAGS, _BRANCH_TAGS]
 
 
 def manifests(storage: Storage, newest: int) -> Iterator[tuple[int, Manifest | Exception]]:
     """From `newest` down: each manifest, or why it cannot be read."""
-    numbers = range(newest, log.first_version(storage) - 1, -1)
+    return read_manifests(storage, range(newest, log.first_version(storage) - 1, -1))
+
+
+def read_manifests(
+    storage: Storage, numbers: Sequence[int]
+) -> Iterator[tuple[int, Manifest | Exception]]:
     for start in range(0, len(numbers), _READ_AT_ONCE):
         some = numbers[start : start + _READ_AT_ONCE]
-        files = _read_those_present(storage, list(map(log.manifest_key, some)))
+        files = log.read_those_present(storage, list(map(log.manifest_key, some)))
         for number, data in zip(some, files, strict=True):
             try:
                 yield number, log.parse(storage, number, data or b"")
@@ -55,92 +84,103 @@ def manifests(storage: Storage, newest: int) -> Iterator[tuple[int, Manifest | E
 
 
 def history(storage: Storage, newest: int) -> list[Version]:
-    names: dict[int, tuple[str, ...]] = {}
+    names: dict[Point, tuple[str, ...]] = {}
     try:
         listed = tags(storage)
     except AccessDeniedError as error:
         warnings.warn(f"tags are left out, as they cannot be listed: {error}", stacklevel=3)
         listed = {}
-    for name, version in listed.items():
-        names[version] = (*names.get(version, ()), name)
+    for name, tag in listed.items():
+        names[tag.point] = (*names.get(tag.point, ()), name)
+    point = branch_of(storage).point
     return [
-        Version(number, found.moment, found.message, found.rows, names.get(number, ()))
+        Version(number, found.moment, found.message, found.rows, names.get(point(number), ()))
         for number, found in manifests(storage, newest)
         if isinstance(found, Manifest)
     ][::-1]
 
 
-def _tag_key(name: str) -> str:
-    if not isinstance(name, str) or not _TAG.fullmatch(name):
-        raise UsageError(
-            "a tag is up to 100 letters, digits, dots, dashes and underscores, and not a number; "
-            f"found {name!r}"
-        )
-    return f"tags/{name}"
+def tags(storage: Storage) -> dict[str, Bookmark]:
+    """Of all branches."""
+    return _BRANCH_TAGS.all(storage) | _MAIN_TAGS.all(storage)
 
 
-def _tagged(storage: Storage, name: str) -> int:
-    data = log.read_if_present(storage, _tag_key(name))
-    if data is None:
-        raise DatasetNotFoundError(f"dataset {storage.name} has no tag {name!r}")
-    return _parse_tag(storage, name, data)
+def find_tag(storage: Storage, name: str) -> Bookmark | None:
+    return _MAIN_TAGS.get(storage, name) or _BRANCH_TAGS.get(storage, name)
 
 
-def _parse_tag(storage: Storage, name: str, data: bytes) -> int:
-    with suppress(Damaged):
-        if type(version := unseal(data).get("version")) is int:
-            return version
-    raise CorruptionError(f"dataset {storage.name}: tags/{name} is damaged; untag and tag again")
-
-
-def tags(storage: Storage) -> dict[str, int]:
-    listed = (file.key.removeprefix("tags/") for file in storage.list("tags"))
-    names = sorted(filter(_TAG.fullmatch, listed))  # The others are temporary files.
-    files = zip(names, _read_those_present(storage, list(map(_tag_key, names))), strict=True)
-    return {name: _parse_tag(storage, name, data) for name, data in files if data is not None}
-
-
-def resolve(storage: Storage, version: int | str) -> Manifest:
+def resolve(storage: Storage, version: int | str) -> tuple[Storage, Manifest]:
+    """A version of this branch, or a tagged one of any, with the storage of its branch."""
     if not isinstance(version, str):
-        return log.read_version(storage, whole_number("version", version))
+        return storage, log.read_version(storage, whole_number("version", version))
     if version.isdecimal():
         raise UsageError(f"a str names a tag; for version {version}, pass the number")
-    return log.read_version(storage, _tagged(storage, version))
+    if (tag := find_tag(storage, version)) is None:
+        raise DatasetNotFoundError(f"dataset {storage.name} has no tag {version!r}")
+    if tag.point != branch_of(storage).point(tag.version):
+        storage = on_branch(storage, tag.branch)
+    return storage, log.read_version(storage, tag.version)
 
 
 def add_tag(storage: Storage, name: str, version: int) -> None:
-    if not storage.create(_tag_key(name), seal({"version": version})):
-        if (taken := _tagged(storage, name)) != version:
-            raise ConflictError(f"tag {name!r} is on version {taken}; untag it first to move it")
+    tag = Bookmark.of(storage, version)
+    folder, other = TAG_FOLDERS if tag.branch == MAIN else TAG_FOLDERS[::-1]
+    if not folder.create(storage, name, tag.to_json()):
+        if (taken := folder.get(storage, name)) is None or taken.point != tag.point:
+            raise _tag_is_taken(name, taken)
         return
-    try:
-        log.read_version(storage, version)  # Afterwards, since gc may be expiring it right now.
-    except DatasetNotFoundError:
-        storage.delete([_tag_key(name)])
+    try:  # Afterwards, since another tag may be made, or gc be expiring the version, right now.
+        if taken := other.get(storage, name):
+            raise _tag_is_taken(name, taken)
+        log.read_version(storage, version)
+    except (ConflictError, DatasetNotFoundError):
+        storage.delete([folder.key(name)])
         raise
 
 
+def _tag_is_taken(name: str, tag: Bookmark | None) -> ConflictError:
+    branch = f" of branch {tag.branch.name!r}" if tag and tag.branch != MAIN else ""
+    place = f"version {tag.version}{branch}" if tag else "another version"
+    return ConflictError(f"tag {name!r} is on {place}; untag it first to move it")
+
+
 def remove_tag(storage: Storage, name: str) -> None:
-    if log.read_if_present(storage, _tag_key(name)) is None:
+    folder = next((folder for folder in TAG_FOLDERS if folder.exists(storage, name)), None)
+    if folder is None:
         raise DatasetNotFoundError(f"dataset {storage.name} has no tag {name!r}")
-    storage.delete([_tag_key(name)])
-    storage.sync("tags")
+    folder.remove(storage, name)
+
+
+@contextmanager
+def held(storage: Storage, version: int, purpose: str) -> Iterator[None]:
+    """Tags a version while a commit takes over its files, so that gc cannot remove them."""
+    add_tag(storage, name := f"{purpose}-{new_id()}", version)
+    try:
+        yield
+    finally:
+        storage.delete([folder.key(name) for folder in TAG_FOLDERS])
 
 
 def restore(storage: Storage, version: int | str) -> Manifest:
     """Commits an earlier version's content again, even where the newest manifest is damaged."""
-    # Under a tag of its own meanwhile, so that gc cannot take the files away.
-    source, guard = resolve(storage, version), f"restoring-{new_id()}"
-    add_tag(storage, guard, source.version)
-    try:
-        content, message = replace(source, layout=new_id()), f"restore version {source.version}"
+    place, source = resolve(storage, version)
+    content = replace(source, layout=new_id(), row_ids=source.closed_row_ids())
+    message = f"restore version {source.version}"
+
+    def change(head: Manifest) -> Manifest:
+        # Going back on a branch also forgets its merges since, so that they can be made again.
+        return content if source.branch == head.branch else replace(content, merged=head.merged)
+
+    with held(place, source.version, "restoring"):
         newest, data = log.find_newest(storage)
         try:
             log.parse(storage, newest, data or b"")
         except CorruptionError:
-            manifest = replace(successor(source, content, message), version=newest + 1)
+            sound = (
+                found for _, found in manifests(storage, newest) if isinstance(found, Manifest)
+            )
+            head = next(sound, source).continued_on(branch_of(storage).id)
+            manifest = replace(successor(head, change(head), message), version=newest + 1)
             if publish(storage, manifest):
                 return manifest
-        return commit(storage, source, lambda _: content, message)
-    finally:
-        storage.delete([_tag_key(guard)])
+        return commit(storage, source, change, message)

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from chunkwell.errors import AccessDeniedError, CorruptionError, DatasetNotFoundError
 from chunkwell.storage.base import MissingFile, Storage, best_effort
+from chunkwell.versions.branch import FOLDER, MAIN, branch_of
 from chunkwell.versions.manifest import Manifest, new_id, seal, unseal
 from chunkwell_encoders.base import FORMAT_VERSION, Damaged
 
@@ -22,6 +23,13 @@ def read_if_present(storage: Storage, key: str) -> bytes | None:
         if not _denies_what_is_missing(storage):
             return storage.read(key)  # Raises the refusal, if it still stands.
     return None
+
+
+def read_those_present(storage: Storage, keys: list[str]) -> list[bytes | None]:
+    try:
+        return [*storage.read_many(keys)]
+    except MissingFile:
+        return [read_if_present(storage, key) for key in keys]
 
 
 def _denies_what_is_missing(storage: Storage) -> bool:
@@ -88,7 +96,8 @@ def parse(storage: Storage, version: int, data: bytes) -> Manifest:
 
 def _damaged(storage: Storage, version: int, problem: str) -> CorruptionError:
     advice = f"; the one before opens with cw.open(..., version={version - 1})" if version else ""
-    return CorruptionError(f"dataset {storage.name}: {manifest_key(version)} {problem}{advice}")
+    key = storage.describe(manifest_key(version))
+    return CorruptionError(f"dataset {storage.name}: {key} {problem}{advice}")
 
 
 def read_version(storage: Storage, version: int) -> Manifest:
@@ -105,7 +114,22 @@ def read_version(storage: Storage, version: int) -> Manifest:
     return parse(storage, version, data)
 
 
+def check_still_there(storage: Storage, manifest: Manifest) -> None:
+    if read_version(storage, manifest.version).commit_id != manifest.commit_id:
+        raise DatasetNotFoundError(f"dataset {storage.name} was replaced since it was opened")
+
+
+def _check_not_deleted(storage: Storage) -> None:
+    if (branch := branch_of(storage)) == MAIN:
+        return
+    data = read_if_present(storage, f"{FOLDER}/{branch.name}")
+    with suppress(Damaged):  # Reported to whoever opens it by name.
+        if data is None or unseal(data).get("id") != branch.id:
+            raise DatasetNotFoundError(f"dataset {storage.name}: this branch was deleted")
+
+
 def read_newest(storage: Storage, at_least: int = 0) -> Manifest:
+    _check_not_deleted(storage)
     version, data = find_newest(storage, at_least)
     if data is None:
         raise _damaged(storage, version, "is missing")
@@ -115,9 +139,10 @@ def read_newest(storage: Storage, at_least: int = 0) -> Manifest:
 def find_newest(storage: Storage, at_least: int = 0) -> tuple[int, bytes | None]:
     """The newest version's number and bytes. Three requests when the hint is current."""
     hint = _read_hint(storage)
-    found = max(hint or 0, at_least)
+    known = max(hint or 0, branch_of(storage).first_own_version - 1)
+    found = max(known, at_least)
     data = read_if_present(storage, manifest_key(found))
-    if data is None and found > (hint or 0):
+    if data is None and found > known:
         return find_newest(storage)  # Not the dataset that the caller knew.
     # Gallop forward to a number that is free, then bisect.
     step, missing = 1, None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -17,6 +17,9 @@ from chunkwell_encoders.codecs.json import dumps, loads
 from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.limits import MAX_COLUMNS
 
+MAIN_ID = "main"
+BRANCHES_FEATURE = "branches"
+"""The writer feature of a dataset that has had a branch or a saved view."""
 _HEAD = b'{"checksum":"%016x",'
 _HEAD_SIZE = len(_HEAD % 0)
 _SHARED_KIND_BYTES = 32 << 10
@@ -80,6 +83,25 @@ def empty_columns(schema: Mapping[str, Column]) -> dict[str, StoredColumn]:
     return {name: StoredColumn(new_id()[:16], kind) for name, kind in schema.items()}
 
 
+class RowIds(NamedTuple):
+    """The ids of a version's first stored rows, which came from other origins: see `row_ids`."""
+
+    root: str
+    """The layout at which the record begins. Ids compare only under one root."""
+    rows: int = 0
+    file: tuple[str, str] | None = None
+    """The id and checksum of a file with the first runs."""
+    runs: tuple[tuple[int, ...], ...] = ()
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "RowIds":
+        file = fields["file"] and tuple(fields["file"])
+        runs = tuple(tuple(_typed(number, int) for number in run) for run in fields["runs"])
+        if (file and (len(file) != 2 or not "".join(file).isalnum())) or {*map(len, runs)} - {3}:
+            raise TypeError("row_ids has an invalid file or run")
+        return cls(_typed(fields["root"], str), _typed(fields["rows"], int), file, runs)
+
+
 @dataclass(frozen=True)
 class Manifest:
     dataset_id: str
@@ -98,11 +120,43 @@ class Manifest:
     time: str = field(default_factory=now)
     message: str = ""
     writer_features: tuple[str, ...] = ()
-    """Additions of later releases, which this one can read past but would lose or break."""
+    """Additions that a release which lacks them can read past, but would lose or break."""
+    branch: str = MAIN_ID
+    """The id of the branch on which it was committed."""
+    merged: dict[str, int] = field(default_factory=dict)
+    """The last version of each other branch, by id, that it descends from or has merged."""
+    row_ids: RowIds | None = None
 
     def check_changeable(self, dataset: str) -> None:
-        if self.writer_features:
-            raise _needs_upgrade(dataset, _lacked(self.writer_features), "change or copy")
+        if unknown := [name for name in self.writer_features if name != BRANCHES_FEATURE]:
+            raise _needs_upgrade(dataset, _lacked(unknown), "change or copy")
+
+    @property
+    def ancestry(self) -> dict[str, int]:
+        return {**self.merged, self.branch: self.version}
+
+    @property
+    def origin(self) -> int:
+        """The first half of the id of any row that is appended to this version."""
+        return checksum(f"{self.layout} {self.branch}".encode(errors="replace")) >> 1
+
+    def closed_row_ids(self) -> RowIds:
+        """With those of all its stored rows, for a version that goes on under another origin."""
+        ids = self.row_ids or RowIds(self.layout)
+        if appended := self.stored_rows - ids.rows:
+            runs = (*ids.runs, (self.origin, ids.rows, appended))
+            return ids._replace(rows=self.stored_rows, runs=runs)
+        return ids
+
+    def continued_on(self, branch: str) -> "Manifest":
+        """As a branch that starts at this version takes it over, for its first commit."""
+        if branch == self.branch:
+            return self
+        return replace(self, branch=branch, merged=self.ancestry, row_ids=self.closed_row_ids())
+
+    def detached(self) -> "Manifest":
+        """For a copy, which has no other version, branch or saved view."""
+        return replace(self, writer_features=(), branch=MAIN_ID, merged={}, row_ids=None)
 
     @property
     def ledger_keys(self) -> list[str]:
@@ -138,6 +192,11 @@ class Manifest:
 
     def encode(self) -> bytes:
         self._check_aligned()
+        lineage = {
+            "branch": self.branch != MAIN_ID and self.branch,
+            "merged": self.merged,
+            "row_ids": self.row_ids and self.row_ids._asdict(),
+        }
         return seal(
             {
                 "format": FORMAT_VERSION,
@@ -155,6 +214,7 @@ class Manifest:
                 "import": self.imported,
                 "chunk_size": self.chunk_size,
                 "rows": self.stored_rows,
+                **{key: value for key, value in lineage.items() if value},
                 "columns": [
                     {
                         "name": name,
@@ -208,6 +268,7 @@ class Manifest:
                 time=fields["time"],
                 message=fields["message"],
                 writer_features=tuple(fields["writer_features"]),
+                **_lineage(fields),
             )
             if not columns or deleted.rows > rows or manifest.moment.tzinfo is None:
                 raise Damaged("it has no column, deletes rows it lacks, or its time has no zone")
@@ -218,6 +279,20 @@ class Manifest:
         except (ChunkwellError, KeyError, TypeError, ValueError) as error:
             raise Damaged(f"a field is missing or invalid: {error!r:.200}") from error
         return manifest
+
+
+def _lineage(fields: dict[str, Any]) -> dict[str, Any]:
+    """Those of `branch`, `merged` and `row_ids` that a manifest has."""
+    found: dict[str, Any] = {}
+    if "branch" in fields:
+        found["branch"] = _typed(fields["branch"], str)
+    if "merged" in fields:
+        found["merged"] = {k: _typed(v, int) for k, v in _typed(fields["merged"], dict).items()}
+        if not all(map(str.isalnum, found["merged"])):
+            raise TypeError("merged names an invalid branch")
+    if "row_ids" in fields:
+        found["row_ids"] = RowIds.from_json(fields["row_ids"])
+    return found
 
 
 def _typed(value: Any, expected: type) -> Any:

@@ -83,6 +83,11 @@ class ColumnWriter:
         except Refused as error:
             raise SchemaError(str(error)) from None
 
+    def filler(self) -> Sample:
+        """What a deleted row holds: None, or zeros in a column of one shape that has no None."""
+        size = None if self.nullable else self.codec.plain_size
+        return (b"", None) if size is None else (bytes(size), self.codec.fixed_shape)
+
     def withdraw(self, sample: Sample) -> None:
         """Deletes any files of a sample that was encoded, and will not be added."""
 

@@ -1,7 +1,8 @@
 """Updates and deletes, applied to whichever version is the newest when they commit."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,14 @@ from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.format.chunk_index import Entry
+
+
+class Merged(NamedTuple):
+    """How many of a frame's rows updated a row, were appended, or were left out."""
+
+    updated: int
+    inserted: int
+    unmatched: int
 
 
 class Collision(Exception):
@@ -47,12 +56,17 @@ class Edits:
         """A digest of each sample that this writer has committed in later versions."""
         self.updates: dict[str, dict[int, Sample]] = {}
         self.deletes: list[Array] = []
+        self.checks: list[Callable[[Manifest], None]] = []
+        """Each raises `Collision` for a version in which these edits no longer make sense."""
         self.count = 0
         self._rewritten: dict[Entry, list[Entry]] = {}  # Kept for when a commit loses a race.
 
     @property
     def is_empty(self) -> bool:
         return not (self.updates or any(map(len, self.deletes)))
+
+    def deleted_rows(self) -> Array:
+        return np.concatenate([np.zeros(0, np.int64), *self.deletes])
 
     def after(self, landed: Manifest) -> "Edits":
         """The empty edits with which the writer goes on."""
@@ -66,7 +80,7 @@ class Edits:
         return following
 
     def apply(self, base: Manifest, head: Manifest, trees: Trees, uploads: Uploads) -> Manifest:
-        deletes = np.concatenate([np.zeros(0, np.int64), *self.deletes])
+        deletes = self.deleted_rows()
         updated = {
             column.id: (Column(trees, name, column), np.sort(list(self.updates[column.id])))
             for name, column in head.columns.items()
@@ -84,7 +98,15 @@ class Edits:
         for place, samples in stored_samples(unwritten):
             column = place.column
             updates, rows = self.updates[column.stored.id], updated[column.stored.id][1]
-            for row in _within(place, rows).tolist():
+            changed = [
+                row
+                for row in _within(place, rows).tolist()
+                if samples[row - place.start] != updates[row]
+            ]
+            if not changed:
+                self._rewritten[place.entry] = [place.entry]
+                continue
+            for row in changed:
                 samples[row - place.start] = updates[row]
             writer = column_writer(column.stored.kind, head.chunk_size, uploads)
             for sample in samples:
@@ -109,15 +131,19 @@ class Edits:
     def _check_values(self, base: Manifest, head: Manifest, trees: Trees, deletes: Array) -> None:
         """Each value that is edited must still be the one that this writer saw, or put there."""
         seen = {column.id: column for column in self._seen.columns.values()}
+        in_base = {column.id: column for column in base.columns.values()}
         for name, column in head.columns.items():
             if column.id not in seen:
                 continue
             rows = np.union1d(np.array(list(self.updates.get(column.id, ())), np.int64), deletes)
             own, now = self._own.get(column.id, {}), Column(trees, name, column)
             is_own = np.array([row in own for row in rows.tolist()], bool)
+            is_later = rows >= self._seen.stored_rows  # Found by key, among those appended since.
+            before = [Column(trees, name, one.get(column.id, column)) for one in (seen, in_base)]
             try:
                 for row in chain(
-                    _changed(Column(trees, name, seen[column.id]), now, rows[~is_own]),
+                    _changed(before[0], now, rows[~is_own & ~is_later]),
+                    _changed(before[1], now, rows[~is_own & is_later]),
                     _overwritten(now, own, rows[is_own]),
                 ):
                     number = _number(trees, base, row)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from chunkwell.errors import ConflictError
-from chunkwell.schema import Column, traits_of
+from chunkwell.schema import Column, class_names, numbers_alike
 from chunkwell.versions.commit import commit
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
@@ -68,6 +68,8 @@ class Changes:
         return replace(head, imported=self.imported)
 
     def _merge_rows(self, head: Manifest, trees: Trees, lease: Lease) -> Manifest:
+        for check in self.edits.checks if self.edits else ():
+            check(head)
         if self.edits and not self.edits.is_empty:
             if head.layout != self.layout:
                 raise Collision("compact() or restore() has renumbered the rows")
@@ -90,7 +92,7 @@ class Changes:
         ours, merged = decode_attrs(self.attrs), decode_attrs(head.attrs)
         theirs = {*changed_attrs(self.base.attrs, head.attrs), *self.others_attrs}
         for key in changed_attrs(self.base.attrs, self.attrs):
-            if _text_of(ours, key) == _text_of(merged, key):
+            if attr_text(ours, key) == attr_text(merged, key):
                 continue
             if key in theirs:
                 raise Collision(f"another writer has set attrs[{key!r}]")
@@ -104,24 +106,20 @@ class Changes:
         columns = dict(head.columns)
         for name, column in head.columns.items():
             kind = self.kinds.get(column.id, column.kind)
-            ours, theirs = _classes_of(kind), _classes_of(column.kind)
-            if any(a != b for a, b in zip(ours, theirs, strict=False)):
+            if kind is column.kind:
+                continue
+            if not numbers_alike(kind, column.kind):
                 raise Collision(f"other label names were added to {name!r}")
-            if len(ours) > len(theirs):
+            if len(class_names(kind)) > len(class_names(column.kind)):
                 columns[name] = replace(column, kind=kind)
         return replace(head, columns=columns)
 
 
-def _classes_of(kind: Column) -> Collection[Any]:
-    traits = traits_of(kind)
-    return traits.class_names or (traits.classes or {}).items()
-
-
 def changed_attrs(before: str, after: str) -> list[str]:
     old, new = decode_attrs(before), decode_attrs(after)
-    return [key for key in {**old, **new} if _text_of(old, key) != _text_of(new, key)]
+    return [key for key in {**old, **new} if attr_text(old, key) != attr_text(new, key)]
 
 
-def _text_of(attrs: dict[str, Any], key: str) -> str | None:
+def attr_text(attrs: dict[str, Any], key: str) -> str | None:
     """Compared as text, since NaN differs from itself and True equals 1."""
     return json.dumps(attrs[key], sort_keys=True) if key in attrs else None

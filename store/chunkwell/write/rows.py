@@ -12,6 +12,7 @@ from chunkwell.schema import Column, traits_of
 from chunkwell.versions.lease import Lease
 from chunkwell.write.column import ColumnWriter, Sample
 from chunkwell.write.copying import StoredRow, stored_rows
+from chunkwell.write.frames import length_of
 from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, Refused
@@ -62,6 +63,21 @@ class RowWriter:
             return self.columns[name].encode(value)
         except Refused as error:
             raise self._refused(error, name, value, row) from error.__cause__
+
+    def encode_all(self, name: str, values: Any, rows: Iterable[int]) -> Iterator[Sample]:
+        """Samples of one column, for as many values as there are `rows` to name in a refusal."""
+        if isinstance(values, ColumnView):
+            for row, stored in zip(rows, stored_rows(view_of_column(values)), strict=False):
+                yield self._convert(name, stored, row, values.name)
+        elif (
+            length_of(values)
+            and (array := self.columns[name].codec.encode_many(values)) is not None
+        ):
+            data, shape, size = array.tobytes(), array.shape[1:], array[:1].nbytes
+            yield from [(data[at : at + size], shape) for at in range(0, len(data), size)]
+        else:
+            for row, value in zip(rows, values, strict=False):
+                yield self.encode(name, value, row)
 
     def encode_row(self, row: Mapping[str, Any]) -> list[Sample]:
         """Adds nothing, and a refused row leaves no tiles behind."""
@@ -216,6 +232,12 @@ class RowWriter:
                 column.add(self._convert(name, value, row, *value))
             else:
                 column.add(self.encode(name, value, row))
+
+    def written(self, name: str) -> list[Entry]:
+        """One column's chunks so far, which can now be read."""
+        self.columns[name].flush()
+        self.uploads.wait()
+        return self.columns[name].entries
 
     def finish(self) -> dict[str, list[Entry]]:
         """Each column's chunks, now durable. They are listed until `restart`."""

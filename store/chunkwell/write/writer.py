@@ -3,7 +3,7 @@
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from chunkwell.errors import SchemaError, UsageError
@@ -15,9 +15,10 @@ from chunkwell.versions.commit import check_message
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
 from chunkwell.write.column import Sample
-from chunkwell.write.edits import Edits
+from chunkwell.write.edits import Edits, Merged
 from chunkwell.write.merge import Changes, changed_attrs
 from chunkwell.write.rows import RowWriter
+from chunkwell_encoders.forks import delaying_forks
 
 _Self = TypeVar("_Self", bound="Writer")
 _process_id = os.getpid()
@@ -124,6 +125,42 @@ class Writer:
             self._check_open()
             self._edits.deletes.append(stored)
             self._count_edits(len(stored))
+
+    def merge(self, frame: Any, on: str | Sequence[str], *, insert: bool = False) -> Merged:
+        """Gives the rows that have a frame's keys the frame's other values: all of them, or none.
+
+        Only the frame's columns are written. Keys are looked for in the version that this writer
+        opened or last committed, less the rows that it has deleted since.
+
+        Args:
+            frame: a pandas or Polars DataFrame, an Arrow table, a dataset or view, a dict of
+                columns, or a list of rows.
+            on: the key: one column or several, or "_row" for row numbers as `update` takes them.
+            insert: append the rows whose key is new. Without it they are left out, with a warning.
+
+        Returns:
+            How many rows were `updated` and `inserted`, and how many left `unmatched`.
+
+        Raises:
+            SchemaError: a column is unknown or of another length, a value is refused, or a key is
+                missing, or is twice in the frame or in the dataset.
+        """
+        with delaying_forks:
+            from chunkwell.write.keyed import KeyedMerge
+
+        with self._lock_here():
+            self._check_open()
+            merge = KeyedMerge(frame, on, self._opened, self._base, self._rows, self._edits)
+            updates = merge.updates()
+            if insert:
+                merge.append_unmatched()
+            try:
+                merge.record(updates)
+            except BaseException as error:
+                self._abandon(f"it failed with {error!r}", True)  # Some columns may be updated.
+                raise
+            self._count_edits(0)
+        return merge.outcome()
 
     def _count_edits(self, count: int) -> None:
         self._edits.count += count

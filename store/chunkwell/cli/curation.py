@@ -1,0 +1,135 @@
+"""The commands for queries, saved views and branches."""
+
+import copy
+import json
+from typing import Any
+
+import click
+
+from chunkwell.cli.common import at_version, at_view, columns_option, say, select, takes_dataset
+from chunkwell.dataset import Dataset
+from chunkwell.read.views import ROW_NUMBER
+
+_CELL_WIDTH, _ROWS_AT_ONCE = 40, 1024
+
+
+@click.command()
+@takes_dataset
+@at_version
+@at_view
+@click.argument("text")
+@click.option("--save", metavar="NAME", help="Save the rows as a view of this name.")
+@click.option("--replace", is_flag=True, help="With --save: replace a view of that name.")
+@columns_option
+@click.option(
+    "--count", type=click.IntRange(0), help="Rows to print. Default: 20, or all with --json."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each row.")
+def query(
+    dataset: Dataset,
+    text: str,
+    save: str | None,
+    replace: bool,
+    columns: list[str],
+    count: int | None,
+    as_json: bool,
+) -> None:
+    """Print or save the rows that meet TEXT, which is the SQL that follows WHERE."""
+    if replace and save is None:
+        raise click.UsageError("--replace goes with --save")
+    found = select(dataset.query(text), columns)
+    if save is not None:
+        found.save(save, replace=replace)
+    shown = found.select(slice(count if as_json or count is not None else 0 if save else 20))
+    if as_json:
+        for start in range(0, len(shown), _ROWS_AT_ONCE):
+            for row in _rows(shown.select(slice(start, start + _ROWS_AT_ONCE))):
+                # NaN and infinities become strings, so that strict parsers take the output.
+                text = json.dumps(row, default=bytes.hex)
+                click.echo(json.dumps(json.loads(text, parse_constant=str)))
+    elif len(shown):
+        _print_table(_rows(shown))
+    summary = f"{len(found):,} of {len(dataset):,} rows"
+    summary += f", saved as {save}" if save else ""
+    say(summary + f"; {len(shown):,} are shown" * (0 < len(shown) < len(found)), err=as_json)
+
+
+def _rows(view: Dataset) -> list[dict[str, Any]]:
+    rows = zip(view.indices.tolist(), view.to_arrow().to_pylist(), strict=True)
+    return [{ROW_NUMBER: number, **row} for number, row in rows]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, dict):
+        text = " ".join(f"{key}={item}" for key, item in value.items() if key != "shape")
+    else:
+        text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    text = text.replace("\n", "\\n")
+    return text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 3] + "..."
+
+
+def _print_table(rows: list[dict[str, Any]]) -> None:
+    lines = [list(map(_cell, line)) for line in (rows[0], *(row.values() for row in rows))]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        say("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+@click.command()
+@takes_dataset
+@click.option("--delete", metavar="NAME", help="Delete this one.")
+def views(dataset: Dataset, delete: str | None) -> None:
+    """List the saved views, or delete one."""
+    if delete is not None:
+        dataset.delete_view(delete)
+        say(f"Deleted {delete}")
+        return
+    for name in dataset.views():
+        say(f"{name}: {repr(dataset.view(name)).splitlines()[0]}")
+
+
+@click.command()
+@takes_dataset
+@at_version
+@click.argument("name", required=False)
+@click.option("--delete", is_flag=True, help="Delete the branch.")
+@click.option("--force", is_flag=True, help="With --delete: even if it has unmerged changes.")
+def branch(dataset: Dataset, name: str | None, delete: bool, force: bool) -> None:
+    """Start a branch called NAME, or delete it. Without NAME, list the branches."""
+    if (delete and name is None) or (force and not delete):
+        raise click.UsageError("--delete needs a NAME, and --force goes with --delete")
+    if name is None:
+        say("\n".join(dataset.branches()))
+    elif delete:
+        dataset.delete_branch(name, force=force)
+        say(f"Deleted {name}")
+    else:
+        say(f"Branch {name} starts at version {dataset.branch(name).version}")
+
+
+@click.command()
+@takes_dataset
+@click.argument("name")
+@click.option("-m", "--message", default="", help="For the log.")
+def merge(dataset: Dataset, name: str, message: str) -> None:
+    """Merge the branch NAME into main, or into the one given with --branch."""
+    before = copy.copy(dataset)
+    dataset.merge_branch(name, message)
+    if dataset.version == before.version:
+        say(f"{name} has nothing new")
+    else:
+        say(f"Merged {name} as version {dataset.version}\n{dataset.diff(before)}")
+
+
+@click.command()
+@takes_dataset
+@at_version
+@click.argument("other")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every row's number.")
+def diff(dataset: Dataset, other: str, as_json: bool) -> None:
+    """Show how the dataset differs from OTHER: a version's number, a tag or a branch."""
+    found = dataset.diff(int(other) if other.isdecimal() else other)
+    if as_json:
+        click.echo(json.dumps(found._asdict(), default=lambda rows: rows.tolist()))
+    else:
+        say(found)

@@ -1,0 +1,90 @@
+"""A table's rows as Arrow record batches, read in bounded memory."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from chunkwell.curation.arrow_columns import ArrowColumn, arrow_column
+from chunkwell.errors import UsageError
+from chunkwell.read.plan import Plan, cut_plan, plan_rows
+from chunkwell.read.scan import FETCH_BYTES, cuts_within, fetched_in_parts
+from chunkwell.read.tables import Table
+from chunkwell.read.views import ROW_NUMBER, View
+from chunkwell.schema import known_columns
+
+_FIRST_ROWS, _MOST_ROWS, _MOST_CHUNKS = 1 << 14, 1 << 17, 1024
+_NO_ARROW_NAME = re.compile("[\0\ud800-\udfff]")
+
+
+def is_arrow_name(name: str) -> bool:
+    return not _NO_ARROW_NAME.search(name)
+
+
+def chosen_columns(view: View, columns: Any) -> list[str]:
+    """Those asked for, which may include the row's number. By default the view's."""
+    known: dict[str, Any] = {**view.schema, ROW_NUMBER: None}
+    names = list(view.names if columns is None else known_columns(columns, known))
+    if odd := [name for name in names if not is_arrow_name(name)]:
+        raise UsageError(f"Arrow cannot hold the name of column {odd[0]!r}; rename it")
+    return names
+
+
+class Scan:
+    """Some columns of a table. A name that is none of `stored` is the row's number."""
+
+    def __init__(self, table: Table, names: Sequence[str], stored: Sequence[str]) -> None:
+        self._table, self._names = table, names
+        self.columns = {name: arrow_column(table, name) for name in names if name in stored}
+        types = {name: column.type for name, column in self.columns.items()}
+        self.schema = pa.schema([(name, types.get(name, pa.int64())) for name in names])
+
+    def batches(self) -> Iterator[Any]:
+        """They start small, for a query that stops early."""
+        table, most = self._table, self._most_rows()
+        first, count = 0, min(_FIRST_ROWS, most)
+        while first < table.length:
+            rows = np.arange(first, min(first + count, table.length))
+            plan = plan_rows(table, rows, list(self.columns)) if self.columns else {}
+            read = {name: plan.pop(name) for name, one in self.columns.items() if one.reads_samples}
+            for start, stop, fetched in fetched_in_parts(read, len(rows)):
+                for low, high in _cuts(fetched, stop - start):
+                    of_footers = cut_plan(plan, start + low, start + high)
+                    parts = cut_plan(fetched, low, high) | of_footers
+                    yield self._batch(parts, rows[start + low : start + high])
+                del fetched, parts
+            first, count = first + count, min(4 * count, most)
+
+    def _most_rows(self) -> int:
+        """A plan holds all its chunks open, and a heavy column has few rows in each."""
+        manifests = [snapshot.manifest for snapshot in self._table.snapshots]
+        chunks = sum(
+            column.table.chunks
+            for manifest in manifests
+            for column in filter(None, map(manifest.columns.get, self.columns))
+        )
+        rows = sum(manifest.stored_rows for manifest in manifests)
+        most = _MOST_ROWS if chunks <= _MOST_CHUNKS else rows * _MOST_CHUNKS // chunks
+        return max(min(most, _FIRST_ROWS if self._table.has_windows else _MOST_ROWS), 1)
+
+    def _batch(self, plan: Plan, rows: Any) -> Any:
+        columns: dict[str, ArrowColumn] = self.columns
+        arrays = [columns[n].convert(plan[n]) if n in columns else rows for n in self._names]
+        return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+
+
+def _cuts(plan: Plan, count: int) -> Iterator[tuple[int, int]]:
+    plain = [
+        one.columns[0].codec.plain_size or 0 for one in plan.values() if one.columns[0].is_plain
+    ]
+    if len(plain) == len(plan) and sum(plain) * count <= FETCH_BYTES:
+        return iter([(0, count)])
+    sizes: Any = sum(one.decoded_sizes() for one in plan.values())
+    return cuts_within(sizes, FETCH_BYTES, count)
+
+
+def to_arrow(view: View, columns: Any) -> Any:
+    scan = Scan(view.table, chosen_columns(view, columns), view.names)
+    return pa.Table.from_batches(scan.batches(), scan.schema)

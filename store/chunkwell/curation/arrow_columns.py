@@ -1,0 +1,203 @@
+"""What each kind of column is in Arrow, and so in SQL."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from chunkwell.errors import UsageError
+from chunkwell.read.chunks import ChunkPlace, open_chunks
+from chunkwell.read.column_plan import ColumnPlan
+from chunkwell.read.plan import plan_chunk
+from chunkwell.read.tables import Snapshot, Table
+from chunkwell.read.values import values_of
+from chunkwell.schema import Column, class_names, traits_of
+from chunkwell_encoders.base import Array, Shape
+from chunkwell_encoders.codecs.casting import dtype_named
+
+_log = logging.getLogger("chunkwell")
+_FOOTERS_AT_ONCE = 256
+_MAX_VALUE_BYTES = (1 << 31) - 2
+_AXES: dict[str | None, dict[str, int]] = {
+    "image": {"width": 1, "height": 0, "channels": 2},
+    "video": {"count": 0, "width": 2, "height": 1, "channels": 3},
+    "mask": {"count": 0, "width": -1, "height": -2},
+}
+
+
+class ArrowColumn(NamedTuple):
+    type: Any
+    convert: Callable[[ColumnPlan], Any]
+    """From a plan, which must have been fetched if it `reads_samples`, to an Arrow array."""
+    reads_samples: bool = True
+
+
+def arrow_column(table: Table, name: str) -> ArrowColumn:
+    kind = table.schema[name]
+    traits, shape = traits_of(kind), getattr(kind, "shape", None)
+    if traits.class_names is not None:
+        names = _names_array(kind, name)
+        return ArrowColumn(pa.dictionary(pa.int32(), pa.string()), partial(_labels, names))
+    if traits.export in ("json", "text", "bytes"):
+        item = pa.binary() if traits.export == "bytes" else pa.string()
+        return ArrowColumn(item, partial(_strings, traits.export))
+    if traits.dtype and not traits.tile_kind:
+        shape = _undeclared_shape(table, name) if shape is None else shape
+        if shape is not None and (len(shape) < 2 or traits.spatial != "array"):
+            return _tensor_column(kind, name, shape)
+    if not traits.codec.gives_arrays:
+        return ArrowColumn(pa.struct({"bytes": pa.int64()}), _stored_sizes, False)
+    fields = dict.fromkeys(_AXES.get(traits.spatial, ["count"]), pa.int64())
+    if traits.dtype or traits.spatial == "mask":
+        fields["shape"] = pa.list_(pa.int64())
+    is_cut = table.has_windows and traits.codec.is_timed
+    return ArrowColumn(pa.struct(fields), partial(_facts, traits.spatial, [*fields]), is_cut)
+
+
+def _undeclared_shape(table: Table, name: str) -> tuple[None, ...] | None:
+    """A tensor that holds only scalars, or only vectors, is taken as if it were declared so."""
+    ranks = set[int]()
+    for snapshot in dict.fromkeys(table.snapshots):
+        for shapes in _stored_shapes(snapshot, name):
+            ranks.update(len(shape) for shape in shapes if shape is not None)
+            if len(ranks) > 1 or max(ranks, default=0) > 1:
+                return None
+    return (None,) * max(ranks, default=0)
+
+
+def _stored_shapes(snapshot: Snapshot, name: str) -> Iterator[Iterable[Shape | None]]:
+    column = snapshot.columns[name]
+    entries = snapshot.trees.walk(column.stored.table)
+    places = [ChunkPlace(column, at, entry, at) for at, entry in entries if not entry.height]
+    for start in range(0, len(places), _FOOTERS_AT_ONCE):
+        for chunk in open_chunks(places[start : start + _FOOTERS_AT_ONCE], lambda _: False):
+            shape = chunk.footer.shape
+            yield plan_chunk(column, chunk).shapes() if shape is None else [shape]
+
+
+def _elements(plan: ColumnPlan, dtype: np.dtype[Any]) -> tuple[Array, Array | None, Array | None]:
+    """All the samples' elements, how many each has, and which are None. Plain ones need neither."""
+    if plan.columns[0].is_plain:
+        return values_of(plan).reshape(-1), None, None
+    samples = values_of(plan, "bytes")
+    missing = np.array([sample is None for sample in samples], bool)
+    counts = plan.sizes()[:, 0] // dtype.itemsize
+    return np.frombuffer(b"".join(filter(None, samples)), dtype), counts, missing
+
+
+def _with_gaps(present: Array, missing: Array | None) -> Array:
+    if missing is None:
+        return present
+    values = np.zeros(len(missing), present.dtype)
+    values[~missing] = present
+    return values
+
+
+def _labels(names: Any, plan: ColumnPlan) -> Any:
+    present, _, missing = _elements(plan, np.dtype(np.int32))
+    indices = pa.array(_with_gaps(present, missing).astype(np.int32), mask=missing)
+    return pa.DictionaryArray.from_arrays(indices, names)
+
+
+def _names_array(kind: Column, column: str) -> Any:
+    names = [name.encode("utf-8", "surrogatepass") for name in class_names(kind).values()]
+    return _as_text(names, column)
+
+
+def _numbers(values: Array, missing: Array | None = None) -> Any:
+    """DuckDB and Arrow have no complex numbers, and DuckDB no floats of 16 bits."""
+    if values.dtype.kind == "c":
+        parts, mask = [values.real, values.imag], None if missing is None else pa.array(missing)
+        return pa.StructArray.from_arrays(parts, ["real", "imag"], mask=mask)
+    is_half = values.dtype.name.endswith("float16")
+    return pa.array(values.astype(np.float32) if is_half else values, mask=missing)
+
+
+def _tensor_column(kind: Column, name: str, shape: Any) -> ArrowColumn:
+    traits = traits_of(kind)
+    dtype = dtype_named(traits.dtype or "")
+    items = _numbers if traits.classes is None else _namer(traits.classes, _names_array(kind, name))
+
+    def convert(plan: ColumnPlan) -> Any:
+        elements, counts, missing = _elements(plan, dtype)
+        if not shape:
+            return _numbers(_with_gaps(elements, missing), missing)
+        _check_fits(plan, len(elements))
+        array = items(elements)
+        for size in reversed(shape[1:]):
+            array = pa.ListArray.from_arrays(
+                np.arange(0, len(array) + 1, size, dtype=np.int32), array
+            )
+        lengths = np.full(len(plan.rows), shape[0]) if counts is None else counts
+        offsets = np.append(0, lengths.cumsum() // math.prod(shape[1:])).astype(np.int32)
+        mask = None if missing is None else pa.array(missing)
+        return pa.ListArray.from_arrays(offsets, array, mask=mask)
+
+    item = items(np.zeros(0, dtype)).type
+    for _ in shape:
+        item = pa.list_(item)
+    return ArrowColumn(item, convert)
+
+
+def _namer(classes: Mapping[int, str], names: Any) -> Callable[[Array], Any]:
+    def named(found: Array) -> Any:
+        ids = np.array(list(classes), found.dtype)
+        order = ids.argsort()
+        return names.take(order[ids.searchsorted(found, sorter=order)])
+
+    return named
+
+
+def _check_fits(plan: ColumnPlan, size: int) -> None:
+    """A batch is that large only where it is one row."""
+    if size > _MAX_VALUE_BYTES:
+        column = plan.columns[0]
+        raise UsageError(
+            f"column {column.name!r}, row {column.row_number(plan.rows.item(0))} is past Arrow's "
+            "limit of 2 GiB a value; leave the column out"
+        )
+
+
+def _strings(export: str, plan: ColumnPlan) -> Any:
+    _check_fits(plan, plan.sizes()[:, 0].sum() if len(plan.rows) == 1 else 0)
+    samples = values_of(plan, "bytes")
+    if export == "bytes":
+        return pa.array(samples, pa.binary())
+    if export == "json":
+        raw = plan.columns[0].codec.raw
+        samples = [sample and raw(sample, ()) for sample in samples]
+    return _as_text(samples, plan.columns[0].name)
+
+
+def _as_text(samples: list[Any], column: str) -> Any:
+    try:
+        return pa.array(samples, pa.binary()).cast(pa.string())
+    except pa.ArrowInvalid:
+        _log.warning("Arrow has no lone surrogates, so those in %r are given as U+FFFD", column)
+        texts = [None if one is None else one.decode(errors="replace") for one in samples]
+        return pa.array(texts, pa.string())
+
+
+def _facts(spatial: str | None, fields: list[str], plan: ColumnPlan) -> Any:
+    """A struct of what the footers know. A window's length is known only once it is read."""
+    windows = None if plan.excerpts is None else values_of(plan)
+    found = plan.shapes() if windows is None else [getattr(one, "shape", None) for one in windows]
+    shapes = pa.array(found, pa.list_(pa.int64()))
+    offsets, sizes = shapes.offsets.to_numpy(), np.append(shapes.values.to_numpy(), 0)
+    ranks, children = np.diff(offsets), {"shape": shapes}
+    for field, axis in _AXES.get(spatial, {"count": 0}).items():
+        is_there = (-ranks <= axis) & (axis < ranks)
+        values = sizes[np.where(is_there, (offsets[1:] if axis < 0 else offsets[:-1]) + axis, -1)]
+        # A grey image has one channel, and a class map is one mask.
+        is_one = (ranks == 2) & (field == "channels" or (spatial, field) == ("mask", "count"))
+        children[field] = pa.array(np.where(is_one, 1, values), mask=~(is_there | is_one))
+    return pa.StructArray.from_arrays([children[f] for f in fields], fields, mask=shapes.is_null())
+
+
+def _stored_sizes(plan: ColumnPlan) -> Any:
+    missing = pa.array([shape is None for shape in plan.shapes()], pa.bool_())
+    return pa.StructArray.from_arrays([plan.sizes()[:, 0]], ["bytes"], mask=missing)

@@ -1,0 +1,119 @@
+"""What differs between two versions, of one branch or of two."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkwell.curation.comparing import Comparison, paired_columns
+from chunkwell.curation.spans import each_number
+from chunkwell.errors import DatasetNotFoundError, UsageError
+from chunkwell.read.tables import Snapshot
+from chunkwell.versions import history, log
+from chunkwell.versions.branch import MAIN
+from chunkwell.versions.branches import BRANCHES, open_branch
+from chunkwell.versions.row_ids import align
+from chunkwell.versions.tree import Trees
+from chunkwell.write.merge import changed_attrs
+from chunkwell_encoders.base import Array
+
+_SHOWN_ROWS = 10
+
+
+class Diff(NamedTuple):
+    """How a version differs from another. Row numbers are int64 arrays, in order."""
+
+    added: Array
+    """Rows that the other lacks."""
+    deleted: Array
+    """Rows that only the other has, by their numbers there."""
+    updated: Array
+    """Rows that both have, with different values in a column that both have."""
+    updated_from: Array
+    """The number in the other version of each of `updated`."""
+    updated_columns: dict[str, Array]
+    """For each column with such values, its own part of `updated`."""
+    added_columns: list[str]
+    dropped_columns: list[str]
+    renamed_columns: dict[str, str]
+    """From the name in the other version to that in this one."""
+    attrs: list[str]
+    """The keys that were set, changed or removed."""
+
+    def __bool__(self) -> bool:
+        return bool(len(self.added) or len(self.deleted) or len(self.updated)) or any(
+            [self.added_columns, self.dropped_columns, self.renamed_columns, self.attrs]
+        )
+
+    def __repr__(self) -> str:
+        rows = {"added": self.added, "deleted": self.deleted}
+        rows |= {f"updated in {name!r}": some for name, some in self.updated_columns.items()}
+        lines = [
+            f"{len(some):,} row{'s' * (len(some) > 1)} {change}: {row_list(some)}"
+            for change, some in rows.items()
+            if len(some)
+        ]
+        lines += [f"column {name!r} added" for name in self.added_columns]
+        lines += [f"column {name!r} dropped" for name in self.dropped_columns]
+        lines += [f"column {a!r} renamed to {b!r}" for a, b in self.renamed_columns.items()]
+        lines += [f"attrs[{key!r}] changed" for key in self.attrs]
+        return "\n".join(lines) or "no differences"
+
+
+def row_list(rows: Array) -> str:
+    more = f" and {len(rows) - _SHOWN_ROWS:,} more" if len(rows) > _SHOWN_ROWS else ""
+    return ", ".join(map(str, rows[:_SHOWN_ROWS].tolist())) + more
+
+
+def version_named(head: Snapshot, name: int | str) -> Snapshot:
+    """A version by its number, a tagged one, or the newest of a branch."""
+    storage = head.storage
+    if isinstance(name, str) and not name.isdecimal():
+        is_tag = history.find_tag(storage, name) is not None
+        is_branch = name == MAIN.name or BRANCHES.exists(storage, name)
+        if is_tag and is_branch:
+            raise UsageError(f"{name!r} is both a tag and a branch; open one, and pass that")
+        if not (is_tag or is_branch):
+            raise DatasetNotFoundError(f"dataset {storage.name} has no tag or branch {name!r}")
+        if is_branch:
+            place = open_branch(storage, name)
+            return Snapshot(Trees(place), log.read_newest(place))
+    place, manifest = history.resolve(storage, name)
+    return Snapshot(Trees(place), manifest)
+
+
+def diff(old: Snapshot, new: Snapshot) -> Diff:
+    if old.manifest.dataset_id != new.manifest.dataset_id or old.shared_name != new.shared_name:
+        raise UsageError(
+            f"diff compares versions of one dataset; found {new.shared_name} and {old.shared_name}"
+        )
+    rows = align(new.trees, [old.manifest, new.manifest])
+    in_both, pairs = rows.has(0) & rows.has(1), paired_columns(old.manifest, new.manifest)
+    changed = {
+        name: Comparison(rows, (0, old.columns[was]), (1, new.columns[name])).in_spans(in_both)
+        for was, name in pairs.items()
+    }
+    added = [name for name in new.schema if name not in changed]
+    dropped = [name for name in old.schema if name not in pairs]
+    for name in set(added).intersection(dropped):  # Replaced by a column of another kind.
+        changed[name] = each_number(rows.positions[in_both], rows.lengths[in_both])
+
+    def numbers(version: int, positions: Array) -> Array:
+        return (old, new)[version].deletions.row_numbers(rows.stored(version, positions))
+
+    def only_in(version: int) -> Array:
+        spans = rows.has(version) & ~in_both
+        return np.sort(numbers(version, each_number(rows.positions[spans], rows.lengths[spans])))
+
+    updated = np.unique(np.concatenate([np.zeros(0, np.int64), *changed.values()]))
+    updated = updated[numbers(1, updated).argsort()]
+    return Diff(
+        only_in(1),
+        only_in(0),
+        numbers(1, updated),
+        numbers(0, updated),
+        {n: np.sort(numbers(1, changed[n])) for n in new.schema if len(changed.get(n, ()))},
+        added,
+        dropped,
+        {was: name for was, name in pairs.items() if was != name},
+        changed_attrs(old.manifest.attrs, new.manifest.attrs),
+    )

@@ -1,0 +1,104 @@
+"""Runs a query in DuckDB, which sees only the columns that it names and nothing else."""
+
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from chunkwell.curation.arrow import Scan
+from chunkwell.curation.statement import TABLE, Mistake, Statement
+from chunkwell.errors import QueryError, UsageError
+from chunkwell.read.views import View
+from chunkwell.schema import traits_of
+from chunkwell_encoders.base import Array
+
+_MAX_CHARACTERS = 1 << 20
+_COLUMNS_LISTED = 100
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_community_extensions": False,
+    "allow_persistent_secrets": False,
+    # With no threads of its own, DuckDB is safe across a fork and reads us on the caller's thread.
+    "threads": 1,
+    "memory_limit": "1GiB",
+}
+
+
+def query_rows(view: View, text: str) -> Array:
+    """The numbers of the view's rows that a query gives, in its order."""
+    if not isinstance(text, str):
+        raise UsageError(
+            f"a query is a str of SQL, found {text!r:.80}; for a function, use filter()"
+        )
+    if len(text) > _MAX_CHARACTERS:
+        raise UsageError("the query is past the limit of a million characters; use select(rows=)")
+    with (
+        tempfile.TemporaryDirectory(prefix="chunkwell-sort-") as spill,
+        duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as connection,
+    ):
+        connection.execute("SET enable_external_access = false; SET enable_progress_bar = false")
+        connection.execute("SET lock_configuration = true")
+        try:
+            return _run(connection, Statement(connection, text, view), view)
+        except (Mistake, duckdb.Error, UnicodeError, RecursionError) as error:
+            raise _explained(error, text, view) from None
+        except RuntimeError as error:
+            if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+                raise KeyboardInterrupt from None  # DuckDB wraps it.
+            raise
+
+
+def _run(connection: Any, statement: Statement, view: View) -> Array:
+    source = _Source(view, statement.columns)
+    connection.register(TABLE, source)
+    try:
+        (rows,) = connection.execute(statement.sql).fetchnumpy().values()
+    finally:
+        if source.failure:
+            raise source.failure
+    return np.sort(rows) if statement.needs_sorting else np.asarray(rows)
+
+
+class _Source:
+    """A stream of batches for each time that a query reads the table."""
+
+    def __init__(self, view: View, columns: dict[str, str]) -> None:
+        self._scan = scan = Scan(view.table, list(dict.fromkeys(columns.values())), view.names)
+        self._sources, schema = list(columns.values()), view.table.schema
+        are_json = {name for name in scan.columns if traits_of(schema[name]).export == "json"}
+        self._schema = pa.schema(
+            (alias, pa.json_() if name in are_json else scan.schema.field(name).type)
+            for alias, name in columns.items()
+        )
+        self.failure: BaseException | None = None
+        """What reading raised. DuckDB would keep only its text."""
+
+    def __arrow_c_schema__(self) -> Any:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
+
+    def _batches(self) -> Iterator[Any]:
+        try:
+            for batch in self._scan.batches():
+                arrays = list(map(batch.column, self._sources))
+                yield pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+        except (Exception, KeyboardInterrupt) as error:
+            self.failure = error
+            raise
+
+
+def _explained(error: Exception, text: str, view: View) -> QueryError:
+    # DuckDB goes on to quote the statement that we made, and to suggest among the columns it saw.
+    cause = str(error).partition("\n\nLINE ")[0].partition("\nCandidate bindings")[0]
+    cause = "it is nested too deeply" if isinstance(error, RecursionError) else cause
+    lines = [f"the query {text!r:.300} failed: {cause:.1000}", "The columns are:"]
+    lines += [f"  {line}" for line in Statement.described(view, _COLUMNS_LISTED)]
+    if len(view.names) > _COLUMNS_LISTED:
+        lines.append(f"  and {len(view.names) - _COLUMNS_LISTED:,} more")
+    return QueryError("\n".join(lines))

@@ -1,0 +1,209 @@
+"""Adds or replaces a column, from values or from a function. No other column's bytes move."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkwell.errors import ConflictError, SchemaError
+from chunkwell.maintenance.columns import check_free, same_column
+from chunkwell.read.batch import Batch, read_batch, read_plan, split_rows
+from chunkwell.read.plan import Plan
+from chunkwell.read.scan import small_plans
+from chunkwell.read.tables import Snapshot
+from chunkwell.read.views import View
+from chunkwell.schema import Column, checked_schema, column_to_json
+from chunkwell.util.arguments import usable_cores
+from chunkwell.util.failures import blame_row
+from chunkwell.util.pool import Pool
+from chunkwell.util.progress import progress_bar
+from chunkwell.versions.commit import commit
+from chunkwell.versions.lease import Lease
+from chunkwell.versions.manifest import Manifest, StoredColumn, new_id
+from chunkwell.versions.tree import Trees
+from chunkwell.write.column import Sample
+from chunkwell.write.frames import as_sequence, check_in_row_order, column_values, length_of
+from chunkwell.write.rows import RowWriter
+from chunkwell_encoders.base import Array
+from chunkwell_encoders.format.chunk_index import ChunkIndex
+
+_ARRAY_BYTES, _ROWS_AT_ONCE = 16 << 20, 64
+
+Encoded = Array | Iterable[Sample]
+"""The samples of some consecutive rows: as the rows of one array, or one by one."""
+
+
+class Source(NamedTuple):
+    """Where the values come from: `values`, or else `fn` of the columns in `inputs`."""
+
+    values: Any
+    fn: Callable[[dict[str, Any]], Any] | None
+    inputs: Sequence[str]
+    batch_size: int | None
+    workers: int | None
+
+
+def add_column(
+    base: Snapshot, name: str, kind: Column, source: Source, replaces: bool, progress: bool | None
+) -> Manifest:
+    manifest = base.manifest
+    checked_schema({name: kind})
+    old = manifest.columns.get(name) if replaces else None
+    if old is None:
+        check_free(manifest, name, kind, "; pass replace=True to replace it")
+    with Lease(base.storage.uncached()) as lease:
+        writer = RowWriter(lease, {name: kind}, manifest.chunk_size, 0)
+        try:
+            with progress_bar(progress, name, base.length, "row") as bar:
+                _Filling(base, writer, name).fill(source, bar)
+            chunks = writer.finish()[name]
+        finally:
+            writer.uploads.discard()
+        trees = Trees(lease.storage, lease)
+        # With its id, the column stays the same one to other writers, diffs and merges.
+        is_same = old and column_to_json(old.kind) == column_to_json(kind)
+        key = old.id if old and is_same else new_id()[:16]
+        added = StoredColumn(key, kind, trees.append(ChunkIndex(), chunks))
+        trees.sync()
+
+        def is_changed(head: Manifest, used: str) -> bool:
+            now, then = same_column(base, head, used), manifest.columns[used]
+            return now.table.entries != then.table.entries or (
+                used == name and now.kind != then.kind
+            )
+
+        def change(head: Manifest) -> Manifest:
+            if old is None:
+                check_free(head, name, kind)
+            same_rows = (head.layout, head.stored_rows) == (manifest.layout, manifest.stored_rows)
+            watched = [*source.inputs, name] if old else source.inputs
+            if not same_rows or any(is_changed(head, used) for used in watched):
+                raise ConflictError(
+                    f"rows were added or changed since version {manifest.version}, from which "
+                    f"{name!r} was computed; call refresh() and add it again"
+                )
+            lease.keep()
+            return replace(head, columns={**head.columns, name: added})
+
+        message = f"{'replace' if old else 'add'} column {name}"
+        return commit(lease.storage, manifest, change, message)
+
+
+class _Filling:
+    """Writes a value for each row in turn. Deleted rows keep their place, and get a filler."""
+
+    def __init__(self, base: Snapshot, writer: RowWriter, name: str) -> None:
+        self._base, self._writer, self._name = base, writer, name
+        self._column, self._rows, self._stored = writer.columns[name], 0, 0
+
+    def fill(self, source: Source, bar: Any) -> None:
+        threads = source.workers or min(usable_cores(), 2 if source.batch_size else 8)
+        with Pool[Any]("column", threads, threads if source.batch_size else 2 * threads) as pool:
+            if source.fn is None:
+                parts = self._of_values(source.values)
+            elif source.batch_size is None:
+                parts = self._of_rows(source.fn, source.inputs, pool)
+            else:
+                parts = self._of_batches(source.fn, source, pool)
+            for encoded in parts:
+                self._add(encoded)
+                bar.update(self._rows - bar.n)
+        self._fill_to(self._base.manifest.stored_rows)
+
+    def _add(self, encoded: Encoded) -> None:
+        if not isinstance(encoded, np.ndarray):
+            for sample in encoded:
+                self._fill_to(self._base.route_one(self._rows)[1])
+                self._column.add(sample)
+                self._rows, self._stored = self._rows + 1, self._stored + 1
+            return
+        stored = self._base.route(np.arange(self._rows, self._rows + len(encoded)))[0].rows
+        starts = np.flatnonzero(np.diff(stored, prepend=-2) > 1)
+        for first, run in zip(stored[starts].tolist(), np.split(encoded, starts[1:]), strict=True):
+            self._fill_to(first)
+            self._column.add_rows(run)
+            self._stored += len(run)
+        self._rows += len(encoded)
+
+    def _fill_to(self, stored: int) -> None:
+        while self._stored < stored:
+            self._column.add(self._column.filler())
+            self._stored += 1
+
+    def _encoded(self, values: Any, first: int) -> Encoded:
+        array = self._column.codec.encode_many(values)
+        if array is not None:
+            return array
+        return self._writer.encode_all(self._name, values, range(first, first + len(values)))
+
+    def _wrong_length(self, count: object) -> SchemaError:
+        return SchemaError(
+            f"column {self._name!r} was given {count} values, but there are "
+            f"{self._base.length:,} rows"
+        )
+
+    def _of_values(self, given: Any) -> Iterator[Encoded]:
+        check_in_row_order(given)
+        values, total = column_values(given, self._name, self._column.kind), self._base.length
+        if (count := length_of(values)) not in (None, total):
+            raise self._wrong_length(f"{count:,}")
+        if (size := self._column.codec.plain_size) and hasattr(values, "nbytes"):
+            step = max(_ARRAY_BYTES // size, 1)
+            for first in range(0, total, step):
+                yield self._encoded(values[first : first + step], first)
+            return
+        samples = self._writer.encode_all(self._name, values, range(total + 1))
+        for first in range(0, total, _ROWS_AT_ONCE):
+            yield islice(samples, wanted := min(_ROWS_AT_ONCE, total - first))
+            if self._rows < first + wanted:
+                raise self._wrong_length(f"{self._rows:,}")
+        if next(samples, None) is not None:
+            raise self._wrong_length(f"over {total:,}")
+
+    def _of_rows(
+        self, fn: Callable[..., Any], inputs: Sequence[str], pool: Pool[Any]
+    ) -> Iterator[Encoded]:
+        def compute(task: tuple[range, Plan]) -> list[Sample]:
+            (numbers, plan), samples = task, []
+            rows = split_rows(self._base, read_plan(plan), len(numbers))
+            for number, row in zip(numbers, rows, strict=True):
+                try:
+                    value = fn(row)
+                except Exception as error:
+                    raise blame_row(error, number, f"the function for {self._name!r}") from error
+                samples.append(self._writer.encode(self._name, value, number))
+            return samples
+
+        return pool.map(compute, small_plans(View(self._base, inputs), max_rows=_ROWS_AT_ONCE))
+
+    def _of_batches(
+        self, fn: Callable[..., Any], source: Source, pool: Pool[Any]
+    ) -> Iterator[Encoded]:
+        """A model runs on the caller's thread, where its `no_grad` holds, unless asked not to."""
+        name, total, size = self._name, self._base.length, source.batch_size or 1
+
+        def read(first: int) -> tuple[range, Batch]:
+            rows = range(first, min(first + size, total))
+            return rows, read_batch(self._base, np.arange(rows.start, rows.stop), source.inputs)
+
+        def compute(rows: range, batch: Batch) -> Encoded:
+            try:
+                result = fn(batch)
+            except Exception as error:
+                what = f"the function for {name!r}, on rows {rows[0]} to {rows[-1]},"
+                raise blame_row(error, rows[0], what) from error
+            values = as_sequence(column_values(result, name, self._column.kind))
+            if len(values) != len(rows):
+                raise SchemaError(
+                    f"the function for {name!r} gave {len(values):,} values for a batch of "
+                    f"{len(rows):,} rows, from row {rows[0]}"
+                )
+            encoded = self._encoded(values, rows[0])  # Copied now: a model may reuse its output.
+            return encoded.copy() if isinstance(encoded, np.ndarray) else list(encoded)
+
+        firsts = range(0, total, size)
+        if source.workers is not None:
+            return pool.map(lambda first: compute(*read(first)), firsts)
+        return (compute(*task) for task in pool.map(read, firsts))

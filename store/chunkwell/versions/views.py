@@ -1,0 +1,22 @@
+"""The record of a saved view: what it needs of the dataset, which is all that gc has to know."""
+
+from typing import Any, NamedTuple
+
+from chunkwell.versions.history import Bookmark
+from chunkwell.versions.names import Names
+
+
+class SavedView(NamedTuple):
+    versions: list[Bookmark]
+    file: tuple[str, str] | None
+    """The id and checksum of the file that has its arrays."""
+    fields: dict[str, Any]
+    """The whole record."""
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "SavedView":
+        versions = list(map(Bookmark.from_json, fields["versions"]))
+        return cls(versions, fields["file"] and tuple(fields["file"]), fields)
+
+
+VIEWS = Names("views", "view", SavedView.from_json, "delete the view, and save it again")

@@ -1,0 +1,223 @@
+"""Matches the rows of a frame to a dataset's by a key, for `Writer.merge`."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from chunkwell.errors import ConflictError, SchemaError, UsageError
+from chunkwell.read.chunks import Column
+from chunkwell.read.indices import row_array
+from chunkwell.read.plan import plan_stored
+from chunkwell.read.scan import FETCH_BYTES, cuts_within
+from chunkwell.read.tables import Snapshot
+from chunkwell.read.values import fetch_values
+from chunkwell.read.views import ROW_NUMBER
+from chunkwell.schema import known_columns, traits_of
+from chunkwell.versions.deleted import load_deletions
+from chunkwell.versions.manifest import Manifest
+from chunkwell.versions.tree import Trees
+from chunkwell.write.column import Sample
+from chunkwell.write.edits import Collision, Edits, Merged
+from chunkwell.write.frames import as_sequence, column_values, frame_columns, taken
+from chunkwell.write.rows import RowWriter
+from chunkwell_encoders.base import Array
+from chunkwell_encoders.format.chunk_index import ChunkIndex
+from chunkwell_encoders.limits import MAX_CHUNK_ROWS
+
+Key = tuple[Any, ...]
+"""The bytes of a row's sample in each key column."""
+
+
+class _Frame:
+    """The columns of a frame, checked against a writer's. `on` names the key."""
+
+    def __init__(self, frame: Any, on: Any, opened: Snapshot, rows: RowWriter) -> None:
+        self._opened, self._rows, schema = opened, rows, opened.schema
+        self.by_number = on in (ROW_NUMBER, [ROW_NUMBER]) and ROW_NUMBER not in schema
+        self.on = [ROW_NUMBER] if self.by_number else list(known_columns(on, schema))
+        given = frame_columns(frame, self.on)
+        if not self.on or not given.keys() >= set(self.on):
+            raise SchemaError(f"the frame lacks the key {on!r}; it has {[*given]!r:.400}")
+        self._numbers: Any = given.pop(ROW_NUMBER) if self.by_number else ()
+        if unknown := [name for name in given if name not in schema]:
+            raise SchemaError(
+                f"the frame's column {unknown[0]!r} is not one of {[*schema]!r:.400}; leave it "
+                "out, or add it with add_column()"
+            )
+        self.columns = {n: as_sequence(column_values(v, n, schema[n])) for n, v in given.items()}
+        lengths = {name: len(values) for name, values in self.columns.items()}
+        lengths |= {ROW_NUMBER: len(self._numbers)} if self.by_number else {}
+        if len(set(lengths.values())) > 1:
+            raise SchemaError(f"the frame's columns have different lengths: {lengths}")
+        self.length = lengths[self.on[0]]
+
+    def samples(self, name: str, places: Array) -> list[Sample]:
+        try:
+            return list(self._rows.encode_all(name, taken(self.columns[name], places), places))
+        except SchemaError as error:
+            error.args = (f"{error} (rows go by the frame)",)
+            raise
+
+    def key_text(self, place: int) -> str:
+        values = (np.asarray(self.columns[name][place]).tolist() for name in self.on)
+        return ", ".join(f"{n} = {v!r:.80}" for n, v in zip(self.on, values, strict=True))
+
+    def numbered_rows(self) -> Array:
+        """The stored row that each row of the frame names."""
+        numbers = np.asarray(self._numbers)
+        if len(numbers) and (numbers.dtype.kind not in "iu" or numbers.min() < 0):
+            raise SchemaError(f"{ROW_NUMBER} must hold row numbers, none missing or negative")
+        distinct, counts = np.unique(numbers, return_counts=True)
+        if len(distinct) < len(numbers):
+            raise SchemaError(f"the frame has {ROW_NUMBER} = {distinct[counts.argmax()]} twice")
+        return self._opened.route(row_array(numbers, self._opened.length))[0].rows
+
+    def keys(self) -> dict[Key, int]:
+        """The place of each key in the frame."""
+        columns = []
+        for name in self.on:
+            traits = traits_of(kind := self._opened.schema[name])
+            if traits.codec.gives_arrays and not (traits.dtype and not traits.tile_kind):
+                raise UsageError(f"a key is numbers, text or labels, but {name!r} is {kind!r}")
+            samples = self.samples(name, np.arange(self.length))
+            if gaps := [at for at, (_, shape) in enumerate(samples) if shape is None]:
+                raise SchemaError(f"row {gaps[0]} of the frame has no key in {name!r}")
+            columns.append([data for data, _ in samples])
+        places: dict[Key, int] = {}
+        for place, key in enumerate(zip(*columns, strict=True)):
+            if (first := places.setdefault(key, place)) != place:
+                raise SchemaError(
+                    f"the frame has the key {self.key_text(place)} twice: "
+                    f"in rows {first} and {place}"
+                )
+        return places
+
+
+def _find(
+    places: Mapping[Key, int],
+    columns: Sequence[Column],
+    updates: Mapping[str, Mapping[int, Sample]],
+) -> tuple[Array, Array]:
+    """The stored rows that have one of the keys, deleted or not, and the place of each one's."""
+    total, found = columns[0].stored.table.rows, [np.zeros(0, np.int64)]
+    for first in range(0, total, MAX_CHUNK_ROWS):
+        rows = np.arange(first, min(first + MAX_CHUNK_ROWS, total))
+        keys = [_samples(one, rows, updates.get(one.stored.id, {})) for one in columns]
+        matches = np.array([places.get(key, -1) for key in zip(*keys, strict=True)])
+        found.append(np.stack([rows, matches], 1)[matches >= 0].ravel())
+    stored, matched = np.concatenate(found).reshape(-1, 2).T
+    return stored, matched
+
+
+def _samples(column: Column, rows: Array, updates: Mapping[int, Sample]) -> Iterator[Any]:
+    plan = plan_stored(column, rows)
+    for start, stop in cuts_within(plan.sizes()[:, 0], FETCH_BYTES, len(rows)):
+        samples = fetch_values(plan.cut(start, stop), "bytes")
+        for at, row in enumerate(rows[start:stop].tolist() if updates else ()):
+            if row in updates:
+                samples[at] = None if updates[row][1] is None else updates[row][0]
+        yield from samples
+
+
+def _columns(trees: Trees, manifest: Manifest, ids: Sequence[str]) -> list[Column]:
+    by_id = {one.id: Column(trees, name, one) for name, one in manifest.columns.items()}
+    if not by_id.keys() >= set(ids):
+        raise Collision("a key column was dropped")
+    return [by_id[key] for key in ids]
+
+
+class KeyedMerge:
+    """Finds a frame's keys among the rows that a writer sees: those of `base`, with its edits."""
+
+    def __init__(
+        self, frame: Any, on: Any, opened: Snapshot, base: Manifest, rows: RowWriter, edits: Edits
+    ) -> None:
+        self._frame = frame = _Frame(frame, on, opened, rows)
+        self._trees, self._base, self._rows, self._edits = opened.trees, base, rows, edits
+        self._ids = {name: opened.manifest.columns[name].id for name in frame.columns}
+        self._keys, self._inserted = None if frame.by_number else frame.keys(), 0
+        try:
+            self._stored = frame.numbered_rows() if self._keys is None else self._match(self._keys)
+        except Collision as collision:
+            raise ConflictError(f"since this write began, {collision}") from None
+        self._matched = np.flatnonzero(self._stored >= 0)
+        self._unmatched = np.flatnonzero(self._stored < 0)
+
+    def _match(self, keys: Mapping[Key, int]) -> Array:
+        """The stored row for each row of the frame, or -1."""
+        frame, trees = self._frame, self._trees
+        columns = _columns(trees, self._base, [self._ids[name] for name in frame.on])
+        stored, places = _find(keys, columns, self._edits.updates)
+        deletions = load_deletions(trees, self._base)
+        is_live = ~(deletions.holds(stored) | np.isin(stored, self._edits.deleted_rows()))
+        stored, places = stored[is_live], places[is_live]
+        counts = np.bincount(places, minlength=1)
+        if counts.max() > 1:
+            first, second = deletions.row_numbers(stored[places == counts.argmax()][:2])
+            raise SchemaError(
+                f"the dataset has the key {frame.key_text(int(counts.argmax()))} more than once: "
+                f"in rows {first} and {second}"
+            )
+        if self._rows.count:
+            tables = [ChunkIndex(self._rows.written(name)) for name in frame.on]
+            appended = [
+                Column(trees, column.name, replace(column.stored, table=table))
+                for column, table in zip(columns, tables, strict=True)
+            ]
+            if len(repeated := _find(keys, appended, {})[1]):
+                raise SchemaError(
+                    f"this writer has appended the key {frame.key_text(repeated[0])} already; "
+                    "commit before you merge it again"
+                )
+        matches = np.full(frame.length, -1)
+        matches[places] = stored
+        return matches
+
+    def updates(self) -> dict[str, list[Sample]]:
+        """By column id, the samples for the matched rows."""
+        names = [name for name in self._frame.columns if name not in self._frame.on]
+        return {self._ids[name]: self._frame.samples(name, self._matched) for name in names}
+
+    def append_unmatched(self) -> None:
+        if len(places := self._unmatched):
+            new = {name: taken(values, places) for name, values in self._frame.columns.items()}
+            list(self._rows.extend(new, lambda: 1 << 62))
+            self._inserted = len(places)
+
+    def record(self, updates: Mapping[str, list[Sample]]) -> None:
+        rows = self._stored[self._matched].tolist()
+        for column, samples in updates.items() if rows else ():
+            self._edits.updates.setdefault(column, {}).update(zip(rows, samples, strict=True))
+        self._edits.count += len(rows) if updates else 0
+        if self._keys:
+            ids = [self._ids[name] for name in self._frame.on]
+            self._edits.checks.append(partial(_check, self._trees, self._base, ids, self._keys))
+
+    def outcome(self) -> Merged:
+        if left_out := len(self._unmatched) - self._inserted:
+            warnings.warn(
+                f"{left_out:,} of the frame's {self._frame.length:,} rows match none and were left "
+                f"out, as that with {self._frame.key_text(self._unmatched[0])}; pass insert=True "
+                "to append them",
+                stacklevel=3,
+            )
+        return Merged(len(self._matched), self._inserted, left_out)
+
+
+def _check(
+    trees: Trees, base: Manifest, ids: Sequence[str], keys: Mapping[Key, int], head: Manifest
+) -> None:
+    """For a commit: raises if other writers have changed which rows have these keys."""
+    sides, found = [_columns(trees, manifest, ids) for manifest in (base, head)], []
+    if all(a.stored.table.entries == b.stored.table.entries for a, b in zip(*sides, strict=True)):
+        return
+    for manifest, columns in zip((base, head), sides, strict=True):
+        stored, places = _find(keys, columns, {})
+        is_live = ~load_deletions(trees, manifest).holds(stored)
+        found.append((stored[is_live] * (head.layout == base.layout), places[is_live]))
+    if not all(map(np.array_equal, *found)):
+        raise Collision("another writer has added or changed a key that is merged here")
