@@ -45,7 +45,7 @@ lint: .venv/ready
 
 bench: .venv/ready minio
 	$(BIN)/pip install -q --group bench
-	for name in engine opening limits loader crops spikes windows remote importing upkeep; do \
+	for name in engine opening limits loader crops spikes windows remote importing upkeep curation; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 # Some peers report usage by default, so they run where there is no network but loopback.

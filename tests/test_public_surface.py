@@ -15,17 +15,19 @@ import pytest
 
 import chunkwell as cw
 from chunkwell.cli.main import chunkwell as commands
-from chunkwell.errors import Damage
+from chunkwell.curation.diff import Diff
+from chunkwell.errors import Conflict, Damage
 from chunkwell.importers.plan import Settings
 from chunkwell.maintenance.gc import Collected
 from chunkwell.read.column_view import ColumnView
 from chunkwell.stream.batch_builder import Skipped
 from chunkwell.stream.stream import Stats
 from chunkwell.versions.history import Version
+from chunkwell.write.edits import Merged
 
 RECORD = Path(__file__).with_name("public_surface.txt")
 MODULES = ["", ".crops", ".samplers", ".spikes", ".torch", ".lava", ".ray"]
-RETURNED = [ColumnView, Stats, Skipped, Version, Collected, Damage]
+RETURNED = [ColumnView, Stats, Skipped, Version, Collected, Damage, Conflict, Diff, Merged]
 NOT_MADE_BY_USERS = [cw.Dataset, cw.Writer, cw.WriteJob, *RETURNED]
 PROTOCOLS = re.compile("__(call|contains|enter|getitems?|iter|len)__")
 

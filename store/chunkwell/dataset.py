@@ -30,7 +30,7 @@ from chunkwell.stream.stream import Stream
 from chunkwell.util.arguments import Duration, import_extra, seconds, whole_number
 from chunkwell.util.frozen import Attrs
 from chunkwell.versions import branches, history, log
-from chunkwell.versions.branch import on_branch
+from chunkwell.versions.branch import MAIN, on_branch
 from chunkwell.versions.history import Version
 from chunkwell.versions.manifest import Manifest, decode_attrs
 from chunkwell.versions.tree import Trees
@@ -477,7 +477,13 @@ class Dataset(Handle):
         Raises:
             ConflictError: it has such changes, and `force` is not set.
         """
-        branches.delete_branch(self._origin(), name, force)
+        with delaying_forks:
+            from chunkwell.curation.merging import check_merged
+
+        storage = self._origin()
+        if not force and name != MAIN.name:
+            check_merged(storage, name)
+        branches.delete_branch(storage, name)
 
     def save(self, name: str, *, replace: bool = False) -> None:
         """Saves this view in its dataset. It keeps these rows and values, whatever changes later.

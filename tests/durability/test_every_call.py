@@ -2,50 +2,16 @@
 
 import itertools
 import shutil
-import threading
 
 import numpy as np
 import pytest
 
 import chunkwell as cw
-from chunkwell.storage.local import LocalStorage
 from chunkwell.versions import tree
+from sabotage import Crash, Saboteur
 from support import SOAK, numbered
 
-CALLS = ["read", "read_ranges", "map", "write", "sync", "create", "replace", "list", "delete"]
 OLD = [0, 2, 3, 4]
-
-
-class Crash(BaseException):
-    pass
-
-
-class Saboteur:
-    """After a crash every later call fails too, so that no clean-up happens."""
-
-    def __init__(self, monkeypatch):
-        self.countdown, self.lock = None, threading.Lock()
-        for name in CALLS:
-            monkeypatch.setattr(LocalStorage, name, self.wrap(getattr(LocalStorage, name)))
-
-    def arm(self, countdown, after, error):
-        self.countdown, self.after, self.error = countdown, after, error
-
-    def wrap(self, call):
-        def sabotaged(*arguments, **options):
-            with self.lock:
-                if (left := self.countdown) is not None:
-                    self.countdown -= 1
-            if left is None or left > 0 or (left < 0 and self.error is not Crash):
-                return call(*arguments, **options)
-            if left == 0 and self.after:
-                try:
-                    call(*arguments, **options)
-                finally:
-                    raise self.error("injected")
-            raise self.error("injected")
-
-        return sabotaged
 
 
 def edit(path, change):

@@ -73,6 +73,10 @@ def values(ds):
     return {name: [value.tolist() for value in ds[name]] for name in ds.schema}
 
 
+def views(ds):
+    return {name: values(ds.view(name)) for name in ds.views()}
+
+
 def imported(ds):
     ledger = read_ledger(ds._table)
     return None if ledger is None else ledger.tolist()
@@ -85,18 +89,19 @@ def run_story(tmp_path, monkeypatch, removed):
     disk, cuts = Disk(root, removed), []
     monkeypatch.setattr(os, "fsync", disk.fsync)
 
-    def check(ds, tag=None):
+    def check(ds, tag=None, branch=None):
         for lucky in (), ("versions", "ds"), ("chunks", "index"):
             cuts.append(image := tmp_path / "image")
             disk.after_power_cut(image, root, root.stat().st_ino, lucky)
-            path = image / Path(ds._table.storage.name).relative_to(root)
-            survivor = cw.open(path)
+            path = image / Path(ds._table.shared_name).relative_to(root)
+            survivor = cw.open(path, branch=branch)
             assert (survivor.version, values(survivor)) == (ds.version, values(ds))
-            assert values(cw.open(path, tag or ds.version)) == values(ds)
+            assert values(cw.open(path, tag or ds.version, branch=branch)) == values(ds)
             assert survivor.history() == ds.history()
+            assert (survivor.branches(), views(survivor)) == (ds.branches(), views(ds))
             assert imported(survivor) == imported(ds)
             for entry in survivor.history():
-                cw.open(path, entry.version).verify()
+                cw.open(path, entry.version, branch=branch).verify()
             shutil.rmtree(image)
 
     def lose_power_and_reply(storage, key, data, create=LocalStorage.create):
@@ -134,6 +139,15 @@ def run_story(tmp_path, monkeypatch, removed):
         with monkeypatch.context() as patch:
             patch.setattr(LocalStorage, "create", lose_power_and_reply)
             ds.drop_column("twice")
+        check(ds)
+        with (mine := ds.branch("mine")).writer() as writer:
+            writer.update(0, {"id": 100})
+        check(mine, branch="mine")
+        ds.select([2, 0]).save("view")
+        check(ds)
+        ds.merge_branch("mine")
+        check(ds)
+        ds.delete_branch("mine"), ds.delete_view("view")
         check(ds)
 
         with monkeypatch.context() as patch, suppress(KeyboardInterrupt):

@@ -59,10 +59,13 @@ at_version = click.option("--version", help="A version's number or tag. Default:
 at_view = click.option("--view", metavar="NAME", help="A saved view, in place of all the rows.")
 
 
-def say(text: object, err: bool = False) -> None:
+def printable(text: object) -> str:
     """Users' text must not drive the terminal, so control characters are shown as escapes."""
-    shown = (c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
-    click.echo("".join(shown), err=err)
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def say(text: object, err: bool = False) -> None:
+    click.echo(printable(text), err=err)
 
 
 def comma_list(_: Any, __: Any, values: tuple[str, ...]) -> list[str]:

@@ -6,7 +6,15 @@ from typing import Any
 
 import click
 
-from chunkwell.cli.common import at_version, at_view, columns_option, say, select, takes_dataset
+from chunkwell.cli.common import (
+    at_version,
+    at_view,
+    columns_option,
+    printable,
+    say,
+    select,
+    takes_dataset,
+)
 from chunkwell.dataset import Dataset
 from chunkwell.read.views import ROW_NUMBER
 
@@ -64,7 +72,7 @@ def _cell(value: Any) -> str:
         text = " ".join(f"{key}={item}" for key, item in value.items() if key != "shape")
     else:
         text = f"{value:.6g}" if isinstance(value, float) else str(value)
-    text = text.replace("\n", "\\n")
+    text = printable(text.replace("\n", "\\n"))
     return text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 3] + "..."
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwell.curation.comparing import Comparison, paired_columns
-from chunkwell.curation.diff import row_list
+from chunkwell.curation.diff import diff, row_list
 from chunkwell.curation.spans import each_number
 from chunkwell.curation.splicing import splice
 from chunkwell.errors import Conflict, ConflictError, UsageError
@@ -23,7 +23,7 @@ from chunkwell.schema import class_names, numbers_alike
 from chunkwell.storage.base import Storage
 from chunkwell.versions import history, log
 from chunkwell.versions.branch import branch_of
-from chunkwell.versions.branches import includes, merge_bases, open_branch
+from chunkwell.versions.branches import branch_names, includes, merge_bases, open_branch
 from chunkwell.versions.commit import check_message, commit
 from chunkwell.versions.deleted import with_deleted
 from chunkwell.versions.lease import Lease
@@ -66,6 +66,22 @@ def merge_branch(storage: Storage, name: str, message: str) -> Manifest:
             return merged
 
         return commit(storage, newest, change, message or f"merge {name}")
+
+
+def check_merged(storage: Storage, name: str) -> None:
+    """Raises if a branch has changes that no other has."""
+    trees = Trees(place := open_branch(storage, name))
+    newest = Snapshot(trees, log.read_newest(place))
+    for other in branch_names(storage):
+        if other != name:
+            head = log.read_newest(open_branch(storage, other))
+            bases = merge_bases(storage, head, newest.manifest)
+            if not any(diff(Snapshot(trees, base), newest) for base in bases):
+                return
+    raise ConflictError(
+        f"branch {name!r} has changes that no other branch has; merge it first, or pass "
+        "force=True (--force) to lose them"
+    )
 
 
 class _Column(NamedTuple):

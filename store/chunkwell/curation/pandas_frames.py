@@ -29,9 +29,9 @@ def _series(pandas: Any, column: Any, kind: Column | None) -> Any:
         # Arrow would turn integers with gaps into floats, and take NaN for a gap.
         values, gaps = column.fill_null(pa.scalar(0).cast(item)), column.is_null()
         by_kind = {"b": "BooleanArray", "f": "FloatingArray"}
-        values = np.array(values)
+        values = values.to_numpy().copy()
         masked = getattr(pandas.arrays, by_kind.get(values.dtype.kind, "IntegerArray"))
-        return masked(values, np.array(gaps))
+        return masked(values, gaps.to_numpy().copy())
     return column.to_pandas().copy()  # What shares Arrow's memory cannot be edited.
 
 
@@ -43,7 +43,7 @@ def _arrays(column: Any) -> Any:
             axes.append(len(values[0]) if len(values) else 0)
             values = values.flatten()
         ends = chunk.value_lengths().fill_null(0).to_numpy().cumsum()
-        flat = np.array(values.to_numpy(zero_copy_only=False)).reshape(ends[-1], *axes)
+        flat = values.to_numpy(zero_copy_only=False).copy().reshape(ends[-1], *axes)
         for row, is_null in zip(
             np.split(flat, ends[:-1]), chunk.is_null().to_pylist(), strict=True
         ):

@@ -13,6 +13,7 @@ from chunkwell.curation.statement import TABLE, Mistake, Statement
 from chunkwell.errors import QueryError, UsageError
 from chunkwell.read.views import View
 from chunkwell.schema import traits_of
+from chunkwell.util.pool import Pool
 from chunkwell_encoders.base import Array
 
 _MAX_CHARACTERS = 1 << 20
@@ -22,7 +23,7 @@ _SETTINGS: dict[str, Any] = {
     "autoload_known_extensions": False,
     "allow_community_extensions": False,
     "allow_persistent_secrets": False,
-    # With no threads of its own, DuckDB is safe across a fork and reads us on the caller's thread.
+    # With no threads of its own, DuckDB is safe across a fork, and keeps the rows in order.
     "threads": 1,
     "memory_limit": "1GiB",
 }
@@ -39,20 +40,22 @@ def query_rows(view: View, text: str) -> Array:
     with (
         tempfile.TemporaryDirectory(prefix="chunkwell-sort-") as spill,
         duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as connection,
+        Pool[Array]("query", 1, 1) as pool,
     ):
         connection.execute("SET enable_external_access = false; SET enable_progress_bar = false")
         connection.execute("SET lock_configuration = true")
         try:
-            return _run(connection, Statement(connection, text, view), view)
+            # On a thread of its own, since DuckDB would turn Ctrl-C into another error.
+            pool.submit(_run, connection, text, view)
+            return next(pool.drain())
         except (Mistake, duckdb.Error, UnicodeError, RecursionError) as error:
             raise _explained(error, text, view) from None
-        except RuntimeError as error:
-            if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
-                raise KeyboardInterrupt from None  # DuckDB wraps it.
-            raise
+        finally:
+            connection.interrupt()
 
 
-def _run(connection: Any, statement: Statement, view: View) -> Array:
+def _run(connection: Any, text: str, view: View) -> Array:
+    statement = Statement(connection, text, view)
     source = _Source(view, statement.columns)
     connection.register(TABLE, source)
     try:
@@ -88,7 +91,7 @@ class _Source:
             for batch in self._scan.batches():
                 arrays = list(map(batch.column, self._sources))
                 yield pa.RecordBatch.from_arrays(arrays, schema=self._schema)
-        except (Exception, KeyboardInterrupt) as error:
+        except Exception as error:
             self.failure = error
             raise
 

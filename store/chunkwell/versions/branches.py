@@ -66,29 +66,13 @@ def _name_is_taken(name: str) -> ConflictError:
     )
 
 
-def delete_branch(storage: Storage, name: str, force: bool) -> None:
+def delete_branch(storage: Storage, name: str) -> None:
     if name == MAIN.name:
         raise UsageError("main cannot be deleted")
-    try:
-        doomed = open_branch(storage, name)
-    except CorruptionError:
-        if not force:
-            raise
-    else:
-        if not force and not _is_merged(doomed):
-            raise ConflictError(
-                f"branch {name!r} has changes that no other branch has; merge it first, or pass "
-                "force=True (--force) to lose them"
-            )
-        doomed.replace("deleted", b"\n", durable=False)  # Its age starts the grace of gc.
+    with suppress(CorruptionError):
+        # This file's age starts the grace that gc gives the branch's newest version.
+        open_branch(storage, name).replace("deleted", b"\n", durable=False)
     BRANCHES.remove(storage, name)
-
-
-def _is_merged(storage: Storage) -> bool:
-    own, newest = branch_of(storage), log.read_newest(storage)
-    others = [MAIN, *(other for other in BRANCHES.all(storage).values() if other != own)]
-    heads = (log.read_newest(on_branch(storage, other)) for other in others)
-    return any(includes(head, newest) for head in heads)
 
 
 def includes(manifest: Manifest, other: Manifest) -> bool:

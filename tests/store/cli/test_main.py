@@ -115,3 +115,34 @@ def test_history_and_upkeep(run, tmp_path):
     run("restore", path, "whole")
     assert "Removed 3 versions" in run("gc", path, "--grace", "0")
     assert cw.open(path)["id"][:].tolist() == [0, 1, 2]
+
+
+def test_queries_views_and_branches(run, tmp_path):
+    schema = {"n": cw.Tensor("float32", ()), "label": cw.Label(["a\x1b", "b"]), "image": cw.Image()}
+    rows = [{"n": n or np.nan, "label": n % 2, "image": noise(2, 3)} for n in range(30)]
+    write(ds := tmp_path / "ds", schema, rows)
+    assert run("query", ds, "n = 2").splitlines() == [
+        "_row  n  label  image",
+        "2     2  a\\x1b  width=3 height=2 channels=1",
+        "1 of 30 rows",
+    ]
+    assert run("query", ds, "true").endswith("30 of 30 rows; 20 are shown\n")
+    assert run("query", ds, "n < 5", "--save", "few") == "4 of 30 rows, saved as few\n"
+    listed = run("query", ds, "label = 'b'", "--view", "few", "--json", "--columns", "n")
+    assert list(map(json.loads, listed.splitlines())) == [{"_row": 1, "n": 1}, {"_row": 3, "n": 3}]
+    assert '"n": "NaN"' in run("query", ds, "LIMIT 1", "--json")
+    assert '"label": string' in run("query", ds, "lable", code=1)
+    assert run("views", ds).startswith("few: View of") and "4 rows" in run(
+        "info", ds, "--view", "few"
+    )
+    run("views", ds, "--delete", "few"), run("branch", ds, "mine")
+    with cw.open(ds, branch="mine").writer() as writer:
+        writer.update(3, {"label": 0})
+    run("tag", ds, "fixed", "--branch", "mine")
+    assert run("diff", ds, "main", "--branch", "mine") == "1 row updated in 'label': 3\n"
+    assert json.loads(run("diff", ds, "fixed", "--json"))["updated_columns"] == {"label": [3]}
+    assert "--force" in run("branch", ds, "mine", "--delete", code=1)
+    assert "not in the history" in run("restore", ds, "fixed", code=1)
+    assert "1 row updated" in run("merge", ds, "mine") and "nothing new" in run("merge", ds, "mine")
+    run("branch", ds, "mine", "--delete")
+    assert (run("branch", ds), run("views", ds), cw.open(ds)[3]["label"]) == ("main\n", "", 0)
