@@ -8,9 +8,9 @@ import lance
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import bytes_in, each, in_new_process, interleave, main, ratios, report
 
 import chunkwell as cw
+from harness import bytes_in, each, in_new_process, interleave, main, ratios, report
 
 ROWS = 1_000_000
 NAMES = [f"class {number}" for number in range(80)]
@@ -153,10 +153,10 @@ def peak_of_query(path, text):
 def memory(folder):
     """Without maps, whose pages would count. The sort at 10 GB is ten times DuckDB's budget."""
     paths = []
-    for rows in 100_000, 1_000_000:
+    for rows in ROWS, 10 * ROWS:
         paths.append(path := str(folder / f"text {rows}"))
         with cw.create(path, {"text": cw.Text()}).writer() as writer:
-            writer.extend({"text": f"{n * 7919 % rows:<10000}"} for n in range(rows))
+            writer.extend({"text": f"{n * 7919 % rows:<1000}"} for n in range(rows))
     for work, text in ("a filter", "text LIKE '77 %'"), ("a sort", "ORDER BY text"):
         small, large = (in_new_process(peak_of_query, path, text) for path in paths)
         report(

@@ -101,7 +101,8 @@ def still_offers(today, released):
             return False
         (order, old), (new_order, new) = map(parameters, (call[2], today.partition("(")[2]))
         optional = all(new[name] is not None for name in new.keys() - old.keys())
-        return new_order[: len(order)] == order and old.items() <= new.items() and optional
+        kept = all(name in new and default in (None, new[name]) for name, default in old.items())
+        return new_order[: len(order)] == order and kept and optional
     if " < " in released or "|" in released:  # More base classes, or more choices for a flag.
         old, new = (re.split(r", | < |[ |]", line) for line in (released, today))
         return old[0] == new[0] and {*old} <= {*new}

@@ -99,7 +99,7 @@ def _with_gaps(present: Array, missing: Array | None) -> Array:
 
 def _labels(names: Any, plan: ColumnPlan) -> Any:
     present, _, missing = _elements(plan, np.dtype(np.int32))
-    indices = pa.array(_with_gaps(present, missing).astype(np.int32), mask=missing)
+    indices = pa.array(_with_gaps(present, missing).astype(np.int32, copy=False), mask=missing)
     return pa.DictionaryArray.from_arrays(indices, names)
 
 

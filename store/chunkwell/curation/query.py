@@ -1,7 +1,10 @@
 """Runs a query in DuckDB, which sees only the columns that it names and nothing else."""
 
+import logging
+import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import duckdb
@@ -15,9 +18,12 @@ from chunkwell.read.views import View
 from chunkwell.schema import traits_of
 from chunkwell.util.pool import Pool
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.forks import delaying_forks
 
+_log = logging.getLogger("chunkwell")
 _MAX_CHARACTERS = 1 << 20
 _COLUMNS_LISTED = 100
+_MEMORY = "1GiB"
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -25,8 +31,12 @@ _SETTINGS: dict[str, Any] = {
     "allow_persistent_secrets": False,
     # With no threads of its own, DuckDB is safe across a fork, and keeps the rows in order.
     "threads": 1,
-    "memory_limit": "1GiB",
 }
+_databases: dict[int, Any] = {}
+"""An empty one for each process, since starting one takes as long as a query of a million rows.
+
+A forked child keeps its parent's, as closing that could remove files that are in use.
+"""
 
 
 def query_rows(view: View, text: str) -> Array:
@@ -37,19 +47,34 @@ def query_rows(view: View, text: str) -> Array:
         )
     if len(text) > _MAX_CHARACTERS:
         raise UsageError("the query is past the limit of a million characters; use select(rows=)")
-    with (
-        tempfile.TemporaryDirectory(prefix="chunkwell-sort-") as spill,
-        duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as connection,
-        Pool[Array]("query", 1, 1) as pool,
-    ):
-        connection.execute("SET enable_external_access = false; SET enable_progress_bar = false")
-        connection.execute("SET lock_configuration = true")
+    if os.getpid() not in _databases:
+        _databases[os.getpid()] = _new_database(memory_limit=_MEMORY)
+    try:
+        with suppress(duckdb.OutOfMemoryException):
+            return _run_in(_databases[os.getpid()], text, view)
+        _log.warning("the query needs over %s of memory, so it runs again with more", _MEMORY)
+        with _new_database() as database:
+            return _run_in(database, text, view)
+    except (Mistake, duckdb.Error, RecursionError) as error:
+        raise _explained(error, text, view) from None
+
+
+def _new_database(**settings: str) -> Any:
+    # DuckDB makes this folder only for a sort that is past its memory, and removes it.
+    spill = os.path.join(tempfile.gettempdir(), f"chunkwell-sort-{os.urandom(16).hex()}")
+    with delaying_forks:
+        database = duckdb.connect(config={**_SETTINGS, **settings, "temp_directory": spill})
+        database.execute("SET enable_external_access = false")
+        database.execute("SET lock_configuration = true").fetchall()
+    return database
+
+
+def _run_in(database: Any, text: str, view: View) -> Array:
+    """On a thread of its own, since DuckDB would turn Ctrl-C into another error."""
+    with database.cursor() as connection, Pool[Array]("query", 1, 1) as pool:
         try:
-            # On a thread of its own, since DuckDB would turn Ctrl-C into another error.
             pool.submit(_run, connection, text, view)
             return next(pool.drain())
-        except (Mistake, duckdb.Error, UnicodeError, RecursionError) as error:
-            raise _explained(error, text, view) from None
         finally:
             connection.interrupt()
 

@@ -116,7 +116,7 @@ class Column:
         self, rows: Array, table: ChunkIndex | None = None, first: int = 0
     ) -> Iterator[ChunkPlace]:
         """The chunks that hold some rows, in order. Tiles need their `table`, and its first row."""
-        ordered, at = np.sort(rows), 0
+        ordered, at = rows if (rows[1:] >= rows[:-1]).all() else np.sort(rows), 0
         while at < len(ordered):
             yield (place := self.place_of(ordered.item(at), table, first))
             at = int(ordered.searchsorted(place.start + place.entry.rows))

@@ -12,10 +12,11 @@ from chunkwell.read.chunks import ChunkPlace, Column
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.plan import plan_stored
 from chunkwell.read.scan import whole_chunks
+from chunkwell.read.values import fetch_values
 from chunkwell.versions.deleted import load_deletions, with_deleted
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
-from chunkwell.write.column import Sample
+from chunkwell.write.column import ColumnWriter, Sample
 from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, checksum
@@ -36,10 +37,32 @@ class Collision(Exception):
 
 def stored_samples(places: Iterable[ChunkPlace]) -> Iterator[tuple[ChunkPlace, list[Sample]]]:
     """Each chunk's samples, still encoded."""
+    return ((place, _samples_of(plan)) for place, plan in _whole_chunks(places))
+
+
+def _whole_chunks(places: Iterable[ChunkPlace]) -> Iterator[tuple[ChunkPlace, ColumnPlan]]:
     for place, plan in whole_chunks(places):
         if isinstance(plan, CorruptionError):
             raise plan
-        yield place, _samples_of(plan)
+        yield place, plan
+
+
+def _rewrite(chunk: ColumnPlan, places: Array, new: list[Sample], writer: ColumnWriter) -> None:
+    """Writes a chunk's samples with new ones at some places, or nothing if those are the same."""
+    array = writer.codec.encode_many(fetch_values(chunk)) if chunk.columns[0].is_plain else None
+    if array is not None:
+        old = array.reshape(len(array), -1).view(np.uint8)
+        data = np.frombuffer(b"".join([data for data, _ in new]), np.uint8).reshape(len(new), -1)
+        if not np.array_equal(old[places], data):
+            old[places] = data
+            writer.add_rows(array)
+        return
+    samples = _samples_of(chunk)
+    if [samples[at] for at in places.tolist()] != new:
+        for at, sample in zip(places.tolist(), new, strict=True):
+            samples[at] = sample
+        for sample in samples:
+            writer.add(sample)
 
 
 def _samples_of(plan: ColumnPlan) -> list[Sample]:
@@ -95,24 +118,14 @@ class Edits:
 
         places = {key: list(column.places(rows)) for key, (column, rows) in updated.items()}
         unwritten = [p for some in places.values() for p in some if p.entry not in self._rewritten]
-        for place, samples in stored_samples(unwritten):
-            column = place.column
-            updates, rows = self.updates[column.stored.id], updated[column.stored.id][1]
-            changed = [
-                row
-                for row in _within(place, rows).tolist()
-                if samples[row - place.start] != updates[row]
-            ]
-            if not changed:
-                self._rewritten[place.entry] = [place.entry]
-                continue
-            for row in changed:
-                samples[row - place.start] = updates[row]
-            writer = column_writer(column.stored.kind, head.chunk_size, uploads)
-            for sample in samples:
-                writer.add(sample)
+        for place, plan in _whole_chunks(unwritten):
+            stored = place.column.stored
+            rows = _within(place, updated[stored.id][1])
+            new = list(map(self.updates[stored.id].__getitem__, rows.tolist()))
+            writer = column_writer(stored.kind, head.chunk_size, uploads)
+            _rewrite(plan, rows - place.start, new, writer)
             writer.flush()
-            self._rewritten[place.entry] = writer.entries
+            self._rewritten[place.entry] = writer.entries or [place.entry]
         uploads.finish()
         tables = {
             key: trees.replace(

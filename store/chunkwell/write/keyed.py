@@ -1,9 +1,10 @@
 """Matches the rows of a frame to a dataset's by a key, for `Writer.merge`."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,12 @@ from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
-Key = tuple[Any, ...]
-"""The bytes of a row's sample in each key column."""
+Key = Any
+"""The bytes of a row's sample in the key column, or a tuple of those in several."""
+
+
+def _keys(columns: Sequence[Iterable[Any]]) -> Iterable[Key]:
+    return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
 
 
 class _Frame:
@@ -88,7 +93,7 @@ class _Frame:
                 raise SchemaError(f"row {gaps[0]} of the frame has no key in {name!r}")
             columns.append([data for data, _ in samples])
         places: dict[Key, int] = {}
-        for place, key in enumerate(zip(*columns, strict=True)):
+        for place, key in enumerate(_keys(columns)):
             if (first := places.setdefault(key, place)) != place:
                 raise SchemaError(
                     f"the frame has the key {self.key_text(place)} twice: "
@@ -104,23 +109,31 @@ def _find(
 ) -> tuple[Array, Array]:
     """The stored rows that have one of the keys, deleted or not, and the place of each one's."""
     total, found = columns[0].stored.table.rows, [np.zeros(0, np.int64)]
-    for first in range(0, total, MAX_CHUNK_ROWS):
+    codec, numbers = columns[0].codec, None
+    is_integer = columns[0].is_plain and codec.fixed_shape == () and codec.gives_arrays
+    if is_integer and (dtype := codec.empty_batch(0).dtype).kind == "i" and len(columns) == 1:
+        numbers = np.sort(np.frombuffer(b"".join(places), dtype))
+    for first in range(0, total if places else 0, MAX_CHUNK_ROWS):
         rows = np.arange(first, min(first + MAX_CHUNK_ROWS, total))
-        keys = [_samples(one, rows, updates.get(one.stored.id, {})) for one in columns]
-        matches = np.array([places.get(key, -1) for key in zip(*keys, strict=True)])
+        if numbers is not None and columns[0].stored.id not in updates:  # Sifts them at once.
+            ids = fetch_values(plan_stored(columns[0], rows))
+            rows = rows[numbers.take(numbers.searchsorted(ids), mode="clip") == ids]
+        parts = (_samples(one, rows, updates.get(one.stored.id, {})) for one in columns)
+        keys = _keys(list(map(chain.from_iterable, parts)))
+        matches = np.fromiter(map(places.get, keys, repeat(-1)), np.int64, len(rows))
         found.append(np.stack([rows, matches], 1)[matches >= 0].ravel())
     stored, matched = np.concatenate(found).reshape(-1, 2).T
     return stored, matched
 
 
-def _samples(column: Column, rows: Array, updates: Mapping[int, Sample]) -> Iterator[Any]:
+def _samples(column: Column, rows: Array, updates: Mapping[int, Sample]) -> Iterator[list[Any]]:
     plan = plan_stored(column, rows)
     for start, stop in cuts_within(plan.sizes()[:, 0], FETCH_BYTES, len(rows)):
         samples = fetch_values(plan.cut(start, stop), "bytes")
         for at, row in enumerate(rows[start:stop].tolist() if updates else ()):
             if row in updates:
                 samples[at] = None if updates[row][1] is None else updates[row][0]
-        yield from samples
+        yield samples
 
 
 def _columns(trees: Trees, manifest: Manifest, ids: Sequence[str]) -> list[Column]:

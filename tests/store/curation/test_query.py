@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import chunkwell as cw
+from chunkwell.curation import query
 from support import chunk_files, events, flip, noise, numbered, peak_below, run_script, write
 
 SCHEMA = {
@@ -177,6 +178,13 @@ def test_memory_is_bounded_by_a_batch(new_path):
     ds = write(new_path(), {"text": cw.Text()}, ({"text": f"{n:100000}"} for n in range(2000)))
     with peak_below(40 << 20):
         assert ds.query("trim(text) = '1999'").indices.tolist() == [1999]
+
+
+def test_a_query_past_its_memory_runs_again_with_more(ds, monkeypatch, caplog):
+    monkeypatch.setattr(query, "_databases", {})
+    monkeypatch.setattr(query, "_MEMORY", "8MiB")
+    assert ids(ds.query("id = (SELECT list(range) FROM range(3000000))[8]")) == [7]
+    assert "runs again" in caplog.text
 
 
 def test_ctrl_c_and_a_fork_are_survived(tmp_path):

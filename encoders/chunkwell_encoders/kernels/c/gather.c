@@ -30,6 +30,23 @@ INLINE Chunk *chunk_of(PyObject *chunks, double density, int64_t row) {
     return NULL;
 }
 
+/* For a row in no chunk: a row up to which the next ones are in none either. */
+static int64_t gap_end(PyObject *chunks, int64_t row) {
+    Py_ssize_t count = PyList_GET_SIZE(chunks);
+    Chunk *last = count ? (Chunk *)PyList_GET_ITEM(chunks, count - 1) : NULL;
+    return !last || (Py_IS_TYPE(last, &ChunkType) && row >= last->end) ? INT64_MAX : row;
+}
+
+/* How many rows from `index` on, of `count`, go up one by one and are below `end`. At least 1. */
+INLINE Py_ssize_t consecutive(const void *rows, Py_ssize_t index, Py_ssize_t count, int64_t end) {
+    const uint8_t *at = (const uint8_t *)rows + 8 * index;
+    int64_t first = load(at, 8);
+    Py_ssize_t length = 1, most = first < 0 ? 1 : Py_MIN(count - index, end - first);
+    while (length < most && (int64_t)load(at + 8 * length, 8) == first + length)
+        length++;
+    return length;
+}
+
 KERNEL(find_chunk) {
     if (PyTuple_GET_SIZE(arguments) != 2 || !PyList_Check(PyTuple_GET_ITEM(arguments, 0)))
         return PyErr_Format(PyExc_TypeError, "find_chunk() takes a list and a row");
@@ -52,15 +69,21 @@ KERNEL(locate) {
     PyObject *used = PyList_New(0);
     uint64_t call = ++calls;
     double density = chunks_a_row(chunks);
-    for (Py_ssize_t index = 0; used && index < count; index++) {
-        Chunk *chunk = chunk_of(chunks, density, load((uint8_t *)rows.buf + 8 * index, 8));
+    for (Py_ssize_t index = 0; used && index < count;) {
+        int64_t row = load((uint8_t *)rows.buf + 8 * index, 8);
+        Chunk *chunk = chunk_of(chunks, density, row);
         if (chunk && chunk->last_locate != call) {
             chunk->last_locate = call, chunk->place = PyList_GET_SIZE(used);
             if (PyList_Append(used, (PyObject *)chunk))
                 Py_CLEAR(used);
         }
-        missing += !chunk;
-        memcpy((uint8_t *)owners.buf + 4 * index, &(int32_t){chunk ? chunk->place : -1}, 4);
+        /* A scan's rows are not looked up one by one. */
+        int32_t owner = chunk ? chunk->place : -1;
+        int64_t end = chunk ? chunk->end : gap_end(chunks, row);
+        Py_ssize_t length = consecutive(rows.buf, index, count, end);
+        missing += chunk ? 0 : length;
+        for (; length--; index++)
+            memcpy((uint8_t *)owners.buf + 4 * index, &owner, 4);
     }
     if (used)
         found = Py_BuildValue("Nn", PyList_AsTuple(used), missing);
@@ -242,11 +265,17 @@ static Problem fill(const Samples *samples, uint8_t *out, int64_t size) {
             continue;
         }
         /* Neighbours that share blocks are read as one range. */
-        if (count && before->chunk == read->chunk && before->end == read->start &&
-            !read->chunk->footer->direct)
-            before->row = -1, before->end = read->end;
-        else if (++count == READS_AT_ONCE && (problem = run_reads(reads, count)))
+        const Footer *footer = read->chunk->footer;
+        if (count && before->chunk == read->chunk && before->end == read->start && !footer->direct) {
+            Py_ssize_t length = 1, most = 1;
+            if (footer->stride)
+                most = consecutive(samples->rows.buf, index, samples->count, read->chunk->end);
+            while (length < most && owner_of(samples, index + length) == owner_of(samples, index))
+                length++;
+            before->row = -1, before->end = read->start + length * size, index += length - 1;
+        } else if (++count == READS_AT_ONCE && (problem = run_reads(reads, count))) {
             return problem;
+        }
         count %= READS_AT_ONCE;
     }
     return run_reads(reads, count);
