@@ -13,7 +13,7 @@ REFERENCE_TESTS := tests/encoders/codecs tests/formats tests/store/read tests/st
 CORE_TOOLS := hypothesis pycocotools pytest pytest-timeout pytest-xdist tifffile
 CLOUD_TESTS := tests/store/storage/test_conformance.py tests/store/storage/test_clouds.py \
 	tests/store/storage/test_progress.py
-LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure) =/p' pyproject.toml \
+LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure|query) =/p' pyproject.toml \
 	| grep -o -E '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' | sort -u)
 
 .PHONY: demo test test-reference test-oldest test-newest soak lint bench bench-peers minio azurite
@@ -29,7 +29,8 @@ test-reference: .venv/ready
 	@CHUNKWELL_KERNELS=0 $(BIN)/pytest -q -n 2 $(REFERENCE_TESTS)
 
 test-oldest: .venv-oldest/ready minio azurite
-	@.venv-oldest/bin/pytest -q -n 2 $(CORE_TESTS) $(CLOUD_TESTS) tests/store/lava/test_process.py
+	@.venv-oldest/bin/pytest -q -n 2 $(CORE_TESTS) $(CLOUD_TESTS) tests/store/lava/test_process.py \
+		tests/store/curation/test_query.py
 
 test-newest: .venv-newest/ready
 	@.venv-newest/bin/pytest -q -n 2 $(CORE_TESTS)

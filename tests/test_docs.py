@@ -13,6 +13,10 @@ EXAMPLES = {name: re.findall(r"```python\n(.*?)```", text, re.S) for name, text 
 
 @pytest.mark.parametrize("name", sorted(name for name in PAGES if EXAMPLES[name]))
 def test_a_pages_examples_run_in_order(tmp_path, name):
+    if name == "curation.md":
+        if not DATA.exists():
+            pytest.skip(f"the real files are not in {DATA}")
+        (tmp_path / "coco").symlink_to((DATA / "coco/tiny_coco").resolve())
     run_script(tmp_path, "\n".join(EXAMPLES[name]))
 
 

@@ -15,6 +15,8 @@ from chunkwell_encoders.base import Buffer, Damaged
 
 FOLDER, LOG_FOLDER = "branches", "logs"
 LOG_FILE = re.compile(rf"{LOG_FOLDER}/(?P<id>[0-9a-f]{{16}})-(?:(?P<version>[0-9]+)\.json|[a-z]+)")
+NAME = re.compile(r"(?![0-9]+$)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+"""Of a branch, and also of a tag or a saved view."""
 _ID = re.compile(rf"[0-9a-f]{{16}}|{MAIN_ID}")
 _MANIFEST_KEY = re.compile(r"versions/([0-9]+)\.json")
 
@@ -55,7 +57,8 @@ class Branch(NamedTuple):
                 str(fields["name"]), fields["id"], tuple(map(Point._make, fields["forks"]))
             )
             points = [*branch.forks, Point(branch.id, 0)]
-            if all(_ID.fullmatch(owner) and type(version) is int for owner, version in points):
+            are_valid = (_ID.fullmatch(owner) and type(number) is int for owner, number in points)
+            if NAME.fullmatch(branch.name) and all(are_valid):
                 return branch
         except (KeyError, TypeError):
             pass

@@ -83,6 +83,13 @@ def empty_columns(schema: Mapping[str, Column]) -> dict[str, StoredColumn]:
     return {name: StoredColumn(new_id()[:16], kind) for name, kind in schema.items()}
 
 
+def rows_file(fields: Any) -> tuple[str, str] | None:
+    """The id and checksum of a file of rows, as a manifest or a saved view names it."""
+    if fields is not None and (len(fields) != 2 or not "".join(fields).isalnum()):
+        raise TypeError("a file of rows is not named by an id and a checksum")
+    return fields and tuple(fields)
+
+
 class RowIds(NamedTuple):
     """The ids of a version's first stored rows, which came from other origins: see `row_ids`."""
 
@@ -95,10 +102,10 @@ class RowIds(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "RowIds":
-        file = fields["file"] and tuple(fields["file"])
+        file = rows_file(fields["file"])
         runs = tuple(tuple(_typed(number, int) for number in run) for run in fields["runs"])
-        if (file and (len(file) != 2 or not "".join(file).isalnum())) or {*map(len, runs)} - {3}:
-            raise TypeError("row_ids has an invalid file or run")
+        if {*map(len, runs)} - {3}:
+            raise TypeError("row_ids has an invalid run")
         return cls(_typed(fields["root"], str), _typed(fields["rows"], int), file, runs)
 
 

@@ -1,21 +1,20 @@
 """The small files that give names to tags, branches and saved views."""
 
-import re
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from chunkwell.errors import CorruptionError, UsageError
 from chunkwell.storage.base import Storage
 from chunkwell.versions import log
+from chunkwell.versions.branch import NAME
 from chunkwell.versions.manifest import seal, unseal
 from chunkwell_encoders.base import Damaged
 
 _Value = TypeVar("_Value")
-_NAME = re.compile(r"(?![0-9]+$)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
 def is_name(name: object) -> bool:
-    return isinstance(name, str) and _NAME.fullmatch(name) is not None
+    return isinstance(name, str) and NAME.fullmatch(name) is not None
 
 
 class Names(Generic[_Value]):

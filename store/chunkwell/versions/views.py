@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from chunkwell.versions.history import Bookmark
+from chunkwell.versions.manifest import rows_file
 from chunkwell.versions.names import Names
 
 
@@ -16,7 +17,7 @@ class SavedView(NamedTuple):
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "SavedView":
         versions = list(map(Bookmark.from_json, fields["versions"]))
-        return cls(versions, fields["file"] and tuple(fields["file"]), fields)
+        return cls(versions, rows_file(fields["file"]), fields)
 
 
 VIEWS = Names("views", "view", SavedView.from_json, "delete the view, and save it again")

@@ -135,7 +135,7 @@ def test_any_name_can_be_queried(new_path):
         ("id IN (SELECT 1 FROM view)", "view"),
         ("id = $1", "param"),
         ("id = 1\0 OR true", "NUL"),
-        ("(" * 5000 + "true" + ")" * 5000, "deep|depth|syntax|memory"),
+        ("abs(" * 5000 + "1" + ")" * 5000, "deep|depth|syntax|memory"),
     ],
     ids=lambda text: text[:30].replace("\0", ""),
 )
