@@ -1,7 +1,7 @@
 """Queries, bulk writes, diffs and merges, beside Lance and beside DuckDB on Parquet."""
 
 import itertools
-import resource
+from pathlib import Path
 
 import duckdb
 import lance
@@ -147,7 +147,7 @@ def branches(folder):
 
 def peak_of_query(path, text):
     cw.open(path, pread=True).query(text)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def memory(folder):

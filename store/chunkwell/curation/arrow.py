@@ -15,7 +15,8 @@ from chunkwell.read.tables import Table
 from chunkwell.read.views import ROW_NUMBER, View
 from chunkwell.schema import known_columns
 
-_FIRST_ROWS, _MOST_ROWS, _MOST_CHUNKS = 1 << 14, 1 << 17, 1024
+_FIRST_ROWS, _MOST_ROWS, _MOST_CHUNKS = 1 << 16, 1 << 18, 1024
+_MOST_WINDOWS = 1 << 14
 _NO_ARROW_NAME = re.compile("[\0\ud800-\udfff]")
 
 
@@ -67,7 +68,7 @@ class Scan:
         )
         rows = sum(manifest.stored_rows for manifest in manifests)
         most = _MOST_ROWS if chunks <= _MOST_CHUNKS else rows * _MOST_CHUNKS // chunks
-        return max(min(most, _FIRST_ROWS if self._table.has_windows else _MOST_ROWS), 1)
+        return max(min(most, _MOST_WINDOWS if self._table.has_windows else _MOST_ROWS), 1)
 
     def _batch(self, plan: Plan, rows: Any) -> Any:
         columns: dict[str, ArrowColumn] = self.columns

@@ -100,6 +100,25 @@ def test_samples_and_parts_come_back_from_only_the_listed_ranges(layouts, flatne
 
 
 @given(
+    st.lists(st.tuples(st.integers(-5, 900), st.integers(1, 400)), max_size=6), st.integers(0, 7)
+)
+def test_runs_of_rows_may_break_anywhere_and_lack_chunks(runs, opened):
+    values = noise(900, 4)
+    files = [built(list(map(bytes, third))) for third in np.split(values, 3)]
+    rows = np.array([row for first, count in runs for row in range(first, first + count)], np.int64)
+    is_open = np.array([0 <= row < 900 and opened >> row // 300 & 1 for row in rows], bool)
+
+    def read(kernels):
+        chunks = [one for at, one in enumerate(chunks_of(kernels, files)) if opened >> at & 1]
+        used, missing = kernels.locate(chunks, rows, owners := np.empty(len(rows), np.int32))
+        out = np.empty((is_open.sum(), 4), np.uint8)
+        kernels.gather_into(used, owners[is_open], rows[is_open], out)
+        return missing, (owners >= 0).tolist(), out.tolist()
+
+    assert agreed(read) == ((~is_open).sum(), is_open.tolist(), values[rows[is_open]].tolist())
+
+
+@given(
     st.sampled_from([1, 4, 8, 100, 128, 3000]),
     st.sampled_from(COMPRESSIONS),
     st.booleans(),

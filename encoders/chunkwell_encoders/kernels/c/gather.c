@@ -1,7 +1,7 @@
 /* Finds and reads a batch's samples, in any number of chunks. */
 #include "kernels.h"
 
-enum { READS_AT_ONCE = 512 };
+enum { READS_AT_ONCE = 512, RUN_BLOCK = 32 };
 
 static const char NO_CHUNK[] = "a row has no chunk";
 
@@ -42,8 +42,16 @@ INLINE Py_ssize_t consecutive(const void *rows, Py_ssize_t index, Py_ssize_t cou
     const uint8_t *at = (const uint8_t *)rows + 8 * index;
     int64_t first = load(at, 8);
     Py_ssize_t length = 1, most = first < 0 ? 1 : Py_MIN(count - index, end - first);
-    while (length < most && (int64_t)load(at + 8 * length, 8) == first + length)
-        length++;
+    while (length < most && (int64_t)load(at + 8 * length, 8) == first + length) {
+        /* Past a few, they are checked in blocks, which compilers turn into vector code. */
+        for (length++; length % RUN_BLOCK == 0 && length + RUN_BLOCK <= most; length += RUN_BLOCK) {
+            uint64_t others = 0;
+            for (Py_ssize_t place = length; place < length + RUN_BLOCK; place++)
+                others |= load(at + 8 * place, 8) ^ (first + place);
+            if (others)
+                break;
+        }
+    }
     return length;
 }
 
@@ -82,8 +90,8 @@ KERNEL(locate) {
         int64_t end = chunk ? chunk->end : gap_end(chunks, row);
         Py_ssize_t length = consecutive(rows.buf, index, count, end);
         missing += chunk ? 0 : length;
-        for (; length--; index++)
-            memcpy((uint8_t *)owners.buf + 4 * index, &owner, 4);
+        for (uint8_t *out = owners.buf; length--; index++)
+            memcpy(out + 4 * index, &owner, 4);
     }
     if (used)
         found = Py_BuildValue("Nn", PyList_AsTuple(used), missing);
@@ -250,6 +258,17 @@ KERNEL(gather) {
     return finish(&samples, found, problem);
 }
 
+/* How many samples from `index` on are consecutive rows of one chunk, which ends at row `end`. */
+static Py_ssize_t run_length(const Samples *samples, Py_ssize_t index, int64_t end) {
+    Py_ssize_t most = consecutive(samples->rows.buf, index, samples->count, end), length = 1;
+    const uint8_t *owners = (const uint8_t *)samples->owners.buf + 4 * index;
+    if (!memcmp(owners, owners + 4, 4 * (most - 1)))
+        return most;
+    while (length < most && !memcmp(owners, owners + 4 * length, 4))
+        length++;
+    return length;
+}
+
 static Problem fill(const Samples *samples, uint8_t *out, int64_t size) {
     Read reads[READS_AT_ONCE];
     Py_ssize_t count = 0;
@@ -267,11 +286,7 @@ static Problem fill(const Samples *samples, uint8_t *out, int64_t size) {
         /* Neighbours that share blocks are read as one range. */
         const Footer *footer = read->chunk->footer;
         if (count && before->chunk == read->chunk && before->end == read->start && !footer->direct) {
-            Py_ssize_t length = 1, most = 1;
-            if (footer->stride)
-                most = consecutive(samples->rows.buf, index, samples->count, read->chunk->end);
-            while (length < most && owner_of(samples, index + length) == owner_of(samples, index))
-                length++;
+            Py_ssize_t length = footer->stride ? run_length(samples, index, read->chunk->end) : 1;
             before->row = -1, before->end = read->start + length * size, index += length - 1;
         } else if (++count == READS_AT_ONCE && (problem = run_reads(reads, count))) {
             return problem;
