@@ -439,7 +439,7 @@ class Dataset(Handle):
         """
         head = self._head().writable()
         branch, start = branches.create_branch(head.storage.uncached(), head.manifest, name)
-        if start is not head.manifest:
+        if start is not head.manifest and self._opened_at is None:
             self._advance(start)
         return Dataset(Snapshot(Trees(on_branch(head.storage, branch)), start))
 

@@ -40,6 +40,8 @@ def merged(ours, theirs):
 
     def changed(side, key, name):
         olds = [base.rows[key] for base in bases if key in base.rows and name in base.columns]
+        if not olds and in_base(key) and any(name in base.columns for base in bases):
+            return side.rows[key][name] is not None
         return any(old[name] != side.rows[key][name] for old in olds)
 
     def in_base(key):
@@ -56,7 +58,8 @@ def merged(ours, theirs):
     for key in ours.rows | theirs.rows:
         sides = [side for side in (ours, theirs) if key in side.rows]
         if len(sides) == 1 and in_base(key):
-            if any(changed(sides[0], key, name) for name in shared):
+            is_doubted = not all(key in base.rows for base in bases)
+            if is_doubted or any(changed(sides[0], key, name) for name in shared):
                 return None
             continue
         rows[key] = {}
@@ -64,7 +67,7 @@ def merged(ours, theirs):
             having = [side for side in sides if name in side.columns]
             if len({side.rows[key][name] for side in having}) > 1:
                 having = [side for side in having if changed(side, key, name)]
-                if len(having) != 1:
+                if len(having) != 1 or not any(key in b.rows and name in b.columns for b in bases):
                     return None
             rows[key][name] = having[0].rows[key][name] if having else None
     return ours.child(rows, columns, {theirs, *theirs.ancestors})
@@ -109,7 +112,9 @@ class Model(RuleBasedStateMachine):
         self.serial += 1
         self.heads[name] = head.child(head.rows | rows)
 
-    @rule(pick=PICK, row=PICK, column=PICK, value=st.sampled_from("abcd"))
+    @rule(
+        pick=PICK, row=st.sampled_from([0, 0, 1, 5, -1]), column=PICK, value=st.sampled_from("abcd")
+    )
     def update(self, pick, row, column, value):
         name, head, ds = self.on(pick)
         if head.rows:
@@ -193,7 +198,9 @@ class Model(RuleBasedStateMachine):
             tag, old = list(self.tags.items())[tag % len(self.tags)]
             source = cw.open(self.path, tag)._table.manifest
             now = ds._table.manifest  # Undoing a merge has a test of its own.
-            if source.branch != now.branch or source.merged == now.merged:
+            is_own = source.branch == now.branch
+            is_ancestor = old in {head, *head.ancestors}
+            if source.merged == now.merged if is_own else not is_ancestor:
                 ds.restore(tag)
                 self.heads[name] = head.child(old.rows, old.columns)
 
@@ -238,6 +245,6 @@ def test_branches_match_a_plain_model(monkeypatch):
     monkeypatch.setattr(tree, "_ROOT_ENTRIES", 2)
     monkeypatch.setattr(row_ids, "_RUNS_IN_MANIFEST", 3)
     monkeypatch.setattr("os.fsync", lambda _: None)
-    Model.TestCase.settings = settings(max_examples=400 if SOAK else 12, stateful_step_count=40)
+    Model.TestCase.settings = settings(max_examples=400 if SOAK else 25, stateful_step_count=40)
     Model.TestCase().runTest()
     assert outcomes["merged"] > 10 and outcomes["conflict"]

@@ -100,7 +100,7 @@ def _samples_differ(*plans: ColumnPlan) -> Array:
     values: Any
     if not numbers_alike(column.stored.kind, other.stored.kind):
         values = map(_by_name, plans)
-    elif column.is_plain and column.codec.plain_size:
+    elif column.is_plain and column.codec.plain_size and column.stored.kind == other.stored.kind:
         first, second = (fetch_values(p).reshape(len(p.rows), -1).view(np.uint8) for p in plans)
         return np.asarray((first != second).any(1))
     else:

@@ -36,12 +36,20 @@ class Diff(NamedTuple):
     dropped_columns: list[str]
     renamed_columns: dict[str, str]
     """From the name in the other version to that in this one."""
+    changed_kinds: list[str]
+    """The columns whose kind differs, as by added class names."""
     attrs: list[str]
     """The keys that were set, changed or removed."""
 
     def __bool__(self) -> bool:
         return bool(len(self.added) or len(self.deleted) or len(self.updated)) or any(
-            [self.added_columns, self.dropped_columns, self.renamed_columns, self.attrs]
+            [
+                self.added_columns,
+                self.dropped_columns,
+                self.renamed_columns,
+                self.changed_kinds,
+                self.attrs,
+            ]
         )
 
     def __repr__(self) -> str:
@@ -55,6 +63,7 @@ class Diff(NamedTuple):
         lines += [f"column {name!r} added" for name in self.added_columns]
         lines += [f"column {name!r} dropped" for name in self.dropped_columns]
         lines += [f"column {a!r} renamed to {b!r}" for a, b in self.renamed_columns.items()]
+        lines += [f"column {name!r} has other classes or settings" for name in self.changed_kinds]
         lines += [f"attrs[{key!r}] changed" for key in self.attrs]
         return "\n".join(lines) or "no differences"
 
@@ -115,5 +124,6 @@ def diff(old: Snapshot, new: Snapshot) -> Diff:
         added,
         dropped,
         {was: name for was, name in pairs.items() if was != name},
+        [name for was, name in pairs.items() if old.schema[was] != new.schema[name]],
         changed_attrs(old.manifest.attrs, new.manifest.attrs),
     )

@@ -18,8 +18,9 @@ from chunkwell.curation.spans import each_number
 from chunkwell.curation.splicing import splice
 from chunkwell.errors import Conflict, ConflictError, UsageError
 from chunkwell.read.chunks import Column
+from chunkwell.read.plan import plan_stored
 from chunkwell.read.tables import Snapshot
-from chunkwell.schema import class_names, numbers_alike
+from chunkwell.schema import class_names, numbers_alike, widened
 from chunkwell.storage.base import Storage
 from chunkwell.versions import history, log
 from chunkwell.versions.branch import branch_of
@@ -39,7 +40,7 @@ from chunkwell_encoders.limits import MAX_COLUMNS
 
 _OURS, _THEIRS, _FIRST_BASE = range(3)
 _NONE = np.zeros(0, np.int64)
-_PROBLEMS_LISTED = 20
+_PROBLEMS_LISTED, _ROWS_AT_ONCE = 20, 4096
 
 
 def merge_branch(storage: Storage, name: str, message: str) -> Manifest:
@@ -59,8 +60,8 @@ def merge_branch(storage: Storage, name: str, message: str) -> Manifest:
         trees = Trees(storage, lease)
 
         def change(head: Manifest) -> Manifest:
-            merge = _Merge(trees, [head, theirs, *merge_bases(storage, head, theirs)], name)
-            merged = merge.written(lease)
+            bases = merge_bases((storage, head), (source, theirs))
+            merged = _Merge(trees, [head, theirs, *bases], name).written(lease)
             trees.sync()
             lease.keep()
             return merged
@@ -70,14 +71,20 @@ def merge_branch(storage: Storage, name: str, message: str) -> Manifest:
 
 def check_merged(storage: Storage, name: str) -> None:
     """Raises if a branch has changes that no other has."""
-    trees = Trees(place := open_branch(storage, name))
-    newest = Snapshot(trees, log.read_newest(place))
-    for other in branch_names(storage):
-        if other != name:
-            head = log.read_newest(open_branch(storage, other))
-            bases = merge_bases(storage, head, newest.manifest)
-            if not any(diff(Snapshot(trees, base), newest) for base in bases):
-                return
+    places = {
+        other: open_branch(storage, other)
+        for other in dict.fromkeys([name, *branch_names(storage)])
+    }
+    own, *others = [(place, log.read_newest(place)) for place in places.values()]
+    if any(includes(head, own[1]) for _, head in others):
+        return
+    trees, differs = Trees(own[0]), dict[str, bool]()
+    for other in others:
+        for base in (bases := merge_bases(other, own)):
+            if base.commit_id not in differs:
+                differs[base.commit_id] = bool(diff(Snapshot(trees, base), Snapshot(trees, own[1])))
+        if not any(differs[base.commit_id] for base in bases):
+            return
     raise ConflictError(
         f"branch {name!r} has changes that no other branch has; merge it first, or pass "
         "force=True (--force) to lose them"
@@ -117,6 +124,7 @@ class _Merge:
             [paired_columns(manifests[side], manifests[base]) for base in self._bases]
             for side in (_OURS, _THEIRS)
         ]
+        self._check_rows()
         self._attrs, self._columns = self._merged_attrs(), self._merged_columns()
         if self._problems:
             raise self._failure()
@@ -130,6 +138,16 @@ class _Merge:
         error = ConflictError("\n".join([*lines, "Make the two agree there, and merge again"]))
         error.conflicts = tuple(self._conflicts)
         return error
+
+    def _check_rows(self) -> None:
+        """If only some bases have a row, it may as well have been restored as deleted."""
+        in_all = (self._rows.starts[_FIRST_BASE:] >= 0).all(0)
+        for side, only in enumerate(self._only):
+            if (doubted := only & self._in_base & ~in_all).any():
+                self._problems.append(
+                    f"merges have crossed, so it is unclear whether {self._names[side]!r} should "
+                    f"keep rows that the other lacks ({row_list(self._numbers(side, doubted))})"
+                )
 
     def _merged_attrs(self) -> str:
         versions = ours, theirs, *_ = [decode_attrs(one.attrs) for one in self._manifests]
@@ -145,6 +163,9 @@ class _Merge:
     def _merged_columns(self) -> dict[str, _Column]:
         ours, theirs = (self._manifests[side].columns for side in (_OURS, _THEIRS))
         pairs = paired_columns(*self._manifests[:_FIRST_BASE])
+        for of_ours, of_theirs in zip(*self._pairs, strict=True):  # They may meet only in a base.
+            free = {was: name for name, was in of_theirs.items() if name not in pairs.values()}
+            pairs = {name: free[was] for name, was in of_ours.items() if was in free} | pairs
         unpaired = dict.fromkeys(theirs.keys() - pairs.values())
         found: list[tuple[str, _Column] | None] = []
         for name in ours:
@@ -173,10 +194,26 @@ class _Merge:
             if name in pairs
         ]
 
+    def _based(self, side: int, name: str) -> Any:
+        """The spans in which some base has this side's column."""
+        bases = [
+            b for b, pairs in zip(self._bases, self._pairs[side], strict=True) if name in pairs
+        ]
+        return (self._rows.starts[bases] >= 0).any(0)
+
     def _changed(self, side: int, name: str, spans: Array) -> Array:
-        """The positions in some spans whose value this side changed."""
-        found = (one.in_spans(spans) for one in self._against_bases(side, name))
-        return reduce(np.union1d, found, _NONE)
+        """The positions in some spans whose value this side changed.
+
+        A value that no base has, in a column that one has, counts as changed unless it is None.
+        """
+        if not (comparisons := self._against_bases(side, name)):
+            return _NONE
+        new = self._positions(spans & self._rows.has(side) & ~self._based(side, name))
+        column, found = self._versions[side].columns[name], [_NONE]
+        for some in np.split(new, range(_ROWS_AT_ONCE, len(new), _ROWS_AT_ONCE)):
+            shapes = plan_stored(column, self._rows.stored(side, some)).shapes()
+            found.append(some[np.array([shape is not None for shape in shapes], bool)])
+        return np.unique(np.concatenate([*found, *(one.in_spans(spans) for one in comparisons)]))
 
     def _positions(self, spans: Array) -> Array:
         return each_number(self._rows.positions[spans], self._rows.lengths[spans])
@@ -186,8 +223,7 @@ class _Merge:
         sides = [self._column(side, name) for side, name in enumerate(names)]
         ours_against_bases = self._against_bases(_OURS, our_name)
         # Where there is no base, as in a column that both added, the two must agree.
-        has_base = bool(ours_against_bases and self._against_bases(_THEIRS, their_name))
-        with_base = self._in_both & self._in_base & has_base
+        with_base = self._in_both & self._based(_OURS, our_name) & self._based(_THEIRS, their_name)
         theirs = self._changed(_THEIRS, their_name, with_base)
         both = reduce(np.union1d, (one.among(theirs) for one in ours_against_bases), _NONE)
         between = Comparison(self._rows, *sides)
@@ -206,10 +242,14 @@ class _Merge:
         """A column that this side added, or else None: the other dropped it."""
         column = self._versions[side].columns[name]
         if self._against_bases(side, name):
-            changed = self._changed(side, name, self._in_base)
-            self._conflict(
-                name, changed, self._one_and_other(side, "changed", "dropped the column of")
+            is_replaced = name in self._manifests[1 - side].columns
+            changed = self._changed(side, name, self._in_base | is_replaced)
+            did = (
+                ("wrote", "replaced the column of")
+                if is_replaced
+                else ("changed", "dropped the column of")
             )
+            self._conflict(name, changed, self._one_and_other(side, *did))
             return None
         others = self._only[1 - side] & ~self._in_base
         if others.any() and not column.stored.kind.nullable:
@@ -261,7 +301,15 @@ class _Merge:
             uploads.finish()
         finally:
             uploads.discard()
-        mine, others = ours.merged, theirs.ancestry
+        # What they have only from a base, and we do not, a restore has taken out of ours.
+        mine, others = (
+            ours.merged,
+            {
+                key: version
+                for key, version in theirs.ancestry.items()
+                if all(version > base.ancestry.get(key, -1) for base in bases)
+            },
+        )
         merged = {key: max(mine.get(key, 0), others.get(key, 0)) for key in mine | others}
         merged.pop(ours.branch, None)
         side = _three_way([base.imported for base in bases], ours.imported, theirs.imported)
@@ -285,6 +333,8 @@ class _Merge:
                 writer.set_kind(max(kinds, key=lambda kind: len(class_names(kind))))
             else:
                 writer.add_labels(names.values())
+        if ours and theirs:  # An import may have widened either.
+            writer.set_kind(widened(widened(writer.kind, stored.kind), theirs.stored.kind))
         if not ours:
             taken = np.stack([*rows.starts[:_FIRST_BASE], rows.lengths], 1)[self._in_both]
         else:

@@ -38,7 +38,7 @@ def save_view(view: View, name: str, replace: bool) -> None:
         raise _name_is_taken(name)
     tables = _Description(view.table, snapshots)
     with Lease(storage) as lease:
-        shut_out_first_release(storage, f"save view {name}")
+        shut_out_first_release(storage)
         np.savez(file := io.BytesIO(), **tables.arrays)  # type: ignore[arg-type]
         fields = {
             "id": new_id(),

@@ -14,8 +14,16 @@ from chunkwell.importers.ledger import digest
 from chunkwell.importers.plan import Plan, Row
 from chunkwell.importers.report import note
 from chunkwell.read.tables import Snapshot
-from chunkwell.schema import Column, column_from_json, column_to_json, read_alike, traits_of
+from chunkwell.schema import (
+    Column,
+    column_from_json,
+    column_to_json,
+    read_alike,
+    traits_of,
+    widened,
+)
 from chunkwell.versions import log
+from chunkwell.versions.branches import FEATURE_MESSAGE
 from chunkwell.versions.commit import create_dataset, empty_manifest, in_place_of
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
 from chunkwell.versions.tree import Trees
@@ -46,7 +54,8 @@ def newest_version(trees: Trees, if_exists: str) -> Snapshot | None:
     with suppress(DatasetNotFoundError):
         head = Snapshot(trees, log.read_newest(trees.storage)).writable()
         manifest = head.manifest
-        is_blank = manifest.message in ("create", "overwrite") and not manifest.stored_rows
+        is_new = manifest.message in ("create", "overwrite", FEATURE_MESSAGE)
+        is_blank = is_new and not manifest.stored_rows
         if if_exists == "resume" and manifest.imported is None and not is_blank:
             raise DatasetExistsError(
                 f"there is a dataset at {trees.storage.name} already, which no import made; "
@@ -204,12 +213,5 @@ def _joint_kind(stored: Column, needed: Column, appends: bool, is_declared: bool
             numbering.add(classes_of(needed) or {})
             ours["names"] = list(numbering.names.values())
             ours |= {"ids": list(numbering.names)} if "ids" in ours else {}
-    if not is_declared and not ours.get("tile"):
-        ours["nullable"] |= theirs["nullable"]
-        if ours.get("shape") is not None and "shape" in theirs:
-            same_rank = theirs["shape"] is not None and len(theirs["shape"]) == len(ours["shape"])
-            sizes = zip(ours["shape"], theirs["shape"] or (), strict=False)
-            ours["shape"] = [a if a == b else None for a, b in sizes] if same_rank else None
-        if "sensor_size" in ours and "sensor_size" in theirs:
-            ours["sensor_size"] = list(map(max, ours["sensor_size"], theirs["sensor_size"]))
-    return column_from_json(ours)
+    kind = column_from_json(ours)
+    return kind if is_declared or ours.get("tile") else widened(kind, needed)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from chunkwell.errors import CorruptionError
+from chunkwell.errors import ConflictError, CorruptionError
 from chunkwell.read.chunks import Column
 from chunkwell.read.scan import tiles_under
 from chunkwell.storage.base import FileInfo, Storage
@@ -67,7 +67,7 @@ def collect(storage: Storage, grace: float, dry_run: bool) -> Collected:
     expired = _mark_or_expire(marks, logs, pins, now - grace)
     if not dry_run:
         storage.delete(file.key for file in dead)
-        expired = _expire(marks, expired, len(pins.versions))
+        expired = _expire(marks, expired, len(pins.versions | pins.bases))
         # A restore or a merge may have come and gone since the tags were read.
         for point in _committed_since(storage, logs, pins.heads[MAIN]):
             marks.add(point)
@@ -164,6 +164,12 @@ def _mark_or_expire(marks: _Marks, logs: list[_Log], pins: Pins, oldest: float) 
                 ) from manifest
             elif not isinstance(manifest, log.ExpiredVersion):
                 expired[point] = isinstance(manifest, Manifest)
+            elif point in pins.versions:
+                raise ConflictError(
+                    f"a tag, branch or saved view of {marks.storage.name} is on version {number}, "
+                    "which another gc has just expired and should put back; run gc again, and if "
+                    "this persists, delete what is on that version"
+                )
             if isinstance(manifest, Manifest):
                 replaced_at = manifest.moment.timestamp()
     # Any version that stays may be restored or branched from, and then merged.
@@ -193,7 +199,8 @@ def _expire(marks: _Marks, points: list[Point], pin_count: int) -> list[Point]:
         finally:
             # Whatever pins a version writes, then checks the manifest. We write, then check the
             # pins: one sees the other.
-            pinned = read_pins(storage).versions
+            pins = read_pins(storage)
+            pinned = pins.versions | pins.bases
             revived = {point: data for point, data in replaced.items() if data and point in pinned}
             for (branch, number), data in revived.items():
                 on_log(storage, branch).replace(log.manifest_key(number), data)

@@ -11,6 +11,7 @@ from chunkwell.schema.column import (
     numbers_alike,
     read_alike,
     traits_of,
+    widened,
 )
 from chunkwell.schema.kinds import (
     Bytes,
@@ -55,4 +56,5 @@ __all__ = [
     "plain_kind",
     "read_alike",
     "traits_of",
+    "widened",
 ]

@@ -171,3 +171,16 @@ def numbers_alike(first: Column, second: Column) -> bool:
         return True
     ours, theirs = (traits_of(k).class_names or class_names(k).items() for k in (first, second))
     return all(map(operator.eq, ours, theirs))
+
+
+def widened(kind: Column, other: Column) -> Column:
+    """`kind`, with room for another's shapes, sensor and None. Its own samples still fit."""
+    ours, theirs = column_to_json(kind), column_to_json(other)
+    wider = {"nullable": ours["nullable"] or theirs["nullable"]}
+    if ours.get("shape") is not None and "shape" in theirs:
+        same_rank = theirs["shape"] is not None and len(theirs["shape"]) == len(ours["shape"])
+        sizes = zip(ours["shape"], theirs["shape"] or (), strict=False)
+        wider["shape"] = tuple(a if a == b else None for a, b in sizes) if same_rank else None
+    if "sensor_size" in ours and "sensor_size" in theirs:
+        wider["sensor_size"] = tuple(map(max, ours["sensor_size"], theirs["sensor_size"]))
+    return kind if ours | wider == ours else column_from_json(ours | wider)

@@ -12,6 +12,7 @@ from chunkwell.versions.commit import commit
 from chunkwell.versions.manifest import BRANCHES_FEATURE, Manifest
 from chunkwell.versions.names import Names
 
+FEATURE_MESSAGE = "allow branches and saved views"
 BRANCHES = Names(FOLDER, "branch", Branch.from_json, "restore it from a copy, or delete the branch")
 
 
@@ -28,7 +29,7 @@ def branch_names(storage: Storage) -> list[str]:
     return [MAIN.name, *BRANCHES.names(storage)]
 
 
-def shut_out_first_release(storage: Storage, message: str) -> Manifest:
+def shut_out_first_release(storage: Storage) -> Manifest:
     """Main's newest version, which is committed now unless an earlier call has done that.
 
     The first release's gc would remove what only a branch or a saved view needs.
@@ -38,7 +39,10 @@ def shut_out_first_release(storage: Storage, message: str) -> Manifest:
     if BRANCHES_FEATURE in newest.writer_features:
         return newest
     return commit(
-        shared, newest, lambda head: replace(head, writer_features=(BRANCHES_FEATURE,)), message
+        shared,
+        newest,
+        lambda head: replace(head, writer_features=(BRANCHES_FEATURE,)),
+        FEATURE_MESSAGE,
     )
 
 
@@ -46,7 +50,7 @@ def create_branch(storage: Storage, source: Manifest, name: str) -> tuple[Branch
     """The branch, and the version that it starts at: `source`, or one with the same content."""
     if name == MAIN.name or BRANCHES.exists(storage, name):
         raise _name_is_taken(name)
-    newest = shut_out_first_release(storage, f"branch {name}")
+    newest = shut_out_first_release(storage)
     if branch_of(storage) == MAIN and BRANCHES_FEATURE not in source.writer_features:
         source = newest if newest.parent == source.commit_id else source
     branch = branch_of(storage).forked(name, source.version)
@@ -80,8 +84,13 @@ def includes(manifest: Manifest, other: Manifest) -> bool:
     return manifest.ancestry.get(other.branch, -1) >= other.version
 
 
-def merge_bases(storage: Storage, ours: Manifest, theirs: Manifest) -> list[Manifest]:
-    """The latest versions that both include. There is one, unless merges have crossed."""
+def merge_bases(*sides: tuple[Storage, Manifest]) -> list[Manifest]:
+    """The latest versions that two others both include. There is one, unless merges have crossed.
+
+    A version does not count if it has a merge between the two that a restore has undone since.
+    """
+    (storage, ours), (_, theirs) = sides
+    places = {branch_of(place).id: place for place, _ in sides}
     mine, others = ours.ancestry, theirs.ancestry
     common = [Point(key, min(mine[key], others[key])) for key in mine if key in others]
     bases: list[Manifest] = []
@@ -90,18 +99,26 @@ def merge_bases(storage: Storage, ours: Manifest, theirs: Manifest) -> list[Mani
     def is_covered(point: Point) -> bool:
         return any(base.ancestry.get(point.branch, -1) >= point.version for base in bases)
 
+    def is_undone(base: Manifest) -> bool:
+        pairs = (ours.branch, others), (theirs.branch, mine)
+        return any(base.ancestry.get(key, -1) > known.get(key, -1) for key, known in pairs)
+
     for point in sorted(common, key=lambda point: point.branch != MAIN.id):
         try:
             if not is_covered(point):
-                found = log.read_version(on_log(storage, point.branch), point.version)
-                bases = [*(base for base in bases if not includes(found, base)), found]
+                place = places.get(point.branch) or on_log(storage, point.branch)
+                found = log.read_version(place, point.version)
+                while is_undone(found):
+                    found = log.read_version(place, found.version - 1)
+                if not is_covered(Point(found.branch, found.version)):
+                    bases = [*(base for base in bases if not includes(found, base)), found]
         except (CorruptionError, DatasetNotFoundError) as error:
             lost[point] = error
     for point, cause in lost.items():
         if not is_covered(point):
             raise ConflictError(
-                f"version {point.version}, which both branches come from, can no longer be read, "
-                f"so their changes cannot be told apart: {cause}"
+                "the last version that both branches share can no longer be read, so their changes "
+                f"cannot be told apart: {cause}"
             ) from cause
     return bases
 

@@ -167,9 +167,15 @@ def restore(storage: Storage, version: int | str) -> Manifest:
     content = replace(source, layout=new_id(), row_ids=source.closed_row_ids())
     message = f"restore version {source.version}"
 
+    # Going back on a branch also forgets its merges since, so that they can be made again.
+    branch, merged = branch_of(storage), None
+    if source.branch == branch.id:
+        merged = source.merged
+    elif branch.point(source.version).branch == source.branch:
+        merged = log.read_version(storage, branch.first_own_version - 1).ancestry
+
     def change(head: Manifest) -> Manifest:
-        # Going back on a branch also forgets its merges since, so that they can be made again.
-        return content if source.branch == head.branch else replace(content, merged=head.merged)
+        return replace(content, merged=head.merged if merged is None else merged)
 
     with held(place, source.version, "restoring"):
         newest, data = log.find_newest(storage)
@@ -179,7 +185,7 @@ def restore(storage: Storage, version: int | str) -> Manifest:
             sound = (
                 found for _, found in manifests(storage, newest) if isinstance(found, Manifest)
             )
-            head = next(sound, source).continued_on(branch_of(storage).id)
+            head = next(sound, source).continued_on(branch.id)
             manifest = replace(successor(head, change(head), message), version=newest + 1)
             if publish(storage, manifest):
                 return manifest

@@ -15,7 +15,9 @@ class Pins(NamedTuple):
     heads: dict[Branch, int]
     """The newest version of each branch."""
     versions: set[Point]
-    """Those that are newest, tagged, under a saved view, or the base of a later merge."""
+    """Those that are a branch's first or newest, are tagged, or are under a saved view."""
+    bases: set[Point]
+    """Those that a later merge may need."""
     files: set[str]
 
 
@@ -26,11 +28,11 @@ def read_pins(storage: Storage) -> Pins:
     versions |= {bookmark.point for view in views for bookmark in view.versions}
     for branch in [MAIN, *BRANCHES.all(storage).values()]:
         heads[branch], data = log.find_newest(place := on_branch(storage, branch))
-        versions.add(branch.point(heads[branch]))
+        versions |= {branch.point(heads[branch]), *branch.forks[-1:]}
         with suppress(log.ExpiredVersion):  # A new branch's start, which gc then puts back.
             lineages.add(lineage_of(log.parse(place, heads[branch], data or b"")))
     files = {f"{row_ids.FOLDER}/{view.file[0]}" for view in views if view.file}
-    return Pins(heads, versions | future_bases(storage, lineages), files)
+    return Pins(heads, versions, future_bases(storage, lineages), files)
 
 
 def lineage_of(manifest: Manifest) -> tuple[str, frozenset[Point]]:

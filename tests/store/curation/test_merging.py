@@ -77,7 +77,8 @@ def test_classes_that_each_side_added_keep_their_names(new_path):
 def test_columns_and_attrs_are_merged(pair):
     ds, mine = pair
     mine.rename_column("id", "key")
-    mine.add_column("x", cw.Text(nullable=True), values=list("abcdefgh"), replace=True)
+    mine.drop_column("x")
+    mine.add_column("y", cw.Text(nullable=True), values=list("abcdefgh"))
     edit(mine, lambda w: w.attrs.update(theirs=1), lambda w: w.attrs.pop("k"))
     edit(
         ds,
@@ -85,8 +86,8 @@ def test_columns_and_attrs_are_merged(pair):
         lambda w: (w.append({"id": 8, "x": 8, "label": 0}), w.attrs.update(ours=1)),
     )
     ds.merge_branch("mine", "both")
-    assert ds.columns == ["key", "x", "label"] and ds.attrs == {"ours": 1, "theirs": 1}
-    assert ds["x"][:] == [*"abcdefgh", None] and ds[0]["key"] == 100
+    assert ds.columns == ["key", "label", "y"] and ds.attrs == {"ours": 1, "theirs": 1}
+    assert ds["y"][:] == [*"abcdefgh", None] and ds[0]["key"] == 100
     assert ds.history()[-1].message == "both"
 
 
@@ -106,6 +107,10 @@ CONFLICTS = {
     "no value for the rows that 'main' appended (8)": (
         lambda ds: edit(ds, lambda w: w.append(ds[0])),
         lambda ds: ds.add_column("y", NUMBER, values=range(8)),
+    ),
+    "'main' wrote, and 'mine' replaced the column of, row 8": (
+        lambda ds: edit(ds, lambda w: w.append(ds[0])),
+        lambda ds: ds.add_column("x", cw.Text(nullable=True), str, replace=True),
     ),
     "column 'y': both changed row 7": (
         lambda ds: ds.add_column("y", NUMBER, values=[*range(7), 0]),
@@ -150,6 +155,63 @@ def test_a_merge_that_was_undone_can_be_made_again(pair):
         side.restore(f"before-{other}")
     ds.merge_branch("mine")
     assert ds["x"][:2].tolist() == [-1, -2]
+
+
+def test_undoing_a_branchs_first_merge_reverts_nothing_on_main(pair):
+    ds, mine = pair
+    start = mine.version
+    edit(ds, (0, {"x": -1}))
+    mine.merge_branch("main"), ds.gc(grace=0), mine.restore(start)
+    edit(mine, (1, {"x": -2}))
+    ds.merge_branch("mine")
+    assert ds["x"][:2].tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("taker", ["mine", "other"])
+def test_an_undone_merge_stays_undone_where_a_branch_has_taken_it_up(pair, taker):
+    ds, mine = pair
+    edit(mine, (0, {"x": -1}))
+    before, other = ds.version, ds.branch("other")
+    ds.merge_branch("mine")
+    (mine if taker == "mine" else other).merge_branch("main")
+    ds.restore(before), ds.merge_branch("other"), mine.merge_branch("main")
+    assert (ds[0]["x"], mine[0]["x"]) == (0, -1)
+    ds.merge_branch("mine")
+    assert ds[0]["x"] == -1
+
+
+def test_after_crossed_merges_doubt_is_a_conflict(pair):
+    ds, mine = pair
+    ds.branch("column").add_column("z", cw.Tensor("int8", (), nullable=True), values=range(8))
+    edit(ds.branch("row"), lambda w: w.append(ds[0]))
+    for side in pair:
+        side.merge_branch("column"), side.merge_branch("row")
+    edit(mine, (8, {"z": 99}))
+    with pytest.raises(cw.ConflictError, match="'z': both changed row 8"):
+        ds.merge_branch("mine")
+    edit(ds, lambda w: w.delete(8))
+    with pytest.raises(cw.ConflictError, match="should keep rows"):
+        ds.merge_branch("mine")
+
+
+def test_a_column_that_was_added_again_is_followed_through_a_rename(pair):
+    ds, mine = pair
+    mine.drop_column("x"), mine.add_column("x", NUMBER, values=[7] * 8), ds.merge_branch("mine")
+    mine.rename_column("x", "y"), ds.merge_branch("mine")
+    assert ds.columns == ["id", "y", "label"] and ds["y"][:].tolist() == [7] * 8
+
+
+def test_a_column_that_an_import_widened_keeps_its_values(new_path):
+    cw.create(path := new_path(), {"v": cw.Text()}).branch("blank")
+    assert len(cw.ingest([{"v": "a"}], path)) == 1
+    mine = cw.ingest([{"v": np.array([1, 2])}], path := new_path()).branch("mine")
+    later = [np.array([3]), None, np.array([4, 5, 6])]
+    ds = cw.ingest([{"v": value} for value in later], path, if_exists="append")
+    edit(mine, (0, {"v": [7, 8]}))
+    assert (ds.diff("mine").updated.tolist(), ds.diff("mine").changed_kinds) == ([0], ["v"])
+    mine.merge_branch("main"), ds.merge_branch("mine")
+    for side in ds, mine:
+        assert_same(list(side["v"]), [np.array([7, 8]), *later])
 
 
 def test_a_merge_lands_beside_writers_and_gc(pair, monkeypatch):

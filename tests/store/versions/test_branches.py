@@ -7,6 +7,7 @@ import pytest
 
 import chunkwell as cw
 from chunkwell.storage.local import LocalStorage
+from chunkwell.versions import log
 from support import flat, flip, numbered
 
 
@@ -111,6 +112,17 @@ def test_a_version_that_is_pinned_while_gc_runs_stays(new_path, monkeypatch, pin
     monkeypatch.setattr(LocalStorage, "replace", pin_just_before)
     assert ds.gc(grace=0).versions == [0, 2]
     assert ids(cw.open(path, branch="late") if pin == "branch" else ds.view("late")) == [0, 1]
+
+
+def test_gc_sweeps_nothing_while_another_has_a_branchs_start_in_hand(new_path):
+    ds = numbered(path := new_path(), 2)
+    ds.branch("late"), ds.add_column("id", cw.Text(), str, replace=True)
+    manifest = (file := path / "versions/2.json").read_bytes()
+    file.write_bytes(log.tombstone(ds._table.manifest, 2))
+    with pytest.raises(cw.ConflictError, match="another gc"):
+        ds.gc(grace=0)
+    file.write_bytes(manifest)
+    assert ids(cw.open(path, branch="late")) == [0, 1]
 
 
 def test_gc_refuses_when_it_cannot_tell_what_a_branch_needs(new_path):
