@@ -106,7 +106,8 @@ class Dataset(Handle):
 
         For a window, that is the row which it is cut from.
         """
-        return views.dataset_rows(self._table)
+        table = self._table
+        return views.dataset_rows(table, row_array(slice(None), table.length))
 
     def __len__(self) -> int:
         return self._view.table.length
@@ -261,7 +262,7 @@ class Dataset(Handle):
         Labels are their names, JSON is its text, and a heavy column is a struct of its sizes.
 
         Args:
-            columns: by default all. "_row" gives the rows' numbers.
+            columns: by default all. "_row" gives the rows' numbers here, and "_index" `indices`.
         """
         import_extra("pyarrow", "query")
         with delaying_forks:
@@ -273,7 +274,7 @@ class Dataset(Handle):
         """What `to_arrow` gives, as a `pandas.DataFrame`. Needs the `pandas` extra.
 
         Args:
-            columns: by default all. "_row" gives the rows' numbers.
+            columns: by default all. "_row" gives the rows' numbers here, and "_index" `indices`.
         """
         import_extra("pyarrow", "pandas")
         with delaying_forks:

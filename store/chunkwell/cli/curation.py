@@ -16,7 +16,7 @@ from chunkwell.cli.common import (
     takes_dataset,
 )
 from chunkwell.dataset import Dataset
-from chunkwell.read.views import ROW_NUMBER
+from chunkwell.read.views import ROW_INDEX, ROW_NUMBER
 
 _CELL_WIDTH, _ROWS_AT_ONCE = 40, 1024
 
@@ -45,6 +45,7 @@ def query(
     """Print or save the rows that meet TEXT, which is the SQL that follows WHERE."""
     if replace and save is None:
         raise click.UsageError("--replace goes with --save")
+    columns = [name for name in columns if name in dataset or name not in (ROW_INDEX, ROW_NUMBER)]
     found = select(dataset.query(text), columns)
     if save is not None:
         found.save(save, replace=replace)
@@ -64,7 +65,7 @@ def query(
 
 def _rows(view: Dataset) -> list[dict[str, Any]]:
     rows = zip(view.indices.tolist(), view.to_arrow().to_pylist(), strict=True)
-    return [{ROW_NUMBER: number, **row} for number, row in rows]
+    return [{ROW_INDEX: number, **row} for number, row in rows]
 
 
 def _cell(value: Any) -> str:

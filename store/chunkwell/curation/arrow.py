@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from chunkwell.curation.arrow_columns import ArrowColumn, arrow_column
+from chunkwell.curation.arrow_columns import arrow_column
 from chunkwell.errors import UsageError
 from chunkwell.read.plan import Plan, cut_plan, plan_rows
 from chunkwell.read.scan import FETCH_BYTES, cuts_within, fetched_in_parts
 from chunkwell.read.tables import Table
-from chunkwell.read.views import ROW_NUMBER, View
+from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View, dataset_rows
 from chunkwell.schema import known_columns
 
 _FIRST_ROWS, _MOST_ROWS, _MOST_CHUNKS = 1 << 16, 1 << 18, 1024
@@ -26,7 +26,7 @@ def is_arrow_name(name: str) -> bool:
 
 def chosen_columns(view: View, columns: Any) -> list[str]:
     """Those asked for, which may include the row's number. By default the view's."""
-    known: dict[str, Any] = {**view.schema, ROW_NUMBER: None}
+    known: dict[str, Any] = {**view.schema, ROW_NUMBER: None, ROW_INDEX: None}
     names = list(view.names if columns is None else known_columns(columns, known))
     if odd := [name for name in names if not is_arrow_name(name)]:
         raise UsageError(f"Arrow cannot hold the name of column {odd[0]!r}; rename it")
@@ -34,7 +34,7 @@ def chosen_columns(view: View, columns: Any) -> list[str]:
 
 
 class Scan:
-    """Some columns of a table. A name that is none of `stored` is the row's number."""
+    """Some columns of a table. A name that is none of `stored` is the row's index or number."""
 
     def __init__(self, table: Table, names: Sequence[str], stored: Sequence[str]) -> None:
         self._table, self._names = table, names
@@ -71,8 +71,10 @@ class Scan:
         return max(min(most, _MOST_WINDOWS if self._table.has_windows else _MOST_ROWS), 1)
 
     def _batch(self, plan: Plan, rows: Any) -> Any:
-        columns: dict[str, ArrowColumn] = self.columns
-        arrays = [columns[n].convert(plan[n]) if n in columns else rows for n in self._names]
+        found = {name: column.convert(plan[name]) for name, column in self.columns.items()}
+        if ROW_INDEX in self._names:
+            found.setdefault(ROW_INDEX, dataset_rows(self._table, rows))
+        arrays = [found.get(name, rows) for name in self._names]
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
 

@@ -12,9 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from chunkwell.curation.arrow import Scan
-from chunkwell.curation.statement import TABLE, Mistake, Statement
+from chunkwell.curation.arrow_columns import arrow_column
+from chunkwell.curation.statement import TABLE, Statement
+from chunkwell.curation.syntax import Mistake
 from chunkwell.errors import QueryError, UsageError
-from chunkwell.read.views import View
+from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View
 from chunkwell.schema import traits_of
 from chunkwell.util.pool import Pool
 from chunkwell_encoders.base import Array
@@ -84,7 +86,7 @@ def _run(connection: Any, text: str, view: View) -> Array:
     source = _Source(view, statement.columns)
     connection.register(TABLE, source)
     try:
-        (rows,) = connection.execute(statement.sql).fetchnumpy().values()
+        (rows,) = connection.execute(statement.sql()).fetchnumpy().values()
     finally:
         if source.failure:
             raise source.failure
@@ -126,7 +128,17 @@ def _explained(error: Exception, text: str, view: View) -> QueryError:
     cause = str(error).partition("\n\nLINE ")[0].partition("\nCandidate bindings")[0]
     cause = "it is nested too deeply" if isinstance(error, RecursionError) else cause
     lines = [f"the query {text!r:.300} failed: {cause:.1000}", "The columns are:"]
-    lines += [f"  {line}" for line in Statement.described(view, _COLUMNS_LISTED)]
+    lines += [f"  {line}" for line in _described(view)]
     if len(view.names) > _COLUMNS_LISTED:
         lines.append(f"  and {len(view.names) - _COLUMNS_LISTED:,} more")
     return QueryError("\n".join(lines))
+
+
+def _described(view: View) -> Iterator[str]:
+    """Each column as a query spells it, with its type."""
+    for name in view.names[:_COLUMNS_LISTED]:
+        quoted, traits = name.replace('"', '""'), traits_of(view.table.schema[name])
+        item = str(arrow_column(view.table, name).type).replace("item: ", "")
+        item = "string" if traits.class_names is not None else item
+        yield f'"{quoted}": {"JSON" if traits.export == "json" else item}'
+    yield from (f"{name}: int64" for name in (ROW_NUMBER, ROW_INDEX) if name not in view.names)

@@ -64,7 +64,9 @@ def save_view(view: View, name: str, replace: bool) -> None:
 
 
 def _name_is_taken(name: str) -> ConflictError:
-    return ConflictError(f"there is a saved view {name!r} already; pass replace=True to replace it")
+    return ConflictError(
+        f"there is a saved view {name!r} already; pass replace=True (--replace) to replace it"
+    )
 
 
 class _Description:

@@ -194,6 +194,7 @@ class _Filling:
             except Exception as error:
                 what = f"the function for {name!r}, on rows {rows[0]} to {rows[-1]},"
                 raise blame_row(error, rows[0], what) from error
+            check_in_row_order(result)
             values = as_sequence(column_values(result, name, self._column.kind))
             if len(values) != len(rows):
                 raise SchemaError(

@@ -15,8 +15,8 @@ from chunkwell.util.failures import blame_row
 from chunkwell.util.permutation import derive_key, shuffled
 from chunkwell_encoders.base import Array
 
-ROW_NUMBER = "_row"
-"""What queries and frames call a row's number."""
+ROW_NUMBER, ROW_INDEX = "_row", "_index"
+"""What queries and frames call a row's number in a view, and in its dataset."""
 
 
 class View(NamedTuple):
@@ -107,9 +107,9 @@ def joined(datasets: Sequence[Handle]) -> Table:
     return concatenated([part.table for part in parts], list(first))
 
 
-def dataset_rows(table: Table) -> Array:
+def dataset_rows(table: Table, rows: Array) -> Array:
     """Each row's number in the version that stores it."""
-    numbers = np.empty(table.length, np.int64)
-    for snapshot, stored, places, _ in table.route(np.arange(table.length)):
+    numbers = np.empty(len(rows), np.int64)
+    for snapshot, stored, places, _ in table.route(rows):
         numbers[slice(None) if places is None else places] = snapshot.deletions.row_numbers(stored)
     return numbers

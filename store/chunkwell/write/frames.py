@@ -1,8 +1,10 @@
 """Takes columns of values from pandas, Arrow and Polars. Whoever passes one has imported it."""
 
 import sys
+import warnings
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -17,23 +19,33 @@ from chunkwell_encoders.base import Array, Damaged, Refused
 from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
 from chunkwell_encoders.codecs.json import loads
 
+_SIZES = {"count", "width", "height", "channels", "shape", "bytes"}
+"""What `to_arrow` gives for a heavy column."""
+
 
 def _is_pandas(value: Any, *names: str) -> bool:
     return any(isinstance(value, getattr(sys.modules.get("pandas"), name, ())) for name in names)
 
 
-def frame_columns(frame: Any, keys: Sequence[str]) -> dict[Any, Any]:
-    """A table's columns by name. One of `keys` may be a DataFrame's index."""
+def frame_columns(frame: Any, keys: Sequence[str], known: Iterable[str]) -> dict[Any, Any]:
+    """A table's columns by name. Those among `keys` and `known` may be a DataFrame's index."""
     if isinstance(frame, Handle):
         table, names = view_of(frame)
         return {name: ColumnView(table, name) for name in names}
     if _is_pandas(frame, "DataFrame"):
-        indexed = [key for key in keys if key in frame.index.names and key not in frame.columns]
+        indexed = [name for name in frame.index.names if name in {*keys, *known} - {*frame.columns}]
         pairs = list((frame.reset_index(indexed) if indexed else frame).items())
     elif isinstance(frame, Mapping):
         pairs = list(frame.items())
+        indexes = [values.index for _, values in pairs if _is_pandas(values, "Series")]
+        if not all(index.equals(indexes[0]) for index in indexes):
+            raise SchemaError("the frame's Series have different indexes; make a DataFrame of them")
     elif hasattr(frame, "__arrow_c_stream__") and not _is_pandas(frame, "Series"):
-        table = import_extra("pyarrow", "parquet").table(frame)
+        arrow = import_extra("pyarrow", "parquet")
+        try:
+            table = arrow.table(frame)
+        except arrow.ArrowException as error:
+            raise SchemaError(f"Arrow cannot read the frame as a table: {error}") from None
         pairs = list(zip(table.column_names, table.columns, strict=True))
     elif isinstance(frame, list | tuple) and all(isinstance(row, Mapping) for row in frame):
         if odd := [at for at, row in enumerate(frame) if row.keys() != frame[0].keys()]:
@@ -51,33 +63,36 @@ def frame_columns(frame: Any, keys: Sequence[str]) -> dict[Any, Any]:
 
 def check_in_row_order(values: Any) -> None:
     """Taken by position, a sorted Series would give each row another's value."""
-    if _is_pandas(values, "Series", "DataFrame") and values.index.dtype.kind in "iu":
-        index, rows = values.index.to_numpy(), np.arange(len(values))
-        if not np.array_equal(index, rows) and np.array_equal(np.sort(index), rows):
-            raise UsageError(
-                "the values' index has the row numbers in another order; pass .sort_index() to go "
-                "by the index, or .to_numpy() to go by position"
-            )
+    if _is_pandas(values, "Series", "DataFrame") and not values.index.is_monotonic_increasing:
+        raise UsageError(
+            "values go to the rows by position, but their index is out of order; pass "
+            ".sort_index() to follow it, or .to_numpy() to take them as they are"
+        )
 
 
 def column_values(values: Any, name: str, kind: Column) -> Any:
     """An array, a list, a `ColumnView` or an iterator, in which a missing value is None."""
     if isinstance(values, ColumnView):
         return values
-    if is_torch_tensor(values):
-        values = values.detach().cpu()
-    elif _is_pandas(values, "DataFrame"):
+    is_table = True
+    if hasattr(values, "columns") and hasattr(values, "to_numpy"):  # A vector in each row.
         values = values.to_numpy()
-    elif _is_pandas(values, "Series", "Index", "Categorical") or hasattr(values, "isna"):
-        values = _with_json_read(_from_pandas(values, kind), name, kind)
+    elif hasattr(values, "isna"):
+        values = _from_pandas(values, kind)
     elif hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
-        values = _with_json_read(_from_arrow(values), name, kind)
+        values = _from_arrow(values)
+    else:
+        values, is_table = values.detach().cpu() if is_torch_tensor(values) else values, False
     if (
         isinstance(values, str | bytes | Mapping | set | frozenset)
         or not isinstance(values, Iterable)
         or getattr(values, "shape", None) == ()
     ):
         raise SchemaError(f"column {name!r} takes a value for each row, found {values!r:.60}")
+    if traits_of(kind).export == "json":
+        return _json_read(values, name) if is_table else _json_kept(values, name)
+    if is_table and (type(values) is list or traits_of(kind).class_names is not None):
+        values = [_plain(value, name, kind) for value in values]
     if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:
         values = values.tolist()
     if isinstance(values, list | tuple | range) and {*map(type, values)} in ({int}, {float}):
@@ -98,29 +113,67 @@ def _from_pandas(values: Any, kind: Column) -> Any:
 
 def _from_arrow(values: Any) -> Any:
     arrow = import_extra("pyarrow", "parquet")
-    column = arrow.chunked_array([values] if isinstance(values, arrow.Array) else values)
+    try:
+        column = arrow.chunked_array([values] if isinstance(values, arrow.Array) else values)
+    except arrow.ArrowException as error:
+        raise SchemaError(f"Arrow cannot read the values: {error}") from None
+    if column.null_count:  # NumPy would make floats of integers.
+        return column.to_pylist()
+    if isinstance(column.type, arrow.FixedShapeTensorType):
+        return column.combine_chunks().to_numpy_ndarray()
     if arrow.types.is_nested(column.type) and hasattr(column.type, "value_type"):
         is_numbers = arrow.types.is_primitive(column.type.value_type)
         if is_numbers and not any(chunk.flatten().null_count for chunk in column.chunks):
             return list(column.to_numpy())  # An array for each row.
     is_numbers = arrow.types.is_integer(column.type) or arrow.types.is_floating(column.type)
-    return column.to_numpy() if is_numbers and not column.null_count else column.to_pylist()
+    return column.to_numpy() if is_numbers else column.to_pylist()
 
 
-def _with_json_read(values: Any, name: str, kind: Column) -> Any:
-    """In a table, a column of text stands for JSON as it does in `to_arrow`."""
-    if traits_of(kind).export != "json" or not {*map(type, values)} <= {str, type(None)}:
-        return values
+def _plain(value: Any, name: str, kind: Column) -> Any:
+    """A table's value as a writer takes it."""
+    if type(value) is np.ndarray and value.dtype == object:
+        return [_plain(item, name, kind) for item in value]
+    if isinstance(value, Decimal):
+        return int(value) if value.is_finite() and value == int(value) else float(value)
+    if isinstance(value, float | np.floating) and traits_of(kind).class_names is not None:
+        return int(value) if value.is_integer() else value  # As pandas has indices beside gaps.
+    if type(value) is dict and value.keys() == {"real", "imag"}:
+        return complex(value["real"], value["imag"])
+    if type(value) is dict and value and value.keys() <= _SIZES:
+        raise SchemaError(f"the values for column {name!r} are only its sizes; leave it out")
+    return value
+
+
+def _parsed(text: str) -> Any:
+    return loads(b"!" + text.encode(errors="surrogatepass"))
+
+
+def _json_read(values: Any, name: str) -> list[Any]:
+    """In a table, text stands for JSON as it does in `to_arrow`."""
     read = []
-    for number, text in enumerate(values):
+    for number, value in enumerate(values):
         try:
-            read.append(text if text is None else loads(b"!" + text.encode(errors="surrogatepass")))
+            read.append(_parsed(value) if isinstance(value, str) else value)
         except Damaged as error:
             raise SchemaError(
                 f"column {name!r}, row {number} of the values: text from a table is read as JSON, "
                 f"and {error}; to store the text itself, pass a list"
             ) from None
     return read
+
+
+def _json_kept(values: Any, name: str) -> Any:
+    """Elsewhere a str is a JSON string, which is seldom meant of one that holds an object."""
+    texts = (one for one in values if isinstance(one, str) and one.startswith(("{", "[")))
+    if isinstance(values, Sized) and (text := next(texts, None)):
+        with suppress(Damaged):
+            _parsed(text)
+            warnings.warn(
+                f"column {name!r} gets {text!r:.60} as a string. To have JSON text parsed, pass it "
+                "in a DataFrame, a Series or an Arrow column",
+                stacklevel=1,
+            )
+    return values
 
 
 def as_sequence(values: Any) -> Any:

@@ -16,8 +16,8 @@ from chunkwell.read.plan import plan_stored
 from chunkwell.read.scan import FETCH_BYTES, cuts_within
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.values import fetch_values
-from chunkwell.read.views import ROW_NUMBER
-from chunkwell.schema import known_columns, traits_of
+from chunkwell.read.views import ROW_INDEX, ROW_NUMBER
+from chunkwell.schema import Tensor, known_columns, traits_of
 from chunkwell.versions.deleted import load_deletions
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
@@ -29,6 +29,7 @@ from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
+_NUMBER = Tensor("int64", ())
 Key = Any
 """The bytes of a row's sample in the key column, or a tuple of those in several."""
 
@@ -42,12 +43,24 @@ class _Frame:
 
     def __init__(self, frame: Any, on: Any, opened: Snapshot, rows: RowWriter) -> None:
         self._opened, self._rows, schema = opened, rows, opened.schema
-        self.by_number = on in (ROW_NUMBER, [ROW_NUMBER]) and ROW_NUMBER not in schema
-        self.on = [ROW_NUMBER] if self.by_number else list(known_columns(on, schema))
-        given = frame_columns(frame, self.on)
+        if not isinstance(on, Iterable):
+            raise UsageError(f"on= names the key's column, or several; found {on!r:.80}")
+        on = [on] if isinstance(on, str) else list(on)
+        if on == [ROW_NUMBER] and ROW_NUMBER not in schema:
+            raise UsageError(
+                f"a view's {ROW_NUMBER} is not its dataset's, so is no key; use {ROW_INDEX}, as in "
+                f"view.to_pandas([{ROW_INDEX!r}, ...])"
+            )
+        self.by_number = on == [ROW_INDEX] and ROW_INDEX not in schema
+        self.on = on if self.by_number else list(known_columns(on, schema))
+        given = frame_columns(frame, self.on, schema)
         if not self.on or not given.keys() >= set(self.on):
             raise SchemaError(f"the frame lacks the key {on!r}; it has {[*given]!r:.400}")
-        self._numbers: Any = given.pop(ROW_NUMBER) if self.by_number else ()
+        self._numbers: Any = ()
+        if self.by_number:
+            self._numbers = as_sequence(column_values(given[ROW_INDEX], ROW_INDEX, _NUMBER))
+        for name in {ROW_INDEX, ROW_NUMBER} - schema.keys():  # They hold no values.
+            given.pop(name, None)
         if unknown := [name for name in given if name not in schema]:
             raise SchemaError(
                 f"the frame's column {unknown[0]!r} is not one of {[*schema]!r:.400}; leave it "
@@ -55,7 +68,7 @@ class _Frame:
             )
         self.columns = {n: as_sequence(column_values(v, n, schema[n])) for n, v in given.items()}
         lengths = {name: len(values) for name, values in self.columns.items()}
-        lengths |= {ROW_NUMBER: len(self._numbers)} if self.by_number else {}
+        lengths |= {ROW_INDEX: len(self._numbers)} if self.by_number else {}
         if len(set(lengths.values())) > 1:
             raise SchemaError(f"the frame's columns have different lengths: {lengths}")
         self.length = lengths[self.on[0]]
@@ -74,11 +87,13 @@ class _Frame:
     def numbered_rows(self) -> Array:
         """The stored row that each row of the frame names."""
         numbers = np.asarray(self._numbers)
+        if numbers.dtype.kind == "f" and (numbers % 1 == 0).all():
+            numbers = numbers.astype(np.int64)
         if len(numbers) and (numbers.dtype.kind not in "iu" or numbers.min() < 0):
-            raise SchemaError(f"{ROW_NUMBER} must hold row numbers, none missing or negative")
+            raise SchemaError(f"{ROW_INDEX} must hold row numbers, none missing or negative")
         distinct, counts = np.unique(numbers, return_counts=True)
         if len(distinct) < len(numbers):
-            raise SchemaError(f"the frame has {ROW_NUMBER} = {distinct[counts.argmax()]} twice")
+            raise SchemaError(f"the frame has {ROW_INDEX} = {distinct[counts.argmax()]} twice")
         return self._opened.route(row_array(numbers, self._opened.length))[0].rows
 
     def keys(self) -> dict[Key, int]:
@@ -88,6 +103,7 @@ class _Frame:
             traits = traits_of(kind := self._opened.schema[name])
             if traits.codec.gives_arrays and not (traits.dtype and not traits.tile_kind):
                 raise UsageError(f"a key is numbers, text or labels, but {name!r} is {kind!r}")
+            _check_not_rounded(name, self.columns[name], traits.dtype)
             samples = self.samples(name, np.arange(self.length))
             if gaps := [at for at, (_, shape) in enumerate(samples) if shape is None]:
                 raise SchemaError(f"row {gaps[0]} of the frame has no key in {name!r}")
@@ -100,6 +116,17 @@ class _Frame:
                     f"in rows {first} and {place}"
                 )
         return places
+
+
+def _check_not_rounded(name: str, keys: Any, dtype: str | None) -> None:
+    """pandas turns integers into floats beside a gap, and a large one then names another row."""
+    if "int" in (dtype or "") and isinstance(keys, np.ndarray) and keys.dtype.kind == "f":
+        limit = 2 ** (np.finfo(keys.dtype).nmant + 1)
+        if (np.abs(keys) >= limit).any():
+            raise SchemaError(
+                f"the frame's {name!r} holds floats of {limit:,} or more, which may have been "
+                "rounded; keep the keys as integers"
+            )
 
 
 def _find(
@@ -198,7 +225,14 @@ class KeyedMerge:
     def append_unmatched(self) -> None:
         if len(places := self._unmatched):
             new = {name: taken(values, places) for name, values in self._frame.columns.items()}
-            list(self._rows.extend(new, lambda: 1 << 62))
+            try:
+                list(self._rows.extend(new, lambda: 1 << 62))
+            except SchemaError as error:
+                if (
+                    error.column and error.column in new
+                ):  # This raises too, and names the frame's row.
+                    self._frame.samples(error.column, places)
+                raise
             self._inserted = len(places)
 
     def record(self, updates: Mapping[str, list[Sample]]) -> None:

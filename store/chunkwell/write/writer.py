@@ -135,7 +135,7 @@ class Writer:
         Args:
             frame: a pandas or Polars DataFrame, an Arrow table, a dataset or view, a dict of
                 columns, or a list of rows.
-            on: the key: one column or several, or "_row" for row numbers as `update` takes them.
+            on: the key: one column or several, or "_index" for row numbers as `update` takes them.
             insert: append the rows whose key is new. Without it they are left out, with a warning.
 
         Returns:

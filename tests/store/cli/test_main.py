@@ -122,14 +122,17 @@ def test_queries_views_and_branches(run, tmp_path):
     rows = [{"n": n or np.nan, "label": n % 2, "image": noise(2, 3)} for n in range(30)]
     write(ds := tmp_path / "ds", schema, rows)
     assert run("query", ds, "n = 2").splitlines() == [
-        "_row  n  label  image",
-        "2     2  a\\x1b  width=3 height=2 channels=1",
+        "_index  n  label  image",
+        "2       2  a\\x1b  width=3 height=2 channels=1",
         "1 of 30 rows",
     ]
     assert run("query", ds, "true").endswith("30 of 30 rows; 20 are shown\n")
     assert run("query", ds, "n < 5", "--save", "few") == "4 of 30 rows, saved as few\n"
     listed = run("query", ds, "label = 'b'", "--view", "few", "--json", "--columns", "n")
-    assert list(map(json.loads, listed.splitlines())) == [{"_row": 1, "n": 1}, {"_row": 3, "n": 3}]
+    assert list(map(json.loads, listed.splitlines())) == [
+        {"_index": 1, "n": 1},
+        {"_index": 3, "n": 3},
+    ]
     assert '"n": "NaN"' in run("query", ds, "LIMIT 1", "--json")
     assert '"label": string' in run("query", ds, "lable", code=1)
     assert run("views", ds).startswith("few: View of") and "4 rows" in run(

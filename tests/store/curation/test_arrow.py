@@ -85,13 +85,17 @@ def test_pandas_keeps_gaps_and_gives_back_what_it_took(new_path):
     frame = ds.to_pandas()
     assert list(frame) == ds.columns and frame.iloc[1].isna().all() and frame.iloc[0].notna().all()
     assert (frame["int"][0], frame["label"][2], frame["grey"][0]["width"]) == (BIG, "b", 5)
-    assert_same(frame["boxes"][2], ds[2]["boxes"])
+    assert frame["boxes"][2] == EXPECTED["boxes"]
     light = [name for name, value in EXPECTED.items() if not isinstance(value, dict)]
-    for table in ds.to_pandas(["_row", *light]), ds.to_arrow(["_row", *light]):
+    table = ds.to_arrow(names := ["_index", *(light := [*light, "complex"])])
+    through_pandas = ds.to_pandas(names)
+    for frame in table, through_pandas, pa.table(through_pandas):
         other = write(new_path(), ds.schema, [{}] * 3)
         with other.writer() as writer:
-            writer.merge(table, on="_row")
+            writer.merge(frame, on="_index")
         assert_same(list(other.select(columns=light)), list(ds.select(columns=light)))
+    with other.writer() as writer, pytest.raises(cw.SchemaError, match="only its sizes"):
+        writer.merge(ds.to_pandas(["_index", "grey"]), on="_index")
     assert len(ds.select([]).to_pandas()) == 0
 
 

@@ -53,7 +53,7 @@ def ids(view):
         ("score IS NULL -- a remark", lambda n: n % 7 == 0),
         ("NOT score < 0.5", lambda n: n % 7 and n % 5 >= 2),
         ("'cup' IN labels", lambda n: n % 4 > 1),
-        ("info.site = '\"a\"' AND (info->>'n')::INT < 9", lambda n: n % 2 == 0 and n < 9),
+        ("info.site = 'a' AND (info->>'n')::INT < 9", lambda n: n % 2 == 0 and n < 9),
         ("image.width > ds.image.height", lambda n: 1 + n % 6 > 2 + n % 3),
         ("masks.count = 3 AND len(masks) = boxes.count", lambda n: n % 4 == 3),
         ("boxes[2][3] > 50", lambda n: n % 4 > 1 and n > 50),
@@ -63,12 +63,50 @@ def ids(view):
         ("_row % 20 = 1", lambda n: n % 20 == 1),
         ("id IN (9, 3, 50, 7, 30, 1, 12) LIMIT 3", lambda n: n in (1, 3, 7)),
         ("COLUMNS('^id') = 4", lambda n: n == 4),
+        ("/* first */ -- few\n ORDER BY _index LIMIT 2", lambda n: n < 2),
+        ("label.upper() = 'DOG' AND ds::VARCHAR LIKE '%hat%'", lambda n: n % 3 == 1 and n % 4),
         ("false", lambda n: False),
     ],
 )
 def test_a_query_gives_the_rows_that_python_picks(ds, text, keeps):
     view, expected = ds.query(text), list(filter(keeps, range(60)))
     assert ids(view) == view.indices.tolist() == expected and view.columns == list(SCHEMA)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("j.c > 0", [0, 1, 2]),
+        ("j.c > 0.5 OR j.c = 0", [1, 2]),
+        ("j['c'] < 0.5 AND (j->'c') > 0", [0]),
+        ("j.n - 10 < 0", [0]),
+        ("ORDER BY j.n DESC", [2, 1, 0, 3]),
+        (f"j.n = {2**62 + 1}", [2]),
+        (f"j.n = {2**62}", []),
+        ("j.n = (SELECT max(d.j.n) FROM ds d)", [2]),
+        ("j.s LIKE 'n%' OR j.s = 'south'", [0, 1]),
+        ("len(j.tags) = 2 AND 'b' IN j.tags AND j.tags[0] = 'a'", [1]),
+        ("j.inner.ok AND (j.inner->>'ok') = 'true'", [2]),
+        ("j.mixed IS NOT NULL AND TRY_CAST(j.mixed AS DOUBLE) > 1", [0]),
+        ("j.n IS NULL AND json_type(j) = 'OBJECT'", [3]),
+    ],
+)
+def test_json_fields_compare_as_what_they_hold(new_path, text, expected):
+    rows = [
+        {"c": 0.4, "n": 9, "s": "north", "tags": [], "mixed": 1.5},
+        {"c": 0.54, "n": 10, "s": "south", "tags": ["a", "b"], "mixed": "x"},
+        {"c": 100, "n": 2**62 + 1, "inner": {"ok": True}},
+        {"n": None},
+    ]
+    ds = write(new_path(), {"j": cw.Json()}, {"j": rows})
+    assert ds.query(text).indices.tolist() == expected
+    with pytest.raises(cw.UsageError, match="several types"):
+        ds.query("j.mixed > 1")
+
+
+def test_nan_is_greater_than_any_number(new_path):
+    ds = write(new_path(), {"x": SCHEMA["score"]}, {"x": [np.nan, 1, None]})
+    assert [ds.query(text).indices.tolist() for text in ("x > 0", "x < 9")] == [[0, 1], [1]]
 
 
 def test_ties_go_by_row(ds):
@@ -129,6 +167,7 @@ def test_any_name_can_be_queried(new_path):
         ("true; COPY ds TO 'out.csv'", "one condition"),
         ("true; INSTALL httpfs", "one condition"),
         ("true UNION SELECT 999", "one condition"),
+        ("ORDER BY unnest(labels)", "one value"),
         ("true GROUP BY ALL", "not groups"),
         ("id IN (FROM read_csv('in.csv'))", "disabled"),
         ("id IN (FROM 'in.csv')", "disabled"),
@@ -149,11 +188,13 @@ def test_a_mistake_gives_the_cause_and_the_columns(ds, tmp_path, monkeypatch, te
 
 
 def test_a_misspelt_class_is_warned_of(ds, caplog):
-    assert not len(ds.query("label IN ('dgo') OR list_contains(labels, 'cap')"))
+    assert not len(ds.query("label IN ('dgo') OR 'cap' IN labels"))
+    assert not len(ds.query("list_has_any(labels, ['cop'])"))
     assert len(ds.query("label = 'dog' OR label LIKE 'c%'")) == 40
     assert sorted(caplog.messages) == [
         "column 'label' has no class 'dgo'",
         "column 'labels' has no class 'cap'",
+        "column 'labels' has no class 'cop'",
     ]
 
 

@@ -56,6 +56,9 @@ def test_gaps_stay_gaps_and_labels_go_by_name(ds, new_path):
     ):
         ds.add_column("n", cw.Tensor("int8", (), nullable=True), values=values, replace=True)
         assert [value if value is None else int(value) for value in ds["n"]] == gappy
+    pairs = pa.array([[2**62 + 1, 1], None] + [[0, 0]] * 3, pa.list_(pa.int64(), 2))
+    ds.add_column("big", cw.Tensor("int64", (2,), nullable=True), values=pairs)
+    assert ds[0]["big"].tolist() == [2**62 + 1, 1] and ds[1]["big"] is None
     other = write(new_path(), {"x": cw.Label(["b", "a"])}, {"x": list("aabab")})
     for values in other["x"], pd.Series(list("aabab"), dtype="category"), np.array(list("aabab")):
         ds.add_column("label", cw.Label(["a", "b"]), values=values, replace=True)
@@ -104,6 +107,7 @@ def test_a_replaced_column_keeps_its_place_and_loses_no_update(ds):
         ),
         ({"fn": lambda batch: 0.5, "batch_size": 2}, "a value for each row"),
         ({"fn": lambda batch: int("x"), "batch_size": 2}, "rows 0 to 1"),
+        ({"fn": lambda batch: pd.Series(batch["id"])[::-1], "batch_size": 5}, "sort_index"),
         ({"fn": len, "columns": ["nope"]}, "nope"),
         ({"fn": len, "values": LIVE}, "either"),
         ({"fn": LIVE}, "either"),

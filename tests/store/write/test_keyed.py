@@ -1,3 +1,6 @@
+from decimal import Decimal
+
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -53,7 +56,7 @@ def test_matching_rows_are_updated_and_the_others_appended(ds, new_path, form):
 def test_a_key_may_be_several_columns_or_the_rows_number(ds):
     with ds.writer() as writer:
         writer.merge({"name": ["c"], "label": ["cat"], "id": [20]}, on=["name", "label"])
-        writer.merge({"_row": [4, 0], "label": [1, 1]}, on="_row")
+        writer.merge({"_index": [4, 0], "label": [1, 1]}, on="_index")
         assert writer.merge([], on="id") == (0, 0, 0)
     assert content(ds) == ["0a1", "20c0", "3d0", "4e0", "5f1"]
 
@@ -72,9 +75,15 @@ def test_a_key_may_be_several_columns_or_the_rows_number(ds):
         ({"id": [0, 2], "name": ["x", "y"], "label": [1, "cow"]}, "id", "row 1: 'cow'"),
         ({"id": [0, 9], "name": ["x", "y"]}, "id", "not nullable"),
         ({"id": [0, 8, 9], "name": list("xyz"), "label": [1, 1, 2]}, "id", "index 2"),
-        ({"_row": [1, 1], "name": ["x", "y"]}, "_row", "twice"),
-        ({"_row": [5], "name": ["x"]}, "_row", "out of range"),
+        ({"_index": [1, 1], "name": ["x", "y"]}, "_index", "twice"),
+        ({"_index": [5], "name": ["x"]}, "_index", "out of range"),
         (pd.DataFrame({"id": [0], "info": ["plain"]}), "id", "read as JSON"),
+        ({"_row": [0], "name": ["x"]}, "_row", "use _index"),
+        ({"id": [0]}, None, "on= names"),
+        ({"id": np.array([2.0**53]), "name": ["x"]}, "id", "rounded"),
+        ({"id": pd.Series([0, 2]), "name": pd.Series(["x", "y"])[::-1]}, "id", "different indexes"),
+        ({"id": [0, 8, 9], "name": ["x", "y", 3], "label": [0] * 3}, "id", "row 2: .*by the frame"),
+        (pl.Series([0]), "id", "as a table"),
         (5, "id", "a frame is"),
     ],
 )
@@ -110,3 +119,17 @@ def test_racing_writers_cannot_both_insert_a_key(ds):
     with pytest.raises(cw.ConflictError, match="a key that is merged"):
         second.close()
     assert content(ds)[4:] == ["5f0", "8i0"]
+
+
+def test_frames_as_other_tools_leave_them(ds):
+    frame = (
+        ds.query("id >= 4").to_pandas(["_row", "_index", "info", "name"]).astype({"info": object})
+    )
+    frame.at[1, "info"] = {"edited": True}
+    with ds.writer() as writer:
+        writer.merge(frame.assign(name=["E", "F"]).set_index(["_index", "name"]), on="_index")
+        writer.merge(pd.DataFrame({"id": [Decimal(2)], "label": [1.0]}), on=pd.Index(["id"]))
+    assert content(ds) == ["0a0", "2c1", "3d0", "4E0", "5F0"]
+    assert ds["info"][3:] == [[4], {"edited": True}]
+    with ds.writer() as writer, pytest.warns(UserWarning, match="as a string"):
+        writer.merge(ds.to_arrow(["id", "info"]).to_pydict(), on="id")
