@@ -84,7 +84,9 @@ def _run_in(database: Any, text: str, view: View) -> Array:
 def _run(connection: Any, text: str, view: View) -> Array:
     statement = Statement(connection, text, view)
     source = _Source(view, statement.columns)
-    connection.register(TABLE, source)
+    connection.register("source", source)
+    # The limit keeps DuckDB 1 from pushing filters into Arrow, where NaN compares otherwise.
+    connection.execute(f"CREATE TEMP VIEW {TABLE} AS FROM source LIMIT {view.table.length}")
     try:
         (rows,) = connection.execute(statement.sql()).fetchnumpy().values()
     finally:
