@@ -2,7 +2,7 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
-EXTRAS := arrays,azure,coco,events,gcs,http,images,lava,nifti,pandas,parquet,query,ray,s3,yolo
+EXTRAS := arrays,audio,azure,coco,events,gcs,http,images,lava,nifti,pandas,parquet,query,ray,s3,video,yolo
 BUILD := pyproject.toml hatch_build.py $(wildcard encoders/chunkwell_encoders/kernels/c/*)
 CHUNKWELL_TEST_DATA ?= ../shared/data
 # The tests that need no framework, server or extra.
@@ -13,7 +13,7 @@ REFERENCE_TESTS := tests/encoders/codecs tests/formats tests/store/read tests/st
 CORE_TOOLS := hypothesis pycocotools pytest pytest-timeout pytest-xdist tifffile
 CLOUD_TESTS := tests/store/storage/test_conformance.py tests/store/storage/test_clouds.py \
 	tests/store/storage/test_progress.py
-LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure|query) =/p' pyproject.toml \
+LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure|query|video|audio) =/p' pyproject.toml \
 	| grep -o -E '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' | sort -u)
 
 .PHONY: demo test test-reference test-oldest test-newest soak lint bench bench-peers minio azurite
@@ -98,5 +98,5 @@ azurite:
 
 .venv-newest/ready: $(BUILD)
 	$(NEWEST_PYTHON) -m venv .venv-newest
-	.venv-newest/bin/pip install -q -e . $(CORE_TOOLS)
+	.venv-newest/bin/pip install -q -e ".[audio,video]" $(CORE_TOOLS)
 	touch $@

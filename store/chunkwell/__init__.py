@@ -19,6 +19,7 @@ from chunkwell.errors import (
     UsageError,
 )
 from chunkwell.schema import (
+    Audio,
     Boxes,
     Bytes,
     Events,
@@ -33,6 +34,7 @@ from chunkwell.schema import (
     Tensor,
     Text,
     Video,
+    VideoFile,
 )
 from chunkwell.stream.clips import Clip
 from chunkwell.stream.collation import collate
@@ -46,6 +48,7 @@ _pickles.install_released_names()
 
 __all__ = [
     "AccessDeniedError",
+    "Audio",
     "Boxes",
     "Bytes",
     "ChunkwellError",
@@ -74,6 +77,7 @@ __all__ = [
     "UnreachableError",
     "UsageError",
     "Video",
+    "VideoFile",
     "WriteJob",
     "Writer",
     "collate",

@@ -202,12 +202,12 @@ class Dataset(Handle):
     ) -> "Dataset":
         """A view with a row for each window in time. Making it decodes no events.
 
-        Events and timed `Records` are cut to the window, with times counted from its start. Other
-        columns repeat. Rows that give no window are counted in a logged warning.
+        Events, timed `Records`, video files and audio are cut to the window, with times counted
+        from its start. Other columns repeat. Rows with no window are counted in a logged warning.
 
         Args:
-            column: the events or timed records. Windows by `length` alone run from its earliest
-                time, as long as they are whole. In a row that is a window, they run from its start.
+            column: one of those. Windows by `length` alone run from its earliest time, as long as
+                they are whole. In a row that is a window, they run from its start.
             length: of each window: microseconds, a timedelta, or text such as "50ms".
             stride: from one start to the next. By default the length.
             segments: a `Records` column with `start` and `end`. Each segment is one window, or with

@@ -16,6 +16,8 @@ ADDED = {
     "keypoints": (cw.Keypoints(2), []),
     "image list": (cw.ImageList(), [noise(2, 2)]),
     "labels": (cw.Labels(["a"]), [0]),
+    "video file": (cw.VideoFile(nullable=True), None),
+    "audio": (cw.Audio(nullable=True), None),
     "records": (cw.Records([("t", "i8")]), [(1,)]),
 }
 

@@ -5,7 +5,8 @@ import json
 import pytest
 
 import chunkwell as cw
-from support import assert_same, encoded, label_names, lay_out, noise
+from media_files import sound, video
+from support import assert_same, encoded, label_names, lay_out, noise, tar_of
 
 PHOTOS = {
     f"train/{name}.png": encoded(noise(3, 3, seed=n))
@@ -59,3 +60,20 @@ except cw.DatasetExistsError:
     assert json.loads(output) == paths
     for name in "new", "copy":
         assert cw.ingest(source, tmp_path / name)["path"][:] == [*paths, "cat/4.png"]
+
+
+def test_videos_and_sounds_that_the_first_release_imported_keep_their_columns(
+    tmp_path, first_release
+):
+    members = [
+        (f"{n}.{suffix}", data)
+        for n in "ab"
+        for suffix, data in (("mp4", video()), ("wav", sound()))
+    ]
+    files = {"shards/0.tar": tar_of(members), "mixed/a.png": encoded(noise(2, 2))}
+    lay_out(tmp_path, files | {f"mixed/{n}.mp4": video() for n in "abc"})
+    first_release("cw.ingest('shards', 'from shards'), cw.ingest('mixed', 'from mixed')")
+    lay_out(tmp_path, {"shards/1.tar": tar_of([("c.mp4", b"cut"), ("c.wav", sound())])})
+    ds = cw.ingest(tmp_path / "shards", tmp_path / "from shards", if_exists="append")
+    assert ds["mp4"][:] == [video(), video(), b"cut"] and ds.schema["wav"] == cw.Bytes()
+    assert cw.ingest(tmp_path / "mixed", tmp_path / "from mixed").columns == ["image", "path"]

@@ -35,6 +35,8 @@ class Codec(ABC):
     """Whether `decode` makes its value in a `bytearray` that it is given, with no copy."""
     is_timed = False
     """Whether a sample's elements have times, so that it takes a `TimeRange` and has cuts."""
+    is_indexed = False
+    """Whether a sample is a file behind an index, which is read to find its parts."""
     is_packed = False
     """Whether samples are so dense that compressing them must save a quarter to be worth it."""
     bytes_per_element, bytes_per_byte = 0, 1
@@ -106,6 +108,10 @@ class Codec(ABC):
     def sample_of(self, value: Any) -> tuple[Buffer, Shape]:
         """A value that this codec decoded, or a part of one, as a sample again."""
         return self.encode(value)
+
+    def sample_of_part(self, value: Array, part: Part | None) -> tuple[Buffer, Shape]:
+        """As `sample_of`, for a codec that must know more of a part than its value."""
+        return self.sample_of(value)
 
     def decoder(self, form: Form) -> Callable[[Buffer, Shape], Any]:
         if form == "bytes":

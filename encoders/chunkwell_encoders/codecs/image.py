@@ -1,7 +1,6 @@
 """Images. A sample is one byte that says how to read it, then a file or plain pixels."""
 
 import io
-import os
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -21,6 +20,7 @@ from chunkwell_encoders.codecs.base import (
 )
 from chunkwell_encoders.codecs.casting import as_array, cast
 from chunkwell_encoders.codecs.cropping import crop_bilinear, crop_nearest, mirrored
+from chunkwell_encoders.codecs.files import naming_file, read_file
 from chunkwell_encoders.codecs.resizing import resized
 from chunkwell_encoders.codecs.tensor import TensorCodec
 from chunkwell_encoders.forks import delaying_forks
@@ -33,26 +33,6 @@ _PLAIN_DTYPES = dict(enumerate(["bool", *_INTEGERS, "float16", "float32", "float
 _PLAIN_TAGS = {name: tag for tag, name in _PLAIN_DTYPES.items()}
 Typed = tuple[bytes, Shape, np.dtype[Any]]
 """A sample, and the dtype that it decodes to."""
-
-
-def read_file(value: Any) -> bytes | None:
-    """The bytes of a path or of a file given as bytes. None for any other value."""
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
-    if not isinstance(value, str | os.PathLike):
-        return None
-    try:
-        check_size(os.path.getsize(value))
-        with open(value, "rb") as file:
-            return file.read()
-    except (OSError, ValueError) as error:
-        raise Refused(f"cannot read the file: {error}") from error
-
-
-def naming_file(value: Any, error: Refused) -> Refused:
-    return (
-        Refused(f"{os.fspath(value)}: {error}") if isinstance(value, str | os.PathLike) else error
-    )
 
 
 class ImageCodec(Codec):

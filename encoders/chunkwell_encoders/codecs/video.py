@@ -29,7 +29,7 @@ class VideoCodec(Codec):
         if isinstance(value, str | bytes | os.PathLike) or not isinstance(value, Iterable):
             raise Refused(
                 f"expected a sequence of frames, found {describe(value)}; "
-                "decode a video file to frames first, or keep it whole in a Bytes column"
+                "a video file goes in a cw.VideoFile column"
             )
         shape = tuple(getattr(value, "shape", ()))
         if len(shape) == 2 or len(shape) > 4:

@@ -85,7 +85,23 @@ class Cropped(NamedTuple):
         return *shape[: self.axis], *size, *shape[self.axis + len(size) :]
 
 
-Part: TypeAlias = Elements | TimeRange | Region | Cropped
+class IndexOf(NamedTuple):
+    """The index at the start of a video or sound sample of `size` bytes."""
+
+    size: int
+
+
+class Playback(NamedTuple):
+    """Some frames or samples of a video or sound file, with its index."""
+
+    index: Any
+    picks: Picks
+    origin: int = 0
+    """What their times are counted from."""
+    crop: Cropped | None = None
+
+
+Part: TypeAlias = Elements | TimeRange | Region | Cropped | IndexOf | Playback
 
 
 class Excerpt(NamedTuple):
@@ -105,8 +121,10 @@ class Excerpt(NamedTuple):
     def elements(self) -> int:
         """About how many the decoded part has."""
         shape = self.shape
-        if isinstance(self.part, Cropped):
-            shape = self.part.result_shape(shape)
+        if isinstance(crop := getattr(self.part, "crop", self.part), Cropped):
+            shape = crop.result_shape(shape)
+        elif isinstance(self.part, IndexOf):
+            return 0
         elif isinstance(self.part, Region):
             shape = *map(len, self.part.picks), *self.shape[len(self.part.picks) :]
         return min(math.prod(shape), MAX_SAMPLE_BYTES)

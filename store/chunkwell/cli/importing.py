@@ -13,6 +13,8 @@ from chunkwell.cli.common import Command, comma_list, say, store_option
 _KINDS = [
     "images",
     "frames",
+    "videos",
+    "audio",
     "coco",
     "yolo",
     "voc",

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from chunkwell.curation.arrow_columns import arrow_column
 from chunkwell.errors import UsageError
-from chunkwell.read.plan import Plan, cut_plan, plan_rows
+from chunkwell.read.column_plan import Plan
+from chunkwell.read.plan import cut_plan, plan_rows
 from chunkwell.read.scan import FETCH_BYTES, cuts_within, fetched_in_parts
 from chunkwell.read.tables import Table
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View, dataset_rows

@@ -25,6 +25,7 @@ _MAX_VALUE_BYTES = (1 << 31) - 2
 _AXES: dict[str | None, dict[str, int]] = {
     "image": {"width": 1, "height": 0, "channels": 2},
     "video": {"count": 0, "width": 2, "height": 1, "channels": 3},
+    "sound": {"count": 0, "channels": 1},
     "mask": {"count": 0, "width": -1, "height": -2},
 }
 
@@ -51,11 +52,14 @@ def arrow_column(table: Table, name: str) -> ArrowColumn:
             return _tensor_column(kind, name, shape)
     if not traits.codec.gives_arrays:
         return ArrowColumn(pa.struct({"bytes": pa.int64()}), _stored_sizes, False)
-    fields = dict.fromkeys(_AXES.get(traits.spatial, ["count"]), pa.int64())
+    axes = traits.spatial or ("sound" if traits.export == "file" else None)
+    fields = dict.fromkeys(_AXES.get(axes, ["count"]), pa.int64())
+    if traits.export == "file" and not table.has_windows:
+        fields["duration"] = pa.int64()
     if traits.dtype or traits.spatial == "mask":
         fields["shape"] = pa.list_(pa.int64())
-    is_cut = table.has_windows and traits.codec.is_timed
-    return ArrowColumn(pa.struct(fields), partial(_facts, traits.spatial, [*fields]), is_cut)
+    is_cut = table.has_windows and traits.codec.is_timed and not traits.codec.is_indexed
+    return ArrowColumn(pa.struct(fields), partial(_facts, axes, [*fields]), is_cut)
 
 
 def _undeclared_shape(table: Table, name: str) -> tuple[None, ...] | None:
@@ -184,7 +188,8 @@ def _as_text(samples: list[Any], column: str) -> Any:
 
 def _facts(spatial: str | None, fields: list[str], plan: ColumnPlan) -> Any:
     """A struct of what the footers know. A window's length is known only once it is read."""
-    windows = None if plan.excerpts is None else values_of(plan)
+    is_known = plan.excerpts is None or plan.columns[0].codec.is_indexed
+    windows = None if is_known else values_of(plan)
     found = plan.shapes() if windows is None else [getattr(one, "shape", None) for one in windows]
     shapes = pa.array(found, pa.list_(pa.int64()))
     offsets, sizes = shapes.offsets.to_numpy(), np.append(shapes.values.to_numpy(), 0)
@@ -193,8 +198,11 @@ def _facts(spatial: str | None, fields: list[str], plan: ColumnPlan) -> Any:
         is_there = (-ranks <= axis) & (axis < ranks)
         values = sizes[np.where(is_there, (offsets[1:] if axis < 0 else offsets[:-1]) + axis, -1)]
         # A grey image has one channel, and a class map is one mask.
-        is_one = (ranks == 2) & (field == "channels" or (spatial, field) == ("mask", "count"))
+        is_one = (ranks == 2) & ((spatial, field) in (("image", "channels"), ("mask", "count")))
         children[field] = pa.array(np.where(is_one, 1, values), mask=~(is_there | is_one))
+    if "duration" in fields:
+        ends = [one and plan.cuts(at).item(3, 0) + 1 for at, one in enumerate(found)]
+        children["duration"] = pa.array(ends, pa.int64())
     return pa.StructArray.from_arrays([children[f] for f in fields], fields, mask=shapes.is_null())
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from PIL import Image, ImageDraw, ImageFont
 
 from chunkwell.display.annotations import is_overlay
-from chunkwell.display.pictures import fitted, picture_of, pixels_of, text_of
+from chunkwell.display.pictures import fitted, glimpse_of, picture_of, pixels_of, text_of
 from chunkwell.read.batch import read_row
 from chunkwell.read.column_view import ColumnView
 from chunkwell.read.indices import one_row
@@ -27,9 +27,11 @@ class _TooLarge(str):
 
 
 def _row_to_show(view: View, number: int) -> dict[str, Any]:
-    """A tiled sample or a recording may be larger than memory."""
-    notes = {}
+    """A tiled sample, a recording or a video may be larger than memory."""
+    notes: dict[str, Any] = {}
     for name, kind in view.schema.items():
+        if traits_of(kind).codec.is_indexed:
+            notes[name] = glimpse_of(ColumnView(view.table, name), number)
         most = _MOST_EVENTS if traits_of(kind).sensor_size else _MOST_ELEMENTS
         may_be_large = traits_of(kind).tile_kind or traits_of(kind).sensor_size
         shape = ColumnView(view.table, name).shape(number) if may_be_large else None

@@ -2,16 +2,54 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from chunkwell.display.annotations import annotate, class_names_of, colours_of, is_overlay
+from chunkwell.errors import MissingExtraError
+from chunkwell.read.column_view import ColumnView
 from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array
 
 _EVENTS_SHOWN = 1_000_000
+_SOUND_SHOWN, _WAVEFORM = 1 << 21, (128, 256)
+
+
+class Glimpse(NamedTuple):
+    """What is shown of a video or sound file, of which only a little is read."""
+
+    pixels: Array | None
+    caption: str
+
+
+def glimpse_of(column: ColumnView, row: int) -> Glimpse | None:
+    """A video's middle frame, or the waveform of a sound's start."""
+    if (shape := column.shape(row)) is None:
+        return None
+    count, is_video = shape[0], traits_of(column.kind).spatial == "video"
+    try:
+        if is_video:
+            caption = f"{count:,} frames of {shape[2]}x{shape[1]}"
+            return Glimpse(column[row, count // 2] if count else None, caption)
+        rate = column.rate(row) or 1
+        caption = f"{count / rate:,.2f} s at {rate:,} Hz"
+        return Glimpse(_waveform(column[row, :_SOUND_SHOWN]) if count else None, caption)
+    except MissingExtraError as error:
+        return Glimpse(None, str(error))
+
+
+def _waveform(samples: Array) -> Array:
+    height, width = _WAVEFORM
+    starts, values = np.arange(width) * len(samples) // width, np.nan_to_num(samples).clip(-1, 1)
+    lows, highs = (
+        np.minimum.reduceat(values.min(1), starts),
+        np.maximum.reduceat(values.max(1), starts),
+    )
+    levels = np.linspace(1, -1, height)[:, None] * (peak := np.abs(values).max() or 1)
+    is_inside = (lows - peak / height <= levels) & (levels <= highs + peak / height)
+    return np.where(is_inside[..., None], (90, 190, 255), 0).astype(np.uint8)
 
 
 def _as_rgb(pixels: Array) -> Array:
@@ -63,6 +101,8 @@ def _tinted(pixels: Array, mask: Array) -> Array:
 
 def pixels_of(kind: Column, value: Any) -> Array | None:
     """RGB pixels for a value that has a look."""
+    if isinstance(value, Glimpse):
+        return value.pixels
     if not isinstance(value, np.ndarray):
         return None
     preview = traits_of(kind).spatial
@@ -94,7 +134,7 @@ def fitted(pixels: Array, side: int) -> Image.Image:
 
 def picture_of(schema: Mapping[str, Column], row: Mapping[str, Any], side: int) -> Any:
     """The row's main picture, under its masks and annotations. None if it has none."""
-    order = ("image", "video", "events", "array", "mask")
+    order = ("image", "video", "events", "array", "mask", None)
     previews = {name: traits_of(kind).spatial for name, kind in schema.items()}
     names = [name for wanted in order for name in schema if previews[name] == wanted]
     pictures = (
@@ -117,7 +157,9 @@ def picture_of(schema: Mapping[str, Column], row: Mapping[str, Any], side: int) 
 
 
 def text_of(kind: Column, value: Any, most: int) -> str:
-    if (class_names := traits_of(kind).class_names) and value is not None:
+    if isinstance(value, Glimpse):
+        text = value.caption
+    elif (class_names := traits_of(kind).class_names) and value is not None:
         text = class_names[value]
     elif (names := class_names_of(kind, value)) is not None:
         text = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in Counter(names).items())

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import NamedTuple
 
 from chunkwell.errors import InputError
@@ -19,6 +20,7 @@ from chunkwell.importers.formats.events import (
     plan_events,
 )
 from chunkwell.importers.formats.images import images_in, plan_frames, plan_images
+from chunkwell.importers.formats.media import plan_media
 from chunkwell.importers.formats.metadata import is_metadata, with_metadata
 from chunkwell.importers.formats.nifti import NIFTI_SUFFIXES, plan_nifti
 from chunkwell.importers.formats.tables import TABLE_SUFFIXES, plan_table
@@ -26,11 +28,14 @@ from chunkwell.importers.formats.text import load_json
 from chunkwell.importers.formats.voc import is_voc, plan_voc
 from chunkwell.importers.formats.webdataset import key_and_field, plan_webdataset
 from chunkwell.importers.formats.yolo import is_yolo, plan_yolo
+from chunkwell.importers.media import SoundBytes, VideoBytes
 from chunkwell.importers.pictures import IMAGE_SUFFIXES
 from chunkwell.importers.plan import Plan, Settings
 from chunkwell.importers.report import Remarks, pass_over
+from chunkwell.schema import traits_of
 
 _MOST_DOCUMENTS_TRIED = 20
+_MEDIA_KINDS = ("videos", "audio")
 
 
 class _Kind(NamedTuple):
@@ -43,6 +48,8 @@ class _Kind(NamedTuple):
 KINDS = {
     "images": _Kind(plan_images, IMAGE_SUFFIXES, True),
     "frames": _Kind(plan_frames, IMAGE_SUFFIXES, True),
+    "videos": _Kind(partial(plan_media, VideoBytes), VideoBytes.suffixes, True),
+    "audio": _Kind(partial(plan_media, SoundBytes), SoundBytes.suffixes, True),
     "coco": _Kind(plan_coco),
     "yolo": _Kind(plan_yolo),
     "voc": _Kind(plan_voc),
@@ -114,7 +121,8 @@ def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
         return "table"
     if settings.masks is None and (kind := _annotated(files, settings)):
         return kind
-    (kind, most), (other, second) = counts.most_common(2)
+    counts += _media_counts(suffixes, counts, settings)
+    (kind, most), (other, second) = [*counts.most_common(2), ("", 0), ("", 0)][:2]
     if not most or 2 * second > most:
         found = f"both {kind} and {other}" if most else "no kind that can be imported"
         raise InputError(
@@ -124,6 +132,19 @@ def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
     if kind == "arrays" and are_recordings(files, settings):
         return "events"
     return "frames" if kind == "images" and settings.masks is None and _are_frames(files) else kind
+
+
+def _media_counts(suffixes: Counter[str], others: Counter[str], settings: Settings) -> Counter[str]:
+    """Videos and sounds count only where they clearly prevail.
+
+    The first release passed them over, and what it imported beside them is imported as it was.
+    """
+    counts = Counter({k: sum(suffixes[s] for s in KINDS[k].suffixes or ()) for k in _MEDIA_KINDS})
+    stored = settings.around.columns.stored.values()
+    if any(traits_of(kind).export == "file" for kind in stored):
+        return counts
+    prevail = max(counts.values()) >= 2 * max(others.values())
+    return counts if prevail and not (stored and others.total()) else Counter()
 
 
 def _annotated(files: list[File], settings: Settings) -> str | None:

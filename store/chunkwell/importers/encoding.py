@@ -20,7 +20,7 @@ from chunkwell.write.copying import StoredRow
 from chunkwell.write.rows import RowWriter
 from chunkwell_encoders.base import Refused, checksum
 from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
-from chunkwell_encoders.codecs.image import read_file
+from chunkwell_encoders.codecs.files import read_file
 
 _TASK_BYTES, _TASK_INPUTS, _SLAB_ELEMENTS = 4 << 20, 64, 4 << 20
 _PICTURES = ("image", "frames")

@@ -1,5 +1,6 @@
 """Works out the column that holds every value seen, exactly."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from PIL.Image import Image as PilImage
 
 from chunkwell.errors import InputError
+from chunkwell.importers.media import MediaFile
 from chunkwell.importers.report import note
 from chunkwell.schema import Bytes, Column, Events, Image, ImageList, Json, Records, Tensor, Text
 from chunkwell_encoders.base import Shape
@@ -33,13 +35,18 @@ class Survey:
         self._shape: tuple[int | None, ...] | None = None
         self._ranks_differ = False
         self._sensor = [1, 1, 2]
+        self._media: Counter[type[MediaFile] | None] = Counter()
 
     def add(self, value: Any) -> None:
         self.present += 1
         if value is None:
             self.has_none = True
+        elif isinstance(value, MediaFile):
+            self._kinds.add("bytes")
+            self._media[type(value)] += 1
         elif type(value) in (str, bytes, bool, float):
             self._kinds.add(type(value).__name__)
+            self._media[None] += type(value) is bytes
         elif type(value) is int:
             self._kinds.add("int" if -(2**63) <= value < 2**63 else "json")
         elif isinstance(value, PilImage | ImageFile):
@@ -104,6 +111,9 @@ class Survey:
             if not complete:
                 raise InputError("the sensor's size is unknown; pass schema= with cw.Events for it")
             return Events(self._sensor, nullable=nullable)
+        # A few files that are not known for what they are may be cut short, and are then reported.
+        if kinds == {"bytes"} and (media := self._media.most_common(1)[0][0]):
+            return media.column(nullable)
         kinds = {"bytes"} if kinds == {"bytes", "image"} else kinds
         kinds = {"images"} if kinds == {"images", "empty list"} else kinds
         simple = {"str": Text, "bytes": Bytes, "image": Image, "images": ImageList}

@@ -15,7 +15,7 @@ from chunkwell.schema import Column
 from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs import pixels
-from chunkwell_encoders.codecs.image import read_file
+from chunkwell_encoders.codecs.files import read_file
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".mpo"}

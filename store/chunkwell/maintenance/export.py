@@ -22,9 +22,11 @@ from chunkwell.schema import Column, traits_of
 from chunkwell.util.arguments import import_extra
 from chunkwell.util.progress import progress_bar
 from chunkwell_encoders.codecs.casting import is_bfloat16
+from chunkwell_encoders.media.containers import suffix_of
 
 _SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"II": "tif", b"MM": "tif", b"RI": "webp"}
 _SUFFIXES |= {b"BM": "bmp", b"GI": "gif", b"\x93N": "npy"}
+_FILES = ("image", "frames", "file")
 _ROW_GROUP_BYTES = 32 << 20
 
 Rows = Iterator[dict[str, Any]]
@@ -57,8 +59,8 @@ def export(view: View, place: str, file_format: str | None, progress: bool | Non
 
 
 def _rows(view: View, progress: bool | None) -> Rows:
-    """With images and frames as their stored files, and labels by name."""
-    forms: Forms = dict.fromkeys(_image_columns(view), "raw")
+    """With images, video and sound as their stored files, and labels by name."""
+    forms: Forms = dict.fromkeys(_file_columns(view), "raw")
     classes = {
         name: names for name, kind in view.schema.items() if (names := traits_of(kind).class_names)
     }
@@ -71,12 +73,18 @@ def _rows(view: View, progress: bool | None) -> Rows:
             bar.update()
 
 
-def _image_columns(view: View) -> set[str]:
-    return {n for n, kind in view.schema.items() if traits_of(kind).export in ("image", "frames")}
+def _file_columns(view: View) -> set[str]:
+    return {n for n, kind in view.schema.items() if traits_of(kind).export in _FILES}
 
 
 def _image_suffix(file: bytes) -> str:
     return _SUFFIXES.get(file[:2], "ppm")
+
+
+def _suffix(export: str, file: bytes) -> str:
+    if export == "file":
+        return suffix_of(file) or "bin"
+    return _image_suffix(file) if export in _FILES else "bin"
 
 
 def _npy(array: Any) -> bytes:
@@ -104,24 +112,24 @@ def _write_files(view: View, rows: Rows, root: Path) -> None:
         for number, name in enumerate(view.schema)
     }
 
-    def save(stem: str, value: Any, is_image: bool) -> Any:
-        if is_image and isinstance(value, list):
-            return [save(f"{stem}/{number:06d}", frame, True) for number, frame in enumerate(value)]
+    def save(stem: str, value: Any, export: str) -> Any:
+        if export == "frames" and isinstance(value, list):
+            return [save(f"{stem}/{at:06d}", frame, export) for at, frame in enumerate(value)]
         if isinstance(value, np.ndarray) and value.ndim:
             name, value = f"{stem}.npy", _npy(value)
         elif isinstance(value, bytes):
-            name = f"{stem}.{_image_suffix(value) if is_image else 'bin'}"
+            name = f"{stem}.{_suffix(export, value)}"
         else:
             return value
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(value)
         return name
 
-    images = _image_columns(view)
+    exports = {name: traits_of(kind).export for name, kind in view.schema.items()}
     root.mkdir()
     listed = (
         {
-            name: save(f"{folders[name]}/{number:08d}", value, name in images)
+            name: save(f"{folders[name]}/{number:08d}", value, exports[name])
             for name, value in row.items()
         }
         for number, row in enumerate(rows)
@@ -163,6 +171,7 @@ def _parquet_layout(arrow: Any, kind: Column) -> tuple[Any, Callable[[Any], Any]
     layouts: dict[str, tuple[Any, Callable[[Any], Any]]] = {
         "array": (arrow.large_binary(), _npy),
         "image": (arrow.large_binary(), bytes),
+        "file": (arrow.large_binary(), bytes),
         "frames": (arrow.list_(arrow.large_binary()), list),
         "json": (arrow.string(), json.dumps),
         "text": (arrow.string(), str),

@@ -10,7 +10,7 @@ import numpy as np
 from chunkwell.errors import ConflictError, SchemaError
 from chunkwell.maintenance.columns import check_free, same_column
 from chunkwell.read.batch import Batch, read_batch, read_plan, split_rows
-from chunkwell.read.plan import Plan
+from chunkwell.read.column_plan import Plan
 from chunkwell.read.scan import small_plans
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.views import View

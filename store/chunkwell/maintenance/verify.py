@@ -1,14 +1,18 @@
 """Checks every file of a version, and names what is damaged."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from chunkwell.errors import CorruptionError, Damage
 from chunkwell.read.chunks import TILE_BITS, ChunkPlace, Column
 from chunkwell.read.column_plan import ColumnPlan, cut_table
 from chunkwell.read.fetch import fetch
+from chunkwell.read.parts import of_parts
 from chunkwell.read.scan import BATCH_BYTES, cuts_within, whole_chunks
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.values import values_of
@@ -17,7 +21,9 @@ from chunkwell.versions.deleted import load_deletions
 from chunkwell.versions.row_ids import load_ids
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Damaged
+from chunkwell_encoders.codecs.base import Form
 from chunkwell_encoders.format.chunk_index import ChunkIndex
+from chunkwell_encoders.format.parts import Elements
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
 _LISTED, _LARGE_BYTES = 20, 32 << 20
@@ -110,6 +116,9 @@ def _check_chunk(plan: ColumnPlan, found: list[Damage]) -> None:
     (plan,) = fetch({"": plan}).values()
     sizes = plan.decoded_sizes()
     for start, stop in cuts_within(sizes, BATCH_BYTES, MAX_CHUNK_ROWS):
+        if plan.columns[0].codec.is_indexed and sizes[start] > _LARGE_BYTES:
+            _check_file(plan.cut(start, stop), found)
+            continue
         if plan.columns[0].codec.is_timed and sizes[start] > _LARGE_BYTES:
             _check_in_parts(plan.cut(start, stop), found)
             continue
@@ -130,10 +139,19 @@ def _check_in_parts(plan: ColumnPlan, found: list[Damage]) -> None:
     all(_check_row(part, found) for part in parts)
 
 
-def _check_row(plan: ColumnPlan, found: list[Damage]) -> Any:
+def _check_file(plan: ColumnPlan, found: list[Damage]) -> None:
+    """The same for one video or sound file. Decoding does not take in all its bytes."""
+    if _check_row(plan, found, "bytes"):
+        count, *inner = plan.shapes()[0] or (0,)
+        step = max(8 * _LARGE_BYTES // (math.prod(inner) + 16), 1)
+        parts = (Elements(np.arange(at, min(at + step, count))) for at in range(0, count, step))
+        all(_check_row(of_parts(plan, [part]), found) for part in parts)
+
+
+def _check_row(plan: ColumnPlan, found: list[Damage], form: Form = "value") -> Any:
     """Returns its value in a batch of one, or of none if it is damaged."""
     try:
-        return values_of(plan)
+        return values_of(plan, form)
     except CorruptionError as error:
         (damage,) = error.damage
         if found and found[-1].file == damage.file and found[-1].rows.stop >= damage.rows.start:

@@ -7,8 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from chunkwell.read.chunks import DIRECT_BYTES, Column, open_mapped
+from chunkwell.read.column_plan import Opened, Plan
 from chunkwell.read.fetch import fetch
-from chunkwell.read.plan import NONE_OPENED, Opened, Plan, plan_rows, plan_stored
+from chunkwell.read.parts import of_parts
+from chunkwell.read.plan import NONE_OPENED, plan_rows, plan_stored
 from chunkwell.read.tables import Table
 from chunkwell.read.tiles import read_tiled
 from chunkwell.read.values import fetch_values, values_of
@@ -101,7 +103,7 @@ def read_window(column: Column, row: int, times: TimeRange) -> Any:
                 )
         elif (shape := chunk.shape(row)) and shape[0] <= _SHORT_RECORDING:
             return column.codec.decode_part(chunk.sample(row, False), shape, times)
-    return fetch_values(plan_stored(column, np.array([row])).of_parts([times]))[0]
+    return fetch_values(of_parts(plan_stored(column, np.array([row])), [times]))[0]
 
 
 def split_rows(table: Table, batch: Batch, count: int) -> list[dict[str, Any]]:
@@ -124,7 +126,7 @@ def read_lengths(table: Table, rows: Array, name: str) -> Array:
     It reads only footers, unless the samples are cut to windows.
     """
     plan = plan_rows(table, rows, [name])[name]
-    if plan.excerpts is not None:
+    if plan.excerpts is not None and not plan.columns[0].codec.is_indexed:
         windows = (fetch_values(plan.cut(at, at + 1))[0] for at in range(len(rows)))
         return np.array([0 if one is None else len(one) for one in windows], np.int64)
     lengths = zip(plan.shapes(), plan.sizes()[:, 0].tolist(), strict=True)

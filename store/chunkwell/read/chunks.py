@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from chunkwell.versions.manifest import StoredColumn
 from chunkwell.versions.tree import Trees, missing_file
 from chunkwell_encoders.base import Array, Buffer, Damaged
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
-from chunkwell_encoders.format.parts import CutTable
 from chunkwell_encoders.kernels import Chunk, Footer
 from chunkwell_encoders.limits import MAX_TILES
 
@@ -60,8 +59,8 @@ class ChunkFile:
         self.mapped = data is not None and mapping.is_mapped(data)
         self.asked = self.read_to = 0
         """For a map: the bytes read from it since it was last read ahead, and where they ended."""
-        self.cut_tables: dict[int, CutTable] = {}
-        """By stored row, for samples that have been read in part."""
+        self.cut_tables: dict[int, Any] = {}
+        """By stored row, the `CutTable` or the index of each sample that was read in part."""
 
 
 class ChunkPlace(NamedTuple):
@@ -96,6 +95,7 @@ class Column:
             # A patch needs only a part of the tiles that it touches.
             self.tiles.holds_tiles, self.tiles.large_read = True, 4 * _LARGE_READ
         self.codec, self.stacks = traits.codec, traits.stacks and not self.tiles
+        self._needs_plans = bool(self.tiles) or traits.codec.is_indexed
         self.is_plain = traits.stacks and traits.codec.plain_size is not None
         """Whether a batch is just its samples, side by side."""
         self.row_number = row_number
@@ -106,7 +106,7 @@ class Column:
         self.has_unread = self.has_maps = self.shares_blocks = False
         self.row_bytes = 0
         """The largest mean size of a row."""
-        self.direct_reads = _DIRECT_READS if self.storage.maps and not self.tiles else 0
+        self.direct_reads = _DIRECT_READS if self.storage.maps and not self._needs_plans else 0
         """How many more single rows may be read without a plan."""
         self.direct_windows = 0
         """The same for windows in time, which are small however large their rows are."""
@@ -132,7 +132,7 @@ class Column:
 
     def allow_direct_reads(self, is_cold: bool) -> None:
         """None where a row may wait for the disk, since a plan asks for all its pages at once."""
-        self.direct_windows = 0 if is_cold or self.tiles else _DIRECT_READS
+        self.direct_windows = 0 if is_cold or self._needs_plans else _DIRECT_READS
         self.direct_reads = 0 if self.row_bytes > DIRECT_BYTES else self.direct_windows
 
     def keep(self, chunk: Chunk) -> Chunk:

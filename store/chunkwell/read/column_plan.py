@@ -1,7 +1,8 @@
 """What the plan of a read holds for one column."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -102,7 +103,9 @@ class ColumnPlan:
         return np.stack([owners, starts - (owners << _FILE_BITS), ends - (owners << _FILE_BITS)], 1)
 
     def shapes(self) -> list[Shape | None]:
-        """Of the whole samples. None for one that is None."""
+        """Of the whole samples, or of the parts of video and sound. None for one that is None."""
+        if self.excerpts is not None and self.columns[0].codec.is_indexed:
+            return [excerpt and excerpt.shape for excerpt in self.excerpts]
         try:
             return kernels.shapes(self.chunks, self.owners, self.rows)
         except Damaged:
@@ -154,8 +157,8 @@ class ColumnPlan:
             else np.asarray(first)
         )
 
-    def of_parts(self, parts: Sequence[Part | None]) -> "ColumnPlan":
-        """The plan for a part of each sample. None is all of it."""
+    def of_cuts(self, parts: Sequence[Part | None]) -> "ColumnPlan":
+        """What `parts.of_parts` gives, for samples that their cuts divide."""
         assert self.excerpts is None, "a plan for windows must go through `as_samples` first"
         excerpts: list[Excerpt | None] = []
         samples = self.owners.tolist(), self.rows.tolist(), self.sizes()[:, 0].tolist()
@@ -169,11 +172,27 @@ class ColumnPlan:
                 raise self.corruption(place, error) from None
         return ColumnPlan(self.columns, self.chunks, self.owners, self.rows, excerpts)
 
+    def cuts(self, place: int) -> Array:
+        """One sample's: their offsets, first elements, and lowest and highest times."""
+        chunk = self.chunks[self.owners[place]]
+        try:
+            cuts = chunk.footer.cuts(self.rows.item(place) - chunk.start)
+            if not cuts:
+                raise Damaged("a sample lacks its cuts")
+        except Damaged as error:
+            raise self.corruption(place, error) from None
+        return np.frombuffer(cuts, np.int64).reshape(4, -1)
+
     def corruption(self, place: int, cause: Damaged) -> CorruptionError:
         """The error that names one sample's file and row."""
         file = self.chunks[self.owners[place]].file
         column: Column = file.column()
         return column.corruption(file.entry, self.rows.item(place), cause)
+
+
+Plan: TypeAlias = dict[str, ColumnPlan]
+Opened: TypeAlias = Mapping[Column, list[Chunk]]
+"""Some chunks of each column, in row order. Holding them keeps them open, whatever the budget."""
 
 
 def cut_table(chunk: Chunk, row: int, size: int, shape: Shape) -> CutTable | None:

@@ -12,6 +12,7 @@ from chunkwell.read.batch import read_batch, read_plan, read_row
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.indexing import split_index
 from chunkwell.read.indices import is_single, one_row, row_array
+from chunkwell.read.parts import of_parts, playbacks
 from chunkwell.read.plan import plan_rows
 from chunkwell.read.scan import cuts_within, each_row
 from chunkwell.read.tables import Table
@@ -19,7 +20,7 @@ from chunkwell.read.values import as_samples
 from chunkwell.read.views import View
 from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array, Damaged, Shape
-from chunkwell_encoders.format.parts import TimeRange
+from chunkwell_encoders.format.parts import Playback, TimeRange
 from chunkwell_encoders.kernels import find_chunk
 
 _PARTS_BYTES = 32 << 20
@@ -88,7 +89,7 @@ class ColumnView:
                 raise self._misfit(rows.item(place), shape, error) from None
             wanted.append(plan.part_for(picks, shape or ()))
             rests.append(rest)
-        plan = plan.of_parts(wanted)
+        plan = of_parts(plan, wanted)
         # More than the part may be decoded on the way, so only some rows are read at a time.
         runs = (
             [(0, 1)]
@@ -118,15 +119,16 @@ class ColumnView:
         return self._plan(row).shapes()[0]
 
     def raw(self, row: int) -> Any:
-        """A sample's bytes: for an image the stored file, for a video a list of such."""
+        """A sample's bytes: an image's, video's or sound's file, or a list of frames' files."""
         name = self.name
         return read_row(self._table, one_row(row, len(self)), (name,), {name: "raw"})[name]
 
     def window(self, row: int, t0: float | None, t1: float | None) -> Array | None:
-        """Events or records with `t0 <= t < t1`, in microseconds. None leaves an end open."""
+        """What a sample holds with `t0 <= t < t1`, in microseconds. None leaves an end open."""
         if not traits_of(self.kind).codec.is_timed:
             raise UsageError(
-                f"window() is for events and timed records, but {self.name!r} is {self.kind!r}"
+                "window() is for events, timed records, and video and sound files, but "
+                f"{self.name!r} is {self.kind!r}"
             )
         if t0 != t0 or t1 != t1:
             raise UsageError("a window cannot start or end at NaN")
@@ -136,8 +138,42 @@ class ColumnView:
             for time, open_end in ((t0, least), (t1, most + 1))
         )
         times = TimeRange(low, end - 1) if low < end else TimeRange(1, 0)
-        events: Array | None = self._read(self._plan(row).of_parts([times]))[0]
+        events: Array | None = self._read(of_parts(self._plan(row), [times]))[0]
         return events
+
+    def _playback(self, row: int, call: str, wanted: str, fits: bool = True) -> Playback | None:
+        if not (fits and traits_of(self.kind).codec.is_indexed):
+            raise UsageError(
+                f"{call}() is for {wanted} columns, but {self.name!r} is {self.kind!r}"
+            )
+        return playbacks(self._plan(row))[0]
+
+    def times(self, row: int) -> Array | None:
+        """When each frame of a video file, or sample of a sound, starts. Nothing is decoded.
+
+        Args:
+            row: its number.
+
+        Returns:
+            int64 microseconds from the first frame, or from a window's start. None for None.
+
+        Raises:
+            UsageError: the column is no `VideoFile` or `Audio`.
+        """
+        found = self._playback(row, "times", "VideoFile and Audio")
+        return found and found.index.times(found.picks) - found.origin
+
+    def rate(self, row: int) -> int | None:
+        """A sound's samples a second, or None for None. Nothing is decoded.
+
+        Args:
+            row: its number.
+
+        Raises:
+            UsageError: the column is no `Audio`.
+        """
+        found = self._playback(row, "rate", "Audio", traits_of(self.kind).spatial is None)
+        return found and int(found.index.rate)
 
     def __iter__(self) -> Iterator[Any]:
         return (row[self.name] for row in each_row(view_of_column(self)))

@@ -9,8 +9,7 @@ import numpy as np
 
 from chunkwell.read import cache, paging
 from chunkwell.read.chunks import ChunkPlace, Column, open_mapped
-from chunkwell.read.column_plan import ColumnPlan
-from chunkwell.read.plan import Opened, Plan
+from chunkwell.read.column_plan import ColumnPlan, Opened, Plan
 from chunkwell.storage.base import ByteRange, MissingFile, Storage
 from chunkwell.storage.disk_activity import disk_is_busy
 from chunkwell_encoders.base import Buffer, Damaged

@@ -15,8 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from chunkwell.read.column_plan import ColumnPlan
-from chunkwell.read.plan import Plan
+from chunkwell.read.column_plan import ColumnPlan, Plan
 from chunkwell.storage import mapping
 from chunkwell.storage.disk_activity import disk_is_busy
 

@@ -3,16 +3,16 @@
 It reads chunk tables and footers, and no sample.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from types import MappingProxyType
-from typing import TypeAlias
 
 import numpy as np
 
 from chunkwell.read import cache
 from chunkwell.read.chunks import START, TINY_ROW_BYTES, ChunkPlace, Column, open_chunks
-from chunkwell.read.column_plan import ColumnPlan
+from chunkwell.read.column_plan import ColumnPlan, Opened, Plan
 from chunkwell.read.in_memory import plan_of_values
+from chunkwell.read.parts import of_parts
 from chunkwell.read.tables import Route, Snapshot, Table
 from chunkwell.read.windows import time_ranges
 from chunkwell_encoders import kernels
@@ -20,14 +20,9 @@ from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.parts import TimeRange
 from chunkwell_encoders.kernels import Chunk
 
-Opened: TypeAlias = Mapping[Column, list[Chunk]]
-"""Some chunks of each column, in row order. Holding them keeps them open, whatever the budget."""
 NONE_OPENED: Opened = MappingProxyType({})
 
 _INT32 = np.dtype(np.int32)
-
-
-Plan: TypeAlias = dict[str, ColumnPlan]
 
 
 def plan_rows(
@@ -44,7 +39,7 @@ def plan_rows(
     plan = _plan_whole(routes, len(rows), stored, opened)
     if timed := [name for name in stored if plan[name].columns[0].codec.is_timed]:
         ranges = _time_ranges(routes, len(rows))
-        plan |= {name: plan[name].of_parts(ranges) for name in timed}
+        plan |= {name: of_parts(plan[name], ranges) for name in timed}
     return {name: plan.get(name) or _plan_added(routes, len(rows), name) for name in names}
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from chunkwell.errors import CorruptionError
 from chunkwell.read.batch import AS_VALUES, Batch, Forms, read_plan, split_rows
 from chunkwell.read.chunks import ChunkPlace, Column, open_chunks
-from chunkwell.read.column_plan import ColumnPlan
+from chunkwell.read.column_plan import ColumnPlan, Plan
 from chunkwell.read.fetch import Download, downloads_within
-from chunkwell.read.plan import Plan, cut_plan, plan_chunk, plan_rows
+from chunkwell.read.plan import cut_plan, plan_chunk, plan_rows
 from chunkwell.read.tiles import tile_tables
 from chunkwell.read.views import View
 from chunkwell_encoders.base import Array

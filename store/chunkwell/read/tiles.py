@@ -12,10 +12,10 @@ import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.read.chunks import START, TILE_BITS, ChunkPlace, Column, open_chunks
-from chunkwell.read.column_plan import ColumnPlan
+from chunkwell.read.column_plan import ColumnPlan, Opened
 from chunkwell.read.fetch import fetch
 from chunkwell.read.gather import gather_boxes
-from chunkwell.read.plan import NONE_OPENED, Opened
+from chunkwell.read.plan import NONE_OPENED
 from chunkwell.read.values import fetch_values
 from chunkwell.schema import traits_of
 from chunkwell_encoders import kernels

@@ -11,7 +11,7 @@ from chunkwell.read.decode import decode, decode_parts
 from chunkwell.read.fetch import fetch
 from chunkwell.read.gather import gather, gather_into
 from chunkwell.read.in_memory import plan_of_values
-from chunkwell_encoders.base import Damaged
+from chunkwell_encoders.base import Damaged, Refused
 from chunkwell_encoders.codecs.base import Form
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
@@ -23,14 +23,15 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
     column = plan.columns[0]
     codec, count = column.codec, len(plan.rows)
     try:
+        if codec.is_indexed and form in ("value", "pil"):
+            _check_fits(plan)
         if plan.excerpts is not None:
             # A part may be far smaller than the bytes that it is decoded from.
             if count > 1 and sum([found.size for found in plan.excerpts if found]) > _GATHER_BYTES:
                 return _by_halves(plan, form)
             parts = decode_parts(codec, gather(plan, codec.keeps_samples), plan.excerpts)
             if form in ("raw", "sample", "bytes"):
-                samples = [(None, None) if one is None else codec.sample_of(one) for one in parts]
-                return decode(codec, form, [one for one, _ in samples], [one for _, one in samples])
+                return _stored_again(plan, parts, form)
             return parts
         if form == "bytes":
             return gather(plan, False)
@@ -53,20 +54,34 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
     return fetch_values(plan.moved_to(origin), form)
 
 
+def _stored_again(plan: ColumnPlan, parts: list[Any], form: Form) -> list[Any]:
+    column = plan.columns[0]
+    try:
+        samples = [
+            (None, None) if excerpt is None else column.codec.sample_of_part(value, excerpt.part)
+            for value, excerpt in zip(parts, plan.excerpts or (), strict=True)
+        ]
+    except Refused as error:
+        raise UsageError(f"column {column.name!r}: {error}") from None
+    return decode(column.codec, form, [one for one, _ in samples], [one for _, one in samples])
+
+
 def _check_fits(plan: ColumnPlan) -> None:
-    """A recording that was written in packets may be far too long to read whole."""
-    if (sizes := plan.decoded_sizes()).max(initial=0) > MAX_SAMPLE_BYTES + (1 << 10):
+    """A video, or a recording that was written in packets, may be far too long to read whole."""
+    # Sizes stop at the limit, so reaching it is passing it.
+    if (sizes := plan.decoded_sizes()).max(initial=0) > MAX_SAMPLE_BYTES:
         column = plan.chunks[plan.owners[sizes.argmax()]].file.column()
         raise UsageError(
             f"column {column.name!r}, row {column.row_number(plan.rows.item(sizes.argmax()))} "
-            f"takes {sizes.max():,} bytes, more than the limit of {MAX_SAMPLE_BYTES >> 30} GiB a "
-            "read; take parts of it with windows()"
+            f"takes more than the limit of {MAX_SAMPLE_BYTES >> 30} GiB a read; take parts of it, "
+            "as with windows()"
         )
 
 
 def as_samples(plan: ColumnPlan) -> ColumnPlan:
     """For a plan of windows: reads them, so that each is a whole sample, with a shape and parts."""
-    return plan if plan.excerpts is None else plan_of_values(plan.columns[0], fetch_values(plan))
+    is_ready = plan.excerpts is None or plan.columns[0].codec.is_indexed
+    return plan if is_ready else plan_of_values(plan.columns[0], fetch_values(plan))
 
 
 def _by_halves(plan: ColumnPlan, form: Form) -> Any:

@@ -43,7 +43,8 @@ def windows_of(
     ending_at: str | None,
 ) -> View:
     table = view.table
-    _time_field(view, column, "windows()")
+    if not traits_of(view.schema[known_columns([column], view.schema)[0]]).codec.is_timed:
+        _time_field(view, column, "windows()")
     if length is None and (segments is None or stride is not None):
         raise UsageError('windows() needs a length=, as in "50ms", or segments= alone')
     if ending_at is not None and (segments is not None or stride is not None):
@@ -72,8 +73,8 @@ def _time_field(view: View, name: str, asker: str) -> str:
     kind = view.schema[known_columns([name], view.schema)[0]]
     if (field := traits_of(kind).time_field) is None:
         raise UsageError(
-            f"{asker} needs events, or Records with a time=, but column {name!r} has no time: "
-            f"it is {kind!r}"
+            f"{asker} needs a timed column, such as events or Records with a time=, but  "
+            f"column {name!r} has no time: it is {kind!r}"
         )
     return field
 

@@ -26,9 +26,11 @@ from chunkwell.schema.kinds import (
     Video,
     checked_sensor,
 )
+from chunkwell.schema.media import Audio, VideoFile
 from chunkwell.schema.records import Records
 
 __all__ = [
+    "Audio",
     "Boxes",
     "Bytes",
     "Column",
@@ -45,6 +47,7 @@ __all__ = [
     "Text",
     "Traits",
     "Video",
+    "VideoFile",
     "checked_schema",
     "checked_sensor",
     "class_names",

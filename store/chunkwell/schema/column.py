@@ -32,8 +32,8 @@ class Traits(NamedTuple):
     """What the rest of Chunkwell knows about a kind of column, so that none asks for its class."""
 
     codec: Codec
-    export: Literal["array", "image", "frames", "json", "text", "bytes"]
-    """What a value is in an export. Images and frames go as their stored files."""
+    export: Literal["array", "image", "frames", "file", "json", "text", "bytes"]
+    """What a value is in an export. Images, frames, and video and sound files go as stored."""
     spatial: Spatial | None = None
     """How a value lies in space, which decides how it is drawn and cropped."""
     dtype: str | None = None

@@ -10,6 +10,7 @@ from chunkwell.errors import CorruptionError, CropError, RowError, UsageError
 from chunkwell.read.batch import Batch, read_plan, split_rows
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.fetch import Download
+from chunkwell.read.parts import of_parts
 from chunkwell.read.plan import NONE_OPENED, open_rows, plan_rows
 from chunkwell.read.tables import Table
 from chunkwell.read.tiles import plan_tiles
@@ -234,7 +235,7 @@ class BatchBuilder:
         """The plan for only what a column's clip and crop take."""
         parts: list[Any] = [found.get(name) for _, found in placed] or [None] * len(rows)
         if name not in self._clips:
-            return plan.of_parts(parts) if any(parts) else plan
+            return of_parts(plan, parts) if any(parts) else plan
         # One draw per row, so that columns of equal length are clipped at the same place.
         draws = uniform(derive_key("clip", self.seed, epoch), positions).tolist()
         for at, (row, shape) in enumerate(zip(rows.tolist(), plan.shapes(), strict=True)):
@@ -249,7 +250,7 @@ class BatchBuilder:
                 parts[at] = parts[at]._replace(indices=np.array(picks, np.int64))
             else:
                 raise UsageError(f"clips= and crop= both cut the first axis of column {name!r}")
-        return plan.of_parts(parts)
+        return of_parts(plan, parts)
 
     def download_for(self, stretch: Stretch, start: int, stop: int) -> Download:
         """The requests for some steps of a stretch."""
@@ -264,7 +265,8 @@ class BatchBuilder:
 
         def plan_of(name: str) -> ColumnPlan:
             plan = plan_rows(self.table, rows, [name], opened)[name]
-            if (placed or self._clips) and plan.excerpts is None:
+            can_narrow = plan.excerpts is None or plan.columns[0].codec.is_indexed
+            if (placed or self._clips) and can_narrow:
                 plan = self._narrowed(plan, name, placed, *where)
             return plan_tiles(plan) if plan.columns[0].tiles else plan
 
@@ -311,7 +313,8 @@ class BatchBuilder:
 def _form(name: str, form: str, table: Table) -> Form:
     if form == "bytes":
         return "raw"
-    if form != "pil" or traits_of(table.schema[name]).export not in ("image", "frames"):
+    traits = traits_of(table.schema[name])
+    if form != "pil" or not (traits.export == "frames" or traits.spatial in ("image", "video")):
         raise UsageError(
             f'decode= takes "bytes", or "pil" for images and video; found {form!r} for column '
             f"{name!r}, which is {table.schema[name]!r}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from chunkwell.errors import CropError, UsageError
 from chunkwell.read.batch import Forms
-from chunkwell.read.plan import Plan
+from chunkwell.read.column_plan import Plan
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, known_columns, traits_of
 from chunkwell.stream.crop_columns import POINTS, cropped_columns

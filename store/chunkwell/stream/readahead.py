@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from itertools import count, cycle, groupby, islice, tee
 
 from chunkwell.errors import CorruptionError, CropError, StorageError
+from chunkwell.read.column_plan import Opened
 from chunkwell.read.fetch import REMOTE_GAP, Download, downloads_within
-from chunkwell.read.plan import NONE_OPENED, Opened
+from chunkwell.read.plan import NONE_OPENED
 from chunkwell.read.tables import Table
 from chunkwell.stream.order import RowsAt, in_order
 from chunkwell.stream.sharding import Fetching, Sharding, Step, Stretch

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from chunkwell.read.plan import Opened
+from chunkwell.read.column_plan import Opened
 from chunkwell.stream.order import RowsAt
 from chunkwell.stream.window import WindowEpoch
 from chunkwell_encoders.base import Array

@@ -19,7 +19,7 @@ from chunkwell_encoders.base import Array, Damaged, Refused
 from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
 from chunkwell_encoders.codecs.json import loads
 
-_SIZES = {"count", "width", "height", "channels", "shape", "bytes"}
+_SIZES = {"count", "width", "height", "channels", "shape", "bytes", "duration"}
 """What `to_arrow` gives for a heavy column."""
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from chunkwell.importers.formats.arrays import load_npy
 from chunkwell.importers.inference import ImageFile
+from chunkwell.importers.media import media_by_content
 from chunkwell.importers.report import note
 from chunkwell.util.arguments import import_extra
 
@@ -146,7 +147,9 @@ def _decoded(name: str, value: Any, holds_images: bool) -> Any:
         return load_npy(file)
     if file.startswith(b"PK\x03\x04") and file[30:37] == b"arr.npy":
         return np.load(io.BytesIO(file), allow_pickle=False)["arr"]
-    return ImageFile(file) if holds_images or file.startswith(_IMAGE_STARTS) else file
+    if holds_images or file.startswith(_IMAGE_STARTS):
+        return ImageFile(file)
+    return (media_by_content(file) or bytes)(file)
 
 
 def _as_json(name: str, value: Any) -> Any:

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, chain
 from typing import Any
 
@@ -16,6 +17,7 @@ import numpy as np
 from chunkwell.errors import InputError
 from chunkwell.importers.formats.hugging_face import ClassColumns, Numbers, item_of
 from chunkwell.importers.inference import ImageFile
+from chunkwell.importers.media import MEDIA
 from chunkwell.importers.plan import Columns, Row
 from chunkwell.importers.report import note
 from chunkwell.schema import Column, Label
@@ -156,20 +158,19 @@ class _Frame(_WithClasses):
 class _HuggingFace(_WithClasses):
     def __init__(self, splits: Mapping[str, Any], fn: _Function, columns: Columns) -> None:
         super().__init__(self, fn, columns)
-        self._parts: list[tuple[str, Any, Numbers, list[str]]] = []
+        self._parts: list[tuple[str, Any, Numbers, dict[str, Any]]] = []
         for split, dataset in splits.items():
             features = dataset.features.to_dict() if dataset.features else {}
             numbers = self._classes.add_features(features, str(split))
             self._class_columns |= numbers.keys()
-            images = [n for n, f in features.items() if item_of(f)[0].get("_type") == "Image"]
-            # With no function to see their pixels, image files are stored as they are.
+            types = {name: item_of(feature)[0].get("_type") for name, feature in features.items()}
+            # With no function to see them decoded, files are stored as they are.
             is_plain = fn in (None, dict) and not getattr(dataset, "format", {}).get("type")
-            images = [n for n in images if is_plain and not item_of(features[n])[0].get("mode")]
-            for name in images:
-                library = sys.modules["datasets"]
-                file = library.Image(decode=False)
+            files = {n: types[n] for n in features if is_plain and _is_file(features[n])}
+            for name, type_name in files.items():
+                file = getattr(sys.modules["datasets"], str(type_name))(decode=False)
                 dataset = dataset.cast_column(name, [file] if item_of(features[name])[1] else file)
-            self._parts.append((str(split), dataset, numbers, images))
+            self._parts.append((str(split), dataset, numbers, files))
         if all(hasattr(dataset, "__len__") for dataset in splits.values()):
             self._starts = list(accumulate(map(len, splits.values()), initial=0))
         else:
@@ -186,10 +187,10 @@ class _HuggingFace(_WithClasses):
         return part, self._parts[part][1][number - self._starts[part]]
 
     def row(self, item: Any) -> Row | None:
-        (split, _, numbers, images), fields = self._parts[item[0]], item[1]
-        for name in images:
-            value = fields[name]
-            fields[name] = list(map(_image, value)) if isinstance(value, list) else _image(value)
+        (split, _, numbers, files), fields = self._parts[item[0]], item[1]
+        for name, type_name in files.items():
+            value, read = fields[name], partial(_file, MEDIA.get(type_name, ImageFile))
+            fields[name] = list(map(read, value)) if isinstance(value, list) else read(value)
         if (row := super().row(fields)) is None:
             return None
         kept = {name: own for name, own in numbers.items() if name not in self._changed}
@@ -204,8 +205,16 @@ class _HuggingFace(_WithClasses):
         return kinds
 
 
-def _image(value: Any) -> ImageFile | None:
+def _is_file(feature: Any) -> bool:
+    """Whether its files can be stored as they are."""
+    item, is_list = item_of(feature)
+    if item.get("_type") in MEDIA:
+        return not is_list
+    return item.get("_type") == "Image" and not item.get("mode")
+
+
+def _file(known_as: type[bytes], value: Any) -> bytes | None:
     if value is None or value["bytes"]:
-        return value and ImageFile(value["bytes"])
+        return value and known_as(value["bytes"])
     with sys.modules["datasets.utils.file_utils"].xopen(value["path"], "rb") as file:
-        return ImageFile(file.read())
+        return known_as(file.read())

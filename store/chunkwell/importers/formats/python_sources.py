@@ -103,7 +103,7 @@ def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
         name: kind
         for name, kind in view.schema.items()
         if (traits := traits_of(kind)).class_names is not None
-        or traits.export in ("image", "frames")
+        or traits.export in ("image", "frames", "file")
         or traits.tile_kind
         or traits.fields is not None
         or plain_kind(kind) is not kind

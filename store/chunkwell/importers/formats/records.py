@@ -19,12 +19,15 @@ from chunkwell.importers.folders import split_column, split_in, splits_of
 from chunkwell.importers.formats.arrays import load_npy
 from chunkwell.importers.formats.text import Record
 from chunkwell.importers.inference import infer_schema
+from chunkwell.importers.media import media_by_suffix
 from chunkwell.importers.pictures import IMAGE_SUFFIXES
 from chunkwell.importers.plan import Input, Plan, Row, Settings
 from chunkwell.importers.report import note
 from chunkwell.schema import Bytes, Column, Image, Label, Tensor, traits_of
 from chunkwell_encoders.base import checksum
 
+_PARSED = ("array", "json", "text")
+"""The exports of kinds that take an array, where the others take a file as it is."""
 Records = Callable[[], Iterator[Record]]
 
 
@@ -76,6 +79,8 @@ class _Media:
     def column(self, name: str, nullable: bool, records: Records, settings: Settings) -> Column:
         if self.suffixes[name] <= IMAGE_SUFFIXES:
             return Image(settings.mode, upright=settings.upright is not False, nullable=nullable)
+        if media := media_by_suffix(*self.suffixes[name]):
+            return media.column(nullable)
         if self.suffixes[name] != {".npy"}:
             return Bytes(nullable=nullable)
 
@@ -149,7 +154,7 @@ def plan_records(
         for name in settings.media:
             if row.get(name) is not None:
                 data = media.find(row[name], table).read()
-                row[name] = data if isinstance(schema[name], Bytes | Image) else load_npy(data)
+                row[name] = load_npy(data) if traits_of(schema[name]).export in _PARSED else data
         return {**row, "split": splits[table]} if splits else row
 
     def inputs() -> Iterable[Input]:

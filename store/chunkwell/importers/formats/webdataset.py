@@ -11,6 +11,7 @@ from chunkwell.importers.formats.arrays import load_npy
 from chunkwell.importers.formats.records import plan_records
 from chunkwell.importers.formats.text import Record, parse_json
 from chunkwell.importers.inference import ImageFile
+from chunkwell.importers.media import media_by_suffix
 from chunkwell.importers.pictures import IMAGE_SUFFIXES
 from chunkwell.importers.plan import Plan, Settings
 from chunkwell.importers.report import note, pass_over
@@ -45,6 +46,8 @@ def _decode(field: str, data: bytes, place: str) -> Any:
     suffix = "." + field.rpartition(".")[2]
     if suffix in IMAGE_SUFFIXES:
         return ImageFile(data)
+    if media := media_by_suffix(suffix):
+        return media(data)
     if suffix in (".cls", ".cls2", ".class", ".index", ".id"):
         return int(data)
     if suffix in (".txt", ".text", ".json"):

@@ -1,0 +1,158 @@
+"""Video and sound files, kept byte for byte behind an index."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
+from chunkwell_encoders.codecs.base import Codec, check_size, describe
+from chunkwell_encoders.codecs.files import naming_file, read_file
+from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.format.parts import (
+    Cropped,
+    Elements,
+    Excerpt,
+    IndexOf,
+    Part,
+    Playback,
+    TimeRange,
+)
+from chunkwell_encoders.media.index import HEAD, Index
+from chunkwell_encoders.media.sound import SoundIndex, as_wav, survey_sound
+from chunkwell_encoders.media.video_index import VideoIndex
+from chunkwell_encoders.media.video_survey import survey_video
+
+_NO_SPANS = np.zeros((0, 2), np.int64)
+_RATE_KEYS = {"rate", "sample_rate", "sampling_rate"}
+
+
+class MediaCodec(Codec):
+    """`library` imports the package that decodes, which is needed for nothing else."""
+
+    slow = is_timed = is_indexed = True
+    divide_above, block_bytes = 0, 16 << 10
+    index_type: ClassVar[type[Index]]
+    dtype: ClassVar[str]
+
+    def __init__(self, library: Callable[[], Any]) -> None:
+        self._library = library
+
+    @abstractmethod
+    def _survey(self, file: bytes) -> tuple[bytes, Shape]: ...
+
+    @abstractmethod
+    def _file_of(self, value: Any) -> bytes:
+        """For a value that is neither bytes nor a path."""
+
+    def encode(self, value: Any) -> tuple[bytes, Shape]:
+        file = read_file(value)
+        try:
+            file = self._file_of(value) if file is None else file
+            index, shape = self._survey(file)
+            check_size(len(index) + len(file))
+        except Refused as error:
+            raise naming_file(value, error) from error.__cause__
+        return index + file, shape
+
+    def convert(self, source: Codec, data: bytes, shape: Shape) -> tuple[Buffer, Shape]:
+        return (data, shape) if type(source) is type(self) else super().convert(source, data, shape)
+
+    def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
+        start, duration = HEAD.unpack_from(data)
+        return [Cut(offset, 0, 0, duration - 1) for offset in (0, start)]
+
+    def raw(self, data: Buffer, shape: Shape) -> bytes:
+        if len(data) < HEAD.size:
+            raise Damaged("the sample has no index")
+        return bytes(memoryview(data)[HEAD.unpack_from(data)[0] :])
+
+    def decode(self, data: Buffer, shape: Shape) -> Array:
+        whole = self.excerpt(self.index_type(data, len(data), shape), None, None)
+        needed = [memoryview(data)[start:end] for start, end in whole.spans.tolist()]
+        assert whole.part
+        value: Array = self.decode_part(b"".join(needed), shape, whole.part)
+        return value
+
+    def excerpt(self, index: Index, part: Part | None, within: Playback | None) -> Excerpt:
+        """For a part of a whole sample, or of the window of one that is `within` it."""
+        frames = range(index.shape[0]) if within is None else within.picks
+        origin, crop, picks = 0 if within is None else within.origin, None, frames
+        if isinstance(part, TimeRange):
+            low, end = (index.first_from(origin + time) for time in (part.low, part.high + 1))
+            origin += part.origin
+            picks = range(max(low, frames[0]), min(end, frames[-1] + 1)) if len(frames) else frames
+        elif isinstance(part, Elements | Cropped):
+            indices = part.indices
+            if isinstance(part, Cropped):
+                crop = part._replace(indices=None)
+            if crop and not crop.axis:  # A window in time as well as in space.
+                window, inside = crop.window, crop.window.inside((len(frames),))[0]
+                window = window._replace(origin=(min(window.origin[0], 0), *window.origin[1:]))
+                crop, indices = crop._replace(window=window), np.arange(inside.start, inside.stop)
+            picks = frames if indices is None else indices + (frames[0] if len(frames) else 0)
+        spans = index.spans(picks) + index.start if len(picks) else _NO_SPANS
+        return Excerpt(spans, (len(picks), *index.shape[1:]), Playback(index, picks, origin, crop))
+
+    def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Any:
+        if isinstance(part, IndexOf):
+            return self.index_type(data, part.size, shape)
+        assert isinstance(part, Playback)
+        index, picks, _, crop = part
+        if not len(picks):
+            empty = (0, *index.shape[1:])
+            return np.zeros(crop.result_shape(empty) if crop else empty, self.dtype)
+        if crop and not crop.axis:
+            return self.crop(index.decode(self._library(), data, picks, None), crop)
+        return index.decode(self._library(), data, picks, crop)
+
+
+class VideoFileCodec(MediaCodec):
+    index_type, dtype, bytes_per_element = VideoIndex, "uint8", 1
+
+    def _survey(self, file: bytes) -> tuple[bytes, Shape]:
+        return survey_video(self._library(), file)
+
+    def _file_of(self, value: Any) -> bytes:
+        raise Refused(
+            f"expected a video file's path or bytes, found {describe(value)}; frames go in a "
+            "cw.Video column"
+        )
+
+    def sample_of_part(self, value: Array, part: Part | None) -> tuple[Buffer, Shape]:
+        raise Refused(
+            "a window of a video file is no file; read it as frames, which a cw.Video column takes"
+        )
+
+    def pil_of(self, value: Array) -> list[Any]:
+        with delaying_forks:
+            from chunkwell_encoders.codecs.image import ImageCodec
+
+        return list(map(ImageCodec("RGB", None, False, "raw", 1).pil_of, value))
+
+
+class AudioCodec(MediaCodec):
+    index_type, dtype, bytes_per_element = SoundIndex, "float32", 4
+
+    def _survey(self, file: bytes) -> tuple[bytes, Shape]:
+        return survey_sound(self._library(), file)
+
+    def _file_of(self, value: Any) -> bytes:
+        if isinstance(value, Mapping):
+            arrays, rates = value.keys() & {"array", "samples"}, value.keys() & _RATE_KEYS
+            if len(arrays) == len(rates) == 1:
+                return as_wav(value[min(arrays)], value[min(rates)])
+        elif isinstance(value, tuple) and len(value) == 2 and any(map(_has_length, value)):
+            return as_wav(*value if _has_length(value[0]) else value[::-1])
+        raise Refused(
+            f"expected a sound file's path or bytes, or (samples, rate); found {describe(value)}"
+        )
+
+    def sample_of_part(self, value: Array, part: Part | None) -> tuple[Buffer, Shape]:
+        assert isinstance(part, Playback)
+        return self.encode((value, part.index.rate))
+
+
+def _has_length(value: Any) -> bool:
+    return isinstance(value, list | tuple) or bool(getattr(value, "shape", None))

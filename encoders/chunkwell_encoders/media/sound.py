@@ -1,0 +1,180 @@
+"""Indexes and decodes sound files, through soundfile.
+
+Seeking in a compressed file does not always give the samples that reading from its start does.
+So the index has a checksum of the samples at regular places, and a seek is trusted only if it
+finds those.
+"""
+
+import io
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Buffer, Damaged, Refused, Shape, checksum
+from chunkwell_encoders.codecs.base import check_size
+from chunkwell_encoders.codecs.casting import as_array, cast
+from chunkwell_encoders.format.parts import Picks
+from chunkwell_encoders.media.containers import check_whole, mp3_frames, wav_data
+from chunkwell_encoders.media.index import Index, encode_index
+
+_FORMATS = {"WAV", "WAVEX", "RF64", "FLAC", "OGG", "MP3"}
+_PLAIN_WIDTHS = {"PCM_U8": 1, "ULAW": 1, "ALAW": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4}
+_PLAIN_WIDTHS |= {"FLOAT": 4, "DOUBLE": 8}
+_STEP, _PROBE = 1 << 16, 1 << 13
+_MP3_PADDING, _MP3_SEEKS_FROM_BYTES = 5 * 1152, 200
+_MAX_CHANNELS, _MAX_RATE = 256, 1 << 24
+
+
+@contextmanager
+def _opened(soundfile: Any, file: Buffer, **layout: Any) -> Iterator[Any]:
+    with soundfile.SoundFile(io.BytesIO(file), **layout) as sound:
+        if sound.seekable():
+            sound.seek(0)  # As `soundfile.read` does. It changes the last bit of some MP3s.
+        # Or soundfile seeks after every read, which upsets the decoder.
+        vars(sound)["seekable"] = bool
+        yield sound
+
+
+def _read(sound: Any, count: int) -> Array:
+    samples: Array = sound.read(count, "float32", always_2d=True)
+    return samples
+
+
+def _digest(probe: Array) -> int:
+    """0 for silence, which says nothing of where it is."""
+    return (
+        checksum(probe.tobytes()) >> 32
+        if len(probe) == _PROBE and probe[-_PROBE // 8 :].any()
+        else 0
+    )
+
+
+def survey_sound(soundfile: Any, file: bytes) -> tuple[bytes, Shape]:
+    """The index, and the shape of the whole sound."""
+    check_whole(file)
+    try:
+        with _opened(soundfile, file) as sound:
+            if sound.format not in _FORMATS:
+                raise Refused(f"it is {sound.format}, not WAV, FLAC, Ogg or MP3")
+            rate, count, channels = sound.samplerate, sound.frames, sound.channels
+            if 4 * count * channels > 1 << 36:
+                raise Refused(f"it claims {count:,} samples, which is past the limit of 64 GiB")
+            settings, digests = {"rate": rate}, list[int]()
+            if sound.subtype in _PLAIN_WIDTHS and file.startswith((b"RIFF", b"RF64")):
+                if not count and len(file) > wav_data(file)[0] + 1024:
+                    raise Refused("its header gives no samples, as when a recording broke off")
+                settings |= {"subtype": sound.subtype, "offset": wav_data(file)[0]}
+            else:
+                count, digests = _read_through(sound, file)
+    except soundfile.LibsndfileError as error:
+        reason = error.error_string or "it is damaged or cut short"
+        raise Refused(f"it cannot be read as WAV, FLAC, Ogg or MP3: {reason}") from error
+    return encode_index(count * 10**6 // rate, settings, [digests]), (count, channels)
+
+
+def _read_through(sound: Any, file: bytes) -> tuple[int, list[int]]:
+    count, digests = 0, []
+    while len(samples := _read(sound, _STEP)):
+        count += len(samples)
+        digests.append(_digest(samples[:_PROBE]))
+    frames = list(mp3_frames(file)) if sound.format == "MP3" else []
+    # Without such a header, an MP3's length is only an estimate.
+    is_stated = not frames or any(tag in file[: frames[0][0]][-1500:] for tag in (b"Xing", b"Info"))
+    if is_stated and count < sound.frames:
+        raise Refused(f"it is cut short: it has {count:,} of {sound.frames:,} samples")
+    if (whole := sum(samples for _, samples in frames)) > count + _MP3_PADDING:
+        raise Refused(
+            f"soundfile reads only {count:,} of its {whole:,} samples, since its header does not "
+            "give its length; save it again, as with: ffmpeg -i in.mp3 -c copy out.mp3"
+        )
+    # With small frames a seek is seldom exact, and the decoder complains on stderr.
+    is_seekable = not frames or (
+        frames[0][1] > 576 and len(file) > _MP3_SEEKS_FROM_BYTES * len(frames)
+    )
+    return count, digests if is_seekable else []
+
+
+class SoundIndex(Index):
+    def _load(self, settings: dict[str, Any], *sequences: Array) -> bool:
+        (self._digests,), (count, channels) = sequences, self.shape
+        self.rate, self._subtype = settings["rate"], settings.get("subtype")
+        self._offset = settings.get("offset", 0)
+        self._width = _PLAIN_WIDTHS[self._subtype] * channels if self._subtype else 0
+        return (
+            (type(self.rate), type(self._offset)) == (int, int)
+            and self.rate > 0
+            and 0 <= self._offset <= self.size - count * self._width
+        )
+
+    def first_from(self, time: int) -> int:
+        return int(min(max(-(-time * self.rate // 10**6), 0), self.shape[0]))
+
+    def times(self, picks: Picks) -> Array:
+        found: Array = np.asarray(picks, np.int64) * 10**6 // self.rate
+        return found
+
+    def spans(self, picks: Picks) -> Array:
+        if not self._width:
+            return np.array([[0, self.size]])
+        found: Array = self._offset + self._width * np.array([[picks[0], picks[-1] + 1]])
+        return found
+
+    def decode(self, library: Any, data: Buffer, picks: Picks, crop: None) -> Array:
+        start, count = int(picks[0]), int(picks[-1] - picks[0]) + 1
+        try:
+            if self._width:
+                layout = {"samplerate": self.rate, "channels": self.shape[1], "endian": "LITTLE"}
+                with _opened(library, data, format="RAW", subtype=self._subtype, **layout) as sound:
+                    samples = _read(sound, count)
+            else:
+                samples = self._compressed(library, data, start, count)
+        except (library.LibsndfileError, OverflowError) as error:
+            raise Damaged(f"the sound cannot be decoded: {error}") from error
+        if samples.shape != (count, self.shape[1]):
+            raise Damaged("the sound is not of its recorded shape")
+        return samples if count == len(picks) else samples[np.asarray(picks) - start]
+
+    def _compressed(self, soundfile: Any, file: Buffer, start: int, count: int) -> Array:
+        marks = np.flatnonzero(self._digests[1 : max(start - _PROBE, 0) // _STEP + 1]) + 1
+        for mark in marks[::-1][:3].tolist():
+            with suppress(soundfile.LibsndfileError), _opened(soundfile, file) as sound:
+                sound.seek(mark * _STEP)
+                if _digest(_read(sound, _PROBE)) == self._digests[mark]:
+                    return _read_after(sound, start - mark * _STEP - _PROBE, count)
+        with _opened(soundfile, file) as sound:
+            return _read_after(sound, start, count)
+
+
+def _read_after(sound: Any, skipped: int, count: int) -> Array:
+    for done in range(0, skipped, _STEP):
+        _read(sound, min(_STEP, skipped - done))
+    return _read(sound, count)
+
+
+def as_wav(samples: Any, rate: Any) -> bytes:
+    """Floats as float32, and 16-bit or 32-bit integers as they are."""
+    array = as_array(samples)
+    array = array[:, None] if array.ndim == 1 else array
+    if array.ndim != 2 or not 0 < array.shape[1] <= _MAX_CHANNELS:
+        raise Refused(
+            f"expected shape (T,) or (T, channels), with up to {_MAX_CHANNELS} channels; found "
+            f"{array.shape}. Transpose one that has its channels first"
+        )
+    if array.dtype.kind != "f" and array.dtype.name not in ("int16", "int32"):
+        raise Refused(f"the scale of {array.dtype} samples is unclear; pass floats, int16 or int32")
+    hertz = as_array(rate)
+    if hertz.ndim or not 0 < (hertz := cast(hertz, np.dtype(np.int64))) <= _MAX_RATE:
+        raise Refused(f"a rate is a number of samples a second, found {rate!r:.60}")
+    is_float = array.dtype.kind == "f"
+    array = cast(array, np.dtype(np.float32 if is_float else array.dtype.name))
+    check_size(array.nbytes)
+    if array.nbytes >= (1 << 32) - 44:
+        raise Refused("an array is stored as WAV, which holds 4 GiB; save it as FLAC first")
+    width = array.itemsize * array.shape[1]
+    layout = 3 if is_float else 1, array.shape[1], hertz, int(hertz) * width % (1 << 32), width
+    fmt = struct.pack("<4sIHHIIHH", b"fmt ", 16, *layout, 8 * array.itemsize)
+    sizes = (struct.pack("<I", array.nbytes + more) for more in (36, 0))
+    return b"".join([b"RIFF", next(sizes), b"WAVE", fmt, b"data", next(sizes), array.tobytes()])

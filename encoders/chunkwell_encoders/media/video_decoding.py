@@ -1,0 +1,73 @@
+"""Drives PyAV. Each read has a decoder of its own, on one thread, so forks and threads are safe."""
+
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from chunkwell_encoders.base import Array, Buffer, Refused
+from chunkwell_encoders.limits import MAX_FRAME_PIXELS
+
+# Playlists and scripts are left out: they make FFmpeg open other files and addresses.
+_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,nut,mxf,gif,yuv4mpegpipe,h264,hevc"
+_LIMITS = {"max_pixels": str(MAX_FRAME_PIXELS)}
+_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none", **_LIMITS}
+CONTEXT_SETTINGS = (
+    *("width", "height", "pix_fmt", "codec_tag", "bits_per_coded_sample", "reorder_depth"),
+    *("color_range", "colorspace", "color_primaries", "color_trc"),
+)
+"""What a decoder learns from the container, apart from its extradata."""
+
+
+@contextmanager
+def first_video(av: Any, file: Buffer) -> Iterator[Any]:
+    """A file's first video stream that is more than a cover picture."""
+    with av.open(io.BytesIO(file), "r", options=_OPTIONS, metadata_errors="ignore") as container:
+        covers = av.stream.Disposition.attached_pic
+        stream = next((s for s in container.streams.video if not s.disposition & covers), None)
+        if stream is None:
+            raise Refused("it has no video stream")
+        if stream.codec_context is None:
+            raise Refused("PyAV has no decoder for its video")
+        _restrain(stream.codec_context)
+        yield stream
+
+
+def _restrain(context: Any) -> None:
+    context.thread_count, context.options = 1, dict(_LIMITS)
+
+
+def packets_of(stream: Any) -> Iterator[Any]:
+    return (packet for packet in stream.container.demux(stream) if packet.size)
+
+
+def bare_decoder(av: Any, settings: dict[str, Any]) -> Any:
+    """One that takes a stream's packets with no container."""
+    context = av.CodecContext.create(settings["codec"], "r")
+    _restrain(context)
+    for name, value in settings["context"].items():
+        setattr(context, name, value)
+    if settings["extradata"]:
+        context.extradata = bytes.fromhex(settings["extradata"])
+    return context
+
+
+def decoded(context: Any, packets: Iterable[tuple[int, Any]], *ignored: Any) -> Iterator[Any]:
+    """The frames of some numbered packets. Each has the number of its packet as `pts`."""
+    for number, packet in packets:
+        packet.pts, packet.dts = number, None
+        with suppress(*ignored):
+            yield from context.decode(packet)
+    with suppress(*ignored):
+        yield from context.decode(None)
+
+
+class ToRgb:
+    """Keeps its scaler from frame to frame, as making one costs more than a small frame does."""
+
+    def __init__(self, av: Any) -> None:
+        self._reformatter = av.video.reformatter.VideoReformatter()
+
+    def __call__(self, frame: Any) -> Array:
+        pixels: Array = self._reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+        return pixels

@@ -1,0 +1,247 @@
+"""Makes the index of a video file, and refuses a file that would not come back whole.
+
+Key-frame flags and packet times are often wrong, and some packets give no frame. So the file is
+decoded from its start, and again from each key frame, and a frame is filed only under a key frame
+from which it came out the same. Plain H.264 says enough in its packets to be spared that.
+"""
+
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from fractions import Fraction
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Refused, Shape, checksum
+from chunkwell_encoders.limits import MAX_FRAME_PIXELS
+from chunkwell_encoders.media.containers import check_whole
+from chunkwell_encoders.media.h264 import skippable_packets
+from chunkwell_encoders.media.index import encode_index
+from chunkwell_encoders.media.video_decoding import (
+    CONTEXT_SETTINGS,
+    ToRgb,
+    bare_decoder,
+    decoded,
+    first_video,
+    packets_of,
+)
+from chunkwell_encoders.media.video_index import BY_DEMUXING, BY_RANGES, FROM_START, padded_packet
+
+_HEADER_BYTES = 64
+"""How far a packet's bytes may lie past the position that its container gives."""
+_PROBED_FRAMES, _KEYS_TRIED = 6, 3
+
+
+class _Packet(NamedTuple):
+    offset: int
+    """-1 where its bytes are not in one piece in the file."""
+    size: int
+    pts: int | None
+    dts: int | None
+    duration: int
+    is_key: bool
+    is_hidden: bool
+
+
+class _Frames(NamedTuple):
+    """As decoding from the start gives them."""
+
+    packets: list[Any]
+    digests: list[int]
+    size: tuple[int, int]
+    orientation: list[bool]
+    reorder_depth: int
+
+
+def survey_video(av: Any, file: bytes) -> tuple[bytes, Shape]:
+    """The index, and the shape of the whole video."""
+    check_whole(file)
+    try:
+        return _Survey(av, file).result()
+    except av.FFmpegError as error:
+        raise Refused(f"it cannot be read as a video: {error.strerror}") from error
+
+
+class _Survey:
+    def __init__(self, av: Any, file: bytes) -> None:
+        self._av, self._file, self._to_rgb = av, file, ToRgb(av)
+        with first_video(av, file) as stream:
+            context = stream.codec_context
+            if context.width * context.height > MAX_FRAME_PIXELS:
+                raise Refused(
+                    f"its frames of {context.width}x{context.height} are past the limit of "
+                    f"{MAX_FRAME_PIXELS:,} pixels"
+                )
+            self._unit = _fraction(stream.time_base) * 10**6
+            self._frame_time = 10**6 / (_fraction(stream.guessed_rate) or Fraction(25))
+            self._settings: dict[str, Any] = {
+                "codec": context.name,
+                "extradata": bytes(context.extradata or b"").hex(),
+                "context": dict(_context_settings(context)),
+            }
+            self._is_progressive = context.field_order in (0, 1)
+            self._packets = [self._listed(packet) for packet in packets_of(stream)]
+
+    def _listed(self, packet: Any) -> _Packet:
+        if packet.is_corrupt:
+            raise Refused(f"it is damaged or cut short near byte {packet.pos or len(self._file):,}")
+        start, offset = packet.pos, -1
+        if start is not None and not packet.has_sidedata("new_extradata"):
+            offset = self._file.find(packet, start, start + packet.size + _HEADER_BYTES)
+        times = packet.pts, packet.dts, packet.duration or 0
+        return _Packet(offset, packet.size, *times, packet.is_keyframe, packet.is_discard)
+
+    def result(self) -> tuple[bytes, Shape]:
+        frames = self._from_start(_PROBED_FRAMES)
+        shown, keys, skippable = self._of_plain_h264(frames) or ([], [], None)
+        access = BY_RANGES
+        if not shown:
+            frames = self._from_start(None) if len(frames.packets) == _PROBED_FRAMES else frames
+            access, keys = self._keys_by_trial(frames)
+            shown = frames.packets if access != FROM_START else [0] * len(keys)
+        times, duration = self._times(shown if access != FROM_START else None, len(shown))
+        is_located = access == BY_RANGES
+        places = [(one.offset, one.size) if is_located else (0, 0) for one in self._packets]
+        settings = self._settings | {"access": access, "orientation": frames.orientation}
+        flags = skippable or [False] * len(places)
+        index = encode_index(duration, settings, [*np.transpose(places), flags, shown, keys, times])
+        return index, (len(shown), *frames.size[:: -1 if frames.orientation[0] else 1], 3)
+
+    def _from_start(self, most: int | None) -> _Frames:
+        packets, digests = list[Any](), []
+        with first_video(self._av, self._file) as stream:
+            context = stream.codec_context
+            for frame in islice(decoded(context, enumerate(packets_of(stream))), most):
+                if not packets:
+                    size, orientation = (frame.height, frame.width), _orientation(frame)
+                if (frame.height, frame.width) != size:
+                    raise Refused(
+                        f"its frames change from {size[1]}x{size[0]} to {frame.width}x"
+                        f"{frame.height} at frame {len(packets)}; encode it again at one size"
+                    )
+                packets.append(frame.pts)
+                digests.append(self._digest(frame))
+            if not packets:
+                raise Refused("its video stream has no frames")
+            # Or a decoder that starts later would have to learn this, and lose frames meanwhile.
+            self._settings["context"]["reorder_depth"] = depth = context.reorder_depth
+            return _Frames(packets, digests, size, orientation, depth)
+
+    def _digest(self, frame: Any) -> int:
+        return checksum(self._to_rgb(frame).tobytes())
+
+    def _of_plain_h264(self, probed: _Frames) -> tuple[list[int], list[int], list[bool]] | None:
+        """Each frame's packet and key frame, and which packets no other needs."""
+        packets, settings, view = self._packets, self._settings, memoryview(self._file)
+        times: list[Any] = [one.pts for one in packets]
+        if (
+            (settings["codec"], self._is_progressive) != ("h264", True)
+            or settings["context"].get("pix_fmt") not in ("yuv420p", "yuvj420p")
+            or any(one.offset < 0 or one.pts is None for one in packets)
+            or len(set(times)) < len(times)
+            or (probed.reorder_depth and times == sorted(times))  # Times of decoding, perhaps.
+        ):
+            return None
+        contents = [(view[one.offset : one.offset + one.size], one.is_key) for one in packets]
+        if not (skippable := skippable_packets(bytes.fromhex(settings["extradata"]), contents)):
+            return None
+        keys = np.maximum.accumulate([at * one.is_key for at, one in enumerate(packets)])
+        shown = [at for at in np.argsort(times).tolist() if not packets[at].is_hidden]
+        start = dict(zip(probed.packets, probed.digests, strict=True))
+        is_as_probed = (
+            shown[:_PROBED_FRAMES] == probed.packets and (np.diff(keys[shown]) >= 0).all()
+        )
+        if not is_as_probed or len(self._same(self._by_ranges, keys[shown[0]], start)) < len(start):
+            return None
+        return shown, keys[shown].tolist(), skippable
+
+    def _keys_by_trial(self, frames: _Frames) -> tuple[str, list[int]]:
+        digests = dict(zip(frames.packets, frames.digests, strict=True))
+        if None not in digests and len(digests) == len(frames.packets):
+            are_located = all(one.offset >= 0 for one in self._packets)
+            if are_located and (keys := self._tried(self._by_ranges, digests)):
+                return BY_RANGES, keys
+            with first_video(self._av, self._file) as stream:
+                packets = list(packets_of(stream))
+            if keys := self._tried(partial(self._by_demuxing, packets), digests):
+                return BY_DEMUXING, keys
+        return FROM_START, [0] * len(frames.packets)
+
+    def _tried(self, decode: Callable[..., Any], digests: dict[int, int]) -> list[int] | None:
+        """For each frame, the latest key frame that gives it. None if even the start does not."""
+        found, waiting, given_up = dict[int, int](), list[dict[int, int]](), dict[int, int]()
+        keys = sorted({0, *(at for at, one in enumerate(self._packets) if one.is_key)})
+        for key, end in reversed(list(zip(keys, [*keys[1:], len(self._packets)], strict=True))):
+            waiting.append({at: digests[at] for at in range(key, end) if at in digests})
+            if key and len(waiting) > _KEYS_TRIED:
+                given_up |= waiting.pop(0)
+            wanted = {at: digest for some in waiting for at, digest in some.items()}
+            found |= dict.fromkeys(
+                self._same(decode, key, wanted if key else wanted | given_up), key
+            )
+            waiting = [{at: one for at, one in some.items() if at not in found} for some in waiting]
+        return list(map(found.__getitem__, digests)) if len(found) == len(digests) else None
+
+    def _same(self, decode: Callable[..., Any], key: int, digests: dict[int, int]) -> list[int]:
+        """Those of some frames, by their packets, that come out the same from a key frame."""
+        same, left = [], dict(digests)
+        with suppress(self._av.FFmpegError, ValueError):
+            # One packet more, for a frame that takes two.
+            for frame in decode(range(key, max(left) + 2)) if left else ():
+                if frame.pts in left and left.pop(frame.pts) == self._digest(frame):
+                    same.append(frame.pts)
+        return same
+
+    def _by_ranges(self, numbers: range) -> Iterator[Any]:
+        av, view = self._av, memoryview(self._file)
+        listed = zip(numbers, self._packets[numbers.start : numbers.stop], strict=False)
+        packets = ((at, padded_packet(av, view[p.offset : p.offset + p.size])) for at, p in listed)
+        return decoded(bare_decoder(av, self._settings), packets, av.InvalidDataError)
+
+    def _by_demuxing(self, packets: list[Any], numbers: range) -> Iterator[Any]:
+        with first_video(self._av, self._file) as stream:
+            listed = zip(numbers, packets[numbers.start : numbers.stop], strict=False)
+            yield from decoded(stream.codec_context, listed, self._av.InvalidDataError)
+
+    def _times(self, shown: list[int] | None, count: int) -> tuple[Array, int]:
+        """In microseconds from the first frame, and when the last one ends."""
+        packets = self._packets if shown is None else [self._packets[at] for at in shown]
+        clocks: list[list[Any]] = [[one.pts for one in packets], [one.dts for one in packets]]
+        if ticks := next((sorted(c) for c in clocks if len(c) == count and None not in c), None):
+            times = [round((tick - ticks[0]) * self._unit) for tick in ticks]
+            last = packets[-1].duration * self._unit or self._frame_time
+            end = (ticks[-1] - ticks[0]) * self._unit + last
+        else:
+            times = [round(number * self._frame_time) for number in range(count)]
+            end = count * self._frame_time
+        if not 0 <= end < 1 << 60:
+            raise Refused(f"it claims to last {float(end) / 1e6:.3g} seconds")
+        return np.array(times), max(round(end), times[-1] + 1)
+
+
+def _fraction(ratio: Any) -> Fraction:
+    """PyAV 19 has a rational type of its own."""
+    return (
+        Fraction(ratio.numerator, ratio.denominator) if ratio and ratio.denominator else Fraction()
+    )
+
+
+def _context_settings(context: Any) -> Iterable[tuple[str, Any]]:
+    for name in CONTEXT_SETTINGS:
+        with suppress(UnicodeError):
+            value = getattr(context, name)
+            if isinstance(value, int) or (value and len(value) >= 4):
+                yield name, int(value) if isinstance(value, int) else value
+
+
+def _orientation(frame: Any) -> list[bool]:
+    """Whether to transpose, then to flip top to bottom, and left to right."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return [False] * 3
+    x_to_x, x_to_y, _, y_to_x, y_to_y = struct.unpack_from("=5i", bytes(matrix))
+    if abs(x_to_y) > abs(x_to_x):
+        return [True, x_to_y < 0, y_to_x < 0]
+    return [False, y_to_y < 0, x_to_x < 0]

@@ -1,0 +1,63 @@
+"""How to know video and sound files, by their names and by their bytes."""
+
+import re
+from importlib.util import find_spec
+from typing import ClassVar
+
+from chunkwell.importers.report import note
+from chunkwell.schema import Audio, Bytes, Column, VideoFile
+from chunkwell.util.arguments import install_advice
+from chunkwell_encoders.media.containers import suffix_of
+
+_SOUND_IN_OGG = re.compile(rb"\x01vorbis|OpusHead")
+_NO_VIDEO_BRANDS = (b"M4A", b"M4B", b"avif", b"avis", b"hei", b"mif1", b"crx")
+
+
+class MediaFile(bytes):
+    """Bytes known to be a file for a column of `kind`."""
+
+    kind: ClassVar[type[Column]]
+    suffixes: ClassVar[frozenset[str]]
+    package: ClassVar[str]
+    extra: ClassVar[str]
+
+    @classmethod
+    def column(cls, nullable: bool) -> Column:
+        """For a field of a table or shard, which the first release imported with no extra."""
+        if find_spec(cls.package):
+            return cls.kind(nullable=nullable)
+        advice = install_advice(cls.extra)
+        note(f"{cls.extra} files are kept as plain bytes; to decode them, {advice}", "")
+        return Bytes(nullable=nullable)
+
+
+class VideoBytes(MediaFile):
+    kind, package, extra = VideoFile, "av", "video"
+    suffixes = frozenset([".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".flv"])
+    suffixes |= {".mpg", ".mpeg", ".ogv", ".ts", ".mts", ".m2ts"}
+
+
+class SoundBytes(MediaFile):
+    kind, package, extra = Audio, "soundfile", "audio"
+    suffixes = frozenset([".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3"])
+
+
+MEDIA: dict[str, type[MediaFile]] = {"Video": VideoBytes, "Audio": SoundBytes}
+"""By what Hugging Face calls them."""
+
+
+def media_by_suffix(*suffixes: str) -> type[MediaFile] | None:
+    return next((media for media in MEDIA.values() if media.suffixes.issuperset(suffixes)), None)
+
+
+def media_by_content(file: bytes) -> type[MediaFile] | None:
+    """A container that may as well hold sound alone counts only if it names a video track."""
+    suffix = suffix_of(file)
+    if suffix in ("mp4", "mov"):
+        is_video = b"vide" in file and not file.startswith(_NO_VIDEO_BRANDS, 8)
+        return VideoBytes if is_video else None
+    if suffix in ("webm", "mkv"):
+        return VideoBytes if re.search(rb"\x86[\x80-\xff]V_", file[: 1 << 16]) else None
+    if suffix == "ogg" and not _SOUND_IN_OGG.search(file[:64]):
+        return None
+    return media_by_suffix(f".{suffix}")
