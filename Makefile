@@ -46,7 +46,7 @@ lint: .venv/ready
 
 bench: .venv/ready minio
 	$(BIN)/pip install -q --group bench
-	for name in engine opening limits loader crops spikes windows remote importing upkeep curation; do \
+	for name in engine opening limits loader crops spikes windows remote importing upkeep curation media; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 # Some peers report usage by default, so they run where there is no network but loopback.

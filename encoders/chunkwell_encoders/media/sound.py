@@ -70,8 +70,10 @@ def survey_sound(soundfile: Any, file: bytes) -> tuple[bytes, Shape]:
             else:
                 count, digests = _read_through(sound, file)
     except soundfile.LibsndfileError as error:
-        reason = error.error_string or "it is damaged or cut short"
-        raise Refused(f"it cannot be read as WAV, FLAC, Ogg or MP3: {reason}") from error
+        raise Refused(
+            "it cannot be read, so is damaged, cut short, or not WAV, FLAC, Ogg or MP3: "
+            + error.error_string
+        ) from error
     return encode_index(count * 10**6 // rate, settings, [digests]), (count, channels)
 
 

@@ -123,6 +123,11 @@ def with_size(width, height):
     )
 
 
+def then_smaller(packets):
+    with av.open(io.BytesIO(video("Motion JPEG", size=(32, 32)))) as other:
+        return packets[:20] + list(other.demux(video=0))[20:40]
+
+
 def with_frame_count(count):
     file = bytearray(video())
     struct.pack_into(">2I", file, file.index(b"stsz") + 8, 1, count)
@@ -140,9 +145,9 @@ def with_frame_count(count):
         (lambda: b"ffconcat version 1.0\nfile other.mp4\n", "cannot be read"),
         (lambda: noise(3, 8, 8, 3), "cw.Video column"),
         (lambda: with_size(30_000, 30_000), "past the limit|cannot be read"),
-        (lambda: with_frame_count(2**31 - 1), "cannot be read|damaged|limit"),
+        (lambda: with_frame_count(2**31 - 1), "cannot be read|no frames"),
         (
-            lambda: video("transport stream") + video("transport stream", size=(32, 32)),
+            lambda: remuxed(video("Motion JPEG"), then_smaller, "avi"),
             "change from",
         ),
     ],

@@ -44,11 +44,7 @@ def test_a_bad_file_is_named_and_the_others_go_in(tmp_path, name, suffix, file):
         cw.ingest(source := lay_out(tmp_path / "in", files), tmp_path / "ds")
     ds, said = imported(source, tmp_path / "ds", skip_bad=True)
     assert files_of(ds, name) == [file()] * 2 and label_names(ds) == ["dog", "cat"]
-    assert (
-        f"cut.{suffix}" in said
-        and "cover.png" in said
-        and label_names(ds, "split") == ["test", "train"]
-    )
+    assert f"cut.{suffix}" in said and "cover.png" in said and ds["split"][:] == ["test", "train"]
 
 
 def sources(root):
