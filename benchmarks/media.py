@@ -3,6 +3,7 @@
 import itertools
 import sys
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import av
@@ -18,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from servers import Place, Proxy, s3_server
 from support import DATA
 
-CLIP, CLIPS = 16, 40
+CLIP, CLIPS = 16, 20
 
 
 def pan(path, size, frames, key_interval):
@@ -60,11 +61,7 @@ def seek_in_pyav(path, ticks, threads, has_tricks):
                 context.skip_frame = "DEFAULT" if packet.pts in ticks else "NONREF"
             for frame in packet.decode():
                 if frame.pts in ticks:
-                    reformat = (
-                        (lambda **to: scaler.reformat(frame, **to))
-                        if has_tricks
-                        else frame.reformat
-                    )  # noqa: B023
+                    reformat = partial(scaler.reformat, frame) if has_tricks else frame.reformat
                     frames.append(reformat(format="rgb24", threads=1).to_ndarray())
             if len(frames) == len(ticks):
                 return np.stack(frames)
@@ -99,7 +96,7 @@ def clips_of(name, path, ds):
     runs = {
         key: lambda read=read: all(read(at).size for at in starts) for key, read in readers.items()
     }
-    times = interleave(runs, rounds=5)
+    times = interleave(runs, rounds=11)
     for has_tricks, peer in (False, "PyAV"), (True, "PyAV with our tricks"):
         for threads, how in (1, "on one thread"), (0, "on its threads"):
             note = f"{each(times['ours'], CLIPS, 'ms')} a clip"

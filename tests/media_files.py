@@ -51,10 +51,10 @@ def video(name="B-frames", count=40, size=(48, 64)):
     with av.open(file, "w", muxer, options.pop("muxer", {})) as container:
         pix_fmt = options.pop("pix_fmt", "yuv420p")
         stream = container.add_stream(codec, 25, options)
-        stream.height, stream.width, stream.pix_fmt = *size, pix_fmt
-        stream.codec_context.thread_count = 1
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt, context.thread_count = *size, pix_fmt, 1
         if start or is_uneven:
-            stream.codec_context.time_base = Fraction(1, 1000)
+            context.time_base = Fraction(1, 1000)
         for number, pixels in enumerate(scene(count, *size)):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts = start + 40 * number + (number**2 if is_uneven else 0)
@@ -67,7 +67,7 @@ def video(name="B-frames", count=40, size=(48, 64)):
 def played(file):
     """The frames that decoding from the start gives, upright, and their times in seconds."""
     with av.open(io.BytesIO(file)) as container:
-        container.streams.video[0].thread_count = 1
+        container.streams.video[0].codec_context.thread_count = 1
         frames = list(container.decode(video=0))
     pixels = [
         np.rot90(one.to_ndarray(format="rgb24", threads=1), one.rotation // 90) for one in frames

@@ -1,8 +1,8 @@
 """Indexes and decodes sound files, through soundfile.
 
-Seeking in a compressed file does not always give the samples that reading from its start does.
-So the index has a checksum of the samples at regular places, and a seek is trusted only if it
-finds those.
+Plain WAV and FLAC are read by byte ranges. Seeking in any other file does not always give the
+samples that reading from its start does. So the index has a checksum of the samples at regular
+places, and a seek is trusted only if it finds those.
 """
 
 import io
@@ -17,6 +17,7 @@ from chunkwell_encoders.base import Array, Buffer, Damaged, Refused, Shape, chec
 from chunkwell_encoders.codecs.base import check_size
 from chunkwell_encoders.codecs.casting import as_array, cast
 from chunkwell_encoders.format.parts import Picks
+from chunkwell_encoders.media import flac
 from chunkwell_encoders.media.containers import check_whole, mp3_frames, wav_data
 from chunkwell_encoders.media.index import Index, encode_index
 
@@ -29,9 +30,9 @@ _MAX_CHANNELS, _MAX_RATE = 256, 1 << 24
 
 
 @contextmanager
-def _opened(soundfile: Any, file: Buffer, **layout: Any) -> Iterator[Any]:
+def _opened(soundfile: Any, file: Buffer, is_whole: bool = True, **layout: Any) -> Iterator[Any]:
     with soundfile.SoundFile(io.BytesIO(file), **layout) as sound:
-        if sound.seekable():
+        if is_whole and sound.seekable():
             sound.seek(0)  # As `soundfile.read` does. It changes the last bit of some MP3s.
         # Or soundfile seeks after every read, which upsets the decoder.
         vars(sound)["seekable"] = bool
@@ -62,11 +63,13 @@ def survey_sound(soundfile: Any, file: bytes) -> tuple[bytes, Shape]:
             rate, count, channels = sound.samplerate, sound.frames, sound.channels
             if 4 * count * channels > 1 << 36:
                 raise Refused(f"it claims {count:,} samples, which is past the limit of 64 GiB")
-            settings, digests = {"rate": rate}, list[int]()
+            settings, digests, offsets = {"rate": rate}, list[int](), list[int]()
             if sound.subtype in _PLAIN_WIDTHS and file.startswith((b"RIFF", b"RF64")):
                 if not count and len(file) > wav_data(file)[0] + 1024:
                     raise Refused("its header gives no samples, as when a recording broke off")
                 settings |= {"subtype": sound.subtype, "offset": wav_data(file)[0]}
+            elif sound.format == "FLAC" and (offsets := _flac_offsets(soundfile, file)):
+                settings |= {"header": flac.header_of(file).hex(), "step": _flac_step(file)}
             else:
                 count, digests = _read_through(sound, file)
     except soundfile.LibsndfileError as error:
@@ -74,7 +77,31 @@ def survey_sound(soundfile: Any, file: bytes) -> tuple[bytes, Shape]:
             "it cannot be read, so is damaged, cut short, or not WAV, FLAC, Ogg or MP3: "
             + error.error_string
         ) from error
-    return encode_index(count * 10**6 // rate, settings, [digests]), (count, channels)
+    return encode_index(count * 10**6 // rate, settings, [digests, offsets]), (count, channels)
+
+
+def _flac_step(file: bytes) -> int:
+    length = flac.frame_length(file)
+    return length and length * max(_STEP // 4 // length, 1)
+
+
+def _flac_offsets(soundfile: Any, file: bytes) -> list[int]:
+    """Where each step's frame starts, once it has decoded from there. Empty if any does not."""
+    step, length, offsets = _flac_step(file), flac.frame_length(file), list[int]()
+    header, at, count = flac.header_of(file), flac.first_frame(file), 0
+    with _opened(soundfile, file) as sound:
+        most = 5 * sound.channels * step + 1024  # More bytes than a step can take.
+        while step and len(samples := _read(sound, step)):
+            at = flac.find_frame(file, count // length, at, at + most)
+            try:
+                with _opened(soundfile, header + file[at : at + most], False) as part:
+                    if at < 0 or not np.array_equal(_read(part, length), samples[:length]):
+                        return []
+            except soundfile.LibsndfileError:
+                return []
+            offsets.append(at)
+            count += len(samples)
+        return offsets if count == sound.frames else []
 
 
 def _read_through(sound: Any, file: bytes) -> tuple[int, list[int]]:
@@ -101,12 +128,16 @@ def _read_through(sound: Any, file: bytes) -> tuple[int, list[int]]:
 
 class SoundIndex(Index):
     def _load(self, settings: dict[str, Any], *sequences: Array) -> bool:
-        (self._digests,), (count, channels) = sequences, self.shape
+        (self._digests, offsets), (count, channels) = sequences, self.shape
+        self._offsets, self._step = np.append(offsets, self.size), settings.get("step", 0)
+        self._header = bytes.fromhex(settings.get("header", ""))
         self.rate, self._subtype = settings["rate"], settings.get("subtype")
         self._offset = settings.get("offset", 0)
         self._width = _PLAIN_WIDTHS[self._subtype] * channels if self._subtype else 0
         return (
-            (type(self.rate), type(self._offset)) == (int, int)
+            {type(self.rate), type(self._offset), type(self._step)} == {int}
+            and (not self._step or len(offsets) == -(-count // self._step))
+            and (np.diff(self._offsets, prepend=-1) > 0).all().item()
             and self.rate > 0
             and 0 <= self._offset <= self.size - count * self._width
         )
@@ -119,6 +150,10 @@ class SoundIndex(Index):
         return found
 
     def spans(self, picks: Picks) -> Array:
+        if self._step:
+            return self._offsets[[[picks[0] // self._step, picks[-1] // self._step + 1]]].reshape(
+                1, 2
+            )
         if not self._width:
             return np.array([[0, self.size]])
         found: Array = self._offset + self._width * np.array([[picks[0], picks[-1] + 1]])
@@ -131,6 +166,9 @@ class SoundIndex(Index):
                 layout = {"samplerate": self.rate, "channels": self.shape[1], "endian": "LITTLE"}
                 with _opened(library, data, format="RAW", subtype=self._subtype, **layout) as sound:
                     samples = _read(sound, count)
+            elif self._step:
+                with _opened(library, self._header + data, False) as sound:
+                    samples = _read_after(sound, start % self._step, count)
             else:
                 samples = self._compressed(library, data, start, count)
         except (library.LibsndfileError, OverflowError) as error:

@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 from chunkwell_encoders.base import Array, Buffer, Refused
@@ -10,8 +11,7 @@ from chunkwell_encoders.limits import MAX_FRAME_PIXELS
 
 # Playlists and scripts are left out: they make FFmpeg open other files and addresses.
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,nut,mxf,gif,yuv4mpegpipe,h264,hevc"
-_LIMITS = {"max_pixels": str(MAX_FRAME_PIXELS)}
-_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none", **_LIMITS}
+_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 CONTEXT_SETTINGS = (
     *("width", "height", "pix_fmt", "codec_tag", "bits_per_coded_sample", "reorder_depth"),
     *("color_range", "colorspace", "color_primaries", "color_trc"),
@@ -22,7 +22,10 @@ CONTEXT_SETTINGS = (
 @contextmanager
 def first_video(av: Any, file: Buffer) -> Iterator[Any]:
     """A file's first video stream that is more than a cover picture."""
-    with av.open(io.BytesIO(file), "r", options=_OPTIONS, metadata_errors="ignore") as container:
+    # Before PyAV 19, a title that is not UTF-8 is an error.
+    lenient = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+    # Not `options`, with which PyAV 17 crashes on a file whose streams are found late.
+    with av.open(io.BytesIO(file), "r", container_options=_OPTIONS, **lenient) as container:
         covers = av.stream.Disposition.attached_pic
         stream = next((s for s in container.streams.video if not s.disposition & covers), None)
         if stream is None:
@@ -34,7 +37,7 @@ def first_video(av: Any, file: Buffer) -> Iterator[Any]:
 
 
 def _restrain(context: Any) -> None:
-    context.thread_count, context.options = 1, dict(_LIMITS)
+    context.thread_count, context.options = 1, {"max_pixels": str(MAX_FRAME_PIXELS)}
 
 
 def packets_of(stream: Any) -> Iterator[Any]:
@@ -54,12 +57,14 @@ def bare_decoder(av: Any, settings: dict[str, Any]) -> Any:
 
 def decoded(context: Any, packets: Iterable[tuple[int, Any]], *ignored: Any) -> Iterator[Any]:
     """The frames of some numbered packets. Each has the number of its packet as `pts`."""
-    for number, packet in packets:
-        packet.pts, packet.dts = number, None
-        with suppress(*ignored):
-            yield from context.decode(packet)
-    with suppress(*ignored):
-        yield from context.decode(None)
+    for number, packet in chain(packets, [(0, None)]):
+        if packet is not None:
+            packet.pts, packet.dts = number, None
+        try:
+            frames = context.decode(packet)
+        except ignored:
+            continue
+        yield from frames
 
 
 class ToRgb:

@@ -68,6 +68,7 @@ def survey_video(av: Any, file: bytes) -> tuple[bytes, Shape]:
 class _Survey:
     def __init__(self, av: Any, file: bytes) -> None:
         self._av, self._file, self._to_rgb = av, file, ToRgb(av)
+        self._is_progressive = True
         with first_video(av, file) as stream:
             context = stream.codec_context
             if context.width * context.height > MAX_FRAME_PIXELS:
@@ -82,7 +83,6 @@ class _Survey:
                 "extradata": bytes(context.extradata or b"").hex(),
                 "context": dict(_context_settings(context)),
             }
-            self._is_progressive = context.field_order in (0, 1)
             self._packets = [self._listed(packet) for packet in packets_of(stream)]
 
     def _listed(self, packet: Any) -> _Packet:
@@ -122,6 +122,7 @@ class _Survey:
                         f"its frames change from {size[1]}x{size[0]} to {frame.width}x"
                         f"{frame.height} at frame {len(packets)}; encode it again at one size"
                     )
+                self._is_progressive &= not frame.interlaced_frame
                 packets.append(frame.pts)
                 digests.append(self._digest(frame))
             if not packets:

@@ -6,6 +6,8 @@ import pytest
 import soundfile
 
 import chunkwell as cw
+from chunkwell.read.parts import playbacks
+from chunkwell_encoders.media import flac
 from chunkwell_encoders.media import sound as sounds
 from chunkwell_encoders.media.containers import mp3_frames
 from media_files import SOUNDS, heard, sound, video
@@ -39,7 +41,7 @@ def test_real_files(column, name):
         assert hashlib.sha256((stored[0] * 32768).astype("<i2")).hexdigest() == digest
 
 
-@pytest.mark.parametrize("name", ["FLAC", "MP3"])
+@pytest.mark.parametrize("name", ["Vorbis", "MP3"])
 def test_a_late_slice_seeks_and_a_seek_that_errs_is_not_trusted(column, monkeypatch, name):
     stored, read, counts = column(cw.Audio(), sound(name)), sounds._read, []
     monkeypatch.setattr(
@@ -51,6 +53,17 @@ def test_a_late_slice_seeks_and_a_seek_that_errs_is_not_trusted(column, monkeypa
     seek = (kind := soundfile.SoundFile).seek
     monkeypatch.setattr(kind, "seek", lambda one, to, *rest: seek(one, to and to + 1, *rest))
     assert_same(stored[0, 210_000:210_100], expected)
+
+
+def test_flac_is_read_by_ranges_unless_its_frames_cannot_be_found(column, monkeypatch):
+    def fetched(stored):
+        assert_sounds(stored, sound("FLAC"))
+        return playbacks(stored._plan(0))[0].index.spans(range(99_000, 100_000)).tolist()[0]
+
+    start, end = fetched(column(cw.Audio(), sound("FLAC")))
+    assert 0 < end - start < len(sound("FLAC")) / 10
+    monkeypatch.setattr(flac, "find_frame", lambda file, number, start, end: start)
+    assert fetched(column(cw.Audio(), sound("FLAC"))) == [0, len(sound("FLAC"))]
 
 
 def test_arrays_come_back_with_their_rates(column):
