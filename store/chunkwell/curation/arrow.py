@@ -17,7 +17,7 @@ from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View, dataset_rows
 from chunkwell.schema import known_columns
 
 _FIRST_ROWS, _MOST_ROWS, _MOST_CHUNKS = 1 << 16, 1 << 18, 1024
-_MOST_WINDOWS = 1 << 14
+_MOST_WINDOWS, _ROWS_TO_OPEN = 1 << 14, 1024
 _NO_ARROW_NAME = re.compile("[\0\ud800-\udfff]")
 
 
@@ -49,7 +49,9 @@ class Scan:
         first, count = 0, min(_FIRST_ROWS, most)
         while first < table.length:
             rows = np.arange(first, min(first + count, table.length))
-            plan = plan_rows(table, rows, list(self.columns)) if self.columns else {}
+            # Most chunks are opened for a few of their rows, as finding which are lacking is slow.
+            plan_rows(table, np.append(rows[::_ROWS_TO_OPEN], rows[-1]), list(self.columns))
+            plan = plan_rows(table, rows, list(self.columns))
             read = {name: plan.pop(name) for name, one in self.columns.items() if one.reads_samples}
             for start, stop, fetched in fetched_in_parts(read, len(rows)):
                 for low, high in _cuts(fetched, stop - start):

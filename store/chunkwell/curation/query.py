@@ -5,6 +5,8 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import repeat, takewhile
 from typing import Any
 
 import duckdb
@@ -117,9 +119,11 @@ class _Source:
 
     def _batches(self) -> Iterator[Any]:
         try:
-            for batch in self._scan.batches():
-                arrays = list(map(batch.column, self._sources))
-                yield pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+            with Pool[Any]("scan", 1, 2) as pool:  # Reads ahead while DuckDB works.
+                read = pool.map(partial(next, self._scan.batches()), repeat(None))
+                for batch in takewhile(lambda batch: batch is not None, read):
+                    arrays = list(map(batch.column, self._sources))
+                    yield pa.RecordBatch.from_arrays(arrays, schema=self._schema)
         except Exception as error:
             self.failure = error
             raise

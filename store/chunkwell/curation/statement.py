@@ -144,8 +144,10 @@ class Statement:
 
     def _fix_order(self, select: Node) -> None:
         """Ties go by row, so that a query gives the same view on every machine."""
+        self.needs_sorting = True
+        if not (modifiers := select["modifiers"]):
+            return
         (by_row,) = self._parser.select(f"SELECT 1 ORDER BY {_NUMBER}")["modifiers"]
-        modifiers = select["modifiers"]
         orders: Any = next(
             (one["orders"] for one in modifiers if one["type"] == by_row["type"]), []
         )
@@ -157,7 +159,7 @@ class Statement:
         )
         if orders and not any(one["expression"]["class"] == "STAR" for one in orders):
             orders += by_row["orders"]
-        elif modifiers and not orders and may_reorder:
+        elif not orders and may_reorder:
             modifiers.insert(0, by_row)
 
 

@@ -7,7 +7,17 @@ import pytest
 
 import chunkwell as cw
 from chunkwell.curation import query
-from support import chunk_files, events, flip, noise, numbered, peak_below, run_script, write
+from support import (
+    chunk_files,
+    events,
+    flip,
+    noise,
+    numbered,
+    our_threads,
+    peak_below,
+    run_script,
+    write,
+)
 
 SCHEMA = {
     "id": cw.Tensor("int64", ()),
@@ -217,8 +227,14 @@ def test_from_a_bucket_a_photo_costs_only_its_footer(bucket):
 
 def test_memory_is_bounded_by_a_batch(new_path):
     ds = write(new_path(), {"text": cw.Text()}, ({"text": f"{n:100000}"} for n in range(2000)))
-    with peak_below(40 << 20):
+    with peak_below(80 << 20):
         assert ds.query("trim(text) = '1999'").indices.tolist() == [1999]
+
+
+def test_a_query_that_stops_early_leaves_no_thread(new_path):
+    before = our_threads()
+    assert ids(numbered(new_path(), 700_000).query("id > 3 LIMIT 2")) == [4, 5]
+    assert set(our_threads()) <= set(before)
 
 
 def test_a_query_past_its_memory_runs_again_with_more(ds, monkeypatch, caplog):
