@@ -16,6 +16,9 @@ CLOUD_TESTS := tests/store/storage/test_conformance.py tests/store/storage/test_
 LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure|query|video|audio) =/p' pyproject.toml \
 	| grep -o -E '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' | sort -u)
 
+# Modules are compiled when they are first used, once. Most of torch's and Ray's never are.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-reference test-oldest test-newest soak lint bench bench-peers minio azurite
 
 demo: .venv-demo/ready
@@ -23,7 +26,7 @@ demo: .venv-demo/ready
 
 # Many tests wait on a server or a timeout, so three at once keep two cores busy.
 test: .venv/ready minio azurite
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 --dist worksteal
 
 test-reference: .venv/ready
 	@CHUNKWELL_KERNELS=0 $(BIN)/pytest -q -n 2 $(REFERENCE_TESTS)
@@ -68,7 +71,7 @@ azurite:
 .venv/ready: $(BUILD)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q "pip>=25.1"
-	$(BIN)/pip install -q -e ".[$(EXTRAS)]" --group test --group lint
+	$(BIN)/pip install -q --no-compile -e ".[$(EXTRAS)]" --group test --group lint
 	$(BIN)/pip install -q --no-deps --ignore-requires-python lava-nc==0.10.0
 	touch $@
 
@@ -93,10 +96,10 @@ azurite:
 
 .venv-oldest/ready: $(BUILD)
 	$(OLDEST_PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install -q -e ".[lava,http]" $(LOWEST) $(CORE_TOOLS) gcp-storage-emulator
+	.venv-oldest/bin/pip install -q --no-compile -e ".[lava,http]" $(LOWEST) $(CORE_TOOLS) gcp-storage-emulator
 	touch $@
 
 .venv-newest/ready: $(BUILD)
 	$(NEWEST_PYTHON) -m venv .venv-newest
-	.venv-newest/bin/pip install -q -e ".[audio,video]" $(CORE_TOOLS)
+	.venv-newest/bin/pip install -q --no-compile -e ".[audio,video]" $(CORE_TOOLS)
 	touch $@

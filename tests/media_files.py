@@ -31,6 +31,8 @@ VIDEOS = {
     "H.264 in AVI": ("avi", "libx264", {"g": "9"}),
     "MPEG-2": ("mpeg", "mpeg2video", {"g": "9", "bf": "2"}),
     "Motion JPEG": ("avi", "mjpeg", {"pix_fmt": "yuvj420p"}),
+    "Windows Media": ("asf", "wmv2", {"g": "9"}),
+    "baseline": ("mp4", "libx264", {"g": "30", "profile": "baseline", "slices": "2"}),
     "Flash": ("flv", "libx264", {"g": "9"}),
 }
 

@@ -15,7 +15,7 @@ from functools import partial
 _LONGEST_WAIT_SECONDS = 30
 
 delaying_forks = threading.RLock()
-"""Hold this around any import that is put off until first use."""
+"""Hold this around any import that is put off until first use, or call that takes a global lock."""
 
 # No Python function may stand between: a Ctrl-C in it would be ignored, and leave the lock held.
 os.register_at_fork(

@@ -6,6 +6,7 @@ Decoders take most such files for shorter ones, and say nothing.
 import re
 import struct
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 
 from chunkwell_encoders.base import Refused
@@ -16,7 +17,7 @@ _SUFFIXES = {
     "webm": rb"\x1aE\xdf\xa3.{,40}webm",
     "mkv": rb"\x1aE\xdf\xa3",
     "avi": rb"RIFF....AVI ",
-    "wav": rb"(RIFF|RF64)....WAVE",
+    "wav": rb"(RIFF|RIFX|RF64)....WAVE",
     "flac": rb"fLaC",
     "ogg": rb"OggS",
     "flv": rb"FLV\x01",
@@ -29,6 +30,8 @@ _SUFFIXES = {
 }
 _STARTS = {suffix: re.compile(start, re.DOTALL) for suffix, start in _SUFFIXES.items()}
 _UNKNOWN_SIZE = b"\xff" * 4
+_PIPED_SIZES = _UNKNOWN_SIZE, b"\0\xf0\xff\x7f", b"\0\0\0\x80"
+"""What FFmpeg, SoX and arecord write where they cannot know."""
 _KILOBITS = {
     True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
     False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
@@ -46,6 +49,8 @@ def suffix_of(file: bytes) -> str | None:
 
 def check_whole(file: bytes) -> None:
     """Raises `Refused` for a file that ends before its own structure does."""
+    if (tags := _after_id3(file)) and suffix_of(file[tags : tags + 12]) == "wav":
+        file = file[tags:]
     end_of = _ENDS.get(suffix_of(file) or "")
     if end_of and (end := end_of(file)) > len(file):
         raise Refused(f"it is cut short: it has {len(file):,} bytes, and needs at least {end:,}")
@@ -89,13 +94,17 @@ def wav_data(file: bytes) -> tuple[int, int]:
     while at + 8 <= len(file) and file[at : at + 4] != b"data":
         at += 8 + (int.from_bytes(file[at + 4 : at + 8], "little") + 1) // 2 * 2
     size = file[28:36] if file.startswith(b"RF64") else file[at + 4 : at + 8]
-    is_piped = size == file[4:8] == _UNKNOWN_SIZE
+    if file.startswith(b"RIFX"):  # Big-endian, so not read by ranges.
+        return 12, 8 + int.from_bytes(file[4:8], "big")
+    is_piped = size in _PIPED_SIZES and file[7] >= 0x7F
     return at + 8, len(file) if is_piped else at + 8 + int.from_bytes(size, "little")
 
 
 def _end_of_pages(file: bytes) -> int:
     at, is_last = 0, False
     while file[at : at + 4] == b"OggS" and at + 27 <= len(file):
+        if is_last and file[at + 5] & 2:
+            raise Refused("it is several Ogg files joined, of which only the first would be read")
         is_last, count = bool(file[at + 5] & 4), file[at + 26]
         at += 27 + count + sum(file[at + 27 : at + 27 + count])
     return at if is_last else max(at, len(file)) + 1
@@ -118,11 +127,27 @@ def _end_of_packs(file: bytes) -> int:
     return at
 
 
-def mp3_frames(file: bytes) -> Iterator[tuple[int, int]]:
-    """The end of each frame of layer 3, and its samples. It stops at anything else."""
+def _end_of_objects(file: bytes) -> int:
+    """ASF's header and its data."""
+    at = int.from_bytes(file[16:24], "little")
+    return at + max(int.from_bytes(file[at + 16 : at + 24], "little"), 24)
+
+
+def _end_of_cells(size: int, file: bytes) -> int:
+    whole = len(file) // size * size
+    return whole + size * bool(file[whole:].strip(b"\0"))
+
+
+def _after_id3(file: bytes) -> int:
     at = 0
     while file[at : at + 3] == b"ID3" and at + 10 <= len(file):
         at += 10 + sum(byte << 21 - 7 * place for place, byte in enumerate(file[at + 6 : at + 10]))
+    return at
+
+
+def mp3_frames(file: bytes) -> Iterator[tuple[int, int]]:
+    """The end of each frame of layer 3, and its samples. It stops at anything else."""
+    at = _after_id3(file)
     while at + 4 <= len(file) and file[at] == 0xFF and file[at + 1] & 0xE6 == 0xE2:
         version, settings = file[at + 1] >> 3 & 3, file[at + 2]
         rate = _RATES[settings >> 2 & 3] >> (2, 2, 1, 0)[version]
@@ -141,8 +166,10 @@ _ENDS: dict[str, Callable[[bytes], int]] = {
     "mkv": _end_of_segment,
     "avi": _end_of_avi,
     "flv": _end_of_tags,
-    "ts": lambda file: -(-len(file) // 188) * 188,
-    "mts": lambda file: -(-len(file) // 192) * 192,
+    "ts": partial(_end_of_cells, 188),
+    "mts": partial(_end_of_cells, 192),
+    "wmv": _end_of_objects,
+    "gif": lambda file: len(file) + (not file.rstrip(b"\0\r\n").endswith(b"\0;")),
     "wav": lambda file: wav_data(file)[1],
     "ogg": _end_of_pages,
     "mp3": lambda file: max((end for end, _ in mp3_frames(file)), default=0),

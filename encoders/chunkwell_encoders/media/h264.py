@@ -1,34 +1,116 @@
 """Reads what the headers of H.264's units say about the packets that hold them."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
 
 _SLICE, _KEY_SLICE, _PARAMETER_SETS, _WITHOUT_PICTURE = 1, 5, (7, 8), (6, 9, 12)
+_HIGH_PROFILE, _LOWER_PROFILES, _HEADER_BYTES = 100, (66, 77), 24
 
 
-def skippable_packets(
+class Picture(NamedTuple):
+    order: tuple[int, int]
+    """Sorts the pictures as they are shown."""
+    is_skippable: bool
+    """Whether no other picture refers to it."""
+
+
+class _NotPlain(Exception):
+    pass
+
+
+class _Bits:
+    def __init__(self, data: bytes) -> None:
+        data = data.replace(b"\0\0\3", b"\0\0")
+        self._value, self._left = int.from_bytes(data, "big"), 8 * len(data)
+
+    def take(self, count: int) -> int:
+        if count > self._left:
+            raise _NotPlain
+        self._left -= count
+        taken, self._value = divmod(self._value, 1 << self._left)
+        return taken
+
+    def golomb(self) -> int:
+        return self.take(2 * (self._left - self._value.bit_length()) + 1) - 1
+
+
+def plain_pictures(
     extradata: bytes, packets: Iterable[tuple[memoryview, bool]]
-) -> list[bool] | None:
-    """For each packet, given with its key-frame flag, whether no other frame refers to it.
+) -> list[Picture] | None:
+    """The picture in each packet, which is given with its key-frame flag.
 
-    None unless the stream is plain: each packet is one picture, every key frame cuts all ties to
-    those before it, the first packet is one, and the parameter sets are those of `extradata`.
+    None unless the stream is plain. Then each packet is one progressive picture, none that others
+    need is missing, key frames cut all ties and come first, and `extradata` has all the parameters.
     """
-    if len(extradata) < 7 or extradata[0] != 1:
-        return None
-    width, skippable = 1 + (extradata[4] & 3), list[bool]()
+    with suppress(_NotPlain):
+        return _pictures(extradata, packets)
+    return None
+
+
+def _counter_widths(extradata: bytes) -> tuple[int, int]:
+    """The bits of a slice's frame number, and of its order. 0 for pictures that are in order."""
+    if len(extradata) < 12 or extradata[0] != 1 or extradata[5] & 0x1F != 1:
+        raise _NotPlain
+    bits = _Bits(extradata[9 : 8 + int.from_bytes(extradata[6:8], "big")])
+    profile, _, _ = bits.take(8), bits.take(16), bits.golomb()
+    # 4:2:0 in 8 bits, with no lossless mode or scaling lists.
+    is_usual = profile in _LOWER_PROFILES or (
+        profile == _HIGH_PROFILE and bits.take(7) == 0b0101100
+    )
+    number_width, order_type = 4 + bits.golomb(), bits.golomb()
+    order_width = 0 if order_type else 4 + bits.golomb()
+    _, _, _, _, is_progressive = (
+        bits.golomb(),
+        bits.take(1),
+        bits.golomb(),
+        bits.golomb(),
+        bits.take(1),
+    )
+    if not (is_usual and is_progressive) or order_type == 1 or max(number_width, order_width) > 16:
+        raise _NotPlain
+    return number_width, order_width
+
+
+def _first_slice(packet: memoryview, is_key: bool, extradata: bytes) -> memoryview:
+    at, width, firsts = 0, 1 + (extradata[4] & 3), []
+    while at + width + 1 < len(packet):
+        start = at + width
+        at = start + int.from_bytes(packet[at:start], "big")
+        if (unit := packet[start] & 0x9F) == (_KEY_SLICE if is_key else _SLICE):
+            firsts += [packet[start:at]] * (packet[start + 1] >> 7)  # It is at macroblock 0.
+        elif unit not in _WITHOUT_PICTURE and not (
+            unit in _PARAMETER_SETS and bytes(packet[start:at]) in extradata
+        ):
+            raise _NotPlain
+    if at != len(packet) or len(firsts) != 1 or not firsts[0]:
+        raise _NotPlain
+    return firsts[0]
+
+
+def _pictures(extradata: bytes, packets: Iterable[tuple[memoryview, bool]]) -> list[Picture]:
+    number_width, order_width = _counter_widths(extradata)
+    pictures, group, expected, last_order, half = list[Picture](), 0, -1, 0, 1 << order_width >> 1
     for packet, is_key in packets:
-        at, pictures, is_referred_to = 0, 0, False
-        while at + width + 1 < len(packet):
-            start = at + width
-            at, header = start + int.from_bytes(packet[at:start], "big"), packet[start]
-            if (unit := header & 0x9F) == (_KEY_SLICE if is_key else _SLICE):
-                pictures += packet[start + 1] >> 7  # A picture's first slice is at macroblock 0.
-                is_referred_to |= header > 0x1F
-            elif unit not in _WITHOUT_PICTURE and not (
-                unit in _PARAMETER_SETS and bytes(packet[start:at]) in extradata
-            ):
-                return None
-        if at != len(packet) or pictures != 1 or not (is_key or skippable):
-            return None
-        skippable.append(not is_referred_to)
-    return skippable
+        unit = _first_slice(packet, is_key, extradata)
+        bits = _Bits(bytes(unit[1:_HEADER_BYTES]))
+        for _ in range(3):  # Its place, its type and its parameter set.
+            bits.golomb()
+        if is_key:
+            group, expected, last_order = group + 1, 0, 0
+        if bits.take(number_width) != expected:
+            raise _NotPlain
+        if is_key:
+            bits.golomb()
+        order = len(pictures)
+        if order_width:  # The nearest number with these low bits.
+            order = (
+                last_order
+                + (bits.take(order_width) - last_order + half - 1) % (2 * half)
+                - half
+                + 1
+            )
+        if is_referred_to := unit[0] > 0x1F:
+            expected, last_order = (expected + 1) % (1 << number_width), order
+        pictures.append(Picture((group, order), not is_referred_to))
+    return pictures

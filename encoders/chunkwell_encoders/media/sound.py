@@ -16,6 +16,7 @@ import numpy as np
 from chunkwell_encoders.base import Array, Buffer, Damaged, Refused, Shape, checksum
 from chunkwell_encoders.codecs.base import check_size
 from chunkwell_encoders.codecs.casting import as_array, cast
+from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.format.parts import Picks
 from chunkwell_encoders.media import flac
 from chunkwell_encoders.media.containers import check_whole, mp3_frames, wav_data
@@ -31,7 +32,9 @@ _MAX_CHANNELS, _MAX_RATE = 256, 1 << 24
 
 @contextmanager
 def _opened(soundfile: Any, file: Buffer, is_whole: bool = True, **layout: Any) -> Iterator[Any]:
-    with soundfile.SoundFile(io.BytesIO(file), **layout) as sound:
+    with delaying_forks:  # It opens files under a lock, which a forked child would find held.
+        sound = soundfile.SoundFile(io.BytesIO(file), **layout)
+    with sound:
         if is_whole and sound.seekable():
             sound.seek(0)  # As `soundfile.read` does. It changes the last bit of some MP3s.
         # Or soundfile seeks after every read, which upsets the decoder.
@@ -61,6 +64,8 @@ def survey_sound(soundfile: Any, file: bytes) -> tuple[bytes, Shape]:
             if sound.format not in _FORMATS:
                 raise Refused(f"it is {sound.format}, not WAV, FLAC, Ogg or MP3")
             rate, count, channels = sound.samplerate, sound.frames, sound.channels
+            if count == (1 << 63) - 1:
+                raise Refused("it does not state its length, which soundfile needs; save it again")
             if 4 * count * channels > 1 << 36:
                 raise Refused(f"it claims {count:,} samples, which is past the limit of 64 GiB")
             settings, digests, offsets = {"rate": rate}, list[int](), list[int]()
@@ -91,11 +96,13 @@ def _flac_offsets(soundfile: Any, file: bytes) -> list[int]:
     header, at, count = flac.header_of(file), flac.first_frame(file), 0
     with _opened(soundfile, file) as sound:
         most = 5 * sound.channels * step + 1024  # More bytes than a step can take.
-        while step and len(samples := _read(sound, step)):
+        while step and len(samples := _read(sound, min(step, sound.frames - count))):
             at = flac.find_frame(file, count // length, at, at + most)
             try:
                 with _opened(soundfile, header + file[at : at + most], False) as part:
-                    if at < 0 or not np.array_equal(_read(part, length), samples[:length]):
+                    if at < 0 or not np.array_equal(
+                        _read(part, min(length, len(samples))), samples[:length]
+                    ):
                         return []
             except soundfile.LibsndfileError:
                 return []
@@ -106,12 +113,14 @@ def _flac_offsets(soundfile: Any, file: bytes) -> list[int]:
 
 def _read_through(sound: Any, file: bytes) -> tuple[int, list[int]]:
     count, digests = 0, []
-    while len(samples := _read(sound, _STEP)):
+    while len(samples := _read(sound, min(_STEP, sound.frames - count))):
         count += len(samples)
         digests.append(_digest(samples[:_PROBE]))
     frames = list(mp3_frames(file)) if sound.format == "MP3" else []
     # Without such a header, an MP3's length is only an estimate.
-    is_stated = not frames or any(tag in file[: frames[0][0]][-1500:] for tag in (b"Xing", b"Info"))
+    is_stated = "MPEG" not in sound.subtype or (
+        bool(frames) and any(tag in file[: frames[0][0]][-1500:] for tag in (b"Xing", b"Info"))
+    )
     if is_stated and count < sound.frames:
         raise Refused(f"it is cut short: it has {count:,} of {sound.frames:,} samples")
     if (whole := sum(samples for _, samples in frames)) > count + _MP3_PADDING:

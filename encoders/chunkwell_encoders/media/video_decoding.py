@@ -48,6 +48,8 @@ def bare_decoder(av: Any, settings: dict[str, Any]) -> Any:
     """One that takes a stream's packets with no container."""
     context = av.CodecContext.create(settings["codec"], "r")
     _restrain(context)
+    if settings.get("strict"):
+        context.options |= {"err_detect": "explode"}
     for name, value in settings["context"].items():
         setattr(context, name, value)
     if settings["extradata"]:
@@ -55,7 +57,7 @@ def bare_decoder(av: Any, settings: dict[str, Any]) -> Any:
     return context
 
 
-def decoded(context: Any, packets: Iterable[tuple[int, Any]], *ignored: Any) -> Iterator[Any]:
+def decoded(context: Any, packets: Iterable[tuple[int, Any]], ignored: Any = ()) -> Iterator[Any]:
     """The frames of some numbered packets. Each has the number of its packet as `pts`."""
     for number, packet in chain(packets, [(0, None)]):
         if packet is not None:

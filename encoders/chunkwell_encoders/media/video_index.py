@@ -55,7 +55,7 @@ class VideoIndex(Index):
         """The packets to decode, for each fresh start at a key frame."""
         order = self._keys[frames].argsort(kind="stable")
         keys, lasts = self._keys[frames][order], np.maximum.accumulate(self._lasts[frames][order])
-        is_apart = keys[1:] > lasts[:-1]
+        is_apart = keys[1:] > lasts[:-1] + 1
         edges = zip(keys[np.append(True, is_apart)], lasts[np.append(is_apart, True)], strict=True)
         runs, own = [], np.sort(self._packets[frames])
         for key, last in edges:
@@ -104,17 +104,23 @@ class VideoIndex(Index):
     def _decoded(self, av: Any, data: Buffer, frames: Array) -> Iterator[Any]:
         # Frames that lead a key frame may fail for want of earlier ones. None of those is wanted.
         if self._access == BY_RANGES:
-            rest = memoryview(data)
+            rest, ignored = (
+                memoryview(data),
+                () if self._settings.get("strict") else av.InvalidDataError,
+            )
             for run in self._runs(frames):
                 ends = self._sizes[run].cumsum()
                 packets = _bare_packets(av, rest, run.tolist(), ends.tolist())
-                yield from decoded(bare_decoder(av, self._settings), packets, av.InvalidDataError)
+                yield from decoded(bare_decoder(av, self._settings), packets, ignored)
                 rest = rest[ends[-1] :]
         elif self._access == BY_DEMUXING:
-            for run in self._runs(frames):
-                with first_video(av, data) as stream:
-                    packets = islice(enumerate(packets_of(stream)), run[0], run[-1] + 1)
+            with first_video(av, data) as stream:
+                numbered, done = enumerate(packets_of(stream)), 0
+                for run in self._runs(frames):
+                    packets = islice(numbered, run[0] - done, run[-1] + 1 - done)
                     yield from decoded(stream.codec_context, packets, av.InvalidDataError)
+                    stream.codec_context.flush_buffers()
+                    done = run[-1] + 1
         else:
             with first_video(av, data) as stream:
                 yield from decoded(stream.codec_context, enumerate(packets_of(stream)))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ import numpy as np
 from chunkwell_encoders.base import Array, Refused, Shape, checksum
 from chunkwell_encoders.limits import MAX_FRAME_PIXELS
 from chunkwell_encoders.media.containers import check_whole
-from chunkwell_encoders.media.h264 import skippable_packets
+from chunkwell_encoders.media.h264 import plain_pictures
 from chunkwell_encoders.media.index import encode_index
 from chunkwell_encoders.media.video_decoding import (
     CONTEXT_SETTINGS,
@@ -44,6 +44,7 @@ class _Packet(NamedTuple):
     duration: int
     is_key: bool
     is_hidden: bool
+    is_partial: bool
 
 
 class _Frames(NamedTuple):
@@ -53,7 +54,6 @@ class _Frames(NamedTuple):
     digests: list[int]
     size: tuple[int, int]
     orientation: list[bool]
-    reorder_depth: int
 
 
 def survey_video(av: Any, file: bytes) -> tuple[bytes, Shape]:
@@ -68,7 +68,6 @@ def survey_video(av: Any, file: bytes) -> tuple[bytes, Shape]:
 class _Survey:
     def __init__(self, av: Any, file: bytes) -> None:
         self._av, self._file, self._to_rgb = av, file, ToRgb(av)
-        self._is_progressive = True
         with first_video(av, file) as stream:
             context = stream.codec_context
             if context.width * context.height > MAX_FRAME_PIXELS:
@@ -83,16 +82,18 @@ class _Survey:
                 "extradata": bytes(context.extradata or b"").hex(),
                 "context": dict(_context_settings(context)),
             }
-            self._packets = [self._listed(packet) for packet in packets_of(stream)]
+            packets = [self._listed(packet) for packet in packets_of(stream)]
+        self._packets = _on_one_clock(packets, max(round(self._frame_time / (self._unit or 1)), 1))
+        if self._packets and self._packets[-1].is_partial:
+            raise Refused("it is cut short, inside a frame")
 
     def _listed(self, packet: Any) -> _Packet:
-        if packet.is_corrupt:
-            raise Refused(f"it is damaged or cut short near byte {packet.pos or len(self._file):,}")
         start, offset = packet.pos, -1
         if start is not None and not packet.has_sidedata("new_extradata"):
             offset = self._file.find(packet, start, start + packet.size + _HEADER_BYTES)
         times = packet.pts, packet.dts, packet.duration or 0
-        return _Packet(offset, packet.size, *times, packet.is_keyframe, packet.is_discard)
+        flags = packet.is_keyframe, packet.is_discard, packet.is_corrupt
+        return _Packet(offset, packet.size, *times, *flags)
 
     def result(self) -> tuple[bytes, Shape]:
         frames = self._from_start(_PROBED_FRAMES)
@@ -122,14 +123,13 @@ class _Survey:
                         f"its frames change from {size[1]}x{size[0]} to {frame.width}x"
                         f"{frame.height} at frame {len(packets)}; encode it again at one size"
                     )
-                self._is_progressive &= not frame.interlaced_frame
                 packets.append(frame.pts)
                 digests.append(self._digest(frame))
             if not packets:
                 raise Refused("its video stream has no frames")
             # Or a decoder that starts later would have to learn this, and lose frames meanwhile.
-            self._settings["context"]["reorder_depth"] = depth = context.reorder_depth
-            return _Frames(packets, digests, size, orientation, depth)
+            self._settings["context"]["reorder_depth"] = context.reorder_depth
+            return _Frames(packets, digests, size, orientation)
 
     def _digest(self, frame: Any) -> int:
         return checksum(self._to_rgb(frame).tobytes())
@@ -138,26 +138,27 @@ class _Survey:
         """Each frame's packet and key frame, and which packets no other needs."""
         packets, settings, view = self._packets, self._settings, memoryview(self._file)
         times: list[Any] = [one.pts for one in packets]
-        if (
-            (settings["codec"], self._is_progressive) != ("h264", True)
-            or settings["context"].get("pix_fmt") not in ("yuv420p", "yuvj420p")
-            or any(one.offset < 0 or one.pts is None for one in packets)
-            or len(set(times)) < len(times)
-            or (probed.reorder_depth and times == sorted(times))  # Times of decoding, perhaps.
-        ):
+        if settings["codec"] != "h264" or None in times or min(one.offset for one in packets) < 0:
             return None
         contents = [(view[one.offset : one.offset + one.size], one.is_key) for one in packets]
-        if not (skippable := skippable_packets(bytes.fromhex(settings["extradata"]), contents)):
+        if not (pictures := plain_pictures(bytes.fromhex(settings["extradata"]), contents)):
+            return None
+        order = sorted(range(len(pictures)), key=pictures.__getitem__)
+        if not all(times[a] < times[b] for a, b in pairwise(order)):
             return None
         keys = np.maximum.accumulate([at * one.is_key for at, one in enumerate(packets)])
-        shown = [at for at in np.argsort(times).tolist() if not packets[at].is_hidden]
+        shown = [at for at in order if not packets[at].is_hidden]
         start = dict(zip(probed.packets, probed.digests, strict=True))
-        is_as_probed = (
-            shown[:_PROBED_FRAMES] == probed.packets and (np.diff(keys[shown]) >= 0).all()
-        )
-        if not is_as_probed or len(self._same(self._by_ranges, keys[shown[0]], start)) < len(start):
-            return None
-        return shown, keys[shown].tolist(), skippable
+        # No trial shows how damage would be concealed, so here it must be an error.
+        settings["strict"] = True
+        if (
+            shown[:_PROBED_FRAMES]
+            == probed.packets
+            == self._same(self._by_ranges, keys[shown[0]], start)
+        ):
+            return shown, keys[shown].tolist(), [picture.is_skippable for picture in pictures]
+        del settings["strict"]
+        return None
 
     def _keys_by_trial(self, frames: _Frames) -> tuple[str, list[int]]:
         digests = dict(zip(frames.packets, frames.digests, strict=True))
@@ -221,6 +222,19 @@ class _Survey:
         if not 0 <= end < 1 << 60:
             raise Refused(f"it claims to last {float(end) / 1e6:.3g} seconds")
         return np.array(times), max(round(end), times[-1] + 1)
+
+
+def _on_one_clock(packets: list[_Packet], frame_ticks: int) -> list[_Packet]:
+    """Where the clock goes back at a key frame, as in joined files, it goes on instead."""
+    shift, end, latest = 0, 0, None
+    for at, one in enumerate(packets):
+        if one.pts is not None:
+            if one.is_key and latest is not None and one.pts + shift < latest:
+                shift = end - one.pts
+            packets[at] = one._replace(pts=one.pts + shift)
+            if latest is None or one.pts + shift > latest:
+                latest, end = one.pts + shift, one.pts + shift + (one.duration or frame_ticks)
+    return packets
 
 
 def _fraction(ratio: Any) -> Fraction:

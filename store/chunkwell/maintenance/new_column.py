@@ -1,6 +1,6 @@
 """Adds or replaces a column, from values or from a function. No other column's bytes move."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, StoredColumn, new_id
 from chunkwell.versions.tree import Trees
 from chunkwell.write.column import Sample
-from chunkwell.write.frames import as_sequence, check_in_row_order, column_values, length_of
+from chunkwell.write.frames import as_sequence, check_in_row_order, column_values
 from chunkwell.write.rows import RowWriter
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import ChunkIndex
@@ -147,8 +147,8 @@ class _Filling:
     def _of_values(self, given: Any) -> Iterator[Encoded]:
         check_in_row_order(given)
         values, total = column_values(given, self._name, self._column.kind), self._base.length
-        if (count := length_of(values)) not in (None, total):
-            raise self._wrong_length(f"{count:,}")
+        if isinstance(values, Sized) and len(values) != total:
+            raise self._wrong_length(f"{len(values):,}")
         if (size := self._column.codec.plain_size) and hasattr(values, "nbytes"):
             step = max(_ARRAY_BYTES // size, 1)
             for first in range(0, total, step):

@@ -182,10 +182,6 @@ def as_sequence(values: Any) -> Any:
     return values if is_ready else list(values)
 
 
-def length_of(values: Any) -> int | None:
-    return len(values) if isinstance(values, Sized) else None
-
-
 def taken(values: Any, places: Array) -> Any:
     if isinstance(values, ColumnView):
         return ColumnView(selected(view_of_column(values).table, places), values.name)

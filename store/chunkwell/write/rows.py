@@ -12,7 +12,6 @@ from chunkwell.schema import Column, traits_of
 from chunkwell.versions.lease import Lease
 from chunkwell.write.column import ColumnWriter, Sample
 from chunkwell.write.copying import StoredRow, stored_rows
-from chunkwell.write.frames import length_of
 from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, Refused
@@ -70,7 +69,8 @@ class RowWriter:
             for row, stored in zip(rows, stored_rows(view_of_column(values)), strict=False):
                 yield self._convert(name, stored, row, values.name)
         elif (
-            length_of(values)
+            isinstance(values, Sized)
+            and len(values)
             and (array := self.columns[name].codec.encode_many(values)) is not None
         ):
             data, shape, size = array.tobytes(), array.shape[1:], array[:1].nbytes

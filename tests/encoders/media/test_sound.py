@@ -11,7 +11,7 @@ from chunkwell_encoders.media import flac
 from chunkwell_encoders.media import sound as sounds
 from chunkwell_encoders.media.containers import mp3_frames
 from media_files import SOUNDS, heard, sound, video
-from support import DATA, assert_same, expected_files, needs_data
+from support import DATA, assert_same, expected_files, needs_data, run_script
 
 REAL = expected_files("audio/", listing="expected-formats.json")
 
@@ -106,6 +106,7 @@ def without_length():
         (without_length, "save it again"),
         (lambda: with_data_size(2**32 - 16), "cut short"),
         (absurd_flac, "past the limit"),
+        (lambda: sound("Vorbis") + sound("Opus"), "joined"),
         (video, "cannot be read"),
         (lambda: np.zeros(5), r"\(samples, rate\)"),
         (lambda: (np.zeros((2, 999)), 8000), "Transpose"),
@@ -122,3 +123,30 @@ def test_what_is_no_whole_sound_is_refused(column, make, cause):
 def test_a_wav_that_was_written_to_a_pipe_is_whole(column):
     piped = b"RIFF\xff\xff\xff\xff" + with_data_size(2**32 - 1)[8:]
     assert_same(column(cw.Audio(), piped)[0, -9:], heard(sound())[-9:])
+
+
+def test_a_tag_after_a_flac_is_no_damage(column):
+    assert_sounds(column(cw.Audio(), file := sound("FLAC") + b"TAG" + bytes(125)), file)
+
+
+def test_a_child_forked_while_a_thread_reads_can_read(tmp_path):
+    code = """
+        import os, signal, threading, chunkwell as cw
+        from media_files import sound
+        from support import write
+        stored = write("ds", {"x": cw.Audio()}, [{"x": sound("MP3")}])["x"]
+
+        def read():
+            while not done:
+                stored[0, 5:9]
+
+        done = False
+        (thread := threading.Thread(target=read)).start()
+        for _ in range(25):
+            if not (child := os.fork()):
+                signal.alarm(10)
+                os._exit(len(stored[0, :3]))
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        done = True
+    """
+    assert run_script(tmp_path, code).split() == ["3"] * 25

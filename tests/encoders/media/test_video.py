@@ -1,6 +1,7 @@
 import io
 import struct
 import sys
+from functools import partial
 
 import av
 import numpy as np
@@ -77,7 +78,12 @@ def timed_as_decoded(packets):
     return packets
 
 
+def without(number):
+    return remuxed(video(), lambda packets: packets[:number] + packets[number + 1 :])
+
+
 LIES = {
+    **{f"packet {number} was lost": partial(without, number) for number in (12, 13, 17)},
     "every frame is flagged as a key": lambda: video().replace(b"stss", b"free"),
     "times are those of decoding": lambda: remuxed(video(), timed_as_decoded),
     "it starts with an open group": lambda: remuxed(
@@ -91,13 +97,39 @@ def test_a_container_is_not_taken_at_its_word(column, lie):
     assert_plays(column(cw.VideoFile(), file := LIES[lie]()), file)
 
 
+@pytest.mark.parametrize("name", ["MPEG-2", "transport stream"])
+def test_joined_files_have_one_clock_and_are_demuxed_once(column, monkeypatch, name):
+    stored, opened, plain = column(cw.VideoFile(), video(name) * 2), [], av.open
+    expected = played(video(name) * 2)[0]
+    monkeypatch.setattr(av, "open", lambda *a, **k: opened.append(1) or plain(*a, **k))
+    assert_same(stored[0, ::13], expected[::13])
+    assert len(opened) == 1 and stored.times(0).tolist() == [*range(0, 3_200_000, 40_000)]
+
+
+def test_damage_inside_plain_h264_is_never_concealed(column):
+    with av.open(io.BytesIO(video())) as container:
+        packet = list(container.demux())[24]
+    refused = 0
+    for seed in range(8):
+        file = bytearray(video())
+        file[packet.pos + 100 : packet.pos + 150] = noise(50, seed=seed).tobytes()
+        stored, frames = column(cw.VideoFile(), file), played(file)[0]
+        assert_same(stored[0, :20], frames[:20])
+        try:
+            assert_same(stored[0, 25], frames[25])
+        except cw.CorruptionError:
+            refused += 1
+    assert refused
+
+
 def test_a_file_with_no_usable_key_frame_is_read_from_its_start(column, monkeypatch):
     monkeypatch.setattr(video_survey._Survey, "_same", lambda *_: [])
     assert_plays(column(cw.VideoFile(), video()), video())
 
 
-def test_plain_h264_is_indexed_without_decoding_it(column, monkeypatch):
-    file, digests, digest = video(count=300), [], video_survey._Survey._digest
+@pytest.mark.parametrize("name", ["B-frames", "baseline"])
+def test_plain_h264_is_indexed_without_decoding_it(column, monkeypatch, name):
+    file, digests, digest = video(name, count=300), [], video_survey._Survey._digest
     monkeypatch.setattr(video_survey._Survey, "_digest", lambda *a: digests.append(1) or digest(*a))
     stored = column(cw.VideoFile(), file)
     monkeypatch.setitem(sys.modules, "av", None)
