@@ -11,7 +11,6 @@ import mmap
 import os
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
@@ -28,8 +27,8 @@ _LARGEST_WHOLE_CHUNK = 64 << 20
 def _memory_bytes() -> int:
     """Of the machine, or of the container if that has less."""
     size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):
-        size = min(size, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as limit:
+        size = min(size, int(limit.read()))
     return size
 
 

@@ -41,7 +41,7 @@ class LocalStorage(Storage):
 
     def _failure(self, error: OSError, key: str, action: str) -> StorageError:
         message = f"cannot {action} {self.name}/{key}: {error.strerror or error}"
-        if action == "read" and isinstance(error, FileNotFoundError | NotADirectoryError):
+        if action == "read" and isinstance(error, (FileNotFoundError, NotADirectoryError)):
             missing = MissingFile(error.errno, message)
             missing.key = key
             return missing

@@ -16,9 +16,9 @@ Location: TypeAlias = str | os.PathLike[str]
 def locate(
     place: Location | Storage, options: Mapping[str, Any] | None = None, pread: bool = False
 ) -> Storage:
-    if isinstance(place, Storage):
-        return place
-    if not isinstance(place, str | bytes | os.PathLike) or not os.fspath(place):
+    if not isinstance(place, (str, bytes, os.PathLike)) or not os.fspath(place):
+        if isinstance(place, Storage):
+            return place
         raise UsageError(f"expected a dataset's path or URL, found {place!r:.80}")
     url = os.fsdecode(place).removeprefix("file://").removeprefix("local://")
     options = options or {}

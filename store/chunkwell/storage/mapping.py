@@ -6,7 +6,6 @@ import mmap
 import os
 import resource
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from chunkwell.util.threads import CALL_WHEN_DROPPED
@@ -77,8 +76,8 @@ def map_chunk(descriptor: int, size: int) -> memoryview | None:
 
 
 def _address_space_used() -> int:
-    with suppress(OSError):
-        return int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+    with suppress(OSError), open("/proc/self/statm") as sizes:
+        return int(sizes.read().split()[0]) * mmap.PAGESIZE
     return 0
 
 

@@ -69,7 +69,7 @@ MAIN = Branch("main", MAIN_ID)
 
 
 def branch_of(storage: Storage) -> Branch:
-    return storage.branch if isinstance(storage, BranchStorage) else MAIN
+    return storage.branch if type(storage) is BranchStorage else MAIN
 
 
 def on_branch(storage: Storage, branch: Branch) -> Storage:

@@ -17,9 +17,13 @@ def manifest_key(version: int) -> str:
 
 def read_if_present(storage: Storage, key: str) -> bytes | None:
     # A read, never an "exists" call: those report a failing server as a missing file.
+    try:
+        return storage.read(key)
+    except MissingFile:
+        return None
+    except AccessDeniedError:
+        pass
     with suppress(MissingFile):
-        with suppress(AccessDeniedError):
-            return storage.read(key)
         if not _denies_what_is_missing(storage):
             return storage.read(key)  # Raises the refusal, if it still stands.
     return None

@@ -275,7 +275,9 @@ class Manifest:
                 time=fields["time"],
                 message=fields["message"],
                 writer_features=tuple(fields["writer_features"]),
-                **_lineage(fields),
+                branch=_typed(fields["branch"], str) if "branch" in fields else MAIN_ID,
+                merged=_merged_versions(fields["merged"]) if "merged" in fields else {},
+                row_ids=RowIds.from_json(fields["row_ids"]) if "row_ids" in fields else None,
             )
             if not columns or deleted.rows > rows or manifest.moment.tzinfo is None:
                 raise Damaged("it has no column, deletes rows it lacks, or its time has no zone")
@@ -288,18 +290,10 @@ class Manifest:
         return manifest
 
 
-def _lineage(fields: dict[str, Any]) -> dict[str, Any]:
-    """Those of `branch`, `merged` and `row_ids` that a manifest has."""
-    found: dict[str, Any] = {}
-    if "branch" in fields:
-        found["branch"] = _typed(fields["branch"], str)
-    if "merged" in fields:
-        found["merged"] = {k: _typed(v, int) for k, v in _typed(fields["merged"], dict).items()}
-        if not all(map(str.isalnum, found["merged"])):
-            raise TypeError("merged names an invalid branch")
-    if "row_ids" in fields:
-        found["row_ids"] = RowIds.from_json(fields["row_ids"])
-    return found
+def _merged_versions(fields: Any) -> dict[str, int]:
+    if not all(map(str.isalnum, _typed(fields, dict))):
+        raise TypeError("merged names an invalid branch")
+    return {branch: _typed(version, int) for branch, version in fields.items()}
 
 
 def _typed(value: Any, expected: type) -> Any:
