@@ -30,6 +30,7 @@ class VideoIndex(Index):
     def _load(self, settings: dict[str, Any], *sequences: Array) -> bool:
         self._offsets, self._sizes, skippable, self._packets, self._keys, self._times = sequences
         self._settings, self._access = settings, settings["access"]
+        self._is_strict = bool(settings.get("strict"))
         self._is_needed, count = skippable == 0, len(self._offsets)
         self._transposes, self._flips_y, self._flips_x = settings["orientation"]
         # A packet that gives no frame may be the second half of the one before.
@@ -37,6 +38,7 @@ class VideoIndex(Index):
         self._lasts = np.append(shown, count)[shown.searchsorted(self._packets, "right")] - 1
         return bool(
             self._access in ACCESS
+            and {type(settings["codec"]), type(settings["extradata"])} == {str}
             and settings["context"].keys() <= set(CONTEXT_SETTINGS)
             and {len(self._packets), len(self._keys), len(self._times)} == {self.shape[0]}
             and (len(self._sizes), len(skippable), len(self.shape)) == (count, count, 4)
@@ -91,6 +93,8 @@ class VideoIndex(Index):
         places, latest = {key: at for at, key in enumerate(wanted.tolist())}, -1
         try:
             for number, frame in enumerate(self._decoded(av, data, frames)):
+                if self._is_strict and frame.is_corrupt:
+                    raise Damaged("part of a frame is missing from the video")
                 if (place := places.pop(number if is_counted else frame.pts, None)) is not None:
                     if place < latest:
                         raise Damaged("its frames are not in the order of their times")
@@ -104,10 +108,7 @@ class VideoIndex(Index):
     def _decoded(self, av: Any, data: Buffer, frames: Array) -> Iterator[Any]:
         # Frames that lead a key frame may fail for want of earlier ones. None of those is wanted.
         if self._access == BY_RANGES:
-            rest, ignored = (
-                memoryview(data),
-                () if self._settings.get("strict") else av.InvalidDataError,
-            )
+            rest, ignored = memoryview(data), () if self._is_strict else av.InvalidDataError
             for run in self._runs(frames):
                 ends = self._sizes[run].cumsum()
                 packets = _bare_packets(av, rest, run.tolist(), ends.tolist())

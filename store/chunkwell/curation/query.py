@@ -3,7 +3,7 @@
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import repeat, takewhile
@@ -92,6 +92,7 @@ def _run(connection: Any, text: str, view: View) -> Array:
     try:
         (rows,) = connection.execute(statement.sql()).fetchnumpy().values()
     finally:
+        source.close()
         if source.failure:
             raise source.failure
     return np.sort(rows) if statement.needs_sorting else np.asarray(rows)
@@ -110,14 +111,21 @@ class _Source:
         )
         self.failure: BaseException | None = None
         """What reading raised. DuckDB would keep only its text."""
+        self._streams: list[Generator[Any]] = []
 
     def __arrow_c_schema__(self) -> Any:
         return self._schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
+        self._streams.append(batches := self._batches())
+        return pa.RecordBatchReader.from_batches(self._schema, batches).__arrow_c_stream__()
 
-    def _batches(self) -> Iterator[Any]:
+    def close(self) -> None:
+        """Ends the reading of streams that were left unfinished, which DuckDB 1 does not."""
+        for batches in self._streams:
+            batches.close()
+
+    def _batches(self) -> Generator[Any]:
         try:
             with Pool[Any]("scan", 1, 2) as pool:  # Reads ahead while DuckDB works.
                 read = pool.map(partial(next, self._scan.batches()), repeat(None))

@@ -122,6 +122,20 @@ def test_damage_inside_plain_h264_is_never_concealed(column):
     assert refused
 
 
+def test_a_key_frame_with_a_part_missing_is_not_filled_in(column):
+    with av.open(io.BytesIO(whole := video("fragmented"))) as container:
+        key = [packet for packet in container.demux() if packet.is_keyframe][1]
+    refused = 0
+    for place in range(key.pos + 40, key.pos + key.size, 7):
+        file = bytearray(whole)
+        file[place] ^= 0xA1
+        try:
+            assert_same(column(cw.VideoFile(), file)[0, 9], played(file)[0][9])
+        except cw.CorruptionError:
+            refused += 1
+    assert refused
+
+
 def test_a_file_with_no_usable_key_frame_is_read_from_its_start(column, monkeypatch):
     monkeypatch.setattr(video_survey._Survey, "_same", lambda *_: [])
     assert_plays(column(cw.VideoFile(), video()), video())

@@ -253,6 +253,7 @@ def test_ctrl_c_and_a_fork_are_survived(tmp_path):
         if not (child := os.fork()):
             os._exit(len(ds.query("id < 7")))
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
         threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
         try:
             ds.query("id = (SELECT max(hash(a.id, b.id)) FROM ds a, ds b)")

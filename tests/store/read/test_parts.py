@@ -10,7 +10,7 @@ import chunkwell as cw
 from chunkwell.cli.main import main
 from chunkwell.torch import Loader
 from media_files import heard, played, sound, video
-from support import assert_same, chunk_files, flip, peak_below, write
+from support import assert_same, chunk_files, events, flip, peak_below, write
 
 SCHEMA = {"video": cw.VideoFile(), "audio": cw.Audio(nullable=True)}
 NAMES = ["B-frames", "variable rate", "transport stream"]
@@ -70,6 +70,22 @@ def test_windows_cut_both_by_time(ds):
     )
     assert_same(batch["video"], ds[0]["video"][[[13, 14], [23, 24]], :, 8:56].copy())
     assert len(ds.windows("audio", "1s")) == 27 + 4
+
+
+def test_windows_of_events_cut_the_files_beside_them(new_path):
+    recording = events(3000, duration=1_500_000)
+    recording["t"] += 100_000
+    row = {"events": recording, "video": video(), "audio": sound()}
+    ds = write(new_path(), {"events": cw.Events((34, 34, 2)), **SCHEMA}, [row])
+    windows, first = ds.windows("events", "400ms"), int(recording["t"][0])
+    frames, times, samples = played(video())[0], np.arange(40) * 40_000, heard(sound())
+    assert windows["window_start"][:].tolist() == [first, first + 400_000, first + 800_000]
+    for window in windows:
+        start, end = int(window["window_start"]), int(window["window_end"])
+        inside = (start <= recording["t"]) & (recording["t"] < end)
+        assert_same(window["events"]["t"], recording["t"][inside] - start)
+        assert_same(window["video"], frames[(start <= times) & (times < end)])
+        assert_same(window["audio"], samples[-(-start // 125) : -(-end // 125)])
 
 
 def test_files_are_copied_and_exported_as_they_are(ds, new_path, tmp_path):
