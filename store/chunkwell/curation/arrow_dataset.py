@@ -8,9 +8,10 @@ import pyarrow.dataset as arrow_datasets
 from pyarrow.fs import LocalFileSystem
 
 from chunkwell.curation.arrow import Scan, chosen_columns
+from chunkwell.curation.arrow_scanner import BatchScanner
 from chunkwell.read.views import ROW_NUMBER, View
 
-_NO_FILE = "/dev/null/Arrow's own code cannot read a Chunkwell dataset; pass its scanner()"
+_NO_FILE = "/dev/null/Arrow's own code cannot read this dataset; pass its scanner().to_reader()"
 
 
 class ArrowDataset(arrow_datasets.FileSystemDataset):  # type: ignore[misc]
@@ -40,10 +41,7 @@ class ArrowDataset(arrow_datasets.FileSystemDataset):  # type: ignore[misc]
         scan = Scan(
             self._view.table, [*dict.fromkeys([*named, *used, ROW_NUMBER])], self._view.names
         )
-        reader = pa.RecordBatchReader.from_batches(scan.schema, scan.batches())
-        return arrow_datasets.Scanner.from_batches(
-            reader, columns=columns, filter=condition, **options
-        )
+        return BatchScanner(scan.schema, scan.batches, columns=columns, filter=condition, **options)
 
     def _both(self, condition: Any) -> Any:
         if self._condition is None or condition is None:
@@ -57,7 +55,7 @@ class ArrowDataset(arrow_datasets.FileSystemDataset):  # type: ignore[misc]
         def binds(names: list[str]) -> bool:
             empty = pa.schema(map(self.schema.field, names))
             try:
-                arrow_datasets.Scanner.from_batches([], schema=empty, columns=projection)
+                arrow_datasets.InMemoryDataset([], empty).scanner(columns=projection)
             except pa.ArrowException:
                 return False
             return True
@@ -88,4 +86,4 @@ class ArrowDataset(arrow_datasets.FileSystemDataset):  # type: ignore[misc]
     def count_rows(self, filter: Any = None, **options: Any) -> int:
         if self._both(filter) is None:
             return self._view.table.length
-        return sum(map(len, self.to_batches([ROW_NUMBER], filter, **options)))
+        return int(self.scanner([ROW_NUMBER], filter, **options).count_rows())

@@ -12,9 +12,11 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as arrow_datasets
 
 from chunkwell.curation.arrow import Scan
 from chunkwell.curation.arrow_columns import arrow_column
+from chunkwell.curation.arrow_scanner import BatchScanner
 from chunkwell.curation.statement import TABLE, Statement
 from chunkwell.curation.syntax import Mistake
 from chunkwell.errors import QueryError, UsageError
@@ -87,7 +89,7 @@ def _run(connection: Any, text: str, view: View) -> Array:
     statement = Statement(connection, text, view)
     source = _Source(view, statement.columns)
     connection.register("source", source)
-    # The limit keeps DuckDB 1 from pushing filters into Arrow, where NaN compares otherwise.
+    # The limit keeps DuckDB from pushing filters into Arrow, where NaN compares otherwise.
     connection.execute(f"CREATE TEMP VIEW {TABLE} AS FROM source LIMIT {view.table.length}")
     try:
         (rows,) = connection.execute(statement.sql()).fetchnumpy().values()
@@ -98,8 +100,12 @@ def _run(connection: Any, text: str, view: View) -> Array:
     return np.sort(rows) if statement.needs_sorting else np.asarray(rows)
 
 
-class _Source:
-    """A stream of batches for each time that a query reads the table."""
+class _Source(arrow_datasets.Dataset):  # type: ignore[misc]
+    """A stream of batches for each time that a query reads the table.
+
+    It is a `Dataset` since DuckDB 1 reads any other source through Arrow's threads, which outlive
+    the query. Only `schema` and `scanner` work.
+    """
 
     def __init__(self, view: View, columns: dict[str, str]) -> None:
         self._scan = scan = Scan(view.table, list(dict.fromkeys(columns.values())), view.names)
@@ -113,15 +119,16 @@ class _Source:
         """What reading raised. DuckDB would keep only its text."""
         self._streams: list[Generator[Any]] = []
 
-    def __arrow_c_schema__(self) -> Any:
-        return self._schema.__arrow_c_schema__()
+    @property
+    def schema(self) -> Any:
+        return self._schema
 
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+    def scanner(self, **options: Any) -> BatchScanner:
         self._streams.append(batches := self._batches())
-        return pa.RecordBatchReader.from_batches(self._schema, batches).__arrow_c_stream__()
+        return BatchScanner(self._schema, lambda: batches, **options)
 
     def close(self) -> None:
-        """Ends the reading of streams that were left unfinished, which DuckDB 1 does not."""
+        """Ends the reading of streams that were left unfinished."""
         for batches in self._streams:
             batches.close()
 

@@ -11,7 +11,7 @@ import pyarrow.dataset as pads
 import pytest
 
 import chunkwell as cw
-from support import assert_same, chunk_files, events, noise, write
+from support import assert_same, chunk_files, events, noise, run_script, write
 
 BIG = 2**62 + 1
 # Each kind's settings, a value, and what Arrow gives for it.
@@ -141,3 +141,39 @@ def test_it_acts_as_any_arrow_dataset(lazy):
         lazy.to_table()
     with pytest.raises((OSError, pa.ArrowException), match="pass its scanner"):
         pads.Scanner.from_dataset(lazy).to_table()
+
+
+def test_a_scanner_gives_what_arrows_own_does(new_path, tmp_path):
+    ds = write(new_path(), {"n": cw.Tensor("int64", ())}, {"n": np.arange(200_000)})
+    options = {"columns": ["n"], "filter": pc.bit_wise_and(pc.field("n"), 3) > 0}
+    ours = ds.arrow_dataset().scanner(**options)
+    theirs = pads.dataset(ds.to_arrow()).scanner(**options)
+    assert ours.to_table() == pa.table(ours) == theirs.to_table()
+    for count in 0, 5, 100_000, 999_999:
+        assert ours.head(count) == theirs.to_table().slice(0, count)
+    for rows in [], [149_999, 0, 70_000, 0], pa.array([3]):
+        assert ours.take(rows) == theirs.to_table().take(pa.array(rows, pa.int64()))
+    for row in -1, 150_000:
+        with pytest.raises(IndexError):
+            ours.take([row])
+    pads.write_dataset(ours.to_reader(), tmp_path / "out", format="parquet")
+    assert pads.dataset(tmp_path / "out").to_table().sort_by("n") == theirs.to_table()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "next(lazy.to_batches())['n'].to_pylist()[:2]",
+        "polars.scan_pyarrow_dataset(lazy).head(2).collect()['n'].to_list()",
+        "duckdb.sql('SELECT n FROM lazy WHERE n < 999999 LIMIT 2').fetchnumpy()['n'].tolist()",
+    ],
+)
+def test_a_process_exits_cleanly_after_a_scan_that_stopped_early(tmp_path, read):
+    schema = {"n": cw.Tensor("int64", ()), "text": cw.Text()}
+    write(tmp_path / "ds", schema, {"n": np.arange(600_000), "text": ["a"] * 600_000})
+    code = f"""
+        import duckdb, polars, chunkwell as cw
+        lazy = cw.open("ds").arrow_dataset()
+        print({read})
+    """
+    assert run_script(tmp_path, code, timeout=60) == "[0, 1]\n"
