@@ -22,13 +22,20 @@ class BatchScanner:
         self.dataset_schema, self._read = schema, read
         self._options = options | {"use_threads": False}
         self.projected_schema = self._scanner_of([]).projected_schema
+        given = {name for name, value in options.items() if value is not None}
+        columns = options.get("columns") or []
+        self._only_selects = given <= {"columns"} and isinstance(columns, list)
+        self._only_selects &= set(self.projected_schema.names) <= set(schema.names)
 
     def _scanner_of(self, batches: list[Any]) -> Any:
         return arrow_datasets.InMemoryDataset(batches, self.dataset_schema).scanner(**self._options)
 
     def to_batches(self) -> Iterator[Any]:
         for batch in self._read():
-            yield from self._scanner_of([batch]).to_table().to_batches()
+            if self._only_selects:
+                yield batch.select(self.projected_schema.names)
+            else:
+                yield from self._scanner_of([batch]).to_table().to_batches()
 
     def to_reader(self) -> Any:
         return pa.RecordBatchReader.from_batches(self.projected_schema, self.to_batches())
