@@ -15,6 +15,13 @@ import pyarrow.dataset as arrow_datasets
 from chunkwell.read.indices import row_array
 
 
+def _only_selects(options: dict[str, Any], names: list[str]) -> bool:
+    """Whether a scan does no more than choose among these columns, which needs no Arrow scanner."""
+    given = {name for name, value in options.items() if value is not None}
+    columns = options.get("columns") or []
+    return given <= {"columns"} and isinstance(columns, list) and set(columns) <= set(names)
+
+
 class BatchScanner:
     """Filters and projects batches one at a time. `options` are those of Arrow's scanner."""
 
@@ -22,10 +29,7 @@ class BatchScanner:
         self.dataset_schema, self._read = schema, read
         self._options = options | {"use_threads": False}
         self.projected_schema = self._scanner_of([]).projected_schema
-        given = {name for name, value in options.items() if value is not None}
-        columns = options.get("columns") or []
-        self._only_selects = given <= {"columns"} and isinstance(columns, list)
-        self._only_selects &= set(self.projected_schema.names) <= set(schema.names)
+        self._only_selects = _only_selects(options, schema.names)
 
     def _scanner_of(self, batches: list[Any]) -> Any:
         return arrow_datasets.InMemoryDataset(batches, self.dataset_schema).scanner(**self._options)
@@ -57,6 +61,7 @@ class BatchScanner:
         return pa.Table.from_batches(kept, self.projected_schema)
 
     def take(self, indices: Any) -> Any:
+        # The length is not known yet. A negative row wraps round to past the end, and is refused.
         rows, order = np.unique(row_array(np.asarray(indices), sys.maxsize), return_inverse=True)
         kept, first = [], 0
         for batch in self.to_batches():

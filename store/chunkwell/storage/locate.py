@@ -17,7 +17,7 @@ def locate(
     place: Location | Storage, options: Mapping[str, Any] | None = None, pread: bool = False
 ) -> Storage:
     if not isinstance(place, (str, bytes, os.PathLike)) or not os.fspath(place):
-        if isinstance(place, Storage):
+        if isinstance(place, Storage):  # Asked last, as a test of an abstract class is slow.
             return place
         raise UsageError(f"expected a dataset's path or URL, found {place!r:.80}")
     url = os.fsdecode(place).removeprefix("file://").removeprefix("local://")

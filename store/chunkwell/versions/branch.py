@@ -69,6 +69,7 @@ MAIN = Branch("main", MAIN_ID)
 
 
 def branch_of(storage: Storage) -> Branch:
+    # Every open comes here, and `isinstance` is slow for an abstract class's subclass.
     return storage.branch if type(storage) is BranchStorage else MAIN
 
 
