@@ -2,7 +2,7 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
-EXTRAS := arrays,audio,azure,coco,events,gcs,http,images,lava,nifti,pandas,parquet,query,ray,s3,video,yolo
+EXTRAS := arrays,audio,azure,browse,coco,events,gcs,http,images,lava,nifti,pandas,parquet,query,ray,s3,video,yolo
 BUILD := pyproject.toml hatch_build.py $(wildcard encoders/chunkwell_encoders/kernels/c/*)
 CHUNKWELL_TEST_DATA ?= ../shared/data
 # The tests that need no framework, server or extra.

@@ -41,6 +41,7 @@ from chunkwell_encoders.base import Array
 from chunkwell_encoders.forks import delaying_forks
 
 if TYPE_CHECKING:
+    from chunkwell.browser.server import Browser
     from chunkwell.curation.diff import Diff
 
 _moving = threading.RLock()
@@ -292,6 +293,30 @@ class Dataset(Handle):
             from chunkwell.curation.arrow_dataset import ArrowDataset
 
         return ArrowDataset(self._view)
+
+    def browse(self, *, port: int = 0, open: bool = True) -> "Browser":
+        """Serves a page for looking through these rows, and prints its URL. Needs `[browse]`.
+
+        The server only reads, and listens on loopback. It runs in the background until it is
+        closed or the process ends, so a script should call `wait()` on the result.
+
+        Args:
+            port: the port to listen on. By default any free one.
+            open: whether to open the page in the default web browser.
+
+        Returns:
+            The running server. Its `marked` has the numbers of the rows marked in the page.
+
+        Raises:
+            UsageError: the port is invalid or taken.
+            ImportError: the extra is not installed.
+        """
+        import_extra("aiohttp", "browse")
+        import_extra("cachetools", "browse")
+        with delaying_forks:
+            from chunkwell.browser.server import Browser
+
+        return Browser(self._view, port, open)
 
     def verify(self) -> None:
         """Reads and decodes every row of these columns, in the whole of each version viewed.

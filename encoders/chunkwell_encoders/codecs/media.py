@@ -14,6 +14,7 @@ from chunkwell_encoders.format.parts import (
     Cropped,
     Elements,
     Excerpt,
+    FileBytes,
     IndexOf,
     Part,
     Playback,
@@ -98,6 +99,8 @@ class MediaCodec(Codec):
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Any:
         if isinstance(part, IndexOf):
             return self.index_type(data, part.size, shape)
+        if isinstance(part, FileBytes):
+            return bytes(data)
         assert isinstance(part, Playback)
         index, picks, _, crop = part
         if not len(picks):

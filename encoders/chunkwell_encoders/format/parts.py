@@ -91,6 +91,10 @@ class IndexOf(NamedTuple):
     size: int
 
 
+class FileBytes(NamedTuple):
+    """Some bytes of a video or sound file, as they are."""
+
+
 class Playback(NamedTuple):
     """Some frames or samples of a video or sound file, with its index."""
 
@@ -101,7 +105,7 @@ class Playback(NamedTuple):
     crop: Cropped | None = None
 
 
-Part: TypeAlias = Elements | TimeRange | Region | Cropped | IndexOf | Playback
+Part: TypeAlias = Elements | TimeRange | Region | Cropped | IndexOf | FileBytes | Playback
 
 
 class Excerpt(NamedTuple):
@@ -123,7 +127,7 @@ class Excerpt(NamedTuple):
         shape = self.shape
         if isinstance(crop := getattr(self.part, "crop", self.part), Cropped):
             shape = crop.result_shape(shape)
-        elif isinstance(self.part, IndexOf):
+        elif isinstance(self.part, IndexOf | FileBytes):
             return 0
         elif isinstance(self.part, Region):
             shape = *map(len, self.part.picks), *self.shape[len(self.part.picks) :]

@@ -17,7 +17,7 @@ _KERNELS = (
 )
 _COMMANDS = [
     import_command,
-    *(reading.info, reading.show, reading.verify, reading.copy, reading.export),
+    *(reading.info, reading.show, reading.browse, reading.verify, reading.copy, reading.export),
     *(maintenance.log, maintenance.tag, maintenance.restore, maintenance.compact, maintenance.gc),
     *(curation.query, curation.views, curation.branch, curation.merge, curation.diff),
 ]

@@ -125,3 +125,23 @@ def show(dataset: Dataset, output: Path, count: int, rows: list[str], columns: l
     spread = np.linspace(0, len(dataset) - 1, min(count, len(dataset))).astype(int).tolist()
     contact_sheet(view_of(select(dataset, columns)), list(map(int, rows)) or spread).save(output)
     say(f"Wrote {output}")
+
+
+@click.command()
+@takes_dataset
+@at_version
+@at_view
+@columns_option
+@click.option("--port", default=0, type=click.IntRange(0, 65535), help="Default: any free one.")
+@click.option("--no-open", is_flag=True, help="Only print the URL.")
+def browse(dataset: Dataset, columns: list[str], port: int, no_open: bool) -> None:
+    """Look through the rows in a web browser. Ctrl-C stops it, and prints the rows marked."""
+    with select(dataset, columns).browse(port=port, open=not no_open) as browser:
+        from chunkwell.browser.server import (
+            marks_as_python,
+        )  # Only now is the extra known to be there.
+
+        say("Press Ctrl-C to stop.", err=True)
+        browser.wait()
+    if marked := marks_as_python(browser):
+        say(marked)

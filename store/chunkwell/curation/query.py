@@ -17,7 +17,7 @@ import pyarrow.dataset as arrow_datasets
 from chunkwell.curation.arrow import Scan
 from chunkwell.curation.arrow_columns import arrow_column
 from chunkwell.curation.arrow_scanner import BatchScanner
-from chunkwell.curation.statement import TABLE, Statement
+from chunkwell.curation.statement import TABLE, Statement, Warn
 from chunkwell.curation.syntax import Mistake
 from chunkwell.errors import QueryError, UsageError
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View
@@ -45,7 +45,7 @@ A forked child keeps its parent's, as closing that could remove files that are i
 """
 
 
-def query_rows(view: View, text: str) -> Array:
+def query_rows(view: View, text: str, warn: Warn = _log.warning) -> Array:
     """The numbers of the view's rows that a query gives, in its order."""
     if not isinstance(text, str):
         raise UsageError(
@@ -57,10 +57,10 @@ def query_rows(view: View, text: str) -> Array:
         _databases[os.getpid()] = _new_database(memory_limit=_MEMORY)
     try:
         with suppress(duckdb.OutOfMemoryException):
-            return _run_in(_databases[os.getpid()], text, view)
+            return _run_in(_databases[os.getpid()], text, view, warn)
         _log.warning("the query needs over %s of memory, so it runs again with more", _MEMORY)
         with _new_database() as database:
-            return _run_in(database, text, view)
+            return _run_in(database, text, view, warn)
     except (Mistake, duckdb.Error, RecursionError) as error:
         raise _explained(error, text, view) from None
 
@@ -75,18 +75,19 @@ def _new_database(**settings: str) -> Any:
     return database
 
 
-def _run_in(database: Any, text: str, view: View) -> Array:
+def _run_in(database: Any, text: str, view: View, warn: Warn) -> Array:
     """On a thread of its own, since DuckDB would turn Ctrl-C into another error."""
     with database.cursor() as connection, Pool[Array]("query", 1, 1) as pool:
         try:
-            pool.submit(_run, connection, text, view)
+            pool.submit(_run, connection, text, view, warn)
+            pool.wait_while_wanted()
             return next(pool.drain())
         finally:
             connection.interrupt()
 
 
-def _run(connection: Any, text: str, view: View) -> Array:
-    statement = Statement(connection, text, view)
+def _run(connection: Any, text: str, view: View, warn: Warn) -> Array:
+    statement = Statement(connection, text, view, warn)
     source = _Source(view, statement.columns)
     connection.register("source", source)
     # The limit keeps DuckDB from pushing filters into Arrow, where NaN compares otherwise.

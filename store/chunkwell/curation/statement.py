@@ -1,8 +1,8 @@
 """Makes one SELECT of a query's text, and finds the columns that it names."""
 
-import logging
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
@@ -23,8 +23,8 @@ from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View
 from chunkwell.schema import class_names, traits_of
 from chunkwell.versions.manifest import new_id
 
+Warn = Callable[[str], None]
 TABLE = "ds"
-_log = logging.getLogger("chunkwell")
 _UNIQUE = new_id()[:12]
 _NUMBER = f"row_{_UNIQUE}"
 """The row's number, under a name that no column can hide."""
@@ -38,7 +38,8 @@ class Statement:
     needs_sorting: bool
     """Whether the rows may come in any order, and are wanted in the view's."""
 
-    def __init__(self, connection: Any, text: str, view: View) -> None:
+    def __init__(self, connection: Any, text: str, view: View, warn: Warn) -> None:
+        self._warn = warn
         self._connection, self._parser, self._view = connection, Parser(connection), view
         self._by_spelling: dict[str, list[str]] = defaultdict(list)
         for name in filter(is_arrow_name, dict.fromkeys([*view.names, ROW_NUMBER, ROW_INDEX])):
@@ -140,7 +141,7 @@ class Statement:
             known = set(class_names(kind).values())
             for text in filter(None, map(text_constant, texts)):
                 if known and text not in known and not is_substring:
-                    _log.warning("column %r has no class %r", name, text)
+                    self._warn(f"column {name!r} has no class {text!r}")
 
     def _fix_order(self, select: Node) -> None:
         """Ties go by row, so that a query gives the same view on every machine."""

@@ -1,8 +1,9 @@
-"""Draws a row's boxes, keypoints and class names over its picture."""
+"""A row's boxes and keypoints with their classes, and how they are drawn over its picture."""
 
 import colorsys
-from collections.abc import Mapping
-from typing import Any
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -12,6 +13,8 @@ from chunkwell_encoders.base import Array
 from chunkwell_encoders.codecs.boxes import corners_of
 
 _FARTHEST, _CAPTION_CHARACTERS, _POINT_RADIUS = 1e6, 24, 1.5
+_CLASS_FIELDS = {"class", "class_id", "label"}
+_HOLDS = re.compile(r"b?box(es)?|labels?|class(es)?|categor(y|ies)|masks?|keypoints?|[\W_]")
 
 
 def colours_of(numbers: Array) -> Array:
@@ -34,30 +37,92 @@ def is_overlay(name: str, kind: Column) -> bool:
     return is_plain or spatial in ("boxes", "box records", "keypoints")
 
 
+class Classes(NamedTuple):
+    """The class of each object, and the column that says so."""
+
+    column: str
+    ids: list[int]
+    names: list[str]
+
+
+class Objects(NamedTuple):
+    """One column's boxes or keypoints, in the picture's pixels."""
+
+    column: str
+    coordinates: Array
+    """Left, top, right and bottom as (N, 4), or x, y and visibility as (N, points, 3)."""
+    classes: Classes | None
+
+
+def objects_of(
+    schema: Mapping[str, Column], row: Mapping[str, Any], until: int | None = None
+) -> Iterator[Objects]:
+    """Of boxes with times it gives the latest, or the latest before `until`."""
+    for name, kind in schema.items():
+        value, traits = row.get(name), traits_of(kind)
+        if not (is_overlay(name, kind) and isinstance(value, np.ndarray) and value.ndim):
+            continue
+        if traits.spatial == "box records":
+            yield _latest_boxes(name, value, traits.time_field, until)
+        elif traits.spatial == "keypoints":
+            yield Objects(name, value, classes_of(name, len(value), schema, row))
+        elif value.shape[1:] == (4,) and value.dtype.kind != "c":
+            corners = corners_of(value, traits.box_format).reshape(-1, 4)
+            yield Objects(name, corners, classes_of(name, len(value), schema, row))
+
+
+def classes_of(
+    name: str, count: int, schema: Mapping[str, Column], row: Mapping[str, Any]
+) -> Classes | None:
+    """For a column of `count` objects, a `Labels` column of that length.
+
+    Names pair them first, so that `pred_boxes` takes `pred_labels` and never `labels`. Of several
+    that still fit, the first is taken.
+    """
+    labels = [other for other, kind in schema.items() if traits_of(kind).classes is not None]
+    paired = [other for other in labels if _qualifier(other) == _qualifier(name)]
+    # Labels that are paired with other objects are not these ones'.
+    objects = [n for n, k in schema.items() if is_overlay(n, k) or traits_of(k).spatial == "mask"]
+    taken = set(map(_qualifier, objects)) if _qualifier(name) and len(labels) > 1 else set()
+    for other in paired or [other for other in labels if _qualifier(other) not in taken]:
+        names = class_names_of(schema[other], row.get(other))
+        if names is not None and len(names) == count:
+            return Classes(other, row[other].tolist(), names)
+    return None
+
+
+def _qualifier(name: str) -> str:
+    """What is left of a name without the word for what it holds: "pred" of "pred_boxes"."""
+    return _HOLDS.sub("", name.lower())
+
+
+def _latest_boxes(name: str, records: Array, time: str | None, until: int | None) -> Objects:
+    if time is not None and until is not None:
+        records = records[records[time].astype(np.int64) < until]
+    if time is not None and len(records):
+        records = records[records[time] == records[time].max()]
+    corners = corners_of(np.stack([records[field] for field in "xywh"], 1), "xywh").reshape(-1, 4)
+    for field in filter(_CLASS_FIELDS.__contains__, records.dtype.names or ()):
+        if records.dtype[field].kind in "iu":
+            ids = records[field].tolist()
+            return Objects(name, corners, Classes(name, ids, list(map(str, ids))))
+    return Objects(name, corners, None)
+
+
 def annotate(
     picture: Image.Image, scale: float, schema: Mapping[str, Column], row: Mapping[str, Any]
 ) -> None:
-    """An object has the colour of its mask, and the name from a `Labels` column of its length."""
+    """An object has the colour of its mask."""
     draw = ImageDraw.Draw(picture)
-    labels = list(filter(None, (class_names_of(kind, row[name]) for name, kind in schema.items())))
-    for name, kind in schema.items():
-        value, traits = row[name], traits_of(kind)
-        if traits.spatial == "box records" and isinstance(value, np.ndarray):
-            value = _latest_boxes(value, traits.time_field)
-        if not (is_overlay(name, kind) and isinstance(value, np.ndarray) and value.ndim > 1):
-            continue
-        colours = list(map(tuple, colours_of(np.arange(1, len(value) + 1)).astype(int).tolist()))
-        if traits.spatial == "keypoints":
-            _draw_points(draw, value * [scale, scale, 1], colours)
-        elif value.shape[1:] == (4,) and value.dtype.kind != "c":
-            names = next((names for names in labels if len(names) == len(value)), [""] * len(value))
-            _draw_boxes(draw, corners_of(value, traits.box_format) * scale, colours, names)
-
-
-def _latest_boxes(records: Array, time: str | None) -> Array:
-    if time is not None and len(records):
-        records = records[records[time] == records[time].max()]
-    return np.stack([records[name] for name in "xywh"], 1)
+    for _, coordinates, classes in objects_of(schema, row):
+        count = len(coordinates)
+        colours = list(map(tuple, colours_of(np.arange(1, count + 1)).astype(int).tolist()))
+        if coordinates.ndim == 3:
+            _draw_points(draw, coordinates * [scale, scale, 1], colours)
+        else:
+            _draw_boxes(
+                draw, coordinates * scale, colours, classes.names if classes else [""] * count
+            )
 
 
 def _draw_points(draw: ImageDraw.ImageDraw, points: Array, colours: list[Any]) -> None:
@@ -71,7 +136,7 @@ def _draw_points(draw: ImageDraw.ImageDraw, points: Array, colours: list[Any]) -
 def _draw_boxes(
     draw: ImageDraw.ImageDraw, corners: Array, colours: list[Any], names: list[str]
 ) -> None:
-    font, boxes = ImageFont.load_default(10), corners.reshape(-1, 4).tolist()
+    font, boxes = ImageFont.load_default(10), corners.tolist()
     for box, colour, name in zip(boxes, colours, names, strict=True):
         if not (box[0] <= box[2] and box[1] <= box[3] and sum(map(abs, box)) < _FARTHEST):
             continue

@@ -11,10 +11,10 @@ from chunkwell.display.annotations import annotate, class_names_of, colours_of, 
 from chunkwell.errors import MissingExtraError
 from chunkwell.read.column_view import ColumnView
 from chunkwell.schema import Column, traits_of
-from chunkwell_encoders.base import Array
+from chunkwell_encoders.base import Array, Shape
 
-_EVENTS_SHOWN = 1_000_000
-_SOUND_SHOWN, _WAVEFORM = 1 << 21, (128, 256)
+_EVENTS_SHOWN, _EVENT_SIDE, _TIME_ROWS = 1_000_000, 1024, 128
+SOUND_SHOWN, _WAVEFORM = 1 << 21, (128, 256)
 
 
 class Glimpse(NamedTuple):
@@ -35,13 +35,13 @@ def glimpse_of(column: ColumnView, row: int) -> Glimpse | None:
             return Glimpse(column[row, count // 2] if count else None, caption)
         rate = column.rate(row) or 1
         caption = f"{count / rate:,.2f} s at {rate:,} Hz"
-        return Glimpse(_waveform(column[row, :_SOUND_SHOWN]) if count else None, caption)
+        return Glimpse(waveform(column[row, :SOUND_SHOWN]) if count else None, caption)
     except MissingExtraError as error:
         return Glimpse(None, str(error))
 
 
-def _waveform(samples: Array) -> Array:
-    height, width = _WAVEFORM
+def waveform(samples: Array, size: Shape = _WAVEFORM) -> Array:
+    height, width = size
     starts, values = np.arange(width) * len(samples) // width, np.nan_to_num(samples).clip(-1, 1)
     lows, highs = (
         np.minimum.reduceat(values.min(1), starts),
@@ -52,36 +52,47 @@ def _waveform(samples: Array) -> Array:
     return np.where(is_inside[..., None], (90, 190, 255), 0).astype(np.uint8)
 
 
-def _as_rgb(pixels: Array) -> Array:
-    if pixels.ndim == 2 or pixels.shape[2] < 3:
-        pixels = pixels.reshape(*pixels.shape[:2], -1)[..., [0, 0, 0]]
-    pixels = pixels[..., :3]
-    if pixels.dtype != np.uint8:
-        values = np.nan_to_num(
-            np.abs(pixels) if pixels.dtype.kind == "c" else pixels.astype(float), posinf=0, neginf=0
-        )
-        pixels = ((values - values.min()) / (np.ptp(values) or 1) * 255).astype(np.uint8)
-    return pixels
+def as_rgb(pixels: Array, levels: tuple[float, float] | None = None) -> Array:
+    """Unless they are uint8, values are stretched between `levels`, or their own extremes."""
+    pixels = pixels.reshape(*pixels.shape[:2], -1)
+    pixels = pixels[..., : 3 if pixels.shape[2] > 2 else 1]
+    if pixels.dtype != np.uint8 or levels:
+        values = real_values(pixels)
+        finite = values[np.isfinite(values)]
+        low, high = levels or ((finite.min(), finite.max()) if finite.size else (0, 0))
+        with np.errstate(all="ignore"):  # Halved, so that no difference overflows.
+            shares = np.nan_to_num((values / 2 - low / 2) / (high / 2 - low / 2 or 1))
+        pixels = (shares.clip(0, 1) * 255).astype(np.uint8)
+    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, 2)
 
 
-def _event_frame(events: Array, sensor: Any) -> Array:
-    """All polarities over time: on in green, off in magenta."""
-    events, names = events[:_EVENTS_SHOWN], events.dtype.names or ()
-    scale = max(max(sensor[:2]) // 1024, 1)
-    counts = np.zeros(
-        (
-            2,
-            sensor[1] // scale + (scale > 1) if "y" in names else 128,
-            sensor[0] // scale + (scale > 1),
-        )
-    )
-    if len(events):
+def real_values(values: Array) -> Array:
+    """As float64. A complex number gives its magnitude."""
+    return (np.abs(values) if values.dtype.kind == "c" else values).astype(float)
+
+
+def event_scale(sensor: Any, side: int) -> int:
+    """How many of a sensor's pixels, each way, make one of a frame that is at least `side` long."""
+    return int(max(max(sensor[:2]) // side, 1))
+
+
+def event_frame(events: Array, sensor: Any, side: int) -> Array:
+    """All polarities over time: on in green, off in magenta. Without y, time runs downwards."""
+    names, scale = events.dtype.names or (), event_scale(sensor, side)
+    height, width = -(-sensor[1] // scale) if "y" in names else _TIME_ROWS, -(-sensor[0] // scale)
+    if not len(events):
+        return np.zeros((height, width, 3), np.uint8)
+    if "y" in names:
+        y = events["y"] // scale
+    else:
         since = (events["t"] - events["t"].min()).astype(float)
-        # Without y, time runs down the picture.
-        y = events["y"] // scale if "y" in names else (since / (since.max() or 1) * 127).astype(int)
-        np.add.at(counts, (events["p"] % 2 if "p" in names else 1, y, events["x"] // scale), 1)
-        counts = np.minimum(counts / np.percentile(counts[counts > 0], 95), 1)
-    return (255 * counts[[0, 1, 0]].transpose(1, 2, 0)).astype(np.uint8)
+        y = (since / (since.max() or 1) * (height - 1)).astype(int)
+    is_on = events["p"] % 2 if "p" in names else 1
+    places = (y.astype(np.int64) * width + events["x"] // scale) * 2 + is_on
+    counts = np.bincount(places, minlength=height * width * 2).reshape(height, width, 2)
+    levels = np.minimum(counts * (255 / np.percentile(counts[counts > 0], 95)), 255)
+    frame: Array = levels.astype(np.uint8)[..., [0, 1, 0]]
+    return frame
 
 
 def _tinted(pixels: Array, mask: Array) -> Array:
@@ -109,11 +120,11 @@ def pixels_of(kind: Column, value: Any) -> Array | None:
     if preview in (None, "boxes", "box records", "keypoints"):
         return None
     if preview == "events":
-        return _event_frame(value, traits_of(kind).sensor_size)
+        return event_frame(value[:_EVENTS_SHOWN], traits_of(kind).sensor_size, _EVENT_SIDE)
     if not value.size:
         return None
     if preview == "video":
-        return _as_rgb(value[len(value) // 2])
+        return as_rgb(value[len(value) // 2])
     if preview == "mask":
         return (
             _tinted(np.zeros((*value.shape[-2:], 3), np.uint8), value) if value.ndim > 1 else None
@@ -121,7 +132,7 @@ def pixels_of(kind: Column, value: Any) -> Array | None:
     looks_like_one = (value.ndim == 2 or value.shape[2:] in ((1,), (3,), (4,))) and min(
         value.shape[:2]
     ) >= 8
-    return _as_rgb(value) if preview == "image" or looks_like_one else None
+    return as_rgb(value) if preview == "image" or looks_like_one else None
 
 
 def fitted(pixels: Array, side: int) -> Image.Image:

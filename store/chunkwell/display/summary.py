@@ -1,20 +1,17 @@
 """A dataset, described for people."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from chunkwell.read.batch import read_batch
+from chunkwell.display.classes import class_counts, has_classes
 from chunkwell.read.column_view import ColumnView
-from chunkwell.read.scan import each_row
 from chunkwell.read.tables import Table
-from chunkwell.read.views import View
-from chunkwell.schema import column_to_json, traits_of
+from chunkwell.schema import class_names, column_to_json, traits_of
 from chunkwell.util.arguments import size_text
 
-_SHAPES_SAMPLED, _LABELS_AT_ONCE = 10_000, 1 << 20
+_SHAPES_SAMPLED = 10_000
 
 
 def column_sizes(table: Table, names: Sequence[str]) -> dict[str, int]:
@@ -52,18 +49,9 @@ def column_facts(table: Table, name: str) -> dict[str, Any]:
         "type": column_to_json(kind),
         "bytes": column_sizes(table, [name])[name],
     }
-    if (class_names := traits_of(kind).class_names) is not None:
-        counts: Counter[int | None] = Counter()
-        for start in range(0, table.length, _LABELS_AT_ONCE):
-            rows = np.arange(start, min(start + _LABELS_AT_ONCE, table.length))
-            labels = read_batch(table, rows, [name])[name]
-            counts.update(labels if isinstance(labels, list) else labels.tolist())
-        facts["classes"] = {label: counts[index] for index, label in enumerate(class_names)}
-    if (classes := traits_of(kind).classes) is not None:
-        ids: Counter[int] = Counter()
-        for row in each_row(View(table, [name])):
-            ids.update(() if row[name] is None else row[name].tolist())
-        facts["classes"] = {label: ids[number] for number, label in classes.items()}
+    if has_classes(kind):
+        _, counts = class_counts(table, name)
+        facts["classes"] = dict(zip(class_names(kind).values(), counts.tolist(), strict=True))
     if traits_of(kind).codec.gives_arrays and not traits_of(kind).stacks:
         column = ColumnView(table, name)
         rows = np.linspace(0, table.length - 1, min(table.length, _SHAPES_SAMPLED)).astype(int)

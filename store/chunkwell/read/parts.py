@@ -9,7 +9,7 @@ import numpy as np
 from chunkwell.read import cache
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.values import fetch_values
-from chunkwell_encoders.format.parts import Excerpt, IndexOf, Part, Playback
+from chunkwell_encoders.format.parts import Excerpt, FileBytes, IndexOf, Part, Playback
 
 if TYPE_CHECKING:
     from chunkwell_encoders.codecs.media import MediaCodec
@@ -35,6 +35,17 @@ def playbacks(plan: ColumnPlan) -> list[Playback | None]:
     if plan.excerpts is not None:
         return [excerpt and cast(Playback, excerpt.part) for excerpt in plan.excerpts]
     return [index and Playback(index, range(index.shape[0])) for index in _indexes(plan)]
+
+
+def file_size(plan: ColumnPlan) -> int:
+    """For a plan of one whole video or sound: the length of its file."""
+    return int(plan.sizes()[0, 0] - plan.cuts(0)[0, -1])
+
+
+def of_file_bytes(plan: ColumnPlan, start: int, stop: int) -> ColumnPlan:
+    """The plan for a range of that file."""
+    span = plan.cuts(0)[0, -1] + np.array([[start, stop]])
+    return replace(plan, excerpts=[Excerpt(span, plan.shapes()[0] or (), FileBytes())])
 
 
 def _indexes(plan: ColumnPlan) -> list[Any]:

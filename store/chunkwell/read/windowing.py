@@ -9,6 +9,7 @@ import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.read.column_plan import ColumnPlan
+from chunkwell.read.derived import selected
 from chunkwell.read.plan import plan_rows
 from chunkwell.read.scan import batches, cuts_within
 from chunkwell.read.tables import Table
@@ -173,6 +174,12 @@ def _ending_at(view: View, name: str, length: int) -> _Intervals:
         ends.append(_checked_times(np.unique(records[field]), name, row) + 1)
         sources.append(np.full(len(ends[-1]), row))
     return _Intervals(_joined(sources), _joined(ends) - length, _joined(ends), {})
+
+
+def time_span(table: Table, row: int, name: str) -> range:
+    """The microseconds from one row's earliest time through its latest, or those of its window."""
+    _, starts, ends, _ = _recordings(selected(table, np.array([row])), name)
+    return range(starts.item(0), ends.item(0))
 
 
 def _recordings(table: Table, name: str) -> _Intervals:

@@ -11,8 +11,9 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from chunkwell.util.threads import CALL_WHEN_DROPPED, Latch, wanted_until
+from chunkwell.util.threads import CALL_WHEN_DROPPED, Latch, check_wanted, wanted_until
 
+_POLL_SECONDS = 0.1
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -77,6 +78,11 @@ class Pool(Generic[_Result]):
     def drain(self) -> Iterator[_Result]:
         while self._tasks:
             yield self._take_oldest()
+
+    def wait_while_wanted(self) -> None:
+        """Waits for the oldest task. Raises if the caller's own work is given up meanwhile."""
+        while not self._tasks[0].finished.wait(_POLL_SECONDS):
+            check_wanted()
 
     def map(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         """Gives every result before a failed task's, then raises its error."""

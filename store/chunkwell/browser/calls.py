@@ -1,0 +1,203 @@
+"""The calls that the page makes. Each takes a JSON object, and runs on a thread of its own."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from chunkwell.browser import detail, overview
+from chunkwell.browser.marks import Marks, check_count
+from chunkwell.browser.selections import Filters, Selection, Selections
+from chunkwell.browser.sources import Choice, Source, Sources
+from chunkwell.browser.wire import PALETTE
+from chunkwell.display.rows import Row
+from chunkwell.display.scenes import THUMBNAIL_SIDE, Framing
+from chunkwell.display.values import json_tree
+from chunkwell.errors import ChunkwellError, UsageError
+from chunkwell.read.indices import one_row
+from chunkwell.read.views import View
+from chunkwell.schema import traits_of
+
+_Value = TypeVar("_Value")
+_MOST_TILES, _MOST_LINES, _MOST_FRAMES, _MOST_STEP = 64, 200, 16, 1 << 40
+NAMES = {
+    "select",
+    "history",
+    "classes",
+    "tiles",
+    "lines",
+    "row",
+    "thumbnail",
+    "frames",
+    "tree",
+    "mark",
+    "marks",
+}
+
+
+class Forgotten(ChunkwellError):
+    """A selection has left the cache. The page then makes it again."""
+
+
+class Arguments:
+    """A request's values, each checked as it is taken."""
+
+    def __init__(self, values: Any) -> None:
+        if not isinstance(values, Mapping):
+            raise UsageError("a request is a JSON object")
+        self._values = values
+
+    def optional(self, name: str, kind: type[_Value]) -> _Value | None:
+        if (value := self._values.get(name)) is not None and type(value) is not kind:
+            raise UsageError(f"{name} should be of type {kind.__name__}, found {value!r:.80}")
+        return value
+
+    def required(self, name: str, kind: type[_Value]) -> _Value:
+        if (value := self.optional(name, kind)) is None:
+            raise UsageError(f"{name} is missing")
+        return value
+
+    def number(self, name: str, least: int, most: float) -> int:
+        if not least <= (value := self.required(name, int)) <= most:
+            raise UsageError(f"{name} should be from {least:,} to {most:,}, found {value:,}")
+        return value
+
+    def items(self, name: str, *kinds: type) -> list[Any] | None:
+        values = self.optional(name, list)
+        if any(type(value) not in kinds for value in values or ()):
+            raise UsageError(f"{name} should hold only {kinds[0].__name__}")
+        return values
+
+
+class Calls:
+    def __init__(self, view: View) -> None:
+        self.sources, self.marked = Sources(view), Marks()
+        self._selections, self._tiles = Selections(), overview.Tiles()
+
+    def answer(self, name: str, arguments: Arguments) -> str:
+        result = getattr(self, name)(arguments)
+        return result if isinstance(result, str) else json.dumps(result, allow_nan=False)
+
+    def selection(self, arguments: Arguments) -> Selection:
+        if (found := self._selections.find(arguments.required("selection", str))) is None:
+            raise Forgotten("the selection has to be made again")
+        return found
+
+    def sample(self, arguments: Arguments) -> tuple[Source, int, str]:
+        """A column goes by its place, since not every name survives a URL."""
+        source = self.selection(arguments).source
+        number = one_row(arguments.number("row", 0, 2**63 - 1), source.view.table.length)
+        return source, number, _column(source, arguments, "column")
+
+    def select(self, arguments: Arguments) -> Any:
+        branch, tag, view = (arguments.optional(name, str) for name in ("branch", "tag", "view"))
+        source = self.sources.open(Choice(branch, arguments.optional("version", int), tag, view))
+        marked, classes = self.marked.of(source), arguments.optional("classes", dict) or {}
+        only = tuple(marked) if arguments.optional("only_marked", bool) else None
+        query = (arguments.optional("query", str) or "").strip()
+        filters = Filters(query, only, {column: str(name) for column, name in classes.items()})
+        selection = self._selections.make(source, filters)
+        return {
+            "id": selection.id,
+            "count": selection.length,
+            "warnings": selection.warnings,
+            "marked": marked,
+            "source": {
+                "path": self.sources.name,
+                "name": os.path.basename(self.sources.name.rstrip("/")),
+                "label": source.label,
+                "fingerprint": source.fingerprint,
+                "version": source.view.table.snapshots[0].manifest.version,
+                "has_history": self.sources.has_history,
+                "rows": source.view.table.length,
+                **overview.columns_json(source),
+            },
+            "palette": [f"#{bytes(colour).hex()}" for colour in PALETTE],
+        }
+
+    def history(self, arguments: Arguments) -> Any:
+        return self.sources.listing(arguments.optional("branch", str))
+
+    def classes(self, arguments: Arguments) -> Any:
+        """Counted before the column's own choice, so that its other classes stay on offer."""
+        _, source, filters, _, _ = self.selection(arguments)
+        name = _column(source, arguments, "column")
+        return overview.classes_json(self._selections.make(source, filters.without(name)), name)
+
+    def tiles(self, arguments: Arguments) -> Any:
+        source, numbers = self._page(arguments, _MOST_TILES)
+        is_chosen = arguments.optional("picture", int) is not None
+        picture = _column(source, arguments, "picture") if is_chosen else None
+        return self._tiles.json(
+            source, numbers, picture, arguments.number("side", 1, THUMBNAIL_SIDE)
+        )
+
+    def lines(self, arguments: Arguments) -> Any:
+        return overview.lines_json(*self._page(arguments, _MOST_LINES))
+
+    def _page(self, arguments: Arguments, most: int) -> tuple[Source, list[int]]:
+        selection = self.selection(arguments)
+        start, count = (
+            arguments.number("start", 0, selection.length),
+            arguments.number("count", 0, most),
+        )
+        return selection.source, selection.numbers(start, start + count)
+
+    def row(self, arguments: Arguments) -> Any:
+        """By its number, or by its position in the selection."""
+        selection = self.selection(arguments)
+        position: int | None
+        if arguments.optional("position", int) is None:
+            number = one_row(
+                arguments.number("row", 0, 2**63 - 1), selection.source.view.table.length
+            )
+            position = selection.position_of(number)
+        else:
+            position = arguments.number("position", 0, selection.length - 1)
+            (number,) = selection.numbers(position, position + 1)
+        return {"position": position, **detail.row_json(selection.source, number)}
+
+    def thumbnail(self, arguments: Arguments) -> Any:
+        source, number, name = self.sample(arguments)
+        side = arguments.number("side", 1, THUMBNAIL_SIDE)
+        return detail.thumbnail_json(Row(source.view, number), name, side)
+
+    def frames(self, arguments: Arguments) -> Any:
+        source, number, name = self.sample(arguments)
+        levels = arguments.items("levels", float, int)
+        framing = Framing(
+            0,
+            arguments.items("at", int) or None,
+            arguments.optional("depth", int),
+            arguments.number("count", 1, _MOST_FRAMES),
+            (min(levels), max(levels)) if levels else None,
+        )
+        step = arguments.optional("step", int) and arguments.number("step", 1, _MOST_STEP)
+        return detail.frames_json(Row(source.view, number), name, framing, step)
+
+    def tree(self, arguments: Arguments) -> Any:
+        source, number, name = self.sample(arguments)
+        if traits_of(source.view.schema[name]).export != "json":
+            raise UsageError(f"column {name!r} holds no JSON")
+        value, path = Row(source.view, number).value(name), arguments.items("path", int) or ()
+        return json_tree(value, path, arguments.number("start", 0, 2**40))
+
+    def mark(self, arguments: Arguments) -> Any:
+        """Marks or unmarks `rows`, or else the selection's positions from `start` to `stop`."""
+        selection, is_marked = self.selection(arguments), arguments.required("marked", bool)
+        if (rows := arguments.items("rows", int)) is None:
+            start, stop = (arguments.number(end, 0, selection.length) for end in ("start", "stop"))
+            check_count(stop - start)
+            rows = selection.numbers(start, stop)
+        elif not all(0 <= row < selection.source.view.table.length for row in rows):
+            raise UsageError("only rows that exist can be marked")
+        self.marked.change(selection.source, rows, is_marked)
+        return self.marked.of(selection.source)
+
+    def marks(self, arguments: Arguments) -> Any:
+        source = self.selection(arguments).source
+        return {"rows": self.marked.of(source), "python": self.marked.as_python(source)}
+
+
+def _column(source: Source, arguments: Arguments, name: str) -> str:
+    return source.view.names[arguments.number(name, 0, len(source.view.names) - 1)]

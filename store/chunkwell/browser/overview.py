@@ -1,0 +1,167 @@
+"""What the page shows of many rows: the columns, class counts, tiles and a table's lines."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from chunkwell.browser.cache import Cache
+from chunkwell.browser.selections import Selection
+from chunkwell.browser.sources import Source
+from chunkwell.browser.wire import message_of, scene_json
+from chunkwell.display.classes import class_counts, has_classes
+from chunkwell.display.layouts import has_picture, picture_columns, role_of
+from chunkwell.display.masks import COLOURS
+from chunkwell.display.rows import Row, map_rows
+from chunkwell.display.scenes import (
+    Framing,
+    annotation_columns,
+    layer_columns,
+    main_column,
+    scenes_of,
+)
+from chunkwell.display.values import brief, is_read_for_brief
+from chunkwell.errors import CorruptionError, StorageError
+from chunkwell.schema import Column, class_names, traits_of
+
+TABLE_COLUMNS = 100
+_TILES_BUDGET, _MOST_OBJECTS = 64 << 20, 300
+_ROWS_TRIED, _CAPTION_COLUMNS, _CAPTION_CHARACTERS, _CELL_CHARACTERS = 8, 3, 80, 200
+
+
+def columns_json(source: Source) -> dict[str, Any]:
+    schema = source.view.schema
+    return {
+        "columns": [
+            {
+                "name": name,
+                "kind": repr(kind),
+                "has_classes": has_classes(kind),
+                "names_objects": bool(
+                    traits_of(kind).classes or traits_of(kind).spatial == "box records"
+                ),
+                "width": _width(kind),
+            }
+            for name, kind in schema.items()
+        ],
+        "pictures": [name for name in picture_columns(schema) if _holds_pictures(source, name)],
+        "layers": layer_columns(schema),
+        "table_columns": TABLE_COLUMNS,
+        "example": _example_query(schema),
+    }
+
+
+def _example_query(schema: dict[str, Column]) -> str:
+    for name, kind in schema.items():
+        if name.isidentifier() and (first := next(iter(class_names(kind).values()), None)):
+            text = first[:_CAPTION_CHARACTERS].replace("'", "''")
+            if traits_of(kind).classes:
+                return f"'{text}' IN {name} AND len({name}) > 3"
+            return f"{name} = '{text}' ORDER BY _row DESC"
+    return "_row % 2 = 0 ORDER BY _row DESC LIMIT 100"
+
+
+def _width(kind: Column) -> str:
+    traits = traits_of(kind)
+    if traits.export in ("json", "text") and traits.class_names is None:
+        return "text"
+    return "number" if traits.dtype and getattr(kind, "shape", None) == () else "short"
+
+
+def _holds_pictures(source: Source, name: str) -> bool:
+    """A tensor's kind may not tell, so the first rows do."""
+    view = source.view
+    if role_of(name, view.table.schema[name]) not in ("array", "mask"):
+        return True
+    for number in range(min(view.table.length, _ROWS_TRIED)):
+        with suppress(CorruptionError):
+            if has_picture(Row(view, number), name):
+                return True
+    return False
+
+
+def classes_json(selection: Selection, name: str) -> list[Any]:
+    """Each class's name, colour, rows and occurrences, the commonest first."""
+    classes = class_names(selection.source.view.schema[name])
+    counts = zip(
+        classes.items(), *(c.tolist() for c in class_counts(selection.table, name)), strict=True
+    )
+    listed = [[label, number % COLOURS, rows, every] for (number, label), rows, every in counts]
+    return sorted(listed, key=lambda one: -one[2])
+
+
+def or_error(show: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """A row's or a value's own trouble stays its own. A store's fails the whole request."""
+    try:
+        return show()
+    except StorageError:
+        raise
+    except Exception as error:
+        return {"error": message_of(error)}
+
+
+class Tiles:
+    def __init__(self) -> None:
+        self._cache = Cache[str](_TILES_BUDGET, len)
+
+    def json(self, source: Source, numbers: Sequence[int], picture: str | None, side: int) -> str:
+        """A JSON list. Without a `picture` column, each row shows its main one."""
+        schema, key = source.view.schema, (hash(source.key), source.fingerprint, picture, side)
+        tiles = {number: self._cache.get((key, number)) for number in numbers}
+        lacking = [number for number, tile in tiles.items() if tile is None]
+        captions = _caption_columns(schema)
+        shown = picture_columns(schema)[:1] if picture is None else [picture]
+        wanted = dict.fromkeys(
+            [*shown, *layer_columns(schema), *annotation_columns(schema), *captions]
+        )
+
+        def show(row: Row) -> str:
+            tile = or_error(partial(_tile, row, picture, side, captions))
+            text = json.dumps({"row": row.number, **tile})
+            return text if "error" in tile else self._cache.keep((key, row.number), text)
+
+        tiles.update(zip(lacking, map_rows(show, source.view, lacking, list(wanted)), strict=True))
+        return f"[{','.join(tiles[number] or '' for number in numbers)}]"
+
+
+def _caption_columns(schema: dict[str, Column]) -> list[str]:
+    """Classes are what one checks a picture against. Without any, a name or a number helps."""
+    kinds = sorted(schema.items(), key=lambda item: traits_of(item[1]).class_names is None)
+    labels = [name for name, kind in kinds if has_classes(kind)]
+    texts = [name for name, kind in kinds if traits_of(kind).export == "text"]
+    numbers = [name for name, kind in kinds if _width(kind) == "number"]
+    return labels[:_CAPTION_COLUMNS] or [*texts, *numbers][:1]
+
+
+def _tile(row: Row, picture: str | None, side: int, captions: list[str]) -> dict[str, Any]:
+    tile: dict[str, Any] = {"captions": []}
+    for name in captions:
+        if text := brief(row, name, _CAPTION_CHARACTERS):
+            is_label = traits_of(row.schema[name]).class_names is not None
+            tile["captions"].append([name, text, row.value(name) % COLOURS if is_label else None])
+    picture = main_column(row) if picture is None else picture
+    if picture is not None and has_picture(row, picture):
+        role = role_of(picture, row.schema[picture])
+        (scene,) = scenes_of(row, picture, Framing(side))
+        tile["scene"] = scene_json(scene, role in ("events", "sound"), _MOST_OBJECTS)
+        if role in ("video", "sound"):
+            tile["badge"] = brief(row, picture, _CAPTION_CHARACTERS)
+    return tile
+
+
+def lines_json(source: Source, numbers: Sequence[int]) -> list[dict[str, Any]]:
+    schema = dict(list(source.view.schema.items())[:TABLE_COLUMNS])
+
+    def show(row: Row) -> dict[str, Any]:
+        return {
+            "row": row.number,
+            "cells": [or_error(partial(_cell, row, name)) for name in schema],
+        }
+
+    wanted = [name for name, kind in schema.items() if is_read_for_brief(name, kind)]
+    return list(map_rows(show, source.view, numbers, wanted))
+
+
+def _cell(row: Row, name: str) -> dict[str, Any]:
+    return {"text": brief(row, name, _CELL_CHARACTERS)}

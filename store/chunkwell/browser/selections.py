@@ -1,0 +1,118 @@
+"""The rows that a query, chosen classes and marks leave of a source."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkwell.browser.cache import Cache
+from chunkwell.browser.sources import Source
+from chunkwell.display.classes import has_classes, rows_with_class
+from chunkwell.errors import QueryError
+from chunkwell.read.derived import selected
+from chunkwell.read.tables import Table
+from chunkwell.schema import class_names
+from chunkwell.util.arguments import import_extra
+from chunkwell_encoders.base import Array
+from chunkwell_encoders.forks import delaying_forks
+
+_BUDGET, _LEAST_BYTES = 256 << 20, 4 << 20
+
+
+class Filters(NamedTuple):
+    """They apply in this order."""
+
+    query: str
+    marked: tuple[int, ...] | None
+    classes: Mapping[str, str]
+    """For some columns, the class that a row must have."""
+
+    def without(self, column: str) -> "Filters":
+        return self._replace(classes={c: name for c, name in self.classes.items() if c != column})
+
+
+class Selection(NamedTuple):
+    id: str
+    source: Source
+    filters: Filters
+    rows: Array | None = None
+    """Their numbers in the source. None is all of them, which then cost nothing."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def length(self) -> int:
+        return self.source.view.table.length if self.rows is None else len(self.rows)
+
+    @property
+    def table(self) -> Table:
+        whole = self.source.view.table
+        return whole if self.rows is None else selected(whole, self.rows)
+
+    def numbers(self, start: int, stop: int) -> list[int]:
+        """Those at some positions."""
+        if self.rows is None:
+            return list(range(self.length)[start:stop])
+        return list(self.rows[start:stop].tolist())
+
+    def position_of(self, row: int) -> int | None:
+        return (
+            row
+            if self.rows is None
+            else next(iter(np.flatnonzero(self.rows == row).tolist()), None)
+        )
+
+
+class Selections:
+    def __init__(self) -> None:
+        self._cache = Cache[Selection](_BUDGET, _size_of)
+
+    def find(self, selection_id: str) -> Selection | None:
+        return self._cache.get(selection_id)
+
+    def make(self, source: Source, filters: Filters) -> Selection:
+        """Each step is kept, so that choosing a class does not run the query again."""
+        key = source.key, source.label, *filters[:2], sorted(filters.classes.items())
+        empty = Selection(hashlib.sha256(repr(key).encode()).hexdigest()[:32], source, filters)
+        return self._cache.get_or_make(empty.id, lambda: self._filtered(empty))
+
+    def _filtered(self, empty: Selection) -> Selection:
+        _, source, filters, _, _ = empty
+        if filters.classes:
+            column = max(filters.classes)
+            before = self.make(source, filters.without(column))
+            place = _place_of(source, column, filters.classes[column])
+            kept = rows_with_class(before.table, column, place)
+            rows = kept if before.rows is None else before.rows[kept]
+        elif filters.marked is not None:
+            before, rows = (
+                self.make(source, filters._replace(marked=None)),
+                np.array(filters.marked, np.int64),
+            )
+            rows = rows if before.rows is None else before.rows[np.isin(before.rows, rows)]
+        else:
+            return _queried(empty) if filters.query else empty
+        return empty._replace(rows=rows, warnings=before.warnings)
+
+
+def _size_of(selection: Selection) -> int:
+    return max(0 if selection.rows is None else selection.rows.nbytes, _LEAST_BYTES)
+
+
+def _place_of(source: Source, column: str, name: str) -> int:
+    kind = source.view.schema.get(column)
+    names = list(class_names(kind).values()) if kind and has_classes(kind) else []
+    if name not in names:
+        raise QueryError(f"{source.label} has no class {name!r} in a column {column!r}")
+    return names.index(name)
+
+
+def _queried(empty: Selection) -> Selection:
+    import_extra("duckdb", "browse")
+    import_extra("pyarrow", "browse")
+    with delaying_forks:
+        from chunkwell.curation.query import query_rows
+
+    warnings: list[str] = []
+    rows = query_rows(empty.source.view, empty.filters.query, warnings.append)
+    return empty._replace(rows=rows, warnings=tuple(dict.fromkeys(warnings)))

@@ -1,0 +1,134 @@
+"""Starts and stops the server."""
+
+import asyncio
+import atexit
+import html
+import logging
+import os
+import secrets
+import socket
+import sys
+import threading
+import webbrowser
+from contextlib import suppress
+
+from aiohttp import web
+
+from chunkwell.browser.calls import Calls
+from chunkwell.browser.jobs import Jobs
+from chunkwell.browser.routes import application
+from chunkwell.errors import UsageError
+from chunkwell.read.views import View
+from chunkwell.util.arguments import whole_number
+from chunkwell.util.threads import Latch
+
+_log = logging.getLogger("chunkwell")
+_STOP_SECONDS, _POLL_SECONDS = 5, 0.5
+
+
+class Browser:
+    """The running server of `Dataset.browse`. As a context manager, it closes on leaving."""
+
+    url: str
+    """The page's address. Whoever has it, on this machine, can read the dataset."""
+
+    def __init__(self, view: View, port: int, opens_page: bool) -> None:
+        self._calls, self._jobs, self._process = Calls(view), Jobs(), os.getpid()
+        listener, token = _listen(port), secrets.token_urlsafe(24)
+        port = listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}/?token={token}"
+        app = application(self._calls, self._jobs, token, port)
+        self._loop, self._was_waited_for = asyncio.new_event_loop(), False
+        self._thread = threading.Thread(
+            None, self._serve, "chunkwell-browse", (app, listener), daemon=True
+        )
+        self._closing, self._ended = asyncio.Event(), Latch()
+        self._thread.start()
+        atexit.register(self._close_at_exit)
+        print(f"Browsing at {self.url}", flush=True)
+        if opens_page:  # It waits for some browsers to exit.
+            threading.Thread(None, webbrowser.open, "open-page", [self.url], daemon=True).start()
+
+    def _serve(self, app: web.Application, listener: socket.socket) -> None:
+        async def serve() -> None:
+            runner = web.AppRunner(
+                app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1
+            )
+            await runner.setup()
+            await web.SockSite(runner, listener).start()
+            await self._closing.wait()
+            await runner.cleanup()
+
+        try:
+            self._loop.run_until_complete(serve())
+        finally:
+            self._jobs.stop(_STOP_SECONDS)
+            self._loop.close()
+            listener.close()
+            self._ended.set()
+
+    @property
+    def marked(self) -> list[int]:
+        """The rows that are marked in the page, in order. They stay after `close`.
+
+        They are numbers in the dataset or view that was browsed, so `ds.select(browser.marked)`
+        has those rows. Marks on another version or a saved view are named in a logged warning.
+        """
+        marks, opened = self._calls.marked, self._calls.sources.opened
+        for source in marks.sources():
+            if source.fingerprint != opened.fingerprint:
+                _log.warning("other rows are marked too:\n%s", marks.as_python(source))
+        return list(marks.of(opened))
+
+    def wait(self) -> None:
+        """Blocks until Ctrl-C, or until another thread calls `close`."""
+        self._was_waited_for = True
+        with suppress(KeyboardInterrupt):
+            while not self._ended.wait(_POLL_SECONDS):  # A latch wakes only one waiter.
+                pass
+
+    def close(self) -> None:
+        """Stops the server. Calling it again does nothing."""
+        if os.getpid() != self._process:
+            return
+        atexit.unregister(self._close_at_exit)
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join(2 * _STOP_SECONDS)
+
+    def _close_at_exit(self) -> None:
+        is_script = not (hasattr(sys, "ps1") or self._was_waited_for)
+        if is_script and os.getpid() == self._process:
+            _log.warning("the page's server ends with this program; to keep it, call wait() on it")
+        self.close()
+
+    def __enter__(self) -> "Browser":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Browser {'at ' + self.url if self._thread.is_alive() else '(closed)'}>"
+
+    def _repr_html_(self) -> str:
+        name = html.escape(self._calls.sources.name)
+        plain = "tex2jax_ignore mathjax_ignore"  # So that dollar signs make no formula.
+        return f'<a class="{plain}" href="{self.url}" target="_blank">Browse {name}</a>'
+
+
+def _listen(port: int) -> socket.socket:
+    if (port := whole_number("port", port)) > 65535:
+        raise UsageError(f"a port is at most 65535, found {port}")
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise UsageError(
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; "
+            "leave the port out to get a free one"
+        ) from None
+
+
+def marks_as_python(browser: Browser) -> str:
+    marks = browser._calls.marked
+    return "\n".join(map(marks.as_python, marks.sources()))

@@ -1,0 +1,135 @@
+"""What can be browsed: the rows that were opened, and their dataset's versions and saved views."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from chunkwell.browser.cache import Cache
+from chunkwell.curation.saved_views import open_view
+from chunkwell.errors import ChunkwellError, UsageError
+from chunkwell.read.tables import Snapshot
+from chunkwell.read.views import View
+from chunkwell.storage.secrets import public_url
+from chunkwell.versions import history, log
+from chunkwell.versions.branch import MAIN, branch_of
+from chunkwell.versions.branches import branch_names, open_branch
+from chunkwell.versions.manifest import Manifest
+from chunkwell.versions.tree import Trees
+from chunkwell.versions.views import VIEWS
+
+_SOURCES_KEPT, _VERSIONS_LISTED = 8, 50
+
+
+class Choice(NamedTuple):
+    """What the page's address names. With nothing set, it is what was opened."""
+
+    branch: str | None = None
+    version: int | None = None
+    tag: str | None = None
+    view: str | None = None
+
+
+class Source(NamedTuple):
+    view: View
+    fingerprint: str
+    label: str
+    python: str | None
+    """An expression that opens it, if one can."""
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.fingerprint, *self.view.names
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its rows have the numbers that they have in their dataset."""
+        return isinstance(self.view.table, Snapshot)
+
+
+class Sources:
+    def __init__(self, view: View) -> None:
+        snapshots = view.table.snapshots
+        names = list(dict.fromkeys(snapshot.shared_name for snapshot in snapshots))
+        self._first, self.has_history = snapshots[0], len(names) == 1
+        self.name = names[0] + f" and {len(names) - 1} more" * (len(names) > 1)
+        if isinstance(view.table, Snapshot):
+            self.opened = _whole(view.table)._replace(view=view)
+        else:
+            label = f"a view of {_label(self._first)}" if self.has_history else "joined datasets"
+            self.opened = Source(view, view.table.fingerprint, label, None)
+        # A table keeps its chunks open, so the same one should serve each query.
+        self._views = Cache[View](_SOURCES_KEPT, lambda _: 1)
+
+    def open(self, choice: Choice) -> Source:
+        if choice == Choice():
+            return self.opened
+        if not self.has_history:
+            raise UsageError("these rows join several datasets, so they have no one history")
+        source = self._find(choice)
+        if source.key == self.opened.key:
+            return source._replace(view=self.opened.view)
+        return source._replace(view=self._views.get_or_make(source.key, lambda: source.view))
+
+    def _find(self, choice: Choice) -> Source:
+        storage = self._first.storage
+        if choice.view is not None:
+            view = open_view(storage, choice.view)
+            python = f"cw.open({self.name!r}).view({choice.view!r})"
+            return Source(view, view.table.fingerprint, f"view {choice.view}", python)
+        storage = storage if choice.branch is None else open_branch(storage, choice.branch)
+        if (wanted := choice.version if choice.tag is None else choice.tag) is None:
+            manifest = log.read_newest(storage)
+        else:
+            storage, manifest = history.resolve(storage, wanted)
+        source = _whole(Snapshot(Trees(storage), manifest))
+        if choice.tag is None:
+            return source
+        python = f"cw.open({self.name!r}, {choice.tag!r})"
+        return source._replace(label=f"tag {choice.tag}", python=python)
+
+    def listing(self, branch: str | None) -> dict[str, Any]:
+        """The names to choose from, and a branch's newest versions. A store may not list them."""
+        storage, problems = self._first.storage, []
+        storage = storage if branch is None else open_branch(storage, branch)
+
+        def listed(noun: str, find: Callable[[], list[Any]]) -> list[Any]:
+            try:
+                return find()
+            except ChunkwellError as error:
+                problems.append(f"The {noun} cannot be listed: {error}")
+                return []
+
+        def versions() -> list[Any]:
+            newest, _ = log.find_newest(storage)
+            numbers = range(newest, log.first_version(storage) - 1, -1)[:_VERSIONS_LISTED]
+            return [
+                {
+                    "version": number,
+                    "time": found.moment.isoformat(),
+                    "message": public_url(found.message)[:200],
+                    "rows": found.rows,
+                }
+                for number, found in history.read_manifests(storage, numbers)
+                if isinstance(found, Manifest)
+            ]
+
+        return {
+            "opened": self.opened.label,
+            "branch": branch_of(storage).name,
+            "branches": listed("branches", lambda: branch_names(storage)),
+            "tags": listed("tags", lambda: sorted(history.tags(storage))),
+            "views": listed("saved views", lambda: VIEWS.names(storage)),
+            "versions": listed("versions", versions),
+            "problems": problems,
+        }
+
+
+def _label(snapshot: Snapshot) -> str:
+    return f"{branch_of(snapshot.storage).name}, version {snapshot.manifest.version}"
+
+
+def _whole(snapshot: Snapshot) -> Source:
+    branch = branch_of(snapshot.storage)
+    on_branch = "" if branch == MAIN else f", branch={branch.name!r}"
+    python = f"cw.open({snapshot.shared_name!r}, {snapshot.manifest.version}{on_branch})"
+    view = View(snapshot, tuple(snapshot.schema))
+    return Source(view, snapshot.fingerprint, _label(snapshot), python)

@@ -1,0 +1,58 @@
+// The page's state lives in the address's fragment, which is never sent to the server.
+
+const TEXTS = ["branch", "tag", "view", "query", "layout", "picture", "theme", "column"];
+const NUMBERS = ["version", "size", "top", "row", "depth", "step"];
+const isText = (value) => typeof value === "string";
+const STRUCTURES = {
+  classes: (value) => value?.constructor === Object && Object.values(value).every(isText),
+  hidden: (value) => Array.isArray(value) && value.every(isText),
+  at: (value) => Array.isArray(value) && value.every(Number.isSafeInteger),
+  marked: (value) => value === true,
+  names: (value) => value === false,
+};
+/** The changes that close the open row. */
+export const CLOSED = { row: null, column: null, depth: null, step: null, at: null };
+
+let listener = () => {};
+
+/** Whatever is absent or malformed is undefined. */
+export function state() {
+  const found = {};
+  for (const [key, text] of new URLSearchParams(location.hash.slice(1))) {
+    if (TEXTS.includes(key)) found[key] = text;
+    else if (NUMBERS.includes(key) && /^\d{1,15}$/.test(text)) found[key] = Number(text);
+    else if (Object.hasOwn(STRUCTURES, key)) {
+      try {
+        if (STRUCTURES[key](JSON.parse(text))) found[key] = JSON.parse(text);
+      } catch {} // Typed by hand.
+    }
+  }
+  return found;
+}
+
+function fragment(changes) {
+  const pairs = Object.entries({ ...state(), ...changes })
+    .filter(([, value]) => value != null && value !== "")
+    .map(([key, value]) => [key, isText(value) ? value : JSON.stringify(value)])
+    .filter(([key, text]) => !(key in STRUCTURES && ["[]", "{}"].includes(text)));
+  return pairs.length ? `#${new URLSearchParams(pairs)}` : "";
+}
+
+const address = (changes) => location.pathname + location.search + fragment(changes);
+
+/** Makes a step that Back undoes, and shows it. Null removes a key. */
+export function go(changes) {
+  if (fragment(changes) !== location.hash) history.pushState(null, "", address(changes));
+  listener();
+}
+
+/** Records what the page already shows, with no step. */
+export function note(changes) {
+  if (fragment(changes) !== location.hash) history.replaceState(null, "", address(changes));
+}
+
+export function watch(show) {
+  listener = show;
+  addEventListener("popstate", show);
+  show();
+}

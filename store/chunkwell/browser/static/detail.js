@@ -1,0 +1,154 @@
+// An open row: its picture on the stage, every column beside it, and the keys that move on.
+
+import { CLOSED, go, note, state } from "./address.js";
+import { byId, element, failure, fill, number, spinner } from "./dom.js";
+import { showMarks, toggleMark } from "./marks.js";
+import { sceneElement } from "./scene.js";
+import { isAbort, latest } from "./server.js";
+import { clearStage, showOnStage, togglePlaying } from "./stage.js";
+import { valueParts } from "./values.js";
+
+const PREVIEW_SIDE = 256;
+const dialog = byId("detail");
+const newSignal = latest();
+let selection = null;
+let shown = null; // The server's answer for the row, and the column on the stage.
+let position = null; // While keys are held, it runs ahead of what is shown.
+
+/** Follows the address. Gives the position of a row that it has just closed. */
+export function showDetail(newSelection) {
+  const { row } = state();
+  const isSame = newSelection === selection && shown?.row === row;
+  selection = newSelection;
+  if (selection && row !== undefined) {
+    if (!dialog.open) dialog.showModal();
+    if (isSame) stageColumn();
+    else load({ row });
+    return null;
+  }
+  const last = dialog.open ? position : null;
+  newSignal();
+  clearStage();
+  shown = position = null;
+  fill(byId("stage"));
+  fill(byId("values"));
+  dialog.close();
+  return last;
+}
+
+async function load(wanted) {
+  const signal = newSignal();
+  dialog.setAttribute("aria-busy", true);
+  if (!shown) {
+    fill(byId("row-title"), `Row ${wanted.row ?? ""}`);
+    fill(byId("values"), spinner());
+  }
+  try {
+    const found = await selection.call("row", wanted, signal);
+    if (wanted.row === undefined) note({ row: found.row, at: null });
+    [shown, position] = [{ ...found, signal }, found.position];
+    showValues();
+    stageColumn();
+  } catch (error) {
+    if (isAbort(error)) return;
+    clearStage();
+    [shown, position] = [null, wanted.position ?? null];
+    dialog.classList.add("plain");
+    fill(byId("row-title"), `Row ${wanted.row ?? ""}`);
+    fill(byId("values"), failure(error, () => load(wanted)));
+  }
+  dialog.removeAttribute("aria-busy");
+  showPlace();
+  showMarks();
+}
+
+function showPlace() {
+  const among = position === null ? "not among the results" : `${number(position + 1)} of ${number(selection.count)}`;
+  const index = shown?.index == null ? "" : ` · row ${shown.index} of the dataset`;
+  fill(byId("row-place"), shown && among + index);
+  byId("previous").disabled = !position;
+  byId("next").disabled = position === null || position + 1 >= selection.count;
+  byId("mark-row").disabled = !shown;
+}
+
+function showValues() {
+  const { row, columns, pictures, signal } = shown;
+  fill(byId("row-title"), `Row ${row}`);
+  dialog.classList.toggle("plain", !pictures.length);
+  const sections = columns.map((value, column) => {
+    const { name, kind } = selection.source.columns[column];
+    const loadTree = (path, start) => selection.call("tree", { row, column, path, start }, signal);
+    return element(
+      "section",
+      { data: { column: name } },
+      element("h3", {}, element("span", {}, name), element("small", { title: kind }, kind)),
+      value.role && pictures.length > 1 && preview(name, { row, column }, signal),
+      valueParts(value, loadTree),
+    );
+  });
+  fill(byId("values"), sections);
+}
+
+/** A small picture that puts its column on the stage. It loads once it is scrolled to. */
+function preview(name, sample, signal) {
+  const onclick = () => go({ ...CLOSED, row: sample.row, column: name });
+  const button = element("button.preview", { onclick, title: "Show this large", "aria-label": `Show ${name}` });
+  const observer = new IntersectionObserver(async (entries) => {
+    if (!entries.at(-1).isIntersecting) return;
+    observer.disconnect();
+    try {
+      const scene = await selection.call("thumbnail", { ...sample, side: PREVIEW_SIDE }, signal);
+      const layers = scene.layers.filter(({ column }) => column === name);
+      fill(button, sceneElement({ ...scene, layers, names: [] }, selection.palette));
+    } catch (error) {
+      if (!isAbort(error)) fill(button, element("span.error", { title: error.message }, "Error"));
+    }
+  });
+  observer.observe(button);
+  signal.addEventListener("abort", () => observer.disconnect());
+  return button;
+}
+
+function stageColumn() {
+  const { column, picture } = state();
+  const name = [column, picture, ...shown.pictures].find((one) => shown.pictures.includes(one));
+  if ("staged" in shown && name === shown.staged) return;
+  shown.staged = name;
+  for (const section of byId("values").children) section.classList.toggle("staged", section.dataset.column === name);
+  if (name === undefined) return void clearStage();
+  const place = selection.placeOf(name);
+  showOnStage(selection, { row: shown.row, column: place }, shown.columns[place]);
+}
+
+function move(step) {
+  if (position === null || position + step < 0 || position + step >= selection.count) return;
+  clearStage();
+  load({ position: (position += step) });
+}
+
+const isSettled = () => shown && !dialog.hasAttribute("aria-busy");
+const mark = () => isSettled() && toggleMark(shown.row, position);
+
+byId("previous").onclick = () => move(-1);
+byId("next").onclick = () => move(1);
+byId("mark-row").onclick = mark;
+byId("close").onclick = () => go(CLOSED);
+dialog.onclick = (event) => event.target === dialog && go(CLOSED);
+dialog.oncancel = (event) => {
+  event.preventDefault();
+  go(CLOSED);
+};
+
+// On the window, since the focus is lost whenever the element that had it is replaced.
+addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  if (!dialog.open || event.altKey || event.ctrlKey || event.metaKey) return;
+  const takesArrows = target.matches("input[type=range], select, video, audio");
+  const takesSpace = target.matches("button, input[type=checkbox], select, summary, video, audio");
+  if (key === "ArrowLeft" && !takesArrows) move(-1);
+  else if (key === "ArrowRight" && !takesArrows) move(1);
+  else if (key.toLowerCase() === "m") mark();
+  else if (key === " " && !takesSpace) togglePlaying();
+  else return;
+  event.preventDefault();
+});

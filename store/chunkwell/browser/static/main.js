@@ -1,0 +1,186 @@
+// Makes the page show what its address says. Every control only changes the address.
+
+import { CLOSED, go, note, state, watch } from "./address.js";
+import { showDetail } from "./detail.js";
+import { byId, element, fill, number, plural, spinner, toast } from "./dom.js";
+import { gridLayout, tableLayout, thumbnailSide, tileSize, USUAL_SIZE } from "./layouts.js";
+import { showMarks, useMarksOf } from "./marks.js";
+import { makeSwitches, showSwitches } from "./scene.js";
+import { Scroller } from "./scroller.js";
+import { isAbort, latest, Selection } from "./server.js";
+import { chooseClass, chosenClasses, countClasses, makeSidebar } from "./sidebar.js";
+import { AS_OPENED, showSource } from "./sources.js";
+
+const NOTE_AFTER = 120; // Milliseconds. Browsers limit how often the address may change.
+const newSignal = latest();
+const scroller = new Scroller(byId("rows"), noteTop);
+let selection = null;
+let sourceKey, requestKey, layoutKey, noteTimer, onRowsLoaded;
+
+function noteTop() {
+  clearTimeout(noteTimer);
+  noteTimer = setTimeout(() => scroller.layout && note({ top: scroller.top || null }), NOTE_AFTER);
+}
+
+function request() {
+  const { branch, version, tag, view, query, classes, marked } = state();
+  return { branch, version, tag, view, query, classes, only_marked: marked };
+}
+
+function show(event) {
+  document.documentElement.dataset.theme = state().theme ?? "";
+  showChips();
+  if (JSON.stringify(request()) !== requestKey) select();
+  else if (selection) showRows(event?.type === "popstate");
+}
+
+async function select() {
+  const [asked, signal] = [request(), newSignal()];
+  [requestKey, selection, layoutKey] = [JSON.stringify(asked), null, null];
+  byId("query").value = asked.query ?? "";
+  showMessage();
+  showDetail(null);
+  scroller.clear();
+  fill(byId("count"), "Loading…");
+  byId("mark-all").hidden = true;
+  showState(spinner(), element("p", {}, asked.query ? "Running the query…" : "Opening…"));
+  try {
+    selection = await Selection.make(asked, signal, select);
+  } catch (error) {
+    if (!isAbort(error)) showFailure(error, asked, signal);
+    return;
+  }
+  const { source, count, warnings } = selection;
+  if (asked.branch && asked.version === undefined) {
+    // The branch may move on, and the rows' numbers with it.
+    note({ version: source.version });
+    [selection.request, requestKey] = [request(), JSON.stringify(request())];
+  }
+  useSource(source);
+  useMarksOf(selection);
+  showMessage("warning", warnings.join("\n"));
+  const isFiltered = asked.query || asked.classes || asked.only_marked;
+  fill(byId("count"), element("b", {}, number(count)), isFiltered ? ` of ${plural(source.rows, "row")}` : count === 1 ? " row" : " rows");
+  byId("mark-all").hidden = !isFiltered || !count || asked.only_marked;
+  countClasses(selection, count ? new Promise((resolve) => (onRowsLoaded = resolve)) : null);
+  if (count) showState();
+  else if (source.rows) showState(element("h2", {}, "No rows match"), element("p", {}, "Try a wider query, or fewer classes."), clearButton());
+  else showState(element("h2", {}, "There are no rows here"), element("p", {}, "Another version may have some."));
+  showRows();
+}
+
+function useSource(source) {
+  showSource(source);
+  const key = JSON.stringify([source.columns, source.pictures]);
+  if (key === sourceKey) return;
+  sourceKey = key;
+  makeSidebar(source);
+  makeSwitches(source);
+  fill(byId("picture"), source.pictures.map((name) => element("option", { value: name }, name)));
+  byId("query").placeholder = `SQL after WHERE, such as: ${source.example}`;
+}
+
+/** A mistaken query is explained under its box, with the source's columns still in view. */
+async function showFailure(error, asked, signal) {
+  fill(byId("count"), "");
+  if (error.status === 422) {
+    showMessage("error", error.message);
+    showState(element("h2", {}, "That does not select any rows"), element("p", {}, "The reason is under the query."), clearButton());
+    const whole = await Selection.make({ ...asked, query: null, classes: null }, signal, select).catch(() => null);
+    if (!whole) return;
+    useSource(whole.source);
+    useMarksOf(whole);
+    countClasses(whole);
+    return;
+  }
+  if (!sourceKey || error.status === 404) fill(byId("source"), "Choose a version");
+  const isElsewhere = Object.keys(AS_OPENED).some((key) => asked[key] !== undefined);
+  const back = element("button", { onclick: () => go({ ...AS_OPENED, ...CLOSED, top: null }) }, "Back to what was opened");
+  const retry = element("button.primary", { onclick: select }, "Try again");
+  showState(element("h2", {}, "The rows cannot be shown"), element("p.error", {}, error.message), element("div", {}, retry, isElsewhere && back));
+}
+
+function clearButton() {
+  return element("button", { onclick: () => go({ ...CLOSED, query: null, classes: null, marked: null, top: null }) }, "Show all rows");
+}
+
+function showState(...parts) {
+  fill(byId("state"), parts).hidden = !parts.length;
+}
+
+function showMessage(kind = "", text = "") {
+  const [first, ...rest] = text.split("\n");
+  const message = fill(byId("message"), element("p", {}, first), rest.length > 0 && element("pre", {}, rest.join("\n")));
+  [message.className, message.hidden] = [kind, !text];
+  byId("query").setAttribute("aria-invalid", kind === "error");
+}
+
+function showChips() {
+  const chip = (text, onclick) => element("button.chip", { onclick, title: `Remove ${text}` }, element("span", {}, text), "×");
+  fill(
+    byId("chips"),
+    [...chosenClasses()].map(([column, name]) => chip(`${column}: ${name}`, () => chooseClass(column, null))),
+    state().marked && chip("marked", () => go({ marked: null, top: null })),
+  );
+}
+
+function showRows(wentBack = false) {
+  const { layout, picture, top = 0 } = state();
+  const { pictures, layers } = selection.source;
+  const isGrid = pictures.length > 0 && layout !== "table";
+  const chosen = pictures.includes(picture) ? picture : null;
+  byId("layout").hidden = !pictures.length;
+  for (const button of byId("layout").children) button.setAttribute("aria-pressed", (button.value === "grid") === isGrid);
+  Object.assign(byId("picture"), { hidden: !isGrid || pictures.length < 2, value: chosen ?? pictures[0] });
+  Object.assign(byId("size"), { hidden: !isGrid, value: tileSize() });
+  byId("overlays").hidden = !isGrid || !layers.length;
+  showSwitches();
+
+  const key = JSON.stringify(isGrid ? [chosen, thumbnailSide()] : "table");
+  if (key !== layoutKey && selection.count) {
+    layoutKey = key;
+    const made = isGrid ? gridLayout(selection, chosen === null ? null : selection.placeOf(chosen)) : tableLayout(selection);
+    scroller.show({ ...made, onSettled: () => onRowsLoaded() }, wentBack || !scroller.layout ? top : scroller.top);
+  } else if (scroller.layout) {
+    scroller.measure(wentBack ? top : undefined);
+  }
+  const closed = showDetail(selection);
+  if (closed !== null && scroller.layout) scroller.reveal(closed)?.focus({ preventScroll: true });
+  showMarks();
+}
+
+byId("search").onsubmit = (event) => {
+  event.preventDefault();
+  if (!selection) requestKey = null; // The same query, after a failure, is tried again.
+  go({ ...CLOSED, query: byId("query").value.trim(), top: null });
+};
+byId("query").oninput = (event) => {
+  const isCleared = !event.target.value && !event.inputType; // By the box's own button.
+  if (isCleared) byId("search").requestSubmit();
+};
+byId("jump").onsubmit = (event) => {
+  event.preventDefault();
+  const digits = byId("jump-to").value.replace(/\D/g, "");
+  if (!selection || !digits) return;
+  if (Number(digits) >= selection.source.rows) return toast(`There are only ${plural(selection.source.rows, "row")}, numbered from 0.`);
+  byId("jump").reset();
+  go({ ...CLOSED, row: Number(digits) });
+};
+byId("layout").onclick = ({ target }) => target.value && go({ layout: target.value === "table" ? "table" : null });
+byId("picture").onchange = ({ target }) => go({ picture: target.value });
+byId("size").oninput = ({ target }) => {
+  note({ size: target.valueAsNumber === USUAL_SIZE ? null : target.valueAsNumber });
+  show();
+};
+byId("theme").onclick = () => {
+  const isDark = (state().theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light")) === "dark";
+  note({ theme: isDark ? "light" : "dark" });
+  show();
+};
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target.matches("input, textarea") || document.querySelector("dialog[open]")) return;
+  event.preventDefault();
+  byId("query").focus();
+});
+
+watch(show);

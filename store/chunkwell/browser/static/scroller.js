@@ -1,0 +1,139 @@
+// Scrolls through any number of cells, of which only those near the screen exist.
+
+import { element, fill } from "./dom.js";
+import { Pages } from "./pages.js";
+
+// Browsers cannot lay out much more. Past it, the scroll bar only stands for the true offset.
+const TALLEST = 8_000_000;
+const END_ROOM = 72; // So that the bar of marks covers no row.
+
+export class Scroller {
+  #cells = new Map();
+  #offset = 0;
+  #setScrollTop = 0;
+
+  constructor(box, onMoved) {
+    Object.assign(this, { box, onMoved });
+    box.addEventListener("scroll", () => this.#onScroll());
+    box.addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
+    box.addEventListener("keydown", (event) => this.#onKey(event));
+    new ResizeObserver(() => this.layout && this.measure()).observe(box);
+  }
+
+  /**
+   * `layout` has: count, pageSize, className, an optional header, measure(width) giving cells across and
+   * a line's height, load(start, count, signal), cell(position), paint(cell, row or Error or undefined,
+   * retry), and onSettled(), which is called whenever the screen is full.
+   */
+  show(layout, top) {
+    this.clear();
+    this.layout = layout;
+    this.pages = new Pages(layout.pageSize, layout.load, () => this.#draw());
+    this.sheet = element(`div.sheet.${layout.className}`, { role: "list" });
+    this.spacer = element("div.spacer", {}, this.sheet);
+    fill(this.box, layout.header, this.spacer);
+    this.measure(top);
+  }
+
+  clear() {
+    this.pages?.want();
+    this.#cells.clear();
+    this.layout = null;
+    fill(this.box);
+  }
+
+  /** The first position that is mostly on the screen. */
+  get top() {
+    return this.layout ? Math.round(this.#offset / this.height) * this.across : 0;
+  }
+
+  /** Call it when sizes have changed. Without a `top`, the same rows stay on the screen. */
+  measure(top) {
+    const [first, across, height] = [this.top, this.across, this.height];
+    [this.across, this.height] = this.layout.measure(this.box.clientWidth);
+    this.visible = this.box.clientHeight - (this.layout.header?.offsetHeight ?? 0);
+    const total = Math.ceil(this.layout.count / this.across) * this.height + END_ROOM;
+    this.range = Math.max(total - this.visible, 0);
+    this.scale = total > TALLEST ? this.range / (TALLEST - this.visible) : 1;
+    this.spacer.style.height = `${Math.min(total, TALLEST)}px`;
+    this.sheet.style.setProperty("--across", this.across);
+    this.sheet.style.setProperty("--height", `${this.height}px`);
+    const isUnmoved = top === undefined && across === this.across && height === this.height;
+    this.#scrollTo(isUnmoved ? this.#offset : Math.floor((top ?? first) / this.across) * this.height);
+  }
+
+  /** Scrolls as little as it takes to have a cell on the screen, and gives that cell. */
+  reveal(position) {
+    const top = Math.floor(position / this.across) * this.height;
+    this.#scrollTo(Math.min(Math.max(this.#offset, top + this.height + END_ROOM - this.visible), top));
+    return this.#cells.get(position)?.cell;
+  }
+
+  #scrollTo(offset) {
+    this.#offset = Math.min(Math.max(offset, 0), this.range);
+    this.box.scrollTop = this.#offset / this.scale;
+    this.#setScrollTop = this.box.scrollTop;
+    this.#draw();
+    this.onMoved();
+  }
+
+  #onScroll() {
+    if (!this.layout || this.box.scrollTop === this.#setScrollTop) return;
+    this.#setScrollTop = this.box.scrollTop;
+    this.#offset = Math.min(Math.max(this.box.scrollTop * this.scale, 0), this.range);
+    this.#draw();
+    this.onMoved();
+  }
+
+  /** Left to the browser, a turn of the wheel would be scaled too, and would skip rows. */
+  #onWheel(event) {
+    if (!this.layout || this.scale === 1 || event.ctrlKey || event.shiftKey) return;
+    event.preventDefault();
+    const unit = [1, 32, this.visible][event.deltaMode];
+    this.box.scrollLeft += event.deltaX * unit;
+    this.#scrollTo(this.#offset + event.deltaY * unit);
+  }
+
+  #onKey(event) {
+    if (!this.layout || event.altKey || event.metaKey) return;
+    const { across, layout } = this;
+    const screen = across * Math.max(Math.floor(this.visible / this.height), 1);
+    const steps = { ArrowUp: -across, ArrowDown: across, PageUp: -screen, PageDown: screen, Home: -Infinity, End: Infinity };
+    if (!layout.header) Object.assign(steps, { ArrowLeft: -1, ArrowRight: 1 }); // A table scrolls sideways.
+    if (!Object.hasOwn(steps, event.key)) return;
+    event.preventDefault();
+    const focused = event.target.closest("[data-position]");
+    const isArrow = event.key.startsWith("Arrow");
+    const position = focused ? Number(focused.dataset.position) + steps[event.key] : this.top + (isArrow ? 0 : steps[event.key]);
+    this.reveal(Math.min(Math.max(position, 0), layout.count - 1))?.focus({ preventScroll: true });
+  }
+
+  #draw() {
+    const { across, height, layout } = this;
+    const at = (offset, round) => Math.min(Math.max(round(offset / height), 0) * across, layout.count);
+    const [top, bottom] = [this.#offset, this.#offset + this.visible];
+    const [first, end] = [at(top - this.visible / 2, Math.floor), at(bottom + this.visible / 2, Math.ceil)];
+    this.sheet.style.top = `${(first / across) * height - top + this.box.scrollTop}px`;
+    for (const [position, { cell }] of this.#cells) {
+      if (first <= position && position < end) continue;
+      if (cell.contains(document.activeElement)) this.box.focus({ preventScroll: true });
+      cell.remove();
+      this.#cells.delete(position);
+    }
+    const shown = [at(top, Math.floor), at(bottom, Math.ceil)];
+    const isWaiting = [shown[0], shown[1] - 1].some((position) => this.pages.at(position) === undefined);
+    this.pages.want(shown, ...(isWaiting ? [] : [[first, at(bottom + this.visible, Math.ceil)]]));
+    if (!isWaiting) layout.onSettled();
+    let before = null;
+    for (let position = first; position < end; position++) {
+      let entry = this.#cells.get(position);
+      if (!entry) {
+        this.#cells.set(position, (entry = { cell: layout.cell(position), row: null }));
+        before ? before.after(entry.cell) : this.sheet.prepend(entry.cell);
+      }
+      const row = this.pages.at(position);
+      if (entry.row !== row) layout.paint(entry.cell, (entry.row = row), () => this.pages.retry());
+      before = entry.cell;
+    }
+  }
+}

@@ -1,0 +1,56 @@
+// Calls the server. Aborting a call closes its connection, on which the server drops the work.
+
+const root = new URL("..", import.meta.url);
+
+export const isAbort = (error) => error.name === "AbortError";
+
+export async function call(name, values, signal) {
+  let response, text;
+  try {
+    const body = JSON.stringify(values);
+    response = await fetch(new URL(`call/${name}`, root), { method: "POST", body, signal });
+    text = await response.text();
+  } catch (error) {
+    throw isAbort(error) ? error : new Error("The server does not answer. Is it still running?");
+  }
+  if (response.ok) return JSON.parse(text);
+  const isOurs = response.headers.get("Content-Type")?.includes("json");
+  throw Object.assign(new Error(isOurs ? JSON.parse(text).error : text), { status: response.status });
+}
+
+/** The rows that the server found for a source, a query and classes. */
+export class Selection {
+  static async make(request, signal, onChanged) {
+    return Object.assign(new Selection(), await call("select", request, signal), { request, onChanged });
+  }
+
+  async call(name, values, signal) {
+    const send = () => call(name, { ...values, selection: this.id }, signal);
+    try {
+      return await send();
+    } catch (error) {
+      if (error.status !== 410) throw error;
+    }
+    // It has left the server's cache. If it comes back as other rows, the page starts again.
+    if ((await call("select", this.request, signal)).id === this.id) return send();
+    this.onChanged();
+    throw new DOMException("", "AbortError");
+  }
+
+  placeOf(column) {
+    return this.source.columns.findIndex(({ name }) => name === column);
+  }
+
+  fileUrl({ row, column }, isDecoded) {
+    return new URL(`file/${this.id}/${row}/${column}${isDecoded ? "?decoded" : ""}`, root);
+  }
+}
+
+/** Gives a function that aborts the signal it gave last, and gives a new one. */
+export function latest() {
+  let controller;
+  return () => {
+    controller?.abort();
+    return (controller = new AbortController()).signal;
+  };
+}

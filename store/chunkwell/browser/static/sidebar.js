@@ -1,0 +1,106 @@
+// The classes with their counts, and the list of columns.
+
+import { CLOSED, go, state } from "./address.js";
+import { byId, element, failure, fill, number, plural, spinner } from "./dom.js";
+import { isAbort, latest } from "./server.js";
+
+const FIRST_CLASSES = 12;
+const MORE_CLASSES = 200;
+const OPEN_COLUMNS = 4;
+const LISTED_COLUMNS = 300;
+const newSignal = latest();
+let sections = new Map();
+
+export const chosenClasses = () => new Map(Object.entries(state().classes ?? {}));
+
+/** A name of null takes the column's choice away. */
+export function chooseClass(column, name) {
+  const chosen = chosenClasses();
+  name === null ? chosen.delete(column) : chosen.set(column, name);
+  go({ ...CLOSED, classes: Object.fromEntries(chosen), top: null });
+}
+
+export function makeSidebar({ columns }) {
+  const labelled = columns.filter((one) => one.has_classes);
+  sections = new Map(labelled.map(({ name }, place) => [name, new ClassList(name, place < OPEN_COLUMNS)]));
+  fill(byId("classes"), [...sections.values()].map(({ root }) => root));
+  const more = columns.length - LISTED_COLUMNS;
+  const lines = columns.slice(0, LISTED_COLUMNS).map(({ name, kind }) => [
+    element("dt", { title: name }, name),
+    element("dd", { title: kind }, kind.split("(")[0]),
+  ]);
+  fill(byId("columns").querySelector("dl"), lines, more > 0 && element("dt.muted", {}, `and ${number(more)} more`));
+  byId("columns").hidden = false;
+}
+
+/** Counting reads whole columns, so it starts only once the rows on the screen are `ready`. */
+export function countClasses(selection, ready) {
+  const signal = newSignal();
+  for (const section of sections.values()) section.use(selection, signal, ready);
+}
+
+class ClassList {
+  #limit = FIRST_CLASSES;
+
+  constructor(column, isOpen) {
+    this.column = column;
+    this.list = element("div.class-list", {}, spinner());
+    const attributes = { type: "search", placeholder: "Find a class", "aria-label": `Find a class of ${column}`, hidden: true };
+    this.search = element("input", { ...attributes, oninput: () => this.#show() });
+    const heading = element("summary", { title: column }, element("h2", {}, column), element("span.muted", {}, "rows"));
+    this.root = element("details", { open: isOpen, data: { column }, ontoggle: () => this.#load() }, heading, this.search, this.list);
+  }
+
+  use(selection, signal, ready) {
+    Object.assign(this, { selection, signal, ready, isStale: true });
+    this.#load();
+  }
+
+  async #load() {
+    if (!this.root.open || !this.isStale) return;
+    const { selection, signal } = this;
+    this.isStale = false;
+    this.list.setAttribute("aria-busy", true);
+    try {
+      await this.ready;
+      this.classes = await selection.call("classes", { column: selection.placeOf(this.column) }, signal);
+      this.search.hidden = this.classes.length <= FIRST_CLASSES;
+      this.#show();
+    } catch (error) {
+      if (isAbort(error)) return;
+      fill(this.list, failure(error, () => this.use(selection, signal)));
+    }
+    this.list.removeAttribute("aria-busy");
+  }
+
+  #show() {
+    const [chosen, wanted] = [chosenClasses().get(this.column), this.search.value.trim().toLowerCase()];
+    const found = this.classes.filter(([name]) => name.toLowerCase().includes(wanted));
+    const shown = found.filter(([name], place) => place < this.#limit || name === chosen);
+    const most = this.classes[0]?.[2] || 1;
+    const line = ([name, colour, rows, count]) =>
+      element(
+        `button.class${rows ? "" : ".muted"}`,
+        {
+          "aria-pressed": `${name === chosen}`,
+          title: `${name}: ${plural(rows, "row")}${count === rows ? "" : `, ${plural(count, "object")}`}`,
+          style: { "--share": `${(100 * rows) / most}%` },
+          onclick: () => chooseClass(this.column, name === chosen ? null : name),
+        },
+        element("i.dot", { style: { background: this.selection.palette[colour] } }),
+        element("span", {}, name),
+        element("b", {}, number(rows)),
+      );
+    const showMore = () => {
+      this.#limit += MORE_CLASSES;
+      this.#show();
+    };
+    const more = found.length - shown.length;
+    fill(
+      this.list,
+      shown.map(line),
+      more > 0 && element("button.quiet", { onclick: showMore }, `${number(more)} more`),
+      !found.length && element("p.muted", {}, "No such class"),
+    );
+  }
+}

@@ -1,0 +1,62 @@
+// The menu of branches, tags, saved views and versions.
+
+import { CLOSED, go, state } from "./address.js";
+import { byId, element, failure, fill, plural, spinner } from "./dom.js";
+import { call, isAbort, latest } from "./server.js";
+
+export const AS_OPENED = { branch: null, version: null, tag: null, view: null };
+const menu = byId("sources");
+const newSignal = latest();
+
+export function showSource({ name, path, label, has_history }) {
+  fill(byId("name"), name).title = path;
+  document.title = `${name} · Chunkwell`;
+  fill(byId("source"), label).disabled = !has_history;
+}
+
+function choose(choice) {
+  menu.hidePopover();
+  go({ ...AS_OPENED, ...CLOSED, top: null, marked: null, ...choice });
+}
+
+function item(choice, label, ...details) {
+  const now = state();
+  const isChosen = Object.keys(AS_OPENED).every((key) => (now[key] ?? null) === (choice[key] ?? null));
+  const attributes = { "aria-pressed": `${isChosen}`, onclick: () => choose(choice) };
+  return element("button.item", attributes, element("span", {}, label), element("span.muted", {}, details.filter(Boolean).join(" · ")));
+}
+
+async function list() {
+  fill(menu, spinner());
+  try {
+    const { opened, branch, branches, tags, views, versions, problems } = await call("history", { branch: state().branch }, newSignal());
+    const group = (title, items) => items.length > 0 && element("section", {}, element("h2", {}, title), items);
+    const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+    const input = element("input", { type: "number", min: 0, required: true, placeholder: "Another version…", "aria-label": "Version" });
+    const onsubmit = (event) => {
+      event.preventDefault();
+      choose({ branch, version: input.valueAsNumber });
+    };
+    fill(
+      menu,
+      element("section", {}, item({}, "As opened", opened)),
+      group("Branches", branches.map((name) => item({ branch: name }, name))),
+      group("Tags", tags.map((tag) => item({ tag }, tag))),
+      group("Saved views", views.map((view) => item({ view }, view))),
+      group(
+        `Versions of ${branch}`,
+        versions.map(({ version, rows, time, message }) => item({ branch, version }, `Version ${version}`, plural(rows, "row"), when(time), message)),
+      ),
+      versions.at(-1)?.version !== 0 && element("form", { onsubmit }, input),
+      problems.map((message) => failure({ message })),
+    );
+  } catch (error) {
+    if (!isAbort(error)) fill(menu, item({}, "As opened"), failure(error, list));
+  }
+}
+
+menu.addEventListener("beforetoggle", (event) => {
+  if (event.newState !== "open") return;
+  menu.style.left = `${byId("source").getBoundingClientRect().left}px`;
+  list();
+});

@@ -1,0 +1,71 @@
+// The large picture of an open row: the browser's own players where they serve, or else ours.
+
+import { state } from "./address.js";
+import { byId, element, failure, fill } from "./dom.js";
+import { Player } from "./player.js";
+import { latest } from "./server.js";
+
+const stage = byId("stage");
+const newSignal = latest();
+let player = null;
+
+export function clearStage() {
+  for (const media of stage.querySelectorAll("video, audio")) {
+    media.onerror = null;
+    media.removeAttribute("src"); // Or it would go on downloading.
+    media.load();
+  }
+  player = null;
+  return newSignal();
+}
+
+export function togglePlaying() {
+  const media = stage.querySelector("video, audio");
+  if (!media) player?.toggle();
+  else media.paused ? media.play().catch(() => {}) : media.pause();
+}
+
+export function showOnStage(selection, sample, value) {
+  // A video's own player cannot draw layers, or stop at a given frame.
+  const isPlain = !selection.source.layers.length && !state().at;
+  if (value.role === "video" && value.is_file && isPlain) showVideo(selection, sample, value);
+  else showPictures(selection, sample, value);
+}
+
+async function showPictures(selection, sample, value, why = null) {
+  const signal = clearStage();
+  const own = (player = new Player(selection, sample, value, state(), signal));
+  const asVideo = () => showVideo(selection, sample, value);
+  const extras = [
+    value.role === "sound" && soundPlayer(selection, sample, value),
+    value.role === "video" && value.is_file && (why ? element("p.notes", {}, why) : element("button.quiet", { onclick: asVideo }, "Play the file")),
+  ];
+  // What is there stays a moment longer, so that going from row to row does not flash.
+  const started = own.start();
+  await Promise.race([started, new Promise((resolve) => setTimeout(resolve, stage.querySelector(".scene") ? 150 : 0))]);
+  if (!signal.aborted) fill(stage, own.parts, extras);
+}
+
+function showVideo(selection, sample, value) {
+  clearStage();
+  const byFrames = (why) => showPictures(selection, sample, value, why);
+  const refused = () => byFrames("This browser cannot play the file, so it is shown frame by frame.");
+  const video = element("video", {
+    src: selection.fileUrl(sample, false),
+    controls: true,
+    loop: true,
+    onerror: refused,
+    onloadedmetadata: () => video.videoWidth || refused(),
+  });
+  fill(stage, element("div.screen", {}, video), element("button.quiet", { onclick: () => byFrames() }, "Frame by frame"));
+}
+
+function soundPlayer(selection, sample, value) {
+  let isDecoded = !value.is_file;
+  const onerror = () => {
+    if (isDecoded) return audio.replaceWith(failure({ message: "The sound cannot be played." }));
+    audio.src = selection.fileUrl(sample, (isDecoded = true));
+  };
+  const audio = element("audio", { src: selection.fileUrl(sample, isDecoded), controls: true, onerror });
+  return audio;
+}

@@ -1,0 +1,118 @@
+"""Flattens a row's masks into one map of colours, at the size of the picture under them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkwell.display.annotations import Classes
+from chunkwell.display.layouts import Layout
+from chunkwell.display.rows import Row
+from chunkwell.schema import traits_of
+from chunkwell_encoders.base import Array, Shape
+from chunkwell_encoders.codecs.cropping import crop_nearest
+from chunkwell_encoders.format.parts import Cropped, Window
+
+COLOURS = 120
+_VOID, _ELEMENTS_AT_ONCE = 255, 1 << 25
+
+
+class Flat(NamedTuple):
+    """0 is background. Other numbers are classes, or for instances their places from 1."""
+
+    numbers: Array
+    instances: int | None = None
+
+    def colours(self, classes: Classes | None) -> Array:
+        """uint8: 0 for background, else 1 + 2 * the colour's number, and 1 more at an edge."""
+        numbers = self.numbers
+        if classes:
+            colours = np.array([0, *(one % COLOURS for one in classes.ids)], np.uint8)[numbers]
+        else:
+            colours = (numbers % COLOURS).astype(np.uint8)
+        is_edge = np.zeros(numbers.shape, bool)
+        for edges, values in (is_edge, numbers), (is_edge.T, numbers.T):
+            differs = values[1:] != values[:-1]
+            edges[1:] |= differs
+            edges[:-1] |= differs
+        result: Array = (2 * colours + 1 + is_edge) * (numbers != 0)
+        return result
+
+    def corners(self) -> Iterator[tuple[int, int, int]]:
+        """Each visible instance's place, and the row and column of its first pixel."""
+        found, firsts = np.unique(self.numbers, return_index=True)
+        for number, first in zip(found.tolist(), firsts.tolist(), strict=True):
+            if number:
+                yield number - 1, *divmod(first, self.numbers.shape[1])
+
+
+def flat_still(row: Row, name: str, window: Window) -> Flat:
+    """For a mask whose last two axes are the picture's. No full-size mask is made."""
+    shape = row.shape(name) or ()
+    if len(shape) == 2:
+        return _class_map(row.part(name, Cropped(window)))
+    read = window.shape if traits_of(row.schema[name]).tile_kind else window.size
+    step = max(_ELEMENTS_AT_ONCE // math.prod((*shape[1:-2], *read)), 1)
+    groups = (np.arange(first, min(first + step, shape[0])) for first in range(0, shape[0], step))
+    stacks: Iterator[Array] = (
+        row.part(name, Cropped(window, len(shape) - 2, 0, some)) for some in groups
+    )
+    if shape[:-2] == (1,) and getattr(row.schema[name], "dtype", None) != "bool":
+        if (only := next(stacks)[0]).max() > 1:
+            return _class_map(only)
+        stacks = iter([only[None]])
+    return _instances((plane for stack in stacks for plane in _planes(stack)), window.size)
+
+
+def flat_slices(
+    row: Row, name: str, layout: Layout, index: Sequence[slice], size: Shape
+) -> list[Flat] | None:
+    """For each slice that `index` takes of a video or volume. None if the mask has other axes."""
+    shape, depth = row.shape(name) or (), layout.depth
+    axes = [axis for axis in range(len(layout.shape)) if axis != layout.channels]
+    # None stands for the axis of instances. A volume may have an axis that its mask lacks.
+    patterns: list[Sequence[int | None]] = [axes, [None, *axes], axes[1:], axes[:-1]]
+    patterns += [[axes[0], None, *axes[1:]]]
+    for pattern in patterns if depth is not None else ():
+        sides = [None if axis is None else layout.shape[axis] for axis in pattern]
+        fits = len(sides) == len(shape) and all(map(_is_side, sides, shape))
+        if not (fits and {depth, *layout.plane} <= set(pattern)):
+            continue
+        taken = [
+            slice(0, n) if a is None else index[a] for a, n in zip(pattern, shape, strict=True)
+        ]
+        found = row.sliced(name, taken)
+        found = np.moveaxis(found, [pattern.index(a) for a in (depth, *layout.plane)], [0, -2, -1])
+        found = crop_nearest(found, Cropped(Window((0, 0), found.shape[-2:], size), found.ndim - 2))
+        if None in pattern:
+            return [_instances(iter(_planes(one)), size) for one in found]
+        return [_class_map(one.reshape(size)) for one in found]
+    return None
+
+
+def _is_side(wanted: int | None, side: int) -> bool:
+    return wanted in (None, side)
+
+
+def _planes(stack: Array) -> Array:
+    return stack.reshape(math.prod(stack.shape[:-2]), *stack.shape[-2:])
+
+
+def _class_map(classes: Array) -> Flat:
+    """255 is void, unless the mask has only that and 0."""
+    numbers = classes.astype(np.int64)
+    if (is_void := numbers == _VOID).any() and numbers[~is_void].any():
+        numbers[is_void] = 0
+    return Flat(numbers)
+
+
+def _instances(planes: Iterator[Array], size: Shape) -> Flat:
+    """Smaller ones lie on top."""
+    numbers, areas = np.zeros(math.prod(size), np.int32), np.full(math.prod(size), 1 << 62)
+    count = 0
+    for count, plane in enumerate(planes, 1):
+        pixels = np.flatnonzero(plane)
+        shown = pixels[areas[pixels] >= len(pixels)]
+        numbers[shown], areas[shown] = count, len(pixels)
+    return Flat(numbers.reshape(size), count)

@@ -1,0 +1,130 @@
+"""Reads as little of a row as showing it needs."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+
+from chunkwell.errors import CorruptionError, UsageError
+from chunkwell.read.batch import read_plan, split_rows
+from chunkwell.read.column_plan import ColumnPlan, Opened
+from chunkwell.read.column_view import ColumnView
+from chunkwell.read.fetch import Download
+from chunkwell.read.parts import of_parts
+from chunkwell.read.plan import NONE_OPENED, plan_rows
+from chunkwell.read.values import as_samples
+from chunkwell.read.views import View
+from chunkwell.schema import Column, traits_of
+from chunkwell.util.arguments import size_text
+from chunkwell.util.pool import Pool
+from chunkwell.util.threads import check_wanted
+from chunkwell_encoders.base import Array, Shape
+from chunkwell_encoders.format.parts import Part
+
+_Result = TypeVar("_Result")
+_MOST_BYTES = 1 << 30
+"""Nothing larger is decoded to be shown."""
+_WHOLE_BYTES, _AHEAD_BYTES, _REMOTE_THREADS = 4 << 20, 32 << 20, 8
+
+
+class Row:
+    """One row of a view. Each column is planned once, and a small value read once."""
+
+    def __init__(self, view: View, number: int, opened: Opened = NONE_OPENED) -> None:
+        self.table, self.schema, self.number = view.table, view.schema, number
+        self._opened, self._plans, self._values = opened, dict[str, ColumnPlan](), dict[str, Any]()
+
+    def plan(self, name: str) -> ColumnPlan:
+        check_wanted()
+        if name not in self._plans:
+            plan = plan_rows(self.table, np.array([self.number]), [name], self._opened)[name]
+            if plan.excerpts is not None and not traits_of(self.schema[name]).codec.is_indexed:
+                _check_fits(name, plan.decoded_sizes().item(0))  # A window is read for its shape.
+            self._plans[name] = as_samples(plan)
+        return self._plans[name]
+
+    def column(self, name: str) -> ColumnView:
+        return ColumnView(self.table, name)
+
+    def shape(self, name: str) -> Shape | None:
+        return self.plan(name).shapes()[0]
+
+    def size(self, name: str) -> int:
+        """About the bytes that the value takes in memory."""
+        traits = traits_of(self.schema[name])
+        if traits.tile_kind:
+            return math.prod(self.shape(name) or ()) * traits.codec.bytes_per_element
+        return int(self.plan(name).decoded_sizes()[0])
+
+    def value(self, name: str) -> Any:
+        if name in self._values:
+            return self._values[name]
+        _check_fits(name, size := self.size(name))
+        (found,) = split_rows(self.table, read_plan({name: self.plan(name)}), 1)
+        if size <= _WHOLE_BYTES:
+            self._values |= found
+        return found[name]
+
+    def part(self, name: str, part: Part) -> Array:
+        plan = of_parts(self.plan(name), [part])
+        _check_fits(name, plan.decoded_sizes().item(0))
+        found: Array = read_plan({name: plan})[name][0]
+        return found
+
+    def sliced(self, name: str, index: Sequence[slice]) -> Array:
+        """A slice with a start and a stop for each axis."""
+        size, shape = self.size(name), self.shape(name) or ()
+        if size <= _WHOLE_BYTES:
+            found = self.value(name)[(*index,)]
+        else:
+            traits = traits_of(self.schema[name])
+            # Without tiles, only the first axis can be read in part, and of a mask not even that.
+            axes = len(shape) if traits.tile_kind else int(traits.spatial == "array")
+            shares = [(one.stop - one.start) / side for one, side in zip(index, shape, strict=True)]
+            _check_fits(name, size * math.prod(shares[:axes]))
+            found = self.column(name)[(self.number, *index)]
+        return np.asarray(found)
+
+
+def _check_fits(name: str, size: float) -> None:
+    if size > _MOST_BYTES:
+        raise UsageError(
+            f"showing column {name!r} would take {size_text(size)}, over the limit of 1 GiB"
+        )
+
+
+def map_rows(
+    show: Callable[[Row], _Result], view: View, numbers: Sequence[int], wanted: Sequence[str]
+) -> Iterator[_Result]:
+    """Calls `show` on each row. From a remote store, small `wanted` samples come in one round."""
+    if not view.table.remote or not numbers:
+        yield from (show(Row(view, number)) for number in numbers)
+        return
+    opened = fetched_ahead(view, numbers, wanted)
+    with Pool[_Result]("show", _REMOTE_THREADS, _REMOTE_THREADS) as pool:
+        for result in pool.map(lambda number: show(Row(view, number, opened)), numbers):
+            check_wanted()
+            yield result
+
+
+def fetched_ahead(view: View, numbers: Sequence[int], wanted: Sequence[str]) -> Opened:
+    """The smallest columns that fit a budget. Damage is left for the rows that have it to find."""
+    with suppress(CorruptionError):
+        plans = [
+            plan
+            for name, plan in plan_rows(view.table, np.array(numbers, np.int64), wanted).items()
+            if plan.excerpts is None and _is_read_whole(view.table.schema[name], plan)
+        ]
+        sizes = np.array([plan.sizes()[:, 0].sum() for plan in plans])
+        order = sizes.argsort()
+        fitting = order[sizes[order].cumsum() <= _AHEAD_BYTES]
+        return Download(plans[place] for place in fitting).run().opened()
+    return NONE_OPENED
+
+
+def _is_read_whole(kind: Column, plan: ColumnPlan) -> bool:
+    traits = traits_of(kind)
+    is_in_parts = traits.codec.is_indexed or traits.spatial == "video"
+    return not is_in_parts and plan.sizes()[:, 0].max() <= _WHOLE_BYTES
