@@ -6,14 +6,14 @@ EXTRAS := arrays,audio,azure,browse,coco,events,gcs,http,images,lava,nifti,panda
 BUILD := pyproject.toml hatch_build.py $(wildcard encoders/chunkwell_encoders/kernels/c/*)
 CHUNKWELL_TEST_DATA ?= ../shared/data
 # The tests that need no framework, server or extra.
-CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|cloud|serving|tonic|scipy|zarr|h5py|pyarrow|imagecodecs|nibabel|pandas|yaml|_job\.py|lava' \
+CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|cloud|serving|tonic|scipy|zarr|h5py|pyarrow|imagecodecs|nibabel|pandas|yaml|brows|_job\.py|lava' \
 	--include 'test_*.py' tests/encoders tests/formats tests/store) tests/durability/test_every_byte.py
 REFERENCE_TESTS := tests/encoders/codecs tests/formats tests/store/read tests/store/spikes tests/store/stream/test_cropper.py \
 	tests/durability/test_every_byte.py
 CORE_TOOLS := hypothesis pycocotools pytest pytest-timeout pytest-xdist tifffile
 CLOUD_TESTS := tests/store/storage/test_conformance.py tests/store/storage/test_clouds.py \
 	tests/store/storage/test_progress.py
-LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure|query|video|audio) =/p' pyproject.toml \
+LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure|browse|query|video|audio) =/p' pyproject.toml \
 	| grep -o -E '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' | sort -u)
 
 # Modules are compiled when they are first used, once. Most of torch's and Ray's never are.
@@ -33,7 +33,7 @@ test-reference: .venv/ready
 
 test-oldest: .venv-oldest/ready minio azurite
 	@.venv-oldest/bin/pytest -q -n 2 $(CORE_TESTS) $(CLOUD_TESTS) tests/store/lava/test_process.py \
-		tests/store/curation/test_query.py
+		tests/store/curation/test_query.py tests/store/browser/test_routes.py tests/store/browser/test_jobs.py
 
 test-newest: .venv-newest/ready
 	@.venv-newest/bin/pytest -q -n 2 $(CORE_TESTS)
@@ -49,7 +49,7 @@ lint: .venv/ready
 
 bench: .venv/ready minio
 	$(BIN)/pip install -q --group bench
-	for name in engine opening limits loader crops spikes windows remote importing upkeep curation media; do \
+	for name in engine opening limits loader crops spikes windows remote importing upkeep curation media browse; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 # Some peers report usage by default, so they run where there is no network but loopback.

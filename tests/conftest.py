@@ -1,12 +1,14 @@
 import itertools
 import os
 from collections import Counter
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support", "crop_oracles")
 
+import browsing  # noqa: E402
 import clouds  # noqa: E402
 import servers  # noqa: E402
 from support import SCHEMA, SOAK, make_row, write  # noqa: E402
@@ -82,6 +84,13 @@ def container(azure_port):
 def cloud(request):
     """What `bucket` is, on each of S3, GCS and Azure."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def browse():
+    """Starts a dataset's server, and gives a client of it."""
+    with ExitStack() as stack:
+        yield lambda ds: browsing.Client(stack.enter_context(ds.browse(open=False)))
 
 
 @pytest.fixture

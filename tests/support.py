@@ -230,3 +230,7 @@ def peak_below(limit):
         assert tracemalloc.get_traced_memory()[1] <= limit
     finally:
         tracemalloc.stop()
+
+
+def files_under(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import chunkwell as cw
+from chunkwell.browser.server import Browser
 from chunkwell.cli.main import chunkwell as commands
 from chunkwell.curation.diff import Diff
 from chunkwell.errors import Conflict, Damage
@@ -27,7 +28,7 @@ from chunkwell.write.edits import Merged
 
 RECORD = Path(__file__).with_name("public_surface.txt")
 MODULES = ["", ".crops", ".samplers", ".spikes", ".torch", ".lava", ".ray"]
-RETURNED = [ColumnView, Stats, Skipped, Version, Collected, Damage, Conflict, Diff, Merged]
+RETURNED = [ColumnView, Stats, Skipped, Version, Collected, Damage, Conflict, Diff, Merged, Browser]
 NOT_MADE_BY_USERS = [cw.Dataset, cw.Writer, cw.WriteJob, *RETURNED]
 PROTOCOLS = re.compile("__(call|contains|enter|getitems?|iter|len)__")
 

@@ -41,7 +41,7 @@ def columns_json(source: Source) -> dict[str, Any]:
                 "names_objects": bool(
                     traits_of(kind).classes or traits_of(kind).spatial == "box records"
                 ),
-                "width": _width(kind),
+                "is_number": _is_number(kind),
             }
             for name, kind in schema.items()
         ],
@@ -62,11 +62,8 @@ def _example_query(schema: dict[str, Column]) -> str:
     return "_row % 2 = 0 ORDER BY _row DESC LIMIT 100"
 
 
-def _width(kind: Column) -> str:
-    traits = traits_of(kind)
-    if traits.export in ("json", "text") and traits.class_names is None:
-        return "text"
-    return "number" if traits.dtype and getattr(kind, "shape", None) == () else "short"
+def _is_number(kind: Column) -> bool:
+    return bool(traits_of(kind).dtype) and getattr(kind, "shape", None) == ()
 
 
 def _holds_pictures(source: Source, name: str) -> bool:
@@ -130,7 +127,7 @@ def _caption_columns(schema: dict[str, Column]) -> list[str]:
     kinds = sorted(schema.items(), key=lambda item: traits_of(item[1]).class_names is None)
     labels = [name for name, kind in kinds if has_classes(kind)]
     texts = [name for name, kind in kinds if traits_of(kind).export == "text"]
-    numbers = [name for name, kind in kinds if _width(kind) == "number"]
+    numbers = [name for name, kind in kinds if _is_number(kind)]
     return labels[:_CAPTION_COLUMNS] or [*texts, *numbers][:1]
 
 

@@ -16,7 +16,18 @@ from chunkwell.errors import ChunkwellError
 from chunkwell_encoders.base import Array
 
 _log = logging.getLogger("chunkwell")
-PALETTE = colours_of(np.arange(COLOURS)).astype(np.uint8)
+_LEAST_BRIGHTNESS = 150
+
+
+def _lightened(colours: Array) -> Array:
+    """Mixed with as much white as black text needs."""
+    brightness = colours @ [[0.299], [0.587], [0.114]]
+    white = np.maximum(_LEAST_BRIGHTNESS - brightness, 0) / (255 - brightness)
+    lighter: Array = (colours + white * (255 - colours)).astype(np.uint8)
+    return lighter
+
+
+PALETTE = _lightened(colours_of(np.arange(COLOURS)))
 _MASK_PALETTE = bytes(3) + PALETTE.repeat(2, 0).tobytes()
 _MASK_OPACITY = bytes([0, *[96, 255] * COLOURS])
 _ALWAYS_LOSSLESS_PIXELS, _NAME_CHARACTERS, _FARTHEST = 128 * 128, 60, 1e9

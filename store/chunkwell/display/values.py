@@ -18,7 +18,7 @@ from chunkwell.util.arguments import size_text
 from chunkwell_encoders.base import Array, Shape
 
 _BRIEF_BYTES, _LISTED_ELEMENTS, _MEASURED_ELEMENTS = 1 << 20, 1000, 1 << 25
-_CHARACTERS, _HEX_BYTES, _RECORDS = 100_000, 256, 200
+_CHARACTERS, _HEX_BYTES, _RECORDS, _LINE_WIDTH = 100_000, 256, 200, 46
 _CHILDREN, _INLINE_CHILDREN, _TREE_CHARACTERS = 200, 20, 10_000
 
 
@@ -59,7 +59,7 @@ def brief(row: Row, name: str, most: int) -> str | None:
 def _listed(values: Array) -> str:
     """Each number as the shortest text that gives it back."""
     return np.array2string(
-        values, 72, separator=", ", formatter={"all": str}, threshold=_LISTED_ELEMENTS
+        values, _LINE_WIDTH, separator=", ", formatter={"all": str}, threshold=_LISTED_ELEMENTS
     )
 
 
@@ -70,7 +70,8 @@ def facts_of(row: Row, name: str) -> dict[str, Any]:
     if shape is None:
         return {"tree": json_tree(None)}
     if role in ("image", "video", "events", "sound", "gallery"):
-        return {"facts": [("size", brief(row, name, 100)), *[("shape", str(shape))] * bool(shape)]}
+        shapes = [("shape", str(shape))] if len(shape) > 1 else []
+        return {"facts": [("size", brief(row, name, 100)), *shapes]}
     if role == "mask":
         return {"facts": [("shape", str(shape)), *_mask_values(row, name, shape)]}
     if traits.dtype and traits.classes is None:

@@ -55,7 +55,10 @@ async function load(wanted) {
     [shown, position] = [null, wanted.position ?? null];
     dialog.classList.add("plain");
     fill(byId("row-title"), `Row ${wanted.row ?? ""}`);
-    fill(byId("values"), failure(error, () => load(wanted)));
+    fill(
+      byId("values"),
+      failure(error, () => load(wanted)),
+    );
   }
   dialog.removeAttribute("aria-busy");
   showPlace();
@@ -63,7 +66,10 @@ async function load(wanted) {
 }
 
 function showPlace() {
-  const among = position === null ? "not among the results" : `${number(position + 1)} of ${number(selection.count)}`;
+  const among =
+    position === null
+      ? "not among the results"
+      : `${number(position + 1)} of ${number(selection.count)}`;
   const index = shown?.index == null ? "" : ` · row ${shown.index} of the dataset`;
   fill(byId("row-place"), shown && among + index);
   byId("previous").disabled = !position;
@@ -92,7 +98,11 @@ function showValues() {
 /** A small picture that puts its column on the stage. It loads once it is scrolled to. */
 function preview(name, sample, signal) {
   const onclick = () => go({ ...CLOSED, row: sample.row, column: name });
-  const button = element("button.preview", { onclick, title: "Show this large", "aria-label": `Show ${name}` });
+  const button = element("button.preview", {
+    onclick,
+    title: "Show this large",
+    "aria-label": `Show ${name}`,
+  });
   const observer = new IntersectionObserver(async (entries) => {
     if (!entries.at(-1).isIntersecting) return;
     observer.disconnect();
@@ -114,7 +124,8 @@ function stageColumn() {
   const name = [column, picture, ...shown.pictures].find((one) => shown.pictures.includes(one));
   if ("staged" in shown && name === shown.staged) return;
   shown.staged = name;
-  for (const section of byId("values").children) section.classList.toggle("staged", section.dataset.column === name);
+  for (const section of byId("values").children)
+    section.classList.toggle("staged", section.dataset.column === name);
   if (name === undefined) return void clearStage();
   const place = selection.placeOf(name);
   showOnStage(selection, { row: shown.row, column: place }, shown.columns[place]);
@@ -133,7 +144,7 @@ byId("previous").onclick = () => move(-1);
 byId("next").onclick = () => move(1);
 byId("mark-row").onclick = mark;
 byId("close").onclick = () => go(CLOSED);
-dialog.onclick = (event) => event.target === dialog && go(CLOSED);
+dialog.addEventListener("click", (event) => event.target === dialog && go(CLOSED));
 dialog.oncancel = (event) => {
   event.preventDefault();
   go(CLOSED);

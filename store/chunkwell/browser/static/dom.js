@@ -25,7 +25,8 @@ export function fill(parent, ...children) {
 
 export const number = (value) => value.toLocaleString("en-US");
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const spinner = () => element("span.spinner", { role: "progressbar", "aria-label": "Loading" });
+export const spinner = () =>
+  element("span.spinner", { role: "progressbar", "aria-label": "Loading" });
 
 export function failure(error, retry) {
   const again = retry && element("button", { onclick: retry }, "Try again");

@@ -8,11 +8,13 @@ import { sceneElement } from "./scene.js";
 export const USUAL_SIZE = 220;
 const CAPTION_HEIGHT = 30;
 const LINE_HEIGHT = 34;
-const WIDTHS = { number: "minmax(110px, 0.5fr)", short: "minmax(170px, 1fr)", text: "minmax(300px, 3fr)" };
+const CHARACTER_WIDTH = 8;
+const WIDEST_COLUMN = 460;
 
 export const tileSize = () => Math.min(Math.max(state().size ?? USUAL_SIZE, 120), 480);
 /** In steps, so that the server's cache serves sizes that are close. */
-export const thumbnailSide = () => Math.min(Math.ceil((1.15 * tileSize() * devicePixelRatio) / 128) * 128, 1024);
+export const thumbnailSide = () =>
+  Math.min(Math.ceil((1.15 * tileSize() * devicePixelRatio) / 128) * 128, 1024);
 
 export function gridLayout(selection, picture) {
   const side = thumbnailSide();
@@ -24,9 +26,13 @@ export function gridLayout(selection, picture) {
       const across = Math.max(Math.round(width / tileSize()), 1);
       return [across, Math.round((0.76 * width) / across) + CAPTION_HEIGHT];
     },
-    load: (start, count, signal) => selection.call("tiles", { start, count, side, picture }, signal),
+    load: (start, count, signal) =>
+      selection.call("tiles", { start, count, side, picture }, signal),
     cell: (position) => cell("div.tile", position),
-    paint: painter((tile) => tileParts(tile, selection.palette), (part) => element("div.card", {}, part)),
+    paint: painter(
+      (tile) => tileParts(tile, selection.palette),
+      (part) => element("div.card", {}, part),
+    ),
   };
 }
 
@@ -44,10 +50,19 @@ function tileParts({ row, error, scene, captions = [], badge }, palette) {
     element(
       "div.frame",
       {},
-      error ? failure({ message: error }) : scene ? sceneElement(scene, palette) : element("span.muted", {}, "No picture"),
-      element("div.badges", {}, badge && element("span", {}, badge), notes ? element("span.note", { title: notes }, notes) : null),
+      error
+        ? failure({ message: error })
+        : scene
+          ? sceneElement(scene, palette, true)
+          : element("span.muted", {}, "No picture"),
+      element(
+        "div.badges",
+        {},
+        badge && element("span", {}, badge),
+        notes ? element("span.note", { title: notes }, notes) : null,
+      ),
     ),
-    element("div.captions", {}, element("span.number", {}, row), labels),
+    element("div.captions", {}, labels, element("span.number", {}, `#${row}`)),
     tick(row),
   ];
 }
@@ -55,26 +70,66 @@ function tileParts({ row, error, scene, captions = [], badge }, palette) {
 export function tableLayout(selection) {
   const columns = selection.source.columns.slice(0, selection.source.table_columns);
   const more = selection.source.columns.length - columns.length;
-  const tracks = ["36px", "84px", ...columns.map(({ width }) => WIDTHS[width]), ...(more ? ["220px"] : [])];
-  const least = tracks.reduce((sum, track) => sum + Number(track.match(/\d+/)[0]), 0);
   const box = document.getElementById("rows");
-  box.style.setProperty("--tracks", tracks.join(" "));
-  box.style.setProperty("--least-width", `${least}px`);
-  const heads = columns.map(({ name, kind, width }) => element(`span.${width}`, { title: `${name}: ${kind}` }, name));
+  let isFitted = false;
+  // By the first rows to arrive, and then no more, so that the columns never jump.
+  const fit = (lines) => {
+    const widths = columns.map(({ name }, place) => {
+      const lengths = lines.map(
+        ({ cells }) => (cells[place].error ?? cells[place].text ?? "None").length,
+      );
+      return (
+        Math.round(
+          Math.min(Math.max(1.1 * name.length, ...lengths, 6) * CHARACTER_WIDTH, WIDEST_COLUMN),
+        ) + 28
+      );
+    });
+    if (more) widths.push(220);
+    box.style.setProperty(
+      "--tracks",
+      `36px 96px ${widths.map((width) => `minmax(${width}px, ${width}fr)`).join(" ")}`,
+    );
+    box.style.setProperty("--least-width", `${widths.reduce((sum, width) => sum + width, 132)}px`);
+    isFitted = lines.length > 0;
+  };
+  fit([]);
+  const heads = columns.map(({ name, kind, is_number }) =>
+    element(is_number ? "span.number" : "span", { title: `${name}: ${kind}` }, name),
+  );
   const rest = more ? element("span.muted", {}, `${number(more)} more: open a row`) : null;
   const text = ({ text, error }, place) => {
-    const kind = error ? "error" : text === null ? "muted" : columns[place].width;
+    const kind = error
+      ? "error"
+      : text === null
+        ? "muted"
+        : columns[place].is_number
+          ? "number"
+          : "words";
     return element(`span.${kind}`, { title: error ?? text }, error ?? text ?? "None");
   };
   return {
     className: "table",
     count: selection.count,
     pageSize: Math.min(Math.max(Math.round(500 / columns.length), 10), 50),
-    header: element("div.line.head", {}, element("span"), element("span.number", {}, "row"), heads, rest),
+    header: element(
+      "div.line.head",
+      {},
+      element("span"),
+      element("span.number", {}, "row"),
+      heads,
+      rest,
+    ),
     measure: () => [1, LINE_HEIGHT],
-    load: (start, count, signal) => selection.call("lines", { start, count }, signal),
+    async load(start, count, signal) {
+      const lines = await selection.call("lines", { start, count }, signal);
+      if (!isFitted) fit(lines);
+      return lines;
+    },
     cell: (position) => cell("div.line", position),
-    paint: painter(({ row, cells }) => [tick(row), element("span.number.muted", {}, row), cells.map(text)], (part) => part),
+    paint: painter(
+      ({ row, cells }) => [tick(row), element("span.number.muted", {}, row), cells.map(text)],
+      (part) => part,
+    ),
   };
 }
 
@@ -85,7 +140,8 @@ function cell(tag, position) {
     const row = Number(made.dataset.row);
     marks ? toggleMark(row, position, event.shiftKey) : go({ ...CLOSED, row });
   };
-  made.onclick = (event) => act(event, event.target.matches(".tick") || event.shiftKey || event.ctrlKey || event.metaKey);
+  made.onclick = (event) =>
+    act(event, event.target.matches(".tick") || event.shiftKey || event.ctrlKey || event.metaKey);
   made.onkeydown = (event) => {
     if (event.target !== made || !["Enter", " ", "m", "M"].includes(event.key)) return;
     event.preventDefault();
@@ -105,6 +161,11 @@ function painter(parts, wrap) {
 }
 
 function tick(row) {
-  const attributes = { role: "checkbox", tabindex: -1, "aria-checked": `${isMarked(row)}`, "aria-label": `Mark row ${row}` };
+  const attributes = {
+    role: "checkbox",
+    tabindex: -1,
+    "aria-checked": `${isMarked(row)}`,
+    "aria-label": `Mark row ${row}`,
+  };
   return element("button.tick", { ...attributes, title: "Mark. With Shift, mark up to here" });
 }

@@ -60,12 +60,25 @@ async function select() {
   useMarksOf(selection);
   showMessage("warning", warnings.join("\n"));
   const isFiltered = asked.query || asked.classes || asked.only_marked;
-  fill(byId("count"), element("b", {}, number(count)), isFiltered ? ` of ${plural(source.rows, "row")}` : count === 1 ? " row" : " rows");
+  fill(
+    byId("count"),
+    element("b", {}, number(count)),
+    isFiltered ? ` of ${plural(source.rows, "row")}` : count === 1 ? " row" : " rows",
+  );
   byId("mark-all").hidden = !isFiltered || !count || asked.only_marked;
   countClasses(selection, count ? new Promise((resolve) => (onRowsLoaded = resolve)) : null);
   if (count) showState();
-  else if (source.rows) showState(element("h2", {}, "No rows match"), element("p", {}, "Try a wider query, or fewer classes."), clearButton());
-  else showState(element("h2", {}, "There are no rows here"), element("p", {}, "Another version may have some."));
+  else if (source.rows)
+    showState(
+      element("h2", {}, "No rows match"),
+      element("p", {}, "Try a wider query, or fewer classes."),
+      clearButton(),
+    );
+  else
+    showState(
+      element("h2", {}, "There are no rows here"),
+      element("p", {}, "Another version may have some."),
+    );
   showRows();
 }
 
@@ -76,7 +89,10 @@ function useSource(source) {
   sourceKey = key;
   makeSidebar(source);
   makeSwitches(source);
-  fill(byId("picture"), source.pictures.map((name) => element("option", { value: name }, name)));
+  fill(
+    byId("picture"),
+    source.pictures.map((name) => element("option", { value: name }, name)),
+  );
   byId("query").placeholder = `SQL after WHERE, such as: ${source.example}`;
 }
 
@@ -85,8 +101,16 @@ async function showFailure(error, asked, signal) {
   fill(byId("count"), "");
   if (error.status === 422) {
     showMessage("error", error.message);
-    showState(element("h2", {}, "That does not select any rows"), element("p", {}, "The reason is under the query."), clearButton());
-    const whole = await Selection.make({ ...asked, query: null, classes: null }, signal, select).catch(() => null);
+    showState(
+      element("h2", {}, "The query has a mistake"),
+      element("p", {}, "It is explained under the query's box."),
+      clearButton(),
+    );
+    const whole = await Selection.make(
+      { ...asked, query: null, classes: null },
+      signal,
+      select,
+    ).catch(() => null);
     if (!whole) return;
     useSource(whole.source);
     useMarksOf(whole);
@@ -95,13 +119,25 @@ async function showFailure(error, asked, signal) {
   }
   if (!sourceKey || error.status === 404) fill(byId("source"), "Choose a version");
   const isElsewhere = Object.keys(AS_OPENED).some((key) => asked[key] !== undefined);
-  const back = element("button", { onclick: () => go({ ...AS_OPENED, ...CLOSED, top: null }) }, "Back to what was opened");
+  const back = element(
+    "button",
+    { onclick: () => go({ ...AS_OPENED, ...CLOSED, top: null }) },
+    "Back to what was opened",
+  );
   const retry = element("button.primary", { onclick: select }, "Try again");
-  showState(element("h2", {}, "The rows cannot be shown"), element("p.error", {}, error.message), element("div", {}, retry, isElsewhere && back));
+  showState(
+    element("h2", {}, "The rows cannot be shown"),
+    element("p.error", {}, error.message),
+    element("div", {}, retry, isElsewhere && back),
+  );
 }
 
 function clearButton() {
-  return element("button", { onclick: () => go({ ...CLOSED, query: null, classes: null, marked: null, top: null }) }, "Show all rows");
+  return element(
+    "button",
+    { onclick: () => go({ ...CLOSED, query: null, classes: null, marked: null, top: null }) },
+    "Show all rows",
+  );
 }
 
 function showState(...parts) {
@@ -110,16 +146,24 @@ function showState(...parts) {
 
 function showMessage(kind = "", text = "") {
   const [first, ...rest] = text.split("\n");
-  const message = fill(byId("message"), element("p", {}, first), rest.length > 0 && element("pre", {}, rest.join("\n")));
+  const listed = (line) => element(line.startsWith("  ") ? "code" : "span", {}, line.trim());
+  const message = fill(
+    byId("message"),
+    element("p", {}, first),
+    rest.length > 0 && element("div", {}, rest.map(listed)),
+  );
   [message.className, message.hidden] = [kind, !text];
   byId("query").setAttribute("aria-invalid", kind === "error");
 }
 
 function showChips() {
-  const chip = (text, onclick) => element("button.chip", { onclick, title: `Remove ${text}` }, element("span", {}, text), "×");
+  const chip = (text, onclick) =>
+    element("button.chip", { onclick, title: `Remove ${text}` }, element("span", {}, text), "×");
   fill(
     byId("chips"),
-    [...chosenClasses()].map(([column, name]) => chip(`${column}: ${name}`, () => chooseClass(column, null))),
+    [...chosenClasses()].map(([column, name]) =>
+      chip(`${column}: ${name}`, () => chooseClass(column, null)),
+    ),
     state().marked && chip("marked", () => go({ marked: null, top: null })),
   );
 }
@@ -130,8 +174,12 @@ function showRows(wentBack = false) {
   const isGrid = pictures.length > 0 && layout !== "table";
   const chosen = pictures.includes(picture) ? picture : null;
   byId("layout").hidden = !pictures.length;
-  for (const button of byId("layout").children) button.setAttribute("aria-pressed", (button.value === "grid") === isGrid);
-  Object.assign(byId("picture"), { hidden: !isGrid || pictures.length < 2, value: chosen ?? pictures[0] });
+  for (const button of byId("layout").children)
+    button.setAttribute("aria-pressed", (button.value === "grid") === isGrid);
+  Object.assign(byId("picture"), {
+    hidden: !isGrid || pictures.length < 2,
+    value: chosen ?? pictures[0],
+  });
   Object.assign(byId("size"), { hidden: !isGrid, value: tileSize() });
   byId("overlays").hidden = !isGrid || !layers.length;
   showSwitches();
@@ -139,8 +187,13 @@ function showRows(wentBack = false) {
   const key = JSON.stringify(isGrid ? [chosen, thumbnailSide()] : "table");
   if (key !== layoutKey && selection.count) {
     layoutKey = key;
-    const made = isGrid ? gridLayout(selection, chosen === null ? null : selection.placeOf(chosen)) : tableLayout(selection);
-    scroller.show({ ...made, onSettled: () => onRowsLoaded() }, wentBack || !scroller.layout ? top : scroller.top);
+    const made = isGrid
+      ? gridLayout(selection, chosen === null ? null : selection.placeOf(chosen))
+      : tableLayout(selection);
+    scroller.show(
+      { ...made, onSettled: () => onRowsLoaded() },
+      wentBack || !scroller.layout ? top : scroller.top,
+    );
   } else if (scroller.layout) {
     scroller.measure(wentBack ? top : undefined);
   }
@@ -162,23 +215,32 @@ byId("jump").onsubmit = (event) => {
   event.preventDefault();
   const digits = byId("jump-to").value.replace(/\D/g, "");
   if (!selection || !digits) return;
-  if (Number(digits) >= selection.source.rows) return toast(`There are only ${plural(selection.source.rows, "row")}, numbered from 0.`);
+  if (Number(digits) >= selection.source.rows)
+    return toast(`There are only ${plural(selection.source.rows, "row")}, numbered from 0.`);
   byId("jump").reset();
   go({ ...CLOSED, row: Number(digits) });
 };
-byId("layout").onclick = ({ target }) => target.value && go({ layout: target.value === "table" ? "table" : null });
+byId("layout").onclick = ({ target }) =>
+  target.value && go({ layout: target.value === "table" ? "table" : null });
 byId("picture").onchange = ({ target }) => go({ picture: target.value });
 byId("size").oninput = ({ target }) => {
   note({ size: target.valueAsNumber === USUAL_SIZE ? null : target.valueAsNumber });
   show();
 };
 byId("theme").onclick = () => {
-  const isDark = (state().theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light")) === "dark";
+  const isDark =
+    (state().theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light")) ===
+    "dark";
   note({ theme: isDark ? "light" : "dark" });
   show();
 };
 addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.matches("input, textarea") || document.querySelector("dialog[open]")) return;
+  if (
+    event.key !== "/" ||
+    event.target.matches("input, textarea") ||
+    document.querySelector("dialog[open]")
+  )
+    return;
   event.preventDefault();
   byId("query").focus();
 });

@@ -21,7 +21,12 @@ export function toggleMark(row, position, isRange = false) {
   const from = isRange ? anchor : null;
   anchor = position;
   if (from === null) change(() => ({ rows: [row], marked: !isMarked(row) }));
-  else change(() => ({ start: Math.min(from, position), stop: Math.max(from, position) + 1, marked: true }));
+  else
+    change(() => ({
+      start: Math.min(from, position),
+      stop: Math.max(from, position) + 1,
+      marked: true,
+    }));
 }
 
 function change(request) {
@@ -44,14 +49,18 @@ export function showMarks() {
     cell.querySelector(".tick").setAttribute("aria-checked", isOn);
   }
   const isOpenMarked = isMarked(state().row);
-  fill(byId("mark-row"), isOpenMarked ? "✓ Marked" : "Mark").setAttribute("aria-pressed", isOpenMarked);
+  fill(byId("mark-row"), isOpenMarked ? "✓ Marked" : "Mark").setAttribute(
+    "aria-pressed",
+    isOpenMarked,
+  );
   byId("marks").hidden = !marked.size;
   fill(byId("mark-count"), `${plural(marked.size, "row")} marked`);
   byId("only-marked").hidden = Boolean(state().marked);
 }
 
 byId("mark-all").onclick = () => change(() => ({ start: 0, stop: selection.count, marked: true }));
-byId("only-marked").onclick = () => go({ ...CLOSED, marked: true, query: null, classes: null, top: null });
+byId("only-marked").onclick = () =>
+  go({ ...CLOSED, marked: true, query: null, classes: null, top: null });
 
 byId("clear-marks").onclick = async () => {
   if (marked.size > ASK_ABOVE && !confirm(`Clear all ${plural(marked.size, "mark")}?`)) return;
@@ -64,7 +73,10 @@ byId("to-python").onclick = async () => {
   try {
     const { python } = await selection.call("marks", {});
     byId("snippet").value = python;
-    const isCopied = await navigator.clipboard.writeText(python).then(() => true, () => false);
+    const isCopied = await navigator.clipboard.writeText(python).then(
+      () => true,
+      () => false,
+    );
     fill(byId("copied"), isCopied ? "This is on your clipboard." : "Copy this into Python.");
     byId("python").showModal();
     byId("snippet").select();

@@ -24,7 +24,8 @@ export class Pages {
   want(...ranges) {
     const numbers = new Set();
     for (const [first, end] of ranges) {
-      for (let page = Math.floor(first / this.size); page * this.size < end; page++) numbers.add(page);
+      for (let page = Math.floor(first / this.size); page * this.size < end; page++)
+        numbers.add(page);
     }
     this.#wanted = [...numbers];
     for (const [page, controller] of this.#loading) {
@@ -47,14 +48,18 @@ export class Pages {
   }
 
   #start() {
-    const lacking = this.#wanted.filter((page) => !this.#loaded.has(page) && !this.#loading.has(page));
+    const lacking = this.#wanted.filter(
+      (page) => !this.#loaded.has(page) && !this.#loading.has(page),
+    );
     for (const page of lacking.slice(0, AT_ONCE - this.#loading.size)) this.#fetch(page);
   }
 
   async #fetch(page) {
     const controller = new AbortController();
     this.#loading.set(page, controller);
-    const found = await this.load(page * this.size, this.size, controller.signal).catch((error) => error);
+    const found = await this.load(page * this.size, this.size, controller.signal).catch(
+      (error) => error,
+    );
     if (controller.signal.aborted || isAbort(found)) return;
     this.#loading.delete(page);
     this.#loaded.set(page, found);

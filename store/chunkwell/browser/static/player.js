@@ -10,7 +10,8 @@ const STEPS = [100, 1e3, 5e3, 1e4, 2e4, 5e4, 1e5, 1e6]; // In microseconds.
 const MOST_EVENT_FRAMES_A_SECOND = 50;
 
 const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
-const duration = (us) => (us >= 1e6 ? `${+(us / 1e6).toFixed(3)} s` : `${+(us / 1e3).toFixed(1)} ms`);
+const duration = (us) =>
+  us >= 1e6 ? `${+(us / 1e6).toFixed(3)} s` : `${+(us / 1e3).toFixed(1)} ms`;
 
 export class Player {
   #run = 0; // Raised by each seek, play and pause, which ends the one before.
@@ -18,7 +19,16 @@ export class Player {
 
   /** `sample` has the row and the column's place. `start` has `at`, `depth` and `step` from the address. */
   constructor(selection, sample, { role, levels }, start, signal) {
-    Object.assign(this, { selection, sample, role, levels, signal, at: start.at, depth: start.depth, step: start.step });
+    Object.assign(this, {
+      selection,
+      sample,
+      role,
+      levels,
+      signal,
+      at: start.at,
+      depth: start.depth,
+      step: start.step,
+    });
     this.screen = element("div.screen", {}, spinner());
     this.notes = element("p.notes");
     this.controls = element("div.controls");
@@ -29,14 +39,19 @@ export class Player {
 
   /** Events play at once, unless the address names a moment. */
   async start() {
+    const hasMoment = this.at !== undefined;
     await this.#rebuild();
     const isCalm = matchMedia("(prefers-reduced-motion: reduce)").matches;
-    if (this.role === "events" && this.step === undefined && !isCalm) this.toggle();
+    if (this.role === "events" && !hasMoment && this.step !== 0 && !isCalm) this.toggle();
   }
 
   #fetch(at, count) {
     const { sample, depth, step, levels } = this;
-    return this.selection.call("frames", { ...sample, at, count, depth, step, levels }, this.signal);
+    return this.selection.call(
+      "frames",
+      { ...sample, at, count, depth, step, levels },
+      this.signal,
+    );
   }
 
   async #guarded(work) {
@@ -44,7 +59,11 @@ export class Player {
       await work(++this.#run);
     } catch (error) {
       this.#setPlaying(false);
-      if (!isAbort(error)) fill(this.screen, failure(error, () => this.#rebuild()));
+      if (!isAbort(error))
+        fill(
+          this.screen,
+          failure(error, () => this.#rebuild()),
+        );
     }
   }
 
@@ -66,7 +85,7 @@ export class Player {
     if (this.#isSeeking) return;
     this.#isSeeking = true;
     await this.#guarded(async (run) => {
-      for (let shown; shown !== this.at && run === this.#run; ) {
+      for (let shown; shown !== this.at && run === this.#run;) {
         await this.#draw((await this.#fetch((shown = this.at), 1)).scenes[0], run);
       }
       if (run === this.#run) this.#record();
@@ -85,7 +104,9 @@ export class Player {
       return this.#record();
     }
     if (this.layout?.duration && !this.step) {
-      this.step = STEPS.slice(0, -1).findLast((step) => step <= Math.min(this.layout.duration / 25, 5e4)) ?? STEPS[0];
+      this.step =
+        STEPS.slice(0, -1).findLast((step) => step <= Math.min(this.layout.duration / 25, 5e4)) ??
+        STEPS[0];
       await this.#rebuild();
     }
     if (this.layout?.depth == null || this.signal.aborted) return;
@@ -96,7 +117,12 @@ export class Player {
   async #play(run) {
     const { depth, sliders, rate } = this.layout;
     const length = sliders.find(([axis]) => axis === depth)[2] + 1;
-    const interval = this.step ? Math.max(this.step / 1000, this.layout.duration < 1e6 ? 60 : 1000 / MOST_EVENT_FRAMES_A_SECOND) : 1000 / rate;
+    const interval = this.step
+      ? Math.max(
+          this.step / 1000,
+          this.layout.duration < 1e6 ? 60 : 1000 / MOST_EVENT_FRAMES_A_SECOND,
+        )
+      : 1000 / rate;
     const fetchFrom = (index) => {
       const pending = this.#fetch(this.at.with(depth, index % length), BATCH);
       pending.catch(() => {}); // It is awaited later, or not at all.
@@ -135,8 +161,12 @@ export class Player {
     const isZoomed = this.screen.classList.toggle("zoomed");
     this.screen.style.setProperty("--zoom", isZoomed ? Math.max(3, this.width / before.width) : 1);
     const after = scene.getBoundingClientRect();
-    const shift = (at, side, size) => after[side] + ((at - before[side]) / before[size]) * after[size] - at;
-    this.screen.scrollBy(shift(event.clientX, "left", "width"), shift(event.clientY, "top", "height"));
+    const shift = (at, side, size) =>
+      after[side] + ((at - before[side]) / before[size]) * after[size] - at;
+    this.screen.scrollBy(
+      shift(event.clientX, "left", "width"),
+      shift(event.clientY, "top", "height"),
+    );
   }
 
   #setPlaying(isPlaying) {
@@ -152,7 +182,9 @@ export class Player {
         await this.#rebuild();
         if (!this.signal.aborted) this.#record();
       };
-      const items = options.map(([option, text]) => element("option", { value: option, selected: option === value }, text));
+      const items = options.map(([option, text]) =>
+        element("option", { value: option, selected: option === value }, text),
+      );
       return element("select", { "aria-label": label, onchange }, items);
     };
     this.sliders = sliders.map(([axis, label, max]) => {
@@ -160,20 +192,45 @@ export class Player {
         this.at = this.at.with(axis, event.target.valueAsNumber);
         this.#seek();
       };
-      const [input, output] = [element("input", { type: "range", min: 0, max, "aria-label": label, oninput }), element("output")];
-      return { axis, max, input, output, root: element("label.slider", {}, element("span", {}, label), input, output) };
+      const [input, output] = [
+        element("input", { type: "range", min: 0, max, "aria-label": label, oninput }),
+        element("output"),
+      ];
+      return {
+        axis,
+        max,
+        input,
+        output,
+        root: element("label.slider", {}, element("span", {}, label), input, output),
+      };
     });
     const canPlay = depth !== null || total > 0;
-    this.button = canPlay && element("button.play", { onclick: () => this.toggle(), title: "Space" }, "Play");
-    const steps = [[0, "All at once"], ...STEPS.filter((step) => step < total || step === this.step).map((step) => [step, `${duration(step)} a frame`])];
+    this.button =
+      canPlay && element("button.play", { onclick: () => this.toggle(), title: "Space" }, "Play");
+    const steps = [
+      [0, "All at once"],
+      ...STEPS.filter((step) => step < total || step === this.step).map((step) => [
+        step,
+        `${duration(step)} a frame`,
+      ]),
+    ];
     const changeStep = (step) => {
-      [this.at, this.step] = [[Math.floor(((this.at[0] ?? 0) * (this.step ?? 0)) / (step || 1))], step];
+      [this.at, this.step] = [
+        [Math.floor(((this.at[0] ?? 0) * (this.step ?? 0)) / (step || 1))],
+        step,
+      ];
     };
     fill(
       this.controls,
       this.button,
       this.sliders.map(({ root }) => root),
-      choices.length > 0 && menu("Axis", choices.map((axis) => [axis, `Along axis ${axis}`]), depth, (axis) => (this.depth = axis)),
+      choices.length > 0 &&
+        menu(
+          "Axis",
+          choices.map((axis) => [axis, `Along axis ${axis}`]),
+          depth,
+          (axis) => (this.depth = axis),
+        ),
       total > 0 && menu("Time a frame", steps, this.step ?? 0, changeStep),
     );
     this.#showPlace();
@@ -182,7 +239,10 @@ export class Player {
   #showPlace() {
     for (const { axis, max, input, output } of this.sliders) {
       const index = (input.value = this.at[axis]);
-      const text = this.role === "events" ? `${duration(index * this.step)} of ${duration(this.layout.duration)}` : `${number(index)} / ${number(max)}`;
+      const text =
+        this.role === "events"
+          ? `${duration(index * this.step)} of ${duration(this.layout.duration)}`
+          : `${number(index)} / ${number(max)}`;
       fill(output, text);
     }
   }

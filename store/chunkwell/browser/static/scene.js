@@ -7,20 +7,32 @@ const SVG = "http://www.w3.org/2000/svg";
 const SMALL_SIDE = 160;
 let [hidden, areNamesShown] = [[], true];
 
-export function sceneElement(scene, palette) {
+/** On a thumbnail, a name that would cover the same name is drawn once. */
+export function sceneElement(scene, palette, isThumbnail = false) {
   const [left, top, width, height] = scene.window;
   const layers = scene.layers.map((layer, place) => {
     const isFurther = scene.layers.slice(0, place).some((other) => other.boxes?.length);
-    const made = layer.mask ? element("img.mask", { src: layer.mask, alt: "" }) : shapes(layer, scene, palette);
+    const made = layer.mask
+      ? element("img.mask", { src: layer.mask, alt: "" })
+      : shapes(layer, scene, palette);
     made.classList.toggle("further", isFurther);
     made.dataset.layer = layer.column;
     return made;
   });
-  const names = scene.names
+  const overlap = ([name, , x, y], [other, , x1, y1]) =>
+    name === other && Math.abs(x - x1) < width / 5 && Math.abs(y - y1) < height / 10;
+  const apart = [];
+  for (const one of scene.names)
+    if (!isThumbnail || !apart.some((other) => overlap(one, other))) apart.push(one);
+  const names = apart
     .filter(([, , x, y]) => x < left + width && y < top + height)
     .map(([name, colour, x, y]) => {
       const [across, down] = [Math.max(x - left, 0) / width, Math.max(y - top, 0) / height];
-      const style = { "--x": `${100 * across}%`, "--y": `${100 * down}%`, background: palette[colour] };
+      const style = {
+        "--x": `${100 * across}cqw`,
+        "--y": `${100 * down}%`,
+        background: palette[colour],
+      };
       return element("span", { style }, name);
     });
   const made = element(
@@ -45,7 +57,8 @@ function shapes({ boxes = [], points = [] }, scene, palette) {
     path.setAttribute("d", d);
     if (colour) path.style.stroke = colour;
   };
-  for (const [, colour, x0, y0, x1, y1] of boxes) add("box", `M${x0} ${y0}H${x1}V${y1}H${x0}Z`, palette[colour]);
+  for (const [, colour, x0, y0, x1, y1] of boxes)
+    add("box", `M${x0} ${y0}H${x1}V${y1}H${x0}Z`, palette[colour]);
   const dots = (some) => some.map(([, , x, y]) => `M${x} ${y}h0`).join("");
   if (points.length) add("rim", dots(points));
   for (const colour of new Set(points.map((point) => point[1]))) {
@@ -67,7 +80,12 @@ export function makeSwitches({ layers, columns }) {
     element(
       "label.switch",
       { title: label },
-      element("input", { type: "checkbox", role: "switch", data, onchange: (event) => go(changes(event.target.checked)) }),
+      element("input", {
+        type: "checkbox",
+        role: "switch",
+        data,
+        onchange: (event) => go(changes(event.target.checked)),
+      }),
       element("span", {}, label),
     );
   const others = (name) => hidden.filter((other) => other !== name);
@@ -75,7 +93,11 @@ export function makeSwitches({ layers, columns }) {
   for (const place of document.querySelectorAll(".switches")) {
     fill(
       place,
-      layers.map((name) => toggle(name, { column: name }, (isOn) => ({ hidden: [...others(name), ...(isOn ? [] : [name])] }))),
+      layers.map((name) =>
+        toggle(name, { column: name }, (isOn) => ({
+          hidden: [...others(name), ...(isOn ? [] : [name])],
+        })),
+      ),
       hasNames && toggle("class names", {}, (isOn) => ({ names: isOn ? null : false })),
     );
   }
@@ -84,7 +106,8 @@ export function makeSwitches({ layers, columns }) {
 export function showSwitches() {
   [hidden, areNamesShown] = [state().hidden ?? [], state().names ?? true];
   for (const input of document.querySelectorAll(".switch input")) {
-    input.checked = "column" in input.dataset ? !hidden.includes(input.dataset.column) : areNamesShown;
+    input.checked =
+      "column" in input.dataset ? !hidden.includes(input.dataset.column) : areNamesShown;
   }
   hideLayers(document);
 }

@@ -59,13 +59,17 @@ export class Scroller {
     this.sheet.style.setProperty("--across", this.across);
     this.sheet.style.setProperty("--height", `${this.height}px`);
     const isUnmoved = top === undefined && across === this.across && height === this.height;
-    this.#scrollTo(isUnmoved ? this.#offset : Math.floor((top ?? first) / this.across) * this.height);
+    this.#scrollTo(
+      isUnmoved ? this.#offset : Math.floor((top ?? first) / this.across) * this.height,
+    );
   }
 
   /** Scrolls as little as it takes to have a cell on the screen, and gives that cell. */
   reveal(position) {
     const top = Math.floor(position / this.across) * this.height;
-    this.#scrollTo(Math.min(Math.max(this.#offset, top + this.height + END_ROOM - this.visible), top));
+    this.#scrollTo(
+      Math.min(Math.max(this.#offset, top + this.height + END_ROOM - this.visible), top),
+    );
     return this.#cells.get(position)?.cell;
   }
 
@@ -98,21 +102,34 @@ export class Scroller {
     if (!this.layout || event.altKey || event.metaKey) return;
     const { across, layout } = this;
     const screen = across * Math.max(Math.floor(this.visible / this.height), 1);
-    const steps = { ArrowUp: -across, ArrowDown: across, PageUp: -screen, PageDown: screen, Home: -Infinity, End: Infinity };
+    const steps = {
+      ArrowUp: -across,
+      ArrowDown: across,
+      PageUp: -screen,
+      PageDown: screen,
+      Home: -Infinity,
+      End: Infinity,
+    };
     if (!layout.header) Object.assign(steps, { ArrowLeft: -1, ArrowRight: 1 }); // A table scrolls sideways.
     if (!Object.hasOwn(steps, event.key)) return;
     event.preventDefault();
     const focused = event.target.closest("[data-position]");
     const isArrow = event.key.startsWith("Arrow");
-    const position = focused ? Number(focused.dataset.position) + steps[event.key] : this.top + (isArrow ? 0 : steps[event.key]);
+    const position = focused
+      ? Number(focused.dataset.position) + steps[event.key]
+      : this.top + (isArrow ? 0 : steps[event.key]);
     this.reveal(Math.min(Math.max(position, 0), layout.count - 1))?.focus({ preventScroll: true });
   }
 
   #draw() {
     const { across, height, layout } = this;
-    const at = (offset, round) => Math.min(Math.max(round(offset / height), 0) * across, layout.count);
+    const at = (offset, round) =>
+      Math.min(Math.max(round(offset / height), 0) * across, layout.count);
     const [top, bottom] = [this.#offset, this.#offset + this.visible];
-    const [first, end] = [at(top - this.visible / 2, Math.floor), at(bottom + this.visible / 2, Math.ceil)];
+    const [first, end] = [
+      at(top - this.visible / 2, Math.floor),
+      at(bottom + this.visible / 2, Math.ceil),
+    ];
     this.sheet.style.top = `${(first / across) * height - top + this.box.scrollTop}px`;
     for (const [position, { cell }] of this.#cells) {
       if (first <= position && position < end) continue;
@@ -121,7 +138,9 @@ export class Scroller {
       this.#cells.delete(position);
     }
     const shown = [at(top, Math.floor), at(bottom, Math.ceil)];
-    const isWaiting = [shown[0], shown[1] - 1].some((position) => this.pages.at(position) === undefined);
+    const isWaiting = [shown[0], shown[1] - 1].some(
+      (position) => this.pages.at(position) === undefined,
+    );
     this.pages.want(shown, ...(isWaiting ? [] : [[first, at(bottom + this.visible, Math.ceil)]]));
     if (!isWaiting) layout.onSettled();
     let before = null;

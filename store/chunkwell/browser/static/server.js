@@ -15,13 +15,18 @@ export async function call(name, values, signal) {
   }
   if (response.ok) return JSON.parse(text);
   const isOurs = response.headers.get("Content-Type")?.includes("json");
-  throw Object.assign(new Error(isOurs ? JSON.parse(text).error : text), { status: response.status });
+  throw Object.assign(new Error(isOurs ? JSON.parse(text).error : text), {
+    status: response.status,
+  });
 }
 
 /** The rows that the server found for a source, a query and classes. */
 export class Selection {
   static async make(request, signal, onChanged) {
-    return Object.assign(new Selection(), await call("select", request, signal), { request, onChanged });
+    return Object.assign(new Selection(), await call("select", request, signal), {
+      request,
+      onChanged,
+    });
   }
 
   async call(name, values, signal) {

@@ -22,14 +22,25 @@ export function chooseClass(column, name) {
 
 export function makeSidebar({ columns }) {
   const labelled = columns.filter((one) => one.has_classes);
-  sections = new Map(labelled.map(({ name }, place) => [name, new ClassList(name, place < OPEN_COLUMNS)]));
-  fill(byId("classes"), [...sections.values()].map(({ root }) => root));
+  sections = new Map(
+    labelled.map(({ name }, place) => [name, new ClassList(name, place < OPEN_COLUMNS)]),
+  );
+  fill(
+    byId("classes"),
+    [...sections.values()].map(({ root }) => root),
+  );
   const more = columns.length - LISTED_COLUMNS;
-  const lines = columns.slice(0, LISTED_COLUMNS).map(({ name, kind }) => [
-    element("dt", { title: name }, name),
-    element("dd", { title: kind }, kind.split("(")[0]),
-  ]);
-  fill(byId("columns").querySelector("dl"), lines, more > 0 && element("dt.muted", {}, `and ${number(more)} more`));
+  const lines = columns
+    .slice(0, LISTED_COLUMNS)
+    .map(({ name, kind }) => [
+      element("dt", { title: name }, name),
+      element("dd", { title: kind }, kind.split("(")[0]),
+    ]);
+  fill(
+    byId("columns").querySelector("dl"),
+    lines,
+    more > 0 && element("dt.muted", {}, `and ${number(more)} more`),
+  );
   byId("columns").hidden = false;
 }
 
@@ -45,10 +56,26 @@ class ClassList {
   constructor(column, isOpen) {
     this.column = column;
     this.list = element("div.class-list", {}, spinner());
-    const attributes = { type: "search", placeholder: "Find a class", "aria-label": `Find a class of ${column}`, hidden: true };
+    const attributes = {
+      type: "search",
+      placeholder: "Find a class",
+      "aria-label": `Find a class of ${column}`,
+      hidden: true,
+    };
     this.search = element("input", { ...attributes, oninput: () => this.#show() });
-    const heading = element("summary", { title: column }, element("h2", {}, column), element("span.muted", {}, "rows"));
-    this.root = element("details", { open: isOpen, data: { column }, ontoggle: () => this.#load() }, heading, this.search, this.list);
+    const heading = element(
+      "summary",
+      { title: column },
+      element("h2", {}, column),
+      element("span.muted", {}, "rows"),
+    );
+    this.root = element(
+      "details",
+      { open: isOpen, data: { column }, ontoggle: () => this.#load() },
+      heading,
+      this.search,
+      this.list,
+    );
   }
 
   use(selection, signal, ready) {
@@ -63,18 +90,28 @@ class ClassList {
     this.list.setAttribute("aria-busy", true);
     try {
       await this.ready;
-      this.classes = await selection.call("classes", { column: selection.placeOf(this.column) }, signal);
+      this.classes = await selection.call(
+        "classes",
+        { column: selection.placeOf(this.column) },
+        signal,
+      );
       this.search.hidden = this.classes.length <= FIRST_CLASSES;
       this.#show();
     } catch (error) {
       if (isAbort(error)) return;
-      fill(this.list, failure(error, () => this.use(selection, signal)));
+      fill(
+        this.list,
+        failure(error, () => this.use(selection, signal)),
+      );
     }
     this.list.removeAttribute("aria-busy");
   }
 
   #show() {
-    const [chosen, wanted] = [chosenClasses().get(this.column), this.search.value.trim().toLowerCase()];
+    const [chosen, wanted] = [
+      chosenClasses().get(this.column),
+      this.search.value.trim().toLowerCase(),
+    ];
     const found = this.classes.filter(([name]) => name.toLowerCase().includes(wanted));
     const shown = found.filter(([name], place) => place < this.#limit || name === chosen);
     const most = this.classes[0]?.[2] || 1;

@@ -21,18 +21,37 @@ function choose(choice) {
 
 function item(choice, label, ...details) {
   const now = state();
-  const isChosen = Object.keys(AS_OPENED).every((key) => (now[key] ?? null) === (choice[key] ?? null));
+  const isChosen = Object.keys(AS_OPENED).every(
+    (key) => (now[key] ?? null) === (choice[key] ?? null),
+  );
   const attributes = { "aria-pressed": `${isChosen}`, onclick: () => choose(choice) };
-  return element("button.item", attributes, element("span", {}, label), element("span.muted", {}, details.filter(Boolean).join(" · ")));
+  return element(
+    "button.item",
+    attributes,
+    element("span", {}, label),
+    element("span.muted", {}, details.filter(Boolean).join(" · ")),
+  );
 }
 
 async function list() {
   fill(menu, spinner());
   try {
-    const { opened, branch, branches, tags, views, versions, problems } = await call("history", { branch: state().branch }, newSignal());
-    const group = (title, items) => items.length > 0 && element("section", {}, element("h2", {}, title), items);
-    const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
-    const input = element("input", { type: "number", min: 0, required: true, placeholder: "Another version…", "aria-label": "Version" });
+    const { opened, branch, branches, tags, views, versions, problems } = await call(
+      "history",
+      { branch: state().branch },
+      newSignal(),
+    );
+    const group = (title, items) =>
+      items.length > 0 && element("section", {}, element("h2", {}, title), items);
+    const when = (time) =>
+      new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+    const input = element("input", {
+      type: "number",
+      min: 0,
+      required: true,
+      placeholder: "Another version…",
+      "aria-label": "Version",
+    });
     const onsubmit = (event) => {
       event.preventDefault();
       choose({ branch, version: input.valueAsNumber });
@@ -40,12 +59,23 @@ async function list() {
     fill(
       menu,
       element("section", {}, item({}, "As opened", opened)),
-      group("Branches", branches.map((name) => item({ branch: name }, name))),
-      group("Tags", tags.map((tag) => item({ tag }, tag))),
-      group("Saved views", views.map((view) => item({ view }, view))),
+      group(
+        "Branches",
+        branches.map((name) => item({ branch: name }, name)),
+      ),
+      group(
+        "Tags",
+        tags.map((tag) => item({ tag }, tag)),
+      ),
+      group(
+        "Saved views",
+        views.map((view) => item({ view }, view)),
+      ),
       group(
         `Versions of ${branch}`,
-        versions.map(({ version, rows, time, message }) => item({ branch, version }, `Version ${version}`, plural(rows, "row"), when(time), message)),
+        versions.map(({ version, rows, time, message }) =>
+          item({ branch, version }, `Version ${version}`, plural(rows, "row"), when(time), message),
+        ),
       ),
       versions.at(-1)?.version !== 0 && element("form", { onsubmit }, input),
       problems.map((message) => failure({ message })),

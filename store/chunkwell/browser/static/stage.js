@@ -38,18 +38,26 @@ async function showPictures(selection, sample, value, why = null) {
   const asVideo = () => showVideo(selection, sample, value);
   const extras = [
     value.role === "sound" && soundPlayer(selection, sample, value),
-    value.role === "video" && value.is_file && (why ? element("p.notes", {}, why) : element("button.quiet", { onclick: asVideo }, "Play the file")),
+    value.role === "video" &&
+      value.is_file &&
+      (why
+        ? element("p.notes", {}, why)
+        : element("button.quiet", { onclick: asVideo }, "Play the file")),
   ];
   // What is there stays a moment longer, so that going from row to row does not flash.
   const started = own.start();
-  await Promise.race([started, new Promise((resolve) => setTimeout(resolve, stage.querySelector(".scene") ? 150 : 0))]);
+  await Promise.race([
+    started,
+    new Promise((resolve) => setTimeout(resolve, stage.querySelector(".scene") ? 150 : 0)),
+  ]);
   if (!signal.aborted) fill(stage, own.parts, extras);
 }
 
 function showVideo(selection, sample, value) {
   clearStage();
   const byFrames = (why) => showPictures(selection, sample, value, why);
-  const refused = () => byFrames("This browser cannot play the file, so it is shown frame by frame.");
+  const refused = () =>
+    byFrames("This browser cannot play the file, so it is shown frame by frame.");
   const video = element("video", {
     src: selection.fileUrl(sample, false),
     controls: true,
@@ -57,7 +65,11 @@ function showVideo(selection, sample, value) {
     onerror: refused,
     onloadedmetadata: () => video.videoWidth || refused(),
   });
-  fill(stage, element("div.screen", {}, video), element("button.quiet", { onclick: () => byFrames() }, "Frame by frame"));
+  fill(
+    stage,
+    element("div.screen", {}, video),
+    element("button.quiet", { onclick: () => byFrames() }, "Frame by frame"),
+  );
 }
 
 function soundPlayer(selection, sample, value) {
@@ -66,6 +78,10 @@ function soundPlayer(selection, sample, value) {
     if (isDecoded) return audio.replaceWith(failure({ message: "The sound cannot be played." }));
     audio.src = selection.fileUrl(sample, (isDecoded = true));
   };
-  const audio = element("audio", { src: selection.fileUrl(sample, isDecoded), controls: true, onerror });
+  const audio = element("audio", {
+    src: selection.fileUrl(sample, isDecoded),
+    controls: true,
+    onerror,
+  });
   return audio;
 }

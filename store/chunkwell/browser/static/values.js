@@ -8,12 +8,31 @@ const OPEN_CHILDREN = 8;
 /** `loadTree(path, start)` gives more of a JSON value. */
 export function valueParts({ error, facts = [], text, code, table, tree }, loadTree) {
   if (error) return failure({ message: error });
-  const line = (cells, tag) => element("tr", {}, cells.map((cell) => element(tag, {}, cell)));
+  const line = (cells, tag) =>
+    element(
+      "tr",
+      {},
+      cells.map((cell) => element(tag, {}, cell)),
+    );
   return [
     text !== undefined && element("p.text", {}, text),
-    facts.length > 0 && element("dl", {}, facts.map(([name, fact]) => [element("dt", {}, name), element("dd", {}, fact)])),
+    facts.length > 0 &&
+      element(
+        "dl",
+        {},
+        facts.map(([name, fact]) => [element("dt", {}, name), element("dd", {}, fact)]),
+      ),
     code !== undefined && element("pre", {}, code),
-    table && element("div.records", {}, element("table", {}, table.map((cells, place) => line(cells, place ? "td" : "th")))),
+    table &&
+      element(
+        "div.records",
+        {},
+        element(
+          "table",
+          {},
+          table.map((cells, place) => line(cells, place ? "td" : "th")),
+        ),
+      ),
     tree && element("div.tree", {}, branch(null, tree, [], loadTree)),
   ];
 }
@@ -26,7 +45,8 @@ function branch(key, node, path, loadTree) {
 
   const [children, rest] = [element("div.children"), element("div.children")];
   const add = (more) => {
-    for (const [name, child] of more) children.append(branch(name, child, [...path, children.childElementCount], loadTree));
+    for (const [name, child] of more)
+      children.append(branch(name, child, [...path, children.childElementCount], loadTree));
     const left = node.count - children.childElementCount;
     fill(rest, left > 0 && element("button.quiet", { onclick: load }, `${number(left)} more`));
   };
@@ -38,9 +58,20 @@ function branch(key, node, path, loadTree) {
       if (!isAbort(error)) fill(rest, failure(error, load));
     }
   };
-  const size = element("span.muted", {}, isObject ? `{${plural(node.count, "key")}}` : `[${plural(node.count, "item")}]`);
-  const isOpen = !path.length || (node.children.length === node.count && node.count <= OPEN_CHILDREN);
-  const made = element("details", { open: isOpen }, element("summary", {}, label, size), children, rest);
+  const size = element(
+    "span.muted",
+    {},
+    isObject ? `{${plural(node.count, "key")}}` : `[${plural(node.count, "item")}]`,
+  );
+  const isOpen =
+    !path.length || (node.children.length === node.count && node.count <= OPEN_CHILDREN);
+  const made = element(
+    "details",
+    { open: isOpen },
+    element("summary", {}, label, size),
+    children,
+    rest,
+  );
   add(node.children);
   if (!node.children.length) made.addEventListener("toggle", load, { once: true });
   return made;

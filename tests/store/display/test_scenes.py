@@ -1,0 +1,193 @@
+import numpy as np
+import pytest
+
+import chunkwell as cw
+from chunkwell.browser.wire import scene_json
+from chunkwell.display import masks, rows, scenes
+from chunkwell.display.layouts import has_picture
+from chunkwell.display.rows import Row
+from chunkwell.display.scenes import Framing, main_column, scenes_of
+from chunkwell.read.views import view_of
+from support import events, noise, peak_below, turned, write
+
+PETS = cw.Labels({3: "cat", 9: "dog"})
+PHOTO = cw.Image(), noise(40, 60, 3)
+
+
+@pytest.fixture
+def row(new_path):
+    def make(**columns):
+        schema = {name: kind for name, (kind, _) in columns.items()}
+        ds = write(new_path(), schema, [{name: value for name, (_, value) in columns.items()}])
+        return Row(view_of(ds), 0)
+
+    return make
+
+
+def scene_of(row, side=4096, **framing):
+    (scene,) = scenes_of(row, main_column(row), Framing(side, **framing))
+    return scene
+
+
+def stack():
+    found = np.zeros((3, 40, 60), bool)
+    found[0, 10:14, 20:24], found[1, 4:30, 8:40], found[2, 32:, 50:] = True, True, True
+    return found
+
+
+@pytest.mark.parametrize("tile", [None, (16, 16)])
+@pytest.mark.parametrize("side", [60, 30])
+def test_small_instances_lie_on_large_ones_at_any_size(row, monkeypatch, tile, side):
+    monkeypatch.setattr(masks, "_ELEMENTS_AT_ONCE", 2 * 40 * 60)
+    scene = scene_of(
+        row(image=PHOTO, masks=(cw.Mask(tile=tile), stack()), labels=(PETS, [9, 3, 9])), side
+    )
+    expected = np.zeros((40, 60), int)
+    for number in 1, 2, 0:
+        expected[stack()[number]] = number + 1
+    ((_, flat, classes),) = scene.masks
+    assert (flat.numbers == (expected if side == 60 else expected[1::2, 1::2])).all()
+    assert classes.names == ["dog", "cat", "dog"]
+    assert scene_json(scene, True, 9)["names"] == [
+        ["dog", 9, 20, 10],
+        ["cat", 3, 8, 4],
+        ["dog", 9, 50, 32],
+    ]
+    assert set(np.unique((flat.colours(classes)[flat.numbers == 2] - 1) // 2)) == {3}
+
+
+def test_a_turned_photo_is_shown_as_it_is_read(row):
+    one = row(image=(cw.Image(), turned(noise(40, 60, 3), 6, "jpeg")))
+    assert (scene_of(one).pixels == one.value("image")).all()
+    assert scene_of(one, 30).pixels.shape == (30, 20, 3)
+
+
+def test_255_is_void_unless_it_is_the_only_class(row):
+    classes = np.zeros((40, 60), np.uint8)
+    classes[:5] = 255
+    assert (
+        scene_of(row(image=PHOTO, seg=(cw.Mask("uint8"), classes))).masks[0][1].numbers == classes
+    ).all()
+    classes[9] = 7
+    found = scene_of(row(image=PHOTO, seg=(cw.Mask("uint8"), classes))).masks[0][1].numbers
+    assert (found == np.where(classes == 7, 7, 0)).all()
+
+
+def test_each_set_of_boxes_takes_its_own_labels_and_bad_ones_are_counted(row):
+    boxes = cw.Boxes("cxcywh"), [[10, 20, 4, 6], [np.nan, 1, 1, 1], [5, 5, -2, 1]]
+    one = row(
+        image=PHOTO,
+        boxes=boxes,
+        pred_boxes=boxes,
+        other_boxes=boxes,
+        pred_labels=(PETS, [9] * 3),
+        labels=(PETS, [3] * 3),
+        points=(cw.Keypoints(2), [[[1, 2, 2], [3, 4, 0]]]),
+    )
+    found = scene_json(scene_of(one), True, 9)
+    assert [layer.get("boxes") or layer["points"] for layer in found["layers"]] == [
+        *([[0, colour, 8, 17, 12, 23]] for colour in (3, 9, 1)),
+        [[0, 1, 1, 2]],
+    ]
+    assert [name for name, *_ in found["names"]] == ["cat", "dog"]
+    assert found["notes"][0].startswith("2 of boxes cannot be drawn")
+    assert "first 1 of 3 boxes" in scene_json(scene_of(one), True, 1)["notes"]
+
+
+def test_layers_that_do_not_fit_are_not_drawn(row):
+    one = row(
+        image=PHOTO,
+        small=(cw.Image(), noise(20, 30)),
+        masks=(cw.Mask(), np.ones((1, 60, 40), bool)),
+        boxes=(cw.Boxes(), [[1, 2, 3, 4]]),
+    )
+    main, (small,) = scene_of(one), scenes_of(one, "small", Framing(99))
+    assert not main.masks and main.notes == ["masks has shape (1, 60, 40), which does not fit"]
+    assert len(main.objects) == 1 and not small.objects
+
+
+@pytest.mark.parametrize("tile", [None, (8, 8, 8)])
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_a_volume_and_its_mask_are_sliced_alike(row, monkeypatch, tile, depth):
+    monkeypatch.setattr(rows, "_WHOLE_BYTES", 0 if tile else 1 << 20)
+    volume = noise(10, 12, 14).astype(np.int16)
+    one = row(
+        ct=(cw.Tensor("int16", tile=tile), volume), seg=(cw.Mask("uint8", tile=tile), volume % 3)
+    )
+    found = scenes_of(one, "ct", Framing(99, [7] * 3, depth, 16, (0, 255)))
+    assert len(found) == volume.shape[depth] - 7
+    for index, scene in enumerate(found, 7):
+        assert abs(scene.pixels[..., 1] - volume.take(index, depth)).max() <= 1
+        assert (scene.masks[0][1].numbers == volume.take(index, depth) % 3).all()
+
+
+@pytest.mark.parametrize("axes", ["thw", "tnhw", "nthw", "hw"])
+def test_a_frame_has_its_own_masks(row, axes):
+    frames, moving = noise(5, 16, 24, 3), noise(5, 16, 24) > 128
+    mask = {"thw": moving, "tnhw": moving[:, None], "nthw": moving[None], "hw": moving[0]}[axes]
+    one = row(video=(cw.Video(), frames), mask=(cw.Mask(), mask))
+    for index, scene in enumerate(scenes_of(one, "video", Framing(99, [2, 0, 0, 0], None, 2)), 2):
+        assert (scene.pixels == frames[index]).all()
+        assert (scene.masks[0][1].numbers == moving[index if "t" in axes else 0]).all()
+
+
+def test_which_tensors_are_pictures(row):
+    shapes = [
+        (),
+        (100,),
+        (100, 4),
+        (0, 9, 9),
+        (9, 9),
+        (9, 9, 3),
+        (3, 9, 9),
+        (2, 9, 9, 9),
+        (9, 9, 9, 20),
+    ]
+    one = row(**{str(shape): (cw.Tensor("uint8"), noise(*shape)) for shape in shapes})
+    assert [shape for shape in shapes if has_picture(one, str(shape))] == shapes[4:]
+    (planar,) = scenes_of(one, "(3, 9, 9)", Framing(99))
+    assert (planar.pixels == noise(3, 9, 9).transpose(1, 2, 0)).all()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16", "complex64"])
+def test_values_that_are_not_finite_leave_the_rest_visible(row, dtype):
+    values = np.tile([2.0, 4, np.nan, np.inf, 3, 3, 3, 3], (8, 1))
+    assert scene_of(row(x=(cw.Tensor(dtype), values))).pixels[0, :5, 0].tolist() == [
+        0,
+        255,
+        0,
+        255,
+        127,
+    ]
+
+
+def test_of_a_huge_picture_only_a_region_is_read(row, monkeypatch):
+    monkeypatch.setattr(scenes, "_WHOLE_PIXELS", 10_000)
+    monkeypatch.setattr(scenes, "_REGION_SIDES", (20, 50))
+    picture = noise(1000, 2000)
+    one = row(image=(cw.Image(tile=(100, 100), format="raw"), picture))
+    assert (scene_of(one, 64).pixels[..., 0] == picture[490:510, 990:1010]).all()
+    with peak_below(picture.size // 4):
+        scene = scene_of(one, at=[100, 5000])
+    assert (scene.pixels[..., 0] == picture[100:150, 1950:]).all()
+    assert scene.window.origin == (100, 1950) and scene.notes == ["50 × 50 of 2,000 × 1,000 pixels"]
+
+
+def test_a_long_recording_shows_its_start_with_the_boxes_of_that_time(row, monkeypatch):
+    monkeypatch.setattr(scenes, "_EVENTS_SUMMED", (10, 10))
+    recording, fields = events(1000), [(name, "i8") for name in ("t", *"xywh", "class_id")]
+    boxes = np.array([(0, 1, 2, 3, 4, 5), (200_000, 9, 9, 1, 1, 6)], fields)
+    one = row(events=(cw.Events((34, 34, 2)), recording), boxes=(cw.Records(fields), boxes))
+    scene = scene_of(one)
+    assert set(map(tuple, np.argwhere(scene.pixels.any(2)))) == set(
+        recording[:10][["y", "x"]].tolist()
+    )
+    assert scene.notes == ["first 10 of 1,000 events"]
+    assert scene.objects[0].coordinates.tolist() == [[1, 2, 4, 6]]
+    assert scene_of(one, times=(199_000, 1001)).objects[0].classes.names == ["6"]
+
+
+def test_a_value_past_the_limit_is_refused_before_it_is_decoded(row, monkeypatch):
+    monkeypatch.setattr(rows, "_MOST_BYTES", 1000)
+    with pytest.raises(cw.UsageError, match=r"'x' would take .* over the limit"):
+        scene_of(row(x=(cw.Tensor("uint8"), noise(90, 90))))

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+import chunkwell as cw
+from chunkwell.display import values
+from chunkwell.display.rows import Row
+from chunkwell.display.values import brief, facts_of, json_tree
+from chunkwell.read.column_view import view_of_column
+from support import noise
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "text"),
+    [
+        (cw.Tensor("float32", ()), np.float32(0.1), "0.1"),
+        (cw.Tensor("uint64", (2,)), [2**64 - 1, 0], "[18446744073709551615, 0]"),
+        (cw.Tensor("bool", ()), True, "True"),
+        (cw.Tensor("int8"), np.zeros((7, 7), np.int8), "int8 (7, 7)"),
+        (cw.Json(), {"é": [None, True]}, '{"é": [null, true]}'),
+        (cw.Json(), None, "null"),
+        (cw.Text(nullable=True), None, None),
+        (cw.Text(), "a\n" + "b" * 99, "a " + "b" * 35 + "..."),
+        (cw.Image(), noise(4, 6), "6 × 4"),
+        (cw.Label(["a", "b"]), "b", "b"),
+    ],
+)
+def test_a_cell_says_its_value(column, kind, value, text):
+    assert brief(Row(view_of_column(column(kind, value)), 0), "x", 40) == text
+
+
+def test_a_tensors_range_is_exact_and_counts_what_is_not_finite(column):
+    stored = column(cw.Tensor("float32"), np.float32([[0.1, np.nan], [np.inf, -3]]))
+    assert dict(facts_of(Row(view_of_column(stored), 0), "x")["facts"]) == {
+        "shape": "(2, 2)",
+        "range": "-3.0 to 0.1",
+        "mean": "-1.45",
+        "NaN or infinite": "2",
+    }
+    stored = column(cw.Tensor("int64"), [2**62 + 1, -5])
+    assert ("range", f"-5 to {2**62 + 1}") in facts_of(Row(view_of_column(stored), 0), "x")["facts"]
+
+
+def test_a_range_of_part_of_a_tensor_says_which(column, monkeypatch):
+    monkeypatch.setattr(values, "_MEASURED_ELEMENTS", 40)
+    stored = column(cw.Tensor("int64"), np.arange(160).reshape(8, 4, 5))
+    facts = dict(facts_of(Row(view_of_column(stored), 0), "x")["facts"])
+    assert (facts["range"], facts["measured on"]) == ("60 to 99", "[3:5, 0:4, 0:5]")
+
+
+def test_a_tree_leads_to_every_value_exactly():
+    value = {"2": [2**70, float("nan"), "a\n"], "1": {"deep": {"list": list(range(450))}}, "": []}
+
+    def whole(node, path):
+        if "children" not in node:
+            return node["text"]
+        children = list(node["children"])
+        while len(children) < node["count"]:
+            children += json_tree(value, path, len(children))["children"]
+        return [(key, whole(child, [*path, at])) for at, (key, child) in enumerate(children)]
+
+    assert whole(json_tree(value), []) == [
+        ("2", [("0", str(2**70)), ("1", "NaN"), ("2", '"a\\n"')]),
+        ("1", [("deep", [("list", [(str(n), str(n)) for n in range(450)])])]),
+        ("", []),
+    ]
+    with pytest.raises(cw.UsageError, match="no such part"):
+        json_tree(value, [0, 3])
