@@ -14,6 +14,10 @@ export class Pages {
     Object.assign(this, { size, load, onLoaded });
   }
 
+  get isBusy() {
+    return this.#loading.size > 0;
+  }
+
   /** A row, an Error, or undefined while it loads. */
   at(position) {
     const page = this.#loaded.get(Math.floor(position / this.size));

@@ -6,11 +6,14 @@ import { Pages } from "./pages.js";
 // Browsers cannot lay out much more. Past it, the scroll bar only stands for the true offset.
 const TALLEST = 8_000_000;
 const END_ROOM = 72; // So that the bar of marks covers no row.
+const PAINT_TIME = 150; // Milliseconds that the first screen has the processor to itself.
 
 export class Scroller {
   #cells = new Map();
   #offset = 0;
   #setScrollTop = 0;
+  #readsAhead = false;
+  #settling = null;
 
   constructor(box, onMoved) {
     Object.assign(this, { box, onMoved });
@@ -23,7 +26,7 @@ export class Scroller {
   /**
    * `layout` has: count, pageSize, className, an optional header, measure(width) giving cells across and
    * a line's height, load(start, count, signal), cell(position), paint(cell, row or Error or undefined,
-   * retry), and onSettled(), which is called whenever the screen is full.
+   * retry), and onSettled(), which is called once the first screen is full.
    */
   show(layout, top) {
     this.clear();
@@ -38,6 +41,8 @@ export class Scroller {
   clear() {
     this.pages?.want();
     this.#cells.clear();
+    clearTimeout(this.#settling);
+    [this.#settling, this.#readsAhead] = [null, false];
     this.layout = null;
     fill(this.box);
   }
@@ -121,6 +126,12 @@ export class Scroller {
     this.reveal(Math.min(Math.max(position, 0), layout.count - 1))?.focus({ preventScroll: true });
   }
 
+  #settle() {
+    this.#readsAhead = true;
+    this.layout.onSettled();
+    this.#draw();
+  }
+
   #draw() {
     const { across, height, layout } = this;
     const at = (offset, round) =>
@@ -138,11 +149,9 @@ export class Scroller {
       this.#cells.delete(position);
     }
     const shown = [at(top, Math.floor), at(bottom, Math.ceil)];
-    const isWaiting = [shown[0], shown[1] - 1].some(
-      (position) => this.pages.at(position) === undefined,
-    );
-    this.pages.want(shown, ...(isWaiting ? [] : [[first, at(bottom + this.visible, Math.ceil)]]));
-    if (!isWaiting) layout.onSettled();
+    const ahead = this.#readsAhead ? [[first, at(bottom + this.visible, Math.ceil)]] : [];
+    this.pages.want(shown, ...ahead);
+    if (!this.pages.isBusy) this.#settling ??= setTimeout(() => this.#settle(), PAINT_TIME);
     let before = null;
     for (let position = first; position < end; position++) {
       let entry = this.#cells.get(position);
