@@ -19,7 +19,7 @@ class ImageListCodec(Codec):
     bytes_per_byte = 10
 
     def __init__(self, pictures: ImageCodec) -> None:
-        self._pictures = pictures
+        self.pictures = pictures
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         is_one = isinstance(value, str | bytes | os.PathLike) or getattr(value, "ndim", 4) != 4
@@ -28,14 +28,15 @@ class ImageListCodec(Codec):
         parts, size = [], 0
         for number, picture in enumerate(value):
             try:
-                data, shape = self._pictures.encode(picture)
+                data, shape = self.pictures.encode(picture)
             except Refused as error:
                 raise Refused(f"picture {number}: {error}") from error.__cause__
             check_size(size := size + _HEADER.size + len(data))
             parts += [_HEADER.pack(len(data), *(*shape, -1)[:3]), data]
         return b"".join(parts), ()
 
-    def _split(self, data: Buffer) -> Iterator[tuple[Buffer, Shape]]:
+    def split(self, data: Buffer) -> Iterator[tuple[Buffer, Shape]]:
+        """Each picture as a sample of `pictures`."""
         rest = memoryview(data)
         while len(rest) >= _HEADER.size:
             length, *shape = _HEADER.unpack_from(rest)
@@ -48,10 +49,10 @@ class ImageListCodec(Codec):
             raise Damaged("the bytes do not make a list of pictures")
 
     def decode(self, data: Buffer, shape: Shape) -> list[Array]:
-        return [self._pictures.decode(*sample) for sample in self._split(data)]
+        return [self.pictures.decode(*sample) for sample in self.split(data)]
 
     def raw(self, data: Buffer, shape: Shape) -> list[bytes]:
-        return [self._pictures.raw(*sample) for sample in self._split(data)]
+        return [self.pictures.raw(*sample) for sample in self.split(data)]
 
     def pil_of(self, value: Any) -> list[Any]:
-        return list(map(self._pictures.pil_of, value))
+        return list(map(self.pictures.pil_of, value))

@@ -10,6 +10,7 @@ from chunkwell.browser.marks import Marks, check_count
 from chunkwell.browser.selections import Filters, Selection, Selections
 from chunkwell.browser.sources import Choice, Source, Sources
 from chunkwell.browser.wire import PALETTE
+from chunkwell.display.classes import has_classes
 from chunkwell.display.rows import Row
 from chunkwell.display.scenes import THUMBNAIL_SIDE, Framing
 from chunkwell.display.values import json_tree
@@ -20,6 +21,7 @@ from chunkwell.schema import traits_of
 
 _Value = TypeVar("_Value")
 _MOST_TILES, _MOST_LINES, _MOST_FRAMES, _MOST_STEP = 64, 200, 16, 1 << 40
+_MOST_CAPTIONS, _MOST_CLASSES = 8, 32
 NAMES = {
     "select",
     "history",
@@ -93,12 +95,15 @@ class Calls:
         branch, tag, view = (arguments.optional(name, str) for name in ("branch", "tag", "view"))
         source = self.sources.open(Choice(branch, arguments.optional("version", int), tag, view))
         marked, classes = self.marked.of(source), arguments.optional("classes", dict) or {}
+        if len(classes) > _MOST_CLASSES:
+            raise UsageError(f"at most {_MOST_CLASSES} columns can be filtered by class")
         only = tuple(marked) if arguments.optional("only_marked", bool) else None
         query = (arguments.optional("query", str) or "").strip()
         filters = Filters(query, only, {column: str(name) for column, name in classes.items()})
         selection = self._selections.make(source, filters)
         return {
             "id": selection.id,
+            "digest": selection.digest,
             "count": selection.length,
             "warnings": selection.warnings,
             "marked": marked,
@@ -106,6 +111,7 @@ class Calls:
                 "path": self.sources.name,
                 "name": os.path.basename(self.sources.name.rstrip("/")),
                 "label": source.label,
+                "origin": source.origin,
                 "fingerprint": source.fingerprint,
                 "version": source.view.table.snapshots[0].manifest.version,
                 "has_history": self.sources.has_history,
@@ -122,15 +128,18 @@ class Calls:
         """Counted before the column's own choice, so that its other classes stay on offer."""
         _, source, filters, _, _ = self.selection(arguments)
         name = _column(source, arguments, "column")
+        if not has_classes(source.view.table.schema[name]):
+            raise UsageError(f"column {name!r} has no classes")
         return overview.classes_json(self._selections.make(source, filters.without(name)), name)
 
     def tiles(self, arguments: Arguments) -> Any:
         source, numbers = self._page(arguments, _MOST_TILES)
         is_chosen = arguments.optional("picture", int) is not None
         picture = _column(source, arguments, "picture") if is_chosen else None
-        return self._tiles.json(
-            source, numbers, picture, arguments.number("side", 1, THUMBNAIL_SIDE)
-        )
+        places = (arguments.items("captions", int) or ())[:_MOST_CAPTIONS]
+        captions = [_column(source, Arguments({"caption": place}), "caption") for place in places]
+        side = arguments.number("side", 1, THUMBNAIL_SIDE)
+        return self._tiles.json(source, numbers, picture, side, captions)
 
     def lines(self, arguments: Arguments) -> Any:
         return overview.lines_json(*self._page(arguments, _MOST_LINES))

@@ -11,7 +11,7 @@ from chunkwell.browser.sources import Source
 from chunkwell.browser.wire import scene_json
 from chunkwell.display.layouts import has_picture, layout_of, picture_columns, role_of
 from chunkwell.display.rows import Row, fetched_ahead
-from chunkwell.display.scenes import Framing, index_of, region_of, scenes_of
+from chunkwell.display.scenes import Framing, index_of, listed_pictures, region_of, scenes_of
 from chunkwell.display.values import facts_of, is_read_for_brief
 from chunkwell.errors import UsageError
 from chunkwell.read.plan import NONE_OPENED
@@ -32,7 +32,9 @@ def row_json(source: Source, number: int) -> dict[str, Any]:
     columns = {name: or_error(partial(_column, row, name)) for name in schema}
     return {
         "row": number,
-        "index": None if source.is_whole else dataset_rows(view.table, np.array([number])).item(0),
+        "index": None
+        if source.origin is None
+        else dataset_rows(view.table, np.array([number])).item(0),
         "columns": list(columns.values()),
         "pictures": [name for name in picture_columns(schema) if "role" in columns[name]],
     }
@@ -63,7 +65,7 @@ def frames_json(row: Row, name: str, framing: Framing, step: int | None) -> dict
     if role == "events":
         framing = _through_time(row, name, framing, step, controls)
     elif role == "gallery":
-        last = len(row.value(name)) - 1
+        last = len(listed_pictures(row, name)) - 1
         at = [min(max(framing.at[0], 0), last) if framing.at else 0]
         framing = framing._replace(at=at, frames=1)
         controls |= {"at": at, "sliders": [[0, "picture", last]]}

@@ -43,10 +43,10 @@ class Marks:
         lines = [f"# Marked in {source.label}", _assignment("rows", rows)]
         if source.python:
             lines.append(f"marked = {source.python}.select(rows)")
-        if not source.is_whole:
+        if source.origin:
             indices = dataset_rows(source.view.table, np.array(rows, np.int64)).tolist()
             lines += [
-                "# The same rows by their numbers in the dataset",
+                f"# The same rows by their numbers in {source.origin}",
                 _assignment("indices", indices),
             ]
         return "\n".join(lines)

@@ -10,24 +10,21 @@ from chunkwell.browser.cache import Cache
 from chunkwell.browser.selections import Selection
 from chunkwell.browser.sources import Source
 from chunkwell.browser.wire import message_of, scene_json
+from chunkwell.display.annotations import is_overlay
 from chunkwell.display.classes import class_counts, has_classes
+from chunkwell.display.layers import annotation_columns, layer_columns, main_column
 from chunkwell.display.layouts import has_picture, picture_columns, role_of
 from chunkwell.display.masks import COLOURS
 from chunkwell.display.rows import Row, map_rows
-from chunkwell.display.scenes import (
-    Framing,
-    annotation_columns,
-    layer_columns,
-    main_column,
-    scenes_of,
-)
+from chunkwell.display.scenes import Framing, scenes_of
 from chunkwell.display.values import brief, is_read_for_brief
 from chunkwell.errors import CorruptionError, StorageError
 from chunkwell.schema import Column, class_names, traits_of
 
 TABLE_COLUMNS = 100
 _TILES_BUDGET, _MOST_OBJECTS = 64 << 20, 300
-_ROWS_TRIED, _CAPTION_COLUMNS, _CAPTION_CHARACTERS, _CELL_CHARACTERS = 8, 3, 80, 200
+_ROWS_TRIED, _ROWS_SPREAD = 8, 32
+_CAPTION_COLUMNS, _CAPTION_CHARACTERS, _CELL_CHARACTERS = 3, 80, 200
 
 
 def columns_json(source: Source) -> dict[str, Any]:
@@ -41,12 +38,14 @@ def columns_json(source: Source) -> dict[str, Any]:
                 "names_objects": bool(
                     traits_of(kind).classes or traits_of(kind).spatial == "box records"
                 ),
+                "is_boxes": is_overlay(name, kind) and traits_of(kind).spatial != "keypoints",
                 "is_number": _is_number(kind),
             }
             for name, kind in schema.items()
         ],
         "pictures": [name for name in picture_columns(schema) if _holds_pictures(source, name)],
         "layers": layer_columns(schema),
+        "captions": _caption_columns(schema),
         "table_columns": TABLE_COLUMNS,
         "example": _example_query(schema),
     }
@@ -67,15 +66,20 @@ def _is_number(kind: Column) -> bool:
 
 
 def _holds_pictures(source: Source, name: str) -> bool:
-    """A tensor's kind may not tell, so the first rows do."""
-    view = source.view
-    if role_of(name, view.table.schema[name]) not in ("array", "mask"):
+    """A tensor's kind may not tell, so its first rows do, or later ones if those have no value."""
+    (table, _), kind = source.view, source.view.table.schema[name]
+    declared = getattr(kind, "shape", None)
+    if role_of(name, kind) != "array" or (declared and None not in declared):
         return True
-    for number in range(min(view.table.length, _ROWS_TRIED)):
+    spread = range(0, table.length, table.length // _ROWS_SPREAD + 1)
+    tried = 0
+    for number in dict.fromkeys([*range(min(table.length, _ROWS_TRIED)), *spread]):
         with suppress(CorruptionError):
-            if has_picture(Row(view, number), name):
+            if has_picture(row := Row(source.view, number), name):
                 return True
-    return False
+            if (tried := tried + (row.shape(name) is not None)) == _ROWS_TRIED:
+                break
+    return not tried and declared is not None
 
 
 def classes_json(selection: Selection, name: str) -> list[Any]:
@@ -102,12 +106,21 @@ class Tiles:
     def __init__(self) -> None:
         self._cache = Cache[str](_TILES_BUDGET, len)
 
-    def json(self, source: Source, numbers: Sequence[int], picture: str | None, side: int) -> str:
+    def json(
+        self,
+        source: Source,
+        numbers: Sequence[int],
+        picture: str | None,
+        side: int,
+        captions: list[str],
+    ) -> str:
         """A JSON list. Without a `picture` column, each row shows its main one."""
-        schema, key = source.view.schema, (hash(source.key), source.fingerprint, picture, side)
+        schema, key = (
+            source.view.schema,
+            (hash(source.key), source.fingerprint, picture, side, *captions),
+        )
         tiles = {number: self._cache.get((key, number)) for number in numbers}
         lacking = [number for number, tile in tiles.items() if tile is None]
-        captions = _caption_columns(schema)
         shown = picture_columns(schema)[:1] if picture is None else [picture]
         wanted = dict.fromkeys(
             [*shown, *layer_columns(schema), *annotation_columns(schema), *captions]

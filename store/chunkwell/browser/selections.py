@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from chunkwell.browser.cache import Cache
 from chunkwell.browser.sources import Source
@@ -49,6 +50,15 @@ class Selection(NamedTuple):
         whole = self.source.view.table
         return whole if self.rows is None else selected(whole, self.rows)
 
+    @property
+    def digest(self) -> str:
+        """Tells whether a query, run again, has given the same rows. A random order does not."""
+        return (
+            ""
+            if self.rows is None
+            else xxhash.xxh3_64_hexdigest(np.ascontiguousarray(self.rows).data)
+        )
+
     def numbers(self, start: int, stop: int) -> list[int]:
         """Those at some positions."""
         if self.rows is None:
@@ -72,6 +82,8 @@ class Selections:
 
     def make(self, source: Source, filters: Filters) -> Selection:
         """Each step is kept, so that choosing a class does not run the query again."""
+        for column, name in filters.classes.items():
+            _place_of(source, column, name)
         key = source.key, source.label, *filters[:2], sorted(filters.classes.items())
         empty = Selection(hashlib.sha256(repr(key).encode()).hexdigest()[:32], source, filters)
         return self._cache.get_or_make(empty.id, lambda: self._filtered(empty))
@@ -100,7 +112,7 @@ def _size_of(selection: Selection) -> int:
 
 
 def _place_of(source: Source, column: str, name: str) -> int:
-    kind = source.view.schema.get(column)
+    kind = source.view.table.schema[column] if column in source.view.names else None
     names = list(class_names(kind).values()) if kind and has_classes(kind) else []
     if name not in names:
         raise QueryError(f"{source.label} has no class {name!r} in a column {column!r}")

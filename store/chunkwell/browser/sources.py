@@ -40,9 +40,11 @@ class Source(NamedTuple):
         return self.fingerprint, *self.view.names
 
     @property
-    def is_whole(self) -> bool:
-        """Whether its rows have the numbers that they have in their dataset."""
-        return isinstance(self.view.table, Snapshot)
+    def origin(self) -> str | None:
+        """For a view of one version: that version, in which its rows have other numbers."""
+        table = self.view.table
+        is_of_one = len({(one.shared_name, one.fingerprint) for one in table.snapshots}) == 1
+        return _label(table.snapshots[0]) if is_of_one and not isinstance(table, Snapshot) else None
 
 
 class Sources:
@@ -54,8 +56,7 @@ class Sources:
         if isinstance(view.table, Snapshot):
             self.opened = _whole(view.table)._replace(view=view)
         else:
-            label = f"a view of {_label(self._first)}" if self.has_history else "joined datasets"
-            self.opened = Source(view, view.table.fingerprint, label, None)
+            self.opened = _view(view, "a view", None)
         # A table keeps its chunks open, so the same one should serve each query.
         self._views = Cache[View](_SOURCES_KEPT, lambda _: 1)
 
@@ -74,7 +75,7 @@ class Sources:
         if choice.view is not None:
             view = open_view(storage, choice.view)
             python = f"cw.open({self.name!r}).view({choice.view!r})"
-            return Source(view, view.table.fingerprint, f"view {choice.view}", python)
+            return _view(view, f"view {choice.view}", python)
         storage = storage if choice.branch is None else open_branch(storage, choice.branch)
         if (wanted := choice.version if choice.tag is None else choice.tag) is None:
             manifest = log.read_newest(storage)
@@ -125,6 +126,11 @@ class Sources:
 
 def _label(snapshot: Snapshot) -> str:
     return f"{branch_of(snapshot.storage).name}, version {snapshot.manifest.version}"
+
+
+def _view(view: View, name: str, python: str | None) -> Source:
+    source = Source(view, view.table.fingerprint, name, python)
+    return source._replace(label=f"{name} of {source.origin or 'several versions or datasets'}")
 
 
 def _whole(snapshot: Snapshot) -> Source:

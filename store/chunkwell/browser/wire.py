@@ -10,10 +10,11 @@ import simplejpeg
 from PIL import Image
 
 from chunkwell.display.annotations import Classes, Objects, colours_of
+from chunkwell.display.layers import Scene
 from chunkwell.display.masks import COLOURS, Flat
-from chunkwell.display.scenes import Scene
-from chunkwell.errors import ChunkwellError
+from chunkwell.errors import ChunkwellError, CorruptionError
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.format.parts import Window
 
 _log = logging.getLogger("chunkwell")
 _LEAST_BRIGHTNESS = 150
@@ -27,7 +28,13 @@ def _lightened(colours: Array) -> Array:
     return lighter
 
 
-PALETTE = _lightened(colours_of(np.arange(COLOURS)))
+def _palette() -> Array:
+    """Hues alone repeat too soon, so colours are vivid, pale and dull in turn."""
+    hues, tones = colours_of(np.arange(COLOURS)), np.arange(COLOURS)[:, None] % 3
+    return _lightened(np.choose(tones, [hues, hues * 0.5 + 127, hues * 0.62 + 40]))
+
+
+PALETTE = _palette()
 _MASK_PALETTE = bytes(3) + PALETTE.repeat(2, 0).tobytes()
 _MASK_OPACITY = bytes([0, *[96, 255] * COLOURS])
 _ALWAYS_LOSSLESS_PIXELS, _NAME_CHARACTERS, _FARTHEST = 128 * 128, 60, 1e9
@@ -35,6 +42,10 @@ _ALWAYS_LOSSLESS_PIXELS, _NAME_CHARACTERS, _FARTHEST = 128 * 128, 60, 1e9
 
 def message_of(error: Exception) -> str:
     """Ours are free of credentials. Any other's text might hold one, so it is only logged."""
+    if isinstance(error, CorruptionError) and error.damage and error.damage[0].rows:
+        file, column, rows, reason = error.damage[0]  # A tile has room only for the start.
+        place = f"row {rows[0]}" if len(rows) == 1 else f"rows {rows[0]} to {rows[-1]}"
+        return f"column {column!r} is damaged: {reason} ({place}, {file})"
     if isinstance(error, ChunkwellError):
         return str(error)
     _log.error("the browser's server failed", exc_info=error)
@@ -48,34 +59,33 @@ def scene_json(scene: Scene, is_lossless: bool, most_objects: int) -> dict[str, 
         {"column": column, "mask": _mask_url(flat.colours(classes))}
         for column, flat, classes in scene.masks
     ]
-    names: list[Any] = []
-    named = set()
+    names: dict[str, list[Any]] = {}  # By the column of classes, which several layers may share.
     for objects in scene.objects:
-        if len(objects.coordinates) > most_objects:
-            notes.append(f"first {most_objects:,} of {len(objects.coordinates):,} {objects.column}")
-        layer = _objects_json(
-            objects._replace(coordinates=objects.coordinates[:most_objects]), notes
-        )
-        layers.append(layer)
+        layers.append(layer := _objects_json(objects, window, most_objects, notes))
         if objects.classes and "boxes" in layer:
-            named.add(objects.classes.column)
-            names += [_name(objects.classes, place, x, y) for place, _, x, y, *_ in layer["boxes"]]
-    for _, flat, classes in scene.masks:
-        if classes and classes.column not in named:
-            named.add(classes.column)
-            names += _mask_names(scene, flat, classes)[:most_objects]
+            own = [_name(objects.classes, place, x, y) for place, _, x, y, *_ in layer["boxes"]]
+            names.setdefault(objects.classes.column, []).append((objects.column, own))
+    for column, flat, classes in scene.masks:
+        if classes:
+            own = (
+                [] if classes.column in names else _mask_names(scene, flat, classes)[:most_objects]
+            )
+            names.setdefault(classes.column, []).append((column, own))
     is_lossless |= pixels.shape[0] * pixels.shape[1] <= _ALWAYS_LOSSLESS_PIXELS
     return {
         "picture": _png_url(Image.fromarray(pixels)) if is_lossless else _jpeg_url(pixels),
         "size": pixels.shape[1::-1],
         "window": [*window.origin[::-1], *window.shape[::-1]],
         "layers": layers,
-        "names": names,
+        "names": [
+            {"layers": [column for column, _ in some], "tags": [t for _, own in some for t in own]}
+            for some in names.values()
+        ],
         "notes": notes,
     }
 
 
-def _objects_json(objects: Objects, notes: list[str]) -> dict[str, Any]:
+def _objects_json(objects: Objects, window: Window, most: int, notes: list[str]) -> dict[str, Any]:
     """Each box or point is its object's place, its colour, and its coordinates."""
     column, coordinates, classes = objects
     ids = classes.ids if classes else range(1, len(coordinates) + 1)
@@ -87,13 +97,22 @@ def _objects_json(objects: Objects, notes: list[str]) -> dict[str, Any]:
     is_sound = (np.abs(coordinates) < _FARTHEST).all(1)
     if not are_points:
         is_sound &= (coordinates[:, :2] <= coordinates[:, 2:]).all(1)
-    if unsound := np.count_nonzero(~is_sound):
-        notes.append(f"{unsound:,} of {column} cannot be drawn: not finite, or of negative size")
-    found = zip(
-        places[is_sound].tolist(),
-        coordinates[is_sound].astype(float).round(2).tolist(),
-        strict=True,
-    )
+    start = np.array(window.origin[::-1])
+    is_inside = (
+        (coordinates[:, -2:] >= start) & (coordinates[:, :2] <= start + window.shape[::-1])
+    ).all(1)
+    is_drawn = is_sound & is_inside
+    is_spare = is_drawn & ~np.isin(places, np.unique(places[is_drawn])[:most])
+    for which, why in [
+        (~is_sound, "not finite" if are_points else "of negative size or not finite"),
+        (is_sound & ~is_inside, "outside the picture"),
+        (is_spare, f"past the first {most:,} objects"),
+    ]:
+        if count := np.count_nonzero(which):
+            notes.append(f"{column}: {count:,} {why}")
+    is_drawn &= ~is_spare
+    rounded = coordinates[is_drawn].astype(float).round(2)
+    found = zip(places[is_drawn].tolist(), rounded.tolist(), strict=True)
     shapes = [[place, ids[place] % COLOURS, *numbers] for place, numbers in found]
     return {"column": column, "points" if are_points else "boxes": shapes}
 

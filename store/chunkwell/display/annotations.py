@@ -14,7 +14,9 @@ from chunkwell_encoders.codecs.boxes import corners_of
 
 _FARTHEST, _CAPTION_CHARACTERS, _POINT_RADIUS = 1e6, 24, 1.5
 _CLASS_FIELDS = {"class", "class_id", "label"}
-_HOLDS = re.compile(r"b?box(es)?|labels?|class(es)?|categor(y|ies)|masks?|keypoints?|[\W_]")
+_HOLDS = re.compile(
+    r"b?box(es)?|labels?|class(es)?|categor(y|ies)|(?<=_)ids?|masks?|keypoints?|[\W_]"
+)
 
 
 def colours_of(numbers: Array) -> Array:
@@ -33,7 +35,9 @@ def class_names_of(kind: Column, value: Any) -> list[str] | None:
 def is_overlay(name: str, kind: Column) -> bool:
     """A plain tensor with "box" in its name counts, as the first release's boxes were such."""
     spatial = traits_of(kind).spatial
-    is_plain = spatial == "array" and "box" in name.lower()
+    shape = getattr(kind, "shape", None)
+    may_fit = shape is None or (len(shape) == 2 and shape[1] in (None, 4))
+    is_plain = spatial == "array" and "box" in name.lower() and may_fit
     return is_plain or spatial in ("boxes", "box records", "keypoints")
 
 
@@ -81,14 +85,24 @@ def classes_of(
     """
     labels = [other for other, kind in schema.items() if traits_of(kind).classes is not None]
     paired = [other for other in labels if _qualifier(other) == _qualifier(name)]
-    # Labels that are paired with other objects are not these ones'.
-    objects = [n for n, k in schema.items() if is_overlay(n, k) or traits_of(k).spatial == "mask"]
-    taken = set(map(_qualifier, objects)) if _qualifier(name) and len(labels) > 1 else set()
-    for other in paired or [other for other in labels if _qualifier(other) not in taken]:
+    for other in paired or [one for one in labels if not _belongs_elsewhere(one, name, schema)]:
         names = class_names_of(schema[other], row.get(other))
         if names is not None and len(names) == count:
             return Classes(other, row[other].tolist(), names)
     return None
+
+
+def _belongs_elsewhere(labels: str, name: str, schema: Mapping[str, Column]) -> bool:
+    """Plain `labels` may serve both `boxes` and a mask called `instances`, but no `pred_boxes`."""
+    owners = [
+        other
+        for other, kind in schema.items()
+        if (is_overlay(other, kind) or traits_of(kind).spatial == "mask")
+        and _qualifier(other) == _qualifier(labels)
+    ]
+    sorts = {traits_of(schema[other]).spatial for other in owners}
+    is_rival = traits_of(schema[name]).spatial in sorts or "pred" in _qualifier(name)
+    return bool(owners) and (is_rival or bool(_qualifier(labels)))
 
 
 def _qualifier(name: str) -> str:

@@ -82,7 +82,7 @@ def layout_of(row: Row, name: str, depth: int | None = None) -> Layout | None:
     if len(long) < 2:
         return None
     channels = None
-    if role == "array" and len(shape) > 2:
+    if role == "array" and len(shape) > 2 and not _has_mask_alike(row, shape):
         is_colour = shape[-1] in _CHANNELS, len(shape) == 3 and shape[0] in (1, 3)
         channels = len(shape) - 1 if is_colour[0] else 0 if is_colour[1] else None
     if len(long) == 2:
@@ -93,6 +93,12 @@ def layout_of(row: Row, name: str, depth: int | None = None) -> Layout | None:
     depth = depth if depth in choices else min(choices, key=shape.__getitem__)
     down, across = (axis for axis in choices if axis != depth)
     return Layout(shape, (down, across), channels, depth, tuple(choices))
+
+
+def _has_mask_alike(row: Row, shape: Shape) -> bool:
+    """A mask has no colours, so a tensor of its shape is a volume, however few its slices."""
+    masks = [name for name, kind in row.schema.items() if role_of(name, kind) == "mask"]
+    return any(row.shape(name) == shape for name in masks)
 
 
 def _is_stack(row: Row, name: str) -> bool:

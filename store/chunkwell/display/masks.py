@@ -11,7 +11,6 @@ from chunkwell.display.layouts import Layout
 from chunkwell.display.rows import Row
 from chunkwell.schema import traits_of
 from chunkwell_encoders.base import Array, Shape
-from chunkwell_encoders.codecs.cropping import crop_nearest
 from chunkwell_encoders.format.parts import Cropped, Window
 
 COLOURS = 120
@@ -82,9 +81,16 @@ def flat_slices(
         taken = [
             slice(0, n) if a is None else index[a] for a, n in zip(pattern, shape, strict=True)
         ]
-        found = row.sliced(name, taken)
+        lengths, sizes = (
+            [one.stop - one.start for one in taken],
+            dict(zip(layout.plane, size, strict=True)),
+        )
+        scaled = [
+            n if a is None else sizes.get(a, n) for a, n in zip(pattern, lengths, strict=True)
+        ]
+        window = Window(tuple(one.start for one in taken), tuple(lengths), tuple(scaled))
+        found = row.part(name, Cropped(window))
         found = np.moveaxis(found, [pattern.index(a) for a in (depth, *layout.plane)], [0, -2, -1])
-        found = crop_nearest(found, Cropped(Window((0, 0), found.shape[-2:], size), found.ndim - 2))
         if None in pattern:
             return [_instances(iter(_planes(one)), size) for one in found]
         return [_class_map(one.reshape(size)) for one in found]

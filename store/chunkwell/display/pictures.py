@@ -14,6 +14,7 @@ from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array, Shape
 
 _EVENTS_SHOWN, _EVENT_SIDE, _TIME_ROWS = 1_000_000, 1024, 128
+_STRIP_ELEMENTS = 1 << 20
 SOUND_SHOWN, _WAVEFORM = 1 << 21, (128, 256)
 
 
@@ -57,13 +58,22 @@ def as_rgb(pixels: Array, levels: tuple[float, float] | None = None) -> Array:
     pixels = pixels.reshape(*pixels.shape[:2], -1)
     pixels = pixels[..., : 3 if pixels.shape[2] > 2 else 1]
     if pixels.dtype != np.uint8 or levels:
-        values = real_values(pixels)
-        finite = values[np.isfinite(values)]
-        low, high = levels or ((finite.min(), finite.max()) if finite.size else (0, 0))
-        with np.errstate(all="ignore"):  # Halved, so that no difference overflows.
-            shares = np.nan_to_num((values / 2 - low / 2) / (high / 2 - low / 2 or 1))
-        pixels = (shares.clip(0, 1) * 255).astype(np.uint8)
+        strips = np.array_split(pixels, min(pixels.size // _STRIP_ELEMENTS + 1, len(pixels)))
+        low, high = levels or _finite_range(strips)
+        pixels = np.concatenate([_stretched(strip, low, high) for strip in strips])
     return pixels if pixels.shape[2] == 3 else pixels.repeat(3, 2)
+
+
+def _finite_range(strips: list[Array]) -> tuple[float, float]:
+    finite = (values[np.isfinite(values)] for values in map(real_values, strips))
+    ends = [end for values in finite if values.size for end in (values.min(), values.max())]
+    return min(ends, default=0), max(ends, default=0)
+
+
+def _stretched(pixels: Array, low: float, high: float) -> Array:
+    with np.errstate(all="ignore"):  # Halved, so that no difference overflows.
+        shares = np.nan_to_num((real_values(pixels) / 2 - low / 2) / (high / 2 - low / 2 or 1))
+    return np.asarray(shares.clip(0, 1) * 255, np.uint8)
 
 
 def real_values(values: Array) -> Array:
@@ -186,5 +196,6 @@ def text_of(kind: Column, value: Any, most: int) -> str:
         text = f"{len(value):,} pictures"
     else:
         text = f"{len(value):,} bytes" if isinstance(value, bytes) else str(value)
+    is_whole = len(text) <= 4 * most
     text = " ".join(text[: 4 * most].split()).encode(errors="replace").decode()
-    return text if len(text) <= most else text[: most - 3] + "..."
+    return text if is_whole and len(text) <= most else text[: most - 3] + "..."

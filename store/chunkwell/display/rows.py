@@ -29,6 +29,10 @@ _MOST_BYTES = 1 << 30
 _WHOLE_BYTES, _AHEAD_BYTES, _REMOTE_THREADS = 4 << 20, 32 << 20, 8
 
 
+class TooLarge(UsageError):
+    """Showing a value would take too much memory."""
+
+
 class Row:
     """One row of a view. Each column is planned once, and a small value read once."""
 
@@ -67,6 +71,11 @@ class Row:
             self._values |= found
         return found[name]
 
+    def stored(self, name: str) -> bytes:
+        _check_fits(name, (plan := self.plan(name)).sizes().item(0))
+        found: bytes = read_plan({name: plan}, {name: "bytes"})[name][0]
+        return found
+
     def part(self, name: str, part: Part) -> Array:
         plan = of_parts(self.plan(name), [part])
         _check_fits(name, plan.decoded_sizes().item(0))
@@ -74,14 +83,13 @@ class Row:
         return found
 
     def sliced(self, name: str, index: Sequence[slice]) -> Array:
-        """A slice with a start and a stop for each axis."""
+        """For a tensor: a slice with a start and a stop for each axis."""
         size, shape = self.size(name), self.shape(name) or ()
         if size <= _WHOLE_BYTES:
             found = self.value(name)[(*index,)]
         else:
             traits = traits_of(self.schema[name])
-            # Without tiles, only the first axis can be read in part, and of a mask not even that.
-            axes = len(shape) if traits.tile_kind else int(traits.spatial == "array")
+            axes = len(shape) if traits.tile_kind else 1  # Those that can be read in part.
             shares = [(one.stop - one.start) / side for one, side in zip(index, shape, strict=True)]
             _check_fits(name, size * math.prod(shares[:axes]))
             found = self.column(name)[(self.number, *index)]
@@ -90,7 +98,7 @@ class Row:
 
 def _check_fits(name: str, size: float) -> None:
     if size > _MOST_BYTES:
-        raise UsageError(
+        raise TooLarge(
             f"showing column {name!r} would take {size_text(size)}, over the limit of 1 GiB"
         )
 

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from chunkwell.display.annotations import Classes, Objects, classes_of, is_overlay, objects_of
-from chunkwell.display.layouts import Layout, has_picture, layout_of, picture_columns, role_of
-from chunkwell.display.masks import Flat, flat_slices, flat_still
+from chunkwell.display.layers import Scene, add_layers, annotation_columns
+from chunkwell.display.layouts import Layout, layout_of, role_of
 from chunkwell.display.pictures import SOUND_SHOWN, as_rgb, event_frame, event_scale, waveform
 from chunkwell.display.rows import Row
-from chunkwell.schema import Column, traits_of
-from chunkwell_encoders.base import Array, Shape
+from chunkwell.schema import traits_of
+from chunkwell_encoders.base import Array, Buffer, Shape
 from chunkwell_encoders.codecs.cropping import crop_bilinear
+from chunkwell_encoders.codecs.image_list import ImageListCodec
 from chunkwell_encoders.format.parts import Cropped, Elements, TimeRange, Window
 
 _WHOLE_PIXELS = 4096**2
@@ -37,30 +37,6 @@ class Framing(NamedTuple):
     levels: tuple[float, float] | None = None
     times: tuple[int, int] | None = None
     """For events: when the first frame starts, and how long each is."""
-
-
-class Scene(NamedTuple):
-    pixels: Array
-    window: Window
-    """The part of the sample's pixels that is shown."""
-    masks: list[tuple[str, Flat, Classes | None]]
-    objects: list[Objects]
-    notes: list[str]
-    """Whatever is left out."""
-
-
-def main_column(row: Row) -> str | None:
-    return next((name for name in picture_columns(row.schema) if has_picture(row, name)), None)
-
-
-def layer_columns(schema: dict[str, Column]) -> list[str]:
-    """Those that are drawn over a picture."""
-    return [n for n, kind in schema.items() if is_overlay(n, kind) or role_of(n, kind) == "mask"]
-
-
-def annotation_columns(schema: dict[str, Column]) -> list[str]:
-    """Those whose whole values the layers need."""
-    return [n for n, k in schema.items() if is_overlay(n, k) or traits_of(k).classes is not None]
 
 
 def scenes_of(row: Row, name: str, framing: Framing) -> list[Scene]:
@@ -104,7 +80,11 @@ def _array_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
         found = row.part(name, Cropped(window, layout.plane[0], 0, frames))
         planes = [as_rgb(one) for one in (found if role == "video" else [found])]
     scenes = [Scene(pixels, window, [], [], list(notes)) for pixels in planes]
-    _add_layers(scenes, row, name, layout, index)
+    ends = None
+    if traits_of(row.schema[name]).codec.is_indexed and annotation_columns(row.schema):
+        times = row.column(name).times(row.number)
+        ends = None if times is None else (times[depth] + 1).tolist()
+    add_layers(scenes, row, name, layout, index, ends)
     return scenes
 
 
@@ -130,49 +110,60 @@ def _planes(
     sides = [1 if axis is None else values.shape[axis] for axis in axes]
     moved = [axis for axis in axes if axis is not None]
     values = np.moveaxis(values, moved, range(len(moved))).reshape(sides)
-    if not levels and values.dtype == np.uint8 and sides[3] == 1:
-        levels = 0, int(values.max())
-    whole = Cropped(window._replace(origin=(0, 0)))
+    if values.dtype == np.uint8:  # Colours stay as they are. Grey may be a few small classes.
+        levels = None if sides[3] > 1 else (0, levels[1] if levels else int(values.max()))
+    stride = max(min(np.floor_divide(sides[1:3], window.size)) // 2, 1)
+    values = values[:, ::stride, ::stride]
+    whole = Cropped(Window((0, 0), values.shape[1:3], window.size))
     return [crop_bilinear(as_rgb(plane, levels), whole) for plane in values]
 
 
 def _event_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
-    sensor, notes = traits_of(row.schema[name]).sensor_size or (1, 1, 1), []
-    parts: list[tuple[Array, int | None]] = []
+    sensor = traits_of(row.schema[name]).sensor_size or (1, 1, 1)
+    count, most = (row.shape(name) or ())[0], _EVENTS_SUMMED[framing.side > THUMBNAIL_SIDE]
+    ends: list[int | None]
+    notes = []
     if framing.times:
         start, step = framing.times
         events = row.part(name, TimeRange(start, start + framing.frames * step - 1))
-        frames = (events["t"] - start) // step
-        parts = [(events[frames == n], start + (n + 1) * step) for n in range(framing.frames)]
-    elif (count := (row.shape(name) or ())[0]) > (
-        most := _EVENTS_SUMMED[framing.side > THUMBNAIL_SIDE]
-    ):
-        events = row.part(name, Elements(np.arange(most)))
-        parts, notes = (
-            [(events, int(events["t"].max()) + 1)],
-            [f"first {most:,} of {count:,} events"],
-        )
+        numbers = (events["t"] - start) // step
+        parts = [events[numbers == number] for number in range(framing.frames)]
+        ends = [start + (number + 1) * step for number in range(framing.frames)]
+    elif count > most:
+        parts = [row.part(name, Elements(np.arange(most)))]
+        ends, notes = [int(parts[0]["t"].max()) + 1], [f"first {most:,} of {count:,} events"]
     else:
-        parts = [(row.value(name), None)]
-    scenes = []
-    for events, until in parts:
-        pixels = event_frame(events, sensor, framing.side)
-        shape = tuple(length * event_scale(sensor, framing.side) for length in pixels.shape[:2])
-        scenes.append(Scene(pixels, Window((0, 0), shape, pixels.shape[:2]), [], [], list(notes)))
-        if "y" in (events.dtype.names or ()):
-            layout = Layout((sensor[1], sensor[0]), (0, 1))
-            _add_layers(scenes[-1:], row, name, layout, (), until)
+        parts, ends = [row.value(name)], [None]
+    frames = [event_frame(events, sensor, framing.side) for events in parts]
+    size = frames[0].shape[:2]
+    window = Window((0, 0), tuple(side * event_scale(sensor, framing.side) for side in size), size)
+    scenes = [Scene(pixels, window, [], [], list(notes)) for pixels in frames]
+    layout = Layout((sensor[1], sensor[0]), (0, 1)) if "y" in (parts[0].dtype.names or ()) else None
+    add_layers(scenes, row, name, layout, (), ends)
     return scenes
 
 
+def listed_pictures(row: Row, name: str) -> list[tuple[Buffer, Shape]]:
+    """The samples in an `ImageList`, not yet decoded."""
+    return list(_list_codec(row, name).split(row.stored(name)))
+
+
+def _list_codec(row: Row, name: str) -> ImageListCodec:
+    return cast(ImageListCodec, traits_of(row.schema[name]).codec)
+
+
 def _gallery_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
-    pictures, scenes = row.value(name), []
-    first = framing.at[0] if framing.at else 0
+    pictures = listed_pictures(row, name)
+    data, shape = pictures[framing.at[0] if framing.at else 0]
     notes = [f"first of {len(pictures):,} pictures"] * (not framing.at and len(pictures) > 1)
-    for picture in pictures[first : first + framing.frames]:
-        pixels = as_rgb(picture) if picture.size else np.zeros((1, 1, 3), np.uint8)
-        window = _window((0, 0), pixels.shape[:2], framing.side)
-        scenes.append(Scene(crop_bilinear(pixels, Cropped(window)), window, [], [], notes))
+    if 0 in shape:
+        window, pixels = _window((0, 0), (1, 1), 1), np.zeros((1, 1), np.uint8)
+        notes.append(f"an empty picture of shape {shape}")
+    else:
+        window = _window((0, 0), shape[:2], framing.side)
+        pixels = _list_codec(row, name).pictures.decode_part(data, shape, Cropped(window))
+    scenes = [Scene(as_rgb(pixels), window, [], [], notes)]
+    add_layers(scenes, row, name, None)
     return scenes
 
 
@@ -191,38 +182,3 @@ _BY_ROLE: dict[Any, Callable[[Row, str, Framing], list[Scene]]] = {
     "gallery": _gallery_scenes,
     "sound": _sound_scenes,
 }
-
-
-def _sides(row: Row, name: str) -> Shape | None:
-    if sensor := traits_of(row.schema[name]).sensor_size:
-        return sensor[1], sensor[0]
-    layout = layout_of(row, name)
-    return layout and layout.sides
-
-
-def _add_layers(
-    scenes: list[Scene],
-    row: Row,
-    name: str,
-    layout: Layout,
-    index: Sequence[slice],
-    until: int | None = None,
-) -> None:
-    """Boxes and keypoints go on every picture that has the size of the row's main one."""
-    schema, window, main = row.schema, scenes[0].window, main_column(row)
-    values = {other: row.value(other) for other in annotation_columns(schema)}
-    if not layout.choices and layout.sides == _sides(row, main or name):
-        for scene in scenes:
-            scene.objects.extend(objects_of(schema, values, until))
-    masks = [other for other, kind in schema.items() if role_of(other, kind) == "mask"]
-    for other in [name] if name in masks and name != main else masks:
-        if (shape := row.shape(other)) is None or 0 in shape:
-            continue
-        flats = flat_slices(row, other, layout, index, window.size)
-        if flats is None and shape[-2:] == layout.sides:
-            flats = [flat_still(row, other, window)] * len(scenes)
-        for scene, flat in zip(scenes, flats or (), strict=False):
-            classes = classes_of(other, flat.instances, schema, values) if flat.instances else None
-            scene.masks.append((other, flat, classes))
-        for scene in scenes if flats is None and name == main else ():
-            scene.notes.append(f"{other} has shape {shape}, which does not fit")

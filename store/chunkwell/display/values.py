@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.display.annotations import class_names_of
+from chunkwell.display.annotations import class_names_of, classes_of
 from chunkwell.display.layouts import role_of
 from chunkwell.display.pictures import real_values, text_of
 from chunkwell.display.rows import Row
@@ -19,6 +19,7 @@ from chunkwell_encoders.base import Array, Shape
 
 _BRIEF_BYTES, _LISTED_ELEMENTS, _MEASURED_ELEMENTS = 1 << 20, 1000, 1 << 25
 _CHARACTERS, _HEX_BYTES, _RECORDS, _LINE_WIDTH = 100_000, 256, 200, 46
+_BOX_FIELDS = {"xywh": "xywh", "xyxy": ("x0", "y0", "x1", "y1"), "cxcywh": ("cx", "cy", "w", "h")}
 _CHILDREN, _INLINE_CHILDREN, _TREE_CHARACTERS = 200, 20, 10_000
 
 
@@ -68,12 +69,14 @@ def facts_of(row: Row, name: str) -> dict[str, Any]:
     kind, shape = row.schema[name], row.shape(name)
     traits, role = traits_of(kind), role_of(name, kind)
     if shape is None:
-        return {"tree": json_tree(None)}
+        return {"is_none": True}
     if role in ("image", "video", "events", "sound", "gallery"):
         shapes = [("shape", str(shape))] if len(shape) > 1 else []
         return {"facts": [("size", brief(row, name, 100)), *shapes]}
     if role == "mask":
         return {"facts": [("shape", str(shape)), *_mask_values(row, name, shape)]}
+    if traits.spatial == "boxes":
+        return _boxes_facts(row, name)
     if traits.dtype and traits.classes is None:
         return _tensor_facts(row, name, shape)
     if traits.fields is not None:
@@ -142,6 +145,20 @@ def _tensor_facts(row: Row, name: str, shape: Shape) -> dict[str, Any]:
     elif len(shape) < 4 or values.size <= _LISTED_ELEMENTS:
         result["code"] = _listed(values)
     return result
+
+
+def _boxes_facts(row: Row, name: str) -> dict[str, Any]:
+    boxes, schema = row.value(name), row.schema
+    labels = {other: row.value(other) for other, kind in schema.items() if traits_of(kind).classes}
+    classes = classes_of(name, len(boxes), schema, labels)
+    head = ["#", *["class"] * bool(classes), *_BOX_FIELDS[traits_of(schema[name]).box_format]]
+    cells = [
+        [str(place), *([classes.names[place][:80]] if classes else []), *map(str, box)]
+        for place, box in enumerate(boxes[:_RECORDS])
+    ]
+    shown = [("shown", f"the first {_RECORDS}")] * (len(boxes) > _RECORDS)
+    facts = [("shape", str(boxes.shape)), *shown]
+    return {"facts": facts, "table": [head, *cells] if cells else None, "lists_objects": True}
 
 
 def _records_facts(row: Row, name: str, count: int) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def test_tiles_are_the_rows_of_a_query_in_its_order(tmp_path, browse):
     client = browse(ds := pets(tmp_path / "ds"))
     assert_shows(client, client.select(), ds, [0, 1, 2, 3, 4, 5])
     assert_shows(client, client.select(query="'dog' IN pets ORDER BY _row DESC"), ds, [5, 4, 1])
-    (tile,) = client.tiles(client.select(), 1, 1)
+    (tile,) = client.tiles(client.select(), 1, 1, captions=[2, 1])
     assert tile["captions"] == [["split", "test", 1], ["pets", "dog x2, cat", None]]
 
 
@@ -114,6 +114,25 @@ def test_joined_datasets_are_browsed_without_a_history(tmp_path, browse):
     client = browse(joined)
     assert_shows(client, client.select(), joined, [0, 1])
     assert "several datasets" in client.call("select", 400, version=1)["error"]
+    client.call("mark", selection=(selection := client.select()), rows=[0, 1], marked=True)
+    assert "indices" not in client.call("marks", selection=selection)["python"]
+
+
+def test_a_query_that_comes_back_as_other_rows_can_be_told(tmp_path, browse):
+    ds = numbered(tmp_path / "ds", 100)
+    for query, is_same in ("id > 5", True), ("ORDER BY random()", False):
+        first, second = (browse(ds).call("select", query=query) for _ in range(2))
+        assert first["id"] == second["id"] and (first["digest"] == second["digest"]) == is_same
+
+
+@pytest.mark.parametrize("shape", [None, (9, 9)])
+def test_a_tensor_has_a_grid_though_its_first_rows_are_none(tmp_path, browse, shape):
+    schema = {"x": cw.Tensor("uint8", shape, nullable=True), "num_boxes": cw.Tensor("int8", ())}
+    ds = write(
+        tmp_path / "ds", schema, {"x": [None] * 20 + [noise(9, 9)] * 20, "num_boxes": [0] * 40}
+    )
+    source = browse(ds).call("select")["source"]
+    assert (source["pictures"], source["layers"]) == (["x"], [])
 
 
 def test_marks_belong_to_the_rows_that_they_were_made_on(tmp_path, browse, caplog):
@@ -135,7 +154,10 @@ def test_marks_belong_to_the_rows_that_they_were_made_on(tmp_path, browse, caplo
         assert names["marked"].indices.tolist() == names.get("indices", names["rows"]) == indices
     with caplog.at_level(logging.WARNING):
         assert client.browser.marked == [2, 4]
-    assert "Marked in view two" in caplog.text and "Marked in main, version 1" in caplog.text
+    assert (
+        "Marked in view two of main, version 1" in caplog.text
+        and "Marked in main, version 1" in caplog.text
+    )
     assert files_under(tmp_path) == before
 
 

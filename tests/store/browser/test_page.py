@@ -178,6 +178,51 @@ def test_marks_reach_python_and_outlive_a_reload(visit, pets):
     assert names["marked"].indices.tolist() == page.server.marked == [193, 196, 197, 199]
 
 
+def test_keys_mark_only_the_row_that_is_meant_and_clearing_can_be_undone(visit, pets):
+    page = visit(pets)
+    tile(page, 1).hover()
+    page.keyboard.press("m")
+    tile(page, 2).click()
+    page.click("#mark-row")
+    held = []
+    page.route("**/call/row", lambda route: held.append(route))
+    for key in "Space", "ArrowRight", "ArrowRight", "m":  # Before either row has arrived.
+        page.keyboard.press(key)
+    expect(page.locator("#mark-count")).to_have_text("3 rows marked")
+    assert page.server.marked == [1, 2, 4] and held
+    page.keyboard.press("Escape")
+    page.get_by_text("Clear").click()
+    page.get_by_text("Undo").click()
+    expect(page.locator("#marks")).to_be_visible()
+    assert page.server.marked == [1, 2, 4]
+
+
+def test_predictions_never_pass_for_the_truth(visit, tmp_path):
+    classes = cw.Labels(["cat", "dog"])
+    schema = {"image": cw.Image(), "boxes": cw.Boxes(), "labels": classes}
+    schema |= {"pred_boxes": cw.Boxes(), "pred_labels": classes, "score": cw.Tensor("float32", ())}
+    row = {
+        "image": noise(40, 40),
+        "pred_boxes": [[1, 1, 30, 30], [5, 5, 9, 9]],
+        "pred_labels": [1, 1],
+        "score": 0.5,
+    }
+    rows = [
+        row | {"boxes": np.zeros((0, 4)), "labels": []},
+        row | {"boxes": [[20, 20, 9, 9]], "labels": [0]},
+    ]
+    page = visit(write(tmp_path / "ds", schema, rows))
+    expect(tile(page, 0).locator(".box").first).to_have_css("stroke-dasharray", "5px, 4px")
+    page.locator("#columns").get_by_text("score").click()
+    expect(tile(page, 0).locator(".caption")).to_have_text(["score 0.5", "pred_labels dog x2"])
+    page.locator("aside").get_by_label("pred_boxes").uncheck()
+    expect(tile(page, 1).locator(".names span:visible")).to_have_text(["cat"])
+    page.go_back()
+    tile(page, 1).click()
+    page.locator("[data-column=pred_boxes] tr", has_text="5.0").hover()
+    expect(page.locator("#stage .picked")).to_have_attribute("d", "M5 5H14V14H5Z")
+
+
 def test_the_menu_chooses_versions_tags_branches_and_saved_views(visit, tmp_path):
     ds = numbered(tmp_path / "ds", 3)
     ds.tag("v1")

@@ -95,6 +95,8 @@ def test_the_page_loads_only_its_own_files(client):
         ("frames", {"row": 0, "column": 1, "count": 1}, "column should be"),
         ("frames", {"row": 0, "column": 0, "count": 1}, "has no picture"),
         ("tree", {"row": 0, "column": 0, "start": 0}, "holds no JSON"),
+        ("classes", {"column": 0}, "has no classes"),
+        ("select", {"classes": dict.fromkeys(map(str, range(99)), "")}, "at most 32"),
         ("mark", {"rows": [5], "marked": True}, "rows that exist"),
         ("select", {"tag": "../versions/0.json"}, "a tag's name"),
     ],

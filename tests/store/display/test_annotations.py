@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
 import chunkwell as cw
+from chunkwell.display.annotations import classes_of
 from chunkwell.display.pictures import picture_of, text_of
 
 BLACK = np.zeros((100, 100, 3), np.uint8)
@@ -36,3 +38,20 @@ def test_a_box_is_captioned_with_its_class():
 def test_only_visible_keypoints_are_drawn():
     found = drawn(a=(cw.Keypoints(3), [[[10, 20, 2], [50, 50, 0], [np.nan, 5, 1]]]))
     assert found[40, 20] and found[36:45, 16:25].sum() == found.sum()
+
+
+@pytest.mark.parametrize(
+    ("objects", "labels", "pairs"),
+    [
+        ("boxes pred_boxes", "labels", ["labels", None]),
+        ("boxes pred_boxes", "pred_labels", [None, "pred_labels"]),
+        ("pred_boxes boxes", "pred_labels category_ids", ["pred_labels", "category_ids"]),
+        ("boxes instance_masks pred_masks", "labels", ["labels", "labels", None]),
+        ("objects", "kinds", ["kinds"]),
+    ],
+)
+def test_objects_never_take_the_labels_of_other_objects(objects, labels, pairs):
+    schema = {name: cw.Mask() if "mask" in name else cw.Boxes() for name in objects.split()}
+    row = dict.fromkeys(labels.split(), np.array([3]))
+    found = [classes_of(name, 1, schema | dict.fromkeys(row, PETS), row) for name in schema]
+    assert [one and one.column for one in found] == pairs

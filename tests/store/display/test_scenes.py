@@ -4,10 +4,12 @@ import pytest
 import chunkwell as cw
 from chunkwell.browser.wire import scene_json
 from chunkwell.display import masks, rows, scenes
+from chunkwell.display.layers import main_column
 from chunkwell.display.layouts import has_picture
 from chunkwell.display.rows import Row
-from chunkwell.display.scenes import Framing, main_column, scenes_of
+from chunkwell.display.scenes import Framing, scenes_of
 from chunkwell.read.views import view_of
+from media_files import video
 from support import events, noise, peak_below, turned, write
 
 PETS = cw.Labels({3: "cat", 9: "dog"})
@@ -48,7 +50,7 @@ def test_small_instances_lie_on_large_ones_at_any_size(row, monkeypatch, tile, s
     ((_, flat, classes),) = scene.masks
     assert (flat.numbers == (expected if side == 60 else expected[1::2, 1::2])).all()
     assert classes.names == ["dog", "cat", "dog"]
-    assert scene_json(scene, True, 9)["names"] == [
+    assert scene_json(scene, True, 9)["names"][0]["tags"] == [
         ["dog", 9, 20, 10],
         ["cat", 3, 8, 4],
         ["dog", 9, 50, 32],
@@ -89,9 +91,64 @@ def test_each_set_of_boxes_takes_its_own_labels_and_bad_ones_are_counted(row):
         *([[0, colour, 8, 17, 12, 23]] for colour in (3, 9, 1)),
         [[0, 1, 1, 2]],
     ]
-    assert [name for name, *_ in found["names"]] == ["cat", "dog"]
-    assert found["notes"][0].startswith("2 of boxes cannot be drawn")
-    assert "first 1 of 3 boxes" in scene_json(scene_of(one), True, 1)["notes"]
+    assert [(one["layers"], one["tags"][0][0]) for one in found["names"]] == [
+        (["boxes"], "cat"),
+        (["pred_boxes"], "dog"),
+    ]
+    assert found["notes"][0] == "boxes: 2 of negative size or not finite"
+
+
+def test_boxes_outside_the_picture_take_no_name_and_no_place_in_the_limit(row):
+    boxes = [[-9, -9, 2, 2], [70, 5, 2, 2], [-1, 5, 3, 3], [9, 9, 1, 1]]
+    one = row(image=PHOTO, boxes=(cw.Boxes(), boxes), labels=(PETS, [3, 3, 9, 3]))
+    found = scene_json(scene_of(one), True, 1)
+    assert found["layers"][0]["boxes"] == [[2, 9, -1, 5, 2, 8]]
+    assert found["names"][0]["tags"] == [["dog", 9, -1, 5]]
+    assert found["notes"] == ["boxes: 2 outside the picture", "boxes: 1 past the first 1 objects"]
+
+
+def test_boxes_of_a_missing_picture_go_on_no_other(row):
+    boxes = cw.Boxes(), [[1, 2, 3, 4]]
+    for one in [
+        row(image=(cw.Image(nullable=True), None), small=PHOTO, boxes=boxes),
+        row(pictures=(cw.ImageList(), [PHOTO[1]]), boxes=boxes),
+        row(ct=(cw.Tensor("uint8"), noise(9, 9, 9)), boxes=boxes),
+    ]:
+        assert not scene_of(one).objects and scene_of(one).notes[0].startswith("boxes: not drawn")
+    assert scene_of(row(clip=(cw.Tensor("uint8"), noise(8, 9, 9, 3)), boxes=boxes)).objects
+
+
+def test_each_frame_of_a_video_file_has_the_boxes_of_its_time(row):
+    fields = [(name, "i8") for name in ("t", *"xywh")]
+    boxes = cw.Records(fields), np.array([(0, 1, 1, 2, 2), (80_000, 9, 9, 2, 2)], fields)
+    found = scenes_of(
+        row(video=(cw.VideoFile(), video()), boxes=boxes), "video", Framing(99, [0] * 4, None, 4)
+    )
+    assert [scene.objects[0].coordinates[0, 0] for scene in found] == [1, 1, 9, 9]
+    assert scene_of(row(video=(cw.Video(), noise(2, 9, 9)), boxes=boxes)).notes == [
+        "boxes: only the latest"
+    ]
+
+
+def test_a_volume_of_three_slices_is_told_from_colour_by_its_mask(row):
+    volume = noise(9, 9, 3)
+    scene = scene_of(
+        row(ct=(cw.Tensor("uint8"), volume), seg=(cw.Mask("uint8"), volume % 3)), levels=(0, 255)
+    )
+    assert abs(scene.pixels - volume[..., 1:2].astype(int)).max() <= 1
+    assert (scene.masks[0][1].numbers == volume[..., 1] % 3).all()
+    assert (scene_of(row(x=(cw.Tensor("uint8"), volume)), levels=(9, 99)).pixels == volume).all()
+
+
+def test_a_thumbnail_decodes_little_of_a_list_a_long_mask_or_a_large_tensor(row):
+    flat = np.zeros((500, 500), np.uint8)
+    for one, limit in [
+        (row(x=(cw.ImageList(), [flat] * 40)), 2 << 20),
+        (row(x=(cw.Video(), [flat] * 40), mask=(cw.Mask(), [flat > 0] * 40)), 2 << 20),
+        (row(x=(cw.Tensor("float32"), np.zeros((1000, 1000), np.float32))), 10 << 20),
+    ]:
+        with peak_below(limit):
+            assert scene_of(one, 64).pixels.shape == (64, 64, 3)
 
 
 def test_layers_that_do_not_fit_are_not_drawn(row):
@@ -102,7 +159,9 @@ def test_layers_that_do_not_fit_are_not_drawn(row):
         boxes=(cw.Boxes(), [[1, 2, 3, 4]]),
     )
     main, (small,) = scene_of(one), scenes_of(one, "small", Framing(99))
-    assert not main.masks and main.notes == ["masks has shape (1, 60, 40), which does not fit"]
+    assert not main.masks and main.notes == [
+        "masks: not drawn, as shape (1, 60, 40) does not fit this picture"
+    ]
     assert len(main.objects) == 1 and not small.objects
 
 

@@ -20,6 +20,7 @@ from support import noise
         (cw.Json(), None, "null"),
         (cw.Text(nullable=True), None, None),
         (cw.Text(), "a\n" + "b" * 99, "a " + "b" * 35 + "..."),
+        (cw.Text(), "a" + " " * 900 + "b", "a..."),
         (cw.Image(), noise(4, 6), "6 × 4"),
         (cw.Label(["a", "b"]), "b", "b"),
     ],

@@ -6,6 +6,7 @@ const isText = (value) => typeof value === "string";
 const STRUCTURES = {
   classes: (value) => value?.constructor === Object && Object.values(value).every(isText),
   hidden: (value) => Array.isArray(value) && value.every(isText),
+  captions: (value) => Array.isArray(value) && value.every(isText),
   at: (value) => Array.isArray(value) && value.every(Number.isSafeInteger),
   marked: (value) => value === true,
   names: (value) => value === false,
@@ -34,7 +35,9 @@ function fragment(changes) {
   const pairs = Object.entries({ ...state(), ...changes })
     .filter(([, value]) => value != null && value !== "")
     .map(([key, value]) => [key, isText(value) ? value : JSON.stringify(value)])
-    .filter(([key, text]) => !(key in STRUCTURES && ["[]", "{}"].includes(text)));
+    .filter(
+      ([key, text]) => !(key in STRUCTURES && key !== "captions" && ["[]", "{}"].includes(text)),
+    );
   return pairs.length ? `#${new URLSearchParams(pairs)}` : "";
 }
 

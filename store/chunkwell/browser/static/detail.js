@@ -2,8 +2,8 @@
 
 import { CLOSED, go, note, state } from "./address.js";
 import { byId, element, failure, fill, number, spinner } from "./dom.js";
-import { showMarks, toggleMark } from "./marks.js";
-import { sceneElement } from "./scene.js";
+import { markPosition, showOpenMark, toggleMark } from "./marks.js";
+import { highlight, sceneElement } from "./scene.js";
 import { isAbort, latest } from "./server.js";
 import { clearStage, showOnStage, togglePlaying } from "./stage.js";
 import { valueParts } from "./values.js";
@@ -18,7 +18,7 @@ let position = null; // While keys are held, it runs ahead of what is shown.
 /** Follows the address. Gives the position of a row that it has just closed. */
 export function showDetail(newSelection) {
   const { row } = state();
-  const isSame = newSelection === selection && shown?.row === row;
+  const isSame = newSelection === selection && isSettled() && shown.row === row;
   selection = newSelection;
   if (selection && row !== undefined) {
     if (!dialog.open) dialog.showModal();
@@ -39,6 +39,7 @@ export function showDetail(newSelection) {
 async function load(wanted) {
   const signal = newSignal();
   dialog.setAttribute("aria-busy", true);
+  position = wanted.position ?? null;
   if (!shown) {
     fill(byId("row-title"), `Row ${wanted.row ?? ""}`);
     fill(byId("values"), spinner());
@@ -52,7 +53,7 @@ async function load(wanted) {
   } catch (error) {
     if (isAbort(error)) return;
     clearStage();
-    [shown, position] = [null, wanted.position ?? null];
+    shown = null;
     dialog.classList.add("plain");
     fill(byId("row-title"), `Row ${wanted.row ?? ""}`);
     fill(
@@ -62,7 +63,7 @@ async function load(wanted) {
   }
   dialog.removeAttribute("aria-busy");
   showPlace();
-  showMarks();
+  showOpenMark(shown?.row);
 }
 
 function showPlace() {
@@ -70,7 +71,7 @@ function showPlace() {
     position === null
       ? "not among the results"
       : `${number(position + 1)} of ${number(selection.count)}`;
-  const index = shown?.index == null ? "" : ` · row ${shown.index} of the dataset`;
+  const index = shown?.index == null ? "" : ` · row ${shown.index} of ${selection.source.origin}`;
   fill(byId("row-place"), shown && among + index);
   byId("previous").disabled = !position;
   byId("next").disabled = position === null || position + 1 >= selection.count;
@@ -97,7 +98,10 @@ function showValues() {
 
 /** A small picture that puts its column on the stage. It loads once it is scrolled to. */
 function preview(name, sample, signal) {
-  const onclick = () => go({ ...CLOSED, row: sample.row, column: name });
+  const onclick = (event) => {
+    if (event.detail) byId("values").focus();
+    go({ ...CLOSED, row: sample.row, column: name });
+  };
   const button = element("button.preview", {
     onclick,
     title: "Show this large",
@@ -134,17 +138,29 @@ function stageColumn() {
 function move(step) {
   if (position === null || position + step < 0 || position + step >= selection.count) return;
   clearStage();
-  load({ position: (position += step) });
+  load({ position: position + step });
 }
 
 const isSettled = () => shown && !dialog.hasAttribute("aria-busy");
-const mark = () => isSettled() && toggleMark(shown.row, position);
+
+function mark() {
+  if (isSettled()) toggleMark(shown.row, position);
+  else if (position !== null) markPosition(position); // Its row's number has not arrived yet.
+}
 
 byId("previous").onclick = () => move(-1);
 byId("next").onclick = () => move(1);
 byId("mark-row").onclick = mark;
 byId("close").onclick = () => go(CLOSED);
 dialog.addEventListener("click", (event) => event.target === dialog && go(CLOSED));
+// A button that was clicked must not keep the keys, or Space would press it again.
+dialog.querySelector(".bar").addEventListener("click", (event) => {
+  if (event.detail) byId("values").focus();
+});
+dialog.addEventListener("pointerover", ({ target }) => {
+  const owner = target.closest("[data-layer], [data-column]")?.dataset;
+  highlight(owner?.layer ?? owner?.column, target.closest("[data-object]")?.dataset.object);
+});
 dialog.oncancel = (event) => {
   event.preventDefault();
   go(CLOSED);

@@ -34,8 +34,8 @@ export function failure(error, retry) {
 }
 
 let toastTimer;
-export function toast(text) {
-  fill(byId("toast"), text).togglePopover(true);
+export function toast(...parts) {
+  fill(byId("toast"), parts).togglePopover(true);
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => byId("toast").togglePopover(false), 6000);
+  toastTimer = setTimeout(() => byId("toast").togglePopover(false), 10_000);
 }

@@ -1,7 +1,7 @@
 // The two ways to lay rows out for the scroller: a grid of tiles, and a table.
 
 import { CLOSED, go, state } from "./address.js";
-import { element, failure, fill, number } from "./dom.js";
+import { byId, element, failure, fill, number } from "./dom.js";
 import { isMarked, toggleMark } from "./marks.js";
 import { sceneElement } from "./scene.js";
 
@@ -16,8 +16,15 @@ export const tileSize = () => Math.min(Math.max(state().size ?? USUAL_SIZE, 120)
 export const thumbnailSide = () =>
   Math.min(Math.ceil((1.15 * tileSize() * devicePixelRatio) / 128) * 128, 1024);
 
-export function gridLayout(selection, picture) {
+export function gridLayout(selection, picture, captionNames) {
+  const captions = captionNames.map((name) => selection.placeOf(name));
   const side = thumbnailSide();
+  // A class speaks for itself, unless another column could have given it.
+  const { columns } = selection.source;
+  const isNamed = (name) => {
+    const { is_number, names_objects } = columns[selection.placeOf(name)];
+    return is_number || (names_objects && columns.filter((one) => one.names_objects).length > 1);
+  };
   return {
     className: "grid",
     count: selection.count,
@@ -27,21 +34,22 @@ export function gridLayout(selection, picture) {
       return [across, Math.round((0.76 * width) / across) + CAPTION_HEIGHT];
     },
     load: (start, count, signal) =>
-      selection.call("tiles", { start, count, side, picture }, signal),
+      selection.call("tiles", { start, count, side, picture, captions }, signal),
     cell: (position) => cell("div.tile", position),
     paint: painter(
-      (tile) => tileParts(tile, selection.palette),
+      (tile) => tileParts(tile, selection.palette, isNamed),
       (part) => element("div.card", {}, part),
     ),
   };
 }
 
-function tileParts({ row, error, scene, captions = [], badge }, palette) {
+function tileParts({ row, error, scene, captions = [], badge }, palette, isNamed) {
   const labels = captions.map(([column, text, colour]) =>
     element(
       "span.caption",
       { title: `${column}: ${text}` },
       colour !== null && element("i.dot", { style: { background: palette[colour] } }),
+      isNamed(column) && element("span.muted", {}, `${column} `),
       text,
     ),
   );
@@ -53,7 +61,7 @@ function tileParts({ row, error, scene, captions = [], badge }, palette) {
       error
         ? failure({ message: error })
         : scene
-          ? sceneElement(scene, palette, true)
+          ? sceneElement(scene, palette, tileSize())
           : element("span.muted", {}, "No picture"),
       element(
         "div.badges",
@@ -70,7 +78,7 @@ function tileParts({ row, error, scene, captions = [], badge }, palette) {
 export function tableLayout(selection) {
   const columns = selection.source.columns.slice(0, selection.source.table_columns);
   const more = selection.source.columns.length - columns.length;
-  const box = document.getElementById("rows");
+  const box = byId("rows");
   let isFitted = false;
   // By the first rows to arrive, and then no more, so that the columns never jump.
   const fit = (lines) => {
@@ -80,7 +88,7 @@ export function tableLayout(selection) {
       );
       return (
         Math.round(
-          Math.min(Math.max(1.1 * name.length, ...lengths, 6) * CHARACTER_WIDTH, WIDEST_COLUMN),
+          Math.min(Math.max(1.25 * name.length, ...lengths, 6) * CHARACTER_WIDTH, WIDEST_COLUMN),
         ) + 28
       );
     });
@@ -143,12 +151,28 @@ function cell(tag, position) {
   made.onclick = (event) =>
     act(event, event.target.matches(".tick") || event.shiftKey || event.ctrlKey || event.metaKey);
   made.onkeydown = (event) => {
-    if (event.target !== made || !["Enter", " ", "m", "M"].includes(event.key)) return;
+    if (event.target !== made || !["Enter", " "].includes(event.key)) return;
     event.preventDefault();
-    act(event, event.key !== "Enter");
+    if (isOnScreen(made)) act(event, event.key === " ");
   };
   return made;
 }
+
+function isOnScreen(cell) {
+  const [own, box] = [cell, byId("rows")].map((one) => one.getBoundingClientRect());
+  return own.bottom > box.top && own.top < box.bottom;
+}
+
+// M marks the row under the pointer, or after keys were used to move, the one that has the focus.
+let isPointing = false;
+for (const type of ["pointermove", "wheel"]) addEventListener(type, () => (isPointing = true));
+addEventListener("keydown", (event) => {
+  if (/^(Arrow|Page|Home|End|Tab|Escape)/.test(event.key)) isPointing = false;
+  const isTaken = event.ctrlKey || event.metaKey || event.target.matches("input, textarea, select");
+  if (event.key.toLowerCase() !== "m" || isTaken || document.querySelector("dialog[open]")) return;
+  const cell = byId("rows").querySelector(`[data-row]:${isPointing ? "hover" : "focus"}`);
+  if (cell && isOnScreen(cell)) toggleMark(Number(cell.dataset.row), Number(cell.dataset.position));
+});
 
 function painter(parts, wrap) {
   return (made, found, retry) => {

@@ -8,7 +8,14 @@ import { showMarks, useMarksOf } from "./marks.js";
 import { makeSwitches, showSwitches } from "./scene.js";
 import { Scroller } from "./scroller.js";
 import { isAbort, latest, Selection } from "./server.js";
-import { chooseClass, chosenClasses, countClasses, makeSidebar } from "./sidebar.js";
+import {
+  captionColumns,
+  chooseClass,
+  chosenClasses,
+  countClasses,
+  makeSidebar,
+  showCaptions,
+} from "./sidebar.js";
 import { AS_OPENED, showSource } from "./sources.js";
 
 const NOTE_AFTER = 120; // Milliseconds. Browsers limit how often the address may change.
@@ -183,12 +190,14 @@ function showRows(wentBack = false) {
   Object.assign(byId("size"), { hidden: !isGrid, value: tileSize() });
   byId("overlays").hidden = !isGrid || !layers.length;
   showSwitches();
+  const captions = captionColumns(selection.source);
+  showCaptions(isGrid ? captions : null);
 
-  const key = JSON.stringify(isGrid ? [chosen, thumbnailSide()] : "table");
+  const key = JSON.stringify(isGrid ? [chosen, captions, thumbnailSide()] : "table");
   if (key !== layoutKey && selection.count) {
     layoutKey = key;
     const made = isGrid
-      ? gridLayout(selection, chosen === null ? null : selection.placeOf(chosen))
+      ? gridLayout(selection, chosen === null ? null : selection.placeOf(chosen), captions)
       : tableLayout(selection);
     scroller.show(
       { ...made, onSettled: () => onRowsLoaded() },
@@ -197,6 +206,7 @@ function showRows(wentBack = false) {
   } else if (scroller.layout) {
     scroller.measure(wentBack ? top : undefined);
   }
+  if (document.activeElement === document.body) byId("rows").focus({ preventScroll: true });
   const closed = showDetail(selection);
   if (closed !== null && scroller.layout) scroller.reveal(closed)?.focus({ preventScroll: true });
   showMarks();

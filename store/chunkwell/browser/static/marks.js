@@ -1,12 +1,12 @@
 // Marked rows. The server keeps them, so they outlive a reload and Python can ask for them.
 
 import { CLOSED, go, state } from "./address.js";
-import { byId, fill, plural, toast } from "./dom.js";
+import { byId, element, fill, plural, toast } from "./dom.js";
 import { isAbort } from "./server.js";
 
-const ASK_ABOVE = 20;
 let selection;
 let marked = new Set();
+let openRow;
 let anchor = null; // The position that a click with Shift marks from.
 let changes = Promise.resolve(); // One after another, so that the last answer is the newest.
 
@@ -29,11 +29,19 @@ export function toggleMark(row, position, isRange = false) {
     }));
 }
 
-function change(request) {
-  const own = selection;
+export function markPosition(position) {
+  change(() => ({ start: position, stop: position + 1, marked: true }));
+}
+
+export function showOpenMark(row) {
+  openRow = row;
+  showMarks();
+}
+
+function change(request, own = selection) {
   changes = changes.then(async () => {
     try {
-      const rows = await own.call("mark", request());
+      const rows = await own.call("mark", request(own));
       if (own.source.fingerprint === selection.source.fingerprint) marked = new Set(rows);
       showMarks();
     } catch (error) {
@@ -48,7 +56,7 @@ export function showMarks() {
     const isOn = cell.classList.toggle("marked", isMarked(Number(cell.dataset.row)));
     cell.querySelector(".tick").setAttribute("aria-checked", isOn);
   }
-  const isOpenMarked = isMarked(state().row);
+  const isOpenMarked = isMarked(openRow);
   fill(byId("mark-row"), isOpenMarked ? "✓ Marked" : "Mark").setAttribute(
     "aria-pressed",
     isOpenMarked,
@@ -58,13 +66,22 @@ export function showMarks() {
   byId("only-marked").hidden = Boolean(state().marked);
 }
 
-byId("mark-all").onclick = () => change(() => ({ start: 0, stop: selection.count, marked: true }));
+byId("mark-all").onclick = () => change(({ count }) => ({ start: 0, stop: count, marked: true }));
 byId("only-marked").onclick = () =>
   go({ ...CLOSED, marked: true, query: null, classes: null, top: null });
 
 byId("clear-marks").onclick = async () => {
-  if (marked.size > ASK_ABOVE && !confirm(`Clear all ${plural(marked.size, "mark")}?`)) return;
-  await change(() => ({ rows: [...marked], marked: false }));
+  const [rows, own] = [[...marked], selection];
+  await change(() => ({ rows, marked: false }));
+  const undo = () => {
+    byId("toast").hidePopover();
+    change(() => ({ rows, marked: true }), own);
+  };
+  if (!marked.size)
+    toast(
+      `Cleared ${plural(rows.length, "mark")}. `,
+      element("button.quiet", { onclick: undo }, "Undo"),
+    );
   if (state().marked) go({ marked: null, top: null });
 };
 

@@ -5,46 +5,62 @@ import { element, fill } from "./dom.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const SMALL_SIDE = 160;
+const [NAME_HEIGHT, NAME_CHARACTER] = [12, 6]; // On a thumbnail, in pixels.
 let [hidden, areNamesShown] = [[], true];
+let dashed = []; // Each column of boxes but the first.
 
-/** On a thumbnail, a name that would cover the same name is drawn once. */
-export function sceneElement(scene, palette, isThumbnail = false) {
-  const [left, top, width, height] = scene.window;
-  const layers = scene.layers.map((layer, place) => {
-    const isFurther = scene.layers.slice(0, place).some((other) => other.boxes?.length);
+/** With a thumbnail's `width` in pixels, a name that would cover another is left to the caption. */
+export function sceneElement(scene, palette, width = null) {
+  const layers = scene.layers.map((layer) => {
     const made = layer.mask
       ? element("img.mask", { src: layer.mask, alt: "" })
       : shapes(layer, scene, palette);
-    made.classList.toggle("further", isFurther);
+    made.classList.toggle("dashed", dashed.includes(layer.column));
     made.dataset.layer = layer.column;
     return made;
   });
-  const overlap = ([name, , x, y], [other, , x1, y1]) =>
-    name === other && Math.abs(x - x1) < width / 5 && Math.abs(y - y1) < height / 10;
-  const apart = [];
-  for (const one of scene.names)
-    if (!isThumbnail || !apart.some((other) => overlap(one, other))) apart.push(one);
-  const names = apart
-    .filter(([, , x, y]) => x < left + width && y < top + height)
-    .map(([name, colour, x, y]) => {
-      const [across, down] = [Math.max(x - left, 0) / width, Math.max(y - top, 0) / height];
-      const style = {
-        "--x": `${100 * across}cqw`,
-        "--y": `${100 * down}%`,
-        background: palette[colour],
-      };
-      return element("span", { style }, name);
-    });
   const made = element(
     "div.scene",
-    { style: { "--ratio": width / height } },
+    { style: { "--ratio": scene.window[2] / scene.window[3] } },
     element("img.picture", { src: scene.picture, alt: "", draggable: "false" }),
     layers,
-    element("div.names", {}, names),
+    scene.names.map((names) => nameTags(names, scene, palette, width)),
   );
   made.classList.toggle("small", Math.max(...scene.size) <= SMALL_SIDE);
   hideLayers(made);
   return made;
+}
+
+function nameTags({ layers, tags }, scene, palette, pixels) {
+  const [left, top, width, height] = scene.window;
+  const scale = pixels && Math.min(pixels / width, (0.76 * pixels) / height);
+  const covers = (one, other) => {
+    const [first, second] = one[2] < other[2] ? [one, other] : [other, one];
+    const isLevel = Math.abs(one[3] - other[3]) * scale < NAME_HEIGHT;
+    return isLevel && (second[2] - first[2]) * scale < first[0].length * NAME_CHARACTER;
+  };
+  const apart = [];
+  for (const tag of tags)
+    if (!pixels || !apart.some((other) => covers(tag, other))) apart.push(tag);
+  const spans = apart.map(([name, colour, x, y]) => {
+    const [across, down] = [Math.max(x - left, 0) / width, Math.max(y - top, 0) / height];
+    const style = {
+      "--x": `${100 * across}cqw`,
+      "--y": `${100 * down}%`,
+      "--colour": palette[colour],
+    };
+    return element("span", { style }, name);
+  });
+  const tag = dashed.includes(layers[0]) ? "div.names.dashed" : "div.names";
+  return Object.assign(element(tag, {}, spans), { layers, isAlone: scene.names.length === 1 });
+}
+
+/** Picks out one box, in the open row's picture and in its column's list. Null picks none. */
+export function highlight(column, place) {
+  for (const one of document.querySelectorAll("#detail [data-object]")) {
+    const { layer, column: own = layer } = one.closest("[data-layer], [data-column]").dataset;
+    one.classList.toggle("picked", own === column && one.dataset.object === place);
+  }
 }
 
 function shapes({ boxes = [], points = [] }, scene, palette) {
@@ -56,9 +72,13 @@ function shapes({ boxes = [], points = [] }, scene, palette) {
     path.setAttribute("class", kind);
     path.setAttribute("d", d);
     if (colour) path.style.stroke = colour;
+    return path;
   };
-  for (const [, colour, x0, y0, x1, y1] of boxes)
-    add("box", `M${x0} ${y0}H${x1}V${y1}H${x0}Z`, palette[colour]);
+  const area = ([, , x0, y0, x1, y1]) => (x1 - x0) * (y1 - y0);
+  // Small ones last, so that they can be pointed at.
+  for (const [place, colour, x0, y0, x1, y1] of boxes.toSorted((a, b) => area(b) - area(a))) {
+    add("box", `M${x0} ${y0}H${x1}V${y1}H${x0}Z`, palette[colour]).dataset.object = place;
+  }
   const dots = (some) => some.map(([, , x, y]) => `M${x} ${y}h0`).join("");
   if (points.length) add("rim", dots(points));
   for (const colour of new Set(points.map((point) => point[1]))) {
@@ -71,11 +91,17 @@ function hideLayers(root) {
   for (const layer of root.querySelectorAll(".scene [data-layer]")) {
     layer.toggleAttribute("hidden", hidden.includes(layer.dataset.layer));
   }
-  for (const names of root.querySelectorAll(".scene .names")) names.hidden = !areNamesShown;
+  // Among several sets of names, one without its layers would pass for another's.
+  for (const names of root.querySelectorAll(".scene .names")) {
+    const isStray = !names.isAlone && names.layers.every((layer) => hidden.includes(layer));
+    names.hidden = !areNamesShown || isStray;
+  }
 }
 
 /** Makes a switch for each layer, and one for class names, in each place that has switches. */
 export function makeSwitches({ layers, columns }) {
+  const boxes = columns.filter((one) => one.is_boxes).map(({ name }) => name);
+  dashed = boxes.slice(1);
   const toggle = (label, data, changes) =>
     element(
       "label.switch",
@@ -87,6 +113,9 @@ export function makeSwitches({ layers, columns }) {
         onchange: (event) => go(changes(event.target.checked)),
       }),
       element("span", {}, label),
+      dashed.length > 0 &&
+        boxes.includes(data.column) &&
+        element(dashed.includes(label) ? "i.dashed" : "i"),
     );
   const others = (name) => hidden.filter((other) => other !== name);
   const hasNames = layers.length > 0 && columns.some((one) => one.names_objects);

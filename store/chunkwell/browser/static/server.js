@@ -37,7 +37,8 @@ export class Selection {
       if (error.status !== 410) throw error;
     }
     // It has left the server's cache. If it comes back as other rows, the page starts again.
-    if ((await call("select", this.request, signal)).id === this.id) return send();
+    const { id, digest } = await call("select", this.request, signal);
+    if (id === this.id && digest === this.digest) return send();
     this.onChanged();
     throw new DOMException("", "AbortError");
   }

@@ -6,6 +6,7 @@ import { isAbort, latest } from "./server.js";
 
 const FIRST_CLASSES = 12;
 const MORE_CLASSES = 200;
+const MOST_CAPTIONS = 8;
 const OPEN_COLUMNS = 4;
 const LISTED_COLUMNS = 300;
 const newSignal = latest();
@@ -20,7 +21,31 @@ export function chooseClass(column, name) {
   go({ ...CLOSED, classes: Object.fromEntries(chosen), top: null });
 }
 
-export function makeSidebar({ columns }) {
+/** The columns whose values stand under each picture. */
+export function captionColumns({ columns, captions }) {
+  const chosen = (state().captions ?? captions).slice(0, MOST_CAPTIONS);
+  return chosen.filter((name) => columns.some((one) => one.name === name));
+}
+
+function toggleCaption(name, source) {
+  const shown = captionColumns(source);
+  go({
+    captions: shown.includes(name)
+      ? shown.filter((one) => one !== name)
+      : [name, ...shown].slice(0, MOST_CAPTIONS),
+  });
+}
+
+/** Null where there is no grid, and so no caption. */
+export function showCaptions(names) {
+  for (const button of byId("columns").querySelectorAll("button")) {
+    button.setAttribute("aria-pressed", Boolean(names?.includes(button.dataset.name)));
+    button.disabled = !names;
+  }
+}
+
+export function makeSidebar(source) {
+  const { columns } = source;
   const labelled = columns.filter((one) => one.has_classes);
   sections = new Map(
     labelled.map(({ name }, place) => [name, new ClassList(name, place < OPEN_COLUMNS)]),
@@ -33,7 +58,19 @@ export function makeSidebar({ columns }) {
   const lines = columns
     .slice(0, LISTED_COLUMNS)
     .map(({ name, kind }) => [
-      element("dt", { title: name }, name),
+      element(
+        "dt",
+        {},
+        element(
+          "button",
+          {
+            data: { name },
+            title: `Show ${name} under the pictures`,
+            onclick: () => toggleCaption(name, source),
+          },
+          name,
+        ),
+      ),
       element("dd", { title: kind }, kind.split("(")[0]),
     ]);
   fill(

@@ -83,5 +83,10 @@ function soundPlayer(selection, sample, value) {
     controls: true,
     onerror,
   });
+  audio.ontimeupdate = () => {
+    const isWhole = !stage.querySelector(".notes")?.textContent; // Or the waveform is only its start.
+    const share = isWhole ? audio.currentTime / audio.duration : 0;
+    stage.querySelector(".scene")?.style.setProperty("--played", `${100 * share}%`);
+  };
   return audio;
 }

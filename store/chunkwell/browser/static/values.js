@@ -6,12 +6,16 @@ import { isAbort } from "./server.js";
 const OPEN_CHILDREN = 8;
 
 /** `loadTree(path, start)` gives more of a JSON value. */
-export function valueParts({ error, facts = [], text, code, table, tree }, loadTree) {
+export function valueParts(
+  { error, facts = [], text, code, table, tree, is_none, lists_objects },
+  loadTree,
+) {
   if (error) return failure({ message: error });
+  if (is_none) return element("p.muted", {}, "None");
   const line = (cells, tag) =>
     element(
       "tr",
-      {},
+      { data: lists_objects && tag === "td" ? { object: cells[0] } : {} },
       cells.map((cell) => element(tag, {}, cell)),
     );
   return [
