@@ -119,7 +119,8 @@ def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
         raise InputError("pass what datasets.load_from_disk gives for this folder to cw.ingest")
     if settings.media or settings.labels or settings.label:
         return "table"
-    if settings.masks is None and (kind := _annotated(files, settings)):
+    are_class_maps = settings.masks is not None and counts["images"]  # Or else panoptic PNGs.
+    if not are_class_maps and (kind := _annotated(files, settings)):
         return kind
     counts += _media_counts(suffixes, counts, settings)
     (kind, most), (other, second) = [*counts.most_common(2), ("", 0), ("", 0)][:2]

@@ -212,6 +212,8 @@ def test_yolo(new_path):
 def test_panoptic_segments_are_the_masks_of_the_same_photos_as_runs(new_path):
     root = DATA / "coco/panoptic"
     panoptic = cw.ingest(root / "panoptic_examples.json", new_path(), images=root / "input_images")
+    folders = {"images": root / "input_images", "masks": root / "panoptic_examples"}
+    assert_same(cw.ingest(root / "panoptic_examples.json", new_path(), **folders)[:], panoptic[:])
     runs = cw.ingest(root, new_path(), exclude="panoptic_examples*")
     assert [len(m) for m in panoptic["masks"]] == formats("coco/")[
         "coco/panoptic/panoptic_examples.json"
