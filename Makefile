@@ -13,6 +13,8 @@ REFERENCE_TESTS := tests/encoders/codecs tests/formats tests/store/read tests/st
 CORE_TOOLS := hypothesis pycocotools pytest pytest-timeout pytest-xdist tifffile
 CLOUD_TESTS := tests/store/storage/test_conformance.py tests/store/storage/test_clouds.py \
 	tests/store/storage/test_progress.py
+# Many tests wait on a server or a timeout, so three at once keep two cores busy.
+PARALLEL := -q -n 3 --dist worksteal
 LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure|browse|query|video|audio) =/p' pyproject.toml \
 	| grep -o -E '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' | sort -u)
 
@@ -24,19 +26,18 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv-demo/ready
 	.venv-demo/bin/python docs/demo.py demo-output $(CHUNKWELL_TEST_DATA)
 
-# Many tests wait on a server or a timeout, so three at once keep two cores busy.
 test: .venv/ready minio azurite
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest $(PARALLEL)
 
 test-reference: .venv/ready
-	@CHUNKWELL_KERNELS=0 $(BIN)/pytest -q -n 2 $(REFERENCE_TESTS)
+	@CHUNKWELL_KERNELS=0 $(BIN)/pytest $(PARALLEL) $(REFERENCE_TESTS)
 
 test-oldest: .venv-oldest/ready minio azurite
-	@.venv-oldest/bin/pytest -q -n 2 $(CORE_TESTS) $(CLOUD_TESTS) tests/store/lava/test_process.py \
+	@.venv-oldest/bin/pytest $(PARALLEL) $(CORE_TESTS) $(CLOUD_TESTS) tests/store/lava/test_process.py \
 		tests/store/curation/test_query.py tests/store/browser/test_routes.py tests/store/browser/test_jobs.py
 
 test-newest: .venv-newest/ready
-	@.venv-newest/bin/pytest -q -n 2 $(CORE_TESTS)
+	@.venv-newest/bin/pytest $(PARALLEL) $(CORE_TESTS)
 
 soak: .venv/ready minio
 	CHUNKWELL_SOAK=1 $(BIN)/pytest -q -n 2 tests/durability

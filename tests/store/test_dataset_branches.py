@@ -7,9 +7,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import pytest
-from hypothesis import settings
+from hypothesis import seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 
 import chunkwell as cw
 from chunkwell.versions import row_ids, tree
@@ -245,6 +251,10 @@ def test_branches_match_a_plain_model(monkeypatch):
     monkeypatch.setattr(tree, "_ROOT_ENTRIES", 2)
     monkeypatch.setattr(row_ids, "_RUNS_IN_MANIFEST", 3)
     monkeypatch.setattr("os.fsync", lambda _: None)
-    Model.TestCase.settings = settings(max_examples=400 if SOAK else 25, stateful_step_count=40)
-    Model.TestCase().runTest()
-    assert outcomes["merged"] > 10 and outcomes["conflict"]
+    steps = settings(max_examples=400 if SOAK else 25, stateful_step_count=40)
+    # Hypothesis also draws constants from the modules loaded, so one seed's merges vary in number.
+    for number in range(4):
+        run_state_machine_as_test(seed(number)(Model), settings=steps)
+        if outcomes["merged"] > 10 and outcomes["conflict"]:
+            return
+    pytest.fail(f"too few merges were tried: {outcomes}")

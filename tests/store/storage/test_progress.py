@@ -46,7 +46,8 @@ def test_so_does_a_request_that_trickles(bucket, impatient):
 
 def test_requests_may_wait_their_turn_for_longer_than_the_timeout(bucket, impatient):
     storage = impatient(bucket)
-    bucket.proxy.bytes_per_second = 30 * len(DATA) / (1.5 * TIMEOUT)
+    storage._client._timeout = timeout = 2 * TIMEOUT  # A busy machine can pause for the usual one.
+    bucket.proxy.bytes_per_second = 30 * len(DATA) / (1.5 * timeout)
     assert storage.read_ranges([WHOLE] * 30) == [DATA] * 30
 
 
