@@ -44,14 +44,14 @@ class Client:
         parts = urlsplit(self.url)
         self.port, (self.token,) = parts.port, parse_qs(parts.query)["token"]
 
-    def send(self, path, body=None, method=None, **headers):
+    def send(self, path, body=None, **headers):
         """Gives the connection, whose reply has not been read."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
-        connection.request(method or ("GET" if body is None else "POST"), path, body, headers)
+        connection.request("GET" if body is None else "POST", path, body, headers)
         return connection
 
-    def fetch(self, path, body=None, method=None, **headers):
-        connection = self.send(path, body, method, **headers)
+    def fetch(self, path, body=None, **headers):
+        connection = self.send(path, body, **headers)
         reply = connection.getresponse()
         reply.body = reply.read()
         connection.close()

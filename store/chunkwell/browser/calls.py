@@ -88,8 +88,7 @@ class Calls:
     def sample(self, arguments: Arguments) -> tuple[Source, int, str]:
         """A column goes by its place, since not every name survives a URL."""
         source = self.selection(arguments).source
-        number = one_row(arguments.number("row", 0, 2**63 - 1), source.view.table.length)
-        return source, number, _column(source, arguments, "column")
+        return source, _row(source, arguments), _column(source, arguments, "column")
 
     def select(self, arguments: Arguments) -> Any:
         branch, tag, view = (arguments.optional(name, str) for name in ("branch", "tag", "view"))
@@ -146,10 +145,8 @@ class Calls:
 
     def _page(self, arguments: Arguments, most: int) -> tuple[Source, list[int]]:
         selection = self.selection(arguments)
-        start, count = (
-            arguments.number("start", 0, selection.length),
-            arguments.number("count", 0, most),
-        )
+        start = arguments.number("start", 0, selection.length)
+        count = arguments.number("count", 0, most)
         return selection.source, selection.numbers(start, start + count)
 
     def row(self, arguments: Arguments) -> Any:
@@ -157,9 +154,7 @@ class Calls:
         selection = self.selection(arguments)
         position: int | None
         if arguments.optional("position", int) is None:
-            number = one_row(
-                arguments.number("row", 0, 2**63 - 1), selection.source.view.table.length
-            )
+            number = _row(selection.source, arguments)
             position = selection.position_of(number)
         else:
             position = arguments.number("position", 0, selection.length - 1)
@@ -205,7 +200,11 @@ class Calls:
 
     def marks(self, arguments: Arguments) -> Any:
         source = self.selection(arguments).source
-        return {"rows": self.marked.of(source), "python": self.marked.as_python(source)}
+        return {"python": self.marked.as_python(source)}
+
+
+def _row(source: Source, arguments: Arguments) -> int:
+    return one_row(arguments.number("row", 0, 2**63 - 1), source.view.table.length)
 
 
 def _column(source: Source, arguments: Arguments, name: str) -> str:

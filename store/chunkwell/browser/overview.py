@@ -115,10 +115,8 @@ class Tiles:
         captions: list[str],
     ) -> str:
         """A JSON list. Without a `picture` column, each row shows its main one."""
-        schema, key = (
-            source.view.schema,
-            (hash(source.key), source.fingerprint, picture, side, *captions),
-        )
+        schema = source.view.schema
+        key = hash(source.key), source.fingerprint, picture, side, *captions
         tiles = {number: self._cache.get((key, number)) for number in numbers}
         lacking = [number for number, tile in tiles.items() if tile is None]
         shown = picture_columns(schema)[:1] if picture is None else [picture]

@@ -55,9 +55,8 @@ class Playback:
         response.content_type, response.content_length = file.content_type, len(wanted)
         for start in wanted[::_PIECE_BYTES]:
             piece = await self._jobs.run(file.read, start, min(start + _PIECE_BYTES, wanted.stop))
-            await response.prepare(
-                request
-            )  # Not before: an error then still gets its own response.
+            # Only after the first read, so that its error still gets a response of its own.
+            await response.prepare(request)
             await response.write(piece)
         return response
 

@@ -17,7 +17,6 @@ _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _MOST_REQUEST_BYTES = 4 << 20
 _TYPES = {
     ".css": "text/css",
-    ".html": "text/html",
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
 }

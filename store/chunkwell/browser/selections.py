@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
 from chunkwell.browser.cache import Cache
 from chunkwell.browser.sources import Source
@@ -15,7 +14,7 @@ from chunkwell.read.derived import selected
 from chunkwell.read.tables import Table
 from chunkwell.schema import class_names
 from chunkwell.util.arguments import import_extra
-from chunkwell_encoders.base import Array
+from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.forks import delaying_forks
 
 _BUDGET, _LEAST_BYTES = 256 << 20, 4 << 20
@@ -53,11 +52,7 @@ class Selection(NamedTuple):
     @property
     def digest(self) -> str:
         """Tells whether a query, run again, has given the same rows. A random order does not."""
-        return (
-            ""
-            if self.rows is None
-            else xxhash.xxh3_64_hexdigest(np.ascontiguousarray(self.rows).data)
-        )
+        return "" if self.rows is None else f"{checksum(np.ascontiguousarray(self.rows).data):016x}"
 
     def numbers(self, start: int, stop: int) -> list[int]:
         """Those at some positions."""
@@ -66,11 +61,9 @@ class Selection(NamedTuple):
         return list(self.rows[start:stop].tolist())
 
     def position_of(self, row: int) -> int | None:
-        return (
-            row
-            if self.rows is None
-            else next(iter(np.flatnonzero(self.rows == row).tolist()), None)
-        )
+        if self.rows is None:
+            return row
+        return next(iter(np.flatnonzero(self.rows == row).tolist()), None)
 
 
 class Selections:
@@ -82,8 +75,6 @@ class Selections:
 
     def make(self, source: Source, filters: Filters) -> Selection:
         """Each step is kept, so that choosing a class does not run the query again."""
-        for column, name in filters.classes.items():
-            _place_of(source, column, name)
         key = source.key, source.label, *filters[:2], sorted(filters.classes.items())
         empty = Selection(hashlib.sha256(repr(key).encode()).hexdigest()[:32], source, filters)
         return self._cache.get_or_make(empty.id, lambda: self._filtered(empty))
@@ -92,15 +83,13 @@ class Selections:
         _, source, filters, _, _ = empty
         if filters.classes:
             column = max(filters.classes)
+            place = _place_of(source, column, filters.classes[column])  # Before any query runs.
             before = self.make(source, filters.without(column))
-            place = _place_of(source, column, filters.classes[column])
             kept = rows_with_class(before.table, column, place)
             rows = kept if before.rows is None else before.rows[kept]
         elif filters.marked is not None:
-            before, rows = (
-                self.make(source, filters._replace(marked=None)),
-                np.array(filters.marked, np.int64),
-            )
+            before = self.make(source, filters._replace(marked=None))
+            rows = np.array(filters.marked, np.int64)
             rows = rows if before.rows is None else before.rows[np.isin(before.rows, rows)]
         else:
             return _queried(empty) if filters.query else empty

@@ -19,7 +19,7 @@ from chunkwell.cli.common import (
     takes_dataset,
 )
 from chunkwell.dataset import Dataset
-from chunkwell.display.summary import column_facts
+from chunkwell.display.facts import column_facts
 from chunkwell.errors import UsageError
 from chunkwell.read.views import view_of
 
@@ -137,9 +137,8 @@ def show(dataset: Dataset, output: Path, count: int, rows: list[str], columns: l
 def browse(dataset: Dataset, columns: list[str], port: int, no_open: bool) -> None:
     """Look through the rows in a web browser. Ctrl-C stops it, and prints the rows marked."""
     with select(dataset, columns).browse(port=port, open=not no_open) as browser:
-        from chunkwell.browser.server import (
-            marks_as_python,
-        )  # Only now is the extra known to be there.
+        # Only now is the extra known to be there.
+        from chunkwell.browser.server import marks_as_python
 
         say("Press Ctrl-C to stop.", err=True)
         browser.wait()

@@ -81,10 +81,8 @@ def flat_slices(
         taken = [
             slice(0, n) if a is None else index[a] for a, n in zip(pattern, shape, strict=True)
         ]
-        lengths, sizes = (
-            [one.stop - one.start for one in taken],
-            dict(zip(layout.plane, size, strict=True)),
-        )
+        lengths = [one.stop - one.start for one in taken]
+        sizes = dict(zip(layout.plane, size, strict=True))
         scaled = [
             n if a is None else sizes.get(a, n) for a, n in zip(pattern, lengths, strict=True)
         ]

@@ -39,6 +39,7 @@ class Row:
     def __init__(self, view: View, number: int, opened: Opened = NONE_OPENED) -> None:
         self.table, self.schema, self.number = view.table, view.schema, number
         self._opened, self._plans, self._values = opened, dict[str, ColumnPlan](), dict[str, Any]()
+        self._stored: dict[str, bytes] = {}
 
     def plan(self, name: str) -> ColumnPlan:
         check_wanted()
@@ -72,9 +73,11 @@ class Row:
         return found[name]
 
     def stored(self, name: str) -> bytes:
-        _check_fits(name, (plan := self.plan(name)).sizes().item(0))
-        found: bytes = read_plan({name: plan}, {name: "bytes"})[name][0]
-        return found
+        """The sample's bytes, not decoded. Those of the last column asked for are kept."""
+        if name not in self._stored:
+            _check_fits(name, (plan := self.plan(name)).sizes().item(0))
+            self._stored = {name: read_plan({name: plan}, {name: "bytes"})[name][0]}
+        return self._stored[name]
 
     def part(self, name: str, part: Part) -> Array:
         plan = of_parts(self.plan(name), [part])

@@ -1,12 +1,12 @@
 import queue
 import signal
-import socket
 import sys
 
 import pytest
 
 import chunkwell as cw
 from browsing import Client
+from servers import free_port
 from support import finish, numbered, our_threads, run_script, start_script
 
 
@@ -41,8 +41,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 
 def test_the_command_serves_until_ctrl_c_and_then_prints_the_marks(tmp_path):
     numbered(tmp_path / "ds", 9).select([8, 7, 6]).save("last")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     code = """
         import signal
         from chunkwell.cli.main import main
