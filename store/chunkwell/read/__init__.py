@@ -1,1 +1,1 @@
-"""From row numbers to values."""
+"""Turns row numbers into values, in four steps: plan, fetch, gather and decode."""

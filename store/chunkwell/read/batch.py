@@ -20,11 +20,12 @@ from chunkwell_encoders.codecs.base import Form
 from chunkwell_encoders.format.parts import TimeRange
 from chunkwell_encoders.kernels import find_chunk
 
-_SHORT_RECORDING = 4096  # So few events or records are decoded whole sooner than a plan is made.
+# Decoding up to this many events or records whole is faster than planning a partial read.
+_SHORT_RECORDING = 4096
 
 Batch: TypeAlias = dict[str, Any]
 Forms: TypeAlias = Mapping[str, Form]
-"""For some columns, what to read in place of their values."""
+"""By column name, a form to read instead of decoded values, such as "raw" or "pil"."""
 AS_VALUES: Forms = MappingProxyType({})
 
 
@@ -33,9 +34,9 @@ def read_batch(table: Table, rows: Array, names: Sequence[str], forms: Forms = A
 
 
 def read_plan(plan: Plan, forms: Forms = AS_VALUES, opened: Opened = NONE_OPENED) -> Batch:
-    """For each column, one array where the schema fixes its shape and all is read, else a list.
+    """Fetches, gathers and decodes a plan. Returns each column's values as `values_of` does.
 
-    Tiles are planned here, and looked for in `opened` first.
+    Tiles are planned here. Their chunks are looked up in `opened` first.
     """
     tiled = [n for n, one in plan.items() if one.columns[0].tiles and forms.get(n) != "sample"]
     batch = dict.fromkeys(plan)
@@ -50,11 +51,12 @@ def read_plan(plan: Plan, forms: Forms = AS_VALUES, opened: Opened = NONE_OPENED
 def read_row(
     table: Table, row: int, names: Sequence[str], forms: Forms = AS_VALUES
 ) -> dict[str, Any]:
-    """One row. Where its chunks are in memory it goes straight to them, with no plan."""
+    """Reads one row. As a fast path, columns whose chunks are in memory are read with no plan."""
     snapshot, stored, windows = table.route_one(row)
     columns = snapshot.columns
     values: dict[str, Any] = {}
     try:
+        # Nested windows, and windows read with `forms`, skip this loop and use a plan.
         for name in names if not (windows and forms) and len(windows) < 2 else ():
             if windows:
                 ((windowed, number),) = windows
@@ -67,13 +69,13 @@ def read_row(
             column = columns[name]
             column.direct_reads -= 1
             if column.direct_reads < 0:
-                break  # A plan now and then is how the caches learn what is in demand.
+                break  # An occasional plan lets `fetch` notice hot chunks and a busy disk.
             chunk = find_chunk(column.chunks, stored)
             if chunk is None:
                 if (chunk := open_mapped(column.place_of(stored))) is None:
                     break
                 column.keep(chunk)
-                if not column.direct_reads:
+                if not column.direct_reads:  # Opening a chunk can turn direct reads off.
                     break
             codec, shape = column.codec, chunk.shape(stored)
             if shape is None:
@@ -85,13 +87,13 @@ def read_row(
         if len(values) == len(names):
             return values
     except Damaged:
-        pass  # Or only not fetched. A plan tells which.
+        pass  # The bytes may just not be downloaded yet. A plan fetches them or reports the damage.
     rest = names[len(values) :]
     return values | split_rows(table, read_batch(table, np.array([row]), rest, forms), 1)[0]
 
 
 def read_window(column: Column, row: int, times: TimeRange) -> Any:
-    """Part of a stored row. It needs no plan where it is small, and its chunk is in memory."""
+    """Reads a time range of a stored row. A small range of a chunk in memory needs no plan."""
     column.direct_windows -= 1
     chunk = find_chunk(column.chunks, row) if column.direct_windows >= 0 else None
     if chunk and chunk.file.in_memory:
@@ -107,7 +109,7 @@ def read_window(column: Column, row: int, times: TimeRange) -> Any:
 
 
 def split_rows(table: Table, batch: Batch, count: int) -> list[dict[str, Any]]:
-    """A batch's rows, each as `read_row` gives it."""
+    """Splits a batch into one dict per row, with the same value types as `read_row`."""
     columns = []
     for name, values in batch.items():
         if type(values) is not list and not traits_of(table.schema[name]).codec.gives_arrays:
@@ -121,9 +123,9 @@ def split_rows(table: Table, batch: Batch, count: int) -> list[dict[str, Any]]:
 
 
 def read_lengths(table: Table, rows: Array, name: str) -> Array:
-    """Each sample's first axis, or for one without axes its bytes.
+    """Returns the length of each sample's first axis, or its size in bytes if it has no axes.
 
-    It reads only footers, unless the samples are cut to windows.
+    Only footers are needed, except that windows of events or records must be decoded.
     """
     plan = plan_rows(table, rows, [name])[name]
     if plan.excerpts is not None and not plan.columns[0].codec.is_indexed:
@@ -134,6 +136,6 @@ def read_lengths(table: Table, rows: Array, name: str) -> Array:
 
 
 class Rows(list[dict[str, Any]]):
-    """Rows from `__getitems__`, and the columns that the schema batches as lists."""
+    """The result of `Dataset.__getitems__`. `listed` names the columns to collate as lists."""
 
     listed: Collection[str] = ()

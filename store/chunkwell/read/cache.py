@@ -1,4 +1,4 @@
-"""The bounds, for the whole process, on the memory that open chunks hold.
+"""Process-wide limits on the memory that open chunks hold.
 
 Nothing here takes a lock, so a fork cannot catch one held. A race only delays an eviction.
 """
@@ -21,9 +21,9 @@ class Holder(Protocol):
 class Budget:
     """Keeps the total `cost` of all columns' open chunks under `limit` bytes.
 
-    Over the limit it frees an eighth in one sweep, so each chunk opened costs the same work.
-    It picks at random: a shuffled epoch has no recency to exploit, and hits need no bookkeeping.
-    `evict` gives what stays open in place of a chunk, if anything.
+    Once over the limit, it frees an eighth in one sweep, so the amortised work per chunk is
+    constant. It evicts at random: a shuffled epoch has no recency to exploit, and hits need no
+    bookkeeping. `evict` returns a cheaper replacement for a chunk, or None to close it.
     """
 
     def __init__(
@@ -33,7 +33,7 @@ class Budget:
         self._holders: dict[int, weakref.ref[Holder]] = {}
         self._random = random.Random(0).random
         self.used = 0
-        """Too high between sweeps, by the chunks that were closed meanwhile."""
+        """An overestimate: it includes chunks that were closed since the last recount."""
         self._is_stale = False
 
     def recount_later(self) -> None:
@@ -44,23 +44,25 @@ class Budget:
         self.recount_later()
 
     def spare(self) -> int:
-        """What is left of the first half, for bytes that pay only if they are never evicted."""
+        """Returns the bytes left below half the limit, for data worth loading only if it stays."""
         if self._is_stale:
             self._is_stale = False
             self.used = self._total()
         return self.limit // 2 - self.used
 
     def charge(self, holder: Holder, chunk: Chunk) -> None:
+        """Counts a chunk that `holder` has opened, and evicts chunks if that passes the limit."""
         if (key := id(holder)) not in self._holders:
             self._holders[key] = weakref.ref(holder, partial(self._drop_holder, key))
         self.grow(self._cost(chunk))
 
     def grow(self, size: int) -> None:
-        """Counts bytes that an open chunk's `cost` has gained."""
+        """Counts `size` more bytes of `cost`, and evicts chunks if that passes the limit."""
         self.used += size
         if self.used > self.limit:
             self.used = self._total()
             while self.used > _KEPT_SHARE * self.limit:
+                # The extra 1% makes it likely that one random sweep is enough.
                 self._evict_share(1.01 - _KEPT_SHARE * self.limit / self.used)
 
     def _evict_share(self, share: float) -> None:
@@ -86,10 +88,13 @@ def _open_cost(chunk: Chunk) -> int:
 
 
 open_chunks = Budget(128 << 20, _open_cost, lambda _: None)
-"""Footers, cut tables, maps, and small files that were read whole."""
+"""The budget for footers, cut tables, memory maps, and small files that were read whole."""
 decoded_chunks = Budget(
     128 << 20,
     lambda chunk: len(chunk.decoded or b""),
     lambda chunk: Chunk(chunk.footer, chunk.start, chunk.file, ((0, chunk.file.data),)),
 )
-"""Chunks of tiny samples that are read at random, kept decoded."""
+"""The budget for decompressed copies of chunks whose tiny samples are read at random.
+
+Eviction drops the copy and leaves the chunk open.
+"""

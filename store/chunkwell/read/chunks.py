@@ -23,30 +23,32 @@ from chunkwell_encoders.kernels import Chunk, Footer
 from chunkwell_encoders.limits import MAX_TILES
 
 START = attrgetter("start")
-"""The key that puts chunks in row order."""
+"""The sort key that puts chunks in row order."""
 TILE_BITS = (MAX_TILES - 1).bit_length()
 TINY_ROW_BYTES = 32
-"""Chunks of values this small are worth reading whole: one request then serves many rows."""
+"""Chunks with rows this small are worth reading whole: one request then serves many rows."""
 _TINY_CHUNK_BYTES = 8 << 10
+# A direct read is one that makes no plan. These limit how many run between plans, and their size.
 _DIRECT_READS, DIRECT_BYTES = 255, 256 << 10
 _LARGE_READ = 4 << 20
-_OBJECT_BYTES = 1664
-_MAP_BYTES = 8 << 10  # Charged for each map, which keeps them to a quarter of Linux's usual limit.
+_OBJECT_BYTES = 1664  # About the memory of the Python objects for one open chunk.
+# The cost charged per memory map. It keeps their number to a quarter of Linux's usual limit.
+_MAP_BYTES = 8 << 10
 
 
 class ChunkFile:
     """What the store knows about an open chunk. It is the `file` of a `Chunk`."""
 
     __slots__ = (
-        "asked",
+        "bytes_requested",
         "column",
         "cost",
         "cut_tables",
         "data",
         "entry",
         "in_memory",
+        "last_read_end",
         "mapped",
-        "read_to",
     )
 
     def __init__(self, column: "Column", entry: Entry, data: Buffer | None, cost: int) -> None:
@@ -55,29 +57,29 @@ class ChunkFile:
         self.data = data
         """The whole file, if it is mapped or was read."""
         self.in_memory = data is not None
-        """Whether the chunk has every byte that its rows need: all of them, or those fetched."""
+        """Whether the bytes to be read are in memory: the whole file, or a plan's ranges."""
         self.mapped = data is not None and mapping.is_mapped(data)
-        self.asked = self.read_to = 0
-        """For a map: the bytes read from it since it was last read ahead, and where they ended."""
+        self.bytes_requested = self.last_read_end = 0
+        """For `paging.py`. Prefetching the whole chunk subtracts its size from the count."""
         self.cut_tables: dict[int, Any] = {}
-        """By stored row, the `CutTable` or the index of each sample that was read in part."""
+        """By stored row, the `CutTable` or media index of each sample that was read in part."""
 
 
 class ChunkPlace(NamedTuple):
-    """A chunk that may not be open yet."""
+    """Identifies a chunk that may not be open yet. `start` is its first stored row."""
 
     column: "Column"
     start: int
     entry: Entry
     row: int
-    """The row that it is wanted for, to name in an error."""
+    """The stored row that is being read, for error messages."""
 
 
 class Column:
-    """One column of one version, and its open chunks. Rows are stored rows, and in range.
+    """One column of one version, and its open chunks. Row arguments are valid stored rows.
 
-    Safe across threads and forks with no lock: chunks never change, and a chunk that a race leaves
-    out of the list is only opened again.
+    Safe across threads and forks with no lock: chunks never change, and a chunk that a race drops
+    from the list is simply opened again.
     """
 
     def __init__(
@@ -86,36 +88,40 @@ class Column:
         traits = traits_of(stored.kind)
         self.trees, self.storage, self.name, self.stored = trees, trees.storage, name, stored
         self.tiles: Column | None = None
-        """For a tiled column: its tiles. Those of stored row r are the rows from r << TILE_BITS."""
+        """A second column for the tiles, if any. Stored row r's tiles start at r << TILE_BITS."""
         self.holds_tiles, self.large_read = False, _LARGE_READ
-        """A read of rows of more bytes is probed for cold pages, even if the disk has been idle."""
+        """Reads over `large_read` bytes are probed for cold pages, even if the disk is idle."""
         if traits.tile_kind:
             of_tiles = replace(stored, kind=traits.tile_kind)
             self.tiles = Column(trees, name, of_tiles, lambda tile: row_number(tile >> TILE_BITS))
-            # A patch needs only a part of the tiles that it touches.
+            # The threshold is higher because a crop reads only part of each tile that it touches.
             self.tiles.holds_tiles, self.tiles.large_read = True, 4 * _LARGE_READ
         self.codec, self.stacks = traits.codec, traits.stacks and not self.tiles
         self._needs_plans = bool(self.tiles) or traits.codec.is_indexed
         self.is_plain = traits.stacks and traits.codec.plain_size is not None
-        """Whether a batch is just its samples, side by side."""
+        """Whether samples have a fixed size, and form a batch when copied side by side."""
         self.row_number = row_number
-        """What users call a stored row."""
+        """Converts a stored row to the row number that users see."""
         self.chunks: list[Chunk] = []
-        """Those that are open, in row order."""
-        # What any chunk opened so far is like, so that a batch need not ask each of its own.
+        """The open chunks, in row order."""
+        # Whether any chunk opened so far was opened by its footer alone, is mapped, or has rows
+        # that share a block. These flags save each batch from checking all its chunks.
         self.has_unread = self.has_maps = self.shares_blocks = False
         self.row_bytes = 0
-        """The largest mean size of a row."""
+        """The mean stored size of a row, in the chunk opened so far where that is largest."""
         self.direct_reads = _DIRECT_READS if self.storage.maps and not self._needs_plans else 0
         """How many more single rows may be read without a plan."""
         self.direct_windows = 0
-        """The same for windows in time, which are small however large their rows are."""
+        """The same count for time windows, which are small even when their rows are large."""
         self._origin: Column | None = None
 
     def places(
         self, rows: Array, table: ChunkIndex | None = None, first: int = 0
     ) -> Iterator[ChunkPlace]:
-        """The chunks that hold some rows, in order. Tiles need their `table`, and its first row."""
+        """Yields the chunks that hold `rows`, in row order.
+
+        For tiles, pass the sample's tile `table` and the row of its `first` tile.
+        """
         ordered, at = rows if (rows[1:] >= rows[:-1]).all() else np.sort(rows), 0
         while at < len(ordered):
             yield (place := self.place_of(ordered.item(at), table, first))
@@ -131,16 +137,19 @@ class Column:
         return ChunkPlace(self, first + start, entry, row)
 
     def allow_direct_reads(self, is_cold: bool) -> None:
-        """None where a row may wait for the disk, since a plan asks for all its pages at once."""
+        """Resets the counts of reads that may skip planning.
+
+        They are 0 while the disk is busy, since a plan prefetches all of a row's pages at once.
+        """
         self.direct_windows = 0 if is_cold or self._needs_plans else _DIRECT_READS
         self.direct_reads = 0 if self.row_bytes > DIRECT_BYTES else self.direct_windows
 
     def keep(self, chunk: Chunk) -> Chunk:
-        """Adds a chunk to the open ones, in place of any other copy of it."""
+        """Adds a chunk to the open chunks, replacing any other copy, and charges its budget."""
         chunks = self.chunks
         at = bisect_left(chunks, chunk.start, key=START)
-        there = chunks[at : at + 1]
-        replaced = bool(there) and there[0].start == chunk.start
+        existing = chunks[at : at + 1]
+        replaced = bool(existing) and existing[0].start == chunk.start
         chunks[at : at + replaced] = [chunk]
         (cache.open_chunks if chunk.decoded is None else cache.decoded_chunks).charge(self, chunk)
         return chunk
@@ -152,7 +161,10 @@ class Column:
         cache.open_chunks.recount_later()
 
     def past_cache(self, entry: Entry, row: int, error: Exception) -> "Column":
-        """This column at its origin, where the damage may be a cache's. Otherwise raises it."""
+        """Drops a damaged file from the mount cache, and returns this column read from the origin.
+
+        Raises `CorruptionError` if there is no origin to fall back on.
+        """
         origin = self.storage.forget(entry.key)
         if origin is None:
             raise self.corruption(entry, row, error) from None
@@ -178,7 +190,7 @@ class Column:
 
 
 def parse_footer(entry: Entry, data: Buffer) -> Footer:
-    """From a whole chunk file, or from just its footer."""
+    """Parses and checks a chunk's footer. `data` is the whole file or just the footer."""
     if len(data) not in (entry.size, entry.size - entry.footer):
         raise Damaged(f"the file does not have the expected {entry.size} bytes")
     footer = Footer(memoryview(data)[entry.footer - entry.size :], int(entry.checksum, 16))
@@ -187,7 +199,8 @@ def parse_footer(entry: Entry, data: Buffer) -> Footer:
     return footer
 
 
-def _chunk_from(place: ChunkPlace, data: Buffer) -> Chunk:
+def _open_from_bytes(place: ChunkPlace, data: Buffer) -> Chunk:
+    """Opens a chunk from its whole file or its footer, and updates its column's flags."""
     column, start, entry, _ = place
     is_whole = len(data) == entry.size
     file = ChunkFile(column, entry, data if is_whole else None, _OBJECT_BYTES)
@@ -202,7 +215,7 @@ def _chunk_from(place: ChunkPlace, data: Buffer) -> Chunk:
         ):
             raise Damaged(f"its samples do not fit {column.stored.kind!r}")
     except Damaged as error:
-        return _from_origin(place, error)
+        return _open_from_origin(place, error)
     file.cost += footer.weight + (_MAP_BYTES - _OBJECT_BYTES if file.mapped else len(data))
     if file.mapped:
         column.has_maps = True
@@ -218,8 +231,11 @@ def _chunk_from(place: ChunkPlace, data: Buffer) -> Chunk:
     return Chunk(footer, start, file, ((0, data),) if is_whole else ())
 
 
-def _from_origin(place: ChunkPlace, error: Exception) -> Chunk:
-    """Opens the real file where a cache's copy was bad. It is read whole, to stand in for a map."""
+def _open_from_origin(place: ChunkPlace, error: Exception) -> Chunk:
+    """Opens a chunk from the origin after its cached copy proved bad, or raises if it has none.
+
+    The file is read whole, since the caller may expect a mapped chunk.
+    """
     origin = place.column.past_cache(place.entry, place.row, error)
     span = ByteRange(place.entry.key, 0, place.entry.size, place.entry.size)
     (chunk,) = _read_chunks(origin.storage, [(place._replace(column=origin), span)])
@@ -227,24 +243,25 @@ def _from_origin(place: ChunkPlace, error: Exception) -> Chunk:
 
 
 def open_mapped(place: ChunkPlace) -> Chunk | None:
-    """The chunk, if its storage can give the whole file without a request."""
+    """Opens a chunk by mapping its file. Returns None if the storage cannot map it."""
     storage, entry = place.column.storage, place.entry
     try:
         data = storage.map(entry.key, entry.size)
     except MissingFile as error:
-        return _from_origin(place, error)
+        return _open_from_origin(place, error)
     except mapping.OutOfAddressSpace:
         cache.open_chunks.evict_where(lambda chunk: chunk.file.mapped)
         return None
     if data is not None and len(data) != entry.size:
-        return _from_origin(place, Damaged(f"the file does not have {entry.size} bytes"))
-    return None if data is None else _chunk_from(place, data)
+        return _open_from_origin(place, Damaged(f"the file does not have {entry.size} bytes"))
+    return None if data is None else _open_from_bytes(place, data)
 
 
 def open_chunks(places: Iterable[ChunkPlace], whole: Callable[[ChunkPlace], bool]) -> list[Chunk]:
-    """Opens chunks, with one round of requests to each store. It does not keep them.
+    """Opens chunks, with one round of requests per store. The caller may then `keep` them.
 
-    One that cannot be mapped is opened by its footer alone, unless it is tiny or `whole` picks it.
+    Of a chunk that cannot be mapped, only the footer is read, unless the chunk is tiny or `whole`
+    returns true for it.
     """
     chunks: list[Chunk | None] = []
     unmapped: dict[Storage, dict[int, tuple[ChunkPlace, ByteRange]]] = {}
@@ -267,4 +284,4 @@ def _read_chunks(storage: Storage, wanted: list[tuple[ChunkPlace, ByteRange]]) -
     except MissingFile as error:
         place = next((place for place, span in wanted if span.key == error.key), wanted[0][0])
         raise place.column.corruption(place.entry, place.row, error) from None
-    return [_chunk_from(place, data) for (place, _), data in zip(wanted, files, strict=True)]
+    return [_open_from_bytes(place, data) for (place, _), data in zip(wanted, files, strict=True)]

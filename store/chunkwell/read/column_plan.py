@@ -22,29 +22,32 @@ from chunkwell_encoders.format.parts import (
 )
 from chunkwell_encoders.kernels import Chunk
 
-_VALUE_BYTES = 64  # About what Python takes for any value that is an object of its own.
-_FILE_BITS = 40
-_ONE_CUT_BYTES = 32
+_VALUE_BYTES = 64  # The approximate overhead of one Python object.
+_FILE_BITS = 40  # Enough for any offset in a chunk file.
+_ONE_CUT_BYTES = 32  # Four int64 values, as `Footer.cuts` returns them.
 
 
 @dataclass(slots=True)
 class ColumnPlan:
-    """Some samples of one column, in the order that they were asked for. Never changed."""
+    """Locates the samples to read from one column, in the order requested. Never mutated.
+
+    A sample's *place* is its index in the plan.
+    """
 
     columns: Sequence[Column]
-    """The column in each dataset that the rows come from. They all read alike."""
+    """This column in each dataset that the rows come from. They all decode the same way."""
     chunks: tuple[Chunk, ...]
     owners: Array
-    """The place in `chunks` of each sample's chunk."""
+    """For each sample, the index of its chunk in `chunks`."""
     rows: Array
     """Each sample's stored row."""
     excerpts: Sequence[Excerpt | None] | None = None
-    """Where parts of samples are wanted, the bytes under each. None for a sample that is None."""
+    """For a partial read, the bytes that hold each sample's part. None for a None sample."""
     needed: Callable[[], Array] | None = None
-    """For tiles: gives the span of bytes to fetch of each. `cut` and `take` drop it."""
+    """For tiles: returns the byte span to fetch from each tile. `cut` and `take` drop it."""
 
     def cut(self, start: int, stop: int) -> "ColumnPlan":
-        """The plan for some of the samples. It lists only their chunks."""
+        """Returns the plan for samples `start` to `stop`, with their excerpts and chunks only."""
         if stop - start == len(self.rows) and self.needed is None:
             return self
         some = self.take(slice(start, stop))
@@ -52,7 +55,7 @@ class ColumnPlan:
         return some
 
     def take(self, places: slice | Array) -> "ColumnPlan":
-        """The same for the whole of any of the samples."""
+        """Returns the plan for the whole samples at `places`, dropping any excerpts."""
         owners, chunks = self.owners[places], self.chunks
         if len(chunks) > 1:
             used, owners = np.unique(owners, return_inverse=True)
@@ -60,14 +63,14 @@ class ColumnPlan:
         return ColumnPlan(self.columns, chunks, owners, self.rows[places])
 
     def moved_to(self, origin: Column) -> "ColumnPlan":
-        """The plan for samples of one chunk, opened again in another copy of its column."""
+        """Returns this plan with its chunk reopened in `origin`. It must have only one chunk."""
         chunk = self.chunks[self.owners[0]]
         place = ChunkPlace(origin, chunk.start, chunk.file.entry, self.rows.item(0))
         chunks = tuple(open_chunks([place], lambda _: False))
         return ColumnPlan((origin,), chunks, np.zeros_like(self.owners), self.rows, self.excerpts)
 
     def spans(self) -> tuple[Array, Array, Array | None]:
-        """The owners, rows and spans of bytes to read, as the kernels take them."""
+        """Returns the `owners`, `rows` and `spans` arguments of the kernels, an entry per span."""
         if self.excerpts is None:
             return self.owners, self.rows, self.needed and self.needed()
         counts = [len(excerpt.spans) if excerpt else 0 for excerpt in self.excerpts]
@@ -75,7 +78,7 @@ class ColumnPlan:
         return self.owners.repeat(counts), self.rows.repeat(counts), np.concatenate(spans)
 
     def is_large(self, column: Column) -> bool:
-        """Whether it reads so much of a column that cold pages are worth looking for."""
+        """Whether the plan reads enough of `column` that probing for cold pages is worthwhile."""
         if len(self.rows) * column.row_bytes <= column.large_read:
             return False
         if self.excerpts is None or not column.codec.is_timed:
@@ -83,9 +86,9 @@ class ColumnPlan:
         return sum([found.size for found in self.excerpts if found]) > column.large_read
 
     def stored_ranges(self, gap: int) -> Array:
-        """Rows of an owner, a start and an end: the ranges of the files that hold the samples.
+        """Returns the file ranges that hold the samples, as sorted (owner, start, end) rows.
 
-        They are in order, and two that are at most `gap` apart are given as one.
+        Ranges that are at most `gap` bytes apart are merged.
         """
         try:
             found = kernels.stored_ranges(self.chunks, *self.spans())
@@ -95,7 +98,7 @@ class ColumnPlan:
         ranges = np.frombuffer(found, np.int64).reshape(-1, 3)
         if len(ranges) < 2:
             return ranges
-        # As positions in one long file, with the chunks far apart.
+        # Put the owner in the high bits, so that one sort and merge handles all the chunks.
         starts, ends = np.sort((ranges[:, :1] << _FILE_BITS) + ranges[:, 1:], axis=0).T
         apart = starts[1:] - ends[:-1] > gap
         starts, ends = starts[np.append(True, apart)], ends[np.append(apart, True)]
@@ -103,7 +106,7 @@ class ColumnPlan:
         return np.stack([owners, starts - (owners << _FILE_BITS), ends - (owners << _FILE_BITS)], 1)
 
     def shapes(self) -> list[Shape | None]:
-        """Of the whole samples, or of the parts of video and sound. None for one that is None."""
+        """Returns each whole sample's shape, or None. For video and sound files, each part's."""
         if self.excerpts is not None and self.columns[0].codec.is_indexed:
             return [excerpt and excerpt.shape for excerpt in self.excerpts]
         try:
@@ -112,7 +115,7 @@ class ColumnPlan:
             return kernels.shapes(*self._reopened())
 
     def sizes(self) -> Array:
-        """Rows of each whole sample's bytes, before compression, and its number of elements."""
+        """Returns an (n, 2) array of each whole sample's uncompressed bytes and element count."""
         sizes = np.empty((len(self.rows), 2), np.int64)
         try:
             kernels.measure(self.chunks, self.owners, self.rows, sizes)
@@ -121,7 +124,10 @@ class ColumnPlan:
         return sizes
 
     def _reopened(self) -> tuple[tuple[Chunk, ...], Array, Array]:
-        """For when a mapped footer has changed. Opening it again mends that or names the file."""
+        """Reopens the chunks after a mapped footer has changed. Returns (chunks, owners, rows).
+
+        That either recovers, or raises a `CorruptionError` that names the file.
+        """
         rows = self.rows[np.unique(self.owners, return_index=True)[1]].tolist()
         chunks = [self.chunks[owner] for owner in np.unique(self.owners).tolist()]
         places = [
@@ -132,7 +138,7 @@ class ColumnPlan:
         return tuple(opened.get(chunk, chunk) for chunk in self.chunks), self.owners, self.rows
 
     def decoded_sizes(self) -> Array:
-        """About the memory that each sample takes once it is decoded."""
+        """Estimates the bytes of memory that each sample takes once it is decoded."""
         column = self.columns[0]
         codec = column.codec
         if column.is_plain and self.excerpts is None:
@@ -146,7 +152,10 @@ class ColumnPlan:
         return decoded
 
     def part_for(self, picks: Sequence[Picks], shape: Shape) -> Part | None:
-        """For picks on a sample's first axis, or where it is tiled on any of its first axes."""
+        """Converts per-axis indices to a `Part`, or to None if the whole sample is needed.
+
+        A tiled sample uses all of `picks`. Any other sample uses only the first axis.
+        """
         if self.columns[0].tiles:
             return Region(tuple(picks))
         if not picks or len(first := picks[0]) == shape[0]:
@@ -158,7 +167,7 @@ class ColumnPlan:
         )
 
     def of_cuts(self, parts: Sequence[Part | None]) -> "ColumnPlan":
-        """What `parts.of_parts` gives, for samples that their cuts divide."""
+        """Implements `parts.of_parts` for every kind but video and sound files, using cuts."""
         assert self.excerpts is None, "a plan for windows must go through `as_samples` first"
         excerpts: list[Excerpt | None] = []
         samples = self.owners.tolist(), self.rows.tolist(), self.sizes()[:, 0].tolist()
@@ -173,7 +182,7 @@ class ColumnPlan:
         return ColumnPlan(self.columns, self.chunks, self.owners, self.rows, excerpts)
 
     def cuts(self, place: int) -> Array:
-        """One sample's: their offsets, first elements, and lowest and highest times."""
+        """Returns one sample's cuts as four rows: offsets, first elements, low and high times."""
         chunk = self.chunks[self.owners[place]]
         try:
             cuts = chunk.footer.cuts(self.rows.item(place) - chunk.start)
@@ -184,7 +193,7 @@ class ColumnPlan:
         return np.frombuffer(cuts, np.int64).reshape(4, -1)
 
     def corruption(self, place: int, cause: Damaged) -> CorruptionError:
-        """The error that names one sample's file and row."""
+        """Returns the error that names the file and row of the sample at `place`."""
         file = self.chunks[self.owners[place]].file
         column: Column = file.column()
         return column.corruption(file.entry, self.rows.item(place), cause)
@@ -192,11 +201,14 @@ class ColumnPlan:
 
 Plan: TypeAlias = dict[str, ColumnPlan]
 Opened: TypeAlias = Mapping[Column, list[Chunk]]
-"""Some chunks of each column, in row order. Holding them keeps them open, whatever the budget."""
+"""Open chunks by column, in row order. Holding this keeps them open even if they are evicted."""
 
 
 def cut_table(chunk: Chunk, row: int, size: int, shape: Shape) -> CutTable | None:
-    """None for a sample of one stretch. It stays with the open chunk, within that budget."""
+    """Returns a sample's cut table, or None if it has at most one cut.
+
+    The table is cached with the open chunk, and counts towards the budget for open chunks.
+    """
     file = chunk.file
     if (table := file.cut_tables.get(row)) is None:
         if len(cuts := chunk.footer.cuts(row - chunk.start)) <= _ONE_CUT_BYTES:

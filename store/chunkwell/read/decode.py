@@ -11,7 +11,7 @@ from chunkwell_encoders.format.parts import Excerpt
 def decode(
     codec: Codec, form: Form, samples: list[Any], shapes: Sequence[Shape | None]
 ) -> list[Any]:
-    """Empties `samples` as it goes, so that a large batch is not held twice."""
+    """Decodes whole samples. It empties `samples` as it goes, so a batch is not held twice."""
     decode_one, values = codec.decoder(form), []
     samples.reverse()
     for shape in shapes:

@@ -17,11 +17,14 @@ from chunkwell.schema import Column, joint_kind, plain_kind
 from chunkwell_encoders.base import Array, checksum
 
 _MAX_DEPTH = 24
-_PARTS_TO_GROUP, _MOST_REPEATS = 32, 4096
+_PARTS_TO_GROUP, _DEDUPLICATE_FROM = 32, 4096
 
 
 class Selected(Table):
-    """Rows of another table. They are made by a picklable function, which may be much smaller."""
+    """Chosen rows of another table.
+
+    `rows` may be a picklable function that returns them, which keeps the pickle small.
+    """
 
     def __init__(self, parent: Table, rows: range | Array | Callable[[], Array]) -> None:
         self._parent, self._source = parent, rows
@@ -54,10 +57,10 @@ class Selected(Table):
 
 
 class Joined(Table):
-    """Tables one after another, with the columns in `schema`.
+    """The concatenation of several tables, limited to the columns in `names`.
 
-    `given_lengths` and `fingerprint` are those of the tables that were joined, where `parts` has
-    their rows in other groups.
+    `concatenated` may flatten or regroup the tables that it was given. `given_lengths` and
+    `fingerprint` then describe those original tables rather than `parts`.
     """
 
     def __init__(
@@ -74,7 +77,7 @@ class Joined(Table):
         self._ends = np.array(self._starts[1:])
         self.length, self.depth = self._starts[-1], 1 + max([part.depth for part in parts])
         self.height: int = 1 + max(map(_height, parts))
-        """The levels of `Joined` from here down."""
+        """How many levels of `Joined` are directly nested here, counting this one."""
         self.schema = _joint_schema(parts, names)
         self.has_windows = any([part.has_windows for part in parts])
         self._snapshots: list[Snapshot] | None = None
@@ -83,13 +86,15 @@ class Joined(Table):
     def snapshots(self) -> Sequence[Snapshot]:
         if self._snapshots is None:
             found = [snapshot for part in self.parts for snapshot in part.snapshots]
-            # Joining two selections of one view, in a loop, would double them each time.
-            self._snapshots = found if len(found) < _MOST_REPEATS else list(dict.fromkeys(found))
+            # Repeatedly joining two selections of one view would double the list each time.
+            self._snapshots = (
+                found if len(found) < _DEDUPLICATE_FROM else list(dict.fromkeys(found))
+            )
         return self._snapshots
 
     def route(self, rows: Array) -> list[Route]:
         routes = []
-        for owner, places in _by_owner(self._ends.searchsorted(rows, "right")):
+        for owner, places in _group_by_owner(self._ends.searchsorted(rows, "right")):
             if places is None:
                 return self.parts[owner].route(rows - self._starts[owner])
             routes += _placed(self.parts[owner].route(rows[places] - self._starts[owner]), places)
@@ -110,9 +115,10 @@ class Joined(Table):
 
 
 class Listed(Table):
-    """A table written out: for each row, its owner's place in a list and its row there.
+    """A flattened table, which stores for each row the index of its owner and its row there.
 
-    The owners are the `snapshots`, whose rows are stored rows, and then any tables of `windows`.
+    Owners are numbered through `snapshots` and then `windows`, a list of tables of windows. Rows of
+    a snapshot are stored rows.
     """
 
     def __init__(
@@ -130,9 +136,10 @@ class Listed(Table):
 
     @classmethod
     def of(cls, table: Table) -> "Listed":
+        """Flattens any table, keeping its rows, schema and fingerprint."""
         snapshots = table.snapshots
         numbers: dict[Table, int] = {snapshot: number for number, snapshot in enumerate(snapshots)}
-        distinct = len(numbers)
+        distinct = len(numbers)  # `snapshots` may have repeats.
         owners, rows = np.empty(table.length, np.int32), np.empty(table.length, np.int64)
         for snapshot, stored, places, windows in table.route(np.arange(table.length)):
             where = slice(None) if places is None else places
@@ -146,9 +153,10 @@ class Listed(Table):
         return self._snapshots
 
     def route(self, rows: Array) -> list[Route]:
-        theirs, routes = self.rows[rows], []
-        for owner, places in _by_owner(self.owners[rows]):
-            own = theirs if places is None else theirs[places]
+        owner_rows, routes = self.rows[rows], []
+        for owner, places in _group_by_owner(self.owners[rows]):
+            own = owner_rows if places is None else owner_rows[places]
+            # An empty read goes through a table of windows, which has the columns that it adds.
             if owner < len(self._snapshots) and (len(rows) or not self.windows):
                 routes.append(Route(self._snapshots[owner], own, places))
             else:
@@ -159,10 +167,10 @@ class Listed(Table):
         return self.windows[max(owner - len(self._snapshots), 0)]
 
     def route_one(self, row: int) -> OneRoute:
-        owner, theirs = self.owners.item(row), self.rows.item(row)
+        owner, owner_rows = self.owners.item(row), self.rows.item(row)
         if owner < len(self._snapshots):
-            return self._snapshots[owner], theirs, ()
-        return self._table_of_windows(owner).route_one(theirs)
+            return self._snapshots[owner], owner_rows, ()
+        return self._table_of_windows(owner).route_one(owner_rows)
 
     @property
     def fingerprint(self) -> str:
@@ -179,7 +187,11 @@ def selected(parent: Table, rows: range | Array | Callable[[], Array]) -> Table:
 
 
 def concatenated(tables: Sequence[Table], names: Sequence[str]) -> Joined:
-    """The parts of joined tables are taken in, and a long run of like parts becomes one."""
+    """Joins tables, keeping the result shallow.
+
+    An input that is itself a `Joined` is replaced by its parts. A long run of parts of equal height
+    is then grouped into one part, so that the list stays short too.
+    """
     parts = [part for t in tables for part in (t.parts if isinstance(t, Joined) else [t])]
     if len(parts) > len(tables):
         runs = [list(run) for _, run in groupby(parts, _height)]
@@ -192,7 +204,7 @@ def concatenated(tables: Sequence[Table], names: Sequence[str]) -> Joined:
 
 
 def _joint_schema(tables: Sequence[Table], names: Sequence[str]) -> dict[str, Column]:
-    """Only annotations can differ in what they mean, and still be joined."""
+    """Returns the schema of the concatenation. Only annotation kinds may differ between tables."""
     schema = {name: tables[0].schema[name] for name in names}
     for name, kind in schema.items():
         if (plain := plain_kind(kind)) is not kind:
@@ -201,7 +213,7 @@ def _joint_schema(tables: Sequence[Table], names: Sequence[str]) -> dict[str, Co
 
 
 def _placed(routes: list[Route], places: Array | None) -> list[Route]:
-    """Routes for the rows at some places, as routes among all the rows."""
+    """Rebases routes made for the subset of a batch at `places` onto the whole batch."""
     if places is None:
         return routes
     return [
@@ -217,8 +229,11 @@ def _joint_fingerprint(tables: Sequence[Table]) -> str:
     return f"{checksum(' '.join(table.fingerprint for table in tables).encode()):016x}"
 
 
-def _by_owner(owners: Array) -> Iterator[tuple[int, Array | None]]:
-    """Each owner with its places, or with None where it has them all. No rows go to owner 0."""
+def _group_by_owner(owners: Array) -> Iterator[tuple[int, Array | None]]:
+    """Yields each owner with its indices in `owners`, or with None if it is the only owner.
+
+    An empty array yields owner 0.
+    """
     if not len(owners) or owners.min() == owners.max():
         yield int(owners[0]) if len(owners) else 0, None
         return

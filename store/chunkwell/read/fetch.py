@@ -1,4 +1,4 @@
-"""Step two of a read: brings a plan's bytes within reach, from a map, a cache or a remote store."""
+"""Step two of a read: makes a plan's bytes available, from a map, a cache or a remote store."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
@@ -15,15 +15,18 @@ from chunkwell.storage.disk_activity import disk_is_busy
 from chunkwell_encoders.base import Buffer, Damaged
 from chunkwell_encoders.kernels import Chunk
 
-# Ranges this close are read as one: a request costs about as much as these bytes.
+# Ranges this close are merged, since an extra request costs about as much as this many bytes.
 REMOTE_GAP, _LOCAL_GAP = 32 << 10, 4 << 10
 _LARGEST_DECODED_CHUNK = 16 << 20
 _IN_MEMORY = attrgetter("file.in_memory")
 
 
 def fetch(plan: Plan) -> Plan:
-    """The same plan, with chunks that hold their rows' bytes. One round of requests a store."""
-    is_busy, is_large, is_unread = disk_is_busy(skip=3), False, False
+    """Returns the plan with chunks that hold their rows' bytes.
+
+    It makes at most one round of requests per store.
+    """
+    is_busy, is_large, needs_download = disk_is_busy(skip=3), False, False
     sharing_blocks: list[Chunk] = []
     for one in plan.values():
         shares_blocks = has_unread = False
@@ -32,27 +35,27 @@ def fetch(plan: Plan) -> Plan:
             has_unread |= column.has_unread
             shares_blocks |= column.shares_blocks
             is_large |= one.is_large(column)
-        if has_unread and not is_unread:
-            is_unread = not all(map(_IN_MEMORY, one.chunks))
+        if has_unread and not needs_download:
+            needs_download = not all(map(_IN_MEMORY, one.chunks))
         if shares_blocks:
             sharing_blocks += one.chunks
     if is_busy or is_large:
-        paging.announce(plan, is_busy)
+        paging.prefetch(plan, is_busy)
     if sharing_blocks:
-        _decode_busy_chunks(sharing_blocks)
-    return Download(plan.values()).run().applied_to(plan) if is_unread else plan
+        _cache_hot_chunks(sharing_blocks)
+    return Download(plan.values()).run().applied_to(plan) if needs_download else plan
 
 
-def _decode_busy_chunks(chunks: Iterable[Chunk]) -> None:
-    """Keeps a chunk decoded once reading its rows has cost as much as decoding all of it.
+def _cache_hot_chunks(chunks: Iterable[Chunk]) -> None:
+    """Caches a chunk decompressed, once reading its rows has cost as much as decompressing it all.
 
-    Where that would evict another, it waits eight times as long. So reads past the budget cost
-    little more than they would with no cache at all.
+    When the cache is nearly full, the threshold is eight times higher. Reads that exceed the budget
+    then cost little more than they would with no cache.
     """
     budget = cache.decoded_chunks
-    patience = 1 if budget.used < 0.85 * budget.limit else 8
+    multiple = 1 if budget.used < 0.85 * budget.limit else 8
     for chunk in chunks:
-        if chunk.shared_reads and chunk.shared_reads > patience * chunk.footer.blocks:
+        if chunk.shared_reads and chunk.shared_reads > multiple * chunk.footer.blocks:
             chunk.shared_reads, footer, file = 0, chunk.footer, chunk.file
             if file.data is not None and footer.size <= _LARGEST_DECODED_CHUNK:
                 try:
@@ -63,7 +66,7 @@ def _decode_busy_chunks(chunks: Iterable[Chunk]) -> None:
 
 
 class Download:
-    """The requests for those bytes of some plans that are not in memory. `run` makes them."""
+    """The requests for whichever bytes of some plans are not in memory. `run` sends them."""
 
     def __init__(self, plans: Iterable[ColumnPlan], gap: int = REMOTE_GAP) -> None:
         self._requests: dict[Storage, list[tuple[Chunk, int, list[ByteRange]]]] = {}
@@ -84,7 +87,7 @@ class Download:
                 unread[owner] = column.storage
         if not unread:
             return
-        # An offline mount is sure to have only the rows' own bytes.
+        # An offline mount may not have cached the bytes in the gaps.
         gap = min(0 if s.offline else gap if s.remote else _LOCAL_GAP for s in {*unread.values()})
         if plan.columns[0].holds_tiles:  # Wider gaps would add up to many times a small region.
             gap = min(gap, _LOCAL_GAP)
@@ -94,6 +97,7 @@ class Download:
                 entry = plan.chunks[owner].file.entry
                 wanted.setdefault(owner, []).append(ByteRange(entry.key, start, end, entry.size))
                 self.size += end - start
+        # Each chunk's first requested row, for error messages. The last assignment wins.
         rows = np.empty(len(plan.chunks), np.int64)
         rows[plan.owners[::-1]] = plan.rows[::-1]
         for owner, storage in unread.items():
@@ -101,7 +105,7 @@ class Download:
             self._requests.setdefault(storage, []).append(request)
 
     def _map_from_cache(self, column: Column, chunk: Chunk) -> bool:
-        """A chunk that was opened by its footer may have come into a mount's cache since."""
+        """Maps a footer-only chunk if the mount cache has since got it. Returns whether it did."""
         place = ChunkPlace(column, chunk.start, chunk.file.entry, chunk.start)
         if mapped := column.storage.cache_size and open_mapped(place):
             self._fetched[chunk] = column.keep(mapped)
@@ -125,6 +129,7 @@ class Download:
         return self
 
     def applied_to(self, plan: Plan) -> Plan:
+        """Returns `plan` with its chunks replaced by the downloaded ones. Call `run` first."""
         fetched = self._fetched
         return {
             name: replace(one, chunks=tuple([fetched.get(chunk, chunk) for chunk in one.chunks]))
@@ -132,7 +137,7 @@ class Download:
         }
 
     def opened(self) -> Opened:
-        """The chunks with their bytes, for later plans of any of the same samples."""
+        """Returns the chunks with their bytes, for reuse by later plans of the same samples."""
         return {
             column: sorted((self._fetched.get(c, c) for c in chunks), key=lambda chunk: chunk.start)
             for column, chunks in self._chunks.items()
@@ -142,12 +147,15 @@ class Download:
 def downloads_within(
     max_bytes: int, download_for: Callable[[int, int], Download], start: int, stop: int
 ) -> Iterator[tuple[int, int, Download]]:
-    """Cuts items `start` to `stop` into runs that download at most `max_bytes`, or one item."""
+    """Splits items `start` to `stop` into runs, and yields (start, stop, download) for each.
+
+    A run downloads at most `max_bytes`, unless it is a single item.
+    """
     download = download_for(start, stop)
     if download.size <= max_bytes or stop - start == 1:
         yield start, stop, download
         return
-    # In parts of half the limit, so that one can be fetched while the one before is in use.
+    # Aim for half the limit, so that one run can be downloaded while the previous one is in use.
     step = max((stop - start) * max_bytes // (2 * download.size), 1)
     del download
     for first in range(start, stop, step):

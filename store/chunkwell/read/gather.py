@@ -9,19 +9,19 @@ from chunkwell_encoders.base import Array
 
 
 def gather_into(plan: ColumnPlan, out: Array) -> Array:
-    """Fills an array with equal samples, side by side."""
+    """Copies equally sized samples side by side into `out`, and returns it."""
     kernels.gather_into(plan.chunks, plan.owners, plan.rows, out)
     return out
 
 
 def gather_boxes(tiles: ColumnPlan, own: slice, boxes: Array, region: Array) -> None:
-    """Copies a box of each of some tensors into its place in a region."""
-    as_bytes = region.view(f"V{region.itemsize}")  # bfloat16 gives no buffer.
+    """Copies one box from each tile in the slice `own` to its position in `region`."""
+    as_bytes = region.view(f"V{region.itemsize}")  # bfloat16 has no buffer protocol.
     kernels.gather_boxes(tiles.chunks, tiles.owners[own], tiles.rows[own], boxes, as_bytes)
 
 
 def gather(plan: ColumnPlan, writable: bool) -> list[Any]:
-    """The bytes of each sample or excerpt, as a bytearray if `writable`. None for None."""
+    """Returns the bytes of each sample or excerpt, as a bytearray if `writable`, or None."""
     found = kernels.gather(plan.chunks, *plan.spans(), writable)
     if plan.excerpts is None:
         return found

@@ -1,4 +1,4 @@
-"""Chunks of values that are made in memory, so that they are read as stored ones are."""
+"""Wraps values in in-memory chunks, so that they go through the same read path as stored ones."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -18,7 +18,7 @@ _NO_FILE = Entry("", 0, 0, 1, 0, 0, "", 0)
 
 
 def plan_of_values(column: Column, values: Array | Sequence[Any]) -> ColumnPlan:
-    """A fetched plan that gives these values. Those of a plain column are one array."""
+    """Returns a fetched plan that reads back `values`. For a plain column they may be one array."""
     starts = range(0, len(values), MAX_CHUNK_ROWS)
     chunks = [_chunk_of(column, values[at : at + MAX_CHUNK_ROWS], at) for at in starts]
     rows = np.arange(len(values))
@@ -39,6 +39,10 @@ def _chunk_of(column: Column, values: Array | Sequence[Any], start: int) -> Chun
 
 @lru_cache(32)
 def _even_footer(count: int, size: int, shape: Shape) -> Footer:
-    """It serves any such samples: the checksums of a chunk that is decoded are not consulted."""
+    """Returns a footer for any `count` samples of this shape and total size.
+
+    Its block checksums are those of zeros. They are never checked, as the chunk is given already
+    decoded.
+    """
     built = build_even_chunk(bytes(size), count, shape, None)
     return Footer(built.footer, built.checksum)

@@ -1,4 +1,4 @@
-"""Splits a NumPy index into the elements to read, and what to do with those once they are read."""
+"""Splits a NumPy index into the elements to read, and an index to apply to what was read."""
 
 import operator
 from typing import Any
@@ -10,20 +10,22 @@ from chunkwell_encoders.format.parts import Picks
 
 
 def split_index(index: tuple[Any, ...], shape: Shape, axes: int) -> tuple[list[Picks], Any]:
-    """Picks on up to `axes` first axes, and the index that gives `array[index]` from only those.
+    """Returns the indices to read on up to `axes` leading axes, and a residual index.
+
+    Applying the residual index to the elements that were read gives `array[index]`.
 
     Raises:
         IndexError: the index does not suit the shape.
     """
     items = list(map(_normalised, index))
     if len(items) == len(shape) == axes and all([type(item) is slice for item in items]):
-        picked, then = zip(*map(_on_axis, items, shape, range(axes)), strict=True)
-        return list(picked), then
+        picked, residuals = zip(*map(_on_axis, items, shape, range(axes)), strict=True)
+        return list(picked), residuals
     if any(isinstance(item, str) or _has_kind(item, "U") for item in items):  # Names of fields.
         return [], index[0] if len(index) == 1 else index
-    spare = len(shape) - sum(map(_axes_of, items))
-    if spare < 0:
-        raise IndexError(f"too many indices: {len(shape) - spare} for {len(shape)} axes")
+    ellipsis_axes = len(shape) - sum(map(_axes_of, items))
+    if ellipsis_axes < 0:
+        raise IndexError(f"too many indices: {len(shape) - ellipsis_axes} for {len(shape)} axes")
     if sum([item is Ellipsis for item in items]) > 1:
         raise IndexError("an index can have only one ellipsis")
     picks: list[Picks] = []
@@ -31,19 +33,20 @@ def split_index(index: tuple[Any, ...], shape: Shape, axes: int) -> tuple[list[P
     for item in items:
         axis = len(picks)
         if item is Ellipsis or not _axes_of(item):
-            picks += map(range, shape[axis : axis + spare * (item is Ellipsis)])
+            picks += map(range, shape[axis : axis + ellipsis_axes * (item is Ellipsis)])
             rest.append(item)
             continue
         if _has_kind(item, "b") and item.shape != shape[axis : axis + item.ndim]:
             raise IndexError(f"a boolean index of shape {item.shape} does not fit axis {axis}")
         for one in item.nonzero() if _has_kind(item, "b") else [item]:
-            own, stand_in = _on_axis(one, shape[len(picks)], len(picks))
-            rest.append(stand_in if len(picks) < axes else one)
+            own, residual = _on_axis(one, shape[len(picks)], len(picks))
+            rest.append(residual if len(picks) < axes else one)
             picks.append(own)
     return picks[:axes], tuple(rest)
 
 
 def _normalised(item: Any) -> Any:
+    """Converts one item of an index to None, Ellipsis, an int, a slice, a str or an array."""
     if item is None or item is Ellipsis or type(item) is int or isinstance(item, slice | str):
         return item
     try:
@@ -64,12 +67,14 @@ def _has_kind(item: Any, kind: str) -> bool:
 
 
 def _axes_of(item: Any) -> int:
+    """Returns how many axes an item consumes, counting an ellipsis as 0."""
     if item is None or item is Ellipsis:
         return 0
     return item.ndim if _has_kind(item, "b") else 1
 
 
 def _on_axis(item: int | slice | Array, size: int, axis: int) -> tuple[Picks, Any]:
+    """Returns the sorted, distinct indices to read on one axis, and the index to apply after."""
     if isinstance(item, slice):
         try:
             picked = range(size)[item]

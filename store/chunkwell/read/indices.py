@@ -1,4 +1,4 @@
-"""Turns what users index with into row numbers that are in range."""
+"""Converts a user's row index to row numbers, and checks that they are in range."""
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -30,10 +30,11 @@ def one_row(index: Any, length: int) -> int:
 
 
 def some_rows(index: Any, length: int) -> range | Array:
-    """A slice, integers or a boolean mask as row numbers. An array is never the caller's own."""
+    """Converts a slice, integers or a boolean mask to row numbers. It never aliases `index`."""
     if type(index) is np.ndarray and index.dtype == np.int64 and index.ndim == 1:
         own = index.copy()
-        # As unsigned, a negative row is huge. `argmax` costs a third of `max` on a batch's rows.
+        # Viewed as unsigned, a negative row is huge, so one comparison checks both bounds.
+        # On a batch-sized array, `argmax` takes a third of the time of `max`.
         if len(own) and (wrapped := own.view(np.uint64)).item(wrapped.argmax()) < length:
             return own
     if isinstance(index, slice):
@@ -64,7 +65,7 @@ def some_rows(index: Any, length: int) -> range | Array:
         return np.array([one_row(item, length) for item in given], np.int64)
     least, most = int(rows.min()), int(rows.max())
     if least < 0 or most >= length:
-        one_row(least, length)
+        one_row(least, length)  # These raise if a row is out of range.
         one_row(most, length)
         rows = rows.astype(np.int64)
         return np.where(rows < 0, rows + length, rows)

@@ -1,10 +1,10 @@
-"""Tells the system which pages of mapped chunks to read from the disk.
+"""Tells the operating system which pages of mapped chunks to prefetch from disk.
 
-Chunks are mapped with read-ahead off, since it would pull in a hundred times a small random row.
-Alone, that would leave one wait for the disk at each page. So while the disk is in use, a batch
-asks for all its ranges at once, and a chunk is read whole once a seventh of it has been wanted.
-That keeps the bytes read within eight times those asked for. Rows under an eighth of a page are
-past that bound from the start, so they count as the pages that they cost.
+Chunks are mapped with read-ahead off, since it would read a hundred times the size of a small
+random row. But then every page fault would wait for the disk. So while the disk is in use, a batch
+prefetches all its ranges at once, and a whole chunk is prefetched once a seventh of it has been
+requested. That keeps the bytes read within eight times the bytes requested. Rows under an eighth of
+a page exceed that bound anyway, so each such read counts as a full page.
 """
 
 import mmap
@@ -25,24 +25,27 @@ _LARGEST_WHOLE_CHUNK = 64 << 20
 
 @cache
 def _memory_bytes() -> int:
-    """Of the machine, or of the container if that has less."""
+    """Returns the machine's physical memory, or the container's limit if that is lower."""
     size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as limit:
         size = min(size, int(limit.read()))
     return size
 
 
-def announce(plan: Plan, is_busy: bool) -> None:
+def prefetch(plan: Plan, is_busy: bool) -> None:
     """Starts reading a plan's pages, if the disk is busy or some of them are not in memory."""
     mapped = [one for one in plan.values() if any(column.has_maps for column in one.columns)]
     if is_busy or any(map(_has_cold_page, mapped)):
         row_bytes = sum(max(column.row_bytes for column in one.columns) for one in mapped)
         for one in mapped:
-            _announce_column(one, mmap.PAGESIZE if 8 * row_bytes < mmap.PAGESIZE else 0)
+            _prefetch_column(one, mmap.PAGESIZE if 8 * row_bytes < mmap.PAGESIZE else 0)
 
 
 def _has_cold_page(plan: ColumnPlan) -> bool:
-    """Touches a few pages, which costs far less than announcing them all."""
+    """Whether touching a few of a large plan's pages makes the process read from disk.
+
+    This costs far less than prefetching pages that are already in memory.
+    """
     if not any(map(plan.is_large, plan.columns)):
         return False
     owners, starts, ends = plan.stored_ranges(0).T
@@ -55,20 +58,22 @@ def _has_cold_page(plan: ColumnPlan) -> bool:
     return False
 
 
-def _announce_column(plan: ColumnPlan, least_bytes: int) -> None:
-    # Where the column cannot stay in memory, only consecutive reads count towards a whole chunk.
-    stays = sum(column.stored.table.size for column in plan.columns) < _memory_bytes() // 2
+def _prefetch_column(plan: ColumnPlan, min_bytes: int) -> None:
+    # If the column cannot stay in memory, only sequential reads count towards a whole chunk.
+    fits_in_memory = sum(column.stored.table.size for column in plan.columns) < _memory_bytes() // 2
     for owner, start, end in plan.stored_ranges(0).tolist():
         file = plan.chunks[owner].file
         if not file.mapped:
             continue
-        if not (stays or file.read_to - (8 << 10) <= start <= file.read_to + (64 << 10)):
-            file.asked = 0
-        size, was_read_whole = file.entry.footer, file.asked < 0
-        file.asked, file.read_to = file.asked + max(end - start, least_bytes), end
-        if file.asked >= size * _WHOLE_FROM_SHARE and size <= _LARGEST_WHOLE_CHUNK:
+        # A read is sequential if it starts near the end of the previous one.
+        if not (fits_in_memory or -(8 << 10) <= start - file.last_read_end <= 64 << 10):
+            file.bytes_requested = 0
+        size, was_read_whole = file.entry.footer, file.bytes_requested < 0
+        file.bytes_requested += max(end - start, min_bytes)
+        file.last_read_end = end
+        if file.bytes_requested >= size * _WHOLE_FROM_SHARE and size <= _LARGEST_WHOLE_CHUNK:
             mapping.will_need(file.data, start, size)
             mapping.will_need(file.data, 0, start)
-            file.asked -= size
+            file.bytes_requested -= size
         elif not was_read_whole:
             mapping.will_need(file.data, start, end)

@@ -1,4 +1,4 @@
-"""Narrows a plan to parts of its samples. For video and sound files that takes their indexes."""
+"""Narrows a plan to parts of its samples, first reading the indexes of video and sound files."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def of_parts(plan: ColumnPlan, parts: Sequence[Part | None]) -> ColumnPlan:
-    """The plan for a part of each sample. None is all of it.
+    """Returns the plan for one part of each sample. A part of None means the whole sample.
 
     A plan for windows must have gone through `as_samples`.
     """
@@ -24,46 +24,50 @@ def of_parts(plan: ColumnPlan, parts: Sequence[Part | None]) -> ColumnPlan:
         return plan.of_cuts(parts)
     excerpt_of = cast("MediaCodec", plan.columns[0].codec).excerpt
     excerpts = [
-        within and excerpt_of(within.index, part, within)
-        for within, part in zip(playbacks(plan), parts, strict=True)
+        playback and excerpt_of(playback.index, part, playback)
+        for playback, part in zip(playbacks(plan), parts, strict=True)
     ]
     return replace(plan, excerpts=excerpts)
 
 
 def playbacks(plan: ColumnPlan) -> list[Playback | None]:
-    """What a plan for video or sound files takes of each. None for a sample that is None."""
+    """Returns the frames or audio samples that a plan reads from each file. None stays None."""
     if plan.excerpts is not None:
         return [excerpt and cast(Playback, excerpt.part) for excerpt in plan.excerpts]
     return [index and Playback(index, range(index.shape[0])) for index in _indexes(plan)]
 
 
 def file_size(plan: ColumnPlan) -> int:
-    """For a plan of one whole video or sound: the length of its file."""
+    """Returns the size of the media file in a plan of one whole video or sound sample."""
+    # The file follows the index, and starts at the sample's last cut.
     return int(plan.sizes()[0, 0] - plan.cuts(0)[0, -1])
 
 
 def of_file_bytes(plan: ColumnPlan, start: int, stop: int) -> ColumnPlan:
-    """The plan for a range of that file."""
+    """Narrows a plan of one video or sound sample to a byte range of its media file."""
     span = plan.cuts(0)[0, -1] + np.array([[start, stop]])
     return replace(plan, excerpts=[Excerpt(span, plan.shapes()[0] or (), FileBytes())])
 
 
 def _indexes(plan: ColumnPlan) -> list[Any]:
-    """They stay with their open chunks, within that budget. The others are read in one round."""
+    """Returns each sample's media index, reading the uncached ones in one round of requests.
+
+    Indexes are cached with their open chunks, and count towards the budget for open chunks.
+    """
     rows, shapes, sizes = plan.rows.tolist(), plan.shapes(), plan.sizes()[:, 0].tolist()
-    kept = [plan.chunks[owner].file.cut_tables for owner in plan.owners.tolist()]
+    cached = [plan.chunks[owner].file.cut_tables for owner in plan.owners.tolist()]
     unread = {
-        (id(kept[at]), row): at
+        (id(cached[at]), row): at
         for at, row in enumerate(rows)
-        if shapes[at] is not None and row not in kept[at]
+        if shapes[at] is not None and row not in cached[at]
     }
     if places := list(unread.values()):
-        heads = [
+        index_excerpts = [
             Excerpt(np.array([[0, plan.cuts(at)[0, -1]]]), shapes[at] or (), IndexOf(sizes[at]))
             for at in places
         ]
-        found = fetch_values(replace(plan.take(np.array(places)), excerpts=heads))
+        found = fetch_values(replace(plan.take(np.array(places)), excerpts=index_excerpts))
         for at, index in zip(places, found, strict=True):
-            kept[at][rows[at]] = index
+            cached[at][rows[at]] = index
             cache.open_chunks.grow(index.weight)
-    return [own.get(row) for own, row in zip(kept, rows, strict=True)]
+    return [own.get(row) for own, row in zip(cached, rows, strict=True)]

@@ -28,9 +28,9 @@ _INT32 = np.dtype(np.int32)
 def plan_rows(
     table: Table, rows: Array, names: Sequence[str], opened: Opened = NONE_OPENED
 ) -> Plan:
-    """The plan for whole samples, or of a timed column for the parts under the rows' windows.
+    """Plans a read of whole samples. In a table of windows, timed columns are cut to each window.
 
-    It looks in `opened` first, and opens any chunk that it lacks.
+    Chunks are looked up in `opened` first, and any that are missing are opened.
     """
     routes = table.route(rows)
     if not table.has_windows:
@@ -53,6 +53,7 @@ def _plan_whole(routes: list[Route], count: int, names: Sequence[str], opened: O
 
 
 def _always_stored(routes: list[Route], names: Sequence[str]) -> list[str]:
+    """Returns the names that no table of windows on these routes adds as a column."""
     added = {name for route in routes for table, _ in route.windows for name in table.added}
     return [name for name in names if name not in added]
 
@@ -68,7 +69,7 @@ def _time_ranges(routes: list[Route], count: int) -> Sequence[TimeRange | None]:
 
 
 def _plan_added(routes: list[Route], count: int, name: str) -> ColumnPlan:
-    """For a column that windows add. In a concatenation, other rows may have it stored."""
+    """Plans a column that windows add. In a concatenation, other parts may store that column."""
     plans = []
     for route in routes:
         if adding := [(table, rows) for table, rows in route.windows if name in table.added]:
@@ -76,11 +77,11 @@ def _plan_added(routes: list[Route], count: int, name: str) -> ColumnPlan:
             plans.append(plan_of_values(table.added[name], table.values(name, rows)))
         else:
             plans.append(_plan_whole([route._replace(places=None)], 0, [name], NONE_OPENED)[name])
-    return plans[0] if routes[0].places is None else _joined(plans, routes, count)
+    return plans[0] if routes[0].places is None else _merged(plans, routes, count)
 
 
 def open_rows(table: Table, rows: Array, names: Sequence[str], whole: Collection[str]) -> Opened:
-    """The chunks under some rows. Those of the columns in `whole` are read whole, and kept."""
+    """Opens and caches the chunks that hold `rows`. For columns in `whole`, reads whole files."""
     routes = table.route(rows)
     return _open(_by_snapshot(routes), _always_stored(routes, names), whole, NONE_OPENED)
 
@@ -106,7 +107,7 @@ def plan_chunk(column: Column, chunk: Chunk) -> ColumnPlan:
 
 
 def _by_snapshot(routes: list[Route]) -> list[Route]:
-    """With one route for each version, even if a concatenation has it twice."""
+    """Merges routes so that each snapshot has one, even if a concatenation includes it twice."""
     if len(routes) == 1:
         return routes
     by_snapshot: dict[Snapshot, list[Route]] = {}
@@ -120,7 +121,7 @@ def _by_snapshot(routes: list[Route]) -> list[Route]:
 
 
 def _locate(routes: list[Route], count: int, names: Sequence[str], opened: Opened) -> Plan | None:
-    """None if a chunk is not open."""
+    """Builds a plan from chunks that are already open. Returns None if any chunk is not."""
     plans: list[Plan] = []
     for snapshot, rows, _, _ in routes:
         plan: Plan = {}
@@ -134,10 +135,11 @@ def _locate(routes: list[Route], count: int, names: Sequence[str], opened: Opene
             plan[name] = ColumnPlan((column,), chunks, owners, rows)
     if routes[0].places is None:
         return plan
-    return {name: _joined([plan[name] for plan in plans], routes, count) for name in names}
+    return {name: _merged([plan[name] for plan in plans], routes, count) for name in names}
 
 
-def _joined(plans: list[ColumnPlan], routes: list[Route], count: int) -> ColumnPlan:
+def _merged(plans: list[ColumnPlan], routes: list[Route], count: int) -> ColumnPlan:
+    """Merges one plan per route into a single plan, with rows in the order requested."""
     chunks: list[Chunk] = []
     owners, rows = np.empty(count, np.int32), np.empty(count, np.int64)
     for plan, route in zip(plans, routes, strict=True):
@@ -149,7 +151,10 @@ def _joined(plans: list[ColumnPlan], routes: list[Route], count: int) -> ColumnP
 def _open(
     routes: list[Route], names: Sequence[str], whole: Collection[str], known: Opened
 ) -> Opened:
-    """One round of requests for each level of the chunk tables, then one for the footers."""
+    """Returns the chunks that the routes need, opening any that are not open.
+
+    This takes one round of requests per level of the chunk tables, then one for the footers.
+    """
     opened: dict[Column, list[Chunk]] = {}
     places: list[ChunkPlace] = []
     for snapshot, rows, _, _ in routes:
@@ -164,17 +169,18 @@ def _open(
             snapshot.trees.load_pages([(column.stored.table, some) for column, some in unopened])
         places += [place for column, some in unopened for place in column.places(some)]
 
-    taken = 0
+    tiny_bytes = 0
 
     def is_read_whole(place: ChunkPlace) -> bool:
-        nonlocal taken
+        nonlocal tiny_bytes
         column, _, entry, _ = place
-        # What a mount fetches must not depend on free memory, or `warm` could promise nothing.
+        # Chunks of tiny rows are read whole while the budget has room, but never on a mount: if
+        # its downloads depended on free memory, `warm` could not guarantee offline reads.
         is_uncached = not (column.storage.maps or column.storage.cache_size)
         if not is_uncached or entry.size > TINY_ROW_BYTES * entry.rows:
             return column.name in whole
-        taken += entry.size
-        return column.name in whole or taken <= cache.open_chunks.spare()
+        tiny_bytes += entry.size
+        return column.name in whole or tiny_bytes <= cache.open_chunks.spare()
 
     for place, chunk in zip(places, open_chunks(places, is_read_whole), strict=True):
         opened[place.column].append(place.column.keep(chunk))

@@ -1,4 +1,7 @@
-"""Reads through many rows or chunks in order, holding a bounded number of bytes."""
+"""Reads through many rows or chunks in order, holding a bounded number of bytes.
+
+The generators `del` each plan or batch so that it is freed before the next one is read.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -18,29 +21,31 @@ from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 
 BATCH_BYTES = 1 << 20
 FETCH_BYTES = 16 << 20
-_FIRST_ROWS, _MOST_ROWS = 64, 1 << 14
+_FIRST_PLAN_ROWS, _MAX_PLAN_ROWS = 64, 1 << 14
 _GROUP_BYTES, _GROUP_CHUNKS = 32 << 20, 256
 
 
 def fetched_plans(view: View) -> Iterator[tuple[range, Plan]]:
-    """Plans for all of a view's rows, each with its rows. Each fetches at most 16 MiB.
+    """Yields (rows, fetched plan) over a whole view. A plan is one row or fetches up to 16 MiB.
 
-    They start small, for a loop that stops early.
+    The first plans are small, so a loop that stops early reads little.
     """
     table, names = view
     row_bytes = max(table.row_bytes(names), 16 * len(names), 1)
-    most = int(min(max(FETCH_BYTES / row_bytes, 1), _MOST_ROWS))
-    first, count = 0, min(_FIRST_ROWS, most)
+    max_count = int(min(max(FETCH_BYTES / row_bytes, 1), _MAX_PLAN_ROWS))
+    first, count = 0, min(_FIRST_PLAN_ROWS, max_count)
     while first < table.length:
         count = min(count, table.length - first)
         plan = plan_rows(table, np.arange(first, first + count), names)
         for start, stop, part in fetched_in_parts(plan, count):
             yield range(first + start, first + stop), part
             del part
-        first, count = first + count, min(4 * count, most)
+        first, count = first + count, min(4 * count, max_count)
 
 
 def fetched_in_parts(plan: Plan, count: int) -> Iterator[tuple[int, int, Plan]]:
+    """Fetches a plan of `count` rows up to 16 MiB at a time. Yields (start, stop, plan)."""
+
     def download_for(start: int, stop: int) -> Download:
         return Download(cut_plan(plan, start, stop).values())
 
@@ -50,7 +55,7 @@ def fetched_in_parts(plan: Plan, count: int) -> Iterator[tuple[int, int, Plan]]:
 
 
 def cuts_within(sizes: Array, max_bytes: int, max_rows: int) -> Iterator[tuple[int, int]]:
-    """The start and end of each run of items that takes at most `max_bytes`, or is one item."""
+    """Yields (start, stop) for runs of items within both limits. A run has at least one item."""
     ends, start = sizes.cumsum(), 0
     while start < len(ends):
         stop = int(ends.searchsorted(ends[start] - sizes[start] + max_bytes, "right"))
@@ -60,7 +65,7 @@ def cuts_within(sizes: Array, max_bytes: int, max_rows: int) -> Iterator[tuple[i
 def small_plans(
     view: View, max_bytes: int = BATCH_BYTES, max_rows: int = 1024
 ) -> Iterator[tuple[range, Plan]]:
-    """Fetched plans for a view's rows. Each is one row, or fits `max_bytes` decoded."""
+    """Yields (rows, fetched plan) over a view. A plan is one row or decodes within `max_bytes`."""
     for planned, plan in fetched_plans(view):
         first, sizes = planned.start, np.zeros(len(planned), np.int64)
         for name in plan:
@@ -74,6 +79,7 @@ def batches(
     view: View, forms: Forms = AS_VALUES, max_bytes: int = BATCH_BYTES, max_rows: int = 1024
 ) -> Iterator[tuple[range, Batch]]:
     for rows, plan in small_plans(view, max_bytes, max_rows):
+        # Popped from a list, so that this frame holds no reference to the batch while suspended.
         ready = [(rows, read_plan(plan, forms))]
         del plan
         yield ready.pop()
@@ -88,7 +94,10 @@ def each_row(view: View, forms: Forms = AS_VALUES) -> Iterator[dict[str, Any]]:
 def whole_chunks(
     places: Iterable[ChunkPlace],
 ) -> Iterator[tuple[ChunkPlace, ColumnPlan | CorruptionError]]:
-    """A plan for each chunk, or why it cannot be opened. Many are requested at once, none kept."""
+    """Yields each place with a plan for its whole chunk, or with the error from opening it.
+
+    Many chunks are requested at once, and none is added to the cache of open chunks.
+    """
     group: list[ChunkPlace] = []
     size = 0
     for place in places:
@@ -103,6 +112,7 @@ def whole_chunks(
 def _open_group(
     places: list[ChunkPlace],
 ) -> Iterator[tuple[ChunkPlace, ColumnPlan | CorruptionError]]:
+    """Opens chunks in one round of requests. On corruption, bisects to find the bad ones."""
     try:
         chunks = open_chunks(places, lambda _: True)
     except CorruptionError as error:
@@ -117,7 +127,7 @@ def _open_group(
 
 
 def tiles_under(column: Column, chunks: Iterable[tuple[int, Entry]]) -> Iterator[ChunkIndex]:
-    """The table of tiles of each sample in some chunks, which are given with their first rows."""
+    """Yields the tile table of every sample in `chunks`, which are (first row, entry) pairs."""
     if column.tiles:
         for _, plan in whole_chunks(ChunkPlace(column, at, entry, at) for at, entry in chunks):
             if isinstance(plan, CorruptionError):

@@ -1,4 +1,4 @@
-"""A table gives the stored rows behind row numbers. A snapshot is the table of one version."""
+"""A table maps row numbers to stored rows. A snapshot is the table of one version."""
 
 import math
 from abc import ABC, abstractmethod
@@ -25,17 +25,19 @@ if TYPE_CHECKING:
     from chunkwell.read.windows import Windowed
 
 _PROBED_ROWS = 128
-_LEAST_WINDOW_BYTES = 48 << 10  # A block of events.
+_WINDOW_OVERHEAD_BYTES = 48 << 10  # About one block of events, the least that a window reads.
 
 
 class Route(NamedTuple):
+    """The rows of a read that come from one snapshot."""
+
     snapshot: "Snapshot"
     rows: Array
     """Stored rows of the snapshot."""
     places: Array | None
-    """Where they go among the rows asked for. None where the route has them all, in order."""
+    """Their indices among the requested rows. None if this route has all of them, in order."""
     windows: tuple[tuple["Windowed", Array], ...] = ()
-    """The tables of windows on the way, from the snapshot up, each with its own rows."""
+    """Each table of windows passed through, with the rows in it. Nearest the snapshot first."""
 
 
 OneRoute = tuple["Snapshot", int, tuple[tuple["Windowed", int], ...]]
@@ -43,7 +45,7 @@ OneRoute = tuple["Snapshot", int, tuple[tuple["Windowed", int], ...]]
 
 
 class Table(ABC):
-    """Rows that never change. Row numbers given to a table are int64 and in range."""
+    """An immutable sequence of rows. Row numbers passed to a table must be int64 and in range."""
 
     length: int
     schema: Mapping[str, Column]
@@ -55,7 +57,7 @@ class Table(ABC):
     @property
     @abstractmethod
     def snapshots(self) -> Sequence["Snapshot"]:
-        """The versions that it was made from, in order."""
+        """The versions that this table's rows come from, in order."""
 
     @abstractmethod
     def route(self, rows: Array) -> list[Route]: ...
@@ -73,7 +75,7 @@ class Table(ABC):
         return any(snapshot.storage.remote for snapshot in self.snapshots)
 
     def stored_bytes(self, names: Iterable[str]) -> int:
-        """Of some columns, in the whole of each dataset that the rows come from."""
+        """Returns the stored size of these columns, summed over the whole of each snapshot."""
         stored = [snapshot.manifest.columns for snapshot in self.snapshots]
         return sum(some[name].table.size for name in names for some in stored if name in some)
 
@@ -85,9 +87,9 @@ class Table(ABC):
         return self.stored_bytes(names) / max(rows, 1)
 
     def typical_row_bytes(self, names: Iterable[str]) -> float:
-        """The same for this table's own rows, which in a view may be far larger than the others.
+        """Estimates `row_bytes` for this table's own rows, which in a view may be unusually large.
 
-        It goes by the chunks under some evenly spread rows, and reads only chunk tables.
+        It samples the chunks that hold some evenly spaced rows, and reads only chunk tables.
         """
         rows = np.linspace(0, self.length - 1, min(self.length, _PROBED_ROWS)).astype(np.int64)
         total = 0.0
@@ -100,13 +102,13 @@ class Table(ABC):
                 inside = np.count_nonzero((start <= stored) & (stored < start + entry.rows))
                 size = (entry.size + entry.tile_bytes) / entry.rows
                 if column.codec.is_timed:
-                    size = min(size, size * share + _LEAST_WINDOW_BYTES)
+                    size = min(size, size * share + _WINDOW_OVERHEAD_BYTES)
                 total += inside * size
         return total / max(len(rows), 1)
 
 
 class _Columns(dict[str, chunks.Column]):
-    """Made on first use, so that opening a dataset costs nothing per column."""
+    """Creates each `Column` on first use, so that opening a dataset costs nothing per column."""
 
     def __init__(self, trees: Trees, manifest: Manifest) -> None:
         self._trees, self._manifest = trees, manifest
@@ -129,7 +131,7 @@ class Snapshot(Table):
         self.length, self.schema = manifest.rows, manifest.schema
         self._has_deleted = manifest.deleted.rows > 0
         self.columns: Mapping[str, chunks.Column] = _Columns(trees, manifest)
-        if self.storage.cache_size:
+        if self.storage.cache_size:  # A mount needs to know whether the dataset fits its cache.
             tables = [column.table for column in manifest.columns.values()]
             tiled = [c.table for c in manifest.columns.values() if traits_of(c.kind).tile_kind]
             of_tiles = sum(table.rows + table.size // manifest.chunk_size for table in tiled)
@@ -139,7 +141,7 @@ class Snapshot(Table):
 
     @property
     def snapshots(self) -> Sequence["Snapshot"]:
-        return [self]  # Not stored: a cycle would keep the maps until a collection.
+        return [self]  # Not cached: a cycle would keep maps open until a garbage collection.
 
     def route(self, rows: Array) -> list[Route]:
         return [Route(self, self.deletions.stored(rows) if self._has_deleted else rows, None)]
@@ -162,16 +164,17 @@ class Snapshot(Table):
 
     @property
     def shared_name(self) -> str:
-        """The dataset's place, whatever the branch."""
+        """The dataset's location, which is the same on every branch."""
         return on_branch(self.storage, MAIN).name
 
     def writable(self) -> "Snapshot":
-        """Itself. Raises, before any work is done, if this release cannot commit here."""
+        """Returns self, or raises before any work is done if this release cannot commit here."""
         self.manifest.check_changeable(self.storage.name)
         self.storage.check_can_commit()
         return self
 
     def remember(self) -> None:
+        """Saves the manifest in the mount cache, if any, so that this version can open offline."""
         if self.storage.cache_size:
             for key in log.manifest_key(self.manifest.version), MOUNTED_KEY:
                 self.storage.remember(key, self.manifest.encode())
@@ -187,6 +190,7 @@ class Snapshot(Table):
 
 
 def reopen(storage: Storage, version: int, commit_id: str) -> Snapshot:
+    """Unpickles a snapshot, checking that the version still has the same commit."""
     manifest = log.read_version(storage, version)
     if manifest.commit_id != commit_id:
         raise DatasetNotFoundError(f"the dataset that was pickled is no longer at {storage.name}")

@@ -1,7 +1,8 @@
-"""Reads tiled samples. A plan for parts of samples becomes plans for the tiles under those.
+"""Reads tiled samples, by turning a plan for samples into plans for the tiles that they need.
 
-The tiles of a whole column are the rows of a second, sparse column, so they are opened, cached and
-fetched as any rows are. A sample itself is read only to find chunks of tiles that are not open.
+A column's tiles are the rows of a second, sparse column, so they are opened, cached and fetched
+like any other rows. The sample itself is a chunk table of its tiles, and is read only to find tile
+chunks that are not open.
 """
 
 import math
@@ -31,18 +32,18 @@ from chunkwell_encoders.recycling import recycled_array
 
 _FETCH_BYTES, _FETCH_TILES, _TILES_AT_ONCE = 32 << 20, 1 << 14, 16
 
-_Wanted = list[tuple[int, Pieces]]
-"""Pieces of some samples, each with its sample's place in a plan."""
+_Group = list[tuple[int, Pieces]]
+"""Tiles to fetch together, as pairs of a sample's index in the plan and some of its tiles."""
 
 
 def read_tiled(plan: ColumnPlan, form: Form, opened: Opened = NONE_OPENED) -> Any:
-    """What `values_of` gives for other columns. It fetches about 32 MiB of tiles at a time."""
+    """The counterpart of `values_of` for a tiled column. It fetches about 32 MiB at a time."""
     codec, covers = _codec(plan), _covers(plan)
     _check_sizes(plan, covers)
     values: list[Any] = [None] * len(plan.rows)
     parts, region = _parts(plan), None
     for wanted in _in_groups(covers, codec):
-        tiles, done = _plan_for(plan, wanted, opened), 0
+        tiles, done = _plan_group(plan, wanted, opened), 0
         (fetched,) = fetch({"": tiles}).values()
         for place, pieces in wanted:
             own, cover = slice(done, done := done + len(pieces.numbers)), covers[place]
@@ -51,11 +52,12 @@ def read_tiled(plan: ColumnPlan, form: Form, opened: Opened = NONE_OPENED) -> An
                     region = recycled_array(cover.shape, codec.tiles.dtype)
                 try:
                     gather_boxes(fetched, own, pieces.boxes, region)
-                except Damaged:  # Whole tiles are read in the way that mends that, or names it.
+                except Damaged:  # Reading whole tiles retries past a cache, or names the bad row.
                     _paste(tiles.take(own), pieces, cover.shape, region)
             else:
                 region = _paste(fetched.take(own), pieces, cover.shape, region)
-            if pieces.are_last and region is not None:  # A crop may be far smaller than its region.
+            # Finish each sample at once to free its region, which may be far larger than the crop.
+            if pieces.are_last and region is not None:
                 values[place], region = codec.finish(region, cover, parts[place], form), None
     is_whole = plan.excerpts is None and form == "value"
     stacks = is_whole and traits_of(plan.columns[0].stored.kind).stacks
@@ -63,20 +65,20 @@ def read_tiled(plan: ColumnPlan, form: Form, opened: Opened = NONE_OPENED) -> An
 
 
 def plan_tiles(plan: ColumnPlan) -> ColumnPlan:
-    """One plan for all the tiles that `read_tiled` would read."""
+    """Returns one plan for all the tiles that `read_tiled` would read."""
     _check_sizes(plan, covers := _covers(plan))
     wanted = [pieces for group in _in_groups(covers, _codec(plan)) for pieces in group]
-    return _plan_for(plan, wanted, NONE_OPENED) if wanted else plan
+    return _plan_group(plan, wanted, NONE_OPENED) if wanted else plan
 
 
 def fetched_tiles(plan: ColumnPlan) -> Iterator[ColumnPlan]:
-    """Plans for every tile of some whole samples in turn, about 32 MiB at a time."""
+    """Yields fetched plans for every tile of a plan's whole samples, about 32 MiB at a time."""
     for wanted in _in_groups(_covers(plan), _codec(plan)):
-        yield fetch({"": _plan_for(plan, wanted, NONE_OPENED)})[""].take(slice(None))
+        yield fetch({"": _plan_group(plan, wanted, NONE_OPENED)})[""].take(slice(None))
 
 
 def tile_tables(plan: ColumnPlan) -> list[ChunkIndex | None]:
-    """Each whole sample's table of tiles."""
+    """Reads each sample's chunk table of tiles. The plan must be for whole samples."""
     tables: list[ChunkIndex | None] = fetch_values(plan)
     return tables
 
@@ -90,7 +92,7 @@ def _parts(plan: ColumnPlan) -> list[Part | None]:
 
 
 def _covers(plan: ColumnPlan) -> dict[int, Cover]:
-    """By place, for the samples that are not None."""
+    """Returns the tiles that each sample needs, by its index in the plan. Omits None samples."""
     covers = {}
     for place, (shape, part) in enumerate(zip(plan.shapes(), _parts(plan), strict=True)):
         try:
@@ -112,23 +114,24 @@ def _check_sizes(plan: ColumnPlan, covers: Mapping[int, Cover]) -> None:
             )
 
 
-def _in_groups(covers: Mapping[int, Cover], codec: TiledCodec) -> Iterator[_Wanted]:
-    group: _Wanted = []
-    share = 0.0
+def _in_groups(covers: Mapping[int, Cover], codec: TiledCodec) -> Iterator[_Group]:
+    """Splits the tiles into groups of about `_FETCH_BYTES` or `_FETCH_TILES`."""
+    group: _Group = []
+    fullness = 0.0
     for place, cover in covers.items():
         tile_bytes = math.prod([axis[0][1] for axis in cover.segments]) * codec.bytes_per_element
-        most = min(max(_FETCH_BYTES // max(tile_bytes, 1), 1), _FETCH_TILES)
-        for pieces in cover.pieces(most):
+        max_tiles = min(max(_FETCH_BYTES // max(tile_bytes, 1), 1), _FETCH_TILES)
+        for pieces in cover.pieces(max_tiles):
             group.append((place, pieces))
-            if (share := share + len(pieces.numbers) / most) >= 1:
+            if (fullness := fullness + len(pieces.numbers) / max_tiles) >= 1:
                 yield group
-                group, share = [], 0
+                group, fullness = [], 0
     if group:
         yield group
 
 
 def _paste(tiles: ColumnPlan, pieces: Pieces, shape: Shape, region: Array | None) -> Array | None:
-    """Decodes whole tiles into a region, which the first one makes if there is none."""
+    """Decodes whole tiles and copies their boxes into `region`, allocating it if it is None."""
     for at, (stored, box) in enumerate(zip(tiles.shapes(), pieces.boxes.tolist(), strict=True)):
         if stored != tuple([size for size, *_ in box]):
             raise tiles.corruption(at, Damaged(f"a tile has the wrong shape, {stored}"))
@@ -140,18 +143,19 @@ def _paste(tiles: ColumnPlan, pieces: Pieces, shape: Shape, region: Array | None
     return region
 
 
-def _plan_for(plan: ColumnPlan, wanted: _Wanted, opened: Opened) -> ColumnPlan:
+def _plan_group(plan: ColumnPlan, wanted: _Group, opened: Opened) -> ColumnPlan:
+    """Returns the plan for a group's tiles, as rows of the tile column."""
     places = np.array([place for place, _ in wanted]).repeat([len(p.numbers) for _, p in wanted])
     rows = (plan.rows[places] << TILE_BITS) + np.concatenate([some.numbers for _, some in wanted])
-    of_chunks = [chunk.file.column().tiles for chunk in plan.chunks]
-    columns = list(dict.fromkeys(of_chunks))
+    tile_columns = [chunk.file.column().tiles for chunk in plan.chunks]
+    columns = list(dict.fromkeys(tile_columns))
     chunks: tuple[Chunk, ...] = ()
     owners = np.empty(len(rows), np.int32)
     for column in columns:
         own: Any = slice(None)
         if len(columns) > 1:
-            own = np.array([other is column for other in of_chunks])[plan.owners[places]]
-        found, their_owners = _located(column, rows[own], plan, places[own], opened)
+            own = np.array([other is column for other in tile_columns])[plan.owners[places]]
+        found, their_owners = _locate_tiles(column, rows[own], plan, places[own], opened)
         chunks, owners[own] = chunks + found, their_owners + len(chunks)
     tiles, codec = ColumnPlan(columns, chunks, owners, rows), _codec(plan).tiles
     if isinstance(codec, TensorCodec):
@@ -159,10 +163,13 @@ def _plan_for(plan: ColumnPlan, wanted: _Wanted, opened: Opened) -> ColumnPlan:
     return tiles
 
 
-def _located(
+def _locate_tiles(
     column: Column, rows: Array, plan: ColumnPlan, places: Array, opened: Opened
 ) -> tuple[tuple[Chunk, ...], Array]:
-    """The chunks and owners of some tiles. `places` has each one's sample in `plan`."""
+    """Returns the chunks and owners for the tiles at `rows`, opening any chunks that are missing.
+
+    `places` gives the index in `plan` of each tile's sample.
+    """
     owners = np.empty(len(rows), np.int32)
     chunks, missing = kernels.locate(opened.get(column) or column.chunks, rows, owners)
     if not missing:
@@ -171,8 +178,9 @@ def _located(
     lacking = lacking[rows[lacking].argsort()]
     starts = np.unique(rows[lacking] >> TILE_BITS, return_index=True)[1]
     samples = plan.take(places[lacking[starts]])
-    firsts, of_each = (samples.rows << TILE_BITS).tolist(), np.split(rows[lacking], starts[1:])
-    tables = list(zip(filter(None, tile_tables(samples)), firsts, of_each, strict=True))
+    firsts = (samples.rows << TILE_BITS).tolist()
+    tiles_by_sample = np.split(rows[lacking], starts[1:])
+    tables = list(zip(filter(None, tile_tables(samples)), firsts, tiles_by_sample, strict=True))
     column.trees.load_pages([(table, tiles - first) for table, first, tiles in tables])
     unopened: list[ChunkPlace] = [
         place for table, first, tiles in tables for place in column.places(tiles, table, first)

@@ -1,4 +1,4 @@
-"""Gathers and decodes a fetched plan. Damage is mended past a cache, or named by its row."""
+"""Gathers and decodes a fetched plan. On damage it retries past the cache, or names the row."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,19 +19,22 @@ _GATHER_BYTES = 16 << 20
 
 
 def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
-    """One array where the schema fixes the shape and all is read, else a list."""
+    """Returns a fetched plan's values.
+
+    They are one array if the schema fixes their shape and whole values are read, else a list.
+    """
     column = plan.columns[0]
     codec, count = column.codec, len(plan.rows)
     try:
         if codec.is_indexed and form in ("value", "pil"):
             _check_fits(plan)
         if plan.excerpts is not None:
-            # A part may be far smaller than the bytes that it is decoded from.
+            # Limit the bytes gathered at once, which may be far more than the decoded parts.
             if count > 1 and sum([found.size for found in plan.excerpts if found]) > _GATHER_BYTES:
                 return _by_halves(plan, form)
             parts = decode_parts(codec, gather(plan, codec.keeps_samples), plan.excerpts)
             if form in ("raw", "sample", "bytes"):
-                return _stored_again(plan, parts, form)
+                return _reencoded(plan, parts, form)
             return parts
         if form == "bytes":
             return gather(plan, False)
@@ -47,6 +50,8 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
         return codec.stack(values) if column.stacks else values
     except Damaged as error:
         damage = error
+    # Bisect down to the damaged row, or to one chunk of a mount. Then retry from the mount's
+    # origin. With no origin, `past_cache` raises an error that names the row.
     file = plan.chunks[plan.owners[0]].file
     if count > 1 and (len(plan.chunks) > 1 or not file.column().storage.cache_size):
         return _by_halves(plan, form)
@@ -54,7 +59,8 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
     return fetch_values(plan.moved_to(origin), form)
 
 
-def _stored_again(plan: ColumnPlan, parts: list[Any], form: Form) -> list[Any]:
+def _reencoded(plan: ColumnPlan, parts: list[Any], form: Form) -> list[Any]:
+    """Encodes decoded parts as samples again, for the forms that return stored bytes."""
     column = plan.columns[0]
     try:
         samples = [
@@ -67,8 +73,11 @@ def _stored_again(plan: ColumnPlan, parts: list[Any], form: Form) -> list[Any]:
 
 
 def _check_fits(plan: ColumnPlan) -> None:
-    """A video, or a recording that was written in packets, may be far too long to read whole."""
-    # Sizes stop at the limit, so reaching it is passing it.
+    """Raises `UsageError` if a sample is too large to decode whole.
+
+    That can happen with a video, or with a recording that was written in packets.
+    """
+    # Element counts are capped at the limit, but the per-value overhead takes them past it.
     if (sizes := plan.decoded_sizes()).max(initial=0) > MAX_SAMPLE_BYTES:
         column = plan.chunks[plan.owners[sizes.argmax()]].file.column()
         raise UsageError(
@@ -79,7 +88,11 @@ def _check_fits(plan: ColumnPlan) -> None:
 
 
 def as_samples(plan: ColumnPlan) -> ColumnPlan:
-    """For a plan of windows: reads them, so that each is a whole sample, with a shape and parts."""
+    """Reads a plan of windows into memory, and returns a plan in which each is a whole sample.
+
+    Each window then has a shape, and parts can be taken of it. A plan of whole samples, or of video
+    or sound files, is returned unchanged.
+    """
     is_ready = plan.excerpts is None or plan.columns[0].codec.is_indexed
     return plan if is_ready else plan_of_values(plan.columns[0], fetch_values(plan))
 
@@ -95,7 +108,7 @@ def fetch_values(plan: ColumnPlan, form: Form = "value") -> Any:
 
 
 def join(parts: Sequence[Any]) -> Any:
-    """One column's values from consecutive batches."""
+    """Concatenates one column's values from consecutive batches."""
     if type(parts[0]) is list:
         return [value for part in parts for value in part]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,4 +1,4 @@
-"""Views of some columns, and what `filter`, `split` and `concat` do with their arguments."""
+"""Defines `View`, and implements `filter`, `split` and `concat`."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -16,7 +16,7 @@ from chunkwell.util.permutation import derive_key, shuffled
 from chunkwell_encoders.base import Array
 
 ROW_NUMBER, ROW_INDEX = "_row", "_index"
-"""What queries and frames call a row's number in a view, and in its dataset."""
+"""The columns in which queries and frames give a row's number in the view and in its dataset."""
 
 
 class View(NamedTuple):
@@ -31,10 +31,10 @@ class View(NamedTuple):
 
 
 class Handle:
-    """The base of `Dataset`, for the layers below it to take as an argument."""
+    """The base class of `Dataset`, so that lower layers can accept one without importing it."""
 
     _view: View
-    """Replaced as a whole, so that no thread finds one version's rows under another's columns."""
+    """Replaced as a whole, so that no thread sees one version's rows with another's columns."""
 
     @property
     def _table(self) -> Table:
@@ -83,6 +83,7 @@ def split(table: Table, shares: Sequence[float], seed: int) -> list[Table]:
 
 
 def split_rows(length: int, seed: int, start: int, end: int) -> Array:
+    """Returns one split's rows: positions `start` to `end` of a seeded shuffle, sorted."""
     return np.sort(shuffled(derive_key("split", seed), length)[start:end])
 
 
@@ -108,7 +109,7 @@ def joined(datasets: Sequence[Handle]) -> Table:
 
 
 def dataset_rows(table: Table, rows: Array) -> Array:
-    """Each row's number in the version that stores it."""
+    """Returns each row's number in the version that stores it."""
     numbers = np.empty(len(rows), np.int64)
     for snapshot, stored, places, _ in table.route(rows):
         numbers[slice(None) if places is None else places] = snapshot.deletions.row_numbers(stored)

@@ -22,12 +22,12 @@ from chunkwell_encoders.base import Array, Damaged
 from chunkwell_encoders.limits import MAX_ROWS
 
 _ROWS_AT_ONCE, _DECODED_BYTES = 1 << 14, 16 << 20
-_ONE_CUT = struct.Struct("<16xqq")
+_TIMES_OF_ONE_CUT = struct.Struct("<16xqq")  # Skips the cut's offset and first element.
 _log = logging.getLogger("chunkwell")
 
 
 class _Intervals(NamedTuple):
-    """Half-open times in some rows. Each array has an entry for each interval."""
+    """Half-open time intervals in the rows `sources`. Each array has one entry per interval."""
 
     sources: Array
     starts: Array
@@ -51,7 +51,7 @@ def windows_of(
     if ending_at is not None and (segments is not None or stride is not None):
         raise UsageError("ending_at= places the windows itself, so takes no segments= or stride=")
     span = None if length is None else microseconds("length", length)
-    step = span or 0 if stride is None else microseconds("stride", stride)
+    step = (span or 0) if stride is None else microseconds("stride", stride)
     if segments is not None:
         intervals = _segments(view, segments)
     elif ending_at is not None:
@@ -59,7 +59,7 @@ def windows_of(
     else:
         intervals = _recordings(table, column)
     _check_names(view, intervals.fields)
-    spans = _filled(intervals, span, step)
+    spans = _fill_with_windows(intervals, span, step)
     _check_time_fields(view, spans)
     if len(left_out := np.setdiff1d(np.arange(table.length), spans.sources)):
         counts = len(left_out), table.length
@@ -71,6 +71,7 @@ def windows_of(
 
 
 def _time_field(view: View, name: str, asker: str) -> str:
+    """Returns the name of a column's time field, or raises `UsageError` naming `asker`."""
     kind = view.schema[known_columns([name], view.schema)[0]]
     if (field := traits_of(kind).time_field) is None:
         raise UsageError(
@@ -80,8 +81,8 @@ def _time_field(view: View, name: str, asker: str) -> str:
     return field
 
 
-def _filled(intervals: _Intervals, length: int | None, stride: int) -> Spans:
-    """As many whole windows as fit each interval. With no length, each interval is one."""
+def _fill_with_windows(intervals: _Intervals, length: int | None, stride: int) -> Spans:
+    """Fits as many whole windows as possible in each interval, or one if `length` is None."""
     sources, starts, ends, fields = intervals
     lengths = ends - starts if length is None else np.full(len(starts), length)
     counts = (ends - starts - lengths) // max(stride, 1) + 1
@@ -93,8 +94,8 @@ def _filled(intervals: _Intervals, length: int | None, stride: int) -> Spans:
 
 
 def _check_names(view: View, fields: Mapping[str, Array]) -> None:
-    ours = () if view.table.has_windows else PLACE_COLUMNS
-    for name in (*ours, *fields):
+    added = () if view.table.has_windows else PLACE_COLUMNS
+    for name in (*added, *fields):
         if name in view.names or (name in fields and name in PLACE_COLUMNS):
             raise UsageError(
                 f"windows() adds the column {name!r}, but there is one of that name; leave it out "
@@ -103,7 +104,11 @@ def _check_names(view: View, fields: Mapping[str, Array]) -> None:
 
 
 def _check_time_fields(view: View, spans: Spans) -> None:
-    # Times grow only where they are counted from a start before 0.
+    """Raises if window-relative times would overflow a Records column's time field.
+
+    It also warns of a float field `t`, which is not treated as a time.
+    """
+    # Times are counted from the window's start, so they can overflow only if that is negative.
     latest = int(spans.lengths[spans.starts < 0].max(initial=1)) - 1
     for name, kind in view.schema.items():
         dtype, field = traits_of(kind).fields, traits_of(kind).time_field
@@ -129,7 +134,7 @@ def _records(view: View, name: str) -> Iterator[tuple[int, Array]]:
         yield from ((row, records) for row, records in pairs if records is not None)
 
 
-def _joined(parts: list[Array]) -> Array:
+def _concatenated(parts: list[Array]) -> Array:
     return np.concatenate([np.zeros(0, np.int64), *parts])
 
 
@@ -165,25 +170,29 @@ def _segments(view: View, name: str) -> _Intervals:
     every = np.concatenate(found)
     fields = {field: every[field] for field in dtype.names or ()}
     starts, ends = (fields.pop(edge).astype(np.int64) for edge in ("start", "end"))
-    return _Intervals(_joined(sources), starts, ends, fields)
+    return _Intervals(_concatenated(sources), starts, ends, fields)
 
 
 def _ending_at(view: View, name: str, length: int) -> _Intervals:
+    """Returns an interval of `length` that ends just after each distinct time in a column."""
     field, sources, ends = _time_field(view, name, "ending_at="), [], []
     for row, records in _records(view, name):
         ends.append(_checked_times(np.unique(records[field]), name, row) + 1)
         sources.append(np.full(len(ends[-1]), row))
-    return _Intervals(_joined(sources), _joined(ends) - length, _joined(ends), {})
+    return _Intervals(_concatenated(sources), _concatenated(ends) - length, _concatenated(ends), {})
 
 
 def time_span(table: Table, row: int, name: str) -> range:
-    """The microseconds from one row's earliest time through its latest, or those of its window."""
+    """Returns one row's interval in microseconds, as `_recordings` defines it."""
     _, starts, ends, _ = _recordings(selected(table, np.array([row])), name)
     return range(starts.item(0), ends.item(0))
 
 
 def _recordings(table: Table, name: str) -> _Intervals:
-    """From each row's earliest time through its latest. A window has its own start and end."""
+    """Returns each row's interval, from its earliest time through its latest.
+
+    For a row that is already a window, the interval runs from 0 to the window's length.
+    """
     bounds = np.tile(np.array([0, -1]), (table.length, 1))
     for first in range(0, table.length, _ROWS_AT_ONCE):
         rows = np.arange(first, min(first + _ROWS_AT_ONCE, table.length))
@@ -202,7 +211,7 @@ def _recordings(table: Table, name: str) -> _Intervals:
 
 
 def _bounds_of(plan: ColumnPlan, field: str) -> Array:
-    """Each sample's earliest and latest time, from the footers. With no times, 0 and -1."""
+    """Returns each sample's earliest and latest time from the footers, or (0, -1) if empty."""
     bounds, unlisted = [], []
     samples = zip(plan.shapes(), plan.owners.tolist(), plan.rows.tolist(), strict=True)
     for place, (shape, owner, row) in enumerate(samples):
@@ -211,14 +220,14 @@ def _bounds_of(plan: ColumnPlan, field: str) -> Array:
             cuts = chunk.footer.cuts(row - chunk.start)
         except Damaged as error:
             raise plan.corruption(place, error) from None
-        if len(cuts) > _ONE_CUT.size:
+        if len(cuts) > _TIMES_OF_ONE_CUT.size:
             _, _, lows, highs = np.frombuffer(cuts, np.int64).reshape(4, -1)
             bounds.append((lows.min(), highs.max()))
         else:
-            bounds.append(_ONE_CUT.unpack(cuts) if cuts else (0, -1))
+            bounds.append(_TIMES_OF_ONE_CUT.unpack(cuts) if cuts else (0, -1))
         if not cuts and shape and shape[0]:
             unlisted.append(place)
-    # The first release listed no times for a recording of one block.
+    # The first release stored no cut for a recording of one piece, so decode those for their times.
     short = plan.take(np.array(unlisted, np.int64))
     for start, stop in cuts_within(short.decoded_sizes(), _DECODED_BYTES, _ROWS_AT_ONCE):
         for place, events in zip(

@@ -1,4 +1,4 @@
-"""A table whose rows are windows in time of another table's rows."""
+"""A table whose rows are time windows of another table's rows."""
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
@@ -21,27 +21,28 @@ class Spans(NamedTuple):
     """Runs of equally long windows, a `stride` apart. Each array has an entry for each run."""
 
     sources: Array
+    """The parent table's row for each run."""
     starts: Array
-    """Of each run's first window."""
+    """The start time of each run's first window."""
     lengths: Array
     counts: Array
-    """Of windows. Each is at least 1."""
+    """The number of windows in each run, which is at least 1."""
     stride: int
     fields: Mapping[str, Array]
     """Further columns, whose value is the same throughout a run."""
 
 
 class Windowed(Table):
-    """It holds a few numbers for each run of windows, however many windows that has."""
+    """A table of windows. Its memory grows with the number of runs, not of windows."""
 
     has_windows = True
 
     def __init__(self, parent: Table, *spans: Any) -> None:
         self.parent, self.spans = parent, Spans(*spans)
         self._ends = self.spans.counts.cumsum()
-        self._end_rows = self._ends.data  # Single numbers are quicker to take from this.
+        self._end_rows = self._ends.data  # A memoryview is faster than an array for single items.
         self.length, self.depth = int(self._ends[-1:].sum()), parent.depth + 1
-        # Where run `r` has row `i`, that starts at `_bases[r] + i * stride`, modulo 2**64.
+        # Window `i` of the table, if in run `r`, starts at `_bases[r] + i * stride`, modulo 2**64.
         self._bases = self.spans.starts - (self._ends - self.spans.counts) * self.spans.stride
         kinds = dict.fromkeys(PLACE_COLUMNS, _kind_of(self.spans.sources))
         kinds |= {name: _kind_of(values) for name, values in self.spans.fields.items()}
@@ -49,7 +50,7 @@ class Windowed(Table):
         self.added = {n: chunks.Column(trees, n, StoredColumn("", k)) for n, k in kinds.items()}
         """The columns that the parent does not store."""
         self.share = _share_of_recording(self.spans)
-        """About how much of its recording a window covers."""
+        """The approximate fraction of its recording that one window covers."""
         self._fingerprint = ""
 
     @property
@@ -57,6 +58,7 @@ class Windowed(Table):
         return self.parent.snapshots
 
     def _runs(self, rows: Array) -> Array:
+        """Returns the index of the run that holds each row."""
         return rows if self.length == len(self._ends) else self._ends.searchsorted(rows, "right")
 
     def route(self, rows: Array) -> list[Route]:
@@ -83,7 +85,7 @@ class Windowed(Table):
         return starts, starts + self.spans.lengths[runs]
 
     def values(self, name: str, rows: Array) -> Array | list[Any]:
-        """Of one of the `added` columns."""
+        """Returns the values at `rows` of one of the `added` columns."""
         if name in PLACE_COLUMNS:
             return (
                 self.sources(rows)
@@ -94,13 +96,13 @@ class Windowed(Table):
         return values.tolist() if values.dtype.kind in "US" else values
 
     def time_range(self, row: int) -> TimeRange:
-        """As `times` for one row, in a fraction of its time."""
+        """A fast form of `times` for one row. The range's `high` is inclusive."""
         spans, run = self.spans, bisect_right(self._end_rows, row)
         start = spans.starts.item(run) + spans.stride * (row - (run and self._end_rows[run - 1]))
         return TimeRange(start, start + spans.lengths.item(run) - 1, start)
 
     def value(self, name: str, row: int) -> Any:
-        """As `values` for one row."""
+        """A fast form of `values` for one row."""
         if name in PLACE_COLUMNS[1:]:
             times = self.time_range(row)
             return np.array(times.low if name == "window_start" else times.high + 1)
@@ -123,7 +125,10 @@ class Windowed(Table):
 
 
 def time_ranges(route: Route) -> list[TimeRange]:
-    """Each of a route's windows, in its stored row's time. One inside another stays inside it."""
+    """Returns the time range of each of a route's windows, in its stored row's time.
+
+    A window of another window is clipped to that window.
+    """
     (table, rows), *outer = route.windows
     origins, ends = table.times(rows)
     lows = origins
@@ -141,7 +146,7 @@ def _kind_of(values: Array) -> Column:
 
 
 def _share_of_recording(spans: Spans) -> float:
-    """A recording is taken to last from its first window to its last."""
+    """Estimates `Windowed.share`, taking a recording to last from its first window to its last."""
     if not len(spans.counts):
         return 1.0
     firsts = np.flatnonzero(np.diff(spans.sources, prepend=-1))
