@@ -1,4 +1,4 @@
-"""The loops that run for each sample or byte: compiled, or else the plain reference."""
+"""The per-sample and per-byte loops: the C extension if it loads, else the Python reference."""
 
 import os
 from typing import TYPE_CHECKING
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from chunkwell_encoders.kernels.linking import load_compiled
 
 WHY_REFERENCE = ""
-"""Why the reference is in use. Empty where the compiled kernels are."""
+"""Why the reference is in use. Empty if the compiled kernels are in use."""
 
 if os.environ.get("CHUNKWELL_KERNELS") == "0":
     WHY_REFERENCE = "CHUNKWELL_KERNELS=0"

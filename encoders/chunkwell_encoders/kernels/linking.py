@@ -1,8 +1,8 @@
-"""Gives the compiled kernels the checksum and decompressors that other packages have loaded.
+"""Links the compiled kernels to the C checksum and decompressors of other Python packages.
 
-The wheels of xxhash, lz4 and numcodecs export their C functions on some platforms, but promise
-nothing. So each is looked up at run time and tried on a known input. Without it the kernels call
-the Python function, and hold the GIL meanwhile. Pillow's libjpeg is found in the same way.
+The wheels of xxhash, lz4 and numcodecs export their C functions on some platforms, but do not
+guarantee it. So each is looked up at run time and tested on a known input. If that fails, the
+kernels call the Python function instead, holding the GIL. Pillow's libjpeg is found the same way.
 """
 
 import ctypes
@@ -20,38 +20,39 @@ from chunkwell_encoders.base import Buffer, Damaged, checksum
 from chunkwell_encoders.format.compression import Compressor, decompress
 
 _CHECKSUM, _LZ4, _ZSTD, _BLOSC = 0, 1, 2, 3
-_KNOWN = bytes(range(256)) * 9
+_PROBE = bytes(range(256)) * 9  # The input on which each function is tested.
 
 
-def _tries_checksum(function: Any) -> bool:
+def _checksum_works(function: Any) -> bool:
     function.argtypes, function.restype = [c_char_p, c_size_t], c_uint64
-    return all(function(_KNOWN, size) == checksum(_KNOWN[:size]) for size in (0, 9, 200, 2304))
+    return all(function(_PROBE, size) == checksum(_PROBE[:size]) for size in (0, 9, 200, 2304))
 
 
-def _tries_lz4(function: Any) -> bool:
+def _lz4_works(function: Any) -> bool:
     function.argtypes, function.restype = [c_char_p, c_char_p, c_int, c_int], c_int
-    block, out = Compressor("lz4").compress(_KNOWN)[1], ctypes.create_string_buffer(len(_KNOWN))
-    return bool(function(block, out, len(block), len(out)) == len(out) and out.raw == _KNOWN)
+    block, out = Compressor("lz4").compress(_PROBE)[1], ctypes.create_string_buffer(len(_PROBE))
+    return bool(function(block, out, len(block), len(out)) == len(out) and out.raw == _PROBE)
 
 
-def _tries_zstd(function: Any) -> bool:
+def _zstd_works(function: Any) -> bool:
     function.argtypes, function.restype = [c_char_p, c_size_t, c_char_p, c_size_t], c_size_t
-    block, out = Compressor("zstd").compress(_KNOWN)[1], ctypes.create_string_buffer(len(_KNOWN))
-    return bool(function(out, len(out), block, len(block)) == len(out) and out.raw == _KNOWN)
+    block, out = Compressor("zstd").compress(_PROBE)[1], ctypes.create_string_buffer(len(_PROBE))
+    return bool(function(out, len(out), block, len(block)) == len(out) and out.raw == _PROBE)
 
 
-def _tries_blosc(function: Any) -> bool:
+def _blosc_works(function: Any) -> bool:
     function.argtypes, function.restype = [c_char_p, c_char_p, c_size_t, c_int], c_int
-    block, out = Compressor("blosc").compress(_KNOWN)[1], ctypes.create_string_buffer(len(_KNOWN))
-    return bool(function(block, out, len(out), 1) == len(out) and out.raw == _KNOWN)
+    block, out = Compressor("blosc").compress(_PROBE)[1], ctypes.create_string_buffer(len(_PROBE))
+    return bool(function(block, out, len(out), 1) == len(out) and out.raw == _PROBE)
 
 
-# By block codec: the extension module, its symbols from the best down, and their test.
+# By block codec: the extension module, its symbols in order of preference, and a self-test.
+# Codec 0 needs no decompressor, so that number stands for the checksum.
 _FUNCTIONS: dict[int, tuple[str, list[str], Callable[[Any], bool]]] = {
-    _CHECKSUM: ("xxhash._xxhash", ["XXH3_64bits_dispatch", "XXH3_64bits"], _tries_checksum),
-    _LZ4: ("lz4.block._block", ["LZ4_decompress_safe"], _tries_lz4),
-    _ZSTD: ("numcodecs.zstd", ["ZSTD_decompress"], _tries_zstd),
-    _BLOSC: ("numcodecs.blosc", ["blosc_decompress_ctx"], _tries_blosc),
+    _CHECKSUM: ("xxhash._xxhash", ["XXH3_64bits_dispatch", "XXH3_64bits"], _checksum_works),
+    _LZ4: ("lz4.block._block", ["LZ4_decompress_safe"], _lz4_works),
+    _ZSTD: ("numcodecs.zstd", ["ZSTD_decompress"], _zstd_works),
+    _BLOSC: ("numcodecs.blosc", ["blosc_decompress_ctx"], _blosc_works),
 }
 _JPEG_FUNCTIONS = [
     *("std_error", "CreateDecompress", "mem_src", "read_header", "start_decompress"),
@@ -61,7 +62,7 @@ _JPEG_FUNCTIONS = [
 
 @cache
 def load_compiled() -> Any:
-    """The extension module, ready for use. Raises `ImportError` where it was not built."""
+    """Returns the extension module, ready for use. Raises `ImportError` if it was not built."""
     compiled = import_module("chunkwell_encoders.kernels._compiled")
 
     @cache
@@ -81,7 +82,10 @@ def load_compiled() -> Any:
 
 
 def address_of(codec: int) -> int:
-    """Of a C function in a module that is already imported. 0 if there is none that works."""
+    """Returns the address of a codec's C function, or 0 if none is found that works.
+
+    It looks only in a module that is already imported.
+    """
     module, symbols, works = _FUNCTIONS[codec]
     for symbol in symbols:
         with suppress(KeyError, OSError, AttributeError):
@@ -91,14 +95,14 @@ def address_of(codec: int) -> int:
 
 
 def link_jpeg() -> bool:
-    """Lets the compiled `jpeg_region` use Pillow's libjpeg, if that gives the right pixels."""
+    """Links `jpeg_region` to Pillow's libjpeg if a test decode is right. Returns whether it did."""
     compiled, pillow = load_compiled(), import_module("PIL.Image")
     with suppress(KeyError, OSError, AttributeError):
         library = ctypes.CDLL(pillow.core.__file__)
         functions = [library[f"jpeg_{name}"] for name in _JPEG_FUNCTIONS]
         addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
         compiled.use_jpeg_functions(struct.pack(f"{len(addresses)}P", *addresses))
-        pillow.frombytes("RGB", (48, 32), 2 * _KNOWN).save(file := io.BytesIO(), "jpeg")
+        pillow.frombytes("RGB", (48, 32), 2 * _PROBE).save(file := io.BytesIO(), "jpeg")
         with pillow.open(file, formats=["JPEG"]) as known:
             known.draft("RGB", (24, 16))
             expected = known.crop((13, 9, 20, 14)).tobytes()

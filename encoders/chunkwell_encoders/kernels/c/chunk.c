@@ -1,4 +1,4 @@
-/* A chunk's bytes. None leaves this file before it has passed its checksum. */
+/* Reads a chunk's bytes. No byte is returned before its block has passed its checksum. */
 #include "kernels.h"
 
 enum { READS_AHEAD = 2, WITHOUT_GIL_FROM_BYTES = 16 << 10 };
@@ -6,7 +6,7 @@ enum { READS_AHEAD = 2, WITHOUT_GIL_FROM_BYTES = 16 << 10 };
 static const char BAD_BLOCK[] = "a block fails its checksum";
 static const char CUT_SHORT[] = "the file is cut short";
 
-/* Some bytes of the file, or NULL where they were not fetched. */
+/* Returns a pointer to a range of the file, or NULL if that range was not fetched. */
 INLINE const uint8_t *stored_bytes(const Chunk *self, int64_t start, int64_t size) {
     Py_ssize_t low = 0, high = self->range_count;
     if (!high)
@@ -21,10 +21,11 @@ INLINE const uint8_t *stored_bytes(const Chunk *self, int64_t start, int64_t siz
     return (const uint8_t *)range->buffer.buf + (start - range->offset);
 }
 
-/* glibc copies over 2 KiB with `rep movsb`, which is slow to start. On AMD processors it also takes
- * four times as long where the target is under 32 bytes further into its page than the source. */
+/* A memcpy that avoids `rep movsb` where that is slow, by copying 2 KiB at a time. glibc uses that
+ * instruction above 2 KiB. It is slow to start, and on AMD processors it takes four times as long
+ * if the target's offset in its page is 1 to 31 bytes past the source's. */
 INLINE uint8_t *copy(uint8_t *out, const uint8_t *bytes, int64_t size) {
-    static volatile int64_t short_copy = 2048; /* A constant size would be copied that way. */
+    static volatile int64_t short_copy = 2048; /* A constant would compile to `rep movsb`. */
     bool aliases = ((uintptr_t)out - (uintptr_t)bytes - 1) % 4096 < 31;
     int64_t step = size <= 8192 || aliases ? short_copy : size;
     for (int64_t at = 0; at < size; at += step)
@@ -37,8 +38,9 @@ INLINE void prefetch_lines(uintptr_t bytes, int64_t size, int step) {
         __builtin_prefetch((const void *)(bytes + at), 0, 2);
 }
 
-/* Checks a block and decodes it into `out`. With no `out`, a plain block stays where it is.
- * In a scan, the next block is loaded while this one is checked, when memory would be idle. */
+/* Verifies a block, decodes it into `out` and points `*at` to the result. `out` may be NULL for an
+ * uncompressed block, which is then verified in place. With `is_scan`, the next block is prefetched
+ * while this one is verified, since the memory bus would otherwise be idle. */
 INLINE Problem decode_block(const Chunk *self, const Block *block, uint8_t *out, bool is_scan,
                             const uint8_t **at) {
     const uint8_t *stored = stored_bytes(self, block->stored_start, block->stored_size);
@@ -48,7 +50,7 @@ INLINE Problem decode_block(const Chunk *self, const Block *block, uint8_t *out,
         return "a block is not of its recorded size";
     uintptr_t next_block = (uintptr_t)stored + block->stored_size;
     if (!block->codec && out)
-        stored = copy(out, stored, block->size); /* The copy is in the cache, and cannot change. */
+        stored = copy(out, stored, block->size); /* Verify the copy, which cannot change. */
     if (is_scan)
         prefetch_lines(next_block, block->stored_size, 64);
     if (checksum(stored, block->stored_size) !=
@@ -91,7 +93,7 @@ Problem read_blocks(const Read *read, SharedBlock *shared) {
     return NULL;
 }
 
-/* Starts loading some of a later read's lines. The processor fetches the rest as it reads those. */
+/* Prefetches some cache lines of a later read. The hardware prefetcher loads the rest. */
 INLINE void prefetch(const Read *read) {
     const Chunk *chunk = read->chunk;
     if (chunk->decoded.obj) {
@@ -149,7 +151,7 @@ static PyObject *read_one(Read *read, bool writable) {
     PyObject *sample = new_sample(read, writable);
     if (!sample)
         return NULL;
-    /* Taking the GIL back can cost far more than reading a small sample. */
+    /* Reacquiring the GIL can cost far more than reading a small sample. */
     PyThreadState *saved =
         read->end - read->start < WITHOUT_GIL_FROM_BYTES ? NULL : PyEval_SaveThread();
     Problem problem = run_reads(read, 1);

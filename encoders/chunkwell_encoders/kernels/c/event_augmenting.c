@@ -1,4 +1,4 @@
-/* Flips, shifts, rescales, jitters and thins events. */
+/* Flips, shifts, rescales, jitters and randomly drops events. */
 #include "events.h"
 
 typedef struct {

@@ -40,14 +40,15 @@ INLINE int count_all(const Fields *fields, const Binning b) {
         for (int event = 0; event < loaded; event++) {
             uint64_t since = group.t[event] - b.start;
             uint64_t x = group.xyp[0][event], y = group.xyp[1][event], p = group.xyp[2][event];
-            /* Dividing 32 bits is several times as quick on many processors. */
+            /* 32-bit division is several times faster than 64-bit on many processors. */
             uint64_t bin = (since | b.bin_width) >> 32 ? since / b.bin_width
                                                        : (uint32_t)since / (uint32_t)b.bin_width;
             uint64_t place = ((bin * channels + p) * height + y) * width + x;
             if (since <= b.span && place < cells)
                 places[count++] = place, highest = Py_MAX(highest, place);
         }
-        /* Frames are cleared just ahead of events in time order, so that they stay cached. */
+        /* Zero the frames just ahead of the events, so that they are still in the CPU cache when
+         * time-ordered events are counted. */
         if (count && highest >= zeroed) {
             uint64_t from = zeroed;
             zeroed = Py_MIN(highest + ZEROED_AHEAD, cells);

@@ -9,21 +9,22 @@ typedef struct {
     int count;
 } BitWriter;
 
-/* Takes up to WORD_BITS bits. It may write 8 bytes past the last. */
+/* Appends up to WORD_BITS bits. It may write up to 8 bytes past them. */
 INLINE void put_bits(BitWriter *writer, uint64_t value, int count) {
     writer->waiting |= value << writer->count, writer->count += count;
     memcpy(writer->at, &writer->waiting, 8);
     writer->at += writer->count >> 3, writer->waiting >>= writer->count & ~7, writer->count &= 7;
 }
 
-/* Returns the end of what it wrote, or NULL if an event is outside the sensor. */
+/* Packs one group. `before` is the previous event's time. Returns the end of the output, or NULL if
+ * an event is outside the sensor. */
 INLINE uint8_t *pack_group(const Group *group, int count, uint64_t before,
                            const long long sensor[3], int low_width, uint8_t *out) {
     uint32_t lows[3], highs[3];
     if (!find_extent(group, sensor, lows, highs))
         return NULL;
     uint64_t steps[GROUP], all = 0;
-    steps[0] = group->t[0] - before; /* Steps may wrap, and wrap back when added up. */
+    steps[0] = group->t[0] - before; /* Overflow is undone when the steps are summed. */
     for (int event = 1; event < GROUP; event++)
         steps[event] = group->t[event] - group->t[event - 1];
     for (int event = 0; event < GROUP; event++)
@@ -41,7 +42,7 @@ INLINE uint8_t *pack_group(const Group *group, int count, uint64_t before,
     put_bits(&writer, t_bits | BACKWARDS * backwards, 8);
     put_bits(&writer, x_bits | y_bits << 5 | p_bits << 10, 16);
     put_bits(&writer, lows[0], 8 * low_width), put_bits(&writer, lows[1], 8 * low_width);
-    if (2 * total <= WORD_BITS) { /* Nearly always: two events are written at once. */
+    if (2 * total <= WORD_BITS) { /* The usual case: write two events at once. */
         uint32_t words[GROUP];
         for (int each = 0; each < GROUP; each++) {
             uint32_t rest = (p[each] << y_bits | (y[each] - lows[1])) << x_bits;
@@ -94,6 +95,7 @@ KERNEL(pack_events) {
         return NULL;
     if (fields.count > PIECE_EVENTS)
         return release(&fields), PyErr_Format(PyExc_ValueError, "too many events for one piece");
+    /* 11 bytes is the largest group header. */
     uint8_t *piece =
         malloc(PIECE_HEADER + (fields.count / GROUP + 1) * (11 + GROUP_BYTES) + PADDING);
     uint8_t *end = NULL;

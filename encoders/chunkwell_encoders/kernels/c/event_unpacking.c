@@ -4,7 +4,7 @@
 static const char BAD_PIECE[] = "a piece of events is cut short, or has an impossible header";
 static const char WRONG_COUNT[] = "the pieces do not hold the recorded number of events";
 
-/* Takes up to WORD_BITS bits. It may read 8 bytes past the last. */
+/* Reads up to WORD_BITS bits, and advances `*position`. It may load up to 8 bytes past them. */
 INLINE uint64_t take_bits(const uint8_t *bits, uint64_t *position, int count) {
     uint64_t word = load(bits + (*position >> 3), 8) >> (*position & 7);
     *position += count;
@@ -17,7 +17,8 @@ typedef struct {
     bool backwards;
 } GroupHeader;
 
-/* Both return the last event's time. They may read PADDING bytes past the group. */
+/* This and `unpack_group_avx2` unpack one group, and return its last event's time. They may read
+ * PADDING bytes past the group. */
 INLINE uint64_t unpack_group(const uint8_t *bits, GroupHeader h, int count, uint64_t time,
                              int layout, uint8_t *out) {
     uint64_t position = 0;
@@ -43,10 +44,11 @@ INLINE uint64_t unpack_group(const uint8_t *bits, GroupHeader h, int count, uint
 #include <immintrin.h>
 
 typedef uint32_t Lanes __attribute__((vector_size(32)));
-enum { LANE_BITS = 25, WRITE_AHEAD = 2048 }; /* With up to 7 bits before it, a word fills a lane. */
+/* An event may start 7 bits into a byte, so at most 25 bits of it fit a 32-bit lane. */
+enum { LANE_BITS = 25, WRITE_AHEAD = 2048 };
 
-/* Eight events are five vectors of 32-bit lanes. Field f of event e is lane (5e + f) % 8 of one of
- * them, so one permutation of each field serves all five. */
+/* Eight output events fill five vectors of 32-bit lanes. Field f of event e is in lane (5e + f) % 8
+ * of one of them, so one permutation of each field serves all five vectors. */
 #define SPREAD(values, f)                                                                          \
     _mm256_permutevar8x32_epi32((__m256i)(values),                                                 \
                                 (__m256i)(((Lanes){0, 1, 2, 3, 4, 5, 6, 7} + (8 - f)) * 5 & 7))
@@ -57,8 +59,8 @@ enum { LANE_BITS = 25, WRITE_AHEAD = 2048 }; /* With up to 7 bits before it, a w
         (__m256i *)out + vector,                                                                   \
         TAKE(TAKE(TAKE(TAKE(spread[1], 0, vector), 2, vector), 3, vector), 4, vector))
 
-/* For a whole group in time order, with y and p, whose words have at most LANE_BITS bits, and whose
- * times share their high 32 bits. */
+/* Requires a full group in time order, with y and p, of at most LANE_BITS bits per event, whose
+ * times all have the same high 32 bits. */
 WITH_AVX2 static uint64_t unpack_group_avx2(const uint8_t *bits, const GroupHeader *header,
                                             uint64_t time, uint8_t *out) {
     const GroupHeader h = *header;
@@ -94,12 +96,13 @@ enum { LANE_BITS = -1 };
 #define unpack_group_avx2(bits, header, time, out) time
 #endif
 
-/* The events to keep, and the extremes of the times that were seen, kept or not. */
+/* The inclusive range of times to keep, and the extremes of all times seen, kept or not. */
 typedef struct {
     long long low, high, earliest, latest;
 } TimeFilter;
 
-/* Moves the kept events to the front, and returns their end. */
+/* Moves the events that pass the filter to the front, and returns their end. `only_rise` means that
+ * no time step is negative, so the first and last times can often decide for all. */
 INLINE uint8_t *filter_events(uint8_t *events, int64_t count, int layout, bool only_rise,
                               TimeFilter *filter) {
     int size = event_size(layout);
@@ -123,7 +126,8 @@ INLINE uint8_t *filter_events(uint8_t *events, int64_t count, int layout, bool o
     return kept;
 }
 
-/* Inlined once for the usual layout, which makes its stores constant. Advances `*next`. */
+/* Unpacks the `left` events of a packed piece to `*next`, and advances `*next`. It is inlined
+ * separately for the usual layout, so that the stores there have constant offsets. */
 INLINE Problem unpack_packed(const uint8_t *at, const uint8_t *end, int low_width, int64_t left,
                              uint64_t time, int layout, TimeFilter *filter, uint8_t **next) {
     uint8_t *out = *next;
@@ -148,7 +152,8 @@ INLINE Problem unpack_packed(const uint8_t *at, const uint8_t *end, int low_widt
             time = unpack_group_avx2(bits, &h, time, out);
         else
             time = unpack_group(bits, h, count, time, layout, out);
-        /* Steps this small can wrap only once in a group, which its two ends then show. */
+        /* Steps this small can overflow at most once in a group, and then its last time is below
+         * its first, which `filter_events` checks. */
         bool only_rise = !h.backwards && h.t_bits <= WORD_BITS;
         out = filter ? filter_events(out, count, layout, only_rise, filter)
                      : out + count * event_size(layout);
@@ -171,7 +176,7 @@ static void unpack_planes(const uint8_t *t, const uint8_t widths[4], int flags, 
     }
 }
 
-/* The bytes after a piece's header, or -1 if the header is impossible. */
+/* Returns the size of the piece after its header, or -1 if the header is invalid. */
 static int64_t body_size(const uint8_t header[PIECE_HEADER]) {
     int64_t count = load(header, 2), flags = header[10];
     const uint8_t *widths = header + 11;
@@ -184,7 +189,8 @@ static int64_t body_size(const uint8_t header[PIECE_HEADER]) {
            (flags & P_AS_BITS ? (count + 7) / 8 : count * widths[3]);
 }
 
-/* Times are counted from `origin`. `room` is in bytes, and is left as what was not used. */
+/* Unpacks every piece, subtracting `origin` from the times. Reduces `*room` by the bytes kept in
+ * `out`, and adds the number of events before filtering to `*seen`. */
 static Problem unpack(const uint8_t *at, const uint8_t *end, int layout, uint64_t origin,
                       TimeFilter *filter, uint8_t *out, int64_t *room, int64_t *seen) {
     while (at < end) {

@@ -3,6 +3,8 @@
 
 enum { HAS_Y = 1, HAS_P = 2, P_AS_BITS = 4, UNSORTED = 8, PACKED = 16, LOW_WIDTH_SHIFT = 5 };
 enum { PIECE_EVENTS = 1 << 14, PIECE_HEADER = 15, GROUP = 32, BACKWARDS = 128 };
+/* GROUP_BYTES is the largest packed group, without its header. WORD_BITS is the most that one
+ * 8-byte load or store can carry at any bit offset. PADDING is slack for such accesses. */
 enum { GROUP_BYTES = GROUP * (64 + 3 * 31) / 8, WORD_BITS = 56, PADDING = 16 };
 
 #ifdef __x86_64__
@@ -38,6 +40,7 @@ static inline void release(Fields *fields) {
         PyBuffer_Release(&fields->buffers[field]);
 }
 
+/* Acquires the buffers of the four fields. On failure, raises and returns false. */
 static inline bool hold(Fields *fields, PyObject *given[4]) {
     *fields = (Fields){.count = 0};
     for (int field = 0; field < 4; field++) {
@@ -60,8 +63,8 @@ typedef struct {
     uint32_t xyp[3][GROUP];
 } Group;
 
-/* Loads up to a group of events, and says how many. The last is repeated to fill the group.
- * An absent field is 0, and a value that no sensor has becomes 2^31 or more. */
+/* Loads up to GROUP events and returns how many. The last is repeated to fill the group. An absent
+ * field is 0, and a negative or too large x, y or p becomes 2^31 or more. */
 INLINE int load_group(const Fields *fields, Py_ssize_t first, Group *group) {
     int count = Py_MIN(fields->count - first, GROUP);
     for (int field = 0; field < 4; field++) {
@@ -97,7 +100,7 @@ INLINE int load_group(const Fields *fields, Py_ssize_t first, Group *group) {
     return count;
 }
 
-/* The lowest and highest x, y and p. False if one is outside the sensor. */
+/* Finds the lowest and highest x, y and p. Returns false if an event is outside the sensor. */
 INLINE bool find_extent(const Group *group, const long long sensor[3], uint32_t lows[3],
                         uint32_t highs[3]) {
     for (int field = 0; field < 3; field++) {

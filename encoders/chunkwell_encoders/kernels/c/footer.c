@@ -1,4 +1,5 @@
-/* A chunk's footer, read in place, so that an open chunk takes little memory however many rows. */
+/* Parses a chunk's footer. Long tables are read in place, so that an open chunk takes little memory
+ * however many rows it has. */
 #include "kernels.h"
 
 #define MAX_CHUNK_ROWS (1 << 16)
@@ -12,12 +13,14 @@ INLINE int64_t item(const Sequence *sequence, int64_t index) {
     return load(sequence->data + index * sequence->width, sequence->width);
 }
 
+/* Returns the checksum of one GUARD_BYTES stretch of the tables. */
 static uint32_t guard_of(const Footer *self, int64_t stretch) {
     int64_t start = stretch * GUARD_BYTES;
     return checksum(self->tables + start, Py_MIN(GUARD_BYTES, self->tables_size - start));
 }
 
-/* Whether some items, all within their sequence, are as they were when the footer was opened. */
+/* Whether `count` items from `first` are unchanged since the footer was opened. They must lie
+ * within the sequence. */
 INLINE bool intact(const Footer *self, const Sequence *sequence, int64_t first, int64_t count) {
     if (!self->guards || !count)
         return true;
@@ -36,7 +39,8 @@ INLINE void add_run(const Runs *runs, int64_t run, const int64_t before[3], int6
     after[2] = runs->sizes[1].count ? before[2] + times * item(&runs->sizes[1], run) : 0;
 }
 
-/* The run in which sum number `sum` passes `key`, and the sums before it. -1 if there is none. */
+/* Returns the first run at whose end running sum number `sum` exceeds `key`, and sets `sums` to the
+ * sums before that run. Returns -1 if there is none, or if the table has changed. */
 INLINE int64_t find_run(const Footer *self, const Runs *runs, int sum, int64_t key,
                         int64_t sums[3]) {
     int64_t count = runs->counts.count, low = 0, high = (count + MARK_RUNS - 1) / MARK_RUNS;
@@ -62,7 +66,8 @@ INLINE int64_t find_run(const Footer *self, const Runs *runs, int sum, int64_t k
     return -1;
 }
 
-/* `row` must be one of the chunk's, here and in `find_shape`. */
+/* Finds a sample's start and end in the decoded bytes. Here and in `find_shape`, `row` counts from
+ * the start of the chunk and must be in range. */
 Problem find_sample(const Footer *self, int64_t row, int64_t *start, int64_t *end) {
     if (self->stride) {
         *start = row * self->stride, *end = *start + self->stride;
@@ -112,7 +117,8 @@ static Problem find_direct_block(const Footer *self, int64_t position, Block *bl
     return CHANGED;
 }
 
-/* The block that holds a decoded byte. It has at least that one, and a checksum. */
+/* Finds the block that holds the decoded byte at `position`. On success the block contains that
+ * byte, and its number is a valid index into the checksums. */
 Problem find_block(const Footer *self, int64_t position, Block *block) {
     if (self->direct)
         return find_direct_block(self, position, block);
@@ -149,7 +155,9 @@ PyObject *shape_object(const Footer *self, int64_t row) {
     return tuple;
 }
 
-/* Takes the next sequence, of `count` items unless that is -1, each from `low` to `high`. */
+/* Parses the sequence at offset `*at`, and advances `*at`. Returns false unless it has `count`
+ * items (-1 allows any number), each from `low` to `high` (a `low` of INT64_MIN skips that
+ * check). */
 static bool take(Footer *self, int64_t *at, Sequence *taken, int64_t count, int64_t low,
                  int64_t high) {
     if (self->tables_size - *at < 5)
@@ -167,6 +175,7 @@ static bool take(Footer *self, int64_t *at, Sequence *taken, int64_t count, int6
     return true;
 }
 
+/* Computes a table's totals and marks. Fails if its counts add up to more than `most`. */
 static Problem add_up(Footer *self, Runs *runs, int64_t most) {
     size_t size = (runs->counts.count / MARK_RUNS + 1) * sizeof *runs->marks;
     if (!(runs->marks = PyMem_Malloc(size)))
@@ -252,7 +261,7 @@ static Problem parse(Footer *self, uint64_t expected) {
     self->body_size = load(data + size, 8), self->tables_size = load(data + size + 8, 8);
     if (self->tables_size < 0 || self->tables_size > size)
         return BAD_TABLE;
-    /* Checksums are always read in place: one that changes can only raise an alarm. */
+    /* Block checksums need no copy or guard: if one changes, its block just fails verification. */
     self->tables = data, self->checksums = data + self->tables_size;
     if (self->tables_size <= COPIED_BYTES) {
         if (!(self->copy = PyMem_Malloc(self->weight = self->tables_size)))
@@ -319,7 +328,7 @@ static PyObject *footer_cuts(Footer *self, PyObject *argument) {
     int64_t first = first_cut_from(self, start),
             count = Py_MAX(first_cut_from(self, end) - first, 0);
     int64_t before = first > 0, after = first + count < self->cuts[0].count;
-    /* The neighbours too: if one had changed, the search could have ended at the wrong cut. */
+    /* Check the neighbouring cuts too: a changed one could have misled the search. */
     bool same = intact(self, &self->cuts[0], first - before, before + count + after);
     PyObject *found = PyBytes_FromStringAndSize(NULL, 4 * 8 * count);
     for (int column = 0; found && column < 4; column++) {

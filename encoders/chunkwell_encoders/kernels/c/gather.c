@@ -5,6 +5,7 @@ enum { READS_AT_ONCE = 512, RUN_BLOCK = 32 };
 
 static const char NO_CHUNK[] = "a row has no chunk";
 
+/* Returns the mean number of chunks per row, from which `chunk_of` guesses a row's chunk. */
 static double chunks_a_row(PyObject *chunks) {
     Py_ssize_t last = PyList_GET_SIZE(chunks) - 1;
     Chunk *chunk = last > 0 ? (Chunk *)PyList_GET_ITEM(chunks, last) : NULL;
@@ -12,11 +13,11 @@ static double chunks_a_row(PyObject *chunks) {
                                                                       : 0;
 }
 
-/* The chunk that holds a row, in a list sorted by first row. NULL if there is none. */
+/* Returns the chunk that holds a row, or NULL. `chunks` is sorted by first row. */
 INLINE Chunk *chunk_of(PyObject *chunks, double density, int64_t row) {
     Py_ssize_t low = 0, high = PyList_GET_SIZE(chunks);
     Chunk **items = (Chunk **)((PyListObject *)chunks)->ob_item;
-    /* Chunks mostly have equally many rows, so a guess and its neighbour come before bisecting. */
+    /* Chunks are mostly of equal length, so try a guess and its neighbour before bisecting. */
     Py_ssize_t place = Py_MIN(Py_MAX(row, 0) * density, high - 1.0);
     for (int tries = 0; low < high && Py_IS_TYPE(items[place], &ChunkType); tries++) {
         if (row < items[place]->start)
@@ -30,20 +31,22 @@ INLINE Chunk *chunk_of(PyObject *chunks, double density, int64_t row) {
     return NULL;
 }
 
-/* For a row in no chunk: a row up to which the next ones are in none either. */
+/* For a row in no chunk, returns an end below which the following rows are in no chunk either:
+ * INT64_MAX if the row is past the last chunk, else the row itself. */
 static int64_t gap_end(PyObject *chunks, int64_t row) {
     Py_ssize_t count = PyList_GET_SIZE(chunks);
     Chunk *last = count ? (Chunk *)PyList_GET_ITEM(chunks, count - 1) : NULL;
     return !last || (Py_IS_TYPE(last, &ChunkType) && row >= last->end) ? INT64_MAX : row;
 }
 
-/* How many rows from `index` on, of `count`, go up one by one and are below `end`. At least 1. */
+/* Returns how many of the `count` rows, starting at `index`, are consecutive and below `end`. The
+ * result is at least 1. */
 INLINE Py_ssize_t consecutive(const void *rows, Py_ssize_t index, Py_ssize_t count, int64_t end) {
     const uint8_t *at = (const uint8_t *)rows + 8 * index;
     int64_t first = load(at, 8);
     Py_ssize_t length = 1, most = first < 0 ? 1 : Py_MIN(count - index, end - first);
     while (length < most && (int64_t)load(at + 8 * length, 8) == first + length) {
-        /* Past a few, they are checked in blocks, which compilers turn into vector code. */
+        /* Long runs are checked RUN_BLOCK rows at a time, in a loop that compilers vectorise. */
         for (length++; length % RUN_BLOCK == 0 && length + RUN_BLOCK <= most; length += RUN_BLOCK) {
             uint64_t others = 0;
             for (Py_ssize_t place = length; place < length + RUN_BLOCK; place++)
@@ -73,7 +76,8 @@ KERNEL(locate) {
     if (!PyArg_ParseTuple(arguments, "O!y*w*", &PyList_Type, &chunks, &rows, &owners))
         return NULL;
     Py_ssize_t count = Py_MIN(rows.len / 8, owners.len / 4), missing = 0;
-    /* Nothing in the loop can run Python code, so no other thread changes the list or the marks. */
+    /* Nothing in the loop runs Python code, so no other thread can change the list, or a chunk's
+     * `last_locate` and `place`. */
     PyObject *used = PyList_New(0);
     uint64_t call = ++calls;
     double density = chunks_a_row(chunks);
@@ -85,7 +89,7 @@ KERNEL(locate) {
             if (PyList_Append(used, (PyObject *)chunk))
                 Py_CLEAR(used);
         }
-        /* A scan's rows are not looked up one by one. */
+        /* A run of consecutive rows in one chunk needs only one lookup. */
         int32_t owner = chunk ? chunk->place : -1;
         int64_t end = chunk ? chunk->end : gap_end(chunks, row);
         Py_ssize_t length = consecutive(rows.buf, index, count, end);
@@ -100,7 +104,8 @@ KERNEL(locate) {
     return found;
 }
 
-/* The arguments that the kernels below start with, and one more buffer that may be None. */
+/* The arguments common to the kernels below. `extra` is the spans, which may be None, or the
+ * output. `flag` is the `writable` argument of `gather`. */
 typedef struct {
     PyObject *chunks;
     Py_buffer owners, rows, extra;
@@ -108,6 +113,7 @@ typedef struct {
     int flag;
 } Samples;
 
+/* Releases the arguments. Returns `result`, or drops it and raises if there is a `problem`. */
 static PyObject *finish(Samples *samples, PyObject *result, Problem problem) {
     PyBuffer_Release(&samples->owners), PyBuffer_Release(&samples->rows);
     PyBuffer_Release(&samples->extra);
@@ -117,7 +123,8 @@ static PyObject *finish(Samples *samples, PyObject *result, Problem problem) {
     return raise_problem(problem);
 }
 
-/* The extra buffer must have `extra_size` bytes for each sample. */
+/* Parses and checks the arguments. Unless `extra_size` is 0, the extra buffer must have that many
+ * bytes per sample. */
 static bool start(Samples *samples, PyObject *arguments, const char *format, int extra_size) {
     *samples = (Samples){NULL};
     if (!PyArg_ParseTuple(arguments, format, &PyTuple_Type, &samples->chunks, &samples->owners,
@@ -189,7 +196,7 @@ KERNEL(shapes) {
     return finish(&samples, found, problem);
 }
 
-/* Fills `ranges` with an owner, a start and an end for each run of neighbouring blocks. */
+/* Fills `ranges` with an owner, a start and an end for each run of adjacent blocks. */
 static Problem list_ranges(const Samples *samples, int64_t (*ranges)[3], Py_ssize_t *count) {
     Block first, last = {0};
     for (Py_ssize_t index = 0; index < samples->count; index++) {
@@ -258,7 +265,8 @@ KERNEL(gather) {
     return finish(&samples, found, problem);
 }
 
-/* How many samples from `index` on are consecutive rows of one chunk, which ends at row `end`. */
+/* Returns how many samples from `index` on are consecutive rows of one chunk, which ends at row
+ * `end`. */
 static Py_ssize_t run_length(const Samples *samples, Py_ssize_t index, int64_t end) {
     Py_ssize_t most = consecutive(samples->rows.buf, index, samples->count, end), length = 1;
     const uint8_t *owners = (const uint8_t *)samples->owners.buf + 4 * index;
@@ -269,6 +277,7 @@ static Py_ssize_t run_length(const Samples *samples, Py_ssize_t index, int64_t e
     return length;
 }
 
+/* Copies the samples, which must each have `size` bytes, side by side into `out`. */
 static Problem fill(const Samples *samples, uint8_t *out, int64_t size) {
     Read reads[READS_AT_ONCE];
     Py_ssize_t count = 0;
@@ -283,7 +292,7 @@ static Problem fill(const Samples *samples, uint8_t *out, int64_t size) {
             size == 4 ? memcpy(read->out, value, 4) : memcpy(read->out, value, 8);
             continue;
         }
-        /* Neighbours that share blocks are read as one range. */
+        /* Adjacent samples may share blocks, so they are merged into one read. */
         const Footer *footer = read->chunk->footer;
         if (count && before->chunk == read->chunk && before->end == read->start && !footer->direct) {
             Py_ssize_t length = footer->stride ? run_length(samples, index, read->chunk->end) : 1;

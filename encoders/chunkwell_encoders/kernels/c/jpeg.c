@@ -1,18 +1,19 @@
 /* Decodes a region of a JPEG file, with the libjpeg-turbo that Pillow has loaded.
  *
- * No header is needed to build this. The few fields used lie where libjpeg's 6.2 interface has
- * fixed them, and the library refuses a caller that names another version or size than its own.
+ * It builds without libjpeg's headers. The few fields used are at offsets fixed by libjpeg's 6.2
+ * ABI, and the library rejects a caller whose version or struct size differs from its own.
  */
 #include "kernels.h"
 
 #include <setjmp.h>
 
 enum { VERSION = 62, STATE_BYTES = 632, GREY = 1, RGB = 2, MOST_SIDE = 65535 };
-/* Colour is interpolated across a region's sides, so a few more columns are decoded. */
+/* Extra columns to decode on each side, since chroma is interpolated across a region's edges. */
 enum { MARGIN = 4 };
 
 typedef struct Errors Errors;
 
+/* The start of libjpeg's `jpeg_decompress_struct`, padded to its full size. */
 typedef union {
     struct {
         Errors *errors;
@@ -26,6 +27,7 @@ typedef union {
     char whole[STATE_BYTES];
 } State;
 
+/* The start of libjpeg's `jpeg_error_mgr`, room for the rest of it, and our `longjmp` target. */
 struct Errors {
     void (*on_error)(State *);
     void (*on_message)(State *, int level);

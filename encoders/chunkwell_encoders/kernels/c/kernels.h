@@ -20,17 +20,17 @@
 #define MAX_ROWS ((int64_t)1 << 62)
 #define MAX_RANK 32
 
-/* NULL, or how the stored bytes are damaged, or NO_MEMORY. */
+/* An error result: NULL on success, NO_MEMORY, or a message that describes damaged data. */
 typedef const char *Problem;
 extern const char NO_MEMORY[];
-/* Raises the problem, unless a Python function that we called has raised already. Returns NULL. */
+/* Raises `problem`, unless a Python exception is already set. Returns NULL. */
 PyObject *raise_problem(Problem problem);
 
 uint64_t checksum(const uint8_t *data, int64_t size);
 Problem decompress(int64_t codec, const uint8_t *data, int64_t size, uint8_t *out,
                    int64_t out_size);
 
-/* An unsigned number of 1, 2, 4 or 8 bytes, at any alignment. */
+/* Loads an unsigned number of 1, 2, 4 or 8 bytes, at any alignment. */
 INLINE uint64_t load(const uint8_t *at, int width) {
     uint16_t two;
     uint32_t four;
@@ -43,7 +43,7 @@ INLINE uint64_t load(const uint8_t *at, int width) {
     }
 }
 
-/* Number `index` of `count` that are stored as `width` byte planes. */
+/* Loads number `index` of `count` numbers that are stored as `width` byte planes. */
 INLINE uint64_t from_planes(const uint8_t *planes, int64_t count, int width, int64_t index) {
     uint64_t value = 0;
     for (int plane = 0; plane < width; plane++)
@@ -53,7 +53,8 @@ INLINE uint64_t from_planes(const uint8_t *planes, int64_t count, int width, int
 
 INLINE uint64_t unzigzag(uint64_t value) { return value >> 1 ^ -(value & 1); }
 
-/* For memory that has left the cache, this takes two thirds of memset's time on Intel's servers. */
+/* Zeroes memory. If that is not in the CPU cache, this takes two thirds of memset's time on Intel
+ * servers. */
 INLINE void clear(uint8_t *at, int64_t size) {
     for (; size >= 64; at += 64, size -= 64) {
         __builtin_prefetch((const void *)((uintptr_t)at + 2048), 1);
@@ -68,11 +69,12 @@ typedef struct {
     int width;
 } Sequence;
 
-/* A run-length table. Its three sums are of the counts, and of the two sequences of sizes. */
+/* A run-length table. It has three running sums: 0 is of `counts`, and 1 and 2 are of the two
+ * `sizes`. Each size is multiplied by its run's count, unless `sizes_are_per_run`. */
 typedef struct {
     Sequence counts, sizes[2];
     bool sizes_are_per_run;
-    int64_t (*marks)[3]; /* The sums before every 32nd run. */
+    int64_t (*marks)[3]; /* Checkpoints for bisection: the sums before every 32nd run. */
     int64_t totals[3];
 } Runs;
 
@@ -82,7 +84,7 @@ typedef struct {
     const uint8_t *tables, *checksums;
     int64_t tables_size;
     uint8_t *copy;    /* Short tables are copied. */
-    uint32_t *guards; /* Long ones are read in place, behind a checksum for each stretch. */
+    uint32_t *guards; /* Long ones are read in place, with a checksum per GUARD_BYTES. */
     Runs positions, shapes, block_runs;
     Sequence bounds, present, axes, codecs, cuts[4];
     long long rows, size, body_size, blocks, stride, weight;
@@ -118,21 +120,24 @@ typedef struct {
     Range *ranges;
     Py_ssize_t range_count;
     Py_buffer decoded;
-    uint64_t last_locate; /* The call of `locate` that last met this chunk, and its place there. */
+    /* The last call of `locate` that used this chunk, and the chunk's index in its result. */
+    uint64_t last_locate;
     int32_t place;
 } Chunk;
 
 /* Bytes `start` to `end` of a chunk's decoded bytes, to be copied to `out`. */
 typedef struct {
     Chunk *chunk;
-    int64_t row; /* The chunk's sample that they are, or -1 if they are not one whole sample. */
+    int64_t row; /* The row within the chunk if the range is one whole sample, else -1. */
     int64_t start, end;
     uint8_t *out;
 } Read;
 
+/* Runs the reads in order, and stops at the first problem. */
 Problem run_reads(const Read *reads, Py_ssize_t count);
 
-/* The block last read in part. Reads that share it decode it once. The caller frees `memory`. */
+/* Caches the last block that was read in part, so that reads within it decode it only once. The
+ * caller frees `memory`. */
 typedef struct {
     const Chunk *chunk;
     Block block;
@@ -141,9 +146,11 @@ typedef struct {
     int64_t capacity;
 } SharedBlock;
 
+/* Runs one read block by block, verifying and decompressing each block. */
 Problem read_blocks(const Read *read, SharedBlock *shared);
 
-/* For a row of the column: its sample, or the `span` of it. `read->out` is left to the caller. */
+/* Sets up `read` for the sample at a column-wide row, or for `span` within that sample if it is not
+ * NULL. The caller sets `read->out`. */
 INLINE Problem prepare_read(Chunk *chunk, int64_t row, const int64_t *span, Read *read) {
     if (row < chunk->start || row >= chunk->end)
         return "the chunk has no such row";
@@ -161,7 +168,7 @@ INLINE Problem prepare_read(Chunk *chunk, int64_t row, const int64_t *span, Read
     return NULL;
 }
 
-/* A new bytes or bytearray object for `read` to fill, or None where the sample is None. */
+/* Returns a bytes or bytearray object for `read` to fill, or None if the sample is None. */
 PyObject *new_sample(Read *read, bool writable);
 
 extern PyTypeObject FooterType, ChunkType, MemoryType;

@@ -4,7 +4,8 @@
 static const char BAD_RUNS[] = "its runs do not add up";
 static const char CUT_SHORT[] = "its runs are cut short";
 
-/* The first byte from `at` that differs from the one `distance` before it, or `size`. */
+/* Returns the first offset from `at` whose byte differs from the one `distance` before it, or
+ * `size` if there is none. */
 INLINE int64_t next_change(const uint8_t *data, int64_t at, int64_t size, int distance) {
     for (; size - at >= 32; at += 32) {
         uint64_t differs = 0;
@@ -20,7 +21,8 @@ INLINE int64_t next_change(const uint8_t *data, int64_t at, int64_t size, int di
     return at;
 }
 
-/* Returns how many runs start after the first, at most `most`, or -1 for lack of memory. */
+/* Lists in `*starts` where each run but the first starts, stopping at `most`. Returns how many it
+ * listed, or -1 if out of memory. The caller frees `*starts`. */
 static int64_t list_starts(const uint8_t *data, int64_t size, int item_size, bool is_bool,
                            int64_t most, int64_t **starts) {
     int64_t count = 0, capacity = 0;
@@ -82,15 +84,16 @@ INLINE void fill(uint8_t *out, uint64_t value, int item_size, uint64_t count) {
     }
 }
 
-/* A sample's runs, as far as they have been read. */
+/* The state of a sequential read of a sample's runs. */
 typedef struct {
     const uint8_t *planes, *values;
     int width, item_size;
     int64_t count;
-    uint64_t lengths[2]; /* Each is stored as its difference from the one two before. */
+    uint64_t lengths[2]; /* The last two lengths. A length is stored relative to that two before. */
 } MaskRuns;
 
-/* For an output of the mask's own dtype. False if the sample's size does not fit its header. */
+/* Parses a sample's header. `out` must have the mask's dtype. Returns false if the sample's size
+ * does not match its header. */
 static bool open_runs(MaskRuns *runs, const Py_buffer *sample, const Py_buffer *out) {
     if (!is_item_size(out->itemsize) || sample->len <= 9)
         return false;
@@ -104,6 +107,7 @@ static bool open_runs(MaskRuns *runs, const Py_buffer *sample, const Py_buffer *
     return true;
 }
 
+/* Decodes a run's length. It must be called once for each run, in order. */
 INLINE uint64_t length_of(MaskRuns *runs, int64_t run) {
     return runs->lengths[run & 1] +=
            unzigzag(from_planes(runs->planes, runs->count, runs->width, run));
@@ -122,7 +126,8 @@ static Problem paint(MaskRuns runs, uint8_t *out, int64_t size) {
         if (length > (uint64_t)size || (int64_t)length * runs.item_size > size - at)
             return BAD_RUNS;
         int64_t end = at + length * runs.item_size;
-        /* Most of a mask is 0. Long fills are the quickest, and these stay in the cache. */
+        /* Most of a mask is 0, so zero ahead in long fills, which are fastest. They are short
+         * enough to stay in the CPU cache until the other runs are painted. */
         if (end > zeroed) {
             int64_t from = zeroed;
             zeroed = Py_MIN(end + ZEROED_AHEAD, size);
@@ -153,7 +158,7 @@ KERNEL(paint_runs) {
     return problem ? raise_problem(problem) : Py_NewRef(Py_None);
 }
 
-/* An axis of a mask, the window on it, and the number of outputs. */
+/* One axis of a crop: the mask's `side`, the window's `origin` and `length`, the output `size`. */
 typedef struct {
     long long side, origin, length, size;
 } Axis;
@@ -165,7 +170,7 @@ static bool is_axis(const Axis *axis) {
            0 < axis->length && axis->length <= most && 0 < axis->size && axis->size <= 1 << 25;
 }
 
-/* How many outputs are taken from before this index. */
+/* Returns how many outputs of the nearest-neighbour resize come from mask indices below `index`. */
 INLINE int64_t outputs_before(const Axis *axis, int64_t index) {
     int64_t within = Py_MIN(Py_MAX(index - axis->origin, 0), axis->length);
     return (2 * within * axis->size + axis->length - 1) / (2 * axis->length);

@@ -1,4 +1,5 @@
-/* Memory for arrays that is used again once they are dropped. The GIL guards the list. */
+/* Allocates memory for arrays, and pools it for reuse once they are freed. The GIL guards the
+ * pool. */
 #include "kernels.h"
 
 enum { IDLE_BYTES = 32 << 20, IDLE_BLOCKS = 512, ALIGNMENT = 64 };
@@ -31,7 +32,8 @@ PyObject *new_memory(PyObject *module, PyObject *argument) {
     Memory *self = (Memory *)PyType_GenericAlloc(&MemoryType, 0);
     if (!self)
         return NULL;
-    /* The newest that fits and is at most twice as large: it is likeliest to be in a cache. */
+    /* Take the most recently freed allocation that fits and is at most twice as large, since it is
+     * the likeliest to be in the CPU cache. */
     for (place = idle_count - 1; place >= 0; place--)
         if (size <= idle[place].capacity && idle[place].capacity / 2 <= size)
             break;

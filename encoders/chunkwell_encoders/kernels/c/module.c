@@ -6,7 +6,7 @@ enum { LZ4 = 1, ZSTD = 2, BLOSC = 3 };
 const char NO_MEMORY[] = "there is no memory left";
 
 static PyObject *damaged, *python_checksum, *python_decompress;
-/* NULL until `use_function` gives them. The Python functions above then do their work. */
+/* Each is NULL until `use_function` sets it. The Python functions above are the fallback. */
 static uint64_t (*xxh3)(const void *, size_t);
 static int (*lz4)(const char *, char *, int, int);
 static size_t (*zstd)(void *, size_t, const void *, size_t);
@@ -18,7 +18,7 @@ PyObject *raise_problem(Problem problem) {
     return NULL;
 }
 
-/* If Python's function raises, the result is 0, and the exception is left for `raise_problem`. */
+/* If the Python fallback raises, returns 0 and leaves the exception set for `raise_problem`. */
 uint64_t checksum(const uint8_t *data, int64_t size) {
     if (xxh3)
         return xxh3(data, size);
@@ -49,7 +49,8 @@ static bool decompress_in_python(int64_t codec, const uint8_t *data, int64_t siz
     return done;
 }
 
-/* The format asks for a frame that states its size, which zstd itself does not. */
+/* Whether a zstd frame's header states a content size of `out_size`. Our format requires that
+ * field, though zstd treats it as optional. */
 static bool zstd_states(const uint8_t *data, int64_t size, int64_t out_size) {
     int flags = size > 4 ? data[4] : 0, is_one_segment = flags >> 5 & 1;
     int width = flags >> 6 ? 1 << (flags >> 6) : is_one_segment;
@@ -66,7 +67,7 @@ Problem decompress(int64_t codec, const uint8_t *data, int64_t size, uint8_t *ou
     else if (codec == ZSTD && zstd)
         done = zstd_states(data, size, out_size) &&
                zstd(out, out_size, data, size) == (size_t)out_size;
-    else if (codec == BLOSC && blosc) /* It trusts the two sizes in its header. */
+    else if (codec == BLOSC && blosc) /* Blosc trusts its header's sizes, so check them. */
         done = size >= 16 && load(data + 4, 4) == (uint64_t)out_size &&
                load(data + 12, 4) == (uint64_t)size && blosc(data, out, out_size, 1) == out_size;
     else
@@ -77,7 +78,7 @@ Problem decompress(int64_t codec, const uint8_t *data, int64_t size, uint8_t *ou
 static KERNEL(link_python) {
     if (!PyArg_ParseTuple(arguments, "OOO", &damaged, &python_checksum, &python_decompress))
         return NULL;
-    Py_INCREF(arguments); /* Keeps all three for good. */
+    Py_INCREF(arguments); /* The tuple keeps all three alive for the life of the process. */
     Py_RETURN_NONE;
 }
 

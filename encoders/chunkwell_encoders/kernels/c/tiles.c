@@ -1,8 +1,9 @@
-/* Puts a region together from boxes of its tiles. */
+/* Assembles a region from boxes of its tiles. */
 #include "kernels.h"
 
 static const char BAD_TILE[] = "a tile is not of its recorded shape";
 
+/* One axis of a box: the tile's size, the slice to take, and where that starts in the output. */
 typedef struct {
     int64_t size, start, step, count, target;
 } Side;
@@ -27,6 +28,7 @@ INLINE Problem copy_bytes(Box *box, int64_t start, int64_t size, uint8_t *out) {
     return NULL;
 }
 
+/* Copies a box, recursing from `axis` inwards. `at` is an offset in the chunk's decoded bytes. */
 static Problem copy_box(Box *box, int axis, int64_t at, uint8_t *out) {
     const Side *side = &box->sides[axis], *last = &box->sides[box->rank - 1];
     int64_t stride = box->strides[axis], out_stride = box->out_strides[axis];
@@ -46,6 +48,7 @@ static Problem copy_box(Box *box, int axis, int64_t at, uint8_t *out) {
     return NULL;
 }
 
+/* Whether one axis of a box lies within both its tile and the output. */
 static bool fits(const Side *side, int64_t out_size) {
     int64_t reach;
     return 0 <= side->count && 0 <= side->target && side->target <= out_size - side->count &&

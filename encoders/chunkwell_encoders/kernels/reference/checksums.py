@@ -6,7 +6,7 @@ from chunkwell_encoders.base import Array, Buffer, checksum
 
 
 def checksum_blocks(data: Buffer, sizes: Array) -> bytes:
-    """Eight bytes for each block. Blocks lie end to end from the start, and `sizes` is int64."""
+    """Returns 8 bytes per block. Blocks lie back to back from offset 0, with int64 `sizes`."""
     view, digests, start = memoryview(data), [], 0
     for size in sizes.tolist():
         if not 0 <= size <= len(view) - start:

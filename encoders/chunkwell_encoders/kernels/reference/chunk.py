@@ -1,4 +1,4 @@
-"""Reads a chunk's bytes. None leaves this module before it has passed its checksum."""
+"""Reads a chunk's bytes. No byte is returned before its block has passed its checksum."""
 
 from bisect import bisect_right
 from typing import Any
@@ -9,18 +9,18 @@ from chunkwell_encoders.kernels.reference.footer import Block, Footer
 
 
 class Chunk:
-    """A footer, and those bytes of its file that are in memory. Rows are the column's.
+    """A footer, and the bytes of its file that are in memory. Row numbers are column-wide.
 
     Args:
         footer: the chunk's footer.
-        start: its first row.
-        file: whatever the caller wants to keep with it.
-        ranges: an offset in the file and the bytes there, for each range in order.
-        decoded: all of its decoded bytes, checked already.
+        start: the chunk's first row.
+        file: any object that the caller wants to keep with the chunk.
+        ranges: the ranges in memory, as (offset in the file, bytes) pairs sorted by offset.
+        decoded: all of the chunk's decoded bytes, which are trusted without a checksum.
     """
 
     shared_reads: int
-    """How often a block was decoded for the sake of only a part of it."""
+    """How many times a block was decoded in order to read only part of it."""
 
     def __init__(
         self,
@@ -37,13 +37,13 @@ class Chunk:
         self._last_shared: tuple[int, Buffer] = -1, b""
 
     def shape(self, row: int, /) -> Shape | None:
-        """None for a sample that is None."""
+        """Returns a sample's shape, or None if the sample is None."""
         return self.footer.find_shape(self._within(row))
 
     def sample(self, row: int, writable: bool, /, *span: int) -> Any:
-        """A sample as a new bytearray if `writable`, else as bytes. None if it is None.
+        """Returns a sample as a fresh bytearray if `writable`, else as bytes. None if it is None.
 
-        With a start and an end, only that span of its bytes.
+        `span` is an optional start and end within the sample's bytes.
         """
         data = self.read(*self.find_span(row, list(span) or None))
         if not data and not span and self.shape(row) is None:
@@ -51,7 +51,7 @@ class Chunk:
         return bytearray(data) if writable else data
 
     def read(self, start: int, end: int, /) -> bytes:
-        """A range of the decoded bytes."""
+        """Returns a range of the chunk's decoded bytes."""
         if not 0 <= start <= end <= self.footer.size:
             raise Damaged("the chunk has no such bytes")
         if self.decoded is not None:
@@ -66,7 +66,10 @@ class Chunk:
         return b"".join(parts)
 
     def find_span(self, row: int, span: list[int] | None) -> tuple[int, int]:
-        """Where a sample, or a span of it, is among the decoded bytes. Only for other kernels."""
+        """Returns the start and end of a sample, or of a span of it, in the decoded bytes.
+
+        Only other reference kernels use this.
+        """
         start, end = self.footer.find_sample(self._within(row))
         if span is None:
             return start, end
@@ -80,7 +83,7 @@ class Chunk:
         return row - self.start
 
     def _shared(self, block: Block) -> Buffer:
-        """Consecutive rows that share a small block decode it once."""
+        """Decodes a block that is read in part, caching a small one for the rows that follow."""
         number, decoded = self._last_shared
         if number != block.number:
             decoded = bytes(self._decode(block))

@@ -17,7 +17,10 @@ _EARLIEST, _LATEST = -(2**63), 2**63 - 1
 
 
 def _table(t: Array, x: Array, y: Array | None, p: Array | None, sensor: Sensor) -> Array | None:
-    """int64 of shape (4, n), with 0 for an absent field. None if an event is outside the sensor."""
+    """Stacks the fields as int64 of shape (4, n), with zeros for an absent field.
+
+    Returns None if an event is outside the sensor.
+    """
     table = np.array([np.zeros(len(t), int) if f is None else f for f in (t, x, y, p)], np.int64)
     inside = (table[1:] >= 0) & (table[1:] < np.array(sensor)[:, None])
     return table if inside.all() else None
@@ -26,11 +29,11 @@ def _table(t: Array, x: Array, y: Array | None, p: Array | None, sensor: Sensor)
 def pack_events(
     t: Array, x: Array, y: Array | None, p: Array | None, sensor: Sensor, /
 ) -> bytes | None:
-    """Up to 16,384 events as a packed piece. None if one is outside the sensor."""
+    """Returns up to 16,384 events as a packed piece, or None if one is outside the sensor."""
     if (table := _table(t, x, y, p, sensor)) is None:
         return None
     first_time = int(t[0]) if len(t) else 0
-    table[0] = np.diff(table[0], prepend=first_time)  # May wrap, and wraps back when added up.
+    table[0] = np.diff(table[0], prepend=first_time)  # Overflow is undone by the cumulative sum.
     low_width = max(((max(sensor[:2]) - 1).bit_length() + 7) // 8, 1)
     groups = (table[:, first : first + _GROUP] for first in range(0, len(t), _GROUP))
     body = b"".join(_pack_group(group, low_width) for group in groups)
@@ -59,7 +62,10 @@ def _pack_group(group: Array, low_width: int) -> bytes:
 
 
 def unpack_events(data: Buffer, layout: int, out: Array, /) -> None:
-    """Fills `out`, of `pieces.dtype_of(layout)`, from pieces of either form and that layout."""
+    """Fills `out`, of dtype `pieces.dtype_of(layout)`, from packed or byte-plane pieces.
+
+    `layout` is the `HAS_Y` and `HAS_P` flags, which every piece must match.
+    """
     if unpack_events_between(data, layout, 0, _EARLIEST, _LATEST, out)[0] != len(out):
         raise Damaged(_WRONG_COUNT)
 
@@ -67,11 +73,12 @@ def unpack_events(data: Buffer, layout: int, out: Array, /) -> None:
 def unpack_events_between(
     data: Buffer, layout: int, origin: int, low: int, high: int, out: Array, /
 ) -> tuple[int, int, int, int]:
-    """The same for the events whose time, less `origin`, is from `low` to `high` inclusive.
+    """Like `unpack_events`, but keeps only events with `low <= time - origin <= high`.
 
-    They go to the start of `out` with those times, and the rest of `out` is undefined. After the
-    events kept so far, it must have room for the whole of the next piece. Returns how many were
-    kept, and of all the events their number, earliest time and latest time.
+    They are written to the start of `out` with `origin` subtracted, and the rest of `out` is
+    undefined. `out` must always have room for a whole piece after the events kept so far.
+
+    Returns the number kept, then the count, earliest time and latest time of all the events.
     """
     kept, seen, earliest, latest = 0, 0, _LATEST, _EARLIEST
     for piece in pieces.split(data):
@@ -89,7 +96,7 @@ def unpack_events_between(
 
 
 def _group_headers(piece: pieces.Piece) -> Array:
-    """A row a group: its first bit in the body, whether it is zigzag, two lows and four widths."""
+    """Returns a row per group: first bit in the body, zigzag flag, lowest x and y, four widths."""
     low_width, headers, at = (piece.flags >> _LOW_WIDTH_SHIFT) + 1, [], 0
     for first in range(0, piece.length, _GROUP):
         head = piece.body[at : (at := at + 3 + 2 * low_width)]
@@ -108,7 +115,7 @@ def _group_headers(piece: pieces.Piece) -> Array:
 
 
 def _unpack_groups(piece: pieces.Piece) -> Array:
-    """uint64 of shape (4, n): the time steps, x, y and p."""
+    """Returns the time steps, x, y and p of a packed piece, as uint64 of shape (4, n)."""
     group, place = np.divmod(np.arange(piece.length), _GROUP)
     start, backwards, low_x, low_y, *widths = _group_headers(piece)[group].T.copy()
     start += place * sum(widths)
@@ -129,10 +136,8 @@ def _unpack_planes(piece: pieces.Piece) -> Array:
         if field == 3 and piece.flags & P_AS_BITS:
             table[field] = np.unpackbits(np.frombuffer(rest, np.uint8), count=count)
         else:
-            table[field], rest = (
-                from_planes(rest[: count * width], count, width),
-                rest[count * width :],
-            )
+            table[field] = from_planes(rest[: count * width], count, width)
+            rest = rest[count * width :]
     if piece.flags & UNSORTED:
         table[0] = unzigzag(table[0]).view(np.uint64)
     table[0, :1] = 0
@@ -152,14 +157,14 @@ def count_events(
     clips: bool,
     /,
 ) -> int:
-    """Overwrites flat `frames`, laid out as (T, P, H, W), with counts.
+    """Overwrites flat `frames`, laid out as (T, P, H, W), with event counts.
 
     x, y and p are first multiplied by their `scales`, which are from 0 to 2**32, and divided by
-    2**32. `bins` is the first time counted, how much later the last one is, and the width of a bin.
-    Events outside that range or past the last frame are left out. `frames` holds integers, float32
-    or float64. With `clips`, counts stop at `most`.
+    2**32. `bins` is (first time, last time minus first time, bin width). Events outside that range
+    or past the last frame are left out. `frames` holds integers, float32 or float64. If `clips`,
+    counts saturate at `most`.
 
-    Returns 0, or 1 if an event is outside the sensor, or 2 if a count is over `most`.
+    Returns 0 on success, 1 if an event is outside the sensor, or 2 if a count exceeds `most`.
     """
     if (table := _table(t, x, y, p, sensor)) is None:
         return 1
@@ -192,17 +197,18 @@ def augment_events(
     out: Array,
     /,
 ) -> int:
-    """Writes the changed events that are kept to the start of `out`, which has room for them all.
+    """Augments events, and writes those kept to the start of `out`, which must have room for all.
 
-    x and y are shifted by less than their side, and an event that leaves the sensor is dropped.
-    Then x, y and p are flipped, and times are multiplied by `scale` and rounded towards 0.
+    x and y are shifted by `shifts`, each less than the sensor's side, and an event that leaves the
+    sensor is dropped. Then x, y and p are flipped, and times are multiplied by `scale` and rounded
+    towards 0.
 
-    Event `n` draws `scramble(key, n)`. It is dropped if the low 32 bits are under `dropped`.
-    `noise` is empty, or 2**14 int64 values, of which the top bits pick one to add to the time.
-    An event that this takes below 0 is dropped.
+    Event `n` gets the random bits `scramble(key, n)`, and is dropped if the low 32 are less than
+    `dropped`. `noise` is empty or holds 2**14 int64 values. The top 14 bits pick one to add to the
+    time, and an event whose time becomes negative that way is dropped.
 
     Returns the number kept, or -1 if an event is outside the sensor, or else -2 if a scaled time
-    is over 2**60 from 0.
+    exceeds 2**60 in magnitude.
     """
     if (table := _table(t, x, y, p, sensor)) is None:
         return -1

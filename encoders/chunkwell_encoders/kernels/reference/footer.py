@@ -32,31 +32,31 @@ class Block(NamedTuple):
 
 
 def _sums(values: Array) -> Sequence[int]:
-    """0, then the running totals."""
+    """Returns 0 followed by the running totals."""
     totals: Sequence[int] = np.append(0, values.cumsum()).data
     return totals
 
 
 class Footer:
-    """A footer that passed its checksum and whose tables agree. Otherwise it raises `Damaged`.
+    """A parsed footer. Construction raises `Damaged` on a bad checksum or inconsistent tables.
 
-    Rows are counted from the chunk's first.
+    Rows are counted from the start of the chunk.
     """
 
     rows: int
     size: int
-    """The decoded bytes of all the samples."""
+    """The total decoded size of the samples."""
     body_size: int
-    """The bytes of the file before the footer."""
+    """The size of the file before the footer."""
     blocks: int
     stride: int
-    """The size of every sample where they are one run, else 0."""
+    """The size of every sample, if the footer lists them as a single run, else 0."""
     shape: Shape | None
-    """The shape of every sample where they are one run, else None."""
+    """The shape of every sample, if the footer lists them as a single run, else None."""
     direct: bool
     """Whether each sample is one block, uncompressed."""
     weight: int
-    """About the bytes that it holds, beside the buffer that it was given."""
+    """The approximate bytes of memory that it holds, not counting the buffer that it was given."""
 
     def __init__(self, data: Buffer, expected: int, /) -> None:
         view = memoryview(data)
@@ -119,7 +119,10 @@ class Footer:
             raise Damaged("the footer's blocks do not add up")
 
     def cuts(self, row: int, /) -> bytes:
-        """A sample's cuts, as int64 of shape (4, n): offsets in it, first elements, lows, highs."""
+        """Returns a sample's cuts as int64 of shape (4, n).
+
+        The four rows are offsets in the sample, first elements, lowest times and highest times.
+        """
         if not 0 <= row < self.rows:
             raise Damaged("the chunk has no such row")
         start, end = self.find_sample(row)
@@ -129,7 +132,7 @@ class Footer:
     # Only other kernels use the methods below, so the compiled class has none of them.
 
     def find_sample(self, row: int) -> tuple[int, int]:
-        """Its start and end among the decoded bytes."""
+        """Returns a sample's start and end in the decoded bytes."""
         run = bisect_right(self._first_rows, row) - 1
         start = self._first_bytes[run] + (row - self._first_rows[run]) * self._sizes[run]
         return start, start + self._sizes[run]
@@ -140,7 +143,7 @@ class Footer:
         return tuple(axes.tolist()) if self._present[run] else None
 
     def find_block(self, position: int) -> Block:
-        """The block that holds a decoded byte."""
+        """Returns the block that holds the decoded byte at `position`."""
         if self.direct:
             row = (
                 position // self.stride

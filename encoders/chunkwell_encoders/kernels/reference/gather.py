@@ -1,8 +1,8 @@
 """Finds and reads a batch's samples, in any number of chunks.
 
-A batch is a tuple of `chunks`, int64 `rows` of the column, and int32 `owners`: the place of each
-row's chunk in the tuple. `spans`, where given, is int64 of shape (n, 2): the start and end of the
-bytes wanted from each sample.
+A batch is given as a tuple of `chunks`, int64 column-wide `rows`, and int32 `owners`: the index in
+`chunks` of each row's chunk. The optional `spans` is int64 of shape (n, 2): the start and end of
+the bytes to read from each sample.
 """
 
 import math
@@ -21,14 +21,17 @@ Chunks = tuple[Chunk, ...]
 
 
 def find_chunk(chunks: list[Chunk], row: int, /) -> Chunk | None:
-    """The chunk that holds a row, in a list sorted by first row that other threads may add to."""
+    """Returns the chunk that holds a row, or None.
+
+    `chunks` is sorted by first row, and other threads may insert into it.
+    """
     place = bisect_right(chunks, row, key=attrgetter("start")) - 1
     chunk = chunks[place] if place >= 0 else None
     return chunk if chunk and chunk.start <= row < chunk.end else None
 
 
 def locate(chunks: list[Chunk], rows: Array, owners: Array, /) -> tuple[Chunks, int]:
-    """Fills `owners`, with -1 for a row in no chunk. Gives the chunks used, and how many are -1."""
+    """Fills `owners`, with -1 for a row in no chunk. Returns (chunks used, number of -1s)."""
     places: dict[Chunk, int] = {}
     for index, row in enumerate(rows.tolist()):
         chunk = find_chunk(chunks, row)
@@ -39,7 +42,7 @@ def locate(chunks: list[Chunk], rows: Array, owners: Array, /) -> tuple[Chunks, 
 def _each(
     chunks: Chunks, owners: Array, rows: Array, spans: Array | None = None
 ) -> Iterator[tuple[Chunk, int, int, int]]:
-    """Each row's chunk, the row, and where the bytes wanted are among the chunk's decoded bytes."""
+    """Yields (chunk, row, start, end) per row. Offsets are in the chunk's decoded bytes."""
     for index, (owner, row) in enumerate(zip(owners.tolist(), rows.tolist(), strict=True)):
         if not 0 <= owner < len(chunks):
             raise Damaged("a row has no chunk")
@@ -52,16 +55,19 @@ def shapes(chunks: Chunks, owners: Array, rows: Array, /) -> list[Shape | None]:
 
 
 def measure(chunks: Chunks, owners: Array, rows: Array, out: Array, /) -> None:
-    """Fills int64 `out` of shape (n, 2) with each sample's bytes and its number of elements."""
+    """Fills int64 `out` of shape (n, 2) with each sample's size in bytes and element count.
+
+    The count is capped at `MAX_SAMPLE_BYTES`.
+    """
     for index, (chunk, row, start, end) in enumerate(_each(chunks, owners, rows)):
         shape = chunk.shape(row)
         out[index] = end - start, 0 if shape is None else min(math.prod(shape), MAX_SAMPLE_BYTES)
 
 
 def stored_ranges(chunks: Chunks, owners: Array, rows: Array, spans: Array | None, /) -> bytes:
-    """The ranges of files to read, as int64 of shape (n, 3): an owner, a start and an end.
+    """Returns the file ranges to read, as int64 of shape (n, 3): owner, start and end.
 
-    A range that starts within the one before, or at its end, is joined to it.
+    A range that starts within the previous one, or at its end, is merged into it.
     """
     ranges: list[list[int]] = []
     wanted = _each(chunks, owners, rows, spans)
@@ -79,7 +85,7 @@ def stored_ranges(chunks: Chunks, owners: Array, rows: Array, spans: Array | Non
 def gather(
     chunks: Chunks, owners: Array, rows: Array, spans: Array | None, writable: bool, /
 ) -> list[Any]:
-    """Each sample as `Chunk.sample` gives it, or each span."""
+    """Returns each sample as `Chunk.sample` does, or only its span if `spans` is given."""
     if spans is None:
         return [chunk.sample(row, writable) for chunk, row, _, _ in _each(chunks, owners, rows)]
     found = [chunk.read(start, end) for chunk, _, start, end in _each(chunks, owners, rows, spans)]

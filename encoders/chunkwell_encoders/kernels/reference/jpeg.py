@@ -5,12 +5,13 @@ from chunkwell_encoders.forks import delaying_forks
 
 
 def jpeg_region(file: Buffer, shape: Shape, shrink: int, region: Shape, /) -> bytes | None:
-    """Some pixels of a grey or RGB file of `shape` (H, W, C), at 1 / `shrink` of its size.
+    """Returns a region's pixels from a grey or RGB JPEG, decoded at 1 / `shrink` of its size.
 
-    `shrink` is 1, 2, 4 or 8, and leaves at least 8 pixels a side unless it is 1. `region` is the
-    top, left, height and width at that size. Gives None for a file that is of another shape or in
-    any way odd. The compiled kernel reads no further than the region, and always gives None where
-    it has found no libjpeg.
+    `shape` is the file's (H, W, C). `shrink` is 1, 2, 4 or 8, and unless it is 1 must leave at
+    least 8 pixels a side. `region` is (top, left, height, width) at the reduced size.
+
+    Returns None if the file has another shape or colour space, or does not decode cleanly. The
+    compiled kernel decodes no further than the region, and always returns None without libjpeg.
     """
     with delaying_forks:
         import simplejpeg

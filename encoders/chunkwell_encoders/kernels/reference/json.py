@@ -8,7 +8,7 @@ from chunkwell_encoders.limits import MAX_JSON_DEPTH, MAX_ROWS, MAX_TREE_HEIGHT
 
 
 def is_plain_json(value: Any, /) -> bool:
-    """Whether orjson writes it exactly: JSON's own types or tuples, finite, and not too deep."""
+    """Whether orjson can write a value exactly: JSON types or tuples, finite, not too deep."""
     waiting = [(value, 0)]
     while waiting:
         value, depth = waiting.pop()
@@ -26,7 +26,7 @@ def is_plain_json(value: Any, /) -> bool:
 
 
 def are_entries(items: Any, /) -> bool:
-    """Whether it is a list of valid entries of a chunk table."""
+    """Whether `items` is a list of valid chunk table entries."""
     return type(items) is list and all(map(_is_entry, items))
 
 
@@ -35,7 +35,7 @@ def _is_entry(entry: Any) -> bool:
     if type(entry) is not list or list(map(type, entry)) not in (types, [*types, int]):
         return False
     name, height, rows, chunks, size, footer, digest, tile_bytes = (*entry, 0)[:8]
-    # That an id is hex digits also keeps every read inside the dataset's folder.
+    # Requiring a hex id also prevents path traversal out of the dataset's folder.
     return bool(
         re.fullmatch("[0-9a-f]{32} [0-9a-f]{16}", f"{name} {digest}")
         and 0 <= height <= MAX_TREE_HEIGHT

@@ -10,7 +10,7 @@ from chunkwell_encoders.format.planes import from_planes, unzigzag
 
 
 def find_runs(flat: Array, most: int, /) -> bytes | None:
-    """Where each run but the first starts, as int64. None if there are `most` such places or more.
+    """Returns the start of each run but the first, as int64, or None if there are `most` or more.
 
     Boolean runs alternate from False, so the second starts at 0 if the mask starts with True.
     """
@@ -37,10 +37,11 @@ def crop_runs(
     out: Array,
     /,
 ) -> None:
-    """Overwrites contiguous `out` with a window of a mask's last two axes, and 0 beyond the mask.
+    """Overwrites contiguous `out` with a window on a mask's last two axes, padded with 0.
 
-    The mask has `depth` planes. int64 `planes` has the one for each plane of `out`: ascending,
-    with -1 for none. `rows` and `columns` are an axis's size, and the window's origin and length.
+    The mask has `depth` planes. int64 `planes` gives the mask's plane for each plane of `out`:
+    ascending, with -1 for none. `rows` and `columns` are each (axis size, window origin, window
+    length). The window is resized to `out` by nearest neighbour.
     """
     (height, width), origin, shape = zip(rows, columns, strict=True)
     lengths, values = _runs(sample, out.dtype, depth * height * width)
@@ -53,7 +54,7 @@ def crop_runs(
 
 
 def _runs(sample: Buffer, dtype: np.dtype[Any], size: int) -> tuple[Array, Array]:
-    """The lengths, which add up to `size`, and the values."""
+    """Returns a sample's run lengths and run values, checking that the lengths add up to `size`."""
     view, is_bool = memoryview(sample), dtype.kind == "b"
     width, count, rest = sum(view[:1]), int.from_bytes(view[1:9], "little"), view[9:]
     if not (

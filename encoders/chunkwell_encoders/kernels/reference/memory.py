@@ -1,4 +1,4 @@
-"""Memory for arrays."""
+"""Allocates memory for arrays."""
 
 from typing import Any
 
@@ -6,5 +6,5 @@ import numpy as np
 
 
 def new_memory(size: int, /) -> Any:
-    """A writable buffer. The compiled kernel keeps up to 32 MiB of those dropped, to use again."""
+    """Returns a writable buffer. The compiled kernel pools up to 32 MiB of freed ones for reuse."""
     return np.empty(size, np.uint8)

@@ -1,4 +1,4 @@
-"""Puts a region together from boxes of its tiles."""
+"""Assembles a region from boxes of its tiles."""
 
 import math
 
@@ -14,7 +14,8 @@ def gather_boxes(
 ) -> None:
     """Copies a box of each sample, a tensor in C order, into contiguous `out`.
 
-    `boxes` is as in `Pieces`. No block before a box's first element or after its last is read.
+    `boxes` is laid out as `Pieces.boxes`. No block before a box's first element or after its last
+    is read.
     """
     for owner, row, box in zip(owners.tolist(), rows.tolist(), boxes.tolist(), strict=True):
         chunk, shape = chunks[owner], tuple(size for size, *_ in box)
