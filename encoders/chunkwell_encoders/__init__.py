@@ -1,3 +1,3 @@
-"""Chunkwell's values and tables as bytes. Private to Chunkwell: nothing here is public API."""
+"""Encodes Chunkwell's values and tables as bytes. Nothing here is public API."""
 
 __all__: list[str] = []

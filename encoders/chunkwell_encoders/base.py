@@ -31,7 +31,7 @@ class Cut(NamedTuple):
 
     offset: int
     first: int
-    """Index, on the sample's first axis, of the element that starts here."""
+    """The index, on the sample's first axis, of the element that starts here."""
     low: int = 0
     high: int = 0
-    """Inclusive bounds on the times between this cut and the next, in a timed sample."""
+    """In a timed sample, `low` and `high` are the extreme times between this cut and the next."""

@@ -1,4 +1,4 @@
-"""Sizes past which input is refused and stored data counts as damaged."""
+"""Size limits. Input beyond them is refused, and stored data beyond them counts as damaged."""
 
 MAX_SAMPLE_BYTES = 16 << 30
 MAX_BLOCK_BYTES = 4 << 20

@@ -1,7 +1,7 @@
-"""Large arrays whose memory is used again once they are dropped.
+"""Large arrays whose memory is reused after they are freed.
 
-The allocator gives such memory back to the system, and faulting it in again costs several times
-what it takes to decode a mask or events into it.
+The usual allocator returns large blocks to the system. The page faults of allocating them again
+cost several times as much as decoding a mask or events into them.
 """
 
 import math
@@ -16,6 +16,6 @@ _RECYCLED_SIZES = range(16 << 10, 28 << 20)
 
 
 def recycled_array(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """As `np.empty`."""
+    """Like `np.empty`, but reuses freed memory if the size is in `_RECYCLED_SIZES`."""
     size = math.prod(shape) * dtype.itemsize
     return np.ndarray(shape, dtype, new_memory(size) if size in _RECYCLED_SIZES else None)

@@ -8,7 +8,7 @@ _U = np.uint64
 
 
 def scramble(key: int | Array, values: Array) -> Array:
-    """64 random bits for each value: the SplitMix64 generator's output at that step."""
+    """Returns 64 random bits for each value `n`: output `n` of SplitMix64 seeded with `key`."""
     bits = values.astype(_U) * _U(0x9E3779B97F4A7C15) + _U(key)
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
         bits ^= bits >> _U(shift)

@@ -1,4 +1,4 @@
-"""What a kind of value must do to be stored."""
+"""The `Codec` interface that every column kind implements, and checks that codecs share."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,8 +13,9 @@ from chunkwell_encoders.format.parts import Cropped, Elements, Part
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES, MAX_RANK, MAX_SAMPLE_BYTES
 
 ShapePattern: TypeAlias = tuple[int | None, ...] | None
+"""A column's declared shape. An axis of None has any size, and None alone allows any shape."""
 Form: TypeAlias = Literal["value", "raw", "pil", "sample", "bytes"]
-"""What a sample is read as. "bytes" is as it is stored, and each other is a method of `Codec`."""
+"""What a sample is read as. "bytes" is the stored bytes. `Codec.decoder` maps the others."""
 MODE_AXES: dict[str, Shape] = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
 """The axes after height and width, for each mode that pictures can be read in."""
 
@@ -23,67 +24,75 @@ class Codec(ABC):
     """Turns a value into a sample (bytes and a shape) and back. Stateless, so threads share one."""
 
     divide_above = MAX_BLOCK_BYTES
-    """Samples over this many bytes are offered to `cuts`."""
+    """A sample of more bytes than this is divided into blocks, at any places that `cuts` gives."""
     block_bytes = MAX_BLOCK_BYTES
-    """The most in each block of such a sample."""
+    """The largest block size for a sample that is divided."""
     item_size = 1
-    """The width of the numbers in a sample, for compressors that reorder bytes."""
+    """The bytes in each number of a sample, for compressors that reorder bytes."""
     slow = False
-    """Whether decoding is mostly work done without the GIL, so that threads pay."""
+    """Whether decoding spends most of its time without the GIL, so that threads speed it up."""
     gives_arrays = True
     keeps_samples = False
-    """Whether `decode` makes its value in a `bytearray` that it is given, with no copy."""
+    """Whether `decode`, given a `bytearray`, returns a view of it instead of a copy."""
     is_timed = False
     """Whether a sample's elements have times, so that it takes a `TimeRange` and has cuts."""
     is_indexed = False
-    """Whether a sample is a file behind an index, which is read to find its parts."""
+    """Whether a sample is an index followed by a file. The index is read first to locate parts."""
     is_packed = False
-    """Whether samples are so dense that compressing them must save a quarter to be worth it."""
+    """Whether samples are bit-packed already, so are compressed only if that saves a quarter."""
     bytes_per_element, bytes_per_byte = 0, 1
-    """A value takes about the larger of these times its sample's elements and bytes in memory."""
+    """A decoded value's memory is estimated as the larger of `bytes_per_element` times its element
+    count and `bytes_per_byte` times its sample's size."""
     fixed_shape: Shape | None = None
     """The shape of every value, where the column declares it."""
     plain_size: int | None = None
-    """Set where equal samples, joined, make an `empty_batch` whole: the size of each."""
+    """The size of every sample of a plain column, else None. A column is plain if its samples all
+    have one size and can be copied straight into an `empty_batch`."""
 
     @abstractmethod
     def encode(self, value: Any) -> tuple[Buffer, Shape]:
-        """A copy of the value as a sample. Raises `Refused` if it would not come back exactly."""
+        """Copies a value into a sample. Raises `Refused` if it would not read back exactly."""
 
     @abstractmethod
     def decode(self, data: Buffer, shape: Shape) -> Any:
-        """The value. It may share memory with `data` only if that is a `bytearray`."""
+        """Returns the value. It may share memory with `data` only if `data` is a `bytearray`."""
 
     def encode_many(self, values: Any) -> Array | None:
-        """For a plain column, an array with one sample's bytes per row. None: encode one by one."""
+        """For a plain column, encodes a batch as an array that has one sample's bytes in each row.
+
+        Returns None if the values must be encoded one by one.
+        """
         return None
 
     def encode_each(self, values: list[Any]) -> Iterator[bytes]:
-        """Samples of a kind that has no shapes. It stops early if any value needs `encode`."""
+        """Yields each value's sample, as a fast path for kinds whose samples have no shape.
+
+        It stops early if any value needs `encode`.
+        """
         return iter(())
 
     def empty_batch(self, count: int) -> Array:
-        """For a plain column, an array for `count` samples to be copied into as they are."""
+        """For a plain column, returns an array to copy the bytes of `count` samples into."""
         raise NotImplementedError(f"{type(self).__name__} sets no plain_size")
 
     def decode_many(self, filled: Array) -> Array:
-        """The batch in such an array."""
+        """Converts a filled `empty_batch` to the batch of values."""
         return filled
 
     def decode_each(self, samples: list[Any]) -> list[Any]:
-        """Several values of a kind that gives no arrays, and so has no shapes. None stays None."""
+        """Decodes several samples of a kind whose values are not arrays. None stays None."""
         return [None if sample is None else self.decode(sample, ()) for sample in samples]
 
     def stack(self, values: list[Array]) -> Array:
-        """A batch of a column with a fixed shape."""
+        """Stacks the values of a column that has a fixed shape into one batch."""
         return np.stack(values) if values else np.empty((0, *(self.fixed_shape or ())), np.uint8)
 
     def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
-        """Where a large sample may be divided on its first axis, starting with `Cut(0, 0)`."""
+        """Returns where a large sample can be divided on its first axis, from offset 0 onwards."""
         return []
 
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
-        """Part of a value. A codec overrides this to skip the rest, or to take other parts."""
+        """Decodes part of a value. Overrides avoid decoding the rest, or accept other parts."""
         if isinstance(part, Cropped):
             if part.indices is None:
                 return self.crop(self.decode(data, shape), part)
@@ -94,23 +103,23 @@ class Codec(ABC):
         return elements
 
     def crop(self, value: Array, part: Cropped) -> Array:
-        """The window of a value from which any `indices` have been taken."""
+        """Applies `part.window` to a decoded value. `part.indices` must already be applied."""
         return crop_bilinear(value, part)
 
     def whole_array(self, value: Any) -> Array:
-        """For a kind that can be tiled: a value such as a file or a list, as an array."""
+        """For a kind that can be tiled, converts a value such as a file or a list to an array."""
         raise NotImplementedError(f"{type(self).__name__} cannot be tiled")
 
     def raw_of(self, value: Array) -> Any:
-        """For a kind that can be tiled: what `raw` would give, were the value stored whole."""
+        """For a kind that can be tiled, returns what `raw` would if the value were not tiled."""
         return self.raw(*self.encode(value))
 
     def sample_of(self, value: Any) -> tuple[Buffer, Shape]:
-        """A value that this codec decoded, or a part of one, as a sample again."""
+        """Re-encodes a value, or a part of one, that this codec decoded."""
         return self.encode(value)
 
     def sample_of_part(self, value: Array, part: Part | None) -> tuple[Buffer, Shape]:
-        """As `sample_of`, for a codec that must know more of a part than its value."""
+        """Like `sample_of`, for a codec that needs facts from `part`, such as a sound's rate."""
         return self.sample_of(value)
 
     def decoder(self, form: Form) -> Callable[[Buffer, Shape], Any]:
@@ -125,26 +134,27 @@ class Codec(ABC):
         raise Refused("only images and video have a PIL form")
 
     def sample(self, data: Buffer, shape: Shape) -> tuple[bytes, Shape]:
-        """The sample as it is, to be stored again."""
+        """Returns the sample undecoded, so that it can be stored again."""
         return bytes(data), shape
 
     def adopt(self, data: bytes, shape: Shape) -> tuple[Buffer, Shape]:
-        """A sample of a column that reads alike, in the form that this column stores."""
+        """Takes a sample from a column that decodes the same way, re-encoding it only if needed."""
         return data, shape
 
     def convert(self, source: "Codec", data: bytes, shape: Shape) -> tuple[Buffer, Shape]:
-        """A sample of any other column, as this one stores it. Raises `Refused` as `encode` does.
+        """Converts a sample of any other column to this one. Raises `Refused` as `encode` does.
 
-        A codec overrides this where the decoded value has lost something, as a label its name.
+        A codec overrides this if decoding loses information. For example, a label loses its name.
         """
         return self.encode(source.decode(data, shape))
 
     def raw(self, data: Buffer, shape: Shape) -> Any:
-        """The sample as the user would see it in a file."""
+        """Returns the sample as the contents of a file, without any header that Chunkwell adds."""
         return bytes(data)
 
 
 def fixed(pattern: ShapePattern) -> Shape | None:
+    """Returns the only shape that a pattern allows, or None if it allows several."""
     if pattern is None or None in pattern:
         return None
     return tuple(size for size in pattern if size is not None)
@@ -170,7 +180,7 @@ def check_size(size: int) -> None:
 
 
 def checked_count(shape: Shape, item_size: int) -> int:
-    """The number of elements in a stored shape, which must be one that could have been written."""
+    """Returns the number of elements in a stored shape. Raises `Damaged` if it is too large."""
     if math.prod(shape) * item_size > MAX_SAMPLE_BYTES:
         raise Damaged(f"shape {shape} is beyond the size limit of a sample")
     return math.prod(shape)

@@ -22,7 +22,7 @@ class BoxesCodec(TensorCodec):
 
 
 def corners_of(boxes: Array, box_format: str) -> Array:
-    """New float64 of shape (N, 2, 2): each box's top left and bottom right, as x and y."""
+    """Returns a float64 copy of shape (N, 2, 2): each box's top left and bottom right (x, y)."""
     corners = boxes.astype(np.float64).reshape(-1, 2, 2)
     with np.errstate(invalid="ignore"):
         if box_format == "cxcywh":
@@ -33,7 +33,7 @@ def corners_of(boxes: Array, box_format: str) -> Array:
 
 
 def boxes_of(corners: Array, box_format: str) -> Array:
-    """The reverse, in place."""
+    """The inverse of `corners_of`. It overwrites `corners`."""
     if box_format != "xyxy":
         corners[:, 1] -= corners[:, 0]
     if box_format == "cxcywh":

@@ -14,7 +14,7 @@ _EXACT_IN_FLOAT64 = 2**53
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    """NumPy knows "bfloat16" only once ml_dtypes has been imported."""
+    """Like `np.dtype`, but imports ml_dtypes first for "bfloat16", which NumPy lacks."""
     if name == "bfloat16":
         with delaying_forks:
             import ml_dtypes  # noqa: F401
@@ -31,7 +31,7 @@ def is_torch_tensor(value: Any) -> bool:
 
 
 def as_array(value: Any) -> Array:
-    """A numeric array, or one of Python numbers where no NumPy type holds them all exactly."""
+    """Converts a value to a numeric array, or to an object array if no dtype holds it exactly."""
     if type(value) is np.ndarray and value.dtype.kind in "biufc":
         return value
     if is_torch_tensor(value):
@@ -43,8 +43,9 @@ def as_array(value: Any) -> Array:
     except (ValueError, TypeError, RuntimeError) as error:
         raise Refused(f"{describe(value)} does not make a regular array: {error}") from error
     if is_bfloat16(array.dtype):
-        array = array.astype(np.float32)  # It holds each exactly.
-    # NumPy has already rounded any large integer that stood beside a float or a negative.
+        array = array.astype(np.float32)  # float32 holds every bfloat16 exactly.
+    # NumPy infers floats for a list that mixes a large integer with a float or a negative number.
+    # That may have rounded the integer, so keep the original objects instead.
     inferred_floats = array.dtype.kind in "fc" and isinstance(value, list | tuple)
     if inferred_floats and (np.abs(array) >= np.float64(_EXACT_IN_FLOAT64)).any():
         exact = np.array(value, dtype=object)
@@ -69,6 +70,7 @@ def _from_torch(tensor: Any) -> Any:
 
 
 def cast(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Converts an array to `dtype`. Raises `OutOfRange` for any change but float rounding."""
     source, target = array.dtype.kind, dtype.kind
     if array.dtype == dtype:
         return array
@@ -99,7 +101,8 @@ def cast(array: Array, dtype: np.dtype[Any]) -> Array:
             overflow |= np.isinf(result.imag) & ~np.isinf(array.imag)
         _refuse_where(overflow, array, dtype, "it would overflow")
         if source in "iu":
-            # Casting back saturates on some processors, so the first value out of range is named.
+            # Casting back saturates on some processors, which would hide an integer that was
+            # rounded up past its type's maximum. So check for that separately.
             beyond = result.real.astype(np.float64) >= float(np.iinfo(array.dtype).max + 1)
             changed = beyond | (result.real.astype(array.dtype) != array)
             _refuse_where(changed, array, dtype, "the integer would change; pass a float to round")
@@ -113,7 +116,7 @@ def _to_bfloat16(array: Array, dtype: np.dtype[Any]) -> Array:
         raise OutOfRange(str(error).replace("float32", "bfloat16")) from None
     bits = wide.view(np.uint32)
     with np.errstate(all="ignore"):
-        # What was bfloat16 before keeps every bit, even of a NaN.
+        # A value whose low 16 bits are 0 is already a bfloat16. Shifting keeps even a NaN's bits.
         rounded = np.where(bits & 0xFFFF, wide.astype(dtype).view(np.uint16), bits >> 16)
         result: Array = rounded.astype(np.uint16).view(dtype)
         back = result.astype(np.float32)

@@ -8,7 +8,10 @@ from chunkwell_encoders.format.parts import Cropped
 
 
 def crop_nearest(array: Array, part: Cropped) -> Array:
-    """Each output takes one element, so no new value is made. The result is never a view."""
+    """Crops with nearest-neighbour resizing, which invents no values.
+
+    The result is writable, and is never a view of a larger array.
+    """
     window, shape, cropped = part.window, array.shape, array
     for number, (origin, length, size) in enumerate(zip(*window[:3], strict=True)):
         axis = part.axis + number
@@ -23,7 +26,7 @@ def crop_nearest(array: Array, part: Cropped) -> Array:
 
 
 def fill_outside(cropped: Array, shape: Shape, part: Cropped, is_flipped: bool = False) -> None:
-    """Gives `part.fill` to the outputs that lie beyond a sample of this shape."""
+    """Sets the elements of `cropped` that lie outside a sample of this `shape` to `part.fill`."""
     window = part.window
     for number, inside in enumerate(window.inside(shape[part.axis :])):
         if len(inside) < window.shape[number]:
@@ -34,7 +37,7 @@ def fill_outside(cropped: Array, shape: Shape, part: Cropped, is_flipped: bool =
 
 
 def crop_bilinear(array: Array, part: Cropped, has_alpha: bool = False) -> Array:
-    """Only a window of two axes may resize. Axes before and after them are kept as they are."""
+    """Crops with bilinear resizing. Only a window of two axes may resize; other axes are kept."""
     window, outer = part.window, array.shape[: part.axis]
     if window.shape == window.size:
         return crop_nearest(array, part)
@@ -52,7 +55,7 @@ def mirrored(array: Array, axis: int) -> Array:
 
 
 def contiguous(pixels: Array) -> Array:
-    """A copy in C order. NumPy is several times faster by channels than by pixels."""
+    """Returns a copy in C order. NumPy is several times faster if it copies a channel at a time."""
     if pixels.ndim < 3 or pixels.shape[-1] > 4:
         return pixels.copy()
     result = np.empty(pixels.shape, pixels.dtype)

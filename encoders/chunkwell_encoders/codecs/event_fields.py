@@ -23,7 +23,7 @@ MIXED_POLARITIES = "polarity is 0/1 or -1/+1, found both -1 and 0"
 
 
 def event_fields(events: Any, unit: str | None) -> dict[str, Array]:
-    """t in microseconds, x, and whichever of y and p there are. Each is int32 or int64."""
+    """Returns the fields t (in microseconds), x, and y and p if present, each as int32 or int64."""
     if type(events) is np.ndarray and events.ndim == 1 and unit in (None, "us"):
         ready = _ready_fields(events.dtype)
         if ready:
@@ -62,7 +62,7 @@ def event_fields(events: Any, unit: str | None) -> dict[str, Array]:
 
 @lru_cache(64)
 def _ready_fields(dtype: np.dtype[Any]) -> dict[str, str]:
-    """Each name's field, if the fields of a structured dtype need no conversion. Else empty."""
+    """Maps a structured dtype's names to t, x, y and p. Empty if any field needs converting."""
     names = {name: FIELD_NAMES.get(name.lower(), "") for name in dtype.names or ()}
     fields = set(names.values())
     known = len(fields) == len(names) and "" not in fields and {"t", "x"} <= fields
@@ -70,6 +70,7 @@ def _ready_fields(dtype: np.dtype[Any]) -> dict[str, str]:
 
 
 def _as_read(dtype: Any) -> bool:
+    """Whether a dtype has the layout of events that were read from a dataset."""
     layout = getattr(dtype, "descr", [])
     return layout[:1] == [("t", "<i8")] and all(kind == "<i4" for _, kind, *_ in layout[1:])
 
@@ -91,9 +92,9 @@ def _microseconds(times: Array, unit: str | None) -> Array:
 
 
 def within_sensor(fields: dict[str, Array], sensor: SensorSize, first: int = 0) -> dict[str, Array]:
-    """The fields with polarity -1 as 0. Refuses an event outside the sensor.
+    """Returns the fields with polarity -1 changed to 0. Refuses an event outside the sensor.
 
-    In that message, the events are numbered from `first`.
+    The error message numbers the events from `first`.
     """
     fields = dict(fields)
     for name, size in zip("xyp", sensor, strict=True):

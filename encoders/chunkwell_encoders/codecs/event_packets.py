@@ -14,11 +14,12 @@ from chunkwell_encoders.format.pieces import PIECE_EVENTS
 
 _READ_ONCE = "an iterator of packets can be read only once, so make a new one for each try"
 _interrupted: deque[Iterator[Any]] = deque(maxlen=8)
-"""The latest that were left half read. Most iterators can be neither closed nor weakly held."""
+"""The most recent iterators that an error left partly read. They are kept here because most
+iterators can be neither closed nor weakly referenced."""
 
 
 def are_packets(value: Any) -> bool:
-    """Whether a value is an iterable of event arrays, rather than one of them or something else."""
+    """Whether a value is an iterable of event arrays, as opposed to a single array or dict."""
     if isinstance(value, Mapping | str | bytes) or hasattr(value, "shape"):
         return False
     return isinstance(value, Iterable)
@@ -26,7 +27,7 @@ def are_packets(value: Any) -> bool:
 
 @contextmanager
 def read_once(packets: Iterable[Any]) -> Iterator[None]:
-    """Refuses an iterator that an earlier try has read from: its rest would pass for the whole."""
+    """Refuses an iterator that an earlier attempt read from, since events would be missing."""
     is_closed = inspect.isgenerator(packets) and packets.gi_frame is None
     if is_closed or any(packets is one for one in [*_interrupted]):
         raise Refused(f"these packets have been used up: {_READ_ONCE}")
@@ -43,7 +44,7 @@ def read_once(packets: Iterable[Any]) -> Iterator[None]:
 def pieces_of_packets(
     packets: Iterable[Any], unit: str | None, sensor: SensorSize
 ) -> Iterator[dict[str, Array]]:
-    """The fields of each piece, which the next overwrites. There is at least one."""
+    """Yields the fields of each piece, and at least one piece. Each reuses the previous arrays."""
     lowest_polarities = set()
     for piece in _regrouped(_fields_of(packets, unit), "txyp" if sensor[1] > 1 else "txp"):
         lowest_polarities.add(int(piece["p"].min(initial=1)) if "p" in piece else 1)
@@ -62,7 +63,7 @@ def _fields_of(packets: Iterable[Any], unit: str | None) -> Iterator[dict[str, A
         if fields.keys() != (names := names or {*fields}):
             raise Refused(f"packet {number} has {sorted(fields)}, but packet 0 {sorted(names)}")
         yield fields
-    # Only a generator can say whether it is new.
+    # An empty iterator may have been used up, and only with a generator can `read_once` tell.
     if not names and isinstance(packets, Iterator) and not inspect.isgenerator(packets):
         raise Refused(
             f"there are no packets, so they may have been used up: {_READ_ONCE}. "
@@ -71,6 +72,7 @@ def _fields_of(packets: Iterable[Any], unit: str | None) -> Iterator[dict[str, A
 
 
 def _regrouped(packets: Iterable[dict[str, Array]], usual_names: str) -> Iterator[dict[str, Array]]:
+    """Regroups packets into pieces. If there are no packets, the fields are `usual_names`."""
     piece: dict[str, Array] = {}
     filled = 0
     for fields in packets:

@@ -21,7 +21,7 @@ _PIECE_MICROSECONDS, _MOST_HALVINGS = 16_000, 4
 
 
 class EventsCodec(Codec):
-    """Reads both forms, and writes the one that it is told to."""
+    """Reads both packed pieces and byte planes. `packed` chooses which of them it writes."""
 
     is_timed = True
     divide_above = 0  # Even a short recording gets a cut, so that its footer has its times.
@@ -37,7 +37,8 @@ class EventsCodec(Codec):
         return self._encode(event_fields(value, self._unit))
 
     def adopt(self, data: bytes, shape: Shape) -> tuple[Buffer, Shape]:
-        # A packed piece in a column of planes would get past the first release's check.
+        # Pieces must be in this column's form. The first release cannot read packed pieces, and
+        # detects them only from the column's type.
         if len(data) > pieces.FLAGS_AT and bool(data[pieces.FLAGS_AT] & PACKED) == self.is_packed:
             return data, shape
         return self.convert(self, data, shape)
@@ -48,35 +49,38 @@ class EventsCodec(Codec):
         return self.sample_of(source.decode(data, shape))
 
     def sample_of(self, value: Any) -> tuple[Buffer, Shape]:
-        # Stored times are microseconds, whatever the unit of those that this column is given.
+        # Decoded times are always in microseconds, whatever this column's `time_unit` is.
         return self._encode(event_fields(value, None))
 
     def _encode(self, fields: dict[str, Array], first: int = 0) -> tuple[bytes, Shape]:
+        """Encodes events. `first` is the number of events before them in their recording."""
         count = len(fields["t"])
         check_size(count * self.bytes_per_element)
         is_long = first + count >= PIECE_EVENTS
         data = _pack(fields, self._sensor, is_long) if self.is_packed else None
         if data is None:
+            # This raises for an event outside the sensor, and changes polarity -1 to 0.
             fields = within_sensor(fields, self._sensor, first)
             width, height, polarities = self._sensor
-            if self.is_packed:
+            if self.is_packed:  # A sensor with one polarity may call it 1.
                 data = _pack(fields, (width, height, max(polarities, 2)), is_long)
         if data is None:
             data = b"".join(map(_as_planes, _in_pieces(fields, PIECE_EVENTS)))
         return data, (count,)
 
     def _encode_packets(self, packets: Iterable[Any]) -> tuple[Buffer, Shape]:
-        """It holds one piece beside the sample, which grows in place."""
+        """Encodes a stream of packets, holding only the encoded sample and one piece in memory."""
         data, count = bytearray(), 0
         for fields in pieces_of_packets(packets, self._unit, self._sensor):
             data += self._encode(fields, count)[0]
             count += len(fields["t"])
-            # The first release reads planes, and takes more events than this for damage.
+            # For planes the limit is on the decoded size, since the first release can read planes
+            # and treats a larger recording as damaged.
             check_size(len(data) if self.is_packed else count * self.bytes_per_element)
         return data, (count,)
 
     def _room_for(self, data: Buffer, shape: Shape) -> tuple[int, Array]:
-        """The layout of some pieces, and an empty array for their events."""
+        """Returns the layout flags of the pieces in `data`, and an empty array for their events."""
         if len(data) < pieces.HEADER.size or len(shape) != 1:
             raise Damaged(f"the bytes do not make events of shape {shape}")
         if shape[0] > PIECE_EVENTS and shape[0] > _MOST_EVENTS_A_BYTE * len(data):
@@ -100,7 +104,8 @@ class EventsCodec(Codec):
             raise Damaged("the pieces do not hold the recorded number of events")
         if 2 * kept >= seen:
             return room[:kept]
-        # A short window must not keep all that memory alive. As bytes, the copy is one memcpy.
+        # Copy a short window, so that it does not keep the large array alive. Copying as bytes
+        # takes a single memcpy.
         events = recycled_array((kept,), room.dtype)
         events.view(np.uint8)[:] = room[:kept].view(np.uint8)
         return events
@@ -112,6 +117,7 @@ class EventsCodec(Codec):
         cuts, first = [], 0
         for piece in pieces.split(data):
             own = data[piece.offset : piece.offset + pieces.HEADER.size + len(piece.body)]
+            # The empty range 1 to 0 keeps no events: only the earliest and latest time are needed.
             times = kernels.unpack_events_between(own, layout, 0, 1, 0, room)[2:]
             cuts.append(Cut(piece.offset, first, *times))
             first += piece.length
@@ -128,7 +134,7 @@ def _in_pieces(fields: dict[str, Array], size: int) -> list[dict[str, Array]]:
 
 
 def _in_brief_pieces(fields: dict[str, Array]) -> Iterator[dict[str, Array]]:
-    """Smaller where events are sparse, so that a window decodes little beside its own."""
+    """Yields pieces that are smaller where events are sparse, so a short window decodes less."""
     for some in _in_pieces(fields, PIECE_EVENTS):
         periods = abs(some["t"].item(-1) - some["t"].item(0)) // _PIECE_MICROSECONDS
         halvings = min((periods // 2).bit_length(), _MOST_HALVINGS)
@@ -136,7 +142,7 @@ def _in_brief_pieces(fields: dict[str, Array]) -> Iterator[dict[str, Array]]:
 
 
 def _pack(fields: dict[str, Array], sensor: SensorSize, is_long: bool) -> bytes | None:
-    """None if an event is outside the sensor."""
+    """Bit-packs events into pieces. Returns None if an event is outside the sensor."""
     packed = []
     for some in _in_brief_pieces(fields) if is_long else [fields]:
         piece = kernels.pack_events(some["t"], some["x"], some.get("y"), some.get("p"), sensor)
@@ -147,9 +153,10 @@ def _pack(fields: dict[str, Array], sensor: SensorSize, is_long: bool) -> bytes 
 
 
 def _as_planes(fields: dict[str, Array]) -> bytes:
+    """Encodes one piece as byte planes."""
     times = fields["t"].astype(np.int64, copy=False)
     steps = np.zeros(len(times), np.int64)
-    np.subtract(times[1:], times[:-1], steps[1:])  # May wrap, and wraps back when added up.
+    np.subtract(times[1:], times[:-1], steps[1:])  # Decoding reverses any overflow.
     unsorted = bool(np.minimum.reduce(steps, initial=0) < 0)
     as_bits = "p" in fields and bool(np.maximum.reduce(fields["p"], initial=0) <= 1)
     flags = HAS_Y * ("y" in fields) | HAS_P * ("p" in fields)
@@ -162,7 +169,7 @@ def _as_planes(fields: dict[str, Array]) -> bytes:
             planes.append(np.packbits(columns["p"].astype(np.uint8)).tobytes())
         else:
             values = columns.get(name, times[:0])
-            # At least a byte for x, so that a piece's size bounds the events that it can claim.
+            # x takes at least one byte, so that a piece's size limits its number of events.
             widths.append(max(width_of(values), int(name == "x")))
             planes.append(to_planes(values, widths[-1]))
     first = int(times[0]) if len(times) else 0

@@ -8,7 +8,7 @@ from chunkwell_encoders.codecs.base import check_size
 
 
 def read_file(value: Any) -> bytes | None:
-    """The bytes of a path or of a file given as bytes. None for any other value."""
+    """Returns the contents of a file given as a path or as bytes, or None for any other value."""
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if not isinstance(value, str | os.PathLike):
@@ -22,6 +22,7 @@ def read_file(value: Any) -> bytes | None:
 
 
 def naming_file(value: Any, error: Refused) -> Refused:
+    """Returns the error, with the path in front of its message if `value` is a path."""
     return (
         Refused(f"{os.fspath(value)}: {error}") if isinstance(value, str | os.PathLike) else error
     )

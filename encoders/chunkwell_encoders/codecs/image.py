@@ -27,12 +27,13 @@ from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.format.parts import Cropped, Part
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 
-# First bytes 1 to 8 are the EXIF orientation of a file. These stand for pixels of a dtype.
+# A sample's first byte is its tag. Tags 1 to 8 mean an image file with that EXIF orientation.
+# Tags from 16 up mean plain pixels of these dtypes.
 _INTEGERS = [f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)]
 _PLAIN_DTYPES = dict(enumerate(["bool", *_INTEGERS, "float16", "float32", "float64"], start=16))
 _PLAIN_TAGS = {name: tag for tag, name in _PLAIN_DTYPES.items()}
 Typed = tuple[bytes, Shape, np.dtype[Any]]
-"""A sample, and the dtype that it decodes to."""
+"""A sample's bytes and shape, and the dtype that it decodes to."""
 
 
 class ImageCodec(Codec):
@@ -44,7 +45,7 @@ class ImageCodec(Codec):
         self.mode, self._pattern, self._upright = mode, pattern, upright
         self._format, self._quality = file_format, quality
         self.fixed_shape = fixed(pattern)
-        self.bytes_per_element = 1 if mode else 2  # The footer does not record a file's depth.
+        self.bytes_per_element = 1 if mode else 2  # A guess: the footer has no bit depth.
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         return self.encode_typed(value)[:2]
@@ -66,7 +67,11 @@ class ImageCodec(Codec):
         return self.convert_typed(source, data, shape)[:2]
 
     def convert_typed(self, source: Codec, data: Buffer, shape: Shape) -> Typed:
-        """A stored file is kept, turned as it was, unless it would give other pixels here."""
+        """Like `convert`, but also returns the dtype.
+
+        A stored file and its orientation are kept, unless the file would decode to other pixels
+        here.
+        """
         if isinstance(source, ImageCodec) and data and data[0] not in _PLAIN_DTYPES:
             with suppress(Refused):
                 found = pixels.inspect(file := bytes(data[1:]), True)._replace(turn=data[0])
@@ -113,6 +118,7 @@ class ImageCodec(Codec):
         return b"\x01" + pixels.write(array, self._format, self._quality), array.shape, array.dtype
 
     def _conform(self, array: Array) -> Array:
+        """Checks an array of pixels, and converts it to the column's mode if there is one."""
         if array.ndim not in (2, 3) or array.dtype.name not in _PLAIN_TAGS:
             raise Refused(
                 "expected a path, a file's bytes, a PIL image or real numbers of shape (H, W) "
@@ -175,7 +181,7 @@ class ImageCodec(Codec):
         return self.raw(*ImageCodec(self.mode, None, True, lossless, 1).encode(value))
 
     def raw(self, data: Buffer, shape: Shape) -> bytes:
-        """The stored file, or a .npy file of pixels that were stored plain."""
+        """Returns the stored image file, or a .npy file if the pixels were stored plain."""
         if not data or data[0] not in _PLAIN_DTYPES:
             return bytes(memoryview(data)[1:])
         file = io.BytesIO()
@@ -188,7 +194,7 @@ class ImageCodec(Codec):
 
 @cache
 def _jpeg() -> Any:
-    with delaying_forks:  # Its import links and tries libjpeg, which only a crop needs.
+    with delaying_forks:  # Importing it loads and tests libjpeg, which only crops need.
         from chunkwell_encoders.codecs import jpeg
 
     return jpeg

@@ -1,4 +1,4 @@
-"""Lists of pictures of any sizes: image samples one after another, each behind a header."""
+"""Lists of pictures of any sizes, stored as image samples that each follow a header."""
 
 import os
 import struct
@@ -10,7 +10,7 @@ from chunkwell_encoders.codecs.base import Codec, check_size, describe
 from chunkwell_encoders.codecs.image import ImageCodec
 
 _HEADER = struct.Struct("<Qqqq")
-"""A sample's length, height, width and channels, which are -1 for a picture of two axes."""
+"""An image sample's size in bytes, height, width and channels (-1 if it has only two axes)."""
 
 
 class ImageListCodec(Codec):
@@ -36,7 +36,7 @@ class ImageListCodec(Codec):
         return b"".join(parts), ()
 
     def split(self, data: Buffer) -> Iterator[tuple[Buffer, Shape]]:
-        """Each picture as a sample of `pictures`."""
+        """Yields each picture as a sample of the codec `self.pictures`."""
         rest = memoryview(data)
         while len(rest) >= _HEADER.size:
             length, *shape = _HEADER.unpack_from(rest)

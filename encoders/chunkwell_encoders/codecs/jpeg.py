@@ -10,8 +10,9 @@ from chunkwell_encoders.format.parts import Window
 from chunkwell_encoders.kernels import linking, reference
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 
-# A file is shrunk only while this many of its pixels are left for each of the output's, a side.
-# Padding asks for more, since a shrunk file's last pixels reach past its true edge.
+# libjpeg can decode at 1/2, 1/4 or 1/8 scale. A scale is used only if it leaves this many pixels
+# for each output pixel, on each axis. A crop that extends past the image needs more, because the
+# last pixels of a scaled image reach beyond its true edge.
 _PIXELS_KEPT, _PIXELS_KEPT_BESIDE_PADDING = 2, 3
 _LEAST_SHRUNK_SIDE = 8
 
@@ -22,9 +23,10 @@ if not kernels.WHY_REFERENCE:
 def read_window(
     file: Buffer, turn: int, shape: Shape, window: Window
 ) -> tuple[Array, list[Span]] | None:
-    """The upright pixels under a window, perhaps shrunk, and where the window lies on those.
+    """Returns the upright pixels under a window, perhaps scaled down, and its place in them.
 
-    `shape` is that of the upright image. Gives None where the file must be decoded whole.
+    `shape` is that of the upright image, and `turn` is its EXIF orientation. Returns None if the
+    file must be decoded whole.
     """
     channels = (*shape, 1)[2]
     is_sound = shape[0] * shape[1] <= MAX_IMAGE_PIXELS and channels in (1, 3)
@@ -37,6 +39,7 @@ def read_window(
         for length, size, side in zip(window.shape, window.size, shape, strict=False)
     )
     shrink = 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
+    # For each axis, `stored` gets its full size, and the start and length to decode once scaled.
     stored, spans = [], []
     for inside, origin, length, side, is_reversed in zip(
         covered, *window[:2], shape, pixels.reversed_axes(turn), strict=False

@@ -1,7 +1,7 @@
-"""JSON values, exactly.
+"""Stores JSON values exactly.
 
-orjson is fast but turns NaN into null and huge integers into floats. A value that it cannot keep
-is written by the standard library, behind a mark that orjson refuses to read.
+orjson is fast but turns NaN into null and huge integers into floats. A value that it cannot keep is
+written by the standard library instead, after a `!` prefix that makes orjson reject it.
 """
 
 import datetime
@@ -44,8 +44,9 @@ class JsonCodec(Codec):
         return loads(data)
 
     def decode_each(self, samples: list[Any]) -> list[Any]:
-        # JSON has no cycles, yet collections set off by its containers can take most of the time.
-        # The pause starts and ends inside one call into C, so no other thread or fork sees it.
+        # Making many containers triggers garbage collections, which can take most of the time
+        # although JSON has no cycles. So the collector is paused. The pause starts and ends inside
+        # one C call, `list(paused)`, so no other thread or fork sees it.
         values = map(orjson.loads, samples)
         paused = chain(iter(gc.disable, None), values, iter(gc.enable, None))
         collecting = gc.isenabled()
@@ -88,11 +89,11 @@ def _dumps_if_exact(value: Any) -> bytes | None:
         data = orjson.dumps(value)
     except TypeError:  # An integer beyond 64 bits, or a lone surrogate.
         return None
-    return b"".join((data, b""))  # A copy: orjson's own can hold far more memory than its length.
+    return b"".join((data, b""))  # Copies, since orjson's result can be heavily over-allocated.
 
 
 def _plain(value: Any, path: list[str | int]) -> Any:
-    """The value in JSON's own types. `path` leads to it, for messages."""
+    """Converts a value to JSON's own types. `path` is the keys that lead to it, for errors."""
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.kind in "Mm":
             if value.dtype.kind == "m":

@@ -30,7 +30,7 @@ class LabelCodec(Codec):
         self._count = len(names)
 
     def add(self, names: list[str]) -> None:
-        """For a writer's own copy: gives each name that has no index the next one."""
+        """Gives each unknown name the next index. Only for a writer's own copy of the codec."""
         for name in names:
             if name not in self._indices:
                 self.names.append(name)

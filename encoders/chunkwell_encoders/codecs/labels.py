@@ -1,4 +1,4 @@
-"""Several classes a row, stored as a tensor of their ids."""
+"""Any number of class labels in each row, stored as a tensor of their ids."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,11 +24,11 @@ class LabelsCodec(TensorCodec):
 
     @property
     def names(self) -> Sequence[str] | Mapping[int, str]:
-        """In the form in which they were given."""
+        """The names in the form that they were given: a list, or a mapping from ids."""
         return list(self.classes.values()) if self._is_list else self.classes
 
     def add(self, names: list[str]) -> None:
-        """For a writer's own copy: gives each name that has no id the next one."""
+        """Gives each unknown name the next id. Only for a writer's own copy of the codec."""
         new = [name for name in names if name not in self._ids]
         if self._next_id + len(new) - 1 > np.iinfo(self.dtype).max:
             raise Refused(f"{self.dtype} has no room for {len(new)} more class ids")

@@ -19,7 +19,7 @@ from chunkwell_encoders.format.planes import to_planes, width_of, zigzag
 from chunkwell_encoders.recycling import recycled_array
 
 _PLAIN = 0
-"""A first byte of 0 marks a mask too noisy for runs. Any other is the width of its run lengths."""
+"""The first byte of a mask that is too noisy for runs. Other values give the run lengths' width."""
 _COUNT = struct.Struct("<Q")
 
 
@@ -106,7 +106,7 @@ class MaskCodec(Codec):
 
 
 def _planes(shape: Shape, part: Cropped) -> Array:
-    """The plane of a mask that each plane of a part is taken from, or -1 for none."""
+    """For each 2-D plane of a crop, returns its source plane in the mask, or -1 if outside."""
     if part.indices is None and len(part.window.size) == 2:
         return np.arange(math.prod(shape[:-2]))
     planes = np.zeros((), np.int64)

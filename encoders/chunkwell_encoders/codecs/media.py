@@ -1,4 +1,4 @@
-"""Video and sound files, kept byte for byte behind an index."""
+"""Video and sound files, stored unchanged after an index."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -30,7 +30,7 @@ _RATE_KEYS = {"rate", "sample_rate", "sampling_rate"}
 
 
 class MediaCodec(Codec):
-    """`library` imports the package that decodes, which is needed for nothing else."""
+    """The base of both codecs. `library` imports and returns the decoding package when needed."""
 
     slow = is_timed = is_indexed = True
     divide_above, block_bytes = 0, 16 << 10
@@ -41,11 +41,12 @@ class MediaCodec(Codec):
         self._library = library
 
     @abstractmethod
-    def _survey(self, file: bytes) -> tuple[bytes, Shape]: ...
+    def _survey(self, file: bytes) -> tuple[bytes, Shape]:
+        """Checks a file, and returns its encoded index and the shape that it decodes to."""
 
     @abstractmethod
     def _file_of(self, value: Any) -> bytes:
-        """For a value that is neither bytes nor a path."""
+        """Returns the file to store for a value that is neither bytes nor a path, or refuses it."""
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         file = read_file(value)
@@ -77,7 +78,10 @@ class MediaCodec(Codec):
         return value
 
     def excerpt(self, index: Index, part: Part | None, within: Playback | None) -> Excerpt:
-        """For a part of a whole sample, or of the window of one that is `within` it."""
+        """Returns the excerpt to read for a part of a file. A `part` of None means all of it.
+
+        If `within` is given, the part is relative to that window of the file.
+        """
         frames = range(index.shape[0]) if within is None else within.picks
         origin, crop, picks = 0 if within is None else within.origin, None, frames
         if isinstance(part, TimeRange):
@@ -88,7 +92,7 @@ class MediaCodec(Codec):
             indices = part.indices
             if isinstance(part, Cropped):
                 crop = part._replace(indices=None)
-            if crop and not crop.axis:  # A window in time as well as in space.
+            if crop and not crop.axis:  # The crop also covers the time axis.
                 window, inside = crop.window, crop.window.inside((len(frames),))[0]
                 window = window._replace(origin=(min(window.origin[0], 0), *window.origin[1:]))
                 crop, indices = crop._replace(window=window), np.arange(inside.start, inside.stop)

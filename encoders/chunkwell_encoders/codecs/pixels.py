@@ -1,4 +1,7 @@
-"""Image files to pixels and back, on Pillow and simplejpeg."""
+"""Converts image files to pixels and back, with Pillow and simplejpeg.
+
+A `turn` is an EXIF orientation, from 1 (upright) to 8. Those from 5 up swap the axes.
+"""
 
 import io
 from collections.abc import Iterator
@@ -15,25 +18,27 @@ from chunkwell_encoders.codecs.base import MODE_AXES
 from chunkwell_encoders.codecs.cropping import contiguous
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 
-# Only formats whose depth we can tell, and whose decoders start no other program.
+# Only formats whose bit depth we can tell, and whose decoders start no other program.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
 JPEG_START, _JPEG_END, _JPEG_SCAN = b"\xff\xd8\xff", b"\xff\xd9", b"\xff\xda"
 _ORIENTATION, _BITS_PER_SAMPLE, _COLOURS, _PLANAR = 274, 258, 262, 284
 _BANDS, _EXTRA_BANDS, _NUMBER_FORMAT, _DEPTH, _PREMULTIPLIED = 277, 338, 339, 32997, 1
-# Each is a format (1 unsigned, 2 signed, 3 float) and a number of bits.
+# The (sample format, bits) that Pillow reads exactly. Format 1 is unsigned, 2 signed and 3 float.
 _EXACT_TIFF_NUMBERS = {(1, 1), (1, 2), (1, 4), (1, 8), (1, 12), (1, 16), (2, 16), (2, 32), (3, 32)}
+# Pillow modes that are returned unconverted, and those of them with at most 8 bits a channel.
 _OWN_MODES = {"1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
 _SHALLOW_MODES = {"1", "L", "LA", "RGB", "RGBA"}
+# Pillow's big-endian raw modes, and their equivalents in native byte order.
 _NATIVE = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 UINT8 = np.dtype(np.uint8)
 
-Image.init()  # Loads the plug-ins now: a fork during another thread's import can hang.
+Image.init()  # Loads the plug-ins up front: a fork during another thread's import can hang.
 
 
 class FileInfo(NamedTuple):
     shape: Shape
-    """Of `read(data, None)`."""
+    """The shape that `read(data, None)` returns."""
     dtype: np.dtype[Any]
     turn: int
     """The EXIF orientation to apply to `read`'s pixels."""
@@ -45,7 +50,7 @@ class Upright(bytes):
 
 @contextmanager
 def opened(data: Buffer) -> Iterator[ImageFile]:
-    """Pillow's view of a file. Whatever goes wrong inside the block becomes `Refused`."""
+    """Opens a file with Pillow. Any error in the block, except `MemoryError`, becomes `Refused`."""
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             _check_pixels(image.width * image.height)
@@ -62,7 +67,7 @@ def opened(data: Buffer) -> Iterator[ImageFile]:
 
 
 def _mend_byte_order(image: Image.Image) -> None:
-    """libtiff gives numbers in this machine's order, which Pillow would take for the file's."""
+    """Tells Pillow that libtiff returns numbers in native byte order, not in the file's order."""
     file: Any = image
     tiles = getattr(file, "tile", None)
     if tiles and tiles[0][0] == "libtiff" and (native := _NATIVE.get(_raw_mode(tiles[0]))):
@@ -81,19 +86,19 @@ def inspect(data: bytes, upright: bool) -> FileInfo:
     with opened(data) as image:
         turn = turn_of(image, data)
         if image.format == "TIFF":
-            # Pillow turns a TIFF itself, so here it is keeping the stored order that takes a turn.
+            # Pillow applies a TIFF's orientation itself. Its inverse restores the stored order.
             turn = 1 if upright else {6: 8, 8: 6}.get(turn, turn)
         elif not upright:
             turn = 1
         if image.format in ("JPEG", "MPO") and data.rfind(_JPEG_END) > data.rfind(_JPEG_SCAN):
-            # A whole JPEG is not decoded here: that would cost several times the rest of ingest.
+            # Skip decoding a complete JPEG, which would cost several times the rest of an import.
             return FileInfo((image.height, image.width, *MODE_AXES[_own_mode(image)]), UINT8, turn)
     pixels = read(data, None)
     return FileInfo(pixels.shape, pixels.dtype, turn)
 
 
 def _plain_jpeg_shape(data: bytes) -> Shape | None:
-    """For a whole JPEG with no EXIF segment, in a tenth of the time that Pillow takes."""
+    """Returns the shape of a complete JPEG with no EXIF, or else None. Pillow takes 10x as long."""
     if not (data.startswith(JPEG_START) and data.endswith(_JPEG_END)):
         return None
     position = 2
@@ -110,7 +115,7 @@ def _plain_jpeg_shape(data: bytes) -> Shape | None:
 
 
 def turn_of(image: Image.Image, data: bytes) -> int:
-    """A file's EXIF orientation. Pillow would decode a whole PNG to find that it has none."""
+    """Returns a file's EXIF orientation, without letting Pillow decode a PNG that has no EXIF."""
     return _orientation(image) if image.format != "PNG" or b"eXIf" in data else 1
 
 
@@ -123,7 +128,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 def read(data: Buffer, mode: str | None) -> Array:
-    """A file's first frame, in `mode` or else its own channels and depth."""
+    """Decodes a file's first frame to `mode`, or to its own channels and depth if that is None."""
     if data[:3] == JPEG_START:
         try:
             height, width, space, _ = simplejpeg.decode_jpeg_header(data)
@@ -143,14 +148,14 @@ def read(data: Buffer, mode: str | None) -> Array:
 
 
 def read_ids(data: Buffer) -> Array:
-    """A class map: the stored numbers, with no palette, scaling or rotation applied."""
+    """Decodes a class map: the stored numbers, with no palette, scaling or rotation applied."""
     with opened(data) as image:
         check_tiff(image, None)
         return ids_from_pil(image)
 
 
 def check_tiff(image: Image.Image, mode: str | None) -> None:
-    """Refuses a TIFF whose first page Pillow would give with other numbers or fewer bands."""
+    """Refuses a TIFF whose first page Pillow would read with changed values or missing bands."""
     if image.format != "TIFF":
         return
     tags: Any = getattr(image, "tag_v2", {})
@@ -208,6 +213,7 @@ def too_deep(mode: str) -> Refused:
 
 
 def _own_mode(image: Image.Image) -> str:
+    """Returns the mode that an image is read in when the column declares none."""
     if image.mode in _OWN_MODES:
         return image.mode
     has_alpha = image.mode in ("PA", "RGBa", "La") or "transparency" in image.info
@@ -223,12 +229,13 @@ def _array(image: Image.Image) -> Array:
 
 
 def _raw_mode(tile: Any) -> str:
+    """Returns Pillow's name for the stored layout of a tile's pixels, such as "RGB;16B"."""
     arguments = tile[3]
     return str(arguments[0] if isinstance(arguments, tuple) else arguments)
 
 
 def _is_deep_colour(image: ImageFile) -> bool:
-    """Whether Pillow would drop the low byte of each channel."""
+    """Whether an image is 16-bit colour, of which Pillow would drop each channel's low byte."""
     if image.mode not in ("RGB", "RGBA", "CMYK"):
         return False
     if image.format == "TIFF":
@@ -245,7 +252,7 @@ def _is_deep_colour(image: ImageFile) -> bool:
 
 
 def _read_deep_colour(data: Buffer) -> Array:
-    """Decodes twice, the second time claiming the other byte order, so as to get the low bytes."""
+    """Decodes 16-bit colour. A second pass in the opposite byte order yields the low bytes."""
     with opened(data) as image:
         raw_mode = _raw_mode(image.tile[0])
     if raw_mode == "LA;16B":
@@ -269,7 +276,7 @@ def _read_as(data: Buffer, raw_mode: str) -> Array:
 
 
 def reversed_axes(turn: int) -> tuple[bool, bool]:
-    """Whether an EXIF orientation reverses the rows, and the columns, once it has swapped them."""
+    """Whether an EXIF orientation reverses the rows, and the columns, after any swap of axes."""
     return turn in (3, 4, 7, 8), turn in (2, 3, 6, 7)
 
 

@@ -11,6 +11,7 @@ from chunkwell_encoders.codecs.casting import as_array, cast
 from chunkwell_encoders.format.parts import Part, TimeRange
 
 _STRETCH_BYTES = 16 << 10
+"""The approximate distance between cuts."""
 
 
 class RecordsCodec(Codec):
@@ -27,7 +28,7 @@ class RecordsCodec(Codec):
             value = self._assembled(self._fields_of(value))
         check_size(value.nbytes)
         if self.time is not None and self.dtype[self.time] == np.uint64:
-            _field(self.time, value[self.time], np.dtype(np.int64))
+            _field(self.time, value[self.time], np.dtype(np.int64))  # Refuses times beyond int64.
         return value.tobytes(), value.shape
 
     def _fields_of(self, value: Any) -> Mapping[str, Any]:
@@ -113,7 +114,7 @@ def _field(name: str, values: Any, dtype: np.dtype[Any]) -> Array:
 
 
 def _text(values: Any, dtype: np.dtype[Any]) -> Array:
-    """NumPy would cut text that is too long, and drop NUL characters at its end."""
+    """Converts to a text dtype. Refuses text that NumPy would truncate, or that ends in NUL."""
     given, wanted = np.array(values, object), str if dtype.kind == "U" else bytes
     for item in given.flat:
         if not isinstance(item, wanted):

@@ -1,4 +1,4 @@
-"""Resizes pixels bilinearly and with antialiasing, as Pillow does, on cykooz.resizer."""
+"""Resizes pixels bilinearly and with antialiasing, as Pillow does, using cykooz.resizer."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _MOST_CHANNELS = 4
 
 
 class Span(NamedTuple):
-    """A stretch of an axis, in pixels. It may reach past either end."""
+    """An interval of an axis, in pixels. It may extend past either end of the axis."""
 
     start: float
     length: float
@@ -30,12 +30,12 @@ def _library() -> Any:
 
 
 def resized(pixels: Array, spans: Sequence[Span], size: Shape, fill: Any, has_alpha: bool) -> Array:
-    """What lies under `spans` on the first two axes, at `size`. Beyond the pixels lies `fill`."""
+    """Resizes the box that `spans` give on the first two axes to `size`, padding it with `fill`."""
     flat = pixels.reshape(*pixels.shape[:2], math.prod(pixels.shape[2:]))
     sides = flat.shape[:2]
     if all(0 <= start <= side - length for (start, length), side in zip(spans, sides, strict=True)):
         return _resized_inside(flat, spans, size, has_alpha).reshape(*size, *pixels.shape[2:])
-    # Only a rim of `fill` is resized: a thin picture's whole canvas could be of any size.
+    # Pad with only a narrow border of `fill`. For a thin picture, the whole box could be huge.
     outputs, rims, inner = zip(*map(_near_pixels, spans, size, sides), strict=True)
     canvas = np.full(
         (*(side + sum(rim) for side, rim in zip(sides, rims, strict=True)), flat.shape[2]),
@@ -49,7 +49,11 @@ def resized(pixels: Array, spans: Sequence[Span], size: Shape, fill: Any, has_al
 
 
 def _near_pixels(span: Span, size: int, side: int) -> tuple[slice, tuple[int, int], Span]:
-    """The outputs that an axis's pixels reach, the rims that those need, and their span there."""
+    """Works out the padding for one axis, of `side` pixels, whose `span` is resized to `size`.
+
+    Returns the outputs that real pixels affect, the padding that they need before and after the
+    pixels, and the span of those outputs on the padded axis.
+    """
     step = span.length / size
     reach = max(step, 1)
     first = max(math.floor((-reach - span.start) / step), 0)
@@ -60,6 +64,7 @@ def _near_pixels(span: Span, size: int, side: int) -> tuple[slice, tuple[int, in
 
 
 def _resized_inside(pixels: Array, spans: Sequence[Span], size: Shape, has_alpha: bool) -> Array:
+    """Resizes a box that lies wholly inside an (H, W, C) array."""
     height, width, channels = pixels.shape
     if pixels.dtype.char not in _PIXEL_TYPES:
         floats = _resized_inside(pixels.astype(np.float32), spans, size, has_alpha)
@@ -77,7 +82,7 @@ def _resized_inside(pixels: Array, spans: Sequence[Span], size: Shape, has_alpha
     options = library.ResizeOptions(library.ResizeAlg.convolution(library.FilterType.bilinear))
     options.use_alpha = has_alpha
     if (rows, columns) != ((0, height), (0, width)):
-        # The library refuses a box that rounding has left a hair too long.
+        # The library refuses a box that rounding has made slightly too long.
         lengths = min(columns.length, width - columns.start), min(rows.length, height - rows.start)
         options.crop_box = library.CropBox(columns.start, rows.start, *(n - 1e-9 for n in lengths))
     target = library.ImageData(size[1], size[0], pixel_type)

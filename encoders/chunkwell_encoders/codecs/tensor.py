@@ -17,6 +17,7 @@ from chunkwell_encoders.codecs.casting import (
 from chunkwell_encoders.recycling import recycled_array
 
 _PIECE_BYTES = 64 << 10
+"""The approximate distance between cuts."""
 
 
 class TensorCodec(Codec):
@@ -25,7 +26,7 @@ class TensorCodec(Codec):
 
     def __init__(self, dtype: str, pattern: ShapePattern) -> None:
         self.dtype, self._pattern = dtype_named(dtype), pattern
-        # bfloat16 arrays give no buffer to be filled.
+        # bfloat16 arrays do not support the buffer protocol, so batches are filled as uint16.
         self._batch_dtype = np.dtype(np.uint16) if is_bfloat16(self.dtype) else self.dtype
         self.item_size = self.dtype.itemsize
         self.fixed_shape = fixed(pattern)
@@ -54,7 +55,7 @@ class TensorCodec(Codec):
             array = as_array(values)
             return cast(array, self.dtype) if array.shape[1:] == self.fixed_shape else None
         except Refused:
-            return None  # One by one, the error names its row.
+            return None  # Encoding one by one raises an error that names the row.
 
     def decode(self, data: Buffer, shape: Shape) -> Array:
         owned = data if type(data) is bytearray else bytearray(data)
@@ -85,11 +86,11 @@ class TensorCodec(Codec):
 
 
 class TileCodec(TensorCodec):
-    """For writing tiles. A patch needs most of those under it only in part, so blocks are small."""
+    """Writes tiles. Blocks are small, because a patch usually needs only part of each tile."""
 
     def __init__(self, dtype: str, compression: str | None) -> None:
         super().__init__(dtype, None)
-        # Each is the size at which patches read fastest. Blosc's cost for a block is high.
+        # The block sizes, in KiB, at which patches read fastest. Blosc has a high cost per block.
         size = 64 if str(compression).lower().startswith("blosc") else 16 if compression else 4
         self.divide_above = self.block_bytes = size << 10
 
@@ -98,14 +99,17 @@ class TileCodec(TensorCodec):
 
 
 def as_no_objects(value: Any, pattern: ShapePattern) -> Array | None:
-    """`[]` stands for "no boxes", whatever the column's other axes. None for any other value."""
+    """Converts `[]` to an empty array with the column's other axes, such as (0, 4) for no boxes.
+
+    Returns None for any other value, or if the column's first axis cannot be empty.
+    """
     if isinstance(value, list | tuple) and not value and pattern and pattern[0] in (None, 0):
         return np.empty([size or 0 for size in pattern])
     return None
 
 
 def conform(value: Any, dtype: np.dtype[Any], pattern: ShapePattern) -> Array:
-    """The value as an array of a column's dtype and shape."""
+    """Converts a value to an array of a column's dtype, and checks its shape."""
     array = value if type(value) is np.ndarray and value.dtype == dtype else as_array(value)
     array = array if (empty := as_no_objects(value, pattern)) is None else empty
     check_shape(array.shape, pattern, dtype.itemsize)

@@ -21,19 +21,22 @@ from chunkwell_encoders.limits import MAX_TILES
 
 _SLAB_BYTES = 32 << 20
 _FEW_TILES = 512
+"""For a part that touches at most this many tiles, the result of `_combinations` is cached."""
 
 
 class Pieces(NamedTuple):
-    """What a region takes from each of some tiles."""
+    """A batch of tiles, and the box that a region takes from each."""
 
     numbers: Array
+    """Each tile's row in the sample's table of tiles."""
     boxes: Array
     """int64 of shape (tiles, axes, 5). On each axis: the tile's size; the start, step and count of
     what is taken; and where that starts in the region."""
     are_last: bool
+    """Whether this batch completes the region."""
 
     def spans(self, item_size: int) -> Array:
-        """For tiles in C order: the bytes from the first element that is taken to the last."""
+        """Returns each tile's byte range from the first element taken to the last, in C order."""
         sizes, starts, steps, counts, _ = self.boxes.T
         spans = np.zeros((2, len(self.numbers)), np.int64)
         for size, ends in zip(
@@ -45,17 +48,19 @@ class Pieces(NamedTuple):
 
 
 class Cover(NamedTuple):
-    """The tiles under some picks."""
+    """The tiles that a part of a sample touches, and the region that is assembled from them."""
 
     segments: list[list[tuple[int, ...]]]
-    """For each axis and each tile along it: its share of a tile's number, then its box there."""
+    """For each axis, one segment for each tile that is touched along it: what this position adds to
+    a tile's number, then the five numbers of `Pieces.boxes` for this axis."""
     shape: Shape
-    """Of the region that they fill. For a list of picks, that spans each tile's first to last."""
+    """The region's shape. Where an axis has an array of picks, the region includes every index from
+    the first pick to the last within each tile."""
     places: dict[int, Array]
-    """For each axis with such a list: where the picks are in the region."""
+    """For each axis on which the region has unwanted indices, the positions of the picks in it."""
 
     def pieces(self, most: int) -> Iterator[Pieces]:
-        """Up to `most` tiles at a time, in order."""
+        """Yields the tiles in order, up to `most` at a time."""
         counts = tuple(map(len, self.segments))
         table = np.array([segment for axis in self.segments for segment in axis], np.int64)
         total = math.prod(counts)
@@ -68,7 +73,10 @@ class Cover(NamedTuple):
 
 
 def _combinations(counts: Shape, start: int, stop: int) -> Array:
-    """Some of the ways to take one segment of each axis, as places in a list of them all."""
+    """Returns items `start` to `stop` of the Cartesian product of the axes' segments.
+
+    Each row has one segment for each axis, as an index into all the axes' segments concatenated.
+    """
     along = np.unravel_index(np.arange(start, stop), counts)
     return np.stack(along, 1) + list(accumulate(counts[:-1], initial=0))
 
@@ -77,13 +85,13 @@ _kept_combinations = lru_cache(64)(_combinations)
 
 
 class TiledCodec(Codec):
-    """Decodes a sample to the table of its tiles, and knows which tile holds what.
+    """Decodes a sample to the table of its tiles, and maps parts of the sample to tiles.
 
     Args:
         tiles: the codec of a tile.
         tile: a tile's sizes.
-        spare_axis: where a sample may have one more axis than `tile`: "channels" are last and stay
-            whole, and "instances" are first and each have their own tiles.
+        spare_axis: lets a sample have one more axis than `tile`. A "channels" axis is last and is
+            not divided. An "instances" axis is first, and each index on it has its own tiles.
         pattern: the shape that the column declares.
     """
 
@@ -99,7 +107,7 @@ class TiledCodec(Codec):
         self.bytes_per_element = tiles.bytes_per_element or tiles.item_size
 
     def check_rank(self, rank: int | None) -> None:
-        """Raises `Refused` unless the tile suits samples of this rank. None is the declared one."""
+        """Raises `Refused` unless the tile suits samples of this rank (None: the declared rank)."""
         rank = len(self._pattern) if rank is None and self._pattern is not None else rank
         if self._spare_axis == "channels" and len(self._tile) != 2:
             raise Refused(f"an image's tile is (height, width), found {self._tile}")
@@ -107,9 +115,9 @@ class TiledCodec(Codec):
             raise Refused(f"tile {self._tile} has {len(self._tile)} axes, but the shape has {rank}")
 
     def _layout(self, shape: Shape) -> tuple[Shape, Shape]:
-        """A tile's size and the number of tiles, on every axis of a sample.
+        """Returns a tile's size and the number of tiles, on every axis of a sample.
 
-        An empty sample has one tile, which holds its dtype.
+        An empty sample has one tile, which records its dtype.
         """
         self.check_rank(len(shape))
         tile = self._tile
@@ -136,14 +144,14 @@ class TiledCodec(Codec):
         return table
 
     def split(self, value: Any) -> tuple[Shape, Iterator[tuple[Buffer, Shape]]]:
-        """A value's shape, and its tiles as samples. An array-like is read a slab at a time."""
+        """Returns a value's shape, and its tiles as samples. An array-like is read in slabs."""
         is_sliceable = all(hasattr(value, name) for name in ("shape", "dtype", "__getitem__"))
         if (source := as_no_objects(value, self._pattern)) is None:
             is_sliceable = is_sliceable and value.shape and not is_torch_tensor(value)
             source = value if is_sliceable else self.tiles.whole_array(value)
         shape = given = tuple(map(int, source.shape))
         tile, _ = self._layout(given)
-        if self._spare_axis == "channels":  # The column's mode decides those.
+        if self._spare_axis == "channels":  # The column's mode may change the number of channels.
             shape = (*shape[:2], *self.tiles.encode(source[:1, :1])[1][2:])
         check_shape(shape, self._pattern, 0)
         if 0 in given:
@@ -151,7 +159,10 @@ class TiledCodec(Codec):
         return shape, map(self.tiles.encode, _tiles_of(source, given, tile))
 
     def cover(self, shape: Shape, part: Part | None) -> Cover:
-        """An empty part takes nothing from the first tile. Raises `Damaged` as `decode` does."""
+        """Finds the tiles that a part touches. Raises `Damaged` if `shape` does not suit the tile.
+
+        An empty part gets an empty box of the first tile.
+        """
         (tile, grid), picks = self._stored_layout(shape), _picks_for(shape, part)
         if not all(map(len, picks)):
             first = shape if 0 in shape else map(min, shape, tile)
@@ -171,7 +182,7 @@ class TiledCodec(Codec):
         return Cover(segments, tuple(sizes), places)
 
     def finish(self, region: Array, cover: Cover, part: Part | None, form: Form) -> Any:
-        """What was asked for, from the region that was read for it."""
+        """Turns the region that was read for `cover` into the requested part and form."""
         for axis, places in cover.places.items():
             region = region.take(places, axis)
         if isinstance(part, Cropped):
@@ -192,6 +203,7 @@ class TiledCodec(Codec):
 
 
 def _picks_for(shape: Shape, part: Part | None) -> list[Picks]:
+    """Returns the indices that a part needs on every axis of a sample."""
     picks: list[Picks] = list(map(range, shape))
     if isinstance(part, Region):
         picks[: len(part.picks)] = part.picks
@@ -203,7 +215,7 @@ def _picks_for(shape: Shape, part: Part | None) -> list[Picks]:
 
 
 def _by_tile(picks: Picks, side: int) -> list[range]:
-    """A range that holds the picks in each tile that has any."""
+    """For each tile that has any of the picks, returns a range that includes those picks."""
     runs, done = [], 0
     while done < len(picks):
         first = int(picks[done])
@@ -218,7 +230,11 @@ def _by_tile(picks: Picks, side: int) -> list[range]:
 
 
 def _tiles_of(source: Any, shape: Shape, tile: Shape) -> Iterator[Any]:
-    """A file's own chunks seldom match ours, so a read for each tile would decode them often."""
+    """Yields an array-like's tiles in C order, reading about `_SLAB_BYTES` of it at a time.
+
+    A source file's own chunks seldom match our tiles, so reading tile by tile would decode each
+    chunk many times.
+    """
     slab, room = list(map(min, tile, shape)), _SLAB_BYTES // getattr(source.dtype, "itemsize", 8)
     for axis in reversed(range(len(shape))):
         slab[axis] = min(slab[axis] * max(room // math.prod(slab), 1), shape[axis])
@@ -235,6 +251,7 @@ def _tiles_of(source: Any, shape: Shape, tile: Shape) -> Iterator[Any]:
 
 
 def _boxes(shape: Shape, box: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """Yields the slices that divide `shape` into boxes of size `box`, in C order."""
     return product(
         *(
             [slice(start, min(start + side, size)) for start in range(0, size, side)]

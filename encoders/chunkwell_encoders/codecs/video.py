@@ -1,4 +1,4 @@
-"""Videos: image samples one after another, each behind its length."""
+"""Videos, stored as one image sample for each frame, each after its length."""
 
 import os
 import struct
@@ -45,7 +45,7 @@ class VideoCodec(Codec):
     def _join(
         self, frames: Iterable[Any], encode: Callable[[Any], Typed], shape: Shape
     ) -> tuple[bytes, Shape]:
-        """`shape` is the video's as far as it is known. It counts only where there is no frame."""
+        """Encodes frames as one sample. The video's `shape` is used only if it has no frames."""
         parts: list[bytes] = []
         shapes: list[Shape] = []
         size, dtypes = 0, set()
@@ -101,7 +101,7 @@ class VideoCodec(Codec):
             return super().decode_part(data, shape, part)
         frames = self._split(data, shape)
         wanted = frames if part.indices is None else [frames[number] for number in part.indices]
-        # Where none is wanted, one is decoded for its dtype.
+        # If no frames are wanted, decode one anyway to learn the dtype.
         return self._decode_frames(wanted or frames[:1], shape[1:], decode)[: len(wanted)]
 
     def _decode_frames(

@@ -20,8 +20,10 @@ from chunkwell_encoders.kernels import checksum_blocks
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES
 
 TINY_BYTES = 128
-"""Where samples are smaller than this on average, they share blocks."""
+"""If a chunk's samples are smaller than this on average, they share blocks."""
 _SHARED_BYTES, _SHARED_COMPRESSED_BYTES = 4096, 8192
+"""The size at which a shared block is closed, without and with compression."""
+# A probe is a sample that is compressed as a trial, to decide whether to compress the chunk.
 _PROBES, _PACKED_PROBES, _PACKED_PROBE_BYTES = 32, 4, 32 << 10
 
 
@@ -38,7 +40,10 @@ def build_chunk(
     compressor: Compressor | None,
     sizes: Array | None = None,
 ) -> BuiltChunk:
-    """A None sample has shape None and no bytes. Given their `sizes`, samples may come joined."""
+    """Builds a chunk from samples. A None sample has shape None and no bytes.
+
+    If `sizes` gives the size of each sample, one buffer of `samples` may hold several of them.
+    """
     data, sizes = _joined(samples), _sizes(samples) if sizes is None else sizes
     if compressor and codec.is_packed:
         probes = _split(data, sizes, step=max(len(sizes) // _PACKED_PROBES, 1))
@@ -52,13 +57,17 @@ def build_chunk(
 
 
 def builds_evenly(codec: Codec) -> bool:
+    """Whether `build_even_chunk` suits a codec: its samples have one size and are never divided."""
     return 0 < (codec.plain_size or 0) <= min(codec.divide_above, MAX_BLOCK_BYTES)
 
 
 def build_even_chunk(
     data: Buffer, count: int, shape: Shape, compressor: Compressor | None
 ) -> BuiltChunk:
-    """What `build_chunk` makes of `count` equal samples, given joined. It may keep `data`."""
+    """A faster `build_chunk` for `count` samples of one size and shape, concatenated in `data`.
+
+    The result may refer to `data` instead of copying it.
+    """
     size = len(data) // count
     tiny, shared_size = _sharing(size, compressor)
     step = size if size >= tiny else -(-shared_size // size) * size
@@ -72,6 +81,7 @@ def _joined(buffers: Sequence[Buffer]) -> Buffer:
 
 
 def _split(data: Buffer, sizes: Array, step: int = 1) -> list[Buffer]:
+    """Returns a view of every `step`-th item of `data`, given the sizes of all the items."""
     view, ends = memoryview(data), sizes.cumsum()
     bounds = zip((ends - sizes)[::step].tolist(), ends[::step].tolist(), strict=True)
     return [view[start:end] for start, end in bounds]
@@ -82,7 +92,10 @@ def _sizes(buffers: Sequence[Buffer]) -> Array:
 
 
 def _sharing(mean_size: float, compressor: Compressor | None) -> tuple[int, int]:
-    """A sample under the first size shares a block, which is closed at the second."""
+    """Returns the size below which samples share a block, and the size that closes such a block.
+
+    Both are 0 if the samples are too large on average to share blocks.
+    """
     tiny = max(compressor.context_bytes if compressor else 0, TINY_BYTES)
     if mean_size >= tiny:
         return 0, 0
@@ -90,10 +103,14 @@ def _sharing(mean_size: float, compressor: Compressor | None) -> tuple[int, int]
 
 
 def _pays(compressor: Compressor, data: Buffer, sizes: Array) -> bool:
-    """Many small samples read twice as fast from a direct chunk, so ask for a quarter saved."""
+    """Whether to compress a chunk in which each sample is its own block.
+
+    Many small samples read twice as fast from a direct (uncompressed) chunk. So with 1,024 samples
+    or more, compression must save a quarter.
+    """
     if len(sizes) < 32 * _PROBES:
         return True
-    # A few probes can be lucky, and a wrong yes costs far more than a second look.
+    # A few probes can mislead, and compressing in vain costs far more than a second, larger trial.
     steps = len(sizes) // _PROBES, len(sizes) // (8 * _PROBES)
     return all(_saves_a_quarter(compressor, _split(data, sizes, step)) for step in steps)
 
@@ -110,7 +127,10 @@ def _assemble(
     cuts: list[Cut],
     compressor: Compressor | None,
 ) -> BuiltChunk:
-    """`data` is the samples end to end, which is also the blocks before compression."""
+    """Compresses and checksums the blocks, and adds the footer.
+
+    `data` is the concatenated samples, which `block_sizes` divides into blocks.
+    """
     body, stored_sizes = data, block_sizes
     codecs, are_samples = np.zeros(len(block_sizes), np.int64), np.array_equal(block_sizes, sizes)
     if compressor and (not are_samples or _pays(compressor, data, sizes)):
@@ -144,7 +164,7 @@ def _cut_into_blocks(
     codec: Codec,
     sharing: tuple[int, int],
 ) -> tuple[Array, list[Cut]]:
-    """The blocks' sizes, and the cuts of the samples that are divided."""
+    """Returns the size of each block, and the cuts of the samples that are divided."""
     tiny, shared_size = sharing
     whole, most = min(codec.divide_above, MAX_BLOCK_BYTES), codec.block_bytes
     blocks: list[int] = []
@@ -172,6 +192,7 @@ def _cut_into_blocks(
 
 
 def _divide(size: int, starts: list[int], most: int) -> list[int]:
+    """Returns a sample's block sizes. Each of `starts` begins a block, and none exceeds `most`."""
     return [
         min(most, end - offset)
         for start, end in zip(starts, [*starts[1:], size], strict=True)

@@ -1,4 +1,4 @@
-"""The chunk-index encoder: one node of the tree that maps a column's rows to its chunks."""
+"""One node of a chunk table, the tree that maps a column's rows to its chunks."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,7 @@ class Entry(NamedTuple):
     footer: int
     """Where a chunk's footer starts. 0 for a page."""
     checksum: str
-    """Of the chunk's footer or the whole page, so that another valid file cannot pass for it."""
+    """The checksum of the chunk's footer or of the whole page. It detects a swapped file."""
     tile_bytes: int = 0
     """For a chunk of a tiled column: the bytes of the chunks that hold its samples' tiles."""
 
@@ -36,6 +36,7 @@ class Entry(NamedTuple):
 
 _HEIGHT, _ROWS, _CHUNKS, _SIZE = map(itemgetter, range(1, 5))
 _PLAIN_FIELDS = 7
+"""The number of fields before `tile_bytes`, which is stored only when it is not 0."""
 
 
 def _as_entry(item: Sequence[Any]) -> Entry:
@@ -48,7 +49,7 @@ class ChunkIndex:
     __slots__ = ("_entries", "_items", "rows", "starts")
 
     def __init__(self, entries: Iterable[Sequence[Any]] = ()) -> None:
-        """Takes entries, or lists of their fields. Reading one row needs only one as an `Entry`."""
+        """Takes entries, or lists of their fields, which become `Entry` objects on demand."""
         self._items: Sequence[Sequence[Any]] = list(entries)
         self._entries: tuple[Entry, ...] | None = None
         self.starts = [0, *accumulate(map(_ROWS, self._items))]
@@ -62,7 +63,7 @@ class ChunkIndex:
 
     @property
     def size(self) -> int:
-        """With any tiles."""
+        """The bytes of all the chunks under this node, including chunks of tiles."""
         tiles = [item[_PLAIN_FIELDS] for item in self._items if len(item) > _PLAIN_FIELDS]
         return sum(map(_SIZE, self._items), sum(tiles))
 
@@ -75,7 +76,7 @@ class ChunkIndex:
         return set(map(_HEIGHT, self._items))
 
     def find(self, row: int) -> tuple[int, Entry]:
-        """The entry that holds a row, and that entry's first row."""
+        """Returns the first row of the entry that holds `row`, and that entry."""
         place = bisect_right(self.starts, row) - 1
         return self.starts[place], _as_entry(self._items[place])
 

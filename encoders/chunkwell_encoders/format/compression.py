@@ -18,7 +18,9 @@ class _Codec(NamedTuple):
     levels: range
     default_level: int
     compress: Callable[[Any, Buffer, int, int], bytes]
+    """Takes the imported module, the data, the level and the item size."""
     decompress: Callable[[Any, Buffer, int], bytes]
+    """Takes the imported module, the data and the decoded size."""
 
 
 def _lz4(lz4: Any, data: Buffer, level: int, _: int) -> Any:
@@ -27,7 +29,8 @@ def _lz4(lz4: Any, data: Buffer, level: int, _: int) -> Any:
 
 
 def _unzstd(zstd: Any, data: Buffer, size: int) -> Any:
-    # numcodecs allocates what the frame claims, and accepts output shorter than its buffer.
+    # numcodecs allocates the size that the frame's header claims, and accepts output shorter than
+    # its buffer. So parse the header's content size and check it first.
     flags = data[4]
     single_segment = flags >> 5 & 1
     width = (single_segment, 2, 4, 8)[flags >> 6]
@@ -88,7 +91,7 @@ def _module(name: str) -> Any:
 
 
 class Compressor:
-    """Compresses blocks as a spec such as "lz4" or "zstd:9" asks."""
+    """Compresses blocks with the codec and level of a spec such as "lz4" or "zstd:9"."""
 
     def __init__(self, spec: str, item_size: int = 1) -> None:
         name, _, level = spec.lower().partition(":") if isinstance(spec, str) else ("", "", "")
@@ -105,10 +108,10 @@ class Compressor:
         self._level = int(level) if level else self._codec.default_level
         self._item_size = item_size
         self.context_bytes = 0 if name == "lz4" else 1024
-        """Smaller samples are compressed together. Not so by lz4, which is picked for speed."""
+        """Samples below this size are compressed together. 0 for lz4, which is chosen for speed."""
 
     def compress(self, data: Buffer) -> tuple[int, Buffer]:
-        """The codec number and stored bytes: 0 and `data` where under a tenth would be saved."""
+        """Returns the codec number and bytes to store, or `(0, data)` if under 10% is saved."""
         if not data:
             return 0, data
         packed = self._codec.compress(
@@ -118,7 +121,7 @@ class Compressor:
 
 
 def decompress(number: int, data: Buffer, size: int) -> Buffer:
-    """Exactly `size` bytes. Call it only on bytes that passed their checksum."""
+    """Decompresses a block to exactly `size` bytes. Its checksum must have been verified first."""
     codec = _CODECS.get(number)
     if codec is None:
         raise Damaged(f"a block names codec {number}, which does not exist")

@@ -1,4 +1,4 @@
-"""The deletion map: which stored rows are gone, and so which stored row each row number means."""
+"""The deletion map: which stored rows are deleted, and so how row numbers map to stored rows."""
 
 from bisect import bisect_right
 
@@ -10,7 +10,7 @@ from chunkwell_encoders.limits import MAX_ROWS
 
 
 class Deletions:
-    """Runs of deleted stored rows, sorted and apart."""
+    """Sorted runs of deleted stored rows. Runs do not overlap or touch. `ends` are exclusive."""
 
     def __init__(self, starts: Array, ends: Array) -> None:
         self.starts, self.ends = starts, ends
@@ -33,25 +33,28 @@ class Deletions:
         return cls(starts[np.append(edge, apart)], ends[np.append(apart, edge)])
 
     def stored(self, rows: Array) -> Array:
+        """Converts row numbers to stored rows."""
         found: Array = rows + self._gone_before[self._live_before.searchsorted(rows, "right")]
         return found
 
     def stored_one(self, row: int) -> int:
+        """A faster `stored` for a single row."""
         live_before, gone_before = self._scalar_tables
         return row + gone_before[bisect_right(live_before, row)]
 
     def row_number(self, stored: int) -> int:
-        """The live rows before a stored one, which for a live row is its number."""
+        """Counts the live rows before a stored row. For a live row, that is its row number."""
         run = int(self.ends.searchsorted(stored, "right"))
         inside = max(stored - int(self.starts[run]), 0) if run < len(self.starts) else 0
         return stored - int(self._gone_before[run]) - inside
 
     def row_numbers(self, live: Array) -> Array:
-        """The numbers of stored rows that are not deleted."""
+        """Converts stored rows, which must not be deleted, to row numbers."""
         numbers: Array = live - self._gone_before[self.ends.searchsorted(live, "right")]
         return numbers
 
     def holds(self, stored: Array) -> Array:
+        """Returns whether each stored row is deleted."""
         gone: Array = self.starts.searchsorted(stored, "right") > self.ends.searchsorted(
             stored, "right"
         )

@@ -10,13 +10,14 @@ from chunkwell_encoders.base import FORMAT_VERSION, Array, Cut, Shape, checksum
 from chunkwell_encoders.format.integers import pack, runs
 
 SPAN_BLOCKS = 32
-"""Blocks under one span checksum, which a reader may check in place of theirs."""
+"""The number of blocks that one span checksum covers. It can stand in for their own checksums."""
 MAGIC = b"CWCH"
 TRAILER = struct.Struct("<QQ4sI")
+"""The footer's offset, the size of its tables, `MAGIC` and the format version."""
 
 
 def encode_positions(sizes: Array, direct: bool = False) -> bytes:
-    """As runs, or as a list of bounds where runs are short or the chunk is direct."""
+    """Encodes sample sizes as runs, or as bounds if the runs are short or the chunk is direct."""
     counts, run_sizes = runs(sizes)
     if len(counts) > 1 and (direct or 4 * len(counts) > len(sizes)):
         return pack([]) + pack(np.append(0, sizes.cumsum()))
@@ -43,7 +44,7 @@ def encode_cuts(cuts: Sequence[Cut]) -> bytes:
 
 
 def encode_footer(tables: bytes, checksums: bytes, body_size: int) -> tuple[bytes, int]:
-    """The footer and its checksum. `checksums` are those of the blocks, then of any spans."""
+    """Returns the footer and its checksum. `checksums` covers the blocks, then any spans."""
     content = tables + checksums + TRAILER.pack(body_size, len(tables), MAGIC, FORMAT_VERSION)
     digest = checksum(content)
     return content + digest.to_bytes(8, "little"), digest

@@ -29,7 +29,10 @@ class Unpacker:
         self.rest = data
 
     def take_within(self, low: int, high: int, length: int | None = None) -> Array:
-        """The next sequence as int64, copied, so that it stays as it was when it was checked."""
+        """Reads the next sequence as int64, checking its length and the range of its values.
+
+        The result is a copy, so it cannot change after the check even if the file does.
+        """
         if len(self.rest) < _HEADER.size:
             raise Damaged("a table is cut short")
         width, count = _HEADER.unpack_from(self.rest)
@@ -44,7 +47,7 @@ class Unpacker:
 
 
 def runs(*columns: Array) -> tuple[Array, ...]:
-    """Run-length codes equally long columns: the length of each run, then each column's values."""
+    """Run-length encodes equally long columns. Returns run lengths, then each column's values."""
     changes = np.zeros(len(columns[0]), bool)
     changes[:1] = True
     for column in columns:

@@ -1,4 +1,4 @@
-"""Parts of samples, and the bytes that hold them."""
+"""The kinds of part that can be read from a sample, and how to find the bytes that hold one."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -15,7 +15,7 @@ Picks: TypeAlias = range | Array
 
 
 class Elements(NamedTuple):
-    """Picks on a sample's first axis."""
+    """Selected indices on a sample's first axis."""
 
     indices: Array
 
@@ -26,19 +26,20 @@ class TimeRange(NamedTuple):
     low: int
     high: int
     origin: int = 0
-    """What their times are counted from, once they are read."""
+    """The time that is subtracted from their times when they are read."""
 
 
 class Region(NamedTuple):
-    """Picks on each of a tiled sample's first axes."""
+    """Selected indices on each of a tiled sample's first axes."""
 
     picks: tuple[Picks, ...]
 
 
 class Window(NamedTuple):
-    """A box on some axes of a sample, and the size that it is brought to.
+    """A crop box (`origin` and `shape`) on some axes of a sample, and the `size` to resize it to.
 
-    It overlaps the sample, and may reach past it. A flip reverses the last axis of the result.
+    The box overlaps the sample, and may extend past its edges. A flip reverses the last axis of the
+    result.
     """
 
     origin: Shape
@@ -52,32 +53,32 @@ class Window(NamedTuple):
         return self.shape == self.size and not self.flipped
 
     def inside(self, frame: Shape) -> list[range]:
-        """What it covers of axes of these sizes."""
+        """Returns the indices that the box covers on each axis of an array of shape `frame`."""
         return [
             range(max(origin, 0), min(origin + length, side))
             for origin, length, side in zip(self.origin, self.shape, frame, strict=False)
         ]
 
     def from_inside(self) -> "Window":
-        """The same window on an array that holds only what it covers."""
+        """Returns the same window, relative to an array of only the elements that it covers."""
         return self._replace(origin=tuple([min(origin, 0) for origin in self.origin]))
 
     def sources(self, axis: int) -> Array:
-        """The index under the middle of each output, before any flip."""
+        """Returns the input index under the centre of each output element, before any flip."""
         size = self.size[axis]
         return self.origin[axis] + np.arange(1, 2 * size, 2) * self.shape[axis] // (2 * size)
 
 
 class Cropped(NamedTuple):
-    """A window of a sample."""
+    """A crop of a sample."""
 
     window: Window
     axis: int = 0
-    """The sample's axis that is the window's first."""
+    """The axis of the sample that the window's first axis applies to."""
     fill: Any = 0
     """The value beyond the sample's edges."""
     indices: Array | None = None
-    """Picks on the sample's first axis, which are taken before the window."""
+    """Indices on the sample's first axis, which are selected before the window is applied."""
 
     def result_shape(self, shape: Shape) -> Shape:
         shape = shape if self.indices is None else (len(self.indices), *shape[1:])
@@ -92,16 +93,16 @@ class IndexOf(NamedTuple):
 
 
 class FileBytes(NamedTuple):
-    """Some bytes of a video or sound file, as they are."""
+    """A range of bytes of a video or sound file, returned without decoding."""
 
 
 class Playback(NamedTuple):
-    """Some frames or samples of a video or sound file, with its index."""
+    """Selected frames of a video file or samples of a sound file, with the file's index."""
 
     index: Any
     picks: Picks
     origin: int = 0
-    """What their times are counted from."""
+    """The time in the file, in microseconds, that counts as 0."""
     crop: Cropped | None = None
 
 
@@ -109,13 +110,13 @@ Part: TypeAlias = Elements | TimeRange | Region | Cropped | IndexOf | FileBytes 
 
 
 class Excerpt(NamedTuple):
-    """Some of the stretches between a sample's cuts. Joined, they decode as a smaller sample."""
+    """The bytes to read for a part of a sample. Concatenated, they decode as a smaller sample."""
 
     spans: Array
-    """The start and end of each run of those stretches in the sample's bytes."""
+    """The start and end offset of each range of bytes, within the sample."""
     shape: Shape
     part: Part | None
-    """What is wanted of that smaller sample. None is all of it."""
+    """The part to take from that smaller sample, or None for all of it."""
 
     @property
     def size(self) -> int:
@@ -123,7 +124,7 @@ class Excerpt(NamedTuple):
 
     @property
     def elements(self) -> int:
-        """About how many the decoded part has."""
+        """The approximate number of elements in the decoded part."""
         shape = self.shape
         if isinstance(crop := getattr(self.part, "crop", self.part), Cropped):
             shape = crop.result_shape(shape)
@@ -135,11 +136,14 @@ class Excerpt(NamedTuple):
 
 
 Run: TypeAlias = tuple[int, int, int]
-"""Neighbouring stretches: their start and end in the sample's bytes, and their elements."""
+"""Consecutive stretches: their start and end offsets in the sample, and their element count."""
 
 
 class CutTable:
-    """A sample's cuts, as `Footer.cuts` gives them. A stretch runs from one cut to the next."""
+    """Finds the stretches of a sample that hold a part. A stretch runs from one cut to the next.
+
+    `cuts` is as `Footer.cuts` returns it.
+    """
 
     def __init__(self, cuts: bytes, size: int, shape: Shape) -> None:
         offsets, firsts, self._lows, self._highs = np.frombuffer(cuts, np.int64).reshape(4, -1)
@@ -148,21 +152,21 @@ class CutTable:
         is_rising = shape and self._lengths.min() > 0 and np.diff(self._offsets).min() > 0
         if offsets[0] or firsts[0] or not is_rising:
             raise Damaged("the cuts of a sample are out of order")
-        # These two only rise, so they can be bisected even where times are out of order.
+        # These two arrays never decrease, so they can be bisected even if times are out of order.
         latest_so_far = np.maximum.accumulate(self._highs)
         earliest_to_come = np.minimum.accumulate(self._lows[::-1])[::-1].copy()
         self._is_in_order = bool((self._highs[:-1] <= self._lows[1:]).all())
         self._latest_so_far, self._earliest_to_come = latest_so_far.data, earliest_to_come.data
         self.weight = 1024 + 72 * len(offsets)
-        """About the bytes that it holds."""
+        """The approximate bytes of memory that this table takes, for the cache's budget."""
 
     def _around(self, part: TimeRange) -> tuple[int, int]:
-        """The stretches from the first that has any of these times to the last that has."""
+        """Returns the start and stop of the stretches that may hold times in the range."""
         start = bisect_left(self._latest_so_far, part.low)
         return start, bisect_right(self._earliest_to_come, part.high)
 
     def run_of_times(self, part: TimeRange) -> Run | None:
-        """The stretches under some times. None if there are none, or times are out of order."""
+        """Returns the stretches for a time range. None if there are none or times are unsorted."""
         start, stop = self._around(part)
         return self._run(start, stop) if self._is_in_order and start < stop else None
 
@@ -172,10 +176,11 @@ class CutTable:
         start, stop = self._around(part)
         overlap = (self._lows[start:stop] <= part.high) & (self._highs[start:stop] >= part.low)
         chosen = start + np.flatnonzero(overlap)
-        # With nothing to read, the nearest stretch still tells the result's dtype.
+        # If no stretch overlaps the range, read the nearest one to learn the result's dtype.
         return self._chosen(chosen if len(chosen) else np.array([max(stop - 1, 0)]), part)
 
     def of_elements(self, part: Elements | Cropped, indices: Array) -> Excerpt:
+        """Returns the excerpt that holds `indices`, with those indices renumbered within it."""
         owners = self._firsts.searchsorted(indices, "right") - 1
         chosen, places = np.unique(owners, return_inverse=True)
         starts = self._lengths[chosen].cumsum() - self._lengths[chosen]
@@ -183,7 +188,7 @@ class CutTable:
         return self._chosen(chosen if len(chosen) else np.zeros(1, np.int64), part)
 
     def of_everything(self, stretches: int) -> list[Excerpt]:
-        """The whole sample, so many stretches at a time."""
+        """Divides the whole sample into excerpts of up to `stretches` stretches each."""
         count = len(self._lengths)
         return [
             self._excerpt(self._run(at, min(at + stretches, count)), None)
@@ -198,6 +203,7 @@ class CutTable:
         return Excerpt(np.array([run[:2]]), (run[2], *self._inner_shape), part)
 
     def _chosen(self, chosen: Array, part: Part) -> Excerpt:
+        """Returns the excerpt of the stretches numbered `chosen`, merging adjacent ones."""
         apart = chosen[1:] != chosen[:-1] + 1
         edges = chosen[np.append(True, apart)], chosen[np.append(apart, True)] + 1
         shape = int(self._lengths[chosen].sum()), *self._inner_shape
@@ -205,7 +211,10 @@ class CutTable:
 
 
 def excerpt_for(part: Part | None, cuts: CutTable | None, size: int, shape: Shape) -> Excerpt:
-    """For a sample of `size` bytes. It has at least one stretch, even where nothing is wanted."""
+    """Returns the excerpt to read for a part of a sample of `size` bytes.
+
+    Without cuts, that is the whole sample. Even an empty part gets at least one stretch.
+    """
     if cuts and isinstance(part, TimeRange):
         return cuts.of_times(part)
     if cuts and isinstance(part, Cropped) and part.axis == 0:
@@ -218,6 +227,6 @@ def excerpt_for(part: Part | None, cuts: CutTable | None, size: int, shape: Shap
 
 
 def paste_box(tile: Array, box: Sequence[Sequence[int]], out: Array) -> None:
-    """Copies part of a tile into a region. `box` is one of `Pieces.boxes`."""
+    """Copies part of a tile into the region `out`. `box` is one item of `Pieces.boxes`."""
     source = [slice(start, start + count * step, step) for _, start, step, count, _ in box]
     out[tuple(slice(at, at + count) for _, _, _, count, at in box)] = tile[tuple(source)]

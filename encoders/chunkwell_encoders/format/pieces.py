@@ -11,7 +11,9 @@ from chunkwell_encoders.base import Buffer, Damaged
 
 PIECE_EVENTS = 1 << 14
 HEADER = struct.Struct("<Hq5B")
+"""The event count, the first time, the flags, and either four plane widths or the packed size."""
 FLAGS_AT = 10
+"""The offset of the flags in the header."""
 HAS_Y, HAS_P, P_AS_BITS, UNSORTED, PACKED = 1, 2, 4, 8, 16
 
 
@@ -27,12 +29,16 @@ class Piece(NamedTuple):
 
 @cache
 def dtype_of(layout: int) -> np.dtype[Any]:
-    """For the flags `HAS_Y` and `HAS_P`. 32 bits, so that users' sums and products do not wrap."""
+    """Returns the dtype of decoded events, given the flags `HAS_Y` and `HAS_P`.
+
+    x, y and p have 32 bits, so that users' sums and products of them do not overflow.
+    """
     names = "x" + "y" * bool(layout & HAS_Y) + "p" * bool(layout & HAS_P)
     return np.dtype([("t", np.int64), *((name, np.int32) for name in names)])
 
 
 def split(data: Buffer) -> Iterator[Piece]:
+    """Yields the pieces of a sample, checking their headers."""
     view, end = memoryview(data), 0
     while (offset := end) < len(view):
         if (start := offset + HEADER.size) > len(view):

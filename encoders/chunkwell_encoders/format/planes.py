@@ -6,19 +6,19 @@ from chunkwell_encoders.base import Array, Buffer
 
 
 def width_of(values: Array) -> int:
-    """The bytes that the largest of some unsigned integers needs."""
+    """Returns the number of bytes needed for the largest of some unsigned integers."""
     return (int(np.maximum.reduce(values, initial=0)).bit_length() + 7) // 8
 
 
 def to_planes(values: Array, width: int) -> bytes:
     planes = np.empty((width, len(values)), np.uint8)
     for place in range(width):
-        planes[place] = values >> 8 * place if place else values  # Keeps the lowest byte.
+        planes[place] = values >> 8 * place if place else values  # Truncates to one byte.
     return planes.tobytes()
 
 
 def from_planes(data: Buffer, count: int, width: int) -> Array:
-    """Unsigned 64-bit integers from exactly `count * width` bytes."""
+    """Decodes exactly `count * width` bytes to uint64."""
     values = np.zeros((count, 8), np.uint8)
     values[:, :width] = np.frombuffer(data, np.uint8).reshape(width, count).T
     return values.view("<u8").reshape(count)

@@ -1,1 +1,1 @@
-"""Video and sound files: what is checked and indexed when they are stored, and how parts decode."""
+"""Checks and indexes video and sound files when they are stored, and decodes parts of them."""

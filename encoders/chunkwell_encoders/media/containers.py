@@ -1,6 +1,7 @@
-"""Tells containers apart by their first bytes, and finds those that are cut short.
+"""Identifies container formats by their first bytes, and detects truncated files.
 
-Decoders take most such files for shorter ones, and say nothing.
+Decoders silently treat most truncated files as shorter ones. Each `_end_of_*` function returns the
+offset at which a file's own structure says that it ends.
 """
 
 import re
@@ -31,16 +32,18 @@ _SUFFIXES = {
 _STARTS = {suffix: re.compile(start, re.DOTALL) for suffix, start in _SUFFIXES.items()}
 _UNKNOWN_SIZE = b"\xff" * 4
 _PIPED_SIZES = _UNKNOWN_SIZE, b"\0\xf0\xff\x7f", b"\0\0\0\x80"
-"""What FFmpeg, SoX and arecord write where they cannot know."""
+"""The WAV data sizes that FFmpeg, SoX and arecord write to a pipe, not knowing the real size."""
+# MP3 bit rates in kbit/s by their index in a frame header, keyed by whether the frame is MPEG-1.
 _KILOBITS = {
     True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
     False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
 }
 _RATES = (44_100, 48_000, 32_000, 0)
+"""The sample rates of MPEG-1. MPEG-2 halves them, and MPEG-2.5 quarters them."""
 
 
 def suffix_of(file: bytes) -> str | None:
-    """The usual extension of a video or sound file."""
+    """Returns the usual extension of a video or sound file, or None if its format is unknown."""
     found = next((suffix for suffix, start in _STARTS.items() if start.match(file)), None)
     if found is None and len(list(islice(mp3_frames(file), 4))) == 4:
         return "mp3"
@@ -62,13 +65,13 @@ def _end_of_boxes(file: bytes) -> int:
         size, name, large = struct.unpack_from(">I4sQ", file, at)
         size = large if size == 1 else size
         if size < 8 or (at + size > len(file) and name not in (b"mdat", b"moov", b"moof")):
-            break  # It runs to the end, or is a trailer of the camera's own.
+            break  # The box runs to the end of the file, or is a camera's proprietary trailer.
         at += size
     return at
 
 
 def _end_of_segment(file: bytes) -> int:
-    """Matroska's. Where an element's size is unknown, as in a live file, its parts follow."""
+    """Walks Matroska's elements. It descends into any of unknown size, as in a live recording."""
     at = 0
     while at + 1 < len(file) and file[at] >= 0x10:
         at += 9 - file[at].bit_length()
@@ -89,19 +92,22 @@ def _end_of_avi(file: bytes) -> int:
 
 
 def wav_data(file: bytes) -> tuple[int, int]:
-    """Where the samples start and end. One that was written to a pipe runs to the file's end."""
+    """Returns the offsets at which a WAV file's samples start and end.
+
+    A file that was written to a pipe has no valid size, so its samples run to the end of the file.
+    """
     at = 12
     while at + 8 <= len(file) and file[at : at + 4] != b"data":
         at += 8 + (int.from_bytes(file[at + 4 : at + 8], "little") + 1) // 2 * 2
     size = file[28:36] if file.startswith(b"RF64") else file[at + 4 : at + 8]
-    if file.startswith(b"RIFX"):  # Big-endian, so not read by ranges.
+    if file.startswith(b"RIFX"):  # Big-endian WAV is not read by ranges: only its end matters.
         return 12, 8 + int.from_bytes(file[4:8], "big")
     is_piped = size in _PIPED_SIZES and file[7] >= 0x7F
     return at + 8, len(file) if is_piped else at + 8 + int.from_bytes(size, "little")
 
 
 def _end_of_pages(file: bytes) -> int:
-    at, is_last = 0, False
+    at, is_last = 0, False  # In a page's flags, 2 begins a stream and 4 ends it.
     while file[at : at + 4] == b"OggS" and at + 27 <= len(file):
         if is_last and file[at + 5] & 2:
             raise Refused("it is several Ogg files joined, of which only the first would be read")
@@ -128,17 +134,19 @@ def _end_of_packs(file: bytes) -> int:
 
 
 def _end_of_objects(file: bytes) -> int:
-    """ASF's header and its data."""
+    """Adds up the sizes of ASF's header object and data object."""
     at = int.from_bytes(file[16:24], "little")
     return at + max(int.from_bytes(file[at + 16 : at + 24], "little"), 24)
 
 
 def _end_of_cells(size: int, file: bytes) -> int:
+    """An MPEG transport stream is whole packets of `size` bytes, perhaps followed by zeros."""
     whole = len(file) // size * size
     return whole + size * bool(file[whole:].strip(b"\0"))
 
 
 def _after_id3(file: bytes) -> int:
+    """Returns the offset after any leading ID3v2 tags, whose sizes have 7 bits in each byte."""
     at = 0
     while file[at : at + 3] == b"ID3" and at + 10 <= len(file):
         at += 10 + sum(byte << 21 - 7 * place for place, byte in enumerate(file[at + 6 : at + 10]))
@@ -146,7 +154,7 @@ def _after_id3(file: bytes) -> int:
 
 
 def mp3_frames(file: bytes) -> Iterator[tuple[int, int]]:
-    """The end of each frame of layer 3, and its samples. It stops at anything else."""
+    """Yields the end offset and sample count of each MP3 frame, stopping at anything else."""
     at = _after_id3(file)
     while at + 4 <= len(file) and file[at] == 0xFF and file[at + 1] & 0xE6 == 0xE2:
         version, settings = file[at + 1] >> 3 & 3, file[at + 2]

@@ -1,20 +1,22 @@
-"""Finds frames in a FLAC file. Each decodes alone, behind a copy of the stream's header."""
+"""Finds frames in a FLAC file. Each can be decoded alone, after a copy of the stream's header."""
 
 _INFO = slice(8, 42)
+"""Where the contents of the STREAMINFO block are."""
 
 
 def header_of(file: bytes) -> bytes:
-    """One with no pictures, tags or seek table."""
+    """Returns a minimal header for the file, with no pictures, tags or seek table."""
     return b"fLaC\x80\0\0\x22" + file[_INFO]
 
 
 def frame_length(file: bytes) -> int:
-    """In samples. 0 where frames differ in length, and are then numbered otherwise."""
+    """Returns the samples in each frame, or 0 if that varies: such frames have no frame number."""
     is_even = file.startswith(b"fLaC") and file[8:10] == file[10:12]
     return int.from_bytes(file[8:10], "big") if is_even else 0
 
 
 def first_frame(file: bytes) -> int:
+    """Returns the offset of the first frame, which follows the metadata blocks."""
     at, is_last = 4, False
     while not is_last and at + 4 <= len(file):
         is_last = file[at] > 0x7F
@@ -23,10 +25,13 @@ def first_frame(file: bytes) -> int:
 
 
 def find_frame(file: bytes, number: int, start: int, end: int) -> int:
-    """The first place between two offsets that looks like this frame's header, or -1."""
+    """Returns the first offset from `start` to `end` that looks like frame `number`, or -1.
+
+    `start` must be the offset of a frame, whose header is used for comparison.
+    """
     if number > 0x10FFFF:
         return -1
-    coded = chr(number).encode(errors="surrogatepass")  # FLAC writes numbers as UTF-8 does.
+    coded = chr(number).encode(errors="surrogatepass")  # FLAC codes numbers like UTF-8.
     at = file.find(b"\xff\xf8", start, end)
     while at >= 0 and not (file.startswith(coded, at + 4) and _is_like(file, start, at)):
         at = file.find(b"\xff\xf8", at + 1, end)
@@ -34,7 +39,7 @@ def find_frame(file: bytes, number: int, start: int, end: int) -> int:
 
 
 def _is_like(file: bytes, frame: int, at: int) -> bool:
-    """Whether two headers have the same rate and depth."""
+    """Whether the frame headers at two offsets have the same sample rate and bit depth."""
     return (
         not (file[frame + 2] ^ file[at + 2]) & 0x0F and not (file[frame + 3] ^ file[at + 3]) & 0x0F
     )

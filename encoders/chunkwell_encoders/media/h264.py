@@ -1,16 +1,17 @@
-"""Reads what the headers of H.264's units say about the packets that hold them."""
+"""Parses H.264's NAL unit headers, so that a simple stream can be indexed without decoding it."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+# NAL unit types. The last three are SEI, access unit delimiter and filler data.
 _SLICE, _KEY_SLICE, _PARAMETER_SETS, _WITHOUT_PICTURE = 1, 5, (7, 8), (6, 9, 12)
 _HIGH_PROFILE, _LOWER_PROFILES, _HEADER_BYTES = 100, (66, 77), 24
 
 
 class Picture(NamedTuple):
     order: tuple[int, int]
-    """Sorts the pictures as they are shown."""
+    """Sorts pictures into display order: the key frames so far, then the picture order count."""
     is_skippable: bool
     """Whether no other picture refers to it."""
 
@@ -20,6 +21,8 @@ class _NotPlain(Exception):
 
 
 class _Bits:
+    """Reads bits from a NAL unit, without its emulation prevention bytes."""
+
     def __init__(self, data: bytes) -> None:
         data = data.replace(b"\0\0\3", b"\0\0")
         self._value, self._left = int.from_bytes(data, "big"), 8 * len(data)
@@ -32,16 +35,18 @@ class _Bits:
         return taken
 
     def golomb(self) -> int:
+        """Reads an unsigned Exp-Golomb number."""
         return self.take(2 * (self._left - self._value.bit_length()) + 1) - 1
 
 
 def plain_pictures(
     extradata: bytes, packets: Iterable[tuple[memoryview, bool]]
 ) -> list[Picture] | None:
-    """The picture in each packet, which is given with its key-frame flag.
+    """Returns the picture in each packet, or None unless the stream is plain.
 
-    None unless the stream is plain. Then each packet is one progressive picture, none that others
-    need is missing, key frames cut all ties and come first, and `extradata` has all the parameters.
+    Each packet comes with its key-frame flag. In a plain stream, each packet is one progressive
+    picture, no reference picture is missing, every key frame is an IDR picture, the first packet is
+    a key frame, and `extradata` has all the parameter sets.
     """
     with suppress(_NotPlain):
         return _pictures(extradata, packets)
@@ -49,7 +54,11 @@ def plain_pictures(
 
 
 def _counter_widths(extradata: bytes) -> tuple[int, int]:
-    """The bits of a slice's frame number, and of its order. 0 for pictures that are in order."""
+    """Returns the widths in bits of a slice header's frame number and picture order count.
+
+    The second is 0 if pictures are shown in decoding order. `extradata` must be an avcC record with
+    one sequence parameter set.
+    """
     if len(extradata) < 12 or extradata[0] != 1 or extradata[5] & 0x1F != 1:
         raise _NotPlain
     bits = _Bits(extradata[9 : 8 + int.from_bytes(extradata[6:8], "big")])
@@ -73,12 +82,14 @@ def _counter_widths(extradata: bytes) -> tuple[int, int]:
 
 
 def _first_slice(packet: memoryview, is_key: bool, extradata: bytes) -> memoryview:
+    """Returns the first slice of a packet's only picture. Raises `_NotPlain` for other packets."""
     at, width, firsts = 0, 1 + (extradata[4] & 3), []
     while at + width + 1 < len(packet):
         start = at + width
         at = start + int.from_bytes(packet[at:start], "big")
         if (unit := packet[start] & 0x9F) == (_KEY_SLICE if is_key else _SLICE):
-            firsts += [packet[start:at]] * (packet[start + 1] >> 7)  # It is at macroblock 0.
+            # The top bit is set if the slice starts at macroblock 0, and so begins a picture.
+            firsts += [packet[start:at]] * (packet[start + 1] >> 7)
         elif unit not in _WITHOUT_PICTURE and not (
             unit in _PARAMETER_SETS and bytes(packet[start:at]) in extradata
         ):
@@ -94,16 +105,16 @@ def _pictures(extradata: bytes, packets: Iterable[tuple[memoryview, bool]]) -> l
     for packet, is_key in packets:
         unit = _first_slice(packet, is_key, extradata)
         bits = _Bits(bytes(unit[1:_HEADER_BYTES]))
-        for _ in range(3):  # Its place, its type and its parameter set.
+        for _ in range(3):  # Skips the first macroblock, slice type and parameter set id.
             bits.golomb()
         if is_key:
             group, expected, last_order = group + 1, 0, 0
         if bits.take(number_width) != expected:
             raise _NotPlain
         if is_key:
-            bits.golomb()
+            bits.golomb()  # Skips the IDR picture id.
         order = len(pictures)
-        if order_width:  # The nearest number with these low bits.
+        if order_width:  # Only the low bits are stored. Take the match nearest to `last_order`.
             order = (
                 last_order
                 + (bits.take(order_width) - last_order + half - 1) % (2 * half)

@@ -1,4 +1,4 @@
-"""What is stored in front of a video or sound file, so that parts of it can be found."""
+"""The index stored in front of a video or sound file, so that parts of it can be found."""
 
 import struct
 import zlib
@@ -14,7 +14,7 @@ from chunkwell_encoders.format.integers import Unpacker, pack
 from chunkwell_encoders.format.parts import Picks
 
 HEAD = struct.Struct("<Iq")
-"""Where the file starts in the sample, and how many microseconds it lasts."""
+"""The offset of the file in the sample, and its duration in microseconds."""
 _LIMIT = (1 << 63) - 1
 
 
@@ -25,7 +25,10 @@ def encode_index(duration: int, settings: dict[str, Any], sequences: Sequence[An
 
 
 class Index(ABC):
-    """Of a file of `size` bytes that decodes to `shape`. Offsets are those in the file."""
+    """The parsed index of a sample of `size` bytes that decodes to `shape`.
+
+    The file begins at offset `start` of the sample. Other offsets count from the start of the file.
+    """
 
     def __init__(self, data: Buffer, size: int, shape: Shape) -> None:
         try:
@@ -36,7 +39,7 @@ class Index(ABC):
                 sequences.append(source.take_within(-_LIMIT, _LIMIT).cumsum())
             self.size, self.shape = size - self.start, shape
             self.weight = 1024 + len(text) + sum(one.nbytes for one in sequences) * 3 // 2
-            """About the bytes that it holds."""
+            """The approximate bytes of memory that this index takes, for the cache's budget."""
             is_sound = self._load(orjson.loads(text), *sequences)
         except (struct.error, zlib.error, LookupError, TypeError, ValueError) as error:
             raise Damaged(f"the index of the file cannot be read: {error}") from error
@@ -45,20 +48,20 @@ class Index(ABC):
 
     @abstractmethod
     def _load(self, settings: dict[str, Any], *sequences: Array) -> bool:
-        """Takes what `encode_index` was given. Returns whether that is consistent."""
+        """Loads the settings and sequences given to `encode_index`. Returns False if invalid."""
 
     @abstractmethod
     def first_from(self, time: int) -> int:
-        """How many frames or samples start before a time."""
+        """Returns the number of frames or samples that start before `time`."""
 
     @abstractmethod
     def times(self, picks: Picks) -> Array:
-        """When some frames or samples start, in microseconds."""
+        """Returns the start times of the picked frames or samples, in microseconds."""
 
     @abstractmethod
     def spans(self, picks: Picks) -> Array:
-        """The start and end of each run of bytes that `decode` needs for one pick or more."""
+        """Returns the (start, end) byte ranges that `decode` needs. `picks` must not be empty."""
 
     @abstractmethod
     def decode(self, library: Any, data: Buffer, picks: Picks, crop: Any) -> Array:
-        """From those bytes, joined."""
+        """Decodes the picks. `data` is the concatenated bytes of `spans(picks)`."""

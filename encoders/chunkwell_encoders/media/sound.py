@@ -1,8 +1,8 @@
 """Indexes and decodes sound files, through soundfile.
 
-Plain WAV and FLAC are read by byte ranges. Seeking in any other file does not always give the
-samples that reading from its start does. So the index has a checksum of the samples at regular
-places, and a seek is trusted only if it finds those.
+Plain WAV and FLAC are read by byte ranges. In any other file, a seek does not always give the same
+samples as reading from the start. So the index has checksums of the samples at regular checkpoints,
+and a seek is trusted only if the samples that it reads match the checksum.
 """
 
 import io
@@ -23,21 +23,25 @@ from chunkwell_encoders.media.containers import check_whole, mp3_frames, wav_dat
 from chunkwell_encoders.media.index import Index, encode_index
 
 _FORMATS = {"WAV", "WAVEX", "RF64", "FLAC", "OGG", "MP3"}
+# The bytes in each sample, for the WAV subtypes that are read by ranges.
 _PLAIN_WIDTHS = {"PCM_U8": 1, "ULAW": 1, "ALAW": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4}
 _PLAIN_WIDTHS |= {"FLOAT": 4, "DOUBLE": 8}
 _STEP, _PROBE = 1 << 16, 1 << 13
+"""The samples from one checkpoint to the next, and the samples that are checksummed at each."""
 _MP3_PADDING, _MP3_SEEKS_FROM_BYTES = 5 * 1152, 200
+"""How many samples of an MP3 may go undecoded, and the mean frame size needed to try seeks."""
 _MAX_CHANNELS, _MAX_RATE = 256, 1 << 24
 
 
 @contextmanager
 def _opened(soundfile: Any, file: Buffer, is_whole: bool = True, **layout: Any) -> Iterator[Any]:
-    with delaying_forks:  # It opens files under a lock, which a forked child would find held.
+    with delaying_forks:  # soundfile opens files under a lock, which a fork must not catch held.
         sound = soundfile.SoundFile(io.BytesIO(file), **layout)
     with sound:
         if is_whole and sound.seekable():
             sound.seek(0)  # As `soundfile.read` does. It changes the last bit of some MP3s.
-        # Or soundfile seeks after every read, which upsets the decoder.
+        # Make `seekable()` return False. Otherwise soundfile seeks after every read, which
+        # disturbs the decoder.
         vars(sound)["seekable"] = bool
         yield sound
 
@@ -48,7 +52,10 @@ def _read(sound: Any, count: int) -> Array:
 
 
 def _digest(probe: Array) -> int:
-    """0 for silence, which says nothing of where it is."""
+    """Returns the checksum of a checkpoint's samples.
+
+    Returns 0 if they are too few or end in silence, since a match would then not confirm a seek.
+    """
     return (
         checksum(probe.tobytes()) >> 32
         if len(probe) == _PROBE and probe[-_PROBE // 8 :].any()
@@ -57,7 +64,7 @@ def _digest(probe: Array) -> int:
 
 
 def survey_sound(soundfile: Any, file: bytes) -> tuple[bytes, Shape]:
-    """The index, and the shape of the whole sound."""
+    """Checks a sound file, and returns its encoded index and the shape of the whole sound."""
     check_whole(file)
     try:
         with _opened(soundfile, file) as sound:
@@ -86,16 +93,20 @@ def survey_sound(soundfile: Any, file: bytes) -> tuple[bytes, Shape]:
 
 
 def _flac_step(file: bytes) -> int:
+    """Returns the samples between indexed frames (about 16,384), or 0 if frame lengths vary."""
     length = flac.frame_length(file)
     return length and length * max(_STEP // 4 // length, 1)
 
 
 def _flac_offsets(soundfile: Any, file: bytes) -> list[int]:
-    """Where each step's frame starts, once it has decoded from there. Empty if any does not."""
+    """Returns the offset of the frame at each step, having checked that it decodes from there.
+
+    Returns an empty list if any check fails.
+    """
     step, length, offsets = _flac_step(file), flac.frame_length(file), list[int]()
     header, at, count = flac.header_of(file), flac.first_frame(file), 0
     with _opened(soundfile, file) as sound:
-        most = 5 * sound.channels * step + 1024  # More bytes than a step can take.
+        most = 5 * sound.channels * step + 1024  # An upper bound on the bytes in one step.
         while step and len(samples := _read(sound, min(step, sound.frames - count))):
             at = flac.find_frame(file, count // length, at, at + most)
             try:
@@ -112,12 +123,17 @@ def _flac_offsets(soundfile: Any, file: bytes) -> list[int]:
 
 
 def _read_through(sound: Any, file: bytes) -> tuple[int, list[int]]:
+    """Decodes the whole file, and returns its sample count and the checksums of its checkpoints.
+
+    There are no checksums if seeking is not worth trying. Refuses a file that does not decode in
+    full.
+    """
     count, digests = 0, []
     while len(samples := _read(sound, min(_STEP, sound.frames - count))):
         count += len(samples)
         digests.append(_digest(samples[:_PROBE]))
     frames = list(mp3_frames(file)) if sound.format == "MP3" else []
-    # Without such a header, an MP3's length is only an estimate.
+    # Without a Xing or Info header, an MP3's length is only an estimate.
     is_stated = "MPEG" not in sound.subtype or (
         bool(frames) and any(tag in file[: frames[0][0]][-1500:] for tag in (b"Xing", b"Info"))
     )
@@ -142,6 +158,7 @@ class SoundIndex(Index):
         self._header = bytes.fromhex(settings.get("header", ""))
         self.rate, self._subtype = settings["rate"], settings.get("subtype")
         self._offset = settings.get("offset", 0)
+        # The bytes in one sample of all channels for plain WAV, and otherwise 0.
         self._width = _PLAIN_WIDTHS[self._subtype] * channels if self._subtype else 0
         return (
             {type(self.rate), type(self._offset), type(self._step)} == {int}
@@ -187,6 +204,10 @@ class SoundIndex(Index):
         return samples if count == len(picks) else samples[np.asarray(picks) - start]
 
     def _compressed(self, soundfile: Any, file: Buffer, start: int, count: int) -> Array:
+        """Decodes from a checkpoint before `start`, or from the beginning if no seek is exact.
+
+        The three nearest checkpoints are tried.
+        """
         marks = np.flatnonzero(self._digests[1 : max(start - _PROBE, 0) // _STEP + 1]) + 1
         for mark in marks[::-1][:3].tolist():
             with suppress(soundfile.LibsndfileError), _opened(soundfile, file) as sound:
@@ -198,13 +219,14 @@ class SoundIndex(Index):
 
 
 def _read_after(sound: Any, skipped: int, count: int) -> Array:
+    """Decodes and discards `skipped` samples, then returns the next `count`."""
     for done in range(0, skipped, _STEP):
         _read(sound, min(_STEP, skipped - done))
     return _read(sound, count)
 
 
 def as_wav(samples: Any, rate: Any) -> bytes:
-    """Floats as float32, and 16-bit or 32-bit integers as they are."""
+    """Encodes samples as a WAV file. Floats become float32; int16 and int32 are unchanged."""
     array = as_array(samples)
     array = array[:, None] if array.ndim == 1 else array
     if array.ndim != 2 or not 0 < array.shape[1] <= _MAX_CHANNELS:

@@ -1,4 +1,4 @@
-"""Drives PyAV. Each read has a decoder of its own, on one thread, so forks and threads are safe."""
+"""Wraps PyAV. Each read has its own single-threaded decoder, so forks and threads are safe."""
 
 import io
 from collections.abc import Iterable, Iterator
@@ -16,15 +16,15 @@ CONTEXT_SETTINGS = (
     *("width", "height", "pix_fmt", "codec_tag", "bits_per_coded_sample", "reorder_depth"),
     *("color_range", "colorspace", "color_primaries", "color_trc"),
 )
-"""What a decoder learns from the container, apart from its extradata."""
+"""The decoder settings that come from the container, apart from the extradata."""
 
 
 @contextmanager
 def first_video(av: Any, file: Buffer) -> Iterator[Any]:
-    """A file's first video stream that is more than a cover picture."""
+    """Opens a file, and yields its first video stream that is not a cover picture."""
     # Before PyAV 19, a title that is not UTF-8 is an error.
     lenient = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
-    # Not `options`, with which PyAV 17 crashes on a file whose streams are found late.
+    # With `options` instead of `container_options`, PyAV 17 crashes if streams are found late.
     with av.open(io.BytesIO(file), "r", container_options=_OPTIONS, **lenient) as container:
         covers = av.stream.Disposition.attached_pic
         stream = next((s for s in container.streams.video if not s.disposition & covers), None)
@@ -45,7 +45,7 @@ def packets_of(stream: Any) -> Iterator[Any]:
 
 
 def bare_decoder(av: Any, settings: dict[str, Any]) -> Any:
-    """One that takes a stream's packets with no container."""
+    """Creates a decoder from an index's settings, for packets that come with no container."""
     context = av.CodecContext.create(settings["codec"], "r")
     _restrain(context)
     if settings.get("strict"):
@@ -58,7 +58,10 @@ def bare_decoder(av: Any, settings: dict[str, Any]) -> Any:
 
 
 def decoded(context: Any, packets: Iterable[tuple[int, Any]], ignored: Any = ()) -> Iterator[Any]:
-    """The frames of some numbered packets. Each has the number of its packet as `pts`."""
+    """Decodes (number, packet) pairs, then flushes. Each frame's `pts` is its packet's number.
+
+    A packet that raises one of the `ignored` exception types is skipped.
+    """
     for number, packet in chain(packets, [(0, None)]):
         if packet is not None:
             packet.pts, packet.dts = number, None
@@ -70,7 +73,7 @@ def decoded(context: Any, packets: Iterable[tuple[int, Any]], ignored: Any = ())
 
 
 class ToRgb:
-    """Keeps its scaler from frame to frame, as making one costs more than a small frame does."""
+    """Converts frames to RGB, reusing one scaler: making one costs more than a small frame does."""
 
     def __init__(self, av: Any) -> None:
         self._reformatter = av.video.reformatter.VideoReformatter()

@@ -1,4 +1,4 @@
-"""Finds and decodes the packets under some frames of a video file."""
+"""Finds and decodes the packets that selected frames of a video file need."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -21,19 +21,23 @@ from chunkwell_encoders.media.video_decoding import (
 from chunkwell_encoders.recycling import recycled_array
 
 BY_RANGES, BY_DEMUXING, FROM_START = ACCESS = "ranges", "demuxing", "start"
-"""How packets are had: from their own bytes, from the whole file, or only all in turn."""
+"""How frames are reached: by reading only their packets' bytes, by demuxing the whole file and
+decoding from a key frame, or by decoding everything from the start."""
 
 
 class VideoIndex(Index):
     """Packets are numbered in the file's order, and frames in the order that they are shown."""
 
     def _load(self, settings: dict[str, Any], *sequences: Array) -> bool:
+        # The first three have an item for each packet. The others have one for each frame: its
+        # packet, the packet at which to start decoding, and its time.
         self._offsets, self._sizes, skippable, self._packets, self._keys, self._times = sequences
         self._settings, self._access = settings, settings["access"]
         self._is_strict = bool(settings.get("strict"))
         self._is_needed, count = skippable == 0, len(self._offsets)
         self._transposes, self._flips_y, self._flips_x = settings["orientation"]
-        # A packet that gives no frame may be the second half of the one before.
+        # `_lasts` is the last packet that each frame needs. A packet that gives no frame may hold
+        # the second half of the frame before it.
         shown = np.append(np.unique(self._packets), count)
         self._lasts = np.append(shown, count)[shown.searchsorted(self._packets, "right")] - 1
         return bool(
@@ -54,7 +58,7 @@ class VideoIndex(Index):
         return self._times[np.asarray(picks, np.int64)]
 
     def _runs(self, frames: Array) -> list[Array]:
-        """The packets to decode, for each fresh start at a key frame."""
+        """Returns the packet numbers to decode for `frames`, in runs that start at key frames."""
         order = self._keys[frames].argsort(kind="stable")
         keys, lasts = self._keys[frames][order], np.maximum.accumulate(self._lasts[frames][order])
         is_apart = keys[1:] > lasts[:-1] + 1
@@ -87,7 +91,7 @@ class VideoIndex(Index):
         return video
 
     def frames(self, av: Any, data: Buffer, frames: Array) -> Iterator[tuple[int, Array]]:
-        """Each frame's place among those asked for, and its pixels as stored."""
+        """Yields each frame's position in `frames`, and its RGB pixels before orientation."""
         to_rgb, is_counted = ToRgb(av), self._access == FROM_START
         wanted = frames if is_counted else self._packets[frames]
         places, latest = {key: at for at, key in enumerate(wanted.tolist())}, -1
@@ -106,7 +110,8 @@ class VideoIndex(Index):
         raise Damaged(f"frame {frames[min(places.values())]} did not decode")
 
     def _decoded(self, av: Any, data: Buffer, frames: Array) -> Iterator[Any]:
-        # Frames that lead a key frame may fail for want of earlier ones. None of those is wanted.
+        # Frames that are stored after a key frame but shown before it may fail to decode, for lack
+        # of earlier frames. They are never the wanted ones, so those errors can be ignored.
         if self._access == BY_RANGES:
             rest, ignored = memoryview(data), () if self._is_strict else av.InvalidDataError
             for run in self._runs(frames):
@@ -135,7 +140,7 @@ def _bare_packets(
 
 
 def padded_packet(av: Any, data: Buffer) -> Any:
-    """Decoders read a little past a packet's end, for which one that PyAV allocates has room."""
+    """Copies bytes into a packet that PyAV pads, since decoders read a little past the end."""
     packet = av.Packet(len(data))
     packet.update(data)
     return packet

@@ -1,8 +1,9 @@
-"""Makes the index of a video file, and refuses a file that would not come back whole.
+"""Builds the index of a video file, and refuses a file that would not read back in full.
 
 Key-frame flags and packet times are often wrong, and some packets give no frame. So the file is
-decoded from its start, and again from each key frame, and a frame is filed only under a key frame
-from which it came out the same. Plain H.264 says enough in its packets to be spared that.
+decoded from its start, and again from each key frame. The index assigns a frame to a key frame only
+if both passes gave the same pixels. Plain H.264 (see `h264.py`) is indexed from its packet headers
+instead, and only its first few frames are decoded.
 """
 
 import struct
@@ -37,18 +38,19 @@ _PROBED_FRAMES, _KEYS_TRIED = 6, 3
 
 class _Packet(NamedTuple):
     offset: int
-    """-1 where its bytes are not in one piece in the file."""
+    """The offset of its bytes in the file, or -1 if it cannot be read as one range of the file."""
     size: int
     pts: int | None
     dts: int | None
     duration: int
     is_key: bool
     is_hidden: bool
+    """Whether the container says to decode it but discard its frame."""
     is_partial: bool
 
 
 class _Frames(NamedTuple):
-    """As decoding from the start gives them."""
+    """Each frame's packet number and checksum, as found by decoding from the start of the file."""
 
     packets: list[Any]
     digests: list[int]
@@ -57,7 +59,7 @@ class _Frames(NamedTuple):
 
 
 def survey_video(av: Any, file: bytes) -> tuple[bytes, Shape]:
-    """The index, and the shape of the whole video."""
+    """Checks a video file, and returns its encoded index and the shape of the whole video."""
     check_whole(file)
     try:
         return _Survey(av, file).result()
@@ -88,6 +90,7 @@ class _Survey:
             raise Refused("it is cut short, inside a frame")
 
     def _listed(self, packet: Any) -> _Packet:
+        """Describes a demuxed packet, and locates its bytes in the file."""
         start, offset = packet.pos, -1
         if start is not None and not packet.has_sidedata("new_extradata"):
             offset = self._file.find(packet, start, start + packet.size + _HEADER_BYTES)
@@ -112,6 +115,7 @@ class _Survey:
         return index, (len(shown), *frames.size[:: -1 if frames.orientation[0] else 1], 3)
 
     def _from_start(self, most: int | None) -> _Frames:
+        """Decodes the first `most` frames, or all of them if `most` is None."""
         packets, digests = list[Any](), []
         with first_video(self._av, self._file) as stream:
             context = stream.codec_context
@@ -127,7 +131,7 @@ class _Survey:
                 digests.append(self._digest(frame))
             if not packets:
                 raise Refused("its video stream has no frames")
-            # Or a decoder that starts later would have to learn this, and lose frames meanwhile.
+            # Without this, a decoder that starts mid-file drops frames until it learns the depth.
             self._settings["context"]["reorder_depth"] = context.reorder_depth
             return _Frames(packets, digests, size, orientation)
 
@@ -135,7 +139,11 @@ class _Survey:
         return checksum(self._to_rgb(frame).tobytes())
 
     def _of_plain_h264(self, probed: _Frames) -> tuple[list[int], list[int], list[bool]] | None:
-        """Each frame's packet and key frame, and which packets no other needs."""
+        """Indexes plain H.264 from its headers. Returns None for any other stream.
+
+        The result is each frame's packet, each frame's key packet, and whether each packet can be
+        skipped. It is checked against `probed`, the first few decoded frames.
+        """
         packets, settings, view = self._packets, self._settings, memoryview(self._file)
         times: list[Any] = [one.pts for one in packets]
         if settings["codec"] != "h264" or None in times or min(one.offset for one in packets) < 0:
@@ -149,7 +157,7 @@ class _Survey:
         keys = np.maximum.accumulate([at * one.is_key for at, one in enumerate(packets)])
         shown = [at for at in order if not packets[at].is_hidden]
         start = dict(zip(probed.packets, probed.digests, strict=True))
-        # No trial shows how damage would be concealed, so here it must be an error.
+        # Most frames were never decoded, so a reader must report damage instead of concealing it.
         settings["strict"] = True
         if (
             shown[:_PROBED_FRAMES]
@@ -161,6 +169,7 @@ class _Survey:
         return None
 
     def _keys_by_trial(self, frames: _Frames) -> tuple[str, list[int]]:
+        """Returns the cheapest access mode that reproduces `frames`, and each one's key packet."""
         digests = dict(zip(frames.packets, frames.digests, strict=True))
         if None not in digests and len(digests) == len(frames.packets):
             are_located = all(one.offset >= 0 for one in self._packets)
@@ -173,7 +182,12 @@ class _Survey:
         return FROM_START, [0] * len(frames.packets)
 
     def _tried(self, decode: Callable[..., Any], digests: dict[int, int]) -> list[int] | None:
-        """For each frame, the latest key frame that gives it. None if even the start does not."""
+        """For each frame, finds the latest key packet from which it decodes to the same checksum.
+
+        `digests` maps each frame's packet to its checksum. A frame is tried from up to
+        `_KEYS_TRIED` key packets, and then from the start. Returns None if even that fails for any
+        frame.
+        """
         found, waiting, given_up = dict[int, int](), list[dict[int, int]](), dict[int, int]()
         keys = sorted({0, *(at for at, one in enumerate(self._packets) if one.is_key)})
         for key, end in reversed(list(zip(keys, [*keys[1:], len(self._packets)], strict=True))):
@@ -188,10 +202,10 @@ class _Survey:
         return list(map(found.__getitem__, digests)) if len(found) == len(digests) else None
 
     def _same(self, decode: Callable[..., Any], key: int, digests: dict[int, int]) -> list[int]:
-        """Those of some frames, by their packets, that come out the same from a key frame."""
+        """Decodes from packet `key`, and returns the packets whose frames match `digests`."""
         same, left = [], dict(digests)
         with suppress(self._av.FFmpegError, ValueError):
-            # One packet more, for a frame that takes two.
+            # Decode one extra packet, since a frame may take two.
             for frame in decode(range(key, max(left) + 2)) if left else ():
                 if frame.pts in left and left.pop(frame.pts) == self._digest(frame):
                     same.append(frame.pts)
@@ -209,7 +223,11 @@ class _Survey:
             yield from decoded(stream.codec_context, listed, self._av.InvalidDataError)
 
     def _times(self, shown: list[int] | None, count: int) -> tuple[Array, int]:
-        """In microseconds from the first frame, and when the last one ends."""
+        """Returns the frames' times in microseconds from the first frame, and the duration.
+
+        `shown` is each frame's packet, if known. Without timestamps, the frame rate gives the
+        times.
+        """
         packets = self._packets if shown is None else [self._packets[at] for at in shown]
         clocks: list[list[Any]] = [[one.pts for one in packets], [one.dts for one in packets]]
         if ticks := next((sorted(c) for c in clocks if len(c) == count and None not in c), None):
@@ -225,7 +243,7 @@ class _Survey:
 
 
 def _on_one_clock(packets: list[_Packet], frame_ticks: int) -> list[_Packet]:
-    """Where the clock goes back at a key frame, as in joined files, it goes on instead."""
+    """Shifts timestamps to keep rising where they jump back at a key frame, as in joined files."""
     shift, end, latest = 0, 0, None
     for at, one in enumerate(packets):
         if one.pts is not None:
@@ -238,7 +256,7 @@ def _on_one_clock(packets: list[_Packet], frame_ticks: int) -> list[_Packet]:
 
 
 def _fraction(ratio: Any) -> Fraction:
-    """PyAV 19 has a rational type of its own."""
+    """Converts a ratio from PyAV, which has its own rational type from version 19. Unknown is 0."""
     return (
         Fraction(ratio.numerator, ratio.denominator) if ratio and ratio.denominator else Fraction()
     )
@@ -253,7 +271,7 @@ def _context_settings(context: Any) -> Iterable[tuple[str, Any]]:
 
 
 def _orientation(frame: Any) -> list[bool]:
-    """Whether to transpose, then to flip top to bottom, and left to right."""
+    """Returns whether to transpose a frame, then to flip it top to bottom, and left to right."""
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return [False] * 3
     x_to_x, x_to_y, _, y_to_x, y_to_y = struct.unpack_from("=5i", bytes(matrix))
