@@ -17,25 +17,32 @@ from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View, dataset_rows
 from chunkwell.schema import known_columns
 
 _FIRST_ROWS, _MOST_ROWS, _MOST_CHUNKS = 1 << 16, 1 << 18, 1024
-_MOST_WINDOWS, _ROWS_TO_OPEN = 1 << 14, 1024
-_NO_ARROW_NAME = re.compile("[\0\ud800-\udfff]")
+_MOST_WINDOWS, _OPENING_STRIDE = 1 << 14, 1024
+_INVALID_IN_NAME = re.compile("[\0\ud800-\udfff]")
 
 
 def is_arrow_name(name: str) -> bool:
-    return not _NO_ARROW_NAME.search(name)
+    return not _INVALID_IN_NAME.search(name)
 
 
 def chosen_columns(view: View, columns: Any) -> list[str]:
-    """Those asked for, which may include the row's number. By default the view's."""
+    """Validates and returns the names in `columns`, or the view's columns if it is None.
+
+    They may include `ROW_NUMBER` and `ROW_INDEX`.
+    """
     known: dict[str, Any] = {**view.schema, ROW_NUMBER: None, ROW_INDEX: None}
     names = list(view.names if columns is None else known_columns(columns, known))
-    if odd := [name for name in names if not is_arrow_name(name)]:
-        raise UsageError(f"Arrow cannot hold the name of column {odd[0]!r}; rename it")
+    if invalid := [name for name in names if not is_arrow_name(name)]:
+        raise UsageError(f"Arrow cannot hold the name of column {invalid[0]!r}; rename it")
     return names
 
 
 class Scan:
-    """Some columns of a table. A name that is none of `stored` is the row's index or number."""
+    """Reads some columns of a table as record batches.
+
+    A name that is not in `stored` is computed: `ROW_INDEX` is the row's number in the version that
+    stores it, and any other name is its number in this table.
+    """
 
     def __init__(self, table: Table, names: Sequence[str], stored: Sequence[str]) -> None:
         self._table, self._names = table, names
@@ -44,17 +51,18 @@ class Scan:
         self.schema = pa.schema([(name, types.get(name, pa.int64())) for name in names])
 
     def batches(self) -> Iterator[Any]:
-        """They start small, for a query that stops early."""
+        """Yields record batches. The first are small, in case a query stops early."""
         table, most = self._table, self._most_rows()
         first, count = 0, min(_FIRST_ROWS, most)
         while first < table.length:
             rows = np.arange(first, min(first + count, table.length))
-            # Most chunks are opened for a few of their rows, as finding which are lacking is slow.
-            plan_rows(table, np.append(rows[::_ROWS_TO_OPEN], rows[-1]), list(self.columns))
+            # Planning a sparse sample of the rows first opens most chunks cheaply. Finding the
+            # unopened chunk of every row would be slow.
+            plan_rows(table, np.append(rows[::_OPENING_STRIDE], rows[-1]), list(self.columns))
             plan = plan_rows(table, rows, list(self.columns))
             read = {name: plan.pop(name) for name, one in self.columns.items() if one.reads_samples}
             for start, stop, fetched in fetched_in_parts(read, len(rows)):
-                for low, high in _cuts(fetched, stop - start):
+                for low, high in _batch_bounds(fetched, stop - start):
                     of_footers = cut_plan(plan, start + low, start + high)
                     parts = cut_plan(fetched, low, high) | of_footers
                     yield self._batch(parts, rows[start + low : start + high])
@@ -62,7 +70,10 @@ class Scan:
             first, count = first + count, min(4 * count, most)
 
     def _most_rows(self) -> int:
-        """A plan holds all its chunks open, and a heavy column has few rows in each."""
+        """Returns how many rows to plan at once.
+
+        A plan holds all its chunks open, so this is lower for columns with few rows per chunk.
+        """
         manifests = [snapshot.manifest for snapshot in self._table.snapshots]
         chunks = sum(
             column.table.chunks
@@ -81,7 +92,8 @@ class Scan:
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
 
-def _cuts(plan: Plan, count: int) -> Iterator[tuple[int, int]]:
+def _batch_bounds(plan: Plan, count: int) -> Iterator[tuple[int, int]]:
+    """Splits the rows into (start, stop) ranges that fit `FETCH_BYTES` decoded, or are one row."""
     plain = [
         one.columns[0].codec.plain_size or 0 for one in plan.values() if one.columns[0].is_plain
     ]

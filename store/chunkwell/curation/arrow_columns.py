@@ -1,4 +1,4 @@
-"""What each kind of column is in Arrow, and so in SQL."""
+"""Converts each kind of column to Arrow, which also decides its type in SQL."""
 
 import logging
 import math
@@ -22,6 +22,7 @@ from chunkwell_encoders.codecs.casting import dtype_named
 _log = logging.getLogger("chunkwell")
 _FOOTERS_AT_ONCE = 256
 _MAX_VALUE_BYTES = (1 << 31) - 2
+# For each sort of sample, the axis of its shape that gives each field of its struct.
 _AXES: dict[str | None, dict[str, int]] = {
     "image": {"width": 1, "height": 0, "channels": 2},
     "video": {"count": 0, "width": 2, "height": 1, "channels": 3},
@@ -33,7 +34,7 @@ _AXES: dict[str | None, dict[str, int]] = {
 class ArrowColumn(NamedTuple):
     type: Any
     convert: Callable[[ColumnPlan], Any]
-    """From a plan, which must have been fetched if it `reads_samples`, to an Arrow array."""
+    """Converts a plan to an Arrow array. If `reads_samples` is set, the plan must be fetched."""
     reads_samples: bool = True
 
 
@@ -58,12 +59,15 @@ def arrow_column(table: Table, name: str) -> ArrowColumn:
         fields["duration"] = pa.int64()
     if traits.dtype or traits.spatial == "mask":
         fields["shape"] = pa.list_(pa.int64())
-    is_cut = table.has_windows and traits.codec.is_timed and not traits.codec.is_indexed
-    return ArrowColumn(pa.struct(fields), partial(_facts, axes, [*fields]), is_cut)
+    needs_samples = table.has_windows and traits.codec.is_timed and not traits.codec.is_indexed
+    return ArrowColumn(pa.struct(fields), partial(_shape_struct, axes, [*fields]), needs_samples)
 
 
 def _undeclared_shape(table: Table, name: str) -> tuple[None, ...] | None:
-    """A tensor that holds only scalars, or only vectors, is taken as if it were declared so."""
+    """Infers the shape of a tensor column that declares none, from its chunks' footers.
+
+    Returns () if it holds only scalars, (None,) if it holds only vectors, and otherwise None.
+    """
     ranks = set[int]()
     for snapshot in dict.fromkeys(table.snapshots):
         for shapes in _stored_shapes(snapshot, name):
@@ -84,7 +88,10 @@ def _stored_shapes(snapshot: Snapshot, name: str) -> Iterator[Iterable[Shape | N
 
 
 def _elements(plan: ColumnPlan, dtype: np.dtype[Any]) -> tuple[Array, Array | None, Array | None]:
-    """All the samples' elements, how many each has, and which are None. Plain ones need neither."""
+    """Returns the samples' elements as one array, each sample's count, and a mask of Nones.
+
+    The last two are None for a plain column, whose samples are all present and of one size.
+    """
     if plan.columns[0].is_plain:
         return values_of(plan).reshape(-1), None, None
     samples = values_of(plan, "bytes")
@@ -93,7 +100,8 @@ def _elements(plan: ColumnPlan, dtype: np.dtype[Any]) -> tuple[Array, Array | No
     return np.frombuffer(b"".join(filter(None, samples)), dtype), counts, missing
 
 
-def _with_gaps(present: Array, missing: Array | None) -> Array:
+def _fill_missing(present: Array, missing: Array | None) -> Array:
+    """Returns one value per row, with a zero inserted for each `missing` row."""
     if missing is None:
         return present
     values = np.zeros(len(missing), present.dtype)
@@ -103,7 +111,7 @@ def _with_gaps(present: Array, missing: Array | None) -> Array:
 
 def _labels(names: Any, plan: ColumnPlan) -> Any:
     present, _, missing = _elements(plan, np.dtype(np.int32))
-    indices = pa.array(_with_gaps(present, missing).astype(np.int32, copy=False), mask=missing)
+    indices = pa.array(_fill_missing(present, missing).astype(np.int32, copy=False), mask=missing)
     return pa.DictionaryArray.from_arrays(indices, names)
 
 
@@ -113,7 +121,10 @@ def _names_array(kind: Column, column: str) -> Any:
 
 
 def _numbers(values: Array, missing: Array | None = None) -> Any:
-    """DuckDB and Arrow have no complex numbers, and DuckDB no floats of 16 bits."""
+    """Converts numbers to Arrow. Complex numbers become structs, and 16-bit floats float32.
+
+    Neither Arrow nor DuckDB has complex numbers, and DuckDB has no 16-bit floats.
+    """
     if values.dtype.kind == "c":
         parts, mask = [values.real, values.imag], None if missing is None else pa.array(missing)
         return pa.StructArray.from_arrays(parts, ["real", "imag"], mask=mask)
@@ -124,12 +135,16 @@ def _numbers(values: Array, missing: Array | None = None) -> Any:
 def _tensor_column(kind: Column, name: str, shape: Any) -> ArrowColumn:
     traits = traits_of(kind)
     dtype = dtype_named(traits.dtype or "")
-    items = _numbers if traits.classes is None else _namer(traits.classes, _names_array(kind, name))
+    items = (
+        _numbers
+        if traits.classes is None
+        else _id_to_name_converter(traits.classes, _names_array(kind, name))
+    )
 
     def convert(plan: ColumnPlan) -> Any:
         elements, counts, missing = _elements(plan, dtype)
         if not shape:
-            return _numbers(_with_gaps(elements, missing), missing)
+            return _numbers(_fill_missing(elements, missing), missing)
         _check_fits(plan, len(elements))
         array = items(elements)
         for size in reversed(shape[1:]):
@@ -147,7 +162,7 @@ def _tensor_column(kind: Column, name: str, shape: Any) -> ArrowColumn:
     return ArrowColumn(item, convert)
 
 
-def _namer(classes: Mapping[int, str], names: Any) -> Callable[[Array], Any]:
+def _id_to_name_converter(classes: Mapping[int, str], names: Any) -> Callable[[Array], Any]:
     def named(found: Array) -> Any:
         ids = np.array(list(classes), found.dtype)
         order = ids.argsort()
@@ -157,7 +172,7 @@ def _namer(classes: Mapping[int, str], names: Any) -> Callable[[Array], Any]:
 
 
 def _check_fits(plan: ColumnPlan, size: int) -> None:
-    """A batch is that large only where it is one row."""
+    """Raises if `size` overflows Arrow's 32-bit offsets. Only a one-row batch can be so large."""
     if size > _MAX_VALUE_BYTES:
         column = plan.columns[0]
         raise UsageError(
@@ -186,8 +201,12 @@ def _as_text(samples: list[Any], column: str) -> Any:
         return pa.array(texts, pa.string())
 
 
-def _facts(spatial: str | None, fields: list[str], plan: ColumnPlan) -> Any:
-    """A struct of what the footers know. A window's length is known only once it is read."""
+def _shape_struct(spatial: str | None, fields: list[str], plan: ColumnPlan) -> Any:
+    """Returns a struct array of each sample's dimensions, such as its width and count.
+
+    They come from the footers, except that a window of events or records must be read to find its
+    length.
+    """
     is_known = plan.excerpts is None or plan.columns[0].codec.is_indexed
     windows = None if is_known else values_of(plan)
     found = plan.shapes() if windows is None else [getattr(one, "shape", None) for one in windows]

@@ -15,10 +15,11 @@ _NO_FILE = "/dev/null/Arrow's own code cannot read this dataset; pass its scanne
 
 
 class ArrowDataset(arrow_datasets.FileSystemDataset):  # type: ignore[misc]
-    """Every way of reading it goes through `scanner`.
+    """A dataset whose reading methods all go through the Python `scanner` below.
 
-    Arrow's C++ code knows nothing of that. Given no dataset to hold it would crash, and given an
-    empty one find no rows, so it holds a file that cannot be opened and whose name says why.
+    Arrow's C++ code bypasses these overrides. It would crash if there were no underlying dataset,
+    and silently find no rows in an empty one. So the underlying dataset has one file that cannot be
+    opened, and whose name explains the problem in the resulting error.
     """
 
     def __init__(self, view: View, condition: Any = None) -> None:
@@ -33,23 +34,26 @@ class ArrowDataset(arrow_datasets.FileSystemDataset):  # type: ignore[misc]
 
     def scanner(self, columns: Any = None, filter: Any = None, **options: Any) -> Any:
         """Reads only the columns that `columns` and `filter` name."""
-        condition = self._both(filter)
+        condition = self._combined_filter(filter)
         columns = self.schema.names if columns is None else columns
         computed = list(columns.values()) if isinstance(columns, Mapping) else []
         named = [] if computed else [name for name in columns if name in self.schema.names]
-        used = self._used_by([one for one in (condition, *computed) if one is not None])
+        used = self._columns_used_by([one for one in (condition, *computed) if one is not None])
         scan = Scan(
             self._view.table, [*dict.fromkeys([*named, *used, ROW_NUMBER])], self._view.names
         )
         return BatchScanner(scan.schema, scan.batches, columns=columns, filter=condition, **options)
 
-    def _both(self, condition: Any) -> Any:
+    def _combined_filter(self, condition: Any) -> Any:
         if self._condition is None or condition is None:
             return condition if self._condition is None else self._condition
         return self._condition & condition
 
-    def _used_by(self, expressions: list[Any]) -> list[str]:
-        """An expression does not list its columns, so find those without which it fails to bind."""
+    def _columns_used_by(self, expressions: list[Any]) -> list[str]:
+        """Returns the columns that the expressions refer to.
+
+        An expression does not list its columns, so this finds those without which it fails to bind.
+        """
         projection = {str(number): one for number, one in enumerate(expressions)}
 
         def binds(names: list[str]) -> bool:
@@ -69,7 +73,7 @@ class ArrowDataset(arrow_datasets.FileSystemDataset):  # type: ignore[misc]
         return list(used)
 
     def filter(self, expression: Any) -> "ArrowDataset":
-        return ArrowDataset(self._view, self._both(expression))
+        return ArrowDataset(self._view, self._combined_filter(expression))
 
     def to_table(self, *arguments: Any, **options: Any) -> Any:
         return self.scanner(*arguments, **options).to_table()
@@ -84,6 +88,6 @@ class ArrowDataset(arrow_datasets.FileSystemDataset):  # type: ignore[misc]
         return self.scanner(*arguments, **options).take(indices)
 
     def count_rows(self, filter: Any = None, **options: Any) -> int:
-        if self._both(filter) is None:
+        if self._combined_filter(filter) is None:
             return self._view.table.length
         return int(self.scanner([ROW_NUMBER], filter, **options).count_rows())

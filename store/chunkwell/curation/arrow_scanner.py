@@ -1,7 +1,7 @@
 """A stand-in for `pyarrow.dataset.Scanner` that reads on its caller's thread.
 
-Arrow's own would call our Python code from its threads, and go on doing so after a scan has been
-dropped. A process that exits meanwhile aborts or hangs.
+Arrow's scanner would call our Python code from its own threads, even after a scan has been dropped.
+A process that exits during such a call aborts or hangs.
 """
 
 import sys
@@ -16,7 +16,7 @@ from chunkwell.read.indices import row_array
 
 
 def _only_selects(options: dict[str, Any], names: list[str]) -> bool:
-    """Whether a scan does no more than choose among these columns, which needs no Arrow scanner."""
+    """Whether the options only select columns from `names`, which needs no Arrow scanner."""
     given = {name for name, value in options.items() if value is not None}
     columns = options.get("columns") or []
     return given <= {"columns"} and isinstance(columns, list) and set(columns) <= set(names)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.curation.spans import chunk_list, cut_at_chunks, each_number
+from chunkwell.curation.spans import chunk_list, cut_at_chunks, expand_spans
 from chunkwell.read.chunks import Column
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.plan import plan_stored
@@ -23,103 +23,122 @@ _PIECES_AT_ONCE = 1024
 
 
 def paired_columns(first: Manifest, second: Manifest) -> dict[str, str]:
-    """The name in `second` of each column of `first` that it has too.
+    """Maps the name of each column in `first` to its name in `second`, if it is there too.
 
-    A column is followed through a rename. One that was dropped and added again as the same kind
-    still counts as the same.
+    A column is followed through a rename. A column that was dropped and then added again with the
+    same name and kind also counts as the same column.
     """
     by_id = {column.id: name for name, column in second.columns.items()}
     pairs = {name: by_id[one.id] for name, one in first.columns.items() if one.id in by_id}
     taken = set(pairs.values())
     for name, column in first.columns.items():
         other = second.columns.get(name)
-        if other and name not in pairs and name not in taken and _are_one_kind(column, other):
+        if other and name not in pairs and name not in taken and _are_same_kind(column, other):
             pairs[name] = name
     return pairs
 
 
-def _are_one_kind(first: StoredColumn, second: StoredColumn) -> bool:
+def _are_same_kind(first: StoredColumn, second: StoredColumn) -> bool:
+    """Whether the kinds are equal, except that one may have more classes after the shared ones."""
     ignored = dict.fromkeys(["names", "ids"])
     settings = [column_to_json(column.kind) | ignored for column in (first, second)]
     return settings[0] == settings[1] and numbers_alike(first.kind, second.kind)
 
 
 class Comparison:
-    """One column in two of an alignment's versions, which are given by their places in it."""
+    """Compares one column between two versions of an alignment.
+
+    Each side is a version's index in the alignment and its column. Results are sorted positions, as
+    `Alignment` defines them.
+    """
 
     def __init__(self, rows: Alignment, *sides: tuple[int, Column]) -> None:
         self._rows = rows
         self._versions, self._columns = zip(*sides, strict=True)
 
     def in_spans(self, wanted: Array) -> Array:
-        """The positions that differ, in those of the wanted spans that both versions have."""
+        """Returns the positions whose values differ, within the spans that the mask selects.
+
+        Spans that either version lacks are skipped.
+        """
         rows, (first, second) = self._rows, self._versions
         wanted = wanted & rows.has(first) & rows.has(second)
         starts = rows.starts[[first, second]][:, wanted]
         return self._differing(starts, rows.lengths[wanted], rows.positions[wanted])
 
     def among(self, positions: Array) -> Array:
-        """Those of some positions that both versions have, with different values."""
+        """Returns the subset of `positions` that both versions have, with different values."""
         stored = np.stack([self._rows.stored(version, positions) for version in self._versions])
         shared = (stored >= 0).all(0)
         return self._differing(stored[:, shared], np.ones(shared.sum(), int), positions[shared])
 
     def _differing(self, starts: Array, lengths: Array, positions: Array) -> Array:
-        """Rows that lie at the same place of the same chunk file are not read."""
+        """Returns the positions that differ. `starts` has each span's stored row on both sides.
+
+        Rows at the same offset of the same chunk file are equal, so they are not read.
+        """
         found = [np.zeros(0, np.int64)]
         first, second = (column.stored.table.entries for column in self._columns)
         if not len(lengths) or (first == second and (starts[0] == starts[1]).all()):
             return found[0]
+        # Cut the spans at both sides' chunk boundaries. Each side adds two rows to `places`: the
+        # file number and the first stored row of each piece's chunk.
         places = np.zeros((0, len(lengths)), np.int64)
-        numbers: dict[str, int] = {}
+        file_numbers: dict[str, int] = {}
         for side, column in enumerate(self._columns):
             chunks = chunk_list(column)
             spans, offsets, lengths, owners = cut_at_chunks(chunks, starts[side], lengths)
             starts, positions = starts[:, spans] + offsets, positions[spans] + offsets
-            files = np.array([numbers.setdefault(one.id, len(numbers)) for one in chunks.entries])
+            files = np.array(
+                [file_numbers.setdefault(one.id, len(file_numbers)) for one in chunks.entries]
+            )
             own = [files[owners], np.array(chunks.starts)[owners]]
             places = np.concatenate([places[:, spans], own])
-        unlike = (places[0] != places[2]) | (starts[0] - places[1] != starts[1] - places[3])
-        order = np.flatnonzero(unlike)[starts[0, unlike].argsort()]
+        may_differ = (places[0] != places[2]) | (starts[0] - places[1] != starts[1] - places[3])
+        order = np.flatnonzero(may_differ)[starts[0, may_differ].argsort()]
         for start, stop in cuts_within(lengths[order], MAX_CHUNK_ROWS, _PIECES_AT_ONCE):
             some = order[start:stop]
-            stored = [each_number(side[some], lengths[some]) for side in starts]
-            differs = _differs(*map(plan_stored, self._columns, stored))
-            found.append(each_number(positions[some], lengths[some])[differs])
+            stored = [expand_spans(side[some], lengths[some]) for side in starts]
+            differs = _plans_differ(*map(plan_stored, self._columns, stored))
+            found.append(expand_spans(positions[some], lengths[some])[differs])
         return np.sort(np.concatenate(found))
 
 
-def _differs(first: ColumnPlan, second: ColumnPlan) -> Array:
+def _plans_differ(first: ColumnPlan, second: ColumnPlan) -> Array:
+    """Returns a mask of the samples that differ, fetching about `FETCH_BYTES` at a time."""
     sizes = first.sizes()[:, 0] + second.sizes()[:, 0]
     cuts = cuts_within(sizes, FETCH_BYTES, len(sizes))
     return np.concatenate([_samples_differ(first.cut(*cut), second.cut(*cut)) for cut in cuts])
 
 
 def _samples_differ(*plans: ColumnPlan) -> Array:
+    """Compares stored bytes and shapes, or class names if the sides number classes differently."""
     column, other = (plan.columns[0] for plan in plans)
     values: Any
     if not numbers_alike(column.stored.kind, other.stored.kind):
-        values = map(_by_name, plans)
+        values = map(_values_as_class_names, plans)
     elif column.is_plain and column.codec.plain_size and column.stored.kind == other.stored.kind:
         first, second = (fetch_values(p).reshape(len(p.rows), -1).view(np.uint8) for p in plans)
         return np.asarray((first != second).any(1))
     else:
         values = (zip(fetch_values(plan, "bytes"), plan.shapes(), strict=True) for plan in plans)
     differs = np.array([a != b for a, b in zip(*values, strict=True)], bool)
-    # A tiled sample only lists its files, and the same value may have been written again.
+    # A tiled sample is only a list of files, and different files may hold equal tiles.
     for at in np.flatnonzero(differs).tolist() if column.tiles else ():
         one, another = (plan.cut(at, at + 1) for plan in plans)
         if one.shapes() == another.shapes():
-            differs[at] = any(a != b for a, b in zip_longest(_tiles(one), _tiles(another)))
+            differs[at] = any(
+                a != b for a, b in zip_longest(_tile_bytes(one), _tile_bytes(another))
+            )
     return differs
 
 
-def _by_name(plan: ColumnPlan) -> list[Any]:
+def _values_as_class_names(plan: ColumnPlan) -> list[Any]:
     name_of = class_names(plan.columns[0].stored.kind).get
     values = fetch_values(plan)
     return [None if one is None else [*map(name_of, np.ravel(one).tolist())] for one in values]
 
 
-def _tiles(plan: ColumnPlan) -> Iterator[bytes]:
+def _tile_bytes(plan: ColumnPlan) -> Iterator[bytes]:
     for tiles in fetched_tiles(plan):
         yield from values_of(tiles, "bytes")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwell.curation.comparing import Comparison, paired_columns
-from chunkwell.curation.spans import each_number
+from chunkwell.curation.spans import positions_in
 from chunkwell.errors import DatasetNotFoundError, UsageError
 from chunkwell.read.tables import Snapshot
 from chunkwell.versions import history, log
@@ -20,26 +20,37 @@ _SHOWN_ROWS = 10
 
 
 class Diff(NamedTuple):
-    """How a version differs from another. Row numbers are int64 arrays, in order."""
+    """How this version differs from another, as returned by `Dataset.diff`.
+
+    Row numbers are int64 arrays. A diff is false if nothing differs.
+
+    Attributes:
+        added: The rows that only this version has, by their numbers here, in order.
+        deleted: The rows that only the other version has, by their numbers there, in order.
+        updated: The rows that both versions have but whose values differ, by their numbers here,
+            in order. Adding a column updates no row; replacing one with another kind updates all.
+        updated_from: For each row of `updated`, its number in the other version.
+        updated_columns: For each column with changed values, the rows of `updated` that differ
+            in that column.
+        added_columns: The names of the columns that only this version has.
+        dropped_columns: The names of the columns that only the other version has. A column that
+            was replaced with one of another kind is listed both here and in `added_columns`.
+        renamed_columns: Maps each renamed column's name in the other version to its name here.
+        changed_kinds: The names of the columns whose kind differs, for example because classes
+            were added.
+        attrs: The keys of `attrs` that were set, changed or removed.
+    """
 
     added: Array
-    """Rows that the other lacks."""
     deleted: Array
-    """Rows that only the other has, by their numbers there."""
     updated: Array
-    """Rows that both have, with different values in a column that both have."""
     updated_from: Array
-    """The number in the other version of each of `updated`."""
     updated_columns: dict[str, Array]
-    """For each column with such values, its own part of `updated`."""
     added_columns: list[str]
     dropped_columns: list[str]
     renamed_columns: dict[str, str]
-    """From the name in the other version to that in this one."""
     changed_kinds: list[str]
-    """The columns whose kind differs, as by added class names."""
     attrs: list[str]
-    """The keys that were set, changed or removed."""
 
     def __bool__(self) -> bool:
         return bool(len(self.added) or len(self.deleted) or len(self.updated)) or any(
@@ -69,12 +80,13 @@ class Diff(NamedTuple):
 
 
 def row_list(rows: Array) -> str:
+    """Formats row numbers for a message, listing only the first few."""
     more = f" and {len(rows) - _SHOWN_ROWS:,} more" if len(rows) > _SHOWN_ROWS else ""
     return ", ".join(map(str, rows[:_SHOWN_ROWS].tolist())) + more
 
 
 def version_named(head: Snapshot, name: int | str) -> Snapshot:
-    """A version by its number, a tagged one, or the newest of a branch."""
+    """Opens the version that `name` refers to: a number, a tag, or a branch's newest version."""
     storage = head.storage
     if isinstance(name, str) and not name.isdecimal():
         is_tag = history.find_tag(storage, name) is not None
@@ -104,14 +116,14 @@ def diff(old: Snapshot, new: Snapshot) -> Diff:
     added = [name for name in new.schema if name not in changed]
     dropped = [name for name in old.schema if name not in pairs]
     for name in set(added).intersection(dropped):  # Replaced by a column of another kind.
-        changed[name] = each_number(rows.positions[in_both], rows.lengths[in_both])
+        changed[name] = positions_in(rows, in_both)
 
     def numbers(version: int, positions: Array) -> Array:
         return (old, new)[version].deletions.row_numbers(rows.stored(version, positions))
 
     def only_in(version: int) -> Array:
         spans = rows.has(version) & ~in_both
-        return np.sort(numbers(version, each_number(rows.positions[spans], rows.lengths[spans])))
+        return np.sort(numbers(version, positions_in(rows, spans)))
 
     updated = np.unique(np.concatenate([np.zeros(0, np.int64), *changed.values()]))
     updated = updated[numbers(1, updated).argsort()]

@@ -1,8 +1,10 @@
-"""Merges a branch into another, by comparing both with the last version that they share.
+"""Merges one branch into another, by comparing both with the last version that they share.
 
-"Ours" is the branch that gets the commit, and "theirs" the one that is merged. Where merges have
-crossed there are several such bases. A value then counts as changed if it differs from any of them,
-so that doubt ends in a conflict and never in a guess.
+"Ours" is the branch that gets the commit, "theirs" is the branch that is merged, and the shared
+version is the "base". After criss-cross merges there are several bases. A value then counts as
+changed if it differs from any of them, so an ambiguous case is a conflict and never a guess.
+
+Rows are identified by their spans and positions in an `Alignment` of all these versions.
 """
 
 from collections.abc import Sequence
@@ -14,7 +16,7 @@ import numpy as np
 
 from chunkwell.curation.comparing import Comparison, paired_columns
 from chunkwell.curation.diff import diff, row_list
-from chunkwell.curation.spans import each_number
+from chunkwell.curation.spans import positions_in
 from chunkwell.curation.splicing import splice
 from chunkwell.errors import Conflict, ConflictError, UsageError
 from chunkwell.read.chunks import Column
@@ -38,13 +40,17 @@ from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.limits import MAX_COLUMNS
 
+# Indices into a merge's list of versions. For either side, `1 - side` is the other one.
 _OURS, _THEIRS, _FIRST_BASE = range(3)
-_NONE = np.zeros(0, np.int64)
+_NO_POSITIONS = np.zeros(0, np.int64)
 _PROBLEMS_LISTED, _ROWS_AT_ONCE = 20, 4096
 
 
 def merge_branch(storage: Storage, name: str, message: str) -> Manifest:
-    """The newest version of our branch afterwards. With nothing to merge it makes none."""
+    """Merges branch `name` into the branch of `storage`, and returns its newest version.
+
+    No version is committed if there is nothing to merge.
+    """
     check_message(message)
     source = open_branch(storage, name)
     if branch_of(source).id == branch_of(storage).id:
@@ -61,7 +67,7 @@ def merge_branch(storage: Storage, name: str, message: str) -> Manifest:
 
         def change(head: Manifest) -> Manifest:
             bases = merge_bases((storage, head), (source, theirs))
-            merged = _Merge(trees, [head, theirs, *bases], name).written(lease)
+            merged = _Merge(trees, [head, theirs, *bases], name).write(lease)
             trees.sync()
             lease.keep()
             return merged
@@ -70,7 +76,7 @@ def merge_branch(storage: Storage, name: str, message: str) -> Manifest:
 
 
 def check_merged(storage: Storage, name: str) -> None:
-    """Raises if a branch has changes that no other has."""
+    """Raises `ConflictError` if branch `name` has changes that no other branch has."""
     places = {
         other: open_branch(storage, other)
         for other in dict.fromkeys([name, *branch_names(storage)])
@@ -91,24 +97,27 @@ def check_merged(storage: Storage, name: str) -> None:
     )
 
 
-class _Column(NamedTuple):
-    """A column of the result."""
+class _MergedColumn(NamedTuple):
+    """The sources of one column of the result. A side that lacks the column is None."""
 
     ours: Column | None
     theirs: Column | None
-    updated: Array = _NONE
-    """The positions at which it takes their value in place of ours."""
+    updated: Array = _NO_POSITIONS
+    """The positions at which their value replaces ours."""
 
 
 def _three_way(bases: Sequence[Any], ours: Any, theirs: Any) -> int | None:
-    """The side whose value stands. None if both changed it."""
+    """Returns the side whose value wins, or None if both changed it in different ways."""
     if ours == theirs or all(base == theirs for base in bases):
         return _OURS
     return _THEIRS if all(base == ours for base in bases) else None
 
 
 class _Merge:
-    """Works out the result when it is made, and raises any conflict before a file is written."""
+    """One three-way merge. `manifests` lists our version, their version, and then the bases.
+
+    The constructor decides every value and raises any conflict, before `write` creates a file.
+    """
 
     def __init__(self, trees: Trees, manifests: list[Manifest], their_name: str) -> None:
         self._trees, self._manifests = trees, manifests
@@ -117,9 +126,11 @@ class _Merge:
         self._names = branch_of(trees.storage).name, their_name
         self._problems, self._conflicts = list[str](), list[Conflict]()
         self._rows = rows = align(trees, manifests)
+        # Three kinds of mask over the spans: in any base, on only one side, and on both sides.
         self._in_base: Any = (rows.starts[_FIRST_BASE:] >= 0).any(0)
-        self._only = [rows.has(side) & ~rows.has(1 - side) for side in (_OURS, _THEIRS)]
+        self._only_in = [rows.has(side) & ~rows.has(1 - side) for side in (_OURS, _THEIRS)]
         self._in_both = rows.has(_OURS) & rows.has(_THEIRS)
+        # For each side and each base, a map from the side's column names to the base's.
         self._pairs = [
             [paired_columns(manifests[side], manifests[base]) for base in self._bases]
             for side in (_OURS, _THEIRS)
@@ -127,9 +138,9 @@ class _Merge:
         self._check_rows()
         self._attrs, self._columns = self._merged_attrs(), self._merged_columns()
         if self._problems:
-            raise self._failure()
+            raise self._conflict_error()
 
-    def _failure(self) -> ConflictError:
+    def _conflict_error(self) -> ConflictError:
         ours, theirs = self._names
         lines = [f"{theirs!r} cannot be merged into {ours!r}, so nothing was changed:"]
         lines += [f"  {problem}" for problem in self._problems[:_PROBLEMS_LISTED]]
@@ -140,13 +151,17 @@ class _Merge:
         return error
 
     def _check_rows(self) -> None:
-        """If only some bases have a row, it may as well have been restored as deleted."""
+        """Reports rows that only one side has, if some bases have them and others do not.
+
+        It is then impossible to tell whether that side restored them or the other deleted them.
+        """
         in_all = (self._rows.starts[_FIRST_BASE:] >= 0).all(0)
-        for side, only in enumerate(self._only):
-            if (doubted := only & self._in_base & ~in_all).any():
+        for side, only in enumerate(self._only_in):
+            if (ambiguous := only & self._in_base & ~in_all).any():
+                listed = row_list(self._row_numbers(side, ambiguous))
                 self._problems.append(
                     f"merges have crossed, so it is unclear whether {self._names[side]!r} should "
-                    f"keep rows that the other lacks ({row_list(self._numbers(side, doubted))})"
+                    f"keep rows that the other lacks ({listed})"
                 )
 
     def _merged_attrs(self) -> str:
@@ -160,23 +175,25 @@ class _Merge:
                 merged[key] = versions[side][key]
         return encode_attrs(merged)
 
-    def _merged_columns(self) -> dict[str, _Column]:
+    def _merged_columns(self) -> dict[str, _MergedColumn]:
         ours, theirs = (self._manifests[side].columns for side in (_OURS, _THEIRS))
         pairs = paired_columns(*self._manifests[:_FIRST_BASE])
-        for of_ours, of_theirs in zip(*self._pairs, strict=True):  # They may meet only in a base.
+        # Two columns are also a pair if both are paired with the same column of a base.
+        for of_ours, of_theirs in zip(*self._pairs, strict=True):
             free = {was: name for name, was in of_theirs.items() if name not in pairs.values()}
             pairs = {name: free[was] for name, was in of_ours.items() if was in free} | pairs
         unpaired = dict.fromkeys(theirs.keys() - pairs.values())
-        found: list[tuple[str, _Column] | None] = []
+        found: list[tuple[str, _MergedColumn] | None] = []
         for name in ours:
-            found.append(
-                self._shared(name, pairs[name]) if name in pairs else self._lone(_OURS, name)
-            )
-            if name in unpaired and found[-1] is None:  # They replaced it: keep its place.
-                found.append(self._lone(_THEIRS, name))
+            if name in pairs:
+                found.append(self._merge_paired(name, pairs[name]))
+            else:
+                found.append(self._merge_unpaired(_OURS, name))
+            if name in unpaired and found[-1] is None:  # Their replacement keeps its position.
+                found.append(self._merge_unpaired(_THEIRS, name))
                 del unpaired[name]
-        found += [self._lone(_THEIRS, name) for name in theirs if name in unpaired]
-        columns: dict[str, _Column] = {}
+        found += [self._merge_unpaired(_THEIRS, name) for name in theirs if name in unpaired]
+        columns: dict[str, _MergedColumn] = {}
         for name, column in filter(None, found):
             if columns.setdefault(name, column) is not column:
                 self._problems.append(f"each has a different column named {name!r}")
@@ -187,88 +204,98 @@ class _Merge:
     def _column(self, version: int, name: str) -> tuple[int, Column]:
         return version, self._versions[version].columns[name]
 
-    def _against_bases(self, side: int, name: str) -> list[Comparison]:
+    def _base_comparisons(self, side: int, name: str) -> list[Comparison]:
+        """Returns a comparison of this side's column with each base that has the column."""
         return [
             Comparison(self._rows, self._column(base, pairs[name]), self._column(side, name))
             for base, pairs in zip(self._bases, self._pairs[side], strict=True)
             if name in pairs
         ]
 
-    def _based(self, side: int, name: str) -> Any:
-        """The spans in which some base has this side's column."""
+    def _spans_with_base(self, side: int, name: str) -> Any:
+        """Returns a mask of the spans for which some base has both the rows and this column."""
         bases = [
             b for b, pairs in zip(self._bases, self._pairs[side], strict=True) if name in pairs
         ]
         return (self._rows.starts[bases] >= 0).any(0)
 
-    def _changed(self, side: int, name: str, spans: Array) -> Array:
-        """The positions in some spans whose value this side changed.
+    def _changed_positions(self, side: int, name: str, spans: Array) -> Array:
+        """Returns the positions whose value this side changed, within the spans of a mask.
 
-        A value that no base has, in a column that one has, counts as changed unless it is None.
+        If a base has the column but no base has a value for the row, the value counts as changed
+        unless it is None. Nothing counts as changed in a column that no base has.
         """
-        if not (comparisons := self._against_bases(side, name)):
-            return _NONE
-        new = self._positions(spans & self._rows.has(side) & ~self._based(side, name))
-        column, found = self._versions[side].columns[name], [_NONE]
+        if not (comparisons := self._base_comparisons(side, name)):
+            return _NO_POSITIONS
+        without_base = spans & self._rows.has(side) & ~self._spans_with_base(side, name)
+        new = positions_in(self._rows, without_base)
+        column, found = self._versions[side].columns[name], [_NO_POSITIONS]
         for some in np.split(new, range(_ROWS_AT_ONCE, len(new), _ROWS_AT_ONCE)):
             shapes = plan_stored(column, self._rows.stored(side, some)).shapes()
             found.append(some[np.array([shape is not None for shape in shapes], bool)])
         return np.unique(np.concatenate([*found, *(one.in_spans(spans) for one in comparisons)]))
 
-    def _positions(self, spans: Array) -> Array:
-        return each_number(self._rows.positions[spans], self._rows.lengths[spans])
-
-    def _shared(self, our_name: str, their_name: str) -> tuple[str, _Column]:
+    def _merge_paired(self, our_name: str, their_name: str) -> tuple[str, _MergedColumn]:
+        """Merges a column that both sides have. Returns its name in the result, and its sources."""
         names = our_name, their_name
         sides = [self._column(side, name) for side, name in enumerate(names)]
-        ours_against_bases = self._against_bases(_OURS, our_name)
-        # Where there is no base, as in a column that both added, the two must agree.
-        with_base = self._in_both & self._based(_OURS, our_name) & self._based(_THEIRS, their_name)
-        theirs = self._changed(_THEIRS, their_name, with_base)
-        both = reduce(np.union1d, (one.among(theirs) for one in ours_against_bases), _NONE)
+        ours_against_bases = self._base_comparisons(_OURS, our_name)
+        # Values with no base, as in a column that both sides added, must be equal.
+        with_base = (
+            self._in_both
+            & self._spans_with_base(_OURS, our_name)
+            & self._spans_with_base(_THEIRS, their_name)
+        )
+        theirs = self._changed_positions(_THEIRS, their_name, with_base)
+        both = reduce(np.union1d, (one.among(theirs) for one in ours_against_bases), _NO_POSITIONS)
         between = Comparison(self._rows, *sides)
         clashing = np.union1d(between.among(both), between.in_spans(self._in_both & ~with_base))
-        self._conflict(our_name, clashing, "both changed")
+        self._report_conflict(our_name, clashing, "both changed")
         for side, name in enumerate(names):
-            lost = self._changed(side, name, self._only[side] & self._in_base)
-            self._conflict(name, lost, self._one_and_other(side, "changed", "deleted"))
+            lost = self._changed_positions(side, name, self._only_in[side] & self._in_base)
+            self._report_conflict(name, lost, self._describe_actions(side, "changed", "deleted"))
         before = [pairs[our_name] for pairs in self._pairs[_OURS] if our_name in pairs]
         if (side_named := _three_way(before, *names)) is None:
             self._problems.append(f"one column was renamed to both {our_name!r} and {their_name!r}")
-        column = _Column(sides[_OURS][1], sides[_THEIRS][1], np.setdiff1d(theirs, both))
+        column = _MergedColumn(sides[_OURS][1], sides[_THEIRS][1], np.setdiff1d(theirs, both))
         return names[side_named or _OURS], column
 
-    def _lone(self, side: int, name: str) -> tuple[str, _Column] | None:
-        """A column that this side added, or else None: the other dropped it."""
+    def _merge_unpaired(self, side: int, name: str) -> tuple[str, _MergedColumn] | None:
+        """Merges a column that only this side has.
+
+        Returns its name and source if this side added it, or None if the other side dropped it.
+        """
         column = self._versions[side].columns[name]
-        if self._against_bases(side, name):
+        if self._base_comparisons(side, name):
             is_replaced = name in self._manifests[1 - side].columns
-            changed = self._changed(side, name, self._in_base | is_replaced)
+            changed = self._changed_positions(side, name, self._in_base | is_replaced)
             did = (
                 ("wrote", "replaced the column of")
                 if is_replaced
                 else ("changed", "dropped the column of")
             )
-            self._conflict(name, changed, self._one_and_other(side, *did))
+            self._report_conflict(name, changed, self._describe_actions(side, *did))
             return None
-        others = self._only[1 - side] & ~self._in_base
+        others = self._only_in[1 - side] & ~self._in_base
         if others.any() and not column.stored.kind.nullable:
-            appended = row_list(self._numbers(1 - side, others))
+            appended = row_list(self._row_numbers(1 - side, others))
             self._problems.append(
                 f"{self._names[side]!r} added column {name!r}, which has no value for the rows "
                 f"that {self._names[1 - side]!r} appended ({appended}); "
                 "add it with nullable=True, or drop it and add it after the merge"
             )
-        return name, _Column(column, None) if side == _OURS else _Column(None, column)
+        return name, _MergedColumn(column, None) if side == _OURS else _MergedColumn(None, column)
 
-    def _numbers(self, side: int, spans: Array) -> Array:
-        stored = self._rows.stored(side, self._positions(spans))
+    def _row_numbers(self, side: int, spans: Array) -> Array:
+        """Returns the sorted row numbers, on this side, of the spans that the mask selects."""
+        stored = self._rows.stored(side, positions_in(self._rows, spans))
         return np.sort(self._versions[side].deletions.row_numbers(stored))
 
-    def _one_and_other(self, side: int, did: str, other_did: str) -> str:
+    def _describe_actions(self, side: int, did: str, other_did: str) -> str:
         return f"{self._names[side]!r} {did}, and {self._names[1 - side]!r} {other_did},"
 
-    def _conflict(self, name: str, positions: Array, what: str) -> None:
+    def _report_conflict(self, name: str, positions: Array, what: str) -> None:
+        """Records a conflict at each of `positions`, and one line for the error message."""
         if not len(positions):
             return
         numbers, places = [], dict[str, str]()
@@ -285,31 +312,31 @@ class _Merge:
             f"column {name!r}: {what} {first}" + "".join(f" ({o})" for o in other)
         )
 
-    def written(self, lease: Lease) -> Manifest:
+    def write(self, lease: Lease) -> Manifest:
+        """Writes the merged columns, and returns the manifest to commit."""
         ours, theirs, *bases = self._manifests
         rows, uploads = self._rows, Uploads(lease)
-        spans = np.flatnonzero(self._only[_THEIRS] & ~self._in_base)
+        spans = np.flatnonzero(self._only_in[_THEIRS] & ~self._in_base)
         spans = spans[rows.starts[_THEIRS, spans].argsort()]
         lengths = rows.lengths[spans]
         starts = ours.stored_rows + lengths.cumsum() - lengths
         appended = np.stack([starts, rows.starts[_THEIRS, spans], lengths], 1)
         try:
             columns = {
-                name: self._stored(column, appended, uploads)
+                name: self._write_column(column, appended, uploads)
                 for name, column in self._columns.items()
             }
             uploads.finish()
         finally:
             uploads.discard()
-        # What they have only from a base, and we do not, a restore has taken out of ours.
-        mine, others = (
-            ours.merged,
-            {
-                key: version
-                for key, version in theirs.ancestry.items()
-                if all(version > base.ancestry.get(key, -1) for base in bases)
-            },
-        )
+        # Inherit only the part of their ancestry that is newer than every base. If we lack some of
+        # the older part, a restore undid that merge on our side, and this merge does not redo it.
+        mine = ours.merged
+        others = {
+            key: version
+            for key, version in theirs.ancestry.items()
+            if all(version > base.ancestry.get(key, -1) for base in bases)
+        }
         merged = {key: max(mine.get(key, 0), others.get(key, 0)) for key in mine | others}
         merged.pop(ours.branch, None)
         side = _three_way([base.imported for base in bases], ours.imported, theirs.imported)
@@ -318,10 +345,16 @@ class _Merge:
         if len(spans):
             runs = np.concatenate([load_ids(lease.storage, ours), rows.ids[spans]])
             result = with_ids(lease, result, ours.closed_row_ids().root, runs)
-        deleted = self._positions(self._only[_OURS] & self._in_base)
+        deleted = positions_in(self._rows, self._only_in[_OURS] & self._in_base)
         return with_deleted(self._trees, result, rows.stored(_OURS, deleted))
 
-    def _stored(self, column: _Column, appended: Array, uploads: Uploads) -> StoredColumn:
+    def _write_column(
+        self, column: _MergedColumn, appended: Array, uploads: Uploads
+    ) -> StoredColumn:
+        """Writes one column of the result, reusing chunks where it can.
+
+        `appended` lists their new rows as (start in the result, start in theirs, length).
+        """
         ours, theirs, updated = column
         rows, head, source = self._rows, self._manifests[_OURS], ours or theirs
         assert source
@@ -333,8 +366,9 @@ class _Merge:
                 writer.set_kind(max(kinds, key=lambda kind: len(class_names(kind))))
             else:
                 writer.add_labels(names.values())
-        if ours and theirs:  # An import may have widened either.
+        if ours and theirs:  # An import may have widened either side's kind.
             writer.set_kind(widened(widened(writer.kind, stored.kind), theirs.stored.kind))
+        # `taken` lists the spans that come from their column, in the form that `splice` takes.
         if not ours:
             taken = np.stack([*rows.starts[:_FIRST_BASE], rows.lengths], 1)[self._in_both]
         else:

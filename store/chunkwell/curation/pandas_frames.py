@@ -27,10 +27,10 @@ def _series(pandas: Any, column: Any, kind: Column | None) -> Any:
     if is_list or pa.types.is_struct(item):
         return pandas.Series(column.to_pylist(), dtype=object)
     if pa.types.is_primitive(item) and kind is not None and kind.nullable:
-        # Arrow would turn integers with gaps into floats, and take NaN for a gap.
+        # Arrow's conversion would turn integers with nulls into floats, and confuse NaN with null.
         values, gaps = column.fill_null(pa.scalar(0).cast(item)), column.is_null()
         by_kind = {"b": "BooleanArray", "f": "FloatingArray"}
         values = values.to_numpy().copy()
         masked = getattr(pandas.arrays, by_kind.get(values.dtype.kind, "IntegerArray"))
         return masked(values, gaps.to_numpy().copy())
-    return column.to_pandas().copy()  # What shares Arrow's memory cannot be edited.
+    return column.to_pandas().copy()  # A series that shares Arrow's memory is read-only.

@@ -1,4 +1,4 @@
-"""Runs a query in DuckDB, which sees only the columns that it names and nothing else."""
+"""Runs a query in DuckDB, which can access only the columns that the query names."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ from chunkwell.curation.arrow import Scan
 from chunkwell.curation.arrow_columns import arrow_column
 from chunkwell.curation.arrow_scanner import BatchScanner
 from chunkwell.curation.statement import TABLE, Statement, Warn
-from chunkwell.curation.syntax import Mistake
+from chunkwell.curation.syntax import InvalidQuery
 from chunkwell.errors import QueryError, UsageError
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View
 from chunkwell.schema import traits_of
@@ -39,14 +39,14 @@ _SETTINGS: dict[str, Any] = {
     "threads": 1,
 }
 _databases: dict[int, Any] = {}
-"""An empty one for each process, since starting one takes as long as a query of a million rows.
+"""An empty database for each process id. Starting one takes as long as querying a million rows.
 
-A forked child keeps its parent's, as closing that could remove files that are in use.
+A forked child leaves its parent's database open, since closing it could remove files in use.
 """
 
 
 def query_rows(view: View, text: str, warn: Warn = _log.warning) -> Array:
-    """The numbers of the view's rows that a query gives, in its order."""
+    """Returns the numbers of the view's rows that match a query, in the query's order."""
     if not isinstance(text, str):
         raise UsageError(
             f"a query is a str of SQL, found {text!r:.80}; for a function, use filter()"
@@ -61,12 +61,12 @@ def query_rows(view: View, text: str, warn: Warn = _log.warning) -> Array:
         _log.warning("the query needs over %s of memory, so it runs again with more", _MEMORY)
         with _new_database() as database:
             return _run_in(database, text, view, warn)
-    except (Mistake, duckdb.Error, RecursionError) as error:
-        raise _explained(error, text, view) from None
+    except (InvalidQuery, duckdb.Error, RecursionError) as error:
+        raise _query_error(error, text, view) from None
 
 
 def _new_database(**settings: str) -> Any:
-    # DuckDB makes this folder only for a sort that is past its memory, and removes it.
+    # DuckDB creates this folder only when a sort exceeds its memory limit, and removes it later.
     spill = os.path.join(tempfile.gettempdir(), f"chunkwell-sort-{os.urandom(16).hex()}")
     with delaying_forks:
         database = duckdb.connect(config={**_SETTINGS, **settings, "temp_directory": spill})
@@ -76,7 +76,7 @@ def _new_database(**settings: str) -> Any:
 
 
 def _run_in(database: Any, text: str, view: View, warn: Warn) -> Array:
-    """On a thread of its own, since DuckDB would turn Ctrl-C into another error."""
+    """Runs the query on a separate thread, since DuckDB would turn Ctrl-C into another error."""
     with database.cursor() as connection, Pool[Array]("query", 1, 1) as pool:
         try:
             pool.submit(_run, connection, text, view, warn)
@@ -90,7 +90,7 @@ def _run(connection: Any, text: str, view: View, warn: Warn) -> Array:
     statement = Statement(connection, text, view, warn)
     source = _Source(view, statement.columns)
     connection.register("source", source)
-    # The limit keeps DuckDB from pushing filters into Arrow, where NaN compares otherwise.
+    # The limit keeps DuckDB from pushing filters into Arrow, where NaN compares differently.
     connection.execute(f"CREATE TEMP VIEW {TABLE} AS FROM source LIMIT {view.table.length}")
     try:
         (rows,) = connection.execute(statement.sql()).fetchnumpy().values()
@@ -102,10 +102,10 @@ def _run(connection: Any, text: str, view: View, warn: Warn) -> Array:
 
 
 class _Source(arrow_datasets.Dataset):  # type: ignore[misc]
-    """A stream of batches for each time that a query reads the table.
+    """The table that DuckDB reads. Each scan of it gets a fresh stream of batches.
 
-    It is a `Dataset` since DuckDB 1 reads any other source through Arrow's threads, which outlive
-    the query. Only `schema` and `scanner` work.
+    It subclasses `Dataset` because DuckDB 1 reads any other source through Arrow's threads, which
+    outlive the query. Only `schema` and `scanner` work.
     """
 
     def __init__(self, view: View, columns: dict[str, str]) -> None:
@@ -117,7 +117,7 @@ class _Source(arrow_datasets.Dataset):  # type: ignore[misc]
             for alias, name in columns.items()
         )
         self.failure: BaseException | None = None
-        """What reading raised. DuckDB would keep only its text."""
+        """The exception that reading raised, if any. DuckDB would keep only its message."""
         self._streams: list[Generator[Any]] = []
 
     @property
@@ -129,7 +129,7 @@ class _Source(arrow_datasets.Dataset):  # type: ignore[misc]
         return BatchScanner(self._schema, lambda: batches, **options)
 
     def close(self) -> None:
-        """Ends the reading of streams that were left unfinished."""
+        """Stops any streams that were not read to the end."""
         for batches in self._streams:
             batches.close()
 
@@ -145,19 +145,20 @@ class _Source(arrow_datasets.Dataset):  # type: ignore[misc]
             raise
 
 
-def _explained(error: Exception, text: str, view: View) -> QueryError:
-    # DuckDB goes on to quote the statement that we made, and to suggest among the columns it saw.
+def _query_error(error: Exception, text: str, view: View) -> QueryError:
+    # Drop the end of DuckDB's message. It quotes our rewritten statement, and suggests names from
+    # only the few columns that DuckDB was given.
     cause = str(error).partition("\n\nLINE ")[0].partition("\nCandidate bindings")[0]
     cause = "it is nested too deeply" if isinstance(error, RecursionError) else cause
     lines = [f"the query {text!r:.300} failed: {cause:.1000}", "The columns are:"]
-    lines += [f"  {line}" for line in _described(view)]
+    lines += [f"  {line}" for line in _column_descriptions(view)]
     if len(view.names) > _COLUMNS_LISTED:
         lines.append(f"  and {len(view.names) - _COLUMNS_LISTED:,} more")
     return QueryError("\n".join(lines))
 
 
-def _described(view: View) -> Iterator[str]:
-    """Each column as a query spells it, with its type."""
+def _column_descriptions(view: View) -> Iterator[str]:
+    """Yields a line for each column, with its name as a query spells it and its type."""
     for name in view.names[:_COLUMNS_LISTED]:
         quoted, traits = name.replace('"', '""'), traits_of(view.table.schema[name])
         item = str(arrow_column(view.table, name).type).replace("item: ", "")

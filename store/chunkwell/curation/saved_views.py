@@ -1,4 +1,4 @@
-"""Saves a view under a name, and opens it again. It stays on the versions that it was made from."""
+"""Saves a view under a name, and opens it again. A saved view is pinned to its versions."""
 
 import io
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ def save_view(view: View, name: str, replace: bool) -> None:
     before = log.read_if_present(storage, key)
     if before is not None and not replace:
         raise _name_is_taken(name)
-    tables = _Description(view.table, snapshots)
+    tables = _TableEncoder(view.table, snapshots)
     with Lease(storage) as lease:
         shut_out_first_release(storage)
         np.savez(file := io.BytesIO(), **tables.arrays)  # type: ignore[arg-type]
@@ -56,10 +56,14 @@ def save_view(view: View, name: str, replace: bool) -> None:
         elif not VIEWS.create(storage, name, fields):
             raise _name_is_taken(name)
         try:
-            for one in snapshots:  # Afterwards, since gc may be expiring one right now.
+            # Checked after saving, since a concurrent gc may be expiring one of these versions.
+            for one in snapshots:
                 log.check_still_there(one.storage.uncached(), one.manifest)
         except DatasetNotFoundError:
-            storage.delete([key]) if before is None else storage.replace(key, before)
+            if before is None:
+                storage.delete([key])
+            else:
+                storage.replace(key, before)
             raise
 
 
@@ -69,8 +73,12 @@ def _name_is_taken(name: str) -> ConflictError:
     )
 
 
-class _Description:
-    """Tables as JSON and arrays. They are numbered after the versions, and the view's is last."""
+class _TableEncoder:
+    """Encodes a table, and the tables under it, as JSON (`described`) and named `arrays`.
+
+    Tables refer to each other by number. The snapshots are numbered first, and the view's own table
+    last.
+    """
 
     def __init__(self, table: Table, snapshots: list[Snapshot]) -> None:
         self.described, self.arrays = list[dict[str, Any]](), dict[str, Array]()
@@ -78,6 +86,7 @@ class _Description:
         self._number(table)
 
     def _number(self, table: Table) -> int:
+        """Returns the table's number, encoding the table first if it has none yet."""
         if table not in self._numbers:
             fields = self._windows(table) if isinstance(table, Windowed) else self._rows(table)
             self.described.append(fields)
@@ -121,7 +130,8 @@ def open_view(storage: Storage, name: str) -> View:
             for mark, fields in zip(saved.versions, saved.fields["versions"], strict=True)
         ]
         for fields in saved.fields["tables"]:
-            tables.append((_windows if "windows" in fields else _rows)(fields, tables, arrays))
+            decode = _decode_windows if "windows" in fields else _decode_rows
+            tables.append(decode(fields, tables, arrays))
         return View(tables[-1], tuple(saved.fields["columns"]))
     except (KeyError, IndexError, TypeError) as error:
         raise CorruptionError(
@@ -129,13 +139,15 @@ def open_view(storage: Storage, name: str) -> View:
         ) from error
 
 
-def _windows(fields: dict[str, Any], tables: list[Any], arrays: Mapping[str, Array]) -> Table:
+def _decode_windows(
+    fields: dict[str, Any], tables: list[Any], arrays: Mapping[str, Array]
+) -> Table:
     spans = (arrays[fields[name]] for name in _SPAN_ARRAYS)
     others = {name: arrays[key] for name, key in fields["fields"].items()}
     return Windowed(tables[fields["windows"]], *spans, fields["stride"], others)
 
 
-def _rows(fields: dict[str, Any], tables: list[Any], arrays: Mapping[str, Array]) -> Table:
+def _decode_rows(fields: dict[str, Any], tables: list[Any], arrays: Mapping[str, Array]) -> Table:
     schema = {name: column_from_json(kind) for name, kind in fields["schema"].items()}
     snapshots, windows = ([tables[at] for at in fields[key]] for key in ("versions", "tables"))
     rows = arrays[fields["owners"]], arrays[fields["steps"]].cumsum()

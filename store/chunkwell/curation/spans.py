@@ -5,26 +5,32 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwell.read.chunks import Column
+from chunkwell.versions.row_ids import Alignment
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import ChunkIndex
 
 
-def each_number(starts: Array, lengths: Array) -> Array:
-    """All the numbers of some spans, in turn."""
+def expand_spans(starts: Array, lengths: Array) -> Array:
+    """Lists every number in the spans: starts [5, 0] and lengths [2, 1] give [5, 6, 0]."""
     numbers: Array = (starts - lengths.cumsum() + lengths).repeat(lengths)
     return numbers + np.arange(len(numbers))
+
+
+def positions_in(rows: Alignment, spans: Array) -> Array:
+    """Returns the position of every row in the spans that the boolean mask `spans` selects."""
+    return expand_spans(rows.positions[spans], rows.lengths[spans])
 
 
 class Pieces(NamedTuple):
     """Spans of a column's stored rows, cut so that each lies in one chunk."""
 
     spans: Array
-    """The span that each piece comes from."""
+    """The index of the span that each piece comes from."""
     offsets: Array
-    """Of each piece, in its span."""
+    """The offset of each piece within its span."""
     lengths: Array
     chunks: Array
-    """The place of each piece's chunk, in the list of the column's."""
+    """The index of each piece's chunk in the column's list of chunks."""
 
 
 def chunk_list(column: Column) -> ChunkIndex:
@@ -32,10 +38,11 @@ def chunk_list(column: Column) -> ChunkIndex:
 
 
 def cut_at_chunks(chunks: ChunkIndex, starts: Array, lengths: Array) -> Pieces:
+    """Splits spans of stored rows at chunk boundaries, keeping their order."""
     bounds, ends = np.array(chunks.starts), starts + lengths
     firsts = bounds.searchsorted(starts, "right") - 1
     counts = bounds.searchsorted(ends) - firsts
-    spans, places = np.arange(len(starts)).repeat(counts), each_number(firsts, counts)
+    spans, places = np.arange(len(starts)).repeat(counts), expand_spans(firsts, counts)
     lows = np.maximum(starts[spans], bounds[places])
     highs = np.minimum(ends[spans], bounds[places + 1])
     return Pieces(spans, lows - starts[spans], highs - lows, places)

@@ -1,11 +1,11 @@
-"""Makes a column from spans of two others. A chunk that is wanted whole is shared, not copied."""
+"""Builds a column from spans of two others. Chunks needed whole are shared, not copied."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from chunkwell.curation.spans import chunk_list, cut_at_chunks, each_number
+from chunkwell.curation.spans import chunk_list, cut_at_chunks, expand_spans
 from chunkwell.read.chunks import Column
 from chunkwell.read.plan import plan_stored
 from chunkwell.read.scan import FETCH_BYTES, cuts_within
@@ -23,14 +23,14 @@ _PIECES_AT_ONCE = 4096
 def splice(
     writer: ColumnWriter, ours: Column | None, theirs: Column | None, taken: Array, rows: int
 ) -> list[Entry]:
-    """The chunks of a column of `rows` stored rows.
+    """Writes a column of `rows` stored rows, and returns its chunks.
 
-    `taken` has, for each span from `theirs`, its start here, its start there and its length. Any
-    other row is that of `ours`, or a filler where that has none.
+    Each row of `taken` is a span to take from `theirs`: (start in the result, start in `theirs`,
+    length). Every other row comes from `ours`, or is a filler if `ours` has no such row.
     """
     sources = [ours, theirs]
-    pieces, whole = _pieces(
-        writer, sources, _spans(taken, ours.stored.table.rows if ours else 0, rows)
+    pieces, whole = _cut_into_pieces(
+        writer, sources, _source_spans(taken, ours.stored.table.rows if ours else 0, rows)
     )
     done = 0
     for place, entry in [*sorted(whole.items()), (len(pieces), None)]:
@@ -43,8 +43,11 @@ def splice(
     return writer.entries
 
 
-def _spans(taken: Array, our_rows: int, rows: int) -> Array:
-    """Rows of a source, a start there and a length, which together make the whole column."""
+def _source_spans(taken: Array, our_rows: int, rows: int) -> Array:
+    """Returns the spans that make up the column, in order, as (source, start in source, length).
+
+    The source is `_OURS`, `_THEIRS` or `_NEITHER`. Contiguous spans of one source are joined.
+    """
     here, there, lengths = taken[taken[:, 0].argsort()].T
     cuts = np.unique(np.concatenate([[0, our_rows, rows], here, here + lengths]))
     owners, starts = np.where(cuts[:-1] < our_rows, _OURS, _NEITHER), cuts[:-1].copy()
@@ -56,21 +59,26 @@ def _spans(taken: Array, our_rows: int, rows: int) -> Array:
     return np.stack([owners[is_new], starts[is_new], joined], 1)
 
 
-def _pieces(
+def _cut_into_pieces(
     writer: ColumnWriter, sources: Sequence[Column | None], spans: Array
 ) -> tuple[Array, dict[int, Entry]]:
-    """The spans cut at their sources' chunks, and by its place each piece that can be shared."""
+    """Cuts the spans at their sources' chunk boundaries.
+
+    Returns the pieces in the same form as `spans`, and a map from the index of each piece that is a
+    whole, reusable chunk to that chunk.
+    """
     found, entries = [], list[Entry | None]()
     for owner, source in enumerate([*sources, None]):
         places = np.flatnonzero(spans[:, 0] == owner)
         if not len(places):
             continue
-        chunks = chunk_list(source) if source else _even_chunks(int(spans[:, 2].sum()))
+        chunks = chunk_list(source) if source else _filler_chunks(int(spans[:, 2].sum()))
         cut = cut_at_chunks(chunks, spans[places, 1], spans[places, 2])
         starts, places = spans[places, 1][cut.spans] + cut.offsets, places[cut.spans]
         is_whole = cut.lengths == np.diff(chunks.starts)[cut.chunks]
         is_whole &= source is not None and numbers_alike(source.stored.kind, writer.kind)
         shared = np.where(is_whole, cut.chunks + len(entries), -1)
+        # Columns: source, start, length, index of the span, and index in `entries` or -1.
         found.append(np.stack([spans[places, 0], starts, cut.lengths, places, shared], 1))
         entries += chunks.entries
     pieces = np.concatenate([np.zeros((0, 5), np.int64), *found])
@@ -79,13 +87,13 @@ def _pieces(
     return pieces[:, :3], {at: entry for at, entry in whole.items() if entry}
 
 
-def _even_chunks(rows: int) -> ChunkIndex:
-    """Only to cut fillers into pieces of bounded length."""
+def _filler_chunks(rows: int) -> ChunkIndex:
+    """Returns placeholder chunks, which serve only to cut fillers into pieces of bounded length."""
     return ChunkIndex([Entry("", 0, MAX_CHUNK_ROWS, 1, 0, 0, "")] * (rows // MAX_CHUNK_ROWS + 1))
 
 
 def _copy(writer: ColumnWriter, sources: Sequence[Column | None], pieces: Array) -> None:
-    owners, rows = pieces[:, 0].repeat(pieces[:, 2]), each_number(pieces[:, 1], pieces[:, 2])
+    owners, rows = pieces[:, 0].repeat(pieces[:, 2]), expand_spans(pieces[:, 1], pieces[:, 2])
     samples: list[Any] = [
         _samples(writer, source, rows[owners == owner]) if source else None
         for owner, source in enumerate(sources)
@@ -96,6 +104,7 @@ def _copy(writer: ColumnWriter, sources: Sequence[Column | None], pieces: Array)
 
 
 def _samples(writer: ColumnWriter, source: Column, rows: Array) -> Iterator[Sample]:
+    """Yields the stored samples of `rows`, renumbering classes if the writer's kind needs that."""
     plan, kind = plan_stored(source, rows), source.stored.kind
     is_renumbered = not numbers_alike(kind, writer.kind)
     for cut in cuts_within(plan.sizes()[:, 0], FETCH_BYTES, len(rows)):

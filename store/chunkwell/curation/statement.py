@@ -1,4 +1,4 @@
-"""Makes one SELECT of a query's text, and finds the columns that it names."""
+"""Turns a query's text into one SELECT statement, and finds the columns that it names."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ from chunkwell.curation.arrow import is_arrow_name
 from chunkwell.curation.arrow_columns import arrow_column
 from chunkwell.curation.json_fields import JsonFields
 from chunkwell.curation.syntax import (
-    Mistake,
+    InvalidQuery,
     Node,
     Parser,
     nodes,
@@ -25,40 +25,44 @@ from chunkwell.versions.manifest import new_id
 
 Warn = Callable[[str], None]
 TABLE = "ds"
-_UNIQUE = new_id()[:12]
-_NUMBER = f"row_{_UNIQUE}"
-"""The row's number, under a name that no column can hide."""
-_START = re.compile(r"(?:\s|--.*|/\*(?s:.*?)\*/)*(\w*)(\s+by\b)?", re.IGNORECASE)
-_TESTS = re.compile("COMPARE_(EQUAL|NOTEQUAL|IN|NOT_IN)|(list_|array_)?(contains|has.*)")
+_UNIQUE_SUFFIX = new_id()[:12]
+_HIDDEN_ROW_NUMBER = f"row_{_UNIQUE_SUFFIX}"
+"""An alias for the row number that no stored column can shadow."""
+_FIRST_WORD = re.compile(r"(?:\s|--.*|/\*(?s:.*?)\*/)*(\w*)(\s+by\b)?", re.IGNORECASE)
+_EQUALITY_OR_MEMBERSHIP = re.compile(
+    "COMPARE_(EQUAL|NOTEQUAL|IN|NOT_IN)|(list_|array_)?(contains|has.*)"
+)
 
 
 class Statement:
+    """A query that has been parsed, checked and rewritten to select row numbers from `TABLE`."""
+
     columns: dict[str, str]
-    """For each column of `TABLE`, the view's column, or a name for the row's number."""
+    """Maps each column of `TABLE` to a column of the view, or to a name for the row number."""
     needs_sorting: bool
-    """Whether the rows may come in any order, and are wanted in the view's."""
+    """Whether the query has no ORDER BY, so the caller must sort the result by row number."""
 
     def __init__(self, connection: Any, text: str, view: View, warn: Warn) -> None:
         self._warn = warn
         self._connection, self._parser, self._view = connection, Parser(connection), view
-        self._by_spelling: dict[str, list[str]] = defaultdict(list)
+        self._by_lowercase: dict[str, list[str]] = defaultdict(list)
         for name in filter(is_arrow_name, dict.fromkeys([*view.names, ROW_NUMBER, ROW_INDEX])):
-            self._by_spelling[name.lower()].append(name)
-        self.columns = {_NUMBER: _NUMBER}
+            self._by_lowercase[name.lower()].append(name)
+        self.columns = {_HIDDEN_ROW_NUMBER: _HIDDEN_ROW_NUMBER}
         self._select = select = self._parser.select(_as_select(text))
         if select["group_expressions"] or select["aggregate_handling"] != "STANDARD_HANDLING":
-            raise Mistake("a query gives rows, not groups; run GROUP BY on ds.arrow_dataset()")
+            raise InvalidQuery("a query gives rows, not groups; run GROUP BY on ds.arrow_dataset()")
         if any(node.get("function_name") == "unnest" for node in nodes(select["modifiers"])):
-            raise Mistake("ORDER BY takes one value for each row, so not unnest()")
+            raise InvalidQuery("ORDER BY takes one value for each row, so not unnest()")
         for node in list(nodes(select)):
             self._warn_of_unknown_classes(node)
-            self._count_either_way(node)
+            self._rewrite_counts(node)
         for node in nodes(select):
             self._bind(node)
-        self._fix_order(select)
+        self._make_order_deterministic(select)
 
     def sql(self) -> str:
-        """Call it once `TABLE` is there: it reads any JSON fields, to learn their types."""
+        """Returns the SQL to run. `TABLE` must exist, to find the types of JSON fields."""
         schema = self._view.schema
         are_json = {
             alias.lower()
@@ -77,17 +81,21 @@ class Statement:
         return self._parser.sql(self._select)
 
     def _column_at(self, node: Node) -> tuple[int, str] | None:
-        """The first part of a reference that is a column, and its name. A table may come first."""
+        """If `node` refers to a column, returns that part's index and the column's name.
+
+        The index is 1 if the reference starts with a table's name, as in `ds.label`.
+        """
         for place, part in enumerate(node.get("column_names", ())[:2]):
-            if found := self._by_spelling.get(part.lower()):
+            if found := self._by_lowercase.get(part.lower()):
                 if len(found) > 1 and part not in found:
-                    raise Mistake(f"{part!r} could be any of {found}; spell it as one of them")
+                    raise InvalidQuery(f"{part!r} could be any of {found}; spell it as one of them")
                 return place, part if part in found else found[0]
         return None
 
     def _bind(self, node: Node) -> None:
+        """Records in `columns` each column that `node` names, and rewrites it to use any alias."""
         if node.get("class") == "POSITIONAL_REFERENCE":
-            raise Mistake("columns go by name, not by position")
+            raise InvalidQuery("columns go by name, not by position")
         parts, found = node.get("column_names", ()), self._column_at(node)
         is_whole_row = not found and [part.lower() for part in parts] == [TABLE]
         for name in self._view.names if node.get("class") == "STAR" or is_whole_row else ():
@@ -101,23 +109,30 @@ class Statement:
             place, name = found
             if (alias := self._alias(name)) != name:
                 parts[place] = alias
-            if not place and len(parts) > 1 and name.lower() == TABLE:  # Or it is the table.
+            if not place and len(parts) > 1 and name.lower() == TABLE:  # It may name the table.
                 self._bind({"column_names": parts[1:]})
 
     def _alias(self, name: str) -> str:
-        """SQL ignores case, so columns that differ only in that get other names."""
-        twins = self._by_spelling[name.lower()]
-        alias = name if len(twins) == 1 else f"{name}_{_UNIQUE}_{twins.index(name)}"
+        """Adds a column to `columns`, and returns its name in SQL.
+
+        SQL ignores case, so columns whose names differ only in case get unique aliases.
+        """
+        namesakes = self._by_lowercase[name.lower()]
+        alias = name if len(namesakes) == 1 else f"{name}_{_UNIQUE_SUFFIX}_{namesakes.index(name)}"
         self.columns[alias] = name
         return alias
 
     def _whole_column(self, node: Node) -> str | None:
+        """Returns the column's name if `node` refers to a whole column, and not a field of it."""
         found = self._column_at(node)
         is_whole = found and found[0] == len(node["column_names"]) - 1
         return found[1] if found and is_whole and found[1] in self._view.names else None
 
-    def _count_either_way(self, node: Node) -> None:
-        """Users need not know which columns are lists: `len(masks)` and `boxes.count` work too."""
+    def _rewrite_counts(self, node: Node) -> None:
+        """Rewrites `len(x)` on a struct as `x.count`, and `x.count` on a list as `len(x)`.
+
+        Users then need not know which columns are lists.
+        """
         parts, arguments = node.get("column_names", ()), operands(node)
         if node.get("function_name") in ("len", "length") and len(arguments) == 1:
             name = self._whole_column(arguments[0])
@@ -130,8 +145,9 @@ class Statement:
                 overwrite(node, self._parser.around(column, "SELECT len(x)")["select_list"][0])
 
     def _warn_of_unknown_classes(self, node: Node) -> None:
-        """A misspelt class is valid SQL, and matches nothing."""
-        if not _TESTS.fullmatch(str(node.get("function_name") or node.get("type"))):
+        """Warns of a misspelt class name, which is valid SQL but matches nothing."""
+        operation = str(node.get("function_name") or node.get("type"))
+        if not _EQUALITY_OR_MEMBERSHIP.fullmatch(operation):
             return
         lists = [one for one in operands(node) if one.get("function_name") == "list_value"]
         texts = [*operands(node), *(item for one in lists for item in operands(one))]
@@ -143,17 +159,17 @@ class Statement:
                 if known and text not in known and not is_substring:
                     self._warn(f"column {name!r} has no class {text!r}")
 
-    def _fix_order(self, select: Node) -> None:
-        """Ties go by row, so that a query gives the same view on every machine."""
+    def _make_order_deterministic(self, select: Node) -> None:
+        """Breaks ties by row number, so that a query gives the same view on every machine."""
         self.needs_sorting = True
         if not (modifiers := select["modifiers"]):
             return
-        (by_row,) = self._parser.select(f"SELECT 1 ORDER BY {_NUMBER}")["modifiers"]
+        (by_row,) = self._parser.select(f"SELECT 1 ORDER BY {_HIDDEN_ROW_NUMBER}")["modifiers"]
         orders: Any = next(
             (one["orders"] for one in modifiers if one["type"] == by_row["type"]), []
         )
         self.needs_sorting = not orders
-        # A plain scan is in order already, and can then stop at its limit.
+        # A plain scan is already in row order, and without a sort it can stop at its LIMIT.
         may_reorder = any(
             node.get("class") in ("SUBQUERY", "WINDOW") or node.get("type") == "COMPARE_IN"
             for node in nodes(select)
@@ -166,11 +182,13 @@ class Statement:
 
 def _as_select(text: str) -> str:
     if not is_arrow_name(text):
-        raise Mistake("it holds a NUL or a lone surrogate")
-    start = _START.match(text)
+        raise InvalidQuery("it holds a NUL or a lone surrogate")
+    start = _FIRST_WORD.match(text)
     assert start
     word = start[1].lower()
     if word == "select" or not text.strip():
-        raise Mistake("give only what follows WHERE, as in: label = 'dog' ORDER BY score LIMIT 10")
+        raise InvalidQuery(
+            "give only what follows WHERE, as in: label = 'dog' ORDER BY score LIMIT 10"
+        )
     has_clause = word in ("where", "limit", "offset", "qualify") or (word == "order" and start[2])
-    return f"SELECT {_NUMBER} FROM {TABLE} {'' if has_clause else 'WHERE '}{text}"
+    return f"SELECT {_HIDDEN_ROW_NUMBER} FROM {TABLE} {'' if has_clause else 'WHERE '}{text}"

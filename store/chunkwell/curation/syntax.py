@@ -1,4 +1,4 @@
-"""DuckDB's syntax trees, which it gives and takes as JSON. They differ between its versions."""
+"""Helpers for DuckDB's syntax trees, which are JSON. Their form differs between its versions."""
 
 import json
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from typing import Any
 Node = dict[str, Any]
 
 
-class Mistake(Exception):
-    """Says what is wrong with a query."""
+class InvalidQuery(Exception):
+    """A mistake in a query. `query_rows` turns it into a `QueryError`."""
 
 
 class Parser:
@@ -20,18 +20,18 @@ class Parser:
         return result
 
     def select(self, sql: str) -> Node:
-        """The tree of one plain SELECT."""
+        """Parses one plain SELECT, and returns its tree."""
         tree = json.loads(self._call("json_serialize_sql", sql))
         if tree["error"] and tree["error_type"] == "parser":
-            raise Mistake(tree["error_message"])
+            raise InvalidQuery(tree["error_message"])
         found = [one["node"] for one in tree.get("statements", ())]  # Only a SELECT is serialised.
         if [node["type"] for node in found] != ["SELECT_NODE"]:
-            raise Mistake("it must be one condition, with no second statement or UNION")
+            raise InvalidQuery("it must be one condition, with no second statement or UNION")
         select: Node = found[0]
         return select
 
     def around(self, inner: Node, sql: str) -> Node:
-        """The tree of a SELECT, with `inner` in place of each column x."""
+        """Parses the SELECT `sql`, and substitutes `inner` for each reference to column `x`."""
         select = self.select(sql)
         for node in [node for node in nodes(select) if node.get("column_names") == ["x"]]:
             overwrite(node, inner)
@@ -43,7 +43,7 @@ class Parser:
 
 
 def nodes(tree: Any) -> Iterator[Node]:
-    """Each before those inside it."""
+    """Yields every node of a tree, each before its children."""
     waiting = [tree]
     while waiting:
         if isinstance(found := waiting.pop(), dict):
@@ -54,14 +54,14 @@ def nodes(tree: Any) -> Iterator[Node]:
 
 
 def overwrite(node: Node, other: Node) -> None:
-    """Puts another expression in a node's place, under the same alias."""
+    """Replaces `node` in place with a copy of `other`, keeping the alias of `node`."""
     other = json.loads(json.dumps(other)) | {"alias": node["alias"]}
     node.clear()
     node.update(other)
 
 
 def operands(node: Node) -> list[Node]:
-    """Of a function, an operator, a comparison or a cast."""
+    """Returns the operands of a function, an operator, a comparison or a cast."""
     if "class" not in node:
         return []
     named = [node[key] for key in ("left", "right", "lhs", "child") if node.get(key)]
@@ -69,7 +69,10 @@ def operands(node: Node) -> list[Node]:
 
 
 def text_constant(node: Node) -> str | None:
-    """As DuckDB 2 has it, or else as DuckDB 1 does."""
+    """Returns the value of a string literal, or None for any other node.
+
+    The first form is DuckDB 2's, and the second is DuckDB 1's.
+    """
     if (literal := node.get("literal")) is not None:
         return literal["text"] if literal["kind"] == "STRING" else None
     value = node.get("value", {}).get("value")

@@ -218,7 +218,7 @@ def test_a_merge_lands_beside_writers_and_gc(pair, monkeypatch):
     ds, mine = pair
     edit(mine, (0, {"x": -1}), lambda w: w.append({"id": 8, "x": 8, "label": 0}))
     (waiting := ds.writer()).update(2, {"x": -3})
-    races, written = [1], merging._Merge.written
+    races, written = [1], merging._Merge.write
 
     def lose_the_race(merge, lease):
         result = written(merge, lease)
@@ -228,7 +228,7 @@ def test_a_merge_lands_beside_writers_and_gc(pair, monkeypatch):
             ds.gc(grace=0)
         return result
 
-    monkeypatch.setattr(merging._Merge, "written", lose_the_race)
+    monkeypatch.setattr(merging._Merge, "write", lose_the_race)
     ds.merge_branch("mine")
     assert ds["x"][:].tolist() == [-1, -2, *range(2, 9)]
     ds.merge_branch("mine")
