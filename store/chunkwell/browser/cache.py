@@ -1,4 +1,4 @@
-"""A cache with a budget, for several threads."""
+"""A thread-safe LRU cache with a size budget."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -10,7 +10,7 @@ _Value = TypeVar("_Value")
 
 
 class Cache(Generic[_Value]):
-    """A value past the budget counts as half of it, so that the newest two always stay."""
+    """No value counts as more than half the budget, so the two most recent are always kept."""
 
     def __init__(self, budget: int, size_of: Callable[[_Value], int]) -> None:
         self._lock = threading.Lock()

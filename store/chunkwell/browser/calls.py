@@ -37,12 +37,12 @@ NAMES = {
 }
 
 
-class Forgotten(ChunkwellError):
-    """A selection has left the cache. The page then makes it again."""
+class SelectionEvicted(ChunkwellError):
+    """A selection is no longer in the cache. The page responds by making it again."""
 
 
 class Arguments:
-    """A request's values, each checked as it is taken."""
+    """A request's JSON values, each validated when it is read."""
 
     def __init__(self, values: Any) -> None:
         if not isinstance(values, Mapping):
@@ -72,6 +72,8 @@ class Arguments:
 
 
 class Calls:
+    """Answers the page's calls. Each name in `NAMES` is a method."""
+
     def __init__(self, view: View) -> None:
         self.sources, self.marked = Sources(view), Marks()
         self._selections, self._tiles = Selections(), overview.Tiles()
@@ -82,11 +84,14 @@ class Calls:
 
     def selection(self, arguments: Arguments) -> Selection:
         if (found := self._selections.find(arguments.required("selection", str))) is None:
-            raise Forgotten("the selection has to be made again")
+            raise SelectionEvicted("the selection has to be made again")
         return found
 
     def sample(self, arguments: Arguments) -> tuple[Source, int, str]:
-        """A column goes by its place, since not every name survives a URL."""
+        """Returns the source, row number and column name that a request refers to.
+
+        The column is sent as an index, since not every name survives in a URL.
+        """
         source = self.selection(arguments).source
         return source, _row(source, arguments), _column(source, arguments, "column")
 
@@ -124,7 +129,7 @@ class Calls:
         return self.sources.listing(arguments.optional("branch", str))
 
     def classes(self, arguments: Arguments) -> Any:
-        """Counted before the column's own choice, so that its other classes stay on offer."""
+        """Counts a column's classes without its own filter, so the others can still be chosen."""
         _, source, filters, _, _ = self.selection(arguments)
         name = _column(source, arguments, "column")
         if not has_classes(source.view.table.schema[name]):
@@ -150,7 +155,7 @@ class Calls:
         return selection.source, selection.numbers(start, start + count)
 
     def row(self, arguments: Arguments) -> Any:
-        """By its number, or by its position in the selection."""
+        """Returns one row in detail, chosen by its number or by its position in the selection."""
         selection = self.selection(arguments)
         position: int | None
         if arguments.optional("position", int) is None:

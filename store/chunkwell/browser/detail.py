@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.browser.overview import or_error
+from chunkwell.browser.overview import result_or_error
 from chunkwell.browser.sources import Source
 from chunkwell.browser.wire import scene_json
 from chunkwell.display.layouts import has_picture, layout_of, picture_columns, role_of
-from chunkwell.display.rows import Row, fetched_ahead
+from chunkwell.display.rows import Row, prefetch
 from chunkwell.display.scenes import Framing, index_of, listed_pictures, region_of, scenes_of
-from chunkwell.display.values import facts_of, is_read_for_brief
+from chunkwell.display.values import facts_of, is_read_for_short_text
 from chunkwell.errors import UsageError
 from chunkwell.read.plan import NONE_OPENED
 from chunkwell.read.views import dataset_rows
@@ -25,16 +25,14 @@ _LOSSLESS_PIXELS, _PIXELS_AT_ONCE, _FRAMES_A_SECOND = 1 << 21, 1 << 23, 15
 
 def row_json(source: Source, number: int) -> dict[str, Any]:
     view, schema = source.view, source.view.schema
-    wanted = [name for name, kind in schema.items() if is_read_for_brief(name, kind)]
-    row = Row(
-        view, number, fetched_ahead(view, [number], wanted) if view.table.remote else NONE_OPENED
-    )
-    columns = {name: or_error(partial(_column, row, name)) for name in schema}
+    wanted = [name for name, kind in schema.items() if is_read_for_short_text(name, kind)]
+    opened = prefetch(view, [number], wanted) if view.table.remote else NONE_OPENED
+    row = Row(view, number, opened)
+    columns = {name: result_or_error(partial(_column, row, name)) for name in schema}
+    index = None if source.origin is None else dataset_rows(view.table, np.array([number])).item(0)
     return {
         "row": number,
-        "index": None
-        if source.origin is None
-        else dataset_rows(view.table, np.array([number])).item(0),
+        "index": index,
         "columns": list(columns.values()),
         "pictures": [name for name in picture_columns(schema) if "role" in columns[name]],
     }
@@ -54,23 +52,24 @@ def thumbnail_json(row: Row, name: str, side: int) -> dict[str, Any]:
 
 
 def frames_json(row: Row, name: str, framing: Framing, step: int | None) -> dict[str, Any]:
-    """Up to `framing.frames` scenes from `framing.at`, and the sliders that lead to the others.
+    """Returns up to `framing.frames` scenes from `framing.at`, and the player's controls.
 
-    Events are summed over all their time, or with a `step` over frames of so many microseconds.
+    Each slider is [axis, label, maximum]. Events are summed over the whole recording, or into
+    frames of `step` microseconds if that is given.
     """
     _check_picture(row, name)
     role = role_of(name, row.schema[name])
     framing = framing._replace(side=_MOVING_SIDE if role in ("video", "events") else _STILL_SIDE)
     controls: dict[str, Any] = {"at": [], "sliders": [], "depth": None, "rate": _FRAMES_A_SECOND}
     if role == "events":
-        framing = _through_time(row, name, framing, step, controls)
+        framing = _fit_event_framing(row, name, framing, step, controls)
     elif role == "gallery":
         last = len(listed_pictures(row, name)) - 1
         at = [min(max(framing.at[0], 0), last) if framing.at else 0]
         framing = framing._replace(at=at, frames=1)
         controls |= {"at": at, "sliders": [[0, "picture", last]]}
     elif role != "sound":
-        framing = _through_axes(row, name, framing, controls)
+        framing = _fit_array_framing(row, name, framing, controls)
     scenes = []
     for scene in scenes_of(row, name, framing):
         (height, width), shape = scene.window.size, scene.window.shape
@@ -86,9 +85,10 @@ def _check_picture(row: Row, name: str) -> None:
         raise UsageError(f"column {name!r} has no picture in row {row.number}")
 
 
-def _through_time(
+def _fit_event_framing(
     row: Row, name: str, framing: Framing, step: int | None, controls: dict[str, Any]
 ) -> Framing:
+    """Returns the framing with its time range set, and adds the time slider to `controls`."""
     span = time_span(row.table, row.number, name)
     controls["duration"] = len(span)
     if not (step and span):
@@ -100,7 +100,8 @@ def _through_time(
     return framing._replace(times=(starts[first], step), frames=frames)
 
 
-def _through_axes(row: Row, name: str, framing: Framing, controls: dict[str, Any]) -> Framing:
+def _fit_array_framing(row: Row, name: str, framing: Framing, controls: dict[str, Any]) -> Framing:
+    """Returns the framing limited to what can be sent, and adds the sliders to `controls`."""
     layout = layout_of(row, name, framing.depth)
     assert layout
     is_video = role_of(name, row.schema[name]) == "video"

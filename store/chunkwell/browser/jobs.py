@@ -1,4 +1,4 @@
-"""Runs a request's work off the event loop, and gives it up when the page no longer wants it."""
+"""Runs a request's work off the event loop, and cancels it when the page no longer wants it."""
 
 import asyncio
 import threading
@@ -16,14 +16,18 @@ _AT_ONCE = 8
 
 
 class Jobs:
-    """Daemon threads, since an executor's would hold up the process's exit behind a long query."""
+    """Runs each job on a daemon thread. An executor's threads would delay exit for a long query."""
 
     def __init__(self) -> None:
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._running: dict[threading.Thread, Latch] = {}
 
     async def run(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
-        """If it is cancelled, work that waits never starts, and the rest ends at its next read."""
+        """Runs `work` on a thread once a slot is free, and returns its result.
+
+        If the caller is cancelled, a queued job never starts, and a running job stops at its next
+        read.
+        """
         await self._slots.acquire()
         loop, task = asyncio.get_running_loop(), Task(partial(work, *arguments))
         stopped, finished = Latch(), asyncio.Event()

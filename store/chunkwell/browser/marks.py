@@ -14,14 +14,14 @@ MOST_MARKS = 100_000
 
 
 class Marks:
-    """Each version and view has its own, since a number means another row in another."""
+    """The marked rows of each version and view, kept apart since their row numbers differ."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._marked: dict[str, tuple[Source, list[int]]] = {}
 
     def of(self, source: Source) -> list[int]:
-        """In order. The list is replaced by a change, never altered."""
+        """Returns the marked rows, sorted. A change replaces the list and never mutates it."""
         return self._marked.get(source.fingerprint, (source, []))[1]
 
     def sources(self) -> list[Source]:

@@ -1,4 +1,4 @@
-"""What the page shows of many rows: the columns, class counts, tiles and a table's lines."""
+"""What the page shows of many rows: the columns, class counts, thumbnails and table lines."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from chunkwell.display.layouts import has_picture, picture_columns, role_of
 from chunkwell.display.masks import COLOURS
 from chunkwell.display.rows import Row, map_rows
 from chunkwell.display.scenes import Framing, scenes_of
-from chunkwell.display.values import brief, is_read_for_brief
+from chunkwell.display.values import is_read_for_short_text, short_text
 from chunkwell.errors import CorruptionError, StorageError
 from chunkwell.schema import Column, class_names, traits_of
 
@@ -66,7 +66,11 @@ def _is_number(kind: Column) -> bool:
 
 
 def _holds_pictures(source: Source, name: str) -> bool:
-    """A tensor's kind may not tell, so its first rows do, or later ones if those have no value."""
+    """Whether a column holds pictures.
+
+    If a tensor's declared shape does not decide this, its first few values do. Where the first rows
+    are None, rows spread over the rest of the table are tried.
+    """
     (table, _), kind = source.view, source.view.table.schema[name]
     declared = getattr(kind, "shape", None)
     if role_of(name, kind) != "array" or (declared and None not in declared):
@@ -83,7 +87,7 @@ def _holds_pictures(source: Source, name: str) -> bool:
 
 
 def classes_json(selection: Selection, name: str) -> list[Any]:
-    """Each class's name, colour, rows and occurrences, the commonest first."""
+    """Returns [name, colour, row count, occurrences] for each class, the commonest first."""
     classes = class_names(selection.source.view.schema[name])
     counts = zip(
         classes.items(), *(c.tolist() for c in class_counts(selection.table, name)), strict=True
@@ -92,8 +96,11 @@ def classes_json(selection: Selection, name: str) -> list[Any]:
     return sorted(listed, key=lambda one: -one[2])
 
 
-def or_error(show: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """A row's or a value's own trouble stays its own. A store's fails the whole request."""
+def result_or_error(show: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Calls `show`, returning any error as JSON so that it affects only that row or value.
+
+    A `StorageError` is raised instead, and fails the whole request.
+    """
     try:
         return show()
     except StorageError:
@@ -103,6 +110,8 @@ def or_error(show: Callable[[], dict[str, Any]]) -> dict[str, Any]:
 
 
 class Tiles:
+    """Makes and caches the grid's tiles. A tile here is one row's thumbnail and captions."""
+
     def __init__(self) -> None:
         self._cache = Cache[str](_TILES_BUDGET, len)
 
@@ -114,7 +123,7 @@ class Tiles:
         side: int,
         captions: list[str],
     ) -> str:
-        """A JSON list. Without a `picture` column, each row shows its main one."""
+        """Returns the rows' tiles as a JSON list. Without `picture`, each shows its main one."""
         schema = source.view.schema
         key = hash(source.key), source.fingerprint, picture, side, *captions
         tiles = {number: self._cache.get((key, number)) for number in numbers}
@@ -125,7 +134,7 @@ class Tiles:
         )
 
         def show(row: Row) -> str:
-            tile = or_error(partial(_tile, row, picture, side, captions))
+            tile = result_or_error(partial(_tile, row, picture, side, captions))
             text = json.dumps({"row": row.number, **tile})
             return text if "error" in tile else self._cache.keep((key, row.number), text)
 
@@ -134,7 +143,7 @@ class Tiles:
 
 
 def _caption_columns(schema: dict[str, Column]) -> list[str]:
-    """Classes are what one checks a picture against. Without any, a name or a number helps."""
+    """Returns the default captions: label columns, or else one text or number column."""
     kinds = sorted(schema.items(), key=lambda item: traits_of(item[1]).class_names is None)
     labels = [name for name, kind in kinds if has_classes(kind)]
     texts = [name for name, kind in kinds if traits_of(kind).export == "text"]
@@ -145,7 +154,7 @@ def _caption_columns(schema: dict[str, Column]) -> list[str]:
 def _tile(row: Row, picture: str | None, side: int, captions: list[str]) -> dict[str, Any]:
     tile: dict[str, Any] = {"captions": []}
     for name in captions:
-        if text := brief(row, name, _CAPTION_CHARACTERS):
+        if text := short_text(row, name, _CAPTION_CHARACTERS):
             is_label = traits_of(row.schema[name]).class_names is not None
             tile["captions"].append([name, text, row.value(name) % COLOURS if is_label else None])
     picture = main_column(row) if picture is None else picture
@@ -154,7 +163,7 @@ def _tile(row: Row, picture: str | None, side: int, captions: list[str]) -> dict
         (scene,) = scenes_of(row, picture, Framing(side))
         tile["scene"] = scene_json(scene, role in ("events", "sound"), _MOST_OBJECTS)
         if role in ("video", "sound"):
-            tile["badge"] = brief(row, picture, _CAPTION_CHARACTERS)
+            tile["badge"] = short_text(row, picture, _CAPTION_CHARACTERS)
     return tile
 
 
@@ -164,12 +173,12 @@ def lines_json(source: Source, numbers: Sequence[int]) -> list[dict[str, Any]]:
     def show(row: Row) -> dict[str, Any]:
         return {
             "row": row.number,
-            "cells": [or_error(partial(_cell, row, name)) for name in schema],
+            "cells": [result_or_error(partial(_cell, row, name)) for name in schema],
         }
 
-    wanted = [name for name, kind in schema.items() if is_read_for_brief(name, kind)]
+    wanted = [name for name, kind in schema.items() if is_read_for_short_text(name, kind)]
     return list(map_rows(show, source.view, numbers, wanted))
 
 
 def _cell(row: Row, name: str) -> dict[str, Any]:
-    return {"text": brief(row, name, _CELL_CHARACTERS)}
+    return {"text": short_text(row, name, _CELL_CHARACTERS)}

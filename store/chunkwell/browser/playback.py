@@ -1,4 +1,4 @@
-"""Gives the page's video and audio players the stored files, range by range."""
+"""Serves stored video and sound files to the page's players, with HTTP range requests."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from chunkwell.schema import traits_of
 from chunkwell_encoders.media.sound import as_wav
 
 _PIECE_BYTES, _WAV_BUDGET = 1 << 20, 256 << 20
+# Content types by a file's first four bytes. Anything else is taken for MP4 or MP3.
 _TYPES = {
     b"RIFF": "audio/wav",
     b"fLaC": "audio/flac",
@@ -37,7 +38,11 @@ class Playback:
     async def respond(
         self, request: web.Request, source: Source, number: int, name: str, is_decoded: bool
     ) -> web.StreamResponse:
-        """With `is_decoded` a sound goes as WAV: for a window, or a file the player refused."""
+        """Streams the file, or the requested range of it.
+
+        With `is_decoded`, a sound is sent as WAV. The page asks for that for a window of a sound,
+        or for a file that the browser cannot play.
+        """
         file = await self._jobs.run(self._decoded if is_decoded else _stored, source, number, name)
         response = web.StreamResponse(headers={hdrs.ACCEPT_RANGES: "bytes"})
         wanted = range(file.size)
@@ -55,7 +60,7 @@ class Playback:
         response.content_type, response.content_length = file.content_type, len(wanted)
         for start in wanted[::_PIECE_BYTES]:
             piece = await self._jobs.run(file.read, start, min(start + _PIECE_BYTES, wanted.stop))
-            # Only after the first read, so that its error still gets a response of its own.
+            # Headers are sent after the first read, so that its failure can be an error response.
             await response.prepare(request)
             await response.write(piece)
         return response

@@ -1,4 +1,4 @@
-"""The server's routes, and the guard in front of them."""
+"""The server's routes, and the middleware that checks each request's host and token."""
 
 import secrets
 from collections.abc import Awaitable, Callable
@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from aiohttp import hdrs, web
 
-from chunkwell.browser.calls import NAMES, Arguments, Calls, Forgotten
+from chunkwell.browser.calls import NAMES, Arguments, Calls, SelectionEvicted
 from chunkwell.browser.jobs import Jobs
 from chunkwell.browser.playback import Playback
 from chunkwell.browser.wire import message_of
@@ -30,7 +30,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _STATUSES = [
-    (Forgotten, 410),
+    (SelectionEvicted, 410),
     (QueryError, 422),
     (DatasetNotFoundError, 404),
     (UsageError, 400),
@@ -61,7 +61,8 @@ def application(calls: Calls, jobs: Jobs, token: str, port: int) -> web.Applicat
         except web.HTTPException:
             raise
         except Exception as error:
-            if request.writer.output_size:  # Part of a file is out, so only a cut can say so.
+            # Once part of a file has been sent, closing the connection is the only way to fail.
+            if request.writer.output_size:
                 request.protocol.force_close()
                 return web.Response()
             status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
@@ -109,6 +110,6 @@ def application(calls: Calls, jobs: Jobs, token: str, port: int) -> web.Applicat
 
 
 def _hosts(port: int) -> list[str]:
-    """Any other name may be an attacker's that resolves to this machine."""
+    """Returns the Host headers to accept. Any other name may be a DNS rebinding attack."""
     names = "127.0.0.1", "localhost"
     return [*(f"{name}:{port}" for name in names), *(names if port == 80 else ())]

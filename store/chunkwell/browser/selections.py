@@ -1,4 +1,4 @@
-"""The rows that a query, chosen classes and marks leave of a source."""
+"""Filters a source's rows by a query, marks and chosen classes, and caches the results."""
 
 import hashlib
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ _BUDGET, _LEAST_BYTES = 256 << 20, 4 << 20
 
 
 class Filters(NamedTuple):
-    """They apply in this order."""
+    """The filters of a selection, in the order in which they are applied."""
 
     query: str
     marked: tuple[int, ...] | None
@@ -33,11 +33,13 @@ class Filters(NamedTuple):
 
 
 class Selection(NamedTuple):
+    """The rows of a source that pass some filters. A *position* is an index into these rows."""
+
     id: str
     source: Source
     filters: Filters
     rows: Array | None = None
-    """Their numbers in the source. None is all of them, which then cost nothing."""
+    """The row numbers in the source. None means every row, and takes no memory."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -51,11 +53,11 @@ class Selection(NamedTuple):
 
     @property
     def digest(self) -> str:
-        """Tells whether a query, run again, has given the same rows. A random order does not."""
+        """A checksum of the rows, to detect that a rerun query (say, a random one) has changed."""
         return "" if self.rows is None else f"{checksum(np.ascontiguousarray(self.rows).data):016x}"
 
     def numbers(self, start: int, stop: int) -> list[int]:
-        """Those at some positions."""
+        """Returns the source's row numbers for positions `start` to `stop`."""
         if self.rows is None:
             return list(range(self.length)[start:stop])
         return list(self.rows[start:stop].tolist())
@@ -74,16 +76,21 @@ class Selections:
         return self._cache.get(selection_id)
 
     def make(self, source: Source, filters: Filters) -> Selection:
-        """Each step is kept, so that choosing a class does not run the query again."""
-        key = source.key, source.label, *filters[:2], sorted(filters.classes.items())
-        empty = Selection(hashlib.sha256(repr(key).encode()).hexdigest()[:32], source, filters)
-        return self._cache.get_or_make(empty.id, lambda: self._filtered(empty))
+        """Returns the selection for these filters, from the cache if it is there.
 
-    def _filtered(self, empty: Selection) -> Selection:
-        _, source, filters, _, _ = empty
+        The result of each filter is cached too, so choosing a class does not run the query again.
+        """
+        key = source.key, source.label, *filters[:2], sorted(filters.classes.items())
+        unfiltered = Selection(hashlib.sha256(repr(key).encode()).hexdigest()[:32], source, filters)
+        return self._cache.get_or_make(unfiltered.id, lambda: self._filtered(unfiltered))
+
+    def _filtered(self, unfiltered: Selection) -> Selection:
+        """Applies the last filter to the selection that the earlier filters make."""
+        _, source, filters, _, _ = unfiltered
         if filters.classes:
             column = max(filters.classes)
-            place = _place_of(source, column, filters.classes[column])  # Before any query runs.
+            # This comes first, so that an unknown class fails before any query runs.
+            place = _class_index(source, column, filters.classes[column])
             before = self.make(source, filters.without(column))
             kept = rows_with_class(before.table, column, place)
             rows = kept if before.rows is None else before.rows[kept]
@@ -92,15 +99,15 @@ class Selections:
             rows = np.array(filters.marked, np.int64)
             rows = rows if before.rows is None else before.rows[np.isin(before.rows, rows)]
         else:
-            return _queried(empty) if filters.query else empty
-        return empty._replace(rows=rows, warnings=before.warnings)
+            return _queried(unfiltered) if filters.query else unfiltered
+        return unfiltered._replace(rows=rows, warnings=before.warnings)
 
 
 def _size_of(selection: Selection) -> int:
     return max(0 if selection.rows is None else selection.rows.nbytes, _LEAST_BYTES)
 
 
-def _place_of(source: Source, column: str, name: str) -> int:
+def _class_index(source: Source, column: str, name: str) -> int:
     kind = source.view.table.schema[column] if column in source.view.names else None
     names = list(class_names(kind).values()) if kind and has_classes(kind) else []
     if name not in names:
@@ -108,12 +115,12 @@ def _place_of(source: Source, column: str, name: str) -> int:
     return names.index(name)
 
 
-def _queried(empty: Selection) -> Selection:
+def _queried(unfiltered: Selection) -> Selection:
     import_extra("duckdb", "browse")
     import_extra("pyarrow", "browse")
     with delaying_forks:
         from chunkwell.curation.query import query_rows
 
     warnings: list[str] = []
-    rows = query_rows(empty.source.view, empty.filters.query, warnings.append)
-    return empty._replace(rows=rows, warnings=tuple(dict.fromkeys(warnings)))
+    rows = query_rows(unfiltered.source.view, unfiltered.filters.query, warnings.append)
+    return unfiltered._replace(rows=rows, warnings=tuple(dict.fromkeys(warnings)))

@@ -20,7 +20,7 @@ _SOURCES_KEPT, _VERSIONS_LISTED = 8, 50
 
 
 class Choice(NamedTuple):
-    """What the page's address names. With nothing set, it is what was opened."""
+    """The branch, version, tag or view in the page's address. All None means what was opened."""
 
     branch: str | None = None
     version: int | None = None
@@ -29,11 +29,13 @@ class Choice(NamedTuple):
 
 
 class Source(NamedTuple):
+    """A version or view that can be browsed, before any filter is applied."""
+
     view: View
     fingerprint: str
     label: str
     python: str | None
-    """An expression that opens it, if one can."""
+    """A Python expression that opens this source, or None if there is none."""
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -41,7 +43,7 @@ class Source(NamedTuple):
 
     @property
     def origin(self) -> str | None:
-        """For a view of one version: that version, in which its rows have other numbers."""
+        """For a view of a single version, that version's label. Otherwise None."""
         table = self.view.table
         is_of_one = len({(one.shared_name, one.fingerprint) for one in table.snapshots}) == 1
         return _label(table.snapshots[0]) if is_of_one and not isinstance(table, Snapshot) else None
@@ -54,10 +56,10 @@ class Sources:
         self._first, self.has_history = snapshots[0], len(names) == 1
         self.name = names[0] + f" and {len(names) - 1} more" * (len(names) > 1)
         if isinstance(view.table, Snapshot):
-            self.opened = _whole(view.table)._replace(view=view)
+            self.opened = _source_of_version(view.table)._replace(view=view)
         else:
-            self.opened = _view(view, "a view", None)
-        # A table keeps its chunks open, so the same one should serve each query.
+            self.opened = _source_of_view(view, "a view", None)
+        # Views are cached because a table keeps its chunks open, which speeds up later queries.
         self._views = Cache[View](_SOURCES_KEPT, lambda _: 1)
 
     def open(self, choice: Choice) -> Source:
@@ -75,20 +77,23 @@ class Sources:
         if choice.view is not None:
             view = open_view(storage, choice.view)
             python = f"cw.open({self.name!r}).view({choice.view!r})"
-            return _view(view, f"view {choice.view}", python)
+            return _source_of_view(view, f"view {choice.view}", python)
         storage = storage if choice.branch is None else open_branch(storage, choice.branch)
         if (wanted := choice.version if choice.tag is None else choice.tag) is None:
             manifest = log.read_newest(storage)
         else:
             storage, manifest = history.resolve(storage, wanted)
-        source = _whole(Snapshot(Trees(storage), manifest))
+        source = _source_of_version(Snapshot(Trees(storage), manifest))
         if choice.tag is None:
             return source
         python = f"cw.open({self.name!r}, {choice.tag!r})"
         return source._replace(label=f"tag {choice.tag}", python=python)
 
     def listing(self, branch: str | None) -> dict[str, Any]:
-        """The names to choose from, and a branch's newest versions. A store may not list them."""
+        """Returns the branches, tags and saved views, and one branch's newest versions.
+
+        If the store cannot list one of these, that is reported under "problems".
+        """
         storage, problems = self._first.storage, []
         storage = storage if branch is None else open_branch(storage, branch)
 
@@ -128,12 +133,12 @@ def _label(snapshot: Snapshot) -> str:
     return f"{branch_of(snapshot.storage).name}, version {snapshot.manifest.version}"
 
 
-def _view(view: View, name: str, python: str | None) -> Source:
+def _source_of_view(view: View, name: str, python: str | None) -> Source:
     source = Source(view, view.table.fingerprint, name, python)
     return source._replace(label=f"{name} of {source.origin or 'several versions or datasets'}")
 
 
-def _whole(snapshot: Snapshot) -> Source:
+def _source_of_version(snapshot: Snapshot) -> Source:
     branch = branch_of(snapshot.storage)
     on_branch = "" if branch == MAIN else f", branch={branch.name!r}"
     python = f"cw.open({snapshot.shared_name!r}, {snapshot.manifest.version}{on_branch})"

@@ -1,7 +1,5 @@
-"""Scenes and errors as the page receives them."""
+"""Encodes scenes and errors in the form that the page receives."""
 
-import base64
-import io
 import logging
 from typing import Any
 
@@ -11,7 +9,8 @@ from PIL import Image
 
 from chunkwell.display.annotations import Classes, Objects, colours_of
 from chunkwell.display.layers import Scene
-from chunkwell.display.masks import COLOURS, Flat
+from chunkwell.display.masks import COLOURS, FlatMask
+from chunkwell.display.pictures import data_url, png_url
 from chunkwell.errors import ChunkwellError, CorruptionError
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.parts import Window
@@ -21,7 +20,7 @@ _LEAST_BRIGHTNESS = 150
 
 
 def _lightened(colours: Array) -> Array:
-    """Mixed with as much white as black text needs."""
+    """Mixes each colour with enough white that black text on it is readable."""
     brightness = colours @ [[0.299], [0.587], [0.114]]
     white = np.maximum(_LEAST_BRIGHTNESS - brightness, 0) / (255 - brightness)
     lighter: Array = (colours + white * (255 - colours)).astype(np.uint8)
@@ -29,21 +28,26 @@ def _lightened(colours: Array) -> Array:
 
 
 def _palette() -> Array:
-    """Hues alone repeat too soon, so colours are vivid, pale and dull in turn."""
+    """Returns the colours, which cycle through vivid, pale and dull since hues alone repeat."""
     hues, tones = colours_of(np.arange(COLOURS)), np.arange(COLOURS)[:, None] % 3
     return _lightened(np.choose(tones, [hues, hues * 0.5 + 127, hues * 0.62 + 40]))
 
 
 PALETTE = _palette()
+# These two are indexed by `FlatMask.colours`: a translucent inside and an opaque edge per colour.
 _MASK_PALETTE = bytes(3) + PALETTE.repeat(2, 0).tobytes()
 _MASK_OPACITY = bytes([0, *[96, 255] * COLOURS])
-_ALWAYS_LOSSLESS_PIXELS, _NAME_CHARACTERS, _FARTHEST = 128 * 128, 60, 1e9
+_ALWAYS_LOSSLESS_PIXELS, _NAME_CHARACTERS, _MAX_COORDINATE = 128 * 128, 60, 1e9
 
 
 def message_of(error: Exception) -> str:
-    """Ours are free of credentials. Any other's text might hold one, so it is only logged."""
+    """Returns the text that the page shows for an error.
+
+    Chunkwell's own messages hold no credentials. Any other error's might, so it is only logged.
+    """
     if isinstance(error, CorruptionError) and error.damage and error.damage[0].rows:
-        file, column, rows, reason = error.damage[0]  # A tile has room only for the start.
+        # The reason comes early, since a thumbnail has room for only the start of the message.
+        file, column, rows, reason = error.damage[0]
         place = f"row {rows[0]}" if len(rows) == 1 else f"rows {rows[0]} to {rows[-1]}"
         return f"column {column!r} is damaged: {reason} ({place}, {file})"
     if isinstance(error, ChunkwellError):
@@ -53,27 +57,33 @@ def message_of(error: Exception) -> str:
 
 
 def scene_json(scene: Scene, is_lossless: bool, most_objects: int) -> dict[str, Any]:
-    """Coordinates are the sample's own pixels, and `window` is the left, top, width and height."""
+    """Encodes a scene. Coordinates are in the sample's pixels, before any resizing.
+
+    `window` is [left, top, width, height], and `size` is the picture's [width, height].
+    """
     pixels, window, notes = scene.pixels, scene.window, list(scene.notes)
     layers = [
         {"column": column, "mask": _mask_url(flat.colours(classes))}
         for column, flat, classes in scene.masks
     ]
-    names: dict[str, list[Any]] = {}  # By the column of classes, which several layers may share.
+    # Name tags are grouped by the column of classes, which several layers may share.
+    names: dict[str, list[Any]] = {}
     for objects in scene.objects:
         layers.append(layer := _objects_json(objects, window, most_objects, notes))
         if objects.classes and "boxes" in layer:
-            own = [_name(objects.classes, place, x, y) for place, _, x, y, *_ in layer["boxes"]]
+            own = [_name_tag(objects.classes, place, x, y) for place, _, x, y, *_ in layer["boxes"]]
             names.setdefault(objects.classes.column, []).append((objects.column, own))
     for column, flat, classes in scene.masks:
         if classes:
             own = (
-                [] if classes.column in names else _mask_names(scene, flat, classes)[:most_objects]
+                []
+                if classes.column in names
+                else _mask_name_tags(scene, flat, classes)[:most_objects]
             )
             names.setdefault(classes.column, []).append((column, own))
     is_lossless |= pixels.shape[0] * pixels.shape[1] <= _ALWAYS_LOSSLESS_PIXELS
     return {
-        "picture": _png_url(Image.fromarray(pixels)) if is_lossless else _jpeg_url(pixels),
+        "picture": _fast_png_url(Image.fromarray(pixels)) if is_lossless else _jpeg_url(pixels),
         "size": pixels.shape[1::-1],
         "window": [*window.origin[::-1], *window.shape[::-1]],
         "layers": layers,
@@ -86,7 +96,10 @@ def scene_json(scene: Scene, is_lossless: bool, most_objects: int) -> dict[str, 
 
 
 def _objects_json(objects: Objects, window: Window, most: int, notes: list[str]) -> dict[str, Any]:
-    """Each box or point is its object's place, its colour, and its coordinates."""
+    """Encodes one layer. Each box or point is [object's index, colour, *coordinates].
+
+    It adds to `notes` how many were left out, and why.
+    """
     column, coordinates, classes = objects
     ids = classes.ids if classes else range(1, len(coordinates) + 1)
     are_points = coordinates.ndim == 3
@@ -94,52 +107,49 @@ def _objects_json(objects: Objects, window: Window, most: int, notes: list[str])
     if are_points:
         is_visible = coordinates[..., 2] > 0
         places, coordinates = np.nonzero(is_visible)[0], coordinates[is_visible][:, :2]
-    is_sound = (np.abs(coordinates) < _FARTHEST).all(1)
+    is_valid = (np.abs(coordinates) < _MAX_COORDINATE).all(1)
     if not are_points:
-        is_sound &= (coordinates[:, :2] <= coordinates[:, 2:]).all(1)
+        is_valid &= (coordinates[:, :2] <= coordinates[:, 2:]).all(1)
     start = np.array(window.origin[::-1])
     is_inside = (
         (coordinates[:, -2:] >= start) & (coordinates[:, :2] <= start + window.shape[::-1])
     ).all(1)
-    is_drawn = is_sound & is_inside
-    is_spare = is_drawn & ~np.isin(places, np.unique(places[is_drawn])[:most])
+    is_drawn = is_valid & is_inside
+    is_excess = is_drawn & ~np.isin(places, np.unique(places[is_drawn])[:most])
     for which, why in [
-        (~is_sound, "not finite" if are_points else "of negative size or not finite"),
-        (is_sound & ~is_inside, "outside the picture"),
-        (is_spare, f"past the first {most:,} objects"),
+        (~is_valid, "not finite" if are_points else "of negative size or not finite"),
+        (is_valid & ~is_inside, "outside the picture"),
+        (is_excess, f"past the first {most:,} objects"),
     ]:
         if count := np.count_nonzero(which):
             notes.append(f"{column}: {count:,} {why}")
-    is_drawn &= ~is_spare
+    is_drawn &= ~is_excess
     rounded = coordinates[is_drawn].astype(float).round(2)
     found = zip(places[is_drawn].tolist(), rounded.tolist(), strict=True)
     shapes = [[place, ids[place] % COLOURS, *numbers] for place, numbers in found]
     return {"column": column, "points" if are_points else "boxes": shapes}
 
 
-def _name(classes: Classes, place: int, x: float, y: float) -> list[Any]:
+def _name_tag(classes: Classes, place: int, x: float, y: float) -> list[Any]:
     return [classes.names[place][:_NAME_CHARACTERS], classes.ids[place] % COLOURS, x, y]
 
 
-def _mask_names(scene: Scene, flat: Flat, classes: Classes) -> list[Any]:
+def _mask_name_tags(scene: Scene, flat: FlatMask, classes: Classes) -> list[Any]:
     (top, left), shape, size, _ = scene.window
     down, across = shape[0] / size[0], shape[1] / size[1]
-    return [_name(classes, at, left + x * across, top + y * down) for at, y, x in flat.corners()]
+    return [
+        _name_tag(classes, at, left + x * across, top + y * down) for at, y, x in flat.corners()
+    ]
 
 
 def _mask_url(colours: Array) -> str:
     (image := Image.fromarray(colours)).putpalette(_MASK_PALETTE)
-    return _png_url(image, transparency=_MASK_OPACITY)
+    return _fast_png_url(image, transparency=_MASK_OPACITY)
 
 
-def _png_url(image: Image.Image, **options: Any) -> str:
-    image.save(file := io.BytesIO(), "png", compress_level=1, **options)
-    return _data_url("png", file.getvalue())
+def _fast_png_url(image: Image.Image, **options: Any) -> str:
+    return png_url(image, compress_level=1, **options)
 
 
 def _jpeg_url(pixels: Array) -> str:
-    return _data_url("jpeg", simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), 88))
-
-
-def _data_url(file_format: str, file: bytes) -> str:
-    return f"data:image/{file_format};base64,{base64.b64encode(file).decode()}"
+    return data_url("jpeg", simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), 88))

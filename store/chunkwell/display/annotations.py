@@ -12,20 +12,27 @@ from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.codecs.boxes import corners_of
 
-_FARTHEST, _CAPTION_CHARACTERS, _POINT_RADIUS = 1e6, 24, 1.5
+_MAX_COORDINATE, _CAPTION_CHARACTERS, _POINT_RADIUS = 1e6, 24, 1.5
+OVERLAY_SPATIALS = ("boxes", "box records", "keypoints")
 _CLASS_FIELDS = {"class", "class_id", "label"}
-_HOLDS = re.compile(
+_CONTENT_WORDS = re.compile(
     r"b?box(es)?|labels?|class(es)?|categor(y|ies)|(?<=_)ids?|masks?|keypoints?|[\W_]"
 )
 
 
 def colours_of(numbers: Array) -> Array:
+    """Returns an RGB colour for each number. Stepping by the golden ratio keeps hues apart."""
     hues = numbers * 0.618034 % 1
     return np.multiply([colorsys.hsv_to_rgb(hue, 0.85, 1) for hue in hues], 255).reshape(-1, 3)
 
 
+def one_line(text: str) -> str:
+    """Collapses whitespace, and replaces lone surrogates with question marks."""
+    return " ".join(text.split()).encode(errors="replace").decode()
+
+
 def class_names_of(kind: Column, value: Any) -> list[str] | None:
-    """For a value of a `Labels` column."""
+    """Returns the class names in a value of a `Labels` column, or None for any other value."""
     classes = traits_of(kind).classes
     if classes is None or not isinstance(value, np.ndarray):
         return None
@@ -33,16 +40,19 @@ def class_names_of(kind: Column, value: Any) -> list[str] | None:
 
 
 def is_overlay(name: str, kind: Column) -> bool:
-    """A plain tensor with "box" in its name counts, as the first release's boxes were such."""
+    """Whether a column holds boxes or keypoints, which are drawn over a picture.
+
+    A plain tensor with "box" in its name counts, since the first release stored boxes that way.
+    """
     spatial = traits_of(kind).spatial
     shape = getattr(kind, "shape", None)
     may_fit = shape is None or (len(shape) == 2 and shape[1] in (None, 4))
     is_plain = spatial == "array" and "box" in name.lower() and may_fit
-    return is_plain or spatial in ("boxes", "box records", "keypoints")
+    return is_plain or spatial in OVERLAY_SPATIALS
 
 
 class Classes(NamedTuple):
-    """The class of each object, and the column that says so."""
+    """The class of each object, and the column that the classes come from."""
 
     column: str
     ids: list[int]
@@ -54,14 +64,17 @@ class Objects(NamedTuple):
 
     column: str
     coordinates: Array
-    """Left, top, right and bottom as (N, 4), or x, y and visibility as (N, points, 3)."""
+    """Boxes are (N, 4): left, top, right, bottom. Keypoints are (N, points, 3): x, y, visible."""
     classes: Classes | None
 
 
 def objects_of(
     schema: Mapping[str, Column], row: Mapping[str, Any], until: int | None = None
 ) -> Iterator[Objects]:
-    """Of boxes with times it gives the latest, or the latest before `until`."""
+    """Yields the boxes or keypoints of each overlay column in a row.
+
+    Of boxes that have times, only the latest are kept, or the latest before `until`.
+    """
     for name, kind in schema.items():
         value, traits = row.get(name), traits_of(kind)
         if not (is_overlay(name, kind) and isinstance(value, np.ndarray) and value.ndim):
@@ -78,10 +91,10 @@ def objects_of(
 def classes_of(
     name: str, count: int, schema: Mapping[str, Column], row: Mapping[str, Any]
 ) -> Classes | None:
-    """For a column of `count` objects, a `Labels` column of that length.
+    """Finds the classes of the `count` objects in column `name`, in a `Labels` value as long.
 
-    Names pair them first, so that `pred_boxes` takes `pred_labels` and never `labels`. Of several
-    that still fit, the first is taken.
+    Columns are paired by name first, so `pred_boxes` takes `pred_labels` and never `labels`. If
+    several columns still fit, the first is taken.
     """
     labels = [other for other, kind in schema.items() if traits_of(kind).classes is not None]
     paired = [other for other in labels if _qualifier(other) == _qualifier(name)]
@@ -93,7 +106,11 @@ def classes_of(
 
 
 def _belongs_elsewhere(labels: str, name: str, schema: Mapping[str, Column]) -> bool:
-    """Plain `labels` may serve both `boxes` and a mask called `instances`, but no `pred_boxes`."""
+    """Whether the names show that column `labels` describes other objects than those of `name`.
+
+    A column called just `labels` may serve both `boxes` and a mask called `instances`, but not
+    `pred_boxes` as well.
+    """
     owners = [
         other
         for other, kind in schema.items()
@@ -106,8 +123,8 @@ def _belongs_elsewhere(labels: str, name: str, schema: Mapping[str, Column]) -> 
 
 
 def _qualifier(name: str) -> str:
-    """What is left of a name without the word for what it holds: "pred" of "pred_boxes"."""
-    return _HOLDS.sub("", name.lower())
+    """Strips the words that say what a column holds: "pred_boxes" becomes "pred"."""
+    return _CONTENT_WORDS.sub("", name.lower())
 
 
 def _latest_boxes(name: str, records: Array, time: str | None, until: int | None) -> Objects:
@@ -126,7 +143,7 @@ def _latest_boxes(name: str, records: Array, time: str | None, until: int | None
 def annotate(
     picture: Image.Image, scale: float, schema: Mapping[str, Column], row: Mapping[str, Any]
 ) -> None:
-    """An object has the colour of its mask."""
+    """Draws the row's boxes and keypoints on `picture`, each in the colour of its object's mask."""
     draw = ImageDraw.Draw(picture)
     for _, coordinates, classes in objects_of(schema, row):
         count = len(coordinates)
@@ -142,7 +159,7 @@ def annotate(
 def _draw_points(draw: ImageDraw.ImageDraw, points: Array, colours: list[Any]) -> None:
     for own, colour in zip(points.tolist(), colours, strict=True):
         for x, y, visibility in own:
-            if visibility > 0 and abs(x) + abs(y) < _FARTHEST:
+            if visibility > 0 and abs(x) + abs(y) < _MAX_COORDINATE:
                 draw.circle((x, y), _POINT_RADIUS + 1, "white")
                 draw.circle((x, y), _POINT_RADIUS, colour)
 
@@ -152,10 +169,10 @@ def _draw_boxes(
 ) -> None:
     font, boxes = ImageFont.load_default(10), corners.tolist()
     for box, colour, name in zip(boxes, colours, names, strict=True):
-        if not (box[0] <= box[2] and box[1] <= box[3] and sum(map(abs, box)) < _FARTHEST):
+        if not (box[0] <= box[2] and box[1] <= box[3] and sum(map(abs, box)) < _MAX_COORDINATE):
             continue
         draw.rectangle(box, outline=colour)
-        if text := " ".join(name[:_CAPTION_CHARACTERS].split()).encode(errors="replace").decode():
+        if text := one_line(name[:_CAPTION_CHARACTERS]):
             corner = max(box[0], 0), max(box[1], 0)
             _, _, right, bottom = draw.textbbox(corner, text, font)
             draw.rectangle((*corner, right + 1, bottom), colour)

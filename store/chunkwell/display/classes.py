@@ -21,7 +21,7 @@ def has_classes(kind: Column) -> bool:
 
 
 def class_counts(table: Table, name: str) -> tuple[Array, Array]:
-    """For each class in the kind's order: the rows that have it, and how often it occurs."""
+    """Returns how many rows have each class, and how often each occurs, in the kind's order."""
     count = len(class_names(table.schema[name]))
     in_rows, in_all = np.zeros((2, count), np.int64)
     for rows, places in _occurrences(table, name):
@@ -32,7 +32,7 @@ def class_counts(table: Table, name: str) -> tuple[Array, Array]:
 
 
 def rows_with_class(table: Table, name: str, place: int) -> Array:
-    """`place` is the class's in the kind's order."""
+    """Returns the rows that have the class at index `place` in the kind's list of classes."""
     has_it = np.zeros(table.length, bool)
     for rows, places in _occurrences(table, name):
         has_it[rows[places == place]] = True
@@ -40,7 +40,7 @@ def rows_with_class(table: Table, name: str, place: int) -> Array:
 
 
 def _occurrences(table: Table, name: str) -> Iterator[tuple[Array, Array]]:
-    """In batches, the row of each label, and the place of its class in the kind's order."""
+    """Yields batches of two arrays: each label's row, and its index in the kind's classes."""
     kind = table.schema[name]
     dtype = np.dtype(traits_of(kind).dtype or np.int32)
     ids = np.array(list(class_names(kind)), dtype)

@@ -14,7 +14,7 @@ _SHAPES_SAMPLED = 10_000
 
 
 def column_facts(table: Table, name: str) -> dict[str, Any]:
-    """Type, size, class counts, and the least and greatest shape among up to 10,000 rows."""
+    """Returns the type, size, class counts, and the range of shapes among up to 10,000 rows."""
     kind = table.schema[name]
     facts: dict[str, Any] = {
         "type": column_to_json(kind),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from chunkwell.display.annotations import Classes, Objects, classes_of, is_overlay, objects_of
 from chunkwell.display.layouts import Layout, has_picture, layout_of, picture_columns, role_of
-from chunkwell.display.masks import Flat, flat_slices, flat_still
+from chunkwell.display.masks import FlatMask, flatten_mask, flatten_mask_slices
 from chunkwell.display.rows import Row, TooLarge
 from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array, Shape
@@ -13,13 +13,15 @@ from chunkwell_encoders.format.parts import Window
 
 
 class Scene(NamedTuple):
+    """One picture, and the layers to draw over it."""
+
     pixels: Array
     window: Window
     """The part of the sample's pixels that is shown."""
-    masks: list[tuple[str, Flat, Classes | None]]
+    masks: list[tuple[str, FlatMask, Classes | None]]
     objects: list[Objects]
     notes: list[str]
-    """Whatever is left out."""
+    """Messages for the user about anything that is not shown."""
 
 
 def main_column(row: Row) -> str | None:
@@ -27,12 +29,12 @@ def main_column(row: Row) -> str | None:
 
 
 def layer_columns(schema: dict[str, Column]) -> list[str]:
-    """Those that are drawn over a picture."""
+    """Returns the columns that are drawn over a picture: boxes, keypoints and masks."""
     return [n for n, kind in schema.items() if is_overlay(n, kind) or role_of(n, kind) == "mask"]
 
 
 def annotation_columns(schema: dict[str, Column]) -> list[str]:
-    """Those whose whole values the layers need."""
+    """Returns the columns that must be read whole to draw layers: boxes, keypoints and `Labels`."""
     return [n for n, k in schema.items() if is_overlay(n, k) or traits_of(k).classes is not None]
 
 
@@ -44,10 +46,11 @@ def add_layers(
     index: Sequence[slice] = (),
     ends: Sequence[int | None] | None = None,
 ) -> None:
-    """For consecutive scenes of one column. Without a layout, nothing can lie over them.
+    """Adds the row's masks, boxes and keypoints to consecutive scenes of column `name`.
 
-    `ends` has the time at which each scene ends, or None for one that lasts to the sample's end.
-    The row's main picture gets a note for each layer that it cannot show.
+    `index` is the part of the sample that the scenes show. `ends` has the time at which each scene
+    ends, or None for a scene that lasts to the end of the sample. Without a layout, no layer can be
+    added. The row's main picture gets a note for each layer that it cannot show.
     """
     schema, is_main = row.schema, name == main_column(row)
     values = {other: row.value(other) for other in annotation_columns(schema)}
@@ -77,7 +80,11 @@ def add_layers(
 
 
 def _takes_objects(row: Row, name: str, layout: Layout) -> bool:
-    """Boxes and keypoints go on pictures of the size of the first picture column, even if None."""
+    """Whether boxes and keypoints are drawn over column `name`.
+
+    They go on the first picture column and on others of its size, but not on a volume that has no
+    channels. An image, video or events column counts as the first even if its value is None.
+    """
     if layout.choices and layout.channels is None:
         return False
     for first in picture_columns(row.schema):
@@ -103,12 +110,13 @@ def _add_mask(
     index: Sequence[slice],
     values: dict[str, Any],
 ) -> bool:
+    """Adds the mask in column `name` to each scene. Returns False if its shape does not fit."""
     window = scenes[0].window
-    flats = flat_slices(row, name, layout, index, window.size)
-    # A flat mask lies on a volume's last two axes, and on no other pair of the same sizes.
+    flats = flatten_mask_slices(row, name, layout, index, window.size)
+    # A 2-D mask applies to a volume's last two axes, even if another pair has the same sizes.
     is_facing = not layout.choices or layout.depth == layout.choices[0]
     if flats is None and is_facing and (row.shape(name) or ())[-2:] == layout.sides:
-        flats = [flat_still(row, name, window)] * len(scenes)
+        flats = [flatten_mask(row, name, window)] * len(scenes)
     for scene, flat in zip(scenes, flats or (), strict=False):
         classes = classes_of(name, flat.instances, row.schema, values) if flat.instances else None
         scene.masks.append((name, flat, classes))

@@ -14,17 +14,21 @@ from chunkwell_encoders.base import Array, Shape
 from chunkwell_encoders.format.parts import Cropped, Window
 
 COLOURS = 120
-_VOID, _ELEMENTS_AT_ONCE = 255, 1 << 25
+"""The size of the palette. Each colour takes two values of a uint8: its inside and its edge."""
+VOID = 255
+"""The class that marks unlabelled pixels in a class map."""
+_ELEMENTS_AT_ONCE = 1 << 25
 
 
-class Flat(NamedTuple):
-    """0 is background. Other numbers are classes, or for instances their places from 1."""
+class FlatMask(NamedTuple):
+    """A mask as one number per pixel: 0 for background, else a class or an instance from 1."""
 
     numbers: Array
     instances: int | None = None
+    """The number of instances, or None for a class map."""
 
     def colours(self, classes: Classes | None) -> Array:
-        """uint8: 0 for background, else 1 + 2 * the colour's number, and 1 more at an edge."""
+        """Returns uint8 palette indices: 0 for background, else 2 * colour + 1, or + 2 on edges."""
         numbers = self.numbers
         if classes:
             colours = np.array([0, *(one % COLOURS for one in classes.ids)], np.uint8)[numbers]
@@ -39,15 +43,15 @@ class Flat(NamedTuple):
         return result
 
     def corners(self) -> Iterator[tuple[int, int, int]]:
-        """Each visible instance's place, and the row and column of its first pixel."""
+        """Yields each visible instance's index, and the row and column of its first pixel."""
         found, firsts = np.unique(self.numbers, return_index=True)
         for number, first in zip(found.tolist(), firsts.tolist(), strict=True):
             if number:
                 yield number - 1, *divmod(first, self.numbers.shape[1])
 
 
-def flat_still(row: Row, name: str, window: Window) -> Flat:
-    """For a mask whose last two axes are the picture's. No full-size mask is made."""
+def flatten_mask(row: Row, name: str, window: Window) -> FlatMask:
+    """Flattens a mask whose last two axes are the picture's, without making it at full size."""
     shape = row.shape(name) or ()
     if len(shape) == 2:
         return _class_map(row.part(name, Cropped(window)))
@@ -57,25 +61,30 @@ def flat_still(row: Row, name: str, window: Window) -> Flat:
     stacks: Iterator[Array] = (
         row.part(name, Cropped(window, len(shape) - 2, 0, some)) for some in groups
     )
+    # A single plane with values above 1 is a class map, and not one instance.
     if shape[:-2] == (1,) and getattr(row.schema[name], "dtype", None) != "bool":
         if (only := next(stacks)[0]).max() > 1:
             return _class_map(only)
         stacks = iter([only[None]])
-    return _instances((plane for stack in stacks for plane in _planes(stack)), window.size)
+    return _instance_map((plane for stack in stacks for plane in _planes(stack)), window.size)
 
 
-def flat_slices(
+def flatten_mask_slices(
     row: Row, name: str, layout: Layout, index: Sequence[slice], size: Shape
-) -> list[Flat] | None:
-    """For each slice that `index` takes of a video or volume. None if the mask has other axes."""
+) -> list[FlatMask] | None:
+    """Flattens the mask for each frame or slice that `index` takes from a video or volume.
+
+    Returns None if the mask's axes do not match those of `layout`.
+    """
     shape, depth = row.shape(name) or (), layout.depth
     axes = [axis for axis in range(len(layout.shape)) if axis != layout.channels]
-    # None stands for the axis of instances. A volume may have an axis that its mask lacks.
+    # Each pattern is one way to match the mask's axes with the picture's. None stands for an axis
+    # of instances, and a volume may have a first or last axis that its mask lacks.
     patterns: list[Sequence[int | None]] = [axes, [None, *axes], axes[1:], axes[:-1]]
     patterns += [[axes[0], None, *axes[1:]]]
     for pattern in patterns if depth is not None else ():
         sides = [None if axis is None else layout.shape[axis] for axis in pattern]
-        fits = len(sides) == len(shape) and all(map(_is_side, sides, shape))
+        fits = len(sides) == len(shape) and all(map(_side_matches, sides, shape))
         if not (fits and {depth, *layout.plane} <= set(pattern)):
             continue
         taken = [
@@ -90,12 +99,12 @@ def flat_slices(
         found = row.part(name, Cropped(window))
         found = np.moveaxis(found, [pattern.index(a) for a in (depth, *layout.plane)], [0, -2, -1])
         if None in pattern:
-            return [_instances(iter(_planes(one)), size) for one in found]
+            return [_instance_map(iter(_planes(one)), size) for one in found]
         return [_class_map(one.reshape(size)) for one in found]
     return None
 
 
-def _is_side(wanted: int | None, side: int) -> bool:
+def _side_matches(wanted: int | None, side: int) -> bool:
     return wanted in (None, side)
 
 
@@ -103,20 +112,20 @@ def _planes(stack: Array) -> Array:
     return stack.reshape(math.prod(stack.shape[:-2]), *stack.shape[-2:])
 
 
-def _class_map(classes: Array) -> Flat:
-    """255 is void, unless the mask has only that and 0."""
+def _class_map(classes: Array) -> FlatMask:
+    """Treats void as background, unless the mask holds only 0 and 255 and is therefore binary."""
     numbers = classes.astype(np.int64)
-    if (is_void := numbers == _VOID).any() and numbers[~is_void].any():
+    if (is_void := numbers == VOID).any() and numbers[~is_void].any():
         numbers[is_void] = 0
-    return Flat(numbers)
+    return FlatMask(numbers)
 
 
-def _instances(planes: Iterator[Array], size: Shape) -> Flat:
-    """Smaller ones lie on top."""
+def _instance_map(planes: Iterator[Array], size: Shape) -> FlatMask:
+    """Flattens one plane per instance. Where instances overlap, the smaller one is on top."""
     numbers, areas = np.zeros(math.prod(size), np.int32), np.full(math.prod(size), 1 << 62)
     count = 0
     for count, plane in enumerate(planes, 1):
         pixels = np.flatnonzero(plane)
         shown = pixels[areas[pixels] >= len(pixels)]
         numbers[shown], areas[shown] = count, len(pixels)
-    return Flat(numbers.reshape(size), count)
+    return FlatMask(numbers.reshape(size), count)

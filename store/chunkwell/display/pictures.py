@@ -1,5 +1,7 @@
-"""One value, or one row, as a picture and as a line of text."""
+"""Draws one value or one row as a picture, and describes a value in a line of text."""
 
+import base64
+import io
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,7 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from chunkwell.display.annotations import annotate, class_names_of, colours_of, is_overlay
+from chunkwell.display.annotations import (
+    OVERLAY_SPATIALS,
+    annotate,
+    class_names_of,
+    colours_of,
+    is_overlay,
+    one_line,
+)
+from chunkwell.display.layouts import CHANNEL_COUNTS, MIN_SIDE
+from chunkwell.display.masks import VOID
 from chunkwell.errors import MissingExtraError
 from chunkwell.read.column_view import ColumnView
 from chunkwell.schema import Column, traits_of
@@ -15,33 +26,40 @@ from chunkwell_encoders.base import Array, Shape
 
 _EVENTS_SHOWN, _EVENT_SIDE, _TIME_ROWS = 1_000_000, 1024, 128
 _STRIP_ELEMENTS = 1 << 20
-SOUND_SHOWN, _WAVEFORM = 1 << 21, (128, 256)
+_WAVEFORM_SIZE = 128, 256
+SOUND_SHOWN = 1 << 21
+"""How many samples from the start of a sound are drawn in a thumbnail."""
 
 
-class Glimpse(NamedTuple):
-    """What is shown of a video or sound file, of which only a little is read."""
+class MediaPreview(NamedTuple):
+    """A picture and a caption for a video or sound file, made without reading all of it."""
 
     pixels: Array | None
     caption: str
 
 
-def glimpse_of(column: ColumnView, row: int) -> Glimpse | None:
-    """A video's middle frame, or the waveform of a sound's start."""
+def media_preview(column: ColumnView, row: int) -> MediaPreview | None:
+    """Returns a video's middle frame or the waveform of a sound's start, or None for None."""
     if (shape := column.shape(row)) is None:
         return None
     count, is_video = shape[0], traits_of(column.kind).spatial == "video"
     try:
         if is_video:
             caption = f"{count:,} frames of {shape[2]}x{shape[1]}"
-            return Glimpse(column[row, count // 2] if count else None, caption)
-        rate = column.rate(row) or 1
-        caption = f"{count / rate:,.2f} s at {rate:,} Hz"
-        return Glimpse(waveform(column[row, :SOUND_SHOWN]) if count else None, caption)
+            return MediaPreview(column[row, count // 2] if count else None, caption)
+        caption = sound_text(column, row, count)
+        return MediaPreview(waveform(column[row, :SOUND_SHOWN]) if count else None, caption)
     except MissingExtraError as error:
-        return Glimpse(None, str(error))
+        return MediaPreview(None, str(error))
 
 
-def waveform(samples: Array, size: Shape = _WAVEFORM) -> Array:
+def sound_text(column: ColumnView, row: int, count: int) -> str:
+    """Describes a sound of `count` samples by its duration and rate."""
+    rate = column.rate(row) or 1
+    return f"{count / rate:,.2f} s at {rate:,} Hz"
+
+
+def waveform(samples: Array, size: Shape = _WAVEFORM_SIZE) -> Array:
     height, width = size
     starts, values = np.arange(width) * len(samples) // width, np.nan_to_num(samples).clip(-1, 1)
     lows, highs = (
@@ -54,7 +72,10 @@ def waveform(samples: Array, size: Shape = _WAVEFORM) -> Array:
 
 
 def as_rgb(pixels: Array, levels: tuple[float, float] | None = None) -> Array:
-    """Unless they are uint8, values are stretched between `levels`, or their own extremes."""
+    """Converts pixels to uint8 RGB, stretching `levels` (low, high) over 0 to 255.
+
+    Without `levels`, uint8 values are kept, and other types are stretched over their finite range.
+    """
     pixels = pixels.reshape(*pixels.shape[:2], -1)
     pixels = pixels[..., : 3 if pixels.shape[2] > 2 else 1]
     if pixels.dtype != np.uint8 or levels:
@@ -71,23 +92,29 @@ def _finite_range(strips: list[Array]) -> tuple[float, float]:
 
 
 def _stretched(pixels: Array, low: float, high: float) -> Array:
-    with np.errstate(all="ignore"):  # Halved, so that no difference overflows.
+    with np.errstate(all="ignore"):  # Values are halved so that no difference overflows.
         shares = np.nan_to_num((real_values(pixels) / 2 - low / 2) / (high / 2 - low / 2 or 1))
     return np.asarray(shares.clip(0, 1) * 255, np.uint8)
 
 
 def real_values(values: Array) -> Array:
-    """As float64. A complex number gives its magnitude."""
+    """Converts values to float64, taking the magnitude of complex numbers."""
     return (np.abs(values) if values.dtype.kind == "c" else values).astype(float)
 
 
 def event_scale(sensor: Any, side: int) -> int:
-    """How many of a sensor's pixels, each way, make one of a frame that is at least `side` long."""
+    """Returns the largest whole factor that can shrink a sensor and leave it `side` pixels long.
+
+    It is 1 for a sensor that is smaller than that.
+    """
     return int(max(max(sensor[:2]) // side, 1))
 
 
 def event_frame(events: Array, sensor: Any, side: int) -> Array:
-    """All polarities over time: on in green, off in magenta. Without y, time runs downwards."""
+    """Sums events into one RGB frame, with on events in green and off events in magenta.
+
+    If the events have no y, time runs down the frame.
+    """
     names, scale = events.dtype.names or (), event_scale(sensor, side)
     height, width = -(-sensor[1] // scale) if "y" in names else _TIME_ROWS, -(-sensor[0] // scale)
     if not len(events):
@@ -106,14 +133,17 @@ def event_frame(events: Array, sensor: Any, side: int) -> Array:
 
 
 def _tinted(pixels: Array, mask: Array) -> Array:
-    """Instances each get a colour. In a class map, 0 is background and 255 is void."""
+    """Blends a mask over pixels, with a colour for each instance or class.
+
+    In a class map, 0 (background) and 255 (void) are left uncoloured.
+    """
     ids = mask.astype(np.int64)
     if mask.ndim > 2:
         stack = mask.reshape(-1, *mask.shape[-2:]) != 0
         ids = np.zeros(mask.shape[-2:], np.int64)
-        for number in np.argsort(-stack.sum((1, 2))):  # Small ones on top.
+        for number in np.argsort(-stack.sum((1, 2))):  # Smaller instances go on top.
             ids[stack[number]] = number + 1
-    shown = (ids != 0) & ((ids != 255) | (mask.ndim > 2))
+    shown = (ids != 0) & ((ids != VOID) | (mask.ndim > 2))
     numbers, places = np.unique(ids[shown], return_inverse=True)
     result = pixels.copy()
     result[shown] = (pixels[shown] + colours_of(numbers)[places]) / 2
@@ -121,31 +151,30 @@ def _tinted(pixels: Array, mask: Array) -> Array:
 
 
 def pixels_of(kind: Column, value: Any) -> Array | None:
-    """RGB pixels for a value that has a look."""
-    if isinstance(value, Glimpse):
+    """Returns a value's RGB pixels, or None if it cannot be drawn by itself."""
+    if isinstance(value, MediaPreview):
         return value.pixels
     if not isinstance(value, np.ndarray):
         return None
-    preview = traits_of(kind).spatial
-    if preview in (None, "boxes", "box records", "keypoints"):
+    spatial = traits_of(kind).spatial
+    if spatial is None or spatial in OVERLAY_SPATIALS:
         return None
-    if preview == "events":
+    if spatial == "events":
         return event_frame(value[:_EVENTS_SHOWN], traits_of(kind).sensor_size, _EVENT_SIDE)
     if not value.size:
         return None
-    if preview == "video":
+    if spatial == "video":
         return as_rgb(value[len(value) // 2])
-    if preview == "mask":
+    if spatial == "mask":
         return (
             _tinted(np.zeros((*value.shape[-2:], 3), np.uint8), value) if value.ndim > 1 else None
         )
-    looks_like_one = (value.ndim == 2 or value.shape[2:] in ((1,), (3,), (4,))) and min(
-        value.shape[:2]
-    ) >= 8
-    return as_rgb(value) if preview == "image" or looks_like_one else None
+    has_image_axes = value.ndim == 2 or (value.ndim == 3 and value.shape[2] in CHANNEL_COUNTS)
+    looks_like_image = has_image_axes and min(value.shape[:2]) >= MIN_SIDE
+    return as_rgb(value) if spatial == "image" or looks_like_image else None
 
 
-def fitted(pixels: Array, side: int) -> Image.Image:
+def resized_to_fit(pixels: Array, side: int) -> Image.Image:
     small = max(pixels.shape[:2]) < side
     scale = side / max(pixels.shape[:2])
     size = max(round(pixels.shape[1] * scale), 1), max(round(pixels.shape[0] * scale), 1)
@@ -153,11 +182,20 @@ def fitted(pixels: Array, side: int) -> Image.Image:
     return Image.fromarray(pixels).resize(size, method)
 
 
+def png_url(image: Image.Image, **options: Any) -> str:
+    image.save(file := io.BytesIO(), "png", **options)
+    return data_url("png", file.getvalue())
+
+
+def data_url(file_format: str, file: bytes) -> str:
+    return f"data:image/{file_format};base64,{base64.b64encode(file).decode()}"
+
+
 def picture_of(schema: Mapping[str, Column], row: Mapping[str, Any], side: int) -> Any:
-    """The row's main picture, under its masks and annotations. None if it has none."""
+    """Draws the row's main picture under its masks and annotations. Returns None if it has none."""
     order = ("image", "video", "events", "array", "mask", None)
-    previews = {name: traits_of(kind).spatial for name, kind in schema.items()}
-    names = [name for wanted in order for name in schema if previews[name] == wanted]
+    spatials = {name: traits_of(kind).spatial for name, kind in schema.items()}
+    names = [name for wanted in order for name in schema if spatials[name] == wanted]
     pictures = (
         (name, pixels_of(schema[name], row[name]))
         for name in names
@@ -170,15 +208,16 @@ def picture_of(schema: Mapping[str, Column], row: Mapping[str, Any], side: int) 
         name: value for name, value in row.items() if isinstance(value, np.ndarray) and name != main
     }
     for name, value in arrays.items():
-        if previews[name] == "mask" and value.shape[-2:] == pixels.shape[:2]:
+        if spatials[name] == "mask" and value.shape[-2:] == pixels.shape[:2]:
             pixels = _tinted(pixels, value)
-    picture = fitted(pixels, side)
+    picture = resized_to_fit(pixels, side)
     annotate(picture, picture.width / pixels.shape[1], schema, row)
     return picture
 
 
 def text_of(kind: Column, value: Any, most: int) -> str:
-    if isinstance(value, Glimpse):
+    """Describes a value in one line of at most `most` characters."""
+    if isinstance(value, MediaPreview):
         text = value.caption
     elif (class_names := traits_of(kind).class_names) and value is not None:
         text = class_names[value]
@@ -197,5 +236,5 @@ def text_of(kind: Column, value: Any, most: int) -> str:
     else:
         text = f"{len(value):,} bytes" if isinstance(value, bytes) else str(value)
     is_whole = len(text) <= 4 * most
-    text = " ".join(text[: 4 * most].split()).encode(errors="replace").decode()
+    text = one_line(text[: 4 * most])
     return text if is_whole and len(text) <= most else text[: most - 3] + "..."

@@ -25,7 +25,7 @@ from chunkwell_encoders.format.parts import Part
 
 _Result = TypeVar("_Result")
 _MOST_BYTES = 1 << 30
-"""Nothing larger is decoded to be shown."""
+"""The most that is decoded to show one value."""
 _WHOLE_BYTES, _AHEAD_BYTES, _REMOTE_THREADS = 4 << 20, 32 << 20, 8
 
 
@@ -46,7 +46,8 @@ class Row:
         if name not in self._plans:
             plan = plan_rows(self.table, np.array([self.number]), [name], self._opened)[name]
             if plan.excerpts is not None and not traits_of(self.schema[name]).codec.is_indexed:
-                _check_fits(name, plan.decoded_sizes().item(0))  # A window is read for its shape.
+                # A window's shape is not in the footer, so `as_samples` has to read the window.
+                _check_fits(name, plan.decoded_sizes().item(0))
             self._plans[name] = as_samples(plan)
         return self._plans[name]
 
@@ -57,7 +58,7 @@ class Row:
         return self.plan(name).shapes()[0]
 
     def size(self, name: str) -> int:
-        """About the bytes that the value takes in memory."""
+        """Returns roughly how many bytes the value takes in memory."""
         traits = traits_of(self.schema[name])
         if traits.tile_kind:
             return math.prod(self.shape(name) or ()) * traits.codec.bytes_per_element
@@ -73,7 +74,7 @@ class Row:
         return found[name]
 
     def stored(self, name: str) -> bytes:
-        """The sample's bytes, not decoded. Those of the last column asked for are kept."""
+        """Returns the sample's undecoded bytes. Only the last column asked for is cached."""
         if name not in self._stored:
             _check_fits(name, (plan := self.plan(name)).sizes().item(0))
             self._stored = {name: read_plan({name: plan}, {name: "bytes"})[name][0]}
@@ -86,13 +87,13 @@ class Row:
         return found
 
     def sliced(self, name: str, index: Sequence[slice]) -> Array:
-        """For a tensor: a slice with a start and a stop for each axis."""
+        """Reads part of a tensor. `index` has a slice with a start and a stop for each axis."""
         size, shape = self.size(name), self.shape(name) or ()
         if size <= _WHOLE_BYTES:
             found = self.value(name)[(*index,)]
         else:
             traits = traits_of(self.schema[name])
-            axes = len(shape) if traits.tile_kind else 1  # Those that can be read in part.
+            axes = len(shape) if traits.tile_kind else 1  # Axes that can be read in part.
             shares = [(one.stop - one.start) / side for one, side in zip(index, shape, strict=True)]
             _check_fits(name, size * math.prod(shares[:axes]))
             found = self.column(name)[(self.number, *index)]
@@ -109,19 +110,26 @@ def _check_fits(name: str, size: float) -> None:
 def map_rows(
     show: Callable[[Row], _Result], view: View, numbers: Sequence[int], wanted: Sequence[str]
 ) -> Iterator[_Result]:
-    """Calls `show` on each row. From a remote store, small `wanted` samples come in one round."""
+    """Yields the result of `show` for each row, in order.
+
+    For a remote store, the small samples of the `wanted` columns are first downloaded in one round
+    of requests, and the rows are then shown on several threads.
+    """
     if not view.table.remote or not numbers:
         yield from (show(Row(view, number)) for number in numbers)
         return
-    opened = fetched_ahead(view, numbers, wanted)
+    opened = prefetch(view, numbers, wanted)
     with Pool[_Result]("show", _REMOTE_THREADS, _REMOTE_THREADS) as pool:
         for result in pool.map(lambda number: show(Row(view, number, opened)), numbers):
             check_wanted()
             yield result
 
 
-def fetched_ahead(view: View, numbers: Sequence[int], wanted: Sequence[str]) -> Opened:
-    """The smallest columns that fit a budget. Damage is left for the rows that have it to find."""
+def prefetch(view: View, numbers: Sequence[int], wanted: Sequence[str]) -> Opened:
+    """Downloads these rows of as many `wanted` columns as fit a budget, smallest first.
+
+    Corruption is ignored here, so that it is reported later for only the rows that it affects.
+    """
     with suppress(CorruptionError):
         plans = [
             plan

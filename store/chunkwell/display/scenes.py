@@ -17,9 +17,10 @@ from chunkwell_encoders.codecs.image_list import ImageListCodec
 from chunkwell_encoders.format.parts import Cropped, Elements, TimeRange, Window
 
 _WHOLE_PIXELS = 4096**2
-"""Of a tiled image or a tensor with more, only a region is read."""
+"""If a tiled image or a tensor has more pixels than this, only a region of it is read."""
 THUMBNAIL_SIDE = 1024
-"""Up to this side, less of a large sample is read: the first of each pair below."""
+"""A picture up to this size is a thumbnail, for which less of a large sample is read."""
+# Each pair gives the limit for a thumbnail, and then for a larger picture.
 _REGION_SIDES = 1024, 2048
 _EVENTS_SUMMED = 200_000, 2_000_000
 
@@ -28,25 +29,27 @@ class Framing(NamedTuple):
     """Which pictures of a sample are wanted. The defaults give its thumbnail."""
 
     side: int
-    """The most pixels each way."""
+    """The maximum width and height, in pixels."""
     at: Sequence[int] | None = None
-    """An index for each axis; on those of the picture, where its region starts."""
+    """An index on each axis. On the picture's two axes, it is where the region starts."""
     depth: int | None = None
+    """For a volume, the axis to slice along."""
     frames: int = 1
-    """Slices, frames or time steps in a row."""
+    """How many consecutive slices, frames or time steps are wanted."""
     levels: tuple[float, float] | None = None
+    """For a tensor, the values that are drawn as black and as white."""
     times: tuple[int, int] | None = None
-    """For events: when the first frame starts, and how long each is."""
+    """For events: the first frame's start and each frame's length, in microseconds."""
 
 
 def scenes_of(row: Row, name: str, framing: Framing) -> list[Scene]:
-    """For a column that `has_picture` in this row."""
+    """Returns the scenes that `framing` asks for. `has_picture` must be true of the column."""
     role = role_of(name, row.schema[name])
     return _BY_ROLE.get(role, _array_scenes)(row, name, framing)
 
 
 def region_of(row: Row, name: str, layout: Layout, side: int) -> Shape:
-    """How much of the plane one picture shows."""
+    """Returns the height and width of the part of the plane that one picture shows."""
     traits = traits_of(row.schema[name])
     if math.prod(layout.sides) <= _WHOLE_PIXELS or not (traits.tile_kind or traits.dtype):
         return layout.sides
@@ -89,6 +92,7 @@ def _array_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
 
 
 def index_of(layout: Layout, region: Shape, framing: Framing) -> list[slice]:
+    """Returns the slice of each axis that is shown. Without `framing.at`, it is the middle."""
     lengths = dict(zip(layout.plane, region, strict=True))
     if layout.channels is not None:
         lengths[layout.channels] = min(layout.shape[layout.channels], 3)
@@ -106,11 +110,15 @@ def index_of(layout: Layout, region: Shape, framing: Framing) -> list[slice]:
 def _planes(
     values: Array, axes: Sequence[int | None], window: Window, levels: tuple[float, float] | None
 ) -> list[Array]:
-    """`axes` are those of depth, rows, columns and channels. Any other has one element."""
+    """Returns an RGB picture at the window's size for each slice of `values`.
+
+    `axes` gives the depth, row, column and channel axes. Any other axis has length 1.
+    """
     sides = [1 if axis is None else values.shape[axis] for axis in axes]
     moved = [axis for axis in axes if axis is not None]
     values = np.moveaxis(values, moved, range(len(moved))).reshape(sides)
-    if values.dtype == np.uint8:  # Colours stay as they are. Grey may be a few small classes.
+    # uint8 colour is left as it is. Grey is stretched, since it may hold only small class numbers.
+    if values.dtype == np.uint8:
         levels = None if sides[3] > 1 else (0, levels[1] if levels else int(values.max()))
     stride = max(min(np.floor_divide(sides[1:3], window.size)) // 2, 1)
     values = values[:, ::stride, ::stride]
@@ -144,7 +152,7 @@ def _event_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
 
 
 def listed_pictures(row: Row, name: str) -> list[tuple[Buffer, Shape]]:
-    """The samples in an `ImageList`, not yet decoded."""
+    """Returns the encoded bytes and the shape of each picture in an `ImageList` value."""
     return list(_list_codec(row, name).split(row.stored(name)))
 
 

@@ -1,4 +1,4 @@
-"""A dataset, described for people."""
+"""The text that describes a dataset or view when it is printed."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from chunkwell.util.arguments import size_text
 
 
 def column_sizes(table: Table, names: Sequence[str]) -> dict[str, int]:
-    """Stored bytes. For a view, its share of them by row count."""
+    """Returns each column's stored bytes. For a view, this is its share by row count."""
     return {name: round(table.row_bytes([name]) * table.length) for name in names}
 
 

@@ -1,4 +1,4 @@
-"""Values in words: a line for a table's cell, and the facts of one that is opened."""
+"""Describes values in text: one line for a table's cell, and details for a row that is open."""
 
 import json
 import math
@@ -10,26 +10,26 @@ import numpy as np
 
 from chunkwell.display.annotations import class_names_of, classes_of
 from chunkwell.display.layouts import role_of
-from chunkwell.display.pictures import real_values, text_of
+from chunkwell.display.pictures import real_values, sound_text, text_of
 from chunkwell.display.rows import Row
 from chunkwell.errors import UsageError
 from chunkwell.schema import Column, traits_of
 from chunkwell.util.arguments import size_text
 from chunkwell_encoders.base import Array, Shape
 
-_BRIEF_BYTES, _LISTED_ELEMENTS, _MEASURED_ELEMENTS = 1 << 20, 1000, 1 << 25
+_SHORT_TEXT_BYTES, _LISTED_ELEMENTS, _MEASURED_ELEMENTS = 1 << 20, 1000, 1 << 25
 _CHARACTERS, _HEX_BYTES, _RECORDS, _LINE_WIDTH = 100_000, 256, 200, 46
 _BOX_FIELDS = {"xywh": "xywh", "xyxy": ("x0", "y0", "x1", "y1"), "cxcywh": ("cx", "cy", "w", "h")}
 _CHILDREN, _INLINE_CHILDREN, _TREE_CHARACTERS = 200, 20, 10_000
 
 
-def is_read_for_brief(name: str, kind: Column) -> bool:
-    """The others are described by their shapes."""
+def is_read_for_short_text(name: str, kind: Column) -> bool:
+    """Whether `short_text` may read the column's values. Other columns need only their shapes."""
     return role_of(name, kind) in (None, "array")
 
 
-def brief(row: Row, name: str, most: int) -> str | None:
-    """A line of up to `most` characters, or None for None."""
+def short_text(row: Row, name: str, most: int) -> str | None:
+    """Describes a value in a line, cutting its content to `most` characters. None gives None."""
     kind, shape = row.schema[name], row.shape(name)
     traits, role = traits_of(kind), role_of(name, kind)
     if shape is None:
@@ -41,38 +41,40 @@ def brief(row: Row, name: str, most: int) -> str | None:
     if role == "events":
         return f"{shape[0]:,} events"
     if role == "sound":
-        rate = row.column(name).rate(row.number) or 1
-        return f"{shape[0] / rate:,.2f} s at {rate:,} Hz"
+        return sound_text(row.column(name), row.number, shape[0])
     if role == "gallery":
         return f"{size_text(row.plan(name).sizes()[0, 0])} of pictures"
     if role == "mask" or (traits.classes is None and traits.dtype and math.prod(shape) > 40):
         return f"{getattr(kind, 'dtype', '')} {shape}"
-    if row.size(name) > _BRIEF_BYTES:
+    if row.size(name) > _SHORT_TEXT_BYTES:
         return f"{shape[0]:,} items" if shape else size_text(row.plan(name).sizes()[0, 0])
     value = row.value(name)
     if traits.export == "json":
         value = json.dumps(value, ensure_ascii=False)
     elif traits.dtype and traits.classes is None and value.size:
-        value = _listed(value)
+        value = _array_text(value)
     return text_of(kind, value, most)
 
 
-def _listed(values: Array) -> str:
-    """Each number as the shortest text that gives it back."""
+def _array_text(values: Array) -> str:
+    """Formats an array, with each number as the shortest text that round-trips."""
     return np.array2string(
         values, _LINE_WIDTH, separator=", ", formatter={"all": str}, threshold=_LISTED_ELEMENTS
     )
 
 
 def facts_of(row: Row, name: str) -> dict[str, Any]:
-    """`facts` are pairs of a name and a text. There may also be a `text`, `table` or `tree`."""
+    """Returns what the page shows of one value, as JSON.
+
+    `facts` holds (name, text) pairs. There may also be a `text`, `code`, `table` or `tree`.
+    """
     kind, shape = row.schema[name], row.shape(name)
     traits, role = traits_of(kind), role_of(name, kind)
     if shape is None:
         return {"is_none": True}
     if role in ("image", "video", "events", "sound", "gallery"):
         shapes = [("shape", str(shape))] if len(shape) > 1 else []
-        return {"facts": [("size", brief(row, name, 100)), *shapes]}
+        return {"facts": [("size", short_text(row, name, 100)), *shapes]}
     if role == "mask":
         return {"facts": [("shape", str(shape)), *_mask_values(row, name, shape)]}
     if traits.spatial == "boxes":
@@ -89,12 +91,16 @@ def facts_of(row: Row, name: str) -> dict[str, Any]:
     if (names := class_names_of(kind, value)) is not None:
         return _clipped(", ".join(names), [("count", f"{len(names):,}")])
     if isinstance(value, bytes):
-        shown = [("shown", f"the first {_HEX_BYTES}")] * (len(value) > _HEX_BYTES)
+        shown = _truncation_facts(len(value), _HEX_BYTES)
         return {
             "code": value[:_HEX_BYTES].hex(" "),
             "facts": [("bytes", f"{len(value):,}"), *shown],
         }
     return _clipped(value, [])
+
+
+def _truncation_facts(count: int, limit: int) -> list[tuple[str, str]]:
+    return [("shown", f"the first {limit}")] if count > limit else []
 
 
 def _clipped(text: str, facts: list[tuple[str, str]]) -> dict[str, Any]:
@@ -111,8 +117,12 @@ def _mask_values(row: Row, name: str, shape: Shape) -> list[tuple[str, str]]:
     return [("values", ", ".join(map(str, found[:50])) + more)]
 
 
-def _middle(shape: Shape) -> list[slice]:
-    """As much about the middle as is measured. The first axis gives way first: it reads in part."""
+def _region_to_measure(shape: Shape) -> list[slice]:
+    """Returns a central region of at most `_MEASURED_ELEMENTS` elements.
+
+    With three or more axes the first is shortened first, since a sample can be read in part along
+    it.
+    """
     lengths = list(shape)
     while math.prod(lengths) > _MEASURED_ELEMENTS:
         axis = 0 if lengths[0] > 1 and len(shape) > 2 else lengths.index(max(lengths))
@@ -123,11 +133,11 @@ def _middle(shape: Shape) -> list[slice]:
 
 def _tensor_facts(row: Row, name: str, shape: Shape) -> dict[str, Any]:
     if not shape:
-        return {"text": _listed(row.value(name))}
+        return {"text": _array_text(row.value(name))}
     facts = [("shape", str(shape))]
     if not math.prod(shape):
         return {"facts": facts}
-    values = row.sliced(name, middle := _middle(shape))
+    values = row.sliced(name, middle := _region_to_measure(shape))
     numbers = values if values.dtype.kind in "biuf" else real_values(values)
     finite = numbers[np.isfinite(numbers)] if numbers.dtype.kind == "f" else numbers
     result: dict[str, Any] = {"facts": facts}
@@ -143,7 +153,7 @@ def _tensor_facts(row: Row, name: str, shape: Shape) -> dict[str, Any]:
     if values.shape != shape:
         facts.append(("measured on", f"[{', '.join(f'{at.start}:{at.stop}' for at in middle)}]"))
     elif len(shape) < 4 or values.size <= _LISTED_ELEMENTS:
-        result["code"] = _listed(values)
+        result["code"] = _array_text(values)
     return result
 
 
@@ -156,22 +166,26 @@ def _boxes_facts(row: Row, name: str) -> dict[str, Any]:
         [str(place), *([classes.names[place][:80]] if classes else []), *map(str, box)]
         for place, box in enumerate(boxes[:_RECORDS])
     ]
-    shown = [("shown", f"the first {_RECORDS}")] * (len(boxes) > _RECORDS)
+    shown = _truncation_facts(len(boxes), _RECORDS)
     facts = [("shape", str(boxes.shape)), *shown]
     return {"facts": facts, "table": [head, *cells] if cells else None, "lists_objects": True}
 
 
 def _records_facts(row: Row, name: str, count: int) -> dict[str, Any]:
     records = row.column(name)[row.number, :_RECORDS]
-    cells = [[_listed(np.asarray(one[field])) for field in records.dtype.names] for one in records]
-    shown = [("shown", f"the first {_RECORDS}")] * (count > _RECORDS)
+    cells = [
+        [_array_text(np.asarray(one[field])) for field in records.dtype.names] for one in records
+    ]
+    shown = _truncation_facts(count, _RECORDS)
     return {"facts": [("records", f"{count:,}"), *shown], "table": [records.dtype.names, *cells]}
 
 
 def json_tree(value: Any, path: Sequence[int] = (), start: int = 0, depth: int = 2) -> Any:
-    """A node with some of its children. Numbers go as text, which no parser can round.
+    """Returns one node of a JSON value, with some of its children, for the page's tree.
 
-    `path` is the place of each child on the way to the node, and `start` its first child wanted.
+    `path` has the index of each child on the way to the node, and `start` is the first of its
+    children to include. `depth` counts the levels of children left to include. Numbers are sent as
+    text, so that JavaScript cannot round them.
     """
     for place in path:
         if not isinstance(value, dict | list) or not 0 <= place < len(value):

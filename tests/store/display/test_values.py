@@ -4,7 +4,7 @@ import pytest
 import chunkwell as cw
 from chunkwell.display import values
 from chunkwell.display.rows import Row
-from chunkwell.display.values import brief, facts_of, json_tree
+from chunkwell.display.values import facts_of, json_tree, short_text
 from chunkwell.read.column_view import view_of_column
 from support import noise
 
@@ -26,7 +26,7 @@ from support import noise
     ],
 )
 def test_a_cell_says_its_value(column, kind, value, text):
-    assert brief(Row(view_of_column(column(kind, value)), 0), "x", 40) == text
+    assert short_text(Row(view_of_column(column(kind, value)), 0), "x", 40) == text
 
 
 def test_a_tensors_range_is_exact_and_counts_what_is_not_finite(column):
