@@ -16,7 +16,7 @@ export const CLOSED = { row: null, column: null, depth: null, step: null, at: nu
 
 let listener = () => {};
 
-/** Whatever is absent or malformed is undefined. */
+/** Parses the page's state from the address. Absent or malformed keys are undefined. */
 export function state() {
   const found = {};
   for (const [key, text] of new URLSearchParams(location.hash.slice(1))) {
@@ -25,7 +25,7 @@ export function state() {
     else if (Object.hasOwn(STRUCTURES, key)) {
       try {
         if (STRUCTURES[key](JSON.parse(text))) found[key] = JSON.parse(text);
-      } catch {} // Typed by hand.
+      } catch {} // Ignore invalid JSON, since the address may have been typed by hand.
     }
   }
   return found;
@@ -43,13 +43,13 @@ function fragment(changes) {
 
 const address = (changes) => location.pathname + location.search + fragment(changes);
 
-/** Makes a step that Back undoes, and shows it. Null removes a key. */
+/** Applies changes as a history entry that Back undoes, and redraws. Null removes a key. */
 export function go(changes) {
   if (fragment(changes) !== location.hash) history.pushState(null, "", address(changes));
   listener();
 }
 
-/** Records what the page already shows, with no step. */
+/** Updates the address to match what the page already shows, without a history entry. */
 export function note(changes) {
   if (fragment(changes) !== location.hash) history.replaceState(null, "", address(changes));
 }

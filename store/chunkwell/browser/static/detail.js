@@ -1,4 +1,4 @@
-// An open row: its picture on the stage, every column beside it, and the keys that move on.
+// The dialog for an open row: its picture on the stage, every column, and keyboard navigation.
 
 import { CLOSED, go, note, state } from "./address.js";
 import { byId, element, failure, fill, number, spinner } from "./dom.js";
@@ -13,9 +13,9 @@ const dialog = byId("detail");
 const newSignal = latest();
 let selection = null;
 let shown = null; // The server's answer for the row, and the column on the stage.
-let position = null; // While keys are held, it runs ahead of what is shown.
+let position = null; // Index in the selection. It runs ahead of `shown` while a key is held.
 
-/** Follows the address. Gives the position of a row that it has just closed. */
+/** Opens or closes the dialog to match the address. Returns a closed row's position, or null. */
 export function showDetail(newSelection) {
   const { row } = state();
   const isSame = newSelection === selection && isSettled() && shown.row === row;
@@ -153,7 +153,7 @@ byId("next").onclick = () => move(1);
 byId("mark-row").onclick = mark;
 byId("close").onclick = () => go(CLOSED);
 dialog.addEventListener("click", (event) => event.target === dialog && go(CLOSED));
-// A button that was clicked must not keep the keys, or Space would press it again.
+// A clicked button must not keep the focus, or Space would press it again.
 dialog.querySelector(".bar").addEventListener("click", (event) => {
   if (event.detail) byId("values").focus();
 });
@@ -166,7 +166,7 @@ dialog.oncancel = (event) => {
   go(CLOSED);
 };
 
-// On the window, since the focus is lost whenever the element that had it is replaced.
+// Listens on the window, since the focus is lost whenever the focused element is replaced.
 addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (!dialog.open || event.altKey || event.ctrlKey || event.metaKey) return;

@@ -2,7 +2,7 @@
 
 export const byId = (id) => document.getElementById(id);
 
-/** `tag` may carry classes, as in "div.tile". `style` and `data` hold names and values. */
+/** `tag` may carry classes, as in "div.tile". `style` sets CSS properties, `data` the dataset. */
 export function element(tag, { style = {}, data = {}, ...attributes } = {}, ...children) {
   const [name, ...classes] = tag.split(".");
   const made = document.createElement(name);

@@ -12,14 +12,14 @@ const CHARACTER_WIDTH = 8;
 const WIDEST_COLUMN = 460;
 
 export const tileSize = () => Math.min(Math.max(state().size ?? USUAL_SIZE, 120), 480);
-/** In steps, so that the server's cache serves sizes that are close. */
+/** Rounded up to a multiple of 128, so that similar tile sizes share the server's cache. */
 export const thumbnailSide = () =>
   Math.min(Math.ceil((1.15 * tileSize() * devicePixelRatio) / 128) * 128, 1024);
 
 export function gridLayout(selection, picture, captionNames) {
   const captions = captionNames.map((name) => selection.placeOf(name));
   const side = thumbnailSide();
-  // A class speaks for itself, unless another column could have given it.
+  // A caption shows its column's name for a number, or if several columns hold objects' classes.
   const { columns } = selection.source;
   const isNamed = (name) => {
     const { is_number, names_objects } = columns[selection.placeOf(name)];
@@ -80,7 +80,7 @@ export function tableLayout(selection) {
   const more = selection.source.columns.length - columns.length;
   const box = byId("rows");
   let isFitted = false;
-  // By the first rows to arrive, and then no more, so that the columns never jump.
+  // Widths are fitted once, to the first rows that arrive, so that the columns never jump.
   const fit = (lines) => {
     const widths = columns.map(({ name }, place) => {
       const lengths = lines.map(
@@ -163,7 +163,7 @@ function isOnScreen(cell) {
   return own.bottom > box.top && own.top < box.bottom;
 }
 
-// M marks the row under the pointer, or after keys were used to move, the one that has the focus.
+// M marks the row under the pointer, or the focused row if the user last moved with the keyboard.
 let isPointing = false;
 for (const type of ["pointermove", "wheel"]) addEventListener(type, () => (isPointing = true));
 addEventListener("keydown", (event) => {

@@ -59,7 +59,7 @@ async function select() {
   }
   const { source, count, warnings } = selection;
   if (asked.branch && asked.version === undefined) {
-    // The branch may move on, and the rows' numbers with it.
+    // Pin the version, since later commits to the branch could renumber the rows.
     note({ version: source.version });
     [selection.request, requestKey] = [request(), JSON.stringify(request())];
   }
@@ -103,7 +103,7 @@ function useSource(source) {
   byId("query").placeholder = `SQL after WHERE, such as: ${source.example}`;
 }
 
-/** A mistaken query is explained under its box, with the source's columns still in view. */
+/** Shows why a selection failed. A query's error goes under its box, and the sidebar stays. */
 async function showFailure(error, asked, signal) {
   fill(byId("count"), "");
   if (error.status === 422) {
@@ -214,11 +214,11 @@ function showRows(wentBack = false) {
 
 byId("search").onsubmit = (event) => {
   event.preventDefault();
-  if (!selection) requestKey = null; // The same query, after a failure, is tried again.
+  if (!selection) requestKey = null; // After a failure, retry even the same query.
   go({ ...CLOSED, query: byId("query").value.trim(), top: null });
 };
 byId("query").oninput = (event) => {
-  const isCleared = !event.target.value && !event.inputType; // By the box's own button.
+  const isCleared = !event.target.value && !event.inputType; // By the box's clear button.
   if (isCleared) byId("search").requestSubmit();
 };
 byId("jump").onsubmit = (event) => {

@@ -7,8 +7,8 @@ import { isAbort } from "./server.js";
 let selection;
 let marked = new Set();
 let openRow;
-let anchor = null; // The position that a click with Shift marks from.
-let changes = Promise.resolve(); // One after another, so that the last answer is the newest.
+let anchor = null; // The position at which a Shift-click's range starts.
+let changes = Promise.resolve(); // Changes are queued, so that answers arrive in order.
 
 export const isMarked = (row) => marked.has(row);
 

@@ -6,7 +6,7 @@ const AT_ONCE = 4; // A browser opens six connections to a server, and other cal
 const KEPT = 48;
 
 export class Pages {
-  #loaded = new Map(); // A page is a list of rows or an Error, the last used at the end.
+  #loaded = new Map(); // Each page is a list of rows or an Error. Least recently used first.
   #loading = new Map();
   #wanted = [];
 
@@ -18,13 +18,13 @@ export class Pages {
     return this.#loading.size > 0;
   }
 
-  /** A row, an Error, or undefined while it loads. */
+  /** Returns the row at a position, an Error, or undefined while it loads. */
   at(position) {
     const page = this.#loaded.get(Math.floor(position / this.size));
     return page instanceof Error ? page : page?.[position % this.size];
   }
 
-  /** `ranges` are pairs of a first and an end position, the most urgent first. */
+  /** Loads the [first, end) `ranges` of positions, most urgent first, and cancels other loads. */
   want(...ranges) {
     const numbers = new Set();
     for (const [first, end] of ranges) {

@@ -14,10 +14,10 @@ const duration = (us) =>
   us >= 1e6 ? `${+(us / 1e6).toFixed(3)} s` : `${+(us / 1e3).toFixed(1)} ms`;
 
 export class Player {
-  #run = 0; // Raised by each seek, play and pause, which ends the one before.
+  #run = 0; // Incremented by each seek, play and pause, which cancels the previous one.
   #isSeeking = false;
 
-  /** `sample` has the row and the column's place. `start` has `at`, `depth` and `step` from the address. */
+  /** `sample` has the row and the column's index. `start` is the address's state. */
   constructor(selection, sample, { role, levels }, start, signal) {
     Object.assign(this, {
       selection,
@@ -78,7 +78,7 @@ export class Player {
     });
   }
 
-  /** While a slider is dragged, one request is out at a time, for its newest value. */
+  /** While a slider is dragged, only one request is in flight, for its newest value. */
   async #seek() {
     this.#setPlaying(false);
     this.#showPlace();
@@ -142,7 +142,7 @@ export class Player {
     }
   }
 
-  /** Decodes first, so that nothing flickers. Gives whether it was still wanted. */
+  /** Shows a scene once it is decoded, to avoid flicker. Returns false if `run` was cancelled. */
   async #draw(scene, run) {
     const made = sceneElement(scene, this.selection.palette);
     await Promise.allSettled([...made.querySelectorAll("img")].map((image) => image.decode()));

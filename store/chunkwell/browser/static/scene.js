@@ -1,4 +1,4 @@
-// Draws a picture under its layers, and keeps the switches that hide them.
+// Draws a picture under its layers, and manages the switches that hide them.
 
 import { go, state } from "./address.js";
 import { element, fill } from "./dom.js";
@@ -7,9 +7,9 @@ const SVG = "http://www.w3.org/2000/svg";
 const SMALL_SIDE = 160;
 const [NAME_HEIGHT, NAME_CHARACTER] = [12, 6]; // On a thumbnail, in pixels.
 let [hidden, areNamesShown] = [[], true];
-let dashed = []; // Each column of boxes but the first.
+let dashed = []; // Every column of boxes except the first is drawn dashed.
 
-/** With a thumbnail's `width` in pixels, a name that would cover another is left to the caption. */
+/** Builds a scene. Given a thumbnail's `width` in pixels, it omits names that would overlap. */
 export function sceneElement(scene, palette, width = null) {
   const layers = scene.layers.map((layer) => {
     const made = layer.mask
@@ -55,7 +55,7 @@ function nameTags({ layers, tags }, scene, palette, pixels) {
   return Object.assign(element(tag, {}, spans), { layers, isAlone: scene.names.length === 1 });
 }
 
-/** Picks out one box, in the open row's picture and in its column's list. Null picks none. */
+/** Highlights one box in the open row's picture and in its column's list. Null clears it. */
 export function highlight(column, place) {
   for (const one of document.querySelectorAll("#detail [data-object]")) {
     const { layer, column: own = layer } = one.closest("[data-layer], [data-column]").dataset;
@@ -75,7 +75,7 @@ function shapes({ boxes = [], points = [] }, scene, palette) {
     return path;
   };
   const area = ([, , x0, y0, x1, y1]) => (x1 - x0) * (y1 - y0);
-  // Small ones last, so that they can be pointed at.
+  // Small boxes are drawn last, on top, so that the pointer can reach them.
   for (const [place, colour, x0, y0, x1, y1] of boxes.toSorted((a, b) => area(b) - area(a))) {
     add("box", `M${x0} ${y0}H${x1}V${y1}H${x0}Z`, palette[colour]).dataset.object = place;
   }
@@ -91,14 +91,15 @@ function hideLayers(root) {
   for (const layer of root.querySelectorAll(".scene [data-layer]")) {
     layer.toggleAttribute("hidden", hidden.includes(layer.dataset.layer));
   }
-  // Among several sets of names, one without its layers would pass for another's.
+  // If there are several sets of names, hide a set along with its layers. Otherwise its names
+  // would seem to belong to another layer.
   for (const names of root.querySelectorAll(".scene .names")) {
     const isStray = !names.isAlone && names.layers.every((layer) => hidden.includes(layer));
     names.hidden = !areNamesShown || isStray;
   }
 }
 
-/** Makes a switch for each layer, and one for class names, in each place that has switches. */
+/** Makes a switch for each layer, and one for class names, in each `.switches` element. */
 export function makeSwitches({ layers, columns }) {
   const boxes = columns.filter((one) => one.is_boxes).map(({ name }) => name);
   dashed = boxes.slice(1);

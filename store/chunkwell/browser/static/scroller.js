@@ -3,10 +3,10 @@
 import { element, fill } from "./dom.js";
 import { Pages } from "./pages.js";
 
-// Browsers cannot lay out much more. Past it, the scroll bar only stands for the true offset.
+// Browsers cannot lay out many more pixels. For taller content, the scroll bar's offset is scaled.
 const TALLEST = 8_000_000;
 const END_ROOM = 72; // So that the bar of marks covers no row.
-const PAINT_TIME = 150; // Milliseconds that the first screen has the processor to itself.
+const PAINT_TIME = 150; // Milliseconds to let the first screen paint before reading ahead.
 
 export class Scroller {
   #cells = new Map();
@@ -24,9 +24,13 @@ export class Scroller {
   }
 
   /**
-   * `layout` has: count, pageSize, className, an optional header, measure(width) giving cells across and
-   * a line's height, load(start, count, signal), cell(position), paint(cell, row or Error or undefined,
-   * retry), and onSettled(), which is called once the first screen is full.
+   * Shows a layout, scrolled to position `top`. Besides `count`, `pageSize`, `className` and an
+   * optional `header`, a layout has these methods:
+   * - measure(width) returns [cells across, height of a line].
+   * - load(start, count, signal) fetches rows.
+   * - cell(position) makes an empty cell.
+   * - paint(cell, row, retry) fills it. `row` may be an Error, or undefined while it loads.
+   * - onSettled() is called once the first screen has loaded.
    */
   show(layout, top) {
     this.clear();
@@ -69,7 +73,7 @@ export class Scroller {
     );
   }
 
-  /** Scrolls as little as it takes to have a cell on the screen, and gives that cell. */
+  /** Scrolls as little as it takes to have a cell on the screen, and returns that cell. */
   reveal(position) {
     const top = Math.floor(position / this.across) * this.height;
     this.#scrollTo(
@@ -94,7 +98,7 @@ export class Scroller {
     this.onMoved();
   }
 
-  /** Left to the browser, a turn of the wheel would be scaled too, and would skip rows. */
+  /** Handles the wheel while the scroll bar is scaled, since native scrolling would skip rows. */
   #onWheel(event) {
     if (!this.layout || this.scale === 1 || event.ctrlKey || event.shiftKey) return;
     event.preventDefault();

@@ -1,4 +1,4 @@
-// Calls the server. Aborting a call closes its connection, on which the server drops the work.
+// Calls the server. Aborting a call closes its connection, which makes the server cancel the work.
 
 const root = new URL("..", import.meta.url);
 
@@ -36,7 +36,7 @@ export class Selection {
     } catch (error) {
       if (error.status !== 410) throw error;
     }
-    // It has left the server's cache. If it comes back as other rows, the page starts again.
+    // The server evicted the selection, so make it again. If its rows differ, reload them all.
     const { id, digest } = await call("select", this.request, signal);
     if (id === this.id && digest === this.digest) return send();
     this.onChanged();
@@ -52,7 +52,7 @@ export class Selection {
   }
 }
 
-/** Gives a function that aborts the signal it gave last, and gives a new one. */
+/** Returns a function that aborts the signal from its previous call, and returns a new signal. */
 export function latest() {
   let controller;
   return () => {

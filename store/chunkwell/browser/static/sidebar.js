@@ -14,14 +14,14 @@ let sections = new Map();
 
 export const chosenClasses = () => new Map(Object.entries(state().classes ?? {}));
 
-/** A name of null takes the column's choice away. */
+/** Filters the rows by a class of a column. A null name removes the column's filter. */
 export function chooseClass(column, name) {
   const chosen = chosenClasses();
   name === null ? chosen.delete(column) : chosen.set(column, name);
   go({ ...CLOSED, classes: Object.fromEntries(chosen), top: null });
 }
 
-/** The columns whose values stand under each picture. */
+/** The columns whose values are shown under each picture. */
 export function captionColumns({ columns, captions }) {
   const chosen = (state().captions ?? captions).slice(0, MOST_CAPTIONS);
   return chosen.filter((name) => columns.some((one) => one.name === name));
@@ -36,7 +36,7 @@ function toggleCaption(name, source) {
   });
 }
 
-/** Null where there is no grid, and so no caption. */
+/** Highlights the columns used as captions. `names` is null for the table, which has none. */
 export function showCaptions(names) {
   for (const button of byId("columns").querySelectorAll("button")) {
     button.setAttribute("aria-pressed", Boolean(names?.includes(button.dataset.name)));

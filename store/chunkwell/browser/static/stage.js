@@ -1,4 +1,5 @@
-// The large picture of an open row: the browser's own players where they serve, or else ours.
+// The stage, which is the large picture of an open row. It uses the browser's video and audio
+// players where they are enough, and otherwise our Player.
 
 import { state } from "./address.js";
 import { byId, element, failure, fill } from "./dom.js";
@@ -12,7 +13,7 @@ let player = null;
 export function clearStage() {
   for (const media of stage.querySelectorAll("video, audio")) {
     media.onerror = null;
-    media.removeAttribute("src"); // Or it would go on downloading.
+    media.removeAttribute("src"); // Otherwise it would keep downloading.
     media.load();
   }
   player = null;
@@ -26,7 +27,7 @@ export function togglePlaying() {
 }
 
 export function showOnStage(selection, sample, value) {
-  // A video's own player cannot draw layers, or stop at a given frame.
+  // The browser's video player cannot draw layers, or stop at a given frame.
   const isPlain = !selection.source.layers.length && !state().at;
   if (value.role === "video" && value.is_file && isPlain) showVideo(selection, sample, value);
   else showPictures(selection, sample, value);
@@ -44,7 +45,7 @@ async function showPictures(selection, sample, value, why = null) {
         ? element("p.notes", {}, why)
         : element("button.quiet", { onclick: asVideo }, "Play the file")),
   ];
-  // What is there stays a moment longer, so that going from row to row does not flash.
+  // Keep the previous picture for a moment, so that moving between rows does not flicker.
   const started = own.start();
   await Promise.race([
     started,
@@ -84,7 +85,8 @@ function soundPlayer(selection, sample, value) {
     onerror,
   });
   audio.ontimeupdate = () => {
-    const isWhole = !stage.querySelector(".notes")?.textContent; // Or the waveform is only its start.
+    // A note means that the waveform shows only the start of the sound.
+    const isWhole = !stage.querySelector(".notes")?.textContent;
     const share = isWhole ? audio.currentTime / audio.duration : 0;
     stage.querySelector(".scene")?.style.setProperty("--played", `${100 * share}%`);
   };

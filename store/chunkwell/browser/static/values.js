@@ -5,7 +5,7 @@ import { isAbort } from "./server.js";
 
 const OPEN_CHILDREN = 8;
 
-/** `loadTree(path, start)` gives more of a JSON value. */
+/** Builds the elements for one value. `loadTree(path, start)` fetches more of a JSON value. */
 export function valueParts(
   { error, facts = [], text, code, table, tree, is_none, lists_objects },
   loadTree,
