@@ -1,1 +1,1 @@
-"""From users' files to rows."""
+"""Imports users' files and Python sources as the rows of a dataset."""

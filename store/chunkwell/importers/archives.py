@@ -1,4 +1,4 @@
-"""Zips and tars, whose members are read in any order."""
+"""Reads the members of zips and tars in any order."""
 
 import io
 import lzma
@@ -21,9 +21,12 @@ from chunkwell.importers.report import note
 TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 """What reading a damaged archive raises."""
-# Deflate cannot pass about 1,030, and nothing real under this size comes near it.
-_MAX_EXPANSION, _ALWAYS_EXPANDS_TO = 1000, 256 << 20
-_COPIED_BYTES, _MAX_LINKS = 1 << 20, 40
+# Deflate's highest ratio is about 1,030, and real data does not come near it.
+_MAX_EXPANSION = 1000
+_ALWAYS_ALLOWED_BYTES = 256 << 20
+"""Any archive may expand to this size, whatever the ratio."""
+_BUFFER_BYTES, _MAX_LINKS = 1 << 20, 40
+_TarEntry = tuple[tarfile.TarFile, tarfile.TarInfo]
 
 
 def is_archive(file: File) -> bool:
@@ -31,7 +34,8 @@ def is_archive(file: File) -> bool:
 
 
 def check_expansion(archive: File, size: int) -> None:
-    if size > max(_MAX_EXPANSION * archive.size, _ALWAYS_EXPANDS_TO):
+    """Guards against decompression bombs: raises if `size` is too large for this archive."""
+    if size > max(_MAX_EXPANSION * archive.size, _ALWAYS_ALLOWED_BYTES):
         raise InputError(
             f"{archive.path} expands to over {_MAX_EXPANSION:,} times its size, the limit; "
             "if you trust it, extract it and import the folder"
@@ -40,7 +44,7 @@ def check_expansion(archive: File, size: int) -> None:
 
 @contextmanager
 def unpacked(file: File, blocks: Iterable[bytes]) -> Iterator[IO[bytes]]:
-    """A temporary file of the blocks that a compressed one gives."""
+    """Writes `blocks`, the decompressed content of `file`, to a temporary file, and yields it."""
     with tempfile.TemporaryFile() as copy:
         for block in blocks:
             check_expansion(file, copy.tell() + len(block))
@@ -55,7 +59,7 @@ def unpacked(file: File, blocks: Iterable[bytes]) -> Iterator[IO[bytes]]:
 
 
 class _SharedMember(io.RawIOBase):
-    """A tar's member that is read as it is needed, while other threads read others."""
+    """Streams a large member of a tar. `lock` guards the file position that all members share."""
 
     def __init__(self, content: IO[bytes], lock: AbstractContextManager[Any]) -> None:
         self._content, self._lock = content, lock
@@ -78,15 +82,16 @@ class _SharedMember(io.RawIOBase):
 
 
 class Archive:
-    """A pickled one opens again where it is first read.
+    """A zip or tar file. After unpickling, it reopens itself when a member is first read.
 
-    A compressed tar is unpacked once into a temporary file, since every step backwards in it would
-    unpack it again from its start. With `copy`, so is a plain one, to be fetched only once.
+    A compressed tar is unpacked once into a temporary file, since every backward seek would
+    decompress it again from its start. With `copy`, a plain tar is copied there too, so that it is
+    downloaded only once.
     """
 
     def __init__(self, file: File, copy: bool = False) -> None:
         self._file, self._copy = file, copy
-        # Opening a large member asks for its position, with the lock already held.
+        # The lock is reentrant: opening a large member seeks while the lock is already held.
         self._closing, self._lock = ExitStack(), threading.RLock()
         self._read: Callable[[int], IO[bytes]] | None = None
         self.close = self._closing.close
@@ -98,14 +103,13 @@ class Archive:
         return Archive, (self._file, self._copy)
 
     def open(self) -> list[File]:
-        """The members in their stored order, in which a name may repeat."""
+        """Opens the archive, and returns its members in stored order. A name may repeat."""
         stream = self._closing.enter_context(self._file.open())
-        listed = (
-            self._open_zip(stream) if self._file.suffix.endswith(".zip") else self._open_tar(stream)
-        )
+        is_zip = self._file.suffix.endswith(".zip")
+        listed = self._open_zip(stream) if is_zip else self._open_tar(stream)
         check_expansion(self._file, sum(size for _, size, _ in listed))
         return [
-            File(_plain(name), size, self._member, f"{self._file.key}\0{number}", stamp)
+            File(_member_path(name), size, self._member, f"{self._file.key}\0{number}", stamp)
             for number, (name, size, stamp) in enumerate(listed)
         ]
 
@@ -116,36 +120,43 @@ class Archive:
             return self._read(int(key.rpartition("\0")[2]))
 
     def _open_zip(self, stream: IO[bytes]) -> list[tuple[str, int, int | None]]:
+        """Sets `_read` and `folders`, and returns each member's name, size and stamp."""
         zipped = self._closing.enter_context(zipfile.ZipFile(stream))
-        self.folders = [_plain(info.filename) for info in zipped.infolist() if info.is_dir()]
+        self.folders = [_member_path(info.filename) for info in zipped.infolist() if info.is_dir()]
         infos = [info for info in zipped.infolist() if not info.is_dir()]
         self._read = lambda number: zipped.open(infos[number])
         return [(info.filename, info.file_size, info.file_size << 32 | info.CRC) for info in infos]
 
     def _open_tar(self, stream: IO[bytes]) -> list[tuple[str, int, int | None]]:
-        unpacking: Any = self._closing.enter_context(tarfile.open(fileobj=stream)).fileobj  # noqa: SIM115
-        if self._copy or unpacking is not stream:
-            unpacking.seek(0)
-            blocks = iter(partial(self._next_block, unpacking), b"")
+        """Like `_open_zip`. A link is listed with the size and content of its target."""
+        tar_stream: Any = self._closing.enter_context(tarfile.open(fileobj=stream)).fileobj  # noqa: SIM115
+        is_compressed = tar_stream is not stream
+        if self._copy or is_compressed:
+            tar_stream.seek(0)
+            blocks = iter(partial(self._next_block, tar_stream), b"")
             stream = self._closing.enter_context(unpacked(self._file, blocks))
-        found: list[tuple[tarfile.TarFile, tarfile.TarInfo]] = []
+        found: list[_TarEntry] = []
         try:
             for tar, member in self._tar_members(stream):
                 found.append((tar, member))
         except DAMAGE as error:
             self.damage = self.damage or str(error)
-        self.folders = [_plain(member.name) for _, member in found if member.isdir()]
-        by_name = {posixpath.normpath(pair[1].name): pair for pair in found}
-        found = [pair for pair in found if pair[1].isfile() or pair[1].islnk() or pair[1].issym()]
-        contents = [_followed(pair, by_name) for pair in found]
+        self.folders = [_member_path(member.name) for _, member in found if member.isdir()]
+        by_name = {posixpath.normpath(member.name): (tar, member) for tar, member in found}
+        found = [
+            (tar, member)
+            for tar, member in found
+            if member.isfile() or member.islnk() or member.issym()
+        ]
+        contents = [_link_target(entry, by_name) for entry in found]
 
         def read(number: int) -> IO[bytes]:
             tar, member = contents[number]
             if not (member.isfile() and (content := tar.extractfile(member))):
                 raise InputError("it is a link to no file of the archive")
-            if member.size <= _COPIED_BYTES:
+            if member.size <= _BUFFER_BYTES:
                 return io.BytesIO(content.read())
-            return io.BufferedReader(_SharedMember(content, self._lock), _COPIED_BYTES)
+            return io.BufferedReader(_SharedMember(content, self._lock), _BUFFER_BYTES)
 
         self._read = read
         return [
@@ -153,15 +164,19 @@ class Archive:
             for (_, member), (_, content) in zip(found, contents, strict=True)
         ]
 
-    def _next_block(self, unpacking: Any) -> bytes:
-        try:  # read1 gives what comes before any damage.
-            return bytes(getattr(unpacking, "read1", unpacking.read)(_COPIED_BYTES))
+    def _next_block(self, tar_stream: Any) -> bytes:
+        """Returns the tar's next decompressed bytes. Damage is recorded, and ends the stream."""
+        try:  # Unlike read, read1 returns the bytes that precede any damage.
+            return bytes(getattr(tar_stream, "read1", tar_stream.read)(_BUFFER_BYTES))
         except DAMAGE as error:
             self.damage = str(error)
             return b""
 
-    def _tar_members(self, stream: IO[bytes]) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
-        """tarfile stops without a word at a damaged header, and between tars that were joined."""
+    def _tar_members(self, stream: IO[bytes]) -> Iterator[_TarEntry]:
+        """Yields the members of one tar or of several concatenated ones, and raises at damage.
+
+        tarfile alone stops silently at a damaged header, and at the end of the first tar.
+        """
         start, size = 0, stream.seek(0, io.SEEK_END)
         while start < size:
             stream.seek(start)
@@ -178,23 +193,23 @@ class Archive:
 
 
 def _past_zeros(stream: IO[bytes], position: int) -> int:
-    """The start of the next block of a tar that is not all zeros, or the tar's end."""
+    """Returns the offset of the tar's next block that is not all zeros, or else of its end."""
     stream.seek(position)
     while (block := stream.read(tarfile.BLOCKSIZE)) and not block.strip(b"\0"):
         position += len(block)
     return position
 
 
-def _followed(pair: tuple[Any, Any], by_name: dict[str, tuple[Any, Any]]) -> tuple[Any, Any]:
-    """Where a link leads. tarfile would search all the members for each."""
+def _link_target(entry: _TarEntry, by_name: dict[str, _TarEntry]) -> _TarEntry:
+    """Follows links to the member that they name. tarfile would scan all members for each link."""
     for _ in range(_MAX_LINKS):
-        member = pair[1]
+        _, member = entry
         if not (member.islnk() or member.issym()):
             break
         folder = posixpath.dirname(member.name) if member.issym() else ""
-        pair = by_name.get(posixpath.normpath(posixpath.join(folder, member.linkname)), pair)
-    return pair
+        entry = by_name.get(posixpath.normpath(posixpath.join(folder, member.linkname)), entry)
+    return entry
 
 
-def _plain(name: str) -> str:
+def _member_path(name: str) -> str:
     return re.sub(r"^(\./|/)+", "", name.replace("\\", "/")).rstrip("/")

@@ -9,7 +9,7 @@ from chunkwell.schema import Column, traits_of
 
 
 def classes_of(kind: Column | None) -> dict[int, str] | None:
-    """The name of each number, for a `Label` or `Labels`."""
+    """Returns the class names by number of a `Label` or `Labels`, and None for other kinds."""
     if kind is None:
         return None
     traits = traits_of(kind)
@@ -19,35 +19,45 @@ def classes_of(kind: Column | None) -> dict[int, str] | None:
 
 
 def distinct_names(names: Mapping[int, str]) -> dict[int, str]:
-    """A name that repeats has its number added."""
+    """Makes class names unique by adding its number to any that repeats, as in "crane (2)"."""
     counts = Counter(names.values())
     return {n: f"{name} ({n})" if counts[name] > 1 else name for n, name in names.items()}
 
 
 class Numbering:
-    """The classes of one column, as files with their own numbers add to them."""
+    """The classes of one column, merged from files that each number their classes differently."""
 
     def __init__(self, known: Mapping[int, str] | None = None, dense: bool = False) -> None:
-        """With `dense`, numbers are indices into a list, so a new class takes the next."""
+        """With `dense`, numbers are list indices, so an added class always takes the next one."""
         self.names, self._dense = dict(known or {}), dense
         self._numbers = {name: number for number, name in self.names.items()}
 
     @classmethod
     def of(cls, column: str, settled: Columns, names: Collection[str], dense: bool) -> "Numbering":
-        """Goes on from a column's classes. A given kind that lacks some of `names` renames them."""
+        """Starts from the classes that `column` already has.
+
+        If the kind in `schema=` lacks some of the source's `names`, the user is renaming the
+        classes. The numbering then starts empty, so that the source's own numbers are kept.
+        """
         known = classes_of(settled.get(column)) or {}
         is_renamed = column in settled.given and not {*names} <= {*known.values()}
         return cls(None if is_renamed else known, dense)
 
     def add(self, names: Mapping[int, str], place: str | None = None) -> dict[int, int]:
-        """The column's number for each of a file's. A new class keeps its own if that is free."""
-        new = {number: name for number, name in names.items() if name not in self._numbers}
-        free = {} if self._dense else {n: name for n, name in new.items() if n not in self.names}
-        start = max([*self.names, *free], default=-1) + 1
-        moved = enumerate((name for number, name in new.items() if number not in free), start)
-        for number, name in (*free.items(), *moved):
+        """Adds a file's classes, and returns a map from the file's numbers to the column's.
+
+        Unless the numbering is dense, an unseen class keeps its number if that is free. Any
+        renumbering is reported under the name `place`, if one is given.
+        """
+        unseen = {number: name for number, name in names.items() if name not in self._numbers}
+        kept = {} if self._dense else {n: name for n, name in unseen.items() if n not in self.names}
+        first_free = max([*self.names, *kept], default=-1) + 1
+        moved = [name for number, name in unseen.items() if number not in kept]
+        for number, name in (*kept.items(), *enumerate(moved, first_free)):
             self.names[number], self._numbers[name] = name, number
         numbers = {number: self._numbers[name] for number, name in names.items()}
-        if place is not None and any(own != ours for own, ours in numbers.items()):
+        if place is not None and any(
+            in_file != in_column for in_file, in_column in numbers.items()
+        ):
             note("classes are renumbered by name, to agree with those that came first", place)
         return numbers

@@ -1,4 +1,4 @@
-"""Works out what kind of source some files are, and accounts for those that it does not use."""
+"""Detects the kind of a source from its files, plans its import, and reports unused files."""
 
 import os
 import re
@@ -34,15 +34,16 @@ from chunkwell.importers.plan import Plan, Settings
 from chunkwell.importers.report import Remarks, pass_over
 from chunkwell.schema import traits_of
 
-_MOST_DOCUMENTS_TRIED = 20
+_MAX_JSON_FILES_TRIED = 20
 _MEDIA_KINDS = ("videos", "audio")
 
 
 class _Kind(NamedTuple):
     plan: Callable[[list[File], Settings], Plan]
     suffixes: Collection[str] | None = None
-    """Of the files that `plan` is given. None: all of them."""
+    """The suffixes of the files that `plan` is given, or None to give it every file."""
     takes_metadata: bool = False
+    """Whether metadata tables among the files add columns to the rows."""
 
 
 KINDS = {
@@ -59,7 +60,8 @@ KINDS = {
     "table": _Kind(plan_table),
     "webdataset": _Kind(plan_webdataset),
 }
-_FAMILIES = {
+# Detection counts the files of each of these kinds.
+_SUFFIXES_BY_KIND = {
     "images": IMAGE_SUFFIXES,
     "events": EVENT_SUFFIXES,
     "arrays": ARRAY_SUFFIXES,
@@ -71,12 +73,13 @@ _FAMILIES = {
 def plan_files(files: list[File], kind: str | None, settings: Settings, from_tar: bool) -> Plan:
     if not files:
         raise InputError("there are no files to import; check the path, --include and --exclude")
-    with Remarks():  # Files that are only looked at may not be imported.
+    with Remarks():  # Discards notes, since detection reads files that may not be imported.
         kind = kind or _detect(files, settings, from_tar)
     if kind not in KINDS:
         raise InputError(f"a kind is one of {', '.join(KINDS)}; found {kind!r}")
     planner, suffixes, takes_metadata = KINDS[kind]
-    # In a shard, one name can be several samples. Elsewhere an archive's later member stands.
+    # A WebDataset shard may use one name for several samples. In any other archive, the last
+    # member of a name replaces the earlier ones.
     current = files if kind == "webdataset" else list({f.path: f for f in files}.values())
     copies = set() if kind == "webdataset" else _packed_copies(current)
     pass_over(
@@ -98,20 +101,27 @@ def plan_files(files: list[File], kind: str | None, settings: Settings, from_tar
 
 
 def _packed_copies(files: list[File]) -> set[File]:
-    """Such as x.h5.gz beside x.h5, as a download is left after unpacking."""
+    """Returns the compressed files whose unpacked form is beside them, like x.h5.gz beside x.h5."""
     paths = {file.path for file in files}
-    return {f for f in files if f.suffix.count(".") > 1 and os.path.splitext(f.path)[0] in paths}
+    packed = (file for file in files if file.suffix.count(".") > 1)
+    return {file for file in packed if os.path.splitext(file.path)[0] in paths}
 
 
 def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
-    labels = {one for own in label_files(files, files).values() for one in own.values()}
-    suffixes = Counter(f.suffix for f in files if not is_metadata(f) and f not in labels)
-    counts = Counter({kind: sum(suffixes[s] for s in own) for kind, own in _FAMILIES.items()})
-    counts["table"] += not counts.total() and any(map(is_metadata, files))
-    if (labels and counts["events"] > counts["images"]) or is_event_dataset(files, settings):
+    """Returns the key in `KINDS` that fits the files. Raises if none does, or several do."""
+    event_labels = {file for found in label_files(files, files).values() for file in found.values()}
+    suffixes = Counter(f.suffix for f in files if not is_metadata(f) and f not in event_labels)
+    counts = Counter[str]()
+    for name, family in _SUFFIXES_BY_KIND.items():
+        counts[name] = sum(suffixes[suffix] for suffix in family)
+    if not counts.total() and any(map(is_metadata, files)):
+        counts["table"] = 1  # A metadata file with nothing to describe is itself the table.
+    if (event_labels and counts["events"] > counts["images"]) or is_event_dataset(files, settings):
         return "events"
-    typed = {(key_and_field(file.path)[0], file.suffix) for file in files}
-    if from_tar and (2 * len({key for key, _ in typed}) <= len(typed) or not counts.total()):
+    # In a WebDataset shard, files of several types share each sample's key.
+    key_suffix_pairs = {(key_and_field(file.path)[0], file.suffix) for file in files}
+    keys = {key for key, _ in key_suffix_pairs}
+    if from_tar and (len(key_suffix_pairs) >= 2 * len(keys) or not counts.total()):
         return "webdataset"
     if sum(file.path.lower().endswith(TAR_ENDINGS) for file in files) > counts["images"]:
         return "webdataset"
@@ -119,10 +129,12 @@ def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
         raise InputError("pass what datasets.load_from_disk gives for this folder to cw.ingest")
     if settings.media or settings.labels or settings.label:
         return "table"
-    are_class_maps = settings.masks is not None and counts["images"]  # Or else panoptic PNGs.
-    if not are_class_maps and (kind := _annotated(files, settings)):
+    # `--masks` names class maps if the source has images, and otherwise COCO's panoptic PNGs.
+    are_class_maps = settings.masks is not None and counts["images"]
+    if not are_class_maps and (kind := _annotation_kind(files, settings)):
         return kind
     counts += _media_counts(suffixes, counts, settings)
+    # The commonest kind needs twice as many files as the next. There may be fewer than two kinds.
     (kind, most), (other, second) = [*counts.most_common(2), ("", 0), ("", 0)][:2]
     if not most or 2 * second > most:
         found = f"both {kind} and {other}" if most else "no kind that can be imported"
@@ -132,47 +144,62 @@ def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
         )
     if kind == "arrays" and are_recordings(files, settings):
         return "events"
-    return "frames" if kind == "images" and settings.masks is None and _are_frames(files) else kind
+    if kind == "images" and settings.masks is None and _are_frames(files):
+        return "frames"
+    return kind
 
 
 def _media_counts(suffixes: Counter[str], others: Counter[str], settings: Settings) -> Counter[str]:
-    """Videos and sounds count only where they clearly prevail.
+    """Returns the numbers of video and sound files, or nothing if detection should ignore them.
 
-    The first release passed them over, and what it imported beside them is imported as it was.
+    The first release ignored these files, and a source that it imported must keep its kind. So they
+    count only if the dataset has such a column already, or if they clearly outnumber `others`.
     """
-    counts = Counter({k: sum(suffixes[s] for s in KINDS[k].suffixes or ()) for k in _MEDIA_KINDS})
+    counts = Counter[str]()
+    for kind in _MEDIA_KINDS:
+        counts[kind] = sum(suffixes[suffix] for suffix in KINDS[kind].suffixes or ())
     stored = settings.around.columns.stored.values()
-    if any(traits_of(kind).export == "file" for kind in stored):
+    if any(traits_of(column).export == "file" for column in stored):
         return counts
-    prevail = max(counts.values()) >= 2 * max(others.values())
-    return counts if prevail and not (stored and others.total()) else Counter()
+    if stored and others.total():
+        return Counter()
+    return counts if max(counts.values()) >= 2 * max(others.values()) else Counter()
 
 
-def _annotated(files: list[File], settings: Settings) -> str | None:
+def _annotation_kind(files: list[File], settings: Settings) -> str | None:
+    """Returns "coco", "voc" or "yolo" if the files hold such annotations, and otherwise None."""
     documents = [file for file in files if file.suffix == ".json"]
-    if len(documents) <= _MOST_DOCUMENTS_TRIED:
+    if len(documents) <= _MAX_JSON_FILES_TRIED:
         for file in sorted(documents, key=lambda file: file.size):
             try:
                 if is_coco(load_json(file, settings.encoding)):
                     return "coco"
-            except InputError:  # Photos must not go in without annotations that are broken.
+            except InputError:
+                # A broken COCO file is an error, or its photos would be imported without it.
                 if images_in(files) and re.search(rb'"(images|annotations)"\s*:', file.read()):
                     raise
     if (stored := settings.around.columns.stored) and "boxes" not in stored:
-        return None  # Its photos were imported without their boxes, as by the first release.
-    return "voc" if is_voc(files) else "yolo" if is_yolo(files, settings) else None
+        return None  # The dataset's photos were imported without boxes, as the first release did.
+    if is_voc(files):
+        return "voc"
+    return "yolo" if is_yolo(files, settings) else None
 
 
 def _are_frames(files: list[File]) -> bool:
-    """Numbered alike in every folder, and either called frames or filed under class and video."""
+    """Whether each folder of images holds the frames of one video.
+
+    The files must be numbered alike in every folder. They must also have "frame" in their names, or
+    lie in folders of the form class/video.
+    """
     folders: dict[str, list[str]] = {}
     for file in images_in(files):
         folders.setdefault(file.folder, []).append(os.path.basename(file.stem).lower())
-    firsts = {names[0] for names in folders.values()}
+    first_names = {names[0] for names in folders.values()}
     patterns = {re.sub(r"\d+", "#", name) for names in folders.values() for name in names}
-    if len(firsts) > 1 or len(patterns) > 1 or min(map(len, folders.values())) < 2:
+    if len(first_names) > 1 or len(patterns) > 1 or min(map(len, folders.values())) < 2:
         return False
-    # In train/cat and test/cat the inner names repeat. Videos' names do not.
+    # In a split/class layout the inner names repeat, as in train/cat and test/cat. In a
+    # class/video layout they do not.
     inner = {folder.rpartition("/")[2] for folder in folders}
     outer = {folder.rpartition("/")[0] for folder in folders}
     return "frame" in min(patterns) or (len(outer) > 1 and len(inner) == len(folders))

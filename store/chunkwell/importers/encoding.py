@@ -22,23 +22,27 @@ from chunkwell_encoders.base import Refused, checksum
 from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
 from chunkwell_encoders.codecs.files import read_file
 
-_TASK_BYTES, _TASK_INPUTS, _SLAB_ELEMENTS = 4 << 20, 64, 4 << 20
-_PICTURES = ("image", "frames")
+_TASK_BYTES, _MAX_TASK_INPUTS, _SLAB_ELEMENTS = 4 << 20, 64, 4 << 20
+_PICTURE_EXPORTS = ("image", "frames")
 LEFT_OUT = 1
-"""The fingerprint of an item for which the function gave None."""
+"""The fingerprint of an item for which the user's function returned None."""
 
 
 class Outcome(NamedTuple):
+    """The result of making and encoding one input's row."""
+
     name: str
     entry: Entry
     result: list[Sample] | Exception | None
+    """The row's samples, the error that it raised, or None if the function left it out."""
     remarks: Remarks | None
 
     @property
     def reason(self) -> str:
         error = self.result
-        if isinstance(error, SchemaError):  # Its place is a row of the dataset, not the input.
-            return f"column {error.column!r}: " * bool(error.column) + (error.reason or str(error))
+        if isinstance(error, SchemaError):  # Its message names a dataset row, not the input.
+            prefix = f"column {error.column!r}: " if error.column else ""
+            return prefix + (error.reason or str(error))
         is_ours = isinstance(error, InputError | Refused | MissingExtraError)
         return str(error) if is_ours else f"{type(error).__name__}: {error}"
 
@@ -48,7 +52,7 @@ class Outcome(NamedTuple):
 
 
 class Encoder:
-    """For rows of one `schema`. With `checks`, pictures are also searched for damage."""
+    """Makes and fingerprints rows of `schema`. With `checks`, it also looks for damaged images."""
 
     def __init__(
         self, plan: Plan, schema: Mapping[str, Column], lease: Lease, checks: bool = True
@@ -56,17 +60,20 @@ class Encoder:
         self._checks, self._has_paths = checks, plan.has_paths
         self.source, self._stamp = digest(plan.source), digest(*plan.stamp)
         self._pictures = {
-            name: kind for name, kind in schema.items() if traits_of(kind).export in _PICTURES
+            name: kind
+            for name, kind in schema.items()
+            if traits_of(kind).export in _PICTURE_EXPORTS
         }
         self.tiled = {name for name, kind in schema.items() if traits_of(kind).tile_kind}
         self._seeds = [(name, digest(name)) for name in schema]
         self._schema = schema
         untiled = {name: kind for name, kind in schema.items() if name not in self.tiled}
-        self._unwritten = RowWriter(lease, untiled, 1, 0)
+        self._dry_writer = RowWriter(lease, untiled, 1, 0)
         self._origin = "", origin_digest("")
+        """The last origin and its digest, cached because a table's rows share one origin."""
 
     def keys_of(self, one: Input) -> tuple[int, int]:
-        """The digests of its origin and of its stamp."""
+        """Returns the digests of the input's origin and stamp. The second may be `UNKNOWN`."""
         known = self._origin
         if known[0] != one.origin:
             known = self._origin = one.origin, origin_digest(one.origin)
@@ -76,6 +83,7 @@ class Encoder:
     def outcomes(
         self, encode: Callable[[Row], list[Sample]], inputs: Iterable[Input]
     ) -> Iterator[Outcome]:
+        """Makes and encodes each input's row. An error is returned in its outcome, not raised."""
         remarks = Remarks()
         for one in inputs:
             remarks = Remarks() if remarks.has_notes else remarks
@@ -90,22 +98,21 @@ class Encoder:
                 except Exception as error:
                     result, content = error, UNKNOWN
             origin, stamp = self.keys_of(one)
-            entry = origin, self.source, stamp if content else UNKNOWN, content
-            yield Outcome(
-                one.name, entry, result, remarks if content and remarks.has_notes else None
-            )
+            entry = origin, self.source, UNKNOWN if content == UNKNOWN else stamp, content
+            has_notes = content != UNKNOWN and remarks.has_notes
+            yield Outcome(one.name, entry, result, remarks if has_notes else None)
 
     def dry_run(self, row: Row) -> list[Sample]:
-        """Samples for `fingerprint`, with nothing written: tiles are left out."""
+        """Encodes a row for `fingerprint` without writing anything, so it skips tiled values."""
         rest = row
         if self.tiled:
             rest = {name: value for name, value in row.items() if name not in self.tiled}
             rest = StoredRow(row.schema, rest) if isinstance(row, StoredRow) else rest
-        samples = zip(self._unwritten.columns, self._unwritten.encode_row(rest), strict=True)
+        samples = zip(self._dry_writer.columns, self._dry_writer.encode_row(rest), strict=True)
         return self.in_order(dict(samples), row)
 
     def in_order(self, untiled: Mapping[str, Sample | None], row: Row) -> list[Sample]:
-        """A sample for each column, with a stand-in for a tiled value."""
+        """Returns a sample for each column in schema order, with placeholders for tiled values."""
         tiled = {name: (b"", ()) for name in self.tiled if row.get(name) is not None}
         return [untiled.get(name) or tiled.get(name) or (b"", None) for name in self._schema]
 
@@ -121,31 +128,38 @@ class Encoder:
         return row
 
     def fingerprint(self, samples: Sequence[Sample], row: Row) -> int:
-        """Of a row's values as stored. Their order, and columns that hold None, do not count."""
+        """Returns a digest of a row's stored values, which is never `UNKNOWN` or `LEFT_OUT`.
+
+        It does not depend on the order of the columns, or on columns that hold None.
+        """
         total = 0
         for (name, seed), (data, shape) in zip(self._seeds, samples, strict=True):
             if shape is None:
                 continue
-            if name in self.tiled:  # Its sample names new files each time.
+            if name in self.tiled:  # Its sample lists chunk names, which differ on every write.
                 if not (isinstance(row, StoredRow) and isinstance(row[name], tuple)):
-                    total ^= _digest_of_large(row[name], seed)
+                    total ^= _digest_of_tiled(row[name], seed)
                     continue
                 data, shape = row[name]
-            if name == "path" and self._has_paths:  # New files can change what wraps them all.
+            if name == "path" and self._has_paths:
+                # Only the base name counts: adding files can change which folders are stripped.
                 data = bytes(data).rpartition(b"/")[2]
             total ^= checksum(data, checksum(str(shape).encode(), seed) if shape else seed)
         return max(total, LEFT_OUT + 1)
 
 
-def _digest_of_large(value: Any, seed: int) -> int:
+def _digest_of_tiled(value: Any, seed: int) -> int:
+    """Returns a digest of a tiled column's value: a file, or an array that is read in slabs."""
     if isinstance(value, bytes | str | os.PathLike):
         return checksum(read_file(value) or b"", seed)
     if is_torch_tensor(value) or not (hasattr(value, "shape") and hasattr(value, "__getitem__")):
         value = as_array(value)
     shape = tuple(map(int, value.shape))
-    # Slabs along the first axis whose elements are few enough to hold.
+    # Slabs are cut along the outermost axis whose slices each fit within `_SLAB_ELEMENTS`.
     axis = next(n for n in range(len(shape)) if np.prod(shape[n + 1 :]) <= _SLAB_ELEMENTS)
-    step, seed = _SLAB_ELEMENTS // max(int(np.prod(shape[axis + 1 :])), 1), digest(seed, shape)
+    slice_elements = int(np.prod(shape[axis + 1 :]))
+    step = _SLAB_ELEMENTS // max(slice_elements, 1)
+    seed = digest(seed, shape)
     for outer in np.ndindex(shape[:axis]):
         for start in range(0, shape[axis], step):
             box = (*(slice(n, n + 1) for n in outer), slice(start, start + step))
@@ -156,17 +170,22 @@ def _digest_of_large(value: Any, seed: int) -> int:
 def in_parallel(
     inputs: Iterable[Input], work: Callable[[Iterable[Input]], Iterable[Outcome]], workers: int
 ) -> Iterator[Outcome]:
-    """With fewer than two workers, no input is taken before it is needed."""
+    """Runs `work` on batches of inputs in a thread pool, and yields the outcomes in order.
+
+    With fewer than two workers it runs on the caller's thread, and reads no input ahead.
+    """
     remaining = iter(inputs)
     if workers < 2:
         yield from work(remaining)
         return
     size = 1
-    tasks = iter(lambda: list(islice(remaining, size)), [])  # Each has the latest size.
+    tasks = iter(lambda: list(islice(remaining, size)), [])  # Each task reads `size` anew.
     pool: Pool[list[Outcome]] = Pool("import", workers, 2 * workers)
     with pool:
         for outcomes in pool.map(lambda task: list(work(task)), tasks):
             rows = (outcome.result for outcome in outcomes if isinstance(outcome.result, list))
-            made = sum(len(data) for row in rows for data, _ in row)
-            size = min(max(len(outcomes) * _TASK_BYTES // max(made, 1), 1), 2 * size, _TASK_INPUTS)
+            encoded_bytes = sum(len(data) for row in rows for data, _ in row)
+            # Later tasks aim at `_TASK_BYTES` each, and at most double in size at each step.
+            ideal_size = max(len(outcomes) * _TASK_BYTES // max(encoded_bytes, 1), 1)
+            size = min(ideal_size, 2 * size, _MAX_TASK_INPUTS)
             yield from outcomes

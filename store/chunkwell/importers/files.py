@@ -1,4 +1,4 @@
-"""A file of a source, wherever it lies."""
+"""A source's file, which may be local, remote or in an archive, and helpers for its path."""
 
 import io
 import os
@@ -19,21 +19,22 @@ _CLUTTER = re.compile(r"(^|/)(\.[^/]|__macosx(/|$)|thumbs\.db$|desktop\.ini$)", 
 @dataclass(frozen=True, slots=True)
 class File:
     path: str
-    """Within the source, with slashes. Only ever a name: nothing is written there."""
+    """The path within the source, with forward slashes. It is only a name, and never written to."""
     size: int
     opener: Callable[[str], IO[bytes]] = field(compare=False)
     key: str = ""
-    """What the opener knows it by. In an archive: the archive's key, a NUL and its place there."""
+    """The argument for `opener`. For an archive's member: the archive's key, a NUL and an index."""
     stamp: int | None = field(default=None, compare=False)
-    """Changes whenever the content does. None where only reading the file can tell."""
+    """A number that changes whenever the content does, or None if only reading can tell."""
 
     @classmethod
     def named(cls, path: str) -> "File":
-        """One that has only a name, and reads as empty."""
+        """Returns a placeholder that has only a path, and reads as empty."""
         return cls(path, 0, lambda _: io.BytesIO())
 
     @property
     def place_in_archive(self) -> int | None:
+        """The file's index among its archive's members, or None if it is not in an archive."""
         _, is_member, place = self.key.rpartition("\0")
         return int(place) if is_member else None
 
@@ -64,27 +65,30 @@ class File:
 
 
 def suffix_of(path: str) -> str:
+    """Returns the extension in lower case. Some, such as ".nii.gz", have two parts."""
     path = path.lower()
     stem, suffix = os.path.splitext(path)
     return os.path.splitext(stem)[1] + suffix if path.endswith(_DOUBLE_SUFFIXES) else suffix
 
 
 def by_suffix(files: Iterable[File]) -> str:
+    """Describes files by their five commonest extensions, as in "120 .jpg, 3 .txt"."""
     counts = Counter(file.suffix or "no extension" for file in files).most_common(5)
     return ", ".join(f"{count:,} {suffix}" for suffix, count in counts)
 
 
 def natural(text: str) -> str:
-    """A key that sorts "frame2" before "frame10", and a folder's files together."""
+    """Returns a sort key that puts "frame2" before "frame10", and a folder's files together."""
     padded = _DIGITS.sub(lambda digits: digits[0].zfill(20), text)
     return f"{padded.replace('/', chr(1))}\0{text}"
 
 
 def is_clutter(path: str) -> bool:
+    """Whether a path is hidden or made by the operating system, like .DS_Store or Thumbs.db."""
     return bool(_CLUTTER.search(path.replace("../", "")))
 
 
 def folders_above(folder: str) -> list[str]:
-    """The folder itself, then each that holds it, up to the source's root, which is ""."""
+    """Returns the folder and then each of its ancestors, up to the source's root, which is ""."""
     parts = folder.split("/") if folder else []
     return ["/".join(parts[:depth]) for depth in range(len(parts), -1, -1)]

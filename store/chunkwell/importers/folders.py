@@ -1,4 +1,4 @@
-"""What a file's folders say about it: its split and its class."""
+"""Infers each file's split and class from the folders that it is in."""
 
 import re
 from collections import Counter
@@ -18,7 +18,8 @@ _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "te
 _SPLITS |= dict.fromkeys(["val", "valid", "validation"], "val")
 _OTHER_SPLITS = {"dev", "eval", "evaluation", "holdout", "extra", "unlabeled", "unlabelled"}
 _SPLIT_FOLDER = re.compile(r"([a-z]+)([-_ ]?(\d{4}|set|data|images))?")
-_NO_CLASS = re.compile(
+# Generic folder names, which are unlikely to be classes.
+_GENERIC_NAME = re.compile(
     r"(jpeg)?images?|imgs?|photos?|pictures?|pics|data|files|frames|rgb"
     r"|(part|batch|shard|chunk|set|fold|session|take|day|site|run|cam|camera)[-_ ]?\d+",
     re.IGNORECASE,
@@ -27,13 +28,16 @@ _Parts = tuple[str, ...]
 
 
 def split_named(folder: str) -> str | None:
-    """ "train", "val" or "test", for a folder's name such as "Train", "valid" or "test2017"."""
+    """Returns "train", "val" or "test" for a folder such as "Train", "valid" or "test2017"."""
     match = _SPLIT_FOLDER.fullmatch(folder.lower())
     return match and _SPLITS.get(match[1])
 
 
 def split_in(name: str) -> str | None:
-    """The same for a word in a file's name, as in "instances_val2017.json"."""
+    """Returns the split that a word in `name` gives, as in "instances_val2017.json".
+
+    Returns None if the name mentions no split, or several.
+    """
     splits = {_SPLITS.get(word) for word in re.findall("[a-z]+", name.lower())} - {None}
     return splits.pop() if len(splits) == 1 else None
 
@@ -43,52 +47,65 @@ def _parts(folder: str) -> _Parts:
 
 
 def _split_names(names: set[str], has_subfolders: bool) -> dict[str, str]:
-    """The split of each, if sibling folders are splits. One "train" among others is a class."""
+    """Returns the split of each of these sibling folders, or nothing if they are not splits.
+
+    A lone "train" among other names, such as "car" and "bus", is a class.
+    """
+    mentioned = {name: split for name in names if (split := split_in(name))}
+    if len(names) > 1 and len({*mentioned.values()}) == len(names):  # Each has a different split.
+        return mentioned
     named = {name: split for name in names if (split := split_named(name))}
-    worded = {name: split for name in names if (split := split_in(name))}
-    if worded.keys() == names and len({*worded.values()}) == len(names) > 1:
-        return worded
-    are_known = all(name in named or name.lower() in _OTHER_SPLITS for name in names)
-    are_most = has_subfolders and len({*named.values()}) > 1 and 2 * len(named) > len(names)
-    return (
-        {name: named.get(name, name) for name in names} if named and (are_known or are_most) else {}
-    )
+    are_all_splits = all(name in named or name.lower() in _OTHER_SPLITS for name in names)
+    are_most_splits = has_subfolders and len({*named.values()}) > 1 and 2 * len(named) > len(names)
+    if named and (are_all_splits or are_most_splits):
+        return {name: named.get(name, name) for name in names}
+    return {}
 
 
 def _split_level(folders: Collection[_Parts]) -> tuple[int, dict[str, str]]:
-    """The depth with the most splits, and their names. Those are empty if there is none."""
+    """Returns the depth with the most splits, and the split of each folder name at that depth.
+
+    The dict is empty if there are no splits.
+    """
     found = []
     for level in range(max(map(len, folders), default=0)):
         names = {f[level] for f in folders if len(f) > level}
-        found.append((level, _split_names(names, any(len(f) > level + 1 for f in folders))))
+        has_subfolders = any(len(f) > level + 1 for f in folders)
+        found.append((level, _split_names(names, has_subfolders)))
     return max(found, key=lambda pair: len({*pair[1].values()}), default=(0, {}))
 
 
 def splits_of(folders: Iterable[str]) -> dict[str, str | None]:
-    """Each folder's split. It is empty if there are no splits."""
+    """Returns each folder's split, or an empty dict if there are no splits."""
     parts = {folder: _parts(folder) for folder in {*folders}}
     level, splits = _split_level(parts.values())
-    return {f: splits[p[level]] if len(p) > level else None for f, p in parts.items() if splits}
+    if not splits:
+        return {}
+    return {folder: splits[p[level]] if len(p) > level else None for folder, p in parts.items()}
 
 
 def split_above(path: str) -> str | None:
-    """That of the innermost of a file's folders that is named as one."""
-    return next(filter(None, map(split_named, path.split("/")[-2::-1])), None)
+    """Returns the split of the innermost folder in `path` that is named after a split."""
+    innermost_first = reversed(path.split("/")[:-1])
+    return next(filter(None, map(split_named, innermost_first)), None)
 
 
 def split_column(splits: Iterable[str | None]) -> dict[str, Column]:
+    """Returns the schema of the `split` column, which is empty if no row has a split."""
     found = {*splits}
     return {"split": Text(nullable=None in found)} if found - {None} else {}
 
 
 def wrapping(folders: Iterable[str], keep: int = 0) -> int:
-    """The number of folders that hold all these, apart from the last `keep` above any file."""
+    """Returns how many leading levels all `folders` share, leaving each at least `keep` levels."""
     parts = list(map(_parts, {*folders}))
-    common = takewhile(lambda names: len({*names}) == 1, zip(*parts, strict=False))
-    return max(min(len(list(common)), min(map(len, parts), default=0) - keep), 0)
+    shared = list(takewhile(lambda names: len({*names}) == 1, zip(*parts, strict=False)))
+    least_depth = min(map(len, parts), default=0)
+    return max(min(len(shared), least_depth - keep), 0)
 
 
 def unwrapped(path: str, levels: int) -> str:
+    """Returns `path` without its first `levels` folders."""
     return path.split("/", levels)[-1]
 
 
@@ -98,19 +115,29 @@ class _Classes(NamedTuple):
 
 
 def _classes(folders: Collection[str], wrapped: int, settings: Settings) -> _Classes:
+    """Finds each folder's class, ignoring the first `wrapped` levels and the level of splits."""
     parts = {folder: _parts(folder) for folder in folders}
-    split, splits = _split_level(parts.values())
-    levels = [n for n in range(wrapped, max(map(len, parts.values()))) if n != split or not splits]
-    # Unpacking often puts a folder inside another of the same name.
-    levels = [n for n in levels if not n or any(p[n] != p[n - 1] for p in parts.values() if p[n:])]
+    split_level, splits = _split_level(parts.values())
+
+    def repeats_parent(level: int) -> bool:
+        """Unpacking an archive often puts a folder inside another of the same name."""
+        return level > 0 and all(p[level] == p[level - 1] for p in parts.values() if len(p) > level)
+
+    levels = [
+        level
+        for level in range(wrapped, max(map(len, parts.values())))
+        if not (splits and level == split_level) and not repeats_parent(level)
+    ]
     level = _class_level(parts.values(), levels, settings)
     if level is None:
         return _Classes({}, [])
     by_folder = {folder: p[level] if len(p) > level else None for folder, p in parts.items()}
-    if splits and not all(map(_NO_CLASS.fullmatch, filter(None, by_folder.values()))):
-        siblings = Counter(p[:-1] for p in {p[: level + 1] for p in parts.values() if p[level:]})
-        for folder, name in by_folder.items():  # As in test/images, beside train's classes.
-            if name and _NO_CLASS.fullmatch(name) and siblings[parts[folder][:level]] == 1:
+    if splits and not all(map(_GENERIC_NAME.fullmatch, filter(None, by_folder.values()))):
+        # A lone generic folder holds unlabelled files, like test/images beside train/cat.
+        class_folders = {p[: level + 1] for p in parts.values() if len(p) > level}
+        child_counts = Counter(p[:-1] for p in class_folders)
+        for folder, name in by_folder.items():
+            if name and _GENERIC_NAME.fullmatch(name) and child_counts[parts[folder][:level]] == 1:
                 by_folder[folder] = None
     # An empty class in one split must not renumber the classes after it.
     parents = {p[:level] for p in parts.values() if len(p) > level}
@@ -121,6 +148,10 @@ def _classes(folders: Collection[str], wrapped: int, settings: Settings) -> _Cla
 
 
 def _class_level(folders: Collection[_Parts], levels: list[int], settings: Settings) -> int | None:
+    """Returns the one of `levels` whose folder names are the classes, or None if none is.
+
+    Raises `InputError` if that is ambiguous.
+    """
     names = {level: {f[level] for f in folders if len(f) > level} for level in levels}
     if settings.label_level is not None:
         if settings.label_level > len(levels):
@@ -130,7 +161,7 @@ def _class_level(folders: Collection[_Parts], levels: list[int], settings: Setti
         return levels[settings.label_level - 1]
     if len(levels) == 1 and len(names[levels[0]]) > 1:
         return levels[0]
-    likely = [level for level in levels if not all(map(_NO_CLASS.fullmatch, names[level]))]
+    likely = [level for level in levels if not all(map(_GENERIC_NAME.fullmatch, names[level]))]
     likely = [level for level in likely if len(names[level]) > 1] or likely[-1:]
     if len(likely) < 2:
         return min(likely, default=None)
@@ -141,15 +172,17 @@ def _class_level(folders: Collection[_Parts], levels: list[int], settings: Setti
 
     def shown(level: int) -> str:
         some = sorted(names[level], key=natural)
-        return ", ".join([*some[:3], "..."][: len(some)])
+        return ", ".join(some if len(some) <= 3 else [*some[:3], "..."])
 
-    shallow = {f[outer] for f in folders if outer < len(f) <= likely[1]}
+    with_own_files = {f[outer] for f in folders if outer < len(f) <= likely[1]}
     pairs = {(f[outer], f[inner]) for f in folders if len(f) > inner}
+    # Names such as clip1 and clip2 count as one, but a short number may be a class of its own.
     stems = {n if re.fullmatch(r"\d{1,3}", n) else re.sub(r"\d+", "", n) for n in names[inner]}
-    if shallow & {name for name, _ in pairs}:  # A class holds some of its files in subfolders.
-        level = outer
-    elif len(pairs) == len(names[outer]) * len(names[inner]) and len(stems) > len(names[outer]):
-        level = inner  # The same many classes from each of a few sources.
+    has_every_pair = len(pairs) == len(names[outer]) * len(names[inner])
+    if with_own_files & {name for name, _ in pairs}:
+        level = outer  # A class holds some of its files directly, and others in subfolders.
+    elif has_every_pair and len(stems) > len(names[outer]):
+        level = inner  # A few outer folders each hold the same, larger set of classes.
     else:
         choices = "; ".join(f"{levels.index(level) + 1} for {shown(level)}" for level in likely)
         raise InputError(
@@ -169,14 +202,15 @@ def plan_per_path(
     split_of: Callable[[str], str | None] | None = None,
     may_have_classes: bool = True,
 ) -> Plan:
-    """A row for each path, with `path`, and `label` and `split` where its folders give them.
+    """Plans a row for each path, adding `path`, and `label` and `split` if the folders give them.
 
-    `files` and `make` give the files and the other values for a path's place in `paths`.
-    `split_of` is for a source with its own layout. Without `may_have_classes`, its folders are
-    classes only on request.
+    `files` and `make` take an index into `paths`, and return that row's files and its other values.
+    `split_of` gives the split of a path whose folders do not. If `may_have_classes` is false,
+    folders are classes only with `--label-level`, or if the dataset has a `label` column.
     """
     folders = {path.rpartition("/")[0] for path in paths}
-    # One class alone looks like a wrapping folder, unless the dataset has others.
+    # A source with one class looks like a mere enclosing folder. If the dataset already has
+    # classes, that folder is kept as a class.
     has_classes = "label" not in schema and "label" in settings.around.columns.stored
     wrapped, by_folder = wrapping(folders, keep=has_classes), splits_of(folders)
     splits = {path: by_folder.get(path.rpartition("/")[0]) for path in paths} if by_folder else {}
@@ -185,34 +219,34 @@ def plan_per_path(
     classes = _Classes({}, [])
     if "label" not in schema and (may_have_classes or has_classes or settings.label_level):
         classes = _classes(folders, wrapped, settings)
-    ours: dict[str, Column] = {}
+    added_columns: dict[str, Column] = {}
     if classes.names:
-        ours["label"] = Label(classes.names, nullable=None in classes.by_folder.values())
-    ours |= {"path": Text(), **split_column(splits.values())}
-    ours = {name: kind for name, kind in ours.items() if name not in schema}
+        added_columns["label"] = Label(classes.names, nullable=None in classes.by_folder.values())
+    added_columns |= {"path": Text(), **split_column(splits.values())}
+    added_columns = {name: kind for name, kind in added_columns.items() if name not in schema}
 
-    def facts(path: str) -> dict[str, Any]:
+    def label_and_split(path: str) -> dict[str, Any]:
         folder = path.rpartition("/")[0]
         found = {"label": classes.by_folder.get(folder), "split": splits.get(path)}
-        return {name: found.get(name) for name in ours if name != "path"}
+        return {name: found.get(name) for name in added_columns if name != "path"}
 
     def row(number: int) -> Row:
-        path = {"path": unwrapped(paths[number], wrapped)} if "path" in ours else {}
-        return {**facts(paths[number]), **path, **make(number)}
+        path = {"path": unwrapped(paths[number], wrapped)} if "path" in added_columns else {}
+        return {**label_and_split(paths[number]), **path, **make(number)}
 
     def inputs() -> Iterable[Input]:
         for number, path in enumerate(paths):
-            stamp = (str(facts(path)), *(file.stamp for file in files(number)))
+            stamp = (str(label_and_split(path)), *(file.stamp for file in files(number)))
             yield Input(path, partial(row, number), path, stamp)
 
     found = f"{len(paths):,} {what}"
     found += f" in {len(classes.names):,} classes" if classes.names else ""
     return Plan(
         found,
-        {**schema, **ours},
+        {**schema, **added_columns},
         len(paths),
         inputs,
         used=[file for number in range(len(paths)) for file in files(number)],
         newer_columns=["split"],
-        has_paths="path" in ours,
+        has_paths="path" in added_columns,
     )

@@ -1,4 +1,4 @@
-"""Works out the column that holds every value seen, exactly."""
+"""Infers, for each column, a kind that holds every value seen without loss."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -26,7 +26,7 @@ class ImageFile(bytes):
 
 
 class Survey:
-    """The values of one column."""
+    """Collects the types and shapes of one column's values, from which `column` picks a kind."""
 
     def __init__(self) -> None:
         self.present, self.has_none, self.loses_field_names = 0, False, False
@@ -35,7 +35,9 @@ class Survey:
         self._shape: tuple[int | None, ...] | None = None
         self._ranks_differ = False
         self._sensor = [1, 1, 2]
+        """The width, height and polarities of a sensor that holds every event seen."""
         self._media: Counter[type[MediaFile] | None] = Counter()
+        """The number of values of each media type. None counts plain bytes."""
 
     def add(self, value: Any) -> None:
         self.present += 1
@@ -65,7 +67,11 @@ class Survey:
             self._kinds.add("str" if isinstance(value, str) else "json")
 
     def _add_structured(self, value: Any) -> None:
-        """Events, or with further fields records, such as boxes. Those with no x stay JSON."""
+        """Classifies a structured array.
+
+        It is JSON if it has no field `x`, events if all its fields are event fields, and otherwise
+        records, such as boxes.
+        """
         if "x" not in value.dtype.names:
             self._kinds.add("json")
             self.loses_field_names = True
@@ -88,14 +94,19 @@ class Survey:
             self._shape = tuple(a if a == b else None for a, b in zip(known, shape, strict=False))
 
     def column(self, rows: int, complete: bool) -> Column:
-        """If the survey was not `complete`, it leaves room for other shapes and for None."""
+        """Returns the kind for these values. It is nullable if some of the `rows` rows had none.
+
+        `complete` says that the survey saw the whole source. If not, a tensor's sides are left
+        open.
+        """
         nullable, kinds = self.has_none or self.present < rows, self._kinds
         scalars = {"bool": "bool", "int": "int64", "float": "float64"}
         if len(kinds) == 1 and (dtype := scalars.get(min(kinds))):
             return Tensor(dtype, (), nullable=nullable)
         if kinds == {"array"}:
             shape = None if self._ranks_differ else self._shape
-            shape = shape if complete or not shape else (None,) * len(shape)
+            if shape and not complete:
+                shape = (None,) * len(shape)
             dtypes = [
                 np.float32 if is_bfloat16(d) and len(self._dtypes) > 1 else d for d in self._dtypes
             ]
@@ -111,18 +122,21 @@ class Survey:
             if not complete:
                 raise InputError("the sensor's size is unknown; pass schema= with cw.Events for it")
             return Events(self._sensor, nullable=nullable)
-        # A few files that are not known for what they are may be cut short, and are then reported.
+        # The commonest media type wins. A few unrecognised values among such files may be
+        # truncated ones, which the column then reports as bad inputs.
         if kinds == {"bytes"} and (media := self._media.most_common(1)[0][0]):
             return media.column(nullable)
-        kinds = {"bytes"} if kinds == {"bytes", "image"} else kinds
-        kinds = {"images"} if kinds == {"images", "empty list"} else kinds
+        if kinds == {"bytes", "image"}:
+            kinds = {"bytes"}
+        elif kinds == {"images", "empty list"}:
+            kinds = {"images"}
         simple = {"str": Text, "bytes": Bytes, "image": Image, "images": ImageList}
         # Mixed types stay JSON, where 1, 1.0 and "1" each come back as they were.
         return (simple.get(min(kinds), Json) if len(kinds) == 1 else Json)(nullable=nullable)
 
 
 def joint_tensor(arrays: Iterable[tuple[Shape, np.dtype[Any]]]) -> Tensor:
-    """For one or more arrays of these shapes and dtypes."""
+    """Returns a `Tensor` kind that holds arrays of all these shapes and dtypes, at least one."""
     survey = Survey()
     for shape, dtype in arrays:
         survey.add_array(shape, dtype)
@@ -134,7 +148,7 @@ def joint_tensor(arrays: Iterable[tuple[Shape, np.dtype[Any]]]) -> Tensor:
 def infer_schema(
     rows: Iterable[Mapping[str, Any]], complete: bool, given: Mapping[str, Column] | None = None
 ) -> tuple[dict[str, Column], int]:
-    """The columns in order of first appearance, and the number of rows."""
+    """Returns the columns in order of first appearance, and the number of rows."""
     surveys: dict[str, Survey] = {}
     count, given = 0, given or {}
     for row in rows:

@@ -1,4 +1,4 @@
-"""The list of the inputs that a dataset has taken in, which an import that runs again consults."""
+"""The ledger: the list of inputs that a dataset has imported, which lets an import resume."""
 
 import zlib
 from array import array
@@ -14,19 +14,22 @@ from chunkwell_encoders.base import Array, checksum
 ORIGIN, SOURCE, STAMP, CONTENT = range(4)
 """The columns of a ledger. Each is a digest, or `UNKNOWN`."""
 UNKNOWN = 0
-"""As the content, it marks an input that was skipped as bad."""
+"""In the `CONTENT` column, this marks an input that was skipped as bad."""
 BASE_NAME_BITS = 0xFFFFFFFF << 32
 Entry = tuple[int, int, int, int]
 _PART_ENTRIES = 1 << 20
 
 
 def digest(*values: Any) -> int:
-    """Of text, numbers and tuples of those."""
+    """Returns a 64-bit hash of text, numbers and tuples of them. It is never `UNKNOWN`."""
     return checksum(ascii(values).encode()) or 1
 
 
 def origin_digest(path: str) -> int:
-    """Its `BASE_NAME_BITS` stay the same when the file is reached through other folders."""
+    """Returns a hash of a path, whose `BASE_NAME_BITS` depend only on the file's base name.
+
+    Those bits stay the same when the file is reached through other folders.
+    """
     return digest(path.rpartition("/")[2]) & BASE_NAME_BITS | digest(path) & ~BASE_NAME_BITS
 
 
@@ -35,7 +38,11 @@ def no_entries() -> Array:
 
 
 def read_ledger(head: Snapshot) -> Array | None:
-    """None where the first release made or copied the dataset, or a part is damaged."""
+    """Returns the ledger, with a row for each entry.
+
+    Returns None if the first release made or copied the dataset, or if a part is missing or
+    damaged.
+    """
     if "ledger" not in (head.manifest.imported or {}):
         return None
     try:
@@ -57,6 +64,7 @@ class LedgerWriter:
         self._name, self._parts, self._done = "", 0, 0
 
     def add(self, entry: Entry, is_news: bool) -> None:
+        """Adds an entry. `is_news` says that the entry is worth a commit even on its own."""
         self._pending.extend(entry)
         self.has_news |= is_news
 
@@ -72,11 +80,9 @@ class LedgerWriter:
             self._parts += 1
         if len(entries):
             self._lease.storage.sync("imports")
-        self._earlier, self._pending, self._done = (
-            no_entries(),
-            array("Q"),
-            self._done + len(entries),
-        )
+        self._earlier, self._pending = no_entries(), array("Q")
+        self._done += len(entries)
         self.has_news = False
-        # The first release goes by a digest of `names`. It cannot match this, and so it refuses.
+        # The first release resumes only if `names` is its digest of the inputs' names. No digest
+        # is -1, so that release refuses to resume this import.
         return {"done": self._done, "names": -1, "ledger": self._name, "ledger_parts": self._parts}

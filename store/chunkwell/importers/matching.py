@@ -1,6 +1,7 @@
 """Pairs a source's inputs with the entries of a ledger.
 
-An input matches an entry that has its stamp, or else one that has the row which it gives now.
+An input matches an entry with the same origin and stamp. Failing that, its row is made, and it
+matches an entry with the same fingerprint.
 """
 
 from array import array
@@ -22,13 +23,18 @@ NO_MATCH = -1
 
 
 class _Index:
-    """Finds entries by a key, each once and equal ones in order. A dict would be far larger."""
+    """Finds ledger entries by key, using sorted arrays since a dict would be far larger.
+
+    Several indexes share `is_free`, so that each entry is taken only once.
+    """
 
     def __init__(self, keys: Array, is_free: Array) -> None:
         self._order, self._is_free = np.argsort(keys, kind="stable"), is_free
         self._keys, self._passed = keys[self._order], np.zeros(len(keys) + 1, np.int64)
+        """At the first position of each key, `_passed` counts its entries already visited."""
 
     def take(self, key: int) -> int:
+        """Returns the first free entry with this key and marks it taken, or returns `NO_MATCH`."""
         first = int(self._keys.searchsorted(np.uint64(key)))
         place = first + int(self._passed[first])
         while place < len(self._keys) and int(self._keys[place]) == key:
@@ -41,11 +47,12 @@ class _Index:
 
 
 class Matching:
-    """Entries of this source go by their whole paths, and those of others by their base names.
+    """Pairs inputs with entries: by whole path for this source's, and by base name for others'.
 
     Args:
-        was_skipped: the entries of bad inputs that this import may skip again.
-        may_be_random: whether the source is a Python one, whose function's code is unchanged.
+        was_skipped: a mask of the entries of bad inputs that this import may skip again.
+        may_be_random: whether this is the same Python source and function as in the last import,
+            so that a row which differs may just be random.
     """
 
     def __init__(
@@ -54,7 +61,7 @@ class Matching:
         origins, sources, stamps, contents = ledger.T
         self.is_own = sources == np.uint64(encoder.source)
         self.is_free = contents != UNKNOWN
-        """The entries with rows that no input has matched."""
+        """A mask of the entries that no input has matched yet, apart from skipped ones."""
         keys = np.where(self.is_own, origins, origins & np.uint64(BASE_NAME_BITS))
         self._encoder, self._keys = encoder, set(np.unique(keys).tolist())
         self._by_stamp = _Index(origins ^ stamps, self.is_free)
@@ -62,19 +69,22 @@ class Matching:
         self._in_order = _Index(keys, self.is_free) if may_be_random else None
         self._skips = Counter(origins[was_skipped].tolist())
         self.entries, self.origins, self.stamps = array("q"), array("Q"), array("Q")
-        """For each input."""
+        """For each input: its entry's index or `NO_MATCH`, and its origin's and stamp's digests."""
         self.retried: dict[int, Outcome] = {}
-        """By their places, the inputs that were skipped before."""
+        """The outcomes of inputs that an earlier import skipped, by position in the source."""
         self.suspects: dict[int, str] = {}
-        """By origin, the first input that might have matched and did not."""
+        """For each origin, the name of the first input that had candidates but matched none."""
 
     def _keys_for(self, origin: int) -> list[int]:
+        """Returns the keys in the ledger under which an input from `origin` may be listed."""
         return [key for key in (origin, origin & BASE_NAME_BITS, UNKNOWN) if key in self._keys]
 
     def run(self, inputs: Iterable[Input], workers: int) -> None:
+        """Matches every input, and records the results in this object's attributes."""
         waiting: deque[tuple[int, Input]] = deque()
 
-        def doubtful() -> Iterator[Input]:
+        def unmatched_by_stamp() -> Iterator[Input]:
+            """Matches inputs by stamp, and yields the others that might match by content."""
             for one in inputs:
                 origin, stamp = self._encoder.keys_of(one)
                 self.origins.append(origin)
@@ -85,15 +95,20 @@ class Matching:
                     yield one
 
         work = partial(self._encoder.outcomes, self._encoder.dry_run)
-        for outcome in in_parallel(doubtful(), work, workers):
+        for outcome in in_parallel(unmatched_by_stamp(), work, workers):
             if isinstance(outcome.result, MissingExtraError):
                 raise MissingExtraError(outcome.problem)
             place, one = waiting.popleft()
-            self.entries[place] = self._by_row(one, outcome)
+            self.entries[place] = self._match_by_content(one, outcome)
             if self.entries[place] == NO_MATCH:
-                self._note_unmatched(place, outcome)
+                self._record_unmatched(place, outcome)
 
-    def _by_row(self, one: Input, outcome: Outcome) -> int:
+    def _match_by_content(self, one: Input, outcome: Outcome) -> int:
+        """Returns the entry that has this input's fingerprint, or `NO_MATCH`.
+
+        If the row may be random, it is made a second time. If it then differs, fingerprints are
+        useless, and the input takes the next free entry of its origin.
+        """
         origin, _, _, content = outcome.entry
         if content == UNKNOWN:
             return NO_MATCH
@@ -113,12 +128,17 @@ class Matching:
             raise InputError("reading it again would not show whether its row is random")
         return self._encoder.dry_run(row)
 
-    def _note_unmatched(self, place: int, outcome: Outcome) -> None:
+    def _record_unmatched(self, place: int, outcome: Outcome) -> None:
+        """Adds an input to `retried` if an earlier import skipped it, or else to `suspects`."""
         origin, _, _, content = outcome.entry
-        skips = origin if self._skips[origin] else UNKNOWN
-        # The first release's rows have no entries for the items that its function left out.
-        if self._skips[skips] or (content == LEFT_OUT and UNKNOWN in self._keys):
-            self._skips[skips] -= content != LEFT_OUT
-            self.retried[place] = outcome._replace(result=None if content else outcome.result)
+        skip_key = origin if self._skips[origin] else UNKNOWN
+        # A ledger rebuilt from the first release's rows lacks the items that were left out.
+        if self._skips[skip_key] or (content == LEFT_OUT and UNKNOWN in self._keys):
+            if content != LEFT_OUT:
+                self._skips[skip_key] -= 1
+            error = outcome.result if content == UNKNOWN else None  # Samples are not kept.
+            self.retried[place] = outcome._replace(result=error)
         else:
-            self.suspects.setdefault(origin, outcome.name if content else outcome.problem)
+            self.suspects.setdefault(
+                origin, outcome.problem if content == UNKNOWN else outcome.name
+            )

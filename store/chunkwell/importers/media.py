@@ -1,4 +1,4 @@
-"""How to know video and sound files, by their names and by their bytes."""
+"""Recognises video and sound files, by their extensions or by their bytes."""
 
 import re
 from importlib.util import find_spec
@@ -10,6 +10,7 @@ from chunkwell.util.arguments import install_advice
 from chunkwell_encoders.media.containers import suffix_of
 
 _SOUND_IN_OGG = re.compile(rb"\x01vorbis|OpusHead")
+# The brands of MP4-like files that hold sound or still images. A brand starts at byte 8.
 _NO_VIDEO_BRANDS = (b"M4A", b"M4B", b"avif", b"avis", b"hei", b"mif1", b"crx")
 
 
@@ -23,7 +24,11 @@ class MediaFile(bytes):
 
     @classmethod
     def column(cls, nullable: bool) -> Column:
-        """For a field of a table or shard, which the first release imported with no extra."""
+        """Returns the kind for a table's or shard's field that holds such files.
+
+        It is `Bytes` if the decoder is not installed, since the first release imported such fields
+        without needing an extra.
+        """
         if find_spec(cls.package):
             return cls.kind(nullable=nullable)
         advice = install_advice(cls.extra)
@@ -43,20 +48,24 @@ class SoundBytes(MediaFile):
 
 
 MEDIA: dict[str, type[MediaFile]] = {"Video": VideoBytes, "Audio": SoundBytes}
-"""By what Hugging Face calls them."""
+"""The media types, by the names of their Hugging Face features."""
 
 
 def media_by_suffix(*suffixes: str) -> type[MediaFile] | None:
+    """Returns the media type that all these extensions belong to, if there is one."""
     return next((media for media in MEDIA.values() if media.suffixes.issuperset(suffixes)), None)
 
 
 def media_by_content(file: bytes) -> type[MediaFile] | None:
-    """A container that may as well hold sound alone counts only if it names a video track."""
+    """Returns the media type that a file's bytes show, or None.
+
+    MP4 and Matroska files may hold only sound, so they count only if they name a video track.
+    """
     suffix = suffix_of(file)
     if suffix in ("mp4", "mov"):
         is_video = b"vide" in file and not file.startswith(_NO_VIDEO_BRANDS, 8)
         return VideoBytes if is_video else None
-    if suffix in ("webm", "mkv"):
+    if suffix in ("webm", "mkv"):  # 0x86 is the CodecID element, and video codecs start with "V_".
         return VideoBytes if re.search(rb"\x86[\x80-\xff]V_", file[: 1 << 16]) else None
     if suffix == "ogg" and not _SOUND_IN_OGG.search(file[:64]):
         return None

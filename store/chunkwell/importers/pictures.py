@@ -25,12 +25,17 @@ _JPEG_2000_STARTS = (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
 # simplejpeg has one exception for all of libjpeg's complaints, so only their words tell them apart.
 _LOST_PIXELS = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 _UNUSED_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0x(..)")
-_MOST_UNUSED_BYTES = 8
+_MAX_UNUSED_BYTES = 8
+_EXIF_ORIENTATION = 274
 
 
 def checked_picture(value: Any, kind: Column, checks: bool) -> Any:
-    """A file as it is, or as pixels where its column could not read it truly. Others pass."""
+    """Returns the value to store in an image column: `value` itself, or its decoded pixels.
+
+    A file is decoded if the column could not read it exactly. With `checks`, a damaged JPEG raises.
+    """
     is_png = isinstance(value, bytes) and value.startswith(b"\x89PNG")
+    # Byte 25 of a PNG is its colour type, and type 3 has a palette.
     if getattr(value, "mode", None) == "P" or (is_png and value[25:26] == b"\x03"):
         note("palette images read as colours; a column of class maps should be a Mask", "")
     if not isinstance(value, bytes | str | os.PathLike):
@@ -38,7 +43,7 @@ def checked_picture(value: Any, kind: Column, checks: bool) -> Any:
     try:
         file = value if isinstance(value, bytes) else read_file(value) or b""
     except Refused:
-        return value  # Its column says why.
+        return value  # The column will refuse it too, and give the reason.
     mode = getattr(kind, "mode", None)
     upright = getattr(kind, "upright", True) or isinstance(value, pixels.Upright)
     if file.startswith(pixels.TIFF_STARTS):
@@ -48,6 +53,7 @@ def checked_picture(value: Any, kind: Column, checks: bool) -> Any:
     if checks and file.startswith(pixels.JPEG_START):
         _check_jpeg(file)
     elif checks and (file.startswith((b"GIF", b"RIFF")) or b"acTL" in file[:4096]):
+        # GIF, WebP and a PNG with an acTL chunk can be animated.
         with pixels.opened(file) as image:
             if getattr(image, "is_animated", False):
                 note("an animation reads as its first frame, and raw() gives the whole file")
@@ -55,41 +61,46 @@ def checked_picture(value: Any, kind: Column, checks: bool) -> Any:
 
 
 def _check_jpeg(file: bytes) -> None:
-    """Decodes all its data, at an eighth of the size. Pillow would paint what is lost in grey."""
-    is_in_pixels = False
+    """Raises if a JPEG has lost pixels, which Pillow would silently fill with grey.
+
+    It decodes all the data, at an eighth of the size for speed.
+    """
+    is_past_header = False
     try:
         height, width, space, _ = simplejpeg.decode_jpeg_header(file)
-        is_in_pixels = True
-        if height * width <= MAX_IMAGE_PIXELS:  # Its column refuses a larger one.
+        is_past_header = True
+        if height * width <= MAX_IMAGE_PIXELS:  # The column refuses a larger image.
             wanted = "CMYK" if space in ("CMYK", "YCCK") else "GRAY"
             simplejpeg.decode_jpeg(file, wanted, min_height=1, min_width=1)
         return
     except (ValueError, KeyError) as error:
         complaint = str(error)
     is_damaged = bool(_LOST_PIXELS.search(complaint))
-    if is_in_pixels and (unused := _UNUSED_BYTES.search(complaint)):
-        # Cameras pad their data. Anything else is left over because the decoder lost its place.
+    if is_past_header and (unused := _UNUSED_BYTES.search(complaint)):
+        # Cameras pad the data before the end marker, FF D9. Any other long run of unused bytes
+        # means that the decoder lost its place.
         end, count = file.rfind(b"\xff\xd9"), int(unused[1])
         is_padding = unused[2] == "d9" and not file[end - count : end].strip(b"\0\xff")
-        is_damaged = count > _MOST_UNUSED_BYTES and not is_padding
+        is_damaged = count > _MAX_UNUSED_BYTES and not is_padding
     if is_damaged:
         raise InputError(f"the JPEG is damaged ({complaint})")
-    pixels.read(file, None)
+    pixels.read(file, None)  # Raises if the file cannot be decoded.
     note(f"a JPEG is irregular, but decodes ({re.sub('[0-9]+ extra', 'extra', complaint)})")
 
 
 def _codec_name(file: bytes) -> str | None:
+    """Returns imagecodecs' name for a JPEG 2000 or AVIF file's format, or None for other files."""
     if file.startswith(_JPEG_2000_STARTS):
         return "jpeg2k"
     return "avif" if file[4:8] == b"ftyp" and b"avi" in file[8:40] else None
 
 
 def _header(file: bytes) -> tuple[tuple[int, int], int, int]:
-    """The stored height and width, EXIF orientation and frames of an AVIF or JPEG 2000 file."""
+    """Returns an AVIF or JPEG 2000 file's (height, width), EXIF orientation and frame count."""
     try:
         with Image.open(io.BytesIO(file), formats=("JPEG2000", "AVIF")) as image:
             frames = getattr(image, "n_frames", 1)
-            turn = image.getexif().get(274, 1) if image.format == "AVIF" else 1
+            turn = image.getexif().get(_EXIF_ORIENTATION, 1) if image.format == "AVIF" else 1
             if image.height * image.width * frames > MAX_IMAGE_PIXELS:
                 raise InputError(f"it has more than the limit of {MAX_IMAGE_PIXELS:,} pixels")
             return (image.height, image.width), turn, frames
@@ -98,7 +109,7 @@ def _header(file: bytes) -> tuple[tuple[int, int], int, int]:
 
 
 def _decoded(file: bytes, upright: bool) -> Array:
-    """Through imagecodecs, since Pillow cuts both formats to 8 bits."""
+    """Decodes an AVIF or JPEG 2000 file with imagecodecs, since Pillow reduces both to 8 bits."""
     decode = getattr(import_extra("imagecodecs", "images"), f"{_codec_name(file)}_decode")
     _, turn, frames = _header(file)
     if frames > 1:
@@ -112,7 +123,7 @@ def _decoded(file: bytes, upright: bool) -> Array:
 
 
 def stored_size(file: bytes) -> tuple[tuple[int, int], int]:
-    """A picture's height and width as stored, and its EXIF orientation, from its header."""
+    """Returns an image's stored (height, width) and its EXIF orientation, from its header."""
     if _codec_name(file):
         return _header(file)[:2]
     if file.startswith(pixels.TIFF_STARTS):

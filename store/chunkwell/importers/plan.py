@@ -1,4 +1,4 @@
-"""What an importer is told, and what it hands over: a schema, and the inputs that make its rows."""
+"""An importer's settings, and the plan that it returns: a schema and the inputs to import."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -19,27 +19,37 @@ _CHOICES = {
     "time_unit": (*NANOSECONDS,),
     "chip": (*CHIPS,),
 }
-_LISTS = ("media", "labels", "columns", "missing")
+_LIST_SETTINGS = ("media", "labels", "columns", "missing")
 Row = Mapping[str, Any]
 
 
 def holds_iterator(row: Row) -> bool:
-    """Such as of packets. It is read once, and may depend on how far its source has been read."""
+    """Whether any of the row's values is an iterator, such as one of event packets.
+
+    An iterator can be read only once, and may depend on how far its source has been read.
+    """
     return isinstance(row, Mapping) and any(isinstance(value, Iterator) for value in row.values())
 
 
 class Input(NamedTuple):
+    """One item of a source, which becomes at most one row."""
+
     name: str
-    """For messages."""
+    """What error messages and the report call it."""
     make: Callable[[], Row | None]
-    """It may run on any thread, and more than once."""
+    """Returns the row, or None to leave it out. It may run on any thread, and more than once."""
     origin: str = ""
-    """The file that it comes from, by which a later import knows it. A table's rows share one."""
+    """The path of its file, by which a later import recognises it. A table's rows share one."""
     stamp: tuple[Any, ...] | None = None
-    """Plain values that change whenever the row would. With a None among them, it cannot tell."""
+    """Plain values that change whenever the row would, so that a later import need not make it.
+
+    If the stamp is or contains None, that import makes the row and compares its content.
+    """
 
 
 def bad_input(name: str, problem: str, origin: str = "") -> Input:
+    """Returns an input that raises `problem` when its row is made, to be reported in its turn."""
+
     def make() -> Row:
         raise InputError(problem)
 
@@ -48,12 +58,12 @@ def bad_input(name: str, problem: str, origin: str = "") -> Input:
 
 @dataclass(frozen=True)
 class Columns:
-    """Kinds that are settled before the source is read."""
+    """The column kinds that are fixed before the source is read."""
 
     given: Mapping[str, Column] = field(default_factory=dict)
-    """By `schema=`."""
+    """The kinds that the user passed as `schema=`."""
     stored: Mapping[str, Column] = field(default_factory=dict)
-    """By the dataset that is being added to."""
+    """The kinds of the dataset that is being added to."""
 
     def get(self, name: str) -> Column | None:
         return self.given.get(name) or self.stored.get(name)
@@ -61,20 +71,23 @@ class Columns:
 
 @dataclass(frozen=True)
 class Surroundings:
+    """The context of an import: where its source is, and which columns are already fixed."""
+
     sources: Sources
     place: str
+    """The source's path or URL."""
     empty_folders: Sequence[str]
     columns: Columns
 
     @property
     def beside(self) -> str:
-        """The folder that the source is in, for the files that it names."""
+        """The folder that holds the source, in which to look for files that the source names."""
         return os.path.dirname(self.place) or "."
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What users can say about a source, which docs/cli.md lists, and what is `around` it."""
+    """The user's options for a source, which docs/cli.md lists, and its context in `around`."""
 
     around: Surroundings
     images: Any = None
@@ -100,6 +113,7 @@ class Settings:
 
     @classmethod
     def of(cls, around: Surroundings, given: Mapping[str, Any]) -> "Settings":
+        """Checks and normalises the options that the user has given."""
         known = [item.name for item in fields(cls)[1:]]
         if unknown := given.keys() - known:
             raise InputError(f"there is no setting {min(unknown)!r}; there are {', '.join(known)}")
@@ -111,15 +125,15 @@ class Settings:
                 raise InputError(f"{name} is one of {choices}, found {given[name]!r}")
         if given.get("label_level") is not None:
             whole_number("label_level", given["label_level"], 1)
-        lists = {
-            name: (value,) if isinstance(value := given[name], str) else tuple(value or ())
-            for name in given.keys() & _LISTS
-        }
+        lists: dict[str, Any] = {}
+        for name in given.keys() & _LIST_SETTINGS:
+            value = given[name]
+            lists[name] = (value,) if isinstance(value, str) else tuple(value or ())
         return cls(around, **{**given, **lists})
 
     @property
     def stamp(self) -> tuple[Any, ...]:
-        """Those that differ from their defaults, and so might change any row."""
+        """The settings that differ from their defaults. Changing one might change any row."""
         pairs = ((item, getattr(self, item.name)) for item in fields(self)[1:])
         return tuple(
             (item.name, str(value)) for item, value in pairs if str(value) != str(item.default)
@@ -128,22 +142,25 @@ class Settings:
 
 @dataclass
 class Plan:
+    """What an importer found in a source: the schema, and the inputs that make the rows."""
+
     found: str
-    """For people, as in "1,200 images in 3 classes"."""
+    """A description for the report, such as "1,200 images in 3 classes"."""
     schema: dict[str, Column]
     count: int | None
-    """None for a source that can be gone through only once."""
+    """The number of inputs, or None for a source that can be iterated only once."""
     inputs: Callable[[], Iterable[Input]]
-    """Always in the same order."""
+    """Returns the inputs, always in the same order."""
     used: Collection[File] = ()
-    """The files that the rows are made from. The source's others are reported."""
+    """The files that the rows are made from. The source's other files are reported as unused."""
     attrs: dict[str, Any] = field(default_factory=dict)
     parallel: bool = True
+    """Whether rows are made on several threads by default."""
     newer_columns: Collection[str] = ()
-    """Those that the first release did not import from this kind of source."""
+    """The columns that the first release did not import from this kind of source."""
     has_paths: bool = False
-    """Whether the column `path` holds each input's own path, less the folders around them all."""
+    """Whether the column `path` holds each input's path, without the folders that all share."""
     source: str = ""
-    """Tells this source from others that are imported into the same dataset."""
+    """Distinguishes this source from others that are imported into the same dataset."""
     stamp: tuple[Any, ...] = ()
     """What every row depends on: the settings, or the code of a Python source's function."""

@@ -16,7 +16,10 @@ _TASKS_PER_CORE = 2
 
 
 def run(job: Job) -> None:
-    """Uses the cluster that this process has joined, or else one that is running. Starts none."""
+    """Runs the import on the Ray cluster that this process has joined, or else on a running one.
+
+    It never starts a cluster.
+    """
     ray = import_extra("ray", "ray")
     if job.plan.count is None:
         raise InputError("an iterable cannot be shared out on Ray; use an indexable source")
@@ -27,27 +30,32 @@ def run(job: Job) -> None:
         count = job.plan.count - job.report.imported_before
         cores = max(int(ray.cluster_resources().get("CPU", 1)), 1)
         step = max(-(-count // (_TASKS_PER_CORE * cores)), 1)
-        shared, remote = ray.put((job.plan, job.remainder, writes)), ray.remote(_import_some)
+        shared = ray.put((job.plan, job.remainder, writes))
+        remote = ray.remote(_import_range)
         tasks = [remote.remote(shared, at, at + step, job.skip_bad) for at in range(0, count, step)]
         tally, fragments = Tally(job, writes.lease), []
         with job.bar() as bar:
             for task in tasks:
                 if isinstance(result := ray.get(task), Exception):
                     raise result
-                fragments.append(result[0])
-                for outcome in result[1]:
+                fragment, outcomes = result
+                fragments.append(fragment)
+                for outcome in outcomes:
                     tally.add(outcome)
-                bar.update(len(result[1]))
+                bar.update(len(outcomes))
         if tally.ledger.has_news or job.target.replaces:
             writes.commit_with(fragments, tally.save(), MESSAGE)
     finally:
         writes.abort()  # Tasks are left to end: cancelling them can crash Ray 2.61's driver.
 
 
-def _import_some(
+def _import_range(
     shared: tuple[Plan, Remainder, ImportJob], start: int, stop: int, skip_bad: bool
 ) -> tuple[Fragment, list[Outcome]] | Exception:
-    """The fragment and the outcomes without their samples, or else the error that stopped it."""
+    """A Ray task that writes the remaining inputs from `start` to `stop`.
+
+    Returns its fragment and the outcomes without their samples, or else the error that stopped it.
+    """
     plan, remainder, writes = shared
     outcomes: list[Outcome] = []
 

@@ -1,4 +1,4 @@
-"""The account of an import: what was passed over, skipped or guessed, each by name."""
+"""The report of an import, which names whatever was passed over, skipped or guessed."""
 
 import logging
 from collections import Counter
@@ -6,19 +6,20 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 
 _LOGGED_LINES, _LOGGED_CHARACTERS = 20, 300
-_NAMED_IN_A_FOLDER = 100
+_MAX_NAMED_PER_FOLDER = 100
 _log = logging.getLogger("chunkwell")
 
 
 class Remarks:
-    """Ordered sets of names, by what is said of them, since a source is read several times."""
+    """Collects notes about a source. Repeats are merged, since a source is read several times."""
 
     def __init__(self) -> None:
         self.notes: dict[str, dict[str, None]] = {}
+        """For each note's text, the names that it applies to, as an ordered set."""
         self.passed_over: dict[str, str] = {}
-        """The reason, by path."""
+        """For each file that is not imported, the reason."""
         self.left_out_parts: dict[str, dict[str, int]] = {}
-        """For something that inputs hold many of: how many were dropped from each, by its name."""
+        """For each sort of dropped item, the number that was dropped from each input."""
         self.input = ""
         """The name of the input that is being made."""
 
@@ -34,7 +35,7 @@ class Remarks:
         return bool(self.notes or self.left_out_parts)
 
     def __enter__(self) -> None:
-        """Within the block, `note` and `pass_over` on this thread come here."""
+        """Within the block, this object collects the remarks that are made on this thread."""
         self._token = _remarks.set(self)
 
     def __exit__(self, *_: object) -> None:
@@ -46,25 +47,30 @@ _remarks: ContextVar[Remarks] = ContextVar("remarks")
 
 
 def note(text: str, name: str | None = None) -> None:
-    """Says what was guessed or changed: in `name`, the current input, or for "" the source."""
+    """Records that something was guessed or changed in the file or input `name`.
+
+    The default is the current input, and "" means the source as a whole.
+    """
     if remarks := _remarks.get(None):
         remarks.notes.setdefault(text, {})[remarks.input if name is None else name] = None
 
 
 def count_left_out(what: str, name: str, count: int) -> None:
-    """Says how many of something were dropped from an input that is imported all the same."""
+    """Records that `count` items, such as events, were dropped from an input that is imported."""
     if remarks := _remarks.get(None):
         remarks.left_out_parts.setdefault(what, {})[name] = count
 
 
 def pass_over(paths: Iterable[str], reason: str) -> None:
-    """Says that files are not imported. The first reason given for a file stands."""
+    """Records that files are not imported. Only the first reason given for a file is kept."""
     if remarks := _remarks.get(None):
         for path in paths:
             remarks.passed_over.setdefault(path, reason)
 
 
 class Report(Remarks):
+    """An import's remarks and counts. Lines go to `tell`; without it, remarks are logged."""
+
     def __init__(self, tell: Callable[[str], None] | None) -> None:
         super().__init__()
         self._tell = tell
@@ -81,14 +87,17 @@ class Report(Remarks):
         self.skipped.append(problem)
 
     def say_remarks(self, used: Iterable[str] = ()) -> None:
-        """Those not said yet. A large folder that holds no `used` file is named as a whole."""
+        """Reports the remarks that have not been reported yet. `used` are the imported paths."""
         by_reason: dict[str, list[str]] = {}
         for path, reason in self.passed_over.items():
             if self._is_new(reason, path):
                 by_reason.setdefault(reason, []).append(path)
-        lines, busy = [], {path.rpartition("/")[0] for path in used}
+        lines = []
+        used_folders = {path.rpartition("/")[0] for path in used}
         for reason, paths in by_reason.items():
-            lines.append(f"Passed over {len(paths):,} ({reason}): {_listed(paths, busy)}")
+            lines.append(
+                f"Passed over {len(paths):,} ({reason}): {_path_list(paths, used_folders)}"
+            )
         for text, every in self.notes.items():
             if names := [name for name in every if self._is_new(text, name)]:
                 lines.append(f"Note: {text}" + (f": {', '.join(names)}" if any(names) else ""))
@@ -100,8 +109,9 @@ class Report(Remarks):
             if self._tell:
                 self._tell(line)
             elif number < _LOGGED_LINES:
-                is_cut = len(line) > _LOGGED_CHARACTERS or number + 1 == _LOGGED_LINES < len(lines)
-                more = " ... (pass report=print to see all)" * is_cut
+                hides_later_lines = number + 1 == _LOGGED_LINES and len(lines) > _LOGGED_LINES
+                is_cut = len(line) > _LOGGED_CHARACTERS or hides_later_lines
+                more = " ... (pass report=print to see all)" if is_cut else ""
                 _log.warning("%s%s", line[:_LOGGED_CHARACTERS], more)
 
     def _is_new(self, text: str, name: str) -> bool:
@@ -123,11 +133,12 @@ class Report(Remarks):
         self.say(text)
 
 
-def _listed(paths: list[str], busy: set[str]) -> str:
+def _path_list(paths: list[str], used_folders: set[str]) -> str:
+    """Lists paths for a message. A large folder with no imported file is given as one count."""
     folders = Counter(path.rpartition("/")[0] for path in paths)
     shown: dict[str, None] = {}
     for path in paths:
         folder = path.rpartition("/")[0]
-        is_whole = folder and folder not in busy and folders[folder] > _NAMED_IN_A_FOLDER
+        is_whole = folder and folder not in used_folders and folders[folder] > _MAX_NAMED_PER_FOLDER
         shown[f"{folders[folder]:,} files in {folder}/" if is_whole else path] = None
     return ", ".join(shown)

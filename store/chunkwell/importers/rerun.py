@@ -1,4 +1,4 @@
-"""Decides what an import that runs again has left to do, or that it must not go on."""
+"""Works out which inputs a repeated import has left to do, or refuses to continue it."""
 
 from array import array
 from collections.abc import Iterator
@@ -34,29 +34,34 @@ from chunkwell_encoders.base import Array
 
 @dataclass
 class Remainder:
-    """What is left of a plan."""
+    """The part of a plan that earlier imports have not done."""
 
     ledger: Array = field(default_factory=no_entries)
+    """The earlier entries, with which this import's ledger starts."""
     done: Array = field(default_factory=lambda: np.zeros(0, bool))
-    """For each of the plan's first inputs."""
+    """Whether each input is already imported. Inputs beyond the end of this array are not."""
     retried: set[str] = field(default_factory=set)
     """The names of inputs that were skipped before, and so may be skipped again."""
     is_reordered: bool = False
     """Whether the rows will not be in the source's order."""
 
     def inputs(self, plan: Plan) -> Iterator[Input]:
+        """Yields the plan's inputs that are not done."""
         if len(self.done) != plan.count or not self.done.all():
             for number, one in enumerate(plan.inputs()):
                 if number >= len(self.done) or not self.done[number]:
                     yield one
 
 
-class _Stale(Exception):
-    """Going on would leave rows that differ from the source's. The message says how."""
+class _SourceChanged(Exception):
+    """Continuing would leave rows that differ from the source's. The message says how."""
 
 
 def remainder_of(plan: Plan, target: Target, workers: int, report: Report) -> Remainder:
-    """Raises `DatasetExistsError` where the dataset's rows are no longer the source's."""
+    """Compares the plan's inputs with the dataset's ledger, and returns what is left to import.
+
+    Raises `DatasetExistsError` if the dataset's rows no longer agree with the source.
+    """
     if not (progress := target.base.manifest.imported) or not progress.get("done"):
         return Remainder()
     schema = {name: target.base.schema[name] for name in plan.schema}
@@ -76,28 +81,33 @@ def remainder_of(plan: Plan, target: Target, workers: int, report: Report) -> Re
             _check_prefix(matching, report)
         else:
             matching.run(plan.inputs(), workers)
-        remainder = _settle(ledger, matching, encoder.source, target, was_skipped)
-    except _Stale as stale:
+        remainder = _remainder_from_matches(ledger, matching, encoder.source, target, was_skipped)
+    except _SourceChanged as stale:
         raise DatasetExistsError(
             f"{target.head.storage.name} holds an earlier import, but {stale}. {REPLACE_ADVICE}"
         ) from None
     report.imported_before = int(remainder.done.sum())
-    if plan.count is None:  # Its first items are used up, and cannot be tried again.
+    if plan.count is None:  # Matching consumed the iterable's first items, so none is retried.
         return Remainder(remainder.ledger)
-    remainder.ledger = remainder.ledger[~was_skipped]  # Each gets an entry again in its turn.
+    # Skipped inputs are tried again, and each then gets a fresh entry.
+    remainder.ledger = remainder.ledger[~was_skipped]
     return remainder
 
 
 def _ledger_from_rows(head: Snapshot, encoder: Encoder, plan: Plan) -> Array:
-    """Contents and paths, from the last import's own version if it is there, before later edits."""
+    """Rebuilds a missing ledger from the stored rows. It has only fingerprints and origins.
+
+    The rows are read from the last import's own version if that still exists, so that later edits
+    do not count as changes to the source.
+    """
     progress, oldest = head.manifest.imported or {}, head.manifest
     for _, manifest in history.manifests(head.storage, head.manifest.version):
         if not isinstance(manifest, Manifest) or manifest.imported != progress:
             break
         oldest = manifest
-    view = View(
-        Snapshot(head.trees, oldest), [name for name in plan.schema if name in oldest.columns]
-    )
+    names = [name for name in plan.schema if name in oldest.columns]
+    view = View(Snapshot(head.trees, oldest), names)
+    # The first release recorded how many inputs it skipped. Each gets an entry with no content.
     contents = array("Q", [UNKNOWN] * min(progress.get("skipped", 0), progress["done"]))
     origins = array("Q", contents)
     for row in stored_rows(view) if view.names else ():
@@ -110,12 +120,16 @@ def _ledger_from_rows(head: Snapshot, encoder: Encoder, plan: Plan) -> Array:
     return ledger
 
 
-def _changed(name: str) -> _Stale:
-    return _Stale(f"the source or how it is read has changed{name and f' ({name})'}")
+def _changed(name: str) -> _SourceChanged:
+    detail = f" ({name})" if name else ""
+    return _SourceChanged(f"the source or how it is read has changed{detail}")
 
 
 def _check_prefix(matching: Matching, report: Report) -> None:
-    """An iterable's first items must be just those that were taken, since they come only once."""
+    """Raises unless an iterable's first items gave the same results as in the earlier import.
+
+    Matching has consumed those items, so one that differs could not be imported any more.
+    """
     if matching.suspects:
         raise _changed(next(iter(matching.suspects.values())))
     for outcome in matching.retried.values():
@@ -124,49 +138,65 @@ def _check_prefix(matching: Matching, report: Report) -> None:
         elif outcome.entry[CONTENT] == LEFT_OUT:
             report.left_out += 1
         else:
-            raise _Stale(f"{outcome.name} was skipped, and is no longer bad")
+            raise _SourceChanged(f"{outcome.name} was skipped, and is no longer bad")
 
 
-def _same_source(ledger: Array, matching: Matching, matched: Array) -> Array:
-    """Which entries are this source's: also those of one that has most of a file in common with it.
+def _entries_of_source(ledger: Array, matching: Matching, matched: Array) -> Array:
+    """Returns a mask of the entries that belong to this source. `matched` holds entry indices.
 
-    That is a source that has moved or grown. Fewer rows in common are chance.
+    A source that has moved or grown has another digest. It counts as this one if over half of the
+    rows of any of its files matched. Fewer matches are taken for coincidence.
     """
     sources, has_row = ledger[:, SOURCE], ledger[:, CONTENT] != UNKNOWN
-    _, files = np.unique(ledger[:, ORIGIN] ^ sources, return_inverse=True)
-    shared, rows = (np.bincount(files[some], minlength=len(ledger)) for some in (matched, has_row))
-    is_shared = (2 * shared > rows)[files[matched]] | (sources[matched] == UNKNOWN)
-    is_ours: Array = matching.is_own | np.isin(sources, sources[matched][is_shared])
-    # Rows that the ledger was made from have no source, so their paths must do.
+    _, file_of_entry = np.unique(ledger[:, ORIGIN] ^ sources, return_inverse=True)
+    matches_per_file = np.bincount(file_of_entry[matched], minlength=len(ledger))
+    rows_per_file = np.bincount(file_of_entry[has_row], minlength=len(ledger))
+    is_mostly_matched = 2 * matches_per_file > rows_per_file
+    is_evidence = is_mostly_matched[file_of_entry[matched]] | (sources[matched] == UNKNOWN)
+    is_ours: Array = matching.is_own | np.isin(sources, sources[matched][is_evidence])
+    # Entries that were rebuilt from rows have no source, so they are recognised by their paths.
     is_ours |= (sources == UNKNOWN) & np.isin(ledger[:, ORIGIN], matching.origins)
     return is_ours
 
 
 def _lost_entries(ledger: Array, matching: Matching, is_ours: Array, done: Array) -> Array:
-    """Those of inputs that are gone. Raises for one whose input is still there, in another form."""
-    theirs, origins = ledger[:, ORIGIN], np.frombuffer(matching.origins, np.uint64)
-    # Another source's file of the same name has nothing to say where this source had its own.
-    is_shadowed = ~matching.is_own & np.isin(theirs, theirs[matching.is_own])
+    """Returns a mask of this source's entries whose inputs are gone.
+
+    Raises `_SourceChanged` if such an input is still there, but has changed or moved.
+    """
+    entry_origins = ledger[:, ORIGIN]
+    input_origins = np.frombuffer(matching.origins, np.uint64)
+    # Another source's entry is ignored if this source has an entry with the same path.
+    is_shadowed = ~matching.is_own & np.isin(entry_origins, entry_origins[matching.is_own])
     is_lost: Array = matching.is_free & is_ours & ~is_shadowed
-    if (is_changed := is_lost & np.isin(theirs, np.append(origins, np.uint64(UNKNOWN)))).any():
-        name = matching.suspects.get(int(theirs[is_changed.argmax()]))
+    is_changed = is_lost & np.isin(entry_origins, np.append(input_origins, np.uint64(UNKNOWN)))
+    if is_changed.any():
+        name = matching.suspects.get(int(entry_origins[is_changed.argmax()]))
         raise _changed(name or next(iter(matching.suspects.values()), ""))
     base_name = np.uint64(BASE_NAME_BITS)
-    if np.isin(theirs[is_lost] & base_name, origins[~done] & base_name).any():
-        raise _Stale("a file has changed, or has moved to another folder, such as another class")
-    suspects = {n: name for n, name in matching.suspects.items() if n != origin_digest("")}
-    is_twin = np.isin(np.array(list(suspects), np.uint64), theirs[~is_ours & ~is_shadowed])
-    for name in compress(suspects.values(), is_twin):
+    if np.isin(entry_origins[is_lost] & base_name, input_origins[~done] & base_name).any():
+        raise _SourceChanged(
+            "a file has changed, or has moved to another folder, such as another class"
+        )
+    no_origin = origin_digest("")
+    suspects = {origin: name for origin, name in matching.suspects.items() if origin != no_origin}
+    other_origins = entry_origins[~is_ours & ~is_shadowed]
+    is_name_shared = np.isin(np.array(list(suspects), np.uint64), other_origins)
+    for name in compress(suspects.values(), is_name_shared):
         note("another source had this name with other content; both are kept", name)
     return is_lost
 
 
-def _settle(
+def _remainder_from_matches(
     ledger: Array, matching: Matching, source: int, target: Target, was_skipped: Array
 ) -> Remainder:
+    """Turns the matches into a `Remainder`.
+
+    Unless the import appends, raises `_SourceChanged` for removed, inserted or reordered inputs.
+    """
     entries = np.frombuffer(matching.entries, np.int64)
     origins, stamps = (np.frombuffer(a, np.uint64) for a in (matching.origins, matching.stamps))
-    is_ours = _same_source(ledger, matching, entries[entries != NO_MATCH])
+    is_ours = _entries_of_source(ledger, matching, entries[entries != NO_MATCH])
     done = (entries != NO_MATCH) & is_ours[entries]
     lost = int(_lost_entries(ledger, matching, is_ours, done).sum())
     others = int((~is_ours & (ledger[:, CONTENT] > LEFT_OUT)).sum())
@@ -174,22 +204,27 @@ def _settle(
     before_last_done = slice(int(np.flatnonzero(done).max(initial=0)))
     is_new = ~done & ~np.isin(origins, ledger[was_skipped, ORIGIN])
     is_new[list(matching.retried)] = False
-    is_shuffled = bool(((np.diff(entries[done]) < 0) & (np.diff(origins[done]) == 0)).any())
+    # The source is shuffled if consecutive inputs of one origin match entries in reverse order.
+    steps_back, is_same_origin = np.diff(entries[done]) < 0, np.diff(origins[done]) == 0
+    is_shuffled = bool((steps_back & is_same_origin).any())
     was_reordered = bool((target.head.manifest.imported or {}).get("reordered"))
     if not target.appends:
         if (others or lost) and not done.any():
-            raise _Stale(f"its rows are not this source's, or not read as now; {APPEND_ADVICE}")
+            raise _SourceChanged(
+                f"its rows are not this source's, or not read as now; {APPEND_ADVICE}"
+            )
         if lost:
-            raise _Stale(f"{lost:,} inputs are gone from the source; {APPEND_ADVICE}")
+            raise _SourceChanged(f"{lost:,} inputs are gone from the source; {APPEND_ADVICE}")
         if count := is_new[before_last_done].sum():
-            raise _Stale(f"{count:,} new inputs sort before imported ones; {APPEND_ADVICE}")
+            raise _SourceChanged(f"{count:,} new inputs sort before imported ones; {APPEND_ADVICE}")
         if is_shuffled and not was_reordered:
-            raise _Stale("the source's rows are in another order now")
+            raise _SourceChanged("the source's rows are in another order now")
     if lost:
         note(f"the rows of {lost:,} inputs that the source no longer has stay", "")
     if others:
         note(f"the {others:,} rows that other sources gave stay", "")
 
+    # Matched entries take their inputs' present origin, source and stamp.
     ledger = ledger.copy()
     own = np.full(done.sum(), source, np.uint64)
     ledger[entries[done], :CONTENT] = np.stack([origins[done], own, stamps[done]], 1)

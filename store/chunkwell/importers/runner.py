@@ -1,4 +1,4 @@
-"""Carries out a plan: in parallel, in order, and with its progress inside each commit."""
+"""Carries out a plan on threads, keeping the inputs' order. Each commit records the progress."""
 
 import time
 from collections.abc import Callable
@@ -35,12 +35,14 @@ class Job(NamedTuple):
 
 
 def stops_import(outcome: Outcome, skip_bad: bool, remainder: Remainder) -> bool:
+    """Whether the outcome is an error that may not be skipped."""
     is_about_input = not isinstance(outcome.result, MissingExtraError | MemoryError)
     may_skip = is_about_input and (skip_bad or outcome.name in remainder.retried)
     return isinstance(outcome.result, Exception) and not may_skip
 
 
 def failure(outcome: Outcome, saved: str) -> Exception:
+    """Returns the error that ends the import. `saved` tells the user what was committed."""
     if isinstance(outcome.result, MissingExtraError):
         return MissingExtraError(f"{outcome.problem}. {saved}")
     advice = "Mend it and run the same import again, or add --skip-bad"
@@ -65,10 +67,11 @@ class Tally:
         else:
             report.imported += 1
         is_bad = isinstance(outcome.result, Exception)
-        self.ledger.add(outcome.entry, not (is_bad and outcome.name in self._job.remainder.retried))
+        is_skipped_again = is_bad and outcome.name in self._job.remainder.retried
+        self.ledger.add(outcome.entry, is_news=not is_skipped_again)
 
     def save(self) -> dict[str, Any]:
-        """The record of progress for a commit of everything counted."""
+        """Writes the ledger, and returns the progress record for a commit of all inputs counted."""
         plan, target, remainder, report = self._job[:4]
         is_unfinished = target.is_first and self.count < (plan.count or 0)
         rows = target.base.length + report.imported
@@ -77,7 +80,10 @@ class Tally:
 
 
 def run(job: Job, workers: int, commit_every: int | None) -> None:
-    """A replacement is one commit unless `commit_every` says otherwise, so it is all or nothing."""
+    """Imports the remaining inputs, committing every `commit_every` inputs or `_COMMIT_SECONDS`.
+
+    Without `commit_every`, replacing a dataset takes a single commit, so it is all or nothing.
+    """
     plan, target = job.plan, job.target
     is_atomic = target.replaces and not commit_every
     with ImportWriter(target.base, target.prepare, job.on_commit) as writer, job.bar() as bar:
@@ -100,7 +106,7 @@ def run(job: Job, workers: int, commit_every: int | None) -> None:
             if isinstance(outcome.result, list):
                 writer.append_encoded(outcome.result)
             tally.add(outcome)
-            del outcome  # It may be a long recording, and the next may be another.
+            del outcome  # Frees a long recording before the next one is read.
             bar.update()
             if commit_every:
                 is_due = tally.count % commit_every == 0

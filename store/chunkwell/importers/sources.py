@@ -16,7 +16,8 @@ from chunkwell.importers.report import note, pass_over
 from chunkwell.storage.secrets import public_url, scrub
 from chunkwell_encoders.base import checksum
 
-_REMOTE_VERSIONS = ("ETag", "etag", "md5Hash", "generation", "sha", "blob_id")
+# The fields of fsspec's file info that change with the content, on the various stores.
+_VERSION_FIELDS = ("ETag", "etag", "md5Hash", "generation", "sha", "blob_id")
 
 
 class Listing(NamedTuple):
@@ -38,32 +39,33 @@ class Sources(ExitStack):
         return Sources, (self._options, self._dataset)
 
     def files(self, place: Any) -> list[File]:
-        """Those of a place that a source refers to."""
+        """Lists the files at a secondary path or URL, such as `--masks`, without clutter."""
         return _ordered([file for file in self._list(place)[0] if not is_clutter(file.path)])
 
     def listing(self, place: Any, include: Sequence[str], exclude: Sequence[str]) -> Listing:
-        """The source itself. What is left out is reported."""
-        every, folders = self._list(place)
+        """Lists the main source, applies the patterns, and reports the files that are left out."""
+        all_files, folders = self._list(place)
         hidden = [path for path in folders if is_clutter(path) and not is_clutter(_parent(path))]
         pass_over((f"{path}/" for path in hidden), "hidden or made by the system")
-        pass_over((f.path for f in every if is_clutter(f.path)), "hidden or made by the system")
-        every = [file for file in every if not is_clutter(file.path)]
+        pass_over((f.path for f in all_files if is_clutter(f.path)), "hidden or made by the system")
+        all_files = [file for file in all_files if not is_clutter(file.path)]
 
         def is_chosen(path: str) -> bool:
             return (not include or _matches(path, include)) and not _matches(path, exclude)
 
         files: list[File] = []
         left_out: list[File] = []
-        for file in every:
+        for file in all_files:
             (files if is_chosen(file.path) else left_out).append(file)
         if left_out:
             note(f"--include and --exclude leave out {len(left_out):,} files", by_suffix(left_out))
-        full = {above for f in {file.folder for file in every} for above in folders_above(f)}
-        empty = [f for f in folders if f not in full and not is_clutter(f) and is_chosen(f)]
+        with_files = {file.folder for file in all_files}
+        non_empty = {above for folder in with_files for above in folders_above(folder)}
+        empty = [f for f in folders if f not in non_empty and not is_clutter(f) and is_chosen(f)]
         return Listing(_ordered(files), empty)
 
     def _list(self, place: Any) -> tuple[list[File], list[str]]:
-        """All files and folders."""
+        """Returns all files and folders at `place`. If it is an archive, returns its members."""
         url = os.fspath(place)
         try:
             files, folders = self._list_remote(url) if "://" in url else self._list_local(url)
@@ -83,10 +85,11 @@ class Sources(ExitStack):
             raise InputError(f"cannot read {public_url(url)}: {reason}") from None
 
     def _list_remote(self, url: str) -> tuple[list[File], list[str] | None]:
+        """Returns the files and the folders. The folders are None if `url` is a single file."""
         file_system, root = fsspec.core.url_to_fs(url, **self._options)
 
         def file(path: str, key: str, info: Mapping[str, Any]) -> File:
-            versions = [info[name] for name in _REMOTE_VERSIONS if info.get(name)]
+            versions = [info[name] for name in _VERSION_FIELDS if info.get(name)]
             stamp = checksum(ascii(versions).encode()) if versions else None
             return File(path, info["size"], file_system.open, key, stamp)
 
@@ -94,11 +97,12 @@ class Sources(ExitStack):
             return [file(os.path.basename(root), root, file_system.info(root))], None
         found = file_system.find(root, detail=True).items()
         files = [file(key[len(root) :].lstrip("/"), key, info) for key, info in found]
-        # An object store stands for an empty folder by a key that ends with a slash.
+        # An object store represents an empty folder by a key that ends with a slash.
         folders = [f.path.rstrip("/") for f in files if f.key.endswith("/")]
         return [f for f in files if not f.key.endswith("/")], folders
 
     def _list_local(self, url: str) -> tuple[list[File], list[str] | None]:
+        """Like `_list_remote`, for a local path."""
         root, opener = os.path.abspath(os.path.expanduser(url)), partial(open, mode="rb")
         if not os.path.isdir(root):
             return [_local_file(os.path.basename(root), root, opener, os.stat(root))], None
@@ -109,7 +113,7 @@ class Sources(ExitStack):
     def _walk(
         self, folder: str, prefix: str, opener: Any, above: frozenset[str]
     ) -> Iterator[File | str]:
-        """Files, and the paths of folders."""
+        """Yields files, and folders' paths. `above` holds the ancestors, to stop symlink loops."""
         with os.scandir(folder) as found:
             entries = list(found)
         above |= {os.path.realpath(folder)}
@@ -129,16 +133,16 @@ class Sources(ExitStack):
 
 
 def identity_of(place: str) -> str:
-    """What a source is known by when it is imported again."""
+    """Returns the canonical path or URL by which a later import recognises this source."""
     return public_url(place).rstrip("/") if "://" in place else os.path.realpath(place)
 
 
-def _local_file(path: str, key: str, opener: Callable[[str], Any], facts: os.stat_result) -> File:
-    # The time of the last change cannot be set back, as the modification time can. Where it has
-    # only whole seconds, it could miss a change.
-    changed = facts.st_ctime_ns
-    stamp = hash((facts.st_size, facts.st_mtime_ns, changed)) if changed % 10**9 else None
-    return File(path, facts.st_size, opener, key, stamp)
+def _local_file(path: str, key: str, opener: Callable[[str], Any], status: os.stat_result) -> File:
+    # The stamp includes ctime, which unlike mtime cannot be set back. A ctime in whole seconds is
+    # too coarse to show every change, so the file then has no stamp.
+    changed = status.st_ctime_ns
+    stamp = hash((status.st_size, status.st_mtime_ns, changed)) if changed % 10**9 else None
+    return File(path, status.st_size, opener, key, stamp)
 
 
 def _parent(path: str) -> str:

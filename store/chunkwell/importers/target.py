@@ -1,4 +1,4 @@
-"""The dataset that an import goes into: new, replaced, or made ready to take more rows."""
+"""Prepares the dataset that an import goes into, by creating, replacing or extending it."""
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -35,22 +35,24 @@ REPLACE_ADVICE = 'To import it all afresh, use if_exists="replace" (--if-exists 
 
 
 class Target(NamedTuple):
+    """The dataset that an import goes into, and how the import changes it."""
+
     head: Snapshot
     """The newest version."""
     prepare: Callable[[Manifest], Manifest]
-    """What the import's first commit changes before it adds rows."""
+    """Changes the manifest, in the import's first commit, before any rows are added."""
     base: Snapshot
     """`head` after `prepare`."""
     facts: dict[str, Any]
-    """For the record of progress."""
+    """The fields of the manifest's progress record that stay the same throughout the import."""
     appends: bool = False
     replaces: bool = False
     is_first: bool = True
-    """Whether all its rows will be this import's, which may then start over."""
+    """Whether all rows will be this import's, so that it may start over if it is interrupted."""
 
 
 def newest_version(trees: Trees, if_exists: str) -> Snapshot | None:
-    """None if there is no dataset. Raises for one that this import may not change."""
+    """Returns None if there is no dataset. Raises if this import may not change the dataset."""
     with suppress(DatasetNotFoundError):
         head = Snapshot(trees, log.read_newest(trees.storage)).writable()
         manifest = head.manifest
@@ -66,7 +68,7 @@ def newest_version(trees: Trees, if_exists: str) -> Snapshot | None:
 
 
 def settled_columns(head: Snapshot | None, if_exists: str) -> Mapping[str, Column]:
-    """The kinds that a plan must go on from: none where the import may start over."""
+    """Returns the stored kinds that a plan must fit, or none if the import may start over."""
     if head is None or if_exists == "replace":
         return {}
     may_start_over = _is_interrupted(head) and not (if_exists == "append" and head.length)
@@ -74,7 +76,7 @@ def settled_columns(head: Snapshot | None, if_exists: str) -> Mapping[str, Colum
 
 
 def _is_interrupted(head: Snapshot) -> bool:
-    """Whether it holds the start of one import, and nothing else."""
+    """Whether the dataset holds the start of one unfinished import, and nothing else."""
     progress = head.manifest.imported or {}
     is_unfinished = progress.get("unfinished") == head.length or progress.get("done") == 0
     return is_unfinished and head.manifest.message in (MESSAGE, "create")
@@ -88,7 +90,11 @@ def target_for(
     given: Mapping[str, Column],
     chunk_size: int | str,
 ) -> Target:
-    """Creates the dataset if there is none. Narrows `plan` to the columns of an older import."""
+    """Decides how the plan goes into the dataset, and creates the dataset if there is none.
+
+    If the first release began the dataset, or no import did, any of `plan.newer_columns` that it
+    lacks are removed from `plan`.
+    """
     empty = empty_manifest(plan.schema, plan.attrs, chunk_size)
     facts: dict[str, Any] = {
         "declared": list(given),
@@ -104,7 +110,8 @@ def target_for(
         not head.length or progress["source"] == facts["source"]
     )
     # Mending a bad input can change a column's type, and then the import starts over.
-    if if_exists == "replace" or (is_resumed and (head.schema != plan.schema or not head.length)):
+    starts_over = is_resumed and (head.schema != plan.schema or not head.length)
+    if if_exists == "replace" or starts_over:
         prepare = partial(in_place_of, empty)
         base = Snapshot(trees, prepare(head.manifest))
         return Target(head, prepare, base, facts, replaces=if_exists == "replace")
@@ -131,6 +138,8 @@ def _unchanged(head: Manifest) -> Manifest:
 
 
 def _leave_out(plan: Plan, names: Collection[str]) -> None:
+    """Removes the columns `names` from the plan's schema and rows, in place."""
+
     def without(make: Callable[[], Row | None]) -> Row | None:
         row = make()
         return row and {name: value for name, value in row.items() if name not in names}
@@ -145,7 +154,11 @@ def _leave_out(plan: Plan, names: Collection[str]) -> None:
 def _extended(
     seen: Manifest, kinds: Mapping[str, Column], attrs: Mapping[str, Any], head: Manifest
 ) -> Manifest:
-    """With wider kinds, and with the attributes and COCO categories that it lacks."""
+    """Returns `head` with the widened `kinds`, and any attributes and COCO categories it lacks.
+
+    `seen` is the version from which the kinds were worked out. Raises `ConflictError` if another
+    writer has since changed a column that is to be widened.
+    """
     columns, merged = dict(head.columns), {**attrs, **decode_attrs(head.attrs)}
     for name, kind in kinds.items():
         before, now = seen.columns[name], columns.get(name)
@@ -167,6 +180,10 @@ def _joint_schema(
     given: Mapping[str, Column],
     declared: Collection[str],
 ) -> dict[str, Column]:
+    """Returns kinds that hold both the stored rows and the plan's, or raises if there are none.
+
+    `given` is this import's `schema=`, and `declared` names the columns that must not be widened.
+    """
     kinds = {}
     for name in {**plan.schema, **head.schema}:
         stored, needed = head.schema.get(name), plan.schema.get(name)
@@ -185,33 +202,35 @@ def _joint_schema(
 
 
 def _is_declared_as(stored: Any, given: Any) -> bool:
-    """Apart from classes that were added since."""
+    """Whether the stored kind is the one given in `schema=`, apart from classes added since."""
     if (classes := classes_of(given)) is None:
         return read_alike(stored, given)
     return type(stored) is type(given) and classes.items() <= (classes_of(stored) or {}).items()
 
 
 def _joint_kind(stored: Column, needed: Column, appends: bool, is_declared: bool) -> Column | None:
-    """The stored kind, widened to hold the source too. None where that would change its values.
+    """Returns `stored`, widened to hold `needed` too, or None if that would change any values.
 
-    Between kinds of different types, each value is stored exactly or refused.
+    Kinds of different types are accepted here, since each value is then stored exactly or refused.
     """
-    ours, theirs = column_to_json(stored), column_to_json(needed)
+    stored_json, needed_json = column_to_json(stored), column_to_json(needed)
     old, new = traits_of(stored).dtype, traits_of(needed).dtype
     if old and new and not (is_declared or np.can_cast(dtype_named(new), dtype_named(old))):
         return None
-    if ours["kind"] == theirs["kind"]:
-        meaning = {"upright", "count", "time_unit"}
-        if ours["kind"] == "Boxes":
-            meaning.add("format")
-        if theirs.get("mode") or not (appends or is_declared):
-            meaning.add("mode")
-        if any(ours.get(key) != theirs.get(key) for key in meaning):
+    if stored_json["kind"] == needed_json["kind"]:
+        # These arguments change what the values mean, so they must agree.
+        must_agree = {"upright", "count", "time_unit"}
+        if stored_json["kind"] == "Boxes":
+            must_agree.add("format")
+        if needed_json.get("mode") or not (appends or is_declared):
+            must_agree.add("mode")
+        if any(stored_json.get(key) != needed_json.get(key) for key in must_agree):
             return None
         if (known := classes_of(stored)) is not None:
-            numbering = Numbering(known, dense="ids" not in ours)
+            numbering = Numbering(known, dense="ids" not in stored_json)
             numbering.add(classes_of(needed) or {})
-            ours["names"] = list(numbering.names.values())
-            ours |= {"ids": list(numbering.names)} if "ids" in ours else {}
-    kind = column_from_json(ours)
-    return kind if is_declared or ours.get("tile") else widened(kind, needed)
+            stored_json["names"] = list(numbering.names.values())
+            if "ids" in stored_json:
+                stored_json["ids"] = list(numbering.names)
+    kind = column_from_json(stored_json)
+    return kind if is_declared or stored_json.get("tile") else widened(kind, needed)
