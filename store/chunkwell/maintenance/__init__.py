@@ -1,1 +1,1 @@
-"""Work on whole datasets."""
+"""Operations on a whole dataset, such as gc, compact, verify, copy and export."""

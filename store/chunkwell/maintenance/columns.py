@@ -1,4 +1,4 @@
-"""Drops and renames columns. No bytes move."""
+"""Drops and renames columns. Only the manifest changes."""
 
 from dataclasses import replace
 
@@ -10,12 +10,14 @@ from chunkwell.versions.manifest import Manifest, StoredColumn
 
 
 def check_free(manifest: Manifest, name: str, kind: Column, advice: str = "") -> None:
+    """Raises unless a column of this name and kind can be added. `advice` ends the message."""
     checked_schema({**manifest.schema, name: kind})
     if name in manifest.columns:
         raise SchemaError(f"there is a column {name!r} already{advice}")
 
 
 def same_column(base: Snapshot, head: Manifest, name: str) -> StoredColumn:
+    """Returns `head`'s column `name`. Raises if it is not the column of that name in `base`."""
     known_columns(name, base.schema)
     if name not in head.columns or head.columns[name].id != base.manifest.columns[name].id:
         raise ConflictError(f"column {name!r} was dropped or renamed by another writer")

@@ -35,7 +35,7 @@ def compact(storage: Storage, progress: bool | None) -> Manifest:
         trees.load_children([column.table for column in manifest.columns.values()])
         before = {column.id: trees.chunks(column.table) for column in manifest.columns.values()}
         try:
-            after = _compacted(base, before, uploads, progress)
+            after = _rewrite_chunks(base, before, uploads, progress)
             uploads.finish()
         finally:
             uploads.discard()
@@ -44,12 +44,13 @@ def compact(storage: Storage, progress: bool | None) -> Manifest:
 
         def change(head: Manifest) -> Manifest:
             now = {column.id: trees.chunks(column.table) for column in head.columns.values()}
-            if (
-                now.keys() != before.keys()
-                or (head.layout, head.deleted.entries)
-                != (manifest.layout, manifest.deleted.entries)
-                or any(now[key][: len(old)] != old for key, old in before.items())
-            ):
+            was_only_appended_to = (
+                now.keys() == before.keys()
+                and head.layout == manifest.layout
+                and head.deleted.entries == manifest.deleted.entries
+                and all(now[key][: len(old)] == old for key, old in before.items())
+            )
+            if not was_only_appended_to:
                 raise ConflictError(
                     f"dataset {storage.name} was edited while it was being compacted; compact again"
                 )
@@ -68,6 +69,7 @@ def compact(storage: Storage, progress: bool | None) -> Manifest:
 
 
 def _renumbered(lease: Lease, head: Manifest, compacted: Manifest, gone: Deletions) -> Manifest:
+    """Returns `compacted` without its record of deletions, and with each live row's id kept."""
     compacted = replace(compacted, deleted=ChunkIndex(), layout=new_id(), row_ids=None)
     try:
         runs, _ = live_runs(load_ids(lease.storage, head), gone)
@@ -77,10 +79,13 @@ def _renumbered(lease: Lease, head: Manifest, compacted: Manifest, gone: Deletio
     return with_ids(lease, compacted, head.closed_row_ids().root, runs)
 
 
-def _compacted(
+def _rewrite_chunks(
     base: Snapshot, chunks: dict[str, list[Entry]], uploads: Uploads, progress: bool | None
 ) -> dict[str, list[Entry]]:
-    """Each column's chunks afterwards, by its id. All columns' requests go out together."""
+    """Rewrites runs of small or partly deleted chunks, and returns each column's chunks by id.
+
+    The reads for all columns are issued together.
+    """
     places = [
         ChunkPlace(base.columns[name], start, entry, start)
         for name, column in base.manifest.columns.items()
@@ -97,11 +102,11 @@ def _compacted(
         return place in small or live_rows(place) < place.entry.rows
 
     runs = []
-    for (column, wanting), group in groupby(
-        places, lambda place: (place.column, needs_work(place))
-    ):
+    groups = groupby(places, lambda place: (place.column, needs_work(place)))
+    for (column, is_candidate), group in groups:
         run = list(group)
-        is_rewritten = wanting and (len(run) > 1 or live_rows(run[0]) < run[0].entry.rows)
+        # A lone small chunk has nothing to merge with, so it stays unless it has deleted rows.
+        is_rewritten = is_candidate and (len(run) > 1 or live_rows(run[0]) < run[0].entry.rows)
         runs.append((column, is_rewritten, [place for place in run if live_rows(place)]))
     to_read = [place for _, is_rewritten, run in runs if is_rewritten for place in run]
     read = stored_samples(to_read)
@@ -113,7 +118,8 @@ def _compacted(
                 continue
             writer = column_writer(column.stored.kind, base.manifest.chunk_size, uploads)
             for (_, start, entry, _), samples in islice(read, len(run)):
-                for sample in compress(samples, ~gone.holds(np.arange(start, start + entry.rows))):
+                is_live = ~gone.holds(np.arange(start, start + entry.rows))
+                for sample in compress(samples, is_live):
                     writer.add(sample)
                 bar.update()
             writer.flush()
@@ -122,7 +128,10 @@ def _compacted(
 
 
 def _small_chunks(places: list[ChunkPlace], target: int) -> set[ChunkPlace]:
-    """Those under half full. Only its footer tells, since a full chunk can be small on disk."""
+    """Returns the chunks that are under half full.
+
+    Their footers are read for the decoded size, since a full chunk can compress to a small file.
+    """
     likely = [p for p in places if 2 * p.entry.size < target and 2 * p.entry.rows < MAX_CHUNK_ROWS]
     small = set()
     for first in range(0, len(likely), _FOOTERS_AT_ONCE):

@@ -24,7 +24,10 @@ _CHECKED_BYTES = 1 << 20
 
 
 def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> Manifest:
-    """The manifest goes last, so an unfinished copy does not open. Calling again finishes it."""
+    """Copies a version's files, and then its manifest, so that an unfinished copy does not open.
+
+    Calling it again finishes an interrupted copy.
+    """
     source.manifest.check_changeable(source.storage.name)
     manifest = source.manifest.detached()
     target.check_can_commit()
@@ -34,12 +37,13 @@ def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> Ma
     total = sum(column.table.size for column in manifest.columns.values())
 
     def copy_file(entry: Entry, size_there: int | None) -> int:
+        """Returns the bytes to add to the progress bar, which counts chunks but not pages."""
         _copy_file(source.storage, target, entry, size_there)
         return 0 if entry.height else entry.size
 
     pool: Pool[int] = Pool("copy", _FILES_IN_FLIGHT, _FILES_IN_FLIGHT, _BYTES_IN_FLIGHT)
     with pool, progress_bar(progress, "copy", total, "B") as bar:
-        for entry in files_of(source.trees, manifest):
+        for entry in _files_of(source.trees, manifest):
             size = 0 if entry.height else entry.size
             bar.update(sum(pool.submit(copy_file, entry, sizes.get(entry.key), size=size)))
             sizes[entry.key] = size
@@ -47,7 +51,7 @@ def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> Ma
             bar.update(size)
     for folder in {key.partition("/")[0] for key in sizes}:
         target.sync(folder)
-    for key in manifest.ledger_keys:  # An import can do without one that is lost.
+    for key in manifest.ledger_keys:  # A missing part is skipped: imports can do without it.
         if (part := log.read_if_present(source.storage.uncached(), key)) is not None:
             target.replace(key, part)
     if not publish(target, manifest):
@@ -55,7 +59,8 @@ def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> Ma
     return manifest
 
 
-def files_of(trees: Trees, manifest: Manifest) -> Iterator[Entry]:
+def _files_of(trees: Trees, manifest: Manifest) -> Iterator[Entry]:
+    """Yields the entry of every chunk and page that a version needs, including those of tiles."""
     yield from manifest.deleted.entries
     for name, column in manifest.columns.items():
         yield from (entry for _, entry in trees.walk(column.table))
@@ -65,7 +70,10 @@ def files_of(trees: Trees, manifest: Manifest) -> Iterator[Entry]:
 
 
 def _claim(target: Storage, manifest: Manifest) -> bool:
-    """Takes the place for this copy, unless it has it already. True if the copy is finished."""
+    """Reserves `target` by creating its version 0. Returns whether the copy is already complete.
+
+    Raises if another dataset or version is there. An earlier attempt's reservation is reused.
+    """
     ours = manifest.encode()
     if log.read_if_present(target, log.manifest_key(manifest.version)) == ours:
         return True
@@ -82,8 +90,13 @@ def _occupied(target: Storage) -> DatasetExistsError:
 
 
 def _copy_file(source: Storage, target: Storage, entry: Entry, size_there: int | None) -> None:
+    """Copies a chunk or page, unless the target has an intact copy.
+
+    `size_there` is the size of the target's file, or None if it has none.
+    """
     if size_there is not None:
-        # An object store shows only whole files. A disk may hold one that a crash cut or zeroed.
+        # An object store shows only complete files, so the size is proof enough. On a disk, a
+        # crash may have truncated or zeroed the file.
         if target.remote and size_there == entry.size and not entry.height:
             return
         kept = None
@@ -103,6 +116,7 @@ def _copy_file(source: Storage, target: Storage, entry: Entry, size_there: int |
 
 
 def _read_checked(storage: Storage, entry: Entry) -> Buffer:
+    """Reads a whole chunk or page, and verifies its checksums."""
     if entry.height:
         return checked_page(entry, storage.read(entry.key))
     (data,) = storage.read_ranges([ByteRange(entry.key, 0, entry.size, entry.size)])

@@ -24,16 +24,17 @@ from chunkwell.util.progress import progress_bar
 from chunkwell_encoders.codecs.casting import is_bfloat16
 from chunkwell_encoders.media.containers import suffix_of
 
+# Extensions by a file's first two bytes.
 _SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"II": "tif", b"MM": "tif", b"RI": "webp"}
 _SUFFIXES |= {b"BM": "bmp", b"GI": "gif", b"\x93N": "npy"}
-_FILES = ("image", "frames", "file")
+_FILE_EXPORTS = ("image", "frames", "file")
 _ROW_GROUP_BYTES = 32 << 20
 
 Rows = Iterator[dict[str, Any]]
 
 
 def export(view: View, place: str, file_format: str | None, progress: bool | None) -> None:
-    """The result appears whole or not at all."""
+    """Writes to a hidden folder and then renames, so the result appears whole or not at all."""
     if "://" in place:
         raise UsageError("export writes to a local path, not to a URL")
     path = Path(place).expanduser()
@@ -59,7 +60,7 @@ def export(view: View, place: str, file_format: str | None, progress: bool | Non
 
 
 def _rows(view: View, progress: bool | None) -> Rows:
-    """With images, video and sound as their stored files, and labels by name."""
+    """Yields rows with images, video and sound as their stored files, and labels as names."""
     forms: Forms = dict.fromkeys(_file_columns(view), "raw")
     classes = {
         name: names for name, kind in view.schema.items() if (names := traits_of(kind).class_names)
@@ -74,7 +75,7 @@ def _rows(view: View, progress: bool | None) -> Rows:
 
 
 def _file_columns(view: View) -> set[str]:
-    return {n for n, kind in view.schema.items() if traits_of(kind).export in _FILES}
+    return {n for n, kind in view.schema.items() if traits_of(kind).export in _FILE_EXPORTS}
 
 
 def _image_suffix(file: bytes) -> str:
@@ -84,15 +85,17 @@ def _image_suffix(file: bytes) -> str:
 def _suffix(export: str, file: bytes) -> str:
     if export == "file":
         return suffix_of(file) or "bin"
-    return _image_suffix(file) if export in _FILES else "bin"
+    return _image_suffix(file) if export in _FILE_EXPORTS else "bin"
 
 
 def _npy(array: Any) -> bytes:
-    np.save(file := io.BytesIO(), array.astype(np.float32) if is_bfloat16(array.dtype) else array)
+    file = io.BytesIO()
+    np.save(file, array.astype(np.float32) if is_bfloat16(array.dtype) else array)
     return file.getvalue()
 
 
-def _in_json(value: Any) -> Any:
+def _json_default(value: Any) -> Any:
+    """Converts a value that `json.dumps` cannot write by itself."""
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, complex):
@@ -102,17 +105,19 @@ def _in_json(value: Any) -> Any:
 
 def _write_jsonl(view: View, rows: Rows, path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(row, default=_in_json) + "\n" for row in rows)
+        file.writelines(json.dumps(row, default=_json_default) + "\n" for row in rows)
 
 
 def _write_files(view: View, rows: Rows, root: Path) -> None:
-    # Column names are users' text, so a folder gets only a tame likeness of one.
+    """Writes arrays and bytes as files in a folder per column, and lists the rows in rows.jsonl."""
+    # A column's name can be any text, so it is sanitised and shortened for use as a folder name.
     folders = {
         name: f"{number}-{re.sub(r'[^A-Za-z0-9_]+', '_', name)[:60]}"
         for number, name in enumerate(view.schema)
     }
 
     def save(stem: str, value: Any, export: str) -> Any:
+        """Writes a value to a file if it needs one. Returns the path, or else the value itself."""
         if export == "frames" and isinstance(value, list):
             return [save(f"{stem}/{at:06d}", frame, export) for at, frame in enumerate(value)]
         if isinstance(value, np.ndarray) and value.ndim:
@@ -140,14 +145,15 @@ def _write_files(view: View, rows: Rows, root: Path) -> None:
 def _write_parquet(view: View, rows: Rows, path: Path) -> None:
     arrow, parquet = (import_extra(name, "parquet") for name in ("pyarrow", "pyarrow.parquet"))
     layouts = {name: _parquet_layout(arrow, kind) for name, kind in view.schema.items()}
-    schema = arrow.schema([(name, layout[0]) for name, layout in layouts.items()])
+    schema = arrow.schema([(name, arrow_type) for name, (arrow_type, _) in layouts.items()])
+    convert = {name: function for name, (_, function) in layouts.items()}
     with parquet.ParquetWriter(path, schema) as writer:
         group, size = [], 0
         for row in rows:
-            group.append({n: None if v is None else layouts[n][1](v) for n, v in row.items()})
+            group.append({n: None if v is None else convert[n](v) for n, v in row.items()})
             for value in group[-1].values():
                 parts = value if isinstance(value, list) else [value]
-                size += sum(map(_size_in_memory, parts)) + 64
+                size += sum(map(_size_in_memory, parts)) + 64  # An allowance for its dict entry.
             if size >= _ROW_GROUP_BYTES:
                 writer.write_table(arrow.Table.from_pylist(group, schema))
                 group, size = [], 0
@@ -155,11 +161,15 @@ def _write_parquet(view: View, rows: Rows, path: Path) -> None:
 
 
 def _size_in_memory(value: Any) -> int:
+    """Estimates a value's size, allowing 128 bytes for an array's own object."""
     return value.nbytes + 128 if isinstance(value, np.ndarray) else sys.getsizeof(value)
 
 
 def _parquet_layout(arrow: Any, kind: Column) -> tuple[Any, Callable[[Any], Any]]:
-    """Numbers and vectors as Parquet's own types. Other arrays as .npy files, as in Petastorm."""
+    """Returns a column's Arrow type, and a function that converts its values.
+
+    Numbers and vectors use Parquet's own types. Other arrays become .npy files, as in Petastorm.
+    """
     traits, shape = traits_of(kind), getattr(kind, "shape", None)
     native = traits.dtype and not traits.dtype.startswith(("float16", "complex"))
     if native and shape is not None and len(shape) < 2:

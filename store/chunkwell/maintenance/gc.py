@@ -30,16 +30,26 @@ from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 
 _FOLDERS = ["chunks", "index", "imports", "versions", row_ids.FOLDER, LOG_FOLDER, lease.FOLDER]
 _FOLDERS += [BRANCHES.folder, VIEWS.folder, *(tags.folder for tags in history.TAG_FOLDERS)]
-_OURS = re.compile(rf"(chunks|index|{row_ids.FOLDER})/[0-9a-f]{{32}}|imports/[0-9a-f]{{32}}-[0-9]+")
+# The names that Chunkwell gives its data files. Other files in these folders are left alone.
+_DATA_FILE = re.compile(
+    rf"(chunks|index|{row_ids.FOLDER})/[0-9a-f]{{32}}|imports/[0-9a-f]{{32}}-[0-9]+"
+)
 _TEMPORARY = re.compile(r".*/\.[0-9a-f]{32}\.tmp")
+_TEMPORARY_GRACE_SECONDS = 3600
 _EXPIRED_AT_ONCE = 64
 
 
 class Collected(NamedTuple):
-    """What gc removed, or in a dry run would remove."""
+    """What `gc` removed, or in a dry run would remove.
+
+    Attributes:
+        versions: The numbers of the expired versions in the history of the handle's branch, in
+            ascending order. Versions that only other branches have are not listed.
+        files: The number of unneeded files that were deleted, across all branches.
+        bytes: The total size of those files, in bytes.
+    """
 
     versions: list[int]
-    """Those in the history of the handle's branch. `files` and `bytes` count all branches."""
     files: int
     bytes: int
 
@@ -49,47 +59,49 @@ class _Log(NamedTuple):
 
     branch: str
     numbers: Sequence[int]
-    """Newest first."""
+    """The version numbers, newest first."""
     ended: float
-    """When the branch was deleted, or else now."""
+    """The time at which the branch was deleted, or the present time if it still exists."""
 
 
 def collect(storage: Storage, grace: float, dry_run: bool) -> Collected:
-    # The order matters. A writer makes its lease, its files and its commit, then drops the lease,
-    # so a file listed first belongs to a lease listed next or to a version read last, if to any.
     now, branch, storage = time.time(), branch_of(storage), on_branch(storage, MAIN)
+    # The order matters: files, then leases, then versions. A writer creates its lease, its files
+    # and its commit, and then drops the lease. So any listed file that is still wanted belongs to
+    # a lease that is listed after it, or to a version that is read after that.
     files = [file for folder in _FOLDERS for file in storage.list(folder)]
     leases = list(storage.list(lease.FOLDER))
     dead = [file for file in leases if file.modified < now - max(grace, lease.LIFETIME_SECONDS)]
-    writing = {file.key.partition("/")[2] for file in {*leases} - {*dead}}
+    live_lease_ids = {file.key.partition("/")[2] for file in {*leases} - {*dead}}
     pins, marks = read_pins(storage), _Marks(storage)
     logs = _logs(storage, pins, files, now)
     expired = _mark_or_expire(marks, logs, pins, now - grace)
     if not dry_run:
         storage.delete(file.key for file in dead)
         expired = _expire(marks, expired, len(pins.versions | pins.bases))
-        # A restore or a merge may have come and gone since the tags were read.
+        # A restore or merge may have committed, and dropped its tag, since the pins were read.
         for point in _committed_since(storage, logs, pins.heads[MAIN]):
             marks.add(point)
-    in_use = {point.branch for point in marks.versions}
-    in_use |= {point.branch for head in pins.heads for point in (*head.forks, Point(head.id, 0))}
-    doomed = [
-        file
-        for file in files
-        if (_TEMPORARY.fullmatch(file.key) and file.modified < now - max(grace, 3600))
-        or ((match := LOG_FILE.fullmatch(file.key)) and match["id"] not in in_use)
-        or (
-            _OURS.fullmatch(file.key)
-            and file.key not in marks.needed
-            and file.key not in pins.files
-            and file.key.partition("/")[2][: lease.PREFIX_DIGITS] not in writing
-            and (file.modified < now - grace or not grace)
-        )
-    ]
+    branches_in_use = {point.branch for point in marks.versions}
+    branches_in_use |= {
+        point.branch for head in pins.heads for point in (*head.forks, Point(head.id, 0))
+    }
+
+    def is_garbage(file: FileInfo) -> bool:
+        if _TEMPORARY.fullmatch(file.key):
+            return file.modified < now - max(grace, _TEMPORARY_GRACE_SECONDS)
+        if match := LOG_FILE.fullmatch(file.key):
+            return match["id"] not in branches_in_use
+        if not _DATA_FILE.fullmatch(file.key) or file.key in marks.needed or file.key in pins.files:
+            return False
+        lease_id = file.key.partition("/")[2][: lease.PREFIX_DIGITS]
+        return lease_id not in live_lease_ids and (file.modified < now - grace or not grace)
+
+    garbage = list(filter(is_garbage, files))
     if not dry_run:
-        storage.delete(file.key for file in doomed)
+        storage.delete(file.key for file in garbage)
     own = sorted(point.version for point in expired if point == branch.point(point.version))
-    return Collected(own, len(doomed), sum(file.size for file in doomed))
+    return Collected(own, len(garbage), sum(file.size for file in garbage))
 
 
 class _Marks:
@@ -113,19 +125,21 @@ class _Marks:
                     self._visit(table)
 
     def _visit(self, node: ChunkIndex, first: int = 0) -> list[tuple[int, Entry]]:
-        """Returns the chunks that were not marked before, each with its first row."""
+        """Marks the files under `node`. Returns the newly marked chunks, with their first rows."""
         chunks = []
         for start, entry in zip(node.starts, node.entries, strict=False):
             if entry.key not in self.needed:
                 self.needed.add(entry.key)
                 row = first + start
-                chunks += (
-                    self._visit(self._trees.page(entry), row) if entry.height else [(row, entry)]
-                )
+                if entry.height:
+                    chunks += self._visit(self._trees.page(entry), row)
+                else:
+                    chunks.append((row, entry))
         return chunks
 
 
 def _logs(storage: Storage, pins: Pins, files: Iterable[FileInfo], now: float) -> list[_Log]:
+    """Returns the log of each branch, including deleted branches whose files remain."""
     logs = []
     for branch, newest in pins.heads.items():
         first = log.first_version(storage) if branch == MAIN else branch.first_own_version
@@ -136,24 +150,30 @@ def _logs(storage: Storage, pins: Pins, files: Iterable[FileInfo], now: float) -
 
 
 def _listed_logs(files: Iterable[FileInfo]) -> list[_Log]:
+    """Groups the files of the branches' log folder into one log for each branch."""
     numbers, ended = dict[str, list[int]](), dict[str, float]()
     for file in files:
         if match := LOG_FILE.fullmatch(file.key):
             own = numbers.setdefault(match["id"], [])
-            own += [int(match["version"])] if match["version"] else []
-            if not match["version"]:  # Not a manifest, which a tombstone may have replaced.
+            if match["version"]:
+                own.append(int(match["version"]))
+            else:
+                # Only the hint and the deletion marker date the end, since a manifest may have
+                # been replaced by a tombstone later.
                 ended[match["id"]] = max(ended.get(match["id"], 0), file.modified)
     return [_Log(key, sorted(own)[::-1], ended.get(key, 0)) for key, own in numbers.items()]
 
 
 def _mark_or_expire(marks: _Marks, logs: list[_Log], pins: Pins, oldest: float) -> list[Point]:
     """Marks the versions that are pinned or were replaced after `oldest`. Returns the others."""
-    expired, lineages = dict[Point, bool](), set()
+    expired: dict[Point, bool] = {}  # The value says whether the version's manifest is intact.
+    lineages = set()
     for branch, numbers, replaced_at in logs:
         place = on_log(marks.storage, branch)
         for number, manifest in history.read_manifests(place, numbers):
             # A version's grace runs from when it was replaced: readers opened it until then.
-            keep = (point := Point(branch, number)) in pins.versions or replaced_at > oldest
+            point = Point(branch, number)
+            keep = point in pins.versions or replaced_at > oldest
             if keep and isinstance(manifest, Manifest):
                 marks.add(point, manifest)
                 lineages.add(lineage_of(manifest))
@@ -172,7 +192,8 @@ def _mark_or_expire(marks: _Marks, logs: list[_Log], pins: Pins, oldest: float) 
                 )
             if isinstance(manifest, Manifest):
                 replaced_at = manifest.moment.timestamp()
-    # Any version that stays may be restored or branched from, and then merged.
+    # Any version that stays may be restored or branched from and then merged, so the bases of
+    # such merges stay too.
     for point in future_bases(marks.storage, lineages):
         if expired.pop(point, False):
             marks.add(point)
@@ -180,25 +201,29 @@ def _mark_or_expire(marks: _Marks, logs: list[_Log], pins: Pins, oldest: float) 
 
 
 def _expire(marks: _Marks, points: list[Point], pin_count: int) -> list[Point]:
-    """Puts tombstones in place of versions. Returns those that were not pinned meanwhile."""
+    """Replaces versions with tombstones, and returns the versions that stay expired.
+
+    A version that was pinned in the meantime is put back and marked.
+    """
     storage, remaining, expired = marks.storage, iter(points), list[Point]()
     newest = log.read_newest(storage)
     replaced: dict[Point, bytes | None] = {}
 
-    def bury(point: Point) -> None:
+    def write_tombstone(point: Point) -> None:
         place, key = on_log(storage, point.branch), log.manifest_key(point.version)
         replaced[point] = log.read_if_present(place, key)
         place.replace(key, log.tombstone(newest, point.version))
 
-    # The pins are read once a group. A group has as many versions, to keep the work linear.
+    # The pins are read once per group. A group has at least as many versions as there are pins,
+    # which keeps the total work linear.
     while group := list(islice(remaining, max(pin_count, _EXPIRED_AT_ONCE))):
         replaced.clear()
         try:
             with Pool[None]("gc", 16 if storage.remote else 1, 16) as pool:
-                list(pool.map(bury, group))
+                list(pool.map(write_tombstone, group))
         finally:
-            # Whatever pins a version writes, then checks the manifest. We write, then check the
-            # pins: one sees the other.
+            # A process that pins a version writes its pin and then checks the manifest. gc writes
+            # the tombstone and then checks the pins, so at least one of the two sees the other.
             pins = read_pins(storage)
             pinned = pins.versions | pins.bases
             revived = {point: data for point, data in replaced.items() if data and point in pinned}
@@ -211,6 +236,7 @@ def _expire(marks: _Marks, points: list[Point], pin_count: int) -> list[Point]:
 
 
 def _committed_since(storage: Storage, logs: list[_Log], newest_of_main: int) -> Iterator[Point]:
+    """Yields the versions, on any branch, that were committed after `logs` were read."""
     for number in range(newest_of_main + 1, log.read_newest(storage).version + 1):
         yield Point(MAIN.id, number)
     seen = {branch: max(numbers[:1], default=-1) for branch, numbers, _ in logs}

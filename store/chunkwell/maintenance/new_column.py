@@ -1,4 +1,4 @@
-"""Adds or replaces a column, from values or from a function. No other column's bytes move."""
+"""Adds or replaces a column, from values or from a function. No other column is rewritten."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
@@ -36,7 +36,7 @@ Encoded = Array | Iterable[Sample]
 
 
 class Source(NamedTuple):
-    """Where the values come from: `values`, or else `fn` of the columns in `inputs`."""
+    """Where a column's values come from: `values`, or else `fn` applied to the columns `inputs`."""
 
     values: Any
     fn: Callable[[dict[str, Any]], Any] | None
@@ -57,12 +57,13 @@ def add_column(
         writer = RowWriter(lease, {name: kind}, manifest.chunk_size, 0)
         try:
             with progress_bar(progress, name, base.length, "row") as bar:
-                _Filling(base, writer, name).fill(source, bar)
+                _ColumnFiller(base, writer, name).fill(source, bar)
             chunks = writer.finish()[name]
         finally:
             writer.uploads.discard()
         trees = Trees(lease.storage, lease)
-        # With its id, the column stays the same one to other writers, diffs and merges.
+        # A replacement of the same kind keeps the id, so that other writers, diffs and merges see
+        # it as the same column.
         is_same = old and column_to_json(old.kind) == column_to_json(kind)
         key = old.id if old and is_same else new_id()[:16]
         added = StoredColumn(key, kind, trees.append(ChunkIndex(), chunks))
@@ -70,9 +71,8 @@ def add_column(
 
         def is_changed(head: Manifest, used: str) -> bool:
             now, then = same_column(base, head, used), manifest.columns[used]
-            return now.table.entries != then.table.entries or (
-                used == name and now.kind != then.kind
-            )
+            is_retyped = used == name and now.kind != then.kind
+            return is_retyped or now.table.entries != then.table.entries
 
         def change(head: Manifest) -> Manifest:
             if old is None:
@@ -91,28 +91,31 @@ def add_column(
         return commit(lease.storage, manifest, change, message)
 
 
-class _Filling:
+class _ColumnFiller:
     """Writes a value for each row in turn. Deleted rows keep their place, and get a filler."""
 
     def __init__(self, base: Snapshot, writer: RowWriter, name: str) -> None:
         self._base, self._writer, self._name = base, writer, name
-        self._column, self._rows, self._stored = writer.columns[name], 0, 0
+        self._column = writer.columns[name]
+        self._rows = self._stored = 0
+        """The numbers of live rows and of stored rows, which include fillers, written so far."""
 
     def fill(self, source: Source, bar: Any) -> None:
         threads = source.workers or min(usable_cores(), 2 if source.batch_size else 8)
         with Pool[Any]("column", threads, threads if source.batch_size else 2 * threads) as pool:
             if source.fn is None:
-                parts = self._of_values(source.values)
+                parts = self._from_values(source.values)
             elif source.batch_size is None:
-                parts = self._of_rows(source.fn, source.inputs, pool)
+                parts = self._from_rows(source.fn, source.inputs, pool)
             else:
-                parts = self._of_batches(source.fn, source, pool)
+                parts = self._from_batches(source.fn, source, pool)
             for encoded in parts:
                 self._add(encoded)
                 bar.update(self._rows - bar.n)
         self._fill_to(self._base.manifest.stored_rows)
 
     def _add(self, encoded: Encoded) -> None:
+        """Appends the samples of the next live rows, with fillers for deleted rows among them."""
         if not isinstance(encoded, np.ndarray):
             for sample in encoded:
                 self._fill_to(self._base.route_one(self._rows)[1])
@@ -120,6 +123,7 @@ class _Filling:
                 self._rows, self._stored = self._rows + 1, self._stored + 1
             return
         stored = self._base.route(np.arange(self._rows, self._rows + len(encoded)))[0].rows
+        # Each run of consecutive stored rows is added in one call.
         starts = np.flatnonzero(np.diff(stored, prepend=-2) > 1)
         for first, run in zip(stored[starts].tolist(), np.split(encoded, starts[1:]), strict=True):
             self._fill_to(first)
@@ -128,6 +132,7 @@ class _Filling:
         self._rows += len(encoded)
 
     def _fill_to(self, stored: int) -> None:
+        """Appends fillers until the column has `stored` stored rows."""
         while self._stored < stored:
             self._column.add(self._column.filler())
             self._stored += 1
@@ -144,7 +149,7 @@ class _Filling:
             f"{self._base.length:,} rows"
         )
 
-    def _of_values(self, given: Any) -> Iterator[Encoded]:
+    def _from_values(self, given: Any) -> Iterator[Encoded]:
         check_in_row_order(given)
         values, total = column_values(given, self._name, self._column.kind), self._base.length
         if isinstance(values, Sized) and len(values) != total:
@@ -156,13 +161,14 @@ class _Filling:
             return
         samples = self._writer.encode_all(self._name, values, range(total + 1))
         for first in range(0, total, _ROWS_AT_ONCE):
-            yield islice(samples, wanted := min(_ROWS_AT_ONCE, total - first))
+            wanted = min(_ROWS_AT_ONCE, total - first)
+            yield islice(samples, wanted)
             if self._rows < first + wanted:
                 raise self._wrong_length(f"{self._rows:,}")
         if next(samples, None) is not None:
             raise self._wrong_length(f"over {total:,}")
 
-    def _of_rows(
+    def _from_rows(
         self, fn: Callable[..., Any], inputs: Sequence[str], pool: Pool[Any]
     ) -> Iterator[Encoded]:
         def compute(task: tuple[range, Plan]) -> list[Sample]:
@@ -178,10 +184,14 @@ class _Filling:
 
         return pool.map(compute, small_plans(View(self._base, inputs), max_rows=_ROWS_AT_ONCE))
 
-    def _of_batches(
+    def _from_batches(
         self, fn: Callable[..., Any], source: Source, pool: Pool[Any]
     ) -> Iterator[Encoded]:
-        """A model runs on the caller's thread, where its `no_grad` holds, unless asked not to."""
+        """Calls `fn` on each batch, and encodes its results.
+
+        Unless `workers` is given, the pool only reads, and `fn` runs on the caller's thread so that
+        thread-local state such as `torch.no_grad` applies.
+        """
         name, total, size = self._name, self._base.length, source.batch_size or 1
 
         def read(first: int) -> tuple[range, Batch]:
@@ -201,7 +211,8 @@ class _Filling:
                     f"the function for {name!r} gave {len(values):,} values for a batch of "
                     f"{len(rows):,} rows, from row {rows[0]}"
                 )
-            encoded = self._encoded(values, rows[0])  # Copied now: a model may reuse its output.
+            encoded = self._encoded(values, rows[0])
+            # Copy at once, since a model may reuse its output buffer.
             return encoded.copy() if isinstance(encoded, np.ndarray) else list(encoded)
 
         firsts = range(0, total, size)

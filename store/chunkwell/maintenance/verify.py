@@ -26,18 +26,18 @@ from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.format.parts import Elements
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
-_LISTED, _LARGE_BYTES = 20, 32 << 20
+_MAX_LISTED, _LARGE_BYTES = 20, 32 << 20
 _Table = tuple[Column, ChunkIndex, int]
-"""A column, a chunk table of its rows or tiles, and the first of those."""
+"""A column, a chunk table of its rows or tiles, and the number of the first row or tile."""
 
 
 def verify(snapshot: Snapshot, names: Sequence[str]) -> None:
     damage = tuple(_find_damage(snapshot, names))
     if damage:
         lines = [f"dataset {snapshot.storage.name} is damaged; restore these files from a copy:"]
-        lines += [f"  {item}" for item in damage[:_LISTED]]
-        if len(damage) > _LISTED:
-            lines.append(f"  and {len(damage) - _LISTED} more, listed in this error's .damage")
+        lines += [f"  {item}" for item in damage[:_MAX_LISTED]]
+        if len(damage) > _MAX_LISTED:
+            lines.append(f"  and {len(damage) - _MAX_LISTED} more, listed in this error's .damage")
         error = CorruptionError("\n".join(lines))
         error.damage = damage
         raise error
@@ -73,6 +73,7 @@ def _find_damage(snapshot: Snapshot, names: Sequence[str]) -> Iterator[Damage]:
 
 
 def _check_tables(tables: Iterable[_Table], found: list[Damage]) -> None:
+    """Checks every chunk under these chunk tables, and any tiles, adding damage to `found`."""
     for place, plan in whole_chunks(p for table in tables for p in _chunks_under(*table, found)):
         if isinstance(plan, CorruptionError):
             found.append(_damage_to(place, plan))
@@ -83,6 +84,7 @@ def _check_tables(tables: Iterable[_Table], found: list[Damage]) -> None:
 
 
 def _tables_of_tiles(tiles: Column, plan: ColumnPlan, found: list[Damage]) -> Iterator[_Table]:
+    """Yields the chunk table of each tiled sample in `plan`."""
     for place, row in enumerate(plan.rows.tolist()):
         for table in filter(None, _check_row(plan.cut(place, place + 1), found)):
             yield tiles, table, row << TILE_BITS
@@ -91,7 +93,7 @@ def _tables_of_tiles(tiles: Column, plan: ColumnPlan, found: list[Damage]) -> It
 def _chunks_under(
     column: Column, node: ChunkIndex, first: int, found: list[Damage]
 ) -> Iterator[ChunkPlace]:
-    """Adds any page that cannot be read to `found`, and goes on past it."""
+    """Yields the chunks under `node`. An unreadable page is added to `found`, and skipped."""
     column.trees.load_children([node])
     for offset, entry in zip(node.starts, node.entries, strict=False):
         place = ChunkPlace(column, first + offset, entry, first + offset)
@@ -107,12 +109,13 @@ def _chunks_under(
 
 
 def _damage_to(place: ChunkPlace, error: CorruptionError) -> Damage:
-    number = place.column.row_number  # Of a tile, that is its sample's row.
+    number = place.column.row_number  # For a tile, this gives the row of its sample.
     rows = range(number(place.start), number(place.start + place.entry.rows - 1) + 1)
     return Damage(place.entry.key, place.column.name, rows, error.damage[0].reason)
 
 
 def _check_chunk(plan: ColumnPlan, found: list[Damage]) -> None:
+    """Decodes a chunk's samples in batches. A batch that fails is decoded again row by row."""
     (plan,) = fetch({"": plan}).values()
     sizes = plan.decoded_sizes()
     for start, stop in cuts_within(sizes, BATCH_BYTES, MAX_CHUNK_ROWS):
@@ -130,31 +133,43 @@ def _check_chunk(plan: ColumnPlan, found: list[Damage]) -> None:
 
 
 def _check_in_parts(plan: ColumnPlan, found: list[Damage]) -> None:
-    """For one recording, which may be larger than memory once it is decoded."""
+    """Checks one long recording part by part, since decoded it may be larger than memory."""
     size, shape = plan.sizes().item(0), plan.shapes()[0] or ()
     cuts = None
-    with suppress(Damaged):  # Its bytes are then checked whole.
+    with suppress(Damaged):  # Without a table of cuts, the sample is checked whole.
         cuts = cut_table(plan.chunks[plan.owners[0]], plan.rows.item(0), size, shape)
     parts = [replace(plan, excerpts=[one]) for one in cuts.of_everything(64)] if cuts else [plan]
-    all(_check_row(part, found) for part in parts)
+    for part in parts:
+        if not _check_row(part, found):
+            break
 
 
 def _check_file(plan: ColumnPlan, found: list[Damage]) -> None:
-    """The same for one video or sound file. Decoding does not take in all its bytes."""
+    """Checks one large video or sound file, which is decoded part by part.
+
+    Its bytes are checked first, since decoding does not read all of them.
+    """
     if _check_row(plan, found, "bytes"):
         count, *inner = plan.shapes()[0] or (0,)
+        # A part has about `8 * _LARGE_BYTES` values. The 16 shortens parts of tiny elements.
         step = max(8 * _LARGE_BYTES // (math.prod(inner) + 16), 1)
         parts = (Elements(np.arange(at, min(at + step, count))) for at in range(0, count, step))
-        all(_check_row(of_parts(plan, [part]), found) for part in parts)
+        for part in parts:
+            if not _check_row(of_parts(plan, [part]), found):
+                break
 
 
 def _check_row(plan: ColumnPlan, found: list[Damage], form: Form = "value") -> Any:
-    """Returns its value in a batch of one, or of none if it is damaged."""
+    """Returns one row's value as a batch of one. If it is damaged, returns an empty list.
+
+    The damage is added to `found`, merged with the last entry if that is adjacent in the same file.
+    """
     try:
         return values_of(plan, form)
     except CorruptionError as error:
         (damage,) = error.damage
         if found and found[-1].file == damage.file and found[-1].rows.stop >= damage.rows.start:
-            damage = found[-1]._replace(rows=range(found.pop().rows.start, damage.rows.stop))
+            last = found.pop()
+            damage = last._replace(rows=range(last.rows.start, damage.rows.stop))
         found.append(damage)
         return []

@@ -13,9 +13,9 @@ from chunkwell.util.progress import progress_bar
 
 
 def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
-    # Windows may overlap, and repeat their other columns.
-    most = table.stored_bytes(names) / max(table.length, 1) if table.has_windows else math.inf
-    row_bytes = min(table.typical_row_bytes(names), most)
+    # Windows may overlap and share values, so their total is capped at what is stored.
+    cap = table.stored_bytes(names) / max(table.length, 1) if table.has_windows else math.inf
+    row_bytes = min(table.typical_row_bytes(names), cap)
     room = min(snapshot.storage.cache_size for snapshot in table.snapshots)
     if not room:
         raise UsageError("warm() fills a cache; open the dataset with cw.mount()")
@@ -26,7 +26,7 @@ def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
         )
     view = View(table, names)
     for snapshot in table.snapshots:
-        snapshot.release()  # What it holds in memory may no longer be on disk.
+        snapshot.release()  # Chunks held in memory may have been evicted from the disk cache.
     with progress_bar(progress, "warm", round(row_bytes * table.length), "B") as bar:
         for rows in _fetched(view):
             bar.update(round(row_bytes * rows.stop) - bar.n)
@@ -45,7 +45,7 @@ def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
 
 
 def _fetched(view: View) -> Iterator[range]:
-    """Fetches a view's rows with their tiles, and gives the rows as they are done."""
+    """Fetches a view's rows and their tiles. Yields ranges whose `stop` is the progress so far."""
     for rows, plan in fetched_plans(view):
         for one in plan.values():
             for _ in fetched_tiles(one) if one.columns[0].tiles else ():
