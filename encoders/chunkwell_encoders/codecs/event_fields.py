@@ -34,7 +34,7 @@ def event_fields(events: Any, unit: str | None) -> dict[str, Array]:
         raise Refused(
             f"expected a structured array or a dict with t, x, y and p, found {describe(events)}"
         )
-    if unit not in (None, "us") and _as_read(given):
+    if unit not in (None, "us") and _has_decoded_layout(given):
         raise Refused(
             "these look like events read from a dataset, in microseconds, but time_unit is "
             f'"{unit}"; pass a dict with t in {unit}'
@@ -69,7 +69,7 @@ def _ready_fields(dtype: np.dtype[Any]) -> dict[str, str]:
     return names if known and all(dtype[name] in (_INT64, np.int32) for name in names) else {}
 
 
-def _as_read(dtype: Any) -> bool:
+def _has_decoded_layout(dtype: Any) -> bool:
     """Whether a dtype has the layout of events that were read from a dataset."""
     layout = getattr(dtype, "descr", [])
     return layout[:1] == [("t", "<i8")] and all(kind == "<i4" for _, kind, *_ in layout[1:])

@@ -71,8 +71,10 @@ def _fields_of(packets: Iterable[Any], unit: str | None) -> Iterator[dict[str, A
         )
 
 
-def _regrouped(packets: Iterable[dict[str, Array]], usual_names: str) -> Iterator[dict[str, Array]]:
-    """Regroups packets into pieces. If there are no packets, the fields are `usual_names`."""
+def _regrouped(
+    packets: Iterable[dict[str, Array]], default_names: str
+) -> Iterator[dict[str, Array]]:
+    """Regroups packets into pieces. If there are no packets, the fields are `default_names`."""
     piece: dict[str, Array] = {}
     filled = 0
     for fields in packets:
@@ -86,5 +88,5 @@ def _regrouped(packets: Iterable[dict[str, Array]], usual_names: str) -> Iterato
             for name, values in fields.items():
                 piece[name][filled : filled + count] = values[done : done + count]
             filled, done = filled + count, done + count
-    piece = piece or dict.fromkeys(usual_names, np.zeros(0, np.int64))
+    piece = piece or dict.fromkeys(default_names, np.zeros(0, np.int64))
     yield {name: values[:filled] for name, values in piece.items()}

@@ -16,8 +16,8 @@ from chunkwell_encoders.format.pieces import HAS_P, HAS_Y, P_AS_BITS, PACKED, PI
 from chunkwell_encoders.format.planes import to_planes, width_of, zigzag
 from chunkwell_encoders.recycling import recycled_array
 
-_MOST_EVENTS_A_BYTE = 7  # 32 equal events pack into 5 bytes.
-_PIECE_MICROSECONDS, _MOST_HALVINGS = 16_000, 4
+_MAX_EVENTS_PER_BYTE = 7  # 32 equal events pack into 5 bytes.
+_PIECE_MICROSECONDS, _MAX_HALVINGS = 16_000, 4
 
 
 class EventsCodec(Codec):
@@ -79,46 +79,46 @@ class EventsCodec(Codec):
             check_size(len(data) if self.is_packed else count * self.bytes_per_element)
         return data, (count,)
 
-    def _room_for(self, data: Buffer, shape: Shape) -> tuple[int, Array]:
+    def _allocate(self, data: Buffer, shape: Shape) -> tuple[int, Array]:
         """Returns the layout flags of the pieces in `data`, and an empty array for their events."""
         if len(data) < pieces.HEADER.size or len(shape) != 1:
             raise Damaged(f"the bytes do not make events of shape {shape}")
-        if shape[0] > PIECE_EVENTS and shape[0] > _MOST_EVENTS_A_BYTE * len(data):
+        if shape[0] > PIECE_EVENTS and shape[0] > _MAX_EVENTS_PER_BYTE * len(data):
             raise Damaged(f"{len(data)} bytes cannot hold {shape[0]} events")
         layout = data[pieces.FLAGS_AT] & (HAS_Y | HAS_P)
         return layout, recycled_array(shape, pieces.dtype_of(layout))
 
     def decode(self, data: Buffer, shape: Shape) -> Array:
-        layout, events = self._room_for(data, shape)
+        layout, events = self._allocate(data, shape)
         kernels.unpack_events(data, layout, events)
         return events
 
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
         if not isinstance(part, TimeRange):
             return super().decode_part(data, shape, part)
-        (layout, room), (low, high, origin) = self._room_for(data, shape), part
+        (layout, buffer), (low, high, origin) = self._allocate(data, shape), part
         kept, seen, _, _ = kernels.unpack_events_between(
-            data, layout, origin, low - origin, high - origin, room
+            data, layout, origin, low - origin, high - origin, buffer
         )
-        if seen != len(room):
+        if seen != len(buffer):
             raise Damaged("the pieces do not hold the recorded number of events")
         if 2 * kept >= seen:
-            return room[:kept]
+            return buffer[:kept]
         # Copy a short window, so that it does not keep the large array alive. Copying as bytes
         # takes a single memcpy.
-        events = recycled_array((kept,), room.dtype)
-        events.view(np.uint8)[:] = room[:kept].view(np.uint8)
+        events = recycled_array((kept,), buffer.dtype)
+        events.view(np.uint8)[:] = buffer[:kept].view(np.uint8)
         return events
 
     def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
         if not shape[0]:
             return []
-        layout, room = self._room_for(data, (min(shape[0], PIECE_EVENTS),))
+        layout, buffer = self._allocate(data, (min(shape[0], PIECE_EVENTS),))
         cuts, first = [], 0
         for piece in pieces.split(data):
             own = data[piece.offset : piece.offset + pieces.HEADER.size + len(piece.body)]
             # The empty range 1 to 0 keeps no events: only the earliest and latest time are needed.
-            times = kernels.unpack_events_between(own, layout, 0, 1, 0, room)[2:]
+            times = kernels.unpack_events_between(own, layout, 0, 1, 0, buffer)[2:]
             cuts.append(Cut(piece.offset, first, *times))
             first += piece.length
         return cuts
@@ -133,18 +133,18 @@ def _in_pieces(fields: dict[str, Array], size: int) -> list[dict[str, Array]]:
     ]
 
 
-def _in_brief_pieces(fields: dict[str, Array]) -> Iterator[dict[str, Array]]:
+def _in_short_pieces(fields: dict[str, Array]) -> Iterator[dict[str, Array]]:
     """Yields pieces that are smaller where events are sparse, so a short window decodes less."""
     for some in _in_pieces(fields, PIECE_EVENTS):
         periods = abs(some["t"].item(-1) - some["t"].item(0)) // _PIECE_MICROSECONDS
-        halvings = min((periods // 2).bit_length(), _MOST_HALVINGS)
+        halvings = min((periods // 2).bit_length(), _MAX_HALVINGS)
         yield from _in_pieces(some, PIECE_EVENTS >> halvings)
 
 
 def _pack(fields: dict[str, Array], sensor: SensorSize, is_long: bool) -> bytes | None:
     """Bit-packs events into pieces. Returns None if an event is outside the sensor."""
     packed = []
-    for some in _in_brief_pieces(fields) if is_long else [fields]:
+    for some in _in_short_pieces(fields) if is_long else [fields]:
         piece = kernels.pack_events(some["t"], some["x"], some.get("y"), some.get("p"), sensor)
         if piece is None:
             return None

@@ -21,7 +21,7 @@ def read_file(value: Any) -> bytes | None:
         raise Refused(f"cannot read the file: {error}") from error
 
 
-def naming_file(value: Any, error: Refused) -> Refused:
+def with_file_name(value: Any, error: Refused) -> Refused:
     """Returns the error, with the path in front of its message if `value` is a path."""
     return (
         Refused(f"{os.fspath(value)}: {error}") if isinstance(value, str | os.PathLike) else error

@@ -20,7 +20,7 @@ from chunkwell_encoders.codecs.base import (
 )
 from chunkwell_encoders.codecs.casting import as_array, cast
 from chunkwell_encoders.codecs.cropping import crop_bilinear, crop_nearest, mirrored
-from chunkwell_encoders.codecs.files import naming_file, read_file
+from chunkwell_encoders.codecs.files import read_file, with_file_name
 from chunkwell_encoders.codecs.resizing import resized
 from chunkwell_encoders.codecs.tensor import TensorCodec
 from chunkwell_encoders.forks import delaying_forks
@@ -32,7 +32,7 @@ from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 _INTEGERS = [f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)]
 _PLAIN_DTYPES = dict(enumerate(["bool", *_INTEGERS, "float16", "float32", "float64"], start=16))
 _PLAIN_TAGS = {name: tag for tag, name in _PLAIN_DTYPES.items()}
-Typed = tuple[bytes, Shape, np.dtype[Any]]
+TypedSample = tuple[bytes, Shape, np.dtype[Any]]
 """A sample's bytes and shape, and the dtype that it decodes to."""
 
 
@@ -50,7 +50,7 @@ class ImageCodec(Codec):
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         return self.encode_typed(value)[:2]
 
-    def encode_typed(self, value: Any) -> Typed:
+    def encode_typed(self, value: Any) -> TypedSample:
         try:
             file = read_file(value)
             if file is None:
@@ -61,12 +61,12 @@ class ImageCodec(Codec):
             upright = self._upright or isinstance(value, pixels.Upright)
             return self._encode_file(file, pixels.inspect(file, upright))
         except Refused as error:
-            raise naming_file(value, error) from error.__cause__
+            raise with_file_name(value, error) from error.__cause__
 
     def convert(self, source: Codec, data: bytes, shape: Shape) -> tuple[bytes, Shape]:
         return self.convert_typed(source, data, shape)[:2]
 
-    def convert_typed(self, source: Codec, data: Buffer, shape: Shape) -> Typed:
+    def convert_typed(self, source: Codec, data: Buffer, shape: Shape) -> TypedSample:
         """Like `convert`, but also returns the dtype.
 
         A stored file and its orientation are kept, unless the file would decode to other pixels
@@ -82,7 +82,7 @@ class ImageCodec(Codec):
                     return self._encode_file(file, found)
         return self.encode_typed(source.decode(data, shape))
 
-    def _encode_file(self, file: bytes, found: pixels.FileInfo) -> Typed:
+    def _encode_file(self, file: bytes, found: pixels.FileInfo) -> TypedSample:
         shape, dtype, turn = found
         if self.mode:
             if dtype.itemsize > 1:
@@ -93,7 +93,7 @@ class ImageCodec(Codec):
         check_shape(shape, self._pattern, 1)
         return bytes([turn]) + file, shape, pixels.UINT8 if self.mode else dtype
 
-    def _encode_pixels(self, value: Any) -> Typed:
+    def _encode_pixels(self, value: Any) -> TypedSample:
         if isinstance(value, Image.Image):
             try:
                 array = pixels.from_pil(value, self.mode, self._upright)
@@ -106,14 +106,10 @@ class ImageCodec(Codec):
         fits_png = is_8_bit or (array.dtype == np.uint16 and array.shape[2:] <= (1,))
         fits_file = array.size > 0 and array.shape[0] * array.shape[1] <= MAX_IMAGE_PIXELS
         if self._format == "raw" or (self._format == "png" and not (fits_png and fits_file)):
-            return (
-                bytes([_PLAIN_TAGS[array.dtype.name]]) + array.tobytes(),
-                array.shape,
-                array.dtype,
-            )
-        if self._format == "jpeg" and not (
-            is_8_bit and fits_file and array.shape[2:] in ((), (1,), (3,))
-        ):
+            tag = bytes([_PLAIN_TAGS[array.dtype.name]])
+            return tag + array.tobytes(), array.shape, array.dtype
+        fits_jpeg = is_8_bit and array.shape[2:] in ((), (1,), (3,))
+        if self._format == "jpeg" and not (fits_jpeg and fits_file):
             raise Refused(f"JPEG holds 8-bit grey or RGB, found {array.dtype} of {array.shape}")
         return b"\x01" + pixels.write(array, self._format, self._quality), array.shape, array.dtype
 

@@ -29,16 +29,16 @@ def read_window(
     file must be decoded whole.
     """
     channels = (*shape, 1)[2]
-    is_sound = shape[0] * shape[1] <= MAX_IMAGE_PIXELS and channels in (1, 3)
-    if not is_sound or file[:3] != pixels.JPEG_START:
+    is_supported = shape[0] * shape[1] <= MAX_IMAGE_PIXELS and channels in (1, 3)
+    if not is_supported or file[:3] != pixels.JPEG_START:
         return None
     covered = window.inside(shape)
     kept = _PIXELS_KEPT if (*map(len, covered),) == window.shape else _PIXELS_KEPT_BESIDE_PADDING
-    room = min(
+    max_shrink = min(
         min(length / (size * kept), side / _LEAST_SHRUNK_SIDE)
         for length, size, side in zip(window.shape, window.size, shape, strict=False)
     )
-    shrink = 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
+    shrink = 8 if max_shrink >= 8 else 4 if max_shrink >= 4 else 2 if max_shrink >= 2 else 1
     # For each axis, `stored` gets its full size, and the start and length to decode once scaled.
     stored, spans = [], []
     for inside, origin, length, side, is_reversed in zip(

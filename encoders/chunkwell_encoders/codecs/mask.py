@@ -12,7 +12,7 @@ from chunkwell_encoders.base import Array, Buffer, Damaged, OutOfRange, Refused,
 from chunkwell_encoders.codecs import pixels
 from chunkwell_encoders.codecs.base import Codec, ShapePattern, checked_count, fixed
 from chunkwell_encoders.codecs.cropping import crop_nearest, fill_outside
-from chunkwell_encoders.codecs.files import naming_file, read_file
+from chunkwell_encoders.codecs.files import read_file, with_file_name
 from chunkwell_encoders.codecs.tensor import TensorCodec, conform
 from chunkwell_encoders.format.parts import Cropped, Part
 from chunkwell_encoders.format.planes import to_planes, width_of, zigzag
@@ -54,7 +54,7 @@ class MaskCodec(Codec):
         try:
             return self._conform(value)
         except Refused as error:
-            raise naming_file(value, error) from error.__cause__
+            raise with_file_name(value, error) from error.__cause__
 
     def _conform(self, value: Any) -> Array:
         if (file := read_file(value)) is not None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec, check_size, describe
-from chunkwell_encoders.codecs.files import naming_file, read_file
+from chunkwell_encoders.codecs.files import read_file, with_file_name
 from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.format.parts import (
     Cropped,
@@ -55,7 +55,7 @@ class MediaCodec(Codec):
             index, shape = self._survey(file)
             check_size(len(index) + len(file))
         except Refused as error:
-            raise naming_file(value, error) from error.__cause__
+            raise with_file_name(value, error) from error.__cause__
         return index + file, shape
 
     def convert(self, source: Codec, data: bytes, shape: Shape) -> tuple[Buffer, Shape]:
@@ -85,7 +85,7 @@ class MediaCodec(Codec):
         frames = range(index.shape[0]) if within is None else within.picks
         origin, crop, picks = 0 if within is None else within.origin, None, frames
         if isinstance(part, TimeRange):
-            low, end = (index.first_from(origin + time) for time in (part.low, part.high + 1))
+            low, end = (index.count_before(origin + time) for time in (part.low, part.high + 1))
             origin += part.origin
             picks = range(max(low, frames[0]), min(end, frames[-1] + 1)) if len(frames) else frames
         elif isinstance(part, Elements | Cropped):
@@ -93,9 +93,8 @@ class MediaCodec(Codec):
             if isinstance(part, Cropped):
                 crop = part._replace(indices=None)
             if crop and not crop.axis:  # The crop also covers the time axis.
-                window, inside = crop.window, crop.window.inside((len(frames),))[0]
-                window = window._replace(origin=(min(window.origin[0], 0), *window.origin[1:]))
-                crop, indices = crop._replace(window=window), np.arange(inside.start, inside.stop)
+                window, indices = crop.window.split_first_axis(len(frames))
+                crop = crop._replace(window=window)
             picks = frames if indices is None else indices + (frames[0] if len(frames) else 0)
         spans = index.spans(picks) + index.start if len(picks) else _NO_SPANS
         return Excerpt(spans, (len(picks), *index.shape[1:]), Playback(index, picks, origin, crop))

@@ -21,8 +21,10 @@ from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 # Only formats whose bit depth we can tell, and whose decoders start no other program.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
 JPEG_START, _JPEG_END, _JPEG_SCAN = b"\xff\xd8\xff", b"\xff\xd9", b"\xff\xda"
-_ORIENTATION, _BITS_PER_SAMPLE, _COLOURS, _PLANAR = 274, 258, 262, 284
-_BANDS, _EXTRA_BANDS, _NUMBER_FORMAT, _DEPTH, _PREMULTIPLIED = 277, 338, 339, 32997, 1
+# TIFF and EXIF tags.
+_ORIENTATION, _BITS_PER_SAMPLE, _PHOTOMETRIC, _PLANAR = 274, 258, 262, 284
+_SAMPLES_PER_PIXEL, _EXTRA_SAMPLES, _SAMPLE_FORMAT, _IMAGE_DEPTH = 277, 338, 339, 32997
+_PREMULTIPLIED = 1  # The value of `_EXTRA_SAMPLES` for premultiplied alpha.
 # The (sample format, bits) that Pillow reads exactly. Format 1 is unsigned, 2 signed and 3 float.
 _EXACT_TIFF_NUMBERS = {(1, 1), (1, 2), (1, 4), (1, 8), (1, 12), (1, 16), (2, 16), (2, 32), (3, 32)}
 # Pillow modes that are returned unconverted, and those of them with at most 8 bits a channel.
@@ -54,7 +56,7 @@ def opened(data: Buffer) -> Iterator[ImageFile]:
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             _check_pixels(image.width * image.height)
-            _mend_byte_order(image)
+            _fix_byte_order(image)
             yield image
     except (Refused, MemoryError):
         raise
@@ -66,7 +68,7 @@ def opened(data: Buffer) -> Iterator[ImageFile]:
         raise Refused(f"the image cannot be decoded: {error}") from error
 
 
-def _mend_byte_order(image: Image.Image) -> None:
+def _fix_byte_order(image: Image.Image) -> None:
     """Tells Pillow that libtiff returns numbers in native byte order, not in the file's order."""
     file: Any = image
     tiles = getattr(file, "tile", None)
@@ -159,15 +161,15 @@ def check_tiff(image: Image.Image, mode: str | None) -> None:
     if image.format != "TIFF":
         return
     tags: Any = getattr(image, "tag_v2", {})
-    bands, extras = tags.get(_BANDS, 1), tags.get(_EXTRA_BANDS, ())
-    numbers = max(tags.get(_NUMBER_FORMAT, (1,))), max(tags.get(_BITS_PER_SAMPLE, (1,)))
+    bands, extras = tags.get(_SAMPLES_PER_PIXEL, 1), tags.get(_EXTRA_SAMPLES, ())
+    numbers = max(tags.get(_SAMPLE_FORMAT, (1,))), max(tags.get(_BITS_PER_SAMPLE, (1,)))
     is_planar, is_colour = bands > 1 and tags.get(_PLANAR, 1) != 1, image.mode in ("RGB", "RGBA")
     keeps_bands = bands == len(image.getbands()) and _PREMULTIPLIED not in extras
     if (
         numbers not in _EXACT_TIFF_NUMBERS
         or not (keeps_bands or (mode and is_colour))
         or (is_planar and not (is_colour and keeps_bands and numbers == (1, 8)))
-        or tags.get(_DEPTH, 1) > 1
+        or tags.get(_IMAGE_DEPTH, 1) > 1
     ):
         raise Refused(
             f"Pillow would misread this TIFF of {bands} x {numbers[1]} bits a pixel; "
@@ -183,11 +185,11 @@ def ids_from_pil(image: Image.Image) -> Array:
             f"a mask image has one channel of class ids, found mode {image.mode}; "
             "map its colours to ids and pass the array"
         )
-    _mend_byte_order(image)
+    _fix_byte_order(image)
     # Pillow stretches 2-bit and 4-bit grey to 0..255, and inverts a TIFF whose zero is white.
     tiles = getattr(image, "tile", None)
     scale = {"L;2": 85, "L;4": 17}.get(_raw_mode(tiles[0])[:3] if tiles else "")
-    is_inverted = image.mode in ("1", "L") and getattr(image, "tag_v2", {}).get(_COLOURS) == 0
+    is_inverted = image.mode in ("1", "L") and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0
     ids = ~_array(image) if is_inverted else _array(image)
     return ids // scale if scale else ids
 
@@ -195,7 +197,7 @@ def ids_from_pil(image: Image.Image) -> Array:
 def from_pil(image: Image.Image, mode: str | None, orient: bool) -> Array:
     if isinstance(image, ImageFile) and image.tile and _is_deep_colour(image):
         raise Refused("Pillow would cut this 16-bit image to 8 bits; pass its path or bytes")
-    _mend_byte_order(image)
+    _fix_byte_order(image)
     turn = _orientation(image) if orient and image.format != "TIFF" else 1
     own = _own_mode(image)
     if mode and own not in _SHALLOW_MODES:

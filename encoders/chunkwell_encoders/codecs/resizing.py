@@ -11,7 +11,7 @@ from chunkwell_encoders.base import Array, Shape
 from chunkwell_encoders.forks import delaying_forks
 
 _PIXEL_TYPES = {"B": "U8", "H": "U16", "f": "F32"}
-_MOST_CHANNELS = 4
+_MAX_CHANNELS = 4
 
 
 class Span(NamedTuple):
@@ -36,19 +36,16 @@ def resized(pixels: Array, spans: Sequence[Span], size: Shape, fill: Any, has_al
     if all(0 <= start <= side - length for (start, length), side in zip(spans, sides, strict=True)):
         return _resized_inside(flat, spans, size, has_alpha).reshape(*size, *pixels.shape[2:])
     # Pad with only a narrow border of `fill`. For a thin picture, the whole box could be huge.
-    outputs, rims, inner = zip(*map(_near_pixels, spans, size, sides), strict=True)
-    canvas = np.full(
-        (*(side + sum(rim) for side, rim in zip(sides, rims, strict=True)), flat.shape[2]),
-        fill,
-        flat.dtype,
-    )
-    canvas[rims[0][0] :, rims[1][0] :][: sides[0], : sides[1]] = flat
+    outputs, paddings, inner = zip(*map(_padding_for_axis, spans, size, sides), strict=True)
+    padded_sides = [side + sum(padding) for side, padding in zip(sides, paddings, strict=True)]
+    canvas = np.full((*padded_sides, flat.shape[2]), fill, flat.dtype)
+    canvas[paddings[0][0] :, paddings[1][0] :][: sides[0], : sides[1]] = flat
     result = np.full((*size, flat.shape[2]), fill, flat.dtype)
     result[outputs] = _resized_inside(canvas, inner, result[outputs].shape[:2], has_alpha)
     return result.reshape(*size, *pixels.shape[2:])
 
 
-def _near_pixels(span: Span, size: int, side: int) -> tuple[slice, tuple[int, int], Span]:
+def _padding_for_axis(span: Span, size: int, side: int) -> tuple[slice, tuple[int, int], Span]:
     """Works out the padding for one axis, of `side` pixels, whose `span` is resized to `size`.
 
     Returns the outputs that real pixels affect, the padding that they need before and after the
@@ -69,10 +66,10 @@ def _resized_inside(pixels: Array, spans: Sequence[Span], size: Shape, has_alpha
     if pixels.dtype.char not in _PIXEL_TYPES:
         floats = _resized_inside(pixels.astype(np.float32), spans, size, has_alpha)
         return _rounded(floats, pixels.dtype)
-    if not 0 < channels <= _MOST_CHANNELS:
+    if not 0 < channels <= _MAX_CHANNELS:
         result = np.empty((*size, channels), pixels.dtype)
-        for first in range(0, channels, _MOST_CHANNELS):
-            some = np.s_[..., first : first + _MOST_CHANNELS]
+        for first in range(0, channels, _MAX_CHANNELS):
+            some = np.s_[..., first : first + _MAX_CHANNELS]
             result[some] = _resized_inside(pixels[some], spans, size, False)
         return result
     library, (rows, columns) = _library(), spans

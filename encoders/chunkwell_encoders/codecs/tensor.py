@@ -16,7 +16,7 @@ from chunkwell_encoders.codecs.casting import (
 )
 from chunkwell_encoders.recycling import recycled_array
 
-_PIECE_BYTES = 64 << 10
+_STRETCH_BYTES = 64 << 10
 """The approximate distance between cuts."""
 
 
@@ -81,7 +81,7 @@ class TensorCodec(Codec):
 
     def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
         element = len(data) // shape[0]
-        step = max(1, _PIECE_BYTES // element)
+        step = max(1, _STRETCH_BYTES // element)
         return [Cut(first * element, first) for first in range(0, shape[0], step)]
 
 
@@ -98,7 +98,7 @@ class TileCodec(TensorCodec):
         return []
 
 
-def as_no_objects(value: Any, pattern: ShapePattern) -> Array | None:
+def empty_list_as_array(value: Any, pattern: ShapePattern) -> Array | None:
     """Converts `[]` to an empty array with the column's other axes, such as (0, 4) for no boxes.
 
     Returns None for any other value, or if the column's first axis cannot be empty.
@@ -111,6 +111,6 @@ def as_no_objects(value: Any, pattern: ShapePattern) -> Array | None:
 def conform(value: Any, dtype: np.dtype[Any], pattern: ShapePattern) -> Array:
     """Converts a value to an array of a column's dtype, and checks its shape."""
     array = value if type(value) is np.ndarray and value.dtype == dtype else as_array(value)
-    array = array if (empty := as_no_objects(value, pattern)) is None else empty
+    array = array if (empty := empty_list_as_array(value, pattern)) is None else empty
     check_shape(array.shape, pattern, dtype.itemsize)
     return cast(array, dtype)

@@ -14,7 +14,7 @@ import numpy as np
 from chunkwell_encoders.base import Array, Buffer, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec, Form, ShapePattern, check_shape, fixed
 from chunkwell_encoders.codecs.casting import is_torch_tensor
-from chunkwell_encoders.codecs.tensor import as_no_objects
+from chunkwell_encoders.codecs.tensor import empty_list_as_array
 from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.format.parts import Cropped, Part, Picks, Region
 from chunkwell_encoders.limits import MAX_TILES
@@ -64,7 +64,7 @@ class Cover(NamedTuple):
         counts = tuple(map(len, self.segments))
         table = np.array([segment for axis in self.segments for segment in axis], np.int64)
         total = math.prod(counts)
-        combine = _kept_combinations if total <= _FEW_TILES else _combinations
+        combine = _cached_combinations if total <= _FEW_TILES else _combinations
         for first in range(0, total, most):
             along = combine(counts, first, min(first + most, total))
             yield Pieces(
@@ -81,7 +81,7 @@ def _combinations(counts: Shape, start: int, stop: int) -> Array:
     return np.stack(along, 1) + list(accumulate(counts[:-1], initial=0))
 
 
-_kept_combinations = lru_cache(64)(_combinations)
+_cached_combinations = lru_cache(64)(_combinations)
 
 
 class TiledCodec(Codec):
@@ -146,7 +146,7 @@ class TiledCodec(Codec):
     def split(self, value: Any) -> tuple[Shape, Iterator[tuple[Buffer, Shape]]]:
         """Returns a value's shape, and its tiles as samples. An array-like is read in slabs."""
         is_sliceable = all(hasattr(value, name) for name in ("shape", "dtype", "__getitem__"))
-        if (source := as_no_objects(value, self._pattern)) is None:
+        if (source := empty_list_as_array(value, self._pattern)) is None:
             is_sliceable = is_sliceable and value.shape and not is_torch_tensor(value)
             source = value if is_sliceable else self.tiles.whole_array(value)
         shape = given = tuple(map(int, source.shape))
@@ -241,10 +241,8 @@ def _tiles_of(source: Any, shape: Shape, tile: Shape) -> Iterator[Any]:
         if slab[axis] < shape[axis]:
             break
     for outer in _boxes(shape, slab):
-        block, expected = (
-            np.asanyarray(source[outer]),
-            tuple(span.stop - span.start for span in outer),
-        )
+        block = np.asanyarray(source[outer])
+        expected = tuple(span.stop - span.start for span in outer)
         if block.shape != expected:
             raise Refused(f"a slice of the value has shape {block.shape}, expected {expected}")
         yield from (block[inner] for inner in _boxes(expected, tile))

@@ -10,7 +10,7 @@ import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import MODE_AXES, Codec, check_size, checked_count, describe
-from chunkwell_encoders.codecs.image import ImageCodec, Typed
+from chunkwell_encoders.codecs.image import ImageCodec, TypedSample
 from chunkwell_encoders.format.parts import Cropped, Elements, Part
 
 _LENGTH = struct.Struct("<Q")
@@ -43,7 +43,7 @@ class VideoCodec(Codec):
         return self._join(source._split(data, shape), convert, shape)
 
     def _join(
-        self, frames: Iterable[Any], encode: Callable[[Any], Typed], shape: Shape
+        self, frames: Iterable[Any], encode: Callable[[Any], TypedSample], shape: Shape
     ) -> tuple[bytes, Shape]:
         """Encodes frames as one sample. The video's `shape` is used only if it has no frames."""
         parts: list[bytes] = []

@@ -49,7 +49,7 @@ def build_chunk(
         probes = _split(data, sizes, step=max(len(sizes) // _PACKED_PROBES, 1))
         heads = [sample[:_PACKED_PROBE_BYTES] for sample in probes]
         compressor = compressor if _saves_a_quarter(compressor, heads) else None
-    sharing = _sharing(sizes.mean(), compressor)
+    sharing = _sharing_sizes(sizes.mean(), compressor)
     block_sizes, cuts = sizes, list[Cut]()
     if sharing[0] or sizes.max() > min(codec.divide_above, MAX_BLOCK_BYTES):
         block_sizes, cuts = _cut_into_blocks(memoryview(data), sizes, shapes, codec, sharing)
@@ -69,7 +69,7 @@ def build_even_chunk(
     The result may refer to `data` instead of copying it.
     """
     size = len(data) // count
-    tiny, shared_size = _sharing(size, compressor)
+    tiny, shared_size = _sharing_sizes(size, compressor)
     step = size if size >= tiny else -(-shared_size // size) * size
     block_sizes = np.diff(np.arange(0, len(data), step, dtype=np.int64), append=len(data))
     shapes = encode_shapes([shape] * count)
@@ -91,7 +91,7 @@ def _sizes(buffers: Sequence[Buffer]) -> Array:
     return np.fromiter(map(len, buffers), np.int64, len(buffers))
 
 
-def _sharing(mean_size: float, compressor: Compressor | None) -> tuple[int, int]:
+def _sharing_sizes(mean_size: float, compressor: Compressor | None) -> tuple[int, int]:
     """Returns the size below which samples share a block, and the size that closes such a block.
 
     Both are 0 if the samples are too large on average to share blocks.
@@ -102,7 +102,7 @@ def _sharing(mean_size: float, compressor: Compressor | None) -> tuple[int, int]
     return tiny, _SHARED_COMPRESSED_BYTES if compressor else _SHARED_BYTES
 
 
-def _pays(compressor: Compressor, data: Buffer, sizes: Array) -> bool:
+def _is_worth_compressing(compressor: Compressor, data: Buffer, sizes: Array) -> bool:
     """Whether to compress a chunk in which each sample is its own block.
 
     Many small samples read twice as fast from a direct (uncompressed) chunk. So with 1,024 samples
@@ -132,8 +132,9 @@ def _assemble(
     `data` is the concatenated samples, which `block_sizes` divides into blocks.
     """
     body, stored_sizes = data, block_sizes
-    codecs, are_samples = np.zeros(len(block_sizes), np.int64), np.array_equal(block_sizes, sizes)
-    if compressor and (not are_samples or _pays(compressor, data, sizes)):
+    codecs = np.zeros(len(block_sizes), np.int64)
+    is_block_per_sample = np.array_equal(block_sizes, sizes)
+    if compressor and (not is_block_per_sample or _is_worth_compressing(compressor, data, sizes)):
         blocks = _split(data, block_sizes)
         compressed, stored_sizes = bytearray(), block_sizes.copy()
         for number, block in enumerate(blocks):
@@ -142,7 +143,7 @@ def _assemble(
             compressed += stored
         body = compressed
 
-    direct = are_samples and not codecs.any()
+    direct = is_block_per_sample and not codecs.any()
     checksums = checksum_blocks(body, stored_sizes if direct else stored_sizes[block_sizes > 0])
     if direct and (sizes == sizes[0]).all():
         spans = np.full(len(sizes) // SPAN_BLOCKS, SPAN_BLOCKS * sizes[0])
@@ -166,7 +167,7 @@ def _cut_into_blocks(
 ) -> tuple[Array, list[Cut]]:
     """Returns the size of each block, and the cuts of the samples that are divided."""
     tiny, shared_size = sharing
-    whole, most = min(codec.divide_above, MAX_BLOCK_BYTES), codec.block_bytes
+    largest_undivided, largest_block = min(codec.divide_above, MAX_BLOCK_BYTES), codec.block_bytes
     blocks: list[int] = []
     cuts: list[Cut] = []
     shared = position = 0
@@ -178,13 +179,12 @@ def _cut_into_blocks(
         if shared and (size >= tiny or shared >= shared_size):
             blocks.append(shared)
             shared = 0
-        has_cuts = size > whole and (size >= tiny or codec.is_timed)
-        own = codec.cuts(data[position : position + size], shape or ()) if has_cuts else []
-        cuts += [Cut(position + offset, *rest) for offset, *rest in own]
+        has_cuts = size > largest_undivided and (size >= tiny or codec.is_timed)
+        sample_cuts = codec.cuts(data[position : position + size], shape or ()) if has_cuts else []
+        cuts += [Cut(position + offset, *rest) for offset, *rest in sample_cuts]
         if size >= tiny:
-            blocks += _divide(
-                size, [cut.offset for cut in own] or [0], most if size > whole else size
-            )
+            starts = [cut.offset for cut in sample_cuts] or [0]
+            blocks += _divide(size, starts, largest_block if size > largest_undivided else size)
         position += size
     if shared:
         blocks.append(shared)

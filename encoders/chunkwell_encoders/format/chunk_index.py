@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 
 
 _HEIGHT, _ROWS, _CHUNKS, _SIZE = map(itemgetter, range(1, 5))
-_PLAIN_FIELDS = 7
+_REQUIRED_FIELDS = 7
 """The number of fields before `tile_bytes`, which is stored only when it is not 0."""
 
 
@@ -64,7 +64,7 @@ class ChunkIndex:
     @property
     def size(self) -> int:
         """The bytes of all the chunks under this node, including chunks of tiles."""
-        tiles = [item[_PLAIN_FIELDS] for item in self._items if len(item) > _PLAIN_FIELDS]
+        tiles = [item[_REQUIRED_FIELDS] for item in self._items if len(item) > _REQUIRED_FIELDS]
         return sum(map(_SIZE, self._items), sum(tiles))
 
     @property
@@ -81,7 +81,7 @@ class ChunkIndex:
         return self.starts[place], _as_entry(self._items[place])
 
     def to_json(self) -> list[list[Any]]:
-        return [list(item if item[-1] else item[:_PLAIN_FIELDS]) for item in self._items]
+        return [list(item if item[-1] else item[:_REQUIRED_FIELDS]) for item in self._items]
 
     def encode(self) -> bytes:
         return orjson.dumps(self.to_json())

@@ -55,9 +55,8 @@ class Deletions:
 
     def holds(self, stored: Array) -> Array:
         """Returns whether each stored row is deleted."""
-        gone: Array = self.starts.searchsorted(stored, "right") > self.ends.searchsorted(
-            stored, "right"
-        )
+        runs_started = self.starts.searchsorted(stored, "right")
+        gone: Array = runs_started > self.ends.searchsorted(stored, "right")
         return gone
 
     def encode(self) -> bytes:

@@ -63,6 +63,15 @@ class Window(NamedTuple):
         """Returns the same window, relative to an array of only the elements that it covers."""
         return self._replace(origin=tuple([min(origin, 0) for origin in self.origin]))
 
+    def split_first_axis(self, length: int) -> tuple["Window", Array]:
+        """Returns the window to apply after selecting, and the first-axis indices to select.
+
+        `length` is the size of the sample's first axis.
+        """
+        (inside,) = self.inside((length,))
+        origin = min(self.origin[0], 0), *self.origin[1:]
+        return self._replace(origin=origin), np.arange(inside.start, inside.stop)
+
     def sources(self, axis: int) -> Array:
         """Returns the input index under the centre of each output element, before any flip."""
         size = self.size[axis]
@@ -160,24 +169,26 @@ class CutTable:
         self.weight = 1024 + 72 * len(offsets)
         """The approximate bytes of memory that this table takes, for the cache's budget."""
 
-    def _around(self, part: TimeRange) -> tuple[int, int]:
+    def _stretches_around(self, part: TimeRange) -> tuple[int, int]:
         """Returns the start and stop of the stretches that may hold times in the range."""
         start = bisect_left(self._latest_so_far, part.low)
         return start, bisect_right(self._earliest_to_come, part.high)
 
     def run_of_times(self, part: TimeRange) -> Run | None:
         """Returns the stretches for a time range. None if there are none or times are unsorted."""
-        start, stop = self._around(part)
+        start, stop = self._stretches_around(part)
         return self._run(start, stop) if self._is_in_order and start < stop else None
 
     def of_times(self, part: TimeRange) -> Excerpt:
         if run := self.run_of_times(part):
-            return self._excerpt(run, part)
-        start, stop = self._around(part)
+            return self._excerpt_of_run(run, part)
+        start, stop = self._stretches_around(part)
         overlap = (self._lows[start:stop] <= part.high) & (self._highs[start:stop] >= part.low)
         chosen = start + np.flatnonzero(overlap)
         # If no stretch overlaps the range, read the nearest one to learn the result's dtype.
-        return self._chosen(chosen if len(chosen) else np.array([max(stop - 1, 0)]), part)
+        return self._excerpt_of_stretches(
+            chosen if len(chosen) else np.array([max(stop - 1, 0)]), part
+        )
 
     def of_elements(self, part: Elements | Cropped, indices: Array) -> Excerpt:
         """Returns the excerpt that holds `indices`, with those indices renumbered within it."""
@@ -185,13 +196,13 @@ class CutTable:
         chosen, places = np.unique(owners, return_inverse=True)
         starts = self._lengths[chosen].cumsum() - self._lengths[chosen]
         part = part._replace(indices=starts[places] + indices - self._firsts[owners])
-        return self._chosen(chosen if len(chosen) else np.zeros(1, np.int64), part)
+        return self._excerpt_of_stretches(chosen if len(chosen) else np.zeros(1, np.int64), part)
 
     def of_everything(self, stretches: int) -> list[Excerpt]:
         """Divides the whole sample into excerpts of up to `stretches` stretches each."""
         count = len(self._lengths)
         return [
-            self._excerpt(self._run(at, min(at + stretches, count)), None)
+            self._excerpt_of_run(self._run(at, min(at + stretches, count)), None)
             for at in range(0, count, stretches)
         ]
 
@@ -199,10 +210,10 @@ class CutTable:
         length = self._firsts.item(stop) - self._firsts.item(start)
         return self._offsets.item(start), self._offsets.item(stop), length
 
-    def _excerpt(self, run: Run, part: Part | None) -> Excerpt:
+    def _excerpt_of_run(self, run: Run, part: Part | None) -> Excerpt:
         return Excerpt(np.array([run[:2]]), (run[2], *self._inner_shape), part)
 
-    def _chosen(self, chosen: Array, part: Part) -> Excerpt:
+    def _excerpt_of_stretches(self, chosen: Array, part: Part) -> Excerpt:
         """Returns the excerpt of the stretches numbered `chosen`, merging adjacent ones."""
         apart = chosen[1:] != chosen[:-1] + 1
         edges = chosen[np.append(True, apart)], chosen[np.append(apart, True)] + 1
@@ -218,9 +229,8 @@ def excerpt_for(part: Part | None, cuts: CutTable | None, size: int, shape: Shap
     if cuts and isinstance(part, TimeRange):
         return cuts.of_times(part)
     if cuts and isinstance(part, Cropped) and part.axis == 0:
-        window, inside = part.window, part.window.inside(shape)[0]
-        window = window._replace(origin=(min(window.origin[0], 0), *window.origin[1:]))
-        part = part._replace(window=window, indices=np.arange(inside.start, inside.stop))
+        window, indices = part.window.split_first_axis(shape[0])
+        part = part._replace(window=window, indices=indices)
     if cuts and isinstance(part, Elements | Cropped) and part.indices is not None:
         return cuts.of_elements(part, part.indices)
     return Excerpt(np.array([[0, size]]), shape, part)

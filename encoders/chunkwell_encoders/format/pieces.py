@@ -48,10 +48,8 @@ def split(data: Buffer) -> Iterator[Piece]:
             size, valid = int.from_bytes(widths, "little"), not flags & (P_AS_BITS | UNSORTED | 128)
         else:
             p_size = (count + 7) // 8 if flags & P_AS_BITS else count * widths[3]
-            size, valid = (
-                count * sum(widths[:3]) + p_size,
-                flags < PACKED and widths[1] and max(widths) <= 8,
-            )
+            size = count * sum(widths[:3]) + p_size
+            valid = flags < PACKED and widths[1] and max(widths) <= 8
         if (end := start + size) > len(view) or not valid:
             raise Damaged("a piece of events is cut short, or has an impossible header")
         yield Piece(offset, count, first_time, flags, widths, view[start:end])

@@ -59,7 +59,7 @@ def check_whole(file: bytes) -> None:
         raise Refused(f"it is cut short: it has {len(file):,} bytes, and needs at least {end:,}")
 
 
-def _end_of_boxes(file: bytes) -> int:
+def _end_of_mp4(file: bytes) -> int:
     at = 0
     while at + 16 <= len(file):
         size, name, large = struct.unpack_from(">I4sQ", file, at)
@@ -70,7 +70,7 @@ def _end_of_boxes(file: bytes) -> int:
     return at
 
 
-def _end_of_segment(file: bytes) -> int:
+def _end_of_matroska(file: bytes) -> int:
     """Walks Matroska's elements. It descends into any of unknown size, as in a live recording."""
     at = 0
     while at + 1 < len(file) and file[at] >= 0x10:
@@ -106,7 +106,7 @@ def wav_data(file: bytes) -> tuple[int, int]:
     return at + 8, len(file) if is_piped else at + 8 + int.from_bytes(size, "little")
 
 
-def _end_of_pages(file: bytes) -> int:
+def _end_of_ogg(file: bytes) -> int:
     at, is_last = 0, False  # In a page's flags, 2 begins a stream and 4 ends it.
     while file[at : at + 4] == b"OggS" and at + 27 <= len(file):
         if is_last and file[at + 5] & 2:
@@ -116,14 +116,14 @@ def _end_of_pages(file: bytes) -> int:
     return at if is_last else max(at, len(file)) + 1
 
 
-def _end_of_tags(file: bytes) -> int:
+def _end_of_flv(file: bytes) -> int:
     at = 13
     while at + 4 <= len(file):
         at += 15 + int.from_bytes(file[at + 1 : at + 4], "big")
     return at
 
 
-def _end_of_packs(file: bytes) -> int:
+def _end_of_program_stream(file: bytes) -> int:
     at = 0
     while file[at : at + 3] == b"\0\0\1" and len(head := file[at + 3 : at + 14]) > 2:
         if head[0] == 0xBA:  # A pack's header, in MPEG-2 or in MPEG-1.
@@ -133,13 +133,13 @@ def _end_of_packs(file: bytes) -> int:
     return at
 
 
-def _end_of_objects(file: bytes) -> int:
+def _end_of_asf(file: bytes) -> int:
     """Adds up the sizes of ASF's header object and data object."""
     at = int.from_bytes(file[16:24], "little")
     return at + max(int.from_bytes(file[at + 16 : at + 24], "little"), 24)
 
 
-def _end_of_cells(size: int, file: bytes) -> int:
+def _end_of_transport_stream(size: int, file: bytes) -> int:
     """An MPEG transport stream is whole packets of `size` bytes, perhaps followed by zeros."""
     whole = len(file) // size * size
     return whole + size * bool(file[whole:].strip(b"\0"))
@@ -167,18 +167,18 @@ def mp3_frames(file: bytes) -> Iterator[tuple[int, int]]:
 
 
 _ENDS: dict[str, Callable[[bytes], int]] = {
-    "mpg": _end_of_packs,
-    "mp4": _end_of_boxes,
-    "mov": _end_of_boxes,
-    "webm": _end_of_segment,
-    "mkv": _end_of_segment,
+    "mpg": _end_of_program_stream,
+    "mp4": _end_of_mp4,
+    "mov": _end_of_mp4,
+    "webm": _end_of_matroska,
+    "mkv": _end_of_matroska,
     "avi": _end_of_avi,
-    "flv": _end_of_tags,
-    "ts": partial(_end_of_cells, 188),
-    "mts": partial(_end_of_cells, 192),
-    "wmv": _end_of_objects,
+    "flv": _end_of_flv,
+    "ts": partial(_end_of_transport_stream, 188),
+    "mts": partial(_end_of_transport_stream, 192),
+    "wmv": _end_of_asf,
     "gif": lambda file: len(file) + (not file.rstrip(b"\0\r\n").endswith(b"\0;")),
     "wav": lambda file: wav_data(file)[1],
-    "ogg": _end_of_pages,
+    "ogg": _end_of_ogg,
     "mp3": lambda file: max((end for end, _ in mp3_frames(file)), default=0),
 }

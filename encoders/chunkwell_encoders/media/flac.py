@@ -1,12 +1,12 @@
 """Finds frames in a FLAC file. Each can be decoded alone, after a copy of the stream's header."""
 
-_INFO = slice(8, 42)
+_STREAMINFO = slice(8, 42)
 """Where the contents of the STREAMINFO block are."""
 
 
 def header_of(file: bytes) -> bytes:
     """Returns a minimal header for the file, with no pictures, tags or seek table."""
-    return b"fLaC\x80\0\0\x22" + file[_INFO]
+    return b"fLaC\x80\0\0\x22" + file[_STREAMINFO]
 
 
 def frame_length(file: bytes) -> int:
@@ -33,12 +33,12 @@ def find_frame(file: bytes, number: int, start: int, end: int) -> int:
         return -1
     coded = chr(number).encode(errors="surrogatepass")  # FLAC codes numbers like UTF-8.
     at = file.find(b"\xff\xf8", start, end)
-    while at >= 0 and not (file.startswith(coded, at + 4) and _is_like(file, start, at)):
+    while at >= 0 and not (file.startswith(coded, at + 4) and _has_same_format(file, start, at)):
         at = file.find(b"\xff\xf8", at + 1, end)
     return at
 
 
-def _is_like(file: bytes, frame: int, at: int) -> bool:
+def _has_same_format(file: bytes, frame: int, at: int) -> bool:
     """Whether the frame headers at two offsets have the same sample rate and bit depth."""
     return (
         not (file[frame + 2] ^ file[at + 2]) & 0x0F and not (file[frame + 3] ^ file[at + 3]) & 0x0F

@@ -62,20 +62,20 @@ def _counter_widths(extradata: bytes) -> tuple[int, int]:
     if len(extradata) < 12 or extradata[0] != 1 or extradata[5] & 0x1F != 1:
         raise _NotPlain
     bits = _Bits(extradata[9 : 8 + int.from_bytes(extradata[6:8], "big")])
-    profile, _, _ = bits.take(8), bits.take(16), bits.golomb()
+    profile = bits.take(8)
+    bits.take(16)  # The constraint flags and the level.
+    bits.golomb()  # The parameter set's id.
     # 4:2:0 in 8 bits, with no lossless mode or scaling lists.
     is_usual = profile in _LOWER_PROFILES or (
         profile == _HIGH_PROFILE and bits.take(7) == 0b0101100
     )
     number_width, order_type = 4 + bits.golomb(), bits.golomb()
     order_width = 0 if order_type else 4 + bits.golomb()
-    _, _, _, _, is_progressive = (
-        bits.golomb(),
-        bits.take(1),
-        bits.golomb(),
-        bits.golomb(),
-        bits.take(1),
-    )
+    bits.golomb()  # The number of reference frames.
+    bits.take(1)  # Whether frame numbers may have gaps.
+    bits.golomb()  # The width.
+    bits.golomb()  # The height.
+    is_progressive = bits.take(1)
     if not (is_usual and is_progressive) or order_type == 1 or max(number_width, order_width) > 16:
         raise _NotPlain
     return number_width, order_width
@@ -101,27 +101,24 @@ def _first_slice(packet: memoryview, is_key: bool, extradata: bytes) -> memoryvi
 
 def _pictures(extradata: bytes, packets: Iterable[tuple[memoryview, bool]]) -> list[Picture]:
     number_width, order_width = _counter_widths(extradata)
-    pictures, group, expected, last_order, half = list[Picture](), 0, -1, 0, 1 << order_width >> 1
+    half = 1 << order_width >> 1
+    pictures, group, next_frame_number, last_order = list[Picture](), 0, -1, 0
     for packet, is_key in packets:
         unit = _first_slice(packet, is_key, extradata)
         bits = _Bits(bytes(unit[1:_HEADER_BYTES]))
         for _ in range(3):  # Skips the first macroblock, slice type and parameter set id.
             bits.golomb()
         if is_key:
-            group, expected, last_order = group + 1, 0, 0
-        if bits.take(number_width) != expected:
+            group, next_frame_number, last_order = group + 1, 0, 0
+        if bits.take(number_width) != next_frame_number:
             raise _NotPlain
         if is_key:
             bits.golomb()  # Skips the IDR picture id.
         order = len(pictures)
         if order_width:  # Only the low bits are stored. Take the match nearest to `last_order`.
-            order = (
-                last_order
-                + (bits.take(order_width) - last_order + half - 1) % (2 * half)
-                - half
-                + 1
-            )
+            low_bits, lowest = bits.take(order_width), last_order - half + 1
+            order = lowest + (low_bits - lowest) % (2 * half)
         if is_referred_to := unit[0] > 0x1F:
-            expected, last_order = (expected + 1) % (1 << number_width), order
+            next_frame_number, last_order = (next_frame_number + 1) % (1 << number_width), order
         pictures.append(Picture((group, order), not is_referred_to))
     return pictures

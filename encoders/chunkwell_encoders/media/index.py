@@ -40,10 +40,10 @@ class Index(ABC):
             self.size, self.shape = size - self.start, shape
             self.weight = 1024 + len(text) + sum(one.nbytes for one in sequences) * 3 // 2
             """The approximate bytes of memory that this index takes, for the cache's budget."""
-            is_sound = self._load(orjson.loads(text), *sequences)
+            is_consistent = self._load(orjson.loads(text), *sequences)
         except (struct.error, zlib.error, LookupError, TypeError, ValueError) as error:
             raise Damaged(f"the index of the file cannot be read: {error}") from error
-        if not is_sound:
+        if not is_consistent:
             raise Damaged("the index does not fit its file")
 
     @abstractmethod
@@ -51,7 +51,7 @@ class Index(ABC):
         """Loads the settings and sequences given to `encode_index`. Returns False if invalid."""
 
     @abstractmethod
-    def first_from(self, time: int) -> int:
+    def count_before(self, time: int) -> int:
         """Returns the number of frames or samples that start before `time`."""
 
     @abstractmethod

@@ -26,9 +26,9 @@ _FORMATS = {"WAV", "WAVEX", "RF64", "FLAC", "OGG", "MP3"}
 # The bytes in each sample, for the WAV subtypes that are read by ranges.
 _PLAIN_WIDTHS = {"PCM_U8": 1, "ULAW": 1, "ALAW": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4}
 _PLAIN_WIDTHS |= {"FLOAT": 4, "DOUBLE": 8}
-_STEP, _PROBE = 1 << 16, 1 << 13
+_CHECKPOINT_STEP, _PROBE_SAMPLES = 1 << 16, 1 << 13
 """The samples from one checkpoint to the next, and the samples that are checksummed at each."""
-_MP3_PADDING, _MP3_SEEKS_FROM_BYTES = 5 * 1152, 200
+_MP3_PADDING, _MP3_SEEKABLE_FRAME_BYTES = 5 * 1152, 200
 """How many samples of an MP3 may go undecoded, and the mean frame size needed to try seeks."""
 _MAX_CHANNELS, _MAX_RATE = 256, 1 << 24
 
@@ -56,11 +56,8 @@ def _digest(probe: Array) -> int:
 
     Returns 0 if they are too few or end in silence, since a match would then not confirm a seek.
     """
-    return (
-        checksum(probe.tobytes()) >> 32
-        if len(probe) == _PROBE and probe[-_PROBE // 8 :].any()
-        else 0
-    )
+    is_usable = len(probe) == _PROBE_SAMPLES and probe[-_PROBE_SAMPLES // 8 :].any()
+    return checksum(probe.tobytes()) >> 32 if is_usable else 0
 
 
 def survey_sound(soundfile: Any, file: bytes) -> tuple[bytes, Shape]:
@@ -95,7 +92,7 @@ def survey_sound(soundfile: Any, file: bytes) -> tuple[bytes, Shape]:
 def _flac_step(file: bytes) -> int:
     """Returns the samples between indexed frames (about 16,384), or 0 if frame lengths vary."""
     length = flac.frame_length(file)
-    return length and length * max(_STEP // 4 // length, 1)
+    return length and length * max(_CHECKPOINT_STEP // 4 // length, 1)
 
 
 def _flac_offsets(soundfile: Any, file: bytes) -> list[int]:
@@ -129,9 +126,9 @@ def _read_through(sound: Any, file: bytes) -> tuple[int, list[int]]:
     full.
     """
     count, digests = 0, []
-    while len(samples := _read(sound, min(_STEP, sound.frames - count))):
+    while len(samples := _read(sound, min(_CHECKPOINT_STEP, sound.frames - count))):
         count += len(samples)
-        digests.append(_digest(samples[:_PROBE]))
+        digests.append(_digest(samples[:_PROBE_SAMPLES]))
     frames = list(mp3_frames(file)) if sound.format == "MP3" else []
     # Without a Xing or Info header, an MP3's length is only an estimate.
     is_stated = "MPEG" not in sound.subtype or (
@@ -146,7 +143,7 @@ def _read_through(sound: Any, file: bytes) -> tuple[int, list[int]]:
         )
     # With small frames a seek is seldom exact, and the decoder complains on stderr.
     is_seekable = not frames or (
-        frames[0][1] > 576 and len(file) > _MP3_SEEKS_FROM_BYTES * len(frames)
+        frames[0][1] > 576 and len(file) > _MP3_SEEKABLE_FRAME_BYTES * len(frames)
     )
     return count, digests if is_seekable else []
 
@@ -168,7 +165,7 @@ class SoundIndex(Index):
             and 0 <= self._offset <= self.size - count * self._width
         )
 
-    def first_from(self, time: int) -> int:
+    def count_before(self, time: int) -> int:
         return int(min(max(-(-time * self.rate // 10**6), 0), self.shape[0]))
 
     def times(self, picks: Picks) -> Array:
@@ -177,9 +174,8 @@ class SoundIndex(Index):
 
     def spans(self, picks: Picks) -> Array:
         if self._step:
-            return self._offsets[[[picks[0] // self._step, picks[-1] // self._step + 1]]].reshape(
-                1, 2
-            )
+            first, end = picks[0] // self._step, picks[-1] // self._step + 1
+            return self._offsets[[first, end]].reshape(1, 2)
         if not self._width:
             return np.array([[0, self.size]])
         found: Array = self._offset + self._width * np.array([[picks[0], picks[-1] + 1]])
@@ -196,32 +192,34 @@ class SoundIndex(Index):
                 with _opened(library, self._header + data, False) as sound:
                     samples = _read_after(sound, start % self._step, count)
             else:
-                samples = self._compressed(library, data, start, count)
+                samples = self._decode_by_seeking(library, data, start, count)
         except (library.LibsndfileError, OverflowError) as error:
             raise Damaged(f"the sound cannot be decoded: {error}") from error
         if samples.shape != (count, self.shape[1]):
             raise Damaged("the sound is not of its recorded shape")
         return samples if count == len(picks) else samples[np.asarray(picks) - start]
 
-    def _compressed(self, soundfile: Any, file: Buffer, start: int, count: int) -> Array:
+    def _decode_by_seeking(self, soundfile: Any, file: Buffer, start: int, count: int) -> Array:
         """Decodes from a checkpoint before `start`, or from the beginning if no seek is exact.
 
         The three nearest checkpoints are tried.
         """
-        marks = np.flatnonzero(self._digests[1 : max(start - _PROBE, 0) // _STEP + 1]) + 1
-        for mark in marks[::-1][:3].tolist():
+        latest = max(start - _PROBE_SAMPLES, 0) // _CHECKPOINT_STEP
+        checkpoints = np.flatnonzero(self._digests[1 : latest + 1]) + 1
+        for checkpoint in checkpoints[::-1][:3].tolist():
             with suppress(soundfile.LibsndfileError), _opened(soundfile, file) as sound:
-                sound.seek(mark * _STEP)
-                if _digest(_read(sound, _PROBE)) == self._digests[mark]:
-                    return _read_after(sound, start - mark * _STEP - _PROBE, count)
+                sound.seek(checkpoint * _CHECKPOINT_STEP)
+                if _digest(_read(sound, _PROBE_SAMPLES)) == self._digests[checkpoint]:
+                    position = checkpoint * _CHECKPOINT_STEP + _PROBE_SAMPLES
+                    return _read_after(sound, start - position, count)
         with _opened(soundfile, file) as sound:
             return _read_after(sound, start, count)
 
 
 def _read_after(sound: Any, skipped: int, count: int) -> Array:
     """Decodes and discards `skipped` samples, then returns the next `count`."""
-    for done in range(0, skipped, _STEP):
-        _read(sound, min(_STEP, skipped - done))
+    for done in range(0, skipped, _CHECKPOINT_STEP):
+        _read(sound, min(_CHECKPOINT_STEP, skipped - done))
     return _read(sound, count)
 
 

@@ -32,11 +32,11 @@ def first_video(av: Any, file: Buffer) -> Iterator[Any]:
             raise Refused("it has no video stream")
         if stream.codec_context is None:
             raise Refused("PyAV has no decoder for its video")
-        _restrain(stream.codec_context)
+        _limit_decoder(stream.codec_context)
         yield stream
 
 
-def _restrain(context: Any) -> None:
+def _limit_decoder(context: Any) -> None:
     context.thread_count, context.options = 1, {"max_pixels": str(MAX_FRAME_PIXELS)}
 
 
@@ -47,7 +47,7 @@ def packets_of(stream: Any) -> Iterator[Any]:
 def bare_decoder(av: Any, settings: dict[str, Any]) -> Any:
     """Creates a decoder from an index's settings, for packets that come with no container."""
     context = av.CodecContext.create(settings["codec"], "r")
-    _restrain(context)
+    _limit_decoder(context)
     if settings.get("strict"):
         context.options |= {"err_detect": "explode"}
     for name, value in settings["context"].items():

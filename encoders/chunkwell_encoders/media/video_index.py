@@ -20,7 +20,7 @@ from chunkwell_encoders.media.video_decoding import (
 )
 from chunkwell_encoders.recycling import recycled_array
 
-BY_RANGES, BY_DEMUXING, FROM_START = ACCESS = "ranges", "demuxing", "start"
+BY_RANGES, BY_DEMUXING, FROM_START = ACCESS_MODES = "ranges", "demuxing", "start"
 """How frames are reached: by reading only their packets' bytes, by demuxing the whole file and
 decoding from a key frame, or by decoding everything from the start."""
 
@@ -36,12 +36,12 @@ class VideoIndex(Index):
         self._is_strict = bool(settings.get("strict"))
         self._is_needed, count = skippable == 0, len(self._offsets)
         self._transposes, self._flips_y, self._flips_x = settings["orientation"]
-        # `_lasts` is the last packet that each frame needs. A packet that gives no frame may hold
-        # the second half of the frame before it.
+        # Find the last packet that each frame needs. A packet that gives no frame may hold the
+        # second half of the frame before it.
         shown = np.append(np.unique(self._packets), count)
-        self._lasts = np.append(shown, count)[shown.searchsorted(self._packets, "right")] - 1
+        self._last_packets = np.append(shown, count)[shown.searchsorted(self._packets, "right")] - 1
         return bool(
-            self._access in ACCESS
+            self._access in ACCESS_MODES
             and {type(settings["codec"]), type(settings["extradata"])} == {str}
             and settings["context"].keys() <= set(CONTEXT_SETTINGS)
             and {len(self._packets), len(self._keys), len(self._times)} == {self.shape[0]}
@@ -51,7 +51,7 @@ class VideoIndex(Index):
             and (self._offsets <= self.size - self._sizes).all()
         )
 
-    def first_from(self, time: int) -> int:
+    def count_before(self, time: int) -> int:
         return int(self._times.searchsorted(min(max(time, -1), self.duration + 1)))
 
     def times(self, picks: Picks) -> Array:
@@ -60,7 +60,8 @@ class VideoIndex(Index):
     def _runs(self, frames: Array) -> list[Array]:
         """Returns the packet numbers to decode for `frames`, in runs that start at key frames."""
         order = self._keys[frames].argsort(kind="stable")
-        keys, lasts = self._keys[frames][order], np.maximum.accumulate(self._lasts[frames][order])
+        keys = self._keys[frames][order]
+        lasts = np.maximum.accumulate(self._last_packets[frames][order])
         is_apart = keys[1:] > lasts[:-1] + 1
         edges = zip(keys[np.append(True, is_apart)], lasts[np.append(is_apart, True)], strict=True)
         runs, own = [], np.sort(self._packets[frames])

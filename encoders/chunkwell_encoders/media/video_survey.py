@@ -44,7 +44,7 @@ class _Packet(NamedTuple):
     dts: int | None
     duration: int
     is_key: bool
-    is_hidden: bool
+    is_discarded: bool
     """Whether the container says to decode it but discard its frame."""
     is_partial: bool
 
@@ -77,19 +77,20 @@ class _Survey:
                     f"its frames of {context.width}x{context.height} are past the limit of "
                     f"{MAX_FRAME_PIXELS:,} pixels"
                 )
-            self._unit = _fraction(stream.time_base) * 10**6
+            self._microseconds_per_tick = _fraction(stream.time_base) * 10**6
             self._frame_time = 10**6 / (_fraction(stream.guessed_rate) or Fraction(25))
             self._settings: dict[str, Any] = {
                 "codec": context.name,
                 "extradata": bytes(context.extradata or b"").hex(),
                 "context": dict(_context_settings(context)),
             }
-            packets = [self._listed(packet) for packet in packets_of(stream)]
-        self._packets = _on_one_clock(packets, max(round(self._frame_time / (self._unit or 1)), 1))
+            packets = [self._describe_packet(packet) for packet in packets_of(stream)]
+        frame_ticks = max(round(self._frame_time / (self._microseconds_per_tick or 1)), 1)
+        self._packets = _with_continuous_times(packets, frame_ticks)
         if self._packets and self._packets[-1].is_partial:
             raise Refused("it is cut short, inside a frame")
 
-    def _listed(self, packet: Any) -> _Packet:
+    def _describe_packet(self, packet: Any) -> _Packet:
         """Describes a demuxed packet, and locates its bytes in the file."""
         start, offset = packet.pos, -1
         if start is not None and not packet.has_sidedata("new_extradata"):
@@ -99,11 +100,12 @@ class _Survey:
         return _Packet(offset, packet.size, *times, *flags)
 
     def result(self) -> tuple[bytes, Shape]:
-        frames = self._from_start(_PROBED_FRAMES)
-        shown, keys, skippable = self._of_plain_h264(frames) or ([], [], None)
+        frames = self._decode_from_start(_PROBED_FRAMES)
+        shown, keys, skippable = self._index_plain_h264(frames) or ([], [], None)
         access = BY_RANGES
         if not shown:
-            frames = self._from_start(None) if len(frames.packets) == _PROBED_FRAMES else frames
+            if len(frames.packets) == _PROBED_FRAMES:
+                frames = self._decode_from_start(None)
             access, keys = self._keys_by_trial(frames)
             shown = frames.packets if access != FROM_START else [0] * len(keys)
         times, duration = self._times(shown if access != FROM_START else None, len(shown))
@@ -114,7 +116,7 @@ class _Survey:
         index = encode_index(duration, settings, [*np.transpose(places), flags, shown, keys, times])
         return index, (len(shown), *frames.size[:: -1 if frames.orientation[0] else 1], 3)
 
-    def _from_start(self, most: int | None) -> _Frames:
+    def _decode_from_start(self, most: int | None) -> _Frames:
         """Decodes the first `most` frames, or all of them if `most` is None."""
         packets, digests = list[Any](), []
         with first_video(self._av, self._file) as stream:
@@ -138,7 +140,7 @@ class _Survey:
     def _digest(self, frame: Any) -> int:
         return checksum(self._to_rgb(frame).tobytes())
 
-    def _of_plain_h264(self, probed: _Frames) -> tuple[list[int], list[int], list[bool]] | None:
+    def _index_plain_h264(self, probed: _Frames) -> tuple[list[int], list[int], list[bool]] | None:
         """Indexes plain H.264 from its headers. Returns None for any other stream.
 
         The result is each frame's packet, each frame's key packet, and whether each packet can be
@@ -155,14 +157,12 @@ class _Survey:
         if not all(times[a] < times[b] for a, b in pairwise(order)):
             return None
         keys = np.maximum.accumulate([at * one.is_key for at, one in enumerate(packets)])
-        shown = [at for at in order if not packets[at].is_hidden]
+        shown = [at for at in order if not packets[at].is_discarded]
         start = dict(zip(probed.packets, probed.digests, strict=True))
         # Most frames were never decoded, so a reader must report damage instead of concealing it.
         settings["strict"] = True
-        if (
-            shown[:_PROBED_FRAMES]
-            == probed.packets
-            == self._same(self._by_ranges, keys[shown[0]], start)
+        if shown[:_PROBED_FRAMES] == probed.packets and (
+            self._matching_frames(self._by_ranges, keys[shown[0]], start) == probed.packets
         ):
             return shown, keys[shown].tolist(), [picture.is_skippable for picture in pictures]
         del settings["strict"]
@@ -173,15 +173,15 @@ class _Survey:
         digests = dict(zip(frames.packets, frames.digests, strict=True))
         if None not in digests and len(digests) == len(frames.packets):
             are_located = all(one.offset >= 0 for one in self._packets)
-            if are_located and (keys := self._tried(self._by_ranges, digests)):
+            if are_located and (keys := self._find_keys(self._by_ranges, digests)):
                 return BY_RANGES, keys
             with first_video(self._av, self._file) as stream:
                 packets = list(packets_of(stream))
-            if keys := self._tried(partial(self._by_demuxing, packets), digests):
+            if keys := self._find_keys(partial(self._by_demuxing, packets), digests):
                 return BY_DEMUXING, keys
         return FROM_START, [0] * len(frames.packets)
 
-    def _tried(self, decode: Callable[..., Any], digests: dict[int, int]) -> list[int] | None:
+    def _find_keys(self, decode: Callable[..., Any], digests: dict[int, int]) -> list[int] | None:
         """For each frame, finds the latest key packet from which it decodes to the same checksum.
 
         `digests` maps each frame's packet to its checksum. A frame is tried from up to
@@ -195,13 +195,14 @@ class _Survey:
             if key and len(waiting) > _KEYS_TRIED:
                 given_up |= waiting.pop(0)
             wanted = {at: digest for some in waiting for at, digest in some.items()}
-            found |= dict.fromkeys(
-                self._same(decode, key, wanted if key else wanted | given_up), key
-            )
+            matching = self._matching_frames(decode, key, wanted if key else wanted | given_up)
+            found |= dict.fromkeys(matching, key)
             waiting = [{at: one for at, one in some.items() if at not in found} for some in waiting]
         return list(map(found.__getitem__, digests)) if len(found) == len(digests) else None
 
-    def _same(self, decode: Callable[..., Any], key: int, digests: dict[int, int]) -> list[int]:
+    def _matching_frames(
+        self, decode: Callable[..., Any], key: int, digests: dict[int, int]
+    ) -> list[int]:
         """Decodes from packet `key`, and returns the packets whose frames match `digests`."""
         same, left = [], dict(digests)
         with suppress(self._av.FFmpegError, ValueError):
@@ -231,9 +232,9 @@ class _Survey:
         packets = self._packets if shown is None else [self._packets[at] for at in shown]
         clocks: list[list[Any]] = [[one.pts for one in packets], [one.dts for one in packets]]
         if ticks := next((sorted(c) for c in clocks if len(c) == count and None not in c), None):
-            times = [round((tick - ticks[0]) * self._unit) for tick in ticks]
-            last = packets[-1].duration * self._unit or self._frame_time
-            end = (ticks[-1] - ticks[0]) * self._unit + last
+            times = [round((tick - ticks[0]) * self._microseconds_per_tick) for tick in ticks]
+            last = packets[-1].duration * self._microseconds_per_tick or self._frame_time
+            end = (ticks[-1] - ticks[0]) * self._microseconds_per_tick + last
         else:
             times = [round(number * self._frame_time) for number in range(count)]
             end = count * self._frame_time
@@ -242,7 +243,7 @@ class _Survey:
         return np.array(times), max(round(end), times[-1] + 1)
 
 
-def _on_one_clock(packets: list[_Packet], frame_ticks: int) -> list[_Packet]:
+def _with_continuous_times(packets: list[_Packet], frame_ticks: int) -> list[_Packet]:
     """Shifts timestamps to keep rising where they jump back at a key frame, as in joined files."""
     shift, end, latest = 0, 0, None
     for at, one in enumerate(packets):

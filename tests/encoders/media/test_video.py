@@ -137,7 +137,7 @@ def test_a_key_frame_with_a_part_missing_is_not_filled_in(column):
 
 
 def test_a_file_with_no_usable_key_frame_is_read_from_its_start(column, monkeypatch):
-    monkeypatch.setattr(video_survey._Survey, "_same", lambda *_: [])
+    monkeypatch.setattr(video_survey._Survey, "_matching_frames", lambda *_: [])
     assert_plays(column(cw.VideoFile(), video()), video())
 
 
