@@ -18,28 +18,30 @@ ARRAY_SUFFIXES = {".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf"}
 
 
 def load_npy(data: bytes) -> Any:
-    return _plain(np.load(io.BytesIO(data), allow_pickle=False))
+    return _strings_decoded(np.load(io.BytesIO(data), allow_pickle=False))
 
 
-def _plain(value: Any) -> Any:
-    """Text as str or lists of str. Anything else as it is."""
+def _strings_decoded(value: Any) -> Any:
+    """Converts a NumPy string array to a str or lists of str. Other values are unchanged."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "US":
         return (np.char.decode(value, "utf-8") if value.dtype.kind == "S" else value).tolist()
     return value
 
 
 def _variables(file: File) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """Yields each variable's name, and a function that loads its value."""
     if file.suffix == ".npy":
         yield "array", lambda: load_npy(file.read())
     elif file.suffix == ".mat":
         yield from matlab.variables(file.read())
     elif file.suffix == ".npz":
         with file.open() as stream, np.load(stream, allow_pickle=False) as archive:
-            yield from ((name, partial(lambda key: _plain(archive[key]), name)) for name in archive)
+            for name in archive:
+                yield name, partial(lambda key: _strings_decoded(archive[key]), name)
     else:
         with hdf5.opened(file) as root:
             for name, load in hdf5.variables(root):
-                yield name, partial(lambda load: _plain(load()), load)
+                yield name, partial(lambda load: _strings_decoded(load()), load)
 
 
 def read_variables(file: File, wanted: Iterable[str] = ()) -> dict[str, Any]:
@@ -62,7 +64,7 @@ def plan_arrays(files: list[File], settings: Settings) -> Plan:
             except MissingExtraError:
                 raise
             except Exception as error:
-                # Otherwise the import reports it in its turn, after those before it are safe.
+                # With a row per file, a bad one among several is reported when its row is made.
                 if len(files) == 1 or settings.stacked:
                     raise InputError(f"{file.path}: {error}") from error
 
@@ -80,7 +82,7 @@ def plan_arrays(files: list[File], settings: Settings) -> Plan:
 def _plan_stacked(
     files: list[File], contents: Iterable[tuple[File, dict[str, Any]]], settings: Settings
 ) -> Plan:
-    """A row for each index of the arrays' first axis."""
+    """Plans a row for each index along the arrays' first axis, as `--stacked` asks."""
     counts: list[int] = []
 
     def rows() -> Iterator[Row]:
@@ -89,7 +91,7 @@ def _plan_stacked(
             if len(set(lengths.values())) != 1 or None in lengths.values():
                 raise InputError(f"{file.path}: --stacked needs equal first axes, found {lengths}")
             counts.append(max(filter(None, lengths.values()), default=0))
-            yield from (_element(values, index) for index in range(counts[-1]))
+            yield from (_row_at(values, index) for index in range(counts[-1]))
 
     schema, total = infer_schema(rows(), complete=True)
 
@@ -98,7 +100,7 @@ def _plan_stacked(
             values = read_variables(files[number], settings.columns)
             for index in range(count):
                 path = files[number].path
-                yield Input(f"{path}[{index}]", partial(_element, values, index), path)
+                yield Input(f"{path}[{index}]", partial(_row_at, values, index), path)
 
     return Plan(
         f"{total:,} rows in {len(files):,} array files",
@@ -110,5 +112,6 @@ def _plan_stacked(
     )
 
 
-def _element(values: dict[str, Any], index: int) -> Row:
+def _row_at(values: dict[str, Any], index: int) -> Row:
+    """Returns one stacked row. HDF5 attributes, named `path@name`, are repeated in every row."""
     return {name: value if "@" in name else value[index] for name, value in values.items()}

@@ -10,7 +10,7 @@ from chunkwell.schema import Column, traits_of
 
 
 def inside_sensor(packets: Packets, found: Column, settings: Settings, name: str) -> Packets:
-    """Refuses an event whose x or y is outside, or with `drop_outside` drops and counts it.
+    """Yields the packets. An event outside the sensor raises, or with `drop_outside` is dropped.
 
     `found` is the kind that the importer worked out, which `schema=` or the dataset may widen.
     """

@@ -24,16 +24,19 @@ CHIPS = {
     "davis346": (346, 260),
     "davis640": (640, 480),
 }
-_OTHER_RECORDS = "records other than events, such as frames, IMU readings or triggers, are left out"
+_NOT_EVENTS = "records other than events, such as frames, IMU readings or triggers, are left out"
 _LONGEST_LINE = 1 << 20
 _AEDAT3_PACKET = struct.Struct("<HHIIIIII")
+"""Event type, source, event size, time offset, time overflows, capacity, count and valid count."""
+_POLARITY = 1
+"""The AEDAT 3 event type of ordinary events, which take 8 bytes each."""
 
 Packets = Iterator[dict[str, Array]]
 
 
 class Recording(NamedTuple):
     packets: Packets
-    """At least one. They are read as they are asked for, so the file must stay open."""
+    """There is always at least one. They are read lazily, so the file must stay open."""
     size: tuple[int, int] | None = None
     """The sensor's width and height, where the file says."""
 
@@ -55,7 +58,7 @@ def read_recording(stream: IO[bytes], suffix: str, chip: str | None = None) -> R
 
 
 def _records(stream: IO[bytes], dtype: str, width: int) -> Iterator[Array]:
-    """The rest of a file, as int64 of shape (width, n)."""
+    """Yields the remaining records, of `width` numbers each, as int64 of shape (width, n)."""
     size = np.dtype(dtype).itemsize * width
     while True:
         data = stream.read(size * PACKET_EVENTS)
@@ -66,8 +69,11 @@ def _records(stream: IO[bytes], dtype: str, width: int) -> Iterator[Array]:
             return
 
 
-def _header(stream: IO[bytes], mark: bytes, last: bytes) -> bytes:
-    """The comment lines at the start. They must be text: an event can start with the mark too."""
+def _read_header(stream: IO[bytes], mark: bytes, last: bytes) -> bytes:
+    """Reads the leading lines that start with `mark`, stopping after one that starts with `last`.
+
+    A line counts only if it is text, since an event can start with the same byte as `mark`.
+    """
     pattern, header = re.compile(re.escape(mark) + rb"[^\0-\x08\x0e-\x1f\n]*\n"), bytearray()
     while pattern.fullmatch(line := stream.readline(_LONGEST_LINE)):
         header += line
@@ -78,26 +84,27 @@ def _header(stream: IO[bytes], mark: bytes, last: bytes) -> bytes:
 
 
 class _Clock:
-    """Carries 32-bit times on where they wrap, from one packet to the next."""
+    """Extends 32-bit times to 64 bits, by counting their wraparounds across packets."""
 
     def __init__(self) -> None:
-        self._last, self._laps = 0, 0
+        self._last, self._wraps = 0, 0
 
     def unwrapped(self, times: Array) -> Array:
-        laps: Array = np.cumsum(np.diff(times, prepend=self._last) < -(2**31)) + self._laps
+        wraps: Array = np.cumsum(np.diff(times, prepend=self._last) < -(2**31)) + self._wraps
         if len(times):
-            self._last, self._laps = times.item(-1), laps.item(-1)
-        return np.asarray(times + (laps << 32))
+            self._last, self._wraps = times.item(-1), wraps.item(-1)
+        return np.asarray(times + (wraps << 32))
 
 
 def _atis(stream: IO[bytes]) -> Recording:
-    """N-MNIST and N-Caltech101: x, y, then a bit of polarity and 23 of time."""
+    """Reads N-MNIST and N-Caltech101: a byte each of x and y, 1 bit of polarity and 23 of time."""
 
     def packets() -> Packets:
         overflows = 0
         for x, y, high, middle, low in _records(stream, "u1", 5):
-            is_overflow = y == 240
-            t = ((high & 127) << 16 | middle << 8 | low) + (overflows + is_overflow.cumsum() << 13)
+            is_overflow = y == 240  # Such a record is not an event. It adds 2**13 to later times.
+            t = (high & 127) << 16 | middle << 8 | low
+            t += (overflows + is_overflow.cumsum()) << 13
             overflows += int(is_overflow.sum())
             fields = {"t": t, "x": x, "y": y, "p": high >> 7}
             yield {name: values[~is_overflow] for name, values in fields.items()}
@@ -116,7 +123,8 @@ def _stated_size(header: bytes) -> tuple[int, int] | None:
 
 
 def _prophesee_dat(stream: IO[bytes]) -> Recording:
-    header = _header(stream, b"%", b"% end")
+    header = _read_header(stream, b"%", b"% end")
+    # The next two bytes are the event type (0 or 12 for contrast events) and the event size.
     if stream.read(2) not in (b"\x00\x08", b"\x0c\x08") or not header:
         raise InputError("it is not a Prophesee .dat file of contrast events")
     is_first_version = re.search(rb"^% *version +[01]\b", header, re.IGNORECASE | re.MULTILINE)
@@ -133,16 +141,16 @@ def _prophesee_dat(stream: IO[bytes]) -> Recording:
 
 
 def _prophesee_raw(stream: IO[bytes]) -> Recording:
-    header = _header(stream, b"%", b"% end")
+    header = _read_header(stream, b"%", b"% end")
     if not re.search(rb"evt ?[23]", header, re.IGNORECASE):
         raise InputError("its header does not say whether it is EVT2 or EVT3")
-    # faery guesses a size where the header has none.
+    # The size comes from the header, since faery would make one up where the header has none.
     return Recording(_with_faery(stream, ".raw"), _stated_size(header))
 
 
 @contextmanager
 def _faery_stream(stream: IO[bytes], suffix: str) -> Iterator[Any]:
-    """faery reads only from a path, and goes by its suffix."""
+    """Opens the file in faery, through a link or a copy, since it needs a path with `suffix`."""
     faery = import_extra("faery", "events")
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, f"events{suffix}")
@@ -156,18 +164,22 @@ def _faery_stream(stream: IO[bytes], suffix: str) -> Iterator[Any]:
 
 
 def _with_faery(stream: IO[bytes], suffix: str) -> Packets:
-    yield dict.fromkeys("txyp", np.zeros(0, np.int64))
+    yield dict.fromkeys("txyp", np.zeros(0, np.int64))  # A recording has at least one packet.
     with _faery_stream(stream, suffix) as packets:
         for events in packets:
             yield {name: events["on" if name == "p" else name] for name in "txyp"}
 
 
 def _chip_of(header: bytes, given: str | None) -> str | None:
-    """None if neither the header nor the user names one."""
+    """Returns the chip that an AEDAT 2 header names, or else the `given` one, or else None."""
     stated = re.search(rb"AEChip: *(\S+)", header)
     name = stated[1].decode(errors="replace").lower() if stated else ""
     davis = re.search(r"davis(240|346|640)[^.]*$", name)
-    known = f"davis{davis[1]}" if davis else "dvs128" * name.endswith(("dvs128", "tmpdiff128"))
+    known: str | None = None
+    if davis:
+        known = f"davis{davis[1]}"
+    elif name.endswith(("dvs128", "tmpdiff128")):
+        known = "dvs128"
     if known and given not in (None, known):
         note(f"--chip is for files that name none, so {known} stands")
     if name and not (known or given):
@@ -179,8 +191,8 @@ def _chip_of(header: bytes, given: str | None) -> str | None:
 
 
 def _aedat2(stream: IO[bytes], given_chip: str | None) -> Recording:
-    """Axes follow tonic's convention. A DAVIS's frame, IMU and trigger records are left out."""
-    chip = _chip_of(_header(stream, b"#", b"#end of ascii header"), given_chip)
+    """Reads AEDAT 2, with axes as in tonic. Frame, IMU and trigger records are left out."""
+    chip = _chip_of(_read_header(stream, b"#", b"#end of ascii header"), given_chip)
     if chip is None:
         note("the header names no chip, so it is taken to be a DVS128; --chip names another")
     width, height = size = CHIPS[chip or "dvs128"]
@@ -189,7 +201,9 @@ def _aedat2(stream: IO[bytes], given_chip: str | None) -> Recording:
         for address, t in _records(stream, ">u4", 2):
             if chip not in (None, "dvs128"):
                 x, y = width - 1 - (address >> 12 & 1023), height - 1 - (address >> 22 & 511)
-                p, kept = address >> 11 & 1, address & (1 << 31 | 1 << 10) == 0
+                p = address >> 11 & 1
+                # Bit 31 marks frame and IMU records, and bit 10 marks triggers.
+                kept = (address & (1 << 31 | 1 << 10)) == 0
             elif (address >> 16).any():
                 raise InputError(
                     "its addresses are not a DVS128's, and its header names no other chip; "
@@ -197,51 +211,56 @@ def _aedat2(stream: IO[bytes], given_chip: str | None) -> Recording:
                 )
             else:
                 x, y, p = address >> 8 & 127, address >> 1 & 127, address & 1
-                kept = address >> 15 == 0
+                kept = (address >> 15) == 0  # Bit 15 marks triggers.
             if not kept.all():
-                note(_OTHER_RECORDS)
+                note(_NOT_EVENTS)
             yield {"t": clock.unwrapped(t)[kept], "x": x[kept], "y": y[kept], "p": p[kept]}
 
     return Recording(packets(_Clock()), size)
 
 
 def _aedat3(stream: IO[bytes]) -> Recording:
-    """Version 3.1's valid polarity events. Packets of other types are left out."""
-    header = _header(stream, b"#", b"#!end-header")
+    """Reads AEDAT 3.1's valid polarity events. Packets of other types are left out."""
+    header = _read_header(stream, b"#", b"#!end-header")
     if not header.startswith(b"#!AER-DAT3.1") or re.search(rb"#Format: *(?! |RAW)", header):
         raise InputError("of AEDAT 3, only version 3.1 in RAW format is supported")
 
     def packets() -> Packets:
-        for laps, data in _polarity_packets(stream):
+        for wraps, data in _polarity_packets(stream):
             word, t = np.frombuffer(data, "<u4").reshape(-1, 2).T.astype(np.int64, order="C")
-            word, t = word[is_valid := word & 1 == 1], t[is_valid] + (laps << 31)
+            is_valid = (word & 1) == 1
+            word, t = word[is_valid], t[is_valid] + (wraps << 31)
             yield {"t": t, "x": word >> 17, "y": word >> 2 & 32767, "p": word >> 1 & 1}
 
     return Recording(packets(), (128, 128) if b"DVS128" in header else None)
 
 
 def _polarity_packets(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    """The laps of the clock, and some events. The file's own packets are small, so are joined."""
-    held_laps, held = 0, bytearray()
+    """Yields how often the 31-bit clock has wrapped, and the bytes of the events that follow.
+
+    The file's own packets are small, so those with the same count of wraps are joined.
+    """
+    buffer_wraps, buffer = 0, bytearray()
     while head := stream.read(_AEDAT3_PACKET.size):
-        kind, _, size, _, laps, capacity, count, _ = _AEDAT3_PACKET.unpack(head.ljust(28))
-        is_valid = len(head) == 28 and count <= capacity and (kind != 1 or size == 8)
-        left, wanted = size * capacity, 8 * count * (kind == 1)
-        if kind != 1:
-            note(_OTHER_RECORDS)
+        kind, _, size, _, wraps, capacity, count, _ = _AEDAT3_PACKET.unpack(head.ljust(28))
+        is_valid = len(head) == 28 and count <= capacity and (kind != _POLARITY or size == 8)
+        left = size * capacity
+        wanted = 8 * count if kind == _POLARITY else 0
+        if kind != _POLARITY:
+            note(_NOT_EVENTS)
         while is_valid and left and (data := stream.read(min(left, 8 * PACKET_EVENTS))):
-            if wanted and (laps != held_laps or len(held) >= 8 * PACKET_EVENTS):
-                yield held_laps, bytes(held)
-                held_laps, held = laps, bytearray()
-            held += data[:wanted]
+            if wanted and (wraps != buffer_wraps or len(buffer) >= 8 * PACKET_EVENTS):
+                yield buffer_wraps, bytes(buffer)
+                buffer_wraps, buffer = wraps, bytearray()
+            buffer += data[:wanted]
             left, wanted = left - len(data), max(wanted - len(data), 0)
         if left or not is_valid:
             raise InputError("it is cut short, or one of its packets is invalid")
-    yield held_laps, bytes(held)
+    yield buffer_wraps, bytes(buffer)
 
 
 def _st_mnist(stream: IO[bytes]) -> Recording:
-    """100 rows of -1/0/+1, for 10 x 10 taxels, then a row of times in seconds."""
+    """Reads ST-MNIST: a row of -1, 0 or +1 per cell of a 10 x 10 sensor, then a row of seconds."""
     train = import_extra("scipy.io", "arrays").loadmat(stream).get("spiketrain")
     if train is None or train.ndim != 2 or len(train) != 101:
         raise InputError("it has no ST-MNIST `spiketrain` of 101 rows; leave it out with --exclude")

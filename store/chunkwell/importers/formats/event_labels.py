@@ -30,11 +30,11 @@ _DSEC_EVENTS = re.compile(r"(.*/|)events/(left|right)/events\.h5")
 _DSEC_TRACKS = re.compile(r"(.*/|)object_detections/(left|right)/tracks\.npy")
 _DSEC_CLASSES = ["pedestrian", "rider", "car", "bus", "truck", "bicycle", "motorcycle", "train"]
 _TRIALS = re.compile(r"trials_to_\w+\.txt")
-_MOST_CLASSES = 1 << 16
+_MAX_CLASSES = 1 << 16
 
 
 def label_paths(recording: File) -> dict[str, str]:
-    """For each column, where its file would be. Letter case does not count."""
+    """Returns, by column, the path at which a recording's labels would be. Case may differ."""
     if recording.suffix == ".dat":
         return {"boxes": re.sub("(?i)_(td|cd)$", "", recording.stem) + "_bbox.npy"}
     if recording.name.lower() == "events.h5":
@@ -43,7 +43,7 @@ def label_paths(recording: File) -> dict[str, str]:
 
 
 def label_files(recordings: Sequence[File], files: Sequence[File]) -> dict[File, dict[str, File]]:
-    """For each recording that has any, its file for each column."""
+    """Maps each recording that has labels to its label files, by column."""
     by_path = {file.path.lower(): file for file in files}
     found = {recording: {"boxes": tracks} for recording, tracks in _dsec_tracks(recordings, files)}
     for recording in recordings:
@@ -54,10 +54,13 @@ def label_files(recordings: Sequence[File], files: Sequence[File]) -> dict[File,
 
 
 def _dsec_tracks(recordings: Sequence[File], files: Sequence[File]) -> Iterator[tuple[File, File]]:
-    """Events and detections are two downloads. Unpacked apart, they pair by a sequence's name."""
+    """Pairs each DSEC recording with its tracks.npy, by sequence name and camera.
+
+    Events and detections are separate downloads, so they may be unpacked in different folders.
+    """
 
     def by_camera(pattern: re.Pattern[str], files: Sequence[File]) -> dict[Any, dict[str, File]]:
-        """For each sequence's name and camera, the file in each folder of that name."""
+        """Groups the matching files by (sequence name, camera), and then by sequence folder."""
         found: dict[Any, dict[str, File]] = {}
         for file in files:
             if match := pattern.fullmatch(file.path.lower()):
@@ -75,12 +78,12 @@ def _dsec_tracks(recordings: Sequence[File], files: Sequence[File]) -> Iterator[
 
 
 class RecordingLabels:
-    """The columns, class names and splits that the other files give some recordings."""
+    """The label columns, class names and splits that a source's files give its recordings."""
 
     def __init__(
         self, recordings: Sequence[File], files: Sequence[File], settings: Settings
     ) -> None:
-        # The kinds of the dataset's columns say nothing about a table of labels.
+        # Tables of labels are parsed without regard to the dataset's own columns.
         self._settings = replace(settings, around=replace(settings.around, columns=Columns()))
         self.files = {
             recording: own
@@ -90,12 +93,12 @@ class RecordingLabels:
         self.used = [file for own in self.files.values() for file in own.values()]
         self.schema: dict[str, Column] = {}
         self.splits: dict[str, str] = {}
-        """By a recording's name in lower case."""
+        """Each recording's split, by its file name in lower case."""
         self.class_names: dict[str, Sequence[str | None]] = {}
         for name in "gestures", "boxes":
-            if theirs := [own[name] for own in self.files.values() if name in own]:
-                dtype = _GESTURE if name == "gestures" else _box_dtype(theirs)
-                self.schema[name] = Records(dtype, nullable=len(theirs) < len(recordings))
+            if found := [own[name] for own in self.files.values() if name in own]:
+                dtype = _GESTURE if name == "gestures" else _box_dtype(found)
+                self.schema[name] = Records(dtype, nullable=len(found) < len(recordings))
         for recording in recordings if self.files else ():
             if recording not in self.files:
                 note("the recording has no file of labels", recording.path)
@@ -103,18 +106,22 @@ class RecordingLabels:
             self.class_names["class_id"] = _DSEC_CLASSES
         for file in files if self.files else ():
             try:
-                self._take_facts(file)
+                self._read_splits_or_names(file)
             except InputError as error:
                 pass_over([file.path], str(error))
 
     def _may_list_segments(self, file: File) -> bool:
-        """A table on something else is passed over. A broken one is reported with its recording."""
+        """Returns False if a table's headings show that it is about something else.
+
+        A table that cannot be read counts as labels, so that it is reported with its recording.
+        """
         with Remarks(), suppress(InputError):
             for _, fields in self._table(file):
                 return any(re.search(r"start|end|^\d", name.lower()) for name in fields)
         return True
 
-    def _take_facts(self, file: File) -> None:
+    def _read_splits_or_names(self, file: File) -> None:
+        """If `file` lists a split's recordings or the class names, reads it and marks it used."""
         name = file.name.lower()
         if _TRIALS.fullmatch(name) and (split := split_in(name)):
             trials = {line.strip().lower() for line in text_lines(file, self._settings.encoding)}
@@ -122,14 +129,15 @@ class RecordingLabels:
                 if self.splits.setdefault(trial, split) != split:
                     note("a trial is in two lists, and the first stands", trial)
         elif name == "gesture_mapping.csv" and "gestures" in self.schema:
+            # Sorting puts the number before the name, whatever the order of the columns.
             rows = (
                 sorted(row.values(), key=lambda v: type(v) is str) for _, row in self._table(file)
             )
-            self.class_names["label"] = _by_number([tuple(row) for row in rows])
+            self.class_names["label"] = _names_by_number([tuple(row) for row in rows])
         elif name == "label_map_dictionary.json" and "boxes" in self.schema:
             names = load_json(file, self._settings.encoding)
             pairs = names.items() if isinstance(names, dict) else [names]
-            self.class_names["class_id"] = _by_number(list(pairs))
+            self.class_names["class_id"] = _names_by_number(list(pairs))
         else:
             return
         self.used.append(file)
@@ -151,14 +159,14 @@ class RecordingLabels:
         for place, fields in self._table(file):
             words = {re.sub("[^a-z]", "", name.lower()): name for name in fields}
             segment = {}
-            for ours, heading in _HEADINGS.items():
-                theirs = [name for word, name in words.items() if heading.fullmatch(word)]
-                if len(theirs) != 1:
+            for key, heading in _HEADINGS.items():
+                matches = [name for word, name in words.items() if heading.fullmatch(word)]
+                if len(matches) != 1:
                     raise InputError(
                         f"{file.path} needs the columns class, startTime_usec and endTime_usec; "
                         f"found {list(words.values())!r:.200}"
                     )
-                segment[ours] = _whole(fields.pop(theirs[0]), f"{place}: {theirs[0]}")
+                segment[key] = _whole_number(fields.pop(matches[0]), f"{place}: {matches[0]}")
             if segment["end"] < segment["start"]:
                 raise InputError(
                     f"{place}: the segment ends at {segment['end']}, before it starts at "
@@ -170,8 +178,8 @@ class RecordingLabels:
         return segments
 
 
-def _whole(cell: Any, place: str) -> int:
-    """One bad cell makes text of its whole column, so a good one may come as text too."""
+def _whole_number(cell: Any, place: str) -> int:
+    """Converts a cell to an int. It may be text, since one bad cell makes its whole column text."""
     with suppress(TypeError, ValueError, OverflowError):
         if type(cell) is not bool and (type(cell) is str or cell == int(cell)):
             return int(cell)
@@ -180,26 +188,27 @@ def _whole(cell: Any, place: str) -> int:
     )
 
 
-def _by_number(pairs: list[Any]) -> list[str | None]:
-    """Names at their numbers, with None for a number that has none."""
+def _names_by_number(pairs: list[Any]) -> list[str | None]:
+    """Turns (number, name) pairs into a list indexed by number, with None in the gaps."""
     with suppress(TypeError, ValueError, OverflowError, AttributeError):
         names = {int(number): name.strip() for number, name in pairs}
-        if 0 <= min(names) <= max(names) < _MOST_CLASSES and len(names) == len(pairs):
+        if 0 <= min(names) <= max(names) < _MAX_CLASSES and len(names) == len(pairs):
             return [names.get(number) for number in range(max(names) + 1)]
     raise InputError("it does not give one name for each class's number")
 
 
-def _renamed(dtype: np.dtype[Any]) -> dict[str, str]:
-    """Each field's name in the file, by the name that Prophesee's newer files give it."""
+def _field_names(dtype: np.dtype[Any]) -> dict[str, str]:
+    """Maps each field's name in Prophesee's newer files to its name in `dtype`."""
     names = dtype.names or ()
-    return {n if _NEWER_NAMES.get(n) in (None, *names) else _NEWER_NAMES[n]: n for n in names}
+    renames = {old: new for old, new in _NEWER_NAMES.items() if new not in names}
+    return {renames.get(name, name): name for name in names}
 
 
 def _box_dtype(files: Sequence[File]) -> np.dtype[Any]:
-    """The one that holds all the files' fields. Only their headers are read."""
+    """Returns a dtype that holds the fields of all the files. Only their headers are read."""
     fields: dict[str, Any] = {"t": np.dtype(np.int64)}
     for file in files:
-        with suppress(Exception), file.open() as stream:  # The import reports it in its turn.
+        with suppress(Exception), file.open() as stream:  # A bad file is reported with its row.
             is_first_version = np.lib.format.read_magic(stream) == (1, 0)
             read = (
                 np.lib.format.read_array_header_1_0
@@ -207,12 +216,11 @@ def _box_dtype(files: Sequence[File]) -> np.dtype[Any]:
                 else np.lib.format.read_array_header_2_0
             )
             dtype = read(stream)[2]
-            for name, theirs in _renamed(dtype).items():
-                if name != "t" and not dtype[theirs].hasobject:
-                    known = fields.get(name, dtype[theirs])
-                    fields[name] = (
-                        known if known == dtype[theirs] else np.result_type(known, dtype[theirs])
-                    )
+            for name, stored_name in _field_names(dtype).items():
+                own = dtype[stored_name]
+                if name != "t" and not own.hasobject:
+                    known = fields.get(name, own)
+                    fields[name] = known if known == own else np.result_type(known, own)
     return np.dtype(list(fields.items()))
 
 
@@ -222,6 +230,6 @@ def _boxes(file: File) -> dict[str, Array]:
             boxes = np.lib.format.read_array(stream, allow_pickle=False)
     except (ValueError, EOFError) as error:
         raise InputError(f"{file.path} is not a NumPy file of boxes: {error}") from None
-    if "t" not in (names := _renamed(boxes.dtype)) or boxes.ndim != 1:
+    if "t" not in (names := _field_names(boxes.dtype)) or boxes.ndim != 1:
         raise InputError(f"{file.path} is not a list of boxes with a field t: it is {boxes.dtype}")
-    return {name: boxes[theirs] for name, theirs in names.items()}
+    return {name: boxes[stored_name] for name, stored_name in names.items()}

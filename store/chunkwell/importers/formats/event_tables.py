@@ -1,4 +1,4 @@
-"""Recordings in HDF5: tables of events, and DSEC's array for each field."""
+"""Recordings in HDF5: tables of events, or DSEC's layout of one array for each field."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,7 +56,7 @@ def opened_recording(file: File, name: str, unit: str | None) -> Iterator[Record
 
 
 def _slices(dataset: Any) -> Iterator[slice]:
-    """Of whole chunks, so that none is decompressed twice."""
+    """Cuts a dataset into slices of whole HDF5 chunks, so that no chunk is decompressed twice."""
     if dataset.ndim != 1:
         raise InputError(f"{dataset.name} has shape {dataset.shape}, but events have one axis")
     chunk = (dataset.chunks or (1,))[0]
@@ -69,7 +69,7 @@ def _table_packets(table: Any, unit: str | None) -> Packets:
 
 
 def _field_packets(root: Any, unit: str | None) -> Packets:
-    """DSEC's times count from `t_offset`, and its labels' times include that."""
+    """Reads DSEC's layout. Adds `t_offset` to the times, since those of the labels include it."""
     arrays = {path[-1]: hdf5.member(root, path) for path in _FIELDS}
     if len({array.shape for array in arrays.values()}) > 1:
         shapes = {name: array.shape for name, array in arrays.items()}
@@ -81,7 +81,6 @@ def _field_packets(root: Any, unit: str | None) -> Packets:
     for part in _slices(max(arrays.values(), key=lambda array: array.chunks or ())):
         whole = {name: array[part] for name, array in arrays.items()}
         for start in range(0, max(len(whole["t"]), 1), PACKET_EVENTS):
-            fields = event_fields(
-                {n: v[start : start + PACKET_EVENTS] for n, v in whole.items()}, unit
-            )
+            packet = {name: values[start : start + PACKET_EVENTS] for name, values in whole.items()}
+            fields = event_fields(packet, unit)
             yield fields | {"t": fields["t"] + offset}

@@ -17,19 +17,22 @@ from chunkwell.importers.formats.heidelberg import is_heidelberg, plan_heidelber
 from chunkwell.importers.plan import Plan, Row, Settings
 from chunkwell.importers.report import Remarks
 from chunkwell.schema import Events
+from chunkwell_encoders.base import Array
 
 EVENT_SUFFIXES = {".bin", ".aedat", ".aedat3", ".aedat4", ".dat", ".raw"}
 _LONG_FILE_BYTES = 32 << 20
 
 
 class _Source(NamedTuple):
+    """One recording. An HDF5 file may hold several, whose paths then end in a table's name."""
+
     path: str
     file: File
     open: Callable[[], AbstractContextManager[Recording]]
 
 
 def is_event_dataset(files: list[File], settings: Settings) -> bool:
-    """For DSEC, SHD and SSC, whose HDF5 files may lie among many of other kinds."""
+    """Detects DSEC, SHD and SSC, whose HDF5 files may lie among many files of other kinds."""
     stored = settings.around.columns.stored
     if settings.stacked or settings.columns or (stored and "events" not in stored):
         return False
@@ -41,13 +44,14 @@ def is_event_dataset(files: list[File], settings: Settings) -> bool:
 
 
 def are_recordings(files: list[File], settings: Settings) -> bool:
-    """For files of arrays: ST-MNIST, or HDF5 tables of events whose times need a unit."""
-    mats, others = ([f for f in files if f.suffix in own] for own in ((".mat",), hdf5.SUFFIXES))
+    """Detects array files that are ST-MNIST, or HDF5 tables of events whose times need a unit."""
+    mats = [file for file in files if file.suffix == ".mat"]
+    containers = [file for file in files if file.suffix in hdf5.SUFFIXES]
     with suppress(Exception):
         for name, load in matlab.variables(mats[len(mats) // 2].read()):
             if name == "spiketrain":
                 return len(load()) == 101
-    with suppress(Exception), hdf5.opened(others[0]) as root:
+    with suppress(Exception), hdf5.opened(containers[0]) as root:
         dtypes = [item.dtype for _, item in hdf5.datasets(root)]
         if dtypes and all(map(event_tables.is_table, dtypes)):
             return bool(settings.time_unit) or event_tables.has_float_times(dtypes[0])
@@ -85,7 +89,7 @@ def plan_events(files: list[File], settings: Settings) -> Plan:
 
 
 def _files_beside(files: list[File], settings: Settings) -> Iterator[File]:
-    """The labels of a recording that was given by its own path."""
+    """If the source is a single recording, yields the label files that lie beside it."""
     around = settings.around
     if len(files) == 1 and files[0].path == os.path.basename(around.place):
         for path in label_paths(files[0]).values():
@@ -95,7 +99,7 @@ def _files_beside(files: list[File], settings: Settings) -> Iterator[File]:
 
 def _plan_recordings(sources: list[_Source], files: list[File], settings: Settings) -> Plan:
     labels = RecordingLabels([source.file for source in sources], files, settings)
-    with Remarks():
+    with Remarks():  # Discards the notes, which are made again with each row.
         sensor = tuple(settings.sensor_size or _largest_sensor(sources))
     events = Events((*sensor, 2) if len(sensor) == 2 else sensor)
 
@@ -111,7 +115,7 @@ def _plan_recordings(sources: list[_Source], files: list[File], settings: Settin
         *folders, name = path.lower().split("/")
         return labels.splits.get(name) or next(filter(None, map(split_in, folders[::-1])), None)
 
-    # DSEC's folders are sequences and cameras, and those of Gen1 are parts of splits.
+    # Folders are not classes in DSEC (sequences, cameras) or Prophesee's Gen1 (parts of splits).
     is_dsec = all(source.file.name.lower() == "events.h5" for source in sources)
     are_splits = all(split_in(source.file.folder.rpartition("/")[2]) for source in sources)
     paths, schema = [source.path for source in sources], {"events": events, **labels.schema}
@@ -125,9 +129,10 @@ def _plan_recordings(sources: list[_Source], files: list[File], settings: Settin
         split_of if is_dsec or labels.files else None,
         may_have_classes=not (is_dsec or (labels.files and are_splits)),
     )
-    plan.used, plan.newer_columns = [*plan.used, *labels.used], ["split", *labels.schema]
+    plan.used = [*plan.used, *labels.used]
+    plan.newer_columns = ["split", *labels.schema]
     plan.attrs = {"class_names": labels.class_names} if labels.class_names else {}
-    # Threads would each hold a whole recording.
+    # Long recordings are imported one at a time, since each thread would hold one in memory.
     plan.parallel = max(source.file.size for source in sources) < _LONG_FILE_BYTES
     return plan
 
@@ -138,25 +143,21 @@ def _packets(source: _Source) -> Packets:
 
 
 def _largest_sensor(sources: list[_Source]) -> tuple[int, int]:
-    """A file that does not state its sensor's size is read through for it."""
+    """Returns the largest width and height. A file that states no size is read to find it."""
     width = height = 1
     for source in sources:
         try:
             with source.open() as (packets, size):
-                extents = (
-                    [size]
-                    if size
-                    else [
-                        [
-                            int(fields[axis].max(initial=0)) + 1 if axis in fields else 1
-                            for axis in "xy"
-                        ]
-                        for fields in packets
-                    ]
-                )
+                extents = [size] if size else [_extent(fields) for fields in packets]
         except MissingExtraError:
             raise
         except Exception:
-            continue  # The import reports it when its turn comes.
+            continue  # A bad file is reported when its row is made.
         width, height = map(max, zip((width, height), *extents, strict=True))
+    return width, height
+
+
+def _extent(fields: dict[str, Array]) -> tuple[int, int]:
+    """Returns the smallest width and height that hold a packet's events."""
+    width, height = (int(fields[a].max(initial=0)) + 1 if a in fields else 1 for a in "xy")
     return width, height

@@ -1,4 +1,4 @@
-"""HDF5 files, through h5py. Nothing is read from any other file."""
+"""HDF5 files, through h5py. Links and datasets that lead to other files are refused."""
 
 import gzip
 import zipfile
@@ -21,11 +21,12 @@ _MAX_DEPTH = 100
 
 @contextmanager
 def opened(file: File) -> Iterator[Any]:
-    """A compressed file is unpacked first, since each step backwards would unpack it again."""
+    """Opens a file in h5py. A compressed one is unpacked first, as seeking back in it is slow."""
     h5py = import_extra("h5py", "arrays")
     with ExitStack() as closing:
         if file.suffix == ".h5.zip":
-            closing.callback((archive := Archive(file)).close)
+            archive = Archive(file)
+            closing.callback(archive.close)
             members = [
                 one for one in archive.open() if one.suffix == ".h5" and not is_clutter(one.path)
             ]
@@ -41,7 +42,7 @@ def opened(file: File) -> Iterator[Any]:
 
 
 def member(group: Any, name: str) -> Any:
-    """A group's member, unless it would be read from some other file."""
+    """Returns a group's member. Raises `InputError` if it would be read from another file."""
     if type(group.get(name, getlink=True)).__name__ != "ExternalLink":
         item = group[name]
         if not (getattr(item, "external", None) or getattr(item, "is_virtual", False)):
@@ -52,11 +53,14 @@ def member(group: Any, name: str) -> Any:
 
 
 def _load_filters(dataset: Any) -> None:
-    """Blosc, zstd, LZ4 and other compressors come with hdf5plugin, whose import registers them."""
-    is_there = import_extra("h5py", "arrays").h5z.filter_avail
+    """Imports hdf5plugin if a dataset needs it. That registers blosc, zstd, LZ4 and others."""
+    is_available = import_extra("h5py", "arrays").h5z.filter_avail
     properties = dataset.id.get_create_plist()
     for number, _, _, name in map(properties.get_filter, range(properties.get_nfilters())):
-        if not is_there(number) and import_extra("hdf5plugin", "arrays") and not is_there(number):
+        if is_available(number):
+            continue
+        import_extra("hdf5plugin", "arrays")
+        if not is_available(number):
             shown = name.decode(errors="replace") or number
             raise InputError(f"{dataset.name} needs the filter {shown}, which hdf5plugin lacks")
 
@@ -79,7 +83,7 @@ def datasets(root: Any) -> Iterator[tuple[str, Any]]:
 
 
 def variables(root: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """Datasets, and attributes as `path@name`, each with a function for its value."""
+    """Yields each dataset, and each attribute as `path@name`, with a function that loads it."""
     for path, item in _walk(root):
         if not hasattr(item, "keys"):
             yield path, partial(value, item)

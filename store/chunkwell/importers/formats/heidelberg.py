@@ -21,7 +21,7 @@ from chunkwell_encoders.codecs.event_fields import event_fields
 
 _CHANNELS = 700
 _NEEDED = ("spikes/times", "spikes/units", "labels")
-_KEYS, _SPEAKER, _ABOUT_SPEAKERS = "extra/keys", "extra/speaker", "extra/meta_info/"
+_KEYS, _SPEAKER, _SPEAKER_INFO = "extra/keys", "extra/speaker", "extra/meta_info/"
 
 
 def is_heidelberg(root: Any) -> bool:
@@ -29,7 +29,7 @@ def is_heidelberg(root: Any) -> bool:
 
 
 class _Part:
-    """One file. It stays open, since it may have been unpacked; a pickled one opens again."""
+    """One HDF5 file, kept open because opening it may mean unpacking it. Unpickled, it reopens."""
 
     def __init__(self, file: File) -> None:
         self.file, self._closing, self._lock = file, ExitStack(), threading.Lock()
@@ -48,7 +48,7 @@ class _Part:
             return self._arrays
 
     def listed(self, name: str) -> list[Any]:
-        """Nothing where the file has no such array."""
+        """Returns an array's values as a flat list, which is empty if there is no such array."""
         array = self.arrays().get(name)
         return [] if array is None else list(np.ravel(hdf5.value(array)).tolist())
 
@@ -59,25 +59,27 @@ def plan_heidelberg(files: list[File], settings: Settings) -> Plan:
         settings.around.sources.callback(part.close)
         if is_heidelberg(part.arrays()):
             parts.append(part)
-    labels, speakers, about = [], [], {}
+    labels, speakers, speaker_info = [], [], {}
+    classes: list[str] = []
     for part in parts:
         lengths = {n: a.shape for n, a in part.arrays().items() if n in (*_NEEDED, _SPEAKER)}
         if len({*lengths.values()}) > 1 or len(lengths["labels"]) != 1:
             raise InputError(f"{part.file.path}: its arrays are not equally long lists: {lengths}")
         names = distinct_names(dict(enumerate(map(str, part.listed(_KEYS)))))
+        classes += names.values()
         labels.append([names.get(number, number) for number in part.listed("labels")])
         speakers.append(part.listed(_SPEAKER) or [None] * len(labels[-1]))
         for name in part.arrays():
-            if name.startswith(_ABOUT_SPEAKERS):
-                about[name.removeprefix(_ABOUT_SPEAKERS)] = part.listed(name)
+            if name.startswith(_SPEAKER_INFO):
+                speaker_info[name.removeprefix(_SPEAKER_INFO)] = part.listed(name)
             elif name not in (*_NEEDED, _KEYS, _SPEAKER):
                 pass_over([f"{part.file.path}/{name}"], "not a part of SHD or SSC")
 
-    events = Events((*(settings.sensor_size or (_CHANNELS, 1)), 1)[:3])
-    classes = [distinct_names(dict(enumerate(map(str, part.listed(_KEYS))))) for part in parts]
-    every = list(dict.fromkeys(name for own in classes for name in own.values()))
+    sensor = settings.sensor_size or (_CHANNELS, 1)
+    events = Events((*sensor, 1)[:3])  # There is one polarity, unless the size has a third number.
+    class_names = list(dict.fromkeys(classes))
     schema: dict[str, Column] = {"events": events}
-    schema["label"] = Label(every) if every else Tensor("int64", ())
+    schema["label"] = Label(class_names) if class_names else Tensor("int64", ())
     if types := {type(one) for own in speakers for one in own} - {type(None)}:
         nullable = any(None in own for own in speakers)
         schema["speaker"] = (
@@ -88,22 +90,26 @@ def plan_heidelberg(files: list[File], settings: Settings) -> Plan:
     def inputs() -> Iterator[Input]:
         for part, *columns in zip(parts, labels, speakers, strict=True):
             for index, (label, speaker) in enumerate(zip(*columns, strict=True)):
-                facts = {"label": label, "speaker": speaker, "split": part.split}
-                facts = {name: value for name, value in facts.items() if name in schema}
+                values = {"label": label, "speaker": speaker, "split": part.split}
+                values = {name: value for name, value in values.items() if name in schema}
                 name, stamp = f"{part.file.path}[{index}]", (part.file.stamp, index)
-                make = partial(_row, part, index, facts, schema, settings)
+                make = partial(_row, part, index, values, schema, settings)
                 yield Input(name, make, part.file.path, stamp)
 
     count = sum(map(len, labels))
-    found = f"{count:,} recordings" + f" in {len(every):,} classes" * bool(every)
-    attrs = {"speakers": about} if about else {}
+    found = f"{count:,} recordings"
+    if class_names:
+        found += f" in {len(class_names):,} classes"
+    attrs = {"speakers": speaker_info} if speaker_info else {}
     return Plan(found, schema, count, inputs, [part.file for part in parts], attrs, parallel=False)
 
 
-def _row(part: _Part, index: int, facts: Row, schema: dict[str, Column], settings: Settings) -> Row:
-    if isinstance(schema["label"], Label) and not isinstance(facts["label"], str):
-        raise InputError(f"its label, {facts['label']}, has no name in {_KEYS}")
+def _row(
+    part: _Part, index: int, values: Row, schema: dict[str, Column], settings: Settings
+) -> Row:
+    if isinstance(schema["label"], Label) and not isinstance(values["label"], str):
+        raise InputError(f"its label, {values['label']}, has no name in {_KEYS}")
     times, units = (part.arrays()[name][index] for name in _NEEDED[:2])
     fields = event_fields({"t": times, "x": units}, settings.time_unit or "s")
     name = f"{part.file.path}[{index}]"
-    return {**facts, "events": inside_sensor(iter([fields]), schema["events"], settings, name)}
+    return {**values, "events": inside_sensor(iter([fields]), schema["events"], settings, name)}

@@ -20,8 +20,8 @@ _MAX_DEPTH = 100
 
 
 def variables(data: bytes) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """Each variable's name, and a function for its value, to be called before taking the next."""
-    if data[512:516] == b"\x89HDF":
+    """Yields each variable's name and a function that loads it. Call that before advancing."""
+    if data[512:516] == b"\x89HDF":  # Version 7.3 is HDF5 after a 512-byte header.
         with import_extra("h5py", "arrays").File(io.BytesIO(data), "r") as file:
             for name in file:
                 if not name.startswith("#"):
@@ -29,19 +29,21 @@ def variables(data: bytes) -> Iterator[tuple[str, Callable[[], Any]]]:
         return
     scipy = import_extra("scipy.io", "arrays")
     classes = {name: kind for name, _, kind in scipy.whosmat(io.BytesIO(data))}
-    # Not mat_dtype=True, which drops imaginary parts.
+    # mat_dtype=True would restore the dtypes too, but it drops imaginary parts.
     for name, value in scipy.loadmat(io.BytesIO(data)).items():
         if not name.startswith("__"):
-            yield name, partial(_restored, value, classes.get(name, ""))
+            yield name, partial(_with_declared_dtype, value, classes.get(name, ""))
 
 
-def _restored(value: Any, matlab_class: str) -> Any:
-    """MATLAB saves doubles in the narrowest type that holds them, and logicals as bytes."""
+def _with_declared_dtype(value: Any, matlab_class: str) -> Any:
+    """Converts a variable from scipy, and casts an array to the dtype of its MATLAB class.
+
+    MATLAB saves doubles in the narrowest type that holds them, and logicals as bytes.
+    """
     value = _from_scipy(value, 0)
     if isinstance(value, np.ndarray) and value.dtype.kind != "c":
-        return value.astype(
-            _NUMERIC.get("double" if matlab_class == "sparse" else matlab_class, value.dtype)
-        )
+        declared = "double" if matlab_class == "sparse" else matlab_class
+        return value.astype(_NUMERIC.get(declared, value.dtype))
     return value
 
 
@@ -79,18 +81,14 @@ def _from_hdf5(item: Any, depth: int) -> Any:
         if any("MATLAB_class" in child.attrs for child in members.values()):
             return values
         # In an array of structs, each field is a bare array of references.
-        return (
-            [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
-            if values
-            else {}
-        )
+        structs = zip(*values.values(), strict=True)
+        return [dict(zip(values, struct, strict=True)) for struct in structs] if values else {}
     if matlab_class not in (*_NUMERIC, "char", "cell", "struct", "canonical empty", ""):
         raise InputError(f"a MATLAB {matlab_class} has no tensor or JSON form")
     check_bytes(item.nbytes)
-    if item.attrs.get("MATLAB_empty"):  # Stored as its dimensions.
-        empty = np.zeros(
-            tuple(item[()]) if 0 in item[()] else (0, 0), _NUMERIC.get(matlab_class, "f8")
-        )
+    if item.attrs.get("MATLAB_empty"):  # An empty array stores its shape as its data.
+        shape = tuple(item[()]) if 0 in item[()] else (0, 0)
+        empty = np.zeros(shape, _NUMERIC.get(matlab_class, "f8"))
         return {"char": "", "cell": [], "struct": []}.get(matlab_class, empty)
     array = _complex(item[()]).T
     if array.dtype.kind == "O":
@@ -108,6 +106,7 @@ def _complex(array: Array) -> Array:
 
 
 def _sparse(group: Any, matlab_class: str) -> Array:
+    """Expands a sparse matrix, in which `jc` has each column's start and `ir` each value's row."""
     starts, height = member(group, "jc")[()].astype(np.int64), int(group.attrs["MATLAB_sparse"])
     check_bytes(height * len(starts) * 8)
     values = _complex(member(group, "data")[()]) if "data" in group else np.zeros(0)
@@ -132,7 +131,7 @@ def _json(value: Any) -> Any:
 
 
 def _shaped(items: list[Any], shape: tuple[int, ...]) -> list[Any]:
-    """Items in C order as nested lists, or as one list if they make a row or a column."""
+    """Nests items in C order into lists of `shape`. A row or a column stays one flat list."""
     if not items or sum(size != 1 for size in shape) <= 1:
         return items
     for size in shape[:0:-1]:

@@ -25,7 +25,7 @@ NIFTI_SUFFIXES = {".nii", ".nii.gz"}
 
 @contextmanager
 def _opened(file: File) -> Iterator[tuple[Any, Any]]:
-    """The image, whose voxels are not read yet, and its stream."""
+    """Yields the nibabel image, whose voxels are not read yet, and its stream."""
     nibabel = import_extra("nibabel", "nifti")
     with file.open() as raw:
         stream: Any = gzip.GzipFile(fileobj=raw) if file.suffix == ".nii.gz" else raw
@@ -39,12 +39,12 @@ def _opened(file: File) -> Iterator[tuple[Any, Any]]:
             yield found[0].from_file_map({"image": holder}, mmap=False), stream
         except (InputError, MemoryError):
             raise
-        except Exception as error:  # nibabel, gzip and zlib each have their own.
+        except Exception as error:  # nibabel, gzip and zlib each raise their own types.
             raise InputError(f"it cannot be read as NIfTI: {error}") from error
 
 
 def _layout(file: File, image: Any) -> tuple[Shape, np.dtype[Any]]:
-    """Voxels that the header scales are float64, and the bands of colour ones a last axis."""
+    """Returns the shape and dtype to store. Scaled voxels are float64; colour adds a last axis."""
     dtype, proxy = image.get_data_dtype(), image.dataobj
     size = math.prod(map(int, image.shape)) * dtype.itemsize
     check_expansion(file, size)
@@ -66,7 +66,7 @@ def _read(file: File) -> tuple[Array, Any]:
     return voxels, image
 
 
-def _kind(files: list[File]) -> Tensor | None:
+def _tensor_for(files: list[File]) -> Tensor | None:
     layouts = []
     for file in files:
         with suppress(InputError, OSError), _opened(file) as (image, _):
@@ -86,26 +86,25 @@ def plan_nifti(files: list[File], settings: Settings) -> Plan:
     masks = None if settings.masks is None else Masks(files, settings, NIFTI_SUFFIXES)
     files = masks.owners if masks else files
     schema: dict[str, Column] = {
-        "volume": _kind(files) or Tensor("float32"),
+        "volume": _tensor_for(files) or Tensor("float32"),
         "affine": Tensor("float64", (4, 4)),
         "header": Json(),
     }
     if masks:
-        found = _kind(masks.listed) or Tensor("uint8")
-        # Many tools save class ids as floats. A fraction is then refused.
+        found = _tensor_for(masks.listed) or Tensor("uint8")
+        # Many tools save class ids as floats. The column is then int32, and refuses fractions.
         schema["mask"] = Mask("int32" if "float" in found.dtype else found.dtype, found.shape)
 
     def make(file: File) -> Row:
         voxels, image = _read(file)
         row = {"volume": voxels, "affine": image.affine, "header": _header(image)}
         if masks:
-            ids, drawn = _read(masks.find(file))
+            ids, mask_image = _read(masks.find(file))
             # Saving ids with a scale in the header leaves them slightly off.
             is_near = ids.dtype.kind == "f" and np.allclose(ids, np.rint(ids), 0, 1e-3)
             row["mask"] = np.rint(ids) if is_near else ids
-            if drawn.shape[:3] != image.shape[:3] or not np.allclose(
-                drawn.affine, image.affine, atol=0.01
-            ):
+            same_shape = mask_image.shape[:3] == image.shape[:3]
+            if not (same_shape and np.allclose(mask_image.affine, image.affine, atol=0.01)):
                 note("a volume and its mask differ in shape or affine")
         return row
 
