@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from chunkwell.errors import InputError
+from chunkwell.importers.classes import Numbering
 from chunkwell.importers.files import File
 from chunkwell.importers.folders import split_above, split_column, split_in
 from chunkwell.importers.formats.coco_document import Document
@@ -17,7 +18,7 @@ from chunkwell.util.arguments import import_extra
 
 
 def is_coco(content: Any) -> bool:
-    """A test split may have no annotations."""
+    """Returns whether parsed JSON is a COCO file. That of a test split may have no annotations."""
     fields = content.items() if isinstance(content, dict) else ()
     lists = {key for key, value in fields if isinstance(value, list)}
     return "images" in lists and bool({"annotations", "categories"} & lists)
@@ -30,7 +31,8 @@ def _split_of(path: str) -> str | None:
 def plan_coco(files: list[File], settings: Settings) -> Plan:
     documents = _documents(files, settings)
     import_extra("pycocotools.mask", "coco")
-    photos, numbering = photos_for(files, settings, documents[0].file.path), None
+    photos = photos_for(files, settings, documents[0].file.path)
+    numbering: Numbering | None = None
     for document in documents:
         numbering = document.number_classes(settings, numbering)
         own = photos if len(documents) == 1 and not document.split else _photos_of(document, photos)
@@ -70,7 +72,10 @@ def plan_coco(files: list[File], settings: Settings) -> Plan:
 
 
 def _documents(files: list[File], settings: Settings) -> list[Document]:
-    """Instances come before other annotations. Several files must differ in split or folder."""
+    """Loads the annotation files, of which there may be one for each split and folder.
+
+    If any JSON file has "instances" in its path, the others, such as captions, are ignored.
+    """
     every = [file for file in files if file.suffix == ".json"]
     likely = [file for file in every if "instances" in file.path.lower()] or every
     contents = {file: load_json(file, settings.encoding) for file in likely}
@@ -82,7 +87,8 @@ def _documents(files: list[File], settings: Settings) -> list[Document]:
         raise InputError(
             f"expected one COCO file a split, found {names!r:.300}; choose with --exclude"
         )
-    # One file's name makes no column, but its folder does, so that other splits can be appended.
+    # A single file takes its split only from its folder, unless the dataset has a `split` column.
+    # The folder gives the dataset that column, so that other splits can be appended.
     has_splits = len(found) > 1 or "split" in settings.around.columns.stored
     return [
         Document(f, contents[f], _split_of(f.path if has_splits else f"{f.folder}/")) for f in found
@@ -90,7 +96,7 @@ def _documents(files: list[File], settings: Settings) -> list[Document]:
 
 
 def _photos_of(document: Document, photos: list[File]) -> list[File]:
-    """Splits often have photos of the same names, so each looks only among its own."""
+    """Returns the photos of a document's own folder and split, since splits often reuse names."""
     parent, _, name = document.file.folder.rpartition("/")
     home = parent if name.lower() == "annotations" else document.file.folder
     near = [photo for photo in photos if photo.path.startswith(f"{home}/")] or photos
@@ -100,7 +106,10 @@ def _photos_of(document: Document, photos: list[File]) -> list[File]:
 
 
 def _attrs(documents: list[Document]) -> dict[str, Any]:
-    """The first file's, with every category under the dataset's id. Others' go under `files`."""
+    """Returns the first file's top-level fields, with every category under the dataset's ids.
+
+    The fields of any other file go under `files`, if they differ from those of the first.
+    """
     first, *others = documents
     categories: dict[int, dict[str, Any]] = {}
     for document in documents:
@@ -113,22 +122,22 @@ def _attrs(documents: list[Document]) -> dict[str, Any]:
 
 
 def _keypoints_kind(documents: list[Document]) -> Keypoints | None:
-    """Only where the categories that have keypoints all name the same ones."""
+    """Returns the keypoints column, or None unless all categories and annotations use one set."""
     listed = [
         item["keypoints"] for d in documents for item in d.categories if item.get("keypoints")
     ]
     given = (one.get("keypoints") for d in documents for one in d.annotations)
-    if not (counts := {isinstance(points, list) and len(points) for points in given if points}):
+    counts = {len(points) if isinstance(points, list) else 0 for points in given if points}
+    if not counts:
         return None
     names = listed[0] if listed and isinstance(listed[0], list) else []
     if listed.count(names) < len(listed) or counts != {3 * len(names)}:
         note("keypoints stay in `metadata`, as the categories do not name one set of them", "")
         return None
     places = {str(name).lower(): place for place, name in enumerate(names)}
-    mirrors = (
-        (place, name.replace("left", "right"))
-        for name, place in places.items()
-        if "right" not in name
-    )
-    pairs = [(place, places[name]) for place, name in mirrors if places.get(name, place) != place]
-    return Keypoints(len(names), pairs, nullable=True)  # So that a row may leave them out.
+    flip_pairs = []
+    for name, place in places.items():
+        mirrored = name.replace("left", "right")
+        if "left" in name and "right" not in name and mirrored in places:
+            flip_pairs.append((place, places[mirrored]))
+    return Keypoints(len(names), flip_pairs, nullable=True)  # A row may leave them out.

@@ -27,7 +27,7 @@ _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,99})(\.0*)?")
 
 
 def _id(value: Any) -> Any:
-    """The same for 7, 7.0 and "7". Other text, such as "007", stays text."""
+    """Normalises an id, so that 7, 7.0 and "7" are equal. Other text, such as "007", stays text."""
     text = str(value).strip()
     return int(whole[1]) if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
 
@@ -59,12 +59,16 @@ class Document:
         return self._labels[_id(category_id)]
 
     def _objects(self, annotations: list[_Record]) -> list[_Record]:
+        """Returns a record for each object: the annotations, or their panoptic segments."""
         if not self.is_panoptic:
             return annotations
         return [segment for one in annotations for segment in one.get("segments_info") or ()]
 
     def number_classes(self, settings: Settings, numbering: Numbering | None) -> Numbering:
-        """An id with no name is called by itself. Ids that are not numbers are given some."""
+        """Adds this file's categories to `numbering`, or to a new one, and returns it.
+
+        A category with no name is named by its id. One whose id is not an int32 gets a free number.
+        """
         named = {_id(item["id"]): item.get("name") for item in self.categories}
         used = (one.get("category_id") for one in self._objects(self.annotations))
         ids = dict.fromkeys([*named, *(_id(one) for one in used if one is not None)])
@@ -73,18 +77,20 @@ class Document:
         own |= {one: n for n, one in enumerate(others, max(own.values(), default=0) + 1)}
         names = distinct_names({own[one]: str(named.get(one) or one) for one in ids})
         numbering = numbering or Numbering.of(
-            "labels", settings.around.columns, names.values(), False
+            "labels", settings.around.columns, names.values(), dense=False
         )
         ours = numbering.add(names, self.file.path)
         self._labels = {one: ours[own[one]] for one in ids}
         return numbering
 
     def find_photos(self, photos: list[File], files: list[File], settings: Settings) -> None:
+        """Matches each entry of `images` with its photo, and adds the files found to `used`."""
         if self.is_panoptic:
             self._pngs = Finder(self._segment_files(files, settings))
-            theirs = {png.key for png in self._pngs.files}
-            photos = [photo for photo in photos if photo.key not in theirs]
-        self._finder, self._near = Finder(photos), None if settings.images else self.file.folder
+            png_keys = {png.key for png in self._pngs.files}
+            photos = [photo for photo in photos if photo.key not in png_keys]
+        self._finder = Finder(photos)
+        self._near = None if settings.images else self.file.folder
         names = [str(image.get("file_name")) for image in self.images]
         exact = [self._finder.get(name, self._near) for name in names]
         loose = [self._finder.get(name, self._near, any_folder=True) for name in names]
@@ -97,7 +103,7 @@ class Document:
         self.used += filter(None, [*self._photos, *self._pngs_of(self.annotations)])
 
     def _segment_files(self, files: list[File], settings: Settings) -> list[File]:
-        """In `--masks`, or in the folder that is named like the annotation file."""
+        """Lists the panoptic PNGs: in `--masks`, or in a folder named like the annotation file."""
         sources, stem = settings.around.sources, self.file.name[: -len(self.file.suffix)]
         if settings.masks is not None:
             return images_in(sources.files(settings.masks))
@@ -114,6 +120,7 @@ class Document:
         return [self._pngs.get(name, any_folder=True) for name in names]
 
     def sizes(self) -> Iterator[tuple[File, Size | None]]:
+        """Yields each photo that was found, with the size that this file states for it."""
         for image, photo in zip(self.images, self._photos, strict=True):
             with suppress(InputError):
                 if photo:
@@ -121,9 +128,11 @@ class Document:
 
     @property
     def unlisted(self) -> list[Any]:
+        """The image ids that have annotations but no entry in `images`."""
         return [one for one in self._by_image if one not in self._listings]
 
     def inputs(self, orientation: Orientation, points: int) -> Iterator[Input]:
+        """Yields an input per image. `points` is the number of keypoints of an object, or 0."""
         for image, photo in zip(self.images, self._photos, strict=True):
             name, own_id = str(image.get("file_name")), _id(image["id"])
             annotations = self._by_image.get(own_id, [])
@@ -133,10 +142,8 @@ class Document:
                 continue
             ids = (_id(one.get("category_id")) for one in self._objects(annotations))
             fields = stamp_of((image, annotations, list(map(self._labels.get, ids)), self.split))
-            stamp = (
-                fields,
-                *(file and file.stamp for file in (photo, *self._pngs_of(annotations))),
-            )
+            files = (photo, *self._pngs_of(annotations))
+            stamp = (fields, *(file.stamp if file else None for file in files))
             make = partial(self._row, image, photo, annotations, orientation, points)
             yield Input(name, make, photo.path if photo else name, stamp)
         for one in self.unlisted:
@@ -162,9 +169,8 @@ class Document:
         if self.is_panoptic and annotations:
             if len(annotations) > 1:
                 raise InputError(f"it has {len(annotations)} panoptic annotations, not one")
-            png = self._pngs.find(
-                str(annotations[0].get("file_name")), "PNG of segments", None, True
-            )
+            png_name = str(annotations[0].get("file_name"))
+            png = self._pngs.find(png_name, "PNG of segments", any_folder=True)
             masks = panoptic_masks(png.read(), [_id(one.get("id")) for one in instances], size)
         else:
             masks = instance_masks([one.get("segmentation") for one in instances], size)
@@ -178,8 +184,11 @@ class Document:
             "labels": [self.label_of(one["category_id"]) for one in instances],
             "metadata": {**image, "annotations": rest},
         }
-        row |= {"keypoints": _points_of(instances, points)} if points else {}
-        return row | ({"split": self.split} if self.split else {})
+        if points:
+            row["keypoints"] = _points_of(instances, points)
+        if self.split:
+            row["split"] = self.split
+        return row
 
 
 def _box_of(annotation: _Record) -> list[float]:

@@ -1,4 +1,4 @@
-"""Masks from COCO's polygons, runs and panoptic PNGs."""
+"""Masks from COCO's polygons, run-length encodings (RLE) and panoptic PNGs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,25 +16,26 @@ from chunkwell_encoders.codecs import pixels
 from chunkwell_encoders.codecs.base import check_size
 
 
-def unquoted(value: Any) -> Any:
-    """A list or an object that was saved as text, as that list or object."""
+def _parse_if_text(value: Any) -> Any:
+    """Parses a list or object that was saved as a JSON string. Other text is split into words."""
     if not isinstance(value, str):
         return value
-    return (
-        parse_json(value) if value.lstrip()[:1] in ("[", "{") else value.replace(",", " ").split()
-    )
+    if value.lstrip().startswith(("[", "{")):
+        return parse_json(value)
+    return value.replace(",", " ").split()
 
 
 def numbers(values: Any, what: str) -> list[Any]:
-    if not isinstance(values := unquoted(values), list):
+    if not isinstance(values := _parse_if_text(values), list):
         raise InputError(f"{what} should be a list of numbers, found {values!r:.60}")
     return [number(value, f"each item of {what}") for value in values]
 
 
 def instance_masks(segmentations: Sequence[Any], size: Size, extra: str = "coco") -> Array:
+    """Paints a mask per segmentation. `extra` is the extra to suggest if pycocotools is missing."""
     check_size(len(segmentations) * size[0] * size[1])
     masks = np.zeros((len(segmentations), *size), bool)
-    for mask, segmentation in zip(masks, map(unquoted, segmentations), strict=True):
+    for mask, segmentation in zip(masks, map(_parse_if_text, segmentations), strict=True):
         parts = _parts(segmentation)
         for runs in (part for part in parts if isinstance(part, dict)):
             mask |= _from_runs(runs, *size)
@@ -51,21 +52,22 @@ def _is_point(value: Any) -> bool:
 
 
 def _parts(segmentation: Any) -> list[Any]:
-    """Its polygons and runs. One polygon may stand alone, as numbers or as points."""
+    """Lists a segmentation's polygons and RLEs. It may itself be one polygon or one RLE."""
     if not segmentation or isinstance(segmentation, dict):
         return [segmentation] if segmentation else []
     if not isinstance(segmentation, list):
         raise InputError(f"a segmentation should be polygons or runs, found {segmentation!r:.60}")
     first = segmentation[0]
     is_number = isinstance(first, int | float) or (
-        isinstance(first, str) and len(unquoted(first)) < 2
+        isinstance(first, str) and len(_parse_if_text(first)) < 2
     )
     return [segmentation] if is_number or all(map(_is_point, segmentation)) else segmentation
 
 
 def _polygons(parts: list[Any], size: Size) -> list[list[float]]:
+    """Checks polygons, however their points are nested, and flattens each to [x, y, x, y, ...]."""
     polygons = []
-    for points in map(unquoted, parts):
+    for points in map(_parse_if_text, parts):
         while isinstance(points, list) and len(points) == 1 and isinstance(points[0], list):
             points = points[0]
         if isinstance(points, list) and points and isinstance(points[0], list | dict):
@@ -87,7 +89,7 @@ def _polygons(parts: list[Any], size: Size) -> list[list[float]]:
 
 
 def _from_runs(runs: dict[str, Any], height: int, width: int) -> Array:
-    """pycocotools trusts these, and reads out of bounds or garbage if they are wrong."""
+    """Decodes an RLE without pycocotools, which reads out of bounds or garbage if it is invalid."""
     if "counts" not in runs:
         raise InputError(f"a segmentation should be polygons or runs, found {runs!r:.60}")
     if (size := numbers(runs.get("size", [height, width]), "a mask's size")) != [height, width]:
@@ -105,7 +107,11 @@ def _from_runs(runs: dict[str, Any], height: int, width: int) -> Array:
 
 
 def _expand(text: str) -> list[int]:
-    """Compressed RLE: signed numbers of 5 bits a character, from the fourth on as differences."""
+    """Returns the run lengths of COCO's compressed RLE.
+
+    Each character, less 48, holds 5 bits of a signed number, and the bit 32 if more follow. From
+    the fourth run on, the number is the difference from the run two before.
+    """
     runs: list[int] = []
     value = shift = 0
     for code in (ord(character) - 48 for character in text):
@@ -114,20 +120,23 @@ def _expand(text: str) -> list[int]:
         if shift > 65:
             raise InputError("a mask's compressed runs are invalid")
         if not code & 32:
-            value -= (code & 16) << shift - 4
+            value -= (code & 16) << (shift - 4)  # The top bit is the sign.
             runs.append(value + (runs[-2] if len(runs) > 2 else 0))
             value = shift = 0
     return runs
 
 
 def panoptic_masks(png: bytes, segments: list[int], size: Size) -> Array:
-    """A pixel's segment is R + 256 G + 65,536 B, and 0 is none."""
+    """Returns a mask per segment. A pixel's segment id is R + 256 G + 65,536 B, or 0 for none."""
     picture = pixels.read(png, None).astype(np.int64)
     ids = picture[..., :3] @ [1, 1 << 8, 1 << 16] if picture.ndim == 3 else picture
     if ids.shape != size:
         raise InputError(f"its segments' PNG has shape {ids.shape}, the image {size}")
     painted = {*np.unique(ids).tolist()}
-    if differing := (painted - {0}) ^ {*segments} - ({0} & painted):
+    differing = painted ^ {*segments}
+    if 0 in painted:  # Unlabelled pixels need not be listed as a segment.
+        differing.discard(0)
+    if differing:
         raise InputError(
             f"segment {min(differing)} is in only one of its PNG and its segments_info"
         )

@@ -16,7 +16,7 @@ from chunkwell.importers.report import note
 
 
 def number(value: Any, what: str) -> Any:
-    """A number, which may have been saved as text, with a decimal point or comma."""
+    """Parses a number that may have been saved as text, with a decimal point or comma."""
     if isinstance(value, int | float):
         return value
     try:
@@ -27,7 +27,7 @@ def number(value: Any, what: str) -> Any:
 
 
 def stated_size(height: Any, width: Any) -> Size | None:
-    """None where a tool left it out, or wrote zeros."""
+    """Returns the stated (height, width), or None if a tool left it out or wrote zeros."""
     sides = [number(side or 0, "an image's size") for side in (height, width)]
     return (round(sides[0]), round(sides[1])) if all(0 < s < math.inf for s in sides) else None
 
@@ -42,14 +42,16 @@ def photos_for(files: list[File], settings: Settings, annotations: str) -> list[
 def photo_splits(
     photos: list[File], files: list[File], settings: Settings, path_of: Callable[[File, str], str]
 ) -> tuple[dict[File, str | None], list[File]]:
-    """By the photos' folders, or else by lists such as train.txt, which are also returned.
+    """Returns each photo's split, and the list files that were read.
 
-    `path_of` gives the photo's path for a line of a list.
+    Splits come from the photos' folders, or else from lists such as train.txt. `path_of` turns a
+    line of a list into a photo's path.
     """
     if by_folder := splits_of(photo.folder for photo in photos):
         return {photo: by_folder[photo.folder] for photo in photos}, []
     lists = {f: split for f in files if f.suffix == ".txt" and (split := split_named(f.name[:-4]))}
-    finder, splits = Finder(photos if lists else (), any_suffix=True), dict[File, str | None]()
+    finder = Finder(photos if lists else (), any_suffix=True)
+    splits: dict[File, str | None] = {}
     for file, split in lists.items():
         for name in filter(None, map(str.strip, text_lines(file, settings.encoding))):
             if not (photo := finder.get(path_of(file, name), file.folder, any_folder=True)):
@@ -60,5 +62,5 @@ def photo_splits(
 
 
 def object_metadata(name: str, size: Size, annotations: list[Any]) -> Mapping[str, Any]:
-    """As a COCO import's `metadata`, so that an export finds it."""
+    """Returns `metadata` in the layout of a COCO import, which is what an export looks for."""
     return {"file_name": name, "height": size[0], "width": size[1], "annotations": annotations}

@@ -47,7 +47,7 @@ def _read(file: File) -> dict[str, Any]:
 
 
 def _as_json(element: ElementTree.Element, depth: int) -> Any:
-    """Objects and parts are always lists, and so is any other tag that repeats."""
+    """Converts XML to dicts and text. `object`, `part` and any repeated tag become lists."""
     if depth > _MAX_DEPTH:
         raise InputError(f"its XML is nested over {_MAX_DEPTH} deep")
     children: dict[str, list[Any]] = {}
@@ -77,15 +77,16 @@ def _box_of(one: dict[str, Any]) -> list[float]:
 def _match(
     documents: list[File], photos: list[File]
 ) -> tuple[dict[File, File], set[str], list[Input]]:
-    """Each photo's annotation file, the names of the classes, and the files with no photo."""
+    """Returns each photo's XML file, the class names, and a bad input per unmatched XML file."""
     finder, found = Finder(photos, any_suffix=True), dict[File, File]()
     names, problems = set[str](), list[Input]()
     folders = {folder.lower(): folder for photo in photos for folder in photo.folder.split("/")}
-    beside = next((folders[name] for name in ("jpegimages", "images") if name in folders), "")
+    image_folder = next((folders[name] for name in ("jpegimages", "images") if name in folders), "")
     for file in documents:
         # A file's own name comes first: <filename> goes stale when photos are renamed.
-        parts = [beside if p.lower() == "annotations" else p for p in file.path.split("/")]
-        photo = finder.get(path := "/".join(filter(None, parts)), any_folder=True)
+        parts = [image_folder if p.lower() == "annotations" else p for p in file.path.split("/")]
+        path = "/".join(filter(None, parts))
+        photo = finder.get(path, any_folder=True)
         try:
             if photo is None:
                 named = f"{path.rpartition('/')[0]}/{_read(file).get('filename')}"
@@ -95,12 +96,13 @@ def _match(
         except InputError as error:
             problems.append(bad_input(file.path, str(error)))
     for file in found.values():
-        with suppress(InputError):  # Its photo's row says so.
+        with suppress(InputError):  # A bad file is reported with its photo's row.
             names.update(map(_name_of, _read(file).get("object", ())))
     return found, names, problems
 
 
 def _listed_photo(file: File, name: str) -> str:
+    """Returns the photo's path for a line of a split list in ImageSets/Main."""
     return f"{file.folder[: -len('ImageSets/Main')]}JPEGImages/{name}.jpg"
 
 
@@ -108,9 +110,8 @@ def plan_voc(files: list[File], settings: Settings) -> Plan:
     if not (documents := [file for file in files if file.suffix == ".xml"]):
         raise InputError("there are no .xml files, which Pascal VOC keeps its boxes in")
     photos = photos_for(files, settings, documents[0].path)
-    photos = [
-        photo for photo in photos if "/segmentation" not in f"/{photo.folder.lower()}"
-    ] or photos
+    # SegmentationClass and SegmentationObject hold masks, under the names of the photos.
+    photos = [one for one in photos if "/segmentation" not in f"/{one.folder.lower()}"] or photos
     masks = None if settings.masks is None else ClassMaps(photos, settings)
     photos = masks.owners if masks else photos
     annotated, names, problems = _match(documents, photos)
@@ -146,11 +147,11 @@ def plan_voc(files: list[File], settings: Settings) -> Plan:
 
     def inputs() -> Iterator[Input]:
         for photo in photos:
-            read = [
-                photo,
-                *filter(None, [annotated.get(photo)]),
-                *(masks.of(photo) if masks else ()),
-            ]
+            read = [photo]
+            if photo in annotated:
+                read.append(annotated[photo])
+            if masks:
+                read += masks.of(photo)
             stamp = (str(splits.get(photo)), *(file.stamp for file in read))
             yield Input(photo.path, partial(make, photo), photo.path, stamp)
         yield from problems

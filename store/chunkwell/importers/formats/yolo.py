@@ -1,4 +1,4 @@
-"""YOLO: a text file for each photo, with a class and then fractions of its size on each line."""
+"""YOLO: a text file for each photo, with a class and normalised coordinates on each line."""
 
 import re
 from collections.abc import Iterator
@@ -30,56 +30,56 @@ from chunkwell_encoders.base import Array
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "_darknet.labels")
 _BOX, _SCORED_BOX = 4, 5
+"""How many numbers follow the class on a line: a box, or a box and a score."""
 _MAX_KEYPOINTS = 100_000
 _LARGEST_FRACTION = 1.5
 """Boxes may reach past a photo's edge. Anything beyond this is in pixels."""
 
 
-class _Description(NamedTuple):
+class _Config(NamedTuple):
+    """What a data.yaml or a list of class names says about the dataset."""
+
     names: dict[int, str] = {}  # noqa: RUF012
     points: tuple[int, int] = 0, 0
-    """How many keypoints an object has, and the numbers for each."""
+    """How many keypoints an object has, and how many numbers each takes."""
     flip_pairs: tuple[tuple[int, int], ...] = ()
     file: File | None = None
 
 
-def _stem(file: File) -> str:
-    """The same for a photo and its labels, in `images` and `labels` or side by side."""
+def _shared_stem(file: File) -> str:
+    """Returns the stem that a photo shares with its label file, beside it or under `labels`."""
     *folders, name = file.stem.split("/")
     return "/".join([*(f for f in folders if f.lower() not in ("images", "labels")), name])
 
 
 def _label_files(files: list[File], stems: set[str]) -> list[File]:
-    """Any text file with a photo's stem, and others unless their names say what they are."""
+    """Returns the .txt files that match a photo, or are not a known file such as classes.txt."""
 
     def is_other(name: str) -> bool:
-        is_about = name in _NAME_LISTS or name[:-4] in ("readme", "license")
-        return is_about or bool(split_named(name[:-4]))
+        is_known = name in _NAME_LISTS or name[:-4] in ("readme", "license")
+        return is_known or bool(split_named(name[:-4]))
 
     texts = (file for file in files if file.suffix == ".txt")
-    return [file for file in texts if _stem(file) in stems or not is_other(file.name.lower())]
+    return [
+        file for file in texts if _shared_stem(file) in stems or not is_other(file.name.lower())
+    ]
 
 
 def is_yolo(files: list[File], settings: Settings) -> bool:
     if len(files) == 1:
         return files[0].suffix in (".yaml", ".yml")
-    stems = set(map(_stem, images_in(files)))
-    paired = [
-        f for f in _label_files(files, stems) if f.size and (settings.images or _stem(f) in stems)
-    ]
-    for file in paired[:: max(len(paired) // 5, 1)]:
-        with suppress(InputError):
-            if list(_lines(file, settings)):
-                return True
-    return False
+    stems = set(map(_shared_stem, images_in(files)))
+    texts = [file for file in _label_files(files, stems) if file.size]
+    paired = [file for file in texts if settings.images or _shared_stem(file) in stems]
+    return any(_parses(file, settings) for file in paired[:: max(len(paired) // 5, 1)])
 
 
 def _lines(file: File, settings: Settings) -> Iterator[tuple[int, list[float]]]:
-    """Each object's class and numbers."""
+    """Yields each object's class and the numbers that follow it."""
     for place, line in enumerate(text_lines(file, settings.encoding), 1):
         if not (line := line.partition("#")[0].strip()):
             continue
-        # Commas separate the numbers only where nothing else does. Otherwise they are decimal.
+        # Commas separate the numbers only where nothing else does. Else they are decimal marks.
         words = re.split(r"[,;]?\s+|;" if re.search(r"[\s;]", line) else ",", line)
         where = f"{file.path}, line {place}"
         label, *values = (number(word, f"{where}: each word") for word in words)
@@ -88,11 +88,11 @@ def _lines(file: File, settings: Settings) -> Iterator[tuple[int, list[float]]]:
         yield int(label), values
 
 
-def _is_polygon(values: list[float], about: _Description) -> bool:
-    return not about.points[0] and len(values) > _SCORED_BOX and len(values) % 2 == 0
+def _is_polygon(values: list[float], config: _Config) -> bool:
+    return not config.points[0] and len(values) > _SCORED_BOX and len(values) % 2 == 0
 
 
-def _describe(files: list[File], settings: Settings) -> _Description:
+def _read_config(files: list[File], settings: Settings) -> _Config:
     found = []
     for file in (file for file in files if file.suffix in (".yaml", ".yml")):
         yaml = import_extra("yaml", "yolo")
@@ -105,14 +105,14 @@ def _describe(files: list[File], settings: Settings) -> _Description:
     for file in files if not found else ():
         if file.name.lower() in _NAME_LISTS or file.suffix == ".names":
             lines = filter(None, map(str.strip, text_lines(file, settings.encoding)))
-            found.append(_Description(dict(enumerate(lines)), file=file))
+            found.append(_Config(dict(enumerate(lines)), file=file))
     if others := [one.file for one in found if one[:3] != found[0][:3]]:
         paths = " and ".join(file.path for file in (found[0].file, others[0]) if file)
         raise InputError(f"{paths} name different classes; choose with --exclude")
-    return found[0] if found else _Description()
+    return found[0] if found else _Config()
 
 
-def _from_yaml(content: dict[str, Any]) -> _Description:
+def _from_yaml(content: dict[str, Any]) -> _Config:
     given = content["names"]
     names = {int(n): v for n, v in (given.items() if isinstance(given, dict) else enumerate(given))}
     if isinstance(given, str) or not all(isinstance(name, str) for name in names.values()):
@@ -121,18 +121,23 @@ def _from_yaml(content: dict[str, Any]) -> _Description:
     if (count, width) != (0, 0) and not (0 < count <= _MAX_KEYPOINTS and width in (2, 3)):
         raise ValueError(f"kpt_shape is up to {_MAX_KEYPOINTS:,} points, and 2 or 3 numbers each")
     mirrors = enumerate(map(int, content.get("flip_idx", ())))
-    return _Description(names, (count, width), tuple((a, b) for a, b in mirrors if a < b))
+    return _Config(names, (count, width), tuple((a, b) for a, b in mirrors if a < b))
 
 
 def _objects(
-    lines: list[list[float]], size: tuple[int, int], about: _Description, has_masks: bool
+    lines: list[list[float]], size: tuple[int, int], config: _Config, has_masks: bool
 ) -> dict[str, Array]:
-    """The columns in pixels. A line has a box, then a score or keypoints, or else a polygon."""
-    scale, (count, width) = np.array(size[::-1]), about.points
-    boxes, keypoints = np.zeros((len(lines), 2, 2)), np.full((len(lines), count, 3), 2.0)
+    """Returns the boxes, keypoints and masks of a photo's objects, in pixels.
+
+    A line holds either a polygon, or a box followed by any keypoints and an optional score.
+    """
+    scale = np.array(size[::-1])
+    count, width = config.points
+    boxes = np.zeros((len(lines), 2, 2))  # Each is a centre and a size.
+    keypoints = np.full((len(lines), count, 3), 2.0)  # Visibility is 2, visible, unless given.
     polygons: list[list[float] | None] = [None] * len(lines)
     for place, values in enumerate(lines):
-        is_polygon = _is_polygon(values, about)
+        is_polygon = _is_polygon(values, config)
         if not is_polygon and len(values) - count * width not in (_BOX, _SCORED_BOX):
             advice = "keypoints need kpt_shape in a data.yaml"
             raise InputError(f"an object has {len(values)} numbers; {advice}")
@@ -157,10 +162,10 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
     if len(files) == 1 and files[0].suffix in (".yaml", ".yml"):
         raise InputError(f"name the folder that holds {files[0].path} and its images and labels")
     photos = photos_for(files, settings, "the YOLO labels")
-    stems = set(map(_stem, photos))
-    texts = {_stem(file): file for file in _label_files(files, stems)}
-    others = [file for file in files if texts.get(_stem(file)) != file]
-    about = _describe(others, settings)
+    stems = set(map(_shared_stem, photos))
+    texts = {_shared_stem(file): file for file in _label_files(files, stems)}
+    others = [file for file in files if texts.get(_shared_stem(file)) != file]
+    config = _read_config(others, settings)
     problems = [
         bad_input(file.path, "it has no image")
         for stem, file in texts.items()
@@ -169,20 +174,21 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
     ]
     seen, has_masks = set[int](), False
     for file in (texts[stem] for stem in texts if stem in stems):
-        with suppress(InputError, OSError):  # The import reports it in its turn.
+        with suppress(InputError, OSError):  # A bad file is reported with its photo's row.
             for label, values in _lines(file, settings):
                 seen.add(label)
-                has_masks |= _is_polygon(values, about)
+                has_masks |= _is_polygon(values, config)
     if has_masks:
         note("long lines are taken for polygons; poses would need kpt_shape in a data.yaml", "")
-    if not about.names:
+    if not config.names:
         note("no data.yaml or classes.txt names the classes, so each is called by its number", "")
-    names = distinct_names(about.names) or {label: str(label) for label in sorted(seen)}
+    names = distinct_names(config.names) or {label: str(label) for label in sorted(seen)}
     numbering = Numbering.of("labels", settings.around.columns, names.values(), dense=False)
-    labels = numbering.add(names, about.file.path if about.file else "")
+    labels = numbering.add(names, config.file.path if config.file else "")
     splits, lists = photo_splits(photos, others, settings, lambda _, name: name)
     wrapped = wrapping(photo.folder for photo in photos)
     upright = settings.upright is not False
+    point_count, point_width = config.points
 
     def make(photo: File, text: File | None) -> Row:
         if text is None:
@@ -190,13 +196,15 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
         lines, image = list(_lines(text, settings)) if text else [], photo.read()
         if unknown := [label for label, _ in lines if label not in labels]:
             raise InputError(f"class {unknown[0]} is not one of the {len(labels)} with a name")
-        (size, turn), path = stored_size(image), unwrapped(photo.path, wrapped)
-        size = size[::-1] if upright and turn >= 5 else size
-        scored = _SCORED_BOX + about.points[0] * about.points[1]
+        path = unwrapped(photo.path, wrapped)
+        size, orientation = stored_size(image)
+        if upright and orientation >= 5:  # EXIF orientations 5 to 8 swap the height and width.
+            size = size[::-1]
+        scored = _SCORED_BOX + point_count * point_width
         details = [{"score": values[-1]} if len(values) == scored else {} for _, values in lines]
         return {
             "image": image,
-            **_objects([values for _, values in lines], size, about, has_masks),
+            **_objects([values for _, values in lines], size, config, has_masks),
             "labels": [labels[label] for label, _ in lines],
             "metadata": object_metadata(path, size, details),
             "path": path,
@@ -204,9 +212,9 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
         }
 
     def inputs() -> Iterator[Input]:
-        shared = hash((*labels.items(), about.points))
+        shared = hash((*labels.items(), config.points))
         for photo in photos:
-            text = texts.get(_stem(photo))
+            text = texts.get(_shared_stem(photo))
             stamp = shared, str(splits.get(photo)), photo.stamp, text.stamp if text else 0
             yield Input(photo.path, partial(make, photo, text), photo.path, stamp)
         yield from problems
@@ -216,7 +224,7 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
         "boxes": Boxes("cxcywh"),
         "labels": Labels(numbering.names, "int32"),
         **({"masks": Mask(shape=(None, None, None))} if has_masks else {}),
-        **({"keypoints": Keypoints(about.points[0], about.flip_pairs)} if about.points[0] else {}),
+        **({"keypoints": Keypoints(point_count, config.flip_pairs)} if point_count else {}),
         "metadata": Json(),
         "path": Text(),
         **split_column(map(splits.get, photos)),
@@ -228,12 +236,13 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
         schema,
         len(photos) + len(problems),
         inputs,
-        [*photos, *used, *lists, *filter(None, [about.file])],
+        [*photos, *used, *lists, *filter(None, [config.file])],
         has_paths=True,
     )
 
 
 def _parses(file: File, settings: Settings) -> bool:
+    """Returns whether a file is valid YOLO labels with at least one object."""
     with suppress(InputError):
         return bool(list(_lines(file, settings)))
     return False
