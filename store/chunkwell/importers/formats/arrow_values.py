@@ -1,4 +1,4 @@
-"""Arrow arrays as the values of rows. Never through pandas, whose nullable integers turn float."""
+"""Converts Arrow arrays to row values, without pandas, which turns nullable integers to floats."""
 
 import base64
 import io
@@ -13,11 +13,11 @@ from chunkwell.importers.media import media_by_content
 from chunkwell.importers.report import note
 from chunkwell.util.arguments import import_extra
 
-_IMAGE_STARTS = (b"\x89PNG\r\n", b"\xff\xd8\xff")
+_IMAGE_SIGNATURES = (b"\x89PNG\r\n", b"\xff\xd8\xff")
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _TIME = re.compile(r"(.*?)(\.\d+)?(Z|[-+]\d{4})?")
 _FIRST_DAY, _LAST_DAY = -719_161, 2_932_895
-"""Within Python's years 1 to 9999 in any time zone, in days since 1970."""
+"""The dates that lie within Python's years 1 to 9999 in every time zone, in days since 1970."""
 
 
 def _arrow() -> Any:
@@ -29,25 +29,28 @@ def _is_list(kind: Any) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
-def _plain(array: Any) -> Any:
-    """Without a dictionary, and as what an extension type is stored as."""
+def _unwrapped(array: Any) -> Any:
+    """Decodes a dictionary array, and replaces an extension array (except UUIDs) by its storage."""
     if _arrow().types.is_dictionary(array.type):
-        return _plain(array.dictionary_decode())
+        return _unwrapped(array.dictionary_decode())
     is_uuid = getattr(array.type, "extension_name", "") == "arrow.uuid"
     return array.storage if hasattr(array, "storage") and not is_uuid else array
 
 
 def column_values(name: str, array: Any, holds_images: bool) -> list[Any]:
-    """`holds_images`: its files are known to be images, whatever their format."""
+    """Returns a column's value for each row. Numbers and regular lists of them become NumPy values.
+
+    With `holds_images`, bytes are taken for image files even if they are not PNG or JPEG.
+    """
     types, shape = _arrow().types, getattr(array.type, "shape", None)
     is_tensor = getattr(array.type, "extension_name", "") == "arrow.fixed_shape_tensor"
     if is_tensor and not array.null_count and shape:
         return list(array.to_numpy_ndarray())
-    array = _plain(array)
+    array = _unwrapped(array)
     if types.is_temporal(inner := array.type):
         if types.is_duration(inner):
             note(f"{name!r} holds durations, as text that counts {inner.unit}", "")
-        return _times(array, False)
+        return _times_as_text(array, is_nested=False)
     while _is_list(inner):
         inner = inner.value_type
     if types.is_integer(inner) or types.is_floating(inner) or types.is_boolean(inner):
@@ -55,48 +58,53 @@ def column_values(name: str, array: Any, holds_images: bool) -> list[Any]:
             return list(array.to_numpy(zero_copy_only=False))
         dtype = np.dtype(str(inner).replace("halffloat", "f2").replace("float", "f4"))
         if inner == getattr(array.type, "value_type", None) and not array.flatten().null_count:
-            return _grouped(array, array.flatten().to_numpy(zero_copy_only=False))
-        return [_numbers(value, dtype) for value in array.to_pylist()]
-    return [_decoded(name, value, holds_images) for value in _values(array)]
+            return _split_into_lists(array, array.flatten().to_numpy(zero_copy_only=False))
+        return [_array_if_regular(value, dtype) for value in array.to_pylist()]
+    return [_decoded(name, value, holds_images) for value in _python_values(array)]
 
 
-def _numbers(value: Any, dtype: np.dtype[Any]) -> Any:
+def _array_if_regular(value: Any, dtype: np.dtype[Any]) -> Any:
+    """Converts nested lists to an array, unless they are ragged or contain None."""
     cells = np.array(value, object)
     regular = not any(cell is None or isinstance(cell, list) for cell in cells.flat)
     return np.array(value, dtype) if regular else value
 
 
-def _grouped(lists: Any, items: Any) -> list[Any]:
-    """The items of each of some lists."""
+def _split_into_lists(lists: Any, items: Any) -> list[Any]:
+    """Splits flattened `items` by the lengths of the Arrow array `lists`. A null list is None."""
     found, start = [], 0
     for length in lists.value_lengths().to_pylist():
-        found.append(None if length is None else items[start : (start := start + length)])
+        found.append(None if length is None else items[start : start + length])
+        start += length or 0
     return found
 
 
-def _values(array: Any) -> list[Any]:
-    """In JSON's types, but for bytes. A map is a list of pairs."""
-    arrow, array = _arrow(), _plain(array)
+def _python_values(array: Any) -> list[Any]:
+    """Converts an array to JSON's types, except that bytes stay bytes. A map is a list of pairs."""
+    arrow, array = _arrow(), _unwrapped(array)
     types, kind = arrow.types, array.type
     if types.is_map(kind):
         pairs = array.cast(arrow.list_(arrow.struct([kind.key_field, kind.item_field])))
-        return [items and [list(pair.values()) for pair in items] for items in _values(pairs)]
+        return [
+            items and [list(pair.values()) for pair in items] for items in _python_values(pairs)
+        ]
     if _is_list(kind):
-        return _grouped(array, _values(array.flatten()))
+        return _split_into_lists(array, _python_values(array.flatten()))
     if types.is_struct(kind):
-        if len({*(names := [field.name for field in kind])}) < len(names):
+        names = [field.name for field in kind]
+        if len({*names}) < len(names):
             raise ValueError(f"a struct has a name twice among {names}")
-        rows = zip(array.is_valid().to_pylist(), *map(_values, array.flatten()), strict=True)
+        rows = zip(array.is_valid().to_pylist(), *map(_python_values, array.flatten()), strict=True)
         return [dict(zip(names, row, strict=True)) if valid else None for valid, *row in rows]
     if types.is_temporal(kind) and not types.is_interval(kind):
-        return _times(array, True)
+        return _times_as_text(array, is_nested=True)
     if types.is_decimal(kind) or hasattr(kind, "extension_name"):
         return [None if value is None else str(value) for value in array.to_pylist()]
     return list(array.to_pylist())
 
 
-def _times(array: Any, is_nested: bool) -> list[Any]:
-    """As text. Inside JSON it is in Python's ISO form, with a T and no idle digits."""
+def _times_as_text(array: Any, is_nested: bool) -> list[Any]:
+    """Formats dates, times and durations. Those nested in JSON take Python's ISO form."""
     arrow, kind = _arrow(), array.type
     types, counts = arrow.types, array.view(f"int{kind.bit_width}").to_pylist()
     if types.is_duration(kind):
@@ -104,15 +112,16 @@ def _times(array: Any, is_nested: bool) -> list[Any]:
     unit: Any = getattr(kind, "unit", "D" if kind.bit_width == 32 else "ms")
     day = 86_400 * _PER_SECOND[unit] if unit != "D" else 1
     first, last = (0, 0) if types.is_time(kind) else (_FIRST_DAY, _LAST_DAY)
-    # Arrow spells far dates wrongly or not at all. Those are given in UTC.
+    # Arrow formats values outside this range wrongly or not at all, so NumPy formats them, in UTC.
     is_far = [count is not None and not first <= count // day <= last for count in counts]
     near = arrow.array([None if far else n for n, far in zip(counts, is_far, strict=True)], kind)
     texts = near.cast(arrow.string()).to_pylist()
     for place in np.flatnonzero(is_far):
         shown: Any = "D" if types.is_date(kind) else unit
         text: str = np.datetime_as_string(np.datetime64(counts[place], unit), shown)
-        text = re.sub(r"^-(\d{3}-)", r"-0\1", text)
-        if abs(counts[place]) == 2 ** (kind.bit_width - 1) - 1:  # DuckDB's and PostgreSQL's.
+        text = re.sub(r"^-(\d{3}-)", r"-0\1", text)  # Pads a negative year to four digits.
+        # DuckDB and PostgreSQL store infinity as the largest integer.
+        if abs(counts[place]) == 2 ** (kind.bit_width - 1) - 1:
             texts[place] = "infinity" if counts[place] > 0 else "-infinity"
         elif types.is_time(kind):
             texts[place] = f"{counts[place] * 24 // day}{text[text.index(':') :]}"
@@ -122,34 +131,41 @@ def _times(array: Any, is_nested: bool) -> list[Any]:
 
 
 def _iso(text: str) -> str:
+    """Rewrites Arrow's text as `isoformat` would: a T, 0, 6 or 9 decimals, and a zone as +HH:MM."""
     clock, fraction, zone = _TIME.fullmatch(text.replace(" ", "T")).groups("")  # type: ignore[union-attr]
     digits = fraction[1:].rstrip("0")
     fraction = digits and "." + digits.ljust(6 if len(digits) <= 6 else 9, "0")
-    return clock + fraction + ("+00:00" if zone == "Z" else zone and f"{zone[:3]}:{zone[3:]}")
+    if zone:
+        zone = "+00:00" if zone == "Z" else f"{zone[:3]}:{zone[3:]}"
+    return clock + fraction + zone
 
 
-def _file_of(value: Any) -> Any:
-    """Hugging Face keeps a file as its bytes and its name."""
+def _file_bytes(value: Any) -> Any:
+    """Takes the bytes from Hugging Face's {"bytes", "path"} struct. Other values are unchanged."""
     is_file = isinstance(value, dict) and value.keys() == {"bytes", "path"} and value["bytes"]
     return value["bytes"] if is_file else value
 
 
 def _decoded(name: str, value: Any, holds_images: bool) -> Any:
+    """Recognises bytes as an image, a NumPy file, video or sound. Other values become JSON."""
     if isinstance(value, list) and value:
-        files = list(map(_file_of, value))
+        files = list(map(_file_bytes, value))
         if all(
-            isinstance(f, bytes) and (holds_images or f.startswith(_IMAGE_STARTS)) for f in files
+            isinstance(f, bytes) and (holds_images or f.startswith(_IMAGE_SIGNATURES))
+            for f in files
         ):
             return list(map(ImageFile, files))
-    if not isinstance(file := _file_of(value), bytes):
+    if not isinstance(file := _file_bytes(value), bytes):
         return _as_json(name, value)
     if file.startswith(b"\x93NUMPY"):
         return load_npy(file)
+    # This is an .npz file of one array, as Petastorm writes. A zip's first name is at byte 30.
     if file.startswith(b"PK\x03\x04") and file[30:37] == b"arr.npy":
         return np.load(io.BytesIO(file), allow_pickle=False)["arr"]
-    if holds_images or file.startswith(_IMAGE_STARTS):
+    if holds_images or file.startswith(_IMAGE_SIGNATURES):
         return ImageFile(file)
-    return (media_by_content(file) or bytes)(file)
+    media = media_by_content(file)
+    return media(file) if media else bytes(file)
 
 
 def _as_json(name: str, value: Any) -> Any:

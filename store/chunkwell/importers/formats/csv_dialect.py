@@ -1,4 +1,4 @@
-"""CSV as people and spreadsheets save it."""
+"""Finds the delimiter, header and records of CSV files as people and spreadsheets save them."""
 
 import csv
 import re
@@ -37,28 +37,35 @@ class Sheet:
         self.names = [cell.strip() for cell in header]
         if repeated := [name for name, n in Counter(self.names).items() if name and n > 1]:
             raise InputError(f"{file.path}: the header has {repeated[0]!r} twice; rename one")
-        self._units_line, self._doubtful_line = self._find_units(settings.header_line is None)
+        self._units_line, self._suspected_units_line = self._find_units(
+            settings.header_line is None
+        )
 
     def _rows(self, delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not empty, with the line where it starts."""
-        taken: list[str] = []
+        """Yields the first line number and the cells of each row that is not empty.
+
+        Without `strict`, which suits trying a delimiter, quoting is neither checked nor marked.
+        """
+        raw_lines: list[str] = []
 
         def lines() -> Iterator[str]:
             for text in text_lines(self._file, self._encoding):
-                taken.append(text)
+                raw_lines.append(text)
                 yield text
 
         reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=strict)
         line = 1
         try:
             for cells in reader:
-                if strict and '"' in (text := "".join(taken)):
+                if strict and '"' in (text := "".join(raw_lines)):
                     cells = _with_quotes_marked(cells, text)
-                taken.clear()
+                raw_lines.clear()
                 is_filled = any(cell if type(cell) is Quoted else cell.strip() for cell in cells)
-                is_filled |= len(cells) == 1 and type(cells[0]) is Quoted  # As pandas writes None.
+                # In a table of one column, pandas writes None as "".
+                is_filled |= len(cells) == 1 and type(cells[0]) is Quoted
                 if strict and len(cells) > 1 and not is_filled:
                     note("a row of empty cells is not a record", f"{self._file.path}, line {line}")
+                # Excel's first line may name the delimiter, as in "sep=;".
                 if is_filled and not (line == 1 and cells[0].lower()[:4] == "sep="):
                     yield line, cells
                 line = reader.line_num + 1
@@ -66,16 +73,19 @@ class Sheet:
             raise InputError(f"{self._file.path}, line {line}: bad quoting ({error})") from None
 
     def _find_delimiter(self) -> str:
+        """Chooses the delimiter that splits the most rows into equally many cells, at least 2."""
+
         def fit(delimiter: str) -> tuple[bool, int, bool]:
-            rows = [cells for _, cells in islice(self._rows(delimiter, False), _SAMPLE_ROWS)]
+            rows = [cells for _, cells in islice(self._rows(delimiter, strict=False), _SAMPLE_ROWS)]
             width, count = (Counter(map(len, rows)).most_common(1) or [(0, 0)])[0]
-            # Commas come last: beside another separator they are decimal marks or plain text.
+            # The comma loses a tie: beside another delimiter it is a decimal mark or plain text.
             return width > 1, count, delimiter != ","
 
         best = max(("\t", ";", "|", ","), key=fit)
         return best if fit(best)[0] else ","
 
     def _find_header(self, given: int | None) -> tuple[int, list[str]]:
+        """Returns the header's line and cells. `given` is its line, 0 for none, None to guess."""
         rows = list(islice(self._rows(self.delimiter), max(_SAMPLE_ROWS, given or 0)))
         filled = [sum(map(bool, map(str.strip, cells))) for _, cells in rows]
         if [cells[0] for _, cells in rows[:2]] == ["", "0"]:  # pandas' index has no name.
@@ -85,11 +95,10 @@ class Sheet:
             widths = Counter(len(cells) for _, cells in rows)
             usual = max(widths, key=lambda width: (widths[width], width), default=0)
             fullest = min(max(filled, default=0), usual)
-            enough = fullest - (fullest > 2)
-            given = next(
-                (line for (line, _), n in zip(rows, filled, strict=True) if n >= enough), 0
-            )
-            above = [(line, n) for (line, _), n in zip(rows, filled, strict=True) if line < given]
+            enough = fullest - 1 if fullest > 2 else fullest
+            filled_by_line = [(line, n) for (line, _), n in zip(rows, filled, strict=True)]
+            given = next((line for line, n in filled_by_line if n >= enough), 0)
+            above = [(line, n) for line, n in filled_by_line if line < given]
             header = dict(rows).get(given, [])
             doubtful = [line for line, n in above if n > max(2, len(header) // 2)]
             numbers = [cell for cell in header if as_number(cell.strip(), ".") is not None]
@@ -104,10 +113,11 @@ class Sheet:
             raise InputError(f"{self._file.path} has no header at line {given or 1}")
         return given, dict(rows)[given]
 
-    def _find_units(self, may_doubt: bool) -> tuple[int, int]:
-        """The line under the header if it is surely of units, and if it only may be. Else zeros.
+    def _find_units(self, may_suspect: bool) -> tuple[int, int]:
+        """Checks for a row of units under the header, which would turn numeric columns to text.
 
-        Such a line has words above all the columns of numbers, and would turn them into text.
+        Returns (line, 0) if it surely does, (0, line) if it only looks so and `may_suspect` is set,
+        and otherwise (0, 0).
         """
         rows = (row for row in self._rows(self.delimiter) if row[0] > self._header_line)
         line, first = next(rows, (0, []))
@@ -122,15 +132,16 @@ class Sheet:
             note(f"a row of units, {first!r:.100}, is not a record", place)
             return line, 0
         words = [cell for cell in above_numbers if cell != "-"]
-        is_odd = len(words) > 1 or any(map(_UNITS.fullmatch, words))
-        is_odd |= len(filled) == 1 < len(first) and len(below) > 1
-        if words and not is_odd and len(below) > 1:
+        looks_like_units = len(words) > 1 or any(map(_UNITS.fullmatch, words))
+        looks_like_units |= len(filled) == 1 < len(first) and len(below) > 1
+        if words and not looks_like_units and len(below) > 1:
             place = f"{self._file.path}, line {line}"
             note(f"a column of numbers is text, since its first cell is {words[0]!r:.60}", place)
-        return 0, line * (may_doubt and is_odd and [c.strip() for c in first] != self.names)
+        repeats_header = [cell.strip() for cell in first] == self.names
+        return (0, line) if may_suspect and looks_like_units and not repeats_header else (0, 0)
 
     def records(self) -> Iterator[Record]:
-        """Columns without a name are called by their number, and only where they hold something."""
+        """Yields the records as text. A cell with no heading is kept as "column N" unless empty."""
         for line, cells in self._rows(self.delimiter):
             place = f"{self._file.path}, line {line}"
             if line < self._header_line:
@@ -151,7 +162,8 @@ class Sheet:
                 yield Record(place, fields, self._file)
 
     def _problem(self, line: int, cells: list[str]) -> str | None:
-        if line == self._doubtful_line:
+        """Returns why a row cannot be imported as a record, or None if it can."""
+        if line == self._suspected_units_line:
             return (
                 f"it looks like a row of units, as it has words above numbers: {cells!r:.100}; "
                 f"if it is a record, say --header-line {self._header_line}"
@@ -171,7 +183,10 @@ def _are_numbers(cells: list[str]) -> bool:
 
 
 def _with_quotes_marked(cells: list[str], text: str) -> list[str]:
-    """The csv module does not say which cells were quoted, but their lengths show where each is."""
+    """Wraps in `Quoted` the cells that are quoted in the row's raw `text`.
+
+    The csv module does not report quoting, so each cell's offset is worked out from the lengths.
+    """
     marked, position = [], 0
     for cell in cells:
         while text.startswith(" ", position):

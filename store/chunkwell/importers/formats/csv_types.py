@@ -15,7 +15,7 @@ from chunkwell.schema import Text
 
 _NO_VALUE = {"", "#n/a"}
 MISSING = {*_NO_VALUE, "na", "n/a", "null"}
-"""Among numbers, dates or booleans. Among words, the last three are words."""
+"""Cells that mean None among numbers, dates or booleans. In text, "NA" is usually a word."""
 _NEEDS_QUOTES = re.compile(r'[,;|"\t\r\n]')
 _BOOLEANS = {"true": True, "false": False}
 _MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
@@ -28,8 +28,10 @@ class Quoted(str):
 
 
 def _number_pattern(mark: str) -> re.Pattern[str]:
-    # A leading zero or a plus sign makes an identifier, not a number.
-    group, point = ("," if mark == "." else r"\.") + "|['\xa0\u202f]", re.escape(mark)
+    """Matches numbers with the decimal `mark`. A leading zero or plus sign makes an identifier."""
+    # Thousands are separated by the other mark, an apostrophe or a non-breaking space.
+    group = ("," if mark == "." else r"\.") + "|['\xa0\u202f]"
+    point = re.escape(mark)
     whole = rf"0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?:(?:{group})[0-9]{{3}})+"
     return re.compile(
         rf"-?(({whole})({point}[0-9]*)?|{point}[0-9]+)(e[-+]?[0-9]+)?|-?inf|nan", re.I
@@ -40,6 +42,8 @@ _NUMBERS = {mark: _number_pattern(mark) for mark in ".,"}
 
 
 def as_number(cell: str, mark: str) -> int | float | None:
+    """Parses a cell with the decimal `mark`. Returns None if it is not a number."""
+    # Python's int() refuses more than 4,300 digits.
     if len(cell) > 4000 or not _NUMBERS[mark].fullmatch(cell):
         return None
     if cell.isdecimal():
@@ -61,117 +65,143 @@ def _as_date(cell: str, order: str) -> str | None:
 
 
 class CellTypes:
+    """The types that a column may have. `see` narrows them by each cell, and `parser` chooses."""
+
     def __init__(self, name: str, settings: Settings) -> None:
-        self._name, self._missing = name, {word.strip().lower() for word in settings.missing}
+        self._name = name
+        self._missing = {word.strip().lower() for word in settings.missing}
         self._is_text = isinstance(settings.around.columns.get(name), Text)
         self._names_files = name in settings.media
-        self._has_values = self._has_bare_values = self._has_quoted_gaps = False
-        self._idle_quotes, self._has_spelling = 0, False
-        self._gap_words: dict[str, None] = {}
+        self._has_values = self._has_unquoted = self._has_quoted_missing = False
+        self._needless_quotes = 0
+        """How many cells are quoted although nothing in them needs quotes."""
+        self._would_lose_spelling = False
+        """Whether such a cell is a number that would print differently, as "1.10" would."""
+        self._missing_words_seen: dict[str, None] = {}
         self.marks = [settings.decimal] if settings.decimal else [".", ","]
-        self._orders = [o for o in ("dmy", "mdy") if settings.dates in (None, o)]
+        """The decimal marks with which every cell so far is a number."""
+        self._date_orders = [o for o in ("dmy", "mdy") if settings.dates in (None, o)]
+        """The orders of day and month in which every cell so far is a date."""
         self._is_bool = True
-        self._fractional: set[str] = set()
-        self._huge = False
-        self._doubtful_number = self._doubtful_date = self._example = ""
-        self._told = settings.decimal is not None
+        self._marks_with_floats: set[str] = set()
+        self._has_huge_integers = False
+        self._ambiguous_number = self._ambiguous_date = self._comma_example = ""
+        """For messages: the place and text of the first cell that is an example of each."""
+        self._is_mark_given = settings.decimal is not None
 
     def see(self, cell: str, place: str) -> None:
         is_quoted, exact, cell = isinstance(cell, Quoted), cell, cell.strip()
         if (word := cell.lower()) in self._missing:
             return
         if word in MISSING:
-            self._has_quoted_gaps |= is_quoted and bool(word)
-            self._gap_words |= {} if word in _NO_VALUE else {cell: None}
+            self._has_quoted_missing |= is_quoted and bool(word)
+            if word not in _NO_VALUE:
+                self._missing_words_seen[cell] = None
             return
-        had_numbers, self._has_values = self._has_values and bool(self.marks), True
-        self._has_bare_values |= not is_quoted
-        is_idle = is_quoted and not _NEEDS_QUOTES.search(exact)
-        self._idle_quotes += is_idle
-        if not (self.marks or self._orders or self._is_bool):
+        had_numbers = self._has_values and bool(self.marks)
+        self._has_values = True
+        self._has_unquoted |= not is_quoted
+        is_needlessly_quoted = is_quoted and not _NEEDS_QUOTES.search(exact)
+        self._needless_quotes += is_needlessly_quoted
+        if not (self.marks or self._date_orders or self._is_bool):
             return
         self._is_bool &= cell.lower() in _BOOLEANS
         numbers = {m: n for m in self.marks if (n := as_number(cell, m)) is not None}
         self.marks = list(numbers)
         if had_numbers and not numbers:
             note(f"{self._name!r} is text, since among its numbers is {cell!r:.60}", place)
-        if is_idle and numbers and exact not in map(str, numbers.values()):
-            self._has_spelling = True
+        if is_needlessly_quoted and numbers and exact not in map(str, numbers.values()):
+            self._would_lose_spelling = True
         for mark, number in numbers.items():
             if isinstance(number, float):
-                self._fractional.add(mark)
+                self._marks_with_floats.add(mark)
             else:
-                self._huge |= abs(number) > 2**53
-        self._example = self._example or (f"{place}: {cell}" if self.marks == [","] else "")
-        if not self._doubtful_number and len(set(map(repr, numbers.values()))) > 1:
-            self._doubtful_number = f"{place}: {cell}"
-        orders = self._orders if self._orders and _DATE.fullmatch(cell) else []
+                self._has_huge_integers |= abs(number) > 2**53
+        if not self._comma_example and self.marks == [","]:
+            self._comma_example = f"{place}: {cell}"
+        if not self._ambiguous_number and len(set(map(repr, numbers.values()))) > 1:
+            self._ambiguous_number = f"{place}: {cell}"
+        orders = self._date_orders if self._date_orders and _DATE.fullmatch(cell) else []
         dates = {order: date for order in orders if (date := _as_date(cell, order))}
-        self._orders = list(dates)
+        self._date_orders = list(dates)
         if dates and not re.search(r"\d{4}", cell):
             note("a year of two digits is taken to be from 1969 to 2068", self._name)
-        if not self._doubtful_date and len(set(dates.values())) > 1:
-            self._doubtful_date = f"{place}: {cell}"
+        if not self._ambiguous_date and len(set(dates.values())) > 1:
+            self._ambiguous_date = f"{place}: {cell}"
 
     @property
-    def has_bare_numbers(self) -> bool:
-        return self._has_bare_values and bool(self.marks)
+    def has_unquoted_numbers(self) -> bool:
+        return self._has_unquoted and bool(self.marks)
 
     def parser(self, usual_mark: str | None, quotes_mean_text: bool) -> Callable[[str], Any]:
-        is_text = self._is_text and not (self._has_values and self._orders)
-        is_text |= self._has_quoted_gaps and not self._has_values
-        # As a number, "1.10" would lose its spelling.
-        is_text |= quotes_mean_text and self._has_spelling and not self._has_bare_values
+        """Returns the function that converts this column's cells, once all have been seen.
+
+        `usual_mark` is the table's decimal mark, if known. `quotes_mean_text` says that the table
+        has unquoted numbers, so that a quoted one may be meant as text.
+        """
+        is_text = self._is_text and not (self._has_values and self._date_orders)
+        is_text |= self._has_quoted_missing and not self._has_values
+        is_text |= quotes_mean_text and self._would_lose_spelling and not self._has_unquoted
         convert = str if is_text else self._converter(usual_mark)
         if convert is not str or self._names_files:
-            gaps = MISSING | self._missing
-            return lambda cell: None if (bare := cell.strip()).lower() in gaps else convert(bare)
+            nulls = MISSING | self._missing
+            return lambda cell: None if (bare := cell.strip()).lower() in nulls else convert(bare)
         # R quotes every word, and so marks a missing one by an NA without quotes.
-        gaps = MISSING if self._idle_quotes > 1 and not self._has_bare_values else _NO_VALUE
-        for word in (word for word in self._gap_words if word.lower() not in gaps):
-            note(f"{word} is kept as a word (--missing {word} would make it None)", self._name)
-        return partial(self._as_text, gaps)
+        nulls = MISSING if self._needless_quotes > 1 and not self._has_unquoted else _NO_VALUE
+        for word in self._missing_words_seen:
+            if word.lower() not in nulls:
+                note(f"{word} is kept as a word (--missing {word} would make it None)", self._name)
+        return partial(self._as_text, nulls)
 
-    def _as_text(self, gaps: set[str], cell: str) -> str | None:
+    def _as_text(self, nulls: set[str], cell: str) -> str | None:
         word = (bare := cell.strip()).lower()
         if word in self._missing:
             return None
-        return str(cell) if isinstance(cell, Quoted) else None if word in gaps else bare
+        if isinstance(cell, Quoted):
+            return str(cell)
+        return None if word in nulls else bare
 
     def _converter(self, usual_mark: str | None) -> Callable[[str], Any]:
+        """Returns the parser of the narrowest type, or `str`. Raises if the cells are ambiguous."""
         if self._is_bool:
             return lambda cell: _BOOLEANS[cell.lower()]
-        if len(self._orders) > 1 and self._doubtful_date:
+        if len(self._date_orders) > 1 and self._ambiguous_date:
             raise InputError(
-                f"{self._doubtful_date} could have the day or the month first; "
+                f"{self._ambiguous_date} could have the day or the month first; "
                 "say with --dates dmy, mdy or text"
             )
-        if self._orders:
-            return partial(_as_date, order=self._orders[0])
-        if len(self.marks) > 1 and self._doubtful_number and not usual_mark:
+        if self._date_orders:
+            return partial(_as_date, order=self._date_orders[0])
+        if len(self.marks) > 1 and self._ambiguous_number and not usual_mark:
             raise InputError(
-                f"{self._doubtful_number} could be a fraction or thousands; "
+                f"{self._ambiguous_number} could be a fraction or thousands; "
                 "say with --decimal . or --decimal ,"
             )
-        if self.marks == [","] and usual_mark == "." and self._example and not self._told:
+        contradicts_table = self.marks == [","] and usual_mark == "."
+        if contradicts_table and self._comma_example and not self._is_mark_given:
             raise InputError(
-                f"{self._example} is a number only with a decimal comma; say with --decimal , "
-                "or keep it as text with --decimal ."
+                f"{self._comma_example} is a number only with a decimal comma; "
+                "say with --decimal , or keep it as text with --decimal ."
             )
         if not self.marks:
             return str
         mark = usual_mark if usual_mark in self.marks else self.marks[0]
-        if len(self.marks) > 1 and self._doubtful_number and mark == ",":
-            note("the decimal mark is a comma, as in other columns", self._doubtful_number)
-        # Beside an integer that a float would change, each number keeps its own type, in JSON.
-        if mark in self._fractional and not self._huge:
+        if len(self.marks) > 1 and self._ambiguous_number and mark == ",":
+            note("the decimal mark is a comma, as in other columns", self._ambiguous_number)
+        # If a float would round one of the integers, the types stay mixed and the column is JSON.
+        if mark in self._marks_with_floats and not self._has_huge_integers:
             return lambda cell: float(as_number(cell, mark))  # type: ignore[arg-type]
         return partial(as_number, mark=mark)
 
 
 def parsers(columns: Mapping[str, CellTypes], commas: bool) -> dict[str, Callable[[str], Any]]:
-    """A column that could have either decimal mark takes the separator's, or else the others'."""
+    """Returns each column's parser. `commas` says that the delimiter is a comma.
+
+    A column that fits either decimal mark takes "." if `commas` is set, and otherwise the mark
+    that the other columns agree on.
+    """
     shown = {types.marks[0] for types in columns.values() if len(types.marks) == 1}
-    usual = "." if commas else min(shown) if len(shown) == 1 else None
-    quotes_mean_text = any(types.has_bare_numbers for types in columns.values())
+    agreed = min(shown) if len(shown) == 1 else None
+    usual = "." if commas else agreed
+    quotes_mean_text = any(types.has_unquoted_numbers for types in columns.values())
     return {name: types.parser(usual, quotes_mean_text) for name, types in columns.items()}

@@ -1,6 +1,6 @@
 """Sources that describe their own columns: pandas objects and Hugging Face datasets.
 
-Neither library is imported: a source of theirs has brought it already.
+Neither library is imported here. If a source comes from one, it is already in `sys.modules`.
 """
 
 import sys
@@ -25,7 +25,7 @@ from chunkwell.schema import Column, Label
 _Function = Callable[[Any], Any] | None
 
 
-class Described:
+class ItemSource:
     """A source's items, and how each becomes a row. Columns of classes keep their names."""
 
     def __init__(self, items: Any, fn: _Function, columns: Columns) -> None:
@@ -41,7 +41,7 @@ class Described:
         return row
 
     def kinds(self, inferred: dict[str, Column], is_partial: bool) -> dict[str, Column]:
-        """`is_partial`: only the source's start was surveyed."""
+        """Refines the `inferred` columns. `is_partial` says that only the first rows were seen."""
         return inferred
 
     @property
@@ -49,7 +49,9 @@ class Described:
         return self._classes.attrs
 
 
-def described(source: Any, fn: _Function, columns: Columns) -> Described:
+def item_source(source: Any, fn: _Function, columns: Columns) -> ItemSource:
+    """Wraps a Python source in the adapter for its library."""
+
     def is_from(library: str, *names: str) -> bool:
         module = sys.modules.get(library)
         return any(isinstance(source, getattr(module, name, ())) for name in names)
@@ -57,20 +59,20 @@ def described(source: Any, fn: _Function, columns: Columns) -> Described:
     is_column = is_from("pandas", "Series") and fn is None and not _holds_rows(source)
     if is_column or is_from("pandas", "DataFrame"):
         return _Frame(source, fn, columns)
-    if is_from("pandas", "Series"):  # By position, whatever its index.
-        return Described(source.tolist(), fn, columns)
+    if is_from("pandas", "Series"):  # A list is indexed by position, and a Series by label.
+        return ItemSource(source.tolist(), fn, columns)
     if is_from("datasets", "Dataset", "IterableDataset"):
         return _HuggingFace({"": source}, fn, columns)
     if is_from("datasets", "DatasetDict", "IterableDatasetDict"):
         return _HuggingFace(source, fn, columns)
-    return Described(source, fn, columns)
+    return ItemSource(source, fn, columns)
 
 
 def _holds_rows(series: Any) -> bool:
     return len(series) > 0 and isinstance(series.iloc[0], Mapping)
 
 
-class _WithClasses(Described):
+class _WithClasses(ItemSource):
     """A column keeps its class names only if the function leaves all its values as they are."""
 
     def __init__(self, items: Any, fn: _Function, columns: Columns) -> None:
@@ -80,15 +82,19 @@ class _WithClasses(Described):
         self._is_surveyed = False
 
     def row(self, item: Any) -> Row | None:
-        before = {name: _listed(item.get(name)) for name in self._class_columns - self._changed}
+        before = {
+            name: _comparable_copy(item.get(name)) for name in self._class_columns - self._changed
+        }
         if (row := super().row(item)) is None:
             return None
-        changed = {name for name, value in before.items() if _listed(row.get(name)) != value}
+        changed = {
+            name for name, value in before.items() if _comparable_copy(row.get(name)) != value
+        }
         if not self._is_surveyed:
             self._changed |= changed
         elif changed - self._columns.given.keys():
             raise InputError(f"the function changes the class in {min(changed)!r}; pass schema=")
-        return {name: _plain(value) for name, value in row.items()}
+        return {name: _text_if_not_json(value) for name, value in row.items()}
 
     def kinds(self, inferred: dict[str, Column], is_partial: bool) -> dict[str, Column]:
         self._is_surveyed = True
@@ -98,13 +104,13 @@ class _WithClasses(Described):
         return {name: (inferred if name in self._changed else named)[name] for name in inferred}
 
 
-def _listed(value: Any) -> Any:
-    """A copy that can be compared, since a function may change its item in place."""
+def _comparable_copy(value: Any) -> Any:
+    """Returns a copy that works with `!=`, since the function may change its item in place."""
     return value.tolist() if hasattr(value, "tolist") else copy(value)
 
 
-def _plain(value: Any) -> Any:
-    """Text for what JSON has no form of."""
+def _text_if_not_json(value: Any) -> Any:
+    """Converts timestamps, decimals and the like to text, since JSON has no type for them."""
     if type(value).__module__.startswith("pandas") and hasattr(value, "isoformat"):
         return value.isoformat()
     is_text = type(value).__name__ in ("Decimal", "Interval", "Period", "UUID", "timedelta")
@@ -112,13 +118,15 @@ def _plain(value: Any) -> Any:
 
 
 class _Frame(_WithClasses):
+    """A pandas DataFrame or Series. A categorical column of strings becomes a column of classes."""
+
     def __init__(self, frame: Any, fn: _Function, columns: Columns) -> None:
         super().__init__(self, fn, columns)
         pandas = sys.modules["pandas"]
         if isinstance(frame, pandas.Series):
             frame = frame.to_frame("value" if frame.name is None else frame.name)
             if not isinstance(frame.index, pandas.RangeIndex) and frame.index.names == [None]:
-                frame = frame.rename_axis("index")  # As the keys of value_counts() are.
+                frame = frame.rename_axis("index")  # Keeps keys, such as value_counts() gives.
         index = frame.index
         if any(name is not None for name in index.names) or index.dtype.kind not in "iu":
             frame = frame.reset_index(allow_duplicates=True)
@@ -149,6 +157,7 @@ class _Frame(_WithClasses):
         return self._length
 
     def __getitem__(self, number: int) -> dict[str, Any]:
+        # `cast` turns a value of a nullable dtype, such as Int32, into its NumPy scalar.
         return {
             name: None if is_missing[number] else cast(array[number]) if cast else array[number]
             for name, (array, is_missing, cast) in self._arrays.items()
@@ -156,9 +165,12 @@ class _Frame(_WithClasses):
 
 
 class _HuggingFace(_WithClasses):
+    """Hugging Face splits, one after another. An item is a split's index and one of its rows."""
+
     def __init__(self, splits: Mapping[str, Any], fn: _Function, columns: Columns) -> None:
         super().__init__(self, fn, columns)
         self._parts: list[tuple[str, Any, Numbers, dict[str, Any]]] = []
+        """For each split: its name, dataset, class numbers, and the types of its file columns."""
         for split, dataset in splits.items():
             features = dataset.features.to_dict() if dataset.features else {}
             numbers = self._classes.add_features(features, str(split))
@@ -169,7 +181,8 @@ class _HuggingFace(_WithClasses):
             files = {n: types[n] for n in features if is_plain and _is_file(features[n])}
             for name, type_name in files.items():
                 file = getattr(sys.modules["datasets"], str(type_name))(decode=False)
-                dataset = dataset.cast_column(name, [file] if item_of(features[name])[1] else file)
+                _, is_list = item_of(features[name])
+                dataset = dataset.cast_column(name, [file] if is_list else file)
             self._parts.append((str(split), dataset, numbers, files))
         if all(hasattr(dataset, "__len__") for dataset in splits.values()):
             self._starts = list(accumulate(map(len, splits.values()), initial=0))
@@ -187,9 +200,10 @@ class _HuggingFace(_WithClasses):
         return part, self._parts[part][1][number - self._starts[part]]
 
     def row(self, item: Any) -> Row | None:
-        (split, _, numbers, files), fields = self._parts[item[0]], item[1]
+        part, fields = item
+        split, _, numbers, files = self._parts[part]
         for name, type_name in files.items():
-            value, read = fields[name], partial(_file, MEDIA.get(type_name, ImageFile))
+            value, read = fields[name], partial(_read_file, MEDIA.get(type_name, ImageFile))
             fields[name] = list(map(read, value)) if isinstance(value, list) else read(value)
         if (row := super().row(fields)) is None:
             return None
@@ -206,15 +220,18 @@ class _HuggingFace(_WithClasses):
 
 
 def _is_file(feature: Any) -> bool:
-    """Whether its files can be stored as they are."""
+    """Returns whether a feature holds image, video or sound files that can be stored undecoded."""
     item, is_list = item_of(feature)
     if item.get("_type") in MEDIA:
         return not is_list
     return item.get("_type") == "Image" and not item.get("mode")
 
 
-def _file(known_as: type[bytes], value: Any) -> bytes | None:
-    if value is None or value["bytes"]:
-        return value and known_as(value["bytes"])
+def _read_file(bytes_type: type[bytes], value: Any) -> bytes | None:
+    """Returns the bytes of an undecoded file, which Hugging Face gives inline or by its path."""
+    if value is None:
+        return None
+    if value["bytes"]:
+        return bytes_type(value["bytes"])
     with sys.modules["datasets.utils.file_utils"].xopen(value["path"], "rb") as file:
-        return known_as(file.read())
+        return bytes_type(file.read())

@@ -11,12 +11,12 @@ from chunkwell.importers.report import note
 from chunkwell.schema import Column, Label, Labels
 
 Numbers = dict[str, dict[int, int]]
-"""For each column of classes, the dataset's number for each of a source's."""
+"""For each column of classes, a map from a source's class numbers to the dataset's."""
 _UNLABELLED = -1
 
 
 def item_of(feature: Any) -> tuple[Mapping[str, Any], bool]:
-    """A feature as JSON, or that of its items, and whether it is a list."""
+    """Returns a feature's JSON, or its items' JSON if it is a list, and whether it is a list."""
     if isinstance(feature, list) and len(feature) == 1:
         feature = {"_type": "List", "feature": feature[0]}
     if not isinstance(feature, dict):
@@ -27,7 +27,7 @@ def item_of(feature: Any) -> tuple[Mapping[str, Any], bool]:
 
 
 def nested_class_names(feature: Any, path: str) -> dict[str, list[str]]:
-    """Of the classes inside a column that is stored as JSON, by paths such as objects/category."""
+    """Finds the class names nested in a JSON column, by paths such as objects/category."""
     item, _ = item_of(feature)
     if item.get("_type") == "ClassLabel":
         return {path: item.get("names") or []}
@@ -41,12 +41,16 @@ class ClassColumns:
     def __init__(self, settled: Columns) -> None:
         self._settled = settled
         self._numberings: dict[str, tuple[Numbering, bool]] = {}
+        """For each column, its numbering and whether a row holds a list of classes."""
         self.nested: dict[str, list[str]] = {}
+        """The class names that no `Label` or `Labels` can hold, and that go into the attrs."""
 
     def add(self, name: str, names: list[Any], is_list: bool, place: str | None) -> dict[int, int]:
+        """Adds a source's class names to a column, and maps its numbers to the dataset's."""
         own = distinct_names(dict(enumerate(map(str, names))))
         if name not in self._numberings:
-            self._numberings[name] = Numbering.of(name, self._settled, own.values(), True), is_list
+            numbering = Numbering.of(name, self._settled, own.values(), dense=True)
+            self._numberings[name] = numbering, is_list
         return self._numberings[name][0].add(own, place)
 
     def add_features(self, features: Any, place: str) -> Numbers:
@@ -60,7 +64,10 @@ class ClassColumns:
         return numbers
 
     def renumbered(self, fields: dict[str, Any], numbers: Numbers) -> dict[str, Any]:
-        """Changes `fields`. Hugging Face marks a row without a class, as in a test split, by -1."""
+        """Replaces class numbers in `fields` by the dataset's, in place, and returns it.
+
+        Hugging Face gives -1 to a row with no class, as in a test split. In a `Label` it is None.
+        """
         for name in numbers.keys() & fields.keys():
             if (value := fields[name]) is None:
                 continue
@@ -72,19 +79,20 @@ class ClassColumns:
             elif not is_list and int(value) in own:
                 fields[name] = own[int(value)]
             elif not is_list and value == _UNLABELLED:
-                fields[name] = value if self._is_plain(name) else None
+                fields[name] = value if self._keeps_numbers(name) else None
             elif name not in self.nested:
                 note(f"{name!r} has numbers that are no class, so its names are only in attrs", "")
                 self.nested[name] = list(self._numberings[name][0].names.values())
         return fields
 
-    def _is_plain(self, name: str) -> bool:
+    def _keeps_numbers(self, name: str) -> bool:
         kind = self._settled.get(name)
         return kind is not None and not isinstance(kind, Label)
 
     def kinds(self, inferred: Mapping[str, Column]) -> dict[str, Column]:
+        """Returns `inferred`, with `Label` or `Labels` for the columns of classes."""
         kinds = dict(inferred)
-        for name in self._numberings.keys() & kinds.keys() - {*self._settled.given, *self.nested}:
+        for name in self._numberings.keys() & (kinds.keys() - {*self._settled.given, *self.nested}):
             numbering, is_list = self._numberings[name]
             names, nullable = list(numbering.names.values()), kinds[name].nullable
             kinds[name] = (Labels if is_list else Label)(names, nullable=nullable)

@@ -23,23 +23,27 @@ def is_metadata(file: File) -> bool:
     return file.name.lower() in _NAMES
 
 
-def _key_of(fields: dict[str, Any]) -> str | None:
+def _file_name_field(fields: dict[str, Any]) -> str | None:
     return next((name for name in fields if re.fullmatch("(?i)file[-_ ]?name", name)), None)
 
 
 def _records_by_path(table: File, finder: Finder, settings: Settings) -> dict[str, dict[str, Any]]:
-    """Raises `InputError` for a table that cannot give each file one record."""
+    """Returns a table's records by the path of the file that each names.
+
+    Raises `InputError` if the table has no `file_name` field, or has two records for one file.
+    """
     around = settings.around
     columns = replace(around.columns, given={"file_name": Text(), **around.columns.given})
-    records = list(Tables([table], replace(settings, around=replace(around, columns=columns)))())
-    if not any(isinstance(r.fields, dict) and _key_of(r.fields) for r in records):
+    reader = Tables([table], replace(settings, around=replace(around, columns=columns)))
+    records = list(reader())
+    if not any(isinstance(r.fields, dict) and _file_name_field(r.fields) for r in records):
         raise InputError("it has no field file_name to match files by")
     found = {}
     for place, fields, _ in records:
         if isinstance(fields, InputError):
             pass_over([place], str(fields))
             continue
-        name = str(fields.pop(_key_of(fields) or "", None))
+        name = str(fields.pop(_file_name_field(fields) or "", None))
         file = finder.get(name, table.folder)
         if not file or not (table.folder in folders_above(file.folder) or ".." in name):
             pass_over([f"{place}: {name}"], "a metadata record for no file that is imported")
@@ -51,7 +55,7 @@ def _records_by_path(table: File, finder: Finder, settings: Settings) -> dict[st
 
 
 def with_metadata(plan: Plan, tables: list[File], settings: Settings) -> Plan:
-    """Adds the fields of the record that names each input's file. What cannot be added is said."""
+    """Adds to each row the fields of its file's record. Reports what cannot be matched."""
     if not tables or not plan.has_paths:
         return plan
     origins = list(dict.fromkeys(one.origin for one in plan.inputs()))

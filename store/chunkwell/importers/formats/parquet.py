@@ -1,6 +1,6 @@
 """Parquet, also as pandas, Hugging Face and Petastorm write it.
 
-Petastorm's pickled metadata is never loaded: values say what they are.
+Petastorm's pickled metadata is never loaded. Its images and arrays are recognised by their bytes.
 """
 
 import json
@@ -19,7 +19,8 @@ from chunkwell.util.arguments import import_extra
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _BATCH_ROWS = 256
-_LAST_NANOSECOND_MS = 2**63 // 10**6 - 1
+_NANOSECOND_LIMIT_MS = 2**63 // 10**6 - 1
+"""The furthest time from 1970, in milliseconds, that an int64 of nanoseconds can hold."""
 
 
 class ParquetFiles:
@@ -39,18 +40,11 @@ class ParquetFiles:
                 names = [name for name in names if not self._wanted or name in self._wanted]
                 numbers = self.classes.add_features(features, file.path)
                 ranges = _pandas_ranges(table.schema_arrow)
-                intervals = {c.path for c in table.schema if c.converted_type == "INTERVAL"} & {
-                    *names
-                }
+                intervals = {c.path for c in table.schema if c.converted_type == "INTERVAL"}
+                intervals &= {*names}
+                images = {n for n in names if item_of(features.get(n))[0].get("_type") == "Image"}
                 for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
-                    columns = [
-                        column_values(
-                            name,
-                            batch[name],
-                            item_of(features.get(name))[0].get("_type") == "Image",
-                        )
-                        for name in names
-                    ]
+                    columns = [column_values(name, batch[name], name in images) for name in names]
                     for values in zip(*columns, strict=True) if names else [()] * len(batch):
                         fields = dict(zip(names, values, strict=True))
                         fields |= {name: start + number * step for name, start, step in ranges}
@@ -64,37 +58,38 @@ class ParquetFiles:
 
 
 def _opened(stream: IO[bytes]) -> Any:
-    """INT96 times are read in nanoseconds, unless one lies beyond the 584 years that those span."""
+    """Opens a file. INT96 times are read in nanoseconds, or microseconds if any would overflow."""
     parquet = import_extra("pyarrow.parquet", "parquet")
     table = parquet.ParquetFile(stream, coerce_int96_timestamp_unit="ms")
     paths = [column.path for column in table.schema if column.physical_type == "INT96"]
     batches = table.iter_batches(columns=paths, use_threads=False) if paths else ()
-    is_far = any(_has_far_times(column) for batch in batches for column in batch.columns)
+    is_far = any(_overflows_nanoseconds(column) for batch in batches for column in batch.columns)
     unit = "us" if is_far else "ns"
     return parquet.ParquetFile(
         stream, coerce_int96_timestamp_unit=unit, page_checksum_verification=True
     )
 
 
-def _has_far_times(array: Any) -> bool:
+def _overflows_nanoseconds(array: Any) -> bool:
     if str(array.type).startswith("timestamp"):
         return any(
-            abs(count) > _LAST_NANOSECOND_MS
+            abs(count) > _NANOSECOND_LIMIT_MS
             for count in array.view("int64").drop_null().to_pylist()
         )
     if hasattr(array, "values"):
-        return _has_far_times(array.values)
-    return hasattr(array, "field") and any(map(_has_far_times, array.flatten()))
+        return _overflows_nanoseconds(array.values)
+    return hasattr(array, "field") and any(map(_overflows_nanoseconds, array.flatten()))
 
 
 def _features(schema: Any) -> dict[str, Any]:
+    """Returns the Hugging Face features in a file's metadata, if it has any."""
     with suppress(KeyError, TypeError, ValueError):
         return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
     return {}
 
 
 def _pandas_ranges(schema: Any) -> list[tuple[str, int, int]]:
-    """A named index of evenly spaced numbers is only in the metadata: its name, start and step."""
+    """Returns (name, start, step) for a named RangeIndex, which pandas stores only as metadata."""
     with suppress(KeyError, TypeError, ValueError):
         ranges = [one for one in schema.pandas_metadata["index_columns"] if isinstance(one, dict)]
         named = [one for one in ranges if one["name"] and one["name"] not in schema.names]

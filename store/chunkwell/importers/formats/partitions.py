@@ -16,19 +16,22 @@ def _texts(folder: str) -> dict[str, str | None]:
 
 
 def partitions_of(files: list[File], settled: Columns) -> dict[str, dict[str, str | int | None]]:
-    """By folder. As in DuckDB, a key has integers if all its values are, or are NULL."""
+    """Returns each folder's partition values, by key.
+
+    As in DuckDB, a key's values are converted to integers if each of them is an integer or NULL.
+    """
     found = {folder: _texts(folder) for folder in {file.folder for file in files}}
     pairs = {pair for values in found.values() for pair in values.items() if pair[1] is not None}
-    numbered = {key for key, value in pairs if _INTEGER.fullmatch(value or "")}
-    numbered -= {
+    integer_keys = {key for key, value in pairs if _INTEGER.fullmatch(value or "")}
+    integer_keys -= {
         key for key, value in pairs if not _INTEGER.fullmatch(value or "") and value != "NULL"
     }
-    numbered -= {key for key in numbered if isinstance(settled.get(key), Text)}
+    integer_keys -= {key for key in integer_keys if isinstance(settled.get(key), Text)}
 
     def value_of(key: str, text: str | None) -> str | int | None:
-        return (
-            text if text is None or key not in numbered else None if text == "NULL" else int(text)
-        )
+        if text is None or key not in integer_keys:
+            return text
+        return None if text == "NULL" else int(text)
 
     return {
         f: {key: value_of(key, text) for key, text in texts.items()} for f, texts in found.items()

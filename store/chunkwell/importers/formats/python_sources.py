@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any
 
 from chunkwell.errors import InputError
-from chunkwell.importers.formats.dataframes import described
+from chunkwell.importers.formats.dataframes import item_source
 from chunkwell.importers.formats.records import stamp_of
 from chunkwell.importers.inference import infer_schema
 from chunkwell.importers.plan import Columns, Input, Plan, Row, holds_iterator
@@ -21,39 +21,41 @@ from chunkwell.write.copying import stored_row
 from chunkwell_encoders.base import Refused
 from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
 
-_SURVEYED_ITEMS, _IDENTIFYING_DEPTH = 1000, 6
+_SURVEYED_ITEMS, _MAX_STAMP_DEPTH = 1000, 6
 
 
 def plan_python_source(source: Any, fn: Callable[[Any], Any] | None, columns: Columns) -> Plan:
     if isinstance(source, Handle) and fn is None:
         return _plan_dataset(source, columns.given)
-    table = described(source, fn, columns)
+    table = item_source(source, fn, columns)
     plan = _plan_items(table.items, table.row, columns)
     plan.schema, plan.attrs = table.kinds(plan.schema, plan.count is None), table.attrs
-    plan.stamp = _code_of(getattr(fn, "__code__", None) or type(fn).__name__)
+    plan.stamp = _code_stamp(getattr(fn, "__code__", None) or type(fn).__name__)
     return plan
 
 
-def _code_of(code: Any) -> tuple[Any, ...]:
-    """What a function does, without its place in a file or in memory."""
+def _code_stamp(code: Any) -> tuple[Any, ...]:
+    """Identifies a function by its bytecode, names and constants, but not by its location."""
     if not isinstance(code, CodeType):
         return (sorted(map(repr, code)) if isinstance(code, frozenset) else code,)
-    return code.co_code, code.co_names, *map(_code_of, code.co_consts)
+    return code.co_code, code.co_names, *map(_code_stamp, code.co_consts)
 
 
-def _contents(item: Any, depth: int = 0) -> Any:
-    """Plain values for an item. Equal torch tensors, for one, do not pickle alike."""
-    if isinstance(item, Mapping | list | tuple) and depth < _IDENTIFYING_DEPTH:
+def _stampable(item: Any, depth: int = 0) -> Any:
+    """Converts an item so that equal items pickle alike, which torch tensors, for one, do not."""
+    if isinstance(item, Mapping | list | tuple) and depth < _MAX_STAMP_DEPTH:
         parts = item.items() if isinstance(item, Mapping) else item
-        return ascii([stamp_of(_contents(part, depth + 1)) for part in parts])
+        return ascii([stamp_of(_stampable(part, depth + 1)) for part in parts])
     with suppress(Refused):
         return as_array(item).tobytes() if is_torch_tensor(item) else item
 
 
 def _plan_items(source: Any, to_row: Callable[[Any], Row | None], columns: Columns) -> Plan:
-    """Unless the first row's kinds are given, surveys all of an indexable source, or else a start.
+    """Plans a row for each item of an indexable or iterable source.
 
-    A source has no name, so an import that runs again knows it by its first item.
+    Unless the kinds of all the first row's columns are given, the schema is inferred: from every
+    item of an indexable source, or from the first items of an iterable. A Python source has no
+    name, so a rerun recognises it by the stamp of its first item.
     """
     indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
     indexable &= "IterableDataset" not in [kind.__name__ for kind in type(source).__mro__]
@@ -61,11 +63,12 @@ def _plan_items(source: Any, to_row: Callable[[Any], Row | None], columns: Colum
         raise InputError(
             f"expected a path, or rows to iterate or index; found {type(source).__name__}"
         )
-    first_item = ""
+    first_stamp = ""
 
     def row_of(number: int, item: Any) -> Row | None:
-        nonlocal first_item
-        first_item = first_item or ("" if number else str(stamp_of(_contents(item))))
+        nonlocal first_stamp
+        if number == 0 and not first_stamp:
+            first_stamp = str(stamp_of(_stampable(item)))
         return to_row(item)
 
     if indexable:
@@ -79,25 +82,27 @@ def _plan_items(source: Any, to_row: Callable[[Any], Row | None], columns: Colum
         if first.keys() <= given.keys():
             schema = dict(given)
         else:
-            schema, _ = infer_schema(_rows(inputs()), True, given)
-        return Plan(f"{count:,} items", schema, count, inputs, parallel=False, source=first_item)
+            schema, _ = infer_schema(_rows(inputs()), complete=True, given=given)
+        return Plan(f"{count:,} items", schema, count, inputs, parallel=False, source=first_stamp)
 
     given = {**columns.stored, **columns.given}
     numbered = (Input(f"item {n}", partial(row_of, n, item)) for n, item in enumerate(source))
-    # Made now and kept, since an iterable can be gone through only once.
-    head = list(map(_settled, islice(numbered, 1)))
-    if not next(_rows(head), {"": 0}).keys() <= given.keys():
+    # The rows used for inference are kept, since an iterable can be read only once.
+    head = list(map(_precomputed, islice(numbered, 1)))
+    first_row = next(_rows(head), None)
+    if first_row is None or not first_row.keys() <= given.keys():
+        # Reading on past a row that holds an iterator could change what that iterator yields.
         while len(head) < _SURVEYED_ITEMS and not any(map(holds_iterator, _rows(head[-1:]))):
             if (one := next(numbered, None)) is None:
                 break
-            head.append(_settled(one))
-    schema, _ = infer_schema(_rows(head), False, given)
+            head.append(_precomputed(one))
+    schema, _ = infer_schema(_rows(head), complete=False, given=given)
     every = chain(head, numbered)
-    return Plan("an iterable", schema, None, lambda: every, parallel=False, source=first_item)
+    return Plan("an iterable", schema, None, lambda: every, parallel=False, source=first_stamp)
 
 
 def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
-    """Another Chunkwell dataset. What a survey of its values could not tell keeps its kind."""
+    """Plans a copy of a Chunkwell dataset. Kinds that cannot be inferred from values are kept."""
     view = view_of(source)
     kept = {
         name: kind
@@ -109,16 +114,15 @@ def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
         or plain_kind(kind) is not kind
     }
     for name, kind in view.schema.items():
-        if sensor := traits_of(kind).sensor_size:  # No time_unit, as they are read in microseconds.
+        if sensor := traits_of(kind).sensor_size:  # No time_unit, since reads give microseconds.
             kept[name] = Events(sensor, nullable=kind.nullable)
     schema = {**kept, **given}
     if others := [name for name in view.names if name not in schema]:
-        schema, _ = infer_schema(each_row(View(view.table, others)), True, schema)
+        schema, _ = infer_schema(each_row(View(view.table, others)), complete=True, given=schema)
         for name in schema.keys() & others:
             # A mask takes the shape that was found, which decides whether it batches as one array.
-            if isinstance(kind := view.schema[name], Mask) and isinstance(
-                found := schema[name], Tensor
-            ):
+            kind, found = view.schema[name], schema[name]
+            if isinstance(kind, Mask) and isinstance(found, Tensor):
                 schema[name] = replace(kind, shape=found.shape, nullable=found.nullable)
     if len(given) < len(schema):
         schema = {name: schema[name] for name in [*view.names, *given] if name in schema}
@@ -127,17 +131,18 @@ def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
     def inputs() -> Iterable[Input]:
         return (Input(f"item {n} of {count}", partial(stored_row, view, n)) for n in range(count))
 
+    # A rerun recognises this source by the dataset and the row that its first row comes from.
     first, row, _ = view.table.route_one(0) if count else (view.table.snapshots[0], 0, ())
     name = f"{first.manifest.dataset_id} {row}"
     return Plan(f"{count:,} items", schema, count, inputs, parallel=False, source=name)
 
 
-def _settled(one: Input) -> Input:
-    """Calls now, and copies: a generator may reuse its buffers."""
+def _precomputed(one: Input) -> Input:
+    """Makes an input's row at once and keeps a copy, since a generator may reuse its buffers."""
     try:
         row = one.make()
         values = row.values() if isinstance(row, Mapping) else ()
-        # An iterator of packets is read only once, when its row is stored.
+        # The memo keeps iterators of packets uncopied. They are read once, when the row is stored.
         row = deepcopy(row, {id(value): value for value in values if isinstance(value, Iterator)})
     except Exception as error:
         return one._replace(make=partial(_raise, error))
@@ -150,6 +155,6 @@ def _raise(error: Exception) -> None:
 
 def _rows(inputs: Iterable[Input]) -> Iterator[Row]:
     for one in inputs:
-        with suppress(Exception):  # The import reports it in its turn.
+        with suppress(Exception):  # A bad input is reported when the import reaches it.
             if (row := one.make()) is not None:
                 yield row

@@ -26,20 +26,23 @@ from chunkwell.importers.report import note
 from chunkwell.schema import Bytes, Column, Image, Label, Tensor, traits_of
 from chunkwell_encoders.base import checksum
 
-_PARSED = ("array", "json", "text")
-"""The exports of kinds that take an array, where the others take a file as it is."""
+_TAKE_ARRAYS = ("array", "json", "text")
+"""A kind with one of these `export` traits is given a .npy file's array, not its bytes."""
 Records = Callable[[], Iterator[Record]]
 
 
 def stamp_of(value: Any) -> int | None:
-    """Values that differ get different stamps. Equal ones mostly get the same."""
+    """Returns a checksum of a value's pickle, or None if it cannot be pickled.
+
+    Different values get different stamps. Equal values usually get the same one, but not always.
+    """
     with suppress(Exception):
         return checksum(pickle.dumps(value, 5))
     return None
 
 
 def _splits(files: list[File], settings: Settings) -> dict[File, str | None]:
-    """By their folders, or by their names where each has one, as in train-00000.parquet."""
+    """Returns each file's split, from the folders or else from names such as train-000.parquet."""
     if by_folder := splits_of(file.folder for file in files):
         return {file: by_folder[file.folder] for file in files}
     by_name = {file: split_in(file.name) for file in files}
@@ -54,10 +57,8 @@ class _Media:
         place = settings.images or (settings.around.beside if len(beside) == 1 else None)
         listed = settings.around.sources.files(place) if settings.media and place else beside
         homes = {table.folder for table in tables}
-        self._finder, self._is_elsewhere = (
-            Finder(listed if settings.media else (), homes=homes),
-            bool(place),
-        )
+        self._finder = Finder(listed if settings.media else (), homes=homes)
+        self._is_elsewhere = bool(place)
         self.suffixes: dict[str, set[str]] = {name: set() for name in settings.media}
         self.used: set[File] = set()
 
@@ -77,6 +78,7 @@ class _Media:
                 suffixes.add(suffix_of(str(row[name]).strip()))
 
     def column(self, name: str, nullable: bool, records: Records, settings: Settings) -> Column:
+        """Chooses a media field's kind from the suffixes of the files that it names."""
         if self.suffixes[name] <= IMAGE_SUFFIXES:
             return Image(settings.mode, upright=settings.upright is not False, nullable=nullable)
         if media := media_by_suffix(*self.suffixes[name]):
@@ -86,11 +88,10 @@ class _Media:
 
         def arrays() -> Iterator[Row]:
             for _, fields, table in records():
-                with suppress(InputError, ValueError, OSError):  # It is reported in its turn.
+                with suppress(InputError, ValueError, OSError):  # It is reported with its row.
                     value = fields.get(name) if isinstance(fields, dict) else None
-                    yield {
-                        name: None if value is None else load_npy(self.find(value, table).read())
-                    }
+                    array = None if value is None else load_npy(self.find(value, table).read())
+                    yield {name: array}
 
         return infer_schema(arrays(), complete=True)[0].get(name, Tensor("float32"))
 
@@ -102,12 +103,17 @@ def plan_records(
     settings: Settings,
     kinds: Callable[[Mapping[str, Column]], Mapping[str, Column]] = dict,
 ) -> Plan:
-    """`kinds` may improve on the columns that the values alone suggest."""
+    """Plans a row for each record of `tables`.
+
+    `beside` is all the source's files, which `--media` fields may name. `kinds` may refine the
+    columns that are inferred from the values.
+    """
     media, splits = _Media(tables, beside, settings), _splits(tables, settings)
     total, classes, names = 0, set[str | None](), set[str]()
     kept, label = {*settings.columns, *settings.media, settings.label}, settings.label or ""
 
-    def shaped(fields: dict[str, Any]) -> dict[str, Any]:
+    def to_row(fields: dict[str, Any]) -> dict[str, Any]:
+        """Applies `--columns`, `--labels` and `--label` to a record's fields."""
         row = {k: v for k, v in fields.items() if k in kept} if settings.columns else dict(fields)
         if settings.labels:
             values = [fields.get(name) for name in settings.labels]
@@ -124,7 +130,7 @@ def plan_records(
             total += 1
             if isinstance(fields, dict):
                 names.update(fields)
-                row = shaped(fields)
+                row = to_row(fields)
                 classes.add(row.get(label))
                 if settings.media:
                     media.see(row, table)
@@ -136,7 +142,7 @@ def plan_records(
         raise InputError(f"{place}: {problem or 'it has no fields'}")
     _check_named(settings, names)
     if label and traits_of(schema[label]).class_names:
-        label = ""  # Its files name its classes already.
+        label = ""  # The files' own metadata has already named its classes.
     if label:
         known = sorted((name for name in classes if name is not None), key=natural)
         schema[label] = Label(known, nullable=None in classes)
@@ -144,23 +150,28 @@ def plan_records(
         schema[name] = media.column(name, schema[name].nullable, records, settings)
     if splits and "split" in names:
         note("the field `split` is the records' own, not their files'", "")
-    if splits := {} if "split" in names or settings.columns else splits:
+    if "split" in names or settings.columns:
+        splits = {}
+    if splits:
         schema |= split_column(splits.values())
 
     def make(fields: dict[str, Any] | InputError, table: File) -> Row:
         if isinstance(fields, InputError):
             raise fields
-        row = shaped(fields)
+        row = to_row(fields)
         for name in settings.media:
             if row.get(name) is not None:
                 data = media.find(row[name], table).read()
-                row[name] = load_npy(data) if traits_of(schema[name]).export in _PARSED else data
+                row[name] = (
+                    load_npy(data) if traits_of(schema[name]).export in _TAKE_ARRAYS else data
+                )
         return {**row, "split": splits[table]} if splits else row
 
     def inputs() -> Iterable[Input]:
         for place, fields, table in records():
             stamp = None
-            if settings.media and isinstance(fields, dict):  # So that those need not be read again.
+            # With a stamp, a rerun need not read the media files again.
+            if settings.media and isinstance(fields, dict):
                 stamp = (stamp_of(fields), *(f and f.stamp for f in media.files(fields, table)))
             yield Input(place, partial(make, fields, table), table.path, stamp)
 

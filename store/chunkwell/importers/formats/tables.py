@@ -18,7 +18,10 @@ _WORK_FOLDERS = {"_temporary", "_delta_log", "_spark_metadata"}
 
 
 class Tables:
-    """Called, it gives the records of some files."""
+    """Reads the records of table files, each time that it is called.
+
+    CSV files are also read once on construction, to find the types of their columns.
+    """
 
     def __init__(self, files: list[File], settings: Settings) -> None:
         self._files, self._encoding = files, settings.encoding

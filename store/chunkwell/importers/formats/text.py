@@ -14,7 +14,7 @@ from chunkwell.importers.report import note
 class Record(NamedTuple):
     place: str
     fields: dict[str, Any] | InputError
-    """Or what is wrong with it."""
+    """The record's values, or the error that says why it is bad."""
     file: File
 
 
@@ -30,7 +30,7 @@ def text_lines(file: File, encoding: str) -> Iterator[str]:
 
 
 class _Ambiguous(Exception):
-    pass
+    """Signals a duplicate key or a float overflow, after which the text is parsed with notes."""
 
 
 def _as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -50,7 +50,7 @@ _UNAMBIGUOUS = json.JSONDecoder(object_pairs_hook=_as_object, parse_float=_as_fl
 
 
 def parse_json(text: str, place: str | None = None) -> Any:
-    """What JSON leaves open is settled as Python settles it, with a note about `place`."""
+    """Parses JSON as Python does, with a note on `place` for duplicate keys and float overflows."""
 
     def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -115,7 +115,10 @@ def _starts_with_a_value(text: str) -> bool:
 
 
 def json_document(file: File, encoding: str) -> Iterator[Record]:
-    """A row for each item of a list of objects. Any other document is one row's `value`."""
+    """Yields a record for each item of a list of objects, or else the whole document as `value`.
+
+    A file with more text after its first value is read as JSON Lines.
+    """
     text = ""
     try:
         text = "".join(text_lines(file, encoding))

@@ -26,23 +26,28 @@ def key_and_field(path: str) -> tuple[str, str]:
     return folder + slash + key, field.lower()
 
 
-def _at_last_dot(path: str) -> tuple[str, str]:
+def _split_at_last_dot(path: str) -> tuple[str, str]:
     suffix = suffix_of(path)
     return path[: len(path) - len(suffix)], suffix[1:]
 
 
-def _way_to_split(members: list[File], shard: str) -> Callable[[str], tuple[str, str]]:
-    """At the first dot, unless the keys have dots too, which would give each sample own fields."""
-    keys, fields = ({key_and_field(file.path)[n] for file in members} for n in (0, 1))
+def _name_splitter(members: list[File], shard: str) -> Callable[[str], tuple[str, str]]:
+    """Returns the function that splits a member's path into its key and its field.
+
+    It splits at the first dot, or at the last if there would be so many different fields that the
+    keys must contain dots.
+    """
+    pairs = [key_and_field(file.path) for file in members]
+    keys, fields = {key for key, _ in pairs}, {field for _, field in pairs}
     are_unshared = len(fields) > _MANY_FIELDS and len(keys) > 1 and 2 * len(fields) > len(members)
     if not (are_unshared or len(fields) > _TOO_MANY_FIELDS):
         return key_and_field
     note("keys have dots in them, so names are split at their last dot", shard.rstrip(": "))
-    return _at_last_dot
+    return _split_at_last_dot
 
 
 def _decode(field: str, data: bytes, place: str) -> Any:
-    """Pickles stay bytes."""
+    """Decodes a member according to its extension. Pickles are never loaded, and stay bytes."""
     suffix = "." + field.rpartition(".")[2]
     if suffix in IMAGE_SUFFIXES:
         return ImageFile(data)
@@ -57,12 +62,14 @@ def _decode(field: str, data: bytes, place: str) -> Any:
 
 
 def _grouped(members: list[File], shard: str) -> Iterator[tuple[str, dict[str, File] | InputError]]:
-    """Samples in the order of their first files, wherever the others are.
+    """Yields each sample's key and its files by field, in the order of the samples' first files.
 
-    A key with a field twice is several samples, each of files that are neighbours.
+    A sample's files need not be adjacent. If a key has the same field twice, each run of adjacent
+    files is a sample of its own, provided that the runs have a field in common.
     """
+    # For each key, its runs of adjacent files: where each run starts, and its files by field.
     runs: dict[str, list[tuple[int, dict[str, File]]]] = {}
-    last, split = None, _way_to_split(members, shard)
+    last, split = None, _name_splitter(members, shard)
     for place, member in enumerate(members):
         key, field = split(member.path)
         if is_clutter(member.path):
@@ -72,7 +79,9 @@ def _grouped(members: list[File], shard: str) -> Iterator[tuple[str, dict[str, F
         else:
             if key != last or field in runs[key][-1][1]:
                 runs.setdefault(key, []).append((place, {}))
-            runs[key][-1][1][field], last = member, key
+            _, run = runs[key][-1]
+            run[field] = member
+            last = key
     samples: list[tuple[int, str, dict[str, File] | InputError]] = []
     for key, parts in runs.items():
         joined = {field: member for _, part in parts for field, member in part.items()}
@@ -88,17 +97,17 @@ def _grouped(members: list[File], shard: str) -> Iterator[tuple[str, dict[str, F
     return ((key, files) for _, key, files in sorted(samples, key=lambda sample: sample[0]))
 
 
-def _samples(members: list[File], shard: File, is_cut: bool = False) -> Iterator[Record]:
-    """Of a shard that `is_cut`, a sample that may lack files is a bad input."""
+def _samples(members: list[File], shard: File, is_truncated: bool = False) -> Iterator[Record]:
+    """Yields a record per sample. In a truncated shard, one that may lack files is an error."""
     prefix = f"{shard.path}: "
     samples = list(_grouped(members, prefix))
-    every = {field for _, files in samples if isinstance(files, dict) for field in files}
+    all_fields = {field for _, files in samples if isinstance(files, dict) for field in files}
     for key, files in samples:
         fields: dict[str, Any] | InputError = {_KEY: key}
         try:
             if isinstance(files, InputError):
                 raise files
-            if is_cut and (files.keys() != every or len(samples) == 1):
+            if is_truncated and (files.keys() != all_fields or len(samples) == 1):
                 raise InputError("its shard is cut short, and it may lack files")
             fields = {_KEY: key} | {
                 n: _decode(n, f.read(), prefix + f.path) for n, f in files.items()
@@ -125,7 +134,8 @@ def plan_webdataset(files: list[File], settings: Settings) -> Plan:
         return plan_records(
             lambda: (r for s in shards for r in _records(s)), shards, files, settings
         )
-    # Samples go by their names, as in any source. Only the tar's order can pair names that repeat.
+    # The files are the members of one shard. They stay in name order, as in any source, unless
+    # names repeat: only the tar's own order can then group them into samples.
     repeats = len({file.path for file in files}) < len(files)
     members = sorted(files, key=lambda file: file.place_in_archive or 0) if repeats else files
     shard = File.named(settings.around.place.rstrip("/").rpartition("/")[2].partition("?")[0])
