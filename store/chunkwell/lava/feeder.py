@@ -1,7 +1,7 @@
-"""Makes samples ahead of a Lava model, in a process of their own.
+"""Prepares samples ahead of a Lava model, in a separate process.
 
-A transform that crashes, or hangs while it holds the GIL, then cannot take the model with it:
-Lava would wait for a dead model for ever.
+A transform that crashes, or hangs while it holds the GIL, then cannot take the model down with it.
+That matters because Lava would wait for a dead model for ever.
 """
 
 import mmap
@@ -22,7 +22,7 @@ _NOTICE_BYTES = 1 << 20
 
 
 class Notice:
-    """A failure, in memory that the user's process shares with the ones that Lava forks."""
+    """Passes a failure from a process that Lava forked to the user's, through shared memory."""
 
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, _NOTICE_BYTES)
@@ -38,6 +38,11 @@ class Notice:
 
 
 class Feeder:
+    """Forks a process that turns rows into spikes, and receives them from it over a pipe.
+
+    `schedule` returns an iterator of (epoch, row). It must be repeatable: both processes call it.
+    """
+
     def __init__(
         self, source: SpikeSource, schedule: Callable[[], Iterator[tuple[int, int]]], dtype: type
     ) -> None:
@@ -55,15 +60,16 @@ class Feeder:
         def send_all() -> None:
             try:
                 for epoch, row in self._schedule():
-                    # Blocks until the model takes it, which bounds what is made ahead.
+                    # Blocks once the pipe is full, which bounds how far ahead this runs.
                     pipe.send(self._checked(row, self._source.spikes(row, epoch)))
             except Exception as error:
                 pipe.send(Failure.of(error, "the spike feeder"))
 
         with suppress(BrokenPipeError, KeyboardInterrupt):
-            on_new_thread(send_all, None, "")
+            on_new_thread(send_all, None, "")  # OpenMP can hang on the thread that was forked.
 
     def _checked(self, row: int, spikes: Array) -> Array:
+        """Returns `spikes` unchanged. Raises if the model's dtype cannot hold their values."""
         try:
             cast(spikes, self._dtype)
         except Refused as error:
@@ -71,7 +77,7 @@ class Feeder:
         return spikes
 
     def take(self) -> tuple[int, Array] | Failure:
-        """The next row and its spikes."""
+        """Returns the next row's number and spikes, or a failure on an error, timeout or crash."""
         _, row = next(self._due)
         error: ChunkwellError = past_deadline(f"row {row}", self._source.timeout)
         try:

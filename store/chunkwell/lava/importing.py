@@ -1,6 +1,7 @@
-"""Imports the two modules of lava-nc 0.10 that fail in an ordinary training program.
+"""Works around two modules of lava-nc 0.10 that fail to import in an ordinary training program.
 
-Lava executes every file beside a Process again when it compiles, so importing one has no effects.
+When Lava compiles a Process, it executes every file in that Process's folder again. So importing
+this module must have no side effects, and the work is done in a function.
 """
 
 import dataclasses
@@ -16,13 +17,13 @@ def import_lava() -> None:
     dataclass, set_start_method = dataclasses.dataclass, multiprocessing.set_start_method
 
     def hashable_where_needed(cls: Any = None, /, **options: Any) -> Any:
-        # Python 3.11 refuses an unhashable default, which is what Lava uses this class as.
+        # Lava uses an instance as a dataclass field's default, which must be hashable from 3.11 on.
         if getattr(cls, "__name__", "") == "ByteEncoder":
             options["unsafe_hash"] = True
         return dataclass(cls, **options)
 
     def set_unless_set(method: str) -> None:
-        # Setting it twice raises, and any DataLoader with workers has set it.
+        # Setting the start method twice raises, and any DataLoader with workers has already set it.
         if multiprocessing.get_start_method(allow_none=True) is None:
             set_start_method(method)
 

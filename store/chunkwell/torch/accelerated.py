@@ -1,8 +1,8 @@
 """What a loader does once an Accelerator has prepared it.
 
 Accelerate replaces a DataLoader with one of its own, which would lose our threads, read-ahead and
-saved position. So a loader reports itself as prepared already, and does that one's jobs: it takes
-its share of the rows, moves batches to the device, and tells Accelerate where an epoch ends.
+saved position. So a loader reports that it is already prepared, and does the replacement's work: it
+takes its share of the rows, moves batches to the device, and tells Accelerate when an epoch ends.
 """
 
 import copy
@@ -22,11 +22,13 @@ class EpochEnd:
 
     end_of_dataloader: bool = False
     remainder: int = 0
-    """The rows of the last step, over all ranks, that are not padding. 0 means all of them."""
+    """How many rows of the last step, over all ranks, are not padding. 0 if there is no padding."""
 
 
 @dataclass(eq=False)
 class Accelerated:
+    """The settings that a loader takes from the Accelerator that prepared it."""
+
     rank: int
     world_size: int
     splits_batches: bool
@@ -35,15 +37,18 @@ class Accelerated:
     device: torch.device | None
     non_blocking: bool
     epoch_end: EpochEnd = field(default_factory=EpochEnd)
-    """That of the latest loop."""
+    """The `EpochEnd` of the latest loop."""
 
     @classmethod
     def by(cls, accelerator: Any, batch_size: int, device_placement: bool | None) -> "Accelerated":
-        """Asks by preparing a stand-in, since ranks that share a model also share their rows."""
+        """Finds the settings by having the Accelerator prepare a dummy DataLoader.
+
+        Its own rank would not do: processes that split a model among them must read the same rows.
+        """
         stand_in: Any = DataLoader(range(1), batch_size)  # type: ignore[arg-type]
         asked = copy.copy(accelerator)
-        asked._dataloaders = []  # It lists what it prepares.
-        # A stateful stand-in would need torchdata, which a loader does not.
+        asked._dataloaders = []  # Keeps the dummy off the real Accelerator's list of loaders.
+        # A stateful dummy would require torchdata, which our loader does not need.
         asked.dataloader_config = replace(asked.dataloader_config, use_stateful_dataloader=False)
         prepared = asked.prepare_data_loader(stand_in, device_placement)
         shard = accelerator if accelerator.dispatch_batches else prepared.batch_sampler
@@ -57,6 +62,7 @@ class Accelerated:
         )
 
     def run(self, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
+        """Yields the batches on the device, with the loop registered as Accelerate's active one."""
         from accelerate.state import GradientState
         from accelerate.utils import send_to_device
 
@@ -72,10 +78,11 @@ class Accelerated:
 
 
 class Relay:
-    """A loader's `batch_sampler` and `collate_fn`, from which `skip_first_batches` makes a new one.
+    """Acts as a loader's `batch_sampler` and `collate_fn`, so that `skip_first_batches` works.
 
-    That DataLoader drops the first lists of rows, and collates the others. The lists here are empty
-    and only counted, and collating gives the loader's own next batch.
+    Accelerate builds a DataLoader from those two, which drops the first lists of row numbers and
+    collates the rest. As a sampler, this yields empty lists and counts them. As `collate_fn`, it
+    starts the loader's own loop at that count, and returns the loop's next batch.
     """
 
     def __init__(

@@ -1,9 +1,10 @@
-"""Hands batches from a worker to its parent, in one piece of shared memory at a time.
+"""Sends batches from a worker process to its parent through shared memory.
 
-A piece is an anonymous file: it is not under /dev/shm's size limit, and the kernel frees it
-whatever way the processes end. Its descriptor goes over a socket that needs no reply. Once the
-parent has dropped every array in a piece the worker fills it again, since faulting in new memory
-costs several times the copy.
+Each reply is written to one shared-memory segment, called a piece here. A piece is an anonymous
+file, so /dev/shm's size limit does not apply, and the kernel frees it however the processes end.
+Its file descriptor is sent over a socket, with no wait for an answer. Once the parent has dropped
+every array in a piece, the worker reuses it, since faulting in fresh memory costs several times as
+much as the copy.
 """
 
 import io
@@ -26,10 +27,10 @@ from chunkwell.errors import StorageError
 from chunkwell.storage.mapping import map_file
 from chunkwell.util.threads import CALL_WHEN_DROPPED
 
-# Smaller arrays travel inside the pickle, so that keeping a batch's labels keeps no piece alive.
+# Smaller arrays are copied into the pickle, so that keeping a batch's labels keeps no piece alive.
 _SHARE_FROM_BYTES = 16 << 10
 _ALIGNMENT = 64
-_NUMBER = struct.Struct("<Q")
+_NUMBER = struct.Struct("<Q")  # A piece's number, the only message on the socket in each direction.
 
 _forks = 0
 
@@ -43,14 +44,21 @@ os.register_at_fork(before=_count_fork)
 
 
 class Ticket(NamedTuple):
-    """Small enough for one atomic pipe write: a worker killed midway cannot wedge the queue."""
+    """Says where a reply is in shared memory. It goes through torch's queue in the reply's place.
+
+    It fits one atomic pipe write, so a worker that is killed while sending cannot block the queue.
+    """
 
     piece: int
     size: int
+    """How many bytes of the piece are in use."""
     contents_at: int
+    """The offset of the pickle, which follows the large arrays' buffers."""
 
 
 class _Pickler(pickle.Pickler):
+    """Pickles a dense tensor as a NumPy array, so that its buffer can be placed in the piece."""
+
     def reducer_override(self, value: Any) -> Any:
         if type(value) is torch.Tensor and value.layout == torch.strided and value.numel():
             with suppress(RuntimeError, TypeError):
@@ -71,7 +79,7 @@ def _anonymous_file() -> int:
 
 
 class Sender:
-    """The worker's end. It keeps its last few pieces mapped, in the hope of getting them back."""
+    """The worker's end. It keeps its newest `pieces` pieces mapped, to reuse any that come back."""
 
     def __init__(self, channel: socket.socket, pieces: int) -> None:
         self._channel, self._kept = channel, pieces
@@ -99,6 +107,7 @@ class Sender:
         return Ticket(number, starts[-1] + len(contents), starts[-1])
 
     def _take_piece(self, size: int) -> int:
+        """Returns the number of a free piece of at least `size` bytes, creating one if need be."""
         with suppress(BlockingIOError):
             while reply := self._channel.recv(_NUMBER.size, socket.MSG_DONTWAIT):
                 self._returned.update(_NUMBER.unpack(reply))
@@ -120,7 +129,7 @@ class Sender:
 
 
 class _Lease:
-    """The base of every array in a piece. When the last one goes, the piece can be refilled."""
+    """The NumPy base of every array in a piece. It releases the piece once they are all dropped."""
 
     def __init__(self, piece: memoryview, when_dropped: Callable[[], None]) -> None:
         self._piece, self.when_dropped = piece, when_dropped
@@ -136,7 +145,7 @@ class Receiver:
         self._channel, self._kept = channel, pieces
         self._pieces: dict[int, memoryview] = {}
         self._released: deque[tuple[int, int]] = deque()
-        """Each piece's number, and the count of forks when it was received."""
+        """The pieces to give back: each one's number, and the fork count when it was received."""
         self._last = 0
 
     def receive(self, ticket: Ticket) -> Any:
@@ -165,10 +174,11 @@ class Receiver:
         return self._pieces[ticket.piece]
 
     def return_released(self) -> None:
+        """Tells the worker which pieces it may reuse."""
         with suppress(OSError):  # A dead worker is reported by torch.
             while self._released:
                 number, forks = self._released.popleft()
-                if forks == _forks:  # Otherwise a child may still be looking at it.
+                if forks == _forks:  # A child forked since then may still be using its arrays.
                     self._channel.send(_NUMBER.pack(number), socket.MSG_DONTWAIT)
 
     def close(self) -> None:

@@ -1,7 +1,8 @@
-"""Keeps a loader whole under Lightning and Fabric.
+"""Keeps a loader's settings when Lightning or Fabric rebuilds it.
 
 They construct a DataLoader again from its public attributes, to shard it, to predict, or to overfit
-a few batches. A loader has more settings than those, and shards itself.
+a few batches. That would lose a loader's other settings, and a loader already shards itself. So a
+rebuild returns the original loader, or a copy of it that uses the framework's sampler.
 """
 
 import sys
@@ -16,7 +17,11 @@ from chunkwell.errors import UsageError
 
 
 class _PartOfLoader:
-    """Those that a loader holds do not keep it alive, so that dropping it stops its workers."""
+    """An object that refers back to its loader.
+
+    Those that the loader itself holds use a weak reference. A cycle would keep the loader and its
+    workers alive after the user has dropped it.
+    """
 
     def __init__(self, loader: Any, keeps_alive: bool = False) -> None:
         self.loader: Callable[[], Any] = (lambda: loader) if keeps_alive else weakref.ref(loader)
@@ -41,25 +46,29 @@ class LoaderSampler(_PartOfLoader, DistributedSampler[int]):
         return int(self._sharding().rows_of_rank())
 
     def __getattr__(self, name: str) -> Any:
-        """The first release's `sampler` was the loader itself."""
+        """Forwards to the loader, because in the first release `sampler` was the loader itself."""
         return getattr(vars(self).get("loader", lambda: None)(), name)
 
 
 class InOrderSampler(LoaderSampler, SequentialSampler):
-    """Its class also tells Lightning that there is no shuffle to turn off."""
+    """The `sampler` of an unshuffled loader. Its class tells Lightning that there is no shuffle."""
 
 
 class Origin(_PartOfLoader):
-    """A loader's `chunkwell_origin`, which leads from the arguments of a rebuild back to it."""
+    """A loader's `chunkwell_origin` attribute, by which a rebuild finds the original loader."""
 
     def initialise(self, *arguments: Any, chunkwell_origin: Any = None, **options: Any) -> None:
-        """Stands in for `__init__`: a rebuild is given the attributes that its signature names."""
+        """Is set as the loader's `__init__` attribute, for the sake of its signature.
+
+        A framework passes a rebuild the attributes that the signature names, so this one makes it
+        pass `chunkwell_origin`.
+        """
         loader = self.loader()
         type(loader).__init__(loader, *arguments, **options)
 
 
 def refuse_to_collate(_rows: list[Any]) -> NoReturn:
-    """A loader's `collate_fn` attribute, so that any other rebuild fails and does not mislead."""
+    """A loader's `collate_fn` attribute, so that a plain DataLoader built from it fails loudly."""
     raise UsageError(
         "a DataLoader was made from a Loader's attributes, which loses its order and "
         "transforms; use the Loader itself, or DataLoader(ds, collate_fn=cw.collate)"
@@ -67,7 +76,11 @@ def refuse_to_collate(_rows: list[Any]) -> NoReturn:
 
 
 class Rebuildable:
-    """Answers a rebuild in `__new__`, and skips the `__init__` whose arguments it may not fit."""
+    """Intercepts a rebuild: a constructor call with `sampler=` and `batch_sampler=None`.
+
+    `__new__` returns a finished loader. Python then calls `__init__` on it, with arguments that a
+    subclass may not accept, so every subclass's `__init__` is wrapped to skip that call.
+    """
 
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
         if options.get("batch_sampler", "absent") is not None or "sampler" not in options:
@@ -80,7 +93,8 @@ class Rebuildable:
         super().__init_subclass__(**options)
         own = vars(cls).get("__init__")
         if not own and hasattr(cls.__init__, "skips_rebuilds"):
-            return  # Inherited. One of its own would stop @dataclass from adding another.
+            # The inherited `__init__` is wrapped. One set here would stop @dataclass adding one.
+            return
 
         @wraps(cls.__init__)
         def initialise(self: Any, *arguments: Any, **options: Any) -> None:
@@ -92,11 +106,12 @@ class Rebuildable:
 
 
 def _rebuilt(kind: Any, arguments: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
+    """Returns the loader for a rebuild: the original, unless the framework changed the sampler."""
     sampler = options["sampler"]
     if isinstance(sampler, LoaderSampler):
         return sampler.loader()
     if "chunkwell_origin" in options:
         return options["chunkwell_origin"].loader()._with_sampler(sampler)
-    # Lightning recorded the arguments, as it does inside its hooks.
+    # For a loader created inside one of its hooks, Lightning passes the original arguments.
     recorded = {k: options[k] for k in options.keys() - {"sampler", "batch_sampler", "shuffle"}}
     return kind(*arguments, **recorded)._with_sampler(sampler)

@@ -27,36 +27,47 @@ from chunkwell.torch.handover import Receiver, Sender, Ticket
 from chunkwell.util.failures import Failure
 from chunkwell.util.threads import CALL_WHEN_DROPPED, delaying_ctrl_c
 
-# Handing over costs far more than reading small rows, so one task makes several such batches.
+# Sending a reply costs far more than reading small rows, so one task builds several such batches:
+# as many as fit these targets for its size and its time, up to `_TASK_STEPS`.
 _TASK_BYTES, _TASK_SECONDS, _TASK_STEPS = 4 << 20, 0.02, 64
 
 _pool_numbers = count()
 _pools: "weakref.WeakValueDictionary[int, Workers]" = weakref.WeakValueDictionary()
 
 
-def finish_batch(made: BuiltBatch, convert: bool, pin: bool) -> BuiltBatch:
-    batch = to_tensors(made.batch, list) if convert else made.batch
-    return made._replace(batch=pin_memory(batch) if pin else batch)  # type: ignore[no-untyped-call]
+def finish_batch(built: BuiltBatch, convert: bool, pin: bool) -> BuiltBatch:
+    """Converts a batch's arrays to tensors and pins their memory, each only if asked to."""
+    batch = to_tensors(built.batch, list) if convert else built.batch
+    if pin:
+        batch = pin_memory(batch)  # type: ignore[no-untyped-call]
+    return built._replace(batch=batch)
 
 
 class _Task(NamedTuple):
+    """One request to a worker. To torch it is an index into the `_Job` dataset."""
+
     run: int
+    """Identifies the loop. When it changes, the worker drops the steps that it has left over."""
     steps: list[Step]
-    """They follow any that the worker has left over from this run."""
+    """Steps to add to the worker's queue, after any that it has left over."""
     most_batches: int
     seed: int | None
-    """For the global generators. None leaves them as they are."""
+    """The seed for the global random generators. None leaves them as they are."""
 
 
 @dataclass
 class _Reply:
+    """A worker's answer to a task. Its batches stay in shared memory until `open` loads them."""
+
     pool: int
+    """The key in `_pools` of the `Workers` that sent the task."""
     worker: int
     ticket: Ticket
     size: int
-    """About the bytes of its batches."""
+    """The estimated size of its batches, in bytes."""
     seconds: float
     steps_left: int
+    """How many steps are still in the worker's queue."""
     results: list[BuiltBatch | Failure] | None = None
 
     def open(self, pin: bool = False) -> list[BuiltBatch | Failure]:
@@ -77,7 +88,7 @@ class _Reply:
 
 
 class _Job(Dataset[_Reply]):
-    """What each worker holds. A task brings everything that changes between epochs."""
+    """The torch dataset in each worker. Whatever changes between epochs arrives in the tasks."""
 
     def __init__(
         self, builder: BatchBuilder, pool: int, senders: list[Sender], max_bytes: float
@@ -88,7 +99,7 @@ class _Job(Dataset[_Reply]):
         self._run, self._steps = 0, deque[Step]()
 
     def __getitem__(self, task: _Task) -> _Reply:
-        """Stops once its batches reach the limit in bytes, and leaves the rest for later tasks."""
+        """Builds batches until they reach `max_bytes`. The other steps wait for later tasks."""
         info = get_worker_info()
         worker, started = info.id if info else 0, time.perf_counter()
         if task.run != self._run:
@@ -98,8 +109,8 @@ class _Job(Dataset[_Reply]):
         size = 0
         try:
             while self._steps and len(results) < task.most_batches and size < self._max_bytes:
-                made, batch_bytes = self._make(self._steps.popleft(), task.seed)
-                results.append(made)
+                built, batch_bytes = self._make(self._steps.popleft(), task.seed)
+                results.append(built)
                 size += batch_bytes
         except Exception as error:
             results.append(Failure.of(error, f"loader worker {worker}"))
@@ -108,16 +119,21 @@ class _Job(Dataset[_Reply]):
         return _Reply(self._pool, worker, ticket, max(size, ticket.size), seconds, len(self._steps))
 
     def _make(self, step: Step, seed: int | None) -> tuple[BuiltBatch, int]:
+        """Returns a step's batch and its estimated size in bytes."""
         if seed is not None:
             seed_for(seed, step)
         self._read_ahead = self._read_ahead or ReadAhead(self._builder.download_for)
         planned = [0]
-        made = self._builder.make(self._read_ahead.prepare(step), lambda n, _: planned.append(n))
-        return made, max(planned[-1], size_of(made.batch) if self._builder.transforms else 0)
+        built = self._builder.make(self._read_ahead.prepare(step), lambda n, _: planned.append(n))
+        return built, max(planned[-1], size_of(built.batch) if self._builder.transforms else 0)
 
 
 class _Tasks:
-    """torch gives task `i` to worker `i % workers`. These give it every `workers`-th step."""
+    """The DataLoader's sampler, which yields tasks.
+
+    torch sends task `i` to worker `i % workers`. The tasks are filled so that step `i` goes to
+    worker `i % workers` too, as read-ahead and the window shuffle expect.
+    """
 
     def __init__(self, workers: int) -> None:
         self._workers, self._run = workers, 0
@@ -132,16 +148,17 @@ class _Tasks:
         self._run += 1
 
     def answered(self, reply: _Reply, batches: int, task_bytes: float) -> None:
+        """Records a reply, and scales later tasks towards the targets for size and time."""
         self._unanswered -= batches
         self._steps_left[reply.worker] = reply.steps_left
         if batches:
-            share = max(reply.size / task_bytes, reply.seconds / _TASK_SECONDS)
-            self._steps_each = max(min(int(batches / share), _TASK_STEPS), 1)
+            share_of_target = max(reply.size / task_bytes, reply.seconds / _TASK_SECONDS)
+            self._steps_each = max(min(int(batches / share_of_target), _TASK_STEPS), 1)
 
     def __iter__(self) -> Iterator[_Task]:
         run = self._run
         while True:
-            # No new steps while a worker is behind, or the others' batches would pile up.
+            # Send no more steps while any worker has some left, or the others' batches pile up.
             each = self._steps_each
             group = list(islice(self._steps, 0 if any(self._steps_left) else each * self._workers))
             self._unanswered += len(group)
@@ -164,7 +181,10 @@ def _start_worker(users_function: Callable[[int], None] | None, worker: int) -> 
 
 
 def _exit_with_parent() -> None:
-    """torch misses a parent that dies while a worker starts, and looks only between tasks."""
+    """Ends this worker as soon as its parent dies.
+
+    torch checks only between tasks, and misses a parent that dies while the worker starts.
+    """
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
@@ -179,10 +199,12 @@ class Workers:
         self._replies: Any = None
         self._process = os.getpid()
         self._count, self.convert = options["num_workers"], convert
+        # Each task in flight gets an equal share of the budget.
         limit = max(max_bytes / options["prefetch_factor"] / self._count, 1)
         self._task_bytes = min(_TASK_BYTES, 0.75 * limit)  # So that few tasks are cut short.
         pairs = [socket.socketpair() for _ in range(self._count)]
-        # Those in flight, one being delivered, one in the loop's hands and one on its way back.
+        # Shared-memory segments for each worker: one for each task in flight, one being delivered,
+        # one that the loop is using, and one on its way back to the worker.
         pieces = options["prefetch_factor"] + 3
         self.receivers = [Receiver(ours, pieces) for ours, _ in pairs]
         self._their_ends = [theirs for _, theirs in pairs]
@@ -197,9 +219,11 @@ class Workers:
         )
 
     def run(self, steps: Iterator[Step], seed: int) -> Generator[BuiltBatch, None, None]:
+        """Yields the steps' batches in order, by taking one from each worker in turn."""
         self._finish_last_run()
         self._tasks.start(steps, seed if self._seeds else None)
-        # `stop` could not reach workers that were half started, and a fork swallows Ctrl-C.
+        # Delay Ctrl-C while the workers start. `stop` could not reach half-started workers, and a
+        # Ctrl-C that arrives during a fork is lost.
         with delaying_ctrl_c() if self._replies is None else nullcontext():
             self._replies = iter(self._loader)
         ready = [deque[BuiltBatch | Failure]() for _ in range(self._count)]
@@ -213,10 +237,10 @@ class Workers:
             yield self._deliver(due)
 
     def _finish_last_run(self) -> None:
-        """Takes the replies that a loop left behind.
+        """Drains the replies that the previous loop did not take.
 
-        torch would drop them unread. Their memory would then never be given back, and its
-        descriptors would fill the socket until the worker blocked.
+        torch would drop them unread. Their memory would then never be given back, and their
+        file descriptors would fill the socket until the worker blocked.
         """
         self._tasks.stop()
         for reply in () if self._replies is None else self._replies:
@@ -238,7 +262,8 @@ class Workers:
             return
         replies, self._replies, self._loader = self._replies, None, None
         for queue in getattr(replies, "_index_queues", ()):
-            # Ctrl-C inside `put` can leave this lock held. Nothing else holds it for long.
+            # Ctrl-C inside `put` can leave this lock held. Nothing else holds it for long, so it is
+            # released even if acquiring it times out.
             queue._notempty.acquire(timeout=2)
             queue._notempty.release()
         # torch stops workers when their iterator is collected, which a traceback can put off.
@@ -247,6 +272,7 @@ class Workers:
         for receiver, their_end in zip(self.receivers, self._their_ends, strict=True):
             receiver.close()
             their_end.close()
-        vars(self)["when_dropped"] = tuple  # Does nothing, and in C, so it loses no Ctrl-C.
+        # Makes `__del__` a no-op that is written in C. One in Python could swallow a Ctrl-C.
+        vars(self)["when_dropped"] = tuple
 
     when_dropped, __del__ = stop, CALL_WHEN_DROPPED
