@@ -18,7 +18,7 @@ from chunkwell.cli.common import (
 from chunkwell.dataset import Dataset
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER
 
-_CELL_WIDTH, _ROWS_AT_ONCE = 40, 1024
+_CELL_WIDTH, _ROWS_AT_ONCE, _ROWS_SHOWN = 40, 1024, 20
 
 
 @click.command()
@@ -26,13 +26,21 @@ _CELL_WIDTH, _ROWS_AT_ONCE = 40, 1024
 @at_version
 @at_view
 @click.argument("text")
-@click.option("--save", metavar="NAME", help="Save the rows as a view of this name.")
-@click.option("--replace", is_flag=True, help="With --save: replace a view of that name.")
+@click.option("--save", metavar="NAME", help="Save the matching rows as a view with this name.")
+@click.option(
+    "--replace", is_flag=True, help="With --save: replace an existing view with that name."
+)
 @columns_option
 @click.option(
-    "--count", type=click.IntRange(0), help="Rows to print. Default: 20, or all with --json."
+    "--count",
+    type=click.IntRange(0),
+    metavar="N",
+    help="The most rows to print. Default: all with --json, otherwise none with --save, otherwise "
+    "20.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each row.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print each row as one line of JSON, with bytes in hex."
+)
 def query(
     dataset: Dataset,
     text: str,
@@ -42,14 +50,19 @@ def query(
     count: int | None,
     as_json: bool,
 ) -> None:
-    """Print or save the rows that meet TEXT, which is the SQL that follows WHERE."""
+    """Print or save the rows that match a query.
+
+    TEXT is the SQL that follows WHERE. Rows are printed with their numbers in the dataset.
+    """
     if replace and save is None:
         raise click.UsageError("--replace goes with --save")
     columns = [name for name in columns if name in dataset or name not in (ROW_INDEX, ROW_NUMBER)]
     found = select(dataset.query(text), columns)
     if save is not None:
         found.save(save, replace=replace)
-    shown = found.select(slice(count if as_json or count is not None else 0 if save else 20))
+    if count is None and not as_json:
+        count = 0 if save else _ROWS_SHOWN
+    shown = found.select(slice(count))
     if as_json:
         for start in range(0, len(shown), _ROWS_AT_ONCE):
             for row in _rows(shown.select(slice(start, start + _ROWS_AT_ONCE))):
@@ -60,7 +73,9 @@ def query(
         _print_table(_rows(shown))
     summary = f"{len(found):,} of {len(dataset):,} rows"
     summary += f", saved as {save}" if save else ""
-    say(summary + f"; {len(shown):,} are shown" * (0 < len(shown) < len(found)), err=as_json)
+    if 0 < len(shown) < len(found):
+        summary += f"; {len(shown):,} are shown"
+    say(summary, err=as_json)
 
 
 def _rows(view: Dataset) -> list[dict[str, Any]]:
@@ -86,7 +101,7 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
 
 @click.command()
 @takes_dataset
-@click.option("--delete", metavar="NAME", help="Delete this one.")
+@click.option("--delete", metavar="NAME", help="Delete the saved view with this name.")
 def views(dataset: Dataset, delete: str | None) -> None:
     """List the saved views, or delete one."""
     if delete is not None:
@@ -101,10 +116,16 @@ def views(dataset: Dataset, delete: str | None) -> None:
 @takes_dataset
 @at_version
 @click.argument("name", required=False)
-@click.option("--delete", is_flag=True, help="Delete the branch.")
-@click.option("--force", is_flag=True, help="With --delete: even if it has unmerged changes.")
+@click.option("--delete", is_flag=True, help="Delete the branch NAME instead of starting it.")
+@click.option(
+    "--force", is_flag=True, help="With --delete: delete it even if it has unmerged changes."
+)
 def branch(dataset: Dataset, name: str | None, delete: bool, force: bool) -> None:
-    """Start a branch called NAME, or delete it. Without NAME, list the branches."""
+    """Start, delete or list branches.
+
+    With NAME, start a branch at the version that --version and --branch choose. Without NAME, list
+    the branches.
+    """
     if (delete and name is None) or (force and not delete):
         raise click.UsageError("--delete needs a NAME, and --force goes with --delete")
     if name is None:
@@ -119,9 +140,12 @@ def branch(dataset: Dataset, name: str | None, delete: bool, force: bool) -> Non
 @click.command()
 @takes_dataset
 @click.argument("name")
-@click.option("-m", "--message", default="", help="For the log.")
+@click.option("-m", "--message", default="", help='The commit message. Default: "merge NAME".')
 def merge(dataset: Dataset, name: str, message: str) -> None:
-    """Merge the branch NAME into main, or into the one given with --branch."""
+    """Merge the branch NAME, and show what changed.
+
+    It is merged into main, or into the branch given with --branch.
+    """
     before = copy.copy(dataset)
     dataset.merge_branch(name, message)
     if dataset.version == before.version:
@@ -134,9 +158,14 @@ def merge(dataset: Dataset, name: str, message: str) -> None:
 @takes_dataset
 @at_version
 @click.argument("other")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every row's number.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, with the number of every row that differs."
+)
 def diff(dataset: Dataset, other: str, as_json: bool) -> None:
-    """Show how the dataset differs from OTHER: a version's number, a tag or a branch."""
+    """Show how one version differs from another.
+
+    OTHER is the version to compare with: a number, a tag, or a branch for its newest version.
+    """
     found = dataset.diff(int(other) if other.isdecimal() else other)
     if as_json:
         click.echo(json.dumps(found._asdict(), default=lambda rows: rows.tolist()))

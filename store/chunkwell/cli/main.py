@@ -1,4 +1,4 @@
-"""The command group, and what becomes of errors."""
+"""The `chunkwell` command group, and the entry point that turns errors into exit codes."""
 
 import sys
 
@@ -28,7 +28,11 @@ _COMMANDS = [
     package_name="chunkwell", message=f"%(prog)s, version %(version)s\n{_KERNELS}"
 )
 def chunkwell() -> None:
-    """A chunked, columnar tensor store. A DATASET is a folder or a URL."""
+    """A chunked, columnar tensor store.
+
+    A DATASET is a folder or a URL. Run `chunkwell COMMAND --help` for a command's options. The exit
+    status is 0 on success, 1 on a failure and 2 on a wrong command line.
+    """
 
 
 chunkwell.add_command(import_command, "ingest")

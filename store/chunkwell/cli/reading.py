@@ -28,7 +28,7 @@ from chunkwell.read.views import view_of
 @takes_dataset
 @at_version
 @at_view
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 def info(dataset: Dataset, as_json: bool) -> None:
     """Show the schema, shapes, sizes and class counts."""
     columns = {name: column_facts(view_of(dataset).table, name) for name in dataset.schema}
@@ -61,7 +61,10 @@ def info(dataset: Dataset, as_json: bool) -> None:
 @takes_dataset
 @at_version
 def verify(dataset: Dataset) -> None:
-    """Read and decode everything. Exits with 1, naming the rows, if any is damaged."""
+    """Check for damage by reading and decoding every row.
+
+    If any rows are damaged, it names them and exits with status 1.
+    """
     dataset.verify()
     say(f"All {len(dataset):,} rows of version {dataset.version} are intact.")
 
@@ -72,7 +75,10 @@ def verify(dataset: Dataset) -> None:
 @click.argument("destination", metavar="DEST")
 @store_option("--dest-option", "options", "DEST")
 def copy(dataset: Dataset, destination: str, options: dict[str, Any]) -> None:
-    """Copy a version to another store. Run it again to finish after an interruption."""
+    """Copy one version to DEST, a folder or a URL.
+
+    After an interruption, run the same command again to finish.
+    """
     say(api.copy(dataset, destination, storage_options=options))
 
 
@@ -85,11 +91,14 @@ def copy(dataset: Dataset, destination: str, options: dict[str, Any]) -> None:
     "--format",
     "file_format",
     type=click.Choice(["files", "jsonl", "parquet", "coco"]),
-    help="Default: by OUTPUT's extension, or files if it has none.",
+    help="The format to write. Default: OUTPUT's extension, or files if it has none.",
 )
 @columns_option
 def export(dataset: Dataset, output: Path, file_format: str | None, columns: list[str]) -> None:
-    """Write the rows out as a folder of files, JSON Lines, Parquet or COCO."""
+    """Write the rows out as files, JSON Lines, Parquet or COCO.
+
+    OUTPUT is a local file or folder that does not exist yet.
+    """
     select(dataset, columns).export(output, file_format)
     say(f"Wrote {len(dataset):,} rows to {output}")
 
@@ -99,21 +108,34 @@ def export(dataset: Dataset, output: Path, file_format: str | None, columns: lis
 @at_version
 @at_view
 @click.option(
-    "-o", "--output", default="sheet.png", show_default=True, type=click.Path(path_type=Path)
+    "-o",
+    "--output",
+    default="sheet.png",
+    show_default=True,
+    type=click.Path(path_type=Path),
+    help="The file to write: .png, .jpg, .webp or .pdf.",
 )
 @click.option(
     "--count",
     default=16,
     show_default=True,
     type=click.IntRange(1, 400),
-    help="Rows, spread evenly.",
+    metavar="N",
+    help="How many rows to draw. They are spread evenly over the dataset.",
 )
 @click.option(
-    "--rows", metavar="I,J", multiple=True, callback=comma_list, help="These rows instead."
+    "--rows",
+    metavar="I,J",
+    multiple=True,
+    callback=comma_list,
+    help="Draw the rows with these numbers, counted from 0. Overrides --count.",
 )
 @columns_option
 def show(dataset: Dataset, output: Path, count: int, rows: list[str], columns: list[str]) -> None:
-    """Draw a contact sheet: photos under their masks and boxes, events as frames, and labels."""
+    """Draw some rows as a contact sheet, in an image file.
+
+    Photos are drawn with their masks, keypoints, boxes and labels, and events are drawn as frames.
+    """
     from chunkwell.display.pages import contact_sheet
 
     if not len(dataset) or not all(row.removeprefix("-").isdecimal() for row in rows):
@@ -132,12 +154,21 @@ def show(dataset: Dataset, output: Path, count: int, rows: list[str], columns: l
 @at_version
 @at_view
 @columns_option
-@click.option("--port", default=0, type=click.IntRange(0, 65535), help="Default: any free one.")
-@click.option("--no-open", is_flag=True, help="Only print the URL.")
+@click.option(
+    "--port",
+    default=0,
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help="The port to listen on, on loopback only. Default: any free port.",
+)
+@click.option("--no-open", is_flag=True, help="Print the URL without opening a web browser.")
 def browse(dataset: Dataset, columns: list[str], port: int, no_open: bool) -> None:
-    """Look through the rows in a web browser. Ctrl-C stops it, and prints the rows marked."""
+    """Look through the rows in a web browser.
+
+    It serves the page until Ctrl-C, and then prints the rows that you marked there.
+    """
     with select(dataset, columns).browse(port=port, open=not no_open) as browser:
-        # Only now is the extra known to be there.
+        # Imported here, after `browse` has checked that its extra is installed.
         from chunkwell.browser.server import marks_as_python
 
         say("Press Ctrl-C to stop.", err=True)
