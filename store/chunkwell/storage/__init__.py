@@ -1,1 +1,1 @@
-"""The one seam through which all I/O goes."""
+"""The `Storage` interface, through which all dataset I/O goes, and its implementations."""

@@ -10,11 +10,11 @@ from chunkwell.errors import StorageError, UsageError
 from chunkwell_encoders.base import Buffer
 
 MOUNTED_KEY = "mounted"
-"""In a cache, the manifest that was last mounted."""
+"""The key under which a cache keeps the manifest that was last mounted."""
 
 
 class MissingFile(StorageError):
-    """No file has this key. Callers turn it into the error that it means to them."""
+    """No file has this key. Callers convert it to a more specific error."""
 
     key = ""
 
@@ -27,12 +27,12 @@ def needs_single_writer(name: str, why: str) -> UsageError:
 
 
 is_optional: ContextVar[bool] = ContextVar("is_optional", default=False)
-"""Whether the caller can do without its requests, which are then retried only briefly."""
+"""True inside `best_effort`, where failed requests are retried only briefly."""
 
 
 @contextmanager
 def best_effort() -> Iterator[None]:
-    """For clean-up and advice: a failing store raises nothing, and is not waited for."""
+    """Suppresses `StorageError` and shortens retries, for optional work such as clean-up."""
     token = is_optional.set(True)
     try:
         with suppress(StorageError):
@@ -46,7 +46,7 @@ class ByteRange(NamedTuple):
     start: int
     end: int
     file_size: int
-    """What the whole file must measure."""
+    """The expected size of the whole file."""
 
 
 class FileInfo(NamedTuple):
@@ -56,30 +56,31 @@ class FileInfo(NamedTuple):
 
 
 class Storage(ABC):
-    """Files under one root, by keys such as "chunks/<id>". Safe across threads, fork and pickle.
+    """Files under one root, addressed by keys such as "chunks/<id>".
 
-    Failures are `StorageError`s. A file that is shorter than asked gives a short result, which
-    its reader reports as damage.
+    It is safe across threads, fork and pickle. Failures raise `StorageError`. A range that passes
+    the end of its file gives a short result, which the caller reports as damage.
     """
 
     name: str
-    """For messages. Holds no credential."""
+    """The path or URL, for messages. It holds no credential."""
     remote = False
-    """Whether a request is slow enough that many should be in flight."""
+    """Whether requests are slow enough that many should be in flight at once."""
     maps = False
-    """Whether `map` gives any file, as long as the process has room for maps."""
+    """Whether `map` works for every file, as long as the process has room for more memory maps."""
     cache_size = 0
+    """The disk cache's limit in bytes, or 0 if there is no cache."""
     offline = False
     misses = 0
-    """How often a cache has had to ask its origin."""
+    """The number of calls that the disk cache has passed on to its origin."""
 
     @property
     def identity(self) -> str:
-        """Tells apart places of one name, such as on different servers. It may hold secrets."""
+        """A string that tells apart locations with the same `name`. It may hold secrets."""
         return self.name
 
     def describe(self, key: str) -> str:
-        """For messages: a file's path under the root."""
+        """Returns a file's real path under the root, for messages."""
         return key
 
     @abstractmethod
@@ -92,28 +93,28 @@ class Storage(ABC):
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[Buffer]: ...
 
     def map(self, key: str, size: int) -> Buffer | None:
-        """The whole file in memory without a request, or None if it must be read by ranges."""
+        """Returns the whole file with no network request, or None if it must be read by ranges."""
         return None
 
     def measure(self, size: int, chunks: int) -> None:  # noqa: B027
-        """Tells a cache how large the dataset is."""
+        """Tells a cache the dataset's total bytes and chunks, so that it knows if they fit."""
 
     def remember(self, key: str, data: bytes) -> None:  # noqa: B027
-        """Gives a cache a small file that an offline mount will need."""
+        """Puts a small file in the cache, if there is one, for a later offline mount."""
 
     def uncached(self) -> "Storage":
-        """The same files, read from where they really are."""
+        """Returns a storage that reads the same files from their origin, bypassing any cache."""
         return self
 
     def forget(self, key: str) -> "Storage | None":
-        """Drops a cached file that proved damaged, and says where the real one is. None: here."""
+        """Evicts a damaged file from the cache and returns the origin, or None if uncached."""
         return None
 
     def check_writable(self) -> None:  # noqa: B027
         """Raises, before any work is done, if changes here would be impossible or unsafe."""
 
     def check_can_commit(self) -> None:
-        """The same, for a change that also calls `create`."""
+        """Like `check_writable`, but also checks that `create` is safe from races."""
         self.check_writable()
 
     @abstractmethod
@@ -125,16 +126,17 @@ class Storage(ABC):
             self.write(key, [data])
 
     def sync_file(self, key: str) -> None:  # noqa: B027
-        """Does for a file that a crashed process left what `write` does for a new one."""
+        """Flushes an existing file to disk, as `write` would have if its process had not died."""
 
     def sync(self, folder: str) -> None:  # noqa: B027
         """Makes the files written in a folder survive a power cut."""
 
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:
-        """Writes a whole, durable file unless the key exists. Of racing calls, one gets True.
+        """Writes a whole, durable file and returns True, or returns False if the key exists.
 
-        After False or an error, the file may still be this call's: a reply can be lost.
+        Only one of several racing calls succeeds. After False or an error, this call may still have
+        written the file, because a server's reply can be lost.
         """
 
     @abstractmethod
@@ -146,4 +148,4 @@ class Storage(ABC):
 
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
-        """Removes those of the files that exist."""
+        """Removes the files, ignoring any that do not exist."""

@@ -1,4 +1,4 @@
-"""Another storage, read through a disk cache."""
+"""A storage that reads another through a disk cache."""
 
 import os
 from collections import defaultdict
@@ -13,34 +13,40 @@ from chunkwell_encoders.base import Buffer, checksum
 
 
 class CachedStorage(Storage):
-    """Chunks and pages never change and have random names, so a cached one is never stale.
+    """Serves chunks and pages from a disk cache, and downloads them from the origin on a miss.
 
-    Other files are always read from the origin. Their copies serve only when `offline`.
+    Those files never change and have random names, so a cached copy is never stale. Other files are
+    always read from the origin, and their cached copies are used only when `offline`.
     """
 
     def __init__(self, origin: Storage, cache: DiskCache, offline: bool, pread: bool) -> None:
         self._origin, self._cache, self.offline, self._pread = origin, cache, offline, pread
         self.name, self.remote, self.cache_size = origin.name, origin.remote, cache.limit
-        self._place = _place_of(origin)
+        self._place = _location_hash(origin)
         self.fits = False
-        """Whether the dataset fits. If not it is not mapped, as a map would outlive eviction."""
+        """Whether the dataset fits in the cache.
+
+        If it does not, files are not mapped, since a map keeps an evicted file's space in use.
+        """
 
     def __reduce__(self) -> tuple[object, ...]:
         return reduced("cached storage", self._origin, self._cache, self.offline, self._pread)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """The first release pickled its attributes."""
-        vars(self).update(state, _place=_place_of(state["_origin"]))
+        """Loads a pickle from the first release, which pickled the attributes directly."""
+        vars(self).update(state, _place=_location_hash(state["_origin"]))
 
     def measure(self, size: int, chunks: int) -> None:
         self.fits = chunks * footprint(size // max(chunks, 1)) <= self._cache.limit
         self.remote = self._origin.remote or not self.fits
 
-    def _name(self, key: str) -> str:
-        # By place too, so that a dataset from elsewhere cannot plant files under these ids.
+    def _cache_name(self, key: str) -> str:
+        # The origin is part of the name, so that a dataset from elsewhere cannot plant files under
+        # this one's ids.
         return f"{self._place:016x}-{checksum(key.encode()):016x}"
 
-    def _online(self, key: str) -> Storage:
+    def _require_origin(self, key: str) -> Storage:
+        """Returns the origin and counts a miss. Raises if the mount is offline."""
         if self.offline:
             raise UnreachableError(
                 f"{self.name}/{key} is not in the cache, and the mount is offline; "
@@ -51,7 +57,7 @@ class CachedStorage(Storage):
 
     def remember(self, key: str, data: bytes) -> None:
         if not self.offline:
-            self._cache.put_whole(self._name(key), data)
+            self._cache.put_whole(self._cache_name(key), data)
 
     def read(self, key: str) -> bytes:
         return self.read_many([key])[0]
@@ -61,73 +67,78 @@ class CachedStorage(Storage):
             key: data
             for key in keys
             if (self.offline or key.startswith("index/"))
-            and (data := self._cache.read_whole(self._name(key))) is not None
+            and (data := self._cache.read_whole(self._cache_name(key))) is not None
         }
         if absent := [key for key in keys if key not in found]:
             if self.offline and not absent[0].startswith("index/"):
                 raise MissingFile(f"{self.name}/{absent[0]} is not in the cache")
             try:
-                fetched = self._online(absent[0]).read_many(absent)
+                fetched = self._require_origin(absent[0]).read_many(absent)
             except MissingFile:
                 for key in absent:
-                    self.forget(key)  # Left by an earlier dataset at the same place.
+                    # Any cached copy is from an earlier dataset at the same location.
+                    self.forget(key)
                 raise
             for key, data in zip(absent, fetched, strict=True):
                 found[key] = data
-                self._cache.put_whole(self._name(key), data)
+                self._cache.put_whole(self._cache_name(key), data)
         return [found[key] for key in keys]
 
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[Buffer]:
         found: dict[ByteRange, Buffer] = {}
         for (key, size), wanted in _by_file(ranges).items():
-            hits = self._cache.read(self._name(key), size, [(r.start, r.end) for r in wanted])
+            hits = self._cache.read(self._cache_name(key), size, [(r.start, r.end) for r in wanted])
             found.update((r, hit) for r, hit in zip(wanted, hits, strict=True) if hit is not None)
         if absent := [wanted for wanted in ranges if wanted not in found]:
-            found.update(zip(absent, self._online(absent[0].key).read_ranges(absent), strict=True))
+            found.update(
+                zip(absent, self._require_origin(absent[0].key).read_ranges(absent), strict=True)
+            )
             whole = [r for r in absent if len(found[r]) == r.end - r.start]
             for (key, size), wanted in _by_file(whole).items():
-                self._cache.fill(self._name(key), size, [(r.start, found[r]) for r in wanted])
+                self._cache.fill(self._cache_name(key), size, [(r.start, found[r]) for r in wanted])
         return [found[wanted] for wanted in ranges]
 
     def map(self, key: str, size: int) -> memoryview | None:
-        return self._cache.map(self._name(key), size) if self.fits and not self._pread else None
+        return (
+            self._cache.map(self._cache_name(key), size) if self.fits and not self._pread else None
+        )
 
     def forget(self, key: str) -> Storage:
-        self._cache.forget(self._name(key))
-        return self._online(key)
+        self._cache.forget(self._cache_name(key))
+        return self._require_origin(key)
 
     def uncached(self) -> Storage:
         return self if self.offline else self._origin
 
     def check_writable(self) -> None:
-        self._online("versions").check_writable()
+        self._require_origin("versions").check_writable()
 
     def check_can_commit(self) -> None:
-        self._online("versions").check_can_commit()
+        self._require_origin("versions").check_can_commit()
 
     def write(self, key: str, parts: Sequence[Buffer]) -> None:
-        self._online(key).write(key, parts)
+        self._require_origin(key).write(key, parts)
 
     def write_many(self, files: Mapping[str, bytes]) -> None:
-        self._online("index").write_many(files)
+        self._require_origin("index").write_many(files)
 
     def sync(self, folder: str) -> None:
-        self._online(folder).sync(folder)
+        self._require_origin(folder).sync(folder)
 
     def create(self, key: str, data: bytes) -> bool:
-        return self._online(key).create(key, data)
+        return self._require_origin(key).create(key, data)
 
     def replace(self, key: str, data: bytes, durable: bool = True) -> None:
-        self._online(key).replace(key, data, durable)
+        self._require_origin(key).replace(key, data, durable)
 
     def list(self, folder: str) -> Iterator[FileInfo]:
-        return self._online(folder).list(folder)
+        return self._require_origin(folder).list(folder)
 
     def delete(self, keys: Iterable[str]) -> None:
-        self._online("chunks").delete(keys)
+        self._require_origin("chunks").delete(keys)
 
 
-def _place_of(origin: Storage) -> int:
+def _location_hash(origin: Storage) -> int:
     return checksum(os.fsencode(origin.identity))
 
 

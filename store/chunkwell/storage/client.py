@@ -13,38 +13,41 @@ from chunkwell.errors import AccessDeniedError, MissingExtraError, UnreachableEr
 from chunkwell.storage import failures
 from chunkwell.storage.base import is_optional
 from chunkwell.storage.file_systems import FAMILIES, IN_FLIGHT, Connection, connect, protocol_of
-from chunkwell.storage.progress import Attempt, mark_seen
+from chunkwell.storage.progress import Attempt, ignore_task_error
 from chunkwell.storage.secrets import public_url, scrub
 from chunkwell.util.arguments import install_advice
 from chunkwell.util.threads import Latch, check_wanted
 
 _Result = TypeVar("_Result")
+# A request is retried until it has wasted this many timeouts, or this long under `best_effort`.
 _PATIENCE_IN_TIMEOUTS = 2.5
-_OPTIONAL_PATIENCE_SECONDS = 1.0
-# For what waiting seldom cures: a short file, or an address at which nothing has ever answered.
+_OPTIONAL_RETRY_SECONDS = 1.0
+# The limit on attempts where waiting seldom helps: a short read, or a server that never answered.
 _FEW_ATTEMPTS = 6
 _jitter = random.SystemRandom()
 
 
 class Request(NamedTuple):
+    """A call of a file system's `method` on one key."""
+
     method: str
     key: str
     arguments: Mapping[str, Any]
     size: int = 0
-    """The bytes expected to travel, for file systems whose progress cannot be watched."""
+    """The expected bytes to transfer. It extends the timeout where sockets cannot be watched."""
     complete: Callable[[Any], bool] | None = None
-    """A result that fails this is asked for again."""
+    """A test of the result. If it returns False, the request is retried."""
     content: tuple[bytes, ...] = ()
-    """Passed by position, since file systems disagree on the parameter's name."""
+    """The data to write, passed by position because file systems name it differently."""
 
 
 @dataclass
 class _Failures:
-    """Those of one request."""
+    """The failed attempts of one request."""
 
     count: int = 0
     seconds: float = 0.0
-    """Spent on pauses and on silence. Time in which bytes moved does not count."""
+    """Time spent backing off or stalled. Time during which bytes moved does not count."""
 
 
 class Client:
@@ -58,17 +61,16 @@ class Client:
         self._opened: tuple[int, Connection, str] | None = None
 
     def open(self) -> tuple[Connection, str]:
-        """This process's file system, and the dataset's root in it."""
+        """Returns this process's connection, made on first use, and the dataset's path in it."""
         if self._opened is None or self._opened[0] != os.getpid():
             try:
                 self._opened = os.getpid(), *connect(self._url, self._options)
                 return self._opened[1:]
             except ImportError as error:
-                extra = self.family
-                advice = install_advice(extra) if extra else str(error)
+                advice = install_advice(self.family) if self.family else str(error)
                 raise MissingExtraError(f"{self.name} needs another package: {advice}") from None
             except Exception as error:
-                failure = self._explain(error, "")
+                failure = self._translate_error(error, "")
             raise failure
         return self._opened[1:]
 
@@ -82,17 +84,17 @@ class Client:
         connection, root = self.open()
         file_system = connection.file_system
         if not file_system.async_impl:
-            return [self._call_directly(file_system, root, request) for request in requests]
+            return [self._call_blocking(file_system, root, request) for request in requests]
         try:
-            return _wait_for(self._call_together(connection, root, requests), file_system.loop)
+            return _wait_for(self._call_concurrently(connection, root, requests), file_system.loop)
         except AccessDeniedError:
             if self.family != "s3" or is_optional.get():
                 raise
         with suppress(Exception):  # A new session picks up credentials that have been renewed.
             _wait_for(file_system.set_session(refresh=True), file_system.loop)
-        return _wait_for(self._call_together(connection, root, requests), file_system.loop)
+        return _wait_for(self._call_concurrently(connection, root, requests), file_system.loop)
 
-    async def _call_together(
+    async def _call_concurrently(
         self, connection: Connection, root: str, requests: Sequence[Request]
     ) -> list[Any]:
         results: list[Any] = [None] * len(requests)
@@ -113,6 +115,7 @@ class Client:
     async def _call_async(self, connection: Connection, root: str, request: Request) -> Any:
         method = getattr(connection.file_system, f"_{request.method}")
         if "start" in request.arguments:
+            # `read_range` is the presigned shortcut that `file_systems` may attach for S3.
             method = vars(connection.file_system).get("read_range", method)
         failed = _Failures()
         while True:
@@ -121,12 +124,12 @@ class Client:
                 call = method(_join(root, request.key), *request.content, **request.arguments)
                 outcome = await attempt.run(call, self._timeout)
             except Exception as error:
-                outcome = self._explain(error, request.key)
-            if (pause := self._settle(request, outcome, failed, attempt.moved_at)) is None:
+                outcome = self._translate_error(error, request.key)
+            if (pause := self._retry_delay(request, outcome, failed, attempt.moved_at)) is None:
                 return outcome
             await asyncio.sleep(pause)
 
-    def _call_directly(self, file_system: Any, root: str, request: Request) -> Any:
+    def _call_blocking(self, file_system: Any, root: str, request: Request) -> Any:
         call = _call_hub if self.protocol == "hf" else _call
         failed = _Failures()
         while True:
@@ -135,49 +138,61 @@ class Client:
             try:
                 outcome = call(file_system, _join(root, request.key), request)
             except Exception as error:
-                outcome = self._explain(error, request.key)
-            if (pause := self._settle(request, outcome, failed, started)) is None:
+                outcome = self._translate_error(error, request.key)
+            if (pause := self._retry_delay(request, outcome, failed, started)) is None:
                 return outcome
             time.sleep(pause)
 
-    def _settle(
-        self, request: Request, outcome: Any, failed: _Failures, quiet_since: float
+    def _retry_delay(
+        self, request: Request, outcome: Any, failed: _Failures, idle_since: float
     ) -> float | None:
-        """How long to pause before another attempt, or None if the outcome is the result."""
+        """Returns the seconds to wait before a retry, or None if `outcome` is the final result.
+
+        Raises `outcome` if it is an error that will not be retried.
+        """
         is_error = isinstance(outcome, Exception)
         is_unreachable = isinstance(outcome, UnreachableError)
         is_short = not is_error and request.complete is not None and not request.complete(outcome)
         self.has_answered |= not is_unreachable
         if is_short or is_unreachable:
             failed.count += 1
-            failed.seconds += time.monotonic() - quiet_since
-            patience = _PATIENCE_IN_TIMEOUTS * self._timeout
+            failed.seconds += time.monotonic() - idle_since
+            retry_budget = _PATIENCE_IN_TIMEOUTS * self._timeout
             if is_optional.get():
-                patience = min(patience, _OPTIONAL_PATIENCE_SECONDS)
-            most = self._attempts or (_FEW_ATTEMPTS if is_short or not self.has_answered else None)
-            if failed.seconds < patience and failed.count != most:
-                pause = _jitter.uniform(0.5, 1) * min(0.05 * 2 ** min(failed.count, 7), 5)
+                retry_budget = min(retry_budget, _OPTIONAL_RETRY_SECONDS)
+            max_attempts = self._attempts or (
+                _FEW_ATTEMPTS if is_short or not self.has_answered else None
+            )
+            if failed.seconds < retry_budget and failed.count != max_attempts:
+                backoff = min(0.05 * 2 ** min(failed.count, 7), 5)
+                pause = _jitter.uniform(0.5, 1) * backoff
                 failed.seconds += pause
                 return pause
         if is_error:
-            raise outcome  # Outside any `except`, so no original error with secrets is chained.
+            # Raised outside any `except`, so that the original error and its secrets are not
+            # chained.
+            raise outcome
         return None
 
-    def _explain(self, error: Exception, key: str) -> Any:
-        """One of our errors, or no bytes for a range past the end of the file."""
+    def _translate_error(self, error: Exception, key: str) -> Any:
+        """Returns the Chunkwell error for a library's, or b"" for a range past the end of file."""
         status = failures.status_of(error)
         self.has_answered |= status is not None
-        said = scrub(f"{type(error).__name__}: {error}", self._url, self._options).rstrip(": ")
-        return b"" if status == 416 else failures.explain(error, self.name, key, said)
+        detail = scrub(f"{type(error).__name__}: {error}", self._url, self._options).rstrip(": ")
+        return b"" if status == 416 else failures.explain(error, self.name, key, detail)
 
 
 def _wait_for(coroutine: Coroutine[Any, Any, _Result], loop: asyncio.AbstractEventLoop) -> _Result:
-    """Not `run_coroutine_threadsafe`: Ctrl-C can leave its Future locked, which stops the loop."""
+    """Runs a coroutine on the loop's thread, and waits for its result.
+
+    It avoids `run_coroutine_threadsafe`, whose Future can be left locked by Ctrl-C. That would
+    block the loop.
+    """
     finished, tasks = Latch(), list[asyncio.Task[_Result]]()
 
     def start() -> None:
         tasks.append(loop.create_task(coroutine))
-        tasks[0].add_done_callback(mark_seen)
+        tasks[0].add_done_callback(ignore_task_error)
         tasks[0].add_done_callback(lambda _: finished.set())
 
     try:
@@ -195,7 +210,7 @@ def _call(file_system: Any, path: str, request: Request) -> Any:
 
 
 def _call_hub(file_system: Any, path: str, request: Request) -> Any:
-    """hf:// reads 5 MiB ahead unless told not to, and keeps listings whatever it is told."""
+    """`_call` for hf://, which reads 5 MiB ahead by default and always caches listings."""
     if request.method == "cat_file":
         request = request._replace(arguments={**request.arguments, "cache_type": "none"})
         with suppress(FileNotFoundError):  # The file may be newer than the listing.

@@ -1,9 +1,9 @@
 """A folder of cached files, with one size limit for all the processes that use it.
 
-A cached file has the size of its original, with holes where nothing was fetched, and then a list
-of the ranges that it holds. Ranges are listed only after they are written, so kill -9 loses at most
-a fill. Nothing here is trusted: readers check every block, and `forget` a file that fails.
-Any failure of the disk is a miss.
+A cached file is a sparse copy of its original, followed by a list of the ranges that it holds.
+Ranges are listed only after they are written, so kill -9 loses at most one `fill`. Nothing here is
+trusted: readers verify every block, and `forget` a file that fails. Any disk error counts as a
+cache miss.
 """
 
 import os
@@ -22,28 +22,35 @@ Span = tuple[int, int]
 _LOCK_SECONDS = 2.0
 _PAGE = 4096
 _PAIR = struct.Struct("<QQ")
-_OWN_BYTES = 4 * _PAGE  # The lock, the usage file and the folders.
+_OVERHEAD_BYTES = 4 * _PAGE  # The lock, the usage file and the folders.
 
 
-def _list_bytes(size: int) -> int:
+def _span_list_bytes(size: int) -> int:
+    """Returns the space reserved for the range list of a file of `size` bytes."""
     return _PAIR.size * min(16 + size // 4096, 4096)
 
 
 def footprint(size: int) -> int:
-    """What a file counts against the limit. Holes count, so filling them needs no room."""
-    return _in_pages(size + _list_bytes(size))
+    """Returns the bytes that a file counts against the limit.
+
+    Holes are included, so filling them needs no more room.
+    """
+    return _round_up_to_page(size + _span_list_bytes(size))
 
 
-def _in_pages(size: int) -> int:
+def _round_up_to_page(size: int) -> int:
     return size + -size % _PAGE
 
 
-def _held(descriptor: int, size: int) -> list[Span]:
-    """The ranges in a file, sorted and apart. They follow their count and checksum."""
-    if os.fstat(descriptor).st_size != size + _list_bytes(size):
+def _cached_spans(descriptor: int, size: int) -> list[Span]:
+    """Returns the sorted, disjoint ranges that a cached file holds, or [] if the list is damaged.
+
+    The list starts at offset `size`: a count and a checksum, then the (start, end) pairs.
+    """
+    if os.fstat(descriptor).st_size != size + _span_list_bytes(size):
         raise OSError("the cached file has the wrong size")
     count, digest = _PAIR.unpack(os.pread(descriptor, _PAIR.size, size))
-    data = os.pread(descriptor, min(count * _PAIR.size, _list_bytes(size)), size + _PAIR.size)
+    data = os.pread(descriptor, min(count * _PAIR.size, _span_list_bytes(size)), size + _PAIR.size)
     return list(_PAIR.iter_unpack(data)) if checksum(data) == digest else []
 
 
@@ -71,14 +78,17 @@ class DiskCache:
         descriptor = os.open(self._path(name), flags, 0o600)
         try:
             with suppress(OSError):
-                os.utime(descriptor)  # Eviction goes by this time.
+                # Eviction removes the files with the oldest times first.
+                os.utime(descriptor)
             yield descriptor
         finally:
             os.close(descriptor)
 
     def read(self, name: str, size: int, spans: Sequence[Span]) -> list[bytes | None]:
+        """Returns the bytes of each span of a file of `size` bytes, or None for a miss."""
         with suppress(OSError, struct.error), self._opened(name) as descriptor:
-            held = _held(descriptor, size)
+            # One `pread` may return only part of a huge span, so 1 GiB or more is a miss.
+            held = _cached_spans(descriptor, size)
             return [
                 os.pread(descriptor, end - start, start)
                 if end - start < 1 << 30 and any(a <= start and end <= b for a, b in held)
@@ -88,26 +98,27 @@ class DiskCache:
         return [None] * len(spans)
 
     def map(self, name: str, size: int) -> memoryview | None:
-        """The file, if all of it is here."""
+        """Maps the file if all of it is cached, or else returns None."""
         with suppress(OSError, struct.error), self._opened(name) as descriptor:
-            if _held(descriptor, size) == [(0, size)]:
+            if _cached_spans(descriptor, size) == [(0, size)]:
                 return map_chunk(descriptor, size)
         return None
 
     def fill(self, name: str, size: int, parts: Sequence[tuple[int, Buffer]]) -> None:
+        """Caches (offset, data) parts of a file of `size` bytes."""
         with suppress(OSError, struct.error):
-            if not self._is_sized(name, size + _list_bytes(size)):
-                self._allocate(name, size + _list_bytes(size))
+            if not self._has_length(name, size + _span_list_bytes(size)):
+                self._allocate(name, size + _span_list_bytes(size))
             with self._opened(name, os.O_RDWR) as descriptor:
                 written = [(at, at + os.pwrite(descriptor, data, at)) for at, data in parts]
                 with self._locked():
-                    spans = _merged(_held(descriptor, size) + written)
-                    spans = spans[: _list_bytes(size) // _PAIR.size - 1]
+                    spans = _merged(_cached_spans(descriptor, size) + written)
+                    spans = spans[: _span_list_bytes(size) // _PAIR.size - 1]
                     data = struct.pack(f"<{2 * len(spans)}Q", *chain(*spans))
                     os.pwrite(descriptor, _PAIR.pack(len(spans), checksum(data)) + data, size)
 
     def read_whole(self, name: str) -> bytes | None:
-        """A small file that was cached by `put_whole`."""
+        """Returns a file that `put_whole` cached, or None if it is missing or damaged."""
         with suppress(OSError), self._opened(name) as descriptor:
             data = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
             if data[:8] == checksum(data[8:]).to_bytes(8, "little"):
@@ -115,6 +126,7 @@ class DiskCache:
         return None
 
     def put_whole(self, name: str, data: bytes) -> None:
+        """Caches a small file, with its 8-byte checksum in front."""
         if self.read_whole(name) != data:
             self.forget(name)
             with suppress(OSError):
@@ -124,9 +136,10 @@ class DiskCache:
 
     def forget(self, name: str) -> None:
         with suppress(OSError):
-            os.unlink(self._path(name))  # Its room is counted free at the next eviction.
+            # The usage total is corrected at the next eviction.
+            os.unlink(self._path(name))
 
-    def _is_sized(self, name: str, length: int) -> bool:
+    def _has_length(self, name: str, length: int) -> bool:
         try:
             return os.stat(self._path(name)).st_size == length
         except FileNotFoundError:
@@ -134,7 +147,8 @@ class DiskCache:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        # The system drops the lock of a process that dies. A timeout is an OSError, so a miss.
+        # The system releases the lock if its process dies. A timeout raises OSError, which counts
+        # as a miss.
         os.makedirs(f"{self.folder}/files", mode=0o700, exist_ok=True)
         try:
             with FileLock(f"{self.folder}/lock", timeout=_LOCK_SECONDS):
@@ -143,36 +157,46 @@ class DiskCache:
             raise OSError("the cache's file system has no locks") from error
 
     def _allocate(self, name: str, length: int) -> None:
-        needed, room = _in_pages(length), self.limit - _OWN_BYTES
+        """Creates a sparse file of `length` bytes, evicting others if needed.
+
+        The `usage` file holds the total bytes in use, and a checksum of that number.
+        """
+        needed, room = _round_up_to_page(length), self.limit - _OVERHEAD_BYTES
         if needed > room:
             raise OSError("the file is larger than the cache")
         with self._locked(), open(f"{self.folder}/usage", "a+b") as usage:
-            if self._is_sized(name, length):
+            if self._has_length(name, length):
                 return
             self.forget(name)
             usage.seek(0)
             used, digest = _PAIR.unpack(usage.read().ljust(_PAIR.size)[: _PAIR.size])
             if digest != checksum(str(used).encode()) or used + needed > room:
                 used = self._evict(room - needed, room // 10)
-            # Counted before it is made, so a crash in between errs on the safe side.
+            # The file is counted before it is made, so a crash in between only overcounts.
             usage.truncate(0)
             usage.write(_PAIR.pack(used + needed, checksum(str(used + needed).encode())))
             usage.flush()
             with self._opened(name, os.O_RDWR | os.O_CREAT) as descriptor:
                 os.ftruncate(descriptor, length)
 
-    def _evict(self, most: int, slack: int) -> int:
-        """Counts the bytes in use. If over `most`, frees those longest unused, and `slack` more."""
+    def _evict(self, target: int, slack: int) -> int:
+        """Recounts the bytes in use, and returns the total after any eviction.
+
+        If the total is over `target`, the least recently used files are deleted until it is `slack`
+        below that.
+        """
         files = []
         with os.scandir(f"{self.folder}/files") as entries:
             for entry in entries:
                 with suppress(FileNotFoundError):
                     if entry.name.endswith(".cached"):
                         status = entry.stat()
-                        files.append((status.st_mtime, _in_pages(status.st_size), entry.path))
+                        files.append(
+                            (status.st_mtime, _round_up_to_page(status.st_size), entry.path)
+                        )
         used = sum(size for _, size, _ in files)
-        for _, size, path in sorted(files) if used > most else ():
-            if used <= most - slack:
+        for _, size, path in sorted(files) if used > target else ():
+            if used <= target - slack:
                 break
             with suppress(FileNotFoundError):
                 os.unlink(path)

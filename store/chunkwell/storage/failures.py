@@ -1,43 +1,43 @@
-"""What the errors of fsspec's many file systems mean."""
+"""Translates the errors of fsspec's many file systems into Chunkwell's."""
 
 from collections.abc import Iterator
 
 from chunkwell.errors import AccessDeniedError, StorageError, UnreachableError, UsageError
 from chunkwell.storage.base import MissingFile
 
-# Parts of the names of the libraries' exception classes, which share no base.
+# Network errors are recognised by these parts of their class names, as they share no base class.
 _TRANSPORT = "Timeout", "Connect", "Payload", "IncompleteRead", "ServiceRe", "Streaming"
 
 
-class Taken(StorageError):
-    """An exclusive create found the file there."""
+class AlreadyExists(StorageError):
+    """An exclusive create found that the file exists."""
 
 
-def explain(error: Exception, dataset: str, key: str, said: str) -> Exception:
-    """Our error for a library's. `said` is the library's message, without its secrets."""
+def explain(error: Exception, dataset: str, key: str, detail: str) -> Exception:
+    """Returns the Chunkwell error for a library's. `detail` is its message, without secrets."""
     status, place = status_of(error), f"{dataset}/{key}".rstrip("/")
     kinds = " ".join(kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__)
     if status == 412 or isinstance(error, FileExistsError):
-        return Taken(f"{place} exists")
+        return AlreadyExists(f"{place} exists")
     if status == 404 or (status is None and isinstance(error, FileNotFoundError | KeyError)):
-        missing = MissingFile(f"{place} was not found ({said})")
+        missing = MissingFile(f"{place} was not found ({detail})")
         missing.key = key
         return missing
     if status in (401, 403) or isinstance(error, PermissionError) or "Credential" in kinds:
         return AccessDeniedError(
-            f"access to {place} was denied ({said}); check the URL, as some servers say this of a "
-            "missing file, and that the credentials are current. For a public bucket, pass "
+            f"access to {place} was denied ({detail}); check the URL, as some servers say this of "
+            "a missing file, and that the credentials are current. For a public bucket, pass "
             'anon=True in storage_options, or token="anon" on GCS'
         )
     if status in (408, 409, 429) or (status or 0) >= 500 or any(n in kinds for n in _TRANSPORT):
-        return UnreachableError(f"{place} cannot be reached, even after retries ({said})")
+        return UnreachableError(f"{place} cannot be reached, even after retries ({detail})")
     if isinstance(error, TypeError | ValueError) and not key:
-        return UsageError(f"cannot use {place} ({said})")
-    return StorageError(f"a request for {place} failed ({said})")
+        return UsageError(f"cannot use {place} ({detail})")
+    return StorageError(f"a request for {place} failed ({detail})")
 
 
 def status_of(error: Exception) -> int | None:
-    """The HTTP status, wherever botocore, aiohttp, httpx, gcsfs and azure keep it."""
+    """Returns the HTTP status in an error from botocore, aiohttp, httpx, gcsfs or azure."""
     for cause in _causes(error):
         response = getattr(cause, "response", None)
         if isinstance(response, dict):
@@ -52,6 +52,7 @@ def status_of(error: Exception) -> int | None:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yields the error and its chain of causes, up to a limit in case the chain is a cycle."""
     for _ in range(8):
         if error is not None:
             yield error

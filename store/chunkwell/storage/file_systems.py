@@ -14,9 +14,9 @@ from chunkwell_encoders.forks import delaying_forks
 
 IN_FLIGHT = 64
 FAMILIES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
-"""By protocol. Each is also the name of the extra that installs it."""
+"""The family of each protocol, which is also the name of the extra that installs it."""
 FAMILIES |= dict.fromkeys(["az", "abfs", "abfss"], "azure")
-_SETTINGS = "AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR_"
+_ENVIRONMENT_PREFIXES = "AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR_"
 
 
 class Connection(NamedTuple):
@@ -24,9 +24,9 @@ class Connection(NamedTuple):
     link: Link
 
 
-# Kept for good: a client takes a tenth of a second to make, and one that is collected on its own
-# event loop's thread fails noisily.
-_kept: dict[tuple[int, str], Connection] = {}
+# Connections by process id and settings. They are never dropped: one takes a tenth of a second to
+# make, and it logs errors if it is garbage-collected on its own event loop's thread.
+_connections: dict[tuple[int, str], Connection] = {}
 
 
 def protocol_of(url: str) -> str:
@@ -34,40 +34,42 @@ def protocol_of(url: str) -> str:
 
 
 def connect(url: str, given: Mapping[str, Any]) -> tuple[Connection, str]:
-    """This process's file system for a URL, and the URL's path in it."""
+    """Returns this process's connection for a URL, and the URL's path in its file system."""
     family = FAMILIES.get(protocol_of(url))
-    # By process: a forked child cannot use its parent's, and stalls if it collects one.
-    settings = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
+    settings = sorted(
+        item for item in os.environ.items() if item[0].startswith(_ENVIRONMENT_PREFIXES)
+    )
+    # The key has the process id: a forked child cannot use its parent's connection, and hangs if it
+    # garbage-collects one.
     key = os.getpid(), repr((url.split("/")[:3], url.partition("?")[2], given, settings))
     # A cached listing hides other writers' commits, and a cached instance survives a fork.
     options = {**given, "use_listings_cache": False, "skip_instance_cache": True}
     if family == "http":
         url = _without_credentials(url, options)
-    if key in _kept:
-        return _kept[key], _kept[key].file_system._strip_protocol(url).rstrip("/")
+    if key in _connections:
+        return _connections[key], _connections[key].file_system._strip_protocol(url).rstrip("/")
     with delaying_forks:  # The protocol's packages are imported here.
         if family is not None:
-            options = {"loop": event_loop(), **options, **_limits(family, options)}
+            options = {"loop": event_loop(), **options, **_without_own_retries(family, options)}
         if re.search(r"(^|::)gc?s://", url):
             from chunkwell.storage import gcs
 
             url, options = gcs.without_grpc(url, options)
         file_system, root = fsspec.core.url_to_fs(url, **options)
         _tune(family, file_system, given)
-    connection = Connection(
-        file_system, Link(getattr(file_system, "loop", 0) is options.get("loop"))
-    )
+    is_on_our_loop = getattr(file_system, "loop", 0) is options.get("loop")
+    connection = Connection(file_system, Link(is_on_our_loop))
     if file_system.async_impl and "::" not in url:
-        connection = _kept.setdefault(key, connection)
+        connection = _connections.setdefault(key, connection)
     return connection, root.rstrip("/")
 
 
-def _limits(family: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Options that turn off a library's own deadlines and retries, where the user sets none."""
+def _without_own_retries(family: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns options that turn off a library's timeouts and retries, unless the user set them."""
     if family == "s3":
         config = {"max_pool_connections": IN_FLIGHT, "retries": {"total_max_attempts": 1}}
         config |= {"signature_version": "s3v4", "connect_timeout": None, "read_timeout": None}
-        # With any more concurrency, it sends a HEAD before each whole read.
+        # With a higher `max_concurrency`, s3fs sends a HEAD before each whole-file read.
         return {
             "max_concurrency": 1,
             **given,
@@ -87,20 +89,23 @@ def _limits(family: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _tune(family: str | None, file_system: Any, given: Mapping[str, Any]) -> None:
-    """The same, for what no option sets."""
+    """Turns off the retries that no option controls, and enables presigned reads on S3."""
     if family == "s3":
         from chunkwell.storage import presigned
 
         file_system.retries = 1
-        if presigned.suits(given):
+        if presigned.supports(given):
             file_system.read_range = presigned.PresignedReads(file_system).read
     elif family == "azure" and hasattr(file_system, "service_client"):
-        # Its first retry comes only after 15 s.
+        # Azure's own first retry comes only after 15 s.
         file_system.service_client._config.retry_policy.total_retries = 0
 
 
 def _without_credentials(url: str, options: dict[str, Any]) -> str:
-    """Moves an HTTP URL's login and query into `options`: fsspec logs it, and keys are appended."""
+    """Moves an HTTP URL's login and query string into `options`, and returns the rest.
+
+    fsspec logs URLs, and file keys are appended to them.
+    """
     parts = urlsplit(url)
     if parts.query:
         options["params"] = parse_qsl(parts.query, keep_blank_values=True)

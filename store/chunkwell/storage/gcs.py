@@ -1,6 +1,6 @@
 """Google Cloud Storage over plain HTTP.
 
-What gcsfs registers for gs:// uses gRPC, which hangs or crashes in a forked worker.
+The file system that gcsfs registers for gs:// uses gRPC, which hangs or crashes in a forked worker.
 """
 
 import re
@@ -21,20 +21,21 @@ fsspec.register_implementation(_ALIAS, _OverHttp, clobber=True)
 
 
 def without_grpc(url: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The same place, also inside a chain such as zip://::gs://bucket/data.zip."""
+    """Rewrites a URL and its options to use HTTP, even in a chain like zip://::gs://b/data.zip."""
     if not fsspec.get_filesystem_class("gs").__module__.startswith("gcsfs."):
-        return url, options  # The user has registered another.
+        # The user has registered another file system for gs://.
+        return url, options
     renamed = {_ALIAS if key in ("gs", "gcs") else key: value for key, value in options.items()}
     return re.sub(r"(^|::)gc?s://", rf"\1{_ALIAS}://", url), renamed
 
 
-class Refusal(Exception):
+class HttpStatusError(Exception):
     def __init__(self, status: int, text: str) -> None:
         super().__init__(f"HTTP {status} {text}")
         self.status = status
 
 
 async def raise_with_status(response: aiohttp.ClientResponse) -> None:
-    """Gets in before gcsfs, which drops the status of some replies and retries others itself."""
+    """Raises before gcsfs sees a reply that it would retry itself or lose the status of."""
     if response.status in (403, 408, 429) or response.status >= 500:
-        raise Refusal(response.status, (await response.text(errors="replace"))[:300])
+        raise HttpStatusError(response.status, (await response.text(errors="replace"))[:300])

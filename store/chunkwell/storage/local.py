@@ -16,10 +16,11 @@ from chunkwell_encoders.base import Buffer
 
 _Result = TypeVar("_Result")
 # A smaller file is cheaper to read than to map, and a process has only about 65,000 maps.
-_MAP_FROM_BYTES = 16 << 10
+_MIN_MAP_BYTES = 16 << 10
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
-# FUSE, SMB and FAT each refuse a hard link in their own way, even as EIO. These say something else.
-_NOT_ABOUT_LINKS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOENT)
+# FUSE, SMB and FAT each refuse a hard link with a different errno, even EIO. So any error other
+# than these is taken to mean that hard links are unsupported.
+_UNRELATED_TO_LINKS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOENT)
 
 
 class LocalStorage(Storage):
@@ -32,7 +33,8 @@ class LocalStorage(Storage):
         return reduced("local storage", self.name, not self.maps, self._single_writer)
 
     @contextmanager
-    def _at(self, key: str, action: str) -> Iterator[str]:
+    def _path_for(self, key: str, action: str) -> Iterator[str]:
+        """Yields a key's path, and converts any OSError in the block to a `StorageError`."""
         path = f"{self.name}/{key}"
         try:
             yield path
@@ -49,7 +51,7 @@ class LocalStorage(Storage):
         return kind(error.errno, message)
 
     def _with_file(self, key: str, read: Callable[[int], _Result]) -> _Result:
-        """Gives `read` a descriptor. File objects cost twice as much."""
+        """Calls `read` with the file's descriptor. A file object would cost twice as much."""
         try:
             descriptor = os.open(f"{self.name}/{key}", os.O_RDONLY)
             try:
@@ -75,7 +77,7 @@ class LocalStorage(Storage):
         self._uses_links()
 
     def _uses_links(self) -> bool:
-        """Tries a hard link. Raises where there are none, unless a single writer is promised."""
+        """Tests whether hard links work. If they do not, it raises unless `single_writer`."""
         if self._has_links:
             return True
         path, refusal = f"{self.name}/versions/.{os.urandom(16).hex()}.tmp", None
@@ -84,7 +86,7 @@ class LocalStorage(Storage):
             try:
                 os.link(staged, path)
             except OSError as error:
-                refusal = None if error.errno in _NOT_ABOUT_LINKS else error
+                refusal = None if error.errno in _UNRELATED_TO_LINKS else error
             else:
                 self._has_links = True
                 os.unlink(path)
@@ -94,7 +96,7 @@ class LocalStorage(Storage):
         return refusal is None
 
     def write(self, key: str, parts: Sequence[Buffer]) -> None:
-        with self._at(key, "write") as path:
+        with self._path_for(key, "write") as path:
             self._write_new(path, parts, durable=True)
 
     def _write_new(self, path: str, parts: Sequence[Buffer], durable: bool) -> None:
@@ -118,17 +120,18 @@ class LocalStorage(Storage):
             os.close(descriptor)
 
     def sync_file(self, key: str) -> None:
-        with self._at(key, "sync") as path:
+        with self._path_for(key, "sync") as path:
             _sync(path)
 
     def sync(self, folder: str) -> None:
-        with self._at(folder, "sync") as path:
+        with self._path_for(folder, "sync") as path:
             _sync(path)
             # Another writer may have made the folder and died before it synced the root.
             _sync(self.name)
 
     @contextmanager
     def _staged(self, path: str, data: bytes, durable: bool) -> Iterator[str]:
+        """Yields the path of a temporary file beside `path` that holds `data`, then deletes it."""
         staged = f"{os.path.dirname(path)}/.{os.urandom(16).hex()}.tmp"
         self._write_new(staged, [data], durable)
         try:
@@ -139,7 +142,7 @@ class LocalStorage(Storage):
 
     def create(self, key: str, data: bytes) -> bool:
         uses_links = self._uses_links()
-        with self._at(key, "create") as path:
+        with self._path_for(key, "create") as path:
             with self._staged(path, data, durable=True) as staged:
                 if not uses_links and os.path.lexists(path):
                     return False
@@ -151,14 +154,14 @@ class LocalStorage(Storage):
         return True
 
     def replace(self, key: str, data: bytes, durable: bool = True) -> None:
-        with self._at(key, "write") as path, self._staged(path, data, durable) as staged:
+        with self._path_for(key, "write") as path, self._staged(path, data, durable) as staged:
             os.replace(staged, path)
             if durable:
                 _sync(os.path.dirname(path))
 
     def list(self, folder: str) -> Iterator[FileInfo]:
         with (
-            self._at(folder, "list") as path,
+            self._path_for(folder, "list") as path,
             suppress(FileNotFoundError, NotADirectoryError),
             os.scandir(path) as entries,
         ):
@@ -171,7 +174,7 @@ class LocalStorage(Storage):
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
-            with self._at(key, "delete") as path, suppress(FileNotFoundError):
+            with self._path_for(key, "delete") as path, suppress(FileNotFoundError):
                 os.unlink(path)
 
 
@@ -197,7 +200,7 @@ def _read_ranges(ranges: Iterable[ByteRange], descriptor: int) -> list[bytes]:
 
 def _map_or_read(descriptor: int) -> Buffer | None:
     size = os.fstat(descriptor).st_size
-    return _read_range(descriptor, size) if size < _MAP_FROM_BYTES else map_chunk(descriptor, size)
+    return _read_range(descriptor, size) if size < _MIN_MAP_BYTES else map_chunk(descriptor, size)
 
 
 def _make_folder(path: str) -> None:

@@ -1,4 +1,4 @@
-"""From what a user calls a dataset's place to its storage."""
+"""Chooses the storage for a dataset's path or URL."""
 
 import os
 import re
@@ -17,7 +17,8 @@ def locate(
     place: Location | Storage, options: Mapping[str, Any] | None = None, pread: bool = False
 ) -> Storage:
     if not isinstance(place, (str, bytes, os.PathLike)) or not os.fspath(place):
-        if isinstance(place, Storage):  # Asked last, as a test of an abstract class is slow.
+        # This is checked last, because `isinstance` is slow for an abstract class.
+        if isinstance(place, Storage):
             return place
         raise UsageError(f"expected a dataset's path or URL, found {place!r:.80}")
     url = os.fsdecode(place).removeprefix("file://").removeprefix("local://")

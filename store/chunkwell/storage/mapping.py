@@ -1,4 +1,4 @@
-"""Memory maps that hold no file descriptor, which `mmap.mmap` does before Python 3.13."""
+"""Memory maps that keep no file descriptor open, unlike `mmap.mmap` before Python 3.13."""
 
 import ctypes
 import errno
@@ -18,15 +18,16 @@ _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _FAILED = ctypes.c_void_p(-1).value
 
-_MOST_MAPS = 32_768  # Half of Linux's usual limit.
+_MAX_MAPS = 32_768  # Half of Linux's usual limit.
 _SHARE_OF_ADDRESS_SPACE = 1 / 4
-_ADVICE_BYTES = 128 << 10  # Linux cuts one call short at the device's read-ahead, at least this.
+# Linux caps each MADV_WILLNEED at the device's read-ahead size, which is at least this much.
+_ADVICE_BYTES = 128 << 10
 _sizes: dict[int, int] = {}
-"""Of every live map, by its address."""
+"""The size of every live map, by its address."""
 
 
 class OutOfAddressSpace(Exception):
-    """The maps that exist take room that the process needs."""
+    """Address space is running out, so the caller should drop the maps that it holds."""
 
 
 # ctypes keeps a type for each array length, so every map uses this one and is then cut to size.
@@ -42,16 +43,17 @@ def map_file(descriptor: int, size: int, writable: bool = False) -> memoryview:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     memory = _Map.from_address(address)
     memory.address, _sizes[address] = address, size
-    # munmap(address, _sizes.pop(address)), with no Python function around it.
+    # This calls munmap(address, _sizes.pop(address)) with no Python frame: see CALL_WHEN_DROPPED.
     memory.when_dropped = map(_libc.munmap, [address], map(_sizes.pop, [address])).__next__
     view = memoryview(memory).cast("B")[:size]
     return view if writable else view.toreadonly()
 
 
 def map_chunk(descriptor: int, size: int) -> memoryview | None:
-    """Maps a file with the system's read-ahead off. None where it must be read by ranges.
+    """Maps a file with the system's read-ahead off. Returns None if it must be read by ranges.
 
     Under a limit on address space, maps get a quarter of what the rest of the process leaves.
+    Raises `OutOfAddressSpace` if they hold twice their share, or the system has no room.
     """
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     if limit != resource.RLIM_INFINITY:
@@ -61,7 +63,7 @@ def map_chunk(descriptor: int, size: int) -> memoryview | None:
             raise OutOfAddressSpace
         if mapped + size > allowed:
             return None
-    if len(_sizes) >= _MOST_MAPS:
+    if len(_sizes) >= _MAX_MAPS:
         return None
     try:
         view = map_file(descriptor, size)
@@ -86,7 +88,7 @@ def is_mapped(data: Buffer) -> bool:
 
 
 def will_need(mapped: Any, start: int, end: int) -> None:
-    """Starts reading a range of a whole map from the disk, and does not wait for it."""
+    """Starts reading a range from the disk, without waiting. `mapped` must be a whole map."""
     address = mapped.obj.address
     for first in range(start - start % mmap.PAGESIZE, end, _ADVICE_BYTES):
         _libc.madvise(address + first, min(end - first, _ADVICE_BYTES), mmap.MADV_WILLNEED)

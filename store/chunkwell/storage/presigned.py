@@ -11,19 +11,20 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-_URL_SECONDS, _URLS_KEPT = 600, 16_384
+_URL_SECONDS, _MAX_CACHED_URLS = 600, 16_384
 # Any other option (a proxy, a certificate, a customer key) may change how requests must be sent.
 _PLAIN_OPTIONS = {"key", "secret", "token", "profile", "anon", "endpoint_url", "region_name"}
 _PLAIN_OPTIONS |= {"client_kwargs", "aws_access_key_id", "aws_secret_access_key"}
 
 
-def suits(options: Mapping[str, Any]) -> bool:
+def supports(options: Mapping[str, Any]) -> bool:
+    """Whether a file system with these options can be read through presigned URLs."""
     given = {*options, *options.get("client_kwargs", ())}
     return given <= _PLAIN_OPTIONS and "AWS_CA_BUNDLE" not in os.environ
 
 
 class PresignedReads:
-    """Lives on an s3fs file system's event loop. s3fs takes over any read that does not succeed."""
+    """Range reads on an s3fs file system's event loop. A read that fails falls back to s3fs."""
 
     def __init__(self, file_system: Any) -> None:
         self._file_system = file_system
@@ -40,14 +41,19 @@ class PresignedReads:
                 async with self._open().get(url, headers=headers, allow_redirects=False) as reply:
                     if reply.status == 206:
                         return await reply.read()
+                    # 429 and above may be temporary.
                     refused = reply.status < 429
         self._urls.pop(path, None)
         data = await self._file_system._cat_file(path, start=start, end=end)
-        self._usable &= not refused  # Only s3fs gets through to this store.
+        # If the store refused the URL but accepted s3fs, stop trying presigned URLs.
+        self._usable &= not refused
         return data
 
     async def _url(self, path: str) -> URL:
-        if len(self._urls) > _URLS_KEPT or time.monotonic() > self._signed_at + _URL_SECONDS / 2:
+        if (
+            len(self._urls) > _MAX_CACHED_URLS
+            or time.monotonic() > self._signed_at + _URL_SECONDS / 2
+        ):
             self._urls, self._signed_at = {}, time.monotonic()
         if (url := self._urls.get(path)) is None:
             signed = await self._file_system._url(path, expires=_URL_SECONDS)

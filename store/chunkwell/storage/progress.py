@@ -1,7 +1,7 @@
 """Tells a slow request from a stuck one, by watching the bytes on its socket.
 
-fsspec reports nothing until a request ends. So its file systems run on an event loop of ours, whose
-sockets note what they send and receive for the attempt that last wrote to them.
+fsspec reports nothing until a request ends. So its file systems run on our own event loop, where
+each socket reports its traffic to the `Attempt` that last wrote to it.
 """
 
 import asyncio
@@ -13,7 +13,8 @@ from contextvars import ContextVar
 from time import monotonic
 from typing import Any
 
-# What was sent may sit unseen in buffers on the way, this much for each connection at most.
+# Up to this many sent bytes per connection may still be in network buffers. Timeouts are extended
+# to let them drain at the slowest rate.
 _BUFFERED_BYTES = 8 << 20
 _SLOWEST_BYTES_PER_SECOND = 200_000
 
@@ -21,17 +22,23 @@ _current: "ContextVar[Attempt | None]" = ContextVar("attempt", default=None)
 
 
 class Link:
-    """The attempts that share a way to one store. Used only on the event loop's thread.
+    """The running attempts that share a network path to a store. Only the loop's thread uses it.
 
-    Where sockets are not `watched`, attempts are allowed time for the bytes that they expect.
+    If its sockets are not `watched`, attempts get extra time for the bytes that they expect.
     """
 
     def __init__(self, watched: bool) -> None:
         self.watched, self.attempts = watched, set[Attempt]()
         self.received_at = self.newest_answered = 0.0
+        """The latest start time of any attempt that has finished."""
 
 
 class Attempt:
+    """One try of a request.
+
+    `moved_at` is when it last sent or received. `unseen_bytes` may still be in transit.
+    """
+
     def __init__(self, link: Link, expected_bytes: int) -> None:
         self._link, self.unseen_bytes = link, 0 if link.watched else expected_bytes
         self.moved_at = self._started = monotonic()
@@ -49,7 +56,7 @@ class Attempt:
         self.unseen_bytes = 0
 
     async def run(self, call: Awaitable[Any], timeout: float) -> Any:
-        """The call's result. Raises TimeoutError once it is stuck."""
+        """Returns the call's result, or raises TimeoutError if it stops making progress."""
         link, token = self._link, _current.set(self)
         task = asyncio.ensure_future(call)
         _current.reset(token)
@@ -57,7 +64,7 @@ class Attempt:
         try:
             wait = timeout
             while not (await asyncio.wait([task], timeout=wait))[0]:
-                wait = min(self._stuck_at(timeout) - monotonic(), timeout)
+                wait = min(self._deadline(timeout) - monotonic(), timeout)
                 if wait <= 0:
                     raise TimeoutError(f"no progress for {monotonic() - self.moved_at:.0f} s")
             link.newest_answered = max(link.newest_answered, self._started)
@@ -65,18 +72,22 @@ class Attempt:
         finally:
             link.attempts.remove(self)
             if task.cancel():
-                task.add_done_callback(mark_seen)
+                task.add_done_callback(ignore_task_error)
 
-    def _stuck_at(self, timeout: float) -> float:
-        """While others receive, it may be waiting its turn: until a much later one is answered."""
+    def _deadline(self, timeout: float) -> float:
+        """Returns the time at which this attempt counts as stuck.
+
+        While other attempts receive data, this one may just be queued behind them, so their
+        progress counts as its own. That ends once an attempt that started much later finishes.
+        """
         link = self._link
         is_overtaken = link.newest_answered > self.moved_at + timeout
-        quiet_since = self.moved_at if is_overtaken else max(self.moved_at, link.received_at)
+        idle_since = self.moved_at if is_overtaken else max(self.moved_at, link.received_at)
         unseen = sum(attempt.unseen_bytes for attempt in link.attempts)
-        return quiet_since + timeout + unseen / _SLOWEST_BYTES_PER_SECOND
+        return idle_since + timeout + unseen / _SLOWEST_BYTES_PER_SECOND
 
 
-def mark_seen(task: "asyncio.Future[Any]") -> None:
+def ignore_task_error(task: "asyncio.Future[Any]") -> None:
     """Keeps asyncio from logging the error of a task that nobody waits for any more."""
     if not task.cancelled():
         task.exception()
@@ -122,7 +133,7 @@ class _WatchingLoop(asyncio.SelectorEventLoop):
         return await super().create_connection(*arguments, **options)
 
     def is_closed(self) -> bool:
-        """Also in a forked child, where a file system's clean-up would wait on it for ever."""
+        """Also True in a forked child, where a file system's clean-up would wait for ever."""
         return self._process != os.getpid() or super().is_closed()
 
 
@@ -130,7 +141,7 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
 def event_loop() -> asyncio.AbstractEventLoop:
-    """This process's, running on a thread of its own for good."""
+    """Returns this process's event loop, which runs on a daemon thread and is never stopped."""
     if os.getpid() not in _loops:
         loop = _WatchingLoop()
         threading.Thread(target=loop.run_forever, name="fsspecIO-chunkwell", daemon=True).start()

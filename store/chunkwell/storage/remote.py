@@ -1,4 +1,4 @@
-"""Any place that fsspec can reach."""
+"""Storage at any URL that fsspec can reach."""
 
 import os
 import threading
@@ -19,16 +19,17 @@ from chunkwell.storage.base import (
     needs_single_writer,
 )
 from chunkwell.storage.client import Client, Request
-from chunkwell.storage.failures import Taken
+from chunkwell.storage.failures import AlreadyExists
 from chunkwell.storage.identity import identity_of
 from chunkwell.util.arguments import whole_number
 from chunkwell_encoders.base import Buffer
 
-# Other file systems check and then write, which passes a probe and still loses races.
+# The protocols with atomic conditional writes. Other file systems check and then write, which would
+# pass `_refuses_second_create` and still lose races.
 _CONDITIONAL = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"}
 _READ_ONLY = {"http", "https", "zip", "tar"}
 _memory_owners: dict[str, int] = {}
-"""The process that made each dataset in memory. A forked child has only a copy."""
+"""The id of the process that made each memory:// dataset. A forked child has only a copy."""
 _memory_lock = threading.Lock()
 os.register_at_fork(
     before=_memory_lock.acquire,
@@ -40,17 +41,17 @@ os.register_at_fork(
 class RemoteStorage(Storage):
     def __init__(self, url: str, options: Mapping[str, Any], has_answered: bool = False) -> None:
         self._url, self._options = url, dict(options)
-        theirs = dict(options)
-        self._single_writer = bool(theirs.pop("single_writer", False))
-        timeout = theirs.pop("request_timeout", 20)
+        fsspec_options = dict(options)
+        self._single_writer = bool(fsspec_options.pop("single_writer", False))
+        timeout = fsspec_options.pop("request_timeout", 20)
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise UsageError(f"request_timeout is a number of seconds, found {timeout!r}")
-        attempts = theirs.pop("max_attempts", None)
+        attempts = fsspec_options.pop("max_attempts", None)
         attempts = attempts if attempts is None else whole_number("max_attempts", attempts, 1)
-        self._client = Client(url, theirs, timeout, attempts)
+        self._client = Client(url, fsspec_options, timeout, attempts)
         self._client.has_answered = has_answered
         self.name, self.remote = self._client.name, self._client.protocol != "memory"
-        self._theirs, self._writable = theirs, False
+        self._theirs, self._writable = fsspec_options, False
 
     @property
     def identity(self) -> str:
@@ -67,7 +68,7 @@ class RemoteStorage(Storage):
         return self.read_many([key])[0]
 
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[Buffer]:
-        results = zip(ranges, self._client.call_all(list(map(_ranged, ranges))), strict=True)
+        results = zip(ranges, self._client.call_all(list(map(_range_request, ranges))), strict=True)
         # A server that ignores ranges sends the whole file.
         return [
             data[span.start : span.end] if len(data) == span.file_size else data
@@ -92,6 +93,7 @@ class RemoteStorage(Storage):
             self._writable = True
 
     def _refuses_second_create(self) -> bool:
+        """Tests, on a temporary file, that the server honours conditional writes."""
         key = f"versions/.{os.urandom(16).hex()}.tmp"
         try:
             self._create_if_absent(key, b"1")
@@ -122,7 +124,7 @@ class RemoteStorage(Storage):
     def _create_if_absent(self, key: str, data: bytes) -> bool:
         try:
             self._put({key: data}, mode="create")
-        except Taken:
+        except AlreadyExists:
             return False
         return True
 
@@ -130,6 +132,7 @@ class RemoteStorage(Storage):
         self.check_writable()
         if self._writable:
             return self._create_if_absent(key, data)
+        # With a single writer, or in memory, it is safe to check and then write.
         with _memory_lock if self._client.protocol == "memory" else nullcontext():
             with suppress(MissingFile):
                 self.read(key)
@@ -142,6 +145,7 @@ class RemoteStorage(Storage):
 
     def list(self, folder: str) -> Iterator[FileInfo]:
         with suppress(MissingFile):
+            # A listing's size is unknown, so allow as much time as for 64 MiB.
             for info in self._client.call("ls", folder, size=1 << 26, detail=True):
                 if info["type"] == "file":
                     key = f"{folder}/{info['name'].rpartition('/')[2]}"
@@ -151,20 +155,21 @@ class RemoteStorage(Storage):
         requests = [Request("rm_file", key, {}) for key in keys]
         try:
             self._client.call_all(requests)
-        except MissingFile:  # Some stores object to a file that is gone. Go on with the others.
+        except MissingFile:
+            # Some stores raise for a file that is already gone. Delete the rest one by one.
             for request in requests:
                 with suppress(MissingFile):
                     self._client.call_all([request])
 
 
-def _ranged(wanted: ByteRange) -> Request:
+def _range_request(wanted: ByteRange) -> Request:
     key, start, end, file_size = wanted
     arguments, size = {"start": start, "end": end}, end - start
     return Request("cat_file", key, arguments, size, lambda data: len(data) in (size, file_size))
 
 
 def _modified(info: Mapping[str, Any]) -> float:
-    """Now, where the store does not say: a file of unknown age must never look old."""
+    """Returns a file's modification time, or now if it is unknown, so that it never looks old."""
     for name in "LastModified", "last_modified", "mtime", "created":
         if isinstance(value := info.get(name), datetime | int | float):
             return value.timestamp() if isinstance(value, datetime) else value
