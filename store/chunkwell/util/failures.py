@@ -1,4 +1,4 @@
-"""Reports a failure of users' code by its row, also from another process."""
+"""Reports an exception from a user's code with its row number, even across processes."""
 
 import pickle
 import traceback
@@ -9,7 +9,10 @@ from chunkwell.errors import TransformError
 
 
 def _with_message(kind: type[BaseException] | None, message: str) -> BaseException:
-    """An exception of the user's own type where that can say this, so that `except` still works."""
+    """Returns a `kind` exception with this message, so that the user's `except` still matches.
+
+    Falls back to `TransformError` if that type cannot carry the message, or is StopIteration.
+    """
     if kind is not None and not issubclass(kind, StopIteration):
         with suppress(Exception):
             error = kind(_Verbatim(message) if issubclass(kind, KeyError) else message)
@@ -19,7 +22,7 @@ def _with_message(kind: type[BaseException] | None, message: str) -> BaseExcepti
 
 
 class _Verbatim(str):
-    """KeyError shows the repr of its argument."""
+    """A str whose repr has no quotes or escapes, since KeyError shows its argument's repr."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -34,7 +37,10 @@ def blame_row(error: Exception, row: int, what: str = "the transform") -> BaseEx
 
 
 class Failure(NamedTuple):
-    """An exception on its way from another process. The object itself may not survive pickling."""
+    """An exception's pickled type and its text, for sending to another process.
+
+    The exception object itself may not survive pickling.
+    """
 
     kind: bytes
     message: str

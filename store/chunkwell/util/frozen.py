@@ -1,4 +1,4 @@
-"""A list and a dict that refuse changes, which would be lost or do harm without a word."""
+"""Read-only lists and dicts, for values whose changes would be silently lost or harmful."""
 
 from typing import Any, NoReturn, TypeVar
 

@@ -1,4 +1,4 @@
-"""Moves boxes, keypoints and events into a window of two axes.
+"""Transforms boxes, keypoints and events into the coordinates of a 2-D crop `Window`.
 
 A coordinate is a distance from the top left corner, so pixel x spans x to x + 1.
 """
@@ -14,8 +14,8 @@ from chunkwell_encoders.format.parts import Window
 
 
 def crop_boxes(boxes: Array, box_format: str, window: Window) -> tuple[Array, Array]:
-    """The boxes clipped to the window, and which of them have any area left."""
-    corners = _moved(corners_of(boxes, box_format), window)
+    """Returns the boxes clipped to the window, and a mask of those with any area left."""
+    corners = _to_window(corners_of(boxes, box_format), window)
     corners = np.minimum(np.maximum(corners, 0), window.size[::-1]).astype(np.float32)
     if window.flipped:
         corners[..., 0] = corners[:, ::-1, 0]
@@ -24,7 +24,7 @@ def crop_boxes(boxes: Array, box_format: str, window: Window) -> tuple[Array, Ar
 
 
 def crop_box_records(records: Array, window: Window, upside_down: bool = False) -> Array:
-    """Those records whose box, of x, y, w and h, has any area left in the window."""
+    """Clips the x, y, w and h fields of records to the window, dropping those with no area left."""
     boxes, has_area = crop_boxes(np.stack([records[name] for name in "xywh"], 1), "xywh", window)
     records, boxes = records.compress(has_area), boxes[has_area]
     if upside_down:
@@ -36,8 +36,11 @@ def crop_box_records(records: Array, window: Window, upside_down: bool = False) 
 
 
 def crop_keypoints(points: Array, flip_pairs: Sequence[Sequence[int]], window: Window) -> Array:
-    """A point outside the window gets visibility 0. An unmarked one, all zeros, stays so."""
-    places, result = _moved(points[..., :2], window), np.empty_like(points)
+    """Moves keypoints into the window. Those outside it get visibility 0.
+
+    An unlabelled point, which is all zeros, stays so. A flip also swaps each of `flip_pairs`.
+    """
+    places, result = _to_window(points[..., :2], window), np.empty_like(points)
     is_inside = ((places >= 0) & (places <= window.size[::-1])).all(-1)
     result[..., :2] = np.where(points.any(-1, keepdims=True), places, 0)
     result[..., 2] = np.where(is_inside, points[..., 2], 0)
@@ -48,7 +51,7 @@ def crop_keypoints(points: Array, flip_pairs: Sequence[Sequence[int]], window: W
 
 
 def crop_events(events: Array, window: Window) -> Array:
-    """Those inside the window, each at the output pixel under the middle of its own."""
+    """Returns the events inside the window, each moved to the output pixel under its centre."""
     (top, left), (height, width) = window.origin, window.shape
     x, y = events["x"].astype(np.int64) - left, events["y"].astype(np.int64) - top
     is_inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
@@ -59,7 +62,7 @@ def crop_events(events: Array, window: Window) -> Array:
     return result
 
 
-def _moved(points: Array, window: Window) -> Array:
+def _to_window(points: Array, window: Window) -> Array:
     moved: Array = (points - window.origin[::-1]) * window.size[::-1] / window.shape[::-1]
     if window.flipped:
         moved[..., 0] = window.size[1] - moved[..., 0]

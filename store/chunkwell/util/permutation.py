@@ -9,24 +9,24 @@ import numpy as np
 from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.scrambling import scramble
 
-_TABLE_UP_TO = 1 << 14
+_MAX_TABLE_LENGTH = 1 << 14
 _ROUNDS = 6
 _U = np.uint64
 
 
 def derive_key(*parts: int | str) -> int:
-    """Unrelated keys for any two lists of parts: (seed 1, epoch 0) is not (seed 0, epoch 1)."""
+    """Hashes the parts into a key, so that (seed 1, epoch 0) is unrelated to (seed 0, epoch 1)."""
     return checksum(" ".join(map(str, parts)).encode())
 
 
 def uniform(key: int, values: Array) -> Array:
-    """A number in [0, 1) for each value."""
+    """Returns a pseudo-random number in [0, 1) for each value."""
     fractions: Array = (scramble(key, values) >> _U(11)) * 2.0**-53
     return fractions
 
 
 def shuffled(key: int, length: int) -> Array:
-    """A whole permutation, for a length that fits in memory."""
+    """Returns a whole permutation of `range(length)` as an array."""
     return np.argsort(scramble(key, np.arange(length)))  # No ties: `scramble` is one to one.
 
 
@@ -36,7 +36,7 @@ class Permutation:
     def __init__(self, key: int, length: int) -> None:
         self._length = length
         # A Feistel network mixes poorly on few values, where a table is cheap anyway.
-        self._table = shuffled(key, length) if length <= _TABLE_UP_TO else None
+        self._table = shuffled(key, length) if length <= _MAX_TABLE_LENGTH else None
         self._side, self._keys = _side_of(length), _round_keys(key)
 
     def __call__(self, positions: Array) -> Array:
@@ -48,12 +48,12 @@ class Permutation:
 class Permutations:
     """A `Permutation` for each of many groups, looked up together. Each is made on first use.
 
-    It holds 2 bytes for each member of a small group.
+    Small groups share a lookup table, which takes 2 bytes per member.
     """
 
     def __init__(self, key_of: Callable[[int], int], lengths: Array) -> None:
         self._key_of, self._lengths = key_of, lengths
-        self._is_small, self._is_made = lengths <= _TABLE_UP_TO, np.zeros(len(lengths), bool)
+        self._is_small, self._is_made = lengths <= _MAX_TABLE_LENGTH, np.zeros(len(lengths), bool)
         in_table = np.where(self._is_small, lengths, 0)
         self._table = np.empty(in_table.sum(), np.int16)
         # A small group's start in the table, and a large group's number among the large ones.
@@ -83,6 +83,7 @@ class Permutations:
 
 
 def _side_of(length: int) -> int:
+    """Returns the side of the smallest square that has at least `length` cells."""
     return math.isqrt(max(length - 1, 0)) + 1
 
 
@@ -91,12 +92,15 @@ def _round_keys(key: int) -> Array:
 
 
 def _feistel(positions: Array, length: Any, side: Any, keys: Array) -> Array:
-    """Permutes a square of this side. Lengths, sides and each round's keys are one, or one each."""
+    """Maps positions to rows by a Feistel network over a square of `side` by `side` cells.
+
+    `length`, `side` and each round's key are either scalars, or arrays with a value per position.
+    """
     left = (right := positions.astype(_U)) // side
     right -= left * side
     for key in keys:
         mixed = left + ((scramble(key, right) >> _U(32)) * side >> _U(32))
-        # Modulo `side`: below it, the difference wraps round to a huge number.
+        # This is `mixed % side`: if mixed < side, the unsigned difference wraps to a huge number.
         left, right = right, np.minimum(mixed, mixed - side)
     rows: Array = (left * side + right).astype(np.int64)
     # The square is a little larger than the range: follow each cycle until it is back inside.

@@ -46,13 +46,15 @@ def _run_tasks(queue: "SimpleQueue[Task[Any] | None]", stopped: Latch) -> None:
         if not stopped.is_set:
             task.run()
         del task
-    queue.put(None)  # For the next thread.
+    # Pass the stop signal on to the next thread.
+    queue.put(None)
 
 
 class Pool(Generic[_Result]):
-    """For one thread to submit to. Threads start with the first tasks, and again after `close`.
+    """A thread pool to which only one thread at a time may submit.
 
-    A task that failed stays the oldest, so its error is raised by every later wait.
+    Threads start with the first tasks, and again after `close`. A failed task stays first in line,
+    so every later wait raises its error.
     """
 
     def __init__(
@@ -70,7 +72,10 @@ class Pool(Generic[_Result]):
         self.when_dropped = partial(self._queue.put, None)  # Ends the threads.
 
     def submit(self, work: Callable[..., _Result], *arguments: Any, size: int = 0) -> list[_Result]:
-        """Waits for room for a task of `size` bytes. Returns the results that became ready."""
+        """Queues a task of `size` bytes once there is room. Returns the earlier tasks' results.
+
+        Only results that are ready are returned, in order, and each only once.
+        """
         ready = list(self._make_room(size))
         self._start(Task(partial(work, *arguments), size))
         return ready
@@ -80,12 +85,12 @@ class Pool(Generic[_Result]):
             yield self._take_oldest()
 
     def wait_while_wanted(self) -> None:
-        """Waits for the oldest task. Raises if the caller's own work is given up meanwhile."""
+        """Waits for the oldest task. Raises if the calling thread is cancelled meanwhile."""
         while not self._tasks[0].finished.wait(_POLL_SECONDS):
             check_wanted()
 
     def map(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-        """Gives every result before a failed task's, then raises its error."""
+        """Yields results in order. A task's error is raised after all the results before it."""
         for item in items:
             yield from self._make_room(0)
             self._start(Task(partial(work, item)))
@@ -100,7 +105,7 @@ class Pool(Generic[_Result]):
             yield self._take_oldest()
 
     def _start(self, task: Task[_Result]) -> None:
-        # In this order, so that an interrupt leaves nothing listed that will never finish.
+        # The task is listed last, so that Ctrl-C cannot leave one listed that will never run.
         if len(self._threads) < min(self._max_threads, len(self._tasks) + 1):
             arguments = self._queue, self._stopped
             thread = threading.Thread(None, _run_tasks, self._name, arguments, daemon=True)
@@ -115,7 +120,7 @@ class Pool(Generic[_Result]):
         return result
 
     def close(self) -> None:
-        """Drops the tasks that have not started, ends the others' requests, and waits for them."""
+        """Drops unstarted tasks, cancels running tasks' storage requests, and joins the threads."""
         self._stopped.set()
         self._queue.put(None)
         for thread in self._threads:

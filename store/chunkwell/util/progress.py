@@ -6,12 +6,13 @@ from chunkwell_encoders.forks import delaying_forks
 
 
 def progress_bar(show: bool | None, title: str, total: int | None, unit: str, done: int = 0) -> Any:
-    """With `show=None` it appears only on a terminal."""
+    """Returns a tqdm bar. With `show=None` it appears only on a terminal."""
     with delaying_forks:
         from tqdm import tqdm  # Slow to import.
 
     class Bar(tqdm):  # type: ignore[type-arg]
-        monitor_interval = 0  # Its monitor would be a thread left behind.
+        # tqdm's monitor thread would outlive the bar.
+        monitor_interval = 0
 
     hidden = None if show is None else not show
     return Bar(

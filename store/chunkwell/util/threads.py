@@ -20,9 +20,9 @@ _Result = TypeVar("_Result")
 _thread = threading.local()
 
 CALL_WHEN_DROPPED: Any = property(attrgetter("when_dropped"))
-"""A `__del__` that calls the instance's `when_dropped`, which must be written in C.
+"""A `__del__` that calls the instance's `when_dropped`, which must be implemented in C.
 
-Python prints and ignores a Ctrl-C that arrives in a `__del__` written in Python.
+If Ctrl-C arrives in a `__del__` written in Python, the interrupt is printed and then ignored.
 """
 
 
@@ -35,7 +35,7 @@ class Latch:
         self._lock.acquire()
 
     def set(self) -> None:
-        """May be called again, which finishes a call that was interrupted."""
+        """Sets the latch. It is safe to call again, for example after an interrupted call."""
         self.is_set = True
         with suppress(RuntimeError):
             self._lock.release()
@@ -45,7 +45,10 @@ class Latch:
 
 
 class Condition:
-    """Change the state and call `notify_all` under `lock`. Wait without holding it."""
+    """A condition variable that Ctrl-C cannot leave locked.
+
+    Change the state and call `notify_all` while holding `lock`. Call `wait_for` without it.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -57,7 +60,7 @@ class Condition:
         self._waiters = []
 
     def wait_for(self, test: Callable[[], _Result], timeout: float | None = None) -> _Result:
-        """Calls `test` under the lock until it is true or time is up, and gives its last result."""
+        """Calls `test` under the lock until it is true or time is up. Returns its last result."""
         deadline = None if timeout is None else monotonic() + timeout
         while True:
             with self.lock:
@@ -70,7 +73,10 @@ class Condition:
 
 @contextmanager
 def delaying_ctrl_c() -> Iterator[None]:
-    """For others' code that it would leave locked. A second Ctrl-C is not delayed."""
+    """Delays Ctrl-C until the block ends, for third-party code that it could leave locked.
+
+    A second Ctrl-C is not delayed.
+    """
     handler, process, delayed = signal.getsignal(signal.SIGINT), os.getpid(), list[Any]()
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield
@@ -93,10 +99,11 @@ def delaying_ctrl_c() -> Iterator[None]:
 
 
 def wanted_until(stopped: Latch) -> None:
-    """Makes this thread's requests to a store give up once the latch is set."""
+    """Cancels this thread's storage requests once `stopped` is set."""
     _thread.stopped = stopped
 
 
 def check_wanted() -> None:
+    """Raises `StorageError` if this thread has been cancelled through `wanted_until`."""
     if hasattr(_thread, "stopped") and _thread.stopped.is_set:
         raise StorageError("the request is no longer wanted")
