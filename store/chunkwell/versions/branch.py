@@ -1,6 +1,6 @@
-"""A branch, and the storage through which its manifests are seen.
+"""Branches, and the storage through which a branch's manifests are read and written.
 
-Each branch has a log of manifests, whose numbers go on from the version that it was made at. All
+Each branch has its own log of manifests, numbered on from the version at which it forked. All
 branches share the chunks and pages.
 """
 
@@ -16,7 +16,7 @@ from chunkwell_encoders.base import Buffer, Damaged
 FOLDER, LOG_FOLDER = "branches", "logs"
 LOG_FILE = re.compile(rf"{LOG_FOLDER}/(?P<id>[0-9a-f]{{16}})-(?:(?P<version>[0-9]+)\.json|[a-z]+)")
 NAME = re.compile(r"(?![0-9]+$)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
-"""Of a branch, and also of a tag or a saved view."""
+"""A valid name for a branch, a tag or a saved view."""
 _ID = re.compile(rf"[0-9a-f]{{16}}|{MAIN_ID}")
 _MANIFEST_KEY = re.compile(r"versions/([0-9]+)\.json")
 
@@ -31,19 +31,21 @@ class Point(NamedTuple):
 class Branch(NamedTuple):
     name: str
     id: str
-    """Never used again, even by a later branch of the same name."""
+    """Never reused, even by a later branch of the same name."""
     forks: tuple[Point, ...] = ()
-    """The last version that it shares with each branch that it descends from, oldest first."""
+    """The last version shared with each ancestor branch, oldest first."""
 
     @property
     def first_own_version(self) -> int:
         return self.forks[-1].version + 1 if self.forks else 0
 
     def point(self, version: int) -> Point:
+        """Finds the branch, this one or an ancestor, on which a version was committed."""
         owners = (fork.branch for fork in self.forks if version <= fork.version)
         return Point(next(owners, self.id), version)
 
     def forked(self, name: str, version: int) -> "Branch":
+        """Returns a new branch that starts at `version` of this one."""
         earlier = [fork for fork in self.forks if fork.version < version]
         return Branch(name, new_id()[:16], (*earlier, self.point(version)))
 
@@ -69,27 +71,28 @@ MAIN = Branch("main", MAIN_ID)
 
 
 def branch_of(storage: Storage) -> Branch:
-    # Every open comes here, and `isinstance` is slow for an abstract class's subclass.
+    # Every open calls this, and `isinstance` is slow for a subclass of an abstract class.
     return storage.branch if type(storage) is BranchStorage else MAIN
 
 
 def on_branch(storage: Storage, branch: Branch) -> Storage:
-    """The same dataset's storage, as another branch sees it."""
+    """Returns the same dataset's storage, as `branch` sees it."""
     shared = storage.shared if isinstance(storage, BranchStorage) else storage
     return shared if branch.id == MAIN_ID else BranchStorage(shared, branch)
 
 
 def on_log(storage: Storage, branch_id: str) -> Storage:
-    """For the manifests that were committed on one branch, which may have been deleted since."""
+    """Returns a storage for just the manifests committed on one branch, even a deleted one."""
     return on_branch(storage, Branch(branch_id, branch_id))
 
 
 def restored_storage(shared: Storage, name: str, branch_id: str, forks: Any) -> Storage:
+    """Unpickles a `BranchStorage`."""
     return BranchStorage(shared, Branch(name, branch_id, tuple(map(Point._make, forks))))
 
 
 class BranchStorage(Storage):
-    """Gives a branch's files under the keys of main's, so that other code serves any branch."""
+    """Serves a branch's files under main's keys, so that other code need not know of branches."""
 
     def __init__(self, shared: Storage, branch: Branch) -> None:
         self.shared, self.branch = shared, branch
@@ -101,6 +104,7 @@ class BranchStorage(Storage):
         return reduced("branch storage", self.shared, name, branch_id, list(map(tuple, forks)))
 
     def _key(self, key: str) -> str:
+        """Translates one of main's keys to the key of this branch's file."""
         if match := _MANIFEST_KEY.fullmatch(key):
             owner, version = self.branch.point(int(match[1]))
             return key if owner == MAIN_ID else f"{LOG_FOLDER}/{owner}-{version}.json"

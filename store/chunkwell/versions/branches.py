@@ -30,9 +30,10 @@ def branch_names(storage: Storage) -> list[str]:
 
 
 def shut_out_first_release(storage: Storage) -> Manifest:
-    """Main's newest version, which is committed now unless an earlier call has done that.
+    """Stops the first release from changing the dataset, and returns main's newest version.
 
-    The first release's gc would remove what only a branch or a saved view needs.
+    That release's gc would remove files that only a branch or a saved view needs. So this commits
+    the `branches` writer feature to main, unless it is there already.
     """
     shared = on_branch(storage, MAIN)
     newest = log.read_newest(shared)
@@ -47,7 +48,10 @@ def shut_out_first_release(storage: Storage) -> Manifest:
 
 
 def create_branch(storage: Storage, source: Manifest, name: str) -> tuple[Branch, Manifest]:
-    """The branch, and the version that it starts at: `source`, or one with the same content."""
+    """Creates a branch, and returns it with the version at which it starts.
+
+    That is `source`, or the next version if that only adds the `branches` writer feature.
+    """
     if name == MAIN.name or BRANCHES.exists(storage, name):
         raise _name_is_taken(name)
     newest = shut_out_first_release(storage)
@@ -57,7 +61,8 @@ def create_branch(storage: Storage, source: Manifest, name: str) -> tuple[Branch
     if not BRANCHES.create(storage, name, branch.to_json()):
         raise _name_is_taken(name)
     try:
-        log.check_still_there(storage, source)  # Afterwards: gc may be expiring it right now.
+        # Check after creating the branch, since gc may be expiring the version right now.
+        log.check_still_there(storage, source)
     except DatasetNotFoundError:
         storage.delete([BRANCHES.key(name)])
         raise
@@ -74,7 +79,7 @@ def delete_branch(storage: Storage, name: str) -> None:
     if name == MAIN.name:
         raise UsageError("main cannot be deleted")
     with suppress(CorruptionError):
-        # This file's age starts the grace that gc gives the branch's newest version.
+        # gc counts its grace period for the branch's newest version from this file's time.
         open_branch(storage, name).replace("deleted", b"\n", durable=False)
     BRANCHES.remove(storage, name)
 
@@ -85,16 +90,16 @@ def includes(manifest: Manifest, other: Manifest) -> bool:
 
 
 def merge_bases(*sides: tuple[Storage, Manifest]) -> list[Manifest]:
-    """The latest versions that two others both include. There is one, unless merges have crossed.
+    """Returns the latest versions that both sides include: just one, unless merges have crossed.
 
-    A version does not count if it has a merge between the two that a restore has undone since.
+    A version is passed over if it contains a merge between the two that a restore has since undone.
     """
     (storage, ours), (_, theirs) = sides
-    places = {branch_of(place).id: place for place, _ in sides}
+    storages = {branch_of(branch_storage).id: branch_storage for branch_storage, _ in sides}
     mine, others = ours.ancestry, theirs.ancestry
     common = [Point(key, min(mine[key], others[key])) for key in mine if key in others]
     bases: list[Manifest] = []
-    lost: dict[Point, Exception] = {}
+    unreadable: dict[Point, Exception] = {}
 
     def is_covered(point: Point) -> bool:
         return any(base.ancestry.get(point.branch, -1) >= point.version for base in bases)
@@ -106,15 +111,15 @@ def merge_bases(*sides: tuple[Storage, Manifest]) -> list[Manifest]:
     for point in sorted(common, key=lambda point: point.branch != MAIN.id):
         try:
             if not is_covered(point):
-                place = places.get(point.branch) or on_log(storage, point.branch)
-                found = log.read_version(place, point.version)
+                branch_storage = storages.get(point.branch) or on_log(storage, point.branch)
+                found = log.read_version(branch_storage, point.version)
                 while is_undone(found):
-                    found = log.read_version(place, found.version - 1)
+                    found = log.read_version(branch_storage, found.version - 1)
                 if not is_covered(Point(found.branch, found.version)):
                     bases = [*(base for base in bases if not includes(found, base)), found]
         except (CorruptionError, DatasetNotFoundError) as error:
-            lost[point] = error
-    for point, cause in lost.items():
+            unreadable[point] = error
+    for point, cause in unreadable.items():
         if not is_covered(point):
             raise ConflictError(
                 "the last version that both branches share can no longer be read, so their changes "
@@ -124,9 +129,10 @@ def merge_bases(*sides: tuple[Storage, Manifest]) -> list[Manifest]:
 
 
 def future_bases(storage: Storage, kept: Iterable[tuple[str, frozenset[Point]]]) -> set[Point]:
-    """What a later merge may need, given the branch and the `merged` of each version that stays.
+    """Returns the versions that a later merge may need as its base.
 
-    A branch that the others know only through main is never a base: a version of main comes later.
+    `kept` has the branch id and the `merged` of each version that gc keeps. A branch that the
+    others include only through main is never a base, because a version of main is later.
     """
     points, in_use, through_main = set[Point](), {MAIN.id}, dict[int, dict[str, int]]()
     for branch, merged in kept:

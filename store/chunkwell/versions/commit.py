@@ -16,8 +16,8 @@ from chunkwell.versions.branch import branch_of
 from chunkwell.versions.manifest import Manifest, RowIds, empty_columns, encode_attrs, new_id, now
 from chunkwell.versions.turn import Turn
 
-_RACE_SECONDS = 300.0
-# A writer that has lost this often, after working this long in all, asks the others to wait.
+_MAX_RETRY_SECONDS = 300.0
+# A writer asks the others to wait once it has lost this many races and spent this long on them.
 _STARVED_LOSSES, _STARVED_SECONDS = 2, 0.05
 _jitter = random.SystemRandom()  # Racers that share a seed must not back off in step.
 
@@ -25,13 +25,13 @@ _jitter = random.SystemRandom()  # Racers that share a seed must not back off in
 def empty_manifest(
     schema: Mapping[str, Column], attrs: Mapping[str, Any], chunk_size: int | str
 ) -> Manifest:
-    """Version 0 of a new dataset."""
+    """Returns version 0 of a new dataset."""
     columns, size = empty_columns(checked_schema(schema)), byte_count("chunk_size", chunk_size)
     return Manifest(new_id(), columns, size, encode_attrs(attrs), message="create")
 
 
 def in_place_of(empty: Manifest, head: Manifest) -> Manifest:
-    """`head` with its columns, rows and attributes given up for those of an `empty_manifest`."""
+    """Returns `head` with its columns, rows and attributes replaced by those of `empty`."""
     ids = RowIds(head.closed_row_ids().root)
     return replace(
         empty, dataset_id=head.dataset_id, version=head.version, merged=head.merged, row_ids=ids
@@ -39,7 +39,7 @@ def in_place_of(empty: Manifest, head: Manifest) -> Manifest:
 
 
 def create_dataset(storage: Storage, empty: Manifest, overwrite: bool = False) -> Manifest:
-    """Commits an `empty_manifest`: as version 0, or to `overwrite` a dataset as its next one."""
+    """Commits an `empty_manifest` as version 0, or with `overwrite` as the next version."""
     if log.read_if_present(storage, log.HINT_KEY) is None and publish(storage, empty):
         return empty
     if not overwrite:
@@ -53,16 +53,16 @@ def create_dataset(storage: Storage, empty: Manifest, overwrite: bool = False) -
 def commit(
     storage: Storage, base: Manifest, change: Callable[[Manifest], Manifest], message: str
 ) -> Manifest:
-    """Applies `change` to the newest version, and again to any that gets in first.
+    """Applies `change` to the newest version and commits it, retrying if another writer wins.
 
-    The files that the result refers to must be durable when `change` returns. It raises
-    `ConflictError` where the change no longer makes sense.
+    The files that the result refers to must be durable when `change` returns. `change` raises
+    `ConflictError` if it cannot be applied to the version that it is given.
     """
-    deadline, head, pause = time.monotonic() + _RACE_SECONDS, base, 0.002
+    deadline, head, pause = time.monotonic() + _MAX_RETRY_SECONDS, base, 0.002
     turn, lost, racing_seconds = Turn(storage), 0, 0.0
     try:
         while True:
-            turn.give_way()
+            turn.wait_for_others()
             started = time.monotonic()
             head = log.read_newest(storage, head.version)
             if head.dataset_id != base.dataset_id:
@@ -78,7 +78,7 @@ def commit(
             if started > deadline:
                 raise ConflictError(
                     f"dataset {storage.name}: other writers kept committing first for "
-                    f"{_RACE_SECONDS:.0f} s; commit less often"
+                    f"{_MAX_RETRY_SECONDS:.0f} s; commit less often"
                 )
             took = time.monotonic() - started
             lost, racing_seconds = lost + 1, racing_seconds + took
@@ -97,6 +97,7 @@ def check_message(message: object) -> None:
 
 
 def successor(head: Manifest, content: Manifest, message: str) -> Manifest:
+    """Returns `content` as the version that follows `head`."""
     return replace(
         content,
         writer_features=tuple(dict.fromkeys(head.writer_features + content.writer_features)),
@@ -110,10 +111,10 @@ def successor(head: Manifest, content: Manifest, message: str) -> Manifest:
 
 
 def publish(storage: Storage, manifest: Manifest) -> bool:
-    """Whether this manifest took its version number."""
+    """Creates the manifest's file. Returns False if another writer took that version number."""
     manifest.check_changeable(storage.name)
     key, data = log.manifest_key(manifest.version), manifest.encode()
-    # A reply can be lost, and a retry then finds the file there: only its content tells whose.
+    # If a reply is lost, the retry finds our own file. Only its content tells who wrote it.
     try:
         won = storage.create(key, data) or storage.read(key) == data
     except StorageError:

@@ -1,4 +1,4 @@
-"""A version's deletion map, as a few pages of falling size."""
+"""Reads and extends a version's deletion map, which is a few pages of decreasing size."""
 
 from dataclasses import replace
 
@@ -23,7 +23,10 @@ def load_deletions(trees: Trees, manifest: Manifest) -> Deletions:
 
 
 def with_deleted(trees: Trees, manifest: Manifest, stored: Array) -> Manifest:
-    """Merging pages of like size rewrites each row O(log n) times, and keeps the pages few."""
+    """Returns the manifest with the `stored` rows deleted too, and writes a page for them.
+
+    Pages of similar size are merged, so they stay few and each row is rewritten O(log n) times.
+    """
     added = Deletions.of(stored[~load_deletions(trees, manifest).holds(stored)])
     if not added.count:
         return manifest

@@ -27,6 +27,16 @@ _READ_AT_ONCE = 256
 
 
 class Version(NamedTuple):
+    """One version of a dataset, as `Dataset.history()` lists it.
+
+    Attributes:
+        version: its number, which `cw.open(..., version=)` takes.
+        time: when it was committed, in UTC.
+        message: its commit message, which may be empty.
+        rows: how many rows it has, not counting deleted ones.
+        tags: the names of the tags on it.
+    """
+
     version: int
     time: datetime
     message: str
@@ -59,23 +69,24 @@ class Bookmark(NamedTuple):
         return cls(branch, operator.index(fields["version"]))
 
 
-# Apart, since the first release would take any number in tags/ for a version of main.
+# Branches' tags have their own folder: the first release takes any tag in tags/ to be on main.
 _MAIN_TAGS = Names("tags", "tag", Bookmark.from_json, "untag and tag again")
 _BRANCH_TAGS = Names("branch-tags", "tag", Bookmark.from_json, "untag and tag again")
 TAG_FOLDERS = [_MAIN_TAGS, _BRANCH_TAGS]
 
 
 def manifests(storage: Storage, newest: int) -> Iterator[tuple[int, Manifest | Exception]]:
-    """From `newest` down: each manifest, or why it cannot be read."""
+    """Like `read_manifests`, for every version from `newest` down to the first."""
     return read_manifests(storage, range(newest, log.first_version(storage) - 1, -1))
 
 
 def read_manifests(
     storage: Storage, numbers: Sequence[int]
 ) -> Iterator[tuple[int, Manifest | Exception]]:
+    """Yields each number with its manifest, or with the error if that is expired or damaged."""
     for start in range(0, len(numbers), _READ_AT_ONCE):
         some = numbers[start : start + _READ_AT_ONCE]
-        files = log.read_those_present(storage, list(map(log.manifest_key, some)))
+        files = log.read_many_if_present(storage, list(map(log.manifest_key, some)))
         for number, data in zip(some, files, strict=True):
             try:
                 yield number, log.parse(storage, number, data or b"")
@@ -101,7 +112,7 @@ def history(storage: Storage, newest: int) -> list[Version]:
 
 
 def tags(storage: Storage) -> dict[str, Bookmark]:
-    """Of all branches."""
+    """Returns the tags of all branches, by name."""
     return _BRANCH_TAGS.all(storage) | _MAIN_TAGS.all(storage)
 
 
@@ -110,7 +121,10 @@ def find_tag(storage: Storage, name: str) -> Bookmark | None:
 
 
 def resolve(storage: Storage, version: int | str) -> tuple[Storage, Manifest]:
-    """A version of this branch, or a tagged one of any, with the storage of its branch."""
+    """Finds a version of this branch by number, or of any branch by tag.
+
+    Returns its branch's storage and its manifest.
+    """
     if not isinstance(version, str):
         return storage, log.read_version(storage, whole_number("version", version))
     if version.isdecimal():
@@ -129,7 +143,9 @@ def add_tag(storage: Storage, name: str, version: int) -> None:
         if (taken := folder.get(storage, name)) is None or taken.point != tag.point:
             raise _tag_is_taken(name, taken)
         return
-    try:  # Afterwards, since another tag may be made, or gc be expiring the version, right now.
+    # Check after creating the tag: a racing call may be putting the same name in the other folder,
+    # or gc may be expiring the version.
+    try:
         if taken := other.get(storage, name):
             raise _tag_is_taken(name, taken)
         log.read_version(storage, version)
@@ -153,7 +169,7 @@ def remove_tag(storage: Storage, name: str) -> None:
 
 @contextmanager
 def held(storage: Storage, version: int, purpose: str) -> Iterator[None]:
-    """Tags a version while a commit takes over its files, so that gc cannot remove them."""
+    """Tags a version for the length of the block, so that gc cannot remove its files."""
     add_tag(storage, name := f"{purpose}-{new_id()}", version)
     try:
         yield
@@ -167,7 +183,8 @@ def restore(storage: Storage, version: int | str) -> Manifest:
     content = replace(source, layout=new_id(), row_ids=source.closed_row_ids())
     message = f"restore version {source.version}"
 
-    # Going back on a branch also forgets its merges since, so that they can be made again.
+    # Restoring an earlier version of a branch also forgets the merges made since then, so that they
+    # can be made again.
     branch, merged = branch_of(storage), None
     if source.branch == branch.id:
         merged = source.merged
@@ -182,10 +199,10 @@ def restore(storage: Storage, version: int | str) -> Manifest:
         try:
             log.parse(storage, newest, data or b"")
         except CorruptionError:
-            sound = (
+            readable = (
                 found for _, found in manifests(storage, newest) if isinstance(found, Manifest)
             )
-            head = next(sound, source).continued_on(branch.id)
+            head = next(readable, source).continued_on(branch.id)
             manifest = replace(successor(head, change(head), message), version=newest + 1)
             if publish(storage, manifest):
                 return manifest

@@ -10,12 +10,15 @@ from chunkwell.versions.manifest import new_id
 FOLDER = "writers"
 PREFIX_DIGITS = 12
 LIFETIME_SECONDS = 7 * 24 * 3600
-"""A lease that has not been renewed for this long, and gc's grace, is a dead writer's."""
+"""gc treats a lease as abandoned if it is not renewed for this long, plus gc's grace period."""
 _RENEW_SECONDS = 3600
 
 
 class Lease:
-    """A file named by the digits that all the write's ids start with. Made with the first id."""
+    """A file whose name is the prefix of every id that one write uses.
+
+    The file is not created until `new_id` or `hold` is called.
+    """
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
@@ -27,12 +30,14 @@ class Lease:
         return self._prefix + new_id()[PREFIX_DIGITS:]
 
     def hold(self) -> None:
+        """Creates the lease's file, or renews it if that is due."""
         if self._renewed is None or time.time() > self._renewed + _RENEW_SECONDS:
             self.check()
             self.storage.replace(f"{FOLDER}/{self._prefix}", b"\n", durable=False)
             self._renewed = time.time()
 
     def check(self) -> None:
+        """Raises `ConflictError` if the lease's file was created and has since been deleted."""
         if self._renewed and read_if_present(self.storage, f"{FOLDER}/{self._prefix}") is None:
             raise ConflictError(
                 f"dataset {self.storage.name}: this write has ended, or was idle for so long that "
@@ -40,13 +45,14 @@ class Lease:
             )
 
     def keep(self) -> None:
-        """Call before a commit: raises if the files may be gone."""
+        """Call before a commit. Renews the lease if due, and raises if gc has removed it."""
         if self._renewed is not None:
             self.hold()
 
     def release(self) -> None:
         if self._renewed is not None:
-            with best_effort():  # It then expires.
+            # If this fails, the lease expires by itself.
+            with best_effort():
                 self.storage.delete([f"{FOLDER}/{self._prefix}"])
 
     def __enter__(self) -> "Lease":

@@ -16,7 +16,8 @@ def manifest_key(version: int) -> str:
 
 
 def read_if_present(storage: Storage, key: str) -> bytes | None:
-    # A read, never an "exists" call: those report a failing server as a missing file.
+    """Returns a file's bytes, or None if it is missing, even where a server says so with 403."""
+    # This reads the file, because "exists" calls report a failing server as a missing file.
     try:
         return storage.read(key)
     except MissingFile:
@@ -24,22 +25,23 @@ def read_if_present(storage: Storage, key: str) -> bytes | None:
     except AccessDeniedError:
         pass
     with suppress(MissingFile):
-        if not _denies_what_is_missing(storage):
-            return storage.read(key)  # Raises the refusal, if it still stands.
+        if not _reports_missing_as_denied(storage):
+            # Access really was denied. This raises again, unless that has changed.
+            return storage.read(key)
     return None
 
 
-def read_those_present(storage: Storage, keys: list[str]) -> list[bytes | None]:
+def read_many_if_present(storage: Storage, keys: list[str]) -> list[bytes | None]:
     try:
         return [*storage.read_many(keys)]
     except MissingFile:
         return [read_if_present(storage, key) for key in keys]
 
 
-def _denies_what_is_missing(storage: Storage) -> bool:
-    """Whether we may read here, and the server answers 403 for a file that cannot exist.
+def _reports_missing_as_denied(storage: Storage) -> bool:
+    """Whether we have read access, but the server answers 403 for a file that does not exist.
 
-    CloudFront does, and so does S3 for those who may not list the bucket.
+    CloudFront does that, and so does S3 for users who may not list the bucket.
     """
     with suppress(AccessDeniedError, MissingFile):
         storage.read(manifest_key(0))  # Every dataset has it, if only as a tombstone.
@@ -51,9 +53,9 @@ def _denies_what_is_missing(storage: Storage) -> bool:
 
 
 def tombstone(of: Manifest, version: int, skip_to: int | None = None) -> bytes:
-    """Holds a version's number, so that no stale writer can take it, when its manifest is gone.
+    """Returns the file that replaces an expired manifest, so no stale writer takes its number.
 
-    With `skip_to`, the numbers up to that one have no files at all.
+    With `skip_to`, the versions between this one and that one have no files at all.
     """
     fields = {"format": FORMAT_VERSION, "expired": True, "dataset": of.dataset_id}
     if skip_to is not None:
@@ -62,6 +64,7 @@ def tombstone(of: Manifest, version: int, skip_to: int | None = None) -> bytes:
 
 
 def _skip_to(data: bytes | None) -> int:
+    """Returns a tombstone's `skip_to`, or 0 for any other file."""
     if data and b'"skip_to"' in data:
         with suppress(Damaged):
             if type(target := unseal(data).get("skip_to")) is int:
@@ -70,12 +73,12 @@ def _skip_to(data: bytes | None) -> int:
 
 
 def first_version(storage: Storage) -> int:
-    """0, or in a copy the version that was copied."""
+    """Returns 0, or in a copy the number of the version that was copied."""
     return _skip_to(read_if_present(storage, manifest_key(0)))
 
 
 class ExpiredVersion(DatasetNotFoundError):
-    """The version existed once."""
+    """The version once existed, but gc removed it or a copy left it out."""
 
 
 def _expired(storage: Storage, version: int) -> ExpiredVersion:
@@ -119,6 +122,7 @@ def read_version(storage: Storage, version: int) -> Manifest:
 
 
 def check_still_there(storage: Storage, manifest: Manifest) -> None:
+    """Raises if the version has expired, or another dataset has replaced this one."""
     if read_version(storage, manifest.version).commit_id != manifest.commit_id:
         raise DatasetNotFoundError(f"dataset {storage.name} was replaced since it was opened")
 
@@ -127,7 +131,8 @@ def _check_not_deleted(storage: Storage) -> None:
     if (branch := branch_of(storage)) == MAIN:
         return
     data = read_if_present(storage, f"{FOLDER}/{branch.name}")
-    with suppress(Damaged):  # Reported to whoever opens it by name.
+    # Damage is reported when the branch is opened by name.
+    with suppress(Damaged):
         if data is None or unseal(data).get("id") != branch.id:
             raise DatasetNotFoundError(f"dataset {storage.name}: this branch was deleted")
 
@@ -141,13 +146,18 @@ def read_newest(storage: Storage, at_least: int = 0) -> Manifest:
 
 
 def find_newest(storage: Storage, at_least: int = 0) -> tuple[int, bytes | None]:
-    """The newest version's number and bytes. Three requests when the hint is current."""
+    """Returns the newest version's number, and its manifest's bytes or None if that is missing.
+
+    It takes three requests when the hint is current. `at_least` is a version that the caller has
+    seen.
+    """
     hint = _read_hint(storage)
     known = max(hint or 0, branch_of(storage).first_own_version - 1)
     found = max(known, at_least)
     data = read_if_present(storage, manifest_key(found))
     if data is None and found > known:
-        return find_newest(storage)  # Not the dataset that the caller knew.
+        # Version `at_least` is missing, so the dataset has been replaced.
+        return find_newest(storage)
     # Gallop forward to a number that is free, then bisect.
     step, missing = 1, None
     while missing is None or missing - found > 1:

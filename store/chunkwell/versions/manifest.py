@@ -20,10 +20,10 @@ from chunkwell_encoders.limits import MAX_COLUMNS
 MAIN_ID = "main"
 BRANCHES_FEATURE = "branches"
 """The writer feature of a dataset that has had a branch or a saved view."""
-_HEAD = b'{"checksum":"%016x",'
-_HEAD_SIZE = len(_HEAD % 0)
-_SHARED_KIND_BYTES = 32 << 10
-_MAX_PARTS = 1 << 24
+_SEAL_PREFIX = b'{"checksum":"%016x",'
+_SEAL_PREFIX_SIZE = len(_SEAL_PREFIX % 0)
+_MAX_CACHED_KIND_BYTES = 32 << 10
+_MAX_LEDGER_PARTS = 1 << 24
 _NO_PAGES = ChunkIndex()
 _FIELD_TYPES: list[tuple[str, type]] = [
     (name, str) for name in ("dataset", "attrs", "layout", "commit", "time", "message")
@@ -41,13 +41,14 @@ def now() -> str:
 
 
 def seal(fields: dict[str, Any]) -> bytes:
-    """A strict JSON object whose first member is the checksum of the bytes after it."""
+    """Encodes strict JSON whose first member is the checksum of the bytes after it."""
     body = json.dumps(fields, separators=(",", ":"), allow_nan=False).encode()[1:] + b"\n"
-    return _HEAD % checksum(body) + body
+    return _SEAL_PREFIX % checksum(body) + body
 
 
 def unseal(data: bytes) -> dict[str, Any]:
-    if data[:_HEAD_SIZE] != _HEAD % checksum(data[_HEAD_SIZE:]):
+    """Decodes what `seal` wrote. Raises `Damaged` if it fails its checksum or is not JSON."""
+    if data[:_SEAL_PREFIX_SIZE] != _SEAL_PREFIX % checksum(data[_SEAL_PREFIX_SIZE:]):
         raise Damaged("it fails its checksum")
     # orjson is several times quicker, but refuses lone surrogates and rounds huge integers.
     is_plain = b"\\ud" not in data and b"0" * 20 not in data.translate(_DIGITS_AS_ZEROS)
@@ -59,7 +60,7 @@ def unseal(data: bytes) -> dict[str, Any]:
 
 
 def encode_attrs(attrs: Any) -> str:
-    """Attributes go into a manifest as text, so that NaN can be kept in strict JSON."""
+    """Encodes attributes as text, so that a manifest can hold NaN and still be strict JSON."""
     try:
         return dumps(dict(attrs)).decode("utf-8", "surrogatepass")
     except (Refused, TypeError, ValueError) as error:
@@ -84,21 +85,22 @@ def empty_columns(schema: Mapping[str, Column]) -> dict[str, StoredColumn]:
 
 
 def rows_file(fields: Any) -> tuple[str, str] | None:
-    """The id and checksum of a file of rows, as a manifest or a saved view names it."""
+    """Validates a stored reference to a file in rows/. Returns (id, checksum), or None."""
     if fields is not None and (len(fields) != 2 or not "".join(fields).isalnum()):
         raise TypeError("a file of rows is not named by an id and a checksum")
     return fields and tuple(fields)
 
 
 class RowIds(NamedTuple):
-    """The ids of a version's first stored rows, which came from other origins: see `row_ids`."""
+    """The ids of a version's first `rows` stored rows, which have other origins: see `row_ids`."""
 
     root: str
-    """The layout at which the record begins. Ids compare only under one root."""
+    """The layout at which tracking began. Ids can be compared only if their roots are equal."""
     rows: int = 0
     file: tuple[str, str] | None = None
     """The id and checksum of a file with the first runs."""
     runs: tuple[tuple[int, ...], ...] = ()
+    """The remaining runs, each as (origin, first number, count)."""
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "RowIds":
@@ -120,14 +122,14 @@ class Manifest:
     layout: str = field(default_factory=new_id)
     """Changes when stored rows are renumbered."""
     imported: dict[str, Any] | None = None
-    """How far an import has come."""
+    """The progress of imports: the format's `import` field."""
     version: int = 0
     commit_id: str = field(default_factory=new_id)
     parent: str | None = None
     time: str = field(default_factory=now)
     message: str = ""
     writer_features: tuple[str, ...] = ()
-    """Additions that a release which lacks them can read past, but would lose or break."""
+    """Features that a release must know in order to write, though not to read."""
     branch: str = MAIN_ID
     """The id of the branch on which it was committed."""
     merged: dict[str, int] = field(default_factory=dict)
@@ -135,11 +137,13 @@ class Manifest:
     row_ids: RowIds | None = None
 
     def check_changeable(self, dataset: str) -> None:
+        """Raises `FormatVersionError` if this release lacks one of the `writer_features`."""
         if unknown := [name for name in self.writer_features if name != BRANCHES_FEATURE]:
-            raise _needs_upgrade(dataset, _lacked(unknown), "change or copy")
+            raise _needs_upgrade(dataset, _describe_unsupported(unknown), "change or copy")
 
     @property
     def ancestry(self) -> dict[str, int]:
+        """The last version of each branch, by id, that this version includes, counting itself."""
         return {**self.merged, self.branch: self.version}
 
     @property
@@ -148,7 +152,7 @@ class Manifest:
         return checksum(f"{self.layout} {self.branch}".encode(errors="replace")) >> 1
 
     def closed_row_ids(self) -> RowIds:
-        """With those of all its stored rows, for a version that goes on under another origin."""
+        """Returns `row_ids` extended to every stored row, for when the origin is to change."""
         ids = self.row_ids or RowIds(self.layout)
         if appended := self.stored_rows - ids.rows:
             runs = (*ids.runs, (self.origin, ids.rows, appended))
@@ -156,20 +160,25 @@ class Manifest:
         return ids
 
     def continued_on(self, branch: str) -> "Manifest":
-        """As a branch that starts at this version takes it over, for its first commit."""
+        """Returns this version as the parent of a commit on `branch`, which may fork from it."""
         if branch == self.branch:
             return self
         return replace(self, branch=branch, merged=self.ancestry, row_ids=self.closed_row_ids())
 
     def detached(self) -> "Manifest":
-        """For a copy, which has no other version, branch or saved view."""
+        """Returns this version without its links to other versions and branches, for a copy."""
         return replace(self, writer_features=(), branch=MAIN_ID, merged={}, row_ids=None)
 
     @property
     def ledger_keys(self) -> list[str]:
         """The files that list what imports have taken in. Reading rows needs none of them."""
         name, parts = ((self.imported or {}).get(key) for key in ("ledger", "ledger_parts"))
-        if type(name) is str and name.isalnum() and type(parts) is int and parts < _MAX_PARTS:
+        if (
+            type(name) is str
+            and name.isalnum()
+            and type(parts) is int
+            and parts < _MAX_LEDGER_PARTS
+        ):
             return [f"imports/{name}-{number}" for number in range(parts)]
         return []
 
@@ -190,7 +199,7 @@ class Manifest:
         return {name: column.kind for name, column in self.columns.items()}
 
     def with_tables(self, tables: dict[str, ChunkIndex]) -> "Manifest":
-        """A copy in which some columns, by id, have other chunk tables."""
+        """Returns a copy with the given chunk tables, which are keyed by column id."""
         columns = {
             name: replace(column, table=tables.get(column.id, column.table))
             for name, column in self.columns.items()
@@ -307,29 +316,32 @@ def _check_supported(fields: dict[str, Any], dataset: str) -> None:
         needs = f"format version {fields['format']}, and this release reads {FORMAT_VERSION}"
         raise _needs_upgrade(dataset, needs)
     if _typed(fields["features"], list):
-        raise _needs_upgrade(dataset, _lacked(fields["features"]))
+        raise _needs_upgrade(dataset, _describe_unsupported(fields["features"]))
 
 
 def _kind(settings: dict[str, Any], dataset: str) -> Column:
-    """The manifest passed its checksum, so a kind or argument that we lack is a later release's."""
+    """Builds a column's kind from its stored settings.
+
+    The manifest passed its checksum, so an unknown kind or argument must come from a later release.
+    """
     try:
         text = orjson.dumps(settings)
     except orjson.JSONEncodeError:  # A label name may hold a lone surrogate.
         text = b""
     try:
-        is_shared = 0 < len(text) <= _SHARED_KIND_BYTES
-        return _shared_kind(text) if is_shared else column_from_json(settings)
+        is_cacheable = 0 < len(text) <= _MAX_CACHED_KIND_BYTES
+        return _cached_kind(text) if is_cacheable else column_from_json(settings)
     except (KeyError, TypeError, ValueError):
-        raise _needs_upgrade(dataset, _lacked([settings])) from None
+        raise _needs_upgrade(dataset, _describe_unsupported([settings])) from None
 
 
 @lru_cache(64)
-def _shared_kind(settings: bytes) -> Column:
-    """Kinds never change, and the same few recur in every column, version and shard."""
+def _cached_kind(settings: bytes) -> Column:
+    """Caches kinds, which are immutable. The same few recur across columns, versions and shards."""
     return column_from_json(orjson.loads(settings))
 
 
-def _lacked(things: Iterable[Any]) -> str:
+def _describe_unsupported(things: Iterable[Any]) -> str:
     return f"{', '.join(map(repr, things)):.200}, which this release lacks"
 
 

@@ -18,7 +18,10 @@ def is_name(name: object) -> bool:
 
 
 class Names(Generic[_Value]):
-    """A folder of sealed objects, each of which `parse` turns into a value."""
+    """A folder of sealed JSON files, one per name, each of which `parse` turns into a value.
+
+    `noun` and `remedy` are for error messages.
+    """
 
     def __init__(
         self, folder: str, noun: str, parse: Callable[[dict[str, Any]], _Value], remedy: str
@@ -34,7 +37,7 @@ class Names(Generic[_Value]):
         return f"{self.folder}/{name}"
 
     def exists(self, storage: Storage, name: str) -> bool:
-        """True also of one that is damaged."""
+        """Whether the name has a file, even a damaged one."""
         return log.read_if_present(storage, self.key(name)) is not None
 
     def get(self, storage: Storage, name: str) -> _Value | None:
@@ -47,7 +50,9 @@ class Names(Generic[_Value]):
 
     def all(self, storage: Storage) -> dict[str, _Value]:
         names = self.names(storage)
-        files = zip(names, log.read_those_present(storage, list(map(self.key, names))), strict=True)
+        files = zip(
+            names, log.read_many_if_present(storage, list(map(self.key, names))), strict=True
+        )
         return {name: self._parsed(storage, name, data) for name, data in files if data is not None}
 
     def _parsed(self, storage: Storage, name: str, data: bytes) -> _Value:
@@ -59,7 +64,10 @@ class Names(Generic[_Value]):
             ) from None
 
     def create(self, storage: Storage, name: str, fields: dict[str, Any]) -> bool:
-        """Whether the name now stands for these fields. A lost reply hides who wrote them."""
+        """Creates the name's file unless it exists. Returns whether it now holds these fields.
+
+        An identical file counts as success, since a retry after a lost reply finds its own file.
+        """
         key, data = self.key(name), seal(fields)
         return storage.create(key, data) or log.read_if_present(storage, key) == data
 

@@ -1,7 +1,8 @@
-"""Which row is which, across compaction, restores and branches.
+"""Row ids, which identify a row across compaction, restores and branches.
 
-A row's id is its origin, which is the layout and branch that it was appended on, and the stored row
-that it had there. Ids are kept as runs: rows of an origin, a first number and a count.
+A row's id is its origin, a hash of the layout and branch that it was appended on, and the stored
+row number that it had there. Ids are kept as runs, in arrays whose rows are (origin, first number,
+count).
 """
 
 import zlib
@@ -25,7 +26,7 @@ _RUNS_IN_MANIFEST = 16
 
 
 def write_rows_file(lease: Lease, content: bytes) -> tuple[str, str]:
-    """Stores a list of rows durably. Returns the file's id and checksum."""
+    """Compresses `content` into a durable file in rows/. Returns the file's id and checksum."""
     file_id, data = lease.new_id(), zlib.compress(content, 1)
     lease.storage.write(f"{FOLDER}/{file_id}", [data])
     lease.storage.sync(FOLDER)
@@ -43,7 +44,7 @@ def read_rows_file(storage: Storage, file_id: str, digest: str) -> bytes:
 
 
 def load_ids(storage: Storage, manifest: Manifest) -> Array:
-    """The runs of all a version's stored rows, in order."""
+    """Returns the id runs of all a version's stored rows, in order."""
     ids = manifest.closed_row_ids()
     runs = np.array(ids.runs, np.int64).reshape(-1, 3)
     if ids.file is None:
@@ -54,6 +55,7 @@ def load_ids(storage: Storage, manifest: Manifest) -> Array:
 
 
 def with_ids(lease: Lease, manifest: Manifest, root: str, runs: Array) -> Manifest:
+    """Returns the manifest with these id runs, which are written to a file if there are many."""
     rows = int(runs[:, 2].sum())
     if len(runs) <= _RUNS_IN_MANIFEST:
         return replace(manifest, row_ids=RowIds(root, rows, None, tuple(map(tuple, runs.tolist()))))
@@ -62,7 +64,7 @@ def with_ids(lease: Lease, manifest: Manifest, root: str, runs: Array) -> Manife
 
 
 def live_runs(runs: Array, deletions: Deletions) -> tuple[Array, Array]:
-    """The runs without the deleted rows, and the first stored row of each."""
+    """Returns the runs with deleted rows cut out, and the first stored row of each."""
     bounds = np.append(0, runs[:, 2].cumsum())
     cuts = np.unique(np.concatenate([bounds, deletions.starts, deletions.ends]))
     is_live = ~deletions.holds(cuts[:-1])
@@ -74,17 +76,18 @@ def live_runs(runs: Array, deletions: Deletions) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Alignment:
-    """The rows of some versions, as spans that each version has either whole or not at all.
+    """The rows of several versions, split into spans that each version has whole or not at all.
 
-    A *position* counts the rows of all spans in turn, so it means one row in every version.
+    A *position* numbers the rows of all the spans in order, so it names the same row in every
+    version. A `version` argument is an index into the manifests that were aligned.
     """
 
     ids: Array
-    """The run of each span."""
+    """The (origin, first number, count) of each span."""
     starts: Array
-    """For each version, each span's first stored row, or -1 where it lacks the span."""
+    """By version and span, the span's first stored row, or -1 if the version lacks the span."""
     positions: Array
-    """Of each span's first row."""
+    """The position of each span's first row."""
 
     @property
     def lengths(self) -> Array:
@@ -95,13 +98,14 @@ class Alignment:
         return present
 
     def stored(self, version: int, positions: Array) -> Array:
-        """-1 for a row that the version lacks."""
+        """Returns the stored row at each position, or -1 if the version lacks that row."""
         spans = self.positions.searchsorted(positions, "right") - 1
         starts = self.starts[version, spans]
         return np.where(starts < 0, -1, starts + positions - self.positions[spans])
 
 
 def align(trees: Trees, manifests: Sequence[Manifest]) -> Alignment:
+    """Matches up the live rows of several versions by their ids."""
     if len({manifest.origin for manifest in manifests}) == 1:
         all_runs = [np.array([[one.origin, 0, one.stored_rows]]) for one in manifests]
     elif len({manifest.closed_row_ids().root for manifest in manifests}) == 1:
@@ -117,14 +121,15 @@ def align(trees: Trees, manifests: Sequence[Manifest]) -> Alignment:
         live_runs(runs, load_deletions(trees, manifest))
         for runs, manifest in zip(all_runs, manifests, strict=True)
     ]
-    # Each origin gets a stretch of one number line, on which a run is an interval.
-    every = np.concatenate([runs for runs, _ in live])
-    origins, owners = np.unique(every[:, 0], return_inverse=True)
+    # Lay the origins end to end on one number line, so that each run is an interval. The ends of
+    # all the intervals then cut the line into spans.
+    all_live = np.concatenate([runs for runs, _ in live])
+    origins, owners = np.unique(all_live[:, 0], return_inverse=True)
     extents = np.zeros(len(origins), np.int64)
-    np.maximum.at(extents, owners, every[:, 1] + every[:, 2])
+    np.maximum.at(extents, owners, all_live[:, 1] + all_live[:, 2])
     offsets = extents.cumsum() - extents
-    lows = offsets[owners] + every[:, 1]
-    cuts = np.unique(np.concatenate([lows, lows + every[:, 2]]))
+    lows = offsets[owners] + all_live[:, 1]
+    cuts = np.unique(np.concatenate([lows, lows + all_live[:, 2]]))
     firsts, starts = cuts[:-1], np.full((len(live), len(cuts[1:])), -1)
     for version, (runs, stored) in enumerate(live):
         own, lows = lows[: len(runs)], lows[len(runs) :]

@@ -1,7 +1,7 @@
 """Chunk tables: copy-on-write trees of pages, whose root is in the manifest.
 
-A root holds at most one page, then the few chunks appended since. Most small commits so write no
-page, and none writes more than one path of the tree plus what it adds.
+A root holds at most one page, followed by the few chunks appended since. So most small commits
+write no page, and none writes more than one path of the tree plus what it adds.
 """
 
 from bisect import bisect_left
@@ -56,14 +56,15 @@ def checked_page(entry: Entry, data: bytes) -> bytes:
 
 
 def fills_root(root: ChunkIndex, chunks: Sequence[Entry]) -> bool:
-    """Whether appending these chunks moves the root's into pages."""
+    """Whether appending these chunks overflows the root, so that its chunks move into pages."""
     return len(root.entries) + len(chunks) > _ROOT_ENTRIES
 
 
 class Trees:
     """Reads and changes the chunk tables of one dataset.
 
-    Under a `lease`, new pages take its ids and are sent many at a time, the last of them by `sync`.
+    With a `lease`, new pages get their ids from it and are written in batches. `sync` writes the
+    last batch.
     """
 
     def __init__(self, storage: Storage, lease: Lease | None = None) -> None:
@@ -75,12 +76,14 @@ class Trees:
 
     def page(self, entry: Entry) -> ChunkIndex:
         page = self._pages.get(entry)
-        return page or self._keep(entry, self.read_checked(entry, partial(_parse_page, entry)))
+        return page or self._cache_page(
+            entry, self.read_checked(entry, partial(_parse_page, entry))
+        )
 
     def forget_pages(self) -> None:
         self._pages.clear()
 
-    def _keep(self, entry: Entry, page: ChunkIndex) -> ChunkIndex:
+    def _cache_page(self, entry: Entry, page: ChunkIndex) -> ChunkIndex:
         self._pages[entry] = page
         if len(self._pages) > _CACHED_PAGES:
             with suppress(KeyError):
@@ -88,6 +91,7 @@ class Trees:
         return page
 
     def read_checked(self, entry: Entry, parse: Callable[[bytes], _Page]) -> _Page:
+        """Reads, verifies and parses a page. A damaged cached copy is fetched from the origin."""
         storage = self.storage
         try:
             return parse(
@@ -101,7 +105,7 @@ class Trees:
             raise damaged_file(storage, entry.key, error) from None
 
     def load_pages(self, wanted: Sequence[tuple[ChunkIndex, Array]]) -> None:
-        """Reads the pages above some rows of some tables, all those of one level at once."""
+        """Prefetches the pages that lead to the given (table, rows), one batch per tree level."""
         while wanted:
             below = []
             for node, rows in wanted:
@@ -115,23 +119,25 @@ class Trees:
                         )
             self._load([entry for entry, _ in below])
             wanted = []
-            with suppress(CorruptionError):  # Reported with the row that needs it.
+            # The read that needs a damaged page reports it, with its row number.
+            with suppress(CorruptionError):
                 wanted = [(self.page(entry), rows) for entry, rows in below if entry.height > 1]
 
     def load_children(self, nodes: Sequence[ChunkIndex]) -> None:
-        """Reads the pages that some nodes list, all at once."""
+        """Prefetches the pages that these nodes list, in one batch."""
         self._load([entry for node in nodes for entry in node.entries if entry.height])
 
     def _load(self, entries: Sequence[Entry]) -> None:
         absent = [e for e in entries if e not in self._pages and e.key not in self._unwritten]
         del absent[_CACHED_PAGES:]
-        with suppress(MissingFile, Damaged):  # `page` reports those.
+        # `page` reports these errors when the page is needed.
+        with suppress(MissingFile, Damaged):
             files = self.storage.read_many([entry.key for entry in absent])
             for entry, data in zip(absent, files, strict=True):
-                self._keep(entry, _parse_page(entry, checked_page(entry, data)))
+                self._cache_page(entry, _parse_page(entry, checked_page(entry, data)))
 
     def find(self, root: ChunkIndex, row: int) -> tuple[int, Entry]:
-        """The chunk that holds a row, and its first row."""
+        """Returns the first row and the entry of the chunk that holds `row`."""
         first, entry = root.find(row)
         while entry.height:
             offset, entry = self.page(entry).find(row - first)
@@ -139,7 +145,7 @@ class Trees:
         return first, entry
 
     def walk(self, node: ChunkIndex, first: int = 0) -> Iterator[tuple[int, Entry]]:
-        """Every entry with its first row, each page before what it lists."""
+        """Yields (first row, entry) for every page and chunk, each page before its children."""
         self.load_children([node])
         for start, entry in zip(node.starts, node.entries, strict=False):
             yield first + start, entry
@@ -156,14 +162,17 @@ class Trees:
         return ChunkIndex(top)
 
     def _grow(self, entry: Entry, chunks: list[Entry]) -> list[Entry]:
-        """Pages of this one's height that list what it does, then the chunks."""
+        """Appends chunks under a page. Returns the pages, of the same height, that replace it."""
         children = list(self.page(entry).entries)
         if entry.height == 1:
             return self._write_pages(children + chunks)
         return self._write_pages(children[:-1] + self._grow(children[-1], chunks))
 
     def replace(self, root: ChunkIndex, changes: Mapping[int, Sequence[Entry]]) -> ChunkIndex:
-        """Puts other chunks, with as many rows, in place of those that start at some rows."""
+        """Returns the table with some chunks replaced.
+
+        `changes` maps a chunk's first row to its replacements, which must hold as many rows.
+        """
         starts = sorted(changes)
 
         def rebuilt(node: ChunkIndex, first: int) -> list[Entry]:
@@ -188,6 +197,7 @@ class Trees:
         return [entry for _, entry in self.walk(root) if not entry.height]
 
     def _write_pages(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Groups entries into new pages, and returns the entries of those pages."""
         parents = []
         for start in range(0, len(entries), MAX_PAGE_ENTRIES):
             page = ChunkIndex(entries[start : start + MAX_PAGE_ENTRIES])
@@ -197,7 +207,7 @@ class Trees:
                 Entry(self.new_id(), height, page.rows, page.chunks, page.size, 0, digest)
             )
             self.write_page(parents[-1], data)
-            self._keep(parents[-1], page)
+            self._cache_page(parents[-1], page)
         return parents
 
     def write_page(self, entry: Entry, data: bytes) -> None:

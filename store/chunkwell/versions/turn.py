@@ -1,7 +1,7 @@
 """Lets a writer that keeps losing the race to commit ask the others to wait for it.
 
-Without this, a distant or slow writer never lands beside one that commits often. It is only
-advice: commits are safe whether or not anyone heeds it.
+Without this, a distant or slow writer would be starved by one that commits often. The request is
+only advisory: commits are safe even if it is ignored.
 """
 
 import time
@@ -12,11 +12,11 @@ from chunkwell.versions.manifest import new_id, seal, unseal
 from chunkwell_encoders.base import Damaged
 
 KEY = "writers/turn"
-_LONGEST_SECONDS = 60.0
+_MAX_WAIT_SECONDS = 60.0
 
 
 class Turn:
-    """One commit's place among the others."""
+    """One commit's use of the turn file: it waits for other writers, and may ask them to wait."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -28,15 +28,15 @@ class Turn:
         with best_effort():
             self._storage.replace(KEY, self._request, durable=False)
 
-    def give_way(self) -> None:
-        """Waits while other writers' requests stand. One that outlasts its time is removed."""
-        # By our own clock, so that clocks need not agree.
+    def wait_for_others(self) -> None:
+        """Waits while another writer's request exists, and removes one that outlasts its time."""
+        # A request is timed from when we first see it, so that machines' clocks need not agree.
         started, awaited, deadline, pause = time.monotonic(), None, 0.0, 0.005
         while (request := self._read()) not in (None, self._request):
             now = time.monotonic()
             if request != awaited:
                 awaited, deadline = request, now + _seconds_of(request or b"")
-            if now >= deadline or now >= started + _LONGEST_SECONDS:
+            if now >= deadline or now >= started + _MAX_WAIT_SECONDS:
                 self._remove()
                 return
             time.sleep(pause := min(2 * pause, 0.25))

@@ -1,4 +1,4 @@
-"""The record of a saved view: what it needs of the dataset, which is all that gc has to know."""
+"""A saved view's record, parsed only as far as gc needs: the versions and file that it uses."""
 
 from typing import Any, NamedTuple
 
