@@ -1,1 +1,1 @@
-"""From rows to chunks and a commit."""
+"""Turns rows into chunks, and commits them."""

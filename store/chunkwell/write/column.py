@@ -29,11 +29,15 @@ from chunkwell_encoders.limits import MAX_CHUNK_ROWS, MAX_SAMPLE_BYTES
 Sample = tuple[Buffer, Shape | None]
 
 
+# An array of at least this size is written from the caller's memory, without a copy.
 _BORROW_FROM_BYTES = 64 << 20
-_SMALL_BYTES, _LONG_RECORDING_BYTES = 4 << 10, 8 << 20
+_SMALL_SAMPLE_BYTES = 4 << 10
+_LONG_RECORDING_BYTES = 8 << 20
 
 
 class ColumnWriter:
+    """Buffers one column's samples, uploads each full chunk, and lists it in `entries`."""
+
     def __init__(self, kind: Column, chunk_size: int, uploads: Uploads) -> None:
         self.entries: list[Entry] = []
         self._chunk_size, self._uploads = chunk_size, uploads
@@ -44,6 +48,7 @@ class ColumnWriter:
         self._kind, self.nullable, self._has_new_labels = kind, kind.nullable, False
         self._compressor = traits_of(kind).compressor
         self._set_codec(traits_of(kind).codec)
+        # In an "even" column all samples have one size, so chunks are built from joined bytes.
         self._even = not kind.nullable and builds_evenly(traits_of(kind).codec)
         self._max_rows = MAX_CHUNK_ROWS
         rows = self._chunk_size // (traits_of(kind).codec.plain_size or self._chunk_size)
@@ -66,13 +71,13 @@ class ColumnWriter:
 
     @property
     def kind(self) -> Column:
-        """With any labels that were added. Making it takes time for each of their names."""
+        """The column's kind, with any added labels. Rebuilding it takes time for every label."""
         if self._has_new_labels and isinstance(self.codec, LabelCodec | LabelsCodec):
             self.set_kind(replace(self._kind, names=self.codec.names))  # type: ignore[call-arg]
         return self._kind
 
     def add_labels(self, names: Iterable[str]) -> None:
-        """For a column with class names. Raises `SchemaError`, and adds none, if one is no str."""
+        """Adds class names to a label column. Raises `SchemaError`, adding none, for a non-str."""
         checked = Label(list(dict.fromkeys(names))).names
         if not self._has_new_labels:  # The kind's own codec is shared with readers.
             self._set_codec(copy.deepcopy(self.codec))
@@ -84,15 +89,15 @@ class ColumnWriter:
             raise SchemaError(str(error)) from None
 
     def filler(self) -> Sample:
-        """What a deleted row holds: None, or zeros in a column of one shape that has no None."""
+        """Returns the sample for a deleted row: None, or zeros if fixed-size and not nullable."""
         size = None if self.nullable else self.codec.plain_size
         return (b"", None) if size is None else (bytes(size), self.codec.fixed_shape)
 
-    def withdraw(self, sample: Sample) -> None:
-        """Deletes any files of a sample that was encoded, and will not be added."""
+    def discard_sample(self, sample: Sample) -> None:
+        """Deletes any files that were written in encoding a sample that will not be added."""
 
     def convert(self, source: Column, sample: tuple[bytes, Shape] | TiledValue) -> Sample:
-        """Another column's sample, as this one stores it."""
+        """Converts a sample of another column to the form that this column stores."""
         if isinstance(sample, TiledValue):
             return self.encode(sample[(...,)])
         known = self._converter
@@ -104,14 +109,15 @@ class ColumnWriter:
         if read_alike(source, self._kind):
             return self.codec.adopt
         theirs, encode = traits_of(source), self.encode
-        if theirs.export == "json":  # Its null is a missing value in other kinds.
+        # `self.encode`, unlike the codec, turns a JSON null into a missing value.
+        if theirs.export == "json":
             return lambda data, shape: encode(theirs.codec.decode(data, shape))
         return partial(self.codec.convert, theirs.codec)
 
     def _start_chunk(self) -> None:
-        # New lists, not cleared ones: a mark may hold the old.
-        self._parts: list[Buffer] = []  # Each is one sample or several.
-        self._sizes: list[int] = []  # Of the samples. An even column does not use them.
+        # Make new lists instead of clearing these, since `mark` may still refer to the old ones.
+        self._parts: list[Buffer] = []  # Each holds one sample or several.
+        self._sizes: list[int] = []  # One per sample, but unused in an even column.
         self._shapes: list[Shape | None] = []
         self._size = 0
 
@@ -128,12 +134,16 @@ class ColumnWriter:
             and self.codec.is_timed
             and len(data) > self._chunk_size
         ):
-            self.flush()  # Or one long recording would still be held while the next is encoded.
+            # Otherwise this long recording would stay in memory while the next is encoded.
+            self.flush()
             self._uploads.wait()
 
-    def add_at_once(self, values: list[Any]) -> bool:
-        """Adds a few small values, if they fit the chunk and none needs care. Else adds nothing."""
-        if not self._sizes or self._sizes[-1] > _SMALL_BYTES:
+    def try_add_many(self, values: list[Any]) -> bool:
+        """Fast path that encodes and adds several small values together. Returns whether it did.
+
+        It adds nothing if they do not all fit in the current chunk, or if any needs `encode`.
+        """
+        if not self._sizes or self._sizes[-1] > _SMALL_SAMPLE_BYTES:
             return False  # Large values would seldom fit, and so be encoded twice.
         if self.nullable and any([value is None for value in values]):
             return False
@@ -144,7 +154,8 @@ class ColumnWriter:
             samples.append(data)
         if len(samples) < len(values) or len(self._shapes) + len(samples) > self._max_rows:
             return False
-        self._parts.append(b"".join(samples))  # Now, while they are in the processor's cache.
+        # Join the samples while they are still in the processor's cache.
+        self._parts.append(b"".join(samples))
         self._sizes.extend(map(len, samples))
         self._shapes += [()] * len(samples)
         self._size = size
@@ -167,7 +178,7 @@ class ColumnWriter:
             taken = array[done : done + capacity - len(self._shapes)]
             done += len(taken)
             if borrow and len(taken) == capacity:
-                self._store(taken.reshape(-1).view(np.uint8).data, capacity)
+                self._upload_even(taken.reshape(-1).view(np.uint8).data, capacity)
             else:
                 self._parts.append(taken.tobytes())
                 self._shapes += [shape] * len(taken)
@@ -179,7 +190,7 @@ class ColumnWriter:
         if not self._shapes:
             return
         if self._even:
-            self._store(b"".join(self._parts), len(self._shapes))
+            self._upload_even(b"".join(self._parts), len(self._shapes))
         else:
             sizes = np.array(self._sizes, np.int64)
             chunk = build_chunk(self._parts, self._shapes, self.codec, self._compressor, sizes)
@@ -189,7 +200,7 @@ class ColumnWriter:
     def _tile_bytes(self, samples: Sequence[Buffer]) -> int:
         return 0
 
-    def _store(self, data: Buffer, rows: int) -> None:
+    def _upload_even(self, data: Buffer, rows: int) -> None:
         shape = self.codec.fixed_shape or ()
         self._upload(build_even_chunk(data, rows, shape, self._compressor), rows)
 
@@ -209,7 +220,7 @@ class ColumnWriter:
         self.entries.append(entry)
 
     def mark(self) -> Callable[[], None]:
-        """A function that forgets the samples added from now on."""
+        """Returns a function that rolls back the samples added after this call."""
         parts, sizes, shapes, size = self._parts, self._sizes, self._shapes, self._size
         entry_count, part_count, rows = len(self.entries), len(parts), len(shapes)
 

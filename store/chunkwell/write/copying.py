@@ -1,6 +1,6 @@
-"""Rows on their way from one dataset to another, as stored and not as decoded.
+"""Reads rows as stored samples, without decoding them, for copying to another dataset.
 
-A decoded row has lost what its values meant: a label is a bare number, and a photo bare pixels.
+Decoding loses information: a label becomes a bare number, and a photo bare pixels.
 """
 
 from collections.abc import Iterator, Mapping
@@ -49,22 +49,27 @@ class TiledValue:
 
 
 def stored_rows(view: View) -> Iterator[StoredRow]:
-    schema, tiled = view.schema, _tiled(view)
+    schema, tiled = view.schema, _tiled_columns(view)
     for number, samples in enumerate(each_row(view, dict.fromkeys(view.names, "sample"))):
-        yield _stored(view.table, number, StoredRow(schema, samples), tiled)
+        yield _wrap_tiled(view.table, number, StoredRow(schema, samples), tiled)
 
 
 def stored_row(view: View, number: int) -> StoredRow:
     samples = read_row(view.table, number, view.names, dict.fromkeys(view.names, "sample"))
-    return _stored(view.table, number, StoredRow(view.table.schema, samples), _tiled(view))
+    return _wrap_tiled(
+        view.table, number, StoredRow(view.table.schema, samples), _tiled_columns(view)
+    )
 
 
-def _tiled(view: View) -> list[str]:
+def _tiled_columns(view: View) -> list[str]:
     return [name for name in view.names if traits_of(view.table.schema[name]).tile_kind]
 
 
-def _stored(table: Table, number: int, row: StoredRow, tiled: list[str]) -> StoredRow:
-    """A tiled sample names files of its own dataset, so it cannot be stored in another."""
+def _wrap_tiled(table: Table, number: int, row: StoredRow, tiled: list[str]) -> StoredRow:
+    """Replaces the row's tiled samples with `TiledValue`s.
+
+    A tiled sample refers to files of its own dataset, so it cannot be stored in another as it is.
+    """
     for name in tiled:
         row[name] = row[name] and TiledValue(table, name, number, row[name][1])
     return row

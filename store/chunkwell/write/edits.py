@@ -24,7 +24,13 @@ from chunkwell_encoders.format.chunk_index import Entry
 
 
 class Merged(NamedTuple):
-    """How many of a frame's rows updated a row, were appended, or were left out."""
+    """What `Writer.merge()` did with the rows of a frame.
+
+    Attributes:
+        updated: how many matched a row of the dataset, whether or not its values changed.
+        inserted: how many matched no row and were appended, with `insert=True`.
+        unmatched: how many matched no row and were left out.
+    """
 
     updated: int
     inserted: int
@@ -32,11 +38,11 @@ class Merged(NamedTuple):
 
 
 class Collision(Exception):
-    """Says what another writer did first."""
+    """Another writer's commit conflicts with this one. The message says what it changed."""
 
 
 def stored_samples(places: Iterable[ChunkPlace]) -> Iterator[tuple[ChunkPlace, list[Sample]]]:
-    """Each chunk's samples, still encoded."""
+    """Yields each chunk's place with its samples, still encoded."""
     return ((place, _samples_of(plan)) for place, plan in _whole_chunks(places))
 
 
@@ -48,7 +54,7 @@ def _whole_chunks(places: Iterable[ChunkPlace]) -> Iterator[tuple[ChunkPlace, Co
 
 
 def _rewrite(chunk: ColumnPlan, places: Array, new: list[Sample], writer: ColumnWriter) -> None:
-    """Writes a chunk's samples with new ones at some places, or nothing if those are the same."""
+    """Writes a chunk with the samples at `places` replaced, or nothing if none would change."""
     array = writer.codec.encode_many(fetch_values(chunk)) if chunk.columns[0].is_plain else None
     if array is not None:
         old = array.reshape(len(array), -1).view(np.uint8)
@@ -70,19 +76,20 @@ def _samples_of(plan: ColumnPlan) -> list[Sample]:
 
 
 class Edits:
-    """By column id and stored row."""
+    """A writer's uncommitted updates and deletes, keyed by column id and stored row."""
 
     def __init__(self, seen: Manifest) -> None:
         self._seen = seen
         """The last version that holds no other writer's change since this one opened."""
         self._own: dict[str, dict[int, int]] = {}
-        """A digest of each sample that this writer has committed in later versions."""
+        """A digest of each sample that this writer has committed since `_seen`."""
         self.updates: dict[str, dict[int, Sample]] = {}
         self.deletes: list[Array] = []
         self.checks: list[Callable[[Manifest], None]] = []
-        """Each raises `Collision` for a version in which these edits no longer make sense."""
+        """Functions that raise `Collision` if these edits cannot be applied to a given version."""
         self.count = 0
-        self._rewritten: dict[Entry, list[Entry]] = {}  # Kept for when a commit loses a race.
+        # The replacements for each rewritten chunk, which are reused if the commit is retried.
+        self._rewritten: dict[Entry, list[Entry]] = {}
 
     @property
     def is_empty(self) -> bool:
@@ -92,7 +99,7 @@ class Edits:
         return np.concatenate([np.zeros(0, np.int64), *self.deletes])
 
     def after(self, landed: Manifest) -> "Edits":
-        """The empty edits with which the writer goes on."""
+        """Returns the empty `Edits` with which the writer continues after committing `landed`."""
         if landed.parent == self._seen.commit_id:
             return Edits(landed)
         following = Edits(self._seen)
@@ -103,6 +110,11 @@ class Edits:
         return following
 
     def apply(self, base: Manifest, head: Manifest, trees: Trees, uploads: Uploads) -> Manifest:
+        """Rewrites the updated chunks, and returns `head` with the edits applied.
+
+        Raises `Collision` if they conflict with another writer's. `base` is the version that this
+        writer opened or last committed.
+        """
         deletes = self.deleted_rows()
         updated = {
             column.id: (Column(trees, name, column), np.sort(list(self.updates[column.id])))
@@ -139,10 +151,10 @@ class Edits:
     def _check_not_deleted(self, base: Manifest, head: Manifest, trees: Trees) -> None:
         rows = np.array([row for updates in self.updates.values() for row in updates], np.int64)
         if len(rows) and (hit := rows[load_deletions(trees, head).holds(rows)]).size:
-            raise Collision(f"row {_number(trees, base, hit[0])}, updated here, was deleted")
+            raise Collision(f"row {_row_number(trees, base, hit[0])}, updated here, was deleted")
 
     def _check_values(self, base: Manifest, head: Manifest, trees: Trees, deletes: Array) -> None:
-        """Each value that is edited must still be the one that this writer saw, or put there."""
+        """Raises `Collision` if another writer has changed a value that is updated or deleted."""
         seen = {column.id: column for column in self._seen.columns.values()}
         in_base = {column.id: column for column in base.columns.values()}
         for name, column in head.columns.items():
@@ -151,7 +163,8 @@ class Edits:
             rows = np.union1d(np.array(list(self.updates.get(column.id, ())), np.int64), deletes)
             own, now = self._own.get(column.id, {}), Column(trees, name, column)
             is_own = np.array([row in own for row in rows.tolist()], bool)
-            is_later = rows >= self._seen.stored_rows  # Found by key, among those appended since.
+            # `Writer.merge` can match rows appended after `_seen`. Compare those with `base`.
+            is_later = rows >= self._seen.stored_rows
             before = [Column(trees, name, one.get(column.id, column)) for one in (seen, in_base)]
             try:
                 for row in chain(
@@ -159,7 +172,7 @@ class Edits:
                     _changed(before[1], now, rows[~is_own & is_later]),
                     _overwritten(now, own, rows[is_own]),
                 ):
-                    number = _number(trees, base, row)
+                    number = _row_number(trees, base, row)
                     raise Collision(f"another writer updated column {name!r}, row {number}")
             except CorruptionError as error:
                 raise Collision(f"the rows cannot be compared ({error})") from error
@@ -170,7 +183,7 @@ def _digest(sample: Sample) -> int:
     return checksum(data, checksum(repr(shape and list(map(int, shape))).encode()))
 
 
-def _number(trees: Trees, manifest: Manifest, stored: int) -> int:
+def _row_number(trees: Trees, manifest: Manifest, stored: int) -> int:
     return load_deletions(trees, manifest).row_number(int(stored))
 
 
@@ -180,7 +193,7 @@ def _within(place: ChunkPlace, sorted_rows: Array) -> Array:
 
 
 def _changed(before: Column, now: Column, rows: Array) -> Iterator[int]:
-    """Those of the rows whose samples differ. Only rewritten chunks are read."""
+    """Yields those of `rows` whose samples differ. Only rewritten chunks are read."""
     for place in now.places(rows):
         if before.place_of(place.row).entry != place.entry:
             some = _within(place, rows)
@@ -189,7 +202,7 @@ def _changed(before: Column, now: Column, rows: Array) -> Iterator[int]:
 
 
 def _overwritten(now: Column, digests: Mapping[int, int], rows: Array) -> Iterator[int]:
-    """Those of the rows whose samples no longer have these digests."""
+    """Yields those of `rows` whose samples no longer have these digests."""
     for place in now.places(rows):
         some = _within(place, rows)
         found = zip(some.tolist(), _samples_of(plan_stored(now, some)), strict=True)

@@ -1,4 +1,7 @@
-"""Takes columns of values from pandas, Arrow and Polars. Whoever passes one has imported it."""
+"""Extracts columns of values from pandas, Arrow and Polars objects.
+
+pandas and Polars are never imported here: a caller who passes their objects has already done so.
+"""
 
 import sys
 import warnings
@@ -19,8 +22,8 @@ from chunkwell_encoders.base import Array, Damaged, Refused
 from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
 from chunkwell_encoders.codecs.json import loads
 
-_SIZES = {"count", "width", "height", "channels", "shape", "bytes", "duration"}
-"""What `to_arrow` gives for a heavy column."""
+_SIZE_FIELDS = {"count", "width", "height", "channels", "shape", "bytes", "duration"}
+"""The fields that `to_arrow` gives in place of a heavy column's values."""
 
 
 def _is_pandas(value: Any, *names: str) -> bool:
@@ -28,7 +31,10 @@ def _is_pandas(value: Any, *names: str) -> bool:
 
 
 def frame_columns(frame: Any, keys: Sequence[str], known: Iterable[str]) -> dict[Any, Any]:
-    """A table's columns by name. Those among `keys` and `known` may be a DataFrame's index."""
+    """Returns a frame's columns by name.
+
+    A level of a DataFrame's index counts as a column if it is named in `keys` or `known`.
+    """
     if isinstance(frame, Handle):
         table, names = view_of(frame)
         return {name: ColumnView(table, name) for name in names}
@@ -62,7 +68,7 @@ def frame_columns(frame: Any, keys: Sequence[str], known: Iterable[str]) -> dict
 
 
 def check_in_row_order(values: Any) -> None:
-    """Taken by position, a sorted Series would give each row another's value."""
+    """Refuses a pandas object whose index is out of order, since values go to rows by position."""
     if _is_pandas(values, "Series", "DataFrame") and not values.index.is_monotonic_increasing:
         raise UsageError(
             "values go to the rows by position, but their index is out of order; pass "
@@ -71,7 +77,10 @@ def check_in_row_order(values: Any) -> None:
 
 
 def column_values(values: Any, name: str, kind: Column) -> Any:
-    """An array, a list, a `ColumnView` or an iterator, in which a missing value is None."""
+    """Converts a column's values to an array, a list, a `ColumnView` or an iterator.
+
+    Missing values become None.
+    """
     if isinstance(values, ColumnView):
         return values
     is_table = True
@@ -90,9 +99,9 @@ def column_values(values: Any, name: str, kind: Column) -> Any:
     ):
         raise SchemaError(f"column {name!r} takes a value for each row, found {values!r:.60}")
     if traits_of(kind).export == "json":
-        return _json_read(values, name) if is_table else _json_kept(values, name)
+        return _parse_json_strings(values, name) if is_table else _keep_json_strings(values, name)
     if is_table and (type(values) is list or traits_of(kind).class_names is not None):
-        values = [_plain(value, name, kind) for value in values]
+        values = [_from_table_value(value, name, kind) for value in values]
     if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:
         values = values.tolist()
     if isinstance(values, list | tuple | range) and {*map(type, values)} in ({int}, {float}):
@@ -102,7 +111,7 @@ def column_values(values: Any, name: str, kind: Column) -> Any:
 
 
 def _from_pandas(values: Any, kind: Column) -> Any:
-    """NaN is pandas' missing value, and stays NaN only in floats that cannot be None."""
+    """Converts a Series. pandas' missing values become None, or stay NaN in non-nullable floats."""
     missing = np.asarray(values.isna())
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biufc":
         holds_nan = "float" in (traits_of(kind).dtype or "") and not kind.nullable
@@ -117,7 +126,8 @@ def _from_arrow(values: Any) -> Any:
         column = arrow.chunked_array([values] if isinstance(values, arrow.Array) else values)
     except arrow.ArrowException as error:
         raise SchemaError(f"Arrow cannot read the values: {error}") from None
-    if column.null_count:  # NumPy would make floats of integers.
+    # With nulls, NumPy would turn integers into floats.
+    if column.null_count:
         return column.to_pylist()
     if isinstance(column.type, arrow.FixedShapeTensorType):
         return column.combine_chunks().to_numpy_ndarray()
@@ -129,31 +139,33 @@ def _from_arrow(values: Any) -> Any:
     return column.to_numpy() if is_numbers else column.to_pylist()
 
 
-def _plain(value: Any, name: str, kind: Column) -> Any:
-    """A table's value as a writer takes it."""
+def _from_table_value(value: Any, name: str, kind: Column) -> Any:
+    """Converts a value from a DataFrame or an Arrow table to one that a writer accepts."""
     if type(value) is np.ndarray and value.dtype == object:
-        return [_plain(item, name, kind) for item in value]
+        return [_from_table_value(item, name, kind) for item in value]
     if isinstance(value, Decimal):
         return int(value) if value.is_finite() and value == int(value) else float(value)
     if isinstance(value, float | np.floating) and traits_of(kind).class_names is not None:
-        return int(value) if value.is_integer() else value  # As pandas has indices beside gaps.
+        # pandas stores class indices as floats if any is missing.
+        return int(value) if value.is_integer() else value
     if type(value) is dict and value.keys() == {"real", "imag"}:
         return complex(value["real"], value["imag"])
-    if type(value) is dict and value and value.keys() <= _SIZES:
+    if type(value) is dict and value and value.keys() <= _SIZE_FIELDS:
         raise SchemaError(f"the values for column {name!r} are only its sizes; leave it out")
     return value
 
 
-def _parsed(text: str) -> Any:
+def _parse_json(text: str) -> Any:
+    """Parses JSON text. The "!" prefix makes `loads` accept NaN, infinities and huge integers."""
     return loads(b"!" + text.encode(errors="surrogatepass"))
 
 
-def _json_read(values: Any, name: str) -> list[Any]:
-    """In a table, text stands for JSON as it does in `to_arrow`."""
+def _parse_json_strings(values: Any, name: str) -> list[Any]:
+    """Parses a table's strings as JSON text, which is how `to_arrow` exports a Json column."""
     read = []
     for number, value in enumerate(values):
         try:
-            read.append(_parsed(value) if isinstance(value, str) else value)
+            read.append(_parse_json(value) if isinstance(value, str) else value)
         except Damaged as error:
             raise SchemaError(
                 f"column {name!r}, row {number} of the values: text from a table is read as JSON, "
@@ -162,12 +174,15 @@ def _json_read(values: Any, name: str) -> list[Any]:
     return read
 
 
-def _json_kept(values: Any, name: str) -> Any:
-    """Elsewhere a str is a JSON string, which is seldom meant of one that holds an object."""
+def _keep_json_strings(values: Any, name: str) -> Any:
+    """Returns values that are not from a table unchanged, so that a str stays a JSON string.
+
+    It warns if a str looks like a JSON object or array, which was probably meant to be parsed.
+    """
     texts = (one for one in values if isinstance(one, str) and one.startswith(("{", "[")))
     if isinstance(values, Sized) and (text := next(texts, None)):
         with suppress(Damaged):
-            _parsed(text)
+            _parse_json(text)
             warnings.warn(
                 f"column {name!r} gets {text!r:.60} as a string. To have JSON text parsed, pass it "
                 "in a DataFrame, a Series or an Arrow column",
@@ -177,12 +192,12 @@ def _json_kept(values: Any, name: str) -> Any:
 
 
 def as_sequence(values: Any) -> Any:
-    """What `column_values` gave, with a length and for `taken`."""
+    """Converts a result of `column_values` to a sequence that `len` and `take` accept."""
     is_ready = isinstance(values, np.ndarray | ColumnView | list) or is_torch_tensor(values)
     return values if is_ready else list(values)
 
 
-def taken(values: Any, places: Array) -> Any:
+def take(values: Any, places: Array) -> Any:
     if isinstance(values, ColumnView):
         return ColumnView(selected(view_of_column(values).table, places), values.name)
     return [values[at] for at in places.tolist()] if isinstance(values, list) else values[places]

@@ -23,15 +23,15 @@ from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
 from chunkwell.write.column import Sample
 from chunkwell.write.edits import Collision, Edits, Merged
-from chunkwell.write.frames import as_sequence, column_values, frame_columns, taken
+from chunkwell.write.frames import as_sequence, column_values, frame_columns, take
 from chunkwell.write.rows import RowWriter
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
-_NUMBER = Tensor("int64", ())
+_ROW_INDEX_KIND = Tensor("int64", ())
 Key = Any
-"""The bytes of a row's sample in the key column, or a tuple of those in several."""
+"""The bytes of a row's sample in the key column, or a tuple of them for several key columns."""
 
 
 def _keys(columns: Sequence[Iterable[Any]]) -> Iterable[Key]:
@@ -39,7 +39,7 @@ def _keys(columns: Sequence[Iterable[Any]]) -> Iterable[Key]:
 
 
 class _Frame:
-    """The columns of a frame, checked against a writer's. `on` names the key."""
+    """A frame's columns, checked against the writer's schema. `on` names the key columns."""
 
     def __init__(self, frame: Any, on: Any, opened: Snapshot, rows: RowWriter) -> None:
         self._opened, self._rows, schema = opened, rows, opened.schema
@@ -58,8 +58,9 @@ class _Frame:
             raise SchemaError(f"the frame lacks the key {on!r}; it has {[*given]!r:.400}")
         self._numbers: Any = ()
         if self.by_number:
-            self._numbers = as_sequence(column_values(given[ROW_INDEX], ROW_INDEX, _NUMBER))
-        for name in {ROW_INDEX, ROW_NUMBER} - schema.keys():  # They hold no values.
+            self._numbers = as_sequence(column_values(given[ROW_INDEX], ROW_INDEX, _ROW_INDEX_KIND))
+        # These are row numbers, not values to store.
+        for name in {ROW_INDEX, ROW_NUMBER} - schema.keys():
             given.pop(name, None)
         if unknown := [name for name in given if name not in schema]:
             raise SchemaError(
@@ -74,8 +75,9 @@ class _Frame:
         self.length = lengths[self.on[0]]
 
     def samples(self, name: str, places: Array) -> list[Sample]:
+        """Encodes one column's values in the frame's rows `places`."""
         try:
-            return list(self._rows.encode_all(name, taken(self.columns[name], places), places))
+            return list(self._rows.encode_all(name, take(self.columns[name], places), places))
         except SchemaError as error:
             error.args = (f"{error} (rows go by the frame)",)
             raise
@@ -85,7 +87,7 @@ class _Frame:
         return ", ".join(f"{n} = {v!r:.80}" for n, v in zip(self.on, values, strict=True))
 
     def numbered_rows(self) -> Array:
-        """The stored row that each row of the frame names."""
+        """Returns the stored row for each row number in the frame."""
         numbers = np.asarray(self._numbers)
         if numbers.dtype.kind == "f" and (numbers % 1 == 0).all():
             numbers = numbers.astype(np.int64)
@@ -97,7 +99,7 @@ class _Frame:
         return self._opened.route(row_array(numbers, self._opened.length))[0].rows
 
     def keys(self) -> dict[Key, int]:
-        """The place of each key in the frame."""
+        """Returns the frame's row number for each key. Raises if a key is missing or repeated."""
         columns = []
         for name in self.on:
             traits = traits_of(kind := self._opened.schema[name])
@@ -119,7 +121,10 @@ class _Frame:
 
 
 def _check_not_rounded(name: str, keys: Any, dtype: str | None) -> None:
-    """pandas turns integers into floats beside a gap, and a large one then names another row."""
+    """Refuses float keys for an integer column if they are large enough to have been rounded.
+
+    pandas turns integers into floats if any is missing, and a rounded key would match another row.
+    """
     if "int" in (dtype or "") and isinstance(keys, np.ndarray) and keys.dtype.kind == "f":
         limit = 2 ** (np.finfo(keys.dtype).nmant + 1)
         if (np.abs(keys) >= limit).any():
@@ -129,12 +134,15 @@ def _check_not_rounded(name: str, keys: Any, dtype: str | None) -> None:
             )
 
 
-def _find(
+def _find_keys(
     places: Mapping[Key, int],
     columns: Sequence[Column],
     updates: Mapping[str, Mapping[int, Sample]],
 ) -> tuple[Array, Array]:
-    """The stored rows that have one of the keys, deleted or not, and the place of each one's."""
+    """Scans the key columns for the keys of `places`, with any pending `updates` applied.
+
+    Returns the matching stored rows, including deleted ones, and the frame's row for each.
+    """
     total, found = columns[0].stored.table.rows, [np.zeros(0, np.int64)]
     codec, numbers = columns[0].codec, None
     is_integer = columns[0].is_plain and codec.fixed_shape == () and codec.gives_arrays
@@ -142,10 +150,11 @@ def _find(
         numbers = np.sort(np.frombuffer(b"".join(places), dtype))
     for first in range(0, total if places else 0, MAX_CHUNK_ROWS):
         rows = np.arange(first, min(first + MAX_CHUNK_ROWS, total))
-        if numbers is not None and columns[0].stored.id not in updates:  # Sifts them at once.
+        # Fast path for a single integer key: filter the rows in NumPy first.
+        if numbers is not None and columns[0].stored.id not in updates:
             ids = fetch_values(plan_stored(columns[0], rows))
             rows = rows[numbers.take(numbers.searchsorted(ids), mode="clip") == ids]
-        parts = (_samples(one, rows, updates.get(one.stored.id, {})) for one in columns)
+        parts = (_sample_batches(one, rows, updates.get(one.stored.id, {})) for one in columns)
         keys = _keys(list(map(chain.from_iterable, parts)))
         matches = np.fromiter(map(places.get, keys, repeat(-1)), np.int64, len(rows))
         found.append(np.stack([rows, matches], 1)[matches >= 0].ravel())
@@ -153,7 +162,10 @@ def _find(
     return stored, matched
 
 
-def _samples(column: Column, rows: Array, updates: Mapping[int, Sample]) -> Iterator[list[Any]]:
+def _sample_batches(
+    column: Column, rows: Array, updates: Mapping[int, Sample]
+) -> Iterator[list[Any]]:
+    """Yields the rows' sample bytes in batches of bounded size, with `updates` applied."""
     plan = plan_stored(column, rows)
     for start, stop in cuts_within(plan.sizes()[:, 0], FETCH_BYTES, len(rows)):
         samples = fetch_values(plan.cut(start, stop), "bytes")
@@ -171,7 +183,7 @@ def _columns(trees: Trees, manifest: Manifest, ids: Sequence[str]) -> list[Colum
 
 
 class KeyedMerge:
-    """Finds a frame's keys among the rows that a writer sees: those of `base`, with its edits."""
+    """One call of `Writer.merge`. Keys are matched against `base` plus the pending edits."""
 
     def __init__(
         self, frame: Any, on: Any, opened: Snapshot, base: Manifest, rows: RowWriter, edits: Edits
@@ -188,10 +200,10 @@ class KeyedMerge:
         self._unmatched = np.flatnonzero(self._stored < 0)
 
     def _match(self, keys: Mapping[Key, int]) -> Array:
-        """The stored row for each row of the frame, or -1."""
+        """Returns the stored row that each row of the frame matches, or -1."""
         frame, trees = self._frame, self._trees
         columns = _columns(trees, self._base, [self._ids[name] for name in frame.on])
-        stored, places = _find(keys, columns, self._edits.updates)
+        stored, places = _find_keys(keys, columns, self._edits.updates)
         deletions = load_deletions(trees, self._base)
         is_live = ~(deletions.holds(stored) | np.isin(stored, self._edits.deleted_rows()))
         stored, places = stored[is_live], places[is_live]
@@ -208,7 +220,7 @@ class KeyedMerge:
                 Column(trees, column.name, replace(column.stored, table=table))
                 for column, table in zip(columns, tables, strict=True)
             ]
-            if len(repeated := _find(keys, appended, {})[1]):
+            if len(repeated := _find_keys(keys, appended, {})[1]):
                 raise SchemaError(
                     f"this writer has appended the key {frame.key_text(repeated[0])} already; "
                     "commit before you merge it again"
@@ -218,31 +230,33 @@ class KeyedMerge:
         return matches
 
     def updates(self) -> dict[str, list[Sample]]:
-        """By column id, the samples for the matched rows."""
+        """Encodes the samples for the matched rows, and returns them by column id."""
         names = [name for name in self._frame.columns if name not in self._frame.on]
         return {self._ids[name]: self._frame.samples(name, self._matched) for name in names}
 
     def append_unmatched(self) -> None:
         if len(places := self._unmatched):
-            new = {name: taken(values, places) for name, values in self._frame.columns.items()}
+            new = {name: take(values, places) for name, values in self._frame.columns.items()}
             try:
                 list(self._rows.extend(new, lambda: 1 << 62))
             except SchemaError as error:
-                if (
-                    error.column and error.column in new
-                ):  # This raises too, and names the frame's row.
+                if error.column and error.column in new:
+                    # Encode the column again, to raise an error that names the frame's row.
                     self._frame.samples(error.column, places)
                 raise
             self._inserted = len(places)
 
     def record(self, updates: Mapping[str, list[Sample]]) -> None:
+        """Adds the updates to the writer's edits, with a check of the keys to run at commit."""
         rows = self._stored[self._matched].tolist()
         for column, samples in updates.items() if rows else ():
             self._edits.updates.setdefault(column, {}).update(zip(rows, samples, strict=True))
         self._edits.count += len(rows) if updates else 0
         if self._keys:
             ids = [self._ids[name] for name in self._frame.on]
-            self._edits.checks.append(partial(_check, self._trees, self._base, ids, self._keys))
+            self._edits.checks.append(
+                partial(_check_keys_unchanged, self._trees, self._base, ids, self._keys)
+            )
 
     def outcome(self) -> Merged:
         if left_out := len(self._unmatched) - self._inserted:
@@ -255,16 +269,17 @@ class KeyedMerge:
         return Merged(len(self._matched), self._inserted, left_out)
 
 
-def _check(
+def _check_keys_unchanged(
     trees: Trees, base: Manifest, ids: Sequence[str], keys: Mapping[Key, int], head: Manifest
 ) -> None:
-    """For a commit: raises if other writers have changed which rows have these keys."""
+    """Raises `Collision` if the rows that have these keys differ between `base` and `head`."""
     sides, found = [_columns(trees, manifest, ids) for manifest in (base, head)], []
     if all(a.stored.table.entries == b.stored.table.entries for a, b in zip(*sides, strict=True)):
         return
     for manifest, columns in zip((base, head), sides, strict=True):
-        stored, places = _find(keys, columns, {})
+        stored, places = _find_keys(keys, columns, {})
         is_live = ~load_deletions(trees, manifest).holds(stored)
+        # Stored rows cannot be compared across layouts, so they are zeroed if the layouts differ.
         found.append((stored[is_live] * (head.layout == base.layout), places[is_live]))
     if not all(map(np.array_equal, *found)):
         raise Collision("another writer has added or changed a key that is merged here")

@@ -18,7 +18,7 @@ from chunkwell_encoders.format.chunk_index import Entry
 
 @dataclass
 class Changes:
-    """What a writer did to `base`. Columns go by their ids."""
+    """What a writer changed since `base`. `kinds` and `appended` are keyed by column id."""
 
     base: Manifest
     kinds: Mapping[str, Column]
@@ -27,11 +27,11 @@ class Changes:
     imported: dict[str, Any] | None
     edits: Edits | None = None
     layout: str = ""
-    """That of the version whose row numbers the edits use."""
+    """The layout of the version whose stored row numbers the edits use."""
     others_attrs: Collection[str] = ()
     """The keys of `attrs` that other writers set after this one opened and before `base`."""
     prepare: Callable[[Manifest], Manifest] | None = None
-    """A change of columns that comes first, and that `base` shows as made."""
+    """A schema change to apply to the newest version first. `base` already includes it."""
 
     def is_empty(self) -> bool:
         base = self.base
@@ -121,5 +121,5 @@ def changed_attrs(before: str, after: str) -> list[str]:
 
 
 def attr_text(attrs: dict[str, Any], key: str) -> str | None:
-    """Compared as text, since NaN differs from itself and True equals 1."""
+    """Returns an attribute as JSON for comparing, since in Python NaN != NaN and True == 1."""
     return json.dumps(attrs[key], sort_keys=True) if key in attrs else None

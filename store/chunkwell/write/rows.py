@@ -1,4 +1,4 @@
-"""Checks rows against a schema and turns them into chunks, all columns or none."""
+"""Checks rows against a schema and turns them into chunks. A row is added whole or not at all."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ _Source = Array | list[Any] | Iterator[Any]
 
 
 class RowWriter:
-    """Rows that are not committed yet. `first_row` numbers them in messages."""
+    """Holds a writer's uncommitted rows. Error messages number them from `first_row`."""
 
     def __init__(
         self, lease: Lease, schema: Mapping[str, Column], chunk_size: int, first_row: int
@@ -38,6 +38,7 @@ class RowWriter:
         self._last_commit: list[Callable[[], None]] = []
 
     def refusal(self, reason: object, column: str | None = None, row: int = -1) -> SchemaError:
+        """Returns the error for a refused row. By default `row` is the next to be added."""
         place = f", column {column!r}" if column is not None else ""
         row = self.first_row + self.count if row < 0 else row
         error = SchemaError(f"dataset {self._dataset}{place}, row {row}: {reason}")
@@ -64,7 +65,7 @@ class RowWriter:
             raise self._refused(error, name, value, row) from error.__cause__
 
     def encode_all(self, name: str, values: Any, rows: Iterable[int]) -> Iterator[Sample]:
-        """Samples of one column, for as many values as there are `rows` to name in a refusal."""
+        """Yields a sample for each of a column's values. `rows` are their numbers, for errors."""
         if isinstance(values, ColumnView):
             for row, stored in zip(rows, stored_rows(view_of_column(values)), strict=False):
                 yield self._convert(name, stored, row, values.name)
@@ -80,7 +81,7 @@ class RowWriter:
                 yield self.encode(name, value, row)
 
     def encode_row(self, row: Mapping[str, Any]) -> list[Sample]:
-        """Adds nothing, and a refused row leaves no tiles behind."""
+        """Encodes a row without adding it. If it is refused, any tiles written are deleted."""
         if type(row) is not dict or row.keys() != self.columns.keys():
             self._check_keys(row)
             if type(row) is StoredRow:
@@ -91,12 +92,12 @@ class RowWriter:
                 samples.append(column.encode(row.get(name)))
         except Refused as error:
             for column, sample in zip(self.columns.values(), samples, strict=False):
-                column.withdraw(sample)
+                column.discard_sample(sample)
             raise self._refused(error, name, row.get(name)) from error.__cause__
         return samples
 
     def _convert(self, name: str, stored: StoredRow, row: int = -1, source: str = "") -> Sample:
-        """A column's sample, from the stored row's column of that name, or from `source`."""
+        """Converts the sample in a stored row's column `source`, by default `name`, for `name`."""
         sample = stored.get(source := source or name)
         if sample is None:
             return self.encode(name, None, row)
@@ -115,7 +116,10 @@ class RowWriter:
         self.count += 1
 
     def extend(self, rows: Any, room: Callable[[], int]) -> Iterator[None]:
-        """Adds rows, pausing whenever there is no `room` for more. Each stretch is all or none."""
+        """Adds rows, yielding whenever `room()` reaches 0 so that the caller can commit.
+
+        The rows between two yields are added all or none.
+        """
         if isinstance(rows, Mapping):
             (total, sources), done = self._prepare(rows), 0
             while count := min(total - done, max(room(), 1)):
@@ -131,7 +135,7 @@ class RowWriter:
             with self._all_or_none():
                 some = islice(remaining, max(room(), 0))
                 if type(rows) is list:
-                    # Other iterables may change a value once the next row is asked for.
+                    # Only a list is batched: other iterables may reuse a value for the next row.
                     while group := list(islice(some, _ROWS_AT_ONCE)):
                         self._add_group(group)
                 elif is_dataset:
@@ -144,17 +148,17 @@ class RowWriter:
             yield
 
     def _add_group(self, rows: list[Any]) -> None:
-        """Columns that can, take their values at once. Any refusal still names the first row."""
+        """Adds a few rows, a column at a time where possible. An error names the first bad row."""
         names, columns = self.columns.keys(), list(self.columns.items())
         if all([type(row) is dict and row.keys() == names for row in rows]):
-            columns = [(n, c) for n, c in columns if not c.add_at_once([row[n] for row in rows])]
+            columns = [(n, c) for n, c in columns if not c.try_add_many([row[n] for row in rows])]
         if columns:
             self._add_rows(rows, columns)
         else:
             self.count += len(rows)
 
     def _add_rows(self, rows: Iterable[Any], columns: list[tuple[str, ColumnWriter]]) -> None:
-        """After an error the caller must roll back."""
+        """Adds rows one by one to `columns`. After an error the caller must roll back."""
         names = self.columns.keys()
         for row in rows:
             if type(row) is not dict or row.keys() != names:
@@ -173,7 +177,8 @@ class RowWriter:
         try:
             yield
         except BaseException:
-            if commits != self._commits:  # The caller's own iterable committed.
+            # If the caller's iterable committed meanwhile, roll back only to that commit.
+            if commits != self._commits:
                 count, marks = 0, self._last_commit
             self.count = count
             for roll_back in marks:
@@ -181,7 +186,7 @@ class RowWriter:
             raise
 
     def _prepare(self, batch: Mapping[str, Any]) -> tuple[int, dict[str, _Source]]:
-        """A batch's length, and each column as an array of samples or as its values."""
+        """Returns a batch's length, and each column as an array of samples or as its raw values."""
         self._check_keys(batch)
         lengths = {}
         for name, values in batch.items():
@@ -219,7 +224,7 @@ class RowWriter:
             elif isinstance(source, list):
                 for done in range(0, count, _ROWS_AT_ONCE):
                     values = source[start + done : start + min(done + _ROWS_AT_ONCE, count)]
-                    if not column.add_at_once(values):
+                    if not column.try_add_many(values):
                         self._add_values(name, values, first + done, len(values))
             else:
                 column.add_rows(source[start : start + count])
@@ -228,25 +233,27 @@ class RowWriter:
     def _add_values(self, name: str, values: Iterable[Any], first: int, count: int) -> None:
         column = self.columns[name]
         for row, value in zip(range(first, first + count), values, strict=True):
-            if type(value) is StoredRow:  # Of one column, whose name may be another.
+            # This row has a single column, whose name may differ from `name`.
+            if type(value) is StoredRow:
                 column.add(self._convert(name, value, row, *value))
             else:
                 column.add(self.encode(name, value, row))
 
     def written(self, name: str) -> list[Entry]:
-        """One column's chunks so far, which can now be read."""
+        """Flushes one column and waits for its uploads. Returns its chunks, which can be read."""
         self.columns[name].flush()
         self.uploads.wait()
         return self.columns[name].entries
 
     def finish(self) -> dict[str, list[Entry]]:
-        """Each column's chunks, now durable. They are listed until `restart`."""
+        """Makes each column's chunks durable and returns them. `restart` clears the lists."""
         for column in self.columns.values():
             column.flush()
         self.uploads.finish()
         return {name: column.entries for name, column in self.columns.items()}
 
     def restart(self, first_row: int) -> None:
+        """Starts afresh after a commit."""
         self.first_row, self.count = first_row, 0
         for column in self.columns.values():
             column.entries = []

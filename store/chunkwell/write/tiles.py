@@ -1,4 +1,4 @@
-"""Writes a tiled column. A value's tiles get chunks of their own, whose table is its sample."""
+"""Writes tiled columns. Each value's tiles get their own chunks, and its sample lists them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ def column_writer(kind: Column, chunk_size: int, uploads: Uploads) -> ColumnWrit
 
 
 class TiledWriter(ColumnWriter):
-    """Encoding a value writes its tiles, since they may not all fit in memory."""
+    """Writes a value's tiles while encoding it, since they may not all fit in memory."""
 
     codec: TiledCodec
 
@@ -43,7 +43,7 @@ class TiledWriter(ColumnWriter):
         trees.sync()
         return table.encode(), shape
 
-    def withdraw(self, sample: Sample) -> None:
+    def discard_sample(self, sample: Sample) -> None:
         if sample[0]:
             files = Trees(self._uploads.lease.storage).walk(ChunkIndex.decode(sample[0]))
             self._uploads.remove([entry.key for _, entry in files])

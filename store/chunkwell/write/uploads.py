@@ -1,4 +1,4 @@
-"""Writes finished chunks in the background, with a bound on the bytes that wait."""
+"""Writes finished chunks in the background, with a limit on the bytes that are queued."""
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -8,22 +8,22 @@ from chunkwell.util.pool import Pool
 from chunkwell.versions.lease import Lease
 from chunkwell_encoders.base import Buffer
 
-_WAITING_BYTES = 48 << 20
-_WAITING_FILES = 64
+_MAX_QUEUED_BYTES = 48 << 20
+_MAX_QUEUED_FILES = 64
 
 
 class Uploads:
-    """Threads may share one, as they do when each encodes a tiled value."""
+    """One write's uploads. It is thread-safe, since threads may each encode a tiled value."""
 
     def __init__(self, lease: Lease) -> None:
         self.lease, self._storage, self.new_id = lease, lease.storage, lease.new_id
         threads = 16 if lease.storage.remote else 4
-        self._pool: Pool[None] = Pool("write", threads, _WAITING_FILES, _WAITING_BYTES)
+        self._pool: Pool[None] = Pool("write", threads, _MAX_QUEUED_FILES, _MAX_QUEUED_BYTES)
         self._keys: list[str] = []
         self._lock = threading.RLock()
 
     def add(self, key: str, parts: Sequence[Buffer]) -> None:
-        """Blocks while too much waits. Raises the error of any earlier upload."""
+        """Queues a file, blocking while the queue is full. Raises any earlier upload's error."""
         with self._lock:
             self._keys.append(key)
             self._pool.submit(self._storage.write, key, parts, size=sum(map(len, parts)))
@@ -47,7 +47,7 @@ class Uploads:
             self._pool.close()
 
     def remove(self, keys: Iterable[str]) -> None:
-        """Deletes some files that no version refers to, and so only waste space."""
+        """Tries to delete files that no version refers to. A failure only wastes space."""
         with best_effort():
             self.wait()
             self._storage.delete(keys)
