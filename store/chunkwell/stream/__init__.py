@@ -1,1 +1,1 @@
-"""Epochs of batches: their order, how they are made, and how they are prefetched."""
+"""Epochs of batches: their order, how they are built, and how they are prefetched."""

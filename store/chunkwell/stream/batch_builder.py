@@ -1,4 +1,4 @@
-"""Makes a batch from a step. Threads and worker processes run the same code."""
+"""Reads, transforms and collates the rows of one step. Threads and worker processes both use it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from chunkwell.read.values import as_samples, join
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.stream.clips import Clip, clipped
 from chunkwell.stream.collation import Collator
-from chunkwell.stream.cropper import ADDED, Cropper, Placed
+from chunkwell.stream.cropper import ADDED_COLUMNS, Cropper, Placement
 from chunkwell.stream.crops import Crop
 from chunkwell.stream.sharding import Step, Stretch
 from chunkwell.stream.slots import Slots, SpareBatches
@@ -28,33 +28,52 @@ from chunkwell.util.permutation import derive_key, uniform
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs.base import Form
 
-_TEMPLATE_TRIES, _IS_FIRST = 64, "is_first"
+_TEMPLATE_TRIES = 64  # Rows to try as a template for an empty batch.
+_IS_FIRST = "is_first"
 Reserve = Callable[[int, int], None]
-"""Waits for room to decode rows. It takes their bytes once decoded, and those of JSON alone."""
+"""Called before rows are decoded, and may block until the memory budget has room for them. Its
+arguments are their decoded size in bytes, and how much of that is in JSON columns."""
 
 
 class Skipped(NamedTuple):
+    """A row that a stream left out under `on_error="skip"`, as listed in `stats.skipped_rows`.
+
+    Attributes:
+        row: the row's number in the dataset or view that is being streamed.
+        reason: the message of the error that reading, cropping or transforming the row raised.
+    """
+
     row: int
     reason: str
 
 
 class Part(NamedTuple):
-    """Some rows of a batch: by columns, or one by one where each goes through user code."""
+    """Some consecutive rows of a batch, read and transformed but not yet collated."""
 
     data: Batch | list[Any]
+    """A list of rows if the builder works `by_row`, and otherwise a dict of columns."""
     skipped: list[Skipped]
     untouched: list[Any]
+    """The values of JSON and nullable columns as they were read, before any transform. Collation
+    recognises them by identity, and does not stack them."""
 
 
 class BuiltBatch(NamedTuple):
     batch: Any
     rows: int
+    """How many rows the batch holds, not counting the skipped ones."""
     skipped: list[Skipped]
     end: int
+    """The step's `end`: the epoch's position once every rank has taken its batch."""
 
 
 class BatchBuilder:
-    _cropper: Cropper | None = None  # For the first release's pickles.
+    """Turns a step into a batch: `read` its rows, in one part or several, then `assemble` them.
+
+    It is pickled with its stream, so its attributes must keep their names.
+    """
+
+    _cropper: Cropper | None = None  # The first release's pickles lack this attribute.
 
     def __init__(
         self,
@@ -81,13 +100,16 @@ class BatchBuilder:
         if both := self._forms.keys() & self._clips.keys():
             raise UsageError(f"column {min(both)!r} cannot be in both decode= and clips=")
         self.by_row = bool(self._transform or self._clips or collate_fn or crop)
+        """Whether rows are handled one at a time and then collated, instead of as whole columns."""
         self.slow = crop is not None or any(
             traits_of(kind).codec.slow and self._forms.get(name) != "raw"
             for name, kind in schema.items()
         )
+        """Whether decoding is slow enough to be worth doing on threads."""
         json = frozenset(name for name, kind in schema.items() if traits_of(kind).export == "json")
         self._kept_as_lists = [name for name in names if name in json or schema[name].nullable]
         unchanged = self._transform.other_columns if self._transform else frozenset(names)
+        # The columns that a batch holds as lists, even if the user did not name them in ragged=.
         listed = {
             name for name in unchanged if not traits_of(schema[name]).stacks or name in self._forms
         }
@@ -108,9 +130,10 @@ class BatchBuilder:
         self._collator = replace(
             collator, json=json, nullable=nullable, ragged=collator.ragged | listed
         )
+        # Whether columns that were read whole can be delivered without going through the collator.
         self._plain = not (collator.ragged or collator.pad or collator.time_first)
         if not self._transform:
-            collator.check_names([*names, *(ADDED if crop else ())])
+            collator.check_names([*names, *(ADDED_COLUMNS if crop else ())])
 
     @property
     def names(self) -> Sequence[str]:
@@ -125,10 +148,11 @@ class BatchBuilder:
         return self._transform is not None or self._collate_fn is not None
 
     def slots_for(self, step: Step) -> Slots:
-        own = vars(self)  # Made on first use, since the first release's pickles lack it.
+        own = vars(self)  # `_spare` is created here because the first release's pickles lack it.
         return Slots(step, own.get("_spare") or own.setdefault("_spare", SpareBatches()))
 
     def check_can_keep_slots(self) -> None:
+        """Raises if the stream's columns or options rule out the `Sequential` sampler."""
         if _IS_FIRST in self._names:
             raise UsageError(f"Sequential adds {_IS_FIRST!r}, but there is a column of that name")
         if self._skip_errors:
@@ -138,6 +162,7 @@ class BatchBuilder:
             )
 
     def make(self, step: Step, reserve: Reserve | None = None) -> BuiltBatch:
+        """Builds a whole batch on the calling thread, and releases the step's downloaded bytes."""
         try:
             slots = self.slots_for(step)
             return self.assemble(step, [self.read(step, slots, reserve)], slots)
@@ -152,6 +177,7 @@ class BatchBuilder:
         reserve: Reserve | None = None,
         before_user_code: Callable[[], None] | None = None,
     ) -> Part:
+        """Reads, crops and transforms the rows of a step, or of a slice of one."""
         if not self.by_row:
             try:
                 return Part(self._read_columns(step, reserve)[0], [], [])
@@ -159,14 +185,14 @@ class BatchBuilder:
                 if not self._skip_errors:
                     raise
         rows, skipped = self._read_rows(step, reserve if self.by_row else None)
-        if not self.by_row:
+        if not self.by_row:  # Some rows are damaged. Read the others again, as columns.
             good = step._replace(rows=step.rows[list(rows)])
             return Part(self._read_columns(good)[0], skipped, [])
         if before_user_code:
             before_user_code()
         outputs, untouched = [], []
         for place, row in rows.items():
-            # Equal small values may be one object, so only containers are known by identity.
+            # Python may share one object among equal scalars, so only containers are recorded.
             originals = [row[name] for name in self._kept_as_lists]
             untouched += [v for v in originals if isinstance(v, dict | list | np.ndarray)]
             anchor = position = step.position + place
@@ -185,10 +211,11 @@ class BatchBuilder:
 
     def _read_columns(
         self, step: Step, reserve: Reserve | None = None
-    ) -> tuple[Batch, list[Placed]]:
+    ) -> tuple[Batch, list[Placement]]:
+        """Returns the step's rows as columns, and each row's crop window if there is a crop."""
         opened = step.ticket.wait() if step.ticket else NONE_OPENED
         plan = plan_rows(self.table, step.rows, self._names, opened)
-        placed: list[Placed] = []
+        placed: list[Placement] = []
         if self._clips or self._cropper:
             where = step.rows, step.epoch, step.draw_positions
             if self._cropper:
@@ -206,7 +233,7 @@ class BatchBuilder:
     def _read_rows(
         self, step: Step, reserve: Reserve | None = None
     ) -> tuple[dict[int, dict[str, Any]], list[Skipped]]:
-        """The rows that can be read, by their place in the step."""
+        """Returns the readable rows, keyed by their index in the step, and the skipped ones."""
         try:
             batch, placed = self._read_columns(step, reserve)
             rows = split_rows(self.table, batch, len(step.rows))
@@ -219,6 +246,7 @@ class BatchBuilder:
                 raise
             if len(step.rows) == 1:
                 return {}, [Skipped(int(step.rows[0]), str(error))]
+        # Read the rows one at a time, to find out which ones fail.
         singles = [self._read_rows(step.cut(place, place + 1)) for place in range(len(step.rows))]
         good = {place: found[0] for place, (found, _) in enumerate(singles) if found}
         return good, [skip for _, skipped in singles for skip in skipped]
@@ -227,12 +255,12 @@ class BatchBuilder:
         self,
         plan: ColumnPlan,
         name: str,
-        placed: list[Placed],
+        placed: list[Placement],
         rows: Array,
         epoch: int,
         positions: Array,
     ) -> ColumnPlan:
-        """The plan for only what a column's clip and crop take."""
+        """Narrows a column's plan to the part of each sample that its clip and crop need."""
         parts: list[Any] = [found.get(name) for _, found in placed] or [None] * len(rows)
         if name not in self._clips:
             return of_parts(plan, parts) if any(parts) else plan
@@ -253,9 +281,9 @@ class BatchBuilder:
         return of_parts(plan, parts)
 
     def download_for(self, stretch: Stretch, start: int, stop: int) -> Download:
-        """The requests for some steps of a stretch."""
+        """Plans the download for steps `start` to `stop` of a stretch, without running it."""
         rows, positions = stretch.rows_and_positions(start, stop)
-        order = rows.argsort()  # In order, neighbours' ranges join as they are listed.
+        order = rows.argsort()  # Sorted, so that the byte ranges of adjacent rows are merged.
         rows, (_, gap, whole) = rows[order], stretch.fetching
         opened = open_rows(self.table, rows, self.names, whole)
         where, placed = (rows, stretch.epoch, positions[order]), []
@@ -265,16 +293,19 @@ class BatchBuilder:
 
         def plan_of(name: str) -> ColumnPlan:
             plan = plan_rows(self.table, rows, [name], opened)[name]
+            # A time window of a sample has to be read whole before it can be clipped or cropped.
             can_narrow = plan.excerpts is None or plan.columns[0].codec.is_indexed
             if (placed or self._clips) and can_narrow:
                 plan = self._narrowed(plan, name, placed, *where)
             return plan_tiles(plan) if plan.columns[0].tiles else plan
 
-        # A column at a time: for tiny values, all columns' plans would outweigh the rows.
-        is_all = stop - start == len(stretch.positions)
-        return Download(map(plan_of, self.names), gap if is_all else 0)
+        is_whole_stretch = stop - start == len(stretch.positions)
+        # Plan one column at a time. For tiny values, the plans of all the columns together would
+        # take more memory than the rows do.
+        return Download(map(plan_of, self.names), gap if is_whole_stretch else 0)
 
     def assemble(self, step: Step, parts: Sequence[Part], slots: Slots) -> BuiltBatch:
+        """Joins or collates the parts that `read` returned for a step into its batch."""
         skipped = [skip for part in parts for skip in part.skipped]
         count = len(step.rows) - len(skipped)
         if self.by_row:
@@ -298,7 +329,11 @@ class BatchBuilder:
         return replace(self._collator, slots=slots).rows(rows, untouched)
 
     def _empty_batch(self, step: Step, skipped: list[Skipped]) -> Any:
-        """Only a row that goes through the user's code can show what a batch looks like."""
+        """Returns a batch of no rows, for a step whose rows were all skipped.
+
+        The structure of a batch depends on the user's code, so this looks through the table for a
+        row that works, collates that row, and empties the result.
+        """
         tries = np.linspace(0, self.table.length - 1, min(self.table.length, _TEMPLATE_TRIES))
         for row in tries.astype(np.int64):
             anchors = None if step.anchors is None else np.array([step.position])

@@ -8,12 +8,13 @@ from chunkwell.read.tables import Table
 from chunkwell.schema import Boxes, Column, Image, Mask, Tensor, known_columns, traits_of
 from chunkwell.stream.crops import Crop, Patch, size_of
 
-POINTS = ("boxes", "box records", "keypoints", "events")
-"""These are cropped by moving their coordinates. The others are grids of pixels."""
+COORDINATE_KINDS = ("boxes", "box records", "keypoints", "events")
+"""The `spatial` traits of columns that are cropped by moving their coordinates. Every other
+cropped column is a grid of pixels."""
 
 
 def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str, Column]:
-    """With the kind that each is cropped as. Raises for a crop that cannot apply to these."""
+    """Returns the columns to crop and the kind to crop each as. Raises if the crop cannot apply."""
     schema, rank = {name: table.schema[name] for name in names}, len(size_of(crop))
     if "boxes" in schema and _is_first_coco_import(table):
         schema["boxes"] = Boxes("xywh")
@@ -55,13 +56,14 @@ _HOW_TO_DECLARE = "if it holds boxes, copy it to a cw.Boxes column with add_colu
 
 
 def _may_be_boxes(name: str, kind: Column) -> bool:
+    """Whether a plain Tensor's name and shape suggest that it holds bounding boxes."""
     shape = getattr(kind, "shape", None)
     is_plain = traits_of(kind).spatial == "array" and (shape is None or shape[-1:] == (4,))
     return is_plain and "box" in name.lower()
 
 
 def _is_first_coco_import(table: Table) -> bool:
-    """The first release imported COCO's boxes as a plain Tensor, among these columns."""
+    """Whether this is a COCO import by the first release, which stored boxes as a plain Tensor."""
     schema: Mapping[str, Column] = table.schema
     if schema["boxes"] != Tensor("float32", (None, 4)):
         return False
@@ -75,8 +77,11 @@ def _is_first_coco_import(table: Table) -> bool:
 
 
 def _is_default(crop: Crop, kind: Column, rank: int) -> bool:
+    """Whether a crop that has no `columns=` applies to a column of this kind."""
     traits = traits_of(kind)
-    if traits.spatial == "array":  # Any other could as well be a table of features.
+    if traits.spatial == "array":
+        # Only a Patch crops a Tensor by default, and only one that is tiled or is a volume. Any
+        # other Tensor might be a table of features.
         is_volume = rank > 2 and len(getattr(kind, "shape", None) or ()) >= rank
         is_for_patches = isinstance(crop, Patch) and (traits.tile_kind is not None or is_volume)
         return is_for_patches and _suits(kind, rank)
@@ -84,6 +89,7 @@ def _is_default(crop: Crop, kind: Column, rank: int) -> bool:
 
 
 def _suits(kind: Column, rank: int) -> bool:
+    """Whether a crop of `rank` axes can apply to a column of this kind."""
     spatial = traits_of(kind).spatial
     if spatial in ("array", "mask"):
         declared = getattr(kind, "shape", None)

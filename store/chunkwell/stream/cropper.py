@@ -1,4 +1,9 @@
-"""Applies a crop: draws each row's window, turns it into parts to read, and moves the rest."""
+"""Applies a crop to a stream's rows.
+
+Before a row is read, `place` draws its crop window, so that only that part of each grid (a column
+of pixels) is read. Afterwards, `finish` moves its boxes, keypoints and events to match. A row's
+frame is the spatial size that its cropped columns share, such as an image's (height, width).
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +18,7 @@ from chunkwell.read.batch import Forms
 from chunkwell.read.column_plan import Plan
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, known_columns, traits_of
-from chunkwell.stream.crop_columns import POINTS, cropped_columns
+from chunkwell.stream.crop_columns import COORDINATE_KINDS, cropped_columns
 from chunkwell.stream.crop_survey import (
     Layout,
     Shapes,
@@ -29,20 +34,21 @@ from chunkwell_encoders.codecs.casting import as_array, cast, dtype_named
 from chunkwell_encoders.format.parts import Cropped, Window
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
-ADDED = ("crop_origin", "crop_shape", "crop_flipped")
+ADDED_COLUMNS = ("crop_origin", "crop_shape", "crop_flipped")
 
-Placed = tuple[Window | None, dict[str, Cropped]]
-"""A row's window, and the part of each of its grids. None where it has nothing to crop."""
+Placement = tuple[Window | None, dict[str, Cropped]]
+"""A row's crop window, or None if it has nothing to crop, and the part to read of each grid."""
 
 
 class Cropper:
-    """Raises, when it is made, for a crop that cannot apply.
+    """A crop, fitted to a stream's columns. The constructor raises if the crop cannot apply.
 
     Args:
         crop, table, names: the crop, and the rows and columns that are read.
         forms, clipped: the stream's `decode=`, and the columns in its `clips=`.
-        unchanged: the columns that go into a batch as the crop leaves them.
-        is_strict: whether to raise at once for one of the first rows that does not fit.
+        unchanged: the columns that are collated straight after the crop, with no transform,
+            `ragged=` or `pad=`.
+        is_strict: whether the constructor raises if one of the first rows cannot be cropped.
     """
 
     def __init__(
@@ -58,7 +64,7 @@ class Cropper:
     ) -> None:
         if not isinstance(crop, Crop):
             raise UsageError(f"crop= takes one such as cw.crops.Center(224), found {crop!r:.80}")
-        if taken := [name for name in ADDED if name in names]:
+        if taken := [name for name in ADDED_COLUMNS if name in names]:
             raise UsageError(f"a crop adds {taken[0]!r}, but there is a column of that name")
         self._crop, self._size = crop, size_of(crop)
         self._kinds = kinds = cropped_columns(crop, table, names)
@@ -73,12 +79,13 @@ class Cropper:
         self._grids = grids = {
             name: Layout.of(spatial, len(self._size), shapes[name], name in clipped)
             for name, spatial in self._spatial.items()
-            if spatial not in POINTS
+            if spatial not in COORDINATE_KINDS
         }
-        self.measured = [name for name in kinds if name in grids or self._sensor(name)]
-        """The columns whose shapes a window is drawn from."""
+        self.measured = [name for name in kinds if name in grids or self._sensor_shape(name)]
+        """The columns that determine a row's frame: the grids and the Events columns."""
         lists = {*self.instances, *self._as_pil, *(name for name in grids if kinds[name].nullable)}
         self.stacked = {name for name in grids.keys() - lists if grids[name].stacks}
+        """The grids that a batch holds as one array, instead of as a list."""
         self._stacked_as_cropped = self.stacked.intersection(unchanged)
         fills = crop.fill or {}
         self._fills = {
@@ -87,12 +94,16 @@ class Cropper:
         }
         self._check_first_rows({name: table.schema[name] for name in names}, shapes, is_strict)
 
-    def _sensor(self, name: str) -> Shape | None:
+    def _sensor_shape(self, name: str) -> Shape | None:
+        """Returns the (height, width) of an Events column's sensor, or None for another kind."""
         sensor = traits_of(self._kinds[name]).sensor_size
         return sensor and (sensor[1], sensor[0])
 
     def _find_decider(self, schema: Mapping[str, Column]) -> str | None:
-        """The column that says which objects are left."""
+        """Checks `instances=`, and returns the column that decides which objects the crop keeps.
+
+        That is the first column of boxes, or else the first of masks.
+        """
         for name in self.instances:
             traits = traits_of(schema[name])
             is_list = traits.codec.gives_arrays and traits.codec.fixed_shape != ()
@@ -129,13 +140,13 @@ class Cropper:
 
     def place(
         self, plan: Plan, seed: int, rows: Array, epoch: int, positions: Array
-    ) -> list[Placed]:
-        """`plan` has at least the `measured` columns."""
+    ) -> list[Placement]:
+        """Draws each row's crop window. `plan` must include the `measured` columns."""
         count, shapes = draws_of(self._crop), {name: plan[name].shapes() for name in self.measured}
         draws = uniform(
             derive_key("crop", seed, epoch), positions[:, None] * count + np.arange(count)
         )
-        placed: list[Placed] = []
+        placed: list[Placement] = []
         for at, (row, own) in enumerate(zip(rows.tolist(), draws.tolist(), strict=True)):
             frame, axes = self._frame(row, {name: found[at] for name, found in shapes.items()})
             if frame is None:
@@ -148,19 +159,20 @@ class Cropper:
     def _frame(
         self, row: int, shapes: Mapping[str, Shape | None]
     ) -> tuple[Shape | None, dict[str, int]]:
-        """The size that a row's columns share, and the axis of each grid at which that starts."""
+        """Returns a row's frame, if it has one, and the frame's first axis in each grid."""
         choices: dict[str, dict[Shape, int]] = {}
         for name, shape in shapes.items():
-            if shape is not None and (sensor := self._sensor(name)):
+            if shape is not None and (sensor := self._sensor_shape(name)):
                 choices[name] = {sensor: 0}
             elif shape is not None and not self._grids[name].holds_no_objects(shape):
-                choices[name] = self._frames_of(name, row, shape)
+                choices[name] = self._possible_frames(name, row, shape)
         if not choices:
             return None, {}
         frame = _common_frame(row, choices)
         return frame, {name: choices[name][frame] for name in choices if name in self._grids}
 
-    def _frames_of(self, name: str, row: int, shape: Shape) -> dict[Shape, int]:
+    def _possible_frames(self, name: str, row: int, shape: Shape) -> dict[Shape, int]:
+        """Returns each frame that a sample could have, the likeliest first, with its first axis."""
         layout, rank = self._grids[name], len(self._size)
         axes, problem = layout.first_axes(shape), ""
         if not axes:
@@ -182,8 +194,11 @@ class Cropper:
         return frames
 
     def finish(self, values: dict[str, Any], row: int, window: Window | None) -> None:
-        """Changes a row whose grids were read as their parts."""
-        is_left = None
+        """Completes the crop of a row, in place. Its grids were already cropped as they were read.
+
+        It moves coordinates, drops the objects outside the window, and adds `ADDED_COLUMNS`.
+        """
+        is_kept = None
         for name, spatial in self._spatial.items():
             if (value := values[name]) is None:
                 continue
@@ -195,7 +210,7 @@ class Cropper:
                     raise CropError(f"column {name!r}, row {row}: its picture is None")
             elif spatial == "boxes":
                 values[name], has_area = crop_boxes(value, traits.box_format, window)
-                is_left = has_area if name == self._decider else is_left
+                is_kept = has_area if name == self._decider else is_kept
             elif spatial == "box records":
                 values[name] = crop_box_records(value, window)
             elif spatial == "keypoints":
@@ -205,19 +220,20 @@ class Cropper:
                     raise CropError(f"column {name!r}, row {row} has events with no y to crop")
                 values[name] = crop_events(value, window)
             elif name == self._decider:
-                is_left = value.any(tuple(range(1, value.ndim)))
+                is_kept = value.any(tuple(range(1, value.ndim)))
             elif layout and layout.channels:
                 values[name] = layout.widened(value)
         for name in self._as_pil:
             values[name] = _as_pil(name, self._kinds[name], values[name], row)
         if self.instances:
-            _keep_objects(values, row, self.instances, is_left)
+            _keep_objects(values, row, self.instances, is_kept)
         nowhere = (0,) * len(self._size)
         origin, shape, _, flipped = window or Window(nowhere, nowhere, nowhere)
-        values.update(zip(ADDED, (np.array(origin), np.array(shape), flipped), strict=True))
+        values.update(zip(ADDED_COLUMNS, (np.array(origin), np.array(shape), flipped), strict=True))
 
 
 def _common_frame(row: int, choices: Mapping[str, Collection[Shape]]) -> Shape:
+    """Returns the likeliest frame that is among every column's choices. Raises if there is none."""
     first, *others = choices
     shared = list(choices[first])
     for name in others:
@@ -237,7 +253,8 @@ def _check_counts(row: int, counts: Mapping[str, int]) -> None:
         raise CropError(f"row {row}: the instances= columns differ in length: {counts}")
 
 
-def _keep_objects(values: dict[str, Any], row: int, names: list[str], is_left: Any) -> None:
+def _keep_objects(values: dict[str, Any], row: int, names: list[str], is_kept: Any) -> None:
+    """Filters the named columns in place by a mask over objects. A mask of None keeps them all."""
     counts = {}
     for name in names:
         if isinstance(value := values[name], list) or getattr(value, "shape", None):
@@ -245,10 +262,10 @@ def _keep_objects(values: dict[str, Any], row: int, names: list[str], is_left: A
         elif value is not None:
             raise CropError(f"instances= names {name!r}, but in row {row} that is not a list")
     _check_counts(row, counts)
-    if is_left is not None and not is_left.all():
+    if is_kept is not None and not is_kept.all():
         for name in counts:
             value = values[name]
-            values[name] = list(compress(value, is_left)) if type(value) is list else value[is_left]
+            values[name] = list(compress(value, is_kept)) if type(value) is list else value[is_kept]
 
 
 def _as_pil(name: str, kind: Column, value: Array | None, row: int) -> Any:

@@ -1,4 +1,4 @@
-"""Where a stream stands, and the plain state that saves and restores it."""
+"""A stream's position, and the `state_dict` of plain values that saves and restores it."""
 
 import warnings
 from collections.abc import Mapping
@@ -17,17 +17,24 @@ _STATE_FORMAT = 1
 class Cursor:
     epoch: int = 0
     position: int = 0
-    """Positions of the epoch that were delivered, over all ranks."""
+    """How many of the epoch's rows have been delivered, over all ranks."""
     legs: list[Leg] = field(default_factory=list)
+    """How the epoch has been sharded so far. Empty unless the order `uses_legs`."""
     digest: str = ""
+    """The order's `digest` for this epoch, which is checked on resuming."""
     begun: bool = False
-    """Whether a loop has taken batches from here. The next loop then starts the next epoch."""
+    """Whether a loop has started on this cursor. If so, the next loop starts the next epoch."""
     restored: bool = False
+    """Whether it came from `load_state_dict`, and no loop has started on it yet."""
 
     def for_epoch(self, epoch: int, length: int) -> "Cursor":
-        """Where `set_epoch` leads. A restored cursor is not wound back by the loop that resumes."""
+        """Returns the cursor that `set_epoch(epoch)` moves to.
+
+        A resumed training loop calls `set_epoch` too, so a restored cursor is never rewound.
+        """
         if self.restored and epoch == self.epoch - 1 and not self.position:
-            return Cursor(epoch, length, restored=True)  # Saved with that epoch's last batch.
+            # The state was saved after that epoch's last batch, so nothing of it is left.
+            return Cursor(epoch, length, restored=True)
         if self.restored and epoch <= self.epoch:
             return self
         if self.restored and 0 < self.position < length:
@@ -42,6 +49,7 @@ class Cursor:
 
 
 def _identity(table: Table) -> dict[str, Any]:
+    """Identifies the rows being streamed. At most 8 datasets are named, to keep the state small."""
     manifests = [snapshot.manifest for snapshot in table.snapshots][:8]
     return {
         "datasets": [manifest.dataset_id for manifest in manifests],
@@ -65,6 +73,7 @@ def save(cursor: Cursor, table: Table, order: Order, seed: int) -> dict[str, Any
 
 
 def check_source(state: Mapping[str, Any], table: Table) -> None:
+    """Raises unless `state` was saved from the same datasets, versions and rows as `table`."""
     if not isinstance(state, Mapping) or not isinstance(state.get("format"), int):
         raise UsageError(f"this is not the state_dict() of a stream or loader: {state!r:.100}")
     if state["format"] > _STATE_FORMAT:
@@ -83,7 +92,11 @@ def check_source(state: Mapping[str, Any], table: Table) -> None:
 
 
 def saved_shuffle(state: Mapping[str, Any], order: Order) -> Order:
-    """The order to resume in. Between shuffles the saved one wins: the data may have moved."""
+    """Returns the order to resume in: the saved one if both are shuffles, and otherwise `order`.
+
+    `shuffle=True` picks another shuffle for remote data than for local data, and the dataset may
+    have been moved since the state was saved.
+    """
     name = str(state.get("order"))
     if isinstance(order, FullShuffle | WindowShuffle):
         if name == "full":
@@ -93,7 +106,7 @@ def saved_shuffle(state: Mapping[str, Any], order: Order) -> Order:
 
 
 def restore(state: Mapping[str, Any], order: Order) -> tuple[Cursor, int]:
-    """The saved cursor and seed."""
+    """Returns the saved cursor and seed. Raises if the state is invalid or is for another order."""
     saved = state.get("order"), state.get("length")
     if saved != (order.name, order.length):
         raise UsageError(

@@ -1,4 +1,7 @@
-"""An order gives the row at each position of an epoch, as a pure function."""
+"""The order of an epoch: a pure function from positions to row numbers.
+
+A position is an index into the epoch's sequence of rows, before that is sharded among ranks.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -8,10 +11,15 @@ from chunkwell.util.permutation import Permutation, derive_key
 from chunkwell_encoders.base import Array
 
 RowsAt = Callable[[Array], Array]
+"""Maps an array of positions in one epoch to their row numbers."""
 
 
 class Leg(NamedTuple):
-    """A stretch of an epoch, from `start`, that was dealt out in one way."""
+    """A part of an epoch in which the batch size and the numbers of ranks and workers are fixed.
+
+    It runs from position `start` to the next leg, or to the end of the epoch. An epoch has several
+    legs only if it was resumed with other settings.
+    """
 
     start: int
     batch_size: int
@@ -21,13 +29,13 @@ class Leg(NamedTuple):
 
 class Order(ABC):
     name: str
-    """Saved with the state. Orders of one name and length give the same rows."""
+    """Saved in the state. Two orders with the same name and length give the same rows."""
     length: int
     uses_legs = False
-    """Whether the rows depend on how the epoch is dealt out, so that state must record it."""
+    """Whether the order depends on how the epoch is sharded. If so, the state records its legs."""
 
     digest = ""
-    """Of the last epoch's rows, for an order that may not give the same ones twice."""
+    """A hash of the rows from the last call of `epoch`, if the order might not be repeatable."""
 
     @abstractmethod
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt: ...

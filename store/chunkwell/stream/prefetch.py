@@ -1,4 +1,4 @@
-"""Makes batches ahead of the loop, on threads where there are any, within a bound in bytes."""
+"""Builds batches ahead of the loop, on threads and within a memory budget, or else on demand."""
 
 import atexit
 import sys
@@ -23,12 +23,16 @@ _STOP_SECONDS = 10.0
 
 
 class _Stopped(BaseException):
-    """Ends a piece whose loop has ended."""
+    """Raised on a reading thread to abandon its work once the loop has ended."""
 
 
 @dataclass(eq=False)
 class _Job:
-    """A batch. It is read in pieces, so that all threads can work on the one that is due."""
+    """A batch that is being built.
+
+    Its rows are split into pieces, which threads read separately, so that all the threads can work
+    on the batch that the loop needs next.
+    """
 
     step: Step
     slots: Slots
@@ -38,18 +42,28 @@ class _Job:
     """The bytes of its pieces that are read or being read."""
     outcome: BuiltBatch | BaseException | None = None
     is_awaited: bool = False
+    """Whether the loop is waiting for it. Set only if user code may use the global generators."""
 
 
 @dataclass(frozen=True)
 class Prefetch:
+    """The limits of a `Prefetcher`."""
+
     threads: int
+    """With 0, each batch is built on the loop's own thread when it is asked for."""
     batches: int
+    """The most batches that are queued at once."""
     max_bytes: int
+    """The budget for queued batches. The next one to be delivered does not count against it."""
     piece_rows: int
+    """How many rows of a batch one thread reads at a time."""
     timeout: float | None
+    """The most seconds that the loop waits for one batch."""
 
 
 class Prefetcher:
+    """Builds the batches of one loop. `run` yields them in order, and stops the threads after."""
+
     def __init__(
         self,
         builder: BatchBuilder,
@@ -92,6 +106,7 @@ class Prefetcher:
             self._changed.notify_all()
 
     def _take(self, further: list[Step]) -> BuiltBatch:
+        """Waits for the oldest job, queues `further` steps, and returns its batch or raises."""
         job, timeout = self._jobs[0], self._limits.timeout
         with self._generators.lent_for(job.step) if self._generators.are_used else nullcontext():
             if self._generators.are_used:
@@ -99,7 +114,7 @@ class Prefetcher:
                     job.is_awaited = True
                     self._changed.notify_all()
             if not self._changed.wait_for(lambda: job.outcome is not None, timeout):
-                self._threads.clear()  # One is stuck, so there is no use in waiting for them.
+                self._threads.clear()  # A thread is stuck, so `_stop` must not wait to join them.
                 raise DeadlineError(f"the batch of rows {job.step.rows} took over {timeout} s")
         with self._changed.lock:
             self._jobs.popleft()
@@ -124,14 +139,17 @@ class Prefetcher:
             except BaseException as error:
                 with self._changed.lock:
                     job.outcome = job.outcome or error
-                    self._pieces.clear()  # Earlier batches have all their pieces under way.
+                    # The loop will end at this error. Earlier batches have no pieces in the queue.
+                    self._pieces.clear()
                     self._changed.notify_all()
 
     def _make_piece(self, job: _Job, number: int) -> None:
+        """Reads one piece of a batch. The thread that finishes last also assembles the batch."""
         start = number * self._limits.piece_rows
-        planned = of_json = 0
+        planned = planned_json = 0
 
         def take_room() -> bool:
+            """Counts the piece against the budget if it fits. The oldest job always fits."""
             is_later = job in self._jobs and job is not self._jobs[0]
             if is_later and sum(j.size for j in islice(self._jobs, 1, None)) + planned > max_bytes:
                 return False
@@ -149,8 +167,8 @@ class Prefetcher:
                 raise _Stopped
 
         def reserve(size: int, json_size: int) -> None:
-            nonlocal planned, of_json
-            planned, of_json = size, json_size
+            nonlocal planned, planned_json
+            planned, planned_json = size, json_size
             self._changed.wait_for(take_room)
             if self._stopped.is_set:
                 raise _Stopped
@@ -158,8 +176,9 @@ class Prefetcher:
         max_bytes = self._limits.max_bytes
         piece = job.step.cut(start, start + self._limits.piece_rows)
         part = self._builder.read(piece, job.slots, reserve, wait_for_turn)
-        # Only a transform's result can differ from the plan. JSON is too slow to walk.
-        grown = size_of(part.data) + of_json - planned if self._builder.transforms else 0
+        # Only a transform can make the size differ from the plan's. JSON is too slow to measure in
+        # full, so its planned size is added.
+        grown = size_of(part.data) + planned_json - planned if self._builder.transforms else 0
         with self._changed.lock:
             job.parts[number] = part
             job.size += grown
@@ -171,9 +190,9 @@ class Prefetcher:
             parts, job.parts = [part for part in job.parts if part is not None], []
         if job.step.ticket:
             job.step.ticket.done()
-        made = self._finish(self._builder.assemble(job.step, parts, job.slots))
+        built = self._finish(self._builder.assemble(job.step, parts, job.slots))
         with self._changed.lock:
-            job.outcome = made
+            job.outcome = built
             self._changed.notify_all()
 
     def _stop(self) -> None:
@@ -190,14 +209,14 @@ class Prefetcher:
 
 
 def size_of(value: Any, depth: int = 0) -> int:
-    """About the bytes of a batch. It looks only a few levels deep, so that JSON costs little."""
+    """Estimates a batch's size in bytes. It looks only three levels deep, so that JSON is cheap."""
     if isinstance(size := getattr(value, "nbytes", None), int):
         return size
     if isinstance(value, Mapping | list | tuple):
         if depth == 3:
-            return 64 * len(value)
+            return 64 * len(value)  # A guess at each item's size.
         items = value.values() if isinstance(value, Mapping) else value
         return sum(size_of(item, depth + 1) for item in items)
-    if hasattr(value, "getbands"):
+    if hasattr(value, "getbands"):  # A PIL image, which takes up to 4 bytes a pixel.
         return int(4 * value.width * value.height)
     return sys.getsizeof(value)

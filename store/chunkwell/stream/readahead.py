@@ -1,8 +1,8 @@
-"""Fetches remote rows ahead of their batches, a stretch of steps at a time.
+"""Downloads remote rows ahead of their batches, one `Stretch` (a group of steps) at a time.
 
-The process that knows the order announces each consumer's next stretch along with its steps. The
-consumer fetches it in the background while it works through the one before, as far as the bytes
-that it holds allow.
+Only the loop's process knows the order, so `announce` attaches each consumer's next stretch to the
+steps that it is sent. The consumer's `ReadAhead` downloads that stretch in the background, as far
+as its memory budget allows, while batches are built from the previous one.
 """
 
 import threading
@@ -21,7 +21,9 @@ from chunkwell.stream.sharding import Fetching, Sharding, Step, Stretch
 from chunkwell.stream.window import WindowEpoch, rows_that_fit
 from chunkwell.util.threads import Condition, Latch, wanted_until
 
-_STRETCH_BYTES, _SCATTERED_ROWS, _LIGHT_BYTES = 64 << 20, 256, 32 << 20
+_STRETCH_BYTES = 64 << 20  # The cap on a consumer's budget, except under a window shuffle.
+_SCATTERED_ROWS = 256  # The rows in a stretch when they are in random order, or one batch if more.
+_LIGHT_BYTES = 32 << 20  # The cap on the total size of the columns that are downloaded whole.
 _stretch_numbers = count()
 
 
@@ -34,10 +36,11 @@ def announce(
     consumers: int,
     max_bytes: int,
 ) -> Iterator[Step]:
-    """The same steps, which `consumers` take in turn, with their stretches announced."""
+    """Yields the steps with `stretch` and `announced` set. Consumers must take them round-robin."""
     readers, row_bytes = consumers * sharding.world_size, table.typical_row_bytes(names)
     if isinstance(rows_at, WindowEpoch):
-        # Holes in a run are bridged, but never a whole run, which is another consumer's.
+        # Read across small gaps within a run of rows, but never across a whole run, which may be
+        # another consumer's. The limit is a quarter of a run's bytes in an average column.
         gap = int(min(rows_at.run_rows * row_bytes / max(len(names), 1) / 4, REMOTE_GAP))
         rows = rows_at.window_rows + sharding.batch_size
     else:
@@ -57,7 +60,10 @@ def announce(
 
 
 def _light_columns(table: Table, names: Sequence[str], readers: int) -> frozenset[str]:
-    """The smallest columns, as many as every reader can fetch whole for a tenth more bytes."""
+    """Returns the smallest columns, which every reader downloads whole.
+
+    It takes as many as add at most a tenth to the bytes that the readers download in an epoch.
+    """
     spare = min(table.row_bytes(names) * table.length / 10 / readers, _LIGHT_BYTES)
     light = []
     for size, name in sorted((table.stored_bytes([name]), name) for name in names):
@@ -67,6 +73,11 @@ def _light_columns(table: Table, names: Sequence[str], readers: int) -> frozense
 
 
 def _announce_lane(steps: Iterator[Step], most_steps: int, fetching: Fetching) -> Iterator[Step]:
+    """Groups one consumer's steps into stretches, none of which spans two shuffle windows.
+
+    Each stretch's first step announces the next stretch. The very first also announces its own.
+    """
+
     def stretches() -> Iterator[tuple[Stretch, list[Step]]]:
         for _, window in groupby(steps, lambda step: step.window):
             while group := list(islice(window, most_steps)):
@@ -74,26 +85,27 @@ def _announce_lane(steps: Iterator[Step], most_steps: int, fetching: Fetching) -
 
     source = stretches()
     current = next(source, None)
-    news = [current[0]] if current else []
+    unannounced = [current[0]] if current else []
     while current:
         (stretch, group), current = current, next(source, None)
-        news += [current[0]] if current else []
+        unannounced += [current[0]] if current else []
         for step in group:
-            yield step._replace(stretch=stretch.number, announced=tuple(news))
-            news = []
+            yield step._replace(stretch=stretch.number, announced=tuple(unannounced))
+            unannounced = []
 
 
 @dataclass(eq=False)
 class _Held:
-    """The bytes fetched for some steps, until the last of those steps is done with them."""
+    """One download, or its error. It counts against the budget until all its steps are done."""
 
     outcome: Opened | BaseException
     size: int
     users: int
+    """How many steps still need it."""
 
 
 class Ticket:
-    """One step's claim on the bytes that are being fetched for it."""
+    """One step's handle on its download. Call `wait` to get the bytes, `done` to release them."""
 
     __slots__ = ("_changed", "_give_back", "held", "is_done")
 
@@ -103,7 +115,7 @@ class Ticket:
         self.is_done = False
 
     def wait(self) -> Opened:
-        """The chunks with the step's bytes. Raises what fetching them raised."""
+        """Returns the chunks that hold the step's bytes, or raises the download's error."""
         self._changed.wait_for(lambda: self.held or self.is_done)
         held = self.held
         outcome = held.outcome if held else StorageError("the stream was closed")
@@ -119,19 +131,20 @@ class Ticket:
 
 
 class ReadAhead:
-    """One consumer's end. Give it every step in order, then close it."""
+    """One consumer's download thread. Pass every step to `prepare` in order, then call `close`."""
 
     def __init__(self, download_for: Callable[[Stretch, int, int], Download]) -> None:
         self._download_for = download_for
         self._changed = Condition()
         self._waiting: deque[tuple[Stretch, list[Ticket]]] = deque()
         self._unclaimed: dict[int, deque[Ticket]] = {}
+        """By stretch number, the tickets of the steps that `prepare` has not yet seen."""
         self._held_bytes = 0
         self._closed = Latch()
         self._thread: threading.Thread | None = None
 
     def prepare(self, step: Step) -> Step:
-        """Starts the fetches that a step announces, and gives it its ticket."""
+        """Queues the downloads that a step announces, and returns the step with its ticket."""
         if step.stretch is None:
             return step
         with self._changed.lock:
@@ -172,6 +185,7 @@ class ReadAhead:
                 self._hand_out(tickets, error, 0)
 
     def _fetch(self, stretch: Stretch, tickets: list[Ticket]) -> None:
+        """Downloads a stretch, in several parts if it is larger than the budget."""
         limit = stretch.fetching.max_bytes
 
         def download_for(start: int, stop: int) -> Download:
@@ -183,12 +197,13 @@ class ReadAhead:
             self._wait_until_holding(max(limit - download.size, 0))
             if not all(ticket.is_done for ticket in tickets[start:stop]):
                 self._hand_out(tickets[start:stop], download.run().opened(), download.size)
-            del download
+            del download  # Otherwise its bytes would stay alive while the next part is planned.
 
     def _wait_until_holding(self, most: int) -> None:
         self._changed.wait_for(lambda: self._held_bytes <= most or self._closed.is_set)
 
     def _hand_out(self, tickets: list[Ticket], outcome: Opened | BaseException, size: int) -> None:
+        """Gives a download's result or error to those of the tickets that are still waiting."""
         with self._changed.lock:
             waiting = [ticket for ticket in tickets if not (ticket.held or ticket.is_done)]
             held = _Held(outcome, size, len(waiting))

@@ -1,7 +1,7 @@
 """Makes users' code repeatable where it draws from the global generators of random, NumPy or torch.
 
-Threads share those generators, so which row gets which draw would depend on timing. Such code
-therefore runs one row after another, while the loop waits for its batch.
+Threads share those generators, so which row gets which random numbers would depend on timing. Such
+code therefore runs on one row at a time, in order, and only while the loop waits for that batch.
 """
 
 import pickle
@@ -20,6 +20,8 @@ from chunkwell_encoders.forks import delaying_forks
 
 
 class _States(NamedTuple):
+    """A snapshot of the global generators. `torch` is None if torch has not been imported."""
+
     python: Any
     numpy: Any
     torch: Any
@@ -41,16 +43,21 @@ class _States(NamedTuple):
 
 
 def seed_for(seed: int, step: Step) -> None:
-    """Seeds the global generators for one batch, alike on a thread and in a worker."""
+    """Seeds the global generators for one batch, in the same way on a thread and in a worker."""
     key = derive_key("global generators", seed, step.epoch, step.position)
     random.seed(key)
-    np.random.seed([key & 0xFFFF_FFFF, key >> 32, 1])  # Without the 1, it would repeat random's.
+    # Both are Mersenne Twisters. Without the extra 1, NumPy would repeat the numbers of `random`.
+    np.random.seed([key & 0xFFFF_FFFF, key >> 32, 1])
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(key)
 
 
 class GlobalGenerators:
-    """For one loop on threads. Its first batch shows whether the user's code draws from them."""
+    """Shares the global generators between one loop and the user code that runs on its threads.
+
+    `are_used` becomes false if building the first batch leaves their states unchanged. From then on
+    the user's code runs in parallel.
+    """
 
     def __init__(self, may_be_used: bool, seed: int | None) -> None:
         self.are_used, self._seed, self._is_first = may_be_used, seed, True
@@ -60,9 +67,13 @@ class GlobalGenerators:
 
     @contextmanager
     def lent_for(self, step: Step) -> Iterator[None]:
-        """With a seed, they are seeded for this batch, and the loop gets its own states back."""
+        """Wraps the loop's wait for one batch.
+
+        If there is a seed, it seeds the generators for the batch, and afterwards restores the
+        states that the loop had.
+        """
         own = None
-        # From another thread, putting states back would undo the main thread's draws.
+        # If the loop is on another thread, restoring would undo the main thread's use of them.
         if self._seed is not None and threading.current_thread() is threading.main_thread():
             own = _States.now()
             seed_for(self._seed, step)

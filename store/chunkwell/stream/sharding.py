@@ -1,4 +1,4 @@
-"""Deals an epoch's positions out as steps, one batch to each rank."""
+"""Splits an epoch's positions into steps. In each step, every rank gets one batch."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,31 +13,37 @@ from chunkwell.stream.window import WindowEpoch
 from chunkwell_encoders.base import Array
 
 ROWS_PER_LOOKUP = 4096
+"""About how many positions are mapped to rows in one call, to spread the cost of the call."""
 
 
 class Fetching(NamedTuple):
-    """How a stream reads remote rows ahead."""
+    """The settings for downloading a stream's remote rows ahead of their batches."""
 
     max_bytes: int
-    """What a consumer may hold."""
+    """The most downloaded bytes that one consumer may hold."""
     gap: int
-    """Two ranges this close are read as one."""
+    """Byte ranges that are at most this far apart are read in one request."""
     whole: frozenset[str]
-    """Columns so small that their chunks are read whole, and kept."""
+    """Columns so small that their chunks are downloaded whole and cached."""
 
 
 class Stretch(NamedTuple):
-    """Steps whose rows one consumer should fetch together."""
+    """A group of one consumer's steps whose remote rows are downloaded together.
+
+    A consumer is a process that builds batches: a loader's worker, or a rank that has no workers.
+    """
 
     number: int
+    """An id. Later stretches have higher numbers."""
     epoch: int
     rows: Array
     bounds: Array
     """Where each step's rows start in `rows`, and then where the last one's end."""
     positions: Array
-    """Of each step's first row."""
+    """The position in the epoch of each step's first row."""
     fetching: Fetching
     anchors: Array | None
+    """The steps' `anchors`, concatenated."""
 
     @classmethod
     def of(cls, number: int, steps: "list[Step]", fetching: Fetching) -> "Stretch":
@@ -49,7 +55,7 @@ class Stretch(NamedTuple):
         return cls(number, steps[0].epoch, rows, bounds, positions, fetching, joined)
 
     def rows_and_positions(self, start: int, stop: int) -> tuple[Array, Array]:
-        """The rows of some of the steps, and their `Step.draw_positions`."""
+        """Returns the rows of steps `start` to `stop`, and their `Step.draw_positions`."""
         bounds = self.bounds[start : stop + 1]
         if self.anchors is not None:
             return self.rows[bounds[0] : bounds[-1]], self.anchors[bounds[0] : bounds[-1]]
@@ -58,7 +64,7 @@ class Stretch(NamedTuple):
 
 
 class Claim(Protocol):
-    """A step's claim on the bytes that are being fetched for it."""
+    """A step's handle on the bytes being downloaded for it. `readahead.Ticket` implements it."""
 
     def wait(self) -> Opened: ...
 
@@ -66,21 +72,24 @@ class Claim(Protocol):
 
 
 class Step(NamedTuple):
-    """One rank's batch."""
+    """The rows of one batch of one rank, before they are read."""
 
     epoch: int
     position: int
-    """Of the first row. The others follow it."""
+    """The position in the epoch of the first row. The other rows have the positions after it."""
     rows: Array
     end: int
-    """Where the epoch stands once every rank has taken this step."""
+    """The epoch's position once every rank has taken this step."""
     window: int = 0
+    """Under a window shuffle, an id of the window that the first row is in."""
     stretch: int | None = None
     """For remote data: the number of the stretch that has these rows."""
     announced: tuple[Stretch, ...] = ()
+    """The stretches that the consumer should start to download when it receives this step."""
     ticket: Claim | None = None
+    """For remote data: set by the consumer, in `ReadAhead.prepare`."""
     anchors: Array | None = None
-    """Where slots follow recordings: for each row, the position at which its recording began."""
+    """Under the `Sequential` sampler: for each row, the position at which its recording began."""
 
     def cut(self, start: int, stop: int) -> "Step":
         anchors = None if self.anchors is None else self.anchors[start:stop]
@@ -90,18 +99,25 @@ class Step(NamedTuple):
 
     @property
     def draw_positions(self) -> Array:
-        """What crops and flips are drawn from. They stay the same throughout a recording."""
+        """The position that seeds each row's random crop and clip: its anchor, or else its own.
+
+        The rows of a recording share an anchor, so they are all cropped and flipped alike.
+        """
         return self.position + np.arange(len(self.rows)) if self.anchors is None else self.anchors
 
     @property
     def is_first(self) -> Array:
+        """Whether each row is the first of its recording."""
         found: Array = self.draw_positions == self.position + np.arange(len(self.rows))
         return found
 
 
 @dataclass(frozen=True)
 class Sharding:
-    """Each step depends only on the position reached, so that is all that resuming needs."""
+    """Works out one rank's steps.
+
+    The remaining steps depend only on the position reached, so resuming needs nothing else.
+    """
 
     length: int
     batch_size: int
@@ -116,24 +132,25 @@ class Sharding:
         return full + (rest >= least and not self.drop_last)
 
     def position_after(self, steps: int) -> int:
-        """Where an epoch stands after this many steps from its start."""
+        """Returns the epoch's position after this many steps from its start."""
         return max((end for _, _, end in islice(self._shares(0), steps)), default=0)
 
     def rows_of_rank(self) -> int:
         return sum(count for _, count, _ in self._shares(0))
 
-    def _take(self, left: int) -> int:
-        """How many positions the next step covers, over all ranks."""
+    def _step_size(self, left: int) -> int:
+        """Returns how many positions the next step covers, over all ranks, when `left` remain."""
         ranks, full = self.world_size, self.batch_size * self.world_size
         if self.uneven != "exact" and left < full:
             return left + -left % ranks if self.uneven == "pad" else left - left % ranks
         if self.uneven == "exact" and not self.drop_last and max(full, 2 * ranks - 1) < left:
-            return min(full, left - ranks)  # Leaves the last step a row for each rank.
+            return min(full, left - ranks)  # Keeps a row for each rank in the last step.
         return min(left, full)
 
     def _shares(self, position: int) -> Iterator[tuple[int, int, int]]:
+        """Yields this rank's first position and row count in each step, and the step's end."""
         for _ in range(self.steps_left(position)):
-            taken = self._take(self.length - position)
+            taken = self._step_size(self.length - position)
             each, extra = divmod(taken, self.world_size)
             first = position + self.rank * each + min(self.rank, extra)
             position += taken

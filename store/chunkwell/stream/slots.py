@@ -1,4 +1,4 @@
-"""Lets a transform's last step write straight into its batch."""
+"""Lets the last function of a transform write each result straight into the batch's array."""
 
 import math
 import threading
@@ -20,7 +20,10 @@ NewArray = Callable[[Shape, np.dtype[Any]], Array]
 
 
 class SpareBatches:
-    """The memory of a stream's last two dropped batches, which may be too large to be recycled."""
+    """Reuses the memory of a stream's last two dropped batches.
+
+    `recycled_array` alone would not, since a batch can be larger than the sizes that it reuses.
+    """
 
     def __init__(self) -> None:
         self._blocks: deque[Array] = deque(maxlen=2)
@@ -29,13 +32,14 @@ class SpareBatches:
         return SpareBatches, ()
 
     def array(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        """As `np.empty`."""
+        """Returns an uninitialised array, like `np.empty`."""
         size, block = math.prod(shape) * dtype.itemsize, None
         with suppress(IndexError):
             block = self._blocks.pop()
         if block is None or len(block) < size:
             block = recycled_array((size,), np.dtype(np.uint8))
-        # Every view of this array keeps it alive, and not the block behind its memoryview.
+        # Going through a memoryview makes `flat`, not `block`, the base of every view. So the
+        # finalizer runs only once the last view has been dropped.
         flat = np.frombuffer(block.data[:size], dtype)
         weakref.finalize(flat, _keep, weakref.ref(self._blocks), block).atexit = False
         return flat.reshape(shape)
@@ -47,9 +51,10 @@ def _keep(spare: "weakref.ref[deque[Array]]", block: Array) -> None:
 
 
 class Slots:
-    """The rows of one array. For large frames, stacking would cost more than making them.
+    """One batch's array, handed out a row (a slot) at a time for a transform to fill.
 
-    Several threads may each fill rows of their own.
+    For large frames, stacking separate arrays would cost more than computing them. Several threads
+    may each fill their own rows.
     """
 
     def __init__(self, step: Step, spare: SpareBatches) -> None:
@@ -58,7 +63,7 @@ class Slots:
         self._given: list[Array | None] = [None] * len(step.rows)
 
     def new_array(self, position: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        """For the row at a position in the epoch. All rows must have one shape and dtype."""
+        """Returns the slot for the row at this position. All rows must have one shape and dtype."""
         with self._lock:
             if self._whole is None:
                 self._whole = self._spare.array((len(self._given), *shape), dtype)
@@ -67,16 +72,18 @@ class Slots:
         return row
 
     def stacked(self, values: Sequence[Any]) -> Array | None:
-        """The whole array, if these are its rows."""
+        """Returns the batch's array if `values` are exactly its slots, in order, or else None."""
         is_whole = len(values) == len(self._given) and all(map(is_, values, self._given))
         return self._whole if is_whole else None
 
     def release(self) -> None:
-        """From now on, only the batch keeps the array alive."""
+        """Drops the references to the array, so that only the batch keeps it alive."""
         self._whole, self._given = None, []
 
 
 class FillsSlots(ABC):
+    """A transform of one column's value that can write its result into a slot."""
+
     @abstractmethod
     def _fill(self, value: Any, new_array: NewArray) -> Array:
-        """As calling it. If its results all have one shape, it may take them from `new_array`."""
+        """Returns `self(value)`. If all results have one shape, `new_array` may allocate them."""

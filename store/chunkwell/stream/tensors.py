@@ -1,4 +1,4 @@
-"""NumPy batches as torch batches. torch is imported only when one is asked for."""
+"""Converts batches of NumPy arrays to torch tensors. torch is imported only on first use."""
 
 import sys
 from collections.abc import Callable
@@ -11,12 +11,15 @@ from chunkwell_encoders.codecs.casting import dtype_named, is_bfloat16
 
 
 def rebuild(like: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
-    """A tuple or named tuple of the same type with other items."""
+    """Returns `items` as the same named tuple type as `like`, or else as a plain tuple."""
     return type(like)(*items) if hasattr(like, "_fields") else tuple(items)
 
 
 class _TensorList(list[Any]):
-    """Crosses from a stock DataLoader's worker by value: torch would open a file per tensor."""
+    """A list of tensors that is pickled as NumPy arrays.
+
+    To send a plain list from a DataLoader's worker, torch would open a shared file for each tensor.
+    """
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _convert_list, ([_as_numpy(item) for item in self],)
@@ -36,15 +39,20 @@ def _convert_list(items: list[Any]) -> list[Any]:
 
 
 def to_tensors(batch: Any, as_list: Callable[[list[Any]], list[Any]] = _TensorList) -> Any:
-    """Shares memory with the arrays. Those that torch has no dtype for, such as events, stay."""
+    """Converts the arrays in a batch to tensors, which share their memory where possible.
+
+    Arrays that torch has no dtype for, such as events, are left as they are. `as_list` wraps each
+    list of converted items.
+    """
     torch = import_extra("torch", "torch")
     from_numpy = torch.from_numpy
 
     def convert(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic):
             if value.dtype.kind not in "biufc":
-                is_ours = is_bfloat16(value.dtype)
-                return convert(value.view(np.int16)).view(torch.bfloat16) if is_ours else value
+                if is_bfloat16(value.dtype):
+                    return convert(value.view(np.int16)).view(torch.bfloat16)
+                return value
             array = np.asarray(value)
             strides_fit = all(step >= 0 and not step % array.itemsize for step in array.strides)
             usable = array.flags.writeable and array.dtype.isnative and strides_fit
@@ -61,7 +69,7 @@ def to_tensors(batch: Any, as_list: Callable[[list[Any]], list[Any]] = _TensorLi
 
 
 def _starts_with_array(items: list[Any]) -> bool:
-    """Looks at one item only, so that a batch of JSON is not walked."""
+    """Whether the first item that is not None is or holds an array. Long JSON lists stay cheap."""
     first = next((item for item in items if item is not None), None)
     inner = first.values() if type(first) is dict else first if type(first) is tuple else [first]
     return any(isinstance(item, np.ndarray) for item in inner)

@@ -31,29 +31,30 @@ def row_rng(seed: int, epoch: int, position: int) -> "np.random.Generator":
 
 
 class PicksColumn(ABC):
-    """A function of one column's value that, given as a whole `transform`, finds its column."""
+    """A function of one column's value that can be passed as `transform` with no column name."""
 
     @abstractmethod
     def _for_schema(self, schema: Mapping[str, Column]) -> dict[str, Any]:
-        """The same transform as a dict of one column."""
+        """Finds the column to apply to, and returns the transform as `{column: function}`."""
 
 
 class Augmentation(ABC):
-    """Changes some of a row's values in place, and leaves each a value of its column's kind."""
+    """A transform that replaces some of a row's values. Each stays valid for its column's kind."""
 
     @abstractmethod
     def _for_rows(
         self, schema: Mapping[str, Column], changed: Collection[str]
     ) -> Callable[[dict[str, Any], int, int], None]:
-        """A function of a row and two keys: one that a recording's rows may share, and its own.
+        """Returns a function that changes a row in place, but only the columns in `changed`.
 
-        It changes only columns in `changed`.
+        The function takes the row and two random keys. Under the `Sequential` sampler, the rows of
+        a recording share the first key. The second is always the row's own.
         """
 
 
 _Call = tuple[str | int | None, _Function, bool]
-"""What a function is given, the function, and whether it takes `rng`. It is given a column by
-name, or for None the row. A number is the place of an `Augmentation` among the stages."""
+"""A target, a function, and whether the function takes `rng`. The target is a column's name, or
+None for the whole row. For an `Augmentation` it is a unique number, which seeds its random keys."""
 
 
 def _stages(given: Any) -> Sequence[Any]:
@@ -61,6 +62,7 @@ def _stages(given: Any) -> Sequence[Any]:
 
 
 def _calls(stages: Sequence[Any], schema: Mapping[str, Column]) -> Iterator[_Call]:
+    """Flattens a transform's stages into the calls to make for each row, in order."""
     for place, stage in enumerate(stages):
         if isinstance(stage, Augmentation):
             yield place, stage._for_rows(schema, schema.keys()), False
@@ -91,12 +93,12 @@ class RowTransform:
         self._needs_rng = any(takes for _, _, takes in self._functions)
         changed = {name for name, _, _ in self._functions}
         self.other_columns = frozenset(() if None in changed else {*schema} - changed)
-        """The columns known to come out as values of their kinds."""
+        """The columns whose values are known to be still of their kinds after the transform."""
 
     def __call__(
         self, row: Any, slots: Slots, seed: int, epoch: int, position: int, anchor: int
     ) -> Any:
-        """`anchor` is the position at which the row's recording began, or else its own."""
+        """Transforms a row. `anchor` is the position where its recording began, or else its own."""
         rng = row_rng(seed, epoch, position) if self._needs_rng else None
         for call in self._functions:
             name, function, takes = call
