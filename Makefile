@@ -21,10 +21,14 @@ LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure|browse|query|
 # Modules are compiled when they are first used, once. Most of torch's and Ray's never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-reference test-oldest test-newest soak lint bench bench-peers minio azurite
+.PHONY: demo docs test test-reference test-oldest test-newest soak lint bench bench-peers minio azurite
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python docs/demo.py demo-output $(CHUNKWELL_TEST_DATA)
+
+docs: .venv/ready
+	$(BIN)/python docs/reference.py
+	PYTHONPATH=docs $(BIN)/python tests/test_public_surface.py
 
 test: .venv/ready minio azurite
 	$(BIN)/pytest $(PARALLEL)

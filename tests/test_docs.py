@@ -7,7 +7,8 @@ import chunkwell as cw
 from recordings import aedat3
 from support import DATA, ROOT, lay_out, needs_data, run_script
 
-PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PATHS = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = {page.name: page.read_text() for page in PATHS}
 EXAMPLES = {name: re.findall(r"```python\n(.*?)```", text, re.S) for name, text in PAGES.items()}
 
 
@@ -20,11 +21,19 @@ def test_a_pages_examples_run_in_order(tmp_path, name):
     run_script(tmp_path, "\n".join(EXAMPLES[name]))
 
 
-def test_links_lead_somewhere():
-    for name, text in PAGES.items():
-        folder = ROOT if name == "README.md" else ROOT / "docs"
-        for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-            assert (folder / target).exists(), f"{name} links to {target}"
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_a_file_and_a_heading():
+    broken = []
+    for page in PATHS:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", PAGES[page.name]):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name} links to {file}#{anchor}")
+    assert broken == []
 
 
 def test_the_demo_runs_without_the_real_files(tmp_path):

@@ -1,7 +1,7 @@
 """Programs written against a release must keep working, so the public surface may only grow.
 
 Each release's surface is frozen in formats/. public_surface.txt is today's, so that additions show
-in review: rewrite it with `python tests/test_public_surface.py`.
+in review: `make docs` rewrites it.
 """
 
 import ast
@@ -13,30 +13,12 @@ from pathlib import Path
 
 import pytest
 
-import chunkwell as cw
-from chunkwell.browser.server import Browser
 from chunkwell.cli.main import chunkwell as commands
-from chunkwell.curation.diff import Diff
-from chunkwell.errors import Conflict, Damage
 from chunkwell.importers.plan import Settings
-from chunkwell.maintenance.gc import Collected
-from chunkwell.read.column_view import ColumnView
-from chunkwell.stream.batch_builder import Skipped
-from chunkwell.stream.stream import Stats
-from chunkwell.versions.history import Version
-from chunkwell.write.edits import Merged
+from reference import MODULES, NOT_MADE_BY_USERS, RETURNED, signature
 
 RECORD = Path(__file__).with_name("public_surface.txt")
-MODULES = ["", ".crops", ".samplers", ".spikes", ".torch", ".lava", ".ray"]
-RETURNED = [ColumnView, Stats, Skipped, Version, Collected, Damage, Conflict, Diff, Merged, Browser]
-NOT_MADE_BY_USERS = [cw.Dataset, cw.Writer, cw.WriteJob, *RETURNED]
 PROTOCOLS = re.compile("__(call|contains|enter|getitems?|iter|len)__")
-
-
-def signature(function):
-    found = inspect.signature(function)
-    bare = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"]
-    return str(found.replace(parameters=bare, return_annotation=found.empty))
 
 
 def members(kind):
@@ -133,16 +115,6 @@ def test_todays_surface_contains_each_released_one(frozen):
 )
 def test_only_optional_additions_pass_for_a_released_call(today, offers):
     assert still_offers(today, "f(a, b=1, *, c=2)") == offers
-
-
-def test_every_public_name_argument_and_flag_is_in_the_docs():
-    docs = " ".join(page.read_text() for page in RECORD.parents[1].glob("docs/*.md"))
-    words = r"--[a-z-]+|[A-Za-z]\w+"
-    # Ray and Lava call these, not users.
-    hooks = re.compile(r"\.ray\.\w+\.|\.runtime|\.batch_sampler|\.__\w+__")
-    lines = [line for line in RECORD.read_text().splitlines() if not hooks.search(line)]
-    names = re.findall(words, re.sub(r"=[^,)\n]+| [A-Z]+\b| < .*", "", "\n".join(lines)))
-    assert sorted(set(names) - set(re.findall(words, docs))) == []
 
 
 if __name__ == "__main__":

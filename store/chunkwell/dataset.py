@@ -1,11 +1,11 @@
-"""The dataset: a thin front that delegates."""
+"""The `Dataset` class: the public methods and their documentation. Other modules do the work."""
 
 import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from chunkwell.display.summary import describe, title
 from chunkwell.errors import IndexTypeError, UsageError
@@ -26,9 +26,11 @@ from chunkwell.read.views import Handle, View, view_of
 from chunkwell.schema import Column, known_columns, traits_of
 from chunkwell.storage.base import Storage
 from chunkwell.stream.collation import Names
+from chunkwell.stream.options import Shuffle, StreamOptions
 from chunkwell.stream.stream import Stream
 from chunkwell.util.arguments import Duration, import_extra, seconds, whole_number
 from chunkwell.util.frozen import Attrs
+from chunkwell.util.keywords import Unpack, check_keywords, share_descriptions
 from chunkwell.versions import branches, history, log
 from chunkwell.versions.branch import MAIN, on_branch
 from chunkwell.versions.history import Version
@@ -45,7 +47,7 @@ if TYPE_CHECKING:
     from chunkwell.curation.diff import Diff
 
 _moving = threading.RLock()
-"""Held to move any handle to another version. Reading takes no lock."""
+"""Held while any handle moves to another version. Reading takes no lock."""
 
 
 def _unlock_in_child() -> None:
@@ -57,9 +59,11 @@ os.register_at_fork(after_in_child=_unlock_in_child)
 
 
 class Dataset(Handle):
-    """One version of a dataset, or a view of rows and columns. Made by `create` and `open`.
+    """A handle on one version of a dataset, or a read-only view of some rows and columns.
 
-    Safe to share between threads, and to fork or pickle.
+    Get one from `create`, `open`, `mount` or `ingest`, not from this constructor. It is safe to
+    share between threads, and to fork or pickle. Each method that changes the dataset commits one
+    new version, and moves only this handle to it.
     """
 
     def __init__(
@@ -83,12 +87,12 @@ class Dataset(Handle):
 
     @property
     def version(self) -> int:
-        """The version that this handle shows. For a `concat`, that of its first dataset."""
+        """The number of the version shown. For a `concat`, that of its first dataset."""
         return self._table.snapshots[0].manifest.version
 
     @property
     def attrs(self) -> dict[str, Any]:
-        """The dataset's own JSON values. Change them through a writer's `attrs`."""
+        """The dataset's own JSON values, read-only. Change them through `Writer.attrs`."""
         return Attrs(decode_attrs(self._table.snapshots[0].manifest.attrs))
 
     @property
@@ -103,22 +107,61 @@ class Dataset(Handle):
 
     @property
     def indices(self) -> Array:
-        """Each row's number in the dataset and version that it comes from, as int64.
+        """Each row's number in the dataset and version that it comes from, as an int64 array.
 
-        For a window, that is the row which it is cut from.
+        For a window in time, it is the number of the row that the window is cut from.
         """
         table = self._table
         return views.dataset_rows(table, row_array(slice(None), table.length))
 
     def __len__(self) -> int:
+        """Returns the number of rows."""
         return self._view.table.length
 
     def __contains__(self, name: object) -> bool:
-        """Whether there is a column of this name."""
+        """Returns whether there is a column of this name.
+
+        Args:
+            name: the column's name.
+        """
         return isinstance(name, str) and name in self._names
 
+    @overload
+    def __getitem__(self, index: str) -> ColumnView: ...
+
+    @overload
+    def __getitem__(self, index: SupportsIndex | slice | list[Any] | range) -> dict[str, Any]: ...
+
+    @overload
+    def __getitem__(self, index: Any) -> Any: ...
+
     def __getitem__(self, index: Any) -> Any:
-        """A row by its number, a batch by a slice, numbers or a mask, or a column by its name."""
+        """Reads a row or a batch of rows, or picks a column.
+
+        The arrays that come back are writable, and stay valid after the dataset is closed.
+
+        Args:
+            index: a row's number, which may be negative; a slice, a sequence of row numbers or a
+                boolean mask, for a batch; or a column's name. One batch reads much faster than its
+                rows do one by one.
+
+        Returns:
+            For a row or a batch, a dict by column name. In a batch, a column of fixed shape is one
+            stacked array, and any other column is a list. For a name, a `ColumnView`.
+
+        Raises:
+            IndexError: a row is out of range.
+            KeyError: there is no such column.
+            CorruptionError: a file is damaged or missing.
+
+        Example:
+            >>> ds[1]["name"]
+            'Rex'
+            >>> ds[[3, 0]]["label"].tolist()
+            [1, 0]
+            >>> ds["image"][0, :10, :20].shape
+            (10, 20, 3)
+        """
         table, names = self._view
         if type(index) is int and 0 <= index < table.length:
             return read_row(table, index, names)
@@ -135,7 +178,14 @@ class Dataset(Handle):
         return read_batch(table, row_array(index, table.length), names)
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
-        """The rows of one batched read. torch's DataLoader calls this."""
+        """Reads several rows at once. torch's DataLoader calls this.
+
+        Args:
+            indices: the rows' numbers.
+
+        Returns:
+            A dict for each row.
+        """
         table, names = self._view
         numbers = row_array(indices, table.length)
         rows = Rows(split_rows(table, read_batch(table, numbers, names), len(numbers)))
@@ -143,10 +193,28 @@ class Dataset(Handle):
         return rows
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Yields every row in order, as a dict. It reads ahead, in bounded memory."""
         return each_row(view_of(self))
 
     def select(self, rows: Any = None, columns: Names | None = None) -> "Dataset":
-        """A view of some rows, in the order given, and some columns."""
+        """Makes a view of some rows and columns. No data is copied.
+
+        Args:
+            rows: a slice, a sequence of row numbers in any order and with any repeats, or a boolean
+                mask. By default all rows.
+            columns: a name, or a list of names. By default all columns.
+
+        Returns:
+            The view.
+
+        Raises:
+            IndexError: a row is out of range.
+            KeyError: there is no such column.
+
+        Example:
+            >>> ds.select([2, 0], columns="name")[:]
+            {'name': ['Kit', 'Tom']}
+        """
         table, names = view = self._view
         if rows is not None:
             table = selected(table, some_rows(rows, table.length))
@@ -158,25 +226,45 @@ class Dataset(Handle):
     def filter(
         self, fn: Callable[[dict[str, Any]], Any], columns: Names | None = None
     ) -> "Dataset":
-        """A view of the rows for which `fn` is true. Only `columns` are read and handed to it."""
+        """Makes a view of the rows for which a function returns true.
+
+        It calls the function on every row, so `query` is far faster where SQL can say the same.
+
+        Args:
+            fn: takes a row as a dict. An exception that it raises gains the row's number.
+            columns: the columns to read for `fn`. By default all, which decodes every image.
+
+        Returns:
+            A view with all the columns, in the same order of rows.
+
+        Example:
+            >>> ds.filter(lambda row: row["name"].endswith("o"), columns="name")["name"][:]
+            ['Bo']
+        """
         table, names = self._view
         rows = Dataset(table, names).select(columns=columns)
         return Dataset(views.filtered(table, rows, fn), names)
 
     def query(self, text: str) -> "Dataset":
-        """A view of the rows that meet a condition in DuckDB's SQL. Needs the `query` extra.
+        """Makes a view of the rows that meet a condition in DuckDB's SQL. Needs the `query` extra.
 
-        Only the columns that it names are read, and of heavy ones such as images only their sizes.
+        Only the columns that the query names are read. Images, masks, video and events are
+        described by their sizes, as in `image.width`, and are not decoded.
 
         Args:
-            text: what follows WHERE, as in `label = 'dog' AND image.width > 500 ORDER BY score
-                DESC LIMIT 100`. `_row` is a row's number here, and `ds` the table.
+            text: what would follow WHERE, with any ORDER BY and LIMIT. A label compares by name.
+                `_row` is a row's number in this dataset or view, and `ds` is the table's name.
 
         Returns:
-            A view with all these columns, in the query's order or else in this one.
+            A view with all the columns, in the query's order if it has one.
 
         Raises:
-            UsageError: the query is mistaken. The message gives the cause and lists the columns.
+            UsageError: the query is invalid. The message gives the cause and lists the columns.
+
+        Example:
+            >>> dogs = ds.query("label = 'dog' AND image.width > 50 ORDER BY name")
+            >>> dogs["name"][:], dogs.indices.tolist()
+            (['Bo', 'Rex'], [3, 1])
         """
         import_extra("duckdb", "query")
         import_extra("pyarrow", "query")
@@ -187,7 +275,24 @@ class Dataset(Handle):
         return Dataset(selected(view.table, query_rows(view, text)), view.names)
 
     def split(self, *shares: float, seed: int = 0) -> list["Dataset"]:
-        """Disjoint random views, by fractions or by counts. Each keeps the dataset's order."""
+        """Divides the rows at random into views that do not overlap.
+
+        Args:
+            *shares: the size of each view, as fractions that add up to 1, or as counts that add up
+                to the number of rows.
+            seed: the same seed gives the same split. By default 0.
+
+        Returns:
+            A view for each share. Each keeps its rows in this dataset's order.
+
+        Raises:
+            UsageError: the shares do not add up.
+
+        Example:
+            >>> train, test = ds.split(0.75, 0.25)
+            >>> len(train), len(test)
+            (3, 1)
+        """
         table, names = self._view
         parts = views.split(table, shares, whole_number("seed", seed))
         return [Dataset(part, names) for part in parts]
@@ -201,56 +306,143 @@ class Dataset(Handle):
         segments: str | None = None,
         ending_at: str | None = None,
     ) -> "Dataset":
-        """A view with a row for each window in time. Making it decodes no events.
+        """Makes a view with a row for each window in time. Making it decodes no events.
 
-        Events, timed `Records`, video files and audio are cut to the window, with times counted
-        from its start. Other columns repeat. Rows with no window are counted in a logged warning.
+        Events, timed `Records`, video files and audio are cut to the window, with their times
+        counted from its start. Other columns repeat. Rows that give no window are counted in a
+        logged warning.
 
         Args:
-            column: one of those. Windows by `length` alone run from its earliest time, as long as
-                they are whole. In a row that is a window, they run from its start.
-            length: of each window: microseconds, a timedelta, or text such as "50ms".
-            stride: from one start to the next. By default the length.
-            segments: a `Records` column with `start` and `end`. Each segment is one window, or with
-                a `length` is filled with whole ones. Its other fields become columns.
-            ending_at: a timed column. Each distinct time there is the last microsecond of a window.
+            column: the timed column whose recordings are cut.
+            length: the length of each window: microseconds, a timedelta, or text with us, ms, s,
+                min or h, as in "50ms". Given alone, windows run from the recording's earliest time,
+                and one that would pass its last time is left out.
+            stride: the time from one window's start to the next. By default the length, so that
+                windows do not overlap.
+            segments: a `Records` column with the fields `start` and `end`. Each segment is one
+                window or, with a `length`, is filled with whole windows. Its other fields become
+                columns.
+            ending_at: a timed column, such as boxes. Each distinct time in it is the last
+                microsecond of one window of `length`.
 
         Returns:
-            A view that also has `source_row`, which is a row of this dataset or view, and
+            A view with three more columns: `source_row`, which is a row of this dataset or view,
             `window_start` and `window_end`. A window holds the times with `start <= t < end`.
 
         Raises:
             UsageError: a duration is invalid, a column has no time, a segment ends before it
                 starts, or the name of an added column is taken.
+
+        Example:
+            >>> takes = cw.create("takes", {"events": cw.Events((8, 8, 2))})
+            >>> with takes.writer() as w:
+            ...     w.append({"events": {"t": np.arange(100_000), "x": np.zeros(100_000, int)}})
+            >>> takes.windows("events", "50ms", stride="25ms")["window_start"][:].tolist()
+            [0, 25000, 50000]
         """
         with delaying_forks:
             from chunkwell.read.windowing import windows_of
 
         return Dataset(*windows_of(self._view, column, length, stride, segments, ending_at))
 
-    def stream(self, batch_size: int = 64, shuffle: Any = False, **options: Any) -> Stream:
-        """Batches for training and evaluation. `Stream` lists the options."""
+    def stream(
+        self, batch_size: int = 64, shuffle: Shuffle = False, **options: Unpack[StreamOptions]
+    ) -> Stream:
+        """Makes a stream of batches of NumPy arrays, for training or evaluation.
+
+        Each loop over the stream is one epoch. For torch tensors or worker processes, use
+        `chunkwell.torch.Loader`, which takes the same options.
+
+        Args:
+            batch_size: the number of rows in a batch, on each rank. By default 64.
+            shuffle: False, the default, reads in order. "full" is a uniform shuffle, which costs a
+                request a row on a remote store. "window" mixes runs of rows that fit
+                `window_bytes`, and fetches each byte about once. True means "full" for local data
+                and "window" for remote.
+            seed: with the epoch, decides the order and the draws of crops, clips and `rng`. It must
+                be the same on all ranks. By default 0.
+            sampler: another order: one of `chunkwell.samplers`, or any iterable of row numbers that
+                has a length, such as a torch sampler. By default none.
+            columns: the columns to read. By default all.
+            transform: a function from a row to a row; a dict of functions of one column's value,
+                which skip None; or a list of either, run in turn. A function with a parameter `rng`
+                gets a NumPy generator for its row. It may run on several threads at once. By
+                default none.
+            decode: by column, "pil" for PIL images or "bytes" for the stored files, in place of
+                arrays.
+            clips: by column, a `Clip` or a number of consecutive frames. Only that part of each
+                sample's first axis is read. By default samples are read whole.
+            crop: one of `chunkwell.crops`, applied alike to a row's images, masks, boxes,
+                keypoints, video and events before `transform`. Only what it needs is decoded. By
+                default none.
+            ragged: the keys to keep as lists rather than stack, or paths such as "target/boxes".
+                After a transform, values of unequal shape are an error unless they are named here
+                or in `pad`.
+            pad: the keys whose values are padded with 0 to the batch's largest shape, or a dict
+                from keys to fill values. The batch gains `<key>_lengths` and `<key>_shapes`.
+            time_first: the keys to stack as (T, batch, ...) rather than (batch, T, ...).
+            collate_fn: a function from a list of rows to a batch, in place of the built-in stacking
+                and of `ragged`, `pad` and `time_first`.
+            drop_last: leave out a last batch that is not full on every rank. Off by default.
+            uneven: what to do if the rows do not divide among the ranks. "pad" repeats up to
+                `world_size - 1` rows, and "drop" leaves as many out. "exact" gives each row once,
+                so a rank's last batch may be shorter or empty. By default "exact" in order, and
+                else "pad".
+            rank: this process's number, from 0 to `world_size - 1`. By default a stream reads all
+                the rows, and a `Loader` asks `torch.distributed`.
+            world_size: the number of processes that share each epoch. Give it together with `rank`.
+            on_error: "raise", the default, or "skip" to log and leave out a row that is damaged,
+                does not fit the crop or fails in the transform. Its batch is then smaller, even
+                empty. A storage error is never skipped.
+            threads: the number of threads that read and transform. By default one for each core, up
+                to 8, for images, masks, crops and large rows, and 0 for small rows, which are
+                quicker to read on the loop's own thread.
+            prefetch_bytes: the most decoded data to prepare beyond the batch that is due: bytes, or
+                text such as the default "32MiB". More evens out slow rows, and takes more memory.
+            window_bytes: the most downloaded data that each worker holds of a remote dataset:
+                bytes, or text such as the default "256MiB". More means fewer and larger requests.
+            timeout: the most seconds to wait for a batch, after which the loop raises
+                `TimeoutError`. By default there is no limit.
+
+        Returns:
+            The stream. It starts no threads until a loop begins.
+
+        Raises:
+            UsageError: an option is invalid, or does not fit the columns.
+            TypeError: there is no option of that name.
+
+        Example:
+            >>> stream = ds.stream(2, shuffle=True, crop=cw.crops.RandomResized(32))
+            >>> [batch["image"].shape for batch in stream]
+            [(2, 32, 32, 3), (2, 32, 32, 3)]
+        """
+        check_keywords(Dataset.stream, options, StreamOptions, TypeError)
         return Stream(self, batch_size, shuffle, **options)
 
     def export(
         self,
         path: str | os.PathLike[str],
-        format: str | None = None,
+        format: Literal["files", "jsonl", "parquet", "coco"] | None = None,
         *,
         progress: bool | None = None,
     ) -> None:
-        """Writes these rows and columns to local files, whole or not at all, in bounded memory.
+        """Writes these rows and columns to local files, in bounded memory.
+
+        The output appears whole or not at all.
 
         Args:
             path: a file or folder that does not exist yet.
             format: "files", "jsonl", "parquet" or "coco". By default the path's extension, or
-                "files" if it has none. "coco" writes annotations to a .json path, and to any other
-                a folder of annotations.json and images/.
-            progress: whether to show a bar. By default only on a terminal.
+                "files" if it has none. "coco" writes only annotations to a .json path, and to any
+                other path a folder with annotations.json and images/.
+            progress: whether to show a progress bar. By default one shows only on a terminal.
 
         Raises:
             UsageError: the path exists, the format is unknown, or the columns do not make COCO.
             ImportError: the format needs a package that is not installed.
+
+        Example:
+            >>> ds.select(columns=["name", "label"]).export("pets.jsonl")
         """
         with delaying_forks:
             from chunkwell.maintenance.export import export
@@ -258,12 +450,20 @@ class Dataset(Handle):
         export(self._view, os.fspath(path), format, progress)
 
     def to_arrow(self, columns: Names | None = None) -> Any:
-        """These rows as a `pyarrow.Table`, in memory. Needs pyarrow, as in the `query` extra.
+        """Reads these rows into an Arrow table in memory. Needs the `query` extra.
 
-        Labels are their names, JSON is its text, and a heavy column is a struct of its sizes.
+        A label becomes its name, and JSON its text. An image, mask, video or other large array
+        becomes a struct of its sizes: to get the data itself, `export` to Parquet.
 
         Args:
-            columns: by default all. "_row" gives the rows' numbers here, and "_index" `indices`.
+            columns: the columns to read. By default all. The name "_row" gives each row's number in
+                this dataset or view, and "_index" gives `indices`.
+
+        Returns:
+            A `pyarrow.Table`.
+
+        Raises:
+            KeyError: there is no such column.
         """
         import_extra("pyarrow", "query")
         with delaying_forks:
@@ -272,10 +472,21 @@ class Dataset(Handle):
         return to_arrow(self._view, columns)
 
     def to_pandas(self, columns: Names | None = None) -> Any:
-        """What `to_arrow` gives, as a `pandas.DataFrame`. Needs the `pandas` extra.
+        """Reads these rows into a DataFrame, with the values of `to_arrow`. Needs `[pandas]`.
 
         Args:
-            columns: by default all. "_row" gives the rows' numbers here, and "_index" `indices`.
+            columns: the columns to read. By default all. The name "_row" gives each row's number in
+                this dataset or view, and "_index" gives `indices`.
+
+        Returns:
+            A `pandas.DataFrame`. Labels are categories, and nullable numbers have nullable dtypes.
+
+        Raises:
+            KeyError: there is no such column.
+
+        Example:
+            >>> ds.to_pandas(["name", "label"])["label"].tolist()
+            ['cat', 'dog', 'cat', 'dog']
         """
         import_extra("pyarrow", "pandas")
         with delaying_forks:
@@ -284,9 +495,17 @@ class Dataset(Handle):
         return to_pandas(self._view, columns)
 
     def arrow_dataset(self) -> Any:
-        """What `to_arrow` gives, and "_row", as a lazy `pyarrow.dataset.Dataset`.
+        """Offers these rows to DuckDB and Polars without loading them. Needs the `query` extra.
 
-        DuckDB and `polars.scan_pyarrow_dataset` then read only the columns that they need.
+        Returns:
+            A lazy `pyarrow.dataset.Dataset` with the columns of `to_arrow` and "_row". Each scan
+            reads only the columns that it needs.
+
+        Example:
+            >>> import duckdb
+            >>> pets = ds.arrow_dataset()
+            >>> duckdb.from_arrow(pets).aggregate("label, count(*)").order("label").fetchall()
+            [('cat', 2), ('dog', 2)]
         """
         import_extra("pyarrow", "query")
         with delaying_forks:
@@ -295,17 +514,17 @@ class Dataset(Handle):
         return ArrowDataset(self._view)
 
     def browse(self, *, port: int = 0, open: bool = True) -> "Browser":
-        """Serves a page for looking through these rows, and prints its URL. Needs `[browse]`.
+        """Serves a web page for looking through these rows. Needs the `browse` extra.
 
-        The server only reads, and listens on loopback. It runs in the background until it is
-        closed or the process ends, so a script should call `wait()` on the result.
+        It prints the page's URL. The server only reads, and listens only on 127.0.0.1. It runs in
+        the background until it is closed or the process ends, so a script should call its `wait`.
 
         Args:
-            port: the port to listen on. By default any free one.
-            open: whether to open the page in the default web browser.
+            port: the port to listen on. The default, 0, takes any free port.
+            open: whether to open the page in the default web browser. On by default.
 
         Returns:
-            The running server. Its `marked` has the numbers of the rows marked in the page.
+            The running server, whose `marked` lists the rows that were marked in the page.
 
         Raises:
             UsageError: the port is invalid or taken.
@@ -319,27 +538,50 @@ class Dataset(Handle):
         return Browser(self._view, port, open)
 
     def verify(self) -> None:
-        """Reads and decodes every row of these columns, in the whole of each version viewed.
+        """Reads and decodes these columns afresh, to find any damage.
 
-        Raises a `CorruptionError` whose `damage` lists the damaged files, columns and rows.
+        For a view, it checks every row of the versions that the view comes from.
+
+        Raises:
+            CorruptionError: something is damaged. Its `damage` lists each file, column and range of
+                rows.
         """
         table, names = self._view
         for snapshot in dict.fromkeys(table.snapshots):
             verify(snapshot, [name for name in names if name in snapshot.schema])
 
     def warm(self, *, progress: bool | None = None) -> None:
-        """Fetches these rows and columns into a mount's cache. A bar shows on a terminal."""
+        """Downloads these rows and columns into a mount's cache, and checks that they stayed.
+
+        Args:
+            progress: whether to show a progress bar. By default one shows only on a terminal.
+
+        Raises:
+            UsageError: the dataset was not opened with `mount`, or the rows do not fit the cache.
+        """
         warm(*self._view, progress)
 
     def refresh(self) -> "Dataset":
-        """Moves this handle to the newest version. Views and streams made earlier keep theirs."""
+        """Moves this handle to its branch's newest version.
+
+        Views and streams that were made earlier stay on their own version.
+
+        Returns:
+            This handle.
+
+        Raises:
+            UsageError: this is a view.
+        """
         head = self._head()
         newest = log.read_newest(head.storage, head.manifest.version)
         self._advance(newest, replacing=head)
         return self
 
     def close(self) -> None:
-        """Lets go of maps and cached footers. A later read opens what it needs again."""
+        """Releases memory maps and cached footers, as leaving a `with` block does.
+
+        The handle stays usable: a later read opens what it needs again.
+        """
         for snapshot in self._table.snapshots:
             snapshot.release()
 
@@ -350,13 +592,46 @@ class Dataset(Handle):
         self.close()
 
     def writer(self, commit_every: int | None = None) -> Writer:
-        """A transaction that also commits by itself after every `commit_every` rows."""
+        """Starts a transaction that appends, updates and deletes rows.
+
+        Args:
+            commit_every: also commit each time this many rows have been added or edited. That
+                limits what a crash loses, but each commit ends its chunks, so choose thousands. By
+                default it commits only on `commit`, `close` or a clean exit from its `with` block.
+
+        Returns:
+            The writer.
+
+        Raises:
+            UsageError: this is a view.
+
+        Example:
+            >>> with ds.writer() as w:
+            ...     w.append({"name": "Max", "label": "dog", "image": np.ones((9, 9, 3), np.uint8)})
+            ...     w.update(0, {"name": "Thomas"})
+            ...     w.delete([2])
+            >>> ds["name"][:]
+            ['Thomas', 'Rex', 'Bo', 'Max']
+        """
         if commit_every is not None:
             commit_every = whole_number("commit_every", commit_every, 1)
         return Writer(self._base_of_change(), commit_every, self._advance)
 
     def write_job(self) -> WriteJob:
-        """Starts an append in two steps, for tasks on many machines."""
+        """Starts an append that many processes or machines write and one of them commits.
+
+        Returns:
+            The job, to be pickled and sent to the tasks.
+
+        Raises:
+            UsageError: this is a view.
+
+        Example:
+            >>> job = ds.write_job()
+            >>> fragments = [job.write([ds[row]]) for row in (0, 1)]  # each may run anywhere
+            >>> job.commit(fragments), len(ds)
+            (2, 6)
+        """
         return WriteJob(self._base_of_change(), self._advance)
 
     def add_column(
@@ -372,24 +647,34 @@ class Dataset(Handle):
         workers: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        """Adds a column, as one new version. No other column is rewritten.
+        """Adds a column, from a function or from values. No other column is rewritten.
 
         Args:
-            name: of the new column.
-            kind: such as `cw.Tensor("float32", ())`.
-            fn: gives a row's value, or with `batch_size` a value for each row of a batch.
-            columns: those to read for `fn`. By default all.
-            values: in place of `fn`, a value for each row in order: an array, a list, a pandas,
-                Polars or Arrow column, another dataset's column, or any iterable.
-            batch_size: hand `fn` batches of this many rows, as `ds[a:b]` gives them.
-            replace: if there is a column of this name, take its place.
-            workers: threads that run `fn`. By default the cores, up to 8, for rows, and the calling
-                thread for batches.
-            progress: whether to show a bar. By default only on a terminal.
+            name: the new column's name.
+            kind: its kind, such as `cw.Tensor("float32", ())`.
+            fn: a function from a row to its new value or, with `batch_size`, from a batch to a
+                sequence of values.
+            columns: the columns to read for `fn`. By default all.
+            values: in place of `fn`, a value for each row, in order: an array, a list, a pandas,
+                Polars or Arrow column, another dataset's column, or any iterable. This is the
+                fastest way.
+            batch_size: call `fn` on batches of this many rows, as `ds[a:b]` gives them. By default
+                it is called on each row.
+            replace: if there is a column of this name, replace it. By default that is an error.
+            workers: the number of threads that run `fn`. For rows the default is one for each core,
+                up to 8. For batches it is the calling thread, which suits a model on a GPU.
+            progress: whether to show a progress bar. By default one shows only on a terminal.
 
         Raises:
-            SchemaError: the name is taken, a value is refused, or there are too few or too many.
-            ConflictError: rows were appended meanwhile, or the columns read were changed.
+            SchemaError: the name is taken, a value is refused, or the number of values is wrong.
+                Nothing is changed.
+            ConflictError: meanwhile another writer appended rows, or changed the columns read.
+
+        Example:
+            >>> ds.add_column("letters", cw.Tensor("int32", ()), lambda row: len(row["name"]))
+            >>> ds.add_column("kg", cw.Tensor("float32", ()), values=[4.5, 21, 3, 9])
+            >>> ds["letters"][:].tolist()
+            [3, 3, 3, 2]
         """
         if (fn is None) == (values is None) or not (fn is None or callable(fn)):
             raise UsageError("add_column takes either a function, or values= with one for each row")
@@ -405,42 +690,103 @@ class Dataset(Handle):
         self._advance(add_column(self._base_of_change(), name, kind, source, replace, progress))
 
     def drop_column(self, name: str) -> None:
+        """Removes a column. Earlier versions keep it, and its space, until `gc` removes them.
+
+        Args:
+            name: the column's name.
+
+        Raises:
+            SchemaError: there is no such column, or it is the only one.
+            ConflictError: another writer dropped or renamed it first.
+        """
         self._advance(column_changes.drop_column(self._base_of_change(), name))
 
     def rename_column(self, old: str, new: str) -> None:
+        """Renames a column. No data is rewritten.
+
+        Args:
+            old: the column's present name.
+            new: its new name.
+
+        Raises:
+            SchemaError: there is no column `old`, or `new` is taken.
+            ConflictError: another writer dropped or renamed it first.
+        """
         self._advance(column_changes.rename_column(self._base_of_change(), old, new))
 
     def history(self) -> list[Version]:
-        """The versions up to this one that can still be opened, oldest first."""
+        """Lists the versions up to this one that can still be opened.
+
+        Returns:
+            A `Version` for each, oldest first.
+
+        Example:
+            >>> [(entry.version, entry.rows) for entry in ds.history()]
+            [(0, 0), (1, 4)]
+        """
         head = self._head()
         return history.history(head.storage.uncached(), head.manifest.version)
 
     def tag(self, name: str) -> None:
-        """Names this version, and keeps gc from removing it."""
+        """Names this version, so that it can be opened by name and `gc` keeps it.
+
+        Args:
+            name: the tag: up to 100 letters, digits, dots, dashes and underscores, and not a
+                number.
+
+        Raises:
+            ConflictError: another version has this tag.
+            UsageError: the name is invalid.
+
+        Example:
+            >>> ds.tag("v1")
+            >>> cw.open("pets", version="v1").version
+            1
+        """
         head = self._head().writable()
         history.add_tag(head.storage.uncached(), name, head.manifest.version)
 
     def untag(self, name: str) -> None:
+        """Removes a tag. Its version stays until `gc` removes it.
+
+        Args:
+            name: the tag.
+
+        Raises:
+            DatasetNotFoundError: there is no such tag.
+        """
         history.remove_tag(self._origin(), name)
 
     def restore(self, version: int | str) -> None:
-        """Commits the content of an earlier version or tag as the newest."""
+        """Commits the content of an earlier version as a new version. The history stays.
+
+        Args:
+            version: a version's number, or a tag.
+
+        Raises:
+            DatasetNotFoundError: there is no such version or tag, or `gc` has removed it.
+        """
         self._advance(history.restore(self._head().writable().storage.uncached(), version))
 
     def diff(self, other: "int | str | Dataset") -> "Diff":
-        """How this version differs from another of the same dataset.
+        """Compares this version with another version of the same dataset.
 
         Rows are followed through deletes, `compact` and merges. Only chunks that differ are read.
 
         Args:
-            other: a version's number, a tag, a branch for its newest version, or a handle.
+            other: a version's number, a tag, a handle, or a branch's name for its newest version.
 
         Returns:
-            The numbers of the rows `added` and `updated` here, those there of the rows `deleted`,
-            and the changes to columns and attributes. It is false if nothing differs.
+            What changed from `other` to this version. It is false if nothing did.
 
         Raises:
             DatasetNotFoundError: there is no such version, tag or branch.
+
+        Example:
+            >>> with ds.writer() as w:
+            ...     w.update(2, {"label": "dog"})
+            >>> ds.diff(1).updated.tolist()
+            [2]
         """
         with delaying_forks:
             from chunkwell.curation.diff import diff, version_named
@@ -450,18 +796,29 @@ class Dataset(Handle):
         return diff(old, head)
 
     def branch(self, name: str) -> "Dataset":
-        """Starts a branch at this version. It copies no data, and its changes stay its own.
+        """Starts a branch at this version. No data is copied, and its changes stay its own.
 
-        A dataset's first branch or saved view also adds a version to main, with the same rows.
+        A dataset's first branch or saved view also adds one version to main, with the same rows.
 
         Args:
-            name: up to 100 letters, digits, dots, dashes and underscores.
+            name: the branch's name: up to 100 letters, digits, dots, dashes and underscores, and
+                not a number.
 
         Returns:
             A handle on the branch, as `cw.open(path, branch=name)` gives.
 
         Raises:
             ConflictError: there is a branch of this name.
+
+        Example:
+            >>> mine = ds.branch("relabel")
+            >>> with mine.writer() as w:
+            ...     w.update(2, {"label": "dog"})
+            >>> ds[2]["label"]
+            0
+            >>> ds.merge_branch("relabel")
+            >>> ds[2]["label"]
+            1
         """
         head = self._head().writable()
         branch, start = branches.create_branch(head.storage.uncached(), head.manifest, name)
@@ -470,22 +827,23 @@ class Dataset(Handle):
         return Dataset(Snapshot(Trees(on_branch(head.storage, branch)), start))
 
     def branches(self) -> list[str]:
-        """The names of the dataset's branches: "main", then the others in order."""
+        """Returns the names of the dataset's branches: "main", then the others, sorted."""
         return branches.branch_names(self._storage)
 
     def merge_branch(self, name: str, message: str = "") -> None:
-        """Brings another branch's changes into this one, as one new version.
+        """Brings another branch's changes into this branch, as one new version.
 
-        It takes what that branch changed since the two last met: appends, which go last, and
-        edits of other values, columns and attributes than those changed here.
+        It takes what that branch changed since the last version that the two share: appended rows,
+        which go last, and edits to values, columns and attributes.
 
         Args:
-            name: the branch, which stays as it is.
-            message: for the history. By default "merge <name>".
+            name: the branch to merge, which stays as it is.
+            message: the new version's message in the history. By default "merge <name>".
 
         Raises:
-            ConflictError: both changed the same value, and nothing was merged. The message names
-                the rows, and `conflicts` lists them all.
+            ConflictError: both branches changed the same value, so nothing was merged. Its
+                `conflicts` lists them all.
+            DatasetNotFoundError: there is no such branch.
         """
         with delaying_forks:
             from chunkwell.curation.merging import merge_branch
@@ -494,14 +852,15 @@ class Dataset(Handle):
         self._advance(merge_branch(storage, name, message))
 
     def delete_branch(self, name: str, *, force: bool = False) -> None:
-        """Deletes a branch. `gc` then frees what only it needed.
+        """Deletes a branch. `gc` then frees the files that only it needed.
 
         Args:
-            name: the branch.
-            force: delete it even if no other branch has merged its changes.
+            name: the branch's name.
+            force: delete it even if no other branch has merged its changes. Off by default.
 
         Raises:
-            ConflictError: it has such changes, and `force` is not set.
+            ConflictError: it has unmerged changes, and `force` is not set.
+            DatasetNotFoundError: there is no such branch.
         """
         with delaying_forks:
             from chunkwell.curation.merging import check_merged
@@ -512,15 +871,23 @@ class Dataset(Handle):
         branches.delete_branch(storage, name)
 
     def save(self, name: str, *, replace: bool = False) -> None:
-        """Saves this view in its dataset. It keeps these rows and values, whatever changes later.
+        """Saves this view in its dataset, under a name that `view` opens.
+
+        It keeps these rows and values whatever changes later, so `gc` keeps their version.
 
         Args:
-            name: up to 100 letters, digits, dots, dashes and underscores.
-            replace: take the place of a saved view of this name.
+            name: the view's name: up to 100 letters, digits, dots, dashes and underscores, and not
+                a number.
+            replace: if a saved view has this name, replace it. By default that is an error.
 
         Raises:
             ConflictError: the name is taken, and `replace` is not set.
             UsageError: the view joins several datasets.
+
+        Example:
+            >>> ds.select([1, 3]).save("dogs")
+            >>> cw.open("pets").view("dogs")["name"][:]
+            ['Rex', 'Bo']
         """
         with delaying_forks:
             from chunkwell.curation.saved_views import save_view
@@ -528,10 +895,16 @@ class Dataset(Handle):
         save_view(self._view, name, replace)
 
     def view(self, name: str) -> "Dataset":
-        """The view that was saved under a name, on any branch.
+        """Opens a view that was saved on any branch of this dataset.
+
+        Args:
+            name: the name that was given to `save`.
+
+        Returns:
+            The view, on the version that it was made from.
 
         Raises:
-            DatasetNotFoundError: there is none.
+            DatasetNotFoundError: there is no saved view of this name.
         """
         with delaying_forks:
             from chunkwell.curation.saved_views import open_view
@@ -539,22 +912,54 @@ class Dataset(Handle):
         return Dataset(*open_view(self._storage, name))
 
     def views(self) -> list[str]:
-        """The names of the dataset's saved views, in order."""
+        """Returns the names of the dataset's saved views, sorted."""
         return VIEWS.names(self._storage)
 
     def delete_view(self, name: str) -> None:
-        """Deletes a saved view. `gc` then frees what only it needed."""
+        """Deletes a saved view. `gc` then frees the files that only it needed.
+
+        Args:
+            name: the name that was given to `save`.
+
+        Raises:
+            DatasetNotFoundError: there is no saved view of this name.
+        """
         with delaying_forks:
             from chunkwell.curation.saved_views import delete_view
 
         delete_view(self._origin(), name)
 
     def compact(self, *, progress: bool | None = None) -> None:
-        """Merges the newest version's small chunks and drops its deleted rows."""
+        """Merges small chunks and drops deleted rows, so that reads are as fast as when new.
+
+        Rows keep their order and values. The old chunks take space until `gc` removes them.
+
+        Args:
+            progress: whether to show a progress bar. By default one shows only on a terminal.
+
+        Raises:
+            ConflictError: meanwhile another writer edited rows, or added or dropped a column.
+        """
         self._advance(compact(self._base_of_change().storage.uncached(), progress))
 
     def gc(self, grace: float | str | timedelta = "7d", dry_run: bool = False) -> Collected:
-        """Removes untagged versions that were replaced over `grace` ago, and files none needs."""
+        """Frees space, by removing old versions and the files that only they need.
+
+        It keeps the newest version, and those that a tag, a branch or a saved view needs.
+
+        Args:
+            grace: how long a version is kept after it was replaced: seconds, a timedelta, or text
+                with s, m, h or d, such as the default "7d". A reader of a removed version fails, so
+                keep this longer than your longest job.
+            dry_run: only report what would be removed. Off by default.
+
+        Returns:
+            The versions, files and bytes that were removed, or would be.
+
+        Example:
+            >>> ds.gc(grace=0).versions
+            [0]
+        """
         return collect(self._origin(), seconds("grace", grace), dry_run)
 
     @property
@@ -562,6 +967,7 @@ class Dataset(Handle):
         return self._table.snapshots[0].storage
 
     def _head(self) -> Snapshot:
+        """Returns the version that this handle shows. Raises for a view."""
         table = self._table
         if self._is_view or not isinstance(table, Snapshot):
             raise UsageError(
@@ -570,7 +976,7 @@ class Dataset(Handle):
         return table
 
     def _base_of_change(self) -> Snapshot:
-        """This version, with a warning if it was asked for and a change will land elsewhere."""
+        """Returns the version to change. Warns if it was opened by a tag or is not the newest."""
         head, asked = self._head().writable(), self._opened_at
         if asked is not None:
             newest, _ = log.find_newest(head.storage, head.manifest.version)
@@ -585,16 +991,17 @@ class Dataset(Handle):
         return head
 
     def _origin(self) -> Storage:
-        """For changes that make no version and no tag."""
+        """Returns the uncached storage, for changes that make neither a version nor a tag."""
         head = self._head()
         head.manifest.check_changeable(head.storage.name)
         head.storage.check_writable()
         return head.storage.uncached()
 
     def _advance(self, manifest: Manifest, replacing: Snapshot | None = None) -> None:
-        """Shows a version if it is later, since threads may report out of order.
+        """Moves to a version only if it is later, since threads may report commits out of order.
 
-        While the handle still shows `replacing` any version will do: the dataset may be a new one.
+        If the handle still shows `replacing`, it moves to any version: `refresh` may have found a
+        dataset that was deleted and created again.
         """
         with _moving:
             head, self._opened_at = self._head(), None
@@ -605,6 +1012,11 @@ class Dataset(Handle):
                 snapshot.remember()
 
 
+share_descriptions(
+    Dataset.stream, Stream, ["batch_size", "shuffle", *StreamOptions.__annotations__]
+)
+
+
 def whole_version(dataset: Dataset) -> Snapshot | None:
-    """The version that a handle shows, or None for a view."""
+    """Returns the version that a handle shows, or None for a view."""
     return None if dataset._is_view else dataset._head()

@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 
 class Damage(NamedTuple):
-    """A damaged file, and the rows of a column that cannot be read because of it."""
+    """A damaged file, and the rows that cannot be read because of it.
+
+    Attributes:
+        file: the file's path within the dataset.
+        column: the column that it belongs to, or None if it belongs to no single column.
+        rows: the range of rows that are affected, which is empty if they are unknown.
+        reason: what is wrong with the file.
+    """
 
     file: str
     column: str | None
@@ -20,24 +27,33 @@ class Damage(NamedTuple):
 
 
 class Conflict(NamedTuple):
-    """A value that both sides of a merge changed. A row is None on the side that deleted it."""
+    """A value that both sides of a merge changed.
+
+    Attributes:
+        column: the column's name.
+        row: the row's number on the branch that was merged into, or None if it was deleted there.
+        branch_row: its number on the branch that was to be merged, or None if it was deleted there.
+    """
 
     column: str
     row: int | None
     branch_row: int | None
-    """Its number on the branch that was to be merged."""
 
 
 class ChunkwellError(Exception):
-    """The base of all Chunkwell's errors."""
+    """The base class of every error that Chunkwell raises on purpose."""
 
 
 class SchemaError(ChunkwellError, ValueError):
-    """A schema is invalid, or a value cannot be stored exactly in its column."""
+    """A schema is invalid, or a value cannot be stored exactly in its column.
+
+    Attributes:
+        column: for a refused row, the column whose value was refused, if it is known.
+        reason: for a refused row, the message without the row and the column.
+    """
 
     column: str | None = None
     reason = ""
-    """For a refused row: the message without its place."""
 
 
 class InputError(ChunkwellError, ValueError):
@@ -71,10 +87,13 @@ class ColumnError(SchemaError, KeyError):
 
 
 class CorruptionError(ChunkwellError):
-    """A file of the dataset is damaged or missing."""
+    """A file of the dataset is damaged or missing.
+
+    Attributes:
+        damage: a `Damage` for each file that `verify` found, or for the file that stopped a read.
+    """
 
     damage: tuple[Damage, ...] = ()
-    """From `verify()`, everything that it found. From a read, the file that stopped it."""
 
 
 class FormatVersionError(ChunkwellError):
@@ -82,10 +101,13 @@ class FormatVersionError(ChunkwellError):
 
 
 class ConflictError(ChunkwellError):
-    """A commit collides with one that another writer made first, or a merge with its target."""
+    """A change collides with one that was made first, or a name is taken. Nothing was changed.
+
+    Attributes:
+        conflicts: from `merge_branch`, a `Conflict` for each value that both sides changed.
+    """
 
     conflicts: tuple[Conflict, ...] = ()
-    """From `merge_branch`, every value that both sides changed."""
 
 
 class TransformError(ChunkwellError, RuntimeError):
@@ -105,16 +127,16 @@ class StorageError(ChunkwellError, OSError):
 
 
 class DatasetNotFoundError(StorageError, FileNotFoundError):
-    """There is no such dataset or version."""
+    """There is no such dataset, version, tag, branch or saved view."""
 
 
 class DatasetExistsError(StorageError, FileExistsError):
-    """There is a dataset at this place already."""
+    """There is a dataset at this place already, and the call would have overwritten or mixed it."""
 
 
 class UnreachableError(StorageError, ConnectionError):
-    """The store did not answer, or kept failing, through every retry."""
+    """The store kept failing through every retry, or an offline mount lacks the data."""
 
 
 class AccessDeniedError(StorageError, PermissionError):
-    """The store refused our credentials, or the folder's permissions forbid the call."""
+    """The store refused the credentials, or the folder's permissions forbid the call."""

@@ -20,26 +20,63 @@ __all__ = ["Sink", "Source"]
 
 
 class Sink(_data.Datasink):  # type: ignore[misc,name-defined]
-    """For `write_datasink`. Tasks write chunks, and the driver appends them in one commit."""
+    """Appends a Ray dataset's rows, when passed to its `write_datasink`. Needs the `ray` extra.
+
+    Tasks write chunks, and the driver appends them in one commit, so a failed job adds nothing.
+    Every node must reach the dataset at the same path or URL.
+
+    Args:
+        dataset: a handle on the dataset to append to. Its columns must be the Ray dataset's.
+        message: text for the history. By default none.
+
+    Raises:
+        UsageError: `dataset` is a view.
+    """
 
     def __init__(self, dataset: Dataset, message: str = "") -> None:
         self._job, self._message = dataset.write_job(), message
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, Fragment]:
+        """Writes one task's rows. Ray calls this.
+
+        Args:
+            blocks: the task's blocks of rows.
+            ctx: Ray's context for the task.
+
+        Returns:
+            The task's number, and its fragment.
+        """
         accessors = map(_data.block.BlockAccessor.for_block, blocks)
         rows = (dict(row) for block in accessors for row in block.iter_rows(public_row_format=True))
         return ctx.task_idx, self._job.write(rows)
 
     def on_write_complete(self, write_result: Any) -> None:
+        """Commits the fragments in the order of their tasks. Ray calls this.
+
+        Args:
+            write_result: what the tasks returned.
+        """
         by_task = dict(write_result.write_returns)
         self._job.commit([by_task[task] for task in sorted(by_task)], self._message)
 
     def on_write_failed(self, error: Exception) -> None:
+        """Ends the job without adding any rows. Ray calls this.
+
+        Args:
+            error: why the job failed.
+        """
         self._job.abort()
 
 
 class Source(_data.Datasource):  # type: ignore[misc,name-defined]
-    """For `ray.data.read_datasource`. Reads a dataset or a view, at its version."""
+    """Gives Ray the rows of a dataset, when passed to `ray.data.read_datasource`.
+
+    Columns that batch as lists become Python objects. Every node must reach the dataset at the same
+    path or URL. Needs the `ray` extra.
+
+    Args:
+        dataset: a dataset or view. It is read at its present version.
+    """
 
     def __init__(self, dataset: Dataset) -> None:
         super().__init__()
@@ -48,9 +85,20 @@ class Source(_data.Datasource):  # type: ignore[misc,name-defined]
         self._row_bytes = table.row_bytes(names)
 
     def estimate_inmemory_data_size(self) -> int:
+        """Returns an estimate of the rows' size in bytes. Ray calls this."""
         return round(self._row_bytes * len(self._dataset))
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[Any]:
+        """Divides the rows among tasks. Ray calls this.
+
+        Args:
+            parallelism: the most tasks to make.
+            *_: further arguments from Ray, which are ignored.
+            **__: further keywords from Ray, which are ignored.
+
+        Returns:
+            A task for each run of consecutive rows.
+        """
         length, tasks = len(self._dataset), []
         edges = np.linspace(0, length, min(parallelism, length) + 1).astype(int).tolist()
         for start, stop in pairwise(edges):

@@ -27,10 +27,13 @@ _STOP_SECONDS, _POLL_SECONDS = 5, 0.5
 
 
 class Browser:
-    """The running server of `Dataset.browse`. As a context manager, it closes on leaving."""
+    """The running server that `Dataset.browse` gives. Leaving a `with` block closes it.
+
+    Attributes:
+        url: the page's address. Anyone on this machine who has it can read the dataset.
+    """
 
     url: str
-    """The page's address. Whoever has it, on this machine, can read the dataset."""
 
     def __init__(self, view: View, port: int, opens_page: bool) -> None:
         self._calls, self._jobs, self._process = Calls(view), Jobs(), os.getpid()
@@ -46,7 +49,7 @@ class Browser:
         self._thread.start()
         atexit.register(self._close_at_exit)
         print(f"Browsing at {self.url}", flush=True)
-        if opens_page:  # It waits for some browsers to exit.
+        if opens_page:  # On a thread, since `webbrowser.open` waits for some browsers to exit.
             threading.Thread(None, webbrowser.open, "open-page", [self.url], daemon=True).start()
 
     def _serve(self, app: web.Application, listener: socket.socket) -> None:
@@ -69,10 +72,10 @@ class Browser:
 
     @property
     def marked(self) -> list[int]:
-        """The rows that are marked in the page, in order. They stay after `close`.
+        """The numbers of the rows that are marked in the page, sorted. They remain after `close`.
 
-        They are numbers in the dataset or view that was browsed, so `ds.select(browser.marked)`
-        has those rows. Marks on another version or a saved view are named in a logged warning.
+        They count rows of the dataset or view that was browsed, so `ds.select(browser.marked)` has
+        those rows. Marks made on another version or a saved view are logged as a warning.
         """
         marks, opened = self._calls.marked, self._calls.sources.opened
         for source in marks.sources():
@@ -84,7 +87,7 @@ class Browser:
         """Blocks until Ctrl-C, or until another thread calls `close`."""
         self._was_waited_for = True
         with suppress(KeyboardInterrupt):
-            while not self._ended.wait(_POLL_SECONDS):  # A latch wakes only one waiter.
+            while not self._ended.wait(_POLL_SECONDS):  # Polls: a latch wakes only one waiter.
                 pass
 
     def close(self) -> None:

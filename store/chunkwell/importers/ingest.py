@@ -1,6 +1,7 @@
 """An import from end to end: finds the inputs, readies the dataset, fills it and reports."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ from chunkwell.versions.tree import Trees
 IF_EXISTS = ("resume", "append", "replace")
 
 
-def ingest(
+def run_import(
     source: Any,
     path: Location,
     fn: Callable[[Any], Mapping[str, Any] | None] | None,
@@ -55,6 +56,7 @@ def ingest(
     account = Report(report)
     with account, Sources(source_options, os.fspath(path)) as sources:
         if not isinstance(source, str | os.PathLike):
+            _warn_of_unused({"kind": kind, "include": include, "exclude": exclude, **settings})
             plan = plan_python_source(source, fn, columns)
         elif fn is None:
             chosen = _listed(include), _listed(exclude)
@@ -102,6 +104,12 @@ def _plan_files(
     plan.schema |= columns.given
     plan.source, plan.stamp = identity_of(place), (*settings.stamp, *plan.schema)
     return plan
+
+
+def _warn_of_unused(file_options: Mapping[str, Any]) -> None:
+    if given := [f"{name}=" for name, value in file_options.items() if value not in (None, (), [])]:
+        advice = "only sources that are files use them; use fn= or schema= instead"
+        warnings.warn(f"ingest() ignores {', '.join(given)}: {advice}", stacklevel=4)
 
 
 def _listed(patterns: Sequence[str]) -> Sequence[str]:

@@ -37,7 +37,7 @@ class _Plan:
         self.samples = source.length * self._epochs
 
     def schedule(self) -> Iterator[tuple[int, int]]:
-        """Each sample's epoch and row."""
+        """Yields the epoch and the row of each sample, in the order in which they are sent."""
         for epoch in range(self._epochs):
             rows_at = self._order.epoch(self.source.seed, epoch, [])
             for row in rows_at(np.arange(self.source.length)).tolist():
@@ -45,17 +45,42 @@ class _Plan:
 
 
 class SpikeInput(AbstractProcess):  # type: ignore[misc]
-    """Sends each row's spikes, a time step at a time, then `rest_steps` of silence.
+    """A Lava Process that sends each row's spikes, one time step at a time. Needs `[lava]`.
 
-    `transform` takes the column's value, and `encoder` turns its result into an array with time
-    first. Ports: `s_out`; `ground_truth`, the label or -1; and `valid`, 1 during a sample and
-    else 0. A row that fails or takes over `timeout` seconds stops the graph, and `run()` raises.
+    It has a floating-point and a fixed-point model. Samples are made ahead, in a process of their
+    own. If one fails or times out, the graph stops and `run()` raises with the row's number.
+
+    Args:
+        dataset: the dataset or view to read.
+        column: the column that becomes spikes.
+        label: a column of numeric labels of one shape. By default every label is 0.
+        transform: a function of the column's value. If it has a parameter `rng`, it gets a NumPy
+            generator for its row. By default none.
+        encoder: a function, such as `Frames`, from the transform's result to an array with time
+            first. Every row must give the same shape. By default the value is such an array
+            already.
+        shuffle: send the rows in a new random order in each epoch. Off by default.
+        seed: decides the order, and seeds each row's `rng`. By default 0.
+        epochs: the number of passes over the dataset. By default 1.
+        rest_steps: the number of silent steps after each sample, in which neurons can settle. By
+            default 0.
+        timeout: the most seconds that one sample may take, or None for no limit. By default 60.
+        name: the Process's name in Lava. By default Lava chooses one.
+
+    Attributes:
+        s_out: the port that sends one time step of the sample, or zeros during a rest and after the
+            last sample.
+        ground_truth: the port that sends the label, or -1 when no sample is being sent.
+        valid: the port that sends 1 during a sample, and otherwise 0.
+
+    Raises:
+        UsageError: the dataset is empty, or its labels or its first sample do not suit Lava.
     """
 
     s_out: OutPort
     ground_truth: OutPort
     valid: OutPort
-    _runtime: Any = None  # Lava's __del__ asks for it, also after refused arguments.
+    _runtime: Any = None  # Lava's __del__ reads it, even if __init__ raised.
 
     def __init__(
         self,
@@ -72,7 +97,7 @@ class SpikeInput(AbstractProcess):  # type: ignore[misc]
         timeout: float | None = 60.0,
         name: str | None = None,
     ) -> None:
-        # Lava requires it. Its own import sets it only where nothing else had.
+        # Lava needs fork, but its import sets that only if no start method was chosen yet.
         multiprocessing.set_start_method("fork", force=True)
         source = SpikeSource(dataset, column, label, transform, encoder, seed, timeout)
         plan = _Plan(source, shuffle, epochs, rest_steps)
@@ -84,11 +109,15 @@ class SpikeInput(AbstractProcess):  # type: ignore[misc]
 
     @property
     def num_steps(self) -> int:
-        """The steps to run for every sample and its rest. Any later ones are silent."""
+        """The number of steps that sends every sample and its rest. Any later steps are silent."""
         return self._plan.samples * self._plan.period
 
     def step_rows(self) -> Array:
-        """The row that is sent at each of the `num_steps` steps, or -1 during a rest."""
+        """Tells which row is sent when, to match a network's output to the rows.
+
+        Returns:
+            For each of the `num_steps` steps, the row's number, or -1 during a rest.
+        """
         plan = self._plan
         rows = np.full((plan.samples, plan.period), -1)
         rows[:, : plan.steps] = [[row] for _, row in plan.schedule()]
@@ -96,6 +125,7 @@ class SpikeInput(AbstractProcess):  # type: ignore[misc]
 
     @property
     def runtime(self) -> Any:
+        """Lava's runtime for the graph, once it has been compiled. Lava sets it."""
         return self._runtime
 
     @runtime.setter
@@ -134,7 +164,7 @@ class _Model(PyLoihiProcessModel):  # type: ignore[misc]
         self._failed = False
 
     def run_spk(self) -> None:
-        # From the time step alone: Lava's management hooks can run twice a step.
+        # The position comes from the time step alone, as Lava's hooks can run twice a step.
         number, step = divmod(self.time_step - 1, self._plan.period)
         if step == 0:
             self._load(number)

@@ -27,7 +27,11 @@ _PARTS_BYTES = 32 << 20
 
 
 class ColumnView:
-    """One column at one version. Index it by rows, then by the axes of a sample."""
+    """One column of a dataset or view, as `ds["name"]` gives it.
+
+    Attributes:
+        name: the column's name.
+    """
 
     name: str
 
@@ -39,10 +43,11 @@ class ColumnView:
 
     @property
     def kind(self) -> Column:
-        """The column's entry in the schema."""
+        """The column's kind, as in the schema."""
         return self._table.schema[self.name]
 
     def __len__(self) -> int:
+        """Returns the number of rows."""
         return self._table.length
 
     def _plan(self, row: Any) -> ColumnPlan:
@@ -53,6 +58,25 @@ class ColumnView:
         return read_plan({self.name: plan})[self.name]
 
     def __getitem__(self, index: Any) -> Any:
+        """Reads a value, a batch of values, or a part of each.
+
+        Args:
+            index: a row's number, or a slice, numbers or a mask for a batch. Any further indices
+                select part of each sample, as in NumPy. Where the sample is large or tiled, only
+                that part is read.
+
+        Returns:
+            One value, or for a batch an array if the column has a fixed shape and else a list.
+
+        Raises:
+            IndexError: a row is out of range, or the further indices do not fit a sample.
+
+        Example:
+            >>> ds["name"][1:3]
+            ['Rex', 'Kit']
+            >>> ds["image"][0, 8:16, ::2].shape
+            (8, 32, 3)
+        """
         table, name = self._table, self.name
         if type(index) is int and 0 <= index < table.length:
             return read_row(table, index, (name,))[name]
@@ -77,7 +101,7 @@ class ColumnView:
                 "for several rows, index with a list"
             )
         plan = plan_rows(self._table, rows, [self.name])[self.name]
-        if plan.excerpts is not None and len(rows) > 1:  # Windows are decoded whole, so one by one.
+        if plan.excerpts is not None and len(rows) > 1:  # Windows decode whole: one at a time.
             return [self._parts(row, inner)[0] for row in rows[:, None]]
         plan = as_samples(plan)
         shapes, wanted, rests, parts = plan.shapes(), [], [], list[Any]()
@@ -108,9 +132,16 @@ class ColumnView:
         return RowError(f"column {self.name!r}, row {row} has shape {shape}: {error}")
 
     def shape(self, row: int) -> Shape | None:
-        """A sample's shape: `()` where values are not arrays, and None for None.
+        """Gives a sample's shape without decoding it, unless it is cut to a window in time.
 
-        The sample is not read, unless it is cut to a window.
+        Args:
+            row: the row's number.
+
+        Returns:
+            The shape. It is `()` for a value that is not an array, and None if the value is None.
+
+        Raises:
+            IndexError: the row is out of range.
         """
         snapshot, stored, windows = self._table.route_one(one_row(row, len(self)))
         with suppress(Damaged):
@@ -119,12 +150,37 @@ class ColumnView:
         return self._plan(row).shapes()[0]
 
     def raw(self, row: int) -> Any:
-        """A sample's bytes: an image's, video's or sound's file, or a list of frames' files."""
+        """Reads a sample without decoding it.
+
+        Args:
+            row: the row's number.
+
+        Returns:
+            The stored bytes: the file, for an image, a video file or a sound, and a list of files
+            for a `Video` or an `ImageList`. None if the value is None.
+
+        Raises:
+            IndexError: the row is out of range.
+        """
         name = self.name
         return read_row(self._table, one_row(row, len(self)), (name,), {name: "raw"})[name]
 
     def window(self, row: int, t0: float | None, t1: float | None) -> Array | None:
-        """What a sample holds with `t0 <= t < t1`, in microseconds. None leaves an end open."""
+        """Reads the events, records, frames or sound samples of one row with `t0 <= t < t1`.
+
+        Only the blocks under those times are fetched and decoded.
+
+        Args:
+            row: the row's number.
+            t0: the first time, in microseconds, or None for the recording's start.
+            t1: the time to stop before, in microseconds, or None for the recording's end.
+
+        Returns:
+            That part of the sample, with its times unchanged. None if the value is None.
+
+        Raises:
+            UsageError: the column has no times.
+        """
         if not traits_of(self.kind).codec.is_timed:
             raise UsageError(
                 "window() is for events, timed records, and video and sound files, but "
@@ -149,33 +205,38 @@ class ColumnView:
         return playbacks(self._plan(row))[0]
 
     def times(self, row: int) -> Array | None:
-        """When each frame of a video file, or sample of a sound, starts. Nothing is decoded.
+        """Gives the time at which each video frame or sound sample starts. Nothing is decoded.
 
         Args:
-            row: its number.
+            row: the row's number.
 
         Returns:
-            int64 microseconds from the first frame, or from a window's start. None for None.
+            int64 microseconds from the first frame, or in a view of windows from the window's
+            start. None if the value is None.
 
         Raises:
-            UsageError: the column is no `VideoFile` or `Audio`.
+            UsageError: the column is not a `VideoFile` or `Audio`.
         """
         found = self._playback(row, "times", "VideoFile and Audio")
         return found and found.index.times(found.picks) - found.origin
 
     def rate(self, row: int) -> int | None:
-        """A sound's samples a second, or None for None. Nothing is decoded.
+        """Gives a sound's sample rate. Nothing is decoded.
 
         Args:
-            row: its number.
+            row: the row's number.
+
+        Returns:
+            The number of samples a second, or None if the value is None.
 
         Raises:
-            UsageError: the column is no `Audio`.
+            UsageError: the column is not `Audio`.
         """
         found = self._playback(row, "rate", "Audio", traits_of(self.kind).spatial is None)
         return found and int(found.index.rate)
 
     def __iter__(self) -> Iterator[Any]:
+        """Yields every value in order. It reads ahead, in bounded memory."""
         return (row[self.name] for row in each_row(view_of_column(self)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -186,12 +247,12 @@ class ColumnView:
 
 
 def _ceiling(time: float) -> int:
-    """`math.ceil` would take a NumPy integer through a float."""
+    """Rounds up exactly. `math.ceil` would convert a NumPy integer to a float first."""
     return int(time) + bool(time > int(time))
 
 
 def _own(part: Any, value: Array) -> Array:
-    """A part of a value, which keeps none of the rest alive."""
+    """Returns a part of `value`, copied if it would otherwise keep the rest in memory."""
     is_all = isinstance(part, np.ndarray) and part.size == value.size and part.flags.c_contiguous
     return part if is_all else np.array(part, order="C")
 

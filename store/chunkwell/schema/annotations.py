@@ -4,7 +4,7 @@ import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from chunkwell.errors import SchemaError
 from chunkwell.schema.column import Column, Traits, read_alike, register, traits_of
@@ -16,7 +16,7 @@ from chunkwell_encoders.codecs.labels import LabelsCodec
 
 @dataclass(frozen=True, repr=False)
 class _Annotations(Tensor):
-    """One entry for each object of a row. The kind decides the shape."""
+    """A tensor with one entry for each object of a row. Each subclass sets its shape."""
 
     dtype: Any = field(default="float32", init=False)
     shape: Sequence[int | None] | None = field(default=None, init=False)
@@ -26,18 +26,23 @@ class _Annotations(Tensor):
 @register("Boxes")
 @dataclass(frozen=True, repr=False)
 class Boxes(_Annotations):
-    """Bounding boxes in pixels, as float32 of shape (N, 4).
+    """A column of bounding boxes in pixels, as float32 of shape (N, 4).
+
+    It is a `Tensor` that crops move and that `show` and `browse` draw.
 
     Args:
-        format: "xywh" is the left, top, width and height, as in COCO. "xyxy" is the left, top,
-            right and bottom. "cxcywh" is the centre, width and height.
-        nullable, compression: as for `Tensor`.
+        format: "xywh", the default, is the left, top, width and height, as in COCO. "xyxy" is the
+            left, top, right and bottom. "cxcywh" is the centre, width and height.
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default None, which reads fastest.
 
     Raises:
         SchemaError: an argument is invalid.
     """
 
-    format: str = "xywh"
+    format: Literal["xywh", "xyxy", "cxcywh"] = "xywh"
 
     def _normalise(self) -> None:
         self._set("format", str(self.format).lower())
@@ -52,12 +57,18 @@ class Boxes(_Annotations):
 @register("Keypoints")
 @dataclass(frozen=True, repr=False)
 class Keypoints(_Annotations):
-    """Each object's points, as float32 of shape (N, count, 3): x and y in pixels, and visibility.
+    """A column of objects' points, as float32 of shape (N, count, 3): x, y and visibility.
+
+    It is a `Tensor` that crops move and that `show` and `browse` draw. x and y are in pixels.
 
     Args:
-        count: the points of an object.
-        flip_pairs: pairs of points that change places in a mirror, such as the two eyes.
-        nullable, compression: as for `Tensor`.
+        count: the number of points of each object.
+        flip_pairs: pairs of indices of the points that change places in a mirror, such as the two
+            eyes. By default none.
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default None, which reads fastest.
 
     Raises:
         SchemaError: an argument is invalid, or a point is in two pairs.
@@ -92,15 +103,28 @@ class Keypoints(_Annotations):
 @register("Labels")
 @dataclass(frozen=True, repr=False, init=False)
 class Labels(_Annotations):
-    """Each object's class, of shape (N,). Classes are given by name or id, and read as ids.
+    """A column with a class for each object of a row, which reads as an array of ids, (N,).
+
+    It takes a list of names or ids. For one class in each row, use `Label`.
 
     Args:
         names: a list, in which a name's index is its id, or a dict from ids to names.
-        dtype: an integer type that holds every id.
-        nullable, compression: as for `Tensor`.
+        dtype: an integer type that holds every id. By default "int64".
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default None, which reads fastest.
 
     Raises:
         SchemaError: an argument is invalid, or a name is given twice.
+
+    Example:
+        >>> schema = {"boxes": cw.Boxes("xyxy"), "labels": cw.Labels({17: "cat", 18: "dog"})}
+        >>> objects = cw.create("objects", schema)
+        >>> with objects.writer() as w:
+        ...     w.append({"boxes": [[0, 0, 9, 9], [5, 5, 8, 8]], "labels": ["dog", "cat"]})
+        >>> objects[0]["labels"].tolist()
+        [18, 17]
     """
 
     names: Sequence[str] | Mapping[int, str] = field()  # type: ignore[misc]
@@ -147,14 +171,14 @@ class Labels(_Annotations):
 
 
 def plain_kind(kind: Column) -> Column:
-    """The same values with no meaning attached, as the first release's importers declared them."""
+    """Returns the plain `Tensor` that holds the same values, as release 0.1's importers made."""
     if not isinstance(kind, _Annotations):
         return kind
     return Tensor(kind.dtype, kind.shape, nullable=kind.nullable, compression=kind.compression)
 
 
 def joint_kind(kinds: Iterable[Column]) -> Column | None:
-    """The kind that says truly what the samples of all these columns mean. None if none does."""
+    """Returns one kind that is true of the samples of all these columns, or None if none is."""
     first, *others = {id(kind): kind for kind in kinds}.values()
     others = [kind for kind in others if not read_alike(kind, first)]
     if not others:

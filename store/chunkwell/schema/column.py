@@ -21,15 +21,15 @@ Spatial = Literal["image", "video", "events", "array", "mask", "boxes", "box rec
 _Kind = TypeVar("_Kind", bound=type["Column"])
 
 KINDS: dict[str, type["Column"]] = {}
-"""By the name that manifests use."""
+"""The registered kinds, by the name that manifests use."""
 
 
 class Unstated(str):
-    """A default that can be told from the same text passed on purpose."""
+    """A default value that can be told apart from the same text passed on purpose."""
 
 
 class Traits(NamedTuple):
-    """What the rest of Chunkwell knows about a kind of column, so that none asks for its class."""
+    """What the rest of Chunkwell needs to know about a kind, so that no code checks its class."""
 
     codec: Codec
     export: Literal["array", "image", "frames", "file", "json", "text", "bytes"]
@@ -37,21 +37,21 @@ class Traits(NamedTuple):
     spatial: Spatial | None = None
     """How a value lies in space, which decides how it is drawn and cropped."""
     dtype: str | None = None
-    """Set where values are tensors of plain numbers."""
+    """For tensors of plain numbers: their dtype."""
     class_names: Sequence[str] | None = None
-    """Set where a value is an index into these."""
+    """For `Label`: the names that a value is an index into."""
     classes: Mapping[int, str] | None = None
-    """Set where a value is an array of ids: the name of each."""
+    """For `Labels`: the name of each id."""
     box_format: str = "xywh"
     flip_pairs: Sequence[Sequence[int]] = ()
     tile_kind: "Column | None" = None
-    """Set where samples are stored as tiles: the kind of a tile."""
+    """For a tiled column: the kind of one tile."""
     sensor_size: SensorSize | None = None
-    """Set where values are event recordings."""
+    """For event recordings: the sensor."""
     fields: np.dtype[Any] | None = None
-    """Set where values are records: their dtype."""
+    """For records: their structured dtype."""
     time_field: str | None = None
-    """Set where values are structured arrays with times."""
+    """For events and timed records: the field that holds microseconds."""
     compressor: Compressor | None = None
     stacks: bool = False
     """Whether a batch is one array rather than a list."""
@@ -59,14 +59,19 @@ class Traits(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Column(ABC):
-    """What every kind of column has: `nullable`, and the `compression` of its blocks."""
+    """The base of every kind of column.
+
+    Attributes:
+        nullable: whether a row may hold None.
+        compression: how writers compress the column's blocks.
+    """
 
     _: KW_ONLY
     nullable: bool = False
     compression: str | None = None
 
     _writers_settings: ClassVar[tuple[str, ...]] = ("compression",)
-    """Those that have no effect on how a stored sample is read."""
+    """The settings that affect only writing, and not how a stored sample is read."""
 
     def __post_init__(self) -> None:
         self._set("nullable", bool(self.nullable))
@@ -81,19 +86,19 @@ class Column(ABC):
         self._set("_traits", traits._replace(compressor=compressor, stacks=stacks))
 
     def _normalise(self) -> None:  # noqa: B027
-        """Checks the arguments and gives each its one plain form."""
+        """Checks the arguments, and converts each to its canonical form."""
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
 
     @abstractmethod
     def _describe(self) -> Traits:
-        """The kind's traits, apart from `compressor` and `stacks`, which follow from the rest."""
+        """Returns the kind's traits. `compressor` and `stacks` are filled in afterwards."""
 
     def _settings(self) -> dict[str, Any]:
-        """What a manifest records, and `_from_settings` takes."""
+        """Returns the settings that a manifest records. `_from_settings` is the inverse."""
         settings = {field.name: getattr(self, field.name) for field in _arguments(self)}
-        # The first release refuses any setting that it lacks, so this one is there only if set.
+        # Release 0.1 refuses any setting that it does not know, so `tile` is stored only if set.
         return {name: value for name, value in settings.items() if name != "tile" or value}
 
     @classmethod
@@ -143,7 +148,7 @@ def traits_of(kind: Column) -> Traits:
 
 
 def column_to_json(kind: Column) -> dict[str, Any]:
-    """A user's subclass is stored as the registered kind nearest to it."""
+    """Returns a kind as a manifest stores it. A user's subclass goes as its registered base."""
     name = next(name for base in type(kind).__mro__ for name in KINDS if KINDS[name] is base)
     return {"kind": name, **kind._settings()}
 
@@ -160,13 +165,13 @@ def read_alike(first: Column, second: Column) -> bool:
 
 
 def class_names(kind: Column) -> Mapping[int, str]:
-    """The name of each class, by its index or id. Empty for a kind that has none."""
+    """Returns each class's name, by index or id. The result is empty for a kind with no classes."""
     traits = traits_of(kind)
     return traits.classes or dict(enumerate(traits.class_names or ()))
 
 
 def numbers_alike(first: Column, second: Column) -> bool:
-    """Whether one column's classes are the start of the other's, so that numbers carry over."""
+    """Whether one column's classes are a prefix of the other's, so that their numbers agree."""
     if first is second:
         return True
     ours, theirs = (traits_of(k).class_names or class_names(k).items() for k in (first, second))
@@ -174,7 +179,7 @@ def numbers_alike(first: Column, second: Column) -> bool:
 
 
 def widened(kind: Column, other: Column) -> Column:
-    """`kind`, with room for another's shapes, sensor and None. Its own samples still fit."""
+    """Returns `kind`, widened to also take `other`'s shapes, sensor size and None values."""
     ours, theirs = column_to_json(kind), column_to_json(other)
     wider = {"nullable": ours["nullable"] or theirs["nullable"]}
     if ours.get("shape") is not None and "shape" in theirs:

@@ -88,18 +88,32 @@ def _tiled_traits(
 @register("Tensor")
 @dataclass(frozen=True, repr=False)
 class Tensor(Column):
-    """Arrays of one dtype.
+    """A column of arrays of one dtype.
+
+    It takes arrays in any memory or byte order, lists, numbers and CPU torch tensors. Floats are
+    rounded to a float dtype, and any other change of a value is refused.
 
     Args:
-        dtype: bool, or an integer, float or complex type. "bfloat16" reads as ml_dtypes arrays.
-        shape: None is any rank, None in it a ragged axis, and `()` a scalar.
-        tile: a size for each axis. Samples are then stored as tiles of this shape, so that a part
-            is read alone, and a sample may be larger than memory.
-        nullable: whether a row may hold None.
-        compression: None, "lz4", "zstd", "blosc" or "zlib", with any level as in "zstd:9".
+        dtype: bool, or an integer, float or complex type, as NumPy or torch names it. "bfloat16"
+            reads as ml_dtypes arrays, and from a `Loader` as `torch.bfloat16`.
+        shape: the shape of every value, with None for an axis whose size varies, and `()` for a
+            scalar. A batch stacks the values only if the whole shape is fixed. By default any
+            shape.
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default None, which reads fastest. "blosc" is zstd after a byte shuffle, and suits
+            floats.
+        tile: a size for each axis, to store each sample as tiles. Any part then reads alone, and a
+            sample may be larger than memory. Each sample gets files of its own, so use it only for
+            samples over about a megabyte. By default none.
 
     Raises:
         SchemaError: an argument is invalid.
+
+    Example:
+        >>> label, tokens = cw.Tensor("int64", ()), cw.Tensor("int32", (None,))
+        >>> volume = cw.Tensor("int16", tile=(32, 32, 32), compression="lz4")
     """
 
     dtype: Any
@@ -122,10 +136,26 @@ class Tensor(Column):
 @register("Mask")
 @dataclass(frozen=True, repr=False)
 class Mask(Column):
-    """Instance stacks of any rank, or class maps, stored as run lengths. Never lossy.
+    """A column of instance masks or class maps, stored losslessly as run lengths.
 
-    The arguments are those of `Tensor`, with bool or an integer as `dtype`. A `tile` may leave out
-    the first axis of a stack: each instance then has its own tiles.
+    It takes arrays of any rank, and class maps as files or PIL images. A palette PNG gives its ids.
+    Nothing is thresholded, so a boolean column refuses 255, and JPEG and colour images are refused.
+
+    Args:
+        dtype: "bool", the default, for stacks of instances (N, H, W), or an integer type for class
+            maps.
+        shape: the shape of every value, with None for an axis whose size varies. A batch stacks the
+            values only if the whole shape is fixed. By default any shape.
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default "zstd".
+        tile: a size for each axis, to store very large masks as tiles that read alone. It may leave
+            out the first axis of a stack, and each instance then has its own tiles. By default
+            none.
+
+    Raises:
+        SchemaError: an argument is invalid.
     """
 
     dtype: Any = "bool"
@@ -150,9 +180,9 @@ class Mask(Column):
 
 @dataclass(frozen=True, repr=False)
 class _Pictures(Column):
-    mode: str | None = None
+    mode: Literal["RGB", "RGBA", "L", "LA"] | None = None
     _: KW_ONLY
-    format: str = "png"
+    format: Literal["png", "jpeg", "raw"] = "png"
     quality: int = 95
 
     _writers_settings = ("compression", "format", "quality", "upright")
@@ -172,12 +202,34 @@ class _Pictures(Column):
 @register("Image")
 @dataclass(frozen=True, repr=False)
 class Image(_Pictures):
-    """Pictures. Files are stored byte for byte; arrays and PIL images as `format`.
+    """A column of pictures, which read as arrays of shape (H, W) or (H, W, C).
 
-    They come back as pixels in `mode`, or without one in their own channels and depth. EXIF
-    rotation is applied unless `upright=False`. `quality` applies to `format="jpeg"`.
+    It takes a path, a file's bytes, a PIL image or an array. JPEG, PNG, TIFF, WebP, BMP, GIF and
+    PNM files are stored byte for byte.
 
-    With a `tile` of (height, width), files too are decoded, and each tile is stored as `format`.
+    Args:
+        mode: "RGB", "RGBA", "L" or "LA", to read every picture as uint8 with those channels. A
+            picture of over 8 bits is then refused. By default each keeps its own channels and
+            depth.
+        shape: the (H, W) or (H, W, C) of every picture, with None for a size that varies. A batch
+            stacks the pictures only if the whole shape is fixed. By default any shape.
+        upright: apply the rotation that a file's EXIF data asks for. On by default. Masks are never
+            rotated, so turn it off if yours were drawn on the pixels as stored.
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default None, since only `format="raw"` gains from it.
+        format: how arrays and PIL images are stored: "png", the default, which is lossless; "raw",
+            which is the largest and the fastest to read; or "jpeg", which is lossy.
+        quality: the JPEG quality, from 1 to 100, for `format="jpeg"`. By default 95.
+        tile: a (height, width), to store very large pictures as tiles that read alone. Files are
+            then decoded too, and each tile is stored as `format`. By default none.
+
+    Raises:
+        SchemaError: an argument is invalid.
+
+    Example:
+        >>> photos, digits = cw.Image("RGB"), cw.Image("L", (28, 28), format="raw")
     """
 
     shape: Sequence[int | None] | None = None
@@ -211,7 +263,28 @@ class Image(_Pictures):
 @register("Video")
 @dataclass(frozen=True, repr=False)
 class Video(_Pictures):
-    """Sequences of frames, each taken as `Image` takes it, that come back as (T, H, W, C)."""
+    """A column of frame sequences, which read as arrays of shape (T, H, W, C).
+
+    It takes a sequence of frames of one size and depth, each as `Image` takes it. Each frame is
+    stored alone, so any clip reads quickly. For MP4 and other video files, use `VideoFile`.
+
+    Args:
+        mode: "RGB", "RGBA", "L" or "LA", to read every picture as uint8 with those channels. A
+            picture of over 8 bits is then refused. By default each keeps its own channels and
+            depth.
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default None, since only `format="raw"` gains from it.
+        format: how arrays and PIL images are stored: "png", the default, which is lossless; "raw",
+            which is the largest and the fastest to read; or "jpeg", which is lossy.
+        quality: the JPEG quality, from 1 to 100, for `format="jpeg"`. By default 95.
+        upright: apply the rotation that a file's EXIF data asks for. On by default. Masks are never
+            rotated, so turn it off if yours were drawn on the pixels as stored.
+
+    Raises:
+        SchemaError: an argument is invalid.
+    """
 
     _: KW_ONLY
     upright: bool = True
@@ -227,9 +300,27 @@ class Video(_Pictures):
 @register("ImageList")
 @dataclass(frozen=True, repr=False)
 class ImageList(_Pictures):
-    """Any number of pictures a row, of any sizes, that come back as a list of arrays.
+    """A column with any number of pictures in each row, which read as a list of arrays.
 
-    Each is taken as `Image` takes it, and the arguments are those of `Image`. Crops leave it alone.
+    The pictures may differ in size, and each is taken as `Image` takes it. Crops leave them alone,
+    and they stay NumPy arrays in a torch batch.
+
+    Args:
+        mode: "RGB", "RGBA", "L" or "LA", to read every picture as uint8 with those channels. A
+            picture of over 8 bits is then refused. By default each keeps its own channels and
+            depth.
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default None, since only `format="raw"` gains from it.
+        format: how arrays and PIL images are stored: "png", the default, which is lossless; "raw",
+            which is the largest and the fastest to read; or "jpeg", which is lossy.
+        quality: the JPEG quality, from 1 to 100, for `format="jpeg"`. By default 95.
+        upright: apply the rotation that a file's EXIF data asks for. On by default. Masks are never
+            rotated, so turn it off if yours were drawn on the pixels as stored.
+
+    Raises:
+        SchemaError: an argument is invalid.
     """
 
     _: KW_ONLY
@@ -247,7 +338,22 @@ class ImageList(_Pictures):
 @register("Json")
 @dataclass(frozen=True, repr=False)
 class Json(Column):
-    """Any JSON value, with NaN, infinities and huge integers kept."""
+    """A column of JSON values of any structure.
+
+    NaN, infinities and huge integers are kept, and `True`, `1` and `1.0` stay three types. Tuples
+    and arrays come back as lists, and dates as ISO 8601 text. Keys must be text.
+
+    Args:
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default "lz4", which takes documents one by one, so short ones stay as they are and
+            read fastest. The others compress documents under 1 KiB together, which saves more space
+            but slows random reads.
+
+    Raises:
+        SchemaError: an argument is invalid.
+    """
 
     _: KW_ONLY
     compression: str | None = "lz4"
@@ -259,7 +365,17 @@ class Json(Column):
 @register("Text")
 @dataclass(frozen=True, repr=False)
 class Text(Column):
-    """A str."""
+    """A column of `str` values.
+
+    Args:
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default "lz4". The others save more space on short texts, but slow random reads.
+
+    Raises:
+        SchemaError: an argument is invalid.
+    """
 
     _: KW_ONLY
     compression: str | None = "lz4"
@@ -271,7 +387,17 @@ class Text(Column):
 @register("Bytes")
 @dataclass(frozen=True, repr=False)
 class Bytes(Column):
-    """A byte string."""
+    """A column of `bytes` values.
+
+    Args:
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default None, which reads fastest.
+
+    Raises:
+        SchemaError: an argument is invalid.
+    """
 
     def _describe(self) -> Traits:
         return Traits(BytesCodec(), "bytes")
@@ -280,7 +406,21 @@ class Bytes(Column):
 @register("Label")
 @dataclass(frozen=True, repr=False)
 class Label(Column):
-    """A class, given by name or index and read as its index into `names`."""
+    """A column with one class in each row, which reads as the class's index.
+
+    It takes a name or an index, and a `str` is always a name. A row gives an `int`, and a batch an
+    int64 array.
+
+    Args:
+        names: the classes' names, in the order of their indices. `Writer.add_labels` adds more.
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default "lz4".
+
+    Raises:
+        SchemaError: an argument is invalid, or a name is given twice.
+    """
 
     names: Sequence[str]
     _: KW_ONLY
@@ -302,31 +442,36 @@ class Label(Column):
         return Traits(LabelCodec(self.names), "text", class_names=self.names)
 
 
-# Equal to the first release's default, so that schemas stored by it equal the same call's today.
+# It compares equal to release 0.1's default, so a schema stored then equals the same call today.
 _PACKED = Unstated("zstd:1")
 
 
 @register("Events")
 @dataclass(frozen=True, repr=False)
 class Events(Column):
-    """Recordings from a sensor of (width, height, polarities), with times in exact microseconds.
+    """A column of event-camera recordings, which read as structured arrays of t, x, y and p.
 
-    A value is a structured array or a dict of t, x, y and p, or any iterable of such packets.
+    It takes a structured array, a dict of arrays, or any iterable of such packets. `y` and `p` are
+    optional. `t` comes back as int64 microseconds, and the others as int32. Events keep their
+    order.
 
     Args:
-        sensor_size: the sensor's width, height and number of polarities.
-        time_unit: "s", "ms", "us" or "ns": that of the times passed in. Float times need one.
-        nullable: whether a row may hold None.
-        compression: left out, events are bit-packed, and also compressed in the rare chunk where
-            that saves a quarter. Given, they are stored as byte planes with this compression,
-            which is slower to read and to write, and which the first release also reads.
+        sensor_size: the sensor's width, height and number of polarities, such as (34, 34, 2). An
+            event outside it refuses the row.
+        time_unit: the unit of the times that are written: "s", "ms", "us" or "ns". By default
+            integers are microseconds, and float times are refused.
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: leave it out to bit-pack the events, at 2 to 3 bytes each. Any value that
+            `Tensor` takes, None included, stores byte planes instead. Those are slower to read and
+            write, but release 0.1 reads them too.
 
     Raises:
         SchemaError: an argument is invalid.
     """
 
     sensor_size: Sequence[int]
-    time_unit: str | None = None
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
     _: KW_ONLY
     compression: str | None = _PACKED
 
@@ -343,7 +488,7 @@ class Events(Column):
         return Traits(codec, "array", "events", sensor_size=sensor, time_field="t")
 
     def _settings(self) -> dict[str, Any]:
-        # The first release refuses a setting that it lacks, and says to upgrade.
+        # Release 0.1 does not know `packed`, so it refuses the dataset and says to upgrade.
         packed = {"compression": str(_PACKED), "packed": True}
         return super()._settings() | (packed if isinstance(self.compression, Unstated) else {})
 

@@ -11,14 +11,19 @@ from chunkwell_encoders.forks import delaying_forks
 @register("VideoFile")
 @dataclass(frozen=True, repr=False)
 class VideoFile(Column):
-    """Video files, kept byte for byte, that come back as upright RGB frames: uint8 (T, H, W, 3).
+    """A column of video files, which read as upright RGB frames: uint8 of shape (T, H, W, 3).
 
-    A value is a path, or a file's bytes. Appending and decoding need the `video` extra. A slice or
-    a clip reads only the packets under it, and equals that part of the whole.
+    It takes a path or a file's bytes, and keeps the file byte for byte. A slice or a clip decodes
+    only the frames that it depends on. Appending and decoding need the `video` extra.
 
     Args:
-        nullable: whether a row may hold None.
-        compression: as for `Tensor`. Video files seldom gain from it.
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default None, since these files are compressed already.
+
+    Raises:
+        SchemaError: an argument is invalid.
     """
 
     def _describe(self) -> Traits:
@@ -31,14 +36,20 @@ class VideoFile(Column):
 @register("Audio")
 @dataclass(frozen=True, repr=False)
 class Audio(Column):
-    """WAV, FLAC, Ogg and MP3 files, kept byte for byte, that come back as float32 (T, channels).
+    """A column of WAV, FLAC, Ogg or MP3 files, which read as float32 of shape (T, channels).
 
-    A value is a path, a file's bytes, or `(samples, rate)`, which is stored as WAV. Appending and
-    decoding need the `audio` extra. Rows may differ in their rates: see `ds[name].rate(row)`.
+    It takes a path or a file's bytes, and keeps the file byte for byte. It also takes `(samples,
+    rate)`, which it stores as WAV. Nothing is resampled, so rows may differ in rate: see
+    `ColumnView.rate`. Appending and decoding need the `audio` extra.
 
     Args:
-        nullable: whether a row may hold None.
-        compression: as for `Tensor`.
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default None, since only WAV gains from it.
+
+    Raises:
+        SchemaError: an argument is invalid.
     """
 
     def _describe(self) -> Traits:

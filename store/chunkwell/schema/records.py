@@ -16,21 +16,27 @@ _T_IF_THERE = Unstated("t")
 @register("Records")
 @dataclass(frozen=True, repr=False)
 class Records(Column):
-    """A structured array for each row, such as boxes over time, segments or sensor readings.
+    """A column with a structured array in each row, such as boxes over time or sensor readings.
 
-    It takes structured arrays with these fields in any order, dicts of fields, DataFrames, and
-    lists of tuples or dicts. Records with `x`, `y`, `w` and `h` are boxes in pixels,
-    which crops and augmentations move.
+    It takes structured arrays, dicts of fields, DataFrames, and lists of tuples or dicts. Fields
+    are matched by name, and one that is missing, unknown or too long refuses the row. Records with
+    `x`, `y`, `w` and `h` are boxes in pixels, which crops and `Augment` move.
 
     Args:
         dtype: a NumPy structured dtype. A field is a number or text of a fixed length, or an array
-            of either. Values come back in it, without any padding between the fields.
-        time: the integer field that holds microseconds, by which `windows` cuts the records. None
-            leaves them whole. By default it is `t`, if there is such an integer field.
-        nullable, compression: as for `Tensor`.
+            of either. Values come back without any padding between the fields.
+        time: the integer field that holds microseconds, by which `Dataset.windows` cuts the
+            records, or None to leave them whole. By default "t", if there is such an integer field.
+        nullable: allow None, which stays distinct from an empty value. A row may then leave the
+            column out, and a batch holds it as a list. Off by default.
+        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
+            By default None, which reads fastest.
 
     Raises:
         SchemaError: an argument is invalid.
+
+    Example:
+        >>> segments = cw.Records([("start", "int64"), ("end", "int64"), ("label", "U16")])
     """
 
     dtype: Any
@@ -90,5 +96,5 @@ def _packed(given: Any) -> np.dtype[Any]:
 
 
 def _maps_names(given: Any) -> bool:
-    """NumPy's own dict of names and formats is not one."""
+    """Whether `given` maps field names to types, unlike NumPy's dict of "names" and "formats"."""
     return isinstance(given, dict) and not {"names", "formats"} <= given.keys()

@@ -31,36 +31,44 @@ _TOO_LATE = f"time_scale takes a time past the limit of {MAX_TIME:,}"
 
 
 class _Change(NamedTuple):
-    """What is drawn once for a row."""
+    """The random choices that all of a row's events share."""
 
     shifts: tuple[int, int]
     flips: tuple[bool, bool, bool]
-    """Of x, y and polarity."""
+    """Whether to flip x, y and polarity."""
     scale: float
 
 
 @dataclass(frozen=True)
 class Augment(Augmentation):
-    """Shifts, flips, rescales, jitters and thins events at random.
+    """A transform that shifts, flips, rescales, jitters and thins events at random.
 
-    As a stream's `transform`, or a step of one, it changes all of a row's event columns alike, with
-    its timed records and its records of boxes. It is drawn from the stream's seed, the epoch and
-    the row's position. Called on events, it draws from `rng`, and returns new ones in their order.
+    As a stream's `transform`, or one step of it, it changes all of a row's event columns alike,
+    along with its timed records and its records of boxes. It then draws from the stream's seed, the
+    epoch and the row's position. Every change is off by default.
 
     Args:
-        sensor_size: the sensor's width, height and number of polarities. After a crop, the crop's.
+        sensor_size: the sensor's width, height and number of polarities, such as (34, 34, 2). After
+            a crop, give the crop's size.
         flip_x: the chance of a flip from left to right.
         flip_y: the chance of a flip from top to bottom.
-        shift: the most pixels to move either way, or that for x and for y. Events that leave the
-            sensor are dropped, and boxes are clipped to it.
-        time_scale: what times are multiplied by, or the least and greatest such factor.
-        time_jitter: the standard deviation of the noise on each event's time: microseconds, or text
-            such as "1ms". An event that it takes below time 0 is dropped.
+        shift: the most pixels to move in either direction: one number, or one for x and one for y.
+            Events that leave the sensor are dropped, and boxes are clipped to it.
+        time_scale: a factor that times are multiplied by, or the least and the greatest such
+            factor.
+        time_jitter: the standard deviation of normal noise on each event's time: microseconds, or
+            text such as "1ms". Events are not sorted again, and one that falls below time 0 is
+            dropped.
         swap_polarity: the chance that on and off change places.
         drop: each event's chance of being dropped.
 
     Raises:
-        UsageError: an argument is invalid, or when called, an event is outside the sensor.
+        UsageError: an argument is invalid.
+
+    Example:
+        >>> from chunkwell.spikes import Augment
+        >>> Augment((4, 4, 2), flip_x=1)({"t": [0, 9], "x": [0, 1]})["x"].tolist()
+        [3, 2]
     """
 
     sensor_size: Sequence[int]
@@ -79,7 +87,7 @@ class Augment(Augmentation):
         for name in "flip_x", "flip_y", "swap_polarity", "drop":
             own[name] = _within(name, own[name], 0, 1, "a chance from 0 to 1")
         shifts = [whole_number("shift", one) for one in _two("shift", self.shift)]
-        # One number must not empty a sensor that is a single line, such as a cochlea's channels.
+        # A sensor of one line, such as a cochlea's channels, is never shifted in y.
         own["shift"] = shifts[0], shifts[1] * (sensor[1] > 1)
         own["time_scale"] = least, most = tuple(
             _within("time_scale", one, 1 / _MOST_SCALE, _MOST_SCALE, "a positive factor")
@@ -95,6 +103,19 @@ class Augment(Augmentation):
             raise UsageError(f"swap_polarity needs two polarities, but the sensor has {sensor[2]}")
 
     def __call__(self, events: Any, rng: np.random.Generator | None = None) -> Array:
+        """Augments one recording.
+
+        Args:
+            events: a structured array, or a dict of arrays, with t, x and optionally y and p. They
+                need not be sorted.
+            rng: the generator to draw from. By default a fresh, unseeded one.
+
+        Returns:
+            A new structured array of the events that remain, in their old order.
+
+        Raises:
+            UsageError: an event is outside the sensor.
+        """
         key = int((rng or np.random.default_rng()).integers(2**63))
         return self._events(events, self._draw(key), derive_key(key))
 
@@ -111,7 +132,7 @@ class Augment(Augmentation):
     def _events(self, events: Any, change: _Change, key: int) -> Array:
         own, fields = vars(self), fields_of(events, None, "augment")
         width, height, polarities = own["sensor_size"]
-        # A sensor with one polarity may call it 1.
+        # A sensor with a single polarity may give it as 0 or as 1.
         sensor, dropped = (width, height, max(polarities, 2)), round(self.drop * 2**32)
         noise = _normal_quantiles(own["time_jitter"]) if own["time_jitter"] else b""
         layout = HAS_Y * ("y" in fields) | HAS_P * ("p" in fields)
@@ -121,7 +142,7 @@ class Augment(Augmentation):
             return kernels.augment_events(t, x, y, p, sensor, *change, key, dropped, noise, result)
 
         if (kept := augment(**fields)) == _OUTSIDE_SENSOR:
-            # Raises, unless only polarity is coded another way.
+            # `fields_of` raises, unless the cause was only -1/+1 polarity, which it recodes.
             return self._events(fields_of(fields, sensor, "augment"), change, key)
         if kept < 0:
             raise UsageError(_TOO_LATE)
@@ -177,7 +198,7 @@ class Augment(Augmentation):
 
 
 def _scaled(times: Array, scale: float) -> Array:
-    """Rounded towards 0, as in tonic."""
+    """Multiplies times by `scale`, and rounds towards 0 as tonic does."""
     scaled = times * scale
     if len(times) and max(scaled.max(), -scaled.min()) > MAX_TIME:
         raise UsageError(_TOO_LATE)
@@ -186,7 +207,7 @@ def _scaled(times: Array, scale: float) -> Array:
 
 @lru_cache(8)
 def _normal_quantiles(deviation: int) -> bytes:
-    """Looking noise up in these takes a fraction of the time of drawing it."""
+    """Returns a table of int64 noise values, since a lookup is much faster than a normal draw."""
     normal, count = NormalDist(0, deviation), 1 << _QUANTILE_BITS
     return (
         np.rint([normal.inv_cdf((n + 0.5) / count) for n in range(count)])

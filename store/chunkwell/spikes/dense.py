@@ -46,16 +46,40 @@ class _OfIntensity(Encoder):
 
 @dataclass(frozen=True)
 class Rate(_OfIntensity):
-    """At each of `steps`, each value spikes with probability `value / maximum`.
+    """An encoder that makes each value spike at each step with probability `value / maximum`.
 
-    Streams and spike sources pass each row its own `rng`. Without one, the draws depend only on
-    `seed` and the value.
+    Args:
+        steps: the number of time steps.
+        maximum: the largest possible value, such as 255 for 8-bit pixels. By default 1.
+        dtype: the spikes' dtype. By default "uint8".
+        seed: changes the draws. By default 0.
+
+    Raises:
+        UsageError: an argument is invalid.
+
+    Example:
+        >>> from chunkwell.spikes import Rate
+        >>> Rate(steps=4)(np.array([0.0, 1.0])).sum(0).tolist()
+        [0, 4]
     """
 
     _: KW_ONLY
     seed: int = 0
 
     def __call__(self, value: Any, rng: np.random.Generator | None = None) -> Array:
+        """Encodes one value.
+
+        Args:
+            value: an array of numbers from 0 to `maximum`.
+            rng: the generator to draw from. Streams and spike sources pass one for each row.
+                Without one, the draws depend only on `seed` and the value.
+
+        Returns:
+            Zeros and ones, of shape (steps, *value.shape).
+
+        Raises:
+            UsageError: a value is out of range, NaN or infinite.
+        """
         chances = self._fractions(value)
         source = checksum(chances.tobytes()) if rng is None else int(rng.integers(2**63))
         draws = np.random.default_rng([self.seed, source])
@@ -67,12 +91,33 @@ class Rate(_OfIntensity):
 
 @dataclass(frozen=True)
 class Latency(_OfIntensity):
-    """Each value over `threshold` spikes once: `maximum` at the first step, 0 at the last."""
+    """An encoder that makes each value spike once: `maximum` at the first step, and 0 at the last.
+
+    Args:
+        steps: the number of time steps.
+        maximum: the largest possible value, such as 255 for 8-bit pixels. By default 1.
+        dtype: the spikes' dtype. By default "uint8".
+        threshold: values up to this one never spike. By default 0.
+
+    Raises:
+        UsageError: an argument is invalid.
+    """
 
     _: KW_ONLY
     threshold: float = 0.0
 
     def __call__(self, value: Any) -> Array:
+        """Encodes one value.
+
+        Args:
+            value: an array of numbers from 0 to `maximum`.
+
+        Returns:
+            Zeros and ones, of shape (steps, *value.shape).
+
+        Raises:
+            UsageError: a value is out of range, NaN or infinite.
+        """
         fractions = self._fractions(value)
         when = np.rint((1 - fractions) * (self.steps - 1))
         when = np.where(fractions > self.threshold / self.maximum, when, -1)
@@ -82,9 +127,16 @@ class Latency(_OfIntensity):
 
 @dataclass(frozen=True)
 class Delta(Encoder):
-    """For a series with time first: +1 or -1 once it is `threshold` from its last spike's level.
+    """An encoder that spikes +1 or -1 when a series has moved far enough since its last spike.
 
-    That level starts at the first sample, so a slow drift spikes too.
+    The level starts at the first sample, so a slow drift spikes too.
+
+    Args:
+        threshold: the change that makes a spike, in the series' own unit.
+        dtype: the spikes' dtype, which must hold -1. By default "int8".
+
+    Raises:
+        UsageError: an argument is invalid.
     """
 
     threshold: float
@@ -96,6 +148,17 @@ class Delta(Encoder):
             raise UsageError("Delta takes a threshold above 0 and a dtype that holds -1")
 
     def __call__(self, value: Any) -> Array:
+        """Encodes one series.
+
+        Args:
+            value: an array with time on its first axis.
+
+        Returns:
+            An array of -1, 0 and +1, of the same shape.
+
+        Raises:
+            UsageError: the value has no axis, or holds NaN or infinity.
+        """
         series = _finite(value)
         if not series.ndim:
             raise UsageError("Delta takes a series with time first, found a single number")

@@ -1,4 +1,4 @@
-"""What encoders share. One can stand as a stream's whole `transform`, and finds its column."""
+"""The encoders' base classes. Given as a whole `transform`, an encoder finds its own column."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -43,22 +43,22 @@ class Encoder(PicksColumn):
 
 
 class EventEncoder(Encoder):
-    """A frozen dataclass with a `sensor_size`, and any of the options that `Frames` has."""
+    """The base of event encoders: frozen dataclasses with some of the options of `Frames`."""
 
     sensor_size: Sequence[int]
     _takes_events = True
 
     @property
     def _grid(self) -> Grid:
-        own = vars(self)  # The first release's pickles have only the sensor.
+        own = vars(self)  # Pickles from release 0.1 lack the other options.
         options = own["sensor_size"], own.get("downsample", 1), own.get("merge_polarities", False)
         try:
             return _cached_grid(*options)
-        except TypeError:  # A list is no key.
+        except TypeError:  # A list cannot be a cache key.
             return Grid.of(*options)
 
     def _settle(self, *names: str) -> None:
-        """Checks these options, and makes each that is given a plain integer."""
+        """Checks the named options, and converts each one that was given to a plain integer."""
         own = vars(self)
         own["sensor_size"] = self._grid.sensor
         for name in (name for name in names if own[name] is not None):
@@ -70,14 +70,13 @@ class EventEncoder(Encoder):
             raise UsageError(f"end={own['end']} is not after start={own['start']}")
 
     def _range(self, times: Array, width: int | None, steps: int | None) -> tuple[int, int, int]:
-        """The start and end of the times to encode, and the latest in there that may be used."""
+        """Returns the range's start and exclusive end, and the latest time to count."""
         first, last, own = 0, -1, vars(self)
         if own["start"] is not None and (own["end"] is not None or (width and steps)):
             last = 2**63 - 1
         elif len(times):
-            times = np.ascontiguousarray(
-                times
-            )  # This is several times quicker than `min` and `max`.
+            # On a contiguous copy, `argmin` and `argmax` are several times faster than `min`.
+            times = np.ascontiguousarray(times)
             first, last = times.item(times.argmin()), times.item(times.argmax())
         start = first if own["start"] is None else own["start"]
         end = max(last + 1 if own["end"] is None else own["end"], start)

@@ -22,26 +22,38 @@ _KERNEL_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 @dataclass(frozen=True)
 class Frames(EventEncoder, FillsSlots):
-    """Counts events into (T, P, H, W) frames, in half-open bins.
+    """An encoder that counts events into frames of shape (T, P, H, W).
 
-    Times are microseconds, or text such as "1ms". Bins are `bin_width` long, or hold `event_count`
-    events, or else are `steps` equal parts of the range.
+    Give `bin_width`, `event_count` or only `steps`. A bin includes its start and not its end, and a
+    last bin that is not full is kept. Times are microseconds, or text such as "1ms".
 
     Args:
-        sensor_size: the sensor's width, height and number of polarities.
-        bin_width: the length of a bin.
-        steps: the number of frames. Beside a width or a count, later events are left out.
-        start: where the range starts. By default the first event; for windows, pass 0.
-        end: where it ends. By default just after the last event.
-        event_count: the events in a bin.
-        binary: gives 0 and 1 in place of counts.
-        clip: the count at which a cell stops, for a clipped histogram.
-        downsample: what the width and height are divided by, or a number for each.
-        merge_polarities: counts all polarities in one channel.
-        dtype: of the frames. A count that it cannot hold is an error.
+        sensor_size: the sensor's width, height and number of polarities, such as (34, 34, 2).
+        bin_width: the duration of each frame.
+        steps: the number of frames. Alone, it divides the recording into equal parts. With
+            `bin_width` or `event_count` it fixes the number, so that rows stack, and later events
+            are left out.
+        start: the time at which the first bin starts. By default that of the first event. For
+            windows pass 0, so that the bins start with the window.
+        end: the time before which events count. By default just after the last event.
+        event_count: the number of events in each frame, taken in time order.
+        binary: give 0 and 1 in place of counts. Off by default.
+        max_count: the count at which a cell stops, for a clipped histogram. By default a count that
+            `dtype` cannot hold is an error.
+        downsample: what the width and the height are divided by: one number, or one for each. A
+            last cell that is partly filled is kept. By default 1.
+        merge_polarities: put all polarities in one channel. Off by default.
+        dtype: the frames' dtype. By default "int32". A narrower one is faster.
 
     Raises:
-        UsageError: an argument is invalid, or when called, an event is outside the sensor.
+        UsageError: an argument is invalid.
+
+    Example:
+        >>> from chunkwell.spikes import Frames
+        >>> events = {"t": [0, 400, 1500], "x": [1, 1, 2], "y": [0, 0, 0], "p": [1, 1, 0]}
+        >>> frames = Frames((4, 4, 2), bin_width="1ms")(events)
+        >>> frames.shape, int(frames[0, 1, 0, 1])
+        ((2, 2, 4, 4), 2)
     """
 
     sensor_size: Sequence[int]
@@ -52,27 +64,41 @@ class Frames(EventEncoder, FillsSlots):
     end: Duration | None = None
     event_count: int | None = None
     binary: bool = False
-    clip: int | None = None
+    max_count: int | None = None
     downsample: float | Sequence[float] = 1
     merge_polarities: bool = False
     dtype: Any = "int32"
 
     def __post_init__(self) -> None:
-        self._settle("bin_width", "steps", "event_count", "clip", "start", "end")
+        self._settle("bin_width", "steps", "event_count", "max_count", "start", "end")
         if (self.bin_width and self.event_count) or not (
             self.bin_width or self.event_count or self.steps
         ):
             raise UsageError("Frames takes bin_width= or event_count=, or steps= alone")
         if np.dtype(self.dtype).kind not in ("biuf" if self.binary else "iuf"):
             raise UsageError(f"{self.dtype} cannot hold counts; for bool, pass binary=True")
-        if self.clip and (self.binary or self.clip > _largest_count(np.dtype(self.dtype))):
-            raise UsageError(f"clip={self.clip} does not fit binary frames or {self.dtype}")
+        if (most := self.max_count) and (
+            self.binary or most > _largest_count(np.dtype(self.dtype))
+        ):
+            raise UsageError(f"max_count={most} does not fit binary frames or {self.dtype}")
 
     def __call__(self, events: Any) -> Array:
+        """Encodes one recording.
+
+        Args:
+            events: a structured array, or a dict of arrays, with t, x and optionally y and p. They
+                need not be sorted.
+
+        Returns:
+            The frames, of shape (T, P, H, W).
+
+        Raises:
+            UsageError: an event is outside the sensor, or a count does not fit `dtype`.
+        """
         return self._encode(events, recycled_array)
 
     def _fill(self, value: Any, new_array: NewArray) -> Array:
-        # A subclass may have a call of its own.
+        # A subclass may override `__call__`, which must then be used.
         is_regular = self.steps and type(self) is Frames
         return self._encode(value, new_array) if is_regular else self(value)
 
@@ -93,7 +119,7 @@ class Frames(EventEncoder, FillsSlots):
             fields = {name: values[order] for name, values in fields.items()}
             fields["t"], start, last = np.arange(len(order)), 0, len(order)
         elif not bin_width:
-            # In Python's integers, which neither round nor overflow.
+            # Bin edges are worked out in Python's integers, which neither round nor overflow.
             edges = [start - (step * (start - end)) // steps for step in range(1, steps)]
             fields["t"] = np.searchsorted(np.array(edges, np.int64), fields["t"], "right")
             start, last = 0, steps
@@ -107,8 +133,8 @@ class Frames(EventEncoder, FillsSlots):
     def _count(
         self, fields: dict[str, Array], grid: Grid, bins: tuple[int, int, int], frames: Array
     ) -> None:
-        """Into flat frames. `bins` is as `kernels.count_events` takes it."""
-        dtype, clip = np.dtype(self.dtype), 1 if self.binary else self.clip
+        """Counts events into flattened `frames`. `bins` is (start, span, bin width)."""
+        dtype, clip = np.dtype(self.dtype), 1 if self.binary else self.max_count
 
         def count(frames: Array, most: int) -> int:
             t, x, y, p = fields["t"], fields["x"], fields.get("y"), fields.get("p")
@@ -119,7 +145,7 @@ class Frames(EventEncoder, FillsSlots):
         most = min(clip or _largest_count(dtype), _largest_count(frames.dtype))
         outcome = count(frames, most)
         if outcome == _OUTSIDE_SENSOR:
-            # Raises, unless only polarity is coded another way.
+            # `fields_of` raises, unless the cause was only -1/+1 polarity, which it recodes.
             fields = fields_of(fields, grid.sensor)
             outcome = count(frames, most)
         if outcome:
@@ -127,7 +153,7 @@ class Frames(EventEncoder, FillsSlots):
             count(frames := np.empty(len(frames), np.int64), len(fields["t"]))
             raise UsageError(
                 f"a pixel has {frames.max()} events in one bin: too many for {dtype}; "
-                "pass a wider dtype=, or clip="
+                "pass a wider dtype=, or max_count="
             )
 
 
@@ -140,16 +166,18 @@ def _largest_count(dtype: np.dtype[Any]) -> int:
 
 @dataclass(frozen=True)
 class VoxelGrid(EventEncoder):
-    """A float32 (T, 1, H, W) grid, whose first and last slices lie at the first and last event.
+    """An encoder that spreads events over a grid whose slices span the first to the last event.
 
     Each event adds +1 (on) or -1 (off), shared between the two slices nearest to it in time.
 
     Args:
-        sensor_size, downsample: as for `Frames`.
+        sensor_size: the sensor's width, height and number of polarities, such as (34, 34, 2).
         steps: the number of slices.
+        downsample: what the width and the height are divided by: one number, or one for each. A
+            last cell that is partly filled is kept. By default 1.
 
     Raises:
-        UsageError: an argument is invalid, or when called, an event is outside the sensor.
+        UsageError: an argument is invalid.
     """
 
     sensor_size: Sequence[int]
@@ -163,6 +191,18 @@ class VoxelGrid(EventEncoder):
             raise UsageError("a voxel grid needs a sensor with one or two polarities")
 
     def __call__(self, events: Any) -> Array:
+        """Encodes one recording.
+
+        Args:
+            events: a structured array, or a dict of arrays, with t, x and optionally y and p. They
+                need not be sorted.
+
+        Returns:
+            A float32 array of shape (steps, 1, H, W).
+
+        Raises:
+            UsageError: an event is outside the sensor.
+        """
         fields, (_, height, width) = fields_of(events, self._grid.sensor), self._grid.shape
         times, polarity = fields["t"].astype(np.int64), fields.get("p")
         pixels = self._grid.cells(fields, with_polarity=False)

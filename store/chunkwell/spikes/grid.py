@@ -1,4 +1,4 @@
-"""The cells that events are counted into: a sensor's pixels, or fewer."""
+"""The cells that events are counted into: a sensor's pixels, optionally downsampled."""
 
 from contextlib import suppress
 from fractions import Fraction
@@ -15,7 +15,10 @@ _ONE = 1 << 32
 
 
 def fields_of(events: Any, sensor: SensorSize | None, work: str = "bin") -> dict[str, Array]:
-    """With a sensor, they are checked to be within it, and have no p where it has one polarity."""
+    """Returns events as a dict of arrays. `work` is the verb for an error's message.
+
+    With a `sensor`, it checks that the events lie within it, and drops p if it has one polarity.
+    """
     try:
         fields = event_fields(events, None)
         if sensor is not None:
@@ -28,11 +31,13 @@ def fields_of(events: Any, sensor: SensorSize | None, work: str = "bin") -> dict
 
 
 class Grid(NamedTuple):
+    """The mapping from a sensor's pixels and polarities to the cells of a frame."""
+
     sensor: SensorSize
     scales: tuple[int, int, int]
-    """For x, y and p, as `kernels.count_events` takes them."""
+    """The factors from x, y and p to a cell, in 32-bit fixed point."""
     shape: tuple[int, int, int]
-    """Polarities, height and width."""
+    """A frame's polarities, height and width."""
 
     @classmethod
     def of(cls, sensor_size: Any, downsample: Any, merge_polarities: bool) -> "Grid":
@@ -44,7 +49,7 @@ class Grid(NamedTuple):
         return cls(sensor, (scales[0], scales[1], scales[2]), (depth, height, width))
 
     def cells(self, fields: dict[str, Array], with_polarity: bool = True) -> Array:
-        """Each event's place in a flat frame."""
+        """Returns each event's index in a flattened frame."""
         x, y, p = (
             fields[name].astype(np.int64) * scale >> 32 if name in fields else 0
             for name, scale in zip("xyp", self.scales, strict=True)
@@ -64,6 +69,6 @@ def _pair(downsample: Any) -> tuple[float, float]:
 
 
 def _scale(factor: float) -> int:
-    """Rounded up, so that a multiple of the factor is the first pixel of its cell."""
+    """Returns `1 / factor` in 32-bit fixed point, rounded up so its multiples start their cells."""
     ratio = Fraction(factor).limit_denominator(1 << 12)
     return -(-_ONE * ratio.denominator // ratio.numerator)

@@ -24,7 +24,7 @@ Function = Callable[..., Any]
 
 
 def on_new_thread(work: Callable[[], _Result], timeout: float | None, what: str) -> _Result:
-    """After a fork, GNU OpenMP hangs on the thread that used it before. It works on a new one."""
+    """Runs `work` on a new thread: after a fork, GNU OpenMP hangs on one that used it before."""
     task = Task(work)
     thread = threading.Thread(target=task.run, name="chunkwell-spikes", daemon=True)
     thread.start()
@@ -39,7 +39,7 @@ def past_deadline(what: str, timeout: float | None) -> DeadlineError:
 
 
 class SpikeSource:
-    """Every sample must have the shape of the first, which is made at once."""
+    """Makes each row's spikes. Row 0 is made at once, and every other must have its shape."""
 
     def __init__(
         self,
@@ -120,11 +120,26 @@ def _labels(column: ColumnView) -> Array:
 
 
 class SpikeDataset:
-    """A dataset for Lava's own `SpikeDataloader`: `[i]` is (spikes with time last, label).
+    """A dataset in the form that Lava's own `SpikeDataloader` and `StateDataloader` take.
 
-    `transform` takes the column's value, and `encoder` turns its result into an array with time
-    first. Pass `interval=dataset.steps` to Lava, which crops or pads to any other. With
-    `state=True` the array has no time axis and is left as it is, for `StateDataloader`.
+    Give Lava `interval=dataset.steps`, since it crops or pads samples to any other interval.
+
+    Args:
+        dataset: the dataset or view to read.
+        column: the column that becomes spikes.
+        label: a column of numeric labels of one shape. By default every label is 0.
+        transform: a function of the column's value. If it has a parameter `rng`, it gets a NumPy
+            generator for its row. By default none.
+        encoder: a function, such as `Frames`, from the transform's result to an array with time
+            first. Every row must give the same shape. By default the value is such an array
+            already.
+        seed: seeds each row's `rng`. By default 0.
+        timeout: the most seconds that one sample may take, or None for no limit. By default 60.
+        state: the arrays have no time axis and are passed on as they are, for `StateDataloader`.
+            Off by default.
+
+    Raises:
+        UsageError: the dataset is empty, or its labels or its first sample do not suit Lava.
     """
 
     def __init__(
@@ -144,13 +159,26 @@ class SpikeDataset:
 
     @property
     def steps(self) -> int:
-        """The time steps of each sample."""
+        """The number of time steps in each sample."""
         return 1 if self._state else int(self._source.shape[0])
 
     def __len__(self) -> int:
+        """Returns the number of rows."""
         return self._source.length
 
     def __getitem__(self, index: int) -> tuple[Array, Any]:
+        """Makes one sample.
+
+        Args:
+            index: the row's number.
+
+        Returns:
+            The spikes, with time on the last axis, and the label.
+
+        Raises:
+            UsageError: the spikes have another shape than those of the first row.
+            TimeoutError: the sample took longer than `timeout`.
+        """
         source = self._source
         row = one_row(index, source.length)
         try:

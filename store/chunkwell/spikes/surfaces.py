@@ -15,17 +15,27 @@ from chunkwell_encoders.base import Array
 
 @dataclass(frozen=True)
 class TimeSurface(EventEncoder):
-    """float32 (T, P, H, W): at the end of each bin, `exp(-age / tau)` of each cell's last event.
+    """An encoder that shows how recently each pixel fired, at the end of each time bin.
 
-    A cell that has had no event since `start` is 0. With neither `bin_width` nor `steps`, there
-    is one surface, at the end of the range.
+    A cell holds `exp(-age / tau)` for its last event, or 0 if it has had none since `start`. Times
+    are microseconds, or text such as "20ms".
 
     Args:
-        tau: the time in which a value falls to 1/e: microseconds, or text such as "20ms".
-        sensor_size, bin_width, steps, start, end, downsample, merge_polarities: as for `Frames`.
+        sensor_size: the sensor's width, height and number of polarities, such as (34, 34, 2).
+        tau: the time in which a cell's value falls to 1/e.
+        bin_width: the time from one surface to the next. With neither this nor `steps` there is one
+            surface, at the end.
+        steps: the number of surfaces. Alone, it divides the recording into equal parts. With
+            `bin_width` it fixes the number, and later events are left out.
+        start: the time at which the first bin starts. By default that of the first event. For
+            windows pass 0, so that the bins start with the window.
+        end: the time before which events count. By default just after the last event.
+        downsample: what the width and the height are divided by: one number, or one for each. A
+            last cell that is partly filled is kept. By default 1.
+        merge_polarities: put all polarities in one channel. Off by default.
 
     Raises:
-        UsageError: an argument is invalid, or when called, an event is outside the sensor.
+        UsageError: an argument is invalid.
     """
 
     sensor_size: Sequence[int]
@@ -44,6 +54,18 @@ class TimeSurface(EventEncoder):
         self._settle("tau", "bin_width", "steps", "start", "end")
 
     def __call__(self, events: Any) -> Array:
+        """Encodes one recording.
+
+        Args:
+            events: a structured array, or a dict of arrays, with t, x and optionally y and p. They
+                need not be sorted.
+
+        Returns:
+            A float32 array of shape (T, P, H, W).
+
+        Raises:
+            UsageError: an event is outside the sensor.
+        """
         grid, own = self._grid, vars(self)
         fields, tau, width = fields_of(events, grid.sensor), own["tau"], own["bin_width"]
         times = fields["t"].astype(np.int64)

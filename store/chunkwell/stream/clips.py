@@ -9,15 +9,22 @@ from chunkwell.util.arguments import whole_number
 
 @dataclass(frozen=True)
 class Clip:
-    """Some frames or other elements of a sample's first axis. A sample too short gives fewer.
+    """Which frames of a video, or other elements of a first axis, a stream's `clips=` reads.
+
+    Columns of equal length are clipped alike. A sample that is too short gives fewer elements.
 
     Args:
-        length: how many.
-        stride: how far apart they are.
-        start: "random", "center", or the index of the first.
+        length: the number of elements.
+        stride: the step from one element to the next. By default 1.
+        start: "random", the default; "center"; or the index of the first element.
 
     Raises:
         UsageError: an argument is invalid.
+
+    Example:
+        >>> (batch,) = ds.stream(4, clips={"image": cw.Clip(8, stride=2, start="center")})
+        >>> batch["image"][0].shape
+        (8, 64, 3)
     """
 
     length: int
@@ -36,7 +43,7 @@ class Clip:
 
 
 def clipped(clip: Clip, count: int, draw: float) -> range:
-    """The clip of `count` elements. `draw` is from 0 up to 1."""
+    """Returns the clip's indices in a sample of `count` elements. `draw` is uniform in [0, 1)."""
     span = (clip.length - 1) * clip.stride + 1
     spare = max(count - span, 0)
     if isinstance(clip.start, str):

@@ -41,7 +41,7 @@ def _only_numbers(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class Collator:
-    """Names are keys of a row, or paths such as "target/boxes" into nested dicts."""
+    """Stacks rows into a batch. Its options name keys of a row, or paths such as "target/boxes"."""
 
     ragged: frozenset[str] = frozenset()
     pad: Mapping[str, Any] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class Collator:
     """The JSON columns, or None where there is no schema to tell."""
     nullable: frozenset[str] = frozenset()
     slots: Slots | None = None
-    """Where one value of each of a batch's rows may lie already."""
+    """A batch array that an encoder may have filled already, which then needs no stacking."""
 
     @classmethod
     def of(cls, ragged: Names, pad: Names | Mapping[str, Any], time_first: Names) -> "Collator":
@@ -60,7 +60,7 @@ class Collator:
         return cls(name_set(ragged), fills, name_set(time_first))
 
     def rows(self, rows: Sequence[Any], untouched: Collection[int] = ()) -> Any:
-        """`untouched` has the ids of values straight from a JSON or nullable column."""
+        """`untouched` has the `id` of each JSON or nullable value that is still as it was read."""
         seen: set[str] = set()
         if all(isinstance(row, Mapping) for row in rows):
             batch = self._mappings(rows, "", untouched, seen) if rows else {}
@@ -195,7 +195,7 @@ class Collator:
         batch[f"{key}_lengths"], batch[f"{key}_shapes"] = shapes[:, 0].copy(), shapes
 
     def emptied(self, batch: Any, key: Any = None, path: str = "") -> Any:
-        """A batch of the same structure with no rows."""
+        """Returns a batch of the same structure with no rows."""
         if isinstance(batch, Mapping):
             return {k: self.emptied(v, k, f"{path}/{k}".lstrip("/")) for k, v in batch.items()}
         if isinstance(batch, tuple):
@@ -211,7 +211,7 @@ def _numeric(value: Any) -> Array:
 
 
 def _numbers(values: list[Any]) -> Any:
-    """Python numbers as an array, unless that would change one."""
+    """Returns Python numbers as an array, or as they are if an array would change one of them."""
     array = as_array(values)
     return values if array.dtype == object else array
 
@@ -224,11 +224,31 @@ def collate(
     time_first: Names = (),
     tensors: bool | None = None,
 ) -> Any:
-    """A `collate_fn` for torch's DataLoader that keeps dtypes and leaves JSON and None alone.
+    """Turns a list of rows into a batch, as the `collate_fn` of torch's own DataLoader.
 
-    Rows straight from a dataset are batched as its schema says. In other rows, dicts that hold
-    arrays recurse and arrays stack; unequal shapes raise unless named in `ragged` or `pad`.
-    Arrays become torch tensors if `tensors`, by default whenever torch has been imported.
+    Unlike torch's default, it keeps dtypes, and leaves JSON, None and ragged arrays as lists. Rows
+    straight from a dataset are stacked as its schema says. In other rows, arrays and numbers are
+    stacked, also within dicts and tuples. Bind the options with `functools.partial`.
+
+    Args:
+        rows: the rows of the batch.
+        ragged: the keys to keep as lists rather than stack, or paths such as "target/boxes".
+        pad: the keys whose values are padded with 0 to the batch's largest shape, or a dict from
+            keys to fill values. The batch gains `<key>_lengths` and `<key>_shapes`.
+        time_first: the keys to stack as (T, batch, ...) rather than (batch, T, ...).
+        tensors: whether arrays become torch tensors. By default they do if torch has been imported.
+
+    Returns:
+        The batch, with the structure of a row.
+
+    Raises:
+        UsageError: the rows have different keys, or values of unequal shape are not named in
+            `ragged` or `pad`.
+
+    Example:
+        >>> rows = [{"tokens": np.array([5, 6])}, {"tokens": np.array([7])}]
+        >>> cw.collate(rows, pad={"tokens": -1}, tensors=False)["tokens"].tolist()
+        [[5, 6], [7, -1]]
     """
     listed = name_set(rows.listed if isinstance(rows, Rows) and rows else ())
     collator = Collator.of(ragged, pad, time_first)

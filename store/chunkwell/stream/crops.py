@@ -1,4 +1,4 @@
-"""The crops. Each chooses a window from a row's size and some random draws."""
+"""The crops. Each chooses a region from a row's size and some random draws."""
 
 import math
 import operator
@@ -21,18 +21,7 @@ _MOST_SIDE = 1 << 25
 
 @dataclass(frozen=True)
 class Crop(ABC):
-    """One geometry for the image, mask, box, keypoint, video and event columns of a row.
-
-    Args:
-        size: of the result: a number, or (height, width).
-        columns: those to crop, in place of all of those kinds. A `Tensor` is cropped as an image.
-        instances: the columns with an entry for each object. An object whose box is left empty is
-            dropped from them all. If they have no `Boxes`, its mask decides.
-        fill: for some columns, what stands beyond a sample's edges in place of 0.
-
-    Raises:
-        UsageError: an argument is invalid.
-    """
+    """The base of the crops: one geometry for all the spatial columns of a row."""
 
     size: Size
     _: KW_ONLY
@@ -41,7 +30,7 @@ class Crop(ABC):
     fill: Mapping[str, Any] | None = field(default=None, hash=False)
 
     _draws: ClassVar[int] = 0
-    """How many random numbers a window takes."""
+    """How many random numbers `_window` needs."""
     _has_any_rank: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -57,22 +46,32 @@ class Crop(ABC):
 
     @abstractmethod
     def _window(self, frame: Shape, size: Shape, draws: list[float]) -> Window:
-        """`frame` is the sample's size on the same axes. Draws are from 0 up to 1."""
+        """Chooses the region. `frame` is the sample's size, and `draws` are uniform in [0, 1)."""
 
 
 @dataclass(frozen=True)
 class RandomResized(Crop):
-    """A random region, resized to `size`, drawn as by torchvision's `RandomResizedCrop`.
+    """Crops a random region and resizes it, as torchvision's `RandomResizedCrop` does.
 
     Args:
-        size: of the result: a number, or (height, width).
-        scale: the least and greatest share of the picture's area.
-        ratio: the least and greatest width over height.
-        flip: the chance of a flip from left to right.
-        columns, instances, fill: as for every crop: see docs/crops.md.
+        size: the result's size in pixels: a number for a square, or (height, width).
+        scale: the least and the greatest share of the picture's area. By default (0.08, 1).
+        ratio: the least and the greatest width over height. By default (3/4, 4/3).
+        flip: the chance of a flip from left to right. By default 0.5.
+        columns: the columns to crop. By default all images, masks, boxes, keypoints, video and
+            events. A `Tensor` is cropped, as an image, only if it is named here.
+        instances: the columns that have an entry for each object. An object whose box ends up empty
+            is dropped from them all. If none of them is `Boxes`, its mask decides. By default
+            nothing is dropped.
+        fill: by column, the value to pad with, as in `{"image": 114}`. By default 0.
 
     Raises:
         UsageError: an argument is invalid.
+
+    Example:
+        >>> (batch,) = ds.stream(4, crop=cw.crops.RandomResized(32, scale=(0.5, 1)))
+        >>> batch["image"].shape, batch["crop_origin"].shape
+        ((4, 32, 32, 3), (4, 2))
     """
 
     scale: Sequence[float] = (0.08, 1.0)
@@ -105,13 +104,19 @@ class RandomResized(Crop):
 
 @dataclass(frozen=True)
 class Center(Crop):
-    """The middle of the picture, as from torchvision's `Resize` and then `CenterCrop`.
+    """Crops the middle of the picture, as torchvision's `Resize` and then `CenterCrop` do.
 
     Args:
-        size: of the result: a number, or (height, width). A smaller picture is padded.
-        resize: what the picture is first brought to: its shorter side, or (height, width). None
-            leaves it at its own size.
-        columns, instances, fill: as for every crop: see docs/crops.md.
+        size: the result's size in pixels: a number for a square, or (height, width). A smaller
+            picture is padded.
+        resize: the size in pixels that the picture is first brought to: a number for its shorter
+            side, or (height, width). By default it is not resized.
+        columns: the columns to crop. By default all images, masks, boxes, keypoints, video and
+            events. A `Tensor` is cropped, as an image, only if it is named here.
+        instances: the columns that have an entry for each object. An object whose box ends up empty
+            is dropped from them all. If none of them is `Boxes`, its mask decides. By default
+            nothing is dropped.
+        fill: by column, the value to pad with, as in `{"image": 114}`. By default 0.
 
     Raises:
         UsageError: an argument is invalid.
@@ -136,11 +141,16 @@ class Center(Crop):
 
 @dataclass(frozen=True)
 class Letterbox(Crop):
-    """The whole picture, as large as fits `size` with its proportions kept, padded on both sides.
+    """Fits the whole picture into `size` with its proportions kept, and pads both sides equally.
 
     Args:
-        size: of the result: a number, or (height, width).
-        columns, instances, fill: as for every crop: see docs/crops.md.
+        size: the result's size in pixels: a number for a square, or (height, width).
+        columns: the columns to crop. By default all images, masks, boxes, keypoints, video and
+            events. A `Tensor` is cropped, as an image, only if it is named here.
+        instances: the columns that have an entry for each object. An object whose box ends up empty
+            is dropped from them all. If none of them is `Boxes`, its mask decides. By default
+            nothing is dropped.
+        fill: by column, the value to pad with, as in `{"image": 114}`. By default 0.
 
     Raises:
         UsageError: an argument is invalid.
@@ -154,12 +164,17 @@ class Letterbox(Crop):
 
 @dataclass(frozen=True)
 class Patch(Crop):
-    """A random region with no resizing. Of a tiled column, only the tiles under it are read.
+    """Crops a random region, with no resizing. Of a tiled column it reads only the tiles needed.
 
     Args:
-        size: a size for each axis that is cut, or a number for height and width. A smaller sample
-            is padded at its end.
-        columns, instances, fill: as for every crop: see docs/crops.md.
+        size: a size for each axis that is cut, such as (64, 64, 64), or one number for height and
+            width. A smaller sample is padded at its end.
+        columns: the columns to crop. By default all images, masks, boxes, keypoints, video and
+            events. A `Tensor` is included if it is tiled, or is a volume with a declared shape.
+        instances: the columns that have an entry for each object. An object whose box ends up empty
+            is dropped from them all. If none of them is `Boxes`, its mask decides. By default
+            nothing is dropped.
+        fill: by column, the value to pad with, as in `{"image": 114}`. By default 0.
 
     Raises:
         UsageError: an argument is invalid.

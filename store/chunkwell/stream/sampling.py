@@ -30,6 +30,8 @@ from chunkwell_encoders.scrambling import scramble
 
 
 class Sampler(ABC):
+    """The base of the built-in samplers."""
+
     @abstractmethod
     def _order(self, table: Table) -> Order: ...
 
@@ -59,7 +61,17 @@ def _weights(given: Any, count: int, of: str) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class WithReplacement(Sampler):
-    """Independent draws: uniform, or in proportion to one weight per row."""
+    """A sampler that draws each row independently, so a row may come several times or never.
+
+    Args:
+        weights: a weight for each row, in proportion to which it is drawn. By default all are
+            equal.
+        num_samples: the number of rows in an epoch, over all ranks. By default the dataset's
+            length.
+
+    Raises:
+        UsageError: when the stream is made, the weights do not fit the rows or one is negative.
+    """
 
     weights: Any = None
     num_samples: int | None = None
@@ -87,10 +99,26 @@ class _Draws(Order):
 
 @dataclass(frozen=True, eq=False)
 class Balanced(Sampler):
-    """Each class of a label or integer column equally often, or as `distribution` weighs them.
+    """A sampler that gives each class an exact share of the epoch, whatever its number of rows.
 
-    `distribution` is a weight per label, or a dict from classes to weights. Within an epoch, no
-    row is drawn twice more than another of its class.
+    A row is repeated only once the rest of its class has been used.
+
+    Args:
+        column: a `Label` column, or a column of scalar integers. It is read whole, once.
+        distribution: a weight for each class, as a list or as a dict by name or number. By default
+            all the classes that have rows are equal.
+        num_samples: the number of rows in an epoch, over all ranks. By default the dataset's
+            length.
+
+    Raises:
+        UsageError: when the stream is made, the column does not hold one class in each row, or a
+            class has a weight but no rows.
+
+    Example:
+        >>> sampler = cw.samplers.Balanced("label", {"cat": 3, "dog": 1}, num_samples=8)
+        >>> (batch,) = ds.stream(8, sampler=sampler)
+        >>> np.bincount(batch["label"]).tolist()
+        [6, 2]
     """
 
     column: str
@@ -112,7 +140,7 @@ class Balanced(Sampler):
         return _Quotas("balanced " + self.column, length, sizes, self._of(classes, names), members)
 
     def _of(self, classes: Array, names: Sequence[str]) -> Array:
-        """The weight of each class that has rows."""
+        """Returns the weight of each class that has rows."""
         given, present = self.distribution, classes.tolist()
         if given is None:
             return np.ones(len(present))
@@ -130,9 +158,18 @@ class Balanced(Sampler):
 
 @dataclass(frozen=True, eq=False)
 class Mix(Sampler):
-    """The datasets of a `cw.concat`, in proportion to one weight each, whatever their sizes.
+    """A sampler that gives each part of a `concat` an exact share of the epoch, whatever its size.
 
-    Within an epoch, no row is drawn twice more than another of its dataset.
+    A row is repeated only once the rest of its part has been used.
+
+    Args:
+        weights: a weight for each of the datasets that were joined.
+        num_samples: the number of rows in an epoch, over all ranks. By default the dataset's
+            length.
+
+    Raises:
+        UsageError: when the stream is made, its dataset is not a `concat`, or the weights do not
+            fit its parts.
     """
 
     weights: Sequence[float]
@@ -149,7 +186,7 @@ class Mix(Sampler):
 
 
 class _Quotas(Order):
-    """Gives each group its share of the positions, and spreads that evenly over its rows."""
+    """Gives each group its share of an epoch's positions, spread evenly over the group's rows."""
 
     def __init__(
         self, name: str, length: int, sizes: Array, weights: Array, members: Array | None
@@ -181,10 +218,18 @@ class _Quotas(Order):
 
 @dataclass(frozen=True, eq=False)
 class Bucketed(Sampler):
-    """A shuffle in which each batch holds rows of similar length in `column`.
+    """A sampler that shuffles the rows into batches of similar length, to waste less on padding.
 
-    Rows are sorted within pools of `pool` batches. Length is a sample's first axis, or the bytes
-    of text, JSON and bytes.
+    Each row comes once in an epoch.
+
+    Args:
+        column: the column whose lengths count: the size of a sample's first axis, or the bytes of
+            text, JSON and bytes. Lengths are known without decoding, except for windows in time.
+        pool: the number of batches whose rows are sorted together. More gives closer lengths and a
+            less random order. By default 64.
+
+    Raises:
+        KeyError: when the stream is made, there is no such column.
     """
 
     column: str
@@ -242,7 +287,7 @@ class UsersOrder(Order):
         key = derive_key("own sampler", seed, epoch)
         generator = getattr(self.sampler, "generator", None)
         if generator is not None and hasattr(generator, "manual_seed"):
-            # Otherwise it would not be where it was on a resume.
+            # Seeded for each epoch, so that a resumed epoch draws the same rows.
             generator.manual_seed(derive_key(key, self._own_seed))
         with _torch_seeded(key):
             rows = row_array(self.sampler, self._rows)

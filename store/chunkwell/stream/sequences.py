@@ -27,30 +27,32 @@ from chunkwell_encoders.scrambling import scramble
 
 @dataclass(frozen=True, eq=False)
 class Sequential(Sampler):
-    """For recurrent and stateful networks: each batch slot follows one recording, in time order.
+    """A sampler for stateful networks: each slot of a batch follows one recording, in time order.
 
-    `batch["is_first"]` is true where a slot starts a recording, so its state must be reset. Every
-    row comes once an epoch. Near the epoch's end the last slots run out and batches get shorter;
-    `drop_last=True` ends it there. The stream's `shuffle=True` shuffles whole recordings.
+    `batch["is_first"]` is true where a slot starts a recording, so that its state must be reset.
+    Each row comes once in an epoch. Near the end the last slots run out and batches get shorter,
+    unless `drop_last=True` ends the epoch there. The stream's `shuffle=True` shuffles whole
+    recordings.
 
     Args:
-        by: for rows that are not windows, the column that tells recordings apart. Each one's rows
-            come in the dataset's order.
+        column: the column whose value tells recordings apart. Each recording's rows then come in
+            the dataset's order. By default the rows must be those of `Dataset.windows`, and follow
+            the recording that they were cut from.
 
     Raises:
-        UsageError: from the stream, if its rows are not windows and there is no `by`.
+        UsageError: when the stream is made, its rows are not windows and no column is given.
     """
 
-    by: str | None = None
+    column: str | None = None
 
     def _order(self, table: Table) -> Order:
-        if self.by is not None:
-            return Sequences(f"sequential by {self.by}", *_grouped(_keys(table, self.by)))
+        if self.column is not None:
+            return Sequences(f"sequential by {self.column}", *_grouped(_keys(table, self.column)))
         routes = table.route(np.arange(table.length))
         if not all(route.windows for route in routes):
             raise UsageError(
                 "Sequential follows the rows of ds.windows(...); for other rows, name the column "
-                'that tells recordings apart, as in Sequential(by="source_row")'
+                'that tells recordings apart, as in Sequential("source_row")'
             )
         tables, sources, starts = np.empty((3, table.length), np.int64)
         for number, route in enumerate(routes):
@@ -74,7 +76,7 @@ def _keys(table: Table, name: str) -> Array:
 
 
 def _grouped(*keys: Array, within: Array | None = None) -> tuple[Array, Array]:
-    """The rows of each recording in turn, and the number that each has."""
+    """Groups rows by their keys. Returns the rows in group order, and the size of each group."""
     rows = np.lexsort(keys if within is None else (within, *keys))
     starts = np.flatnonzero(np.any([np.diff(key[rows], prepend=-1) for key in keys], axis=0))
     return rows, np.diff(starts, append=len(rows))
@@ -94,7 +96,10 @@ class Sequences(Order):
         return other
 
     def lanes(self, count: int) -> tuple[Array, Array]:
-        """Each recording's lane, and each lane's rows. The longest goes to the emptiest first."""
+        """Shares the recordings among `count` lanes, giving the longest to the emptiest lane first.
+
+        Returns each recording's lane, and each lane's number of rows.
+        """
         if count not in self._lanes:
             loads, lane_of = [(0, lane) for lane in range(count)], np.empty_like(self.sizes)
             for recording in np.argsort(-self.sizes, kind="stable").tolist():
@@ -118,7 +123,7 @@ class Sequences(Order):
 
 
 class _SlotsEpoch:
-    """The row at each position. Every step has a position for every lane, used or not."""
+    """Maps positions to rows. Every step has a position for every lane, even one that has ended."""
 
     def __init__(self, order: Sequences, batch_size: int, ranks: int, key: int | None) -> None:
         self._batch_size, self._ranks, self._rows = batch_size, ranks, order.rows
@@ -138,11 +143,12 @@ class _SlotsEpoch:
         return self.rows_and_anchors(positions)[0]
 
     def rows_and_anchors(self, positions: Array) -> tuple[Array, Array]:
+        """Returns each position's row, and the position at which that row's recording began."""
         lane_count = len(self._totals)
         steps, places = np.divmod(positions, lane_count)
         ranks, slots = np.divmod(places, self._batch_size)
         lanes = slots * self._ranks + ranks
-        # Past its end a lane is padded with the longest one, from that one's start.
+        # A lane that has ended is padded with the rows of the longest lane, from its start.
         beyond = steps - self._totals[lanes]
         at = np.where(beyond < 0, self._lane_starts[lanes] + steps, beyond)
         recordings = self._starts.searchsorted(at, "right") - 1
@@ -152,16 +158,16 @@ class _SlotsEpoch:
 
 @dataclass(frozen=True)
 class SlotSharding(Sharding):
-    """Where an epoch stands is the number of rows delivered, over all ranks and without padding."""
+    """Sharding by lanes. A position counts the rows delivered on all ranks, without padding."""
 
     order: Sequences
 
     def _totals(self) -> Array:
-        """The rows of each lane, by slot and rank."""
+        """Returns each lane's number of rows, by slot and rank."""
         return self.order.lanes(self.batch_size * self.world_size)[1].reshape(self.batch_size, -1)
 
     def _limits(self) -> Array:
-        """The steps that each lane takes part in."""
+        """Returns the number of steps that each lane takes part in, by slot and rank."""
         totals = self._totals()
         if self.drop_last:
             return np.full_like(totals, totals.min())

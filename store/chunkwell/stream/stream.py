@@ -2,7 +2,7 @@
 
 import logging
 import weakref
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
@@ -18,6 +18,7 @@ from chunkwell.stream.clips import Clip
 from chunkwell.stream.collation import Collator, Names
 from chunkwell.stream.crops import Crop
 from chunkwell.stream.cursor import Cursor
+from chunkwell.stream.options import Shuffle
 from chunkwell.stream.order import FullShuffle, InOrder, Leg, Order
 from chunkwell.stream.prefetch import Prefetch, Prefetcher
 from chunkwell.stream.readahead import announce
@@ -38,33 +39,50 @@ _LARGE_ROW_BYTES = 64 << 10
 
 @dataclass
 class Stats:
-    """Totals for this rank since the stream was made."""
+    """What a stream or loader has delivered on this rank since it was made.
+
+    Attributes:
+        batches: the number of batches.
+        rows: the number of rows.
+        wait_seconds: the time that the loop spent waiting for batches. If it is large beside
+            `work_seconds`, reading is the bottleneck.
+        work_seconds: the time that the loop spent on its own work between batches.
+        skipped: the number of rows that `on_error="skip"` left out.
+        skipped_rows: a `Skipped` for each of the first thousand of those.
+    """
 
     batches: int = 0
     rows: int = 0
     wait_seconds: float = 0.0
-    """Time that the loop spent waiting for a batch."""
     work_seconds: float = 0.0
-    """Time that it spent on its own work in between."""
     skipped: int = 0
     skipped_rows: list[Skipped] = field(default_factory=list, repr=False)
-    """The first thousand, as (row, reason)."""
 
 
 class Stream:
-    """Batches of NumPy arrays. Loop over it again for the next epoch. See docs/streaming.md."""
+    """Batches of NumPy arrays. `Dataset.stream` makes one, and has the same options.
+
+    One object serves a whole run. Looping again, after the end or a `break`, starts the next epoch.
+    Leaving a loop stops its threads.
+
+    Args:
+        dataset: the dataset or view to read. The stream stays on its present version.
+
+    Attributes:
+        stats: the `Stats` of what has been delivered so far.
+    """
 
     stats: Stats
-    _uneven_was_given = False  # For the first release's pickles.
+    _uneven_was_given = False  # Pickles from release 0.1 lack it.
 
     def __init__(
         self,
         dataset: Handle,
         batch_size: int = 64,
-        shuffle: bool | Literal["full", "window"] | None = False,
+        shuffle: Shuffle = False,
         *,
         seed: int = 0,
-        sampler: Any = None,
+        sampler: Sampler | Iterable[int] | None = None,
         columns: Names | None = None,
         transform: Transform | None = None,
         decode: Mapping[str, Literal["pil", "bytes"]] | None = None,
@@ -142,11 +160,12 @@ class Stream:
 
     @property
     def batch_size(self) -> int:
+        """The number of rows in a full batch, on each rank."""
         return self._batch_size
 
     @property
     def epoch(self) -> int:
-        """The epoch under way, or after its last batch the next one."""
+        """The number of the epoch under way, from 0. After its last batch, the next number."""
         return self._cursor.epoch
 
     def _sharding(self) -> Sharding:
@@ -159,19 +178,47 @@ class Stream:
         return 0, 1
 
     def __len__(self) -> int:
-        """The batches of a whole epoch, the same on every rank."""
+        """Returns the number of batches in a whole epoch, which is the same on every rank."""
         return self._sharding().steps_left(0)
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next loop give this epoch: from its start, or from where loaded state is."""
+        """Chooses the epoch that the next loop gives. Without this, epochs count up by themselves.
+
+        Args:
+            epoch: the epoch's number, from 0. It starts at its beginning, unless a loaded state is
+                in the middle of this same epoch.
+
+        Raises:
+            UsageError: `epoch` is not a whole number.
+        """
         self._cursor = self._cursor.for_epoch(whole_number("epoch", epoch), self._order.length)
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values that say which batches were delivered. The same on every rank."""
+        """Saves the position, for a checkpoint. It counts batches delivered, not those read ahead.
+
+        Returns:
+            A small dict of plain values, which is the same on every rank.
+
+        Example:
+            >>> stream = ds.stream(1, shuffle=True)
+            >>> first = next(iter(stream))
+            >>> resumed = ds.stream(1, shuffle=True)
+            >>> resumed.load_state_dict(stream.state_dict())
+            >>> len(list(resumed))
+            3
+        """
         return cursor.save(self._cursor, self._table, self._order, self._builder.seed)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next loop go on where the state was saved, with its seed and shuffle."""
+        """Makes the next loop go on from a saved position, without reading the rows that it skips.
+
+        Args:
+            state: what `state_dict` returned. Its seed and kind of shuffle replace this stream's.
+                The numbers of workers and ranks may differ.
+
+        Raises:
+            UsageError: the state is from another dataset, version, view or sampler.
+        """
         cursor.check_source(state, self._table)
         order = cursor.saved_shuffle(state, self._order)
         restored = cursor.restore(state, order)
@@ -179,6 +226,7 @@ class Stream:
         self._order, (self._cursor, self._builder.seed) = order, restored
 
     def __iter__(self) -> Iterator[Any]:
+        """Yields one epoch's batches. An error in a read or a transform is raised in its turn."""
         return self._loop()
 
     def _loop(self, first_step: int = 0) -> Generator[Any, None, None]:
@@ -208,7 +256,7 @@ class Stream:
                 start, at.position = at.position, made.end
                 if not left:
                     self._at_last_step(sharding.length - start, made.end > sharding.length)
-                    # Before the yield: Lightning stops at len() and never comes back.
+                    # Advance before the yield: Lightning stops at len(), and never resumes us.
                     self._cursor = Cursor(at.epoch + 1)
                     next(batches, None)
                 self._count(made)
@@ -241,7 +289,7 @@ class Stream:
         return announce(steps, rows_at, table, names, sharding, consumers, self._window_bytes)
 
     def _at_last_step(self, rows_left: int, is_padded: bool) -> None:
-        """Called before an epoch's last batch is given. `rows_left` is over all ranks."""
+        """Called before an epoch's last batch is yielded. `rows_left` is over all ranks."""
 
     def _count(self, made: BuiltBatch) -> None:
         stats = self.stats
@@ -253,11 +301,11 @@ class Stream:
             _log.warning("skipped row %d: %s", *skip)
 
     def _consumers(self) -> int:
-        """The processes that read for this rank."""
+        """Returns the number of processes that read for this rank."""
         return 1
 
     def _finish(self, made: BuiltBatch) -> BuiltBatch:
-        """The last work on a batch, done off the loop's thread where there are others."""
+        """Does the last work on a batch. Where there are threads, it runs on one of them."""
         return made
 
     def _produce(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
@@ -276,7 +324,7 @@ class Stream:
         return Prefetcher(self._builder, limits, self._finish, generators).run(steps)
 
     def _draw_seed(self) -> int | None:
-        """What one loop seeds the global generators from. None leaves them as they are."""
+        """Returns the seed of the global generators for one loop, or None to leave them alone."""
         return None
 
     def _stop_running(self) -> None:
@@ -284,7 +332,7 @@ class Stream:
             running.close()
 
     def close(self) -> None:
-        """Stops any threads and workers now. The next loop starts new ones."""
+        """Stops any threads and workers, as leaving a `with` block does. It can loop again."""
         self._stop_running()
 
     def __enter__(self: _Self) -> _Self:
@@ -298,7 +346,7 @@ class Stream:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "_recipe" in state:  # Pickled by the first release.
+        if "_recipe" in state:  # Pickled by release 0.1.
             self._builder = vars(self).pop("_recipe")
             self._window_bytes = 3 * vars(self).pop("_window_rows") * max(int(self._row_bytes), 1)
 

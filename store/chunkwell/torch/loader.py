@@ -15,6 +15,7 @@ from chunkwell.dataset import Dataset
 from chunkwell.errors import UsageError
 from chunkwell.stream.batch_builder import BuiltBatch
 from chunkwell.stream.cursor import Cursor
+from chunkwell.stream.options import LoaderOptions, Shuffle, StreamOptions
 from chunkwell.stream.order import InOrder, Leg
 from chunkwell.stream.sampling import UsersOrder
 from chunkwell.stream.sharding import Sharding, Step
@@ -30,13 +31,43 @@ from chunkwell.torch.rebuilding import (
 )
 from chunkwell.torch.workers import Workers, finish_batch
 from chunkwell.util.arguments import whole_number
+from chunkwell.util.keywords import Unpack, check_keywords, share_descriptions
 
 
 class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
-    """A DataLoader for a whole run, which shards itself. Takes every option of `Stream` too.
+    """A torch DataLoader for a whole run, which shards itself. Needs the `torch` extra.
 
-    Transforms and `collate_fn` are handed NumPy arrays. Batches hold torch tensors. Pass it as it
-    is to a Lightning `Trainer`, to Fabric's `setup_dataloaders` or to `Accelerator.prepare`.
+    It is a `Stream` whose batches hold torch tensors, and it takes every option of
+    `Dataset.stream`. Transforms and `collate_fn` are given NumPy arrays. Pass it as it is to a
+    Lightning `Trainer`, to Fabric's `setup_dataloaders` or to `Accelerator.prepare`.
+
+    Args:
+        dataset: the dataset or view to read. The loader stays on its present version.
+        batch_size: the number of rows in a batch, on each rank. By default 1.
+        num_workers: the number of worker processes. The default, 0, decodes on threads, which is
+            faster unless a transform spends its time in Python.
+        pin_memory: put batches in pinned memory, for faster copies to a GPU. Off by default.
+        prefetch_factor: the number of batches, or groups of small batches, that each worker makes
+            ahead, within its share of `prefetch_bytes`. By default 2.
+        persistent_workers: keep the workers between epochs, which saves starting them. They then
+            run until the loader is closed or dropped. Off by default.
+        multiprocessing_context: how workers start: "fork", "spawn", "forkserver", or a context
+            object. By default the platform's way.
+        worker_init_fn: a function that each worker calls with its number when it starts. By default
+            none.
+
+    Attributes:
+        batch_sampler: None, unless Accelerate has prepared the loader. Frameworks look for it.
+
+    Raises:
+        UsageError: an option is invalid, or does not fit the columns.
+        TypeError: there is no option of that name.
+
+    Example:
+        >>> from chunkwell.torch import Loader
+        >>> loader = Loader(ds, batch_size=2, shuffle=True, crop=cw.crops.Center(32))
+        >>> next(iter(loader))["image"].shape
+        torch.Size([2, 32, 32, 3])
     """
 
     dataset: Dataset  # type: ignore[assignment]
@@ -52,7 +83,7 @@ class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
         dataset: Dataset,
         batch_size: int = 1,
         num_workers: int = 0,
-        shuffle: Any = False,
+        shuffle: Shuffle = False,
         seed: int = 0,
         transform: Transform | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
@@ -63,9 +94,10 @@ class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
         persistent_workers: bool = False,
         multiprocessing_context: Any = None,
         worker_init_fn: Callable[[int], None] | None = None,
-        **options: Any,
+        **options: Unpack[LoaderOptions],
     ) -> None:
         self._workers: Workers | None = None
+        check_keywords(Loader.__init__, options, LoaderOptions, TypeError)
         super().__init__(
             dataset,
             batch_size,
@@ -98,7 +130,7 @@ class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
 
     @property
     def sampler(self) -> Any:  # type: ignore[override]
-        """This rank's rows. Its `set_epoch` is the loader's."""
+        """A torch sampler of this rank's rows. Calling its `set_epoch` calls the loader's."""
         return self._sampler(keeps_alive=True)
 
     def _sampler(self, keeps_alive: bool) -> LoaderSampler:
@@ -106,7 +138,7 @@ class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
         return kind(self, keeps_alive)
 
     def _show_as_dataloader(self) -> None:
-        """Sets what frameworks look for. Fabric copies it from the instance's own dict."""
+        """Sets the attributes that frameworks look for. Fabric reads them from `vars(self)`."""
         options, origin = self._worker_options, Origin(self)
         context = options["multiprocessing_context"]
         vars(self).update(
@@ -140,7 +172,7 @@ class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
             )
 
     def _with_sampler(self, sampler: Any) -> "Loader":
-        """A copy in a framework's order, as Lightning asks for to overfit."""
+        """Returns a copy that follows a framework's sampler, as Lightning needs for overfitting."""
         other = copy.copy(self)
         if isinstance(getattr(self._order, "sampler", None), DistributedSampler):
             other._given_ranks = None
@@ -154,7 +186,7 @@ class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
 
     @property
     def _is_accelerate_prepared(self) -> bool:
-        """The only thing that `Accelerator.prepare` asks of a loader before it would replace it."""
+        """Hooks into `Accelerator.prepare`, which leaves a loader alone if this is true."""
         asking = sys._getframe(1)
         if asking.f_code.co_name == "prepare_data_loader" and "self" in asking.f_locals:
             self._prepare(asking.f_locals["self"], asking.f_locals.get("device_placement"))
@@ -199,7 +231,7 @@ class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
         return 0, 1
 
     def _rows_of_epoch(self) -> list[int]:
-        """This rank's rows in the whole of the current epoch."""
+        """Returns this rank's rows for the whole of the current epoch."""
         sharding, at = self._sharding(), self._cursor
         legs = at.legs or [Leg(0, sharding.batch_size, sharding.world_size, self._consumers())]
         steps = sharding.steps(self._order.epoch(self._builder.seed, at.epoch, legs), at.epoch, 0)
@@ -212,7 +244,7 @@ class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
         return max(self._worker_count(), 1)
 
     def _draw_seed(self) -> int:
-        """From torch's generator, as a DataLoader's seed for its workers is."""
+        """Draws from torch's global generator, as a DataLoader does to seed its workers."""
         return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
 
     def _finish(self, made: BuiltBatch) -> BuiltBatch:
@@ -254,7 +286,7 @@ class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_workers": None}
         for name in "__init__", "batch_sampler", "chunkwell_origin", "sampler":
-            del state[name]  # They refer to this one.
+            del state[name]  # They refer to this loader, and are made again on loading.
         if self._accelerated is not None:
             del state["collate_fn"]
         return state
@@ -262,3 +294,6 @@ class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._show_as_dataloader()
+
+
+share_descriptions(Dataset.stream, Loader, ["shuffle", *StreamOptions.__annotations__])

@@ -25,7 +25,7 @@ _MICROSECONDS = {
 }
 _DURATION = re.compile(rf"\s*(\d{{0,20}}\.?\d{{1,20}})\s*({'|'.join(_MICROSECONDS)})\s*")
 MAX_TIME = 1 << 60
-"""In microseconds, either way from 0. Sums of a few such times cannot overflow."""
+"""The largest magnitude of a time, in microseconds. Sums of a few cannot overflow int64."""
 
 Duration = int | float | str | timedelta | np.timedelta64
 
@@ -40,7 +40,7 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
 
 
 def byte_count(name: str, value: int | str) -> int:
-    """A number of bytes, or text such as "20GB" (powers of 1000) or "8MiB" (powers of 1024)."""
+    """Parses a size: bytes, or text such as "20GB" (powers of 1000) or "8MiB" (powers of 1024)."""
     if not isinstance(value, str):
         return whole_number(name, value, 1)
     if not (match := _SIZE.fullmatch(value)):
@@ -51,7 +51,7 @@ def byte_count(name: str, value: int | str) -> int:
 
 
 def seconds(name: str, value: float | str | timedelta) -> float:
-    """A number of seconds, a timedelta, or text such as "30m", "12h" or "7d"."""
+    """Parses a duration as seconds: a number, a timedelta, or text such as "30m", "12h" or "7d"."""
     if isinstance(value, timedelta):
         value = value.total_seconds()
     elif isinstance(value, str) and (
@@ -64,7 +64,7 @@ def seconds(name: str, value: float | str | timedelta) -> float:
 
 
 def microseconds(name: str, value: Duration, least: int = 1) -> int:
-    """A whole number of them, a timedelta, or text such as "50ms" or "1.5s"."""
+    """Parses a duration as whole microseconds: a number, a timedelta, or text such as "50ms"."""
     number: Any = value
     if isinstance(value, timedelta):
         number = value // timedelta(microseconds=1)

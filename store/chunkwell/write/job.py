@@ -24,9 +24,10 @@ class Fragment(NamedTuple):
 
 
 class WriteJob:
-    """Made by `Dataset.write_job()`. Pickle it to the tasks, and commit the fragments they return.
+    """An append in two steps, as `Dataset.write_job` gives it: tasks write, then one commits.
 
-    A task that is run again writes new chunks. Those whose fragment is not committed go at gc.
+    Pickle the job to the tasks, and commit the fragments that they return. A task that is retried
+    or killed adds nothing, since `gc` removes the chunks of fragments that were never committed.
     """
 
     def __init__(self, base: Snapshot, on_commit: Callable[[Manifest], None]) -> None:
@@ -39,7 +40,18 @@ class WriteJob:
         return {**vars(self), "_on_commit": None}
 
     def write(self, rows: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> Fragment:
-        """Stores rows, given as `Writer.extend` takes them."""
+        """Writes rows to the store, without adding them to any version yet.
+
+        Args:
+            rows: a dict of columns, an iterable of rows, or a dataset or view, as `Writer.extend`
+                takes them. Each call makes its own chunks, so give it many rows.
+
+        Returns:
+            A small, opaque fragment that can be pickled. Pass it to `commit`.
+
+        Raises:
+            SchemaError: a row is refused.
+        """
         manifest = self._base.manifest
         return self._write(manifest, lambda writer: list(writer.extend(rows, lambda: 1 << 62)))
 
@@ -52,7 +64,20 @@ class WriteJob:
             writer.uploads.discard()
 
     def commit(self, fragments: Iterable[Fragment], message: str = "") -> int:
-        """Appends the fragments in the order given, as one version. Ends the job."""
+        """Appends the fragments' rows as one new version, and ends the job.
+
+        Args:
+            fragments: what `write` returned, in the order that the rows should have. One that is
+                given twice counts once.
+            message: text for the history. By default none.
+
+        Returns:
+            The number of the version.
+
+        Raises:
+            ConflictError: meanwhile a column was added or dropped.
+            UsageError: a fragment is from another job.
+        """
         check_message(message)
         return self._commit(self._changes(self._base.manifest, fragments), message)
 
@@ -78,12 +103,12 @@ class WriteJob:
         return landed.version
 
     def abort(self) -> None:
-        """Ends the job, adding nothing."""
+        """Ends the job without adding any rows."""
         self._lease.release()
 
 
 class ImportJob(WriteJob):
-    """What `ImportWriter` is, for tasks. `head` is the newest version, before `prepare`."""
+    """A write job for imports on Ray. `head` is the newest version, before `prepare` changes it."""
 
     def __init__(
         self,

@@ -22,15 +22,16 @@ from chunkwell_encoders.forks import delaying_forks
 
 _Self = TypeVar("_Self", bound="Writer")
 _process_id = os.getpid()
-"""Kept up to date, to spare each `append` a system call."""
+"""Updated after each fork, which spares every `append` a call of `os.getpid`."""
 os.register_at_fork(after_in_child=lambda: globals().update(_process_id=os.getpid()))
 
 
 class Writer:
-    """Made by `Dataset.writer()`. Nobody sees its changes until they are committed.
+    """A transaction on a dataset, as `Dataset.writer` gives it.
 
-    As a context manager it commits on a clean exit, and on an exception drops what was not
-    committed. Threads may share it; each process needs its own.
+    Nobody sees its changes until they are committed. In a `with` block it commits on a clean exit,
+    and on an exception it drops what was not committed. Threads may share a writer, but each
+    process needs its own.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class Writer:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        """The dataset's own JSON values. Changes to this dict are saved by the next commit."""
+        """The dataset's own JSON values. The next commit saves any changes to this dict."""
         return self._attrs if self._process == _process_id else InheritedAttrs(self._attrs)
 
     @attrs.setter
@@ -61,13 +62,21 @@ class Writer:
         self._attrs = decode_attrs(encode_attrs(attrs))
 
     def append(self, row: Mapping[str, Any]) -> None:
-        """Adds a row, copying its values. A refused row leaves nothing behind."""
+        """Adds one row. Its values are copied, so their buffers may be reused at once.
+
+        Args:
+            row: a value for each column, by name. A nullable column may be left out.
+
+        Raises:
+            SchemaError: a column is missing or unknown, or a value cannot be stored exactly.
+                Nothing of the row is kept, and the writer can go on.
+        """
         if self._rows.has_tiles:
             self._check_can_write()
         self._append_encoded(self._rows.encode_row(row))
 
     def _check_can_write(self) -> None:
-        """Also for before a value is encoded, since that writes any tiles."""
+        """Must also be called before a value is encoded, since encoding writes any tiles."""
         self._check_process()
         self._check_open()
 
@@ -84,10 +93,23 @@ class Writer:
                 self.commit()
 
     def extend(self, rows: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
-        """Adds rows, given as a sequence per column or as an iterable of rows.
+        """Adds many rows: all of them or none, apart from any that `commit_every` has committed.
 
-        It adds all or none of them, apart from those that `commit_every` has committed. From a
-        dataset, a view or their columns, labels carry over by name and stored files as they are.
+        Args:
+            rows: a dict with an equally long sequence for each column, which is fastest; an
+                iterable of rows; or a dataset or view. From a dataset, a view or their columns,
+                labels carry over by name and stored files are kept as they are.
+
+        Raises:
+            SchemaError: a row is refused, or the columns differ in length. The writer can go on.
+
+        Example:
+            >>> points = cw.create("points", {"xy": cw.Tensor("float32", (2,))})
+            >>> with points.writer() as w:
+            ...     w.extend({"xy": np.zeros((1000, 2))})
+            ...     w.extend({"xy": [n, n]} for n in range(10))
+            >>> len(points)
+            1010
         """
         with self._lock_here():
             self._check_open()
@@ -99,7 +121,19 @@ class Writer:
         return self._rows.count + self._edits.count
 
     def update(self, row: int, values: Mapping[str, Any]) -> None:
-        """Gives some columns of a row new values. Rows go by the version that was opened."""
+        """Gives some columns of one row new values.
+
+        The values wait in memory until the commit, which rewrites the chunks that they fall in.
+
+        Args:
+            row: the row's number in the version that this writer opened. Later deletes and commits
+                of this writer do not shift it.
+            values: the new values, by column name. Other columns keep theirs.
+
+        Raises:
+            SchemaError: a column is unknown, or a value is refused.
+            IndexError: the row is out of range.
+        """
         row = one_row(row, self._opened.length)
         if not isinstance(values, Mapping):
             raise SchemaError(f"update() takes a dict of column values, found {values!r:.60}")
@@ -118,7 +152,15 @@ class Writer:
             self._count_edits(len(samples) > 0)
 
     def delete(self, rows: Any) -> None:
-        """Deletes a row, or rows as a batch is indexed, of the version that this writer opened."""
+        """Deletes rows. Only their numbers are written, and `compact` and `gc` free their space.
+
+        Args:
+            rows: a row's number, or a slice, numbers or a mask, in the version that this writer
+                opened. Later deletes and commits of this writer do not shift them.
+
+        Raises:
+            IndexError: a row is out of range.
+        """
         numbers = row_array([rows] if is_single(rows) else rows, self._opened.length)
         stored = self._opened.route(numbers)[0].rows
         with self._lock_here():
@@ -127,23 +169,30 @@ class Writer:
             self._count_edits(len(stored))
 
     def merge(self, frame: Any, on: str | Sequence[str], *, insert: bool = False) -> Merged:
-        """Gives the rows that have a frame's keys the frame's other values: all of them, or none.
+        """Updates rows by key, from a table of new values. It applies all of them or none.
 
-        Only the frame's columns are written. Keys are looked for in the version that this writer
-        opened or last committed, less the rows that it has deleted since.
+        Keys are looked up in the version that this writer opened or last committed, without the
+        rows that it has deleted since. Only the frame's columns are written.
 
         Args:
-            frame: a pandas or Polars DataFrame, an Arrow table, a dataset or view, a dict of
-                columns, or a list of rows.
-            on: the key: one column or several, or "_index" for row numbers as `update` takes them.
-            insert: append the rows whose key is new. Without it they are left out, with a warning.
+            frame: the keys and the new values: a pandas or Polars DataFrame, an Arrow table, a
+                dataset or view, a dict of columns, or a list of rows.
+            on: the key: one column's name or several, or "_index" for row numbers as `update` takes
+                them.
+            insert: append the frame's rows whose key is new. By default they are left out, with a
+                warning.
 
         Returns:
-            How many rows were `updated` and `inserted`, and how many left `unmatched`.
+            The numbers of rows that were `updated`, `inserted` and left `unmatched`.
 
         Raises:
             SchemaError: a column is unknown or of another length, a value is refused, or a key is
-                missing, or is twice in the frame or in the dataset.
+                missing, or occurs twice in the frame or in the dataset.
+
+        Example:
+            >>> with ds.writer() as w:
+            ...     w.merge({"name": ["Kit"], "label": ["dog"]}, on="name")
+            Merged(updated=1, inserted=0, unmatched=0)
         """
         with delaying_forks:
             from chunkwell.write.keyed import KeyedMerge
@@ -168,7 +217,15 @@ class Writer:
             self.commit()
 
     def add_labels(self, column: str, names: Iterable[str]) -> None:
-        """Gives a `Label` or `Labels` column the names that it lacks, after the ones it has."""
+        """Adds class names to a `Label` or `Labels` column. Existing classes keep their numbers.
+
+        Args:
+            column: the column's name.
+            names: the names to add, in order. Those that the column has already are ignored.
+
+        Raises:
+            SchemaError: there is no such column, or it has no classes.
+        """
         with self._lock_here():
             self._check_open()
             known_columns(column, self._opened.schema)
@@ -178,9 +235,20 @@ class Writer:
             self._rows.columns[column].add_labels([names] if isinstance(names, str) else names)
 
     def commit(self, message: str = "") -> int:
-        """Makes the changes durable and visible, as one new version, and returns its number.
+        """Makes the changes so far durable and visible, as one new version. The writer stays open.
 
-        Without changes or a message it makes none. If it fails the writer is closed.
+        If a commit fails the writer ends, and `Dataset.refresh` shows whether it landed.
+
+        Args:
+            message: text for the history. By default none. With no message and no changes, no
+                version is made.
+
+        Returns:
+            The number of the version.
+
+        Raises:
+            ConflictError: another writer changed the same values first.
+            StorageError: the disk or the store failed.
         """
         with self._lock_here():
             self._check_open()
@@ -226,12 +294,17 @@ class Writer:
         self._on_commit(landed)
 
     def close(self) -> None:
-        """Commits, and ends the writer."""
+        """Commits any changes, and ends the writer. Calling it again does nothing.
+
+        Raises:
+            ConflictError: another writer changed the same values first.
+            UsageError: the writer had already ended in a failure, so rows were lost.
+        """
         if self._closed_because and not self._failed:
             return
-        with self._lock_here():  # Or another thread's row could come between the two, and be lost.
+        with self._lock_here():  # Held throughout, so no row is added between commit and close.
             if self._failed:
-                self._check_open()  # The caller may have taken the failure for a refused row.
+                self._check_open()  # Raises again, in case the failure was mistaken for a bad row.
             if not self._closed_because:
                 try:
                     self.commit()
@@ -239,7 +312,7 @@ class Writer:
                     self._abandon("it was closed")
 
     def abort(self) -> None:
-        """Drops what was not committed, and ends the writer."""
+        """Drops the changes that were not committed, and ends the writer."""
         if self._process == _process_id:
             with self._lock:
                 self._abandon("it was aborted")
@@ -258,7 +331,7 @@ class Writer:
             )
 
     def _lock_here(self) -> "threading.RLock":
-        """The lock, once it is known not to be a forked copy, which may be held for ever."""
+        """Returns the lock, but raises for a forked copy of it, which may never be free."""
         self._check_process()
         return self._lock
 
@@ -294,9 +367,10 @@ class Writer:
 
 
 class ImportWriter(Writer):
-    """For importers, which encode rows on other threads and keep their progress in each commit.
+    """A writer for importers, which encode rows on other threads and commit their progress.
 
-    `base` is the newest version as `prepare` leaves it. The first commit makes that change too.
+    `base` is the newest version after `prepare` has changed it, for instance by widening a column.
+    The first commit applies `prepare` too.
     """
 
     def __init__(
@@ -309,7 +383,7 @@ class ImportWriter(Writer):
         self._prepare, self.lease = prepare, self._lease
 
     def encode(self, row: Mapping[str, Any]) -> list[Sample]:
-        """The costly half of `append`, which needs no lock."""
+        """Does the costly half of `append`, which needs no lock."""
         return self._rows.encode_row(row)
 
     def append_encoded(self, samples: list[Sample]) -> None:

@@ -145,12 +145,12 @@ def test_a_side_that_does_not_divide_keeps_its_last_pixels():
 def test_a_clipped_histogram_stops_counting(dtype):
     source = np.concatenate([events(200, SENSOR), np.repeat(at(1), 300)])
     expected = Frames(SENSOR, steps=2)(source).clip(max=4).astype(dtype)
-    assert_same(Frames(SENSOR, steps=2, clip=4, dtype=dtype)(source), expected)
+    assert_same(Frames(SENSOR, steps=2, max_count=4, dtype=dtype)(source), expected)
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"downsample": 0.5}, {"downsample": (2, 2, 2)}, {"clip": 0}, {"clip": 300, "dtype": "uint8"}],
+    [{"downsample": 0.5}, {"downsample": (2, 2, 2)}, {"max_count": 0}, {"max_count": 300, "dtype": "uint8"}],
     ids=str,
 )
 def test_a_bad_option_is_named(options):

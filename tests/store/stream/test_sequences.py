@@ -40,7 +40,7 @@ def test_slots_follow_recordings_and_every_row_comes_once(new_path, lengths, siz
     for uneven in "exact", "pad", "drop":
         if uneven == "drop" and len(lengths) < ranks:
             continue
-        options = {"sampler": Sequential(by="take"), "world_size": ranks, "uneven": uneven}
+        options = {"sampler": Sequential(column="take"), "world_size": ranks, "uneven": uneven}
         streams = [ds.stream(size, shuffle, rank=rank, **options) for rank in range(ranks)]
         for _ in range(2):
             counts = list(map(len, streams))
@@ -53,7 +53,7 @@ def test_slots_follow_recordings_and_every_row_comes_once(new_path, lengths, siz
 @given(LENGTHS, st.integers(1, 3), st.integers(1, 2), st.integers(0, 9), st.data())
 def test_a_state_from_any_rank_resumes_every_rank(new_path, lengths, size, ranks, stop, data):
     ds = takes(new_path(), lengths)
-    options = {"sampler": Sequential(by="take"), "world_size": ranks}
+    options = {"sampler": Sequential(column="take"), "world_size": ranks}
     options["uneven"] = data.draw(st.sampled_from(["pad", "exact"]))
     stopped = ds.stream(size, True, rank=ranks - 1, **options)
     stop %= len(stopped)

@@ -1,0 +1,42 @@
+"""The types of the keywords that `Dataset.stream` and `Loader` pass on to `Stream`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypedDict
+
+from chunkwell.stream.clips import Clip
+from chunkwell.stream.collation import Names
+from chunkwell.stream.crops import Crop
+from chunkwell.stream.sampling import Sampler
+from chunkwell.stream.transform import Transform
+
+Shuffle = bool | Literal["full", "window"] | None
+
+
+class LoaderOptions(TypedDict, total=False):
+    """The options of `Dataset.stream` that `Loader` does not take by position."""
+
+    sampler: Sampler | Iterable[int] | None
+    columns: Names | None
+    decode: Mapping[str, Literal["pil", "bytes"]] | None
+    clips: Mapping[str, int | Clip] | None
+    crop: Crop | None
+    ragged: Names
+    pad: Names | Mapping[str, Any]
+    time_first: Names
+    uneven: Literal["pad", "drop", "exact"] | None
+    rank: int | None
+    world_size: int | None
+    on_error: Literal["raise", "skip"]
+    threads: int | None
+    prefetch_bytes: int | str
+    window_bytes: int | str
+    timeout: float | None
+
+
+class StreamOptions(LoaderOptions, total=False):
+    """The options of `Dataset.stream`, which describes them."""
+
+    seed: int
+    transform: Transform | None
+    collate_fn: Callable[[list[Any]], Any] | None
+    drop_last: bool
