@@ -77,7 +77,7 @@ def test_typed_options_are_those_that_the_calls_take():
     keywords = arguments(cw.Stream.__init__) - {"dataset", "batch_size", "shuffle"}
     assert typing.get_type_hints(StreamOptions) == {name: hints[name] for name in keywords}
     assert keywords < arguments(Loader.__init__)
-    assert FileOptions.__annotations__.keys() == arguments(Settings.__init__) - {"around"}
+    assert FileOptions.__annotations__.keys() == arguments(Settings.__init__) - {"context"}
     assert typing.get_args(SourceKind) == tuple(KINDS)
 
 

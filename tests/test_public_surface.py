@@ -51,7 +51,7 @@ def surface():
     for kind in RETURNED:
         yield from describe(kind.__name__, kind)
     for setting in dataclasses.fields(Settings):
-        if setting.name != "around":
+        if setting.name != "context":
             yield f"chunkwell.ingest({setting.name}={setting.default!r})"
     for name, command in sorted(commands.commands.items()):
         arguments = [p.human_readable_name for p in command.params if p.opts[0][0] != "-"]

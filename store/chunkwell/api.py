@@ -14,14 +14,14 @@ from chunkwell.errors import (
 )
 from chunkwell.importers.options import FileOptions, SourceKind
 from chunkwell.maintenance.copy import copy_version
-from chunkwell.read import views
+from chunkwell.read import subsets
 from chunkwell.read.tables import Snapshot
 from chunkwell.schema import Column
 from chunkwell.storage.base import MOUNTED_KEY, MissingFile, Storage
 from chunkwell.storage.locate import Location, locate
 from chunkwell.util.arguments import byte_count
 from chunkwell.util.keywords import Unpack, check_keywords
-from chunkwell.versions import history, log
+from chunkwell.versions import log, tagging
 from chunkwell.versions.branches import open_branch
 from chunkwell.versions.commit import create_dataset, empty_manifest
 from chunkwell.versions.manifest import unseal
@@ -123,7 +123,7 @@ def open(
 def _snapshot(storage: Storage, version: int | str | None, branch: str | None) -> Snapshot:
     if version is None:
         return Snapshot(Trees(storage), log.read_newest(storage))
-    place, manifest = history.resolve(storage, version)
+    place, manifest = tagging.resolve(storage, version)
     if branch is not None and place is not storage:
         raise DatasetNotFoundError(
             f"tag {version!r} is not in the history of branch {branch!r}; open it without branch="
@@ -253,7 +253,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
         >>> len(cw.concat([ds, ds.select([0, 1])]))
         6
     """
-    table = views.joined([] if isinstance(datasets, Dataset) else list(datasets))
+    table = subsets.joined([] if isinstance(datasets, Dataset) else list(datasets))
     return Dataset(table, tuple(table.schema))
 
 

@@ -15,8 +15,8 @@ from chunkwell.maintenance.gc import Collected, collect
 from chunkwell.maintenance.verify import verify
 from chunkwell.maintenance.warm import warm
 from chunkwell.pickles import reduced
-from chunkwell.read import views
-from chunkwell.read.batch import Rows, read_batch, read_row, split_rows
+from chunkwell.read import subsets, views
+from chunkwell.read.batch import Rows, batch_to_rows, read_batch, read_row
 from chunkwell.read.column_view import ColumnView
 from chunkwell.read.derived import selected
 from chunkwell.read.indices import is_single, one_row, row_array, some_rows
@@ -31,7 +31,7 @@ from chunkwell.stream.stream import Stream
 from chunkwell.util.arguments import Duration, import_extra, seconds, whole_number
 from chunkwell.util.frozen import Attrs
 from chunkwell.util.keywords import Unpack, check_keywords, share_descriptions
-from chunkwell.versions import branches, history, log
+from chunkwell.versions import branches, history, log, tagging
 from chunkwell.versions.branch import MAIN, on_branch
 from chunkwell.versions.history import Version
 from chunkwell.versions.manifest import Manifest, decode_attrs
@@ -188,7 +188,7 @@ class Dataset(Handle):
         """
         table, names = self._view
         numbers = row_array(indices, table.length)
-        rows = Rows(split_rows(table, read_batch(table, numbers, names), len(numbers)))
+        rows = Rows(batch_to_rows(table, read_batch(table, numbers, names), len(numbers)))
         rows.listed = [name for name in names if not traits_of(table.schema[name]).stacks]
         return rows
 
@@ -243,7 +243,7 @@ class Dataset(Handle):
         """
         table, names = self._view
         rows = Dataset(table, names).select(columns=columns)
-        return Dataset(views.filtered(table, rows, fn), names)
+        return Dataset(subsets.filtered(table, rows, fn), names)
 
     def query(self, text: str) -> "Dataset":
         """Makes a view of the rows that meet a condition in DuckDB's SQL. Needs the `query` extra.
@@ -294,7 +294,7 @@ class Dataset(Handle):
             (3, 1)
         """
         table, names = self._view
-        parts = views.split(table, shares, whole_number("seed", seed))
+        parts = subsets.split(table, shares, whole_number("seed", seed))
         return [Dataset(part, names) for part in parts]
 
     def windows(
@@ -744,7 +744,7 @@ class Dataset(Handle):
             1
         """
         head = self._head().writable()
-        history.add_tag(head.storage.uncached(), name, head.manifest.version)
+        tagging.add_tag(head.storage.uncached(), name, head.manifest.version)
 
     def untag(self, name: str) -> None:
         """Removes a tag. Its version stays until `gc` removes it.
@@ -755,7 +755,7 @@ class Dataset(Handle):
         Raises:
             DatasetNotFoundError: there is no such tag.
         """
-        history.remove_tag(self._origin(), name)
+        tagging.remove_tag(self._origin(), name)
 
     def restore(self, version: int | str) -> None:
         """Commits the content of an earlier version as a new version. The history stays.

@@ -1,7 +1,7 @@
 """Keeps pickles loading when code moves.
 
 Handles, views and column kinds pickle as a call of `restore` with a tag, so that a pickle names no
-other module. The first release named modules directly: `install_released_names` stands in for them.
+other module. Release 0.1 named modules directly: `install_released_names` stands in for them.
 """
 
 import sys
@@ -26,7 +26,7 @@ _MAKERS = {
     "remote storage": "chunkwell.storage.remote:RemoteStorage",
     "selected": "chunkwell.read.derived:Selected",
     "snapshot": "chunkwell.read.tables:reopen",
-    "split rows": "chunkwell.read.views:split_rows",
+    "split rows": "chunkwell.read.subsets:split_rows",
     "windows": "chunkwell.read.windows:Windowed",
 }
 _RELEASED_NAMES = {

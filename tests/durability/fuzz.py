@@ -26,7 +26,7 @@ if SANITIZED := os.environ.get("SANITIZED_KERNELS"):
 with atheris.instrument_imports(include=["chunkwell", "chunkwell_encoders"]):
     import chunkwell as cw
     from chunkwell.importers.formats import coco_masks, event_files
-    from chunkwell.importers.formats.csv_dialect import Sheet
+    from chunkwell.importers.formats.csv_dialect import CsvFile
     from chunkwell.importers.plan import Settings
     from chunkwell.importers.sources import File
     from chunkwell.schema import traits_of
@@ -36,8 +36,9 @@ with atheris.instrument_imports(include=["chunkwell", "chunkwell_encoders"]):
     from chunkwell_encoders.codecs.events import EventsCodec
     from chunkwell_encoders.format.builder import build_chunk
     from chunkwell_encoders.format.chunk_index import ChunkIndex
+    from chunkwell_encoders.format.cuts import CutTable, excerpt_for
     from chunkwell_encoders.format.deletions import Deletions
-    from chunkwell_encoders.format.parts import CutTable, Elements, TimeRange, excerpt_for
+    from chunkwell_encoders.format.parts import Elements, TimeRange
     from chunkwell_encoders.kernels import reference
 
 from both_kernels import (
@@ -216,7 +217,7 @@ def text(data):
         coco_masks._expand(data.decode("latin-1"))
     file = File("a.csv", len(data), lambda _: io.BytesIO(data))
     with suppress(cw.InputError):
-        list(Sheet(file, Settings(None)).records())
+        list(CsvFile(file, Settings(None)).records())
 
 
 PACKET = struct.pack("<HHIIIIII", 1, 0, 8, 4, 0, 1, 1, 1) + bytes(8)

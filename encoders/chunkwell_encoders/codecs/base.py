@@ -32,7 +32,7 @@ class Codec(ABC):
     slow = False
     """Whether decoding spends most of its time without the GIL, so that threads speed it up."""
     gives_arrays = True
-    keeps_samples = False
+    decodes_in_place = False
     """Whether `decode`, given a `bytearray`, returns a view of it instead of a copy."""
     is_timed = False
     """Whether a sample's elements have times, so that it takes a `TimeRange` and has cuts."""
@@ -175,7 +175,7 @@ def check_size(size: int) -> None:
     if size > MAX_SAMPLE_BYTES:
         raise Refused(
             f"{size:,} bytes are more than the limit of {MAX_SAMPLE_BYTES >> 30} GiB a sample; "
-            "give the column a tile=, or spread the value over several rows"
+            "spread the value over several rows, or for a Tensor, Image or Mask pass tile="
         )
 
 

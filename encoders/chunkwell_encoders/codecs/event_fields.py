@@ -78,7 +78,9 @@ def _has_decoded_layout(dtype: Any) -> bool:
 def _microseconds(times: Array, unit: str | None) -> Array:
     if times.dtype.kind == "f" and times.size:
         if unit is None:
-            raise Refused('float times need a unit: declare the column with time_unit="s" or such')
+            raise Refused(
+                'float times need a unit: declare the column with a time_unit, such as "s"'
+            )
         return cast(np.rint(times.astype(np.float64) * NANOSECONDS[unit] / 1000), _INT64)
     times = cast(times, _INT64)
     if unit == "ns":

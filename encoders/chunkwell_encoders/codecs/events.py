@@ -37,7 +37,7 @@ class EventsCodec(Codec):
         return self._encode(event_fields(value, self._unit))
 
     def adopt(self, data: bytes, shape: Shape) -> tuple[Buffer, Shape]:
-        # Pieces must be in this column's form. The first release cannot read packed pieces, and
+        # Pieces must be in this column's form. Release 0.1 cannot read packed pieces, and
         # detects them only from the column's type.
         if len(data) > pieces.FLAGS_AT and bool(data[pieces.FLAGS_AT] & PACKED) == self.is_packed:
             return data, shape
@@ -74,7 +74,7 @@ class EventsCodec(Codec):
         for fields in pieces_of_packets(packets, self._unit, self._sensor):
             data += self._encode(fields, count)[0]
             count += len(fields["t"])
-            # For planes the limit is on the decoded size, since the first release can read planes
+            # For planes the limit is on the decoded size, since release 0.1 can read planes
             # and treats a larger recording as damaged.
             check_size(len(data) if self.is_packed else count * self.bytes_per_element)
         return data, (count,)

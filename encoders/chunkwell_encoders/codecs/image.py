@@ -74,7 +74,7 @@ class ImageCodec(Codec):
         """
         if isinstance(source, ImageCodec) and data and data[0] not in _PLAIN_DTYPES:
             with suppress(Refused):
-                found = pixels.inspect(file := bytes(data[1:]), True)._replace(turn=data[0])
+                found = pixels.inspect(file := bytes(data[1:]), True)._replace(orientation=data[0])
                 is_as_in_file = (found.shape[2:], found.dtype) == (shape[2:], pixels.UINT8)
                 if source.mode in (None, self.mode) or is_as_in_file:
                     if shape[2:] == (1,):  # A grey array that was given as (H, W, 1).
@@ -83,15 +83,15 @@ class ImageCodec(Codec):
         return self.encode_typed(source.decode(data, shape))
 
     def _encode_file(self, file: bytes, found: pixels.FileInfo) -> TypedSample:
-        shape, dtype, turn = found
+        shape, dtype, orientation = found
         if self.mode:
             if dtype.itemsize > 1:
                 raise pixels.too_deep(self.mode)
             shape = (*shape[:2], *MODE_AXES[self.mode])
-        if turn >= 5:
+        if orientation >= 5:
             shape = (shape[1], shape[0], *shape[2:])
         check_shape(shape, self._pattern, 1)
-        return bytes([turn]) + file, shape, pixels.UINT8 if self.mode else dtype
+        return bytes([orientation]) + file, shape, pixels.UINT8 if self.mode else dtype
 
     def _encode_pixels(self, value: Any) -> TypedSample:
         if isinstance(value, Image.Image):
@@ -142,7 +142,7 @@ class ImageCodec(Codec):
         if not 1 <= tag <= 8:
             raise Damaged(f"an image starts with the unknown byte {tag}")
         try:
-            array = pixels.apply_turn(pixels.read(view[1:], self.mode), tag)
+            array = pixels.apply_orientation(pixels.read(view[1:], self.mode), tag)
         except Refused as error:
             raise Damaged(str(error)) from error
         if array.shape == shape:

@@ -6,7 +6,7 @@ from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, Buffer, Shape
 from chunkwell_encoders.codecs import pixels
 from chunkwell_encoders.codecs.resizing import Span
-from chunkwell_encoders.format.parts import Window
+from chunkwell_encoders.format.parts import CropWindow
 from chunkwell_encoders.kernels import linking, reference
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 
@@ -21,11 +21,11 @@ if not kernels.WHY_REFERENCE:
 
 
 def read_window(
-    file: Buffer, turn: int, shape: Shape, window: Window
+    file: Buffer, orientation: int, shape: Shape, window: CropWindow
 ) -> tuple[Array, list[Span]] | None:
     """Returns the upright pixels under a window, perhaps scaled down, and its place in them.
 
-    `shape` is that of the upright image, and `turn` is its EXIF orientation. Returns None if the
+    `shape` is that of the upright image, and `orientation` is its EXIF number. Returns None if the
     file must be decoded whole.
     """
     channels = (*shape, 1)[2]
@@ -42,7 +42,7 @@ def read_window(
     # For each axis, `stored` gets its full size, and the start and length to decode once scaled.
     stored, spans = [], []
     for inside, origin, length, side, is_reversed in zip(
-        covered, *window[:2], shape, pixels.reversed_axes(turn), strict=False
+        covered, *window[:2], shape, pixels.reversed_axes(orientation), strict=False
     ):
         start, stop = inside.start, inside.stop
         if is_reversed:
@@ -51,10 +51,10 @@ def read_window(
         corner = side - end * shrink if is_reversed else first * shrink
         stored.append((side, first, end - first))
         spans.append(Span((origin - corner) / shrink, length / shrink))
-    (rows, top, height), (columns, left, width) = stored[::-1] if turn >= 5 else stored
+    (rows, top, height), (columns, left, width) = stored[::-1] if orientation >= 5 else stored
     wanted = file, (rows, columns, channels), shrink, (top, left, height, width)
     region = kernels.jpeg_region(*wanted) or reference.jpeg_region(*wanted)
     if region is None:
         return None
     found: Array = np.ndarray((height, width, *shape[2:]), np.uint8, region)
-    return pixels.apply_turn(found, turn), spans
+    return pixels.apply_orientation(found, orientation), spans

@@ -1,6 +1,6 @@
 """Converts image files to pixels and back, with Pillow and simplejpeg.
 
-A `turn` is an EXIF orientation, from 1 (upright) to 8. Those from 5 up swap the axes.
+An `orientation` is EXIF's number, from 1 (upright) to 8. Those from 5 up swap the axes.
 """
 
 import io
@@ -42,7 +42,7 @@ class FileInfo(NamedTuple):
     shape: Shape
     """The shape that `read(data, None)` returns."""
     dtype: np.dtype[Any]
-    turn: int
+    orientation: int
     """The EXIF orientation to apply to `read`'s pixels."""
 
 
@@ -86,17 +86,19 @@ def inspect(data: bytes, upright: bool) -> FileInfo:
     if (shape := _plain_jpeg_shape(data)) is not None:
         return FileInfo(shape, UINT8, 1)
     with opened(data) as image:
-        turn = turn_of(image, data)
+        orientation = orientation_of(image, data)
         if image.format == "TIFF":
             # Pillow applies a TIFF's orientation itself. Its inverse restores the stored order.
-            turn = 1 if upright else {6: 8, 8: 6}.get(turn, turn)
+            orientation = 1 if upright else {6: 8, 8: 6}.get(orientation, orientation)
         elif not upright:
-            turn = 1
+            orientation = 1
         if image.format in ("JPEG", "MPO") and data.rfind(_JPEG_END) > data.rfind(_JPEG_SCAN):
             # Skip decoding a complete JPEG, which would cost several times the rest of an import.
-            return FileInfo((image.height, image.width, *MODE_AXES[_own_mode(image)]), UINT8, turn)
+            return FileInfo(
+                (image.height, image.width, *MODE_AXES[_own_mode(image)]), UINT8, orientation
+            )
     pixels = read(data, None)
-    return FileInfo(pixels.shape, pixels.dtype, turn)
+    return FileInfo(pixels.shape, pixels.dtype, orientation)
 
 
 def _plain_jpeg_shape(data: bytes) -> Shape | None:
@@ -116,17 +118,17 @@ def _plain_jpeg_shape(data: bytes) -> Shape | None:
     return (height, width) if space == "Gray" else (height, width, 3)
 
 
-def turn_of(image: Image.Image, data: bytes) -> int:
+def orientation_of(image: Image.Image, data: bytes) -> int:
     """Returns a file's EXIF orientation, without letting Pillow decode a PNG that has no EXIF."""
     return _orientation(image) if image.format != "PNG" or b"eXIf" in data else 1
 
 
 def _orientation(image: Image.Image) -> int:
     try:
-        turn = image.getexif().get(_ORIENTATION, 1)
+        orientation = image.getexif().get(_ORIENTATION, 1)
     except (SyntaxError, ValueError, TypeError, OSError):
         return 1  # Viewers show a photo with unreadable EXIF as it is stored.
-    return turn if isinstance(turn, int) and 1 <= turn <= 8 else 1
+    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
 
 
 def read(data: Buffer, mode: str | None) -> Array:
@@ -198,13 +200,13 @@ def from_pil(image: Image.Image, mode: str | None, orient: bool) -> Array:
     if isinstance(image, ImageFile) and image.tile and _is_deep_colour(image):
         raise Refused("Pillow would cut this 16-bit image to 8 bits; pass its path or bytes")
     _fix_byte_order(image)
-    turn = _orientation(image) if orient and image.format != "TIFF" else 1
+    orientation = _orientation(image) if orient and image.format != "TIFF" else 1
     own = _own_mode(image)
     if mode and own not in _SHALLOW_MODES:
         raise too_deep(mode)
     for step in own, mode or own:
         image = image if image.mode == step else image.convert(step)
-    return apply_turn(_array(image), turn)
+    return apply_orientation(_array(image), orientation)
 
 
 def too_deep(mode: str) -> Refused:
@@ -277,17 +279,17 @@ def _read_as(data: Buffer, raw_mode: str) -> Array:
         return np.array(image)
 
 
-def reversed_axes(turn: int) -> tuple[bool, bool]:
+def reversed_axes(orientation: int) -> tuple[bool, bool]:
     """Whether an EXIF orientation reverses the rows, and the columns, after any swap of axes."""
-    return turn in (3, 4, 7, 8), turn in (2, 3, 6, 7)
+    return orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
 
 
-def apply_turn(pixels: Array, turn: int) -> Array:
-    if turn == 1:
+def apply_orientation(pixels: Array, orientation: int) -> Array:
+    if orientation == 1:
         return pixels
-    if turn >= 5:
+    if orientation >= 5:
         pixels = pixels.swapaxes(0, 1)
-    down, across = (-1 if is_reversed else 1 for is_reversed in reversed_axes(turn))
+    down, across = (-1 if is_reversed else 1 for is_reversed in reversed_axes(orientation))
     return contiguous(pixels[::down, ::across])
 
 

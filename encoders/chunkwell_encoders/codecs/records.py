@@ -16,7 +16,7 @@ _STRETCH_BYTES = 16 << 10
 
 class RecordsCodec(Codec):
     divide_above = 2 * _STRETCH_BYTES
-    keeps_samples = True
+    decodes_in_place = True
 
     def __init__(self, dtype: np.dtype[Any], time: str | None) -> None:
         self.dtype, self.time, self._names = dtype, time, dtype.names or ()

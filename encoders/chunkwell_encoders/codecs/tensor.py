@@ -22,7 +22,7 @@ _STRETCH_BYTES = 64 << 10
 
 class TensorCodec(Codec):
     divide_above = 256 << 10
-    keeps_samples = True
+    decodes_in_place = True
 
     def __init__(self, dtype: str, pattern: ShapePattern) -> None:
         self.dtype, self._pattern = dtype_named(dtype), pattern

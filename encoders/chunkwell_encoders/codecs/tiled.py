@@ -24,7 +24,7 @@ _FEW_TILES = 512
 """For a part that touches at most this many tiles, the result of `_combinations` is cached."""
 
 
-class Pieces(NamedTuple):
+class TileBatch(NamedTuple):
     """A batch of tiles, and the box that a region takes from each."""
 
     numbers: Array
@@ -52,14 +52,14 @@ class Cover(NamedTuple):
 
     segments: list[list[tuple[int, ...]]]
     """For each axis, one segment for each tile that is touched along it: what this position adds to
-    a tile's number, then the five numbers of `Pieces.boxes` for this axis."""
+    a tile's number, then the five numbers of `TileBatch.boxes` for this axis."""
     shape: Shape
     """The region's shape. Where an axis has an array of picks, the region includes every index from
     the first pick to the last within each tile."""
     places: dict[int, Array]
     """For each axis on which the region has unwanted indices, the positions of the picks in it."""
 
-    def pieces(self, most: int) -> Iterator[Pieces]:
+    def pieces(self, most: int) -> Iterator[TileBatch]:
         """Yields the tiles in order, up to `most` at a time."""
         counts = tuple(map(len, self.segments))
         table = np.array([segment for axis in self.segments for segment in axis], np.int64)
@@ -67,7 +67,7 @@ class Cover(NamedTuple):
         combine = _cached_combinations if total <= _FEW_TILES else _combinations
         for first in range(0, total, most):
             along = combine(counts, first, min(first + most, total))
-            yield Pieces(
+            yield TileBatch(
                 table[:, 0].take(along).sum(1), table[:, 1:].take(along, 0), first + most >= total
             )
 

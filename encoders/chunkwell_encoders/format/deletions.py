@@ -68,6 +68,6 @@ class Deletions:
         gaps = source.take_within(0, MAX_ROWS)
         lengths = source.take_within(1, MAX_ROWS, len(gaps))
         if source.rest or gaps.sum(dtype=float) + lengths.sum(dtype=float) > MAX_ROWS:
-            raise Damaged("its runs are impossible")
+            raise Damaged("its runs of deleted rows are invalid")
         ends = (gaps + lengths).cumsum()
         return cls(ends - lengths, ends)

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from chunkwell.util.pool import Task
-from chunkwell.util.threads import Latch, wanted_until
+from chunkwell.util.threads import Latch, cancel_when
 
 _Result = TypeVar("_Result")
 _AT_ONCE = 8
@@ -38,7 +38,7 @@ class Jobs:
             finished.set()
 
         def run_task() -> None:
-            wanted_until(stopped)
+            cancel_when(stopped)
             task.run()
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(release)

@@ -9,7 +9,7 @@ from chunkwell.errors import ChunkwellError, UsageError
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.views import View
 from chunkwell.storage.secrets import public_url
-from chunkwell.versions import history, log
+from chunkwell.versions import history, log, tagging
 from chunkwell.versions.branch import MAIN, branch_of
 from chunkwell.versions.branches import branch_names, open_branch
 from chunkwell.versions.manifest import Manifest
@@ -45,14 +45,14 @@ class Source(NamedTuple):
     def origin(self) -> str | None:
         """For a view of a single version, that version's label. Otherwise None."""
         table = self.view.table
-        is_of_one = len({(one.shared_name, one.fingerprint) for one in table.snapshots}) == 1
+        is_of_one = len({(one.location, one.fingerprint) for one in table.snapshots}) == 1
         return _label(table.snapshots[0]) if is_of_one and not isinstance(table, Snapshot) else None
 
 
 class Sources:
     def __init__(self, view: View) -> None:
         snapshots = view.table.snapshots
-        names = list(dict.fromkeys(snapshot.shared_name for snapshot in snapshots))
+        names = list(dict.fromkeys(snapshot.location for snapshot in snapshots))
         self._first, self.has_history = snapshots[0], len(names) == 1
         self.name = names[0] + f" and {len(names) - 1} more" * (len(names) > 1)
         if isinstance(view.table, Snapshot):
@@ -82,7 +82,7 @@ class Sources:
         if (wanted := choice.version if choice.tag is None else choice.tag) is None:
             manifest = log.read_newest(storage)
         else:
-            storage, manifest = history.resolve(storage, wanted)
+            storage, manifest = tagging.resolve(storage, wanted)
         source = _source_of_version(Snapshot(Trees(storage), manifest))
         if choice.tag is None:
             return source
@@ -110,7 +110,7 @@ class Sources:
             return [
                 {
                     "version": number,
-                    "time": found.moment.isoformat(),
+                    "time": found.commit_time.isoformat(),
                     "message": public_url(found.message)[:200],
                     "rows": found.rows,
                 }
@@ -122,7 +122,7 @@ class Sources:
             "opened": self.opened.label,
             "branch": branch_of(storage).name,
             "branches": listed("branches", lambda: branch_names(storage)),
-            "tags": listed("tags", lambda: sorted(history.tags(storage))),
+            "tags": listed("tags", lambda: sorted(tagging.tags(storage))),
             "views": listed("saved views", lambda: VIEWS.names(storage)),
             "versions": listed("versions", versions),
             "problems": problems,
@@ -141,6 +141,6 @@ def _source_of_view(view: View, name: str, python: str | None) -> Source:
 def _source_of_version(snapshot: Snapshot) -> Source:
     branch = branch_of(snapshot.storage)
     on_branch = "" if branch == MAIN else f", branch={branch.name!r}"
-    python = f"cw.open({snapshot.shared_name!r}, {snapshot.manifest.version}{on_branch})"
+    python = f"cw.open({snapshot.location!r}, {snapshot.manifest.version}{on_branch})"
     view = View(snapshot, tuple(snapshot.schema))
     return Source(view, snapshot.fingerprint, _label(snapshot), python)

@@ -13,7 +13,7 @@ from chunkwell.display.masks import COLOURS, FlatMask
 from chunkwell.display.pictures import data_url, png_url
 from chunkwell.errors import ChunkwellError, CorruptionError
 from chunkwell_encoders.base import Array
-from chunkwell_encoders.format.parts import Window
+from chunkwell_encoders.format.parts import CropWindow
 
 _log = logging.getLogger("chunkwell")
 _LEAST_BRIGHTNESS = 150
@@ -95,7 +95,9 @@ def scene_json(scene: Scene, is_lossless: bool, most_objects: int) -> dict[str, 
     }
 
 
-def _objects_json(objects: Objects, window: Window, most: int, notes: list[str]) -> dict[str, Any]:
+def _objects_json(
+    objects: Objects, window: CropWindow, most: int, notes: list[str]
+) -> dict[str, Any]:
     """Encodes one layer. Each box or point is [object's index, colour, *coordinates].
 
     It adds to `notes` how many were left out, and why.

@@ -19,7 +19,7 @@ from chunkwell.cli.common import (
     takes_dataset,
 )
 from chunkwell.dataset import Dataset
-from chunkwell.display.facts import column_facts
+from chunkwell.display.info import column_facts
 from chunkwell.errors import UsageError
 from chunkwell.read.views import view_of
 
@@ -94,7 +94,7 @@ def copy(dataset: Dataset, destination: str, options: dict[str, Any]) -> None:
     help="The format to write. Default: OUTPUT's extension, or files if it has none.",
 )
 @columns_option
-def export(dataset: Dataset, output: Path, file_format: str | None, columns: list[str]) -> None:
+def export(dataset: Dataset, output: Path, file_format: Any, columns: list[str]) -> None:
     """Write the rows out as files, JSON Lines, Parquet or COCO.
 
     OUTPUT is a local file or folder that does not exist yet.

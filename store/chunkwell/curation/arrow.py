@@ -10,8 +10,8 @@ import pyarrow as pa
 from chunkwell.curation.arrow_columns import arrow_column
 from chunkwell.errors import UsageError
 from chunkwell.read.column_plan import Plan
-from chunkwell.read.plan import cut_plan, plan_rows
-from chunkwell.read.scan import FETCH_BYTES, cuts_within, fetched_in_parts
+from chunkwell.read.plan import plan_rows, slice_plan
+from chunkwell.read.scan import FETCH_BYTES, fetched_in_parts, runs_within
 from chunkwell.read.tables import Table
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View, dataset_rows
 from chunkwell.schema import known_columns
@@ -63,8 +63,8 @@ class Scan:
             read = {name: plan.pop(name) for name, one in self.columns.items() if one.reads_samples}
             for start, stop, fetched in fetched_in_parts(read, len(rows)):
                 for low, high in _batch_bounds(fetched, stop - start):
-                    of_footers = cut_plan(plan, start + low, start + high)
-                    parts = cut_plan(fetched, low, high) | of_footers
+                    of_footers = slice_plan(plan, start + low, start + high)
+                    parts = slice_plan(fetched, low, high) | of_footers
                     yield self._batch(parts, rows[start + low : start + high])
                 del fetched, parts
             first, count = first + count, min(4 * count, most)
@@ -100,7 +100,7 @@ def _batch_bounds(plan: Plan, count: int) -> Iterator[tuple[int, int]]:
     if len(plain) == len(plan) and sum(plain) * count <= FETCH_BYTES:
         return iter([(0, count)])
     sizes: Any = sum(one.decoded_sizes() for one in plan.values())
-    return cuts_within(sizes, FETCH_BYTES, count)
+    return runs_within(sizes, FETCH_BYTES, count)
 
 
 def to_arrow(view: View, columns: Any) -> Any:

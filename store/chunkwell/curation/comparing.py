@@ -10,7 +10,7 @@ from chunkwell.curation.spans import chunk_list, cut_at_chunks, expand_spans
 from chunkwell.read.chunks import Column
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.plan import plan_stored
-from chunkwell.read.scan import FETCH_BYTES, cuts_within
+from chunkwell.read.scan import FETCH_BYTES, runs_within
 from chunkwell.read.tiles import fetched_tiles
 from chunkwell.read.values import fetch_values, values_of
 from chunkwell.schema import class_names, column_to_json, numbers_alike
@@ -96,7 +96,7 @@ class Comparison:
             places = np.concatenate([places[:, spans], own])
         may_differ = (places[0] != places[2]) | (starts[0] - places[1] != starts[1] - places[3])
         order = np.flatnonzero(may_differ)[starts[0, may_differ].argsort()]
-        for start, stop in cuts_within(lengths[order], MAX_CHUNK_ROWS, _PIECES_AT_ONCE):
+        for start, stop in runs_within(lengths[order], MAX_CHUNK_ROWS, _PIECES_AT_ONCE):
             some = order[start:stop]
             stored = [expand_spans(side[some], lengths[some]) for side in starts]
             differs = _plans_differ(*map(plan_stored, self._columns, stored))
@@ -107,7 +107,7 @@ class Comparison:
 def _plans_differ(first: ColumnPlan, second: ColumnPlan) -> Array:
     """Returns a mask of the samples that differ, fetching about `FETCH_BYTES` at a time."""
     sizes = first.sizes()[:, 0] + second.sizes()[:, 0]
-    cuts = cuts_within(sizes, FETCH_BYTES, len(sizes))
+    cuts = runs_within(sizes, FETCH_BYTES, len(sizes))
     return np.concatenate([_samples_differ(first.cut(*cut), second.cut(*cut)) for cut in cuts])
 
 

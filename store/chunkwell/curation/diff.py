@@ -8,12 +8,12 @@ from chunkwell.curation.comparing import Comparison, paired_columns
 from chunkwell.curation.spans import positions_in
 from chunkwell.errors import DatasetNotFoundError, UsageError
 from chunkwell.read.tables import Snapshot
-from chunkwell.versions import history, log
+from chunkwell.versions import log, tagging
 from chunkwell.versions.branch import MAIN
 from chunkwell.versions.branches import BRANCHES, open_branch
 from chunkwell.versions.row_ids import align
 from chunkwell.versions.tree import Trees
-from chunkwell.write.merge import changed_attrs
+from chunkwell.write.changes import changed_attrs
 from chunkwell_encoders.base import Array
 
 _SHOWN_ROWS = 10
@@ -89,7 +89,7 @@ def version_named(head: Snapshot, name: int | str) -> Snapshot:
     """Opens the version that `name` refers to: a number, a tag, or a branch's newest version."""
     storage = head.storage
     if isinstance(name, str) and not name.isdecimal():
-        is_tag = history.find_tag(storage, name) is not None
+        is_tag = tagging.find_tag(storage, name) is not None
         is_branch = name == MAIN.name or BRANCHES.exists(storage, name)
         if is_tag and is_branch:
             raise UsageError(f"{name!r} is both a tag and a branch; open one, and pass that")
@@ -98,14 +98,14 @@ def version_named(head: Snapshot, name: int | str) -> Snapshot:
         if is_branch:
             place = open_branch(storage, name)
             return Snapshot(Trees(place), log.read_newest(place))
-    place, manifest = history.resolve(storage, name)
+    place, manifest = tagging.resolve(storage, name)
     return Snapshot(Trees(place), manifest)
 
 
 def diff(old: Snapshot, new: Snapshot) -> Diff:
-    if old.manifest.dataset_id != new.manifest.dataset_id or old.shared_name != new.shared_name:
+    if old.manifest.dataset_id != new.manifest.dataset_id or old.location != new.location:
         raise UsageError(
-            f"diff compares versions of one dataset; found {new.shared_name} and {old.shared_name}"
+            f"diff compares versions of one dataset; found {new.location} and {old.location}"
         )
     rows = align(new.trees, [old.manifest, new.manifest])
     in_both, pairs = rows.has(0) & rows.has(1), paired_columns(old.manifest, new.manifest)

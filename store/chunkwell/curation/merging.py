@@ -24,16 +24,17 @@ from chunkwell.read.plan import plan_stored
 from chunkwell.read.tables import Snapshot
 from chunkwell.schema import class_names, numbers_alike, widened
 from chunkwell.storage.base import Storage
-from chunkwell.versions import history, log
+from chunkwell.versions import log, tagging
+from chunkwell.versions.ancestry import includes, merge_bases
 from chunkwell.versions.branch import branch_of
-from chunkwell.versions.branches import branch_names, includes, merge_bases, open_branch
+from chunkwell.versions.branches import branch_names, open_branch
 from chunkwell.versions.commit import check_message, commit
 from chunkwell.versions.deleted import with_deleted
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, StoredColumn, decode_attrs, encode_attrs
 from chunkwell.versions.row_ids import align, load_ids, with_ids
 from chunkwell.versions.tree import Trees
-from chunkwell.write.merge import attr_text
+from chunkwell.write.changes import attr_text
 from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array
@@ -62,7 +63,7 @@ def merge_branch(storage: Storage, name: str, message: str) -> Manifest:
     theirs.check_changeable(source.name)
     if includes(newest, theirs):
         return newest
-    with history.held(source, theirs.version, "merging"), Lease(storage) as lease:
+    with tagging.pinned(source, theirs.version, "merging"), Lease(storage) as lease:
         trees = Trees(storage, lease)
 
         def change(head: Manifest) -> Manifest:
@@ -344,7 +345,7 @@ class _Merge:
         result = replace(ours, columns=columns, attrs=self._attrs, merged=merged, imported=imported)
         if len(spans):
             runs = np.concatenate([load_ids(lease.storage, ours), rows.ids[spans]])
-            result = with_ids(lease, result, ours.closed_row_ids().root, runs)
+            result = with_ids(lease, result, ours.all_row_ids().root, runs)
         deleted = positions_in(self._rows, self._only_in[_OURS] & self._in_base)
         return with_deleted(self._trees, result, rows.stored(_OURS, deleted))
 

@@ -80,7 +80,7 @@ def _run_in(database: Any, text: str, view: View, warn: Warn) -> Array:
     with database.cursor() as connection, Pool[Array]("query", 1, 1) as pool:
         try:
             pool.submit(_run, connection, text, view, warn)
-            pool.wait_while_wanted()
+            pool.wait_unless_cancelled()
             return next(pool.drain())
         finally:
             connection.interrupt()

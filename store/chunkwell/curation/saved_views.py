@@ -15,11 +15,11 @@ from chunkwell.schema import column_from_json, column_to_json
 from chunkwell.storage.base import Storage
 from chunkwell.versions import log
 from chunkwell.versions.branch import on_branch
-from chunkwell.versions.branches import shut_out_first_release
-from chunkwell.versions.history import Bookmark
+from chunkwell.versions.branches import require_branches_feature
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import new_id, seal
 from chunkwell.versions.row_ids import read_rows_file, write_rows_file
+from chunkwell.versions.tagging import Bookmark
 from chunkwell.versions.views import VIEWS
 from chunkwell_encoders.base import Array
 
@@ -28,7 +28,7 @@ _SPAN_ARRAYS = Spans._fields[:4]
 
 def save_view(view: View, name: str, replace: bool) -> None:
     key, snapshots = VIEWS.key(name), list(dict.fromkeys(view.table.snapshots))
-    if len({(one.manifest.dataset_id, one.shared_name) for one in snapshots}) > 1:
+    if len({(one.manifest.dataset_id, one.location) for one in snapshots}) > 1:
         raise UsageError(
             "a view is saved in its dataset, but this one joins several; save each part in its own"
         )
@@ -38,7 +38,7 @@ def save_view(view: View, name: str, replace: bool) -> None:
         raise _name_is_taken(name)
     tables = _TableEncoder(view.table, snapshots)
     with Lease(storage) as lease:
-        shut_out_first_release(storage)
+        require_branches_feature(storage)
         np.savez(file := io.BytesIO(), **tables.arrays)  # type: ignore[arg-type]
         fields = {
             "id": new_id(),

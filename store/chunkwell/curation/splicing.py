@@ -8,7 +8,7 @@ import numpy as np
 from chunkwell.curation.spans import chunk_list, cut_at_chunks, expand_spans
 from chunkwell.read.chunks import Column
 from chunkwell.read.plan import plan_stored
-from chunkwell.read.scan import FETCH_BYTES, cuts_within
+from chunkwell.read.scan import FETCH_BYTES, runs_within
 from chunkwell.read.values import fetch_values
 from chunkwell.schema import numbers_alike
 from chunkwell.write.column import ColumnWriter, Sample
@@ -35,7 +35,7 @@ def splice(
     done = 0
     for place, entry in [*sorted(whole.items()), (len(pieces), None)]:
         between = pieces[done:place]
-        for start, stop in cuts_within(between[:, 2], MAX_CHUNK_ROWS, _PIECES_AT_ONCE):
+        for start, stop in runs_within(between[:, 2], MAX_CHUNK_ROWS, _PIECES_AT_ONCE):
             _copy(writer, sources, between[start:stop])
         writer.flush()
         writer.entries += [entry] if entry else []
@@ -107,7 +107,7 @@ def _samples(writer: ColumnWriter, source: Column, rows: Array) -> Iterator[Samp
     """Yields the stored samples of `rows`, renumbering classes if the writer's kind needs that."""
     plan, kind = plan_stored(source, rows), source.stored.kind
     is_renumbered = not numbers_alike(kind, writer.kind)
-    for cut in cuts_within(plan.sizes()[:, 0], FETCH_BYTES, len(rows)):
+    for cut in runs_within(plan.sizes()[:, 0], FETCH_BYTES, len(rows)):
         part = plan.cut(*cut)
         for data, shape in zip(fetch_values(part, "bytes"), part.shapes(), strict=True):
             if shape is not None and is_renumbered:

@@ -42,7 +42,7 @@ def class_names_of(kind: Column, value: Any) -> list[str] | None:
 def is_overlay(name: str, kind: Column) -> bool:
     """Whether a column holds boxes or keypoints, which are drawn over a picture.
 
-    A plain tensor with "box" in its name counts, since the first release stored boxes that way.
+    A plain tensor with "box" in its name counts, since release 0.1 stored boxes that way.
     """
     spatial = traits_of(kind).spatial
     shape = getattr(kind, "shape", None)

@@ -9,7 +9,7 @@ from chunkwell.read.scan import fetched_in_parts
 from chunkwell.read.tables import Table
 from chunkwell.read.values import values_of
 from chunkwell.schema import Column, class_names, traits_of
-from chunkwell.util.threads import check_wanted
+from chunkwell.util.threads import check_cancelled
 from chunkwell_encoders.base import Array
 
 _ROWS_AT_ONCE = 1 << 15
@@ -48,7 +48,7 @@ def _occurrences(table: Table, name: str) -> Iterator[tuple[Array, Array]]:
     for first in range(0, table.length, _ROWS_AT_ONCE):
         rows = np.arange(first, min(first + _ROWS_AT_ONCE, table.length))
         for start, stop, fetched in fetched_in_parts(plan_rows(table, rows, [name]), len(rows)):
-            check_wanted()
+            check_cancelled()
             if (plan := fetched[name]).columns[0].is_plain:
                 yield rows[start:stop], values_of(plan)
                 continue

@@ -9,14 +9,14 @@ from chunkwell.display.masks import FlatMask, flatten_mask, flatten_mask_slices
 from chunkwell.display.rows import Row, TooLarge
 from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array, Shape
-from chunkwell_encoders.format.parts import Window
+from chunkwell_encoders.format.parts import CropWindow
 
 
 class Scene(NamedTuple):
     """One picture, and the layers to draw over it."""
 
     pixels: Array
-    window: Window
+    window: CropWindow
     """The part of the sample's pixels that is shown."""
     masks: list[tuple[str, FlatMask, Classes | None]]
     objects: list[Objects]

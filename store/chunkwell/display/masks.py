@@ -11,7 +11,7 @@ from chunkwell.display.layouts import Layout
 from chunkwell.display.rows import Row
 from chunkwell.schema import traits_of
 from chunkwell_encoders.base import Array, Shape
-from chunkwell_encoders.format.parts import Cropped, Window
+from chunkwell_encoders.format.parts import Cropped, CropWindow
 
 COLOURS = 120
 """The size of the palette. Each colour takes two values of a uint8: its inside and its edge."""
@@ -50,11 +50,11 @@ class FlatMask(NamedTuple):
                 yield number - 1, *divmod(first, self.numbers.shape[1])
 
 
-def flatten_mask(row: Row, name: str, window: Window) -> FlatMask:
+def flatten_mask(row: Row, name: str, window: CropWindow) -> FlatMask:
     """Flattens a mask whose last two axes are the picture's, without making it at full size."""
     shape = row.shape(name) or ()
     if len(shape) == 2:
-        return _class_map(row.part(name, Cropped(window)))
+        return flatten_class_map(row.part(name, Cropped(window)))
     read = window.shape if traits_of(row.schema[name]).tile_kind else window.size
     step = max(_ELEMENTS_AT_ONCE // math.prod((*shape[1:-2], *read)), 1)
     groups = (np.arange(first, min(first + step, shape[0])) for first in range(0, shape[0], step))
@@ -64,7 +64,7 @@ def flatten_mask(row: Row, name: str, window: Window) -> FlatMask:
     # A single plane with values above 1 is a class map, and not one instance.
     if shape[:-2] == (1,) and getattr(row.schema[name], "dtype", None) != "bool":
         if (only := next(stacks)[0]).max() > 1:
-            return _class_map(only)
+            return flatten_class_map(only)
         stacks = iter([only[None]])
     return _instance_map((plane for stack in stacks for plane in _planes(stack)), window.size)
 
@@ -95,12 +95,12 @@ def flatten_mask_slices(
         scaled = [
             n if a is None else sizes.get(a, n) for a, n in zip(pattern, lengths, strict=True)
         ]
-        window = Window(tuple(one.start for one in taken), tuple(lengths), tuple(scaled))
+        window = CropWindow(tuple(one.start for one in taken), tuple(lengths), tuple(scaled))
         found = row.part(name, Cropped(window))
         found = np.moveaxis(found, [pattern.index(a) for a in (depth, *layout.plane)], [0, -2, -1])
         if None in pattern:
             return [_instance_map(iter(_planes(one)), size) for one in found]
-        return [_class_map(one.reshape(size)) for one in found]
+        return [flatten_class_map(one.reshape(size)) for one in found]
     return None
 
 
@@ -112,7 +112,7 @@ def _planes(stack: Array) -> Array:
     return stack.reshape(math.prod(stack.shape[:-2]), *stack.shape[-2:])
 
 
-def _class_map(classes: Array) -> FlatMask:
+def flatten_class_map(classes: Array) -> FlatMask:
     """Treats void as background, unless the mask holds only 0 and 255 and is therefore binary."""
     numbers = classes.astype(np.int64)
     if (is_void := numbers == VOID).any() and numbers[~is_void].any():

@@ -8,14 +8,8 @@ from typing import Any
 from PIL import Image, ImageDraw, ImageFont
 
 from chunkwell.display.annotations import is_overlay
-from chunkwell.display.pictures import (
-    media_preview,
-    picture_of,
-    pixels_of,
-    png_url,
-    resized_to_fit,
-    text_of,
-)
+from chunkwell.display.captions import text_of
+from chunkwell.display.pictures import media_preview, picture_of, pixels_of, png_url, resized_to_fit
 from chunkwell.read.batch import read_row
 from chunkwell.read.column_view import ColumnView
 from chunkwell.read.indices import one_row

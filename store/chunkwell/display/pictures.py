@@ -1,8 +1,7 @@
-"""Draws one value or one row as a picture, and describes a value in a line of text."""
+"""Draws one value or one row as a picture."""
 
 import base64
 import io
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -12,13 +11,11 @@ from PIL import Image
 from chunkwell.display.annotations import (
     OVERLAY_SPATIALS,
     annotate,
-    class_names_of,
     colours_of,
     is_overlay,
-    one_line,
 )
 from chunkwell.display.layouts import CHANNEL_COUNTS, MIN_SIDE
-from chunkwell.display.masks import VOID
+from chunkwell.display.masks import flatten_class_map
 from chunkwell.errors import MissingExtraError
 from chunkwell.read.column_view import ColumnView
 from chunkwell.schema import Column, traits_of
@@ -135,15 +132,16 @@ def event_frame(events: Array, sensor: Any, side: int) -> Array:
 def _tinted(pixels: Array, mask: Array) -> Array:
     """Blends a mask over pixels, with a colour for each instance or class.
 
-    In a class map, 0 (background) and 255 (void) are left uncoloured.
+    In a class map, 0 (background) is left uncoloured, and so is 255 (void) beside other classes.
     """
-    ids = mask.astype(np.int64)
-    if mask.ndim > 2:
+    if mask.ndim <= 2:
+        ids = flatten_class_map(mask).numbers
+    else:
         stack = mask.reshape(-1, *mask.shape[-2:]) != 0
         ids = np.zeros(mask.shape[-2:], np.int64)
         for number in np.argsort(-stack.sum((1, 2))):  # Smaller instances go on top.
             ids[stack[number]] = number + 1
-    shown = (ids != 0) & ((ids != VOID) | (mask.ndim > 2))
+    shown = ids != 0
     numbers, places = np.unique(ids[shown], return_inverse=True)
     result = pixels.copy()
     result[shown] = (pixels[shown] + colours_of(numbers)[places]) / 2
@@ -213,28 +211,3 @@ def picture_of(schema: Mapping[str, Column], row: Mapping[str, Any], side: int) 
     picture = resized_to_fit(pixels, side)
     annotate(picture, picture.width / pixels.shape[1], schema, row)
     return picture
-
-
-def text_of(kind: Column, value: Any, most: int) -> str:
-    """Describes a value in one line of at most `most` characters."""
-    if isinstance(value, MediaPreview):
-        text = value.caption
-    elif (class_names := traits_of(kind).class_names) and value is not None:
-        text = class_names[value]
-    elif (names := class_names_of(kind, value)) is not None:
-        text = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in Counter(names).items())
-    elif isinstance(value, np.ndarray) and value.dtype.names:
-        text = f"{len(value):,} {'events' if traits_of(kind).sensor_size else 'records'}"
-    elif isinstance(value, np.ndarray):
-        text = (
-            str(value.tolist())
-            if value.size <= 40 and value.size
-            else f"{value.dtype} {value.shape}"
-        )
-    elif traits_of(kind).export == "frames" and value is not None:
-        text = f"{len(value):,} pictures"
-    else:
-        text = f"{len(value):,} bytes" if isinstance(value, bytes) else str(value)
-    is_whole = len(text) <= 4 * most
-    text = one_line(text[: 4 * most])
-    return text if is_whole and len(text) <= most else text[: most - 3] + "..."

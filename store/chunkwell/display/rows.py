@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from chunkwell.errors import CorruptionError, UsageError
-from chunkwell.read.batch import read_plan, split_rows
+from chunkwell.read.batch import batch_to_rows, read_plan
 from chunkwell.read.column_plan import ColumnPlan, Opened
 from chunkwell.read.column_view import ColumnView
 from chunkwell.read.fetch import Download
@@ -19,7 +19,7 @@ from chunkwell.read.views import View
 from chunkwell.schema import Column, traits_of
 from chunkwell.util.arguments import size_text
 from chunkwell.util.pool import Pool
-from chunkwell.util.threads import check_wanted
+from chunkwell.util.threads import check_cancelled
 from chunkwell_encoders.base import Array, Shape
 from chunkwell_encoders.format.parts import Part
 
@@ -42,7 +42,7 @@ class Row:
         self._stored: dict[str, bytes] = {}
 
     def plan(self, name: str) -> ColumnPlan:
-        check_wanted()
+        check_cancelled()
         if name not in self._plans:
             plan = plan_rows(self.table, np.array([self.number]), [name], self._opened)[name]
             if plan.excerpts is not None and not traits_of(self.schema[name]).codec.is_indexed:
@@ -68,7 +68,7 @@ class Row:
         if name in self._values:
             return self._values[name]
         _check_fits(name, size := self.size(name))
-        (found,) = split_rows(self.table, read_plan({name: self.plan(name)}), 1)
+        (found,) = batch_to_rows(self.table, read_plan({name: self.plan(name)}), 1)
         if size <= _WHOLE_BYTES:
             self._values |= found
         return found[name]
@@ -121,7 +121,7 @@ def map_rows(
     opened = prefetch(view, numbers, wanted)
     with Pool[_Result]("show", _REMOTE_THREADS, _REMOTE_THREADS) as pool:
         for result in pool.map(lambda number: show(Row(view, number, opened)), numbers):
-            check_wanted()
+            check_cancelled()
             yield result
 
 

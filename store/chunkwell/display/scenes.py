@@ -14,7 +14,7 @@ from chunkwell.schema import traits_of
 from chunkwell_encoders.base import Array, Buffer, Shape
 from chunkwell_encoders.codecs.cropping import crop_bilinear
 from chunkwell_encoders.codecs.image_list import ImageListCodec
-from chunkwell_encoders.format.parts import Cropped, Elements, TimeRange, Window
+from chunkwell_encoders.format.parts import Cropped, CropWindow, Elements, TimeRange
 
 _WHOLE_PIXELS = 4096**2
 """If a tiled image or a tensor has more pixels than this, only a region of it is read."""
@@ -56,9 +56,9 @@ def region_of(row: Row, name: str, layout: Layout, side: int) -> Shape:
     return tuple(min(length, _REGION_SIDES[side > THUMBNAIL_SIDE]) for length in layout.sides)
 
 
-def _window(origin: Shape, shape: Shape, side: int) -> Window:
+def _window(origin: Shape, shape: Shape, side: int) -> CropWindow:
     scale = min(side / max(shape), 1)
-    return Window(origin, shape, tuple(max(round(length * scale), 1) for length in shape))
+    return CropWindow(origin, shape, tuple(max(round(length * scale), 1) for length in shape))
 
 
 def _array_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
@@ -108,7 +108,10 @@ def index_of(layout: Layout, region: Shape, framing: Framing) -> list[slice]:
 
 
 def _planes(
-    values: Array, axes: Sequence[int | None], window: Window, levels: tuple[float, float] | None
+    values: Array,
+    axes: Sequence[int | None],
+    window: CropWindow,
+    levels: tuple[float, float] | None,
 ) -> list[Array]:
     """Returns an RGB picture at the window's size for each slice of `values`.
 
@@ -122,7 +125,7 @@ def _planes(
         levels = None if sides[3] > 1 else (0, levels[1] if levels else int(values.max()))
     stride = max(min(np.floor_divide(sides[1:3], window.size)) // 2, 1)
     values = values[:, ::stride, ::stride]
-    whole = Cropped(Window((0, 0), values.shape[1:3], window.size))
+    whole = Cropped(CropWindow((0, 0), values.shape[1:3], window.size))
     return [crop_bilinear(as_rgb(plane, levels), whole) for plane in values]
 
 
@@ -144,7 +147,9 @@ def _event_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
         parts, ends = [row.value(name)], [None]
     frames = [event_frame(events, sensor, framing.side) for events in parts]
     size = frames[0].shape[:2]
-    window = Window((0, 0), tuple(side * event_scale(sensor, framing.side) for side in size), size)
+    window = CropWindow(
+        (0, 0), tuple(side * event_scale(sensor, framing.side) for side in size), size
+    )
     scenes = [Scene(pixels, window, [], [], list(notes)) for pixels in frames]
     layout = Layout((sensor[1], sensor[0]), (0, 1)) if "y" in (parts[0].dtype.names or ()) else None
     add_layers(scenes, row, name, layout, (), ends)
@@ -182,7 +187,7 @@ def _sound_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
     size = width // (4 if framing.side > THUMBNAIL_SIDE else 2), width
     notes = [f"first {most / rate:,.0f} of {count / rate:,.0f} s"] * (count > most)
     pixels = waveform(column[row.number, :most], size)
-    return [Scene(pixels, Window((0, 0), size, size), [], [], notes)]
+    return [Scene(pixels, CropWindow((0, 0), size, size), [], [], notes)]
 
 
 _BY_ROLE: dict[Any, Callable[[Row, str, Framing], list[Scene]]] = {

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from chunkwell.display.annotations import class_names_of, classes_of
+from chunkwell.display.captions import text_of
 from chunkwell.display.layouts import role_of
-from chunkwell.display.pictures import real_values, sound_text, text_of
+from chunkwell.display.pictures import real_values, sound_text
 from chunkwell.display.rows import Row
 from chunkwell.errors import UsageError
 from chunkwell.schema import Column, traits_of

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from chunkwell.errors import InputError
 from chunkwell.importers.archives import TAR_ENDINGS
-from chunkwell.importers.files import File, by_suffix
+from chunkwell.importers.files import File, describe_suffixes
 from chunkwell.importers.formats.arrays import ARRAY_SUFFIXES, plan_arrays
 from chunkwell.importers.formats.coco import is_coco, plan_coco
 from chunkwell.importers.formats.event_labels import label_files
@@ -88,7 +88,7 @@ def plan_files(files: list[File], kind: str | None, settings: Settings, from_tar
     taken = [f for f in current if (suffixes is None or f.suffix in suffixes) and f not in copies]
     if not taken:
         raise InputError(
-            f"none of the {len(files):,} files is of the kind {kind!r}: {by_suffix(files)}"
+            f"none of the {len(files):,} files is of the kind {kind!r}: {describe_suffixes(files)}"
         )
     plan = planner(taken, settings)
     if takes_metadata:
@@ -139,7 +139,7 @@ def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
     if not most or 2 * second > most:
         found = f"both {kind} and {other}" if most else "no kind that can be imported"
         raise InputError(
-            f"the files are of {found} ({by_suffix(files)}; the first is {files[0].path}); "
+            f"the files are of {found} ({describe_suffixes(files)}; the first is {files[0].path}); "
             "choose with --kind or --include"
         )
     if kind == "arrays" and are_recordings(files, settings):
@@ -152,13 +152,13 @@ def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
 def _media_counts(suffixes: Counter[str], others: Counter[str], settings: Settings) -> Counter[str]:
     """Returns the numbers of video and sound files, or nothing if detection should ignore them.
 
-    The first release ignored these files, and a source that it imported must keep its kind. So they
+    Release 0.1 ignored these files, and a source that it imported must keep its kind. So they
     count only if the dataset has such a column already, or if they clearly outnumber `others`.
     """
     counts = Counter[str]()
     for kind in _MEDIA_KINDS:
         counts[kind] = sum(suffixes[suffix] for suffix in KINDS[kind].suffixes or ())
-    stored = settings.around.columns.stored.values()
+    stored = settings.context.columns.stored.values()
     if any(traits_of(column).export == "file" for column in stored):
         return counts
     if stored and others.total():
@@ -178,8 +178,8 @@ def _annotation_kind(files: list[File], settings: Settings) -> str | None:
                 # A broken COCO file is an error, or its photos would be imported without it.
                 if images_in(files) and re.search(rb'"(images|annotations)"\s*:', file.read()):
                     raise
-    if (stored := settings.around.columns.stored) and "boxes" not in stored:
-        return None  # The dataset's photos were imported without boxes, as the first release did.
+    if (stored := settings.context.columns.stored) and "boxes" not in stored:
+        return None  # The dataset's photos were imported without boxes, as release 0.1 did.
     if is_voc(files):
         return "voc"
     return "yolo" if is_yolo(files, settings) else None

@@ -71,13 +71,13 @@ def suffix_of(path: str) -> str:
     return os.path.splitext(stem)[1] + suffix if path.endswith(_DOUBLE_SUFFIXES) else suffix
 
 
-def by_suffix(files: Iterable[File]) -> str:
+def describe_suffixes(files: Iterable[File]) -> str:
     """Describes files by their five commonest extensions, as in "120 .jpg, 3 .txt"."""
     counts = Counter(file.suffix or "no extension" for file in files).most_common(5)
     return ", ".join(f"{count:,} {suffix}" for suffix, count in counts)
 
 
-def natural(text: str) -> str:
+def natural_key(text: str) -> str:
     """Returns a sort key that puts "frame2" before "frame10", and a folder's files together."""
     padded = _DIGITS.sub(lambda digits: digits[0].zfill(20), text)
     return f"{padded.replace('/', chr(1))}\0{text}"

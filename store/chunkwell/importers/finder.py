@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File, folders_above, suffix_of
-from chunkwell.importers.folders import split_above
+from chunkwell.importers.splits import split_of_path
 
 
 class Finder:
@@ -75,8 +75,8 @@ class Finder:
         is_wrong_folder = only_base_name_matches and (
             not ignores_folders or parts[-2] in self._folders
         )
-        wanted_split = split_above(wanted) or split_above(f"{near}/")
-        found_split = split_above(file.path)
+        wanted_split = split_of_path(wanted) or split_of_path(f"{near}/")
+        found_split = split_of_path(file.path)
         is_wrong_split = wanted_split and found_split and wanted_split != found_split
         if is_wrong_folder or is_wrong_split or self._belongs_to_other_table(file, near):
             raise InputError(f"no {what} is named {name!r}; {file.path} is in another folder")

@@ -1,4 +1,4 @@
-"""Infers each file's split and class from the folders that it is in."""
+"""Infers each file's class from the folders that it is in, and plans a row for each file."""
 
 import re
 from collections import Counter
@@ -9,102 +9,35 @@ from typing import Any, NamedTuple
 
 from chunkwell.errors import InputError
 from chunkwell.importers.classes import classes_of
-from chunkwell.importers.files import File, natural
+from chunkwell.importers.files import File, natural_key
 from chunkwell.importers.plan import Input, Plan, Row, Settings
 from chunkwell.importers.report import note
+from chunkwell.importers.splits import (
+    FolderParts,
+    folder_parts,
+    split_column,
+    split_level,
+    splits_of,
+)
 from chunkwell.schema import Column, Label, Text
 
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLITS |= dict.fromkeys(["val", "valid", "validation"], "val")
-_OTHER_SPLITS = {"dev", "eval", "evaluation", "holdout", "extra", "unlabeled", "unlabelled"}
-_SPLIT_FOLDER = re.compile(r"([a-z]+)([-_ ]?(\d{4}|set|data|images))?")
 # Generic folder names, which are unlikely to be classes.
 _GENERIC_NAME = re.compile(
     r"(jpeg)?images?|imgs?|photos?|pictures?|pics|data|files|frames|rgb"
     r"|(part|batch|shard|chunk|set|fold|session|take|day|site|run|cam|camera)[-_ ]?\d+",
     re.IGNORECASE,
 )
-_Parts = tuple[str, ...]
 
 
-def split_named(folder: str) -> str | None:
-    """Returns "train", "val" or "test" for a folder such as "Train", "valid" or "test2017"."""
-    match = _SPLIT_FOLDER.fullmatch(folder.lower())
-    return match and _SPLITS.get(match[1])
-
-
-def split_in(name: str) -> str | None:
-    """Returns the split that a word in `name` gives, as in "instances_val2017.json".
-
-    Returns None if the name mentions no split, or several.
-    """
-    splits = {_SPLITS.get(word) for word in re.findall("[a-z]+", name.lower())} - {None}
-    return splits.pop() if len(splits) == 1 else None
-
-
-def _parts(folder: str) -> _Parts:
-    return tuple(folder.split("/")) if folder else ()
-
-
-def _split_names(names: set[str], has_subfolders: bool) -> dict[str, str]:
-    """Returns the split of each of these sibling folders, or nothing if they are not splits.
-
-    A lone "train" among other names, such as "car" and "bus", is a class.
-    """
-    mentioned = {name: split for name in names if (split := split_in(name))}
-    if len(names) > 1 and len({*mentioned.values()}) == len(names):  # Each has a different split.
-        return mentioned
-    named = {name: split for name in names if (split := split_named(name))}
-    are_all_splits = all(name in named or name.lower() in _OTHER_SPLITS for name in names)
-    are_most_splits = has_subfolders and len({*named.values()}) > 1 and 2 * len(named) > len(names)
-    if named and (are_all_splits or are_most_splits):
-        return {name: named.get(name, name) for name in names}
-    return {}
-
-
-def _split_level(folders: Collection[_Parts]) -> tuple[int, dict[str, str]]:
-    """Returns the depth with the most splits, and the split of each folder name at that depth.
-
-    The dict is empty if there are no splits.
-    """
-    found = []
-    for level in range(max(map(len, folders), default=0)):
-        names = {f[level] for f in folders if len(f) > level}
-        has_subfolders = any(len(f) > level + 1 for f in folders)
-        found.append((level, _split_names(names, has_subfolders)))
-    return max(found, key=lambda pair: len({*pair[1].values()}), default=(0, {}))
-
-
-def splits_of(folders: Iterable[str]) -> dict[str, str | None]:
-    """Returns each folder's split, or an empty dict if there are no splits."""
-    parts = {folder: _parts(folder) for folder in {*folders}}
-    level, splits = _split_level(parts.values())
-    if not splits:
-        return {}
-    return {folder: splits[p[level]] if len(p) > level else None for folder, p in parts.items()}
-
-
-def split_above(path: str) -> str | None:
-    """Returns the split of the innermost folder in `path` that is named after a split."""
-    innermost_first = reversed(path.split("/")[:-1])
-    return next(filter(None, map(split_named, innermost_first)), None)
-
-
-def split_column(splits: Iterable[str | None]) -> dict[str, Column]:
-    """Returns the schema of the `split` column, which is empty if no row has a split."""
-    found = {*splits}
-    return {"split": Text(nullable=None in found)} if found - {None} else {}
-
-
-def wrapping(folders: Iterable[str], keep: int = 0) -> int:
+def shared_depth(folders: Iterable[str], keep: int = 0) -> int:
     """Returns how many leading levels all `folders` share, leaving each at least `keep` levels."""
-    parts = list(map(_parts, {*folders}))
+    parts = list(map(folder_parts, {*folders}))
     shared = list(takewhile(lambda names: len({*names}) == 1, zip(*parts, strict=False)))
     least_depth = min(map(len, parts), default=0)
     return max(min(len(shared), least_depth - keep), 0)
 
 
-def unwrapped(path: str, levels: int) -> str:
+def strip_folders(path: str, levels: int) -> str:
     """Returns `path` without its first `levels` folders."""
     return path.split("/", levels)[-1]
 
@@ -116,8 +49,8 @@ class _Classes(NamedTuple):
 
 def _classes(folders: Collection[str], wrapped: int, settings: Settings) -> _Classes:
     """Finds each folder's class, ignoring the first `wrapped` levels and the level of splits."""
-    parts = {folder: _parts(folder) for folder in folders}
-    split_level, splits = _split_level(parts.values())
+    parts = {folder: folder_parts(folder) for folder in folders}
+    split_level, splits = split_level(parts.values())
 
     def repeats_parent(level: int) -> bool:
         """Unpacking an archive often puts a folder inside another of the same name."""
@@ -141,13 +74,15 @@ def _classes(folders: Collection[str], wrapped: int, settings: Settings) -> _Cla
                 by_folder[folder] = None
     # An empty class in one split must not renumber the classes after it.
     parents = {p[:level] for p in parts.values() if len(p) > level}
-    empty = {p[-1] for p in map(_parts, settings.around.empty_folders) if p[:-1] in parents}
+    empty = {p[-1] for p in map(folder_parts, settings.context.empty_folders) if p[:-1] in parents}
     for name in sorted(empty - {*by_folder.values()}):
         note("an empty folder is a class with no rows", name)
-    return _Classes(by_folder, sorted({*filter(None, by_folder.values()), *empty}, key=natural))
+    return _Classes(by_folder, sorted({*filter(None, by_folder.values()), *empty}, key=natural_key))
 
 
-def _class_level(folders: Collection[_Parts], levels: list[int], settings: Settings) -> int | None:
+def _class_level(
+    folders: Collection[FolderParts], levels: list[int], settings: Settings
+) -> int | None:
     """Returns the one of `levels` whose folder names are the classes, or None if none is.
 
     Raises `InputError` if that is ambiguous.
@@ -166,12 +101,12 @@ def _class_level(folders: Collection[_Parts], levels: list[int], settings: Setti
     if len(likely) < 2:
         return min(likely, default=None)
     outer, inner = likely[0], likely[-1]
-    stored = {*(classes_of(settings.around.columns.get("label")) or {}).values()}
+    stored = {*(classes_of(settings.context.columns.get("label")) or {}).values()}
     if known := [level for level in likely if names[level] & stored]:
         return max(known, key=lambda level: len(names[level] & stored))
 
     def shown(level: int) -> str:
-        some = sorted(names[level], key=natural)
+        some = sorted(names[level], key=natural_key)
         return ", ".join(some if len(some) <= 3 else [*some[:3], "..."])
 
     with_own_files = {f[outer] for f in folders if outer < len(f) <= likely[1]}
@@ -211,8 +146,8 @@ def plan_per_path(
     folders = {path.rpartition("/")[0] for path in paths}
     # A source with one class looks like a mere enclosing folder. If the dataset already has
     # classes, that folder is kept as a class.
-    has_classes = "label" not in schema and "label" in settings.around.columns.stored
-    wrapped, by_folder = wrapping(folders, keep=has_classes), splits_of(folders)
+    has_classes = "label" not in schema and "label" in settings.context.columns.stored
+    wrapped, by_folder = shared_depth(folders, keep=has_classes), splits_of(folders)
     splits = {path: by_folder.get(path.rpartition("/")[0]) for path in paths} if by_folder else {}
     if split_of:
         splits = {path: splits.get(path) or split_of(path) for path in paths}
@@ -231,7 +166,7 @@ def plan_per_path(
         return {name: found.get(name) for name in added_columns if name != "path"}
 
     def row(number: int) -> Row:
-        path = {"path": unwrapped(paths[number], wrapped)} if "path" in added_columns else {}
+        path = {"path": strip_folders(paths[number], wrapped)} if "path" in added_columns else {}
         return {**label_and_split(paths[number]), **path, **make(number)}
 
     def inputs() -> Iterable[Input]:

@@ -10,7 +10,7 @@ from chunkwell.importers import detect, ray_runner, runner
 from chunkwell.importers.archives import TAR_ENDINGS
 from chunkwell.importers.encoding import Encoder
 from chunkwell.importers.formats.python_sources import plan_python_source
-from chunkwell.importers.plan import Columns, Plan, Settings, Surroundings
+from chunkwell.importers.plan import Columns, Plan, Settings, SourceContext
 from chunkwell.importers.report import Report
 from chunkwell.importers.rerun import remainder_of
 from chunkwell.importers.sources import Sources, identity_of
@@ -96,8 +96,8 @@ def _plan_files(
     given_settings: Mapping[str, Any],
 ) -> Plan:
     files, empty_folders = sources.listing(place, *chosen)
-    around = Surroundings(sources, place, empty_folders, columns)
-    settings = Settings.of(around, given_settings)
+    context = SourceContext(sources, place, empty_folders, columns)
+    settings = Settings.of(context, given_settings)
     plan = detect.plan_files(files, kind, settings, place.lower().endswith(TAR_ENDINGS))
     if plan.schema and (unknown := columns.given.keys() - plan.schema.keys()):
         raise InputError(f"schema= has {min(unknown)!r}, the source {list(plan.schema)}")

@@ -40,7 +40,7 @@ def no_entries() -> Array:
 def read_ledger(head: Snapshot) -> Array | None:
     """Returns the ledger, with a row for each entry.
 
-    Returns None if the first release made or copied the dataset, or if a part is missing or
+    Returns None if release 0.1 made or copied the dataset, or if a part is missing or
     damaged.
     """
     if "ledger" not in (head.manifest.imported or {}):
@@ -83,6 +83,6 @@ class LedgerWriter:
         self._earlier, self._pending = no_entries(), array("Q")
         self._done += len(entries)
         self.has_news = False
-        # The first release resumes only if `names` is its digest of the inputs' names. No digest
+        # Release 0.1 resumes only if `names` is its digest of the inputs' names. No digest
         # is -1, so that release refuses to resume this import.
         return {"done": self._done, "names": -1, "ledger": self._name, "ledger_parts": self._parts}

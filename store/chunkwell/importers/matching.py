@@ -132,7 +132,7 @@ class Matching:
         """Adds an input to `retried` if an earlier import skipped it, or else to `suspects`."""
         origin, _, _, content = outcome.entry
         skip_key = origin if self._skips[origin] else UNKNOWN
-        # A ledger rebuilt from the first release's rows lacks the items that were left out.
+        # A ledger rebuilt from release 0.1's rows lacks the items that were left out.
         if self._skips[skip_key] or (content == LEFT_OUT and UNKNOWN in self._keys):
             if content != LEFT_OUT:
                 self._skips[skip_key] -= 1

@@ -26,7 +26,7 @@ class MediaFile(bytes):
     def column(cls, nullable: bool) -> Column:
         """Returns the kind for a table's or shard's field that holds such files.
 
-        It is `Bytes` if the decoder is not installed, since the first release imported such fields
+        It is `Bytes` if the decoder is not installed, since release 0.1 imported such fields
         without needing an extra.
         """
         if find_spec(cls.package):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
+from chunkwell.schema import Mode
 from chunkwell.storage.locate import Location
 
 SourceKind = Literal[
@@ -26,7 +27,7 @@ class FileOptions(TypedDict, total=False):
 
     images: Location | None
     masks: Location | None
-    mode: Literal["RGB", "RGBA", "L", "LA"] | None
+    mode: Mode | None
     upright: bool | None
     label_level: int | None
     sensor_size: Sequence[int] | None

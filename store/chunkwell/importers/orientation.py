@@ -36,17 +36,21 @@ class Orientation:
 
         If that is not the `stated` size, raises with `must_fit`, and otherwise adds a note.
         """
-        stored, turn = stored_size(file)
-        upright = self._told if self._told is not None else _is_stated_upright(stored, turn, stated)
-        if upright is None and turn != 1:
+        stored, orientation = stored_size(file)
+        upright = (
+            self._told
+            if self._told is not None
+            else _is_stated_upright(stored, orientation, stated)
+        )
+        if upright is None and orientation != 1:
             upright = self._by_other_photos()
-        size = stored[::-1] if upright and turn >= _FIRST_QUARTER_TURN else stored
+        size = stored[::-1] if upright and orientation >= _FIRST_QUARTER_TURN else stored
         if stated and stated != size:
             if must_fit:
                 sizes = f"{size[1]}x{size[0]}, but its annotations say {stated[1]}x{stated[0]}"
                 raise InputError(f"the image is {sizes}")
             note("an image and its mask differ in size")
-        value = Upright(file) if upright and turn != 1 else file
+        value = Upright(file) if upright and orientation != 1 else file
         return value, size
 
     def _by_other_photos(self) -> bool:
@@ -63,8 +67,12 @@ class Orientation:
         return upright
 
 
-def _is_stated_upright(stored: Size, turn: int, stated: Size | None) -> bool | None:
+def _is_stated_upright(stored: Size, orientation: int, stated: Size | None) -> bool | None:
     """Whether the stated size is the rotated one, or None if the sizes cannot tell."""
-    if turn < _FIRST_QUARTER_TURN or stored[0] == stored[1] or stated not in (stored, stored[::-1]):
+    if (
+        orientation < _FIRST_QUARTER_TURN
+        or stored[0] == stored[1]
+        or stated not in (stored, stored[::-1])
+    ):
         return None
     return stated != stored

@@ -100,10 +100,10 @@ def _header(file: bytes) -> tuple[tuple[int, int], int, int]:
     try:
         with Image.open(io.BytesIO(file), formats=("JPEG2000", "AVIF")) as image:
             frames = getattr(image, "n_frames", 1)
-            turn = image.getexif().get(_EXIF_ORIENTATION, 1) if image.format == "AVIF" else 1
+            orientation = image.getexif().get(_EXIF_ORIENTATION, 1) if image.format == "AVIF" else 1
             if image.height * image.width * frames > MAX_IMAGE_PIXELS:
                 raise InputError(f"it has more than the limit of {MAX_IMAGE_PIXELS:,} pixels")
-            return (image.height, image.width), turn, frames
+            return (image.height, image.width), orientation, frames
     except (OSError, KeyError, Image.DecompressionBombError) as error:
         raise InputError(f"the image cannot be decoded: {error}") from error
 
@@ -111,7 +111,7 @@ def _header(file: bytes) -> tuple[tuple[int, int], int, int]:
 def _decoded(file: bytes, upright: bool) -> Array:
     """Decodes an AVIF or JPEG 2000 file with imagecodecs, since Pillow reduces both to 8 bits."""
     decode = getattr(import_extra("imagecodecs", "images"), f"{_codec_name(file)}_decode")
-    _, turn, frames = _header(file)
+    _, orientation, frames = _header(file)
     if frames > 1:
         raise InputError(f"it is an animation of {frames} frames, and an Image holds one")
     try:
@@ -119,7 +119,7 @@ def _decoded(file: bytes, upright: bool) -> Array:
     except (RuntimeError, ValueError) as error:
         raise InputError(f"the image cannot be decoded: {error}") from error
     note("AVIF and JPEG 2000 files are stored as their exact pixels, which take more room", "")
-    return pixels.apply_turn(array, turn if upright else 1)
+    return pixels.apply_orientation(array, orientation if upright else 1)
 
 
 def stored_size(file: bytes) -> tuple[tuple[int, int], int]:
@@ -129,4 +129,4 @@ def stored_size(file: bytes) -> tuple[tuple[int, int], int]:
     if file.startswith(pixels.TIFF_STARTS):
         return tiff.stored_size(file)
     with pixels.opened(file) as image:
-        return (image.height, image.width), pixels.turn_of(image, file)
+        return (image.height, image.width), pixels.orientation_of(image, file)

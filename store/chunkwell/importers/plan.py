@@ -1,7 +1,9 @@
 """An importer's settings, and the plan that it returns: a schema and the inputs to import."""
 
 import os
+import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -9,8 +11,9 @@ from chunkwell.errors import InputError
 from chunkwell.importers.files import File
 from chunkwell.importers.formats.event_files import CHIPS
 from chunkwell.importers.sources import Sources
-from chunkwell.schema import Column
+from chunkwell.schema import Column, Mode
 from chunkwell.util.arguments import whole_number
+from chunkwell_encoders.base import checksum
 from chunkwell_encoders.codecs.event_fields import NANOSECONDS
 
 _CHOICES = {
@@ -70,7 +73,7 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class SourceContext:
     """The context of an import: where its source is, and which columns are already fixed."""
 
     sources: Sources
@@ -87,12 +90,12 @@ class Surroundings:
 
 @dataclass(frozen=True)
 class Settings:
-    """The user's options for a source, which docs/cli.md lists, and its context in `around`."""
+    """The user's options for a source, which `ingest` describes, and its context in `context`."""
 
-    around: Surroundings
+    context: SourceContext
     images: Any = None
     masks: Any = None
-    mode: str | None = None
+    mode: Mode | None = None
     upright: bool | None = None
     label_level: int | None = None
     sensor_size: Sequence[int] | None = None
@@ -112,11 +115,8 @@ class Settings:
     columns: Sequence[str] = ()
 
     @classmethod
-    def of(cls, around: Surroundings, given: Mapping[str, Any]) -> "Settings":
+    def of(cls, context: SourceContext, given: Mapping[str, Any]) -> "Settings":
         """Checks and normalises the options that the user has given."""
-        known = [item.name for item in fields(cls)[1:]]
-        if unknown := given.keys() - known:
-            raise InputError(f"there is no setting {min(unknown)!r}; there are {', '.join(known)}")
         if isinstance(chip := given.get("chip"), str):  # As in DAVIS240C or Davis346red.
             named = (name for name in CHIPS if chip.lower().startswith(name))
             given = {**given, "chip": next(named, chip)}
@@ -129,7 +129,7 @@ class Settings:
         for name in given.keys() & _LIST_SETTINGS:
             value = given[name]
             lists[name] = (value,) if isinstance(value, str) else tuple(value or ())
-        return cls(around, **{**given, **lists})
+        return cls(context, **{**given, **lists})
 
     @property
     def stamp(self) -> tuple[Any, ...]:
@@ -157,10 +157,20 @@ class Plan:
     parallel: bool = True
     """Whether rows are made on several threads by default."""
     newer_columns: Collection[str] = ()
-    """The columns that the first release did not import from this kind of source."""
+    """The columns that release 0.1 did not import from this kind of source."""
     has_paths: bool = False
     """Whether the column `path` holds each input's path, without the folders that all share."""
     source: str = ""
     """Distinguishes this source from others that are imported into the same dataset."""
     stamp: tuple[Any, ...] = ()
     """What every row depends on: the settings, or the code of a Python source's function."""
+
+
+def stamp_of(value: Any) -> int | None:
+    """Returns a checksum of a value's pickle, or None if it cannot be pickled.
+
+    Different values get different stamps. Equal values usually get the same one, but not always.
+    """
+    with suppress(Exception):
+        return checksum(pickle.dumps(value, 5))
+    return None

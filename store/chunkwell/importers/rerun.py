@@ -107,7 +107,7 @@ def _ledger_from_rows(head: Snapshot, encoder: Encoder, plan: Plan) -> Array:
         oldest = manifest
     names = [name for name in plan.schema if name in oldest.columns]
     view = View(Snapshot(head.trees, oldest), names)
-    # The first release recorded how many inputs it skipped. Each gets an entry with no content.
+    # Release 0.1 recorded how many inputs it skipped. Each gets an entry with no content.
     contents = array("Q", [UNKNOWN] * min(progress.get("skipped", 0), progress["done"]))
     origins = array("Q", contents)
     for row in stored_rows(view) if view.names else ():
@@ -211,7 +211,7 @@ def _remainder_from_matches(
     if not target.appends:
         if (others or lost) and not done.any():
             raise _SourceChanged(
-                f"its rows are not this source's, or not read as now; {APPEND_ADVICE}"
+                f"its rows came from another source, or with other settings; {APPEND_ADVICE}"
             )
         if lost:
             raise _SourceChanged(f"{lost:,} inputs are gone from the source; {APPEND_ADVICE}")
@@ -220,9 +220,9 @@ def _remainder_from_matches(
         if is_shuffled and not was_reordered:
             raise _SourceChanged("the source's rows are in another order now")
     if lost:
-        note(f"the rows of {lost:,} inputs that the source no longer has stay", "")
+        note(f"{lost:,} inputs are no longer in the source, and their rows are kept", "")
     if others:
-        note(f"the {others:,} rows that other sources gave stay", "")
+        note(f"{others:,} rows from other sources are kept", "")
 
     # Matched entries take their inputs' present origin, source and stamp.
     ledger = ledger.copy()

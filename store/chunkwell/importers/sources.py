@@ -11,7 +11,13 @@ import fsspec
 
 from chunkwell.errors import InputError
 from chunkwell.importers.archives import DAMAGE, TAR_ENDINGS, Archive, is_archive
-from chunkwell.importers.files import File, by_suffix, folders_above, is_clutter, natural
+from chunkwell.importers.files import (
+    File,
+    describe_suffixes,
+    folders_above,
+    is_clutter,
+    natural_key,
+)
 from chunkwell.importers.report import note, pass_over
 from chunkwell.storage.secrets import public_url, scrub
 from chunkwell_encoders.base import checksum
@@ -58,7 +64,10 @@ class Sources(ExitStack):
         for file in all_files:
             (files if is_chosen(file.path) else left_out).append(file)
         if left_out:
-            note(f"--include and --exclude leave out {len(left_out):,} files", by_suffix(left_out))
+            note(
+                f"--include and --exclude leave out {len(left_out):,} files",
+                describe_suffixes(left_out),
+            )
         with_files = {file.folder for file in all_files}
         non_empty = {above for folder in with_files for above in folders_above(folder)}
         empty = [f for f in folders if f not in non_empty and not is_clutter(f) and is_chosen(f)]
@@ -150,7 +159,7 @@ def _parent(path: str) -> str:
 
 
 def _ordered(files: list[File]) -> list[File]:
-    return sorted(files, key=lambda file: natural(file.path))
+    return sorted(files, key=lambda file: natural_key(file.path))
 
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:

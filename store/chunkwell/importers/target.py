@@ -24,7 +24,7 @@ from chunkwell.schema import (
 )
 from chunkwell.versions import log
 from chunkwell.versions.branches import FEATURE_MESSAGE
-from chunkwell.versions.commit import create_dataset, empty_manifest, in_place_of
+from chunkwell.versions.commit import create_dataset, empty_manifest, overwritten_with
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.codecs.casting import dtype_named
@@ -92,7 +92,7 @@ def target_for(
 ) -> Target:
     """Decides how the plan goes into the dataset, and creates the dataset if there is none.
 
-    If the first release began the dataset, or no import did, any of `plan.newer_columns` that it
+    If release 0.1 began the dataset, or no import did, any of `plan.newer_columns` that it
     lacks are removed from `plan`.
     """
     empty = empty_manifest(plan.schema, plan.attrs, chunk_size)
@@ -112,7 +112,7 @@ def target_for(
     # Mending a bad input can change a column's type, and then the import starts over.
     starts_over = is_resumed and (head.schema != plan.schema or not head.length)
     if if_exists == "replace" or starts_over:
-        prepare = partial(in_place_of, empty)
+        prepare = partial(overwritten_with, empty)
         base = Snapshot(trees, prepare(head.manifest))
         return Target(head, prepare, base, facts, replaces=if_exists == "replace")
 

@@ -174,8 +174,8 @@ def _pictures(array: Array, page: Any, upright: bool, mode: str | None) -> list[
             stack = ~stack
     elif mode in ("RGB", "L") and page.photometric == _RGB:
         stack = stack[..., :3]
-    turn = page.tags.valueof(_ORIENTATION, 1) if upright else 1
-    return [pixels.apply_turn(picture, int(turn)) for picture in stack]
+    orientation = page.tags.valueof(_ORIENTATION, 1) if upright else 1
+    return [pixels.apply_orientation(picture, int(orientation)) for picture in stack]
 
 
 def pages(file: bytes, mode: str | None, upright: bool) -> list[Array]:
@@ -207,7 +207,9 @@ def first_page(file: bytes, mode: str | None, upright: bool, has_others: bool = 
         )
         if is_single and is_scientific and is_remapped and not mode:
             note("TIFFs of data keep their numbers, not their palette's colours (see --mode)", "")
-            return pixels.apply_turn(pixels.read_ids(file), pixels.inspect(file, upright).turn)
+            return pixels.apply_orientation(
+                pixels.read_ids(file), pixels.inspect(file, upright).orientation
+            )
         if tags.get(_COMPRESSION, 1) not in _USUAL_COMPRESSIONS or image.mode == "CMYK":
             pixels.read(file, None)  # Refuses what this Pillow cannot decode.
         is_int16 = tags.get(_SAMPLE_FORMAT) == (_SIGNED_INTEGER,) and bits == 16
@@ -216,8 +218,8 @@ def first_page(file: bytes, mode: str | None, upright: bool, has_others: bool = 
                 note("a TIFF of several pages reads as its first, and raw() gives the whole file")
             return file
         if is_single:
-            turn = pixels.inspect(file, upright).turn
-            return pixels.apply_turn(pixels.read(file, None).astype(np.int16), turn)
+            orientation = pixels.inspect(file, upright).orientation
+            return pixels.apply_orientation(pixels.read(file, None).astype(np.int16), orientation)
     first, *others = pages(file, mode, upright)
     if others and not has_others:
         raise InputError(f"the TIFF has {len(others) + 1} pages, and an Image holds one")
@@ -229,7 +231,7 @@ def stored_size(file: bytes) -> tuple[tuple[int, int], int]:
     """Returns the first page's stored (height, width) and its orientation tag."""
     with suppress(Refused), pixels.opened(file) as image:
         tags: Any = getattr(image, "tag_v2", {})
-        return (tags[_HEIGHT], tags[_WIDTH]), pixels.turn_of(image, file)
+        return (tags[_HEIGHT], tags[_WIDTH]), pixels.orientation_of(image, file)
     with _opened(io.BytesIO(file)) as found:
         page = found[0].keyframe
         return (page.imagelength, page.imagewidth), int(page.tags.valueof(_ORIENTATION, 1))

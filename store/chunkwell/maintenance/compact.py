@@ -76,7 +76,7 @@ def _renumbered(lease: Lease, head: Manifest, compacted: Manifest, gone: Deletio
     except CorruptionError as error:
         warnings.warn(f"{error}. Earlier versions can no longer be diffed or merged", stacklevel=1)
         return compacted
-    return with_ids(lease, compacted, head.closed_row_ids().root, runs)
+    return with_ids(lease, compacted, head.all_row_ids().root, runs)
 
 
 def _rewrite_chunks(

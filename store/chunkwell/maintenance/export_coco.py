@@ -57,7 +57,7 @@ def _fits_role(role: str, name: str, kind: Column) -> bool:
     if role == "masks":
         # Instance masks have three axes. With no shape declared, the name "mask" means a class map.
         return traits.spatial == "mask" and (len(shape) == 3 if shape else name != "mask")
-    # The first release imported boxes and labels as plain tensors, which only their names identify.
+    # Release 0.1 imported boxes and labels as plain tensors, which only their names identify.
     if role == "boxes":
         return traits.spatial == "boxes" or (name == role and shape == (None, 4))
     if role == "labels":
@@ -215,7 +215,8 @@ class _Writer:
         counts = {name: len(value) if value.ndim > 1 else None for name, value in parts.items()}
         counts_differ = any(count != len(labels) for count in counts.values())
         if counts_differ or ("masks" in parts and parts["masks"].ndim != 3):
-            raise UsageError(f"row {number} has {len(labels)} labels, but {counts}")
+            shapes = ", ".join(f"{name} of shape {value.shape}" for name, value in parts.items())
+            raise UsageError(f"row {number} has {len(labels)} labels, but {shapes}")
         boxes = np.full((len(labels), 4), np.nan)
         if "boxes" in parts:
             boxes = parts["boxes"]

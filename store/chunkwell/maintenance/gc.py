@@ -11,7 +11,8 @@ from chunkwell.read.chunks import Column
 from chunkwell.read.scan import tiles_under
 from chunkwell.storage.base import FileInfo, Storage
 from chunkwell.util.pool import Pool
-from chunkwell.versions import history, lease, log, row_ids
+from chunkwell.versions import history, lease, log, row_ids, tagging
+from chunkwell.versions.ancestry import future_bases
 from chunkwell.versions.branch import (
     LOG_FILE,
     LOG_FOLDER,
@@ -21,7 +22,7 @@ from chunkwell.versions.branch import (
     on_branch,
     on_log,
 )
-from chunkwell.versions.branches import BRANCHES, future_bases
+from chunkwell.versions.branches import BRANCHES
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.pins import Pins, lineage_of, read_pins
 from chunkwell.versions.tree import Trees
@@ -29,7 +30,7 @@ from chunkwell.versions.views import VIEWS
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 
 _FOLDERS = ["chunks", "index", "imports", "versions", row_ids.FOLDER, LOG_FOLDER, lease.FOLDER]
-_FOLDERS += [BRANCHES.folder, VIEWS.folder, *(tags.folder for tags in history.TAG_FOLDERS)]
+_FOLDERS += [BRANCHES.folder, VIEWS.folder, *(tags.folder for tags in tagging.TAG_FOLDERS)]
 # The names that Chunkwell gives its data files. Other files in these folders are left alone.
 _DATA_FILE = re.compile(
     rf"(chunks|index|{row_ids.FOLDER})/[0-9a-f]{{32}}|imports/[0-9a-f]{{32}}-[0-9]+"
@@ -191,7 +192,7 @@ def _mark_or_expire(marks: _Marks, logs: list[_Log], pins: Pins, oldest: float) 
                     "this persists, delete what is on that version"
                 )
             if isinstance(manifest, Manifest):
-                replaced_at = manifest.moment.timestamp()
+                replaced_at = manifest.commit_time.timestamp()
     # Any version that stays may be restored or branched from and then merged, so the bases of
     # such merges stay too.
     for point in future_bases(marks.storage, lineages):

@@ -9,14 +9,14 @@ import numpy as np
 
 from chunkwell.errors import ConflictError, SchemaError
 from chunkwell.maintenance.columns import check_free, same_column
-from chunkwell.read.batch import Batch, read_batch, read_plan, split_rows
+from chunkwell.read.batch import Batch, batch_to_rows, read_batch, read_plan
 from chunkwell.read.column_plan import Plan
 from chunkwell.read.scan import small_plans
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.views import View
 from chunkwell.schema import Column, checked_schema, column_to_json
 from chunkwell.util.arguments import usable_cores
-from chunkwell.util.failures import blame_row
+from chunkwell.util.failures import error_for_row
 from chunkwell.util.pool import Pool
 from chunkwell.util.progress import progress_bar
 from chunkwell.versions.commit import commit
@@ -173,12 +173,14 @@ class _ColumnFiller:
     ) -> Iterator[Encoded]:
         def compute(task: tuple[range, Plan]) -> list[Sample]:
             (numbers, plan), samples = task, []
-            rows = split_rows(self._base, read_plan(plan), len(numbers))
+            rows = batch_to_rows(self._base, read_plan(plan), len(numbers))
             for number, row in zip(numbers, rows, strict=True):
                 try:
                     value = fn(row)
                 except Exception as error:
-                    raise blame_row(error, number, f"the function for {self._name!r}") from error
+                    raise error_for_row(
+                        error, number, f"the function for {self._name!r}"
+                    ) from error
                 samples.append(self._writer.encode(self._name, value, number))
             return samples
 
@@ -203,7 +205,7 @@ class _ColumnFiller:
                 result = fn(batch)
             except Exception as error:
                 what = f"the function for {name!r}, on rows {rows[0]} to {rows[-1]},"
-                raise blame_row(error, rows[0], what) from error
+                raise error_for_row(error, rows[0], what) from error
             check_in_row_order(result)
             values = as_sequence(column_values(result, name, self._column.kind))
             if len(values) != len(rows):

@@ -13,7 +13,7 @@ from chunkwell.read.chunks import TILE_BITS, ChunkPlace, Column
 from chunkwell.read.column_plan import ColumnPlan, cut_table
 from chunkwell.read.fetch import fetch
 from chunkwell.read.parts import of_parts
-from chunkwell.read.scan import BATCH_BYTES, cuts_within, whole_chunks
+from chunkwell.read.scan import BATCH_BYTES, runs_within, whole_chunks
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.values import values_of
 from chunkwell.versions import log
@@ -118,7 +118,7 @@ def _check_chunk(plan: ColumnPlan, found: list[Damage]) -> None:
     """Decodes a chunk's samples in batches. A batch that fails is decoded again row by row."""
     (plan,) = fetch({"": plan}).values()
     sizes = plan.decoded_sizes()
-    for start, stop in cuts_within(sizes, BATCH_BYTES, MAX_CHUNK_ROWS):
+    for start, stop in runs_within(sizes, BATCH_BYTES, MAX_CHUNK_ROWS):
         if plan.columns[0].codec.is_indexed and sizes[start] > _LARGE_BYTES:
             _check_file(plan.cut(start, stop), found)
             continue

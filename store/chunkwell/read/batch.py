@@ -83,13 +83,13 @@ def read_row(
             elif name in forms:
                 values[name] = codec.decoder(forms[name])(chunk.sample(stored, False), shape)
             else:
-                values[name] = codec.decode(chunk.sample(stored, codec.keeps_samples), shape)
+                values[name] = codec.decode(chunk.sample(stored, codec.decodes_in_place), shape)
         if len(values) == len(names):
             return values
     except Damaged:
         pass  # The bytes may just not be downloaded yet. A plan fetches them or reports the damage.
     rest = names[len(values) :]
-    return values | split_rows(table, read_batch(table, np.array([row]), rest, forms), 1)[0]
+    return values | batch_to_rows(table, read_batch(table, np.array([row]), rest, forms), 1)[0]
 
 
 def read_window(column: Column, row: int, times: TimeRange) -> Any:
@@ -108,7 +108,7 @@ def read_window(column: Column, row: int, times: TimeRange) -> Any:
     return fetch_values(of_parts(plan_stored(column, np.array([row])), [times]))[0]
 
 
-def split_rows(table: Table, batch: Batch, count: int) -> list[dict[str, Any]]:
+def batch_to_rows(table: Table, batch: Batch, count: int) -> list[dict[str, Any]]:
     """Splits a batch into one dict per row, with the same value types as `read_row`."""
     columns = []
     for name, values in batch.items():

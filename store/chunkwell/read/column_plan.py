@@ -11,15 +11,8 @@ from chunkwell.read import cache
 from chunkwell.read.chunks import ChunkPlace, Column, open_chunks
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, Damaged, Shape
-from chunkwell_encoders.format.parts import (
-    CutTable,
-    Elements,
-    Excerpt,
-    Part,
-    Picks,
-    Region,
-    excerpt_for,
-)
+from chunkwell_encoders.format.cuts import CutTable, excerpt_for
+from chunkwell_encoders.format.parts import Elements, Excerpt, Part, Picks, Region
 from chunkwell_encoders.kernels import Chunk
 
 _VALUE_BYTES = 64  # The approximate overhead of one Python object.

@@ -14,7 +14,7 @@ from chunkwell.read.indexing import split_index
 from chunkwell.read.indices import is_single, one_row, row_array
 from chunkwell.read.parts import of_parts, playbacks
 from chunkwell.read.plan import plan_rows
-from chunkwell.read.scan import cuts_within, each_row
+from chunkwell.read.scan import each_row, runs_within
 from chunkwell.read.tables import Table
 from chunkwell.read.values import as_samples
 from chunkwell.read.views import View
@@ -118,7 +118,7 @@ class ColumnView:
         runs = (
             [(0, 1)]
             if len(rows) == 1
-            else cuts_within(plan.decoded_sizes(), _PARTS_BYTES, len(rows))
+            else runs_within(plan.decoded_sizes(), _PARTS_BYTES, len(rows))
         )
         for start, stop in runs:
             for place, value in enumerate(self._read(plan.cut(start, stop)), start):

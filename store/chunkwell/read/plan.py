@@ -96,7 +96,7 @@ def plan_stored(column: Column, rows: Array) -> ColumnPlan:
     return ColumnPlan((column,), chunks, owners, rows)
 
 
-def cut_plan(plan: Plan, start: int, stop: int) -> Plan:
+def slice_plan(plan: Plan, start: int, stop: int) -> Plan:
     return {name: one.cut(start, stop) for name, one in plan.items()}
 
 

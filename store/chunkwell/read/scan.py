@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import CorruptionError
-from chunkwell.read.batch import AS_VALUES, Batch, Forms, read_plan, split_rows
+from chunkwell.read.batch import AS_VALUES, Batch, Forms, batch_to_rows, read_plan
 from chunkwell.read.chunks import ChunkPlace, Column, open_chunks
 from chunkwell.read.column_plan import ColumnPlan, Plan
 from chunkwell.read.fetch import Download, downloads_within
-from chunkwell.read.plan import cut_plan, plan_chunk, plan_rows
+from chunkwell.read.plan import plan_chunk, plan_rows, slice_plan
 from chunkwell.read.tiles import tile_tables
 from chunkwell.read.views import View
 from chunkwell_encoders.base import Array
@@ -47,14 +47,14 @@ def fetched_in_parts(plan: Plan, count: int) -> Iterator[tuple[int, int, Plan]]:
     """Fetches a plan of `count` rows up to 16 MiB at a time. Yields (start, stop, plan)."""
 
     def download_for(start: int, stop: int) -> Download:
-        return Download(cut_plan(plan, start, stop).values())
+        return Download(slice_plan(plan, start, stop).values())
 
     for start, stop, download in downloads_within(FETCH_BYTES, download_for, 0, count):
-        yield start, stop, download.run().applied_to(cut_plan(plan, start, stop))
+        yield start, stop, download.run().applied_to(slice_plan(plan, start, stop))
         del download
 
 
-def cuts_within(sizes: Array, max_bytes: int, max_rows: int) -> Iterator[tuple[int, int]]:
+def runs_within(sizes: Array, max_bytes: int, max_rows: int) -> Iterator[tuple[int, int]]:
     """Yields (start, stop) for runs of items within both limits. A run has at least one item."""
     ends, start = sizes.cumsum(), 0
     while start < len(ends):
@@ -70,8 +70,8 @@ def small_plans(
         first, sizes = planned.start, np.zeros(len(planned), np.int64)
         for name in plan:
             sizes += plan[name].decoded_sizes()
-        for start, stop in cuts_within(sizes, max_bytes, max_rows):
-            yield range(first + start, first + stop), cut_plan(plan, start, stop)
+        for start, stop in runs_within(sizes, max_bytes, max_rows):
+            yield range(first + start, first + stop), slice_plan(plan, start, stop)
         del plan
 
 
@@ -87,7 +87,7 @@ def batches(
 
 def each_row(view: View, forms: Forms = AS_VALUES) -> Iterator[dict[str, Any]]:
     for rows, batch in batches(view, forms):
-        yield from split_rows(view.table, batch, len(rows))
+        yield from batch_to_rows(view.table, batch, len(rows))
         del batch
 
 

@@ -163,7 +163,7 @@ class Snapshot(Table):
         return self.manifest.commit_id
 
     @property
-    def shared_name(self) -> str:
+    def location(self) -> str:
         """The dataset's location, which is the same on every branch."""
         return on_branch(self.storage, MAIN).name
 

@@ -23,7 +23,7 @@ from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, Damaged, Shape
 from chunkwell_encoders.codecs.base import Form
 from chunkwell_encoders.codecs.tensor import TensorCodec
-from chunkwell_encoders.codecs.tiled import Cover, Pieces, TiledCodec
+from chunkwell_encoders.codecs.tiled import Cover, TileBatch, TiledCodec
 from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.format.parts import Part, paste_box
 from chunkwell_encoders.kernels import Chunk
@@ -32,7 +32,7 @@ from chunkwell_encoders.recycling import recycled_array
 
 _FETCH_BYTES, _FETCH_TILES, _TILES_AT_ONCE = 32 << 20, 1 << 14, 16
 
-_Group = list[tuple[int, Pieces]]
+_Group = list[tuple[int, TileBatch]]
 """Tiles to fetch together, as pairs of a sample's index in the plan and some of its tiles."""
 
 
@@ -130,7 +130,9 @@ def _in_groups(covers: Mapping[int, Cover], codec: TiledCodec) -> Iterator[_Grou
         yield group
 
 
-def _paste(tiles: ColumnPlan, pieces: Pieces, shape: Shape, region: Array | None) -> Array | None:
+def _paste(
+    tiles: ColumnPlan, pieces: TileBatch, shape: Shape, region: Array | None
+) -> Array | None:
     """Decodes whole tiles and copies their boxes into `region`, allocating it if it is None."""
     for at, (stored, box) in enumerate(zip(tiles.shapes(), pieces.boxes.tolist(), strict=True)):
         if stored != tuple([size for size, *_ in box]):

@@ -32,7 +32,7 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
             # Limit the bytes gathered at once, which may be far more than the decoded parts.
             if count > 1 and sum([found.size for found in plan.excerpts if found]) > _GATHER_BYTES:
                 return _by_halves(plan, form)
-            parts = decode_parts(codec, gather(plan, codec.keeps_samples), plan.excerpts)
+            parts = decode_parts(codec, gather(plan, codec.decodes_in_place), plan.excerpts)
             if form in ("raw", "sample", "bytes"):
                 return _reencoded(plan, parts, form)
             return parts
@@ -46,7 +46,7 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
             _check_fits(plan)
         if not codec.gives_arrays:
             return codec.decode_each(gather(plan, False))
-        values = decode(codec, form, gather(plan, codec.keeps_samples), plan.shapes())
+        values = decode(codec, form, gather(plan, codec.decodes_in_place), plan.shapes())
         return codec.stack(values) if column.stacks else values
     except Damaged as error:
         damage = error

@@ -11,7 +11,7 @@ from chunkwell.errors import UsageError
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.derived import selected
 from chunkwell.read.plan import plan_rows
-from chunkwell.read.scan import batches, cuts_within
+from chunkwell.read.scan import batches, runs_within
 from chunkwell.read.tables import Table
 from chunkwell.read.values import fetch_values
 from chunkwell.read.views import View
@@ -75,7 +75,7 @@ def _time_field(view: View, name: str, asker: str) -> str:
     kind = view.schema[known_columns([name], view.schema)[0]]
     if (field := traits_of(kind).time_field) is None:
         raise UsageError(
-            f"{asker} needs a timed column, such as events or Records with a time=, but  "
+            f"{asker} needs a timed column, such as events or Records with a time=, but "
             f"column {name!r} has no time: it is {kind!r}"
         )
     return field
@@ -227,9 +227,9 @@ def _bounds_of(plan: ColumnPlan, field: str) -> Array:
             bounds.append(_TIMES_OF_ONE_CUT.unpack(cuts) if cuts else (0, -1))
         if not cuts and shape and shape[0]:
             unlisted.append(place)
-    # The first release stored no cut for a recording of one piece, so decode those for their times.
+    # Release 0.1 stored no cut for a recording of one piece, so decode those for their times.
     short = plan.take(np.array(unlisted, np.int64))
-    for start, stop in cuts_within(short.decoded_sizes(), _DECODED_BYTES, _ROWS_AT_ONCE):
+    for start, stop in runs_within(short.decoded_sizes(), _DECODED_BYTES, _ROWS_AT_ONCE):
         for place, events in zip(
             unlisted[start:stop], fetch_values(short.cut(start, stop)), strict=True
         ):

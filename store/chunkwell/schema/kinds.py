@@ -32,6 +32,7 @@ from chunkwell_encoders.codecs.tiled import TiledCodec
 from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.limits import MAX_RANK
 
+Mode = Literal["RGB", "RGBA", "L", "LA"]
 _DTYPE_NAMES = {char: str(np.dtype(char).name) for char in np.typecodes["All"]}  # `name` is slow.
 
 
@@ -180,7 +181,7 @@ class Mask(Column):
 
 @dataclass(frozen=True, repr=False)
 class _Pictures(Column):
-    mode: Literal["RGB", "RGBA", "L", "LA"] | None = None
+    mode: Mode | None = None
     _: KW_ONLY
     format: Literal["png", "jpeg", "raw"] = "png"
     quality: int = 95

@@ -20,7 +20,7 @@ from chunkwell.util.permutation import derive_key
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.codecs.casting import cast
-from chunkwell_encoders.format.parts import Window
+from chunkwell_encoders.format.parts import CropWindow
 from chunkwell_encoders.format.pieces import HAS_P, HAS_Y, dtype_of
 from chunkwell_encoders.recycling import recycled_array
 
@@ -152,7 +152,9 @@ class Augment(Augmentation):
         traits, size = traits_of(kind), (self.sensor_size[1], self.sensor_size[0])
         if traits.spatial == "box records" and self._moves:
             (right, down), (flip_x, flip_y, _) = change.shifts, change.flips
-            records = crop_box_records(records, Window((-down, -right), size, size, flip_x), flip_y)
+            records = crop_box_records(
+                records, CropWindow((-down, -right), size, size, flip_x), flip_y
+            )
         if (time := traits.time_field) is not None and change.scale != 1:
             records[time] = cast(_scaled(records[time], change.scale), records.dtype[time])
         return records

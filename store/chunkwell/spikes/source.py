@@ -14,7 +14,7 @@ from chunkwell.read.views import Handle, view_of
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.stream.transform import row_rng, takes_rng
 from chunkwell.util.arguments import whole_number
-from chunkwell.util.failures import blame_row
+from chunkwell.util.failures import error_for_row
 from chunkwell.util.pool import Task
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs.casting import as_array, cast
@@ -78,7 +78,7 @@ class SpikeSource:
             try:
                 value = function(value, rng=rng) if takes else function(value)
             except Exception as error:
-                raise blame_row(error, row, name) from error
+                raise error_for_row(error, row, name) from error
         try:
             spikes = as_array(value)
         except Refused as error:

@@ -33,7 +33,7 @@ class CachedStorage(Storage):
         return reduced("cached storage", self._origin, self._cache, self.offline, self._pread)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Loads a pickle from the first release, which pickled the attributes directly."""
+        """Loads a pickle from release 0.1, which pickled the attributes directly."""
         vars(self).update(state, _place=_location_hash(state["_origin"]))
 
     def measure(self, size: int, chunks: int) -> None:

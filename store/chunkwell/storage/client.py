@@ -16,7 +16,7 @@ from chunkwell.storage.file_systems import FAMILIES, IN_FLIGHT, Connection, conn
 from chunkwell.storage.progress import Attempt, ignore_task_error
 from chunkwell.storage.secrets import public_url, scrub
 from chunkwell.util.arguments import install_advice
-from chunkwell.util.threads import Latch, check_wanted
+from chunkwell.util.threads import Latch, check_cancelled
 
 _Result = TypeVar("_Result")
 # A request is retried until it has wasted this many timeouts, or this long under `best_effort`.
@@ -133,7 +133,7 @@ class Client:
         call = _call_hub if self.protocol == "hf" else _call
         failed = _Failures()
         while True:
-            check_wanted()
+            check_cancelled()
             started = time.monotonic()
             try:
                 outcome = call(file_system, _join(root, request.key), request)
@@ -198,7 +198,7 @@ def _wait_for(coroutine: Coroutine[Any, Any, _Result], loop: asyncio.AbstractEve
     try:
         loop.call_soon_threadsafe(start)
         while not finished.wait(0.1):
-            check_wanted()
+            check_cancelled()
     except BaseException:
         loop.call_soon_threadsafe(lambda: [task.cancel() for task in tasks])
         raise

@@ -2,7 +2,7 @@
 
 Everything in a URL, its options and the environment counts, unless it is known to be a credential
 or a tuning option, since those change while the data stays the same. A location with only a URL and
-a server has the identity that the first release gave it, and so keeps its cached files.
+a server has the identity that release 0.1 gave it, and so keeps its cached files.
 """
 
 import os

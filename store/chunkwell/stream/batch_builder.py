@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwell.errors import CorruptionError, CropError, RowError, UsageError
-from chunkwell.read.batch import Batch, read_plan, split_rows
+from chunkwell.read.batch import Batch, batch_to_rows, read_plan
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.fetch import Download
 from chunkwell.read.parts import of_parts
@@ -23,7 +23,7 @@ from chunkwell.stream.crops import Crop
 from chunkwell.stream.sharding import Step, Stretch
 from chunkwell.stream.slots import Slots, SpareBatches
 from chunkwell.stream.transform import RowTransform, Transform
-from chunkwell.util.failures import blame_row
+from chunkwell.util.failures import error_for_row
 from chunkwell.util.permutation import derive_key, uniform
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs.base import Form
@@ -73,7 +73,7 @@ class BatchBuilder:
     It is pickled with its stream, so its attributes must keep their names.
     """
 
-    _cropper: Cropper | None = None  # The first release's pickles lack this attribute.
+    _cropper: Cropper | None = None  # Release 0.1's pickles lack this attribute.
 
     def __init__(
         self,
@@ -148,7 +148,7 @@ class BatchBuilder:
         return self._transform is not None or self._collate_fn is not None
 
     def slots_for(self, step: Step) -> Slots:
-        own = vars(self)  # `_spare` is created here because the first release's pickles lack it.
+        own = vars(self)  # `_spare` is created here because release 0.1's pickles lack it.
         return Slots(step, own.get("_spare") or own.setdefault("_spare", SpareBatches()))
 
     def check_can_keep_slots(self) -> None:
@@ -203,7 +203,7 @@ class BatchBuilder:
                 where = self.seed, step.epoch, position, anchor
                 outputs.append(self._transform(row, slots, *where) if self._transform else row)
             except Exception as error:
-                failure = blame_row(error, int(step.rows[place]))
+                failure = error_for_row(error, int(step.rows[place]))
                 if not self._skip_errors:
                     raise failure from error
                 skipped.append(Skipped(int(step.rows[place]), str(failure)))
@@ -236,7 +236,7 @@ class BatchBuilder:
         """Returns the readable rows, keyed by their index in the step, and the skipped ones."""
         try:
             batch, placed = self._read_columns(step, reserve)
-            rows = split_rows(self.table, batch, len(step.rows))
+            rows = batch_to_rows(self.table, batch, len(step.rows))
             if self._cropper:
                 for row, number, (window, _) in zip(rows, step.rows.tolist(), placed, strict=True):
                     self._cropper.finish(row, number, window)

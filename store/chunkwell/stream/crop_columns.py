@@ -46,7 +46,7 @@ def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str,
         if _may_be_boxes(name, schema[name]):
             warnings.warn(
                 f"column {name!r} is a plain Tensor, so the crop leaves it as it is; "
-                f"{_HOW_TO_DECLARE}. To be rid of this warning, give the crop its columns=",
+                f"{_HOW_TO_DECLARE}. To silence this warning, give the crop its columns=",
                 stacklevel=2,
             )
     return kinds
@@ -63,7 +63,7 @@ def _may_be_boxes(name: str, kind: Column) -> bool:
 
 
 def _is_first_coco_import(table: Table) -> bool:
-    """Whether this is a COCO import by the first release, which stored boxes as a plain Tensor."""
+    """Whether this is a COCO import by release 0.1, which stored boxes as a plain Tensor."""
     schema: Mapping[str, Column] = table.schema
     if schema["boxes"] != Tensor("float32", (None, 4)):
         return False

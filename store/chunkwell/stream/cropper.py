@@ -31,12 +31,12 @@ from chunkwell.util.geometry import crop_box_records, crop_boxes, crop_events, c
 from chunkwell.util.permutation import derive_key, uniform
 from chunkwell_encoders.base import Array, Refused, Shape
 from chunkwell_encoders.codecs.casting import as_array, cast, dtype_named
-from chunkwell_encoders.format.parts import Cropped, Window
+from chunkwell_encoders.format.parts import Cropped, CropWindow
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
 ADDED_COLUMNS = ("crop_origin", "crop_shape", "crop_flipped")
 
-Placement = tuple[Window | None, dict[str, Cropped]]
+Placement = tuple[CropWindow | None, dict[str, Cropped]]
 """A row's crop window, or None if it has nothing to crop, and the part to read of each grid."""
 
 
@@ -193,7 +193,7 @@ class Cropper:
             frames.setdefault(shape[axis : axis + rank], axis)
         return frames
 
-    def finish(self, values: dict[str, Any], row: int, window: Window | None) -> None:
+    def finish(self, values: dict[str, Any], row: int, window: CropWindow | None) -> None:
         """Completes the crop of a row, in place. Its grids were already cropped as they were read.
 
         It moves coordinates, drops the objects outside the window, and adds `ADDED_COLUMNS`.
@@ -228,7 +228,7 @@ class Cropper:
         if self.instances:
             _keep_objects(values, row, self.instances, is_kept)
         nowhere = (0,) * len(self._size)
-        origin, shape, _, flipped = window or Window(nowhere, nowhere, nowhere)
+        origin, shape, _, flipped = window or CropWindow(nowhere, nowhere, nowhere)
         values.update(zip(ADDED_COLUMNS, (np.array(origin), np.array(shape), flipped), strict=True))
 
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from chunkwell.errors import UsageError
 from chunkwell.stream.collation import Names
 from chunkwell_encoders.base import Shape
-from chunkwell_encoders.format.parts import Window
+from chunkwell_encoders.format.parts import CropWindow
 from chunkwell_encoders.limits import MAX_RANK
 
 Size = int | Sequence[int]
@@ -45,7 +45,7 @@ class Crop(ABC):
         object.__setattr__(self, name, value)
 
     @abstractmethod
-    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> Window:
+    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
         """Chooses the region. `frame` is the sample's size, and `draws` are uniform in [0, 1)."""
 
 
@@ -89,7 +89,7 @@ class RandomResized(Crop):
                 return
         raise UsageError(f"flip is a chance from 0 to 1, found {self.flip!r}")
 
-    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> Window:
+    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
         (height, width), (least, most), (narrowest, widest) = frame, self.scale, self.ratio
         flipped = bool(draws[0] < self.flip)
         for for_area, for_ratio in zip(draws[3::2], draws[4::2], strict=True):
@@ -97,9 +97,9 @@ class RandomResized(Crop):
             ratio = narrowest * (widest / narrowest) ** for_ratio
             shape = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < shape[0] <= height and 0 < shape[1] <= width:
-                return Window(_placed(frame, shape, draws[1:3]), shape, size, flipped)
+                return CropWindow(_placed(frame, shape, draws[1:3]), shape, size, flipped)
         shape = min(height, round(width / narrowest) or 1), min(width, round(height * widest) or 1)
-        return Window(_centred(frame, shape), shape, size, flipped)
+        return CropWindow(_centred(frame, shape), shape, size, flipped)
 
 
 @dataclass(frozen=True)
@@ -130,13 +130,13 @@ class Center(Crop):
             sizes = _size("resize", self.resize, False)
             self._set("resize", sizes if hasattr(self.resize, "__len__") else sizes[0])
 
-    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> Window:
+    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
         if isinstance(self.resize, int):
             steps = [min(frame) / self.resize] * 2
         else:
             steps = [side / to for side, to in zip(frame, self.resize or frame, strict=True)]
         shape = tuple([round(side * step) or 1 for side, step in zip(size, steps, strict=True)])
-        return Window(_centred(frame, shape), shape, size)
+        return CropWindow(_centred(frame, shape), shape, size)
 
 
 @dataclass(frozen=True)
@@ -156,10 +156,10 @@ class Letterbox(Crop):
         UsageError: an argument is invalid.
     """
 
-    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> Window:
+    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
         step = max(frame[0] / size[0], frame[1] / size[1])
         shape = round(size[0] * step) or 1, round(size[1] * step) or 1
-        return Window(_centred(frame, shape), shape, size)
+        return CropWindow(_centred(frame, shape), shape, size)
 
 
 @dataclass(frozen=True)
@@ -182,8 +182,8 @@ class Patch(Crop):
 
     _draws, _has_any_rank = MAX_RANK, True
 
-    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> Window:
-        return Window(_placed(frame, size, draws), size, size)
+    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
+        return CropWindow(_placed(frame, size, draws), size, size)
 
 
 def size_of(crop: Crop) -> Shape:
@@ -194,7 +194,7 @@ def draws_of(crop: Crop) -> int:
     return crop._draws
 
 
-def window_of(crop: Crop, frame: Shape, size: Shape, draws: list[float]) -> Window:
+def window_of(crop: Crop, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
     return crop._window(frame, size, draws)
 
 

@@ -17,7 +17,7 @@ from chunkwell.stream.readahead import ReadAhead
 from chunkwell.stream.seeding import GlobalGenerators
 from chunkwell.stream.sharding import Step
 from chunkwell.stream.slots import Slots
-from chunkwell.util.threads import Condition, Latch, wanted_until
+from chunkwell.util.threads import Condition, Latch, cancel_when
 
 _STOP_SECONDS = 10.0
 
@@ -46,7 +46,7 @@ class _Job:
 
 
 @dataclass(frozen=True)
-class Prefetch:
+class PrefetchLimits:
     """The limits of a `Prefetcher`."""
 
     threads: int
@@ -67,7 +67,7 @@ class Prefetcher:
     def __init__(
         self,
         builder: BatchBuilder,
-        limits: Prefetch,
+        limits: PrefetchLimits,
         finish: Callable[[BuiltBatch], BuiltBatch],
         generators: GlobalGenerators,
     ) -> None:
@@ -125,7 +125,7 @@ class Prefetcher:
         raise outcome or AssertionError
 
     def _work(self) -> None:
-        wanted_until(self._stopped)
+        cancel_when(self._stopped)
         while True:
             self._changed.wait_for(lambda: self._pieces or self._stopped.is_set)
             with self._changed.lock:

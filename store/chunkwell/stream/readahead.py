@@ -17,9 +17,9 @@ from chunkwell.read.fetch import REMOTE_GAP, Download, downloads_within
 from chunkwell.read.plan import NONE_OPENED
 from chunkwell.read.tables import Table
 from chunkwell.stream.order import RowsAt, in_order
-from chunkwell.stream.sharding import Fetching, Sharding, Step, Stretch
+from chunkwell.stream.sharding import FetchSettings, Sharding, Step, Stretch
 from chunkwell.stream.window import WindowEpoch, rows_that_fit
-from chunkwell.util.threads import Condition, Latch, wanted_until
+from chunkwell.util.threads import Condition, Latch, cancel_when
 
 _STRETCH_BYTES = 64 << 20  # The cap on a consumer's budget, except under a window shuffle.
 _SCATTERED_ROWS = 256  # The rows in a stretch when they are in random order, or one batch if more.
@@ -47,7 +47,7 @@ def announce(
         gap, max_bytes = 0 if readers > 1 else REMOTE_GAP, min(max_bytes, _STRETCH_BYTES)
         rows = rows_that_fit(max_bytes, row_bytes)
         rows = rows if rows_at is in_order else min(rows, _SCATTERED_ROWS)
-    fetching = Fetching(max_bytes, gap, _light_columns(table, names, readers))
+    fetching = FetchSettings(max_bytes, gap, _light_columns(table, names, readers))
     most_steps = max(rows // sharding.batch_size, 1)
     lanes = [
         _announce_lane(islice(copy, consumer, None, consumers), most_steps, fetching)
@@ -72,7 +72,9 @@ def _light_columns(table: Table, names: Sequence[str], readers: int) -> frozense
     return frozenset(light)
 
 
-def _announce_lane(steps: Iterator[Step], most_steps: int, fetching: Fetching) -> Iterator[Step]:
+def _announce_lane(
+    steps: Iterator[Step], most_steps: int, fetching: FetchSettings
+) -> Iterator[Step]:
     """Groups one consumer's steps into stretches, none of which spans two shuffle windows.
 
     Each stretch's first step announces the next stretch. The very first also announces its own.
@@ -170,7 +172,7 @@ class ReadAhead:
             self._changed.notify_all()
 
     def _work(self) -> None:
-        wanted_until(self._closed)
+        cancel_when(self._closed)
         while True:
             self._changed.wait_for(lambda: self._waiting or self._closed.is_set)
             if not self._waiting:

@@ -16,7 +16,7 @@ ROWS_PER_LOOKUP = 4096
 """About how many positions are mapped to rows in one call, to spread the cost of the call."""
 
 
-class Fetching(NamedTuple):
+class FetchSettings(NamedTuple):
     """The settings for downloading a stream's remote rows ahead of their batches."""
 
     max_bytes: int
@@ -41,12 +41,12 @@ class Stretch(NamedTuple):
     """Where each step's rows start in `rows`, and then where the last one's end."""
     positions: Array
     """The position in the epoch of each step's first row."""
-    fetching: Fetching
+    fetching: FetchSettings
     anchors: Array | None
     """The steps' `anchors`, concatenated."""
 
     @classmethod
-    def of(cls, number: int, steps: "list[Step]", fetching: Fetching) -> "Stretch":
+    def of(cls, number: int, steps: "list[Step]", fetching: FetchSettings) -> "Stretch":
         rows = np.concatenate([step.rows for step in steps])
         bounds = np.cumsum([0, *(len(step.rows) for step in steps)])
         positions = np.array([step.position for step in steps])

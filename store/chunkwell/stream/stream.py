@@ -20,7 +20,7 @@ from chunkwell.stream.crops import Crop
 from chunkwell.stream.cursor import Cursor
 from chunkwell.stream.options import Shuffle
 from chunkwell.stream.order import FullShuffle, InOrder, Leg, Order
-from chunkwell.stream.prefetch import Prefetch, Prefetcher
+from chunkwell.stream.prefetch import Prefetcher, PrefetchLimits
 from chunkwell.stream.readahead import announce
 from chunkwell.stream.sampling import Sampler, UsersOrder, order_of
 from chunkwell.stream.seeding import GlobalGenerators
@@ -318,7 +318,9 @@ class Stream:
         piece_rows = self._batch_size
         if threads and heavy:
             piece_rows = min(-(-piece_rows // threads), 4 if self._row_bytes > 16 << 10 else 64)
-        limits = Prefetch(threads, 2 * threads, self._prefetch_bytes, piece_rows, self._timeout)
+        limits = PrefetchLimits(
+            threads, 2 * threads, self._prefetch_bytes, piece_rows, self._timeout
+        )
         are_shared = self._builder.runs_user_code and threads > 0
         generators = GlobalGenerators(are_shared, self._draw_seed() if are_shared else None)
         return Prefetcher(self._builder, limits, self._finish, generators).run(steps)

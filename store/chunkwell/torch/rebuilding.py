@@ -46,7 +46,7 @@ class LoaderSampler(_PartOfLoader, DistributedSampler[int]):
         return int(self._sharding().rows_of_rank())
 
     def __getattr__(self, name: str) -> Any:
-        """Forwards to the loader, because in the first release `sampler` was the loader itself."""
+        """Forwards to the loader, because in release 0.1 `sampler` was the loader itself."""
         return getattr(vars(self).get("loader", lambda: None)(), name)
 
 

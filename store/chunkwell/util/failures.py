@@ -28,7 +28,7 @@ class _Verbatim(str):
         return str(self)
 
 
-def blame_row(error: Exception, row: int, what: str = "the transform") -> BaseException:
+def error_for_row(error: Exception, row: int, what: str = "the transform") -> BaseException:
     failure = _with_message(
         type(error), f"row {row}: {what} raised {type(error).__name__}: {error}"
     )

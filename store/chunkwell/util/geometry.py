@@ -1,4 +1,4 @@
-"""Transforms boxes, keypoints and events into the coordinates of a 2-D crop `Window`.
+"""Transforms boxes, keypoints and events into the coordinates of a 2-D crop `CropWindow`.
 
 A coordinate is a distance from the top left corner, so pixel x spans x to x + 1.
 """
@@ -10,10 +10,10 @@ import numpy as np
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.codecs.boxes import boxes_of, corners_of
 from chunkwell_encoders.codecs.casting import cast
-from chunkwell_encoders.format.parts import Window
+from chunkwell_encoders.format.parts import CropWindow
 
 
-def crop_boxes(boxes: Array, box_format: str, window: Window) -> tuple[Array, Array]:
+def crop_boxes(boxes: Array, box_format: str, window: CropWindow) -> tuple[Array, Array]:
     """Returns the boxes clipped to the window, and a mask of those with any area left."""
     corners = _to_window(corners_of(boxes, box_format), window)
     corners = np.minimum(np.maximum(corners, 0), window.size[::-1]).astype(np.float32)
@@ -23,7 +23,7 @@ def crop_boxes(boxes: Array, box_format: str, window: Window) -> tuple[Array, Ar
     return boxes_of(corners, box_format), has_area
 
 
-def crop_box_records(records: Array, window: Window, upside_down: bool = False) -> Array:
+def crop_box_records(records: Array, window: CropWindow, upside_down: bool = False) -> Array:
     """Clips the x, y, w and h fields of records to the window, dropping those with no area left."""
     boxes, has_area = crop_boxes(np.stack([records[name] for name in "xywh"], 1), "xywh", window)
     records, boxes = records.compress(has_area), boxes[has_area]
@@ -35,7 +35,7 @@ def crop_box_records(records: Array, window: Window, upside_down: bool = False) 
     return records
 
 
-def crop_keypoints(points: Array, flip_pairs: Sequence[Sequence[int]], window: Window) -> Array:
+def crop_keypoints(points: Array, flip_pairs: Sequence[Sequence[int]], window: CropWindow) -> Array:
     """Moves keypoints into the window. Those outside it get visibility 0.
 
     An unlabelled point, which is all zeros, stays so. A flip also swaps each of `flip_pairs`.
@@ -50,7 +50,7 @@ def crop_keypoints(points: Array, flip_pairs: Sequence[Sequence[int]], window: W
     return result
 
 
-def crop_events(events: Array, window: Window) -> Array:
+def crop_events(events: Array, window: CropWindow) -> Array:
     """Returns the events inside the window, each moved to the output pixel under its centre."""
     (top, left), (height, width) = window.origin, window.shape
     x, y = events["x"].astype(np.int64) - left, events["y"].astype(np.int64) - top
@@ -62,7 +62,7 @@ def crop_events(events: Array, window: Window) -> Array:
     return result
 
 
-def _to_window(points: Array, window: Window) -> Array:
+def _to_window(points: Array, window: CropWindow) -> Array:
     moved: Array = (points - window.origin[::-1]) * window.size[::-1] / window.shape[::-1]
     if window.flipped:
         moved[..., 0] = window.size[1] - moved[..., 0]

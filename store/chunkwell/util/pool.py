@@ -11,7 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from chunkwell.util.threads import CALL_WHEN_DROPPED, Latch, check_wanted, wanted_until
+from chunkwell.util.threads import CALL_WHEN_DROPPED, Latch, cancel_when, check_cancelled
 
 _POLL_SECONDS = 0.1
 _Item = TypeVar("_Item")
@@ -41,7 +41,7 @@ class Task(Generic[_Result]):
 
 
 def _run_tasks(queue: "SimpleQueue[Task[Any] | None]", stopped: Latch) -> None:
-    wanted_until(stopped)
+    cancel_when(stopped)
     while (task := queue.get()) is not None:
         if not stopped.is_set:
             task.run()
@@ -84,10 +84,10 @@ class Pool(Generic[_Result]):
         while self._tasks:
             yield self._take_oldest()
 
-    def wait_while_wanted(self) -> None:
+    def wait_unless_cancelled(self) -> None:
         """Waits for the oldest task. Raises if the calling thread is cancelled meanwhile."""
         while not self._tasks[0].finished.wait(_POLL_SECONDS):
-            check_wanted()
+            check_cancelled()
 
     def map(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         """Yields results in order. A task's error is raised after all the results before it."""

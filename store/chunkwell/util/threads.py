@@ -98,12 +98,12 @@ def delaying_ctrl_c() -> Iterator[None]:
             handler(*delayed.pop())
 
 
-def wanted_until(stopped: Latch) -> None:
+def cancel_when(stopped: Latch) -> None:
     """Cancels this thread's storage requests once `stopped` is set."""
     _thread.stopped = stopped
 
 
-def check_wanted() -> None:
-    """Raises `StorageError` if this thread has been cancelled through `wanted_until`."""
+def check_cancelled() -> None:
+    """Raises `StorageError` if this thread has been cancelled through `cancel_when`."""
     if hasattr(_thread, "stopped") and _thread.stopped.is_set:
         raise StorageError("the request is no longer wanted")

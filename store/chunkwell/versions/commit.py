@@ -30,9 +30,9 @@ def empty_manifest(
     return Manifest(new_id(), columns, size, encode_attrs(attrs), message="create")
 
 
-def in_place_of(empty: Manifest, head: Manifest) -> Manifest:
+def overwritten_with(empty: Manifest, head: Manifest) -> Manifest:
     """Returns `head` with its columns, rows and attributes replaced by those of `empty`."""
-    ids = RowIds(head.closed_row_ids().root)
+    ids = RowIds(head.all_row_ids().root)
     return replace(
         empty, dataset_id=head.dataset_id, version=head.version, merged=head.merged, row_ids=ids
     )
@@ -47,7 +47,7 @@ def create_dataset(storage: Storage, empty: Manifest, overwrite: bool = False) -
             f"there is a dataset at {storage.name} already; open it with cw.open(), "
             "pass overwrite=True, or choose another place"
         )
-    return commit(storage, log.read_newest(storage), partial(in_place_of, empty), "overwrite")
+    return commit(storage, log.read_newest(storage), partial(overwritten_with, empty), "overwrite")
 
 
 def commit(

@@ -1,27 +1,25 @@
-"""Earlier versions: listing, tagging and restoring them."""
+"""Earlier versions: listing and restoring them."""
 
-import operator
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from chunkwell.errors import (
     AccessDeniedError,
-    ConflictError,
     CorruptionError,
-    DatasetNotFoundError,
-    UsageError,
 )
 from chunkwell.storage.base import Storage
-from chunkwell.util.arguments import whole_number
 from chunkwell.versions import log
-from chunkwell.versions.branch import MAIN, Branch, Point, branch_of, on_branch
+from chunkwell.versions.branch import Point, branch_of
 from chunkwell.versions.commit import commit, publish, successor
 from chunkwell.versions.manifest import Manifest, new_id
-from chunkwell.versions.names import Names
+from chunkwell.versions.tagging import (
+    pinned,
+    resolve,
+    tags,
+)
 
 _READ_AT_ONCE = 256
 
@@ -42,37 +40,6 @@ class Version(NamedTuple):
     message: str
     rows: int
     tags: tuple[str, ...]
-
-
-class Bookmark(NamedTuple):
-    """A version, and the branch on which to open it."""
-
-    branch: Branch
-    version: int
-
-    @classmethod
-    def of(cls, storage: Storage, version: int) -> "Bookmark":
-        branch = branch_of(storage)
-        return cls(MAIN if branch.point(version).branch == MAIN.id else branch, version)
-
-    @property
-    def point(self) -> Point:
-        return self.branch.point(self.version)
-
-    def to_json(self) -> dict[str, Any]:
-        branch = {} if self.branch == MAIN else {"branch": self.branch.to_json()}
-        return {"version": self.version, **branch}
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Bookmark":
-        branch = Branch.from_json(fields["branch"]) if "branch" in fields else MAIN
-        return cls(branch, operator.index(fields["version"]))
-
-
-# Branches' tags have their own folder: the first release takes any tag in tags/ to be on main.
-_MAIN_TAGS = Names("tags", "tag", Bookmark.from_json, "untag and tag again")
-_BRANCH_TAGS = Names("branch-tags", "tag", Bookmark.from_json, "untag and tag again")
-TAG_FOLDERS = [_MAIN_TAGS, _BRANCH_TAGS]
 
 
 def manifests(storage: Storage, newest: int) -> Iterator[tuple[int, Manifest | Exception]]:
@@ -105,82 +72,16 @@ def history(storage: Storage, newest: int) -> list[Version]:
         names[tag.point] = (*names.get(tag.point, ()), name)
     point = branch_of(storage).point
     return [
-        Version(number, found.moment, found.message, found.rows, names.get(point(number), ()))
+        Version(number, found.commit_time, found.message, found.rows, names.get(point(number), ()))
         for number, found in manifests(storage, newest)
         if isinstance(found, Manifest)
     ][::-1]
 
 
-def tags(storage: Storage) -> dict[str, Bookmark]:
-    """Returns the tags of all branches, by name."""
-    return _BRANCH_TAGS.all(storage) | _MAIN_TAGS.all(storage)
-
-
-def find_tag(storage: Storage, name: str) -> Bookmark | None:
-    return _MAIN_TAGS.get(storage, name) or _BRANCH_TAGS.get(storage, name)
-
-
-def resolve(storage: Storage, version: int | str) -> tuple[Storage, Manifest]:
-    """Finds a version of this branch by number, or of any branch by tag.
-
-    Returns its branch's storage and its manifest.
-    """
-    if not isinstance(version, str):
-        return storage, log.read_version(storage, whole_number("version", version))
-    if version.isdecimal():
-        raise UsageError(f"a str names a tag; for version {version}, pass the number")
-    if (tag := find_tag(storage, version)) is None:
-        raise DatasetNotFoundError(f"dataset {storage.name} has no tag {version!r}")
-    if tag.point != branch_of(storage).point(tag.version):
-        storage = on_branch(storage, tag.branch)
-    return storage, log.read_version(storage, tag.version)
-
-
-def add_tag(storage: Storage, name: str, version: int) -> None:
-    tag = Bookmark.of(storage, version)
-    folder, other = TAG_FOLDERS if tag.branch == MAIN else TAG_FOLDERS[::-1]
-    if not folder.create(storage, name, tag.to_json()):
-        if (taken := folder.get(storage, name)) is None or taken.point != tag.point:
-            raise _tag_is_taken(name, taken)
-        return
-    # Check after creating the tag: a racing call may be putting the same name in the other folder,
-    # or gc may be expiring the version.
-    try:
-        if taken := other.get(storage, name):
-            raise _tag_is_taken(name, taken)
-        log.read_version(storage, version)
-    except (ConflictError, DatasetNotFoundError):
-        storage.delete([folder.key(name)])
-        raise
-
-
-def _tag_is_taken(name: str, tag: Bookmark | None) -> ConflictError:
-    branch = f" of branch {tag.branch.name!r}" if tag and tag.branch != MAIN else ""
-    place = f"version {tag.version}{branch}" if tag else "another version"
-    return ConflictError(f"tag {name!r} is on {place}; untag it first to move it")
-
-
-def remove_tag(storage: Storage, name: str) -> None:
-    folder = next((folder for folder in TAG_FOLDERS if folder.exists(storage, name)), None)
-    if folder is None:
-        raise DatasetNotFoundError(f"dataset {storage.name} has no tag {name!r}")
-    folder.remove(storage, name)
-
-
-@contextmanager
-def held(storage: Storage, version: int, purpose: str) -> Iterator[None]:
-    """Tags a version for the length of the block, so that gc cannot remove its files."""
-    add_tag(storage, name := f"{purpose}-{new_id()}", version)
-    try:
-        yield
-    finally:
-        storage.delete([folder.key(name) for folder in TAG_FOLDERS])
-
-
 def restore(storage: Storage, version: int | str) -> Manifest:
     """Commits an earlier version's content again, even where the newest manifest is damaged."""
     place, source = resolve(storage, version)
-    content = replace(source, layout=new_id(), row_ids=source.closed_row_ids())
+    content = replace(source, layout=new_id(), row_ids=source.all_row_ids())
     message = f"restore version {source.version}"
 
     # Restoring an earlier version of a branch also forgets the merges made since then, so that they
@@ -194,7 +95,7 @@ def restore(storage: Storage, version: int | str) -> Manifest:
     def change(head: Manifest) -> Manifest:
         return replace(content, merged=head.merged if merged is None else merged)
 
-    with held(place, source.version, "restoring"):
+    with pinned(place, source.version, "restoring"):
         newest, data = log.find_newest(storage)
         try:
             log.parse(storage, newest, data or b"")

@@ -151,7 +151,7 @@ class Manifest:
         """The first half of the id of any row that is appended to this version."""
         return checksum(f"{self.layout} {self.branch}".encode(errors="replace")) >> 1
 
-    def closed_row_ids(self) -> RowIds:
+    def all_row_ids(self) -> RowIds:
         """Returns `row_ids` extended to every stored row, for when the origin is to change."""
         ids = self.row_ids or RowIds(self.layout)
         if appended := self.stored_rows - ids.rows:
@@ -163,7 +163,7 @@ class Manifest:
         """Returns this version as the parent of a commit on `branch`, which may fork from it."""
         if branch == self.branch:
             return self
-        return replace(self, branch=branch, merged=self.ancestry, row_ids=self.closed_row_ids())
+        return replace(self, branch=branch, merged=self.ancestry, row_ids=self.all_row_ids())
 
     def detached(self) -> "Manifest":
         """Returns this version without its links to other versions and branches, for a copy."""
@@ -191,7 +191,7 @@ class Manifest:
         return self.stored_rows - self.deleted.rows
 
     @property
-    def moment(self) -> datetime:
+    def commit_time(self) -> datetime:
         return datetime.fromisoformat(self.time)
 
     @property
@@ -288,7 +288,7 @@ class Manifest:
                 merged=_merged_versions(fields["merged"]) if "merged" in fields else {},
                 row_ids=RowIds.from_json(fields["row_ids"]) if "row_ids" in fields else None,
             )
-            if not columns or deleted.rows > rows or manifest.moment.tzinfo is None:
+            if not columns or deleted.rows > rows or manifest.commit_time.tzinfo is None:
                 raise Damaged("it has no column, deletes rows it lacks, or its time has no zone")
             if manifest.attrs != "{}":
                 _typed(decode_attrs(manifest.attrs), dict)

@@ -4,9 +4,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from chunkwell.storage.base import Storage
-from chunkwell.versions import history, log, row_ids
+from chunkwell.versions import log, row_ids, tagging
+from chunkwell.versions.ancestry import future_bases
 from chunkwell.versions.branch import MAIN, Branch, Point, on_branch
-from chunkwell.versions.branches import BRANCHES, future_bases
+from chunkwell.versions.branches import BRANCHES
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.views import VIEWS
 
@@ -24,7 +25,7 @@ class Pins(NamedTuple):
 
 def read_pins(storage: Storage) -> Pins:
     # Tags are read first, since a merge removes its temporary tag only after it has committed.
-    versions = {tag.point for tag in history.tags(storage).values()}
+    versions = {tag.point for tag in tagging.tags(storage).values()}
     views, heads, lineages = VIEWS.all(storage).values(), {}, set()
     versions |= {bookmark.point for view in views for bookmark in view.versions}
     for branch in [MAIN, *BRANCHES.all(storage).values()]:

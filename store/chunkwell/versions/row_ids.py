@@ -45,7 +45,7 @@ def read_rows_file(storage: Storage, file_id: str, digest: str) -> bytes:
 
 def load_ids(storage: Storage, manifest: Manifest) -> Array:
     """Returns the id runs of all a version's stored rows, in order."""
-    ids = manifest.closed_row_ids()
+    ids = manifest.all_row_ids()
     runs = np.array(ids.runs, np.int64).reshape(-1, 3)
     if ids.file is None:
         return runs
@@ -108,14 +108,14 @@ def align(trees: Trees, manifests: Sequence[Manifest]) -> Alignment:
     """Matches up the live rows of several versions by their ids."""
     if len({manifest.origin for manifest in manifests}) == 1:
         all_runs = [np.array([[one.origin, 0, one.stored_rows]]) for one in manifests]
-    elif len({manifest.closed_row_ids().root for manifest in manifests}) == 1:
+    elif len({manifest.all_row_ids().root for manifest in manifests}) == 1:
         all_runs = [load_ids(trees.storage, manifest) for manifest in manifests]
     else:
         numbers = sorted({manifest.version for manifest in manifests})
         raise UsageError(
             f"the rows of versions {numbers[0]} and {numbers[-1]} of {trees.storage.name} cannot "
             "be matched: they were renumbered in between with no record of how, as happens when "
-            "the first release compacts or restores"
+            "release 0.1 compacts or restores"
         )
     live = [
         live_runs(runs, load_deletions(trees, manifest))

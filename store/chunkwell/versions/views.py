@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from chunkwell.versions.history import Bookmark
 from chunkwell.versions.manifest import rows_file
 from chunkwell.versions.names import Names
+from chunkwell.versions.tagging import Bookmark
 
 
 class SavedView(NamedTuple):

@@ -151,7 +151,10 @@ def _from_table_value(value: Any, name: str, kind: Column) -> Any:
     if type(value) is dict and value.keys() == {"real", "imag"}:
         return complex(value["real"], value["imag"])
     if type(value) is dict and value and value.keys() <= _SIZE_FIELDS:
-        raise SchemaError(f"the values for column {name!r} are only its sizes; leave it out")
+        raise SchemaError(
+            f"the frame's column {name!r} holds only its sizes, as `to_pandas` gives them, and "
+            "not its data; leave it out"
+        )
     return value
 
 

@@ -9,7 +9,7 @@ from chunkwell.read.tables import Snapshot
 from chunkwell.versions.commit import check_message
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, new_id
-from chunkwell.write.merge import Changes
+from chunkwell.write.changes import Changes
 from chunkwell.write.rows import RowWriter
 from chunkwell_encoders.format.chunk_index import Entry
 

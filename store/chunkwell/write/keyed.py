@@ -13,7 +13,7 @@ from chunkwell.errors import ConflictError, SchemaError, UsageError
 from chunkwell.read.chunks import Column
 from chunkwell.read.indices import row_array
 from chunkwell.read.plan import plan_stored
-from chunkwell.read.scan import FETCH_BYTES, cuts_within
+from chunkwell.read.scan import FETCH_BYTES, runs_within
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.values import fetch_values
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER
@@ -79,7 +79,7 @@ class _Frame:
         try:
             return list(self._rows.encode_all(name, take(self.columns[name], places), places))
         except SchemaError as error:
-            error.args = (f"{error} (rows go by the frame)",)
+            error.args = (f"{error} (the row's number is that in the frame)",)
             raise
 
     def key_text(self, place: int) -> str:
@@ -167,7 +167,7 @@ def _sample_batches(
 ) -> Iterator[list[Any]]:
     """Yields the rows' sample bytes in batches of bounded size, with `updates` applied."""
     plan = plan_stored(column, rows)
-    for start, stop in cuts_within(plan.sizes()[:, 0], FETCH_BYTES, len(rows)):
+    for start, stop in runs_within(plan.sizes()[:, 0], FETCH_BYTES, len(rows)):
         samples = fetch_values(plan.cut(start, stop), "bytes")
         for at, row in enumerate(rows[start:stop].tolist() if updates else ()):
             if row in updates:
@@ -262,7 +262,7 @@ class KeyedMerge:
         if left_out := len(self._unmatched) - self._inserted:
             warnings.warn(
                 f"{left_out:,} of the frame's {self._frame.length:,} rows match none and were left "
-                f"out, as that with {self._frame.key_text(self._unmatched[0])}; pass insert=True "
+                f"out, such as {self._frame.key_text(self._unmatched[0])}; pass insert=True "
                 "to append them",
                 stacklevel=3,
             )

@@ -14,9 +14,9 @@ from chunkwell.util.frozen import InheritedAttrs
 from chunkwell.versions.commit import check_message
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
+from chunkwell.write.changes import Changes, changed_attrs
 from chunkwell.write.column import Sample
 from chunkwell.write.edits import Edits, Merged
-from chunkwell.write.merge import Changes, changed_attrs
 from chunkwell.write.rows import RowWriter
 from chunkwell_encoders.forks import delaying_forks
 

@@ -3,7 +3,8 @@ import pytest
 
 import chunkwell as cw
 from chunkwell.display.annotations import classes_of
-from chunkwell.display.pictures import picture_of, text_of
+from chunkwell.display.captions import text_of
+from chunkwell.display.pictures import picture_of
 
 BLACK = np.zeros((100, 100, 3), np.uint8)
 PETS = cw.Labels({3: "cat", 9: "dog"})
@@ -55,3 +56,11 @@ def test_objects_never_take_the_labels_of_other_objects(objects, labels, pairs):
     row = dict.fromkeys(labels.split(), np.array([3]))
     found = [classes_of(name, 1, schema | dict.fromkeys(row, PETS), row) for name in schema]
     assert [one and one.column for one in found] == pairs
+
+
+def test_255_is_void_only_beside_other_classes():
+    mask = np.zeros((100, 100), np.uint8)
+    mask[:50] = 255
+    assert drawn(a=(cw.Mask("uint8"), mask))[[10, 190], 0].tolist() == [True, False]
+    mask[50:] = 1
+    assert drawn(a=(cw.Mask("uint8"), mask))[[10, 190], 0].tolist() == [False, True]

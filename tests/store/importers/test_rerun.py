@@ -97,7 +97,7 @@ def test_rows_of_removed_files_stay_and_deleted_rows_do_not_come_back(source, ne
     for place in path, copy:
         ds, said = imported(source, place, if_exists="append")
         assert ds["path"][:] == ["cat/1.png", "cat/3.png"] and label_names(ds) == ["ant", "cat"]
-        assert "1 inputs that the source no longer has" in said
+        assert "1 inputs are no longer in the source" in said
 
 
 def test_gc_removes_old_ledgers_and_a_lost_one_is_made_again(source, new_path):

@@ -150,7 +150,12 @@ def test_a_clipped_histogram_stops_counting(dtype):
 
 @pytest.mark.parametrize(
     "options",
-    [{"downsample": 0.5}, {"downsample": (2, 2, 2)}, {"max_count": 0}, {"max_count": 300, "dtype": "uint8"}],
+    [
+        {"downsample": 0.5},
+        {"downsample": (2, 2, 2)},
+        {"max_count": 0},
+        {"max_count": 300, "dtype": "uint8"},
+    ],
     ids=str,
 )
 def test_a_bad_option_is_named(options):

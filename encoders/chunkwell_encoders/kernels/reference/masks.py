@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Damaged, Shape
-from chunkwell_encoders.format.parts import Window
+from chunkwell_encoders.format.parts import CropWindow
 from chunkwell_encoders.format.planes import from_planes, unzigzag
 
 
@@ -45,7 +45,7 @@ def crop_runs(
     """
     (height, width), origin, shape = zip(rows, columns, strict=True)
     lengths, values = _runs(sample, out.dtype, depth * height * width)
-    window, ends = Window(origin, shape, out.shape[-2:]), lengths.cumsum()
+    window, ends = CropWindow(origin, shape, out.shape[-2:]), lengths.cumsum()
     y, x = window.sources(0)[:, None], window.sources(1)[:: -1 if flipped else 1]
     is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
     for plane, target in zip(planes, out.reshape(-1, *out.shape[-2:]), strict=True):

@@ -6,13 +6,13 @@ from typing import Any
 from chunkwell.errors import InputError
 from chunkwell.importers.classes import Numbering
 from chunkwell.importers.files import File
-from chunkwell.importers.folders import split_above, split_column, split_in
 from chunkwell.importers.formats.coco_document import Document
 from chunkwell.importers.formats.objects import photos_for
 from chunkwell.importers.formats.text import load_json
 from chunkwell.importers.orientation import Orientation
 from chunkwell.importers.plan import Input, Plan, Settings
 from chunkwell.importers.report import note, pass_over
+from chunkwell.importers.splits import split_column, split_of_name, split_of_path
 from chunkwell.schema import Boxes, Column, Image, Json, Keypoints, Labels, Mask
 from chunkwell.util.arguments import import_extra
 
@@ -25,7 +25,7 @@ def is_coco(content: Any) -> bool:
 
 
 def _split_of(path: str) -> str | None:
-    return split_above(path) or split_in(path.rpartition("/")[2])
+    return split_of_path(path) or split_of_name(path.rpartition("/")[2])
 
 
 def plan_coco(files: list[File], settings: Settings) -> Plan:
@@ -85,11 +85,11 @@ def _documents(files: list[File], settings: Settings) -> list[Document]:
     if len({(file.folder, _split_of(file.path)) for file in found}) < len(found):
         names = [file.path for file in found]
         raise InputError(
-            f"expected one COCO file a split, found {names!r:.300}; choose with --exclude"
+            f"expected one COCO file for each split, found {names!r:.300}; choose with --exclude"
         )
     # A single file takes its split only from its folder, unless the dataset has a `split` column.
     # The folder gives the dataset that column, so that other splits can be appended.
-    has_splits = len(found) > 1 or "split" in settings.around.columns.stored
+    has_splits = len(found) > 1 or "split" in settings.context.columns.stored
     return [
         Document(f, contents[f], _split_of(f.path if has_splits else f"{f.folder}/")) for f in found
     ]

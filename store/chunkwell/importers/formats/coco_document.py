@@ -16,9 +16,8 @@ from chunkwell.importers.finder import Finder
 from chunkwell.importers.formats.coco_masks import instance_masks, numbers, panoptic_masks
 from chunkwell.importers.formats.images import images_in
 from chunkwell.importers.formats.objects import stated_size
-from chunkwell.importers.formats.records import stamp_of
 from chunkwell.importers.orientation import Orientation, Size
-from chunkwell.importers.plan import Input, Row, Settings, bad_input
+from chunkwell.importers.plan import Input, Row, Settings, bad_input, stamp_of
 from chunkwell.importers.report import note
 from chunkwell_encoders.base import Array
 
@@ -77,7 +76,7 @@ class Document:
         own |= {one: n for n, one in enumerate(others, max(own.values(), default=0) + 1)}
         names = distinct_names({own[one]: str(named.get(one) or one) for one in ids})
         numbering = numbering or Numbering.of(
-            "labels", settings.around.columns, names.values(), dense=False
+            "labels", settings.context.columns, names.values(), dense=False
         )
         ours = numbering.add(names, self.file.path)
         self._labels = {one: ours[own[one]] for one in ids}
@@ -104,13 +103,13 @@ class Document:
 
     def _segment_files(self, files: list[File], settings: Settings) -> list[File]:
         """Lists the panoptic PNGs: in `--masks`, or in a folder named like the annotation file."""
-        sources, stem = settings.around.sources, self.file.name[: -len(self.file.suffix)]
+        sources, stem = settings.context.sources, self.file.name[: -len(self.file.suffix)]
         if settings.masks is not None:
             return images_in(sources.files(settings.masks))
         found = [file for file in files if file.suffix == ".png" and f"/{stem}/" in f"/{file.path}"]
         if not found and len(files) == 1:
             with suppress(InputError):
-                found = images_in(sources.files(f"{settings.around.beside}/{stem}"))
+                found = images_in(sources.files(f"{settings.context.beside}/{stem}"))
         if not found:
             raise InputError(f"{self.file.path} is panoptic: name its PNGs' folder with --masks")
         return found

@@ -137,9 +137,8 @@ def panoptic_masks(png: bytes, segments: list[int], size: Size) -> Array:
     if 0 in painted:  # Unlabelled pixels need not be listed as a segment.
         differing.discard(0)
     if differing:
-        raise InputError(
-            f"segment {min(differing)} is in only one of its PNG and its segments_info"
-        )
+        first = min(differing, key=repr)  # An id may be missing, or be text.
+        raise InputError(f"segment {first!r} is in only one of its PNG and its segments_info")
     check_size(len(segments) * ids.size)
     masks: Array = ids == np.array(segments, np.int64).reshape(-1, 1, 1)
     return masks

@@ -23,7 +23,7 @@ _UNIT = (
 _UNITS = re.compile(rf"\[.{{0,20}}\]|\(.{{0,20}}\)|(1/)?{_UNIT}( ?[/*·] ?{_UNIT})*")
 
 
-class Sheet:
+class CsvFile:
     """One file's header and rows of text."""
 
     def __init__(self, file: File, settings: Settings) -> None:

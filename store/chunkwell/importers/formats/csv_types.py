@@ -34,7 +34,8 @@ def _number_pattern(mark: str) -> re.Pattern[str]:
     point = re.escape(mark)
     whole = rf"0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?:(?:{group})[0-9]{{3}})+"
     return re.compile(
-        rf"-?(({whole})({point}[0-9]*)?|{point}[0-9]+)(e[-+]?[0-9]+)?|-?inf|nan", re.I
+        rf"-?(({whole})({point}[0-9]*)?|{point}[0-9]+)(e[-+]?[0-9]+)?|-?inf|nan",
+        re.IGNORECASE | re.ASCII,
     )
 
 
@@ -70,7 +71,7 @@ class CellTypes:
     def __init__(self, name: str, settings: Settings) -> None:
         self._name = name
         self._missing = {word.strip().lower() for word in settings.missing}
-        self._is_text = isinstance(settings.around.columns.get(name), Text)
+        self._is_text = isinstance(settings.context.columns.get(name), Text)
         self._names_files = name in settings.media
         self._has_values = self._has_unquoted = self._has_quoted_missing = False
         self._needless_quotes = 0

@@ -14,7 +14,7 @@ def inside_sensor(packets: Packets, found: Column, settings: Settings, name: str
 
     `found` is the kind that the importer worked out, which `schema=` or the dataset may widen.
     """
-    columns = settings.around.columns
+    columns = settings.context.columns
     kinds = (
         [columns.given["events"]] if "events" in columns.given else [found, columns.get("events")]
     )

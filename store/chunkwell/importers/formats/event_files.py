@@ -181,7 +181,7 @@ def _chip_of(header: bytes, given: str | None) -> str | None:
     elif name.endswith(("dvs128", "tmpdiff128")):
         known = "dvs128"
     if known and given not in (None, known):
-        note(f"--chip is for files that name none, so {known} stands")
+        note(f"--chip is ignored, since the file's header names {known}")
     if name and not (known or given):
         raise InputError(
             f"AEDAT 2 from the chip {name} is not supported; if its addresses are those of "

@@ -11,11 +11,11 @@ import numpy as np
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
-from chunkwell.importers.folders import split_in
 from chunkwell.importers.formats.tables import Tables
 from chunkwell.importers.formats.text import load_json, text_lines
 from chunkwell.importers.plan import Columns, Row, Settings
 from chunkwell.importers.report import Remarks, note, pass_over
+from chunkwell.importers.splits import split_of_name
 from chunkwell.schema import Column, Records
 from chunkwell_encoders.base import Array
 
@@ -84,7 +84,7 @@ class RecordingLabels:
         self, recordings: Sequence[File], files: Sequence[File], settings: Settings
     ) -> None:
         # Tables of labels are parsed without regard to the dataset's own columns.
-        self._settings = replace(settings, around=replace(settings.around, columns=Columns()))
+        self._settings = replace(settings, context=replace(settings.context, columns=Columns()))
         self.files = {
             recording: own
             for recording, own in label_files(recordings, files).items()
@@ -123,11 +123,11 @@ class RecordingLabels:
     def _read_splits_or_names(self, file: File) -> None:
         """If `file` lists a split's recordings or the class names, reads it and marks it used."""
         name = file.name.lower()
-        if _TRIALS.fullmatch(name) and (split := split_in(name)):
+        if _TRIALS.fullmatch(name) and (split := split_of_name(name)):
             trials = {line.strip().lower() for line in text_lines(file, self._settings.encoding)}
             for trial in sorted(trials - {""}):
                 if self.splits.setdefault(trial, split) != split:
-                    note("a trial is in two lists, and the first stands", trial)
+                    note("a trial is in two lists, so the first is used", trial)
         elif name == "gesture_mapping.csv" and "gestures" in self.schema:
             # Sorting puts the number before the name, whatever the order of the columns.
             rows = (

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from chunkwell.errors import InputError, MissingExtraError
 from chunkwell.importers.files import File
-from chunkwell.importers.folders import plan_per_path, split_in
+from chunkwell.importers.folders import plan_per_path
 from chunkwell.importers.formats import event_tables, hdf5, matlab
 from chunkwell.importers.formats.event_bounds import inside_sensor
 from chunkwell.importers.formats.event_files import Packets, Recording, read_recording
@@ -16,6 +16,7 @@ from chunkwell.importers.formats.event_labels import RecordingLabels, label_path
 from chunkwell.importers.formats.heidelberg import is_heidelberg, plan_heidelberg
 from chunkwell.importers.plan import Plan, Row, Settings
 from chunkwell.importers.report import Remarks
+from chunkwell.importers.splits import split_of_name
 from chunkwell.schema import Events
 from chunkwell_encoders.base import Array
 
@@ -33,7 +34,7 @@ class _Source(NamedTuple):
 
 def is_event_dataset(files: list[File], settings: Settings) -> bool:
     """Detects DSEC, SHD and SSC, whose HDF5 files may lie among many files of other kinds."""
-    stored = settings.around.columns.stored
+    stored = settings.context.columns.stored
     if settings.stacked or settings.columns or (stored and "events" not in stored):
         return False
     containers = [file for file in files if file.suffix in hdf5.SUFFIXES]
@@ -90,11 +91,11 @@ def plan_events(files: list[File], settings: Settings) -> Plan:
 
 def _files_beside(files: list[File], settings: Settings) -> Iterator[File]:
     """If the source is a single recording, yields the label files that lie beside it."""
-    around = settings.around
-    if len(files) == 1 and files[0].path == os.path.basename(around.place):
+    context = settings.context
+    if len(files) == 1 and files[0].path == os.path.basename(context.place):
         for path in label_paths(files[0]).values():
             with suppress(InputError):
-                yield from around.sources.files(f"{around.beside}/{path}")
+                yield from context.sources.files(f"{context.beside}/{path}")
 
 
 def _plan_recordings(sources: list[_Source], files: list[File], settings: Settings) -> Plan:
@@ -113,11 +114,13 @@ def _plan_recordings(sources: list[_Source], files: list[File], settings: Settin
 
     def split_of(path: str) -> str | None:
         *folders, name = path.lower().split("/")
-        return labels.splits.get(name) or next(filter(None, map(split_in, folders[::-1])), None)
+        return labels.splits.get(name) or next(
+            filter(None, map(split_of_name, folders[::-1])), None
+        )
 
     # Folders are not classes in DSEC (sequences, cameras) or Prophesee's Gen1 (parts of splits).
     is_dsec = all(source.file.name.lower() == "events.h5" for source in sources)
-    are_splits = all(split_in(source.file.folder.rpartition("/")[2]) for source in sources)
+    are_splits = all(split_of_name(source.file.folder.rpartition("/")[2]) for source in sources)
     paths, schema = [source.path for source in sources], {"events": events, **labels.schema}
     plan = plan_per_path(
         "event recordings",

@@ -11,11 +11,11 @@ import numpy as np
 from chunkwell.errors import InputError
 from chunkwell.importers.classes import distinct_names
 from chunkwell.importers.files import File
-from chunkwell.importers.folders import split_above, split_column, split_in
 from chunkwell.importers.formats import hdf5
 from chunkwell.importers.formats.event_bounds import inside_sensor
 from chunkwell.importers.plan import Input, Plan, Row, Settings
 from chunkwell.importers.report import pass_over
+from chunkwell.importers.splits import split_column, split_of_name, split_of_path
 from chunkwell.schema import Column, Events, Label, Tensor, Text
 from chunkwell_encoders.codecs.event_fields import event_fields
 
@@ -34,7 +34,7 @@ class _Part:
     def __init__(self, file: File) -> None:
         self.file, self._closing, self._lock = file, ExitStack(), threading.Lock()
         self.close = self._closing.close
-        self.split = split_in(file.name) or split_above(file.path)
+        self.split = split_of_name(file.name) or split_of_path(file.path)
         self._arrays: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -56,7 +56,7 @@ class _Part:
 def plan_heidelberg(files: list[File], settings: Settings) -> Plan:
     parts = []
     for part in map(_Part, files):
-        settings.around.sources.callback(part.close)
+        settings.context.sources.callback(part.close)
         if is_heidelberg(part.arrays()):
             parts.append(part)
     labels, speakers, speaker_info = [], [], {}

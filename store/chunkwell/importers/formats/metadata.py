@@ -9,10 +9,9 @@ from typing import Any
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File, folders_above
 from chunkwell.importers.finder import Finder
-from chunkwell.importers.formats.records import stamp_of
 from chunkwell.importers.formats.tables import Tables
 from chunkwell.importers.inference import infer_schema
-from chunkwell.importers.plan import Input, Plan, Row, Settings
+from chunkwell.importers.plan import Input, Plan, Row, Settings, stamp_of
 from chunkwell.importers.report import note, pass_over
 from chunkwell.schema import Text
 
@@ -32,9 +31,9 @@ def _records_by_path(table: File, finder: Finder, settings: Settings) -> dict[st
 
     Raises `InputError` if the table has no `file_name` field, or has two records for one file.
     """
-    around = settings.around
-    columns = replace(around.columns, given={"file_name": Text(), **around.columns.given})
-    reader = Tables([table], replace(settings, around=replace(around, columns=columns)))
+    context = settings.context
+    columns = replace(context.columns, given={"file_name": Text(), **context.columns.given})
+    reader = Tables([table], replace(settings, context=replace(context, columns=columns)))
     records = list(reader())
     if not any(isinstance(r.fields, dict) and _file_name_field(r.fields) for r in records):
         raise InputError("it has no field file_name to match files by")

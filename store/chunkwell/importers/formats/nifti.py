@@ -11,7 +11,7 @@ import numpy as np
 from chunkwell.errors import InputError
 from chunkwell.importers.archives import check_expansion
 from chunkwell.importers.files import File
-from chunkwell.importers.formats.images import Masks, plan_with_masks
+from chunkwell.importers.formats.class_maps import Masks, plan_with_masks
 from chunkwell.importers.inference import joint_tensor
 from chunkwell.importers.plan import Plan, Row, Settings
 from chunkwell.importers.report import note

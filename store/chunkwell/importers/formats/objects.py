@@ -7,12 +7,12 @@ from typing import Any
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
 from chunkwell.importers.finder import Finder
-from chunkwell.importers.folders import split_named, splits_of
 from chunkwell.importers.formats.images import images_in
 from chunkwell.importers.formats.text import text_lines
 from chunkwell.importers.orientation import Size
 from chunkwell.importers.plan import Settings
 from chunkwell.importers.report import note
+from chunkwell.importers.splits import split_of_folder, splits_of
 
 
 def number(value: Any, what: str) -> Any:
@@ -33,7 +33,7 @@ def stated_size(height: Any, width: Any) -> Size | None:
 
 
 def photos_for(files: list[File], settings: Settings, annotations: str) -> list[File]:
-    listed = files if settings.images is None else settings.around.sources.files(settings.images)
+    listed = files if settings.images is None else settings.context.sources.files(settings.images)
     if not (photos := images_in(listed)):
         raise InputError(f"no images were found for {annotations}; name their folder with --images")
     return photos
@@ -49,7 +49,9 @@ def photo_splits(
     """
     if by_folder := splits_of(photo.folder for photo in photos):
         return {photo: by_folder[photo.folder] for photo in photos}, []
-    lists = {f: split for f in files if f.suffix == ".txt" and (split := split_named(f.name[:-4]))}
+    lists = {
+        f: split for f in files if f.suffix == ".txt" and (split := split_of_folder(f.name[:-4]))
+    }
     finder = Finder(photos if lists else (), any_suffix=True)
     splits: dict[File, str | None] = {}
     for file, split in lists.items():

@@ -25,7 +25,7 @@ _NANOSECOND_LIMIT_MS = 2**63 // 10**6 - 1
 
 class ParquetFiles:
     def __init__(self, settings: Settings) -> None:
-        self.classes = ClassColumns(settings.around.columns)
+        self.classes = ClassColumns(settings.context.columns)
         self._wanted = {*settings.columns, *settings.media, *settings.labels, settings.label}
         self._wanted = self._wanted if settings.columns else set()
 

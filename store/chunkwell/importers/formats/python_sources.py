@@ -11,9 +11,8 @@ from typing import Any
 
 from chunkwell.errors import InputError
 from chunkwell.importers.formats.dataframes import item_source
-from chunkwell.importers.formats.records import stamp_of
 from chunkwell.importers.inference import infer_schema
-from chunkwell.importers.plan import Columns, Input, Plan, Row, holds_iterator
+from chunkwell.importers.plan import Columns, Input, Plan, Row, holds_iterator, stamp_of
 from chunkwell.read.scan import each_row
 from chunkwell.read.views import Handle, View, view_of
 from chunkwell.schema import Column, Events, Mask, Tensor, plain_kind, traits_of

@@ -4,7 +4,6 @@ They are read once for their types before anything is written, so that a field w
 late loses nothing.
 """
 
-import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -13,40 +12,29 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import InputError
-from chunkwell.importers.files import File, natural, suffix_of
+from chunkwell.importers.files import File, natural_key, suffix_of
 from chunkwell.importers.finder import Finder
-from chunkwell.importers.folders import split_column, split_in, splits_of
 from chunkwell.importers.formats.arrays import load_npy
 from chunkwell.importers.formats.text import Record
 from chunkwell.importers.inference import infer_schema
 from chunkwell.importers.media import media_by_suffix
 from chunkwell.importers.pictures import IMAGE_SUFFIXES
-from chunkwell.importers.plan import Input, Plan, Row, Settings
+from chunkwell.importers.plan import Input, Plan, Row, Settings, stamp_of
 from chunkwell.importers.report import note
+from chunkwell.importers.splits import split_column, split_of_name, splits_of
 from chunkwell.schema import Bytes, Column, Image, Label, Tensor, traits_of
-from chunkwell_encoders.base import checksum
 
 _TAKE_ARRAYS = ("array", "json", "text")
 """A kind with one of these `export` traits is given a .npy file's array, not its bytes."""
 Records = Callable[[], Iterator[Record]]
 
 
-def stamp_of(value: Any) -> int | None:
-    """Returns a checksum of a value's pickle, or None if it cannot be pickled.
-
-    Different values get different stamps. Equal values usually get the same one, but not always.
-    """
-    with suppress(Exception):
-        return checksum(pickle.dumps(value, 5))
-    return None
-
-
 def _splits(files: list[File], settings: Settings) -> dict[File, str | None]:
     """Returns each file's split, from the folders or else from names such as train-000.parquet."""
     if by_folder := splits_of(file.folder for file in files):
         return {file: by_folder[file.folder] for file in files}
-    by_name = {file: split_in(file.name) for file in files}
-    is_enough = len({*by_name.values()}) > 1 or "split" in settings.around.columns.stored
+    by_name = {file: split_of_name(file.name) for file in files}
+    is_enough = len({*by_name.values()}) > 1 or "split" in settings.context.columns.stored
     return by_name if is_enough and None not in by_name.values() else {}
 
 
@@ -54,8 +42,8 @@ class _Media:
     """The files that the fields of `--media` name."""
 
     def __init__(self, tables: list[File], beside: list[File], settings: Settings) -> None:
-        place = settings.images or (settings.around.beside if len(beside) == 1 else None)
-        listed = settings.around.sources.files(place) if settings.media and place else beside
+        place = settings.images or (settings.context.beside if len(beside) == 1 else None)
+        listed = settings.context.sources.files(place) if settings.media and place else beside
         homes = {table.folder for table in tables}
         self._finder = Finder(listed if settings.media else (), homes=homes)
         self._is_elsewhere = bool(place)
@@ -144,12 +132,12 @@ def plan_records(
     if label and traits_of(schema[label]).class_names:
         label = ""  # The files' own metadata has already named its classes.
     if label:
-        known = sorted((name for name in classes if name is not None), key=natural)
+        known = sorted((name for name in classes if name is not None), key=natural_key)
         schema[label] = Label(known, nullable=None in classes)
     for name in settings.media:
         schema[name] = media.column(name, schema[name].nullable, records, settings)
     if splits and "split" in names:
-        note("the field `split` is the records' own, not their files'", "")
+        note("`split` comes from the records' own field, not from the files' names", "")
     if "split" in names or settings.columns:
         splits = {}
     if splits:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from chunkwell.importers.files import File
-from chunkwell.importers.formats.csv_dialect import Sheet
+from chunkwell.importers.formats.csv_dialect import CsvFile
 from chunkwell.importers.formats.csv_types import CellTypes, parsers
 from chunkwell.importers.formats.parquet import PARQUET_SUFFIXES, ParquetFiles
 from chunkwell.importers.formats.partitions import partitions_of
@@ -26,9 +26,9 @@ class Tables:
     def __init__(self, files: list[File], settings: Settings) -> None:
         self._files, self._encoding = files, settings.encoding
         self._parquet = ParquetFiles(settings)
-        self.partitions = partitions_of(files, settings.around.columns)
+        self.partitions = partitions_of(files, settings.context.columns)
         self.classes = self._parquet.classes
-        self._sheets = {file: Sheet(file, settings) for file in files if file.suffix in _SHEETS}
+        self._sheets = {file: CsvFile(file, settings) for file in files if file.suffix in _SHEETS}
         types: dict[str, CellTypes] = {}
         for sheet in self._sheets.values():
             for place, cells, _ in sheet.records():

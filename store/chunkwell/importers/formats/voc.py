@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 
 from chunkwell.errors import InputError
 from chunkwell.importers.classes import Numbering
-from chunkwell.importers.files import File, natural
+from chunkwell.importers.files import File, natural_key
 from chunkwell.importers.finder import Finder
-from chunkwell.importers.folders import split_column, unwrapped, wrapping
-from chunkwell.importers.formats.images import ClassMaps
+from chunkwell.importers.folders import shared_depth, strip_folders
+from chunkwell.importers.formats.class_maps import ClassMaps
 from chunkwell.importers.formats.objects import (
     number,
     object_metadata,
@@ -22,6 +22,7 @@ from chunkwell.importers.formats.objects import (
 from chunkwell.importers.orientation import Orientation, Size
 from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input
 from chunkwell.importers.report import note
+from chunkwell.importers.splits import split_column
 from chunkwell.schema import Boxes, Column, Image, Json, Labels, Mask, Text
 
 _MAX_DEPTH = 32
@@ -115,12 +116,12 @@ def plan_voc(files: list[File], settings: Settings) -> Plan:
     masks = None if settings.masks is None else ClassMaps(photos, settings)
     photos = masks.owners if masks else photos
     annotated, names, problems = _match(documents, photos)
-    numbering = Numbering.of("labels", settings.around.columns, names, dense=True)
-    own = dict(enumerate(sorted(names, key=natural)))
+    numbering = Numbering.of("labels", settings.context.columns, names, dense=True)
+    own = dict(enumerate(sorted(names, key=natural_key)))
     labels = {own[n]: label for n, label in numbering.add(own).items()}
     lists = [file for file in files if file.folder.lower().endswith("imagesets/main")]
     splits, lists = photo_splits(photos, lists, settings, _listed_photo)
-    wrapped = wrapping(photo.folder for photo in photos)
+    wrapped = shared_depth(photo.folder for photo in photos)
 
     def sizes() -> Iterator[tuple[File, Size | None]]:
         for photo, file in annotated.items():
@@ -133,7 +134,7 @@ def plan_voc(files: list[File], settings: Settings) -> Plan:
         if photo not in annotated:
             note("a photo has no annotation file, and so no objects")
         document = _read(annotated[photo]) if photo in annotated else {}
-        objects, path = document.pop("object", []), unwrapped(photo.path, wrapped)
+        objects, path = document.pop("object", []), strip_folders(photo.path, wrapped)
         image, size = orientation.photo(photo.read(), _size_of(document))
         row = {
             "image": image,

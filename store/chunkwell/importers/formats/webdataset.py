@@ -138,7 +138,7 @@ def plan_webdataset(files: list[File], settings: Settings) -> Plan:
     # names repeat: only the tar's own order can then group them into samples.
     repeats = len({file.path for file in files}) < len(files)
     members = sorted(files, key=lambda file: file.place_in_archive or 0) if repeats else files
-    shard = File.named(settings.around.place.rstrip("/").rpartition("/")[2].partition("?")[0])
+    shard = File.named(settings.context.place.rstrip("/").rpartition("/")[2].partition("?")[0])
     plan = plan_records(lambda: _samples(members, shard), [shard], files, settings)
     plan.used = files
     return plan

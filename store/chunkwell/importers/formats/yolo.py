@@ -11,7 +11,7 @@ import numpy as np
 from chunkwell.errors import InputError
 from chunkwell.importers.classes import Numbering, distinct_names
 from chunkwell.importers.files import File
-from chunkwell.importers.folders import split_column, split_named, unwrapped, wrapping
+from chunkwell.importers.folders import shared_depth, strip_folders
 from chunkwell.importers.formats.coco_masks import instance_masks
 from chunkwell.importers.formats.images import images_in
 from chunkwell.importers.formats.objects import (
@@ -24,6 +24,7 @@ from chunkwell.importers.formats.text import text_lines
 from chunkwell.importers.pictures import stored_size
 from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input
 from chunkwell.importers.report import note
+from chunkwell.importers.splits import split_column, split_of_folder
 from chunkwell.schema import Boxes, Column, Image, Json, Keypoints, Labels, Mask, Text
 from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.base import Array
@@ -57,7 +58,7 @@ def _label_files(files: list[File], stems: set[str]) -> list[File]:
 
     def is_other(name: str) -> bool:
         is_known = name in _NAME_LISTS or name[:-4] in ("readme", "license")
-        return is_known or bool(split_named(name[:-4]))
+        return is_known or bool(split_of_folder(name[:-4]))
 
     texts = (file for file in files if file.suffix == ".txt")
     return [
@@ -183,10 +184,10 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
     if not config.names:
         note("no data.yaml or classes.txt names the classes, so each is called by its number", "")
     names = distinct_names(config.names) or {label: str(label) for label in sorted(seen)}
-    numbering = Numbering.of("labels", settings.around.columns, names.values(), dense=False)
+    numbering = Numbering.of("labels", settings.context.columns, names.values(), dense=False)
     labels = numbering.add(names, config.file.path if config.file else "")
     splits, lists = photo_splits(photos, others, settings, lambda _, name: name)
-    wrapped = wrapping(photo.folder for photo in photos)
+    wrapped = shared_depth(photo.folder for photo in photos)
     upright = settings.upright is not False
     point_count, point_width = config.points
 
@@ -196,7 +197,7 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
         lines, image = list(_lines(text, settings)) if text else [], photo.read()
         if unknown := [label for label, _ in lines if label not in labels]:
             raise InputError(f"class {unknown[0]} is not one of the {len(labels)} with a name")
-        path = unwrapped(photo.path, wrapped)
+        path = strip_folders(photo.path, wrapped)
         size, orientation = stored_size(image)
         if upright and orientation >= 5:  # EXIF orientations 5 to 8 swap the height and width.
             size = size[::-1]

@@ -164,6 +164,9 @@ def test_panoptic_segments(load):
     del segments[0]
     with pytest.raises(cw.InputError, match="segment 9 is in only one"):
         load(json.dumps(text), files)
+    del segments[0]["id"]
+    with pytest.raises(cw.InputError, match="is in only one"):
+        load(json.dumps(text), files)
 
 
 def test_photos_do_not_go_in_without_annotations_that_are_cut_short(load):

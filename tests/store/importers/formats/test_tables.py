@@ -118,6 +118,11 @@ def test_ids_that_look_like_numbers_stay_text(load):
     assert load("a,b\n12e345,1")[0]["a"] == "12e345"
 
 
+def test_a_word_that_folds_to_inf_is_text(tmp_path):
+    (tmp_path / "a.csv").write_text("n,word\n1,İnf\n2,3\n")
+    assert cw.ingest(tmp_path / "a.csv", tmp_path / "ds")["word"][:] == ["İnf", "3"]
+
+
 def test_a_file_of_the_same_name_in_another_folder_is_not_taken(load, tmp_path):
     (tmp_path / "dog").mkdir()
     (tmp_path / "dog/1.png").write_bytes(encoded(noise(2, 2)))

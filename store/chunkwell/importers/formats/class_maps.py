@@ -1,0 +1,78 @@
+"""Pairs each image or volume with the file of its class map, by name."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from chunkwell.errors import InputError
+from chunkwell.importers import tiff
+from chunkwell.importers.files import File
+from chunkwell.importers.finder import Finder
+from chunkwell.importers.folders import plan_per_path, shared_depth, strip_folders
+from chunkwell.importers.plan import Plan, Row, Settings
+from chunkwell.importers.report import pass_over
+from chunkwell.schema import Column
+
+
+class Masks:
+    """The files of `--masks`, each matched by name with an image or volume among `files`."""
+
+    def __init__(self, files: Sequence[File], settings: Settings, suffixes: Iterable[str]) -> None:
+        listed, wanted = settings.context.sources.files(settings.masks), {*suffixes}
+        self.listed = [file for file in listed if file.suffix in wanted]
+        listed_keys = {file.key for file in self.listed}
+        self.owners = [file for file in files if file.key not in listed_keys]
+        """`files` without the masks, which may lie among them."""
+        if not self.owners:
+            raise InputError("every image is among the masks; keep those in a folder of their own")
+        self._finder = Finder(self.listed, any_suffix=True)
+        self._wrapped = shared_depth(file.folder for file in self.owners)
+        self._matches = Counter(mask for file in self.owners for mask in self.of(file))
+        self.keys = listed_keys & {mask.key for mask in self._matches}
+        self.used = [file for file in files if file.key in self.keys]
+        """Those of `files` that are masks."""
+        pass_over((f.path for f in self.listed if f not in self._matches), "a mask with no image")
+
+    def of(self, file: File) -> list[File]:
+        """Returns the mask of `file` in a list, which is empty if there is none."""
+        mask = self._finder.get(strip_folders(file.path, self._wrapped))
+        return [mask] if mask else []
+
+    def find(self, file: File) -> File:
+        """Returns the mask of `file`. Raises `InputError` if it has none, or shares it."""
+        mask = self._finder.find(strip_folders(file.path, self._wrapped), "mask")
+        if self._matches[mask] > 1:
+            raise InputError(f"the mask {mask.path} matches {self._matches[mask]} images")
+        return mask
+
+
+class ClassMaps(Masks):
+    """Masks that are PNG or TIFF files with a class id in each pixel."""
+
+    def __init__(self, files: Sequence[File], settings: Settings) -> None:
+        super().__init__(files, settings, (".png", *tiff.TIFF_SUFFIXES))
+        # Byte 24 of a PNG is its bit depth.
+        fit_a_byte = all(f.suffix == ".png" and f.read(25)[24:] != b"\x10" for f in self.listed)
+        self.dtype = "uint8" if fit_a_byte else "int32"
+
+    def read(self, file: File) -> Any:
+        mask = self.find(file)
+        is_plain = mask.suffix == ".png" or tiff.is_one_picture(mask, None)
+        return mask.read() if is_plain else tiff.whole(mask.read())
+
+
+def plan_with_masks(
+    what: str,
+    files: list[File],
+    masks: Masks | None,
+    schema: dict[str, Column],
+    make: Callable[[File], Row],
+    settings: Settings,
+) -> Plan:
+    def read(number: int) -> list[File]:
+        return [files[number], *(masks.of(files[number]) if masks else ())]
+
+    paths = [file.path for file in files]
+    plan = plan_per_path(what, paths, read, schema, lambda number: make(files[number]), settings)
+    plan.used = [*files, *(masks.used if masks else ())]
+    return plan

@@ -1,0 +1,74 @@
+"""Makes the tables behind `filter`, `split` and `concat`."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from chunkwell.errors import SchemaError, UsageError
+from chunkwell.pickles import restore
+from chunkwell.read.derived import concatenated, selected
+from chunkwell.read.tables import Table
+from chunkwell.read.views import Handle, view_of
+from chunkwell.schema import joint_kind
+from chunkwell.util.failures import error_for_row
+from chunkwell.util.permutation import derive_key, shuffled
+from chunkwell_encoders.base import Array
+
+
+def filtered(
+    table: Table, rows: Iterable[dict[str, Any]], keep: Callable[[dict[str, Any]], Any]
+) -> Table:
+    kept = np.zeros(table.length, bool)
+    for number, row in enumerate(rows):
+        try:
+            kept[number] = bool(keep(row))
+        except Exception as error:
+            raise error_for_row(error, number, "the filter") from error
+    return selected(table, np.flatnonzero(kept))
+
+
+def split(table: Table, shares: Sequence[float], seed: int) -> list[Table]:
+    try:
+        sizes = np.array(shares, np.float64).reshape(-1)
+    except (TypeError, ValueError):
+        sizes = np.zeros(0)
+    total = sizes.sum()
+    is_counts = total == table.length and (sizes == sizes.round()).all()
+    if not len(sizes) or not (sizes >= 0).all() or not (is_counts or abs(total - 1) < 1e-6):
+        raise UsageError(
+            f"split takes fractions that add up to 1, or counts that add up to {table.length}; "
+            f"found {shares!r}"
+        )
+    ends = np.round(sizes.cumsum() / (total or 1) * table.length).astype(np.int64).tolist()
+    return [
+        selected(table, partial(restore, "split rows", table.length, seed, start, end))
+        for start, end in zip([0, *ends], ends, strict=False)
+    ]
+
+
+def split_rows(length: int, seed: int, start: int, end: int) -> Array:
+    """Returns one split's rows: positions `start` to `end` of a seeded shuffle, sorted."""
+    return np.sort(shuffled(derive_key("split", seed), length)[start:end])
+
+
+def joined(datasets: Sequence[Handle]) -> Table:
+    if not datasets or not all(isinstance(dataset, Handle) for dataset in datasets):
+        raise UsageError("concat takes a list of one or more datasets or views")
+    parts = list(map(view_of, datasets))
+    first = parts[0].schema
+    for number, part in enumerate(parts):
+        if part.schema.keys() != first.keys():
+            raise SchemaError(
+                f"dataset {number} has columns {list(part.schema)}, dataset 0 has {list(first)}; "
+                "select(columns=...) those that they share"
+            )
+        for name, kind in part.schema.items():
+            if (joint := joint_kind([first[name], kind])) is None:
+                raise SchemaError(
+                    f"column {name!r} differs: it is {kind!r} in dataset {number}, "
+                    f"and {first[name]!r} in dataset 0"
+                )
+            first[name] = joint
+    return concatenated([part.table for part in parts], list(first))
