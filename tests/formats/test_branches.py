@@ -46,5 +46,5 @@ ds.compact()
 """)
     assert cw.open(tmp_path / "ds", 4).diff(3).deleted.tolist() == [0]
     assert len(cw.open(tmp_path / "ds", 3).diff(1).deleted) == 25
-    with pytest.raises(cw.UsageError, match="release 0.1 compacts"):
+    with pytest.raises(cw.UsageError, match=r"release 0\.1 compacts"):
         ds.refresh().diff(3)

@@ -128,7 +128,7 @@ class VideoFileCodec(MediaCodec):
 
     def sample_of_part(self, value: Array, part: Part | None) -> tuple[Buffer, Shape]:
         raise Refused(
-            "a window of a video has no file of its own; read its frames, which a cw.Video column takes"
+            "a window of a video has no file of its own; store its frames in a cw.Video column"
         )
 
     def pil_of(self, value: Array) -> list[Any]:

@@ -50,7 +50,7 @@ class _Classes(NamedTuple):
 def _classes(folders: Collection[str], wrapped: int, settings: Settings) -> _Classes:
     """Finds each folder's class, ignoring the first `wrapped` levels and the level of splits."""
     parts = {folder: folder_parts(folder) for folder in folders}
-    split_level, splits = split_level(parts.values())
+    level_of_splits, splits = split_level(parts.values())
 
     def repeats_parent(level: int) -> bool:
         """Unpacking an archive often puts a folder inside another of the same name."""
@@ -59,7 +59,7 @@ def _classes(folders: Collection[str], wrapped: int, settings: Settings) -> _Cla
     levels = [
         level
         for level in range(wrapped, max(map(len, parts.values())))
-        if not (splits and level == split_level) and not repeats_parent(level)
+        if not (splits and level == level_of_splits) and not repeats_parent(level)
     ]
     level = _class_level(parts.values(), levels, settings)
     if level is None:
