@@ -1,4 +1,6 @@
-"""Random bits as a pure function of a key and a number."""
+"""Random bits and random permutations, as pure functions of a key and a number."""
+
+from typing import Any
 
 import numpy as np
 
@@ -15,3 +17,23 @@ def scramble(key: int | Array, values: Array) -> Array:
         bits *= _U(factor)
     bits ^= bits >> _U(31)
     return bits
+
+
+def feistel(positions: Array, length: Any, side: Any, keys: Array) -> Array:
+    """Maps positions to rows by a Feistel network over a square of `side` by `side` cells.
+
+    `length`, `side` and each round's key are either scalars, or arrays with a value per position.
+    """
+    left = (right := positions.astype(_U)) // side
+    right -= left * side
+    for key in keys:
+        mixed = left + ((scramble(key, right) >> _U(32)) * side >> _U(32))
+        # This is `mixed % side`: if mixed < side, the unsigned difference wraps to a huge number.
+        left, right = right, np.minimum(mixed, mixed - side)
+    rows: Array = (left * side + right).astype(np.int64)
+    # The square is a little larger than the range: follow each cycle until it is back inside.
+    if len(outside := np.flatnonzero(rows >= length)):
+        if keys.ndim > 1:
+            length, side, keys = length[outside], side[outside], keys[:, outside]
+        rows[outside] = feistel(rows[outside], length, side, keys)
+    return rows

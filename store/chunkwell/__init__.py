@@ -1,6 +1,7 @@
 """Chunkwell: a chunked, columnar tensor store."""
 
-from chunkwell import crops, samplers
+from typing import TYPE_CHECKING
+
 from chunkwell import pickles as _pickles
 from chunkwell.api import concat, copy, create, ingest, mount, open
 from chunkwell.dataset import Dataset
@@ -39,8 +40,29 @@ from chunkwell.schema import (
 from chunkwell.stream.clips import Clip
 from chunkwell.stream.collation import collate
 from chunkwell.stream.stream import Stream
-from chunkwell.write.job import WriteJob
-from chunkwell.write.writer import Writer
+from chunkwell.util.lazy import load as _load
+
+_LOADED_ON_USE = {
+    "WriteJob": "chunkwell.write.job:WriteJob",
+    "Writer": "chunkwell.write.writer:Writer",
+    "crops": "chunkwell.crops",
+    "samplers": "chunkwell.samplers",
+}
+
+if TYPE_CHECKING:
+    from chunkwell import crops, samplers
+    from chunkwell.write.job import WriteJob
+    from chunkwell.write.writer import Writer
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LOADED_ON_USE:
+            raise AttributeError(f"module 'chunkwell' has no attribute {name!r}")
+        return _load(_LOADED_ON_USE[name])
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LOADED_ON_USE})
+
 
 __version__ = "0.1.0"
 

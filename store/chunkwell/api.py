@@ -13,7 +13,6 @@ from chunkwell.errors import (
     UsageError,
 )
 from chunkwell.importers.options import FileOptions, SourceKind
-from chunkwell.maintenance.copy import copy_version
 from chunkwell.read import subsets
 from chunkwell.read.tables import Snapshot
 from chunkwell.schema import Column
@@ -21,9 +20,7 @@ from chunkwell.storage.base import MOUNTED_KEY, MissingFile, Storage
 from chunkwell.storage.locate import Location, locate
 from chunkwell.util.arguments import byte_count
 from chunkwell.util.keywords import Unpack, check_keywords
-from chunkwell.versions import log, tagging
-from chunkwell.versions.branches import open_branch
-from chunkwell.versions.commit import create_dataset, empty_manifest
+from chunkwell.versions import log
 from chunkwell.versions.manifest import unseal
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.forks import delaying_forks
@@ -71,6 +68,9 @@ def create(
         >>> len(ds), ds.version
         (4, 1)
     """
+    with delaying_forks:
+        from chunkwell.versions.commit import create_dataset, empty_manifest
+
     storage = locate(path, storage_options)
     manifest = create_dataset(storage, empty_manifest(schema, attrs or {}, chunk_size), overwrite)
     return Dataset(Snapshot(Trees(storage), manifest))
@@ -115,15 +115,26 @@ def open(
         >>> len(cw.open("pets", version=0))
         0
     """
-    storage = locate(path, storage_options, pread)
-    storage = storage if branch is None else open_branch(storage, branch)
+    storage = _on_branch(locate(path, storage_options, pread), branch)
     return Dataset(_snapshot(storage, version, branch), opened_at=version)
+
+
+def _on_branch(storage: Storage, branch: str | None) -> Storage:
+    if branch is None:
+        return storage
+    with delaying_forks:
+        from chunkwell.versions.branches import open_branch
+
+    return open_branch(storage, branch)
 
 
 def _snapshot(storage: Storage, version: int | str | None, branch: str | None) -> Snapshot:
     if version is None:
         return Snapshot(Trees(storage), log.read_newest(storage))
-    place, manifest = tagging.resolve(storage, version)
+    with delaying_forks:
+        from chunkwell.versions.tagging import resolve
+
+    place, manifest = resolve(storage, version)
     if branch is not None and place is not storage:
         raise DatasetNotFoundError(
             f"tag {version!r} is not in the history of branch {branch!r}; open it without branch="
@@ -185,7 +196,7 @@ def mount(
         locate(url, storage_options, pread=True), cache, offline, pread
     )
     try:
-        storage = storage if branch is None else open_branch(storage, branch)
+        storage = _on_branch(storage, branch)
         if offline and version is None:
             version = unseal(storage.read(MOUNTED_KEY))["version"]
         snapshot = _snapshot(storage, version, branch)
@@ -228,6 +239,9 @@ def copy(
         >>> len(cw.copy(ds, "backup"))
         4
     """
+    with delaying_forks:
+        from chunkwell.maintenance.copy import copy_version
+
     snapshot = whole_version(source if isinstance(source, Dataset) else open(source))
     if snapshot is None:
         raise UsageError("copy() takes a whole dataset; to copy a view, extend a writer with it")

@@ -1,4 +1,7 @@
-"""The `Dataset` class: the public methods and their documentation. Other modules do the work."""
+"""The `Dataset` class: the public methods and their documentation. Other modules do the work.
+
+Those that reading does not need are imported on first use: see `util/lazy.py`.
+"""
 
 import os
 import threading
@@ -9,11 +12,6 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from chunkwell.display.summary import describe, title
 from chunkwell.errors import IndexTypeError, UsageError
-from chunkwell.maintenance import columns as column_changes
-from chunkwell.maintenance.compact import compact
-from chunkwell.maintenance.gc import Collected, collect
-from chunkwell.maintenance.verify import verify
-from chunkwell.maintenance.warm import warm
 from chunkwell.pickles import reduced
 from chunkwell.read import subsets, views
 from chunkwell.read.batch import Rows, batch_to_rows, read_batch, read_row
@@ -31,20 +29,20 @@ from chunkwell.stream.stream import Stream
 from chunkwell.util.arguments import Duration, import_extra, seconds, whole_number
 from chunkwell.util.frozen import Attrs
 from chunkwell.util.keywords import Unpack, check_keywords, share_descriptions
-from chunkwell.versions import branches, history, log, tagging
+from chunkwell.versions import log
 from chunkwell.versions.branch import MAIN, on_branch
-from chunkwell.versions.history import Version
 from chunkwell.versions.manifest import Manifest, decode_attrs
 from chunkwell.versions.tree import Trees
-from chunkwell.versions.views import VIEWS
-from chunkwell.write.job import WriteJob
-from chunkwell.write.writer import Writer
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.forks import delaying_forks
 
 if TYPE_CHECKING:
     from chunkwell.browser.server import Browser
     from chunkwell.curation.diff import Diff
+    from chunkwell.maintenance.gc import Collected
+    from chunkwell.versions.history import Version
+    from chunkwell.write.job import WriteJob
+    from chunkwell.write.writer import Writer
 
 _moving = threading.RLock()
 """Held while any handle moves to another version. Reading takes no lock."""
@@ -546,6 +544,9 @@ class Dataset(Handle):
             CorruptionError: something is damaged. Its `damage` lists each file, column and range of
                 rows.
         """
+        with delaying_forks:
+            from chunkwell.maintenance.verify import verify
+
         table, names = self._view
         for snapshot in dict.fromkeys(table.snapshots):
             verify(snapshot, [name for name in names if name in snapshot.schema])
@@ -559,6 +560,9 @@ class Dataset(Handle):
         Raises:
             UsageError: the dataset was not opened with `mount`, or the rows do not fit the cache.
         """
+        with delaying_forks:
+            from chunkwell.maintenance.warm import warm
+
         warm(*self._view, progress)
 
     def refresh(self) -> "Dataset":
@@ -591,7 +595,7 @@ class Dataset(Handle):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def writer(self, commit_every: int | None = None) -> Writer:
+    def writer(self, commit_every: int | None = None) -> "Writer":
         """Starts a transaction that appends, updates and deletes rows.
 
         Args:
@@ -613,11 +617,14 @@ class Dataset(Handle):
             >>> ds["name"][:]
             ['Thomas', 'Rex', 'Bo', 'Max']
         """
+        with delaying_forks:
+            from chunkwell.write.writer import Writer
+
         if commit_every is not None:
             commit_every = whole_number("commit_every", commit_every, 1)
         return Writer(self._base_of_change(), commit_every, self._advance)
 
-    def write_job(self) -> WriteJob:
+    def write_job(self) -> "WriteJob":
         """Starts an append that many processes or machines write and one of them commits.
 
         Returns:
@@ -632,6 +639,9 @@ class Dataset(Handle):
             >>> job.commit(fragments), len(ds)
             (2, 6)
         """
+        with delaying_forks:
+            from chunkwell.write.job import WriteJob
+
         return WriteJob(self._base_of_change(), self._advance)
 
     def add_column(
@@ -699,7 +709,10 @@ class Dataset(Handle):
             SchemaError: there is no such column, or it is the only one.
             ConflictError: another writer dropped or renamed it first.
         """
-        self._advance(column_changes.drop_column(self._base_of_change(), name))
+        with delaying_forks:
+            from chunkwell.maintenance.columns import drop_column
+
+        self._advance(drop_column(self._base_of_change(), name))
 
     def rename_column(self, old: str, new: str) -> None:
         """Renames a column. No data is rewritten.
@@ -712,9 +725,12 @@ class Dataset(Handle):
             SchemaError: there is no column `old`, or `new` is taken.
             ConflictError: another writer dropped or renamed it first.
         """
-        self._advance(column_changes.rename_column(self._base_of_change(), old, new))
+        with delaying_forks:
+            from chunkwell.maintenance.columns import rename_column
 
-    def history(self) -> list[Version]:
+        self._advance(rename_column(self._base_of_change(), old, new))
+
+    def history(self) -> list["Version"]:
         """Lists the versions up to this one that can still be opened.
 
         Returns:
@@ -724,8 +740,11 @@ class Dataset(Handle):
             >>> [(entry.version, entry.rows) for entry in ds.history()]
             [(0, 0), (1, 4)]
         """
+        with delaying_forks:
+            from chunkwell.versions.history import history
+
         head = self._head()
-        return history.history(head.storage.uncached(), head.manifest.version)
+        return history(head.storage.uncached(), head.manifest.version)
 
     def tag(self, name: str) -> None:
         """Names this version, so that it can be opened by name and `gc` keeps it.
@@ -743,8 +762,11 @@ class Dataset(Handle):
             >>> cw.open("pets", version="v1").version
             1
         """
+        with delaying_forks:
+            from chunkwell.versions.tagging import add_tag
+
         head = self._head().writable()
-        tagging.add_tag(head.storage.uncached(), name, head.manifest.version)
+        add_tag(head.storage.uncached(), name, head.manifest.version)
 
     def untag(self, name: str) -> None:
         """Removes a tag. Its version stays until `gc` removes it.
@@ -755,7 +777,10 @@ class Dataset(Handle):
         Raises:
             DatasetNotFoundError: there is no such tag.
         """
-        tagging.remove_tag(self._origin(), name)
+        with delaying_forks:
+            from chunkwell.versions.tagging import remove_tag
+
+        remove_tag(self._origin(), name)
 
     def restore(self, version: int | str) -> None:
         """Commits the content of an earlier version as a new version. The history stays.
@@ -766,7 +791,10 @@ class Dataset(Handle):
         Raises:
             DatasetNotFoundError: there is no such version or tag, or `gc` has removed it.
         """
-        self._advance(history.restore(self._head().writable().storage.uncached(), version))
+        with delaying_forks:
+            from chunkwell.versions.history import restore
+
+        self._advance(restore(self._head().writable().storage.uncached(), version))
 
     def diff(self, other: "int | str | Dataset") -> "Diff":
         """Compares this version with another version of the same dataset.
@@ -820,15 +848,21 @@ class Dataset(Handle):
             >>> ds[2]["label"]
             1
         """
+        with delaying_forks:
+            from chunkwell.versions.branches import create_branch
+
         head = self._head().writable()
-        branch, start = branches.create_branch(head.storage.uncached(), head.manifest, name)
+        branch, start = create_branch(head.storage.uncached(), head.manifest, name)
         if start is not head.manifest and self._opened_at is None:
             self._advance(start)
         return Dataset(Snapshot(Trees(on_branch(head.storage, branch)), start))
 
     def branches(self) -> list[str]:
         """Returns the names of the dataset's branches: "main", then the others, sorted."""
-        return branches.branch_names(self._storage)
+        with delaying_forks:
+            from chunkwell.versions.branches import branch_names
+
+        return branch_names(self._storage)
 
     def merge_branch(self, name: str, message: str = "") -> None:
         """Brings another branch's changes into this branch, as one new version.
@@ -864,11 +898,12 @@ class Dataset(Handle):
         """
         with delaying_forks:
             from chunkwell.curation.merging import check_merged
+            from chunkwell.versions.branches import delete_branch
 
         storage = self._origin()
         if not force and name != MAIN.name:
             check_merged(storage, name)
-        branches.delete_branch(storage, name)
+        delete_branch(storage, name)
 
     def save(self, name: str, *, replace: bool = False) -> None:
         """Saves this view in its dataset, under a name that `view` opens.
@@ -913,6 +948,9 @@ class Dataset(Handle):
 
     def views(self) -> list[str]:
         """Returns the names of the dataset's saved views, sorted."""
+        with delaying_forks:
+            from chunkwell.versions.views import VIEWS
+
         return VIEWS.names(self._storage)
 
     def delete_view(self, name: str) -> None:
@@ -940,9 +978,12 @@ class Dataset(Handle):
         Raises:
             ConflictError: meanwhile another writer edited rows, or added or dropped a column.
         """
+        with delaying_forks:
+            from chunkwell.maintenance.compact import compact
+
         self._advance(compact(self._base_of_change().storage.uncached(), progress))
 
-    def gc(self, grace: float | str | timedelta = "7d", dry_run: bool = False) -> Collected:
+    def gc(self, grace: float | str | timedelta = "7d", dry_run: bool = False) -> "Collected":
         """Frees space, by removing old versions and the files that only they need.
 
         It keeps the newest version, and those that a tag, a branch or a saved view needs.
@@ -960,6 +1001,9 @@ class Dataset(Handle):
             >>> ds.gc(grace=0).versions
             [0]
         """
+        with delaying_forks:
+            from chunkwell.maintenance.gc import collect
+
         return collect(self._origin(), seconds("grace", grace), dry_run)
 
     @property

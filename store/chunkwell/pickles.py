@@ -6,11 +6,10 @@ other module. Release 0.1 named modules directly: `install_released_names` stand
 
 import sys
 from functools import partial
-from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell.util.lazy import load
 
 # A released tag, and the arguments that it takes, are kept for good.
 _MAKERS = {
@@ -48,7 +47,7 @@ _RELEASED_NAMES = {
 
 def restore(tag: str, *arguments: Any) -> Any:
     """Pickles name this function, so it must never move or be renamed."""
-    return _found(_MAKERS[tag])(*arguments)
+    return load(_MAKERS[tag])(*arguments)
 
 
 def reduced(tag: str, *arguments: Any) -> tuple[Any, ...]:
@@ -65,9 +64,4 @@ def install_released_names() -> None:
 def _moved(names: dict[str, str], name: str) -> Any:
     if name not in names:
         raise AttributeError(name)
-    return _found(names[name])
-
-
-def _found(name: str) -> Any:
-    with delaying_forks:
-        return resolve_name(name)
+    return load(names[name])

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
-from chunkwell_encoders.codecs.cropping import crop_bilinear
+from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.format.parts import Cropped, Elements, Part
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES, MAX_RANK, MAX_SAMPLE_BYTES
 
@@ -104,6 +104,9 @@ class Codec(ABC):
 
     def crop(self, value: Array, part: Cropped) -> Array:
         """Applies `part.window` to a decoded value. `part.indices` must already be applied."""
+        with delaying_forks:
+            from chunkwell_encoders.codecs.cropping import crop_bilinear
+
         return crop_bilinear(value, part)
 
     def whole_array(self, value: Any) -> Array:

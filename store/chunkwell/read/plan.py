@@ -11,12 +11,11 @@ import numpy as np
 from chunkwell.read import cache
 from chunkwell.read.chunks import START, TINY_ROW_BYTES, ChunkPlace, Column, open_chunks
 from chunkwell.read.column_plan import ColumnPlan, Opened, Plan
-from chunkwell.read.in_memory import plan_of_values
 from chunkwell.read.parts import of_parts
-from chunkwell.read.tables import Route, Snapshot, Table
-from chunkwell.read.windows import time_ranges
+from chunkwell.read.tables import Route, Snapshot, Table, time_ranges
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.format.parts import TimeRange
 from chunkwell_encoders.kernels import Chunk
 
@@ -70,6 +69,9 @@ def _time_ranges(routes: list[Route], count: int) -> Sequence[TimeRange | None]:
 
 def _plan_added(routes: list[Route], count: int, name: str) -> ColumnPlan:
     """Plans a column that windows add. In a concatenation, other parts may store that column."""
+    with delaying_forks:
+        from chunkwell.read.in_memory import plan_of_values
+
     plans = []
     for route in routes:
         if adding := [(table, rows) for table, rows in route.windows if name in table.added]:

@@ -14,9 +14,9 @@ from chunkwell.read.chunks import ChunkPlace, Column, open_chunks
 from chunkwell.read.column_plan import ColumnPlan, Plan
 from chunkwell.read.fetch import Download, downloads_within
 from chunkwell.read.plan import plan_chunk, plan_rows, slice_plan
-from chunkwell.read.tiles import tile_tables
 from chunkwell.read.views import View
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 
 BATCH_BYTES = 1 << 20
@@ -129,6 +129,9 @@ def _open_group(
 def tiles_under(column: Column, chunks: Iterable[tuple[int, Entry]]) -> Iterator[ChunkIndex]:
     """Yields the tile table of every sample in `chunks`, which are (first row, entry) pairs."""
     if column.tiles:
+        with delaying_forks:
+            from chunkwell.read.tiles import tile_tables
+
         for _, plan in whole_chunks(ChunkPlace(column, at, entry, at) for at, entry in chunks):
             if isinstance(plan, CorruptionError):
                 raise plan

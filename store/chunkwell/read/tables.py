@@ -20,6 +20,7 @@ from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.deletions import Deletions
+from chunkwell_encoders.format.parts import TimeRange
 
 if TYPE_CHECKING:
     from chunkwell.read.windows import Windowed
@@ -195,3 +196,18 @@ def reopen(storage: Storage, version: int, commit_id: str) -> Snapshot:
     if manifest.commit_id != commit_id:
         raise DatasetNotFoundError(f"the dataset that was pickled is no longer at {storage.name}")
     return Snapshot(Trees(storage), manifest)
+
+
+def time_ranges(route: Route) -> list[TimeRange]:
+    """Returns the time range of each of a route's windows, in its stored row's time.
+
+    A window of another window is clipped to that window.
+    """
+    (table, rows), *outer = route.windows
+    origins, ends = table.times(rows)
+    lows = origins
+    for table, rows in outer:
+        starts, own_ends = table.times(rows)
+        ends, origins = np.minimum(ends, origins + own_ends), origins + starts
+        lows = np.maximum(lows, origins)
+    return list(map(TimeRange, lows.tolist(), (ends - 1).tolist(), origins.tolist()))

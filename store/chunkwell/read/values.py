@@ -10,9 +10,9 @@ from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.decode import decode, decode_parts
 from chunkwell.read.fetch import fetch
 from chunkwell.read.gather import gather, gather_into
-from chunkwell.read.in_memory import plan_of_values
 from chunkwell_encoders.base import Damaged, Refused
 from chunkwell_encoders.codecs.base import Form
+from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
 _GATHER_BYTES = 16 << 20
@@ -93,8 +93,12 @@ def as_samples(plan: ColumnPlan) -> ColumnPlan:
     Each window then has a shape, and parts can be taken of it. A plan of whole samples, or of video
     or sound files, is returned unchanged.
     """
-    is_ready = plan.excerpts is None or plan.columns[0].codec.is_indexed
-    return plan if is_ready else plan_of_values(plan.columns[0], fetch_values(plan))
+    if plan.excerpts is None or plan.columns[0].codec.is_indexed:
+        return plan
+    with delaying_forks:
+        from chunkwell.read.in_memory import plan_of_values
+
+    return plan_of_values(plan.columns[0], fetch_values(plan))
 
 
 def _by_halves(plan: ColumnPlan, form: Form) -> Any:

@@ -124,21 +124,6 @@ class Windowed(Table):
         return reduced("windows", self.parent, *self.spans)
 
 
-def time_ranges(route: Route) -> list[TimeRange]:
-    """Returns the time range of each of a route's windows, in its stored row's time.
-
-    A window of another window is clipped to that window.
-    """
-    (table, rows), *outer = route.windows
-    origins, ends = table.times(rows)
-    lows = origins
-    for table, rows in outer:
-        starts, own_ends = table.times(rows)
-        ends, origins = np.minimum(ends, origins + own_ends), origins + starts
-        lows = np.maximum(lows, origins)
-    return list(map(TimeRange, lows.tolist(), (ends - 1).tolist(), origins.tolist()))
-
-
 def _kind_of(values: Array) -> Column:
     if values.dtype.kind in "US":
         return Text() if values.dtype.kind == "U" else Bytes()

@@ -14,7 +14,7 @@ from chunkwell_encoders.codecs.boxes import BOX_FORMATS, BoxesCodec
 from chunkwell_encoders.codecs.labels import LabelsCodec
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Annotations(Tensor):
     """A tensor with one entry for each object of a row. Each subclass sets its shape."""
 
@@ -24,7 +24,7 @@ class _Annotations(Tensor):
 
 
 @register("Boxes")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Boxes(_Annotations):
     """A column of bounding boxes in pixels, as float32 of shape (N, 4).
 
@@ -55,7 +55,7 @@ class Boxes(_Annotations):
 
 
 @register("Keypoints")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Keypoints(_Annotations):
     """A column of objects' points, as float32 of shape (N, count, 3): x, y and visibility.
 
@@ -101,7 +101,7 @@ class Keypoints(_Annotations):
 
 
 @register("Labels")
-@dataclass(frozen=True, repr=False, init=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Labels(_Annotations):
     """A column with a class for each object of a row, which reads as an array of ids, (N,).
 

@@ -1,13 +1,15 @@
 """Checks on a schema, and on the names that users pick from one."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from chunkwell.errors import ColumnError, SchemaError
 from chunkwell.schema.column import KINDS, Column, traits_of
 from chunkwell_encoders.base import Refused
-from chunkwell_encoders.codecs.tiled import TiledCodec
 from chunkwell_encoders.limits import MAX_COLUMNS
+
+if TYPE_CHECKING:
+    from chunkwell_encoders.codecs.tiled import TiledCodec
 
 
 def checked_schema(schema: Any) -> dict[str, Column]:
@@ -21,9 +23,9 @@ def checked_schema(schema: Any) -> dict[str, Column]:
         if not isinstance(kind, Column):
             hint = f"; call it: {kind.__name__}()" if kind in KINDS.values() else ""
             raise SchemaError(f"column {name!r} is {kind!r}, not a kind such as cw.Json(){hint}")
-        if isinstance(codec := traits_of(kind).codec, TiledCodec):
+        if traits_of(kind).tile_kind:
             try:
-                codec.check_rank(None)
+                cast("TiledCodec", traits_of(kind).codec).check_rank(None)
             except Refused as error:
                 raise SchemaError(f"column {name!r}: {error}") from None
     return dict(schema)

@@ -57,7 +57,7 @@ class Traits(NamedTuple):
     """Whether a batch is one array rather than a list."""
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Column(ABC):
     """The base of every kind of column.
 
@@ -105,6 +105,13 @@ class Column(ABC):
     def _from_settings(cls, settings: dict[str, Any]) -> "Column":
         return cls(**settings)
 
+    # Written once here, since generating them for every kind would slow `import chunkwell`.
+    def __eq__(self, other: object) -> bool:
+        return _values(self) == _values(other) if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(_values(self))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("kind", column_to_json(self))
 
@@ -122,6 +129,10 @@ class Column(ABC):
             elif value != field.default:
                 shown.append(f"{field.name}={value!r}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _values(kind: Any) -> tuple[Any, ...]:
+    return tuple([getattr(kind, field.name) for field in dataclasses.fields(kind) if field.compare])
 
 
 def _arguments(kind: Column) -> list[dataclasses.Field[Any]]:

@@ -23,12 +23,10 @@ from chunkwell.util.frozen import LabelNames
 from chunkwell_encoders.codecs.base import MODE_AXES
 from chunkwell_encoders.codecs.casting import dtype_named, is_bfloat16
 from chunkwell_encoders.codecs.event_fields import NANOSECONDS, SensorSize
-from chunkwell_encoders.codecs.events import EventsCodec
 from chunkwell_encoders.codecs.json import JsonCodec
 from chunkwell_encoders.codecs.label import LabelCodec
 from chunkwell_encoders.codecs.tensor import TensorCodec, TileCodec
 from chunkwell_encoders.codecs.text import BytesCodec, TextCodec
-from chunkwell_encoders.codecs.tiled import TiledCodec
 from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.limits import MAX_RANK
 
@@ -77,6 +75,9 @@ def _tile(tile: Any) -> tuple[int, ...] | None:
 def _tiled_traits(
     kind: "Tensor | Mask | Image", spare_axis: Literal["channels", "instances"] | None = None
 ) -> Traits:
+    with delaying_forks:
+        from chunkwell_encoders.codecs.tiled import TiledCodec
+
     of_tile = column_from_json(
         column_to_json(kind) | {"tile": None, "shape": None, "nullable": False}
     )
@@ -87,7 +88,7 @@ def _tiled_traits(
 
 
 @register("Tensor")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Tensor(Column):
     """A column of arrays of one dtype.
 
@@ -135,7 +136,7 @@ class Tensor(Column):
 
 
 @register("Mask")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Mask(Column):
     """A column of instance masks or class maps, stored losslessly as run lengths.
 
@@ -179,7 +180,7 @@ class Mask(Column):
         return Traits(MaskCodec(self.dtype, _pattern(self.shape)), "array", "mask")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Pictures(Column):
     mode: Mode | None = None
     _: KW_ONLY
@@ -201,7 +202,7 @@ class _Pictures(Column):
 
 
 @register("Image")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Image(_Pictures):
     """A column of pictures, which read as arrays of shape (H, W) or (H, W, C).
 
@@ -262,7 +263,7 @@ class Image(_Pictures):
 
 
 @register("Video")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Video(_Pictures):
     """A column of frame sequences, which read as arrays of shape (T, H, W, C).
 
@@ -299,7 +300,7 @@ class Video(_Pictures):
 
 
 @register("ImageList")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ImageList(_Pictures):
     """A column with any number of pictures in each row, which read as a list of arrays.
 
@@ -337,7 +338,7 @@ class ImageList(_Pictures):
 
 
 @register("Json")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Json(Column):
     """A column of JSON values of any structure.
 
@@ -364,7 +365,7 @@ class Json(Column):
 
 
 @register("Text")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Text(Column):
     """A column of `str` values.
 
@@ -386,7 +387,7 @@ class Text(Column):
 
 
 @register("Bytes")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Bytes(Column):
     """A column of `bytes` values.
 
@@ -405,7 +406,7 @@ class Bytes(Column):
 
 
 @register("Label")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Label(Column):
     """A column with one class in each row, which reads as the class's index.
 
@@ -448,7 +449,7 @@ _PACKED = Unstated("zstd:1")
 
 
 @register("Events")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Events(Column):
     """A column of event-camera recordings, which read as structured arrays of t, x, y and p.
 
@@ -484,6 +485,9 @@ class Events(Column):
             raise SchemaError(f"time_unit is one of {list(NANOSECONDS)}, found {self.time_unit!r}")
 
     def _describe(self) -> Traits:
+        with delaying_forks:
+            from chunkwell_encoders.codecs.events import EventsCodec
+
         sensor = checked_sensor(self.sensor_size)
         codec = EventsCodec(sensor, self.time_unit, isinstance(self.compression, Unstated))
         return Traits(codec, "array", "events", sensor_size=sensor, time_field="t")

@@ -9,7 +9,7 @@ from chunkwell_encoders.forks import delaying_forks
 
 
 @register("VideoFile")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class VideoFile(Column):
     """A column of video files, which read as upright RGB frames: uint8 of shape (T, H, W, 3).
 
@@ -34,7 +34,7 @@ class VideoFile(Column):
 
 
 @register("Audio")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Audio(Column):
     """A column of WAV, FLAC, Ogg or MP3 files, which read as float32 of shape (T, channels).
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from chunkwell.errors import SchemaError
 from chunkwell.schema.column import Column, Traits, Unstated, register
-from chunkwell_encoders.codecs.records import RecordsCodec
+from chunkwell_encoders.forks import delaying_forks
 
 _MAX_FIELDS, _MAX_RECORD_BYTES = 1000, 1 << 20
 _T_IF_THERE = Unstated("t")
 
 
 @register("Records")
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Records(Column):
     """A column with a structured array in each row, such as boxes over time or sensor readings.
 
@@ -54,6 +54,9 @@ class Records(Column):
             )
 
     def _describe(self) -> Traits:
+        with delaying_forks:
+            from chunkwell_encoders.codecs.records import RecordsCodec
+
         numbers = {name for name in self.dtype.names if self.dtype[name].kind in "iuf"}
         spatial: Any = "box records" if numbers.issuperset("xywh") else None
         codec = RecordsCodec(self.dtype, self.time)

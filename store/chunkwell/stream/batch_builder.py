@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,13 +13,11 @@ from chunkwell.read.fetch import Download
 from chunkwell.read.parts import of_parts
 from chunkwell.read.plan import NONE_OPENED, open_rows, plan_rows
 from chunkwell.read.tables import Table
-from chunkwell.read.tiles import plan_tiles
 from chunkwell.read.values import as_samples, join
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.stream.clips import Clip, clipped
 from chunkwell.stream.collation import Collator
-from chunkwell.stream.cropper import ADDED_COLUMNS, Cropper, Placement
-from chunkwell.stream.crops import Crop
+from chunkwell.stream.crop_base import Crop
 from chunkwell.stream.sharding import Step, Stretch
 from chunkwell.stream.slots import Slots, SpareBatches
 from chunkwell.stream.transform import RowTransform, Transform
@@ -27,6 +25,10 @@ from chunkwell.util.failures import error_for_row
 from chunkwell.util.permutation import derive_key, uniform
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs.base import Form
+from chunkwell_encoders.forks import delaying_forks
+
+if TYPE_CHECKING:
+    from chunkwell.stream.cropper import Cropper, Placement
 
 _TEMPLATE_TRIES = 64  # Rows to try as a template for an empty batch.
 _IS_FIRST = "is_first"
@@ -73,7 +75,7 @@ class BatchBuilder:
     It is pickled with its stream, so its attributes must keep their names.
     """
 
-    _cropper: Cropper | None = None  # Release 0.1's pickles lack this attribute.
+    _cropper: "Cropper | None" = None  # Release 0.1's pickles lack this attribute.
 
     def __init__(
         self,
@@ -116,6 +118,9 @@ class BatchBuilder:
         nullable = frozenset(name for name in names if schema[name].nullable)
         listed -= self._clips.keys()
         if crop is not None:
+            with delaying_forks:
+                from chunkwell.stream.cropper import ADDED_COLUMNS, Cropper
+
             self._cropper = cropper = Cropper(
                 crop,
                 table,
@@ -211,7 +216,7 @@ class BatchBuilder:
 
     def _read_columns(
         self, step: Step, reserve: Reserve | None = None
-    ) -> tuple[Batch, list[Placement]]:
+    ) -> tuple[Batch, list["Placement"]]:
         """Returns the step's rows as columns, and each row's crop window if there is a crop."""
         opened = step.ticket.wait() if step.ticket else NONE_OPENED
         plan = plan_rows(self.table, step.rows, self._names, opened)
@@ -255,7 +260,7 @@ class BatchBuilder:
         self,
         plan: ColumnPlan,
         name: str,
-        placed: list[Placement],
+        placed: list["Placement"],
         rows: Array,
         epoch: int,
         positions: Array,
@@ -297,7 +302,12 @@ class BatchBuilder:
             can_narrow = plan.excerpts is None or plan.columns[0].codec.is_indexed
             if (placed or self._clips) and can_narrow:
                 plan = self._narrowed(plan, name, placed, *where)
-            return plan_tiles(plan) if plan.columns[0].tiles else plan
+            if not plan.columns[0].tiles:
+                return plan
+            with delaying_forks:
+                from chunkwell.read.tiles import plan_tiles
+
+            return plan_tiles(plan)
 
         is_whole_stretch = stop - start == len(stretch.positions)
         # Plan one column at a time. For tiny values, the plans of all the columns together would

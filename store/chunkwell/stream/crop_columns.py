@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from chunkwell.errors import UsageError
 from chunkwell.read.tables import Table
 from chunkwell.schema import Boxes, Column, Image, Mask, Tensor, known_columns, traits_of
-from chunkwell.stream.crops import Crop, Patch, size_of
+from chunkwell.stream.crop_base import Crop, size_of
+from chunkwell.stream.crops import Patch
 
 COORDINATE_KINDS = ("boxes", "box records", "keypoints", "events")
 """The `spatial` traits of columns that are cropped by moving their coordinates. Every other

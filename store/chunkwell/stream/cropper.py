@@ -18,6 +18,7 @@ from chunkwell.read.batch import Forms
 from chunkwell.read.column_plan import Plan
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, known_columns, traits_of
+from chunkwell.stream.crop_base import Crop, draws_of, size_of, window_of
 from chunkwell.stream.crop_columns import COORDINATE_KINDS, cropped_columns
 from chunkwell.stream.crop_survey import (
     Layout,
@@ -26,7 +27,6 @@ from chunkwell.stream.crop_survey import (
     warn_of_uncropped,
     warn_of_unlisted,
 )
-from chunkwell.stream.crops import Crop, draws_of, size_of, window_of
 from chunkwell.util.geometry import crop_box_records, crop_boxes, crop_events, crop_keypoints
 from chunkwell.util.permutation import derive_key, uniform
 from chunkwell_encoders.base import Array, Refused, Shape

@@ -1,52 +1,23 @@
 """The crops. Each chooses a region from a row's size and some random draws."""
 
 import math
-import operator
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
 
 from chunkwell.errors import UsageError
-from chunkwell.stream.collation import Names
+from chunkwell.stream.crop_base import (
+    MAX_SIDE,
+    Crop,
+    Size,
+    checked_size,
+)
 from chunkwell_encoders.base import Shape
 from chunkwell_encoders.format.parts import CropWindow
 from chunkwell_encoders.limits import MAX_RANK
 
-Size = int | Sequence[int]
 _TRIES = 10
-_MOST_SIDE = 1 << 25
-
-
-@dataclass(frozen=True)
-class Crop(ABC):
-    """The base of the crops: one geometry for all the spatial columns of a row."""
-
-    size: Size
-    _: KW_ONLY
-    columns: Names | None = None
-    instances: Names = ()
-    fill: Mapping[str, Any] | None = field(default=None, hash=False)
-
-    _draws: ClassVar[int] = 0
-    """How many random numbers `_window` needs."""
-    _has_any_rank: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        self._set("size", _size("size", self.size, self._has_any_rank))
-        self._set("instances", _names("instances", self.instances or ()))
-        if self.columns is not None:
-            self._set("columns", _names("columns", self.columns))
-        if self.fill is not None and not isinstance(self.fill, Mapping):
-            raise UsageError(f'fill is by column, as in {{"mask": 255}}; found {self.fill!r}')
-
-    def _set(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)
-
-    @abstractmethod
-    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
-        """Chooses the region. `frame` is the sample's size, and `draws` are uniform in [0, 1)."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +54,7 @@ class RandomResized(Crop):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("scale", _bounds("scale", self.scale, 1))
-        self._set("ratio", _bounds("ratio", self.ratio, _MOST_SIDE))
+        self._set("ratio", _bounds("ratio", self.ratio, MAX_SIDE))
         with suppress(TypeError, ValueError):
             if 0 <= self.flip <= 1:
                 return
@@ -127,7 +98,7 @@ class Center(Crop):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.resize is not None:
-            sizes = _size("resize", self.resize, False)
+            sizes = checked_size("resize", self.resize, False)
             self._set("resize", sizes if hasattr(self.resize, "__len__") else sizes[0])
 
     def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
@@ -186,18 +157,6 @@ class Patch(Crop):
         return CropWindow(_placed(frame, size, draws), size, size)
 
 
-def size_of(crop: Crop) -> Shape:
-    return _size("size", crop.size, True)
-
-
-def draws_of(crop: Crop) -> int:
-    return crop._draws
-
-
-def window_of(crop: Crop, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
-    return crop._window(frame, size, draws)
-
-
 def _placed(frame: Shape, shape: Shape, draws: list[float]) -> Shape:
     spare = [max(side - length, 0) for side, length in zip(frame, shape, strict=True)]
     return tuple([int(draw * (most + 1)) for most, draw in zip(spare, draws, strict=False)])
@@ -207,26 +166,9 @@ def _centred(frame: Shape, shape: Shape) -> Shape:
     return tuple([int((side - length) / 2) for side, length in zip(frame, shape, strict=True)])
 
 
-def _size(name: str, given: Any, has_any_rank: bool) -> Shape:
-    with suppress(TypeError):
-        sizes = tuple(map(operator.index, given if hasattr(given, "__len__") else (given, given)))
-        is_rank = 0 < len(sizes) <= MAX_RANK if has_any_rank else len(sizes) == 2
-        if is_rank and min(sizes) > 0 and max(sizes) <= _MOST_SIDE and not isinstance(given, bool):
-            return sizes
-    shape = "a size for each axis" if has_any_rank else "(height, width)"
-    raise UsageError(f"{name} is a number or {shape}, from 1 to {_MOST_SIDE:,}; found {given!r}")
-
-
 def _bounds(name: str, given: Any, most: float) -> tuple[float, float]:
     with suppress(TypeError, ValueError):
         low, high = map(float, given)
         if 0 < low <= high <= most:
             return low, high
     raise UsageError(f"{name} is (least, greatest), above 0 and up to {most:,}; found {given!r}")
-
-
-def _names(name: str, given: Any) -> tuple[str, ...]:
-    try:
-        return tuple(dict.fromkeys([given] if isinstance(given, str) else given))
-    except TypeError:
-        raise UsageError(f"{name} is a list of column names, found {given!r}") from None

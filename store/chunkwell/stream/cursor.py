@@ -8,7 +8,7 @@ from typing import Any
 from chunkwell.errors import UsageError
 from chunkwell.read.tables import Table
 from chunkwell.stream.order import FullShuffle, Leg, Order
-from chunkwell.stream.window import WindowShuffle
+from chunkwell_encoders.forks import delaying_forks
 
 _STATE_FORMAT = 1
 
@@ -97,6 +97,9 @@ def saved_shuffle(state: Mapping[str, Any], order: Order) -> Order:
     `shuffle=True` picks another shuffle for remote data than for local data, and the dataset may
     have been moved since the state was saved.
     """
+    with delaying_forks:
+        from chunkwell.stream.window import WindowShuffle
+
     name = str(state.get("order"))
     if isinstance(order, FullShuffle | WindowShuffle):
         if name == "full":

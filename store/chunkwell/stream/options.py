@@ -5,8 +5,8 @@ from typing import Any, Literal, TypedDict
 
 from chunkwell.stream.clips import Clip
 from chunkwell.stream.collation import Names
-from chunkwell.stream.crops import Crop
-from chunkwell.stream.sampling import Sampler
+from chunkwell.stream.crop_base import Crop
+from chunkwell.stream.order import Sampler
 from chunkwell.stream.transform import Transform
 
 Shuffle = bool | Literal["full", "window"] | None

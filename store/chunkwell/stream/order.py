@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from chunkwell.read.tables import Table
 from chunkwell.util.permutation import Permutation, derive_key
 from chunkwell_encoders.base import Array
 
@@ -34,6 +35,8 @@ class Order(ABC):
     uses_legs = False
     """Whether the order depends on how the epoch is sharded. If so, the state records its legs."""
 
+    follows_recordings = False
+    """Whether each slot of a batch follows one recording. Such an order is a `Sequences`."""
     digest = ""
     """A hash of the rows from the last call of `epoch`, if the order might not be repeatable."""
 
@@ -63,3 +66,14 @@ class FullShuffle(Order):
 
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
         return Permutation(derive_key("shuffle", seed, epoch), self.length)
+
+
+class Sampler(ABC):
+    """The base of the built-in samplers."""
+
+    @abstractmethod
+    def _order(self, table: Table) -> Order: ...
+
+
+def order_of(sampler: Sampler, table: Table) -> Order:
+    return sampler._order(table)

@@ -1,7 +1,6 @@
 """Samplers: orders other than the plain shuffle."""
 
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from chunkwell.read.derived import Joined
 from chunkwell.read.indices import row_array
 from chunkwell.read.tables import Table
 from chunkwell.schema import known_columns, traits_of
-from chunkwell.stream.order import FullShuffle, Leg, Order, RowsAt
+from chunkwell.stream.order import FullShuffle, Leg, Order, RowsAt, Sampler
 from chunkwell.util.arguments import whole_number
 from chunkwell.util.permutation import (
     Permutation,
@@ -27,17 +26,6 @@ from chunkwell.util.permutation import (
 )
 from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.scrambling import scramble
-
-
-class Sampler(ABC):
-    """The base of the built-in samplers."""
-
-    @abstractmethod
-    def _order(self, table: Table) -> Order: ...
-
-
-def order_of(sampler: Sampler, table: Table) -> Order:
-    return sampler._order(table)
 
 
 def _epoch_length(num_samples: int | None, table: Table) -> int:

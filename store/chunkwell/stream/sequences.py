@@ -17,8 +17,7 @@ from chunkwell.errors import UsageError
 from chunkwell.read.batch import read_batch
 from chunkwell.read.tables import Table
 from chunkwell.schema import known_columns, traits_of
-from chunkwell.stream.order import Leg, Order, RowsAt
-from chunkwell.stream.sampling import Sampler
+from chunkwell.stream.order import Leg, Order, RowsAt, Sampler
 from chunkwell.stream.sharding import ROWS_PER_LOOKUP, Sharding, Step
 from chunkwell.util.permutation import derive_key
 from chunkwell_encoders.base import Array
@@ -83,7 +82,7 @@ def _grouped(*keys: Array, within: Array | None = None) -> tuple[Array, Array]:
 
 
 class Sequences(Order):
-    uses_legs = True
+    uses_legs = follows_recordings = True
     shuffles = False
 
     def __init__(self, name: str, rows: Array, sizes: Array) -> None:
@@ -94,6 +93,9 @@ class Sequences(Order):
         other = Sequences(f"{self.name}, shuffled", self.rows, self.sizes)
         other.shuffles = True
         return other
+
+    def sharding(self, *settings: Any) -> "SlotSharding":
+        return SlotSharding(*settings, order=self)  # type: ignore[misc]
 
     def lanes(self, count: int) -> tuple[Array, Array]:
         """Shares the recordings among `count` lanes, giving the longest to the emptiest lane first.

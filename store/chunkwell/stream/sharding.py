@@ -9,7 +9,6 @@ import numpy as np
 
 from chunkwell.read.column_plan import Opened
 from chunkwell.stream.order import RowsAt
-from chunkwell.stream.window import WindowEpoch
 from chunkwell_encoders.base import Array
 
 ROWS_PER_LOOKUP = 4096
@@ -166,7 +165,7 @@ class Sharding:
                 positions %= self.length  # Padding wraps round to the epoch's start.
             rows = rows_at(positions)
             windows = [0] * len(group)
-            if isinstance(rows_at, WindowEpoch):
+            if hasattr(rows_at, "window_at"):  # The epoch of a window shuffle.
                 windows = rows_at.window_at(firsts % self.length).tolist()
             for (first, count, end), at, window in zip(
                 group, offsets.tolist(), windows, strict=True

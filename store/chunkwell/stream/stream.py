@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
 from time import perf_counter
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from chunkwell.errors import UsageError
 from chunkwell.read.views import Handle, view_of
@@ -16,20 +16,18 @@ from chunkwell.stream import cursor
 from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch, Skipped
 from chunkwell.stream.clips import Clip
 from chunkwell.stream.collation import Collator, Names
-from chunkwell.stream.crops import Crop
+from chunkwell.stream.crop_base import Crop
 from chunkwell.stream.cursor import Cursor
 from chunkwell.stream.options import Shuffle
-from chunkwell.stream.order import FullShuffle, InOrder, Leg, Order
-from chunkwell.stream.prefetch import Prefetcher, PrefetchLimits
-from chunkwell.stream.readahead import announce
-from chunkwell.stream.sampling import Sampler, UsersOrder, order_of
-from chunkwell.stream.seeding import GlobalGenerators
-from chunkwell.stream.sequences import Sequences, SlotSharding
+from chunkwell.stream.order import FullShuffle, InOrder, Leg, Order, Sampler, order_of
 from chunkwell.stream.sharding import Sharding, Step
 from chunkwell.stream.transform import Transform
-from chunkwell.stream.window import WindowShuffle
 from chunkwell.util.arguments import byte_count, usable_cores, whole_number
+from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.kernels import WHY_REFERENCE
+
+if TYPE_CHECKING:
+    from chunkwell.stream.sequences import Sequences
 
 _Self = TypeVar("_Self", bound="Stream")
 _log = logging.getLogger("chunkwell")
@@ -145,17 +143,23 @@ class Stream:
     def _pick_order(self, shuffle: Any, sampler: Any) -> Order:
         shuffle = _choice("shuffle", shuffle or False, (False, True, "full", "window"))
         if sampler is None and (shuffle == "window" or (shuffle == 1 and self._table.remote)):
+            with delaying_forks:
+                from chunkwell.stream.window import WindowShuffle
+
             return WindowShuffle.fitting(self._table, self._builder.names, self._window_bytes)
         if sampler is None:
             return (FullShuffle if shuffle else InOrder)(self._table.length)
         if isinstance(sampler, Sampler):
             order = order_of(sampler, self._table)
-            if isinstance(order, Sequences):
+            if order.follows_recordings:
                 self._builder.check_can_keep_slots()
-                return order.shuffled() if shuffle else order
+                return cast("Sequences", order).shuffled() if shuffle else order
             return order
         if shuffle:
             raise UsageError("your own sampler decides the order, so leave shuffle= out")
+        with delaying_forks:
+            from chunkwell.stream.sampling import UsersOrder
+
         return UsersOrder(sampler, self._table)
 
     @property
@@ -171,8 +175,10 @@ class Stream:
     def _sharding(self) -> Sharding:
         rank, world_size = self._given_ranks or self._find_ranks()
         order = self._order
-        dealing = order.length, self._batch_size, rank, world_size, self._uneven, self._drop_last
-        return SlotSharding(*dealing, order) if isinstance(order, Sequences) else Sharding(*dealing)
+        settings = order.length, self._batch_size, rank, world_size, self._uneven, self._drop_last
+        if order.follows_recordings:
+            return cast("Sequences", order).sharding(*settings)
+        return Sharding(*settings)
 
     def _find_ranks(self) -> tuple[int, int]:
         return 0, 1
@@ -285,6 +291,9 @@ class Stream:
         steps = sharding.steps(rows_at, at.epoch, at.position)
         if not self._table.remote:
             return steps
+        with delaying_forks:
+            from chunkwell.stream.readahead import announce
+
         table, names, consumers = self._table, self._builder.names, self._consumers()
         return announce(steps, rows_at, table, names, sharding, consumers, self._window_bytes)
 
@@ -315,6 +324,12 @@ class Stream:
             # For small rows, handing a batch between threads costs more than reading it.
             threads = min(usable_cores(), 8) if heavy else 0
         threads = max(threads, bool(self._timeout))
+        if not threads and not self._table.remote:
+            return _generator(map(self._finish, map(self._builder.make, steps)))
+        with delaying_forks:
+            from chunkwell.stream.prefetch import Prefetcher, PrefetchLimits
+            from chunkwell.stream.seeding import GlobalGenerators
+
         piece_rows = self._batch_size
         if threads and heavy:
             piece_rows = min(-(-piece_rows // threads), 4 if self._row_bytes > 16 << 10 else 64)
@@ -363,6 +378,11 @@ class Stream:
 def _mention_reference() -> None:
     if WHY_REFERENCE:
         _log.warning("Chunkwell is reading with its slow reference kernels (%s)", WHY_REFERENCE)
+
+
+def _generator(batches: Iterator[BuiltBatch]) -> Generator[BuiltBatch, None, None]:
+    """Makes an iterator closable. Unlike a generator expression, it holds no batch meanwhile."""
+    yield from batches
 
 
 def _nothing() -> None:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, checksum
-from chunkwell_encoders.scrambling import scramble
+from chunkwell_encoders.scrambling import feistel, scramble
 
 _MAX_TABLE_LENGTH = 1 << 14
 _ROUNDS = 6
@@ -42,7 +42,11 @@ class Permutation:
     def __call__(self, positions: Array) -> Array:
         if self._table is not None:
             return self._table[positions]
-        return _feistel(positions, self._length, _U(self._side), self._keys)
+        positions = np.ascontiguousarray(positions, np.int64)
+        kernels.permute(
+            positions, self._length, self._side, self._keys, rows := np.empty_like(positions)
+        )
+        return rows
 
 
 class Permutations:
@@ -70,7 +74,7 @@ class Permutations:
         rows[small] = self._table[places[small] + positions[small]]
         if (large := ~small).any():
             lengths, at = self._lengths[groups[large]], places[large]
-            rows[large] = _feistel(positions[large], lengths, self._sides[at], self._keys[:, at])
+            rows[large] = feistel(positions[large], lengths, self._sides[at], self._keys[:, at])
         return rows
 
     def _make(self, group: int) -> None:
@@ -89,23 +93,3 @@ def _side_of(length: int) -> int:
 
 def _round_keys(key: int) -> Array:
     return np.array([derive_key(key, number) for number in range(_ROUNDS)], _U)
-
-
-def _feistel(positions: Array, length: Any, side: Any, keys: Array) -> Array:
-    """Maps positions to rows by a Feistel network over a square of `side` by `side` cells.
-
-    `length`, `side` and each round's key are either scalars, or arrays with a value per position.
-    """
-    left = (right := positions.astype(_U)) // side
-    right -= left * side
-    for key in keys:
-        mixed = left + ((scramble(key, right) >> _U(32)) * side >> _U(32))
-        # This is `mixed % side`: if mixed < side, the unsigned difference wraps to a huge number.
-        left, right = right, np.minimum(mixed, mixed - side)
-    rows: Array = (left * side + right).astype(np.int64)
-    # The square is a little larger than the range: follow each cycle until it is back inside.
-    if len(outside := np.flatnonzero(rows >= length)):
-        if keys.ndim > 1:
-            length, side, keys = length[outside], side[outside], keys[:, outside]
-        rows[outside] = _feistel(rows[outside], length, side, keys)
-    return rows

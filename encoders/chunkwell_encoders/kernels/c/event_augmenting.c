@@ -12,12 +12,6 @@ typedef struct {
 enum { OUTSIDE_SENSOR = -1, TIME_TOO_LARGE = -2, NOISE_BITS = 14 };
 #define MAX_TIME 0x1p60
 
-INLINE uint64_t split_mix(uint64_t bits) {
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-    return bits ^ bits >> 31;
-}
-
 INLINE int64_t augment_all(const Fields *fields, const Changes c, int layout) {
     uint8_t *out = c.out.buf;
     bool is_too_large = false;
@@ -43,7 +37,7 @@ INLINE int64_t augment_all(const Fields *fields, const Changes c, int layout) {
             is_too_large |= !fits, group.t[event] = fits ? (int64_t)scaled : 0;
         }
         for (int event = 0; (c.dropped || c.noise.len) && event < count; event++) {
-            uint64_t bits = split_mix((first + event) * 0x9E3779B97F4A7C15 + c.key);
+            uint64_t bits = scramble(c.key, first + event);
             is_kept[event] &= (uint32_t)bits >= c.dropped;
             if (c.noise.len) {
                 int64_t before = group.t[event];

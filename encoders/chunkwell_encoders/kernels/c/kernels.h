@@ -173,8 +173,17 @@ PyObject *new_sample(Read *read, bool writable);
 
 extern PyTypeObject FooterType, ChunkType, MemoryType;
 
+/* Returns output `number` of SplitMix64 seeded with `key`, as `scrambling.scramble` does. */
+INLINE uint64_t scramble(uint64_t key, uint64_t number) {
+    uint64_t bits = number * 0x9E3779B97F4A7C15 + key;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+    return bits ^ bits >> 31;
+}
+
 #define KERNEL(name) PyObject *name(PyObject *module, PyObject *arguments)
 KERNEL(checksum_blocks);
+KERNEL(permute);
 KERNEL(find_chunk);
 KERNEL(locate);
 KERNEL(measure);

@@ -2,7 +2,7 @@
  * pool. */
 #include "kernels.h"
 
-enum { IDLE_BYTES = 32 << 20, IDLE_BLOCKS = 512, ALIGNMENT = 64 };
+enum { IDLE_BYTES = 32 << 20, IDLE_BLOCKS = 512, ALIGNMENT = 64, CLOSE = 4 };
 
 typedef struct {
     uint8_t *start;
@@ -25,6 +25,27 @@ static Allocation take(Py_ssize_t place) {
     return taken;
 }
 
+/* Returns the place of the idle allocation to reuse for `size` bytes, or -1. A close fit that was
+ * freed recently is the likeliest to be in the CPU cache. Failing that it takes the smallest that
+ * fits, so that the large ones remain for large arrays. */
+static Py_ssize_t best_fit(Py_ssize_t size) {
+    Py_ssize_t best = -1, outgrown = -1;
+    for (Py_ssize_t place = idle_count - 1; place >= 0; place--) {
+        Py_ssize_t capacity = idle[place].capacity;
+        if (size <= capacity && capacity <= size + size / CLOSE)
+            return place;
+        if (size <= capacity && capacity / 2 <= size && (best < 0 || capacity < idle[best].capacity))
+            best = place;
+        if (capacity < size && size / 2 <= capacity)
+            outgrown = place;
+    }
+    /* The new allocation replaces one that is a little too small, so that arrays of varying size do
+     * not fill the pool. */
+    if (best < 0 && outgrown >= 0)
+        PyMem_RawFree(take(outgrown).start);
+    return best;
+}
+
 PyObject *new_memory(PyObject *module, PyObject *argument) {
     Py_ssize_t size = PyLong_AsSsize_t(argument), place;
     if (size < 0 || size > PY_SSIZE_T_MAX / 2)
@@ -32,11 +53,7 @@ PyObject *new_memory(PyObject *module, PyObject *argument) {
     Memory *self = (Memory *)PyType_GenericAlloc(&MemoryType, 0);
     if (!self)
         return NULL;
-    /* Take the most recently freed allocation that fits and is at most twice as large, since it is
-     * the likeliest to be in the CPU cache. */
-    for (place = idle_count - 1; place >= 0; place--)
-        if (size <= idle[place].capacity && idle[place].capacity / 2 <= size)
-            break;
+    place = best_fit(size);
     Py_ssize_t capacity = size > IDLE_BYTES ? size : size + size / 8;
     self->allocation =
         place >= 0 ? take(place) : (Allocation){PyMem_RawMalloc(capacity + ALIGNMENT), capacity};

@@ -104,6 +104,7 @@ static PyMethodDef methods[] = {
     METHOD(link_python),
     METHOD(use_function),
     METHOD(checksum_blocks),
+    METHOD(permute),
     METHOD(find_chunk),
     METHOD(locate),
     METHOD(measure),

@@ -23,6 +23,7 @@ from chunkwell_encoders.kernels.reference.jpeg import jpeg_region
 from chunkwell_encoders.kernels.reference.json import are_entries, is_plain_json
 from chunkwell_encoders.kernels.reference.masks import crop_runs, find_runs, paint_runs
 from chunkwell_encoders.kernels.reference.memory import new_memory
+from chunkwell_encoders.kernels.reference.permutation import permute
 from chunkwell_encoders.kernels.reference.tiles import gather_boxes
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "new_memory",
     "pack_events",
     "paint_runs",
+    "permute",
     "shapes",
     "stored_ranges",
     "unpack_events",
