@@ -19,53 +19,36 @@ from chunkwell.errors import (
     UnreachableError,
     UsageError,
 )
-from chunkwell.schema import (
-    Audio,
-    Boxes,
-    Bytes,
-    Events,
-    Image,
-    ImageList,
-    Json,
-    Keypoints,
-    Label,
-    Labels,
-    Mask,
-    Records,
-    Tensor,
-    Text,
-    Video,
-    VideoFile,
-)
+from chunkwell.schema import Bytes, Json, Label, Tensor, Text
+from chunkwell.schema.column import KINDS_ON_USE as _KINDS_ON_USE
 from chunkwell.stream.clips import Clip
 from chunkwell.stream.collation import collate
 from chunkwell.stream.stream import Stream
-from chunkwell.util.lazy import load as _load
+from chunkwell.util.lazy import load_on_use as _load_on_use
 
-_LOADED_ON_USE = {
+_ON_USE = {
+    **_KINDS_ON_USE,
     "WriteJob": "chunkwell.write.job:WriteJob",
     "Writer": "chunkwell.write.writer:Writer",
     "crops": "chunkwell.crops",
     "samplers": "chunkwell.samplers",
 }
+"""The public names that are imported when they are first used."""
 
 if TYPE_CHECKING:
     from chunkwell import crops, samplers
+    from chunkwell.schema.annotations import Boxes, Keypoints, Labels
+    from chunkwell.schema.events import Events
+    from chunkwell.schema.media import Audio, VideoFile
+    from chunkwell.schema.pictures import Image, ImageList, Mask, Video
+    from chunkwell.schema.records import Records
     from chunkwell.write.job import WriteJob
     from chunkwell.write.writer import Writer
-else:
-
-    def __getattr__(name: str) -> object:
-        if name not in _LOADED_ON_USE:
-            raise AttributeError(f"module 'chunkwell' has no attribute {name!r}")
-        return _load(_LOADED_ON_USE[name])
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *_LOADED_ON_USE})
 
 
 __version__ = "0.1.0"
 
+_load_on_use(globals(), _ON_USE)
 _pickles.install_released_names()
 
 __all__ = [

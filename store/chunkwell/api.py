@@ -13,7 +13,6 @@ from chunkwell.errors import (
     UsageError,
 )
 from chunkwell.importers.options import FileOptions, SourceKind
-from chunkwell.read import subsets
 from chunkwell.read.tables import Snapshot
 from chunkwell.schema import Column
 from chunkwell.storage.base import MOUNTED_KEY, MissingFile, Storage
@@ -267,7 +266,10 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
         >>> len(cw.concat([ds, ds.select([0, 1])]))
         6
     """
-    table = subsets.joined([] if isinstance(datasets, Dataset) else list(datasets))
+    with delaying_forks:
+        from chunkwell.read.subsets import joined
+
+    table = joined([] if isinstance(datasets, Dataset) else list(datasets))
     return Dataset(table, tuple(table.schema))
 
 

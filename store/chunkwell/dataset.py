@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 from chunkwell.display.summary import describe, title
 from chunkwell.errors import IndexTypeError, UsageError
 from chunkwell.pickles import reduced
-from chunkwell.read import subsets, views
+from chunkwell.read import views
 from chunkwell.read.batch import Rows, batch_to_rows, read_batch, read_row
 from chunkwell.read.column_view import ColumnView
-from chunkwell.read.derived import selected
 from chunkwell.read.indices import is_single, one_row, row_array, some_rows
 from chunkwell.read.scan import each_row
 from chunkwell.read.tables import Snapshot, Table
@@ -213,6 +212,9 @@ class Dataset(Handle):
             >>> ds.select([2, 0], columns="name")[:]
             {'name': ['Kit', 'Tom']}
         """
+        with delaying_forks:
+            from chunkwell.read.derived import selected
+
         table, names = view = self._view
         if rows is not None:
             table = selected(table, some_rows(rows, table.length))
@@ -239,9 +241,12 @@ class Dataset(Handle):
             >>> ds.filter(lambda row: row["name"].endswith("o"), columns="name")["name"][:]
             ['Bo']
         """
+        with delaying_forks:
+            from chunkwell.read.subsets import filtered
+
         table, names = self._view
         rows = Dataset(table, names).select(columns=columns)
-        return Dataset(subsets.filtered(table, rows, fn), names)
+        return Dataset(filtered(table, rows, fn), names)
 
     def query(self, text: str) -> "Dataset":
         """Makes a view of the rows that meet a condition in DuckDB's SQL. Needs the `query` extra.
@@ -268,6 +273,7 @@ class Dataset(Handle):
         import_extra("pyarrow", "query")
         with delaying_forks:
             from chunkwell.curation.query import query_rows
+            from chunkwell.read.derived import selected
 
         view = self._view
         return Dataset(selected(view.table, query_rows(view, text)), view.names)
@@ -291,8 +297,11 @@ class Dataset(Handle):
             >>> len(train), len(test)
             (3, 1)
         """
+        with delaying_forks:
+            from chunkwell.read.subsets import split
+
         table, names = self._view
-        parts = subsets.split(table, shares, whole_number("seed", seed))
+        parts = split(table, shares, whole_number("seed", seed))
         return [Dataset(part, names) for part in parts]
 
     def windows(

@@ -10,7 +10,10 @@ from PIL.Image import Image as PilImage
 from chunkwell.errors import InputError
 from chunkwell.importers.media import MediaFile
 from chunkwell.importers.report import note
-from chunkwell.schema import Bytes, Column, Events, Image, ImageList, Json, Records, Tensor, Text
+from chunkwell.schema import Bytes, Column, Json, Tensor, Text
+from chunkwell.schema.events import Events
+from chunkwell.schema.pictures import Image, ImageList
+from chunkwell.schema.records import Records
 from chunkwell_encoders.base import Shape
 from chunkwell_encoders.codecs.casting import as_array, is_bfloat16, is_torch_tensor
 from chunkwell_encoders.codecs.event_fields import FIELD_NAMES

@@ -5,7 +5,8 @@ from importlib.util import find_spec
 from typing import ClassVar
 
 from chunkwell.importers.report import note
-from chunkwell.schema import Audio, Bytes, Column, VideoFile
+from chunkwell.schema import Bytes, Column
+from chunkwell.schema.media import Audio, VideoFile
 from chunkwell.util.arguments import install_advice
 from chunkwell_encoders.media.containers import suffix_of
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from chunkwell.pickles import reduced
 from chunkwell.read.tables import OneRoute, Route, Snapshot, Table
-from chunkwell.schema import Column, joint_kind, plain_kind
+from chunkwell.schema import Column
+from chunkwell.schema.annotations import joint_kind, plain_kind
 from chunkwell_encoders.base import Array, checksum
 
 _MAX_DEPTH = 24

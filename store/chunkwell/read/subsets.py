@@ -11,7 +11,7 @@ from chunkwell.pickles import restore
 from chunkwell.read.derived import concatenated, selected
 from chunkwell.read.tables import Table
 from chunkwell.read.views import Handle, view_of
-from chunkwell.schema import joint_kind
+from chunkwell.schema.annotations import joint_kind
 from chunkwell.util.failures import error_for_row
 from chunkwell.util.permutation import derive_key, shuffled
 from chunkwell_encoders.base import Array

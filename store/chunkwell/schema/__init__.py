@@ -1,9 +1,13 @@
-"""The kinds of column, and a dataset's mapping from names to them."""
+"""The kinds of column, and a dataset's mapping from names to them.
 
-from chunkwell.schema.annotations import Boxes, Keypoints, Labels, joint_kind, plain_kind
+Only the basic kinds are exported here. The others are imported from their own modules.
+"""
+
 from chunkwell.schema.checks import checked_schema, known_columns
 from chunkwell.schema.column import (
+    KINDS_ON_USE,
     Column,
+    Mode,
     Traits,
     class_names,
     column_from_json,
@@ -13,52 +17,26 @@ from chunkwell.schema.column import (
     traits_of,
     widened,
 )
-from chunkwell.schema.kinds import (
-    Bytes,
-    Events,
-    Image,
-    ImageList,
-    Json,
-    Label,
-    Mask,
-    Mode,
-    Tensor,
-    Text,
-    Video,
-    checked_sensor,
-)
-from chunkwell.schema.media import Audio, VideoFile
-from chunkwell.schema.records import Records
+from chunkwell.schema.kinds import Bytes, Json, Label, Tensor, Text
+from chunkwell.util.lazy import load_on_use
+
+load_on_use(globals(), KINDS_ON_USE)  # Release 0.1 defined them here, and a pickle may name them.
 
 __all__ = [
-    "Audio",
-    "Boxes",
     "Bytes",
     "Column",
-    "Events",
-    "Image",
-    "ImageList",
     "Json",
-    "Keypoints",
     "Label",
-    "Labels",
-    "Mask",
     "Mode",
-    "Records",
     "Tensor",
     "Text",
     "Traits",
-    "Video",
-    "VideoFile",
     "checked_schema",
-    "checked_sensor",
     "class_names",
     "column_from_json",
     "column_to_json",
-    "joint_kind",
     "known_columns",
     "numbers_alike",
-    "plain_kind",
     "read_alike",
     "traits_of",
     "widened",

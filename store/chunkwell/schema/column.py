@@ -12,16 +12,30 @@ import numpy as np
 
 from chunkwell.errors import SchemaError
 from chunkwell.pickles import reduced
+from chunkwell.util.lazy import load
 from chunkwell_encoders.base import Refused
 from chunkwell_encoders.codecs.base import Codec
 from chunkwell_encoders.codecs.event_fields import SensorSize
 from chunkwell_encoders.format.compression import Compressor
 
 Spatial = Literal["image", "video", "events", "array", "mask", "boxes", "box records", "keypoints"]
+Mode = Literal["RGB", "RGBA", "L", "LA"]
 _Kind = TypeVar("_Kind", bound=type["Column"])
 
 KINDS: dict[str, type["Column"]] = {}
 """The registered kinds, by the name that manifests use."""
+KINDS_ON_USE = {
+    name: f"chunkwell.schema.{module}:{name}"
+    for module, names in {
+        "annotations": ["Boxes", "Keypoints", "Labels"],
+        "events": ["Events"],
+        "media": ["Audio", "VideoFile"],
+        "pictures": ["Image", "ImageList", "Mask", "Video"],
+        "records": ["Records"],
+    }.items()
+    for name in names
+}
+"""Where to find each kind that is imported, and so registered, on its first use."""
 
 
 class Unstated(str):
@@ -166,7 +180,9 @@ def column_to_json(kind: Column) -> dict[str, Any]:
 
 def column_from_json(settings: Mapping[str, Any]) -> Column:
     rest = dict(settings)
-    return KINDS[rest.pop("kind")]._from_settings(rest)
+    name = rest.pop("kind")
+    kind: type[Column] = KINDS.get(name) or load(KINDS_ON_USE[name])
+    return kind._from_settings(rest)
 
 
 def read_alike(first: Column, second: Column) -> bool:

@@ -1,11 +1,11 @@
-"""The kinds of column."""
+"""The basic kinds of column: tensors, JSON, text, bytes and a label."""
 
 import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -13,16 +13,13 @@ from chunkwell.errors import SchemaError
 from chunkwell.schema.column import (
     Column,
     Traits,
-    Unstated,
     column_from_json,
     column_to_json,
     register,
     traits_of,
 )
 from chunkwell.util.frozen import LabelNames
-from chunkwell_encoders.codecs.base import MODE_AXES
 from chunkwell_encoders.codecs.casting import dtype_named, is_bfloat16
-from chunkwell_encoders.codecs.event_fields import NANOSECONDS, SensorSize
 from chunkwell_encoders.codecs.json import JsonCodec
 from chunkwell_encoders.codecs.label import LabelCodec
 from chunkwell_encoders.codecs.tensor import TensorCodec, TileCodec
@@ -30,7 +27,9 @@ from chunkwell_encoders.codecs.text import BytesCodec, TextCodec
 from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.limits import MAX_RANK
 
-Mode = Literal["RGB", "RGBA", "L", "LA"]
+if TYPE_CHECKING:
+    from chunkwell.schema.pictures import Image, Mask
+
 _DTYPE_NAMES = {char: str(np.dtype(char).name) for char in np.typecodes["All"]}  # `name` is slow.
 
 
@@ -49,7 +48,7 @@ def dtype_name(dtype: Any, kinds: str, wanted: str) -> str:
     return _DTYPE_NAMES[resolved.char]
 
 
-def _pattern(shape: Any) -> tuple[int | None, ...] | None:
+def checked_shape(shape: Any) -> tuple[int | None, ...] | None:
     if shape is None:
         return None
     try:
@@ -64,7 +63,7 @@ def _pattern(shape: Any) -> tuple[int | None, ...] | None:
     )
 
 
-def _tile(tile: Any) -> tuple[int, ...] | None:
+def checked_tile(tile: Any) -> tuple[int, ...] | None:
     with suppress(TypeError):
         sizes = None if tile is None else tuple(map(operator.index, tile))
         if sizes is None or (0 < len(sizes) <= MAX_RANK and min(sizes) > 0):
@@ -72,7 +71,7 @@ def _tile(tile: Any) -> tuple[int, ...] | None:
     raise SchemaError(f"a tile is a size for each axis, as in (64, 64, 64); found {tile!r}")
 
 
-def _tiled_traits(
+def tiled_traits(
     kind: "Tensor | Mask | Image", spare_axis: Literal["channels", "instances"] | None = None
 ) -> Traits:
     with delaying_forks:
@@ -83,7 +82,7 @@ def _tiled_traits(
     )
     traits = traits_of(of_tile)
     tiles = TileCodec(kind.dtype, kind.compression) if isinstance(kind, Tensor) else traits.codec
-    codec = TiledCodec(tiles, tuple(kind.tile or ()), spare_axis, _pattern(kind.shape))
+    codec = TiledCodec(tiles, tuple(kind.tile or ()), spare_axis, checked_shape(kind.shape))
     return traits._replace(codec=codec, tile_kind=of_tile)
 
 
@@ -126,215 +125,15 @@ class Tensor(Column):
     def _normalise(self) -> None:
         wanted = "bool, integer, float or complex of a standard width"
         self._set("dtype", dtype_name(self.dtype, "biufc", wanted))
-        self._set("shape", _pattern(self.shape))
-        self._set("tile", _tile(self.tile))
+        self._set("shape", checked_shape(self.shape))
+        self._set("tile", checked_tile(self.tile))
 
     def _describe(self) -> Traits:
         if self.tile:
-            return _tiled_traits(self)
-        return Traits(TensorCodec(self.dtype, _pattern(self.shape)), "array", "array", self.dtype)
-
-
-@register("Mask")
-@dataclass(frozen=True, eq=False, repr=False)
-class Mask(Column):
-    """A column of instance masks or class maps, stored losslessly as run lengths.
-
-    It takes arrays of any rank, and class maps as files or PIL images. A palette PNG gives its ids.
-    Nothing is thresholded, so a boolean column refuses 255, and JPEG and colour images are refused.
-
-    Args:
-        dtype: "bool", the default, for stacks of instances (N, H, W), or an integer type for class
-            maps.
-        shape: the shape of every value, with None for an axis whose size varies. A batch stacks the
-            values only if the whole shape is fixed. By default any shape.
-        nullable: allow None, which stays distinct from an empty value. A row may then leave the
-            column out, and a batch holds it as a list. Off by default.
-        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
-            By default "zstd".
-        tile: a size for each axis, to store very large masks as tiles that read alone. It may leave
-            out the first axis of a stack, and each instance then has its own tiles. By default
-            none.
-
-    Raises:
-        SchemaError: an argument is invalid.
-    """
-
-    dtype: Any = "bool"
-    shape: Sequence[int | None] | None = None
-    _: KW_ONLY
-    compression: str | None = "zstd"
-    tile: Sequence[int] | None = None
-
-    def _normalise(self) -> None:
-        self._set("dtype", dtype_name(self.dtype, "biu", "bool or integer"))
-        self._set("shape", _pattern(self.shape))
-        self._set("tile", _tile(self.tile))
-
-    def _describe(self) -> Traits:
-        if self.tile:
-            return _tiled_traits(self, "instances")
-        with delaying_forks:
-            from chunkwell_encoders.codecs.mask import MaskCodec  # Pillow is slow to import.
-
-        return Traits(MaskCodec(self.dtype, _pattern(self.shape)), "array", "mask")
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class _Pictures(Column):
-    mode: Mode | None = None
-    _: KW_ONLY
-    format: Literal["png", "jpeg", "raw"] = "png"
-    quality: int = 95
-
-    _writers_settings = ("compression", "format", "quality", "upright")
-
-    def _normalise(self) -> None:
-        # Each subclass declares `upright`: it is positional in one and a keyword in the other.
-        self._set("upright", bool(vars(self)["upright"]))
-        if self.mode is not None and self.mode not in list(MODE_AXES):
-            raise SchemaError(f"mode is None or one of {list(MODE_AXES)}, found {self.mode!r}")
-        self._set("format", str(self.format).lower().replace("jpg", "jpeg"))
-        if self.format not in ("png", "jpeg", "raw"):
-            raise SchemaError(f'format is "png", "jpeg" or "raw", found {self.format!r}')
-        if type(self.quality) is not int or not 1 <= self.quality <= 100:
-            raise SchemaError(f"quality is from 1 to 100, found {self.quality!r}")
-
-
-@register("Image")
-@dataclass(frozen=True, eq=False, repr=False)
-class Image(_Pictures):
-    """A column of pictures, which read as arrays of shape (H, W) or (H, W, C).
-
-    It takes a path, a file's bytes, a PIL image or an array. JPEG, PNG, TIFF, WebP, BMP, GIF and
-    PNM files are stored byte for byte.
-
-    Args:
-        mode: "RGB", "RGBA", "L" or "LA", to read every picture as uint8 with those channels. A
-            picture of over 8 bits is then refused. By default each keeps its own channels and
-            depth.
-        shape: the (H, W) or (H, W, C) of every picture, with None for a size that varies. A batch
-            stacks the pictures only if the whole shape is fixed. By default any shape.
-        upright: apply the rotation that a file's EXIF data asks for. On by default. Masks are never
-            rotated, so turn it off if yours were drawn on the pixels as stored.
-        nullable: allow None, which stays distinct from an empty value. A row may then leave the
-            column out, and a batch holds it as a list. Off by default.
-        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
-            By default None, since only `format="raw"` gains from it.
-        format: how arrays and PIL images are stored: "png", the default, which is lossless; "raw",
-            which is the largest and the fastest to read; or "jpeg", which is lossy.
-        quality: the JPEG quality, from 1 to 100, for `format="jpeg"`. By default 95.
-        tile: a (height, width), to store very large pictures as tiles that read alone. Files are
-            then decoded too, and each tile is stored as `format`. By default none.
-
-    Raises:
-        SchemaError: an argument is invalid.
-
-    Example:
-        >>> photos, digits = cw.Image("RGB"), cw.Image("L", (28, 28), format="raw")
-    """
-
-    shape: Sequence[int | None] | None = None
-    upright: bool = True
-    _: KW_ONLY
-    tile: Sequence[int] | None = None
-
-    def _normalise(self) -> None:
-        super()._normalise()
-        self._set("tile", _tile(self.tile))
-        shape = _pattern(self.shape)
-        self._set("shape", shape)
-        if shape is not None and len(shape) not in (2, 3):
-            raise SchemaError(f"an image's shape is (H, W) or (H, W, C), found {shape}")
-        if shape is not None and self.mode is not None:
-            channels = MODE_AXES[self.mode]
-            if shape[2:] not in (channels, (None,) * len(channels)):
-                expected = (*shape[:2], *channels)
-                raise SchemaError(f'mode "{self.mode}" gives shape {expected}, not {shape}')
-
-    def _describe(self) -> Traits:
-        if self.tile:
-            return _tiled_traits(self, "channels")
-        with delaying_forks:
-            from chunkwell_encoders.codecs.image import ImageCodec
-
-        codec = ImageCodec(self.mode, _pattern(self.shape), self.upright, self.format, self.quality)
-        return Traits(codec, "image", "image")
-
-
-@register("Video")
-@dataclass(frozen=True, eq=False, repr=False)
-class Video(_Pictures):
-    """A column of frame sequences, which read as arrays of shape (T, H, W, C).
-
-    It takes a sequence of frames of one size and depth, each as `Image` takes it. Each frame is
-    stored alone, so any clip reads quickly. For MP4 and other video files, use `VideoFile`.
-
-    Args:
-        mode: "RGB", "RGBA", "L" or "LA", to read every picture as uint8 with those channels. A
-            picture of over 8 bits is then refused. By default each keeps its own channels and
-            depth.
-        nullable: allow None, which stays distinct from an empty value. A row may then leave the
-            column out, and a batch holds it as a list. Off by default.
-        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
-            By default None, since only `format="raw"` gains from it.
-        format: how arrays and PIL images are stored: "png", the default, which is lossless; "raw",
-            which is the largest and the fastest to read; or "jpeg", which is lossy.
-        quality: the JPEG quality, from 1 to 100, for `format="jpeg"`. By default 95.
-        upright: apply the rotation that a file's EXIF data asks for. On by default. Masks are never
-            rotated, so turn it off if yours were drawn on the pixels as stored.
-
-    Raises:
-        SchemaError: an argument is invalid.
-    """
-
-    _: KW_ONLY
-    upright: bool = True
-
-    def _describe(self) -> Traits:
-        with delaying_forks:
-            from chunkwell_encoders.codecs.video import VideoCodec
-
-        codec = VideoCodec(self.mode, self.upright, self.format, self.quality)
-        return Traits(codec, "frames", "video")
-
-
-@register("ImageList")
-@dataclass(frozen=True, eq=False, repr=False)
-class ImageList(_Pictures):
-    """A column with any number of pictures in each row, which read as a list of arrays.
-
-    The pictures may differ in size, and each is taken as `Image` takes it. Crops leave them alone,
-    and they stay NumPy arrays in a torch batch.
-
-    Args:
-        mode: "RGB", "RGBA", "L" or "LA", to read every picture as uint8 with those channels. A
-            picture of over 8 bits is then refused. By default each keeps its own channels and
-            depth.
-        nullable: allow None, which stays distinct from an empty value. A row may then leave the
-            column out, and a batch holds it as a list. Off by default.
-        compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
-            By default None, since only `format="raw"` gains from it.
-        format: how arrays and PIL images are stored: "png", the default, which is lossless; "raw",
-            which is the largest and the fastest to read; or "jpeg", which is lossy.
-        quality: the JPEG quality, from 1 to 100, for `format="jpeg"`. By default 95.
-        upright: apply the rotation that a file's EXIF data asks for. On by default. Masks are never
-            rotated, so turn it off if yours were drawn on the pixels as stored.
-
-    Raises:
-        SchemaError: an argument is invalid.
-    """
-
-    _: KW_ONLY
-    upright: bool = True
-
-    def _describe(self) -> Traits:
-        with delaying_forks:
-            from chunkwell_encoders.codecs.image import ImageCodec
-            from chunkwell_encoders.codecs.image_list import ImageListCodec
-
-        pictures = ImageCodec(self.mode, None, self.upright, self.format, self.quality)
-        return Traits(ImageListCodec(pictures), "frames")
+            return tiled_traits(self)
+        return Traits(
+            TensorCodec(self.dtype, checked_shape(self.shape)), "array", "array", self.dtype
+        )
 
 
 @register("Json")
@@ -442,71 +241,3 @@ class Label(Column):
 
     def _describe(self) -> Traits:
         return Traits(LabelCodec(self.names), "text", class_names=self.names)
-
-
-# It compares equal to release 0.1's default, so a schema stored then equals the same call today.
-_PACKED = Unstated("zstd:1")
-
-
-@register("Events")
-@dataclass(frozen=True, eq=False, repr=False)
-class Events(Column):
-    """A column of event-camera recordings, which read as structured arrays of t, x, y and p.
-
-    It takes a structured array, a dict of arrays, or any iterable of such packets. `y` and `p` are
-    optional. `t` comes back as int64 microseconds, and the others as int32. Events keep their
-    order.
-
-    Args:
-        sensor_size: the sensor's width, height and number of polarities, such as (34, 34, 2). An
-            event outside it refuses the row.
-        time_unit: the unit of the times that are written: "s", "ms", "us" or "ns". By default
-            integers are microseconds, and float times are refused.
-        nullable: allow None, which stays distinct from an empty value. A row may then leave the
-            column out, and a batch holds it as a list. Off by default.
-        compression: leave it out to bit-pack the events, at 2 to 3 bytes each. Any value that
-            `Tensor` takes, None included, stores byte planes instead. Those are slower to read and
-            write, but release 0.1 reads them too.
-
-    Raises:
-        SchemaError: an argument is invalid.
-    """
-
-    sensor_size: Sequence[int]
-    time_unit: Literal["s", "ms", "us", "ns"] | None = None
-    _: KW_ONLY
-    compression: str | None = _PACKED
-
-    _writers_settings = ("compression", "time_unit", "packed")
-
-    def _normalise(self) -> None:
-        self._set("sensor_size", checked_sensor(self.sensor_size))
-        if self.time_unit not in (None, *NANOSECONDS):
-            raise SchemaError(f"time_unit is one of {list(NANOSECONDS)}, found {self.time_unit!r}")
-
-    def _describe(self) -> Traits:
-        with delaying_forks:
-            from chunkwell_encoders.codecs.events import EventsCodec
-
-        sensor = checked_sensor(self.sensor_size)
-        codec = EventsCodec(sensor, self.time_unit, isinstance(self.compression, Unstated))
-        return Traits(codec, "array", "events", sensor_size=sensor, time_field="t")
-
-    def _settings(self) -> dict[str, Any]:
-        # Release 0.1 does not know `packed`, so it refuses the dataset and says to upgrade.
-        packed = {"compression": str(_PACKED), "packed": True}
-        return super()._settings() | (packed if isinstance(self.compression, Unstated) else {})
-
-    @classmethod
-    def _from_settings(cls, settings: dict[str, Any]) -> Column:
-        if settings.get("packed") is True and settings.get("compression") == _PACKED:
-            del settings["packed"], settings["compression"]
-        return super()._from_settings(settings)
-
-
-def checked_sensor(size: Any) -> SensorSize:
-    with suppress(TypeError, ValueError):
-        width, height, polarities = map(operator.index, size)
-        if min(width, height, polarities) > 0 and max(width, height, polarities) <= 2**31:
-            return width, height, polarities
-    raise SchemaError(f"sensor_size is (width, height, polarities), as (34, 34, 2); found {size!r}")

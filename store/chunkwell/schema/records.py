@@ -7,7 +7,7 @@ import numpy as np
 
 from chunkwell.errors import SchemaError
 from chunkwell.schema.column import Column, Traits, Unstated, register
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.codecs.records import RecordsCodec
 
 _MAX_FIELDS, _MAX_RECORD_BYTES = 1000, 1 << 20
 _T_IF_THERE = Unstated("t")
@@ -54,9 +54,6 @@ class Records(Column):
             )
 
     def _describe(self) -> Traits:
-        with delaying_forks:
-            from chunkwell_encoders.codecs.records import RecordsCodec
-
         numbers = {name for name in self.dtype.names if self.dtype[name].kind in "iuf"}
         spatial: Any = "box records" if numbers.issuperset("xywh") else None
         codec = RecordsCodec(self.dtype, self.time)

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwell.errors import UsageError
-from chunkwell.schema import Column, checked_sensor, traits_of
+from chunkwell.schema import Column, traits_of
+from chunkwell.schema.events import checked_sensor
 from chunkwell.spikes.grid import fields_of
 from chunkwell.stream.transform import Augmentation
 from chunkwell.util.arguments import MAX_TIME, Duration, microseconds, whole_number

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwell.errors import UsageError
-from chunkwell.schema import checked_sensor
+from chunkwell.schema.events import checked_sensor
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs.event_fields import SensorSize, event_fields, within_sensor
 

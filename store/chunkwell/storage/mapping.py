@@ -8,7 +8,7 @@ import resource
 from contextlib import suppress
 from typing import Any
 
-from chunkwell.util.threads import CALL_WHEN_DROPPED
+from chunkwell.util.finalizers import CALL_WHEN_DROPPED
 from chunkwell_encoders.base import Buffer
 
 _libc = ctypes.CDLL(None, use_errno=True)

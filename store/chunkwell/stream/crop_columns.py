@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from chunkwell.errors import UsageError
 from chunkwell.read.tables import Table
-from chunkwell.schema import Boxes, Column, Image, Mask, Tensor, known_columns, traits_of
+from chunkwell.schema import Column, Tensor, known_columns, traits_of
+from chunkwell.schema.annotations import Boxes
+from chunkwell.schema.pictures import Image, Mask
 from chunkwell.stream.crop_base import Crop, size_of
 from chunkwell.stream.crops import Patch
 

@@ -25,7 +25,7 @@ import torch
 
 from chunkwell.errors import StorageError
 from chunkwell.storage.mapping import map_file
-from chunkwell.util.threads import CALL_WHEN_DROPPED
+from chunkwell.util.finalizers import CALL_WHEN_DROPPED
 
 # Smaller arrays are copied into the pickle, so that keeping a batch's labels keeps no piece alive.
 _SHARE_FROM_BYTES = 16 << 10

@@ -25,7 +25,8 @@ from chunkwell.stream.sharding import Step
 from chunkwell.stream.tensors import to_tensors
 from chunkwell.torch.handover import Receiver, Sender, Ticket
 from chunkwell.util.failures import Failure
-from chunkwell.util.threads import CALL_WHEN_DROPPED, delaying_ctrl_c
+from chunkwell.util.finalizers import CALL_WHEN_DROPPED
+from chunkwell.util.threads import delaying_ctrl_c
 
 # Sending a reply costs far more than reading small rows, so one task builds several such batches:
 # as many as fit these targets for its size and its time, up to `_TASK_STEPS`.

@@ -11,7 +11,8 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from chunkwell.util.threads import CALL_WHEN_DROPPED, Latch, cancel_when, check_cancelled
+from chunkwell.util.finalizers import CALL_WHEN_DROPPED
+from chunkwell.util.threads import Latch, cancel_when, check_cancelled
 
 _POLL_SECONDS = 0.1
 _Item = TypeVar("_Item")

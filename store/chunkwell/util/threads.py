@@ -1,4 +1,4 @@
-"""Waiting on threads, and cleaning up, in ways that neither hang on Ctrl-C nor lose it.
+"""Waiting on threads, in ways that neither hang on Ctrl-C nor lose it.
 
 KeyboardInterrupt can arrive between any two lines of Python. `threading.Event`, `Future` and
 `with condition:` take their locks in Python, so it can leave one held, and the other thread then
@@ -10,7 +10,6 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from operator import attrgetter
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -18,12 +17,6 @@ from chunkwell.errors import StorageError
 
 _Result = TypeVar("_Result")
 _thread = threading.local()
-
-CALL_WHEN_DROPPED: Any = property(attrgetter("when_dropped"))
-"""A `__del__` that calls the instance's `when_dropped`, which must be implemented in C.
-
-If Ctrl-C arrives in a `__del__` written in Python, the interrupt is printed and then ignored.
-"""
 
 
 class Latch:

@@ -1,6 +1,5 @@
 """Looks up positions in a pseudo-random permutation, in constant memory."""
 
-
 import numpy as np
 
 from chunkwell_encoders.base import Array

@@ -13,7 +13,9 @@ from chunkwell.importers.orientation import Orientation
 from chunkwell.importers.plan import Input, Plan, Settings
 from chunkwell.importers.report import note, pass_over
 from chunkwell.importers.splits import split_column, split_of_name, split_of_path
-from chunkwell.schema import Boxes, Column, Image, Json, Keypoints, Labels, Mask
+from chunkwell.schema import Column, Json
+from chunkwell.schema.annotations import Boxes, Keypoints, Labels
+from chunkwell.schema.pictures import Image, Mask
 from chunkwell.util.arguments import import_extra
 
 

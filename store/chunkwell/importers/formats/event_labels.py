@@ -16,7 +16,8 @@ from chunkwell.importers.formats.text import load_json, text_lines
 from chunkwell.importers.plan import Columns, Row, Settings
 from chunkwell.importers.report import Remarks, note, pass_over
 from chunkwell.importers.splits import split_of_name
-from chunkwell.schema import Column, Records
+from chunkwell.schema import Column
+from chunkwell.schema.records import Records
 from chunkwell_encoders.base import Array
 
 _GESTURE = np.dtype([("start", np.int64), ("end", np.int64), ("label", np.int64)])

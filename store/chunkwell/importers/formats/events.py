@@ -17,7 +17,7 @@ from chunkwell.importers.formats.heidelberg import is_heidelberg, plan_heidelber
 from chunkwell.importers.plan import Plan, Row, Settings
 from chunkwell.importers.report import Remarks
 from chunkwell.importers.splits import split_of_name
-from chunkwell.schema import Events
+from chunkwell.schema.events import Events
 from chunkwell_encoders.base import Array
 
 EVENT_SUFFIXES = {".bin", ".aedat", ".aedat3", ".aedat4", ".dat", ".raw"}

@@ -16,7 +16,8 @@ from chunkwell.importers.formats.event_bounds import inside_sensor
 from chunkwell.importers.plan import Input, Plan, Row, Settings
 from chunkwell.importers.report import pass_over
 from chunkwell.importers.splits import split_column, split_of_name, split_of_path
-from chunkwell.schema import Column, Events, Label, Tensor, Text
+from chunkwell.schema import Column, Label, Tensor, Text
+from chunkwell.schema.events import Events
 from chunkwell_encoders.codecs.event_fields import event_fields
 
 _CHANNELS = 700

@@ -8,7 +8,8 @@ import numpy as np
 from chunkwell.importers.classes import Numbering, distinct_names
 from chunkwell.importers.plan import Columns
 from chunkwell.importers.report import note
-from chunkwell.schema import Column, Label, Labels
+from chunkwell.schema import Column, Label
+from chunkwell.schema.annotations import Labels
 
 Numbers = dict[str, dict[int, int]]
 """For each column of classes, a map from a source's class numbers to the dataset's."""

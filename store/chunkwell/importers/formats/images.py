@@ -14,7 +14,8 @@ from chunkwell.importers.inference import joint_tensor
 from chunkwell.importers.orientation import Orientation
 from chunkwell.importers.pictures import IMAGE_SUFFIXES, stored_size
 from chunkwell.importers.plan import Plan, Row, Settings
-from chunkwell.schema import Column, Image, ImageList, Mask, Video, traits_of
+from chunkwell.schema import Column, traits_of
+from chunkwell.schema.pictures import Image, ImageList, Mask, Video
 from chunkwell_encoders.base import Shape
 
 

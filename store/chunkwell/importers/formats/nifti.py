@@ -15,7 +15,8 @@ from chunkwell.importers.formats.class_maps import Masks, plan_with_masks
 from chunkwell.importers.inference import joint_tensor
 from chunkwell.importers.plan import Plan, Row, Settings
 from chunkwell.importers.report import note
-from chunkwell.schema import Column, Json, Mask, Tensor
+from chunkwell.schema import Column, Json, Tensor
+from chunkwell.schema.pictures import Mask
 from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.base import Array, Shape
 from chunkwell_encoders.codecs.base import check_size

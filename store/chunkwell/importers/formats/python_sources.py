@@ -15,7 +15,10 @@ from chunkwell.importers.inference import infer_schema
 from chunkwell.importers.plan import Columns, Input, Plan, Row, holds_iterator, stamp_of
 from chunkwell.read.scan import each_row
 from chunkwell.read.views import Handle, View, view_of
-from chunkwell.schema import Column, Events, Mask, Tensor, plain_kind, traits_of
+from chunkwell.schema import Column, Tensor, traits_of
+from chunkwell.schema.annotations import plain_kind
+from chunkwell.schema.events import Events
+from chunkwell.schema.pictures import Mask
 from chunkwell.write.copying import stored_row
 from chunkwell_encoders.base import Refused
 from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor

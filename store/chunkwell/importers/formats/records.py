@@ -22,7 +22,8 @@ from chunkwell.importers.pictures import IMAGE_SUFFIXES
 from chunkwell.importers.plan import Input, Plan, Row, Settings, stamp_of
 from chunkwell.importers.report import note
 from chunkwell.importers.splits import split_column, split_of_name, splits_of
-from chunkwell.schema import Bytes, Column, Image, Label, Tensor, traits_of
+from chunkwell.schema import Bytes, Column, Label, Tensor, traits_of
+from chunkwell.schema.pictures import Image
 
 _TAKE_ARRAYS = ("array", "json", "text")
 """A kind with one of these `export` traits is given a .npy file's array, not its bytes."""

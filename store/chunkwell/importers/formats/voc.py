@@ -23,7 +23,9 @@ from chunkwell.importers.orientation import Orientation, Size
 from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input
 from chunkwell.importers.report import note
 from chunkwell.importers.splits import split_column
-from chunkwell.schema import Boxes, Column, Image, Json, Labels, Mask, Text
+from chunkwell.schema import Column, Json, Text
+from chunkwell.schema.annotations import Boxes, Labels
+from chunkwell.schema.pictures import Image, Mask
 
 _MAX_DEPTH = 32
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

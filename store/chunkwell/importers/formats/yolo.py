@@ -25,7 +25,9 @@ from chunkwell.importers.pictures import stored_size
 from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input
 from chunkwell.importers.report import note
 from chunkwell.importers.splits import split_column, split_of_folder
-from chunkwell.schema import Boxes, Column, Image, Json, Keypoints, Labels, Mask, Text
+from chunkwell.schema import Column, Json, Text
+from chunkwell.schema.annotations import Boxes, Keypoints, Labels
+from chunkwell.schema.pictures import Image, Mask
 from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.base import Array
 
