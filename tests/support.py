@@ -165,7 +165,7 @@ def chunk_files(ds, column):
     """A local column's chunk files in row order."""
     snapshot = ds._table
     entries = snapshot.trees.walk(snapshot.manifest.columns[column].table)
-    return [Path(snapshot.shared_name, entry.key) for _, entry in entries if not entry.height]
+    return [Path(snapshot.location, entry.key) for _, entry in entries if not entry.height]
 
 
 def events(count, sensor=(34, 34, 2), duration=300_000, seed=0):

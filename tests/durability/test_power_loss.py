@@ -93,7 +93,7 @@ def run_story(tmp_path, monkeypatch, removed):
         for lucky in (), ("versions", "ds"), ("chunks", "index"):
             cuts.append(image := tmp_path / "image")
             disk.after_power_cut(image, root, root.stat().st_ino, lucky)
-            path = image / Path(ds._table.shared_name).relative_to(root)
+            path = image / Path(ds._table.location).relative_to(root)
             survivor = cw.open(path, branch=branch)
             assert (survivor.version, values(survivor)) == (ds.version, values(ds))
             assert values(cw.open(path, tag or ds.version, branch=branch)) == values(ds)

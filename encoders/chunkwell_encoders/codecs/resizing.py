@@ -81,9 +81,7 @@ def _resized_inside(pixels: Array, spans: Sequence[Span], size: Shape, has_alpha
     if (rows, columns) != ((0, height), (0, width)):
         # The library refuses a box that rounding has made slightly too long.
         lengths = min(columns.length, width - columns.start), min(rows.length, height - rows.start)
-        options.crop_box = library.CropWindow(
-            columns.start, rows.start, *(n - 1e-9 for n in lengths)
-        )
+        options.crop_box = library.CropBox(columns.start, rows.start, *(n - 1e-9 for n in lengths))
     target = library.ImageData(size[1], size[0], pixel_type)
     source = library.ImageData(width, height, pixel_type, pixels.tobytes())
     library.Resizer().resize(source, target, options)

@@ -168,6 +168,6 @@ def diff(dataset: Dataset, other: str, as_json: bool) -> None:
     """
     found = dataset.diff(int(other) if other.isdecimal() else other)
     if as_json:
-        click.echo(json.dumps(found._asdict(), default=lambda rows: rows.tolist()))
+        click.echo(json.dumps(vars(found), default=lambda rows: rows.tolist()))
     else:
         say(found)

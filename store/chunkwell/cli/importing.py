@@ -3,27 +3,13 @@
 import logging
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from chunkwell.api import ingest
 from chunkwell.cli.common import Command, comma_list, say, store_option
-
-_KINDS = [
-    "images",
-    "frames",
-    "videos",
-    "audio",
-    "coco",
-    "yolo",
-    "voc",
-    "events",
-    "arrays",
-    "nifti",
-    "table",
-    "webdataset",
-]
+from chunkwell.importers.options import SourceKind
 
 
 def _parse_sensor_size(_: Any, __: Any, text: str | None) -> list[int] | None:
@@ -49,7 +35,7 @@ def _list_option(flag: str, text: str) -> Callable[[Command], Command]:
 )
 @click.option(
     "--kind",
-    type=click.Choice(_KINDS),
+    type=click.Choice(get_args(SourceKind)),
     help="The kind of data in SRC. Default: detected from the files.",
 )
 @click.option(

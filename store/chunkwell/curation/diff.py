@@ -1,6 +1,6 @@
 """What differs between two versions, of one branch or of two."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,26 +19,27 @@ from chunkwell_encoders.base import Array
 _SHOWN_ROWS = 10
 
 
-class Diff(NamedTuple):
+@dataclass(frozen=True, eq=False, repr=False)
+class Diff:
     """How this version differs from another, as returned by `Dataset.diff`.
 
     Row numbers are int64 arrays. A diff is false if nothing differs.
 
     Attributes:
-        added: The rows that only this version has, by their numbers here, in order.
-        deleted: The rows that only the other version has, by their numbers there, in order.
-        updated: The rows that both versions have but whose values differ, by their numbers here,
+        added: the rows that only this version has, by their numbers here, in order.
+        deleted: the rows that only the other version has, by their numbers there, in order.
+        updated: the rows that both versions have but whose values differ, by their numbers here,
             in order. Adding a column updates no row; replacing one with another kind updates all.
-        updated_from: For each row of `updated`, its number in the other version.
-        updated_columns: For each column with changed values, the rows of `updated` that differ
+        updated_from: for each row of `updated`, its number in the other version.
+        updated_columns: for each column with changed values, the rows of `updated` that differ
             in that column.
-        added_columns: The names of the columns that only this version has.
-        dropped_columns: The names of the columns that only the other version has. A column that
+        added_columns: the names of the columns that only this version has.
+        dropped_columns: the names of the columns that only the other version has. A column that
             was replaced with one of another kind is listed both here and in `added_columns`.
-        renamed_columns: Maps each renamed column's name in the other version to its name here.
-        changed_kinds: The names of the columns whose kind differs, for example because classes
+        renamed_columns: maps each renamed column's name in the other version to its name here.
+        changed_kinds: the names of the columns whose kind differs, for example because classes
             were added.
-        attrs: The keys of `attrs` that were set, changed or removed.
+        attrs: the keys of `attrs` that were set, changed or removed.
     """
 
     added: Array
@@ -53,15 +54,7 @@ class Diff(NamedTuple):
     attrs: list[str]
 
     def __bool__(self) -> bool:
-        return bool(len(self.added) or len(self.deleted) or len(self.updated)) or any(
-            [
-                self.added_columns,
-                self.dropped_columns,
-                self.renamed_columns,
-                self.changed_kinds,
-                self.attrs,
-            ]
-        )
+        return any(map(len, vars(self).values()))
 
     def __repr__(self) -> str:
         rows = {"added": self.added, "deleted": self.deleted}

@@ -1,4 +1,4 @@
-"""Transforms boxes, keypoints and events into the coordinates of a 2-D crop `CropWindow`.
+"""Transforms boxes, keypoints and events into the coordinates of a 2-D `CropWindow`.
 
 A coordinate is a distance from the top left corner, so pixel x spans x to x + 1.
 """

@@ -40,7 +40,9 @@ def test_columns_and_attrs_are_listed(ds):
     with ds.writer() as writer:
         writer.attrs["k"] = 1
     found = ds.diff(before)
-    assert found[5:] == (["d"], ["a"], {"id": "n"}, [], ["k"]) and rows_of(found) == [[], [], [0]]
+    assert (found.added_columns, found.dropped_columns) == (["d"], ["a"])
+    assert (found.renamed_columns, found.changed_kinds, found.attrs) == ({"id": "n"}, [], ["k"])
+    assert rows_of(found) == [[], [], [0]]
     ds.add_column("c", cw.Bytes(), values=[b""] * 10, replace=True)
     assert ds.diff(before).updated_columns["c"].tolist() == [*range(10)]
 

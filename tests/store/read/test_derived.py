@@ -56,7 +56,7 @@ def test_saved_state_is_that_of_plainly_nested_views(parts, step, monkeypatch):
     """The first release nested them, and its states must still load."""
     state = built(step, parts, 70).stream().state_dict()
     monkeypatch.setattr(derived, "_MAX_DEPTH", 999)
-    monkeypatch.setattr("chunkwell.read.views.concatenated", derived.Joined)
+    monkeypatch.setattr("chunkwell.read.subsets.concatenated", derived.Joined)
     assert built(step, parts, 70).stream().state_dict() == state
 
 

@@ -159,7 +159,7 @@ def test_a_clipped_histogram_stops_counting(dtype):
     ids=str,
 )
 def test_a_bad_option_is_named(options):
-    with pytest.raises(cw.UsageError, match=min(options)):
+    with pytest.raises(cw.UsageError, match=next(iter(options))):
         Frames(SENSOR, steps=1, **options)
 
 
