@@ -56,7 +56,7 @@ def opening(folder):
         for what in "", " and first row":
             rounds = [[ask(server, name + what) for server in servers.values()] for _ in range(22)]
             ours, first = zip(*rounds[1:], strict=True)
-            work = f"{name}, open{what}: time / the first release's"
+            work = f"{name}, open{what}: time / release 0.1's"
             report(work, ratios(ours, first), at_most=0.5, note=each(ours, REPEATS))
     for server in servers.values():
         server.communicate()

@@ -34,6 +34,10 @@ _RELEASED_NAMES = {
         "Joined": _MAKERS["joined"],
         "Selected": _MAKERS["selected"],
     },
+    "chunkwell.opening": {
+        name: f"chunkwell.api:{name}" for name in ("concat", "copy", "create", "mount", "open")
+    },
+    "chunkwell.ingesting": {"ingest": "chunkwell.api:ingest"},
     "chunkwell.views": {"_split_rows": _MAKERS["split rows"]},
     "chunkwell.maintenance.collection": {"Collected": "chunkwell.maintenance.gc:Collected"},
     "chunkwell.stream.recipe": {

@@ -10,6 +10,7 @@ import pickle
 import shutil
 import sys
 import tempfile
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -40,7 +41,9 @@ SCHEMA = {
     "tracks": cw.Records(BOX),
     "segments": cw.Records(SEGMENT),
 }
+ITEM = {"n": cw.Tensor("int64", ())}
 MEDIA = {"video": cw.VideoFile(), "audio": cw.Audio()}
+SUBMODULES = "crops", "samplers"
 MAIN, RELABELLED = [0, 1, 3, 4, 5, 6], 4
 """Main's rows, and the one whose label was changed on a branch and merged."""
 
@@ -74,6 +77,17 @@ def row(n):
 
 def main_rows():
     return [{**row(n), "label": 1 if n == RELABELLED else n % 2} for n in MAIN]
+
+
+def item(n):
+    """Item 5 is refused until there is a file called "mended"."""
+    return {"n": "bad" if n == 5 and not Path("mended").exists() else n}
+
+
+def rotated(mp4):
+    """Gives the track a display matrix of a quarter turn."""
+    at, matrix = mp4.index(b"tkhd") + 44, [0, 1 << 16, 0, -1 << 16, 0, 0, 0, 0, 1 << 30]
+    return mp4[:at] + np.array(matrix, ">i4").tobytes() + mp4[at + 36 :]
 
 
 def windows_of(ds):
@@ -136,7 +150,12 @@ def make_datasets():
     ds.delete_branch("merged")
     windows_of(ds).save("windows")
     cw.concat([ds.select([0], "n"), open_branch.select([5], "n")]).save("joined")
+    windows_of(ds).select([3, 0]).save("some-windows")
     ds.gc(grace=0)
+    with open_branch.branch("nested").writer() as writer:
+        writer.delete(0)
+    ds.branch("deleted")
+    ds.delete_branch("deleted")
 
     # Enough runs of row ids that they go into a file of their own.
     ids = cw.ingest(range(60), "imported", lambda n: {"n": n})
@@ -145,10 +164,16 @@ def make_datasets():
         writer.delete(slice(0, 60, 3))
     ids.compact()
 
+    with suppress(cw.InputError):
+        cw.ingest(range(9), "unfinished", item, schema=ITEM, commit_every=2, workers=1)
+    cw.ingest(range(9), "skipping", item, schema=ITEM, skip_bad=True)
+
     files = [
         (video("B-frames", 14), sound("FLAC", 9000)),
         (video("transport stream", 14), sound("WAV", 1000)),
-        (video("VP9", 14), sound("slow MP3", 70_000)),
+        (video("intra refresh", 14), sound("Vorbis", 80_000)),
+        (video("Windows Media", 14), sound("slow MP3", 9000)),
+        (rotated(video("B-frames", 14)), sound("floats", 1000)),
     ]
     with cw.create("media", MEDIA).writer() as writer:
         writer.extend(dict(zip(MEDIA, pair, strict=True)) for pair in files)
@@ -161,7 +186,7 @@ def make_pickles(ds):
 
     cw.copy(ds, URL)
     cw.mount(URL, f"{HERE}/cache").warm()
-    job = ds.write_job()
+    job, modules = ds.write_job(), [cw, cw.crops, cw.samplers, cw.spikes]
     things = {
         "handle": ds,
         "branch": cw.open(f"{HERE}/dataset", branch="open"),
@@ -173,6 +198,7 @@ def make_pickles(ds):
         "column": ds["volume"],
         "schema": {**SCHEMA, **MEDIA},
         "options": options(),
+        "public names": [getattr(m, n) for m in modules for n in m.__all__ if n not in SUBMODULES],
         "diff": ds.diff("first"),
         "job": [job, job.write([row(7)])],
         "loader": Loader(ds, 2, shuffle=True, columns="volume", crop=cw.crops.Patch((2, 2, 2))),

@@ -49,7 +49,7 @@ def test_video_and_sound_read_whole_and_in_part():
         assert (ds["video"].raw(number), ds["audio"].raw(number)) == (video, sound)
         assert_same(ds[number], {"video": frames, "audio": samples})
         assert_same(ds["video"][number, 12:], frames[12:])
-        assert_same(ds["audio"][number, 500:900], samples[500:900])
+        assert_same(ds["audio"][number, -400:], samples[-400:])
 
 
 def check_windows(view):
@@ -63,12 +63,15 @@ def check_windows(view):
 
 def test_branches_tags_and_saved_views_read():
     ds = cw.open("dataset")
-    assert (ds.branches(), ds.views()) == (["main", "open"], ["joined", "picked", "windows"])
+    assert ds.branches() == ["main", "nested", "open"]
+    assert ds.views() == ["joined", "picked", "some-windows", "windows"]
+    assert_same(list(cw.open("dataset", branch="nested")), ON_BRANCH[1:])
     assert_same(list(cw.open("dataset", "first")), list(map(row, range(6))))
     assert_same(list(cw.open("dataset", "on-branch")), ON_BRANCH)
     assert_same(list(ds.view("picked")), PICKED)
     assert ds.view("joined")["n"][:].tolist() == [0, 50]
-    check_windows(ds.view("windows"))
+    check_windows(windows := ds.view("windows"))
+    assert_same(list(ds.view("some-windows")), [windows[3], windows[0]])
 
 
 def test_rows_are_followed_through_what_was_compacted_and_merged():
@@ -92,6 +95,12 @@ def test_it_takes_further_changes():
 def test_an_import_knows_what_it_has_taken_in():
     ds = cw.ingest(range(61), "imported", lambda n: {"n": n}, if_exists="append")
     assert ds["n"][:].tolist() == [*(n for n in range(60) if n % 3), 60]
+    Path("mended").touch()
+    for name, order in ("unfinished", [*range(9)]), ("skipping", [0, 1, 2, 3, 4, 6, 7, 8, 5]):
+        assert 4 <= len(cw.open(name)) < 9
+        assert (
+            cw.ingest(range(9), name, release.item, schema=release.ITEM)["n"][:].tolist() == order
+        )
 
 
 @pytest.mark.parametrize("name", ["crop", "patch", "sequential", "window", "long"])
@@ -116,6 +125,7 @@ def test_pickled_handles_and_views_give_their_rows():
 def test_pickled_kinds_and_options_equal_new_ones():
     assert load("schema") == {**SCHEMA, **MEDIA}
     assert load("options") == release.options()
+    assert {cw.open, cw.Boxes, cw.crops.Patch, cw.samplers.Sequential} < {*load("public names")}
 
 
 def test_a_pickled_job_commits():

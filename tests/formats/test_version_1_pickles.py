@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import sys
 from pathlib import Path
 
 import fsspec
@@ -75,3 +76,17 @@ def test_a_handle_takes_changes_and_a_job_commits(load):
     job, fragment = load("job")
     job.commit([fragment])
     assert cw.open("copy")[:]["n"].tolist() == list(range(151))
+
+
+def test_every_public_function_and_class_loads_by_its_released_name(first_release):
+    """As in a pickle of `functools.partial(cw.open, path)`."""
+    output = first_release("""
+import inspect, pickle, chunkwell.spikes
+for module in cw, cw.samplers, cw.spikes:
+    for name in module.__all__:
+        if not inspect.ismodule(value := getattr(module, name)):
+            print(module.__name__, name, pickle.dumps(value).hex())
+""")
+    assert "chunkwell ingest" in output
+    for module, name, pickled in map(str.split, output.splitlines()):
+        assert pickle.loads(bytes.fromhex(pickled)) is getattr(sys.modules[module], name)

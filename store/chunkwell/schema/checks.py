@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from chunkwell.errors import ColumnError, SchemaError
-from chunkwell.schema.column import KINDS, Column, traits_of
+from chunkwell.schema.column import Column, traits_of
 from chunkwell_encoders.base import Refused
 from chunkwell_encoders.limits import MAX_COLUMNS
 
@@ -21,7 +21,8 @@ def checked_schema(schema: Any) -> dict[str, Column]:
         if not isinstance(name, str) or not name:
             raise SchemaError(f"a column's name is a str that is not empty, found {name!r}")
         if not isinstance(kind, Column):
-            hint = f"; call it: {kind.__name__}()" if kind in KINDS.values() else ""
+            is_class = isinstance(kind, type) and issubclass(kind, Column)
+            hint = f"; call it: {kind.__name__}()" if is_class else ""
             raise SchemaError(f"column {name!r} is {kind!r}, not a kind such as cw.Json(){hint}")
         if traits_of(kind).tile_kind:
             try:

@@ -84,6 +84,7 @@ class Column(ABC):
     nullable: bool = False
     compression: str | None = None
 
+    _stored_name: ClassVar[str]
     _writers_settings: ClassVar[tuple[str, ...]] = ("compression",)
     """The settings that affect only writing, and not how a stored sample is read."""
 
@@ -161,7 +162,7 @@ def register(name: str) -> Callable[[_Kind], _Kind]:
     """Lets a kind be stored, under a name that is then part of the format."""
 
     def add(kind: _Kind) -> _Kind:
-        KINDS[name] = kind
+        KINDS[name], kind._stored_name = kind, name
         return kind
 
     return add
@@ -174,14 +175,14 @@ def traits_of(kind: Column) -> Traits:
 
 def column_to_json(kind: Column) -> dict[str, Any]:
     """Returns a kind as a manifest stores it. A user's subclass goes as its registered base."""
-    name = next(name for base in type(kind).__mro__ for name in KINDS if KINDS[name] is base)
-    return {"kind": name, **kind._settings()}
+    return {"kind": kind._stored_name, **kind._settings()}
 
 
 def column_from_json(settings: Mapping[str, Any]) -> Column:
     rest = dict(settings)
     name = rest.pop("kind")
-    kind: type[Column] = KINDS.get(name) or load(KINDS_ON_USE[name])
+    # Not from `KINDS`, where an import that was interrupted may have left an abandoned class.
+    kind: type[Column] = load(KINDS_ON_USE[name]) if name in KINDS_ON_USE else KINDS[name]
     return kind._from_settings(rest)
 
 

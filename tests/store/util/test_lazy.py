@@ -53,3 +53,16 @@ def test_no_module_takes_the_fork_lock_while_it_is_imported(tmp_path):
             print(names[-1])
     """
     assert run_script(tmp_path, code) == "all\n"
+
+
+def test_a_kind_whose_first_import_was_interrupted_is_imported_again(tmp_path):
+    write(tmp_path / "ds", {"x": cw.Mask()}, [{"x": [True]}])
+    code = """
+        import sys, chunkwell as cw
+        cw.Image
+        del sys.modules["chunkwell.schema.pictures"]  # As Python does after Ctrl-C in an import.
+        with (ds := cw.open("ds")).writer() as writer:
+            writer.append({"x": [False]})
+        print(ds.schema == {"x": cw.Mask()}, len(ds))
+    """
+    assert run_script(tmp_path, code) == "True 2\n"
