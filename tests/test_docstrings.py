@@ -6,11 +6,12 @@ import subprocess
 import sys
 import typing
 
+import jedi
 import pytest
 
 import chunkwell as cw
 import reference
-from chunkwell.importers.options import FileOptions, SourceKind
+from chunkwell.importers.kinds import SourceKind
 from chunkwell.stream.options import StreamOptions
 from chunkwell.torch import Loader
 from support import ROOT
@@ -77,7 +78,8 @@ def test_typed_options_are_those_that_the_calls_take():
     keywords = arguments(cw.Stream.__init__) - {"dataset", "batch_size", "shuffle"}
     assert typing.get_type_hints(StreamOptions) == {name: hints[name] for name in keywords}
     assert keywords < arguments(Loader.__init__)
-    assert FileOptions.__annotations__.keys() == arguments(Settings.__init__) - {"context"}
+    ours, theirs = (inspect.signature(call).parameters for call in (cw.ingest, Settings))
+    assert all(ours[name].default == theirs[name].default for name in theirs.keys() - {"context"})
     assert typing.get_args(SourceKind) == tuple(KINDS)
 
 
@@ -97,6 +99,8 @@ CORRECT = [
     "Loader(ds, 8, 2, columns=['x'], sampler=cw.samplers.Bucketed('x'), uneven='drop')",
     "cw.ingest('a.csv', 'b', delimiter=';', kind='table', media=['photo'])",
     "ds['x'].shape(0), ds[0]['x'], ds[:2]['x'], ds[[1, 0]]['x'], ds[np.arange(2)]['x']",
+    "ds.schema['x'].names; ds['x'].raw(np.int64(0)); ds.writer().update(np.int64(0), {})",
+    "stages = [abs, {'x': np.flip}]; ds.stream(transform=stages)",
 ]
 
 
@@ -124,3 +128,19 @@ def test_file_options_that_a_python_source_ignores_are_named(tmp_path):
     with pytest.warns(UserWarning, match="ignores include=, columns=") as caught:
         ds = cw.ingest([{"x": 1, "y": 2}], tmp_path, include="*.jpg", columns=["x"])
     assert ds.columns == ["x", "y"] and caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("typed", "completed"),
+    [
+        ("cw.open('a').stream(wind", "window_bytes="),
+        ("Loader(ds, wind", "window_bytes="),
+        ("Loader(ds, num_w", "num_workers="),
+        ("cw.ingest('a', 'b', delim", "delimiter="),
+        ("cw.crops.Center(8, inst", "instances="),
+    ],
+)
+def test_an_editor_completes_an_option(tmp_path, monkeypatch, typed, completed):
+    monkeypatch.setattr(jedi.settings, "cache_directory", str(tmp_path))
+    code = f"import chunkwell as cw\nfrom chunkwell.torch import Loader\n{typed}"
+    assert completed in [found.name for found in jedi.Script(code).complete()]

@@ -5,7 +5,6 @@ in review: `make docs` rewrites it.
 """
 
 import ast
-import dataclasses
 import inspect
 import re
 from importlib import import_module
@@ -14,7 +13,6 @@ from pathlib import Path
 import pytest
 
 from chunkwell.cli.main import chunkwell as commands
-from chunkwell.importers.plan import Settings
 from reference import MODULES, NOT_MADE_BY_USERS, RETURNED, signature
 
 RECORD = Path(__file__).with_name("public_surface.txt")
@@ -50,9 +48,6 @@ def surface():
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     for kind in RETURNED:
         yield from describe(kind.__name__, kind)
-    for setting in dataclasses.fields(Settings):
-        if setting.name != "context":
-            yield f"chunkwell.ingest({setting.name}={setting.default!r})"
     for name, command in sorted(commands.commands.items()):
         arguments = [p.human_readable_name for p in command.params if p.opts[0][0] != "-"]
         yield f"chunkwell {name} {' '.join(arguments)}"
@@ -83,6 +78,8 @@ def still_offers(today, released):
         if not today.startswith(f"{call[1]}("):
             return False
         (order, old), (new_order, new) = map(parameters, (call[2], today.partition("(")[2]))
+        if call[1] == "chunkwell.ingest" and len(old) == 1:  # 0.1 lists each setting on a line.
+            return old.items() <= new.items()
         optional = all(new[name] is not None for name in new.keys() - old.keys())
         kept = all(name in new and default in (None, new[name]) for name, default in old.items())
         return new_order[: len(order)] == order and kept and optional

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from chunkwell.dataset import Dataset, whole_version
 from chunkwell.errors import (
@@ -12,13 +12,13 @@ from chunkwell.errors import (
     UnreachableError,
     UsageError,
 )
-from chunkwell.importers.options import FileOptions, SourceKind
+from chunkwell.importers.kinds import SourceKind
 from chunkwell.read.tables import Snapshot
-from chunkwell.schema import Column
+from chunkwell.schema import Column, Mode
 from chunkwell.storage.base import MOUNTED_KEY, MissingFile, Storage
 from chunkwell.storage.locate import Location, locate
 from chunkwell.util.arguments import byte_count
-from chunkwell.util.keywords import Unpack, check_keywords
+from chunkwell.util.keywords import check_keywords
 from chunkwell.versions import log
 from chunkwell.versions.manifest import unseal
 from chunkwell.versions.tree import Trees
@@ -292,13 +292,33 @@ def ingest(
     chunk_size: int | str = "8MiB",
     storage_options: Mapping[str, Any] | None = None,
     source_options: Mapping[str, Any] | None = None,
-    **settings: Unpack[FileOptions],
+    images: Location | None = None,
+    masks: Location | None = None,
+    mode: Mode | None = None,
+    upright: bool | None = None,
+    label_level: int | None = None,
+    sensor_size: Sequence[int] | None = None,
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None,
+    chip: str | None = None,
+    drop_outside: bool = False,
+    stacked: bool = False,
+    columns: Sequence[str] = (),
+    media: Sequence[str] = (),
+    label: str | None = None,
+    labels: Sequence[str] = (),
+    delimiter: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    dates: Literal["dmy", "mdy", "text"] | None = None,
+    missing: Sequence[str] = (),
+    header_line: int | None = None,
+    encoding: str = "utf-8-sig",
+    **settings: NoReturn,
 ) -> Dataset:
     """Imports files or a Python source into a dataset.
 
     Every input ends up in the dataset, or in the report with its name and the reason. After an
-    interruption, the same call finishes the job. The arguments from `images` on say how to read
-    files, and have no effect on a Python source.
+    interruption, the same call finishes the job. `images` and the arguments listed after it say how
+    to read files, and have no effect on a Python source.
 
     Args:
         source: a folder, file, zip or tar, local or remote; a pandas DataFrame or Series; a Hugging
@@ -332,7 +352,8 @@ def ingest(
             for in the source.
         masks: a folder of class maps or NIfTI labels that are named like the images, or of COCO's
             panoptic PNGs. By default none.
-        mode: read images as "RGB", "RGBA", "L" or "LA". By default each keeps its own channels.
+        mode: read images as "RGB", "RGBA", "L" or "LA". By default COCO, YOLO and VOC photos are
+            "RGB", and other images keep their own channels.
         upright: whether to apply EXIF rotation. By default it is applied, unless the annotations
             were drawn on the pixels as stored.
         label_level: which level of folders names the classes, counting from 1 for the outermost. By
@@ -359,6 +380,7 @@ def ingest(
         header_line: the number of a CSV file's header line, counting from 1, or 0 if it has none.
             By default it is detected.
         encoding: the encoding of text files. By default UTF-8, with or without a byte-order mark.
+        **settings: any other keyword is an error.
 
     Returns:
         A handle on the dataset, at the import's last version.
@@ -377,7 +399,7 @@ def ingest(
         >>> len(cw.ingest(range(10), "squares", lambda n: {"n": n, "square": n * n}))
         10
     """
-    check_keywords(ingest, settings, FileOptions, InputError)
+    check_keywords(ingest, settings, (), InputError)
     with delaying_forks:  # The importers load Pillow and fsspec.
         from chunkwell.importers.ingest import run_import
 
@@ -399,6 +421,27 @@ def ingest(
         chunk_size=chunk_size,
         storage_options=storage_options,
         source_options=source_options,
-        settings=settings,
+        settings={
+            "images": images,
+            "masks": masks,
+            "mode": mode,
+            "upright": upright,
+            "label_level": label_level,
+            "sensor_size": sensor_size,
+            "time_unit": time_unit,
+            "chip": chip,
+            "drop_outside": drop_outside,
+            "stacked": stacked,
+            "columns": columns,
+            "media": media,
+            "label": label,
+            "labels": labels,
+            "delimiter": delimiter,
+            "decimal": decimal,
+            "dates": dates,
+            "missing": missing,
+            "header_line": header_line,
+            "encoding": encoding,
+        },
     )
     return Dataset(imported)

@@ -60,7 +60,8 @@ class Dataset(Handle):
 
     Get one from `create`, `open`, `mount` or `ingest`, not from this constructor. It is safe to
     share between threads, and to fork or pickle. Each method that changes the dataset commits one
-    new version, and moves only this handle to it.
+    new version, and moves only this handle to it. On a view, the methods that change the dataset or
+    concern its history raise `UsageError`.
     """
 
     def __init__(
@@ -93,8 +94,8 @@ class Dataset(Handle):
         return Attrs(decode_attrs(self._table.snapshots[0].manifest.attrs))
 
     @property
-    def schema(self) -> dict[str, Column]:
-        """Each column's kind, by name."""
+    def schema(self) -> dict[str, Any]:
+        """Each column's kind, by name. A kind's arguments are its attributes, such as `names`."""
         return self._view.schema
 
     @property
@@ -256,7 +257,8 @@ class Dataset(Handle):
 
         Args:
             text: what would follow WHERE, with any ORDER BY and LIMIT. A label compares by name.
-                `_row` is a row's number in this dataset or view, and `ds` is the table's name.
+                `_row` is a row's number in this dataset or view, `_index` its entry in `indices`,
+                and `ds` the table's name.
 
         Returns:
             A view with all the columns, in the query's order if it has one.
@@ -334,11 +336,13 @@ class Dataset(Handle):
 
         Returns:
             A view with three more columns: `source_row`, which is a row of this dataset or view,
-            `window_start` and `window_end`. A window holds the times with `start <= t < end`.
+            `window_start` and `window_end`. In windows of windows they replace the earlier three. A
+            window holds the times with `start <= t < end`.
 
         Raises:
             UsageError: a duration is invalid, a column has no time, a segment ends before it
                 starts, or the name of an added column is taken.
+            KeyError: there is no such column.
 
         Example:
             >>> takes = cw.create("takes", {"events": cw.Events((8, 8, 2))})
@@ -380,8 +384,9 @@ class Dataset(Handle):
             clips: by column, a `Clip` or a number of consecutive frames. Only that part of each
                 sample's first axis is read. By default samples are read whole.
             crop: one of `chunkwell.crops`, applied alike to a row's images, masks, boxes,
-                keypoints, video and events before `transform`. Only what it needs is decoded. By
-                default none.
+                keypoints, video and events before `transform`. Only what it needs is decoded. The
+                batch gains `crop_origin` and `crop_shape`, in source pixels with y before x, and
+                `crop_flipped`. By default none.
             ragged: the keys to keep as lists rather than stack, or paths such as "target/boxes".
                 After a transform, values of unequal shape are an error unless they are named here
                 or in `pad`.
@@ -393,8 +398,8 @@ class Dataset(Handle):
             drop_last: leave out a last batch that is not full on every rank. Off by default.
             uneven: what to do if the rows do not divide among the ranks. "pad" repeats up to
                 `world_size - 1` rows, and "drop" leaves as many out. "exact" gives each row once,
-                so a rank's last batch may be shorter or empty. By default "exact" in order, and
-                else "pad".
+                so a rank's last batch may be shorter or empty. The default is "exact" for an
+                ordered epoch, and "pad" otherwise.
             rank: this process's number, from 0 to `world_size - 1`. By default a stream reads all
                 the rows, and a `Loader` asks `torch.distributed`.
             world_size: the number of processes that share each epoch. Give it together with `rank`.
@@ -415,7 +420,8 @@ class Dataset(Handle):
             The stream. It starts no threads until a loop begins.
 
         Raises:
-            UsageError: an option is invalid, or does not fit the columns.
+            UsageError: an option is invalid, or does not suit its column's kind.
+            KeyError: an option names a column that does not exist.
             TypeError: there is no option of that name.
 
         Example:
@@ -423,7 +429,7 @@ class Dataset(Handle):
             >>> [batch["image"].shape for batch in stream]
             [(2, 32, 32, 3), (2, 32, 32, 3)]
         """
-        check_keywords(Dataset.stream, options, StreamOptions, TypeError)
+        check_keywords(Dataset.stream, options, StreamOptions.__annotations__, TypeError)
         return Stream(self, batch_size, shuffle, **options)
 
     def export(
@@ -609,8 +615,9 @@ class Dataset(Handle):
 
         Args:
             commit_every: also commit each time this many rows have been added or edited. That
-                limits what a crash loses, but each commit ends its chunks, so choose thousands. By
-                default it commits only on `commit`, `close` or a clean exit from its `with` block.
+                limits what a crash loses, but each commit starts new chunk files, so choose
+                thousands to avoid many small ones. By default it commits only on `commit`, `close`
+                or a clean exit from its `with` block.
 
         Returns:
             The writer.
@@ -759,8 +766,8 @@ class Dataset(Handle):
         """Names this version, so that it can be opened by name and `gc` keeps it.
 
         Args:
-            name: the tag: up to 100 letters, digits, dots, dashes and underscores, and not a
-                number.
+            name: the tag: up to 100 ASCII letters, digits, dots, dashes and underscores. It must
+                start with a letter or a digit, and not be a number.
 
         Raises:
             ConflictError: another version has this tag.
@@ -838,8 +845,8 @@ class Dataset(Handle):
         A dataset's first branch or saved view also adds one version to main, with the same rows.
 
         Args:
-            name: the branch's name: up to 100 letters, digits, dots, dashes and underscores, and
-                not a number.
+            name: the branch's name: up to 100 ASCII letters, digits, dots, dashes and underscores.
+                It must start with a letter or a digit, and not be a number.
 
         Returns:
             A handle on the branch, as `cw.open(path, branch=name)` gives.
@@ -920,8 +927,8 @@ class Dataset(Handle):
         It keeps these rows and values whatever changes later, so `gc` keeps their version.
 
         Args:
-            name: the view's name: up to 100 letters, digits, dots, dashes and underscores, and not
-                a number.
+            name: the view's name: up to 100 ASCII letters, digits, dots, dashes and underscores. It
+                must start with a letter or a digit, and not be a number.
             replace: if a saved view has this name, replace it. By default that is an error.
 
         Raises:

@@ -13,6 +13,7 @@ import tempfile
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
 import ml_dtypes
 import numpy as np
@@ -177,6 +178,12 @@ def make_datasets():
     ]
     with cw.create("media", MEDIA).writer() as writer:
         writer.extend(dict(zip(MEDIA, pair, strict=True)) for pair in files)
+        # As for a file with no usable key frame, which is read from its start.
+        with patch(
+            "chunkwell_encoders.media.video_survey._Survey._matching_frames", return_value=[]
+        ):
+            files.append((video("VP9", 14), sound("WAV", 1000)))
+            writer.append(dict(zip(MEDIA, files[-1], strict=True)))
     Path("media-files").write_bytes(pickle.dumps(files))
     return ds
 

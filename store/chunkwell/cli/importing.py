@@ -9,7 +9,7 @@ import click
 
 from chunkwell.api import ingest
 from chunkwell.cli.common import Command, comma_list, say, store_option
-from chunkwell.importers.options import SourceKind
+from chunkwell.importers.kinds import SourceKind
 
 
 def _parse_sensor_size(_: Any, __: Any, text: str | None) -> list[int] | None:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 from chunkwell.errors import InputError, MissingExtraError, UsageError
@@ -107,7 +108,9 @@ def _plan_files(
 
 
 def _warn_of_unused(file_options: Mapping[str, Any]) -> None:
-    if given := [f"{name}=" for name, value in file_options.items() if value not in (None, (), [])]:
+    defaults = {"kind": None, "include": (), "exclude": ()}
+    defaults |= {field.name: field.default for field in fields(Settings)}  # type: ignore[misc]
+    if given := [f"{n}=" for n, value in file_options.items() if str(value) != str(defaults[n])]:
         advice = "only sources that are files use them; use fn= or schema= instead"
         warnings.warn(f"ingest() ignores {', '.join(given)}: {advice}", stacklevel=4)
 

@@ -90,7 +90,7 @@ class SourceContext:
 
 @dataclass(frozen=True)
 class Settings:
-    """The user's options for a source, which `ingest` describes, and its context in `context`."""
+    """The options for reading files, which `ingest` describes, and the source's `context`."""
 
     context: SourceContext
     images: Any = None

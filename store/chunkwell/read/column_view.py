@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from chunkwell.read.scan import each_row, runs_within
 from chunkwell.read.tables import Table
 from chunkwell.read.values import as_samples
 from chunkwell.read.views import View
-from chunkwell.schema import Column, traits_of
+from chunkwell.schema import traits_of
 from chunkwell_encoders.base import Array, Damaged, Shape
 from chunkwell_encoders.format.parts import Playback, TimeRange
 from chunkwell_encoders.kernels import find_chunk
@@ -42,7 +42,7 @@ class ColumnView:
         return reduced("column", self._table, self.name)
 
     @property
-    def kind(self) -> Column:
+    def kind(self) -> Any:
         """The column's kind, as in the schema."""
         return self._table.schema[self.name]
 
@@ -131,7 +131,7 @@ class ColumnView:
     def _misfit(self, row: int, shape: Shape | None, error: IndexError) -> RowError:
         return RowError(f"column {self.name!r}, row {row} has shape {shape}: {error}")
 
-    def shape(self, row: int) -> Shape | None:
+    def shape(self, row: SupportsIndex) -> Shape | None:
         """Gives a sample's shape without decoding it, unless it is cut to a window in time.
 
         Args:
@@ -149,7 +149,7 @@ class ColumnView:
                 return chunk.shape(stored)
         return self._plan(row).shapes()[0]
 
-    def raw(self, row: int) -> Any:
+    def raw(self, row: SupportsIndex) -> Any:
         """Reads a sample without decoding it.
 
         Args:
@@ -165,7 +165,7 @@ class ColumnView:
         name = self.name
         return read_row(self._table, one_row(row, len(self)), (name,), {name: "raw"})[name]
 
-    def window(self, row: int, t0: float | None, t1: float | None) -> Array | None:
+    def window(self, row: SupportsIndex, t0: float | None, t1: float | None) -> Array | None:
         """Reads the events, records, frames or sound samples of one row with `t0 <= t < t1`.
 
         Only the blocks under those times are fetched and decoded.
@@ -197,14 +197,16 @@ class ColumnView:
         events: Array | None = self._read(of_parts(self._plan(row), [times]))[0]
         return events
 
-    def _playback(self, row: int, call: str, wanted: str, fits: bool = True) -> Playback | None:
+    def _playback(
+        self, row: SupportsIndex, call: str, wanted: str, fits: bool = True
+    ) -> Playback | None:
         if not (fits and traits_of(self.kind).codec.is_indexed):
             raise UsageError(
                 f"{call}() is for {wanted} columns, but {self.name!r} is {self.kind!r}"
             )
         return playbacks(self._plan(row))[0]
 
-    def times(self, row: int) -> Array | None:
+    def times(self, row: SupportsIndex) -> Array | None:
         """Gives the time at which each video frame or sound sample starts. Nothing is decoded.
 
         Args:
@@ -220,7 +222,7 @@ class ColumnView:
         found = self._playback(row, "times", "VideoFile and Audio")
         return found and found.index.times(found.picks) - found.origin
 
-    def rate(self, row: int) -> int | None:
+    def rate(self, row: SupportsIndex) -> int | None:
         """Gives a sound's sample rate. Nothing is decoded.
 
         Args:

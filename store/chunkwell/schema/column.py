@@ -141,7 +141,7 @@ class Column(ABC):
                 shown.append(f"{start[:-1]}, ... {len(value)} names{start[-1]}")
             elif field.default is dataclasses.MISSING:
                 shown.append(repr(value))
-            elif value != field.default:
+            elif value != field.default or _is_stated_on_purpose(field, value):
                 shown.append(f"{field.name}={value!r}")
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -152,6 +152,11 @@ def _values(kind: Any) -> tuple[Any, ...]:
 
 def _arguments(kind: Column) -> list[dataclasses.Field[Any]]:
     return [field for field in dataclasses.fields(kind) if field.init]
+
+
+def _is_stated_on_purpose(field: dataclasses.Field[Any], value: Any) -> bool:
+    """Whether a compression equals its `Unstated` default, and yet stores data differently."""
+    return field.name == "compression" and type(field.default) is Unstated and type(value) is str
 
 
 def _place_in_call(field: dataclasses.Field[Any]) -> tuple[bool, bool]:

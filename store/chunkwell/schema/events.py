@@ -33,12 +33,13 @@ class Events(Column):
         sensor_size: the sensor's width, height and number of polarities, such as (34, 34, 2). An
             event outside it refuses the row.
         time_unit: the unit of the times that are written: "s", "ms", "us" or "ns". By default
-            integers are microseconds, and float times are refused.
+            integers are microseconds, and float times are refused. Integer nanoseconds must be
+            whole microseconds.
         nullable: allow None, which stays distinct from an empty value. A row may then leave the
             column out, and a batch holds it as a list. Off by default.
-        compression: leave it out to bit-pack the events, at 2 to 3 bytes each. Any value that
-            `Tensor` takes, None included, stores byte planes instead. Those are slower to read and
-            write, but release 0.1 reads them too.
+        compression: leave it out to bit-pack the events, at 2 to 3 bytes each. Passing any value
+            that `Tensor` takes, even None or the "zstd:1" that the signature shows, stores byte
+            planes instead. Those are slower to read and write, but release 0.1 reads them too.
 
     Raises:
         SchemaError: an argument is invalid.

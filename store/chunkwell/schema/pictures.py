@@ -94,8 +94,9 @@ class Image(_Pictures):
         mode: "RGB", "RGBA", "L" or "LA", to read every picture as uint8 with those channels. A
             picture of over 8 bits is then refused. By default each keeps its own channels and
             depth.
-        shape: the (H, W) or (H, W, C) of every picture, with None for a size that varies. A batch
-            stacks the pictures only if the whole shape is fixed. By default any shape.
+        shape: the (H, W) or (H, W, C) of every picture, with None for a size that varies. It must
+            include the channels that `mode` gives, as in (28, 28, 3) for "RGB". A batch stacks the
+            pictures only if the whole shape is fixed. By default any shape.
         upright: apply the rotation that a file's EXIF data asks for. On by default. Masks are never
             rotated, so turn it off if yours were drawn on the pixels as stored.
         nullable: allow None, which stays distinct from an empty value. A row may then leave the

@@ -91,7 +91,9 @@ class Rate(_OfIntensity):
 
 @dataclass(frozen=True)
 class Latency(_OfIntensity):
-    """An encoder that makes each value spike once: `maximum` at the first step, and 0 at the last.
+    """An encoder that makes each value spike once, and sooner the higher it is.
+
+    `maximum` spikes at the first step, and a value just above 0 at the last.
 
     Args:
         steps: the number of time steps.

@@ -110,7 +110,7 @@ class Balanced(Sampler):
     """
 
     column: str
-    distribution: Mapping[Any, float] | Sequence[float] | None = None
+    distribution: Mapping[Any, float] | Sequence[float] | Array | None = None
     num_samples: int | None = None
 
     def _order(self, table: Table) -> Order:
@@ -160,7 +160,7 @@ class Mix(Sampler):
             fit its parts.
     """
 
-    weights: Sequence[float]
+    weights: Sequence[float] | Array
     num_samples: int | None = None
 
     def _order(self, table: Table) -> Order:

@@ -15,7 +15,8 @@ from chunkwell.util.permutation import derive_key
 
 _Function = Callable[..., Any]
 _Stage = _Function | Mapping[str, _Function | Sequence[_Function]]
-Transform = _Stage | Sequence[_Stage]
+# A list of unlike stages is a `list[object]` to a type checker.
+Transform = _Stage | Sequence[object]
 
 
 def takes_rng(function: Callable[..., Any]) -> bool:

@@ -34,7 +34,7 @@ from chunkwell.util.arguments import whole_number
 from chunkwell.util.keywords import Unpack, check_keywords, share_descriptions
 
 
-class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
+class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
     """A torch DataLoader for a whole run, which shards itself. Needs the `torch` extra.
 
     It is a `Stream` whose batches hold torch tensors, and it takes every option of
@@ -60,7 +60,8 @@ class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
         batch_sampler: None, unless Accelerate has prepared the loader. Frameworks look for it.
 
     Raises:
-        UsageError: an option is invalid, or does not fit the columns.
+        UsageError: an option is invalid, or does not suit its column's kind.
+        KeyError: an option names a column that does not exist.
         TypeError: there is no option of that name.
 
     Example:
@@ -97,7 +98,7 @@ class Loader(Rebuildable, Stream, DataLoader[Any]):  # type: ignore[misc]
         **options: Unpack[LoaderOptions],
     ) -> None:
         self._workers: Workers | None = None
-        check_keywords(Loader.__init__, options, LoaderOptions, TypeError)
+        check_keywords(Loader.__init__, options, LoaderOptions.__annotations__, TypeError)
         super().__init__(
             dataset,
             batch_size,

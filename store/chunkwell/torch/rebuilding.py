@@ -82,13 +82,6 @@ class Rebuildable:
     subclass may not accept, so every subclass's `__init__` is wrapped to skip that call.
     """
 
-    def __new__(cls, *arguments: Any, **options: Any) -> Any:
-        if options.get("batch_sampler", "absent") is not None or "sampler" not in options:
-            return super().__new__(cls)
-        loader = _rebuilt(cls, arguments, options)
-        vars(loader)["_skips_init"] = True
-        return loader
-
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         own = vars(cls).get("__init__")
@@ -102,7 +95,20 @@ class Rebuildable:
                 (own.__get__(self) if own else super(cls, self).__init__)(*arguments, **options)
 
         vars(initialise)["skips_rebuilds"] = True
-        cls.__init__ = initialise  # type: ignore[method-assign]
+        setattr(cls, "__init__", initialise)  # noqa: B010
+
+
+def _new(cls: Any, *arguments: Any, **options: Any) -> Any:
+    if options.get("batch_sampler", "absent") is not None or "sampler" not in options:
+        return super(Rebuildable, cls).__new__(cls)
+    loader = _rebuilt(cls, arguments, options)
+    vars(loader)["_skips_init"] = True
+    return loader
+
+
+# `setattr` hides this and the wrapped `__init__` from editors, which would otherwise show their
+# arguments in place of those of `Loader`.
+setattr(Rebuildable, "__new__", staticmethod(_new))  # noqa: B010
 
 
 def _rebuilt(kind: Any, arguments: tuple[Any, ...], options: Mapping[str, Any]) -> Any:

@@ -13,16 +13,16 @@ else:
 
 
 def check_keywords(
-    call: Callable[..., Any], given: Iterable[str], options: type, error: type[Exception]
+    call: Callable[..., Any], given: Iterable[str], options: Collection[str], error: type[Exception]
 ) -> None:
-    """Raises `error` for a keyword that the TypedDict `options` lacks, naming the nearest one."""
+    """Raises `error` for a keyword that is not among `options`, and suggests the nearest one."""
     for name in given:
-        if name not in options.__annotations__:
+        if name not in options:
             from difflib import get_close_matches
 
             parameters = inspect.signature(call).parameters.values()
             known = [p.name for p in parameters if p.kind != p.VAR_KEYWORD and p.name != "self"]
-            known += options.__annotations__
+            known += options
             close = get_close_matches(name, known, 1)
             advice = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(known)}"
             caller = call.__qualname__.removesuffix(".__init__")

@@ -31,8 +31,9 @@ class Names(Generic[_Value]):
     def key(self, name: str) -> str:
         if not is_name(name):
             raise UsageError(
-                f"a {self._noun}'s name is up to 100 letters, digits, dots, dashes and "
-                f"underscores, and not a number; found {name!r:.120}"
+                f"a {self._noun}'s name is up to 100 ASCII letters, digits, dots, dashes and "
+                "underscores, starts with a letter or digit, and is not a number; "
+                f"found {name!r:.120}"
             )
         return f"{self.folder}/{name}"
 

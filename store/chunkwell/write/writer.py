@@ -4,7 +4,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 from chunkwell.errors import SchemaError, UsageError
 from chunkwell.read.indices import is_single, one_row, row_array
@@ -120,7 +120,7 @@ class Writer:
     def _pending(self) -> int:
         return self._rows.count + self._edits.count
 
-    def update(self, row: int, values: Mapping[str, Any]) -> None:
+    def update(self, row: SupportsIndex, values: Mapping[str, Any]) -> None:
         """Gives some columns of one row new values.
 
         The values wait in memory until the commit, which rewrites the chunks that they fall in.
@@ -187,7 +187,7 @@ class Writer:
 
         Raises:
             SchemaError: a column is unknown or of another length, a value is refused, or a key is
-                missing, or occurs twice in the frame or in the dataset.
+                None, or occurs twice in the frame or in the dataset.
 
         Example:
             >>> with ds.writer() as w:
