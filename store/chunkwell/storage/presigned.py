@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import os
+import ssl
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,7 +21,7 @@ _PLAIN_OPTIONS |= {"client_kwargs", "aws_access_key_id", "aws_secret_access_key"
 def supports(options: Mapping[str, Any]) -> bool:
     """Whether a file system with these options can be read through presigned URLs."""
     given = {*options, *options.get("client_kwargs", ())}
-    return given <= _PLAIN_OPTIONS and "AWS_CA_BUNDLE" not in os.environ
+    return given <= _PLAIN_OPTIONS
 
 
 class PresignedReads:
@@ -31,7 +32,7 @@ class PresignedReads:
         self._session: aiohttp.ClientSession | None = None
         self._urls: dict[str, URL] = {}
         self._signed_at = time.monotonic()
-        self._usable = True
+        self._usable, self._ca_bundle = True, os.environ.get("AWS_CA_BUNDLE")
 
     async def read(self, path: str, start: int, end: int) -> Any:
         refused = False
@@ -62,7 +63,10 @@ class PresignedReads:
 
     def _open(self) -> aiohttp.ClientSession:
         if self._session is None:
+            # The certificates that botocore would trust.
+            trusted = self._ca_bundle and ssl.create_default_context(cafile=self._ca_bundle)
             self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(ssl=trusted or True),
                 auto_decompress=False,
                 read_bufsize=1 << 20,
                 timeout=aiohttp.ClientTimeout(None),  # The caller sets deadlines.

@@ -1,9 +1,12 @@
 import itertools
 import logging
+import ssl
 import traceback
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
+import trustme
 
 import chunkwell as cw
 import clouds
@@ -163,3 +166,19 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr("fsspec.core.url_to_fs", missing)
     with pytest.raises(ImportError, match=r"\[gcs\] extra"):
         cw.open("gs://bucket/ds")
+
+
+@pytest.mark.parametrize("is_trusted", [True, False])
+def test_presigned_reads_trust_the_certificates_that_botocore_does(
+    bucket, ds, s3_port, tmp_path, monkeypatch, is_trusted
+):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    (authority if is_trusted else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "ca.pem"))
+    proxy = servers.Proxy(s3_port)
+    proxy.socket = context.wrap_socket(proxy.socket, server_side=True)
+    options = {"endpoint_url": f"https://127.0.0.1:{proxy.server_port}", "max_attempts": 1}
+    with proxy, nullcontext() if is_trusted else pytest.raises(cw.StorageError, match="SSL"):
+        assert_same(bucket.open(**options)["x"][7], X[7])
+        assert "X-Amz-Signature" in proxy.log[-1].path and proxy.log[-1].size == 5000
