@@ -107,6 +107,8 @@ class Column:
         # Whether any chunk opened so far was opened by its footer alone, is mapped, or has rows
         # that share a block. These flags save each batch from checking all its chunks.
         self.has_unread = self.has_maps = self.shares_blocks = False
+        self.read_credit = 0.0
+        """The bytes that `paging` may still read from a cold disk beyond those requested."""
         self.row_bytes = 0
         """The mean stored size of a row, in the chunk opened so far where that is largest."""
         self.direct_reads = _DIRECT_READS if self.storage.maps and not self._needs_plans else 0
