@@ -6,8 +6,8 @@ prefetches all its ranges at once, and a whole chunk is prefetched once a sevent
 requested. A shuffle would reach that point in all chunks at once, and late, so requests also earn
 their column a credit, which pays for whole chunks one at a time.
 
-Both rules keep the bytes read within eight times the bytes requested. Rows under an eighth of a page
-exceed that bound anyway, so each such read counts as a full page.
+Both rules keep the bytes read within eight times the bytes requested. Rows under an eighth of a
+page exceed that bound anyway, so each such read counts as a full page.
 """
 
 import mmap
