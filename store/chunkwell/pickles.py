@@ -5,11 +5,10 @@ other module. Release 0.1 named modules directly: `install_released_names` stand
 """
 
 import sys
-from functools import partial
 from types import ModuleType
 from typing import Any
 
-from chunkwell.util.lazy import load
+from chunkwell.util.lazy import load, load_on_use
 
 # A released tag, and the arguments that it takes, are kept for good.
 _MAKERS = {
@@ -62,10 +61,4 @@ def reduced(tag: str, *arguments: Any) -> tuple[Any, ...]:
 def install_released_names() -> None:
     for module, names in _RELEASED_NAMES.items():
         sys.modules[module] = stand_in = ModuleType(module)
-        vars(stand_in)["__getattr__"] = partial(_moved, names)
-
-
-def _moved(names: dict[str, str], name: str) -> Any:
-    if name not in names:
-        raise AttributeError(name)
-    return load(names[name])
+        load_on_use(vars(stand_in), names)

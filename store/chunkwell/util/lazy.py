@@ -1,6 +1,6 @@
 """Imports modules on first use, so that a process that only reads loads nothing else.
 
-That saves about half of the time and memory of `import chunkwell`, in every spawned worker too.
+That saves about half of the memory of `import chunkwell`, in every spawned worker too.
 
 A module that is imported on first use must not take `delaying_forks` while it is being imported.
 Otherwise a thread that imports it directly could deadlock with one that holds that lock.
@@ -22,7 +22,7 @@ def load(name: str) -> Any:
 
 
 def load_on_use(package: dict[str, Any], names: Mapping[str, str]) -> None:
-    """Adds attributes to a package's `globals()` that `load` finds when they are first read."""
+    """Adds attributes to a module's `globals()` that `load` finds when they are first read."""
 
     def get(name: str) -> Any:
         if name not in names:
