@@ -153,7 +153,9 @@ class Handler(BaseHTTPRequestHandler):
     def relay(self):
         proxy, length = self.server, int(self.headers.get("Content-Length", 0))
         sent = b"".join(map(self.rfile.read, paced(length, proxy.upload_seconds)))
-        exchange = Exchange(self.command, self.path, dict(self.headers), sent[:4096])
+        exchange = Exchange(self.command, self.path, dict(self.headers), sent)
+        if not proxy.upload_seconds:
+            exchange.body = sent[:4096]
         exchange.headers.pop("Expect", None)
         proxy.log.append(exchange)
         time.sleep(proxy.latency)
@@ -195,7 +197,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.close_connection = fault == "cut"
         rest = io.BytesIO(body[: len(body) // 2] if fault == "cut" else body)
-        for size in paced(len(body), 3 if fault == "trickle" else 0):
+        for size in paced(len(body), 6 if fault == "trickle" else 0):
             self.wfile.write(rest.read(size))
 
     def log_message(self, *_):
@@ -205,8 +207,8 @@ class Handler(BaseHTTPRequestHandler):
 class Proxy(ThreadingHTTPServer):
     """`fault` sees each request and may change its headers. It returns None, a status to answer
     with, or one of "stall", "lose reply", "short" (a smaller body), "cut" (a broken one) and
-    "trickle" (one that takes 3 s). With `bytes_per_second` set, replies take turns on one link of
-    that rate. With `upload_seconds`, each request's body takes that long."""
+    "trickle" (one that takes 6 s). With `bytes_per_second` set, replies take turns on one link of
+    that rate. With `upload_seconds`, each request's body takes that long and is logged whole."""
 
     request_queue_size = 512
     block_on_close = False

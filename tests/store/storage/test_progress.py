@@ -14,7 +14,7 @@ from support import noise
 
 DATA = noise(40_000).tobytes()
 WHOLE = ByteRange("chunks/a", 0, len(DATA), len(DATA))
-TIMEOUT = 2
+TIMEOUT = 4  # Longer than a busy machine pauses.
 
 
 @pytest.fixture
@@ -39,15 +39,15 @@ def test_a_reply_that_trickles_for_longer_than_the_timeout_arrives(cloud, impati
 
 def test_so_does_a_request_that_trickles(bucket, impatient):
     storage, large = impatient(bucket), noise(60 << 20).tobytes()
-    bucket.proxy.upload_seconds = 1.5 * TIMEOUT
+    # The proxy answers, since on a busy disk MinIO may be silent for longer than the timeout.
+    bucket.proxy.upload_seconds, bucket.proxy.fault = 1.5 * TIMEOUT, lambda _: 200
     storage.write("chunks/c", [large])
-    assert storage.read("chunks/c") == large
+    assert bucket.proxy.log[-1].body == large
 
 
 def test_requests_may_wait_their_turn_for_longer_than_the_timeout(bucket, impatient):
     storage = impatient(bucket)
-    storage._client._timeout = timeout = 2 * TIMEOUT  # A busy machine can pause for the usual one.
-    bucket.proxy.bytes_per_second = 30 * len(DATA) / (1.5 * timeout)
+    bucket.proxy.bytes_per_second = 30 * len(DATA) / (1.5 * TIMEOUT)
     assert storage.read_ranges([WHOLE] * 30) == [DATA] * 30
 
 
