@@ -8,8 +8,9 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
+from typing import Any, Literal, SupportsIndex, overload
 
+from chunkwell import results
 from chunkwell.display.summary import describe, title
 from chunkwell.errors import IndexTypeError, UsageError
 from chunkwell.pickles import reduced
@@ -34,14 +35,6 @@ from chunkwell.versions.manifest import Manifest, decode_attrs
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.forks import delaying_forks
-
-if TYPE_CHECKING:
-    from chunkwell.browser.server import Browser
-    from chunkwell.curation.diff import Diff
-    from chunkwell.maintenance.gc import Collected
-    from chunkwell.versions.history import Version
-    from chunkwell.write.job import WriteJob
-    from chunkwell.write.writer import Writer
 
 _moving = threading.RLock()
 """Held while any handle moves to another version. Reading takes no lock."""
@@ -526,7 +519,7 @@ class Dataset(Handle):
 
         return ArrowDataset(self._view)
 
-    def browse(self, *, port: int = 0, open: bool = True) -> "Browser":
+    def browse(self, *, port: int = 0, open: bool = True) -> "results.Browser":
         """Serves a web page for looking through these rows. Needs the `browse` extra.
 
         It prints the page's URL. The server only reads, and listens only on 127.0.0.1. It runs in
@@ -610,7 +603,7 @@ class Dataset(Handle):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def writer(self, commit_every: int | None = None) -> "Writer":
+    def writer(self, commit_every: int | None = None) -> "results.Writer":
         """Starts a transaction that appends, updates and deletes rows.
 
         Args:
@@ -640,7 +633,7 @@ class Dataset(Handle):
             commit_every = whole_number("commit_every", commit_every, 1)
         return Writer(self._base_of_change(), commit_every, self._advance)
 
-    def write_job(self) -> "WriteJob":
+    def write_job(self) -> "results.WriteJob":
         """Starts an append that many processes or machines write and one of them commits.
 
         Returns:
@@ -746,7 +739,7 @@ class Dataset(Handle):
 
         self._advance(rename_column(self._base_of_change(), old, new))
 
-    def history(self) -> list["Version"]:
+    def history(self) -> list["results.Version"]:
         """Lists the versions up to this one that can still be opened.
 
         Returns:
@@ -812,7 +805,7 @@ class Dataset(Handle):
 
         self._advance(restore(self._head().writable().storage.uncached(), version))
 
-    def diff(self, other: "int | str | Dataset") -> "Diff":
+    def diff(self, other: "int | str | Dataset") -> "results.Diff":
         """Compares this version with another version of the same dataset.
 
         Rows are followed through deletes, `compact` and merges. Only chunks that differ are read.
@@ -999,7 +992,9 @@ class Dataset(Handle):
 
         self._advance(compact(self._base_of_change().storage.uncached(), progress))
 
-    def gc(self, grace: float | str | timedelta = "7d", dry_run: bool = False) -> "Collected":
+    def gc(
+        self, grace: float | str | timedelta = "7d", dry_run: bool = False
+    ) -> "results.Collected":
         """Frees space, by removing old versions and the files that only they need.
 
         It keeps the newest version, and those that a tag, a branch or a saved view needs.

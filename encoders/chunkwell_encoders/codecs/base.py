@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.forks import imported
 from chunkwell_encoders.format.parts import Cropped, Elements, Part
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES, MAX_RANK, MAX_SAMPLE_BYTES
 
@@ -104,10 +104,8 @@ class Codec(ABC):
 
     def crop(self, value: Array, part: Cropped) -> Array:
         """Applies `part.window` to a decoded value. `part.indices` must already be applied."""
-        with delaying_forks:
-            from chunkwell_encoders.codecs.cropping import crop_bilinear
-
-        return crop_bilinear(value, part)
+        cropped: Array = imported("chunkwell_encoders.codecs.cropping").crop_bilinear(value, part)
+        return cropped
 
     def whole_array(self, value: Any) -> Array:
         """For a kind that can be tiled, converts a value such as a file or a list to an array."""

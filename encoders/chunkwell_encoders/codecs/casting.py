@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkwell_encoders.base import Array, OutOfRange, Refused
 from chunkwell_encoders.codecs.base import describe
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.forks import imported
 
 _EXACT_IN_FLOAT64 = 2**53
 
@@ -16,8 +16,7 @@ _EXACT_IN_FLOAT64 = 2**53
 def dtype_named(name: str) -> np.dtype[Any]:
     """Like `np.dtype`, but imports ml_dtypes first for "bfloat16", which NumPy lacks."""
     if name == "bfloat16":
-        with delaying_forks:
-            import ml_dtypes  # noqa: F401
+        imported("ml_dtypes")
     return np.dtype(name)
 
 

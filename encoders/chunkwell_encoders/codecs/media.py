@@ -9,7 +9,7 @@ import numpy as np
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec, check_size, describe
 from chunkwell_encoders.codecs.files import read_file, with_file_name
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.forks import imported
 from chunkwell_encoders.format.parts import (
     Cropped,
     Elements,
@@ -132,10 +132,8 @@ class VideoFileCodec(MediaCodec):
         )
 
     def pil_of(self, value: Array) -> list[Any]:
-        with delaying_forks:
-            from chunkwell_encoders.codecs.image import ImageCodec
-
-        return list(map(ImageCodec("RGB", None, False, "raw", 1).pil_of, value))
+        codec = imported("chunkwell_encoders.codecs.image").ImageCodec("RGB", None, False, "raw", 1)
+        return list(map(codec.pil_of, value))
 
 
 class AudioCodec(MediaCodec):

@@ -2,14 +2,12 @@
 
 import struct
 from collections.abc import Callable
-from functools import cache
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkwell_encoders.base import Buffer, Damaged, Refused
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.forks import imported
 
 
 class _Codec(NamedTuple):
@@ -84,12 +82,6 @@ _CODECS = {
 _NUMBERS = {codec.name: number for number, codec in _CODECS.items()}
 
 
-@cache
-def _module(name: str) -> Any:
-    with delaying_forks:
-        return import_module(name)
-
-
 class Compressor:
     """Compresses blocks with the codec and level of a spec such as "lz4" or "zstd:9"."""
 
@@ -115,7 +107,7 @@ class Compressor:
         if not data:
             return 0, data
         packed = self._codec.compress(
-            _module(self._codec.module), data, self._level, self._item_size
+            imported(self._codec.module), data, self._level, self._item_size
         )
         return (self._number, packed) if len(packed) <= 0.9 * len(data) else (0, data)
 
@@ -125,7 +117,7 @@ def decompress(number: int, data: Buffer, size: int) -> Buffer:
     codec = _CODECS.get(number)
     if codec is None:
         raise Damaged(f"a block names codec {number}, which does not exist")
-    module = _module(codec.module)
+    module = imported(codec.module)
     try:
         result = codec.decompress(module, data, size)
     except MemoryError:

@@ -16,7 +16,7 @@ from chunkwell.read.values import fetch_values, values_of
 from chunkwell.schema import traits_of
 from chunkwell_encoders.base import Array, Damaged
 from chunkwell_encoders.codecs.base import Form
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.forks import imported
 from chunkwell_encoders.format.parts import TimeRange
 from chunkwell_encoders.kernels import find_chunk
 
@@ -41,10 +41,8 @@ def read_plan(plan: Plan, forms: Forms = AS_VALUES, opened: Opened = NONE_OPENED
     tiled = [n for n, one in plan.items() if one.columns[0].tiles and forms.get(n) != "sample"]
     batch = dict.fromkeys(plan)
     for name in tiled:
-        with delaying_forks:
-            from chunkwell.read.tiles import read_tiled
-
-        batch[name] = read_tiled(plan[name], forms.get(name, "value"), opened)
+        tiles = imported("chunkwell.read.tiles")
+        batch[name] = tiles.read_tiled(plan[name], forms.get(name, "value"), opened)
     rest = {name: one for name, one in plan.items() if name not in tiled} if tiled else plan
     for name, fetched in fetch(rest).items() if rest else ():
         batch[name] = values_of(fetched, forms.get(name, "value"))

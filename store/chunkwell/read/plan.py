@@ -15,7 +15,7 @@ from chunkwell.read.parts import of_parts
 from chunkwell.read.tables import Route, Snapshot, Table, time_ranges
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.forks import imported
 from chunkwell_encoders.format.parts import TimeRange
 from chunkwell_encoders.kernels import Chunk
 
@@ -69,10 +69,7 @@ def _time_ranges(routes: list[Route], count: int) -> Sequence[TimeRange | None]:
 
 def _plan_added(routes: list[Route], count: int, name: str) -> ColumnPlan:
     """Plans a column that windows add. In a concatenation, other parts may store that column."""
-    with delaying_forks:
-        from chunkwell.read.in_memory import plan_of_values
-
-    plans = []
+    plans, plan_of_values = [], imported("chunkwell.read.in_memory").plan_of_values
     for route in routes:
         if adding := [(table, rows) for table, rows in route.windows if name in table.added]:
             table, rows = adding[-1]

@@ -12,7 +12,7 @@ from chunkwell.read.fetch import fetch
 from chunkwell.read.gather import gather, gather_into
 from chunkwell_encoders.base import Damaged, Refused
 from chunkwell_encoders.codecs.base import Form
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.forks import imported
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
 _GATHER_BYTES = 16 << 20
@@ -95,10 +95,9 @@ def as_samples(plan: ColumnPlan) -> ColumnPlan:
     """
     if plan.excerpts is None or plan.columns[0].codec.is_indexed:
         return plan
-    with delaying_forks:
-        from chunkwell.read.in_memory import plan_of_values
-
-    return plan_of_values(plan.columns[0], fetch_values(plan))
+    in_memory = imported("chunkwell.read.in_memory")
+    encoded: ColumnPlan = in_memory.plan_of_values(plan.columns[0], fetch_values(plan))
+    return encoded
 
 
 def _by_halves(plan: ColumnPlan, form: Form) -> Any:

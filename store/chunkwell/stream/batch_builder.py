@@ -25,7 +25,7 @@ from chunkwell.util.failures import error_for_row
 from chunkwell.util.permutation import derive_key, uniform
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs.base import Form
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.forks import delaying_forks, imported
 
 if TYPE_CHECKING:
     from chunkwell.stream.cropper import Cropper, Placement
@@ -304,10 +304,8 @@ class BatchBuilder:
                 plan = self._narrowed(plan, name, placed, *where)
             if not plan.columns[0].tiles:
                 return plan
-            with delaying_forks:
-                from chunkwell.read.tiles import plan_tiles
-
-            return plan_tiles(plan)
+            of_tiles: ColumnPlan = imported("chunkwell.read.tiles").plan_tiles(plan)
+            return of_tiles
 
         is_whole_stretch = stop - start == len(stretch.positions)
         # Plan one column at a time. For tiny values, the plans of all the columns together would

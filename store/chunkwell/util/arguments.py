@@ -5,13 +5,12 @@ import os
 import re
 from contextlib import suppress
 from datetime import timedelta
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from chunkwell.errors import MissingExtraError, UsageError
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.forks import imported
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _MICROSECONDS = {
@@ -101,8 +100,7 @@ def usable_cores() -> int:
 
 def import_extra(module: str, extra: str) -> Any:
     try:
-        with delaying_forks:
-            return import_module(module)
+        return imported(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"this needs the package {error.name}: {install_advice(extra)}"

@@ -7,17 +7,15 @@ Otherwise a thread that imports it directly could deadlock with one that holds t
 """
 
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any
 
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.forks import imported
 
 
 def load(name: str) -> Any:
     """Imports "package.module" and returns it, or for "package.module:name" that attribute."""
     module, _, attribute = name.partition(":")
-    with delaying_forks:
-        found = import_module(module)
+    found = imported(module)
     return getattr(found, attribute) if attribute else found
 
 

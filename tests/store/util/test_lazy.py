@@ -1,6 +1,11 @@
+import inspect
+import typing
+from concurrent.futures import ThreadPoolExecutor
+
 import chunkwell as cw
 from chunkwell.schema.column import KINDS, KINDS_ON_USE, Column
-from support import SCHEMA, make_row, run_script, write
+from chunkwell_encoders.forks import delaying_forks
+from support import SCHEMA, assert_same, events, make_row, noise, run_script, write
 
 
 def test_reading_loads_nothing_for_writing_or_for_other_kinds(tmp_path):
@@ -66,3 +71,27 @@ def test_a_kind_whose_first_import_was_interrupted_is_imported_again(tmp_path):
         print(ds.schema == {"x": cw.Mask()}, len(ds))
     """
     assert run_script(tmp_path, code) == "True 2\n"
+
+
+def test_reads_do_not_wait_while_another_thread_imports(tmp_path):
+    schema = {
+        "tiled": cw.Tensor("uint8", tile=(2, 2)),
+        "halves": cw.Tensor("bfloat16", compression="zstd"),
+        "events": cw.Events((34, 34, 2)),
+    }
+    row = {"tiled": noise(6, 6), "halves": [0.5] * 999, "events": events(100)}
+    ds = write(tmp_path / "ds", schema, [row])
+    windows = ds.windows("events", "50ms")
+
+    def read():
+        return [ds[0], ds["tiled"][0, 1:4], windows[1], windows[:2]]
+
+    expected = read()
+    with ThreadPoolExecutor() as pool, delaying_forks:
+        assert_same(pool.submit(read).result(timeout=30), expected)
+
+
+def test_annotations_that_name_classes_loaded_on_use_resolve():
+    methods = dict(inspect.getmembers(cw.Dataset, inspect.isfunction))
+    hints = {name: typing.get_type_hints(method) for name, method in methods.items()}
+    assert hints["writer"]["return"] is cw.Writer

@@ -1,7 +1,7 @@
 """Decodes a region of a JPEG file."""
 
 from chunkwell_encoders.base import Buffer, Shape
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.forks import imported
 
 
 def jpeg_region(file: Buffer, shape: Shape, shrink: int, region: Shape, /) -> bytes | None:
@@ -13,9 +13,7 @@ def jpeg_region(file: Buffer, shape: Shape, shrink: int, region: Shape, /) -> by
     Returns None if the file has another shape or colour space, or does not decode cleanly. The
     compiled kernel decodes no further than the region, and always returns None without libjpeg.
     """
-    with delaying_forks:
-        import simplejpeg
-
+    simplejpeg = imported("simplejpeg")
     (top, left, height, width), channels = region, shape[2]
     try:
         *size, space, _ = simplejpeg.decode_jpeg_header(file)

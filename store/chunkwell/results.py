@@ -1,0 +1,28 @@
+"""The classes that `Dataset`'s methods return, and that are imported on first use.
+
+Annotations name them through this module, so that `typing.get_type_hints` can resolve them.
+"""
+
+from typing import TYPE_CHECKING
+
+from chunkwell.util.lazy import load_on_use
+
+if TYPE_CHECKING:
+    from chunkwell.browser.server import Browser as Browser
+    from chunkwell.curation.diff import Diff as Diff
+    from chunkwell.maintenance.gc import Collected as Collected
+    from chunkwell.versions.history import Version as Version
+    from chunkwell.write.job import WriteJob as WriteJob
+    from chunkwell.write.writer import Writer as Writer
+
+load_on_use(
+    globals(),
+    {
+        "Browser": "chunkwell.browser.server:Browser",
+        "Collected": "chunkwell.maintenance.gc:Collected",
+        "Diff": "chunkwell.curation.diff:Diff",
+        "Version": "chunkwell.versions.history:Version",
+        "WriteJob": "chunkwell.write.job:WriteJob",
+        "Writer": "chunkwell.write.writer:Writer",
+    },
+)
