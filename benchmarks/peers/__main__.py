@@ -79,15 +79,22 @@ class Worker:
 
 
 def in_turns(stores, measure, rounds, within=2.5):
-    """At least so many rounds, and more if they are quick.
+    """Measures the stores for at least `rounds` rounds, and for more if they are quick.
 
-    After the first, only we and the stores `within` that factor of the best peer go on.
+    After two, only we and the stores `within` that factor of the best peer go on. The others keep
+    the better of their two, since the machine can slow any one round many times over.
     """
     results = {store: [value] for store in stores if (value := measure(store)) is not None}
-    best = min((values[0] for store, values in results.items() if store != "chunkwell"), default=0)
-    close = [s for s, values in results.items() if s == "chunkwell" or values[0] < within * best]
-    deadline = time.monotonic() + (SECONDS_FOR_ROUNDS if rounds > 1 else 0)
-    for done in range(1, MOST_ROUNDS):
+    if rounds == 1:
+        return results
+    for store in reversed(results):
+        results[store].append(measure(store))
+    lowest = {store: min(values) for store, values in results.items()}
+    best = min((value for store, value in lowest.items() if store != "chunkwell"), default=0)
+    close = [s for s, value in lowest.items() if s == "chunkwell" or value < within * best]
+    results |= {store: [lowest[store]] for store in results if store not in close}
+    deadline = time.monotonic() + SECONDS_FOR_ROUNDS
+    for done in range(2, MOST_ROUNDS):
         if done >= rounds and time.monotonic() >= deadline:
             break
         close = close[1:] + close[:1]

@@ -66,8 +66,8 @@ def cost(ours, theirs):
 def row(work, measure, values, stores):
     scale, ours = 1e-6 if measure in ("size", "memory") else 1e6, values["chunkwell"]
     peers = [theirs for store, theirs in values.items() if store != "chunkwell"]
-    # A peer with fewer rounds was far behind another peer in the first, so it is not the best.
-    peers = [theirs for theirs in peers if len(theirs) == max(map(len, peers))]
+    if measure != "memory":  # A peer with fewer rounds was far slower than another peer.
+        peers = [theirs for theirs in peers if len(theirs) == max(map(len, peers))]
     best = max(peers, key=partial(cost, ours), default=ours)
     ratio, ratios = cost(ours, best), by_round(ours, best)
     verdict = "loss" if ratio > TIE else "tie" if ratio > 1 / TIE else "**lead**"
