@@ -112,6 +112,15 @@ def load(path):
                     pass
 
 
+def touch(path):
+    """Reads every byte, since a virtual machine's first touch of an idle page can be slow."""
+    buffer = bytearray(1 << 20)
+    for file in files_in(path):
+        with file.open("rb", buffering=0) as opened:
+            while opened.readinto(buffer):
+                pass
+
+
 @cache
 def source_digests(work):
     rows = WORKS[work].source()
@@ -156,6 +165,7 @@ def warm(work, stores, folder):
         for name in "batch", "row", "scan", "shuffle", "open":
             rounds = 3 if work == "seg" and name in ("scan", "shuffle") else 5
             if name in chosen(MEASURES):
+                touch(folder)
                 yield name, in_turns(stores, partial(measure, name), rounds)
 
 
