@@ -74,10 +74,14 @@ def n_mnist(folder):
     archive = zipfile.ZipFile(shutil.make_archive(folder / "n-mnist", "zip", root))
     names = [name for name in archive.namelist() if name.endswith(".bin")]
     column = cw.ingest(archive.filename, folder / "events", progress=False)["events"]
+
+    def from_zip(name):
+        return list(read_recording(io.BytesIO(archive.read(name)), ".bin").packets)
+
     t = interleave(
         {
             "ours": lambda: drain(column[row] for row in range(len(names))),
-            "zip": lambda: drain(read_recording(archive.read(name), ".bin") for name in names),
+            "zip": lambda: drain(map(from_zip, names)),
         },
         15,
     )
