@@ -1,6 +1,6 @@
 """Footers, chunks and batches of samples."""
 
-from itertools import accumulate
+from itertools import accumulate, product
 
 import numpy as np
 import pytest
@@ -139,6 +139,22 @@ def test_equal_samples_fill_an_array(size, compression, is_decoded, rows):
 
     assert agreed(fill, size) == values[rows].tobytes()
     assert agreed(fill, size + 1) == DAMAGED
+
+
+@pytest.mark.parametrize("size", [1, 4, 8, 12])
+def test_rows_of_a_decoded_chunk_may_come_between_neighbours_in_another(size):
+    values = noise(20, size)
+    files = [built(list(map(bytes, half))) for half in np.split(values, 2)]
+
+    def fill(kernels, rows):
+        first, second = chunks_of(kernels, files)
+        decoded = kernels.Chunk(second.footer, 10, None, (), second.read(0, second.footer.size))
+        out = np.zeros((len(rows), size), np.uint8)
+        kernels.gather_into(*batch_of(kernels, [first, decoded], rows), out)
+        return out.tobytes()
+
+    for rows in product([3, 4, 5, 15, 16], repeat=4):
+        assert agreed(fill, rows) == values[list(rows)].tobytes()
 
 
 @given(

@@ -77,3 +77,13 @@ def test_equal_samples_of_every_block_layout(new_path, size, compression):
         assert_same(batch, values[index])
         batch[:] = 0  # The caller's own: the next read must not see this.
         assert_same(ds[index]["x"], values[index])
+
+
+def test_labels_and_numbers_do_not_depend_on_what_was_read_before(new_path):
+    schema = {"id": cw.Tensor("int64", ()), "label": cw.Label(list(map(str, range(20))))}
+    with cw.create(path := new_path(), schema).writer(commit_every=10) as writer:
+        writer.extend({"id": np.arange(20), "label": np.arange(20)})
+    ds = cw.open(path)
+    for _ in range(5):
+        ds[[10, 12, 14]]
+    assert_same(ds[[3, 15, 4]], {"id": np.array([3, 15, 4]), "label": np.array([3, 15, 4])})

@@ -292,9 +292,11 @@ static Problem fill(const Samples *samples, uint8_t *out, int64_t size) {
             size == 4 ? memcpy(read->out, value, 4) : memcpy(read->out, value, 8);
             continue;
         }
-        /* Adjacent samples may share blocks, so they are merged into one read. */
+        /* Samples may share blocks, so those that are adjacent both in their chunk and in the
+         * output are merged into one read. */
         const Footer *footer = read->chunk->footer;
-        if (count && before->chunk == read->chunk && before->end == read->start && !footer->direct) {
+        if (count && before->chunk == read->chunk && before->end == read->start &&
+            before->out + (before->end - before->start) == read->out && !footer->direct) {
             Py_ssize_t length = footer->stride ? run_length(samples, index, read->chunk->end) : 1;
             before->row = -1, before->end = read->start + length * size, index += length - 1;
         } else if (++count == READS_AT_ONCE && (problem = run_reads(reads, count))) {
