@@ -4,12 +4,13 @@ import ctypes
 import math
 import struct
 from contextlib import contextmanager, suppress
+from unittest import mock
 
 import numpy as np
 
 from chunkwell_encoders.base import Damaged, checksum
 from chunkwell_encoders.format import footer as footers
-from chunkwell_encoders.format.compression import Compressor
+from chunkwell_encoders.format.compression import Compressor, decompress
 from chunkwell_encoders.format.pieces import dtype_of
 from chunkwell_encoders.kernels import linking, reference
 
@@ -57,6 +58,27 @@ def unlinked():
     finally:
         for codec in range(4):
             compiled.use_function(codec, linking.address_of(codec))
+
+
+@contextmanager
+def after_each_checksum(action):
+    """Calls `action` each time that either set of kernels has taken a checksum."""
+
+    def checksum_then_act(data):
+        digest = checksum(data)
+        action()
+        return digest
+
+    with (
+        unlinked(),
+        mock.patch.object(reference.chunk, "checksum", checksum_then_act),
+        mock.patch.object(reference.footer, "checksum", checksum_then_act),
+    ):
+        compiled.link_python(Damaged, checksum_then_act, decompress)
+        try:
+            yield
+        finally:
+            compiled.link_python(Damaged, checksum, decompress)
 
 
 def read_block(kernels, codec, block, size):

@@ -1,6 +1,6 @@
 """Footers, chunks and batches of samples."""
 
-from itertools import accumulate, product
+from itertools import accumulate, count, product
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from both_kernels import (
     DAMAGED,
+    after_each_checksum,
     agreed,
     compiled,
     mutated,
@@ -22,6 +23,7 @@ from chunkwell_encoders.codecs.tensor import TensorCodec
 from chunkwell_encoders.format import footer as footers
 from chunkwell_encoders.format.builder import build_chunk
 from chunkwell_encoders.format.compression import Compressor
+from chunkwell_encoders.kernels import reference
 from support import noise
 
 needs_compiled = pytest.mark.skipif(not compiled, reason="the kernels are not built")
@@ -251,6 +253,46 @@ def test_a_mapped_footer_that_changes_never_gives_another_value(rows):
         assert found in (expected, DAMAGED)
         alarms += found == DAMAGED
     assert alarms
+
+
+@needs_compiled
+@pytest.mark.parametrize("kernels", [compiled, reference], ids=["compiled", "reference"])
+@pytest.mark.parametrize("compression", [None, "lz4", "zstd"])
+@pytest.mark.parametrize("size", [8, 3000], ids=["part of a block", "a whole block"])
+def test_a_block_that_changes_once_it_is_checked_gives_its_first_bytes(kernels, compression, size):
+    samples = [bytes(noise(size // 4, seed=row)) * 4 for row in range(3000 // size)]
+    body, *footer = built(samples, compression)
+    body = bytearray(body)
+    (chunk,) = chunks_of(kernels, [(body, *footer)])
+
+    def overwrite():
+        body[:] = bytes(len(body))
+
+    with after_each_checksum(overwrite):
+        assert chunk.sample(0, False) == samples[0]
+    assert not any(body)
+
+
+@needs_compiled
+@pytest.mark.parametrize("kernels", [compiled, reference], ids=["compiled", "reference"])
+@pytest.mark.parametrize("rows", [30, 900], ids=["copied", "read in place"])
+def test_a_footer_that_changes_while_it_is_opened_never_gives_another_shape(kernels, rows):
+    samples = samples_of([(130 + row % 7, 1) for row in range(rows)])
+    body, true_footer, digest = built(samples)
+    place = true_footer.index(bytes(range(130, 137)))  # The first sample's only axis.
+
+    def first_shape(changes_after):
+        footer, checksums = bytearray(true_footer), count()
+
+        def change():
+            footer[place] += next(checksums) == changes_after
+
+        with after_each_checksum(change):
+            (chunk,) = chunks_of(kernels, [(body, footer, digest)])
+        return chunk.shape(0)
+
+    assert {outcome(first_shape, number) for number in range(40)} <= {(130,), DAMAGED}
+    assert first_shape(-1) == (130,)
 
 
 def test_a_zstd_frame_must_state_its_size():

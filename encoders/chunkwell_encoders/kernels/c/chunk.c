@@ -38,57 +38,67 @@ INLINE void prefetch_lines(uintptr_t bytes, int64_t size, int step) {
         __builtin_prefetch((const void *)(bytes + at), 0, 2);
 }
 
-/* Verifies a block, decodes it into `out` and points `*at` to the result. `out` may be NULL for an
- * uncompressed block, which is then verified in place. With `is_scan`, the next block is prefetched
- * while this one is verified, since the memory bus would otherwise be idle. */
-INLINE Problem decode_block(const Chunk *self, const Block *block, uint8_t *out, bool is_scan,
-                            const uint8_t **at) {
+/* Returns at least `size` bytes of the scratch, or NULL. Its content is lost if it has to grow. */
+static uint8_t *reserve(Scratch *scratch, int64_t size) {
+    if (size > scratch->capacity) {
+        PyMem_RawFree(scratch->memory);
+        scratch->memory = PyMem_RawMalloc(size), scratch->capacity = scratch->memory ? size : 0;
+    }
+    return scratch->memory;
+}
+
+void release_reader(BlockReader *reader) {
+    PyMem_RawFree(reader->decoded.memory), PyMem_RawFree(reader->compressed.memory);
+}
+
+/* Copies a block's stored bytes to `out`, and verifies that copy, which cannot change as a mapped
+ * file can. With `is_scan`, the next block is prefetched meanwhile, since the memory bus would
+ * otherwise be idle. */
+INLINE Problem copy_verified(const Chunk *self, const Block *block, uint8_t *out, bool is_scan) {
     const uint8_t *stored = stored_bytes(self, block->stored_start, block->stored_size);
     if (!stored)
         return CUT_SHORT;
-    if (!block->codec && block->size != block->stored_size)
-        return "a block is not of its recorded size";
-    uintptr_t next_block = (uintptr_t)stored + block->stored_size;
-    if (!block->codec && out)
-        stored = copy(out, stored, block->size); /* Verify the copy, which cannot change. */
+    copy(out, stored, block->stored_size);
     if (is_scan)
-        prefetch_lines(next_block, block->stored_size, 64);
-    if (checksum(stored, block->stored_size) !=
-        load(self->footer->checksums + 8 * block->number, 8))
-        return BAD_BLOCK;
-    *at = out ? out : stored;
-    return block->codec ? decompress(block->codec, stored, block->stored_size, out, block->size)
-                        : NULL;
+        prefetch_lines((uintptr_t)stored + block->stored_size, block->stored_size, 64);
+    uint64_t expected = load(self->footer->checksums + 8 * block->number, 8);
+    return checksum(out, block->stored_size) == expected ? NULL : BAD_BLOCK;
 }
 
-static Problem open_shared(SharedBlock *shared, Chunk *chunk, const Block *block) {
-    if (block->codec && block->size > shared->capacity) {
-        PyMem_RawFree(shared->memory);
-        if (!(shared->memory = PyMem_RawMalloc(shared->capacity = block->size)))
-            return NO_MEMORY;
-    }
-    shared->chunk = chunk, shared->block = *block;
+/* Verifies a block, and decodes it into `out`. */
+static Problem decode_block(const Chunk *self, const Block *block, uint8_t *out, Scratch *scratch) {
+    if (!block->codec)
+        return block->size == block->stored_size ? copy_verified(self, block, out, false)
+                                                 : "a block is not of its recorded size";
+    uint8_t *stored = reserve(scratch, block->stored_size);
+    Problem problem = stored ? copy_verified(self, block, stored, false) : NO_MEMORY;
+    return problem ? problem
+                   : decompress(block->codec, stored, block->stored_size, out, block->size);
+}
+
+static Problem open_shared(BlockReader *reader, Chunk *chunk, const Block *block) {
+    uint8_t *decoded = reserve(&reader->decoded, block->size);
+    reader->chunk = chunk, reader->block = *block;
     __atomic_fetch_add(&chunk->shared_reads, 1, __ATOMIC_RELAXED);
-    return decode_block(chunk, block, block->codec ? shared->memory : NULL, false, &shared->bytes);
+    return decoded ? decode_block(chunk, block, decoded, &reader->compressed) : NO_MEMORY;
 }
 
-Problem read_blocks(const Read *read, SharedBlock *shared) {
+Problem read_blocks(const Read *read, BlockReader *reader) {
     for (int64_t at = read->start, size; at < read->end; at += size) {
         uint8_t *out = read->out + (at - read->start);
-        const Block *open = &shared->block;
-        if (shared->chunk != read->chunk || at < open->start || at >= open->start + open->size) {
+        const Block *open = &reader->block;
+        if (reader->chunk != read->chunk || at < open->start || at >= open->start + open->size) {
             Block block;
-            const uint8_t *unused;
             Problem problem = find_block(read->chunk->footer, at, &block);
             if (!problem && at == block.start && (size = block.size) <= read->end - at) {
-                if (!(problem = decode_block(read->chunk, &block, out, false, &unused)))
+                if (!(problem = decode_block(read->chunk, &block, out, &reader->compressed)))
                     continue;
             }
-            if (problem || (problem = open_shared(shared, read->chunk, &block)))
+            if (problem || (problem = open_shared(reader, read->chunk, &block)))
                 return problem;
         }
         size = Py_MIN(read->end, open->start + open->size) - at;
-        memcpy(out, shared->bytes + (at - open->start), size);
+        memcpy(out, reader->decoded.memory + (at - open->start), size);
     }
     return NULL;
 }
@@ -127,7 +137,7 @@ INLINE Problem read_direct(const Read **next, const Read *end, bool is_scan) {
     if (!stored) {
         size = first->end - first->start;
         Block block = {first->row, first->start, size, first->start, size, 0};
-        return decode_block(chunk, &block, first->out, is_scan, &stored);
+        return copy_verified(chunk, &block, first->out, is_scan);
     }
     copy(first->out, stored, size);
     for (const Read *read = first; read <= last; read++)
@@ -139,7 +149,7 @@ INLINE Problem read_direct(const Read **next, const Read *end, bool is_scan) {
 }
 
 Problem run_reads(const Read *reads, Py_ssize_t count) {
-    SharedBlock shared = {NULL};
+    BlockReader reader = {NULL};
     Problem problem = NULL;
     for (const Read *read = reads, *end = reads + count; read < end && !problem; read++) {
         const Chunk *chunk = read->chunk;
@@ -154,10 +164,10 @@ Problem run_reads(const Read *reads, Py_ssize_t count) {
         } else if (chunk->footer->direct && read->row >= 0) {
             problem = read_direct(&read, end, is_scan);
         } else {
-            problem = read_blocks(read, &shared);
+            problem = read_blocks(read, &reader);
         }
     }
-    PyMem_RawFree(shared.memory);
+    release_reader(&reader);
     return problem;
 }
 

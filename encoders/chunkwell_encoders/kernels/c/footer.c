@@ -6,6 +6,7 @@
 #define MAX_BLOCKS (1 << 26)
 enum { TRAILER = 32, SPAN_BLOCKS = 32, MARK_RUNS = 32, COPIED_BYTES = 2048, GUARD_BYTES = 240 };
 
+static const char BAD_FOOTER[] = "the footer fails its checksum";
 static const char CHANGED[] = "the footer has changed since it was checked";
 static const char BAD_TABLE[] = "a table in the footer is cut short, or holds an impossible number";
 
@@ -251,11 +252,8 @@ static Problem parse_tables(Footer *self) {
     return agree ? NULL : "the footer's tables do not add up";
 }
 
-static Problem parse(Footer *self, uint64_t expected) {
-    const uint8_t *data = self->buffer.buf;
-    int64_t size = self->buffer.len - TRAILER;
-    if (size < 0 || load(data + size + 24, 8) != expected || checksum(data, size + 24) != expected)
-        return "the footer fails its checksum";
+/* Parses a footer that has `size` bytes before its trailer. */
+static Problem parse_unverified(Footer *self, const uint8_t *data, int64_t size) {
     if (memcmp(data + size + 16, "CWCH\1\0\0\0", 8))
         return "the file is not a chunk of format 1";
     self->body_size = load(data + size, 8), self->tables_size = load(data + size + 8, 8);
@@ -279,6 +277,16 @@ static Problem parse(Footer *self, uint64_t expected) {
     if (!problem && size - self->tables_size != 8 * (self->blocks + spans))
         return "the footer has the wrong number of checksums";
     return problem;
+}
+
+/* The checksum is taken last, so that it covers a change to a mapped file during the parse. */
+static Problem parse(Footer *self, uint64_t expected) {
+    const uint8_t *data = self->buffer.buf;
+    int64_t size = self->buffer.len - TRAILER;
+    if (size < 0 || load(data + size + 24, 8) != expected)
+        return BAD_FOOTER;
+    Problem problem = parse_unverified(self, data, size);
+    return checksum(data, size + 24) == expected ? problem : BAD_FOOTER;
 }
 
 static PyObject *footer_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {

@@ -98,14 +98,22 @@ static bool read_region(State *state, const Py_buffer *file, const Region *regio
     return true;
 }
 
+/* `longjmp` leaves the changed locals of the function that called `setjmp` indeterminate. So this
+ * one has none, and all that libjpeg changes belongs to its caller. */
+__attribute__((noinline)) static bool read_or_give_up(State *state, const Py_buffer *file,
+                                                      const Region *region, uint8_t *line,
+                                                      uint8_t *out) {
+    if (setjmp(state->errors->way_out))
+        return false;
+    return read_region(state, file, region, line, out);
+}
+
 static bool try_region(const Py_buffer *file, const Region *region, uint8_t *line, uint8_t *out) {
     Errors errors;
     State state = {.whole = {0}};
-    volatile bool done = false;
     state.errors = library.default_errors(&errors);
     errors.on_error = give_up, errors.on_message = give_up_on_warning;
-    if (!setjmp(errors.way_out))
-        done = read_region(&state, file, region, line, out);
+    bool done = read_or_give_up(&state, file, region, line, out);
     library.destroy(&state);
     return done;
 }

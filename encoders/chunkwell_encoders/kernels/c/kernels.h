@@ -136,18 +136,22 @@ typedef struct {
 /* Runs the reads in order, and stops at the first problem. */
 Problem run_reads(const Read *reads, Py_ssize_t count);
 
-/* Caches the last block that was read in part, so that reads within it decode it only once. The
- * caller frees `memory`. */
+typedef struct {
+    uint8_t *memory;
+    int64_t capacity;
+} Scratch;
+
+/* Keeps the last `block` that was read in part, so that reads within it decode it only once. It
+ * starts zeroed, and ends with `release_reader`. */
 typedef struct {
     const Chunk *chunk;
     Block block;
-    const uint8_t *bytes;
-    uint8_t *memory;
-    int64_t capacity;
-} SharedBlock;
+    Scratch decoded, compressed;
+} BlockReader;
 
 /* Runs one read block by block, verifying and decompressing each block. */
-Problem read_blocks(const Read *read, SharedBlock *shared);
+Problem read_blocks(const Read *read, BlockReader *reader);
+void release_reader(BlockReader *reader);
 
 /* Sets up `read` for the sample at a column-wide row, or for `span` within that sample if it is not
  * NULL. The caller sets `read->out`. */

@@ -13,18 +13,18 @@ typedef struct {
     Side sides[MAX_RANK];
     int64_t strides[MAX_RANK], out_strides[MAX_RANK];
     Chunk *chunk;
-    SharedBlock shared;
+    BlockReader reader;
 } Box;
 
 INLINE Problem copy_bytes(Box *box, int64_t start, int64_t size, uint8_t *out) {
-    const SharedBlock *shared = &box->shared;
-    int64_t within = start - shared->block.start;
+    const BlockReader *reader = &box->reader;
+    int64_t within = start - reader->block.start;
     if (box->chunk->decoded.obj)
         memcpy(out, (const uint8_t *)box->chunk->decoded.buf + start, size);
-    else if (shared->chunk == box->chunk && 0 <= within && size <= shared->block.size - within)
-        memcpy(out, shared->bytes + within, size);
+    else if (reader->chunk == box->chunk && 0 <= within && size <= reader->block.size - within)
+        memcpy(out, reader->decoded.memory + within, size);
     else
-        return read_blocks(&(Read){box->chunk, -1, start, start + size, out}, &box->shared);
+        return read_blocks(&(Read){box->chunk, -1, start, start + size, out}, &box->reader);
     return NULL;
 }
 
@@ -91,7 +91,7 @@ static Problem read_boxes(PyObject *chunks, const uint8_t *owners, const uint8_t
                       ? read_box(&box, (Chunk *)chunk, load(rows + 8 * index, 8), out)
                       : "a row has no chunk";
     }
-    PyMem_RawFree(box.shared.memory);
+    release_reader(&box.reader);
     return problem;
 }
 

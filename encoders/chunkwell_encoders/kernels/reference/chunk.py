@@ -95,7 +95,8 @@ class Chunk:
     def _decode(self, block: Block) -> Buffer:
         place = bisect_right(self._ranges, block.stored_start, key=lambda held: held[0]) - 1
         offset, data = self._ranges[place] if place >= 0 else (0, b"")
-        stored = memoryview(data)[block.stored_start - offset :][: block.stored_size]
+        # A copy, since a mapped file can change once it is checked.
+        stored = bytes(memoryview(data)[block.stored_start - offset :][: block.stored_size])
         if len(stored) != block.stored_size:
             raise Damaged("the file is cut short")
         if checksum(stored) != self.footer.checksums[block.number]:

@@ -59,7 +59,7 @@ class Footer:
     """The approximate bytes of memory that it holds, not counting the buffer that it was given."""
 
     def __init__(self, data: Buffer, expected: int, /) -> None:
-        view = memoryview(data)
+        view = memoryview(bytes(data))  # A copy cannot change once it is checked.
         end = len(view) - TRAILER.size - 8
         if end < 0 or {int.from_bytes(view[-8:], "little"), checksum(view[:-8])} != {expected}:
             raise Damaged("the footer fails its checksum")
@@ -78,7 +78,7 @@ class Footer:
         if tables.rest or end - tables_size != 8 * (self.blocks + spans):
             raise Damaged("the footer's tables do not add up")
         self.checksums: Sequence[int] = view[tables_size:end].cast("Q")
-        self.weight = 8 * tables_size
+        self.weight = len(view) + 8 * tables_size
 
     def _parse_positions(self, tables: Unpacker) -> None:
         counts = tables.take_within(1, MAX_CHUNK_ROWS)
