@@ -4,26 +4,18 @@ The usual allocator returns freed memory to the system. The page faults of alloc
 cost several times as much as decoding a mask or events into it.
 """
 
-import math
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from chunkwell_encoders.base import Array, Shape
-from chunkwell_encoders.kernels import new_memory
-
-_POOLED_SIZES = range(256 << 10, 28 << 20)
-# A batch has many arrays of these sizes. The heap packs them a quarter tighter than the pool would.
-_HEAP_SIZES = range(16 << 10, _POOLED_SIZES.start)
 
 
 def recycled_array(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """Like `np.empty`, but reuses freed memory for arrays of 16 KiB to 28 MiB."""
-    size = math.prod(shape) * dtype.itemsize
-    if size in _HEAP_SIZES:
-        _keep_freed_heap()
-    return np.ndarray(shape, dtype, new_memory(size) if size in _POOLED_SIZES else None)
+    """Like `np.empty`, but under glibc an array of up to 16 MiB reuses freed memory."""
+    _keep_freed_heap()
+    return np.empty(shape, dtype)
 
 
 @cache
@@ -33,4 +25,4 @@ def _keep_freed_heap() -> None:
     It keeps twice the size of the largest mapped block that has been freed: see "dynamic mmap
     threshold" in mallopt(3). The block is never touched, so it takes no memory.
     """
-    np.empty(16 << 20, np.uint8)
+    np.ndarray(16 << 20, np.uint8)

@@ -31,8 +31,6 @@ def is_torch_tensor(value: Any) -> bool:
 
 def as_array(value: Any) -> Array:
     """Converts a value to a numeric array, or to an object array if no dtype holds it exactly."""
-    if type(value) is np.ndarray and value.dtype.kind in "biufc":
-        return value
     if is_torch_tensor(value):
         value = _from_torch(value)
     if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.any(value.mask):

@@ -125,11 +125,10 @@ class EventsCodec(Codec):
 
 
 def _in_pieces(fields: dict[str, Array], size: int) -> list[dict[str, Array]]:
-    if len(fields["t"]) <= size:
-        return [fields]
+    """Splits events into pieces of up to `size`. No events make one empty piece."""
     return [
         {name: values[start : start + size] for name, values in fields.items()}
-        for start in range(0, len(fields["t"]), size)
+        for start in range(0, len(fields["t"]) or 1, size)
     ]
 
 

@@ -52,9 +52,7 @@ class LabelCodec(Codec):
         return index
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
-        if type(value) is not int or not 0 <= value < self._count:
-            value = self.index(value)
-        return value.to_bytes(4, "little"), ()
+        return self.index(value).to_bytes(4, "little"), ()
 
     def convert(self, source: Codec, data: bytes, shape: Shape) -> tuple[bytes, Shape]:
         value = source.decode(data, shape)

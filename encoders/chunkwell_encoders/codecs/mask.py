@@ -107,8 +107,6 @@ class MaskCodec(Codec):
 
 def _planes(shape: Shape, part: Cropped) -> Array:
     """For each 2-D plane of a crop, returns its source plane in the mask, or -1 if outside."""
-    if part.indices is None and len(part.window.size) == 2:
-        return np.arange(math.prod(shape[:-2]))
     planes = np.zeros((), np.int64)
     for axis, size in enumerate(shape[:-2]):
         picks = np.arange(size) if axis or part.indices is None else part.indices

@@ -5,7 +5,6 @@ The tiles are the rows of a chunk table of their own, in C order. The sample is 
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import accumulate, product
 from typing import Any, Literal, NamedTuple
 
@@ -20,8 +19,6 @@ from chunkwell_encoders.format.parts import Cropped, Part, Picks, Region
 from chunkwell_encoders.limits import MAX_TILES
 
 _SLAB_BYTES = 32 << 20
-_FEW_TILES = 512
-"""For a part that touches at most this many tiles, the result of `_combinations` is cached."""
 
 
 class TileBatch(NamedTuple):
@@ -64,9 +61,8 @@ class Cover(NamedTuple):
         counts = tuple(map(len, self.segments))
         table = np.array([segment for axis in self.segments for segment in axis], np.int64)
         total = math.prod(counts)
-        combine = _cached_combinations if total <= _FEW_TILES else _combinations
         for first in range(0, total, most):
-            along = combine(counts, first, min(first + most, total))
+            along = _combinations(counts, first, min(first + most, total))
             yield TileBatch(
                 table[:, 0].take(along).sum(1), table[:, 1:].take(along, 0), first + most >= total
             )
@@ -77,11 +73,9 @@ def _combinations(counts: Shape, start: int, stop: int) -> Array:
 
     Each row has one segment for each axis, as an index into all the axes' segments concatenated.
     """
-    along = np.unravel_index(np.arange(start, stop), counts)
-    return np.stack(along, 1) + list(accumulate(counts[:-1], initial=0))
-
-
-_cached_combinations = lru_cache(64)(_combinations)
+    along = np.array(np.unravel_index(np.arange(start, stop), counts))
+    found: Array = along.T + list(accumulate(counts[:-1], initial=0))
+    return found
 
 
 class TiledCodec(Codec):
@@ -186,8 +180,6 @@ class TiledCodec(Codec):
         for axis, places in cover.places.items():
             region = region.take(places, axis)
         if isinstance(part, Cropped):
-            if region.shape == part.result_shape(region.shape) and part.window.is_plain:
-                return region
             return self.tiles.crop(region, part._replace(window=part.window.from_inside()))
         if form == "value":
             return region

@@ -46,11 +46,6 @@ class CropWindow(NamedTuple):
     size: Shape
     flipped: bool = False
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether it neither resizes nor flips."""
-        return self.shape == self.size and not self.flipped
-
     def inside(self, frame: Shape) -> list[range]:
         """Returns the indices that the box covers on each axis of an array of shape `frame`."""
         return [

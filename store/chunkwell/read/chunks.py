@@ -107,8 +107,6 @@ class Column:
         # Whether any chunk opened so far was opened by its footer alone, is mapped, or has rows
         # that share a block. These flags save each batch from checking all its chunks.
         self.has_unread = self.has_maps = self.shares_blocks = False
-        self.read_credit = 0.0
-        """The bytes that `paging` may still read from a cold disk beyond those requested."""
         self.row_bytes = 0
         """The mean stored size of a row, in the chunk opened so far where that is largest."""
         self.direct_reads = _DIRECT_READS if self.storage.maps and not self._needs_plans else 0
@@ -124,7 +122,7 @@ class Column:
 
         For tiles, pass the sample's tile `table` and the row of its `first` tile.
         """
-        ordered, at = rows if (rows[1:] >= rows[:-1]).all() else np.sort(rows), 0
+        ordered, at = np.sort(rows), 0
         while at < len(ordered):
             yield (place := self.place_of(ordered.item(at), table, first))
             at = int(ordered.searchsorted(place.start + place.entry.rows))

@@ -17,7 +17,7 @@ from chunkwell_encoders.kernels import Chunk
 
 _VALUE_BYTES = 64  # The approximate overhead of one Python object.
 _FILE_BITS = 40  # Enough for any offset in a chunk file.
-_ONE_CUT_BYTES = 32  # Four int64 values, as `Footer.cuts` returns them.
+ONE_CUT_BYTES = 32  # Four int64 values, as `Footer.cuts` returns them.
 
 
 @dataclass(slots=True)
@@ -49,11 +49,9 @@ class ColumnPlan:
 
     def take(self, places: slice | Array) -> "ColumnPlan":
         """Returns the plan for the whole samples at `places`, dropping any excerpts."""
-        owners, chunks = self.owners[places], self.chunks
-        if len(chunks) > 1:
-            used, owners = np.unique(owners, return_inverse=True)
-            chunks, owners = tuple([chunks[at] for at in used.tolist()]), owners.astype(np.int32)
-        return ColumnPlan(self.columns, chunks, owners, self.rows[places])
+        used, owners = np.unique(self.owners[places], return_inverse=True)
+        chunks = tuple([self.chunks[at] for at in used.tolist()])
+        return ColumnPlan(self.columns, chunks, owners.astype(np.int32), self.rows[places])
 
     def moved_to(self, origin: Column) -> "ColumnPlan":
         """Returns this plan with its chunk reopened in `origin`. It must have only one chunk."""
@@ -132,11 +130,7 @@ class ColumnPlan:
 
     def decoded_sizes(self) -> Array:
         """Estimates the bytes of memory that each sample takes once it is decoded."""
-        column = self.columns[0]
-        codec = column.codec
-        if column.is_plain and self.excerpts is None:
-            return np.full(len(self.rows), codec.plain_size)
-        sizes = self.sizes()
+        codec, sizes = self.columns[0].codec, self.sizes()
         for place, excerpt in enumerate(self.excerpts or ()):
             if excerpt:
                 sizes[place] = excerpt.size, excerpt.elements
@@ -204,7 +198,7 @@ def cut_table(chunk: Chunk, row: int, size: int, shape: Shape) -> CutTable | Non
     """
     file = chunk.file
     if (table := file.cut_tables.get(row)) is None:
-        if len(cuts := chunk.footer.cuts(row - chunk.start)) <= _ONE_CUT_BYTES:
+        if len(cuts := chunk.footer.cuts(row - chunk.start)) <= ONE_CUT_BYTES:
             return None
         table = file.cut_tables[row] = CutTable(cuts, size, shape)
         cache.open_chunks.grow(table.weight)

@@ -115,12 +115,7 @@ class ColumnView:
             rests.append(rest)
         plan = of_parts(plan, wanted)
         # More than the part may be decoded on the way, so only some rows are read at a time.
-        runs = (
-            [(0, 1)]
-            if len(rows) == 1
-            else runs_within(plan.decoded_sizes(), _PARTS_BYTES, len(rows))
-        )
-        for start, stop in runs:
+        for start, stop in runs_within(plan.decoded_sizes(), _PARTS_BYTES, len(rows)):
             for place, value in enumerate(self._read(plan.cut(start, stop)), start):
                 try:
                     parts.append(None if value is None else _own(value[rests[place]], value))

@@ -26,7 +26,7 @@ def fetch(plan: Plan) -> Plan:
 
     It makes at most one round of requests per store.
     """
-    is_busy, is_large, needs_download = disk_is_busy(skip=3), False, False
+    is_busy, is_large, needs_download = disk_is_busy(), False, False
     sharing_blocks: list[Chunk] = []
     for one in plan.values():
         shares_blocks = has_unread = False

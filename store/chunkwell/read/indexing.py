@@ -18,9 +18,6 @@ def split_index(index: tuple[Any, ...], shape: Shape, axes: int) -> tuple[list[P
         IndexError: the index does not suit the shape.
     """
     items = list(map(_normalised, index))
-    if len(items) == len(shape) == axes and all([type(item) is slice for item in items]):
-        picked, residuals = zip(*map(_on_axis, items, shape, range(axes)), strict=True)
-        return list(picked), residuals
     if any(isinstance(item, str) or _has_kind(item, "U") for item in items):  # Names of fields.
         return [], index[0] if len(index) == 1 else index
     ellipsis_axes = len(shape) - sum(map(_axes_of, items))

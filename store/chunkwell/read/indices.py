@@ -12,8 +12,6 @@ from chunkwell_encoders.base import Array
 
 def is_single(index: Any) -> bool:
     """Whether an index picks one row rather than a batch."""
-    if type(index) is np.ndarray:
-        return not index.ndim
     return not isinstance(index, slice | Iterable) or getattr(index, "ndim", None) == 0
 
 
@@ -31,12 +29,6 @@ def one_row(index: Any, length: int) -> int:
 
 def some_rows(index: Any, length: int) -> range | Array:
     """Converts a slice, integers or a boolean mask to row numbers. It never aliases `index`."""
-    if type(index) is np.ndarray and index.dtype == np.int64 and index.ndim == 1:
-        own = index.copy()
-        # Viewed as unsigned, a negative row is huge, so one comparison checks both bounds.
-        # On a batch-sized array, `argmax` takes a third of the time of `max`.
-        if len(own) and (wrapped := own.view(np.uint64)).item(wrapped.argmax()) < length:
-            return own
     if isinstance(index, slice):
         try:
             picked = range(length)[index]

@@ -3,11 +3,10 @@
 Chunks are mapped with read-ahead off, since it would read a hundred times the size of a small
 random row. But then every page fault would wait for the disk. So while the disk is in use, a batch
 prefetches all its ranges at once, and a whole chunk is prefetched once a seventh of it has been
-requested. A shuffle would reach that point in all chunks at once, and late, so requests also earn
-their column a credit, which pays for whole chunks one at a time.
+requested.
 
-Both rules keep the bytes read within eight times the bytes requested. Rows under an eighth of a
-page exceed that bound anyway, so each such read counts as a full page.
+That keeps the bytes read within eight times the bytes requested. Rows under an eighth of a page
+exceed that bound anyway, so each such read counts as a full page.
 """
 
 import mmap
@@ -24,7 +23,6 @@ from chunkwell.storage.disk_activity import disk_is_busy
 _PROBE_EVERY_BYTES = 512 << 10
 _WHOLE_FROM_SHARE = 1 / 7
 _LARGEST_WHOLE_CHUNK = 64 << 20
-_CREDIT_A_BYTE = 6.5  # Short of 8, to leave room for the footers.
 
 
 @cache
@@ -73,19 +71,11 @@ def _prefetch_column(plan: ColumnPlan, min_bytes: int) -> None:
         if not (fits_in_memory or -(8 << 10) <= start - file.last_read_end <= 64 << 10):
             file.bytes_requested = 0
         size, was_read_whole = file.entry.footer, file.bytes_requested < 0
-        requested, column = max(end - start, min_bytes), file.column()
-        file.bytes_requested += requested
+        file.bytes_requested += max(end - start, min_bytes)
         file.last_read_end = end
-        if fits_in_memory:
-            earned = column.read_credit + _CREDIT_A_BYTE * requested
-            column.read_credit = min(earned, _LARGEST_WHOLE_CHUNK)
-        is_paid_for = column.read_credit >= size and not was_read_whole
-        is_due = is_paid_for or file.bytes_requested >= size * _WHOLE_FROM_SHARE
-        if is_due and size <= _LARGEST_WHOLE_CHUNK:
+        if file.bytes_requested >= size * _WHOLE_FROM_SHARE and size <= _LARGEST_WHOLE_CHUNK:
             mapping.will_need(file.data, start, size)
             mapping.will_need(file.data, 0, start)
             file.bytes_requested -= size
-            column.read_credit -= size
         elif not was_read_whole:
             mapping.will_need(file.data, start, end)
-            column.read_credit -= end - start + mmap.PAGESIZE  # With the ends of its pages.

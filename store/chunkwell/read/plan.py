@@ -3,7 +3,7 @@
 It reads chunk tables and footers, and no sample.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from types import MappingProxyType
 
 import numpy as np
@@ -43,10 +43,10 @@ def plan_rows(
 
 
 def _plan_whole(routes: list[Route], count: int, names: Sequence[str], opened: Opened) -> Plan:
-    routes = routes if len(routes) == 1 else _by_snapshot(routes)
+    routes = _by_snapshot(routes)
     plan = _locate(routes, count, names, opened)
     if plan is None:
-        plan = _locate(routes, count, names, _open(routes, names, (), opened))
+        plan = _locate(routes, count, names, _open(routes, names, opened))
     assert plan is not None
     return plan
 
@@ -79,10 +79,10 @@ def _plan_added(routes: list[Route], count: int, name: str) -> ColumnPlan:
     return plans[0] if routes[0].places is None else _merged(plans, routes, count)
 
 
-def open_rows(table: Table, rows: Array, names: Sequence[str], whole: Collection[str]) -> Opened:
-    """Opens and caches the chunks that hold `rows`. For columns in `whole`, reads whole files."""
+def open_rows(table: Table, rows: Array, names: Sequence[str]) -> Opened:
+    """Opens and caches the chunks that hold `rows`."""
     routes = table.route(rows)
-    return _open(_by_snapshot(routes), _always_stored(routes, names), whole, NONE_OPENED)
+    return _open(_by_snapshot(routes), _always_stored(routes, names), NONE_OPENED)
 
 
 def plan_stored(column: Column, rows: Array) -> ColumnPlan:
@@ -147,9 +147,7 @@ def _merged(plans: list[ColumnPlan], routes: list[Route], count: int) -> ColumnP
     return ColumnPlan([plan.columns[0] for plan in plans], tuple(chunks), owners, rows)
 
 
-def _open(
-    routes: list[Route], names: Sequence[str], whole: Collection[str], known: Opened
-) -> Opened:
+def _open(routes: list[Route], names: Sequence[str], known: Opened) -> Opened:
     """Returns the chunks that the routes need, opening any that are not open.
 
     This takes one round of requests per level of the chunk tables, then one for the footers.
@@ -163,7 +161,7 @@ def _open(
             chunks, missing = kernels.locate(known.get(column) or column.chunks, rows, owners)
             opened[column] = list(chunks)
             if missing:
-                unopened.append((column, rows if missing == len(rows) else rows[owners < 0]))
+                unopened.append((column, rows[owners < 0]))
         if snapshot.storage.remote:
             snapshot.trees.load_pages([(column.stored.table, some) for column, some in unopened])
         places += [place for column, some in unopened for place in column.places(some)]
@@ -177,9 +175,9 @@ def _open(
         # its downloads depended on free memory, `warm` could not guarantee offline reads.
         is_uncached = not (column.storage.maps or column.storage.cache_size)
         if not is_uncached or entry.size > TINY_ROW_BYTES * entry.rows:
-            return column.name in whole
+            return False
         tiny_bytes += entry.size
-        return column.name in whole or tiny_bytes <= cache.open_chunks.spare()
+        return tiny_bytes <= cache.open_chunks.spare()
 
     for place, chunk in zip(places, open_chunks(places, is_read_whole), strict=True):
         opened[place.column].append(place.column.keep(chunk))

@@ -1,14 +1,13 @@
 """Finds the windows that `Dataset.windows` asks for."""
 
 import logging
-import struct
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from chunkwell.errors import UsageError
-from chunkwell.read.column_plan import ColumnPlan
+from chunkwell.read.column_plan import ONE_CUT_BYTES, ColumnPlan
 from chunkwell.read.derived import selected
 from chunkwell.read.plan import plan_rows
 from chunkwell.read.scan import batches, runs_within
@@ -22,7 +21,6 @@ from chunkwell_encoders.base import Array, Damaged
 from chunkwell_encoders.limits import MAX_ROWS
 
 _ROWS_AT_ONCE, _DECODED_BYTES = 1 << 14, 16 << 20
-_TIMES_OF_ONE_CUT = struct.Struct("<16xqq")  # Skips the cut's offset and first element.
 _log = logging.getLogger("chunkwell")
 
 
@@ -220,11 +218,9 @@ def _bounds_of(plan: ColumnPlan, field: str) -> Array:
             cuts = chunk.footer.cuts(row - chunk.start)
         except Damaged as error:
             raise plan.corruption(place, error) from None
-        if len(cuts) > _TIMES_OF_ONE_CUT.size:
-            _, _, lows, highs = np.frombuffer(cuts, np.int64).reshape(4, -1)
-            bounds.append((lows.min(), highs.max()))
-        else:
-            bounds.append(_TIMES_OF_ONE_CUT.unpack(cuts) if cuts else (0, -1))
+        numbers, count = memoryview(cuts).cast("q"), len(cuts) // ONE_CUT_BYTES
+        lows, highs = numbers[2 * count : 3 * count], numbers[3 * count :]
+        bounds.append((min(lows, default=0), max(highs, default=-1)))
         if not cuts and shape and shape[0]:
             unlisted.append(place)
     # Release 0.1 stored no cut for a recording of one piece, so decode those for their times.

@@ -59,7 +59,7 @@ class Windowed(Table):
 
     def _runs(self, rows: Array) -> Array:
         """Returns the index of the run that holds each row."""
-        return rows if self.length == len(self._ends) else self._ends.searchsorted(rows, "right")
+        return self._ends.searchsorted(rows, "right")
 
     def route(self, rows: Array) -> list[Route]:
         return [

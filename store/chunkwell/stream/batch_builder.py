@@ -135,8 +135,6 @@ class BatchBuilder:
         self._collator = replace(
             collator, json=json, nullable=nullable, ragged=collator.ragged | listed
         )
-        # Whether columns that were read whole can be delivered without going through the collator.
-        self._plain = not (collator.ragged or collator.pad or collator.time_first)
         if not self._transform:
             collator.check_names([*names, *(ADDED_COLUMNS if crop else ())])
 
@@ -289,8 +287,8 @@ class BatchBuilder:
         """Plans the download for steps `start` to `stop` of a stretch, without running it."""
         rows, positions = stretch.rows_and_positions(start, stop)
         order = rows.argsort()  # Sorted, so that the byte ranges of adjacent rows are merged.
-        rows, (_, gap, whole) = rows[order], stretch.fetching
-        opened = open_rows(self.table, rows, self.names, whole)
+        rows, gap = rows[order], stretch.fetching.gap
+        opened = open_rows(self.table, rows, self.names)
         where, placed = (rows, stretch.epoch, positions[order]), []
         if self._cropper:
             measured = plan_rows(self.table, rows, self._cropper.measured, opened)
@@ -324,7 +322,7 @@ class BatchBuilder:
             batch = columns[0]
             if len(columns) > 1:
                 batch = {name: join([part[name] for part in columns]) for name in self._names}
-            batch = batch if self._plain else self._collator.columns(batch)
+            batch = self._collator.columns(batch)
         if step.anchors is not None and type(batch) is dict:
             batch.setdefault(_IS_FIRST, step.is_first)
         return BuiltBatch(batch, count, skipped, step.end)

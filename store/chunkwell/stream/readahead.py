@@ -23,7 +23,6 @@ from chunkwell.util.threads import Condition, Latch, cancel_when
 
 _STRETCH_BYTES = 64 << 20  # The cap on a consumer's budget, except under a window shuffle.
 _SCATTERED_ROWS = 256  # The rows in a stretch when they are in random order, or one batch if more.
-_LIGHT_BYTES = 32 << 20  # The cap on the total size of the columns that are downloaded whole.
 _stretch_numbers = count()
 
 
@@ -47,7 +46,7 @@ def announce(
         gap, max_bytes = 0 if readers > 1 else REMOTE_GAP, min(max_bytes, _STRETCH_BYTES)
         rows = rows_that_fit(max_bytes, row_bytes)
         rows = rows if rows_at is in_order else min(rows, _SCATTERED_ROWS)
-    fetching = FetchSettings(max_bytes, gap, _light_columns(table, names, readers))
+    fetching = FetchSettings(max_bytes, gap)
     most_steps = max(rows // sharding.batch_size, 1)
     lanes = [
         _announce_lane(islice(copy, consumer, None, consumers), most_steps, fetching)
@@ -57,19 +56,6 @@ def announce(
         if (step := next(lane, None)) is None:
             return
         yield step
-
-
-def _light_columns(table: Table, names: Sequence[str], readers: int) -> frozenset[str]:
-    """Returns the smallest columns, which every reader downloads whole.
-
-    It takes as many as add at most a tenth to the bytes that the readers download in an epoch.
-    """
-    spare = min(table.row_bytes(names) * table.length / 10 / readers, _LIGHT_BYTES)
-    light = []
-    for size, name in sorted((table.stored_bytes([name]), name) for name in names):
-        spare -= size
-        light += [name] if spare >= 0 else []
-    return frozenset(light)
 
 
 def _announce_lane(

@@ -22,8 +22,6 @@ class FetchSettings(NamedTuple):
     """The most downloaded bytes that one consumer may hold."""
     gap: int
     """Byte ranges that are at most this far apart are read in one request."""
-    whole: frozenset[str]
-    """Columns so small that their chunks are downloaded whole and cached."""
 
 
 class Stretch(NamedTuple):

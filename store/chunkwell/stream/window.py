@@ -86,12 +86,6 @@ def _lane_sizes(leg: Leg, stop: int) -> Array:
     return sizes
 
 
-def _divide(values: Array, divisor: int) -> tuple[Array, Array]:
-    """Like `np.divmod`, but five times as fast, since NumPy vectorises only `//`."""
-    quotients = values // divisor
-    return quotients, values - quotients * divisor
-
-
 class WindowEpoch:
     """Maps the positions of one epoch to rows.
 
@@ -134,8 +128,8 @@ class WindowEpoch:
             # Positions can be in any leg, since padding repeats the epoch's first ones.
             end = legs[number + 1].start if number + 1 < len(legs) else self._length
             own = (positions >= leg.start) & (positions < end)
-            batch, within = _divide(positions[own] - leg.start, leg.batch_size)
-            turn, lane = _divide(batch, leg.workers * leg.world_size)
+            batch, within = np.divmod(positions[own] - leg.start, leg.batch_size)
+            turn, lane = np.divmod(batch, leg.workers * leg.world_size)
             places[own] = self._starts[number][lane] + turn * leg.batch_size + within
         return places
 
@@ -143,7 +137,7 @@ class WindowEpoch:
         """Returns the start and end of each place's window."""
         starts, ends = self._starts[0], self._starts[0] + self._sizes[0]
         lane = ends.searchsorted(places, "right")
-        firsts = places - _divide(places - starts[lane], self.window_rows)[1]
+        firsts = places - (places - starts[lane]) % self.window_rows
         return firsts, np.minimum(firsts + self.window_rows, ends[lane])
 
     def window_at(self, positions: Array) -> Array:
@@ -157,8 +151,9 @@ class WindowEpoch:
             within = np.flatnonzero(firsts == first)
             shuffle = self._window_shuffle(first, int(ends[within[0]]) - first)
             places[within] = first + shuffle(places[within] - first)
-        runs, offsets = _divide(places, self.run_rows)
+        runs, offsets = np.divmod(places, self.run_rows)
         # Only whole runs are shuffled. A short final run stays last.
         whole = np.flatnonzero(runs < self._length // self.run_rows)
         runs[whole] = self._runs(runs[whole])
-        return _divide(runs * self.run_rows + offsets + self._shift, self._length)[1]
+        rows: Array = (runs * self.run_rows + offsets + self._shift) % self._length
+        return rows

@@ -29,7 +29,6 @@ _FIELD_TYPES: list[tuple[str, type]] = [
     (name, str) for name in ("dataset", "attrs", "layout", "commit", "time", "message")
 ]
 _FIELD_TYPES += [("chunk_size", int), ("version", int), ("writer_features", list)]
-_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 
 
 def new_id() -> str:
@@ -50,10 +49,8 @@ def unseal(data: bytes) -> dict[str, Any]:
     """Decodes what `seal` wrote. Raises `Damaged` if it fails its checksum or is not JSON."""
     if data[:_SEAL_PREFIX_SIZE] != _SEAL_PREFIX % checksum(data[_SEAL_PREFIX_SIZE:]):
         raise Damaged("it fails its checksum")
-    # orjson is several times quicker, but refuses lone surrogates and rounds huge integers.
-    is_plain = b"\\ud" not in data and b"0" * 20 not in data.translate(_DIGITS_AS_ZEROS)
     try:
-        fields: dict[str, Any] = (orjson if is_plain else json).loads(data)
+        fields: dict[str, Any] = json.loads(data)
         return fields
     except (ValueError, RecursionError) as error:
         raise Damaged(f"it is not JSON: {error}") from error

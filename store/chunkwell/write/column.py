@@ -23,14 +23,11 @@ from chunkwell_encoders.format.builder import (
     builds_evenly,
 )
 from chunkwell_encoders.format.chunk_index import Entry
-from chunkwell_encoders.format.footer import SPAN_BLOCKS
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS, MAX_SAMPLE_BYTES
 
 Sample = tuple[Buffer, Shape | None]
 
 
-# An array of at least this size is written from the caller's memory, without a copy.
-_BORROW_FROM_BYTES = 64 << 20
 _SMALL_SAMPLE_BYTES = 4 << 10
 _LONG_RECORDING_BYTES = 8 << 20
 
@@ -50,11 +47,6 @@ class ColumnWriter:
         self._set_codec(traits_of(kind).codec)
         # In an "even" column all samples have one size, so chunks are built from joined bytes.
         self._even = not kind.nullable and builds_evenly(traits_of(kind).codec)
-        self._max_rows = MAX_CHUNK_ROWS
-        rows = self._chunk_size // (traits_of(kind).codec.plain_size or self._chunk_size)
-        if rows >= 8 * SPAN_BLOCKS:
-            # Whole spans in each chunk keep a scan's batches lined up with the span checksums.
-            self._max_rows = min(rows - rows % SPAN_BLOCKS, MAX_CHUNK_ROWS)
 
     def _set_codec(self, codec: Codec) -> None:
         self.codec = codec
@@ -123,7 +115,7 @@ class ColumnWriter:
 
     def add(self, sample: Sample) -> None:
         data, shape = sample
-        if self._size + len(data) > self._chunk_size or len(self._shapes) >= self._max_rows:
+        if self._size + len(data) > self._chunk_size or len(self._shapes) >= MAX_CHUNK_ROWS:
             self.flush()
         self._parts.append(data)
         self._sizes.append(len(data))
@@ -152,7 +144,7 @@ class ColumnWriter:
             if (size := size + len(data)) > limit:
                 return False
             samples.append(data)
-        if len(samples) < len(values) or len(self._shapes) + len(samples) > self._max_rows:
+        if len(samples) < len(values) or len(self._shapes) + len(samples) > MAX_CHUNK_ROWS:
             return False
         # Join the samples while they are still in the processor's cache.
         self._parts.append(b"".join(samples))
@@ -168,43 +160,33 @@ class ColumnWriter:
             for row in range(len(array)):
                 self.add((array[row : row + 1].tobytes(), shape))
             return
-        capacity = max(min(self._chunk_size // array[:1].nbytes, self._max_rows), 1)
-        # A large array is written straight from the caller's memory, so we wait for those writes.
-        borrow = array.nbytes >= _BORROW_FROM_BYTES and array.flags.c_contiguous
+        capacity = max(min(self._chunk_size // array[:1].nbytes, MAX_CHUNK_ROWS), 1)
         done = 0
         while done < len(array):
             if len(self._shapes) >= capacity:
                 self.flush()
             taken = array[done : done + capacity - len(self._shapes)]
             done += len(taken)
-            if borrow and len(taken) == capacity:
-                self._upload_even(taken.reshape(-1).view(np.uint8).data, capacity)
-            else:
-                self._parts.append(taken.tobytes())
-                self._shapes += [shape] * len(taken)
-                self._size += taken.nbytes
-        if borrow:
-            self._uploads.wait()
+            self._parts.append(taken.tobytes())
+            self._shapes += [shape] * len(taken)
+            self._size += taken.nbytes
 
     def flush(self) -> None:
         if not self._shapes:
             return
         if self._even:
-            self._upload_even(b"".join(self._parts), len(self._shapes))
+            data, shape = b"".join(self._parts), self.codec.fixed_shape or ()
+            chunk = build_even_chunk(data, len(self._shapes), shape, self._compressor)
         else:
             sizes = np.array(self._sizes, np.int64)
             chunk = build_chunk(self._parts, self._shapes, self.codec, self._compressor, sizes)
-            self._upload(chunk, len(self._shapes), self._tile_bytes(self._parts))
+        self._upload(chunk, len(self._shapes), self._tile_bytes(self._parts))
         self._start_chunk()
 
     def _tile_bytes(self, samples: Sequence[Buffer]) -> int:
         return 0
 
-    def _upload_even(self, data: Buffer, rows: int) -> None:
-        shape = self.codec.fixed_shape or ()
-        self._upload(build_even_chunk(data, rows, shape, self._compressor), rows)
-
-    def _upload(self, chunk: BuiltChunk, rows: int, tile_bytes: int = 0) -> None:
+    def _upload(self, chunk: BuiltChunk, rows: int, tile_bytes: int) -> None:
         body, footer, digest = chunk
         entry = Entry(
             self._uploads.new_id(),

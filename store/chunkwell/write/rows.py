@@ -46,7 +46,7 @@ class RowWriter:
         return error
 
     def _check_keys(self, keys: Any) -> None:
-        if not isinstance(keys, Mapping):
+        if not isinstance(keys, (dict, Mapping)):  # The check for an abstract class is slow.
             raise self.refusal(f"a row is a dict of column values, found {type(keys).__name__}")
         if keys.keys() == self.columns.keys():
             return
@@ -82,10 +82,9 @@ class RowWriter:
 
     def encode_row(self, row: Mapping[str, Any]) -> list[Sample]:
         """Encodes a row without adding it. If it is refused, any tiles written are deleted."""
-        if type(row) is not dict or row.keys() != self.columns.keys():
-            self._check_keys(row)
-            if type(row) is StoredRow:
-                return [self._convert(name, row) for name in self.columns]
+        self._check_keys(row)
+        if type(row) is StoredRow:
+            return [self._convert(name, row) for name in self.columns]
         samples = []
         try:
             for name, column in self.columns.items():
@@ -159,10 +158,8 @@ class RowWriter:
 
     def _add_rows(self, rows: Iterable[Any], columns: list[tuple[str, ColumnWriter]]) -> None:
         """Adds rows one by one to `columns`. After an error the caller must roll back."""
-        names = self.columns.keys()
         for row in rows:
-            if type(row) is not dict or row.keys() != names:
-                self._check_keys(row)
+            self._check_keys(row)
             try:
                 for name, column in columns:
                     column.add(column.encode(row.get(name)))

@@ -239,7 +239,7 @@ def test_without_other_packages_c_functions_the_results_are_the_same(compression
 
 
 @needs_compiled
-@pytest.mark.parametrize("rows", [30, 900], ids=["copied", "read in place"])
+@pytest.mark.parametrize("rows", [30, 900], ids=["short", "long"])
 def test_a_mapped_footer_that_changes_never_gives_another_value(rows):
     samples = samples_of([(130 + row % 7, 1) for row in range(rows)])
     body, footer, digest = built(samples)
@@ -259,23 +259,28 @@ def test_a_mapped_footer_that_changes_never_gives_another_value(rows):
 @pytest.mark.parametrize("kernels", [compiled, reference], ids=["compiled", "reference"])
 @pytest.mark.parametrize("compression", [None, "lz4", "zstd"])
 @pytest.mark.parametrize("size", [8, 3000], ids=["part of a block", "a whole block"])
-def test_a_block_that_changes_once_it_is_checked_gives_its_first_bytes(kernels, compression, size):
+def test_a_block_that_changes_while_it_is_read_never_gives_other_bytes(kernels, compression, size):
     samples = [bytes(noise(size // 4, seed=row)) * 4 for row in range(3000 // size)]
-    body, *footer = built(samples, compression)
-    body = bytearray(body)
-    (chunk,) = chunks_of(kernels, [(body, *footer)])
+    true_body, *footer = built(samples, compression)
 
-    def overwrite():
-        body[:] = bytes(len(body))
+    def first_sample(changes_after):
+        body, checksums = bytearray(true_body), count()
+        (chunk,) = chunks_of(kernels, [(body, *footer)])
 
-    with after_each_checksum(overwrite):
-        assert chunk.sample(0, False) == samples[0]
-    assert not any(body)
+        def change():
+            body[2] ^= next(checksums) == changes_after
+
+        with after_each_checksum(change):
+            return chunk.sample(0, False), body != true_body
+
+    found = [outcome(first_sample, number) for number in range(9)]
+    assert (samples[0], True) in found
+    assert all(one == DAMAGED or one[0] == samples[0] for one in found)
 
 
 @needs_compiled
 @pytest.mark.parametrize("kernels", [compiled, reference], ids=["compiled", "reference"])
-@pytest.mark.parametrize("rows", [30, 900], ids=["copied", "read in place"])
+@pytest.mark.parametrize("rows", [30, 900], ids=["short", "long"])
 def test_a_footer_that_changes_while_it_is_opened_never_gives_another_shape(kernels, rows):
     samples = samples_of([(130 + row % 7, 1) for row in range(rows)])
     body, true_footer, digest = built(samples)

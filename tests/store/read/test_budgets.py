@@ -96,11 +96,11 @@ def test_cold_random_rows_read_little_more_than_their_bytes(tmp_path, singly):
 
 
 @pytest.mark.may_skip
-def test_a_cold_shuffle_reads_whole_chunks_early_and_within_its_bound(tmp_path):
+def test_a_cold_shuffle_reads_whole_chunks_within_its_bound(tmp_path):
     write(tmp_path / "ds", {"x": ROW}, {"x": noise(20_000, 3072)}, chunk_size="2MiB")
     code = """
         import os, resource, numpy as np, chunkwell as cw
-        rows = np.random.default_rng(0).integers(0, 20_000, (16, 64))
+        rows = np.random.default_rng(0).integers(0, 20_000, (62, 64))
         cw.open("ds")[rows[0, :2]]
         for entry in os.scandir("ds/chunks"):
             os.posix_fadvise(os.open(entry.path, os.O_RDONLY), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -113,7 +113,7 @@ def test_a_cold_shuffle_reads_whole_chunks_early_and_within_its_bound(tmp_path):
     assert_same(np.load(tmp_path / "found.npy"), noise(20_000, 3072)[rows])
     if not read:
         pytest.skip("this file system has no disk under it")
-    assert 4 < read / (rows.size * 3072) <= 8  # The rows' own pages would make it about 2.5.
+    assert 4 < read / (rows.size * 3072) <= 8  # The rows' own pages would make it about 2.
 
 
 @pytest.mark.may_skip

@@ -11,7 +11,6 @@ import pytest
 
 import chunkwell as cw
 from chunkwell.storage.local import LocalStorage
-from chunkwell.write import column as column_writer
 from support import (
     SCHEMA,
     as_batch,
@@ -81,9 +80,7 @@ def test_extend_needs_equal_sequences(new_path, batch, cause):
         writer.extend(batch)
 
 
-@pytest.mark.parametrize("borrow_from", [1, 1 << 40])
-def test_the_caller_may_reuse_its_buffer(new_path, monkeypatch, borrow_from):
-    monkeypatch.setattr(column_writer, "_BORROW_FROM_BYTES", borrow_from)
+def test_the_caller_may_reuse_its_buffer(new_path):
     ds = cw.create(new_path(), {"x": cw.Tensor("uint8", (500,))}, chunk_size=2000)
     buffer, expected = np.empty((50, 500), np.uint8), []
     with ds.writer() as writer:

@@ -1,7 +1,7 @@
 /* Reads a chunk's bytes. No byte is returned before its block has passed its checksum. */
 #include "kernels.h"
 
-enum { READS_AHEAD = 2, RUN_BYTES = 128 << 10, WITHOUT_GIL_FROM_BYTES = 16 << 10 };
+enum { READS_AHEAD = 2, WITHOUT_GIL_FROM_BYTES = 16 << 10 };
 
 static const char BAD_BLOCK[] = "a block fails its checksum";
 static const char CUT_SHORT[] = "the file is cut short";
@@ -21,21 +21,14 @@ INLINE const uint8_t *stored_bytes(const Chunk *self, int64_t start, int64_t siz
     return (const uint8_t *)range->buffer.buf + (start - range->offset);
 }
 
-/* A memcpy that avoids `rep movsb` where that is slow, by copying 2 KiB at a time. glibc uses that
- * instruction above 2 KiB. It is slow to start, and on AMD processors it takes four times as long
- * if the target's offset in its page is 1 to 31 bytes past the source's. */
-INLINE uint8_t *copy(uint8_t *out, const uint8_t *bytes, int64_t size) {
+/* A memcpy that avoids `rep movsb` where that is slow. glibc uses that instruction above 2 KiB, and
+ * on AMD processors it takes four times as long if the target's offset in its page is 1 to 31 bytes
+ * past the source's, as it often is in a large array. */
+INLINE void copy(uint8_t *out, const uint8_t *bytes, int64_t size) {
     static volatile int64_t short_copy = 2048; /* A constant would compile to `rep movsb`. */
-    bool aliases = ((uintptr_t)out - (uintptr_t)bytes - 1) % 4096 < 31;
-    int64_t step = size <= 8192 || aliases ? short_copy : size;
+    int64_t step = ((uintptr_t)out - (uintptr_t)bytes - 1) % 4096 < 31 ? short_copy : size;
     for (int64_t at = 0; at < size; at += step)
         memcpy(out + at, bytes + at, Py_MIN(size - at, step));
-    return out;
-}
-
-INLINE void prefetch_lines(uintptr_t bytes, int64_t size, int step) {
-    for (int64_t at = 0; at < Py_MIN(size, 4096); at += step)
-        __builtin_prefetch((const void *)(bytes + at), 0, 2);
 }
 
 /* Returns at least `size` bytes of the scratch, or NULL. Its content is lost if it has to grow. */
@@ -52,15 +45,12 @@ void release_reader(BlockReader *reader) {
 }
 
 /* Copies a block's stored bytes to `out`, and verifies that copy, which cannot change as a mapped
- * file can. With `is_scan`, the next block is prefetched meanwhile, since the memory bus would
- * otherwise be idle. */
-INLINE Problem copy_verified(const Chunk *self, const Block *block, uint8_t *out, bool is_scan) {
+ * file can. */
+INLINE Problem copy_verified(const Chunk *self, const Block *block, uint8_t *out) {
     const uint8_t *stored = stored_bytes(self, block->stored_start, block->stored_size);
     if (!stored)
         return CUT_SHORT;
     copy(out, stored, block->stored_size);
-    if (is_scan)
-        prefetch_lines((uintptr_t)stored + block->stored_size, block->stored_size, 64);
     uint64_t expected = load(self->footer->checksums + 8 * block->number, 8);
     return checksum(out, block->stored_size) == expected ? NULL : BAD_BLOCK;
 }
@@ -68,10 +58,10 @@ INLINE Problem copy_verified(const Chunk *self, const Block *block, uint8_t *out
 /* Verifies a block, and decodes it into `out`. */
 static Problem decode_block(const Chunk *self, const Block *block, uint8_t *out, Scratch *scratch) {
     if (!block->codec)
-        return block->size == block->stored_size ? copy_verified(self, block, out, false)
+        return block->size == block->stored_size ? copy_verified(self, block, out)
                                                  : "a block is not of its recorded size";
     uint8_t *stored = reserve(scratch, block->stored_size);
-    Problem problem = stored ? copy_verified(self, block, stored, false) : NO_MEMORY;
+    Problem problem = stored ? copy_verified(self, block, stored) : NO_MEMORY;
     return problem ? problem
                    : decompress(block->codec, stored, block->stored_size, out, block->size);
 }
@@ -109,43 +99,11 @@ INLINE void prefetch(const Read *read) {
     if (chunk->decoded.obj) {
         __builtin_prefetch((const uint8_t *)chunk->decoded.buf + read->start);
     } else if (chunk->footer->direct && read->row >= 0) {
-        int64_t size = read->end - read->start;
-        prefetch_lines((uintptr_t)stored_bytes(chunk, read->start, 1), size, 512);
+        uintptr_t bytes = (uintptr_t)stored_bytes(chunk, read->start, 1);
+        for (int64_t at = 0; at < Py_MIN(read->end - read->start, 4096); at += 512)
+            __builtin_prefetch((const void *)(bytes + at), 0, 2);
         __builtin_prefetch(chunk->footer->checksums + 8 * read->row);
     }
-}
-
-/* Returns how many reads, from `first` on, are of whole samples that are adjacent both in a direct
- * chunk and in the output. They take at most RUN_BYTES, so that their copy stays in the CPU cache. */
-INLINE Py_ssize_t run_length(const Read *first, const Read *end) {
-    const Read *last = first;
-    while (last + 1 < end && last[1].chunk == first->chunk && last[1].row >= 0 &&
-           last[1].start == last->end && last[1].end > last[1].start &&
-           last[1].end - first->start <= RUN_BYTES &&
-           last[1].out == last->out + (last->end - last->start))
-        last++;
-    return last - first + 1;
-}
-
-/* Reads whole samples of a direct chunk, from `*next` on, and moves `*next` to the last one read. A
- * run is copied at once, which is a fifth faster than sample by sample, and then verified. */
-INLINE Problem read_direct(const Read **next, const Read *end, bool is_scan) {
-    const Read *first = *next, *last = first + (is_scan ? run_length(first, end) - 1 : 0);
-    const Chunk *chunk = first->chunk;
-    int64_t size = last->end - first->start;
-    const uint8_t *stored = last > first ? stored_bytes(chunk, first->start, size) : NULL;
-    if (!stored) {
-        size = first->end - first->start;
-        Block block = {first->row, first->start, size, first->start, size, 0};
-        return copy_verified(chunk, &block, first->out, is_scan);
-    }
-    copy(first->out, stored, size);
-    for (const Read *read = first; read <= last; read++)
-        if (checksum(read->out, read->end - read->start) !=
-            load(chunk->footer->checksums + 8 * read->row, 8))
-            return BAD_BLOCK;
-    *next = last;
-    return NULL;
 }
 
 Problem run_reads(const Read *reads, Py_ssize_t count) {
@@ -154,15 +112,16 @@ Problem run_reads(const Read *reads, Py_ssize_t count) {
     for (const Read *read = reads, *end = reads + count; read < end && !problem; read++) {
         const Chunk *chunk = read->chunk;
         int64_t size = read->end - read->start;
-        bool is_scan = end - read > 1 && read[1].chunk == chunk && read[1].start == read->end;
-        if (end - read > READS_AHEAD && !is_scan)
+        /* The processor prefetches a scan better by itself. */
+        if (end - read > READS_AHEAD && read[1].start != read->end)
             prefetch(read + READS_AHEAD);
         if (!size)
             continue;
         if (chunk->decoded.obj) {
             memcpy(read->out, (const uint8_t *)chunk->decoded.buf + read->start, size);
         } else if (chunk->footer->direct && read->row >= 0) {
-            problem = read_direct(&read, end, is_scan);
+            Block own = {read->row, read->start, size, read->start, size, 0};
+            problem = copy_verified(chunk, &own, read->out);
         } else {
             problem = read_blocks(read, &reader);
         }

@@ -9,7 +9,6 @@ typedef struct {
 } Binning;
 
 enum { COUNTED, OUTSIDE_SENSOR, TOO_MANY };
-enum { ZEROED_AHEAD = 32 << 10 };
 #define SCALED(value, field) ((uint64_t)(value) * b.scales[field] >> 32)
 
 #define ADD_ONE(type)                                                                              \
@@ -25,8 +24,8 @@ enum { ZEROED_AHEAD = 32 << 10 };
 INLINE int count_all(const Fields *fields, const Binning b) {
     uint64_t width = SCALED(b.sensor[0] - 1, 0) + 1, height = SCALED(b.sensor[1] - 1, 1) + 1;
     uint64_t channels = SCALED(b.sensor[2] - 1, 2) + 1;
-    uint64_t item_size = b.frames.itemsize, cells = b.frames.len / item_size, zeroed = 0;
-    uint8_t *bytes = b.frames.buf;
+    uint64_t cells = b.frames.len / b.frames.itemsize;
+    memset(b.frames.buf, 0, b.frames.len);
     for (Py_ssize_t first = 0; first < fields->count; first += GROUP) {
         Group group;
         uint32_t lows[3], highs[3];
@@ -34,25 +33,15 @@ INLINE int count_all(const Fields *fields, const Binning b) {
         if (!find_extent(&group, b.sensor, lows, highs))
             return OUTSIDE_SENSOR;
         for (int field = 0; field < 3; field++)
-            for (int event = 0; !(b.scales[field] >> 32) && event < GROUP; event++)
+            for (int event = 0; event < GROUP; event++)
                 group.xyp[field][event] = SCALED(group.xyp[field][event], field);
-        uint64_t places[GROUP], highest = 0;
+        uint64_t places[GROUP];
         for (int event = 0; event < loaded; event++) {
             uint64_t since = group.t[event] - b.start;
             uint64_t x = group.xyp[0][event], y = group.xyp[1][event], p = group.xyp[2][event];
-            /* 32-bit division is several times faster than 64-bit on many processors. */
-            uint64_t bin = (since | b.bin_width) >> 32 ? since / b.bin_width
-                                                       : (uint32_t)since / (uint32_t)b.bin_width;
-            uint64_t place = ((bin * channels + p) * height + y) * width + x;
+            uint64_t place = ((since / b.bin_width * channels + p) * height + y) * width + x;
             if (since <= b.span && place < cells)
-                places[count++] = place, highest = Py_MAX(highest, place);
-        }
-        /* Zero the frames just ahead of the events, so that they are still in the CPU cache when
-         * time-ordered events are counted. */
-        if (count && highest >= zeroed) {
-            uint64_t from = zeroed;
-            zeroed = Py_MIN(highest + ZEROED_AHEAD, cells);
-            clear(bytes + from * item_size, (zeroed - from) * item_size);
+                places[count++] = place;
         }
         switch (b.is_float ? -b.frames.itemsize : b.frames.itemsize) {
         case 1: ADD_ONE(uint8_t);
@@ -63,12 +52,7 @@ INLINE int count_all(const Fields *fields, const Binning b) {
         case -8: ADD_ONE(double);
         }
     }
-    clear(bytes + zeroed * item_size, (cells - zeroed) * item_size);
     return COUNTED;
-}
-
-WITH_AVX2 static int count_all_avx2(const Fields *fields, const Binning b) {
-    return count_all(fields, b);
 }
 
 KERNEL(count_events) {
@@ -87,7 +71,7 @@ KERNEL(count_events) {
     int outcome = COUNTED;
     Py_BEGIN_ALLOW_THREADS
     if (b.frames.itemsize)
-        outcome = HAS_AVX2 ? count_all_avx2(&fields, b) : count_all(&fields, b);
+        outcome = count_all(&fields, b);
     Py_END_ALLOW_THREADS
     release(&fields), PyBuffer_Release(&b.frames);
     return PyLong_FromLong(outcome);

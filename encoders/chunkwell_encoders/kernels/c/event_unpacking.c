@@ -23,17 +23,11 @@ INLINE uint64_t unpack_group(const uint8_t *bits, GroupHeader h, int count, uint
                              int layout, uint8_t *out) {
     uint64_t position = 0;
     for (int event = 0; event < count; event++, out += event_size(layout)) {
-        uint64_t step, x, y, p;
-        if (h.total <= WORD_BITS) {
-            step = take_bits(bits, &position, h.total), x = step >> h.t_bits, y = x >> h.x_bits;
-            p = y >> h.y_bits, y &= low_bits(h.y_bits), x &= low_bits(h.x_bits);
-            step &= low_bits(h.t_bits);
-        } else {
-            step = take_bits(bits, &position, Py_MIN(h.t_bits, 32));
-            step |= take_bits(bits, &position, Py_MAX(h.t_bits - 32, 0)) << 32;
-            x = take_bits(bits, &position, h.x_bits), y = take_bits(bits, &position, h.y_bits);
-            p = take_bits(bits, &position, h.p_bits);
-        }
+        uint64_t step = take_bits(bits, &position, Py_MIN(h.t_bits, 32));
+        step |= take_bits(bits, &position, Py_MAX(h.t_bits - 32, 0)) << 32;
+        uint64_t x = take_bits(bits, &position, h.x_bits);
+        uint64_t y = take_bits(bits, &position, h.y_bits);
+        uint64_t p = take_bits(bits, &position, h.p_bits);
         time += h.backwards ? unzigzag(step) : step;
         store_event(out, layout, time, h.low_x + x, h.low_y + y, p);
     }
@@ -126,8 +120,7 @@ INLINE uint8_t *filter_events(uint8_t *events, int64_t count, int layout, bool o
     return kept;
 }
 
-/* Unpacks the `left` events of a packed piece to `*next`, and advances `*next`. It is inlined
- * separately for the usual layout, so that the stores there have constant offsets. */
+/* Unpacks the `left` events of a packed piece to `*next`, and advances `*next`. */
 INLINE Problem unpack_packed(const uint8_t *at, const uint8_t *end, int low_width, int64_t left,
                              uint64_t time, int layout, TimeFilter *filter, uint8_t **next) {
     uint8_t *out = *next;
@@ -210,8 +203,6 @@ static Problem unpack(const uint8_t *at, const uint8_t *end, int layout, uint64_
             unpack_planes(at, header + 11, flags, count, time, out);
             out = filter && count ? filter_events(out, count, layout, false, filter)
                                   : out + count * event_size(layout);
-        } else if (layout == (HAS_Y | HAS_P)) {
-            problem = unpack_packed(at, at + size, width, count, time, HAS_Y | HAS_P, filter, &out);
         } else {
             problem = unpack_packed(at, at + size, width, count, time, layout, filter, &out);
         }

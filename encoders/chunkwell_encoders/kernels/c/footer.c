@@ -1,10 +1,10 @@
-/* Parses a chunk's footer. Long tables are read in place, so that an open chunk takes little memory
+/* Parses a chunk's footer. Its tables are read in place, so that an open chunk takes little memory
  * however many rows it has. */
 #include "kernels.h"
 
 #define MAX_CHUNK_ROWS (1 << 16)
 #define MAX_BLOCKS (1 << 26)
-enum { TRAILER = 32, SPAN_BLOCKS = 32, MARK_RUNS = 32, COPIED_BYTES = 2048, GUARD_BYTES = 240 };
+enum { TRAILER = 32, SPAN_BLOCKS = 32, MARK_RUNS = 32, GUARD_BYTES = 240 };
 
 static const char BAD_FOOTER[] = "the footer fails its checksum";
 static const char CHANGED[] = "the footer has changed since it was checked";
@@ -23,7 +23,7 @@ static uint32_t guard_of(const Footer *self, int64_t stretch) {
 /* Whether `count` items from `first` are unchanged since the footer was opened. They must lie
  * within the sequence. */
 INLINE bool intact(const Footer *self, const Sequence *sequence, int64_t first, int64_t count) {
-    if (!self->guards || !count)
+    if (!count)
         return true;
     int64_t start = sequence->data - self->tables + first * sequence->width;
     int64_t end = start + count * sequence->width;
@@ -139,8 +139,6 @@ Problem find_block(const Footer *self, int64_t position, Block *block) {
 }
 
 PyObject *shape_object(const Footer *self, int64_t row) {
-    if (self->shape != Py_None)
-        return Py_NewRef(self->shape);
     Shape shape;
     Problem problem = find_shape(self, row, &shape);
     if (problem)
@@ -209,12 +207,8 @@ static Problem parse_positions(Footer *self, int64_t *at) {
         bounds.count > MAX_CHUNK_ROWS + 1 || item(&bounds, 0))
         return BAD_TABLE;
     int falls = 0;
-    if (bounds.width == 4) /* The usual width, in a loop that the compiler can vectorise. */
-        for (const uint8_t *at = bounds.data + 4; at < bounds.data + 4 * bounds.count; at += 4)
-            falls |= (uint32_t)load(at, 4) < (uint32_t)load(at - 4, 4);
-    else
-        for (int64_t row = 1; row < bounds.count; row++)
-            falls |= (uint64_t)(item(&bounds, row) - item(&bounds, row - 1)) > MAX_SAMPLE_BYTES;
+    for (int64_t row = 1; row < bounds.count; row++)
+        falls |= (uint64_t)(item(&bounds, row) - item(&bounds, row - 1)) > MAX_SAMPLE_BYTES;
     self->bounds = bounds, self->rows = bounds.count - 1, self->size = item(&bounds, self->rows);
     return falls ? "the footer's byte positions do not rise from 0" : NULL;
 }
@@ -259,19 +253,13 @@ static Problem parse_unverified(Footer *self, const uint8_t *data, int64_t size)
     self->body_size = load(data + size, 8), self->tables_size = load(data + size + 8, 8);
     if (self->tables_size < 0 || self->tables_size > size)
         return BAD_TABLE;
-    /* Block checksums need no copy or guard: if one changes, its block just fails verification. */
+    /* Block checksums need no guard: if one changes, its block just fails verification. */
     self->tables = data, self->checksums = data + self->tables_size;
-    if (self->tables_size <= COPIED_BYTES) {
-        if (!(self->copy = PyMem_Malloc(self->weight = self->tables_size)))
-            return NO_MEMORY;
-        self->tables = memcpy(self->copy, data, self->tables_size);
-    } else {
-        int64_t stretches = (self->tables_size + GUARD_BYTES - 1) / GUARD_BYTES;
-        if (!(self->guards = PyMem_Malloc(self->weight = stretches * sizeof *self->guards)))
-            return NO_MEMORY;
-        for (int64_t stretch = 0; stretch < stretches; stretch++)
-            self->guards[stretch] = guard_of(self, stretch);
-    }
+    int64_t stretches = (self->tables_size + GUARD_BYTES - 1) / GUARD_BYTES;
+    if (!(self->guards = PyMem_Malloc(self->weight = stretches * sizeof *self->guards)))
+        return NO_MEMORY;
+    for (int64_t stretch = 0; stretch < stretches; stretch++)
+        self->guards[stretch] = guard_of(self, stretch);
     Problem problem = parse_tables(self);
     int64_t spans = self->direct && self->stride ? self->blocks / SPAN_BLOCKS : 0;
     if (!problem && size - self->tables_size != 8 * (self->blocks + spans))
@@ -308,7 +296,7 @@ static PyObject *footer_new(PyTypeObject *type, PyObject *arguments, PyObject *k
 }
 
 static void footer_free(Footer *self) {
-    void *owned[] = {self->copy, self->guards, self->positions.marks, self->shapes.marks,
+    void *owned[] = {self->guards, self->positions.marks, self->shapes.marks,
                      self->block_runs.marks};
     for (size_t index = 0; index < Py_ARRAY_LENGTH(owned); index++)
         PyMem_Free(owned[index]);

@@ -1,7 +1,7 @@
 /* Finds and reads a batch's samples, in any number of chunks. */
 #include "kernels.h"
 
-enum { READS_AT_ONCE = 512, RUN_BLOCK = 32 };
+enum { READS_AT_ONCE = 512 };
 
 static const char NO_CHUNK[] = "a row has no chunk";
 
@@ -31,30 +31,14 @@ INLINE Chunk *chunk_of(PyObject *chunks, double density, int64_t row) {
     return NULL;
 }
 
-/* For a row in no chunk, returns an end below which the following rows are in no chunk either:
- * INT64_MAX if the row is past the last chunk, else the row itself. */
-static int64_t gap_end(PyObject *chunks, int64_t row) {
-    Py_ssize_t count = PyList_GET_SIZE(chunks);
-    Chunk *last = count ? (Chunk *)PyList_GET_ITEM(chunks, count - 1) : NULL;
-    return !last || (Py_IS_TYPE(last, &ChunkType) && row >= last->end) ? INT64_MAX : row;
-}
-
 /* Returns how many of the `count` rows, starting at `index`, are consecutive and below `end`. The
- * result is at least 1. */
+ * row at `index` must be below `end`, and not negative. */
 INLINE Py_ssize_t consecutive(const void *rows, Py_ssize_t index, Py_ssize_t count, int64_t end) {
     const uint8_t *at = (const uint8_t *)rows + 8 * index;
     int64_t first = load(at, 8);
-    Py_ssize_t length = 1, most = first < 0 ? 1 : Py_MIN(count - index, end - first);
-    while (length < most && (int64_t)load(at + 8 * length, 8) == first + length) {
-        /* Long runs are checked RUN_BLOCK rows at a time, in a loop that compilers vectorise. */
-        for (length++; length % RUN_BLOCK == 0 && length + RUN_BLOCK <= most; length += RUN_BLOCK) {
-            uint64_t others = 0;
-            for (Py_ssize_t place = length; place < length + RUN_BLOCK; place++)
-                others |= load(at + 8 * place, 8) ^ (first + place);
-            if (others)
-                break;
-        }
-    }
+    Py_ssize_t length = 1, most = Py_MIN(count - index, end - first);
+    while (length < most && (int64_t)load(at + 8 * length, 8) == first + length)
+        length++;
     return length;
 }
 
@@ -91,9 +75,8 @@ KERNEL(locate) {
         }
         /* A run of consecutive rows in one chunk needs only one lookup. */
         int32_t owner = chunk ? chunk->place : -1;
-        int64_t end = chunk ? chunk->end : gap_end(chunks, row);
-        Py_ssize_t length = consecutive(rows.buf, index, count, end);
-        missing += chunk ? 0 : length;
+        Py_ssize_t length = chunk ? consecutive(rows.buf, index, count, chunk->end) : 1;
+        missing += !chunk;
         for (uint8_t *out = owners.buf; length--; index++)
             memcpy(out + 4 * index, &owner, 4);
     }
@@ -198,26 +181,21 @@ KERNEL(shapes) {
 
 /* Fills `ranges` with an owner, a start and an end for each run of adjacent blocks. */
 static Problem list_ranges(const Samples *samples, int64_t (*ranges)[3], Py_ssize_t *count) {
-    Block first, last = {0};
     for (Py_ssize_t index = 0; index < samples->count; index++) {
         Read read;
         Problem problem = prepare(samples, index, samples->extra.buf, &read);
         if (problem)
             return problem;
         int64_t owner = owner_of(samples, index), *open = ranges[*count ? *count - 1 : 0];
-        bool same_chunk = *count && open[0] == owner;
-        if (read.start == read.end ||
-            (same_chunk && last.start <= read.start && read.end <= last.start + last.size))
+        if (read.start == read.end)
             continue;
-        if (read.chunk->footer->direct && read.row >= 0) {
-            first = last = (Block){
-                read.row, read.start, read.end - read.start, read.start, read.end - read.start, 0};
-        } else if ((problem = find_block(read.chunk->footer, read.start, &first)) ||
-                   (problem = find_block(read.chunk->footer, read.end - 1, &last))) {
+        Block first, last;
+        if ((problem = find_block(read.chunk->footer, read.start, &first)) ||
+            (problem = find_block(read.chunk->footer, read.end - 1, &last)))
             return problem;
-        }
         int64_t end = last.stored_start + last.stored_size;
-        if (same_chunk && open[1] <= first.stored_start && first.stored_start <= open[2])
+        if (*count && open[0] == owner && open[1] <= first.stored_start &&
+            first.stored_start <= open[2])
             open[2] = Py_MAX(open[2], end);
         else
             memcpy(ranges[(*count)++], (int64_t[]){owner, first.stored_start, end}, sizeof *ranges);
@@ -269,10 +247,7 @@ KERNEL(gather) {
  * `end`. */
 static Py_ssize_t run_length(const Samples *samples, Py_ssize_t index, int64_t end) {
     Py_ssize_t most = consecutive(samples->rows.buf, index, samples->count, end), length = 1;
-    const uint8_t *owners = (const uint8_t *)samples->owners.buf + 4 * index;
-    if (!memcmp(owners, owners + 4, 4 * (most - 1)))
-        return most;
-    while (length < most && !memcmp(owners, owners + 4 * length, 4))
+    while (length < most && owner_of(samples, index + length) == owner_of(samples, index))
         length++;
     return length;
 }
@@ -287,16 +262,10 @@ static Problem fill(const Samples *samples, uint8_t *out, int64_t size) {
         if (problem || read->end - read->start != size)
             return problem ? problem : "a sample is not of its column's size";
         read->out = out + index * size;
-        if (read->chunk->decoded.obj && (size == 4 || size == 8)) { /* Labels and numbers. */
-            const uint8_t *value = (const uint8_t *)read->chunk->decoded.buf + read->start;
-            size == 4 ? memcpy(read->out, value, 4) : memcpy(read->out, value, 8);
-            continue;
-        }
-        /* Samples may share blocks, so those that are adjacent both in their chunk and in the
-         * output are merged into one read. */
+        /* Adjacent samples may share blocks, so they are merged into one read. That needs their
+         * output to be adjacent too, so no sample may be left out of `reads`. */
         const Footer *footer = read->chunk->footer;
-        if (count && before->chunk == read->chunk && before->end == read->start &&
-            before->out + (before->end - before->start) == read->out && !footer->direct) {
+        if (count && before->chunk == read->chunk && before->end == read->start && !footer->direct) {
             Py_ssize_t length = footer->stride ? run_length(samples, index, read->chunk->end) : 1;
             before->row = -1, before->end = read->start + length * size, index += length - 1;
         } else if (++count == READS_AT_ONCE && (problem = run_reads(reads, count))) {

@@ -53,16 +53,6 @@ INLINE uint64_t from_planes(const uint8_t *planes, int64_t count, int width, int
 
 INLINE uint64_t unzigzag(uint64_t value) { return value >> 1 ^ -(value & 1); }
 
-/* Zeroes memory. If that is not in the CPU cache, this takes two thirds of memset's time on Intel
- * servers. */
-INLINE void clear(uint8_t *at, int64_t size) {
-    for (; size >= 64; at += 64, size -= 64) {
-        __builtin_prefetch((const void *)((uintptr_t)at + 2048), 1);
-        memset(at, 0, 64);
-    }
-    memset(at, 0, size);
-}
-
 typedef struct {
     const uint8_t *data;
     int64_t count;
@@ -83,8 +73,7 @@ typedef struct {
     Py_buffer buffer;
     const uint8_t *tables, *checksums;
     int64_t tables_size;
-    uint8_t *copy;    /* Short tables are copied. */
-    uint32_t *guards; /* Long ones are read in place, with a checksum per GUARD_BYTES. */
+    uint32_t *guards; /* A checksum for each GUARD_BYTES of the tables, to notice a change. */
     Runs positions, shapes, block_runs;
     Sequence bounds, present, axes, codecs, cuts[4];
     long long rows, size, body_size, blocks, stride, weight;
@@ -159,10 +148,7 @@ INLINE Problem prepare_read(Chunk *chunk, int64_t row, const int64_t *span, Read
     if (row < chunk->start || row >= chunk->end)
         return "the chunk has no such row";
     read->chunk = chunk, read->row = row - chunk->start;
-    int64_t stride = chunk->footer->stride;
-    read->start = read->row * stride, read->end = read->start + stride;
-    Problem problem =
-        stride ? NULL : find_sample(chunk->footer, read->row, &read->start, &read->end);
+    Problem problem = find_sample(chunk->footer, read->row, &read->start, &read->end);
     if (problem || !span)
         return problem;
     int64_t from = span[0], to = span[1];
@@ -175,7 +161,7 @@ INLINE Problem prepare_read(Chunk *chunk, int64_t row, const int64_t *span, Read
 /* Returns a bytes or bytearray object for `read` to fill, or None if the sample is None. */
 PyObject *new_sample(Read *read, bool writable);
 
-extern PyTypeObject FooterType, ChunkType, MemoryType;
+extern PyTypeObject FooterType, ChunkType;
 
 /* Returns output `number` of SplitMix64 seeded with `key`, as `scrambling.scramble` does. */
 INLINE uint64_t scramble(uint64_t key, uint64_t number) {
@@ -208,4 +194,3 @@ KERNEL(jpeg_region);
 KERNEL(use_jpeg_functions);
 PyObject *is_plain_json(PyObject *module, PyObject *value);
 PyObject *are_entries(PyObject *module, PyObject *items);
-PyObject *new_memory(PyObject *module, PyObject *size);

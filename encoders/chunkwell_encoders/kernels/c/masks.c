@@ -7,13 +7,6 @@ static const char CUT_SHORT[] = "its runs are cut short";
 /* Returns the first offset from `at` whose byte differs from the one `distance` before it, or
  * `size` if there is none. */
 INLINE int64_t next_change(const uint8_t *data, int64_t at, int64_t size, int distance) {
-    for (; size - at >= 32; at += 32) {
-        uint64_t differs = 0;
-        for (int word = 0; word < 32; word += 8)
-            differs |= load(data + at + word, 8) ^ load(data + at + word - distance, 8);
-        if (differs)
-            break;
-    }
     while (size - at >= 8 && load(data + at, 8) == load(data + at - distance, 8))
         at += 8;
     while (at < size && data[at] == data[at - distance])
@@ -119,23 +112,15 @@ INLINE uint64_t value_of(const MaskRuns *runs, int64_t run) {
 }
 
 static Problem paint(MaskRuns runs, uint8_t *out, int64_t size) {
-    enum { ZEROED_AHEAD = 32 << 10 };
-    int64_t at = 0, zeroed = 0;
+    int64_t at = 0;
+    memset(out, 0, size); /* Most of a mask is 0. */
     for (int64_t run = 0; run < runs.count; run++) {
         uint64_t length = length_of(&runs, run), value = value_of(&runs, run);
         if (length > (uint64_t)size || (int64_t)length * runs.item_size > size - at)
             return BAD_RUNS;
-        int64_t end = at + length * runs.item_size;
-        /* Most of a mask is 0, so zero ahead in long fills, which are fastest. They are short
-         * enough to stay in the CPU cache until the other runs are painted. */
-        if (end > zeroed) {
-            int64_t from = zeroed;
-            zeroed = Py_MIN(end + ZEROED_AHEAD, size);
-            clear(out + from, zeroed - from);
-        }
         if (value)
             fill(out + at, value, runs.item_size, length);
-        at = end;
+        at += length * runs.item_size;
     }
     return at == size ? NULL : BAD_RUNS;
 }
@@ -237,7 +222,7 @@ KERNEL(crop_runs) {
             PyErr_Format(PyExc_ValueError, "the arguments do not fit together");
         } else if (open_runs(&runs, &sample, &out)) {
             Py_BEGIN_ALLOW_THREADS
-            clear(out.buf, out.len);
+            memset(out.buf, 0, out.len);
             problem = crop(runs, &wanted, out.buf);
             Py_END_ALLOW_THREADS
         }

@@ -125,7 +125,6 @@ static PyMethodDef methods[] = {
     METHOD(use_jpeg_functions),
     {"is_plain_json", is_plain_json, METH_O, NULL},
     {"are_entries", are_entries, METH_O, NULL},
-    {"new_memory", new_memory, METH_O, NULL},
     {NULL},
 };
 
@@ -138,8 +137,7 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__compiled(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddType(module, &FooterType) || PyModule_AddType(module, &ChunkType) ||
-                   PyType_Ready(&MemoryType)))
+    if (module && (PyModule_AddType(module, &FooterType) || PyModule_AddType(module, &ChunkType)))
         Py_CLEAR(module);
     return module;
 }

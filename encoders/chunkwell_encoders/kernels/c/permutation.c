@@ -1,37 +1,26 @@
 /* Looks up positions in a pseudo-random permutation, in constant memory. */
 #include "kernels.h"
 
-enum { LANES = 4 };
-
-/* Takes LANES cells through the Feistel network together, so that their multiplications overlap. */
-INLINE void feistel(uint64_t *cells, int lanes, uint64_t side, const Py_buffer *keys) {
-    uint64_t left[LANES], right[LANES];
-    for (int lane = 0; lane < lanes; lane++)
-        left[lane] = cells[lane] / side, right[lane] = cells[lane] % side;
+INLINE uint64_t feistel(uint64_t cell, uint64_t side, const Py_buffer *keys) {
+    uint64_t left = cell / side, right = cell % side;
     for (Py_ssize_t at = 0; at + 8 <= keys->len; at += 8) {
         uint64_t key = load((const uint8_t *)keys->buf + at, 8);
-        for (int lane = 0; lane < lanes; lane++) {
-            uint64_t mixed = left[lane] + ((scramble(key, right[lane]) >> 32) * side >> 32);
-            left[lane] = right[lane], right[lane] = Py_MIN(mixed, mixed - side);
-        }
+        uint64_t mixed = left + ((scramble(key, right) >> 32) * side >> 32);
+        left = right, right = Py_MIN(mixed, mixed - side);
     }
-    for (int lane = 0; lane < lanes; lane++)
-        cells[lane] = left[lane] * side + right[lane];
+    return left * side + right;
 }
 
 static bool permute_all(const Py_buffer *positions, uint64_t length, uint64_t side,
                         const Py_buffer *keys, uint8_t *rows) {
-    for (Py_ssize_t at = 0, size; (size = Py_MIN(positions->len - at, 8 * LANES)) > 0; at += size) {
-        uint64_t cells[LANES] = {0};
-        memcpy(cells, (const uint8_t *)positions->buf + at, size);
-        for (int lane = 0; lane < LANES; lane++)
-            if (cells[lane] >= length)
-                return false;
-        feistel(cells, LANES, side, keys);
-        for (int lane = 0; lane < LANES; lane++)
-            while (cells[lane] >= length) /* The cycle leads back into the range that it left. */
-                feistel(cells + lane, 1, side, keys);
-        memcpy(rows + at, cells, size);
+    for (Py_ssize_t at = 0; at + 8 <= positions->len; at += 8) {
+        uint64_t cell = load((const uint8_t *)positions->buf + at, 8);
+        if (cell >= length)
+            return false;
+        do /* The cycle leads back into the range that it left. */
+            cell = feistel(cell, side, keys);
+        while (cell >= length);
+        memcpy(rows + at, &cell, 8);
     }
     return true;
 }

@@ -12,6 +12,9 @@ typedef struct {
     int rank, item_size;
     Side sides[MAX_RANK];
     int64_t strides[MAX_RANK], out_strides[MAX_RANK];
+    /* A box is copied in lines of adjacent bytes: one for each index on its `outer_rank` axes. */
+    int outer_rank;
+    int64_t line;
     Chunk *chunk;
     BlockReader reader;
 } Box;
@@ -30,22 +33,12 @@ INLINE Problem copy_bytes(Box *box, int64_t start, int64_t size, uint8_t *out) {
 
 /* Copies a box, recursing from `axis` inwards. `at` is an offset in the chunk's decoded bytes. */
 static Problem copy_box(Box *box, int axis, int64_t at, uint8_t *out) {
-    const Side *side = &box->sides[axis], *last = &box->sides[box->rank - 1];
-    int64_t stride = box->strides[axis], out_stride = box->out_strides[axis];
-    at += side->start * stride, out += side->target * out_stride;
-    if (side == last && side->step == 1)
-        return copy_bytes(box, at, side->count * stride, out);
-    bool has_lines = side + 1 == last && last->step == 1; /* The usual case, with no recursion. */
-    int64_t line = box->item_size * (has_lines ? last->count : 1);
-    if (has_lines)
-        at += last->start * box->item_size, out += last->target * box->item_size;
-    for (int64_t left = side->count; left--; at += side->step * stride, out += out_stride) {
-        Problem problem = has_lines || side == last ? copy_bytes(box, at, line, out)
-                                                    : copy_box(box, axis + 1, at, out);
-        if (problem)
-            return problem;
-    }
-    return NULL;
+    int64_t step = box->sides[axis].step * box->strides[axis], out_step = box->out_strides[axis];
+    Problem problem = NULL;
+    for (int64_t left = box->sides[axis].count; left-- && !problem; at += step, out += out_step)
+        problem = axis + 1 < box->outer_rank ? copy_box(box, axis + 1, at, out)
+                                             : copy_bytes(box, at, box->line, out);
+    return problem;
 }
 
 /* Whether one axis of a box lies within both its tile and the output. */
@@ -76,7 +69,18 @@ static Problem read_box(Box *box, Chunk *chunk, int64_t row, const Py_buffer *ou
     }
     if (size != whole.end - whole.start)
         return BAD_TILE;
-    return is_empty ? NULL : copy_box(box, 0, whole.start, out->buf);
+    if (is_empty)
+        return NULL;
+    int64_t at = whole.start;
+    uint8_t *target = out->buf;
+    for (int axis = 0; axis < box->rank; axis++) {
+        at += box->sides[axis].start * box->strides[axis];
+        target += box->sides[axis].target * box->out_strides[axis];
+    }
+    const Side *last = &box->sides[box->rank - 1];
+    box->outer_rank = box->rank - (last->step == 1);
+    box->line = box->item_size * (last->step == 1 ? last->count : 1);
+    return box->outer_rank ? copy_box(box, 0, at, target) : copy_bytes(box, at, box->line, target);
 }
 
 static Problem read_boxes(PyObject *chunks, const uint8_t *owners, const uint8_t *rows,

@@ -22,7 +22,6 @@ from chunkwell_encoders.kernels.reference.gather import (
 from chunkwell_encoders.kernels.reference.jpeg import jpeg_region
 from chunkwell_encoders.kernels.reference.json import are_entries, is_plain_json
 from chunkwell_encoders.kernels.reference.masks import crop_runs, find_runs, paint_runs
-from chunkwell_encoders.kernels.reference.memory import new_memory
 from chunkwell_encoders.kernels.reference.permutation import permute
 from chunkwell_encoders.kernels.reference.tiles import gather_boxes
 
@@ -43,7 +42,6 @@ __all__ = [
     "jpeg_region",
     "locate",
     "measure",
-    "new_memory",
     "pack_events",
     "paint_runs",
     "permute",
