@@ -10,7 +10,7 @@ import numpy as np
 
 from chunkwell.errors import CorruptionError, Damage
 from chunkwell.read.chunks import TILE_BITS, ChunkPlace, Column
-from chunkwell.read.column_plan import ColumnPlan, cut_table
+from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.fetch import fetch
 from chunkwell.read.parts import of_parts
 from chunkwell.read.scan import BATCH_BYTES, runs_within, whole_chunks
@@ -136,8 +136,8 @@ def _check_in_parts(plan: ColumnPlan, found: list[Damage]) -> None:
     """Checks one long recording part by part, since decoded it may be larger than memory."""
     size, shape = plan.sizes().item(0), plan.shapes()[0] or ()
     cuts = None
-    with suppress(Damaged):  # Without a table of cuts, the sample is checked whole.
-        cuts = cut_table(plan.chunks[plan.owners[0]], plan.rows.item(0), size, shape)
+    with suppress(Damaged, CorruptionError):  # Without a table of cuts, it is checked whole.
+        cuts = plan.cut_table(0, size, shape)
     parts = [replace(plan, excerpts=[one]) for one in cuts.of_everything(64)] if cuts else [plan]
     for part in parts:
         if not _check_row(part, found):

@@ -157,26 +157,42 @@ class ColumnPlan:
         """Implements `parts.of_parts` for every kind but video and sound files, using cuts."""
         assert self.excerpts is None, "a plan for windows must go through `as_samples` first"
         excerpts: list[Excerpt | None] = []
-        samples = self.owners.tolist(), self.rows.tolist(), self.sizes()[:, 0].tolist()
-        wanted = zip(parts, self.shapes(), *samples, strict=True)
-        for place, (part, shape, owner, row, size) in enumerate(wanted):
-            chunk = self.chunks[owner]
+        wanted = zip(parts, self.shapes(), self.sizes()[:, 0].tolist(), strict=True)
+        for place, (part, shape, size) in enumerate(wanted):
             try:
-                cuts = cut_table(chunk, row, size, shape) if shape and part else None
+                cuts = self.cut_table(place, size, shape) if shape and part else None
                 excerpts.append(None if shape is None else excerpt_for(part, cuts, size, shape))
             except Damaged as error:
                 raise self.corruption(place, error) from None
         return ColumnPlan(self.columns, self.chunks, self.owners, self.rows, excerpts)
 
+    def cut_table(self, place: int, size: int, shape: Shape) -> CutTable | None:
+        """Returns a sample's cut table, or None if it has at most one cut.
+
+        The table is cached with the open chunk, and counts towards the budget for open chunks.
+        """
+        tables, row = self.chunks[self.owners.item(place)].file.cut_tables, self.rows.item(place)
+        if (table := tables.get(row)) is None:
+            if len(cuts := self.packed_cuts(place)) <= ONE_CUT_BYTES:
+                return None
+            table = tables[row] = CutTable(cuts, size, shape)
+            cache.open_chunks.grow(table.weight)
+        found: CutTable = table
+        return found
+
+    def packed_cuts(self, place: int) -> bytes:
+        """Returns one sample's cuts as `Footer.cuts` does. A sample may have none."""
+        chunk, row = self.chunks[self.owners.item(place)], self.rows.item(place)
+        try:
+            return chunk.footer.cuts(row - chunk.start)
+        except Damaged:
+            (chunk,), _, _ = self.take(slice(place, place + 1))._reopened()
+            return chunk.footer.cuts(row - chunk.start)
+
     def cuts(self, place: int) -> Array:
         """Returns one sample's cuts as four rows: offsets, first elements, low and high times."""
-        chunk = self.chunks[self.owners[place]]
-        try:
-            cuts = chunk.footer.cuts(self.rows.item(place) - chunk.start)
-            if not cuts:
-                raise Damaged("a sample lacks its cuts")
-        except Damaged as error:
-            raise self.corruption(place, error) from None
+        if not (cuts := self.packed_cuts(place)):
+            raise self.corruption(place, Damaged("a sample lacks its cuts"))
         return np.frombuffer(cuts, np.int64).reshape(4, -1)
 
     def corruption(self, place: int, cause: Damaged) -> CorruptionError:
@@ -189,18 +205,3 @@ class ColumnPlan:
 Plan: TypeAlias = dict[str, ColumnPlan]
 Opened: TypeAlias = Mapping[Column, list[Chunk]]
 """Open chunks by column, in row order. Holding this keeps them open even if they are evicted."""
-
-
-def cut_table(chunk: Chunk, row: int, size: int, shape: Shape) -> CutTable | None:
-    """Returns a sample's cut table, or None if it has at most one cut.
-
-    The table is cached with the open chunk, and counts towards the budget for open chunks.
-    """
-    file = chunk.file
-    if (table := file.cut_tables.get(row)) is None:
-        if len(cuts := chunk.footer.cuts(row - chunk.start)) <= ONE_CUT_BYTES:
-            return None
-        table = file.cut_tables[row] = CutTable(cuts, size, shape)
-        cache.open_chunks.grow(table.weight)
-    found: CutTable = table
-    return found

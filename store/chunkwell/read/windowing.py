@@ -17,7 +17,7 @@ from chunkwell.read.views import View
 from chunkwell.read.windows import PLACE_COLUMNS, Spans, Windowed
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.util.arguments import MAX_TIME, Duration, microseconds
-from chunkwell_encoders.base import Array, Damaged
+from chunkwell_encoders.base import Array
 from chunkwell_encoders.limits import MAX_ROWS
 
 _ROWS_AT_ONCE, _DECODED_BYTES = 1 << 14, 16 << 20
@@ -211,13 +211,8 @@ def _recordings(table: Table, name: str) -> _Intervals:
 def _bounds_of(plan: ColumnPlan, field: str) -> Array:
     """Returns each sample's earliest and latest time from the footers, or (0, -1) if empty."""
     bounds, unlisted = [], []
-    samples = zip(plan.shapes(), plan.owners.tolist(), plan.rows.tolist(), strict=True)
-    for place, (shape, owner, row) in enumerate(samples):
-        chunk = plan.chunks[owner]
-        try:
-            cuts = chunk.footer.cuts(row - chunk.start)
-        except Damaged as error:
-            raise plan.corruption(place, error) from None
+    for place, shape in enumerate(plan.shapes()):
+        cuts = plan.packed_cuts(place)
         numbers, count = memoryview(cuts).cast("q"), len(cuts) // ONE_CUT_BYTES
         lows, highs = numbers[2 * count : 3 * count], numbers[3 * count :]
         bounds.append((min(lows, default=0), max(highs, default=-1)))

@@ -3,6 +3,7 @@ import itertools
 import multiprocessing
 import os
 import shutil
+import struct
 import time
 from contextlib import suppress
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import chunkwell as cw
-from support import assert_same, flat, flip, noise
+from support import assert_same, events, flat, flip, noise
 
 X = noise(400, 5000)
 
@@ -149,3 +150,21 @@ def test_offline_gives_the_version_last_mounted_and_streams_a_warmed_view(mount)
 def test_warming_says_when_the_rows_did_not_stay(mount):
     with pytest.raises(ValueError, match="did not stay"):
         mount("500kB").select(slice(None, None, 10)).warm()
+
+
+@pytest.mark.parametrize("read", ["part", "window", "windows"])
+def test_cuts_that_change_in_a_mapped_cache_file_are_read_from_the_origin(bucket, tmp_path, read):
+    recording = events(100_000)
+    bucket.write({"events": cw.Events((34, 34, 2))}, [{"events": recording}])
+    ds = cw.mount(bucket.url, tmp_path / "cache", storage_options=bucket.options)
+    ds.warm()
+    assert_same(ds[0]["events"], recording)
+    file = max(cached_files(tmp_path), key=os.path.getsize)
+    trailer = (data := file.read_bytes()).rfind(b"CWCH") - 16
+    flip(file, sum(struct.unpack_from("<QQ", data, trailer)) - 1)  # The last of the tables.
+    if read == "part":
+        assert_same(ds["events"][0, -5:], recording[-5:])
+    elif read == "window":
+        assert_same(ds["events"].window(0, None, 9000), recording[recording["t"] < 9000])
+    else:
+        assert len(ds.windows("events", "70ms")) == 4
