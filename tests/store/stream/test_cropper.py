@@ -457,3 +457,10 @@ def test_real_photos_with_an_exif_rotation(new_path):
     for crop in RandomResized(224), Center(100, resize=110), Letterbox(64):
         for row, pixels in zip(rows_of(ds.stream(crop=crop)), ds["image"], strict=True):
             assert_like_pillows(row["image"], pixels, row)
+
+
+def test_a_photo_that_is_decoded_small_does_not_reach_into_its_padding(new_path):
+    pixels = np.full((70, 260), 200, np.uint8)
+    ds = write(new_path(), {"image": cw.Image()}, [{"image": encoded(pixels, "jpeg")}])
+    (row,) = rows_of(ds.stream(crop=Letterbox(8)))
+    assert np.abs(row["image"].astype(int) - pillows(pixels, row, (8, 8))).max() <= 2
