@@ -1,9 +1,11 @@
 """Helpers that the tests share."""
 
 import hashlib
+import importlib.util
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -219,6 +221,14 @@ def finish(process, timeout=120):
 
 def run_script(folder, code, *arguments, timeout=120, **options):
     return finish(start_script(folder, code, *arguments, **options), timeout)
+
+
+def build_kernels(root, flags, output=None):
+    """Compiles the kernels of the source under `root`, in place unless `output` is given."""
+    spec = importlib.util.spec_from_file_location("hatch_build", ROOT / "hatch_build.py")
+    spec.loader.exec_module(build := importlib.util.module_from_spec(spec))
+    module = build.compile_kernels(root, output or root / "build", flags)
+    return module if output else shutil.copy(module, root / "encoders" / build.KERNELS)
 
 
 @contextmanager

@@ -13,11 +13,14 @@ import os
 import struct
 import sys
 import tempfile
+import zlib
 from contextlib import nullcontext, suppress
+from functools import cache
 from pathlib import Path
 
 import atheris
 import numpy as np
+import simplejpeg
 
 if SANITIZED := os.environ.get("SANITIZED_KERNELS"):
     spec = importlib.util.spec_from_file_location("chunkwell_encoders.kernels._compiled", SANITIZED)
@@ -32,21 +35,24 @@ with atheris.instrument_imports(include=["chunkwell", "chunkwell_encoders"]):
     from chunkwell.schema import traits_of
     from chunkwell.versions.manifest import Manifest
     from chunkwell_encoders.base import Damaged
-    from chunkwell_encoders.codecs import mask, video  # noqa: F401
+    from chunkwell_encoders.codecs import mask, media, video  # noqa: F401
     from chunkwell_encoders.codecs.events import EventsCodec
     from chunkwell_encoders.format.builder import build_chunk
     from chunkwell_encoders.format.chunk_index import ChunkIndex
     from chunkwell_encoders.format.cuts import CutTable, excerpt_for
     from chunkwell_encoders.format.deletions import Deletions
     from chunkwell_encoders.format.parts import Elements, TimeRange
-    from chunkwell_encoders.kernels import reference
+    from chunkwell_encoders.kernels import linking, reference
+    from chunkwell_encoders.media.index import HEAD
 
+import media_files
 from both_kernels import (
     DAMAGED,
     agreed,
     augmented,
     compiled,
     cropped,
+    exactly_sized,
     outcome,
     painted,
     read_every_way,
@@ -55,7 +61,7 @@ from both_kernels import (
     unpacked,
     unpacked_between,
 )
-from support import SCHEMA, events, make_row, write
+from support import SCHEMA, encoded, events, make_row, noise, write
 
 KINDS = {**SCHEMA, "events": cw.Events((34, 34, 2)), "classes": cw.Mask("uint16")}
 KINDS["records"] = cw.Records([("t", "u4"), ("name", "S2"), ("xy", "f2", 2)])
@@ -184,6 +190,94 @@ def sample_seeds():
         yield bytes([number, len(shape), *(*shape, 0, 0, 0, 0)[:4]]) + data
 
 
+def jpeg(data):
+    """Decodes a region of a file, whose size is mostly the one that its header states."""
+    if len(data) < 8:
+        return
+    shrink, channels, file = 1 << data[0] % 4, 1 + data[1] % 4, exactly_sized(data[7:])
+    size = data[2], data[3]
+    with suppress(ValueError, KeyError):
+        size = simplejpeg.decode_jpeg_header(file, strict=False)[:2] if data[6] % 8 else size
+    if math.prod(size) > 1 << 18:
+        return
+    wanted = file, (*size, channels), shrink, (data[2] - 9, data[3] - 9, data[4], data[5])
+    found = compiled.jpeg_region(*wanted)
+    assert found is None or len(found) == data[4] * data[5] * channels
+    # The kernel stops at the region's end, so may not meet damage that the reference refuses.
+    if found and min(size) >= 8 * shrink:
+        assert reference.jpeg_region(*wanted) in (found, None)
+
+
+def jpeg_seeds():
+    assert linking.link_jpeg()
+    pixels = noise(67, 75, 3) // 16
+    files = [encoded(pixels, "jpeg", subsampling=number) for number in range(3)]
+    files += [
+        encoded(pixels, "jpeg", **{name: 1}) for name in ("progressive", "restart_marker_rows")
+    ]
+    for shrink in range(4):
+        yield from (bytes([shrink, 2, 11, 12, 5, 6, 1]) + file for file in files)
+        yield bytes([shrink, 0, 9, 9, 8, 9, 1]) + encoded(pixels[..., 0], "jpeg")
+
+
+def shuffle(data):
+    if len(data) < 18:
+        return
+    length = int.from_bytes(data[:8], "little", signed=True) >> data[8] % 64
+    # A side far above the length's root would make the walk back into the range endless.
+    side = math.isqrt(max(length, 0)) + data[9] % 4 - 1
+    words = np.frombuffer(data[10 : 10 + (len(data) - 10) // 8 * 8], np.int64)
+    keys, positions = np.split(words, [data[9] // 4 % 8])
+    positions = positions % max(length, 1) if data[9] < 224 else positions
+
+    def permuted(kernels):
+        given = (np.frombuffer(exactly_sized(one.tobytes()), np.int64) for one in (positions, keys))
+        rows = np.frombuffer(exactly_sized(bytes(positions.nbytes)), np.int64)
+        with suppress(ValueError):
+            kernels.permute(next(given), length, side, next(given).view(np.uint64), rows)
+            return rows.tolist()
+
+    if (rows := agreed(permuted)) is not None:
+        assert all(0 <= row < length for row in rows) and len({*rows}) == len({*positions})
+
+
+def shuffle_seeds():
+    for length in 1, 17, 10**6, 2**62:
+        yield struct.pack("<qBB", length, 0, 6 * 4 + 2) + noise(15, dtype=np.uint64).tobytes()
+
+
+@cache
+def media_samples():
+    """A codec, a sample and its shape, for each way in which an index reaches a file's parts."""
+    videos = [media_files.video(name, 14) for name in ("B-frames", "transport stream")]
+    sounds = [media_files.sound(name, 20_000) for name in ("WAV", "FLAC", "Vorbis")]
+    pairs = [(cw.VideoFile(), one) for one in videos] + [(cw.Audio(), one) for one in sounds]
+    return [(traits_of(kind).codec, *traits_of(kind).codec.encode(file)) for kind, file in pairs]
+
+
+def media_index(data):
+    """Puts an index in front of a real file, and reads parts of the file through it."""
+    if len(data) < 11:
+        return
+    codec, true_sample, shape = media_samples()[data[0] % len(media_samples())]
+    body, file = zlib.compress(data[11:], 0), true_sample[HEAD.unpack_from(true_sample)[0] :]
+    forged = struct.pack("<I", HEAD.size + len(body)) + data[3:11] + body + file
+    index = codec.index_type(forged, len(forged), shape)
+    picks = np.unique([byte * shape[0] // 256 for byte in data[1:3]])
+    for part in Elements(picks), TimeRange(999 * data[1], 999 * (data[1] + data[2])):
+        spans, part_shape, playback = codec.excerpt(index, part, None)
+        assert all(0 <= start <= end <= len(forged) for start, end in spans.tolist())
+        assert len(index.times(playback.picks)) == part_shape[0]
+        needed = b"".join(forged[start:end] for start, end in spans.tolist())
+        assert codec.decode_part(needed, part_shape, playback).shape == part_shape
+
+
+def media_index_seeds():
+    for number, (_, data, _) in enumerate(media_samples()):
+        body = zlib.decompress(data[HEAD.size : HEAD.unpack_from(data)[0]])
+        yield bytes([number, 90, 120]) + data[4 : HEAD.size] + body
+
+
 def manifest(data):
     try:
         fields = dict(json.loads(data))
@@ -226,6 +320,9 @@ TARGETS = {
     "pieces": (pieces, pieces_seeds),
     "runs": (runs, runs_seeds),
     "sample": (sample, sample_seeds),
+    "jpeg": (jpeg, jpeg_seeds),
+    "shuffle": (shuffle, shuffle_seeds),
+    "media_index": (media_index, media_index_seeds),
     "manifest": (manifest, lambda: [example().encode()]),
     "page": (page, lambda: [example().columns["id"].table.encode(), Deletions.of([1, 5]).encode()]),
     "recording": (

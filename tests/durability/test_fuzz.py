@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, SOAK, start_script
+from support import ROOT, SOAK, build_kernels, start_script
 
-KERNEL_TARGETS = ["chunk", "pieces", "runs", "sample", "page"]
+KERNEL_TARGETS = ["chunk", "pieces", "runs", "sample", "page", "jpeg", "shuffle", "media_index"]
 RUNTIME = "asan_with_fuzzer.so"
 SANITIZERS = "-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
 
@@ -31,9 +31,7 @@ def test_a_parser_gives_a_value_or_its_own_error(tmp_path, record_property, targ
 @pytest.fixture(scope="module")
 def sanitized(tmp_path_factory):
     """An environment in which the kernels run under AddressSanitizer and UBSan."""
-    spec = importlib.util.spec_from_file_location("hatch_build", ROOT / "hatch_build.py")
-    spec.loader.exec_module(build := importlib.util.module_from_spec(spec))
-    module = build.compile_kernels(ROOT, tmp_path_factory.mktemp("sanitized"), SANITIZERS)
+    module = build_kernels(ROOT, SANITIZERS, tmp_path_factory.mktemp("sanitized"))
     return {
         "SANITIZED_KERNELS": str(module),
         # The sanitizer's runtime and libFuzzer in one. A separate runtime would hide coverage.
