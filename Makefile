@@ -6,8 +6,10 @@ EXTRAS := arrays,audio,azure,browse,coco,events,gcs,http,images,lava,nifti,panda
 BUILD := pyproject.toml hatch_build.py $(wildcard encoders/chunkwell_encoders/kernels/c/*)
 CHUNKWELL_TEST_DATA ?= ../shared/data
 # The tests that need no framework, server or extra.
-CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|cloud|serving|tonic|scipy|zarr|h5py|pyarrow|imagecodecs|nibabel|pandas|yaml|brows|_job\.py|lava' \
+CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|cloud|serving|tonic|scipy|zarr|h5py|pyarrow|imagecodecs|nibabel|pandas|yaml|brows|_job\.py|lava|read_model' \
 	--include 'test_*.py' tests/encoders tests/formats tests/store) tests/durability/test_every_byte.py
+# It chooses the kernels itself, and needs every extra.
+MODEL_TEST := tests/store/read/test_model.py
 REFERENCE_TESTS := tests/encoders/codecs tests/formats tests/store/read tests/store/spikes tests/store/stream/test_cropper.py \
 	tests/durability/test_every_byte.py
 CORE_TOOLS := hypothesis pycocotools pytest pytest-timeout pytest-xdist tifffile
@@ -21,7 +23,7 @@ LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure|browse|query|
 # Modules are compiled when they are first used, once. Most of torch's and Ray's never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-reference test-oldest test-newest soak lint bench bench-peers minio azurite
+.PHONY: demo docs test test-reference test-oldest test-newest soak mutants lint bench bench-peers minio azurite
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python docs/demo.py demo-output $(CHUNKWELL_TEST_DATA)
@@ -34,7 +36,7 @@ test: .venv/ready minio azurite
 	$(BIN)/pytest $(PARALLEL)
 
 test-reference: .venv/ready
-	@CHUNKWELL_KERNELS=0 $(BIN)/pytest $(PARALLEL) $(REFERENCE_TESTS)
+	@CHUNKWELL_KERNELS=0 $(BIN)/pytest $(PARALLEL) $(REFERENCE_TESTS) --ignore $(MODEL_TEST)
 
 test-oldest: .venv-oldest/ready minio azurite
 	@.venv-oldest/bin/pytest $(PARALLEL) $(CORE_TESTS) $(CLOUD_TESTS) tests/store/lava/test_process.py \
@@ -44,7 +46,11 @@ test-newest: .venv-newest/ready
 	@.venv-newest/bin/pytest $(PARALLEL) $(CORE_TESTS)
 
 soak: .venv/ready minio
-	CHUNKWELL_SOAK=1 $(BIN)/pytest -q -n 2 tests/durability
+	CHUNKWELL_SOAK=1 $(BIN)/pytest -q -n 2 --dist worksteal tests/durability $(MODEL_TEST)
+
+mutants: .venv/ready minio
+	$(BIN)/pip install -q --group mutants
+	$(BIN)/python tests/mutants.py
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -102,6 +102,29 @@ def tiny_rows(folder):
     return lambda: islice(ds.stream(256, True), 400)
 
 
+def large_slices(folder):
+    return partial(map, dataset(folder, "small").__getitem__, [slice(20_000), slice(-20_000, None)])
+
+
+def saved_view(folder):
+    (ds := dataset(folder, "small")).select(slice(0, None, 2)).save("half", replace=True)
+    view = ds.view("half")
+    return partial(map, view.__getitem__, list(picks(len(view), (100, 256))))
+
+
+def shapes(folder):
+    column = dataset(folder, "events")["events"]
+    return partial(map, column.shape, range(len(column)))
+
+
+def large_arrays(folder):
+    def write(path):
+        arrays = np.random.default_rng(0).random((16, 2048, 1024), np.float32)
+        extended(path, {"x": cw.Tensor("float32")}, {"x": list(arrays)})
+
+    return partial(map, stored(folder / "large arrays", write).__getitem__, range(16))
+
+
 def past_the_budget(folder):
     def write(path):
         rows = ({"x": np.ones(3072, np.uint8)} for _ in range(320 * 1280))
@@ -159,6 +182,11 @@ def windows(name, count, is_streamed, folder):
 def short_windows(folder):
     column = recording(folder, DAVIS)["events"]
     return lambda: (column.window(0, t, t + 10_000) for t in picks(10**6, 300).tolist())
+
+
+def digit_windows(is_streamed, folder):
+    view = dataset(folder, "events").select(slice(500)).windows("events", "50ms")
+    return partial(view.stream, 16) if is_streamed else partial(map, view.__getitem__, range(2000))
 
 
 def binning(folder):
@@ -238,9 +266,26 @@ def ingest(name, by_row, folder):
     return work
 
 
+def append_numbers(folder):
+    import curation
+
+    paths = (folder / f"{number} {os.getpid()}" for number in count())
+    scores = curation.columns(20_000)["score"]
+
+    def work():
+        with (ds := cw.create(next(paths), curation.SCHEMA)).writer() as writer:
+            for number, score in enumerate(scores):
+                writer.append({"id": number, "score": score, "label": number % 80})
+        return [ds[-1]]
+
+    return work
+
+
 def concat_in_a_loop(folder):
     parts = [dataset(folder, "small").select(slice(5))] * 1000
-    return lambda: pickle.loads(pickle.dumps(reduce(lambda *two: cw.concat(two), parts))).stream(256)
+    return lambda: pickle.loads(pickle.dumps(reduce(lambda *two: cw.concat(two), parts))).stream(
+        256
+    )
 
 
 def sound(folder):
@@ -332,6 +377,13 @@ WORK = {
     "small: every other row from S3": partial(s3_rows, slice(0, 2000, 2)),
     "json: 300 small commits from S3": s3_commits,
     "small: one row, beside a busy thread": beside_a_thread,
+    "small: random batch of a saved view": saved_view,
+    "events: shapes": shapes,
+    "events: windows by index": partial(digit_windows, False),
+    "events: windows, streamed": partial(digit_windows, True),
+    "arrays of 8 MiB": large_arrays,
+    "numbers: append": append_numbers,
+    "small: a slice of 20,000 rows": large_slices,
     "12-byte rows": tiny_rows,
     "past the budget of open chunks": past_the_budget,
     "COCO masks": masks,

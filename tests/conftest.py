@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("support", "crop_oracles")
 
 import browsing  # noqa: E402
 import clouds  # noqa: E402
+import poison  # noqa: E402
 import servers  # noqa: E402
 from support import SCHEMA, SOAK, make_row, write  # noqa: E402
 
@@ -22,6 +23,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+poison.install()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from both_kernels import DAMAGED, agreed
+from chunkwell_encoders.codecs.tensor import TileCodec
+from chunkwell_encoders.format.builder import build_chunk
+from support import noise
+
+
+def pasted(kernels, tile, box, shape, is_decoded=False, owner=0, row=0):
+    body, *footer = build_chunk([tile.tobytes()], [tile.shape], TileCodec("uint16", None), None)
+    decoded = tile.tobytes() if is_decoded else None
+    chunk = kernels.Chunk(kernels.Footer(*footer), 0, None, ((0, body),), decoded)
+    out, batch = np.zeros(shape, tile.dtype), (np.array([owner], np.int32), np.array([row]))
+    kernels.gather_boxes((chunk,), *batch, np.array([box], np.int64), out)
+    return out.tolist()
+
+
+@settings(max_examples=100)
+@given(st.sampled_from([(5000,), (70, 60), (9, 20, 30), (3, 4, 2, 5)]), st.booleans(), st.data())
+def test_a_box_lands_in_its_place_and_nowhere_else(shape, is_decoded, data):
+    tile, box, source, target = noise(*shape, dtype=np.uint16), [], [], []
+    for size in shape:
+        start, step, at = (
+            data.draw(st.integers(*ends)) for ends in [(0, size - 1), (1, 3), (0, 2)]
+        )
+        count = data.draw(st.integers(0, len(range(start, size, step))))
+        box.append((size, start, step, count, at))
+        source.append(slice(start, start + count * step, step))
+        target.append(slice(at, at + count))
+    expected = np.zeros([one.stop + data.draw(st.integers(0, 1)) for one in target], np.uint16)
+    expected[tuple(target)] = tile[tuple(source)]
+    assert agreed(pasted, tile, box, expected.shape, is_decoded) == expected.tolist()
+
+
+@pytest.mark.parametrize("box", [[(3, 0, 1, 1, 0)] * 2, [(12, 0, 1, 1, 0)]])
+def test_a_tile_of_another_shape_is_damaged(box):
+    assert agreed(pasted, noise(3, 4, dtype=np.uint16), box, (1,) * len(box)) == DAMAGED
