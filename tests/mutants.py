@@ -126,10 +126,18 @@ def in_a_fork(root, seconds, work, *arguments):
     return (ended if ended[0] else os.waitpid(child, 0))[1] == 0
 
 
-def run_tests(names, *plugins):
+def run_tests(names, survey=None):
     ignored = f"--ignore={ROOT}/tests/store/read/test_model.py"
-    options = ["-x", "-p", "no:cacheprovider", ignored, f"--rootdir={ROOT}"]
-    return pytest.main([*options, *(str(ROOT / name) for name in names)], list(plugins))
+    options = [
+        f"--maxfail={0 if survey else 1}",
+        "-p",
+        "no:cacheprovider",
+        ignored,
+        f"--rootdir={ROOT}",
+    ]
+    return pytest.main(
+        [*options, *(str(ROOT / name) for name in names)], [survey] if survey else []
+    )
 
 
 def run_histories(seeds, around=lambda _: contextlib.nullcontext()):
@@ -140,7 +148,7 @@ def run_histories(seeds, around=lambda _: contextlib.nullcontext()):
 
 
 class Survey:
-    """Records the seconds of each test and history, and the lines that it runs."""
+    """Records the seconds of each test and history that passes here, and the lines it runs."""
 
     def __init__(self, root):
         self.root, self.found = root, {}
@@ -161,8 +169,7 @@ class Survey:
             return (yield)
 
     def take(self, names, output):
-        if failed := run_histories(HISTORIES, self.around) if not names else run_tests(names, self):
-            return failed
+        run_tests(names, self) if names else run_histories(HISTORIES, self.around)
         output.write_text(json.dumps(list(self.found.items())))
 
 

@@ -121,10 +121,7 @@ class ColumnPlan:
         """
         rows = self.rows[np.unique(self.owners, return_index=True)[1]].tolist()
         chunks = [self.chunks[owner] for owner in np.unique(self.owners).tolist()]
-        places = [
-            ChunkPlace(chunk.file.column(), chunk.start, chunk.file.entry, row)
-            for chunk, row in zip(chunks, rows, strict=True)
-        ]
+        places = list(map(_place_of, chunks, rows))
         opened = dict(zip(chunks, open_chunks(places, lambda _: False), strict=True))
         return tuple(opened.get(chunk, chunk) for chunk in self.chunks), self.owners, self.rows
 
@@ -186,7 +183,7 @@ class ColumnPlan:
         try:
             return chunk.footer.cuts(row - chunk.start)
         except Damaged:
-            (chunk,), _, _ = self.take(slice(place, place + 1))._reopened()
+            (chunk,) = open_chunks([_place_of(chunk, row)], lambda _: False)
             return chunk.footer.cuts(row - chunk.start)
 
     def cuts(self, place: int) -> Array:
@@ -205,3 +202,7 @@ class ColumnPlan:
 Plan: TypeAlias = dict[str, ColumnPlan]
 Opened: TypeAlias = Mapping[Column, list[Chunk]]
 """Open chunks by column, in row order. Holding this keeps them open even if they are evicted."""
+
+
+def _place_of(chunk: Chunk, row: int) -> ChunkPlace:
+    return ChunkPlace(chunk.file.column(), chunk.start, chunk.file.entry, row)
