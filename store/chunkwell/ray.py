@@ -1,7 +1,7 @@
 """A Ray Data sink and source. Every node must reach the dataset at the same path or URL."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import partial, update_wrapper
 from itertools import pairwise
 from typing import Any
 
@@ -106,7 +106,9 @@ class Source(_data.Datasource):  # type: ignore[misc,name-defined]
             facts = _data.block.BlockMetadata(
                 num_rows=stop - start, size_bytes=size, input_files=None, exec_stats=None
             )
-            tasks.append(_data.ReadTask(partial(_blocks, self._dataset, start, stop), facts))
+            # Ray fails on a task of over 1 MiB unless its function has a name.
+            read = update_wrapper(partial(_blocks, self._dataset, start, stop), _blocks)
+            tasks.append(_data.ReadTask(read, facts))
         return tasks
 
 

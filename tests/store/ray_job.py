@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import chunkwell as cw
@@ -41,6 +42,10 @@ def check(ray, place, options, marker):
     numbers = cw.create(f"{place}/n", {"id": cw.Tensor("uint8", ())}, storage_options=options)
     ray.data.range(100, override_num_blocks=4).write_datasink(DiesOnce(numbers))
     assert marker.exists() and sorted(numbers["id"][:]) == list(range(100))
+    picked = np.random.default_rng(0).integers(0, 100, 1_200_000)  # Over 1 MiB, however packed.
+    read = ray.data.read_datasource(Source(numbers.select(picked)), override_num_blocks=1)
+    blocks = [batch["id"] for batch in read.iter_batches(batch_size=None)]
+    assert_same(np.concatenate(blocks), numbers["id"][:][picked])
     with pytest.raises(Exception, match="does not fit uint8"):
         ray.data.range(300, override_num_blocks=4).write_datasink(Sink(numbers))
     assert (numbers.refresh().version, len(numbers)) == (1, 100)
