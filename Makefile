@@ -50,7 +50,7 @@ soak: .venv/ready minio
 
 mutants: .venv/ready minio
 	$(BIN)/pip install -q --group mutants
-	$(BIN)/python tests/mutants.py
+	PYTHONMALLOC=debug $(BIN)/python tests/mutants.py $(ONLY)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

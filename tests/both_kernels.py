@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from unittest import mock
 
 import numpy as np
+import pytest
 
 from chunkwell_encoders.base import Damaged, checksum
 from chunkwell_encoders.format import footer as footers
@@ -19,6 +20,7 @@ try:
 except ImportError:
     compiled = None  # test_linking.py fails on this in CI.
 
+needs_compiled = pytest.mark.skipif(not compiled, reason="the kernels are not built")
 DAMAGED = "damaged"
 FOOTER_FACTS = "rows", "size", "body_size", "blocks", "stride", "shape", "direct"
 

@@ -51,6 +51,7 @@ KERNEL_TESTS = {
     "module": ["kernels/test_linking.py", "kernels/test_gather.py"],
     "permutation": ["kernels/test_permutation.py"],
     "tiles": ["kernels/test_tiles.py", "../store/read/test_tiles.py"],
+    "kernels": ["kernels"],
     "": ["kernels/test_gather.py"],
 }
 HISTORIES = range(60)
@@ -241,6 +242,7 @@ def _fate(arguments):
 
 
 def main(folder):
+    os.environ["CI"] = "1"  # A mutant must not pass by making a test skip.
     for name in SLOW_IMPORTS.split():
         importlib.import_module(name)
     with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
@@ -261,6 +263,10 @@ def main(folder):
                 key = next(key for key in KERNEL_TESTS if Path(mutant[0]).name.startswith(key))
                 own = [f"tests/encoders/{name}" for name in KERNEL_TESTS[key]]
             work.append((folder, mutant, own, chosen(histories, *mutant[:2])))
+        first_line = (ROOT / (file := work[0][1][0])).read_text().splitlines(True)[0]
+        controls = {tuple(own) for _, mutant, own, _ in work if not mutant[0].endswith(".py")}
+        unchanged = [(folder, (file, 1, first_line), own, HISTORIES[:3]) for own in controls]
+        assert {*pool.map(_fate, unchanged)} <= {"survived"}, "tests fail with no mutant"
         counts = Counter()
         for number, found in zip(numbers, pool.imap(_fate, work), strict=True):
             area, (file, line, text) = sample[number]

@@ -13,6 +13,7 @@ from both_kernels import (
     agreed,
     compiled,
     mutated,
+    needs_compiled,
     outcome,
     read_block,
     read_every_way,
@@ -23,10 +24,10 @@ from chunkwell_encoders.codecs.tensor import TensorCodec
 from chunkwell_encoders.format import footer as footers
 from chunkwell_encoders.format.builder import build_chunk
 from chunkwell_encoders.format.compression import Compressor
+from chunkwell_encoders.format.integers import pack
 from chunkwell_encoders.kernels import reference
 from support import noise
 
-needs_compiled = pytest.mark.skipif(not compiled, reason="the kernels are not built")
 COMPRESSIONS = [None, "lz4", "zstd", "blosc", "zlib"]
 SIZES = st.sampled_from([None, 0, 1, 4, 8, 127, 128, 300, 1024, 5000])
 RUNS = st.lists(st.tuples(SIZES, st.sampled_from([1, 1, 2, 40])), min_size=1, max_size=12)
@@ -221,6 +222,74 @@ def test_positions_past_32_bits_and_shapes_of_any_rank(runs):
 def test_a_damaged_footer_whose_checksums_fit_is_refused_or_read_alike(runs, compression, changes):
     body, footer, _ = built(samples_of(runs, 100), compression)
     agreed(read_every_way, *sealed(bytes(body) + mutated(footer, changes)))
+
+
+# The tables of two samples of 4 bytes in one block, with a cut at the start of each.
+TABLES = {
+    "runs": [2],
+    "sizes": [4],
+    "shape runs": [2],
+    "present": [1],
+    "ranks": [1],
+    "axes": [4],
+    "block runs": [1],
+    "block sizes": [8],
+    "stored sizes": [8],
+    "codecs": [0],
+    "offsets": [0, 4],
+    "elements": [0, 0],
+    "lows": [-3, 5],
+    "highs": [4, 6],
+}
+
+
+def cuts_by(kernels, changes):
+    tables = b"".join(map(pack, (TABLES | changes).values()))
+    footer = kernels.Footer(*footers.encode_footer(tables, bytes(8), 8))
+    return [np.frombuffer(footer.cuts(row), np.int64).tolist() for row in range(2)]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"runs": [2, 0], "sizes": [4, 9]},
+        {"shape runs": [3]},
+        {"present": [2]},
+        {"axes": [4, 1]},
+        {"axes": []},
+        {"axes": [-1]},
+        {"block sizes": [7]},
+        {"stored sizes": [7]},
+        {"codecs": [256]},
+        {"offsets": [0, 8]},
+        {"elements": [0, -1]},
+        {"highs": [4]},
+        {"a further table": []},
+    ],
+    ids=str,
+)
+def test_a_footer_whose_tables_do_not_fit_together_is_refused(changes):
+    assert agreed(cuts_by, {}) == [[0, 0, -3, 4], [0, 0, 5, 6]]
+    assert agreed(cuts_by, changes) == DAMAGED
+
+
+@needs_compiled
+@pytest.mark.parametrize("row", [-1, 0, 9, 12])
+def test_a_row_outside_its_chunk_is_refused(row):
+    (chunk,) = chunks_of(compiled, [built([b"a", b"bc"])], start=10)
+    assert outcome(chunk.shape, row) == outcome(chunk.sample, row, False) == DAMAGED
+
+
+def test_a_run_of_rows_may_name_one_chunk_twice():
+    values = noise(8, 4)
+
+    def fill(kernels, owners):
+        chunks, out = chunks_of(kernels, [built(list(map(bytes, values)))]), np.zeros_like(values)
+        kernels.gather_into(tuple(2 * chunks), np.array(owners, np.int32), np.arange(8), out)
+        return out.tobytes()
+
+    for owners in product([0, 1], repeat=8):
+        assert agreed(fill, owners) == values.tobytes()
 
 
 @needs_compiled

@@ -68,3 +68,15 @@ def test_a_damaged_file_gives_a_region_or_none(file, changes):
     found, expected = compiled.jpeg_region(*wanted), reference.jpeg_region(*wanted)
     assert found is None or len(found) == 1200
     assert changes or found == expected
+
+
+@pytest.mark.parametrize(
+    ("shrink", "region"),
+    [
+        *((shrink, (0, 0, 2, 2)) for shrink in (0, 3, 16)),
+        *((1, region) for region in [(-1, 0, 2, 2), (0, 0, 0, 2), (0, 0, 2, 0), (0, 100, 2, 2)]),
+        (2, (38, 0, 2, 2)),
+    ],
+)
+def test_a_region_outside_the_picture_or_an_odd_scale_gives_none(shrink, region):
+    assert compiled.jpeg_region(FILES[0], (*SHAPE, 3), shrink, region) is None

@@ -1,10 +1,11 @@
 from itertools import groupby
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from both_kernels import agreed, cropped, mutated, painted
+from both_kernels import agreed, compiled, cropped, mutated, needs_compiled, painted
 from chunkwell_encoders.codecs.mask import MaskCodec
 from crop_oracles import by_formula
 
@@ -65,3 +66,26 @@ def test_runs_are_cropped_as_their_mask_would_be(dtype, rows, columns, flipped, 
         origin, length = np.array([rows[1:3], columns[1:3]]).T
         row = {"crop_origin": origin, "crop_shape": length, "crop_flipped": flipped}
         assert found == by_formula(mask[[0, 0, 2, 0, 399]], row, size).tobytes()
+
+
+def test_runs_are_found_only_within_the_mask():
+    longer = np.repeat(np.uint8([0, 1]), [20, 9])
+    for size in range(1, 29):
+        found = agreed(lambda kernels, mask: kernels.find_runs(mask, 9), longer[:size])
+        assert found == np.array([20] * (size > 20), np.int64).tobytes()
+
+
+def test_a_stack_of_no_masks_is_cropped_to_nothing():
+    no_runs = b"\x01" + (1).to_bytes(8, "little") + b"\0"  # One run, of length 0.
+    wanted = 0, np.array([-1]), (3, 0, 3), (3, 0, 3), False
+    assert agreed(cropped, no_runs, *wanted, (1, 2, 2), "bool") == bytes(4)
+
+
+@needs_compiled
+@pytest.mark.parametrize(
+    "axis", [(0, 0, 3), (3, 0, 0), (3, 2**40, 3), (3, -(2**40), 3), (3, 0, 2**40)]
+)
+def test_a_window_whose_sums_could_overflow_is_refused(axis):
+    data, _ = MaskCodec("bool", None).encode(np.zeros((3, 3000), bool))
+    with pytest.raises(ValueError, match="do not fit together"):
+        cropped(compiled, data, 1, np.array([0]), axis, (3000, 0, 3), False, (1, 2, 2), "bool")

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from both_kernels import DAMAGED, agreed
+from both_kernels import DAMAGED, agreed, compiled, needs_compiled, outcome
 from chunkwell_encoders.codecs.tensor import TileCodec
 from chunkwell_encoders.format.builder import build_chunk
 from support import noise
@@ -35,6 +35,27 @@ def test_a_box_lands_in_its_place_and_nowhere_else(shape, is_decoded, data):
     assert agreed(pasted, tile, box, expected.shape, is_decoded) == expected.tolist()
 
 
-@pytest.mark.parametrize("box", [[(3, 0, 1, 1, 0)] * 2, [(12, 0, 1, 1, 0)]])
-def test_a_tile_of_another_shape_is_damaged(box):
-    assert agreed(pasted, noise(3, 4, dtype=np.uint16), box, (1,) * len(box)) == DAMAGED
+@pytest.mark.parametrize(
+    ("stored", "wanted"), [((3, 4), (3, 3)), ((3, 4), (12,)), ((3, 4, 1), (3, 4)), ((3,), (3, 1))]
+)
+def test_a_tile_of_another_shape_is_damaged(stored, wanted):
+    box = [(size, 0, 1, 1, 0) for size in wanted]
+    assert agreed(pasted, noise(*stored, dtype=np.uint16), box, (1,) * len(box)) == DAMAGED
+
+
+@needs_compiled
+@pytest.mark.parametrize(
+    "side",
+    [
+        (-1, 1, 1, 0),
+        (0, 0, 2, 0),
+        (0, 1, -1, 0),
+        (8, 1, 2, 0),
+        (1, 4, 3, 0),
+        (0, 2**62, 3, 0),
+        (0, 1, 1, -1),
+        (0, 1, 2, 3),
+    ],
+)
+def test_a_box_outside_its_tile_or_the_output_is_refused(side):
+    assert outcome(pasted, compiled, noise(9, dtype=np.uint16), [(9, *side)], (4,)) == DAMAGED

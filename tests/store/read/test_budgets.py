@@ -169,17 +169,22 @@ def test_a_child_forked_while_a_thread_reads_can_read(tmp_path):
     assert run_script(tmp_path, code) == "0\n"
 
 
-@pytest.fixture(scope="module")
-def swelling(tmp_path_factory):
+@pytest.fixture(scope="module", params=["bool", "int64"])
+def swelling(tmp_path_factory, request):
     """Rows that are all tiny when stored. The last 60 decode to 4 MB each."""
-    masks = [np.ones((2, 2), bool)] * 3000 + [np.zeros((2000, 2000), bool)] * 60
-    return write(tmp_path_factory.mktemp("swelling") / "ds", {"x": cw.Mask()}, {"x": masks})
+    small, large = (
+        np.zeros(shape, np.uint8).view(request.param) for shape in [(1, 8), (500, 8000)]
+    )
+    masks = [small] * 3000 + [large] * 60
+    return write(
+        tmp_path_factory.mktemp("swelling") / "ds", {"x": cw.Mask(request.param)}, {"x": masks}
+    )
 
 
 def test_a_plain_loop_holds_few_decoded_rows(swelling):
     with peak_below(20 << 20):
-        assert [row["x"].size for row in swelling] == [4] * 3000 + [4_000_000] * 60
-        assert [mask.size for mask in swelling["x"]] == [4] * 3000 + [4_000_000] * 60
+        assert [row["x"].nbytes for row in swelling] == [8] * 3000 + [4_000_000] * 60
+        assert [mask.nbytes for mask in swelling["x"]] == [8] * 3000 + [4_000_000] * 60
 
 
 def test_threads_read_ahead_by_decoded_bytes(swelling):
@@ -188,6 +193,6 @@ def test_threads_read_ahead_by_decoded_bytes(swelling):
         for batch in swelling.select(rows=slice(2990, None)).stream(
             1, threads=8, prefetch_bytes="8MiB"
         ):
-            sizes.append(batch["x"][0].size)
+            sizes.append(batch["x"][0].nbytes)
             time.sleep(0.005)
-    assert sizes == [4] * 10 + [4_000_000] * 60
+    assert sizes == [8] * 10 + [4_000_000] * 60

@@ -43,6 +43,13 @@ def test_concat_refuses_label_names_that_differ(new_path):
         cw.concat([a, b])
 
 
+@pytest.mark.parametrize("names", ["a", "abc", "ac", "c"])
+def test_concat_refuses_other_columns(new_path, names):
+    both = [write(new_path(), dict.fromkeys(some, cw.Text()), []) for some in ("ab", names)]
+    with pytest.raises(cw.SchemaError, match="dataset 1 has columns"):
+        cw.concat(both)
+
+
 def test_a_failing_filter_names_its_row(mixed):
     with pytest.raises(ZeroDivisionError, match="row 7: the filter"):
         mixed.filter(lambda row: 1 / (int(row["id"]) - 7), "id")

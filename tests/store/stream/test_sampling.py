@@ -94,6 +94,8 @@ def test_every_sampler_resumes_exactly_at_another_batch_size(ds, sampler):
     [
         (WithReplacement([1, 2]), "each of 200 rows"),
         (WithReplacement(-LENGTHS), "none negative"),
+        (WithReplacement([-0.5, *LENGTHS[1:]]), "none negative"),
+        (WithReplacement(0 * LENGTHS), "not all zero"),
         (Balanced("x"), "one class per row"),
         (Balanced("y", {"d": 1}), "'d' has a weight, but no rows"),
         (Mix([1]), "each of 2 datasets"),

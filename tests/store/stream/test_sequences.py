@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import chunkwell as cw
 from chunkwell.samplers import Sequential
 from recordings import recording, recordings, sliding
-from support import assert_same, write
+from support import assert_same, flat, write
 
 LENGTHS = st.lists(st.integers(1, 6), min_size=1, max_size=9)
 SCHEMA = {"take": cw.Text(), "step": cw.Tensor("int64", ())}
@@ -129,3 +129,24 @@ def test_what_would_mix_recordings_is_refused(new_path):
     ds.rename_column("step", "is_first")
     with pytest.raises(cw.UsageError, match="a column of that name"):
         ds.stream(2, sampler=Sequential("take"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "order"),
+    [
+        (cw.Tensor("int64", ()), [7, 2, 7, 5], [1, 3, 0, 2]),
+        (cw.Text(), ["b", "a", "b", "a\0"], [0, 2, 1, 3]),
+    ],
+    ids=["numbers rise", "texts come as first seen"],
+)
+def test_the_order_of_recordings_of_one_slot(new_path, kind, keys, order):
+    schema = {"take": kind, "id": cw.Tensor("int64", ())}
+    ds = write(new_path(), schema, {"take": keys, "id": range(4)})
+    assert flat(ds.stream(1, sampler=Sequential("take"))) == order
+
+
+def test_a_state_does_not_resume_by_another_column(new_path):
+    ds = takes(new_path(), [3, 3, 3])
+    next(iter(stopped := ds.stream(2, sampler=Sequential("take"))))
+    with pytest.raises(cw.ChunkwellError, match="sequential by take"):
+        ds.stream(2, sampler=Sequential("step")).load_state_dict(stopped.state_dict())

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import chunkwell as cw
+from chunkwell.read import cache
 from chunkwell.stream.order import Leg
 from chunkwell.stream.sharding import Sharding
 from chunkwell.stream.window import WindowShuffle
@@ -80,3 +81,25 @@ def test_resuming_is_exact_also_on_a_local_copy(bucket, remote, new_path):
     wider = Loader(remote, 20, 3, shuffle=True)
     wider.load_state_dict(saved.state_dict())
     assert sorted([number for batch in head for number in batch] + flat(wider)) == list(range(4000))
+
+
+@pytest.mark.parametrize(
+    ("width", "ids_stay_cached", "window_bytes", "order", "first_rows"),
+    [
+        (3000, True, 1, "window 1", [4043, 2168, 2248, 315]),
+        (3000, True, 3000000, "window 472", [1560, 3066, 61, 2238]),
+        (200, False, 600000, "window 952, runs of at least 75", [1687, 4142, 2654, 2663]),
+        (200, False, 2000000, "window 3174, runs of at least 75", [95, 3179, 1479, 1596]),
+        (200, False, 30000, "window 47, runs of at least 47", [3700, 2642, 4043, 1022]),
+        (10000, False, 3000000, "window 143", [3582, 3048, 251, 2354]),
+    ],
+)
+def test_a_seed_gives_the_order_that_release_0_2_0_gave(
+    bucket, monkeypatch, width, ids_stay_cached, window_bytes, order, first_rows
+):
+    schema = {"x": cw.Tensor("uint8", (width,)), "id": cw.Tensor("int64", ())}
+    ds = bucket.write(schema, {"x": noise(4160, width), "id": range(4160)})
+    if not ids_stay_cached:
+        monkeypatch.setattr(cache.open_chunks, "limit", 60_000)
+    stream = ds.stream(4, "window", window_bytes=window_bytes)
+    assert (stream.state_dict()["order"], flat(islice(stream, 1))) == (order, first_rows)
