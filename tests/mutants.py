@@ -2,7 +2,7 @@
 
 universalmutator makes the mutants, and a seeded sample of those that compile to other code is
 tried. To save time, a mutant meets only the quickest tests and histories that run its line. Given
-the numbers of some survivors, it tries those again with far more of them.
+the numbers of some survivors, it tries those again with far more of them. `make mutants` runs it.
 """
 
 import ast
@@ -108,7 +108,7 @@ def candidates(area):
 
 
 def in_a_fork(root, seconds, work, *arguments):
-    """Whether the work succeeds in time, on the source under `root`."""
+    """Whether the work succeeds on the source under `root`. None if it runs out of time."""
     if not (child := os.fork()):
         try:
             os.setsid()
@@ -124,7 +124,9 @@ def in_a_fork(root, seconds, work, *arguments):
         time.sleep(0.05)
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child, signal.SIGKILL)  # With any servers that it started.
-    return (ended if ended[0] else os.waitpid(child, 0))[1] == 0
+    if not ended[0]:
+        os.waitpid(child, 0)
+    return ended[1] == 0 if ended[0] else None
 
 
 def run_tests(names, survey=None):
@@ -232,9 +234,10 @@ def fate(folder, mutant, tests, seeds):
         link(root)
         for cached in root.rglob(f"{Path(mutant[0]).stem}.*.pyc"):
             cached.unlink()
-        if not in_a_fork(root, 20 + 3 * SECONDS, run_histories, seeds):
-            return "killed by the model"
-        return "survived" if in_a_fork(root, 60 + 3 * SECONDS, run_tests, tests) else "killed"
+        for killer, *work in ("the model", run_histories, seeds), ("a test", run_tests, tests):
+            if not (passed := in_a_fork(root, 60 + 4 * SECONDS, *work)):
+                return "timed out" if passed is None else f"killed by {killer}"
+        return "survived"
 
 
 def _fate(arguments):
@@ -262,6 +265,10 @@ def main(folder):
             if area == "kernels":
                 key = next(key for key in KERNEL_TESTS if Path(mutant[0]).name.startswith(key))
                 own = [f"tests/encoders/{name}" for name in KERNEL_TESTS[key]]
+            elif IS_RETRY:
+                mirror = Path(mutant[0].replace("store/chunkwell", "tests/store"))
+                mirror = mirror.with_name(f"test_{mirror.name}")
+                own += [str(mirror)] * (ROOT / mirror).exists()
             work.append((folder, mutant, own, chosen(histories, *mutant[:2])))
         first_line = (ROOT / (file := work[0][1][0])).read_text().splitlines(True)[0]
         controls = {tuple(own) for _, mutant, own, _ in work if not mutant[0].endswith(".py")}

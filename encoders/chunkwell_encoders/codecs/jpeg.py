@@ -1,7 +1,5 @@
 """Decodes only as much of a JPEG file as a crop needs."""
 
-import math
-
 import numpy as np
 
 from chunkwell_encoders import kernels
@@ -13,8 +11,9 @@ from chunkwell_encoders.kernels import linking, reference
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 
 # libjpeg can decode at 1/2, 1/4 or 1/8 scale. A scale is used only if it leaves this many pixels
-# for each output pixel, on each axis.
-_PIXELS_KEPT = 2
+# for each output pixel, on each axis. A crop that extends past the image needs more, because the
+# last pixels of a scaled image reach beyond its true edge.
+_PIXELS_KEPT, _PIXELS_KEPT_BESIDE_PADDING = 2, 3
 _LEAST_SHRUNK_SIDE = 8
 
 if not kernels.WHY_REFERENCE:
@@ -34,14 +33,12 @@ def read_window(
     if not is_supported or file[:3] != pixels.JPEG_START:
         return None
     covered = window.inside(shape)
+    kept = _PIXELS_KEPT if (*map(len, covered),) == window.shape else _PIXELS_KEPT_BESIDE_PADDING
     max_shrink = min(
-        min(length / (size * _PIXELS_KEPT), side / _LEAST_SHRUNK_SIDE)
+        min(length / (size * kept), side / _LEAST_SHRUNK_SIDE)
         for length, size, side in zip(window.shape, window.size, shape, strict=False)
     )
     shrink = 8 if max_shrink >= 8 else 4 if max_shrink >= 4 else 2 if max_shrink >= 2 else 1
-    # Unless the scale divides a side, the last scaled pixel reaches past it, into any padding.
-    sides = zip(covered, window.shape, shape, strict=False)
-    shrink = math.gcd(shrink, *[side for inside, length, side in sides if len(inside) < length])
     # For each axis, `stored` gets its full size, and the start and length to decode once scaled.
     stored, spans = [], []
     for inside, origin, length, side, is_reversed in zip(

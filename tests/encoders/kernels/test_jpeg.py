@@ -80,3 +80,9 @@ def test_a_damaged_file_gives_a_region_or_none(file, changes):
 )
 def test_a_region_outside_the_picture_or_an_odd_scale_gives_none(shrink, region):
     assert compiled.jpeg_region(FILES[0], (*SHAPE, 3), shrink, region) is None
+
+
+def test_a_region_may_be_as_wide_as_a_very_wide_picture():
+    file = encoded(noise(2, 60_000, 3), "jpeg")
+    found = compiled.jpeg_region(file, (2, 60_000, 3), 1, (0, 0, 2, 60_000))
+    assert found == Image.open(io.BytesIO(file)).tobytes()

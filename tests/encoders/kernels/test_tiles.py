@@ -58,4 +58,5 @@ def test_a_tile_of_another_shape_is_damaged(stored, wanted):
     ],
 )
 def test_a_box_outside_its_tile_or_the_output_is_refused(side):
-    assert outcome(pasted, compiled, noise(9, dtype=np.uint16), [(9, *side)], (4,)) == DAMAGED
+    tile, box = noise(3, 9, dtype=np.uint16), [(3, 1, 1, 1, 0), (9, *side)]
+    assert outcome(pasted, compiled, tile, box, (1, 4)) == DAMAGED

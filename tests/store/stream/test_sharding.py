@@ -14,6 +14,8 @@ def test_ranks_take_equal_steps_and_disjoint_shares(uneven, drop_last):
         ]
         steps = [list(sharding.steps(lambda rows: rows, 0, 0)) for sharding in shardings]
         assert {len(taken) for taken in steps} == {shardings[0].steps_left(0)}
+        ends = [0, *(step.end for step in steps[0])]
+        assert list(map(shardings[0].position_after, range(len(ends)))) == ends
         by_step = [[step.rows.tolist() for step in same] for same in zip(*steps, strict=True)]
         sizes = [len(share) for shares in by_step for share in shares]
         rows = [row for shares in by_step for share in shares for row in share]
