@@ -156,7 +156,7 @@ class ImageCodec(Codec):
         if not (isinstance(part, Cropped) and view and 1 <= view[0] <= 8 and len(shape) > 1):
             return super().decode_part(data, shape, part)
         window = part.window
-        if (found := _jpeg().read_window(view[1:], view[0], shape, window)) is None:
+        if (found := _jpeg().read_window(view[1:], view[0], shape, window, part.fill)) is None:
             return super().decode_part(data, shape, part)
         region, spans = found
         if window.shape == window.size:

@@ -1,5 +1,7 @@
 """Decodes only as much of a JPEG file as a crop needs."""
 
+from typing import Any
+
 import numpy as np
 
 from chunkwell_encoders import kernels
@@ -21,12 +23,12 @@ if not kernels.WHY_REFERENCE:
 
 
 def read_window(
-    file: Buffer, orientation: int, shape: Shape, window: CropWindow
+    file: Buffer, orientation: int, shape: Shape, window: CropWindow, fill: Any
 ) -> tuple[Array, list[Span]] | None:
     """Returns the upright pixels under a window, perhaps scaled down, and its place in them.
 
-    `shape` is that of the upright image, and `orientation` is its EXIF number. Returns None if the
-    file must be decoded whole.
+    `shape` is that of the upright image, and `orientation` is its EXIF number. `fill` is what the
+    window will be padded with. Returns None if the file must be decoded whole.
     """
     channels = (*shape, 1)[2]
     is_supported = shape[0] * shape[1] <= MAX_IMAGE_PIXELS and channels in (1, 3)
@@ -40,7 +42,7 @@ def read_window(
     )
     shrink = 8 if max_shrink >= 8 else 4 if max_shrink >= 4 else 2 if max_shrink >= 2 else 1
     # For each axis, `stored` gets its full size, and the start and length to decode once scaled.
-    stored, spans = [], []
+    stored, spans, partial_lines = [], [], []
     for inside, origin, length, side, is_reversed in zip(
         covered, *window[:2], shape, pixels.reversed_axes(orientation), strict=False
     ):
@@ -51,10 +53,17 @@ def read_window(
         corner = side - end * shrink if is_reversed else first * shrink
         stored.append((side, first, end - first))
         spans.append(Span((origin - corner) / shrink, length / shrink))
+        if side % shrink and (origin < 0 if is_reversed else origin + length > side):
+            partial_lines.append((len(spans) - 1, 0 if is_reversed else -1, side % shrink / shrink))
     (rows, top, height), (columns, left, width) = stored[::-1] if orientation >= 5 else stored
     wanted = file, (rows, columns, channels), shrink, (top, left, height, width)
     region = kernels.jpeg_region(*wanted) or reference.jpeg_region(*wanted)
     if region is None:
         return None
     found: Array = np.ndarray((height, width, *shape[2:]), np.uint8, region)
-    return pixels.apply_orientation(found, orientation), spans
+    found = pixels.apply_orientation(found.copy() if partial_lines else found, orientation)
+    # A scaled line that lies partly in the padding takes that share of its colour from `fill`.
+    for axis, place, share in partial_lines:
+        lines = found.swapaxes(0, axis)
+        lines[place] = np.rint(share * lines[place] + (1 - share) * np.asarray(fill))
+    return found, spans

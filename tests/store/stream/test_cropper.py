@@ -459,8 +459,13 @@ def test_real_photos_with_an_exif_rotation(new_path):
             assert_like_pillows(row["image"], pixels, row)
 
 
-def test_a_photo_that_is_decoded_small_does_not_reach_into_its_padding(new_path):
-    pixels = np.full((70, 260), 200, np.uint8)
-    ds = write(new_path(), {"image": cw.Image()}, [{"image": encoded(pixels, "jpeg")}])
-    (row,) = rows_of(ds.stream(crop=Letterbox(8)))
-    assert np.abs(row["image"].astype(int) - pillows(pixels, row, (8, 8))).max() <= 2
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("shape", [(65, 260), (70, 260), (260, 67, 3), (197, 197)])
+def test_a_photo_that_is_decoded_small_does_not_reach_into_its_padding(new_path, shape, orientation):
+    (exif := Image.Exif())[0x112] = orientation
+    file = encoded(np.full(shape, 200, np.uint8), "jpeg", exif=exif)
+    ds = write(new_path(), {"image": cw.Image()}, [{"image": file}])
+    for crop in Letterbox(8), Center(8, resize=6):
+        (row,) = rows_of(ds.stream(crop=crop))
+        expected = pillows(ds[0]["image"], row, (8, 8))
+        assert np.abs(row["image"].astype(int) - expected).max() <= 3
