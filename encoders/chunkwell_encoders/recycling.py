@@ -25,4 +25,4 @@ def _keep_freed_heap() -> None:
     It keeps twice the size of the largest mapped block that has been freed: see "dynamic mmap
     threshold" in mallopt(3). The block is never touched, so it takes no memory.
     """
-    np.ndarray(16 << 20, np.uint8)
+    np.ndarray(16 << 20, np.uint8)  # Not `np.empty`, whose arrays the tests fill.

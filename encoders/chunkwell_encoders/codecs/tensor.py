@@ -110,6 +110,8 @@ def empty_list_as_array(value: Any, pattern: ShapePattern) -> Array | None:
 
 def conform(value: Any, dtype: np.dtype[Any], pattern: ShapePattern) -> Array:
     """Converts a value to an array of a column's dtype, and checks its shape."""
-    array = as_array(value) if (empty := empty_list_as_array(value, pattern)) is None else empty
+    # `as_array` would widen bfloat16, only for `cast` to narrow it again.
+    array = value if type(value) is np.ndarray and value.dtype == dtype else as_array(value)
+    array = array if (empty := empty_list_as_array(value, pattern)) is None else empty
     check_shape(array.shape, pattern, dtype.itemsize)
     return cast(array, dtype)

@@ -78,7 +78,8 @@ class Comparison:
         Rows at the same offset of the same chunk file are equal, so they are not read.
         """
         found = [np.zeros(0, np.int64)]
-        if not len(lengths):
+        first, second = (column.stored.table.entries for column in self._columns)
+        if not len(lengths) or (first == second and (starts[0] == starts[1]).all()):
             return found[0]
         # Cut the spans at both sides' chunk boundaries. Each side adds two rows to `places`: the
         # file number and the first stored row of each piece's chunk.

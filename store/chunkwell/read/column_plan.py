@@ -132,7 +132,8 @@ class ColumnPlan:
             if excerpt:
                 sizes[place] = excerpt.size, excerpt.elements
         sizes *= codec.bytes_per_byte, codec.bytes_per_element
-        decoded: Array = np.maximum(sizes[:, 0], sizes[:, 1]) + _VALUE_BYTES
+        overhead = 0 if self.columns[0].is_plain else _VALUE_BYTES  # Plain values share one array.
+        decoded: Array = np.maximum(sizes[:, 0], sizes[:, 1]) + overhead
         return decoded
 
     def part_for(self, picks: Sequence[Picks], shape: Shape) -> Part | None:

@@ -8,6 +8,7 @@ import pytest
 
 import chunkwell as cw
 from chunkwell.read import cache
+from chunkwell.read.plan import plan_stored
 from support import (
     assert_same,
     noise,
@@ -196,3 +197,9 @@ def test_threads_read_ahead_by_decoded_bytes(swelling):
             sizes.append(batch["x"][0].nbytes)
             time.sleep(0.005)
     assert sizes == [8] * 10 + [4_000_000] * 60
+
+
+def test_a_column_of_numbers_is_budgeted_at_its_own_size(new_path):
+    ds = numbered(new_path(), 1000)
+    plan = plan_stored(ds._table.columns["id"], np.arange(1000))
+    assert plan.decoded_sizes().tolist() == [8] * 1000
