@@ -180,7 +180,7 @@ class ColumnPlan:
 
     def packed_cuts(self, place: int) -> bytes:
         """Returns one sample's cuts as `Footer.cuts` does. A sample may have none."""
-        chunk, row = self.chunks[self.owners.item(place)], self.rows.item(place)
+        chunk, row = self.chunks[int(self.owners[place])], self.rows.item(place)
         try:
             return chunk.footer.cuts(row - chunk.start)
         except Damaged:

@@ -461,7 +461,9 @@ def test_real_photos_with_an_exif_rotation(new_path):
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("shape", [(65, 260), (70, 260), (260, 67, 3), (197, 197)])
-def test_a_photo_that_is_decoded_small_does_not_reach_into_its_padding(new_path, shape, orientation):
+def test_a_photo_that_is_decoded_small_does_not_reach_into_its_padding(
+    new_path, shape, orientation
+):
     (exif := Image.Exif())[0x112] = orientation
     file = encoded(np.full(shape, 200, np.uint8), "jpeg", exif=exif)
     ds = write(new_path(), {"image": cw.Image()}, [{"image": file}])

@@ -21,16 +21,6 @@ INLINE const uint8_t *stored_bytes(const Chunk *self, int64_t start, int64_t siz
     return (const uint8_t *)range->buffer.buf + (start - range->offset);
 }
 
-/* A memcpy that avoids `rep movsb` where that is slow. glibc uses that instruction above 2 KiB, and
- * on AMD processors it takes four times as long if the target's offset in its page is 1 to 31 bytes
- * past the source's, as it often is in a large array. */
-INLINE void copy(uint8_t *out, const uint8_t *bytes, int64_t size) {
-    static volatile int64_t short_copy = 2048; /* A constant would compile to `rep movsb`. */
-    int64_t step = ((uintptr_t)out - (uintptr_t)bytes - 1) % 4096 < 31 ? short_copy : size;
-    for (int64_t at = 0; at < size; at += step)
-        memcpy(out + at, bytes + at, Py_MIN(size - at, step));
-}
-
 /* Returns at least `size` bytes of the scratch, or NULL. Its content is lost if it has to grow. */
 static uint8_t *reserve(Scratch *scratch, int64_t size) {
     if (size > scratch->capacity) {
@@ -50,7 +40,7 @@ INLINE Problem copy_verified(const Chunk *self, const Block *block, uint8_t *out
     const uint8_t *stored = stored_bytes(self, block->stored_start, block->stored_size);
     if (!stored)
         return CUT_SHORT;
-    copy(out, stored, block->stored_size);
+    memcpy(out, stored, block->stored_size);
     uint64_t expected = load(self->footer->checksums + 8 * block->number, 8);
     return checksum(out, block->stored_size) == expected ? NULL : BAD_BLOCK;
 }
@@ -112,8 +102,7 @@ Problem run_reads(const Read *reads, Py_ssize_t count) {
     for (const Read *read = reads, *end = reads + count; read < end && !problem; read++) {
         const Chunk *chunk = read->chunk;
         int64_t size = read->end - read->start;
-        /* The processor prefetches a scan better by itself. */
-        if (end - read > READS_AHEAD && read[1].start != read->end)
+        if (end - read > READS_AHEAD)
             prefetch(read + READS_AHEAD);
         if (!size)
             continue;

@@ -54,10 +54,6 @@ INLINE int64_t augment_all(const Fields *fields, const Changes c, int layout) {
     return is_too_large ? TIME_TOO_LARGE : (out - (uint8_t *)c.out.buf) / event_size(layout);
 }
 
-WITH_AVX2 static int64_t augment_all_avx2(const Fields *fields, const Changes c) {
-    return augment_all(fields, c, HAS_Y | HAS_P);
-}
-
 KERNEL(augment_events) {
     PyObject *given[4], *result = NULL;
     Changes c = {.shifts = {0}};
@@ -75,8 +71,7 @@ KERNEL(augment_events) {
         } else {
             int64_t kept;
             Py_BEGIN_ALLOW_THREADS
-            kept = layout == (HAS_Y | HAS_P) && HAS_AVX2 ? augment_all_avx2(&fields, c)
-                                                         : augment_all(&fields, c, layout);
+            kept = augment_all(&fields, c, layout);
             Py_END_ALLOW_THREADS
             result = PyLong_FromLongLong(kept);
         }
