@@ -4,12 +4,12 @@ Each function stores its data in `folder` unless it is there, and returns a func
 work and returns an iterable of results.
 """
 
+import io
 import json
 import os
-import pickle
 import shutil
 import threading
-from functools import partial, reduce
+from functools import partial
 from itertools import count, islice
 
 import numpy as np
@@ -17,8 +17,6 @@ import numpy as np
 import chunkwell as cw
 import samples
 import workloads
-from chunkwell.read import cache
-from chunkwell.spikes import Frames
 from harness import evict
 from schemas import SCHEMAS
 
@@ -66,14 +64,12 @@ def rows(name, folder):
 
 def batches(name, folder):
     ds = dataset(folder, name)
-    return partial(map, ds.__getitem__, list(picks(len(ds), (100, BATCH.get(name, 256)))))
+    return partial(map, ds.__getitem__, list(picks(len(ds), (100, BATCH[name]))))
 
 
-def epoch(name, shuffle, folder):
+def epoch(name, folder):
     ds = dataset(folder, name)
-    return partial(
-        (ds.select(slice(160)) if name == "seg" else ds).stream, BATCH.get(name, 256), shuffle
-    )
+    return partial((ds.select(slice(160)) if name == "seg" else ds).stream, BATCH[name], True)
 
 
 def opening(name, folder):
@@ -86,24 +82,12 @@ def cold_epoch(name, folder):
     return lambda: evict(folder / name) or cw.open(folder / name).stream(BATCH[name], True)
 
 
-def loader(workers, folder):
-    from chunkwell.torch import Loader
-
-    ds = dataset(folder, "small").select(slice(50_000))
-    loader = Loader(ds, 64, workers, shuffle=True, persistent_workers=bool(workers))
-    return lambda: (batch["label"].numpy().copy() for batch in loader)
-
-
 def tiny_rows(folder):
     from limits import tiny_dataset
 
     ds = stored(folder / "tiny", partial(tiny_dataset, rows=5_000_000))
     workloads.drain(islice(ds.stream(256, True), 2000))
     return lambda: islice(ds.stream(256, True), 400)
-
-
-def large_slices(folder):
-    return partial(map, dataset(folder, "small").__getitem__, [slice(20_000), slice(-20_000, None)])
 
 
 def saved_view(folder):
@@ -125,17 +109,17 @@ def large_arrays(folder):
     return partial(map, stored(folder / "large arrays", write).__getitem__, range(16))
 
 
-def past_the_budget(folder):
+def rotated_photos(folder):
     def write(path):
-        rows = ({"x": np.ones(3072, np.uint8)} for _ in range(320 * 1280))
-        extended(path, {"x": cw.Tensor("uint8", (3072,))}, rows, chunk_size="1MiB")
+        from PIL import Image
 
-    ds, cache.open_chunks.limit = stored(folder / "many chunks", write), 1 << 20
-    return partial(map, ds.__getitem__, picks(len(ds), (5, 256)))
+        (exif := Image.Exif())[0x112], files = 6, []
+        for row in islice(samples.seg_rows(), 20):
+            Image.open(io.BytesIO(row["image"])).save(file := io.BytesIO(), "jpeg", exif=exif)
+            files.append(file.getvalue())
+        extended(path, {"image": cw.Image()}, {"image": files})
 
-
-def masks(folder):
-    return partial(map, dataset(folder, "seg")["masks"].__getitem__, [*range(50)] * 4)
+    return partial(map, stored(folder / "rotated", write).__getitem__, range(20))
 
 
 def coco_crops(folder):
@@ -146,19 +130,15 @@ def coco_crops(folder):
     return partial(ds.stream, 16, True, crop=crop, threads=0)
 
 
-def patches(side, compression, by_index, folder):
+def patches(folder):
     def write(path):
         from crops import volume
 
-        kind = cw.Tensor("int16", tile=(side,) * 3, compression=compression)
+        kind = cw.Tensor("int16", tile=(32, 32, 32), compression=None)
         extended(path, {"ct": kind}, {"ct": [volume(0), volume(1)]})
 
-    ds = stored(folder / f"volumes {side} {compression}", write)
-    crop = cw.crops.Patch((64, 64, 64))
-    if not by_index:
-        return partial(ds.select([0, 1] * 40).stream, 4, crop=crop, threads=0)
-    origins, column = picks((192, 448, 448), (80, 3)).tolist(), ds["ct"]
-    return lambda: (column[z % 2, z : z + 64, y : y + 64, x : x + 64] for z, y, x in origins)
+    view = stored(folder / "volumes", write).select([0, 1] * 40)
+    return partial(view.stream, 4, crop=cw.crops.Patch((64, 64, 64)), threads=0)
 
 
 def recording(folder, name):
@@ -179,29 +159,16 @@ def windows(name, count, is_streamed, folder):
     return partial(map, view["events"].__getitem__, starts)
 
 
-def short_windows(folder):
-    column = recording(folder, DAVIS)["events"]
-    return lambda: (column.window(0, t, t + 10_000) for t in picks(10**6, 300).tolist())
-
-
 def digit_windows(is_streamed, folder):
     view = dataset(folder, "events").select(slice(500)).windows("events", "50ms")
     return partial(view.stream, 16) if is_streamed else partial(map, view.__getitem__, range(2000))
 
 
-def binning(folder):
-    column, frames = dataset(folder, "events")["events"], Frames(samples.SENSOR, bin_width=1000)
-    return lambda: (frames(column[row]) for row in range(280))
-
-
 def augmenting(name, folder):
     from windows import pipelines
 
-    if name is None:
-        view, settings = dataset(folder, "events").select(slice(280)), (samples.SENSOR, 30, 10_000)
-    else:
-        view = recording(folder, name).windows("events", "50ms").select(slice(32))
-        settings = view.schema["events"].sensor_size, 10, 5000
+    view = recording(folder, name).windows("events", "50ms").select(slice(32))
+    settings = view.schema["events"].sensor_size, 10, 5000
     return partial(view.stream, 8, columns=["events"], transform=pipelines(*settings)[0], threads=1)
 
 
@@ -266,6 +233,26 @@ def ingest(name, by_row, folder):
     return work
 
 
+def append_bfloat16(folder):
+    from ml_dtypes import bfloat16
+
+    paths = (folder / f"bfloat16 {number} {os.getpid()}" for number in count())
+    states = list(np.random.default_rng(0).random((20, 256, 768)).astype(bfloat16))
+    schema = {"x": cw.Tensor("bfloat16", (None, 768))}
+    return lambda: [extended(next(paths), schema, {"x": states})[-1]["x"].tobytes()]
+
+
+def wide_diff(folder):
+    def write(path):
+        columns = {f"x{number}": np.arange(100_000) for number in range(50)}
+        ds = extended(path, dict.fromkeys(columns, cw.Tensor("int64", ())), columns)
+        with ds.writer() as writer:
+            writer.update(0, {"x0": 7})
+
+    ds = stored(folder / "wide", write)
+    return lambda: [ds.diff(1).updated]
+
+
 def append_numbers(folder):
     import curation
 
@@ -279,13 +266,6 @@ def append_numbers(folder):
         return [ds[-1]]
 
     return work
-
-
-def concat_in_a_loop(folder):
-    parts = [dataset(folder, "small").select(slice(5))] * 1000
-    return lambda: pickle.loads(pickle.dumps(reduce(lambda *two: cw.concat(two), parts))).stream(
-        256
-    )
 
 
 def sound(folder):
@@ -313,16 +293,10 @@ def s3_epoch(name, folder):
     return lambda: cw.open(url, storage_options=options).stream(BATCH[name], True)
 
 
-def s3_batch(folder):
+def s3_every_other_row(folder):
     url, options = in_bucket(folder, "small")
     ds = cw.open(url, storage_options=options)
-    return lambda: [ds.close(), ds[picks(len(ds), 64)]]
-
-
-def s3_rows(index, folder):
-    url, options = in_bucket(folder, "small")
-    ds = cw.open(url, storage_options=options)
-    return lambda: [ds[index]]
+    return lambda: [ds[:2000:2]]
 
 
 def s3_commits(folder):
@@ -358,23 +332,18 @@ def mount_epoch(folder):
     return partial(cw.mount(url, cache_dir, storage_options=options).stream, 256, True)
 
 
-PROPHESEE, DVXPLORER, DAVIS = "Prophesee 640x480", "DVXplorer 320x240", "DAVIS 240x180"
+PROPHESEE, DAVIS = "Prophesee 640x480", "DAVIS 240x180"
 WORK = {
     **{f"{name}: one row": partial(rows, name) for name in (*BATCH, "deleted")},
-    **{f"{name}: random batch": partial(batches, name) for name in (*BATCH, "deleted")},
-    **{f"{name}: scan": partial(epoch, name, False) for name in (*BATCH, "deleted")},
-    **{f"{name}: shuffled epoch": partial(epoch, name, True) for name in BATCH},
+    **{f"{name}: random batch": partial(batches, name) for name in BATCH},
+    **{f"{name}: shuffled epoch": partial(epoch, name) for name in BATCH},
     **{f"{name}: open to first row": partial(opening, name) for name in BATCH},
     **{f"{name}: cold epoch": partial(cold_epoch, name) for name in BATCH},
     **{f"{name}: S3 epoch": partial(s3_epoch, name) for name in BATCH},
     **{f"{name}: ingest": partial(ingest, name, False) for name in BATCH},
     "small: append": partial(ingest, "small", True),
-    "small: `Loader`": partial(loader, 0),
-    "small: `Loader` with workers": partial(loader, 2),
-    "small: cold batch from S3": s3_batch,
     "small: later epoch on a mount": mount_epoch,
-    "small: random batch from S3": partial(s3_rows, picks(samples.SMALL_ROWS, 256)),
-    "small: every other row from S3": partial(s3_rows, slice(0, 2000, 2)),
+    "small: every other row from S3": s3_every_other_row,
     "json: 300 small commits from S3": s3_commits,
     "small: one row, beside a busy thread": beside_a_thread,
     "small: random batch of a saved view": saved_view,
@@ -383,28 +352,20 @@ WORK = {
     "events: windows, streamed": partial(digit_windows, True),
     "arrays of 8 MiB": large_arrays,
     "numbers: append": append_numbers,
-    "small: a slice of 20,000 rows": large_slices,
+    "bfloat16: ingest": append_bfloat16,
+    "a diff of 50 columns": wide_diff,
     "12-byte rows": tiny_rows,
-    "past the budget of open chunks": past_the_budget,
-    "COCO masks": masks,
     "COCO crops": coco_crops,
-    "patches": partial(patches, 32, None, False),
-    "patches by index": partial(patches, 32, None, True),
-    "patches, side 64": partial(patches, 64, None, False),
-    "patches with blosc": partial(patches, 32, "blosc", False),
+    "patches": patches,
+    "photos with an EXIF rotation": rotated_photos,
     "Prophesee windows": partial(windows, PROPHESEE, 60, False),
-    "DVXplorer windows": partial(windows, DVXPLORER, 1000, False),
     "DAVIS windows": partial(windows, DAVIS, 2000, False),
     "DAVIS windows, streamed": partial(windows, DAVIS, 1000, True),
-    "10 ms of a recording": short_windows,
-    "N-MNIST, binned": binning,
-    "N-MNIST, augmented": partial(augmenting, None),
     "Prophesee, augmented": partial(augmenting, PROPHESEE),
     "DAVIS, augmented": partial(augmenting, DAVIS),
     "a query": query,
     "`add_column(values=)`": add_column,
     "`merge`": merge,
     "branch, diff and merge": branches,
-    "`concat` in a loop": concat_in_a_loop,
     "a second of a WAV": sound,
 }

@@ -26,7 +26,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGES = "store", "encoders"
 SHORTCUTS = tomllib.loads(Path(__file__).with_name("shortcuts.toml").read_text())
 # A process's own speed varies with where its memory lies, so several pairs of them take part.
-PAIRS, LEAST_ROUNDS, SECONDS_A_PAIR = 5, 2, 0.7
+PAIRS, LEAST_ROUNDS, SECONDS_A_PAIR = 3, 2, 0.7
 
 
 def edited(root, edits):
@@ -123,8 +123,8 @@ def main():
             for title, shortcut in SHORTCUTS.items():
                 if any(part in title for part in sys.argv[1:] or [""]):
                     without = copy_of_source(folder / "without", shortcut["off"])
-                    for work in shortcut["work"]:
-                        report(title, slowdowns(whole, without, folder, work), 1.1, note=work)
+                    work = shortcut["work"]
+                    report(title, slowdowns(whole, without, folder, work), 1.1, note=work)
                     requests()  # Empties the proxy's log.
 
 

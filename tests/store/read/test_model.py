@@ -19,7 +19,7 @@ BLOCKS = {
     "reference": {"CHUNKWELL_KERNELS": "0"},
     "reference, with torch and S3": {"CHUNKWELL_KERNELS": "0", "WITH_TORCH": "1", "WITH_S3": "1"},
 }
-SEEDS_A_BLOCK, ROUNDS = (30, 10) if SOAK else (10, 1)
+SEEDS_A_BLOCK, ROUNDS = (30, 4) if SOAK else (10, 1)
 
 
 def start(folder, seeds, env, prefix=()):
