@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from chunkwell.write.writer import Writer
 
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 
 _load_on_use(globals(), _ON_USE)
 _pickles.install_released_names()
