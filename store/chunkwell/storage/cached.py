@@ -90,9 +90,12 @@ class CachedStorage(Storage):
             hits = self._cache.read(self._cache_name(key), size, [(r.start, r.end) for r in wanted])
             found.update((r, hit) for r, hit in zip(wanted, hits, strict=True) if hit is not None)
         if absent := [wanted for wanted in ranges if wanted not in found]:
-            found.update(
-                zip(absent, self._require_origin(absent[0].key).read_ranges(absent), strict=True)
-            )
+            origin = self._require_origin(absent[0].key)
+            for (key, size), wanted in _by_file(absent).items():
+                spans = [(r.start, r.end) for r in wanted]
+                for start, end in self._cache.bridges(self._cache_name(key), size, spans):
+                    absent.append(ByteRange(key, start, end, size))
+            found.update(zip(absent, origin.read_ranges(absent), strict=True))
             whole = [r for r in absent if len(found[r]) == r.end - r.start]
             for (key, size), wanted in _by_file(whole).items():
                 self._cache.fill(self._cache_name(key), size, [(r.start, found[r]) for r in wanted])

@@ -8,9 +8,11 @@ cache miss.
 
 import os
 import struct
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
+from operator import itemgetter
 
 from filelock import FileLock
 
@@ -22,12 +24,17 @@ Span = tuple[int, int]
 _LOCK_SECONDS = 2.0
 _PAGE = 4096
 _PAIR = struct.Struct("<QQ")
+_SPARE_SPANS = 8  # Freed beyond need when a range list is full. The shortest list holds 15.
 _OVERHEAD_BYTES = 4 * _PAGE  # The lock, the usage file and the folders.
 
 
 def _span_list_bytes(size: int) -> int:
     """Returns the space reserved for the range list of a file of `size` bytes."""
     return _PAIR.size * min(16 + size // 4096, 4096)
+
+
+def _most_spans(size: int) -> int:
+    return _span_list_bytes(size) // _PAIR.size - 1
 
 
 def footprint(size: int) -> int:
@@ -63,6 +70,11 @@ def _merged(spans: list[Span]) -> list[Span]:
     return result
 
 
+def _covers(held: list[Span], start: int, end: int) -> bool:
+    after = bisect_right(held, start, key=itemgetter(0))
+    return after > 0 and end <= held[after - 1][1]
+
+
 class DiskCache:
     def __init__(self, folder: str, limit: int) -> None:
         self.folder, self.limit = folder, limit
@@ -91,7 +103,7 @@ class DiskCache:
             held = _cached_spans(descriptor, size)
             return [
                 os.pread(descriptor, end - start, start)
-                if end - start < 1 << 30 and any(a <= start and end <= b for a, b in held)
+                if end - start < 1 << 30 and _covers(held, start, end)
                 else None
                 for start, end in spans
             ]
@@ -104,6 +116,19 @@ class DiskCache:
                 return map_chunk(descriptor, size)
         return None
 
+    def bridges(self, name: str, size: int, spans: Sequence[Span]) -> list[Span]:
+        """Returns what to cache along with `spans`, so that the file's range list has room.
+
+        That is nothing, or else the shortest range that joins enough others into one.
+        """
+        with suppress(OSError, struct.error), self._opened(name) as descriptor:
+            spans = [*_cached_spans(descriptor, size), *spans]
+        spans = _merged(list(spans))
+        if (excess := len(spans) - _most_spans(size)) <= 0:
+            return []
+        runs = zip(spans, spans[excess + _SPARE_SPANS :], strict=False)
+        return [min(((first[0], last[1]) for first, last in runs), key=lambda r: r[1] - r[0])]
+
     def fill(self, name: str, size: int, parts: Sequence[tuple[int, Buffer]]) -> None:
         """Caches (offset, data) parts of a file of `size` bytes."""
         with suppress(OSError, struct.error):
@@ -113,7 +138,7 @@ class DiskCache:
                 written = [(at, at + os.pwrite(descriptor, data, at)) for at, data in parts]
                 with self._locked():
                     spans = _merged(_cached_spans(descriptor, size) + written)
-                    spans = spans[: _span_list_bytes(size) // _PAIR.size - 1]
+                    spans = spans[: _most_spans(size)]  # Fills that race may overflow it.
                     data = struct.pack(f"<{2 * len(spans)}Q", *chain(*spans))
                     os.pwrite(descriptor, _PAIR.pack(len(spans), checksum(data)) + data, size)
 

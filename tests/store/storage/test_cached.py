@@ -147,6 +147,20 @@ def test_offline_gives_the_version_last_mounted_and_streams_a_warmed_view(mount)
     assert view.version == 1 and sorted(flat(view.stream(8, True))) == list(range(0, 100, 2))
 
 
+def test_a_cache_keeps_rows_that_were_warmed_in_many_scattered_pieces(tmp_path):
+    x = noise(4000, 300)
+    with cw.create(tmp_path / "ds", {"x": cw.Tensor("uint8", (300,))}).writer() as w:
+        w.extend({"x": x})
+    ds, rows = (
+        cw.mount(tmp_path / "ds", tmp_path / "cache"),
+        np.random.default_rng(0).permutation(4000),
+    )
+    for some in rows[:1000].reshape(-1, 20):
+        ds.select(some).warm()
+    offline = cw.mount(tmp_path / "ds", tmp_path / "cache", offline=True)
+    assert_same(offline["x"][rows[:1000]], x[rows[:1000]])
+
+
 def test_warming_says_when_the_rows_did_not_stay(mount):
     with pytest.raises(ValueError, match="did not stay"):
         mount("500kB").select(slice(None, None, 10)).warm()
