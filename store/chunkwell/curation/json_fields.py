@@ -66,9 +66,10 @@ class JsonFields:
             return f'["{_scalar_type(items) or "JSON"}"]'
         if not types:
             _log.warning("no row has a value for %s", shown)
-        elif scalar := _scalar_type(types):
+            return '"NULL"'  # Fits every operator, where JSON would fail in arithmetic.
+        if scalar := _scalar_type(types):
             return f'"{scalar}"'
-        elif len(types) > 1 and not may_be_mixed:
+        if len(types) > 1 and not may_be_mixed:
             raise InvalidQuery(
                 f"{shown} holds values of several types, {sorted(types)}; say which you mean, as "
                 f"in TRY_CAST({shown} AS DOUBLE) or ({shown}->>'$')"

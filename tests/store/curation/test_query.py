@@ -99,6 +99,8 @@ def test_a_query_gives_the_rows_that_python_picks(ds, text, keeps):
         ("j.inner.ok AND (j.inner->>'ok') = 'true'", [2]),
         ("j.mixed IS NOT NULL AND TRY_CAST(j.mixed AS DOUBLE) > 1", [0]),
         ("j.n IS NULL AND json_type(j) = 'OBJECT'", [3]),
+        ("j.absent % 2 = 1 OR j.absent = 'x' OR j.none LIKE 'n%'", []),
+        ("j.none IS NULL ORDER BY j.none", [0, 1, 2, 3]),
     ],
 )
 def test_json_fields_compare_as_what_they_hold(new_path, text, expected):
@@ -106,7 +108,7 @@ def test_json_fields_compare_as_what_they_hold(new_path, text, expected):
         {"c": 0.4, "n": 9, "s": "north", "tags": [], "mixed": 1.5},
         {"c": 0.54, "n": 10, "s": "south", "tags": ["a", "b"], "mixed": "x"},
         {"c": 100, "n": 2**62 + 1, "inner": {"ok": True}},
-        {"n": None},
+        {"n": None, "none": None},
     ]
     ds = write(new_path(), {"j": cw.Json()}, {"j": rows})
     assert ds.query(text).indices.tolist() == expected
