@@ -223,7 +223,7 @@ def mask(rng):
     is_stack = dtype == "bool" or rng.random() < 0.3
 
     def make(stamp, frame):
-        shape = (size_of(stamp, 0, 1, 3), *frame) if is_stack else frame
+        shape = (size_of(stamp, 0, 1, 3, 5), *frame) if is_stack else frame
         runs = size_of(stamp + 999, 1, 37, 37, 700)
         return numbers(stamp, shape, dtype, runs) * numbers(stamp + 1, shape, "bool", 2 * runs - 1)
 

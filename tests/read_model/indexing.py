@@ -255,6 +255,19 @@ def damage_a_mounts_cache(history, subject):
 
 
 @step(2)
+def damage_what_a_new_mount_has_read(history, subject):
+    """Its cache holds little else, so the damage is likely in a block that is read again."""
+    store, cache = need(history.writable.get(subject)), history.new_path()
+    mounted = cw.mount(store.url, cache, storage_options=store.options)
+    picks = draw_picks(history.rng, subject)
+    for _ in range(2):
+        _check(mounted[picks], subject.batch(picks))
+    for file in cache.glob("files/*"):
+        flip(file, 9 % file.stat().st_size)
+    _check(mounted[picks], subject.batch(picks))
+
+
+@step(2)
 def warm_then_read_offline(history, subject):
     store = need(history.writable.get(subject))
     need(store.cache_size == 10**9)

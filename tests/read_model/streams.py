@@ -264,7 +264,7 @@ def crops(history, subject):
     fills = {n: 1 for n in grids if isinstance(columns[n].kind, cw.Mask) and rng.random() < 0.3}
     crop = rng.choice(makers)(size, columns=names, fill=fills)
     videos = [name for name in grids if isinstance(columns[name].kind, cw.Video | cw.VideoFile)]
-    clipped = {name: cw.Clip(2, 2, "center") for name in videos + stacks if rng.random() < 0.5}
+    clipped = {name: cw.Clip(2, 2, "center") for name in videos + stacks if rng.random() < 0.7}
 
     def check(found, row):
         for name in names:
