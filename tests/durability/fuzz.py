@@ -275,7 +275,18 @@ def media_index(data):
 def media_index_seeds():
     for number, (_, data, _) in enumerate(media_samples()):
         body = zlib.decompress(data[HEAD.size : HEAD.unpack_from(data)[0]])
-        yield bytes([number, 90, 120]) + data[4 : HEAD.size] + body
+        head, (text, _, rest) = (
+            bytes([number, 90, 120]) + data[4 : HEAD.size],
+            body.partition(b"\n"),
+        )
+        yield head + body
+        # Changing bytes seldom gives valid JSON of another type.
+        settings, odd = (
+            json.loads(text),
+            [None, True, -1, 0, 2**63, 0.5, "", "x", [], [1], {"a": 1}],
+        )
+        for other in [*odd, *({**settings, key: value} for key in settings for value in odd)]:
+            yield head + json.dumps(other, separators=(",", ":")).encode() + b"\n" + rest
 
 
 def manifest(data):

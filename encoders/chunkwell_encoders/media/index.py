@@ -16,6 +16,7 @@ from chunkwell_encoders.format.parts import Picks
 HEAD = struct.Struct("<Iq")
 """The offset of the file in the sample, and its duration in microseconds."""
 _LIMIT = (1 << 63) - 1
+_MALFORMED = struct.error, zlib.error, AttributeError, LookupError, TypeError, ValueError
 
 
 def encode_index(duration: int, settings: dict[str, Any], sequences: Sequence[Any]) -> bytes:
@@ -41,7 +42,7 @@ class Index(ABC):
             self.weight = 1024 + len(text) + sum(one.nbytes for one in sequences) * 3 // 2
             """The approximate bytes of memory that this index takes, for the cache's budget."""
             is_consistent = self._load(orjson.loads(text), *sequences)
-        except (struct.error, zlib.error, LookupError, TypeError, ValueError) as error:
+        except _MALFORMED as error:
             raise Damaged(f"the index of the file cannot be read: {error}") from error
         if not is_consistent:
             raise Damaged("the index does not fit its file")

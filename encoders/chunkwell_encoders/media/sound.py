@@ -161,7 +161,7 @@ class SoundIndex(Index):
             {type(self.rate), type(self._offset), type(self._step)} == {int}
             and (not self._step or len(offsets) == -(-count // self._step))
             and (np.diff(self._offsets, prepend=-1) > 0).all().item()
-            and self.rate > 0
+            and 0 < self.rate < 1 << 31
             and 0 <= self._offset <= self.size - count * self._width
         )
 
