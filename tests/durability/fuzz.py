@@ -275,16 +275,12 @@ def media_index(data):
 def media_index_seeds():
     for number, (_, data, _) in enumerate(media_samples()):
         body = zlib.decompress(data[HEAD.size : HEAD.unpack_from(data)[0]])
-        head, (text, _, rest) = (
-            bytes([number, 90, 120]) + data[4 : HEAD.size],
-            body.partition(b"\n"),
-        )
+        head = bytes([number, 90, 120]) + data[4 : HEAD.size]
         yield head + body
         # Changing bytes seldom gives valid JSON of another type.
-        settings, odd = (
-            json.loads(text),
-            [None, True, -1, 0, 2**63, 0.5, "", "x", [], [1], {"a": 1}],
-        )
+        odd = [None, True, -1, 0, 2**63, 0.5, "", "x", [], [1], {"a": 1}]
+        text, _, rest = body.partition(b"\n")
+        settings = json.loads(text)
         for other in [*odd, *({**settings, key: value} for key in settings for value in odd)]:
             yield head + json.dumps(other, separators=(",", ":")).encode() + b"\n" + rest
 
