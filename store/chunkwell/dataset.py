@@ -379,7 +379,7 @@ class Dataset(Handle):
             crop: one of `chunkwell.crops`, applied alike to a row's images, masks, boxes,
                 keypoints, video and events before `transform`. Only what it needs is decoded. The
                 batch gains `crop_origin` and `crop_shape`, in source pixels with y before x, and
-                `crop_flipped`. By default none.
+                `crop_flipped`, and with `instances=` also `crop_kept`. By default none.
             ragged: the keys to keep as lists rather than stack, or paths such as "target/boxes".
                 After a transform, values of unequal shape are an error unless they are named here
                 or in `pad`.

@@ -54,6 +54,10 @@ class Boxes(_Annotations):
         return Traits(BoxesCodec(self.format), "array", "boxes", self.dtype, box_format=self.format)
 
 
+class _UnknownPairs(tuple[Sequence[int], ...]):
+    """An empty default, which can be told apart from a statement that there are no pairs."""
+
+
 @register("Keypoints")
 @dataclass(frozen=True, eq=False, repr=False)
 class Keypoints(_Annotations):
@@ -64,7 +68,8 @@ class Keypoints(_Annotations):
     Args:
         count: the number of points of each object.
         flip_pairs: pairs of indices of the points that change places in a mirror, such as the two
-            eyes. By default none.
+            eyes. Pass `[]` if there are none. If it is left out or None, the pairs are unknown,
+            and no crop flips the column.
         nullable: allow None, which stays distinct from an empty value. A row may then leave the
             column out, and a batch holds it as a list. Off by default.
         compression: None, "lz4", "zstd", "blosc" or "zlib", with an optional level as in "zstd:9".
@@ -75,12 +80,17 @@ class Keypoints(_Annotations):
     """
 
     count: int = field()
-    flip_pairs: Sequence[Sequence[int]] = ()
+    flip_pairs: Sequence[Sequence[int]] | None = _UnknownPairs()
+    _can_flip: bool = field(default=False, init=False)
+
+    _writers_settings = ("compression", "unpaired")
 
     def _normalise(self) -> None:
+        is_stated = self.flip_pairs is not None and type(self.flip_pairs) is not _UnknownPairs
+        given: Any = self.flip_pairs if is_stated else ()
         try:
             count = operator.index(self.count)
-            pairs = tuple((operator.index(a), operator.index(b)) for a, b in self.flip_pairs)
+            pairs = tuple((operator.index(a), operator.index(b)) for a, b in given)
         except (TypeError, ValueError):
             count, pairs = 0, ()
         if count < 1:
@@ -93,11 +103,27 @@ class Keypoints(_Annotations):
                 problem = "is in flip_pairs twice" if times > 1 else f"is outside 0 to {count - 1}"
                 raise SchemaError(f"keypoint {point} {problem}")
         self._set("count", count)
-        self._set("flip_pairs", pairs)
+        self._set("_can_flip", is_stated or count == 1)
+        self._set("flip_pairs", pairs if self._can_flip else _UnknownPairs())
         self._set("shape", (None, count, 3))
 
     def _describe(self) -> Traits:
-        return super()._describe()._replace(spatial="keypoints", flip_pairs=self.flip_pairs)
+        pairs = self.flip_pairs if self._can_flip else None
+        return super()._describe()._replace(spatial="keypoints", flip_pairs=pairs)
+
+    def _is_stated(self, name: str) -> bool:
+        return name == "flip_pairs" and self._can_flip and self.count > 1
+
+    def _settings(self) -> dict[str, Any]:
+        settings = super()._settings() | {"flip_pairs": tuple(self.flip_pairs or ())}
+        is_unpaired = self._is_stated("flip_pairs") and not self.flip_pairs
+        return settings | ({"unpaired": True} if is_unpaired else {})
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Column:
+        if not (settings.pop("unpaired", False) or settings.get("flip_pairs")):
+            settings["flip_pairs"] = None
+        return super()._from_settings(settings)
 
 
 @register("Labels")
@@ -179,7 +205,11 @@ def plain_kind(kind: Column) -> Column:
 
 def joint_kind(kinds: Iterable[Column]) -> Column | None:
     """Returns one kind that is true of the samples of all these columns, or None if none is."""
-    first, *others = {id(kind): kind for kind in kinds}.values()
+    # Keypoints with unknown pairs come first, so that they are not flipped as the others are.
+    first, *others = sorted(
+        {id(kind): kind for kind in kinds}.values(),
+        key=lambda kind: traits_of(kind).flip_pairs is not None,
+    )
     others = [kind for kind in others if not read_alike(kind, first)]
     if not others:
         return first
@@ -188,6 +218,8 @@ def joint_kind(kinds: Iterable[Column]) -> Column | None:
         return None
     if not all(isinstance(kind, _Annotations) for kind in every):
         return plain
+    if isinstance(first, Keypoints) and traits_of(first).flip_pairs is None:
+        return first
     if not isinstance(first, Labels):
         return None
     pairs = {pair: 0 for kind in every for pair in (traits_of(kind).classes or {}).items()}

@@ -57,7 +57,8 @@ class Traits(NamedTuple):
     classes: Mapping[int, str] | None = None
     """For `Labels`: the name of each id."""
     box_format: str = "xywh"
-    flip_pairs: Sequence[Sequence[int]] = ()
+    flip_pairs: Sequence[Sequence[int]] | None = ()
+    """For keypoints: the points that change places in a mirror, or None if that is unknown."""
     tile_kind: "Column | None" = None
     """For a tiled column: the kind of one tile."""
     sensor_size: SensorSize | None = None
@@ -110,6 +111,11 @@ class Column(ABC):
     def _describe(self) -> Traits:
         """Returns the kind's traits. `compressor` and `stacks` are filled in afterwards."""
 
+    def _is_stated(self, name: str) -> bool:
+        """Whether an argument that equals its default was passed, and so means something else."""
+        default = getattr(type(self), name, None)
+        return name == "compression" and type(default) is Unstated and type(self.compression) is str
+
     def _settings(self) -> dict[str, Any]:
         """Returns the settings that a manifest records. `_from_settings` is the inverse."""
         settings = {field.name: getattr(self, field.name) for field in _arguments(self)}
@@ -141,7 +147,7 @@ class Column(ABC):
                 shown.append(f"{start[:-1]}, ... {len(value)} names{start[-1]}")
             elif field.default is dataclasses.MISSING:
                 shown.append(repr(value))
-            elif value != field.default or _is_stated_on_purpose(field, value):
+            elif value != field.default or self._is_stated(field.name):
                 shown.append(f"{field.name}={value!r}")
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -152,11 +158,6 @@ def _values(kind: Any) -> tuple[Any, ...]:
 
 def _arguments(kind: Column) -> list[dataclasses.Field[Any]]:
     return [field for field in dataclasses.fields(kind) if field.init]
-
-
-def _is_stated_on_purpose(field: dataclasses.Field[Any], value: Any) -> bool:
-    """Whether a compression equals its `Unstated` default, and yet stores data differently."""
-    return field.name == "compression" and type(field.default) is Unstated and type(value) is str
 
 
 def _place_in_call(field: dataclasses.Field[Any]) -> tuple[bool, bool]:

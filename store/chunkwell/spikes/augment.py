@@ -1,19 +1,21 @@
 """Random changes to events, which move a row's boxes too."""
 
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, partial
+from itertools import pairwise
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkwell.errors import UsageError
-from chunkwell.schema import Column, traits_of
+from chunkwell.schema import Column, known_columns, traits_of
+from chunkwell.schema.column import Traits
 from chunkwell.schema.events import checked_sensor
 from chunkwell.spikes.grid import fields_of
+from chunkwell.stream.collation import Names, name_set
 from chunkwell.stream.transform import Augmentation
 from chunkwell.util.arguments import MAX_TIME, Duration, microseconds, whole_number
 from chunkwell.util.geometry import crop_box_records
@@ -28,6 +30,7 @@ from chunkwell_encoders.recycling import recycled_array
 _QUANTILE_BITS, _MOST_SCALE = 14, 1e6
 _DRAWS = b"flip x", b"flip y", b"swap", b"shift x", b"shift y", b"scale"
 _OUTSIDE_SENSOR = -1
+_SEGMENT = "start", "end"
 _TOO_LATE = f"time_scale takes a time past the limit of {MAX_TIME:,}"
 
 
@@ -62,6 +65,8 @@ class Augment(Augmentation):
             dropped.
         swap_polarity: the chance that on and off change places.
         drop: each event's chance of being dropped.
+        columns: the columns to change in a stream. By default all events and records, and a stream
+            is then refused if its pictures, masks, boxes or sound would be left out of step.
 
     Raises:
         UsageError: an argument is invalid.
@@ -81,9 +86,11 @@ class Augment(Augmentation):
     time_jitter: Duration = 0
     swap_polarity: float = 0.0
     drop: float = 0.0
+    columns: Names | None = None
 
     def __post_init__(self) -> None:
         own = vars(self)
+        own["columns"] = None if self.columns is None else tuple(sorted(name_set(self.columns)))
         own["sensor_size"] = sensor = checked_sensor(self.sensor_size)
         for name in "flip_x", "flip_y", "swap_polarity", "drop":
             own[name] = _within(name, own[name], 0, 1, "a chance from 0 to 1")
@@ -156,7 +163,8 @@ class Augment(Augmentation):
             records = crop_box_records(
                 records, CropWindow((-down, -right), size, size, flip_x), flip_y
             )
-        if (time := traits.time_field) is not None and change.scale != 1:
+        times = filter(None, {traits.time_field, *_segment_fields(traits)})
+        for time in times if change.scale != 1 else ():
             records[time] = cast(_scaled(records[time], change.scale), records.dtype[time])
         return records
 
@@ -164,30 +172,51 @@ class Augment(Augmentation):
     def _moves(self) -> bool:
         return bool(self.flip_x or self.flip_y or any(vars(self)["shift"]))
 
+    @property
+    def _scales(self) -> bool:
+        return bool(vars(self)["time_scale"] != (1, 1))
+
     def _for_rows(
         self, schema: Mapping[str, Column], changed: Collection[str]
     ) -> Callable[[dict[str, Any], int, int], None]:
         if not any(traits_of(kind).sensor_size for kind in schema.values()):
             raise UsageError(f"Augment needs an Events column; found {list(schema)!r:.300}")
-        scales = vars(self)["time_scale"] != (1, 1)
-        for name, kind in schema.items():
+        if self.columns is not None:
+            changed = [name for name in known_columns(self.columns, schema) if name in changed]
+            for name in self.columns:
+                if name not in changed or not _can_change(traits_of(schema[name])):
+                    raise UsageError(
+                        f"Augment's columns= names {name!r}, but it changes only Events and "
+                        "Records, and in a dict of transforms only its own column"
+                    )
+        for name, kind in schema.items() if self.columns is None else ():
             traits = traits_of(kind)
-            follows = (self._moves and traits.spatial == "box records") or (
-                scales and traits.fields is not None and traits.time_field is not None
-            )
-            if follows and name not in changed:
-                warnings.warn(
-                    f"in a dict, Augment changes only its own column, and leaves column {name!r} "
-                    "as it is; pass it as the transform, or in a list, to change them alike",
-                    stacklevel=2,
+            if self._scales and _segment_fields(traits):
+                raise UsageError(
+                    f"time_scale would leave the segments in column {name!r} out of step, unless "
+                    "they label windows by their place in the recording; give Augment its "
+                    "columns=, with this one if its start and end are to be scaled"
                 )
-            if self._moves and traits.spatial in ("image", "video", "mask", "boxes", "keypoints"):
-                warnings.warn(
-                    f"Augment moves events and records of boxes, and leaves column {name!r} as it "
-                    "is; a crop= moves them all alike",
-                    stacklevel=2,
+            if self._affects(kind) and not (name in changed and _can_change(traits)):
+                how = "pass it as the transform or in a list, not in a dict"
+                how = how if _can_change(traits) else "use a crop=, which moves pictures too"
+                raise UsageError(
+                    f"Augment would leave column {name!r} as it is, out of step with the events; "
+                    f"{how}, or leave the column out of the stream. To have it stay as it is, "
+                    "give Augment its columns="
                 )
         return partial(self._change_row, {name: schema[name] for name in changed})
+
+    def _affects(self, kind: Column) -> bool:
+        """Whether a column that is not events would have to change, to stay in step with them."""
+        if (traits := traits_of(kind)).sensor_size:
+            return False
+        is_placed = traits.spatial not in (None, "array") or traits.export == "frames"
+        is_placed |= (self.sensor_size[1], self.sensor_size[0]) in pairwise(
+            getattr(kind, "shape", None) or ()
+        )
+        is_timed = traits.time_field is not None or traits.export == "file"
+        return (self._moves and is_placed) or (self._scales and is_timed)
 
     def _change_row(
         self, schema: Mapping[str, Column], row: dict[str, Any], shared_key: int, own_key: int
@@ -198,6 +227,17 @@ class Augment(Augmentation):
                 row[name] = self._events(value, change, derive_key(own_key, name))
             elif value is not None and traits_of(kind).fields is not None:
                 row[name] = self._records(value, kind, change)
+
+
+def _segment_fields(traits: Traits) -> tuple[str, ...]:
+    """Returns the two fields that make records segments of a recording, or none if they are not."""
+    if (dtype := traits.fields) is None or not {*_SEGMENT} <= {*(dtype.names or ())}:
+        return ()
+    return _SEGMENT if all(dtype[name].kind in "iu" for name in _SEGMENT) else ()
+
+
+def _can_change(traits: Traits) -> bool:
+    return bool(traits.sensor_size) or traits.fields is not None
 
 
 def _scaled(times: Array, scale: float) -> Array:

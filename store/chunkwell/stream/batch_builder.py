@@ -8,14 +8,14 @@ import numpy as np
 
 from chunkwell.errors import CorruptionError, CropError, RowError, UsageError
 from chunkwell.read.batch import Batch, batch_to_rows, read_plan
-from chunkwell.read.column_plan import ColumnPlan
+from chunkwell.read.column_plan import ColumnPlan, Plan
 from chunkwell.read.fetch import Download
 from chunkwell.read.parts import of_parts
 from chunkwell.read.plan import NONE_OPENED, open_rows, plan_rows
 from chunkwell.read.tables import Table
 from chunkwell.read.values import as_samples, join
 from chunkwell.schema import known_columns, traits_of
-from chunkwell.stream.clips import Clip, clipped
+from chunkwell.stream.clips import Clip, clipped, depend_on_each_other
 from chunkwell.stream.collation import Collator
 from chunkwell.stream.crop_base import Crop
 from chunkwell.stream.sharding import Step, Stretch
@@ -23,7 +23,7 @@ from chunkwell.stream.slots import Slots, SpareBatches
 from chunkwell.stream.transform import RowTransform, Transform
 from chunkwell.util.failures import error_for_row
 from chunkwell.util.permutation import derive_key, uniform
-from chunkwell_encoders.base import Array, Refused
+from chunkwell_encoders.base import Array, Refused, Shape
 from chunkwell_encoders.codecs.base import Form
 from chunkwell_encoders.forks import delaying_forks, imported
 
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 _TEMPLATE_TRIES = 64  # Rows to try as a template for an empty batch.
 _IS_FIRST = "is_first"
+_Picks = dict[str, dict[int, tuple[range, Shape]]]
+"""By clipped column, and by place among the rows: a clip's indices, and its sample's shape."""
 Reserve = Callable[[int, int], None]
 """Called before rows are decoded, and may block until the memory budget has room for them. Its
 arguments are their decoded size in bytes, and how much of that is in JSON columns."""
@@ -119,7 +121,7 @@ class BatchBuilder:
         listed -= self._clips.keys()
         if crop is not None:
             with delaying_forks:
-                from chunkwell.stream.cropper import ADDED_COLUMNS, Cropper
+                from chunkwell.stream.cropper import KEPT, Cropper, added_columns
 
             self._cropper = cropper = Cropper(
                 crop,
@@ -131,12 +133,15 @@ class BatchBuilder:
                 is_strict=not skip_errors,
             )
             listed = (listed - cropper.stacked) | unchanged.intersection(cropper.instances)
+            names = [*names, *added_columns(crop)]
+            # Like a nullable column, it is a list unless a transform has taken it out of the row.
+            nullable |= {KEPT} if crop.instances else set()
         listed -= {*collator.pad, *collator.time_first}
         self._collator = replace(
             collator, json=json, nullable=nullable, ragged=collator.ragged | listed
         )
         if not self._transform:
-            collator.check_names([*names, *(ADDED_COLUMNS if crop else ())])
+            collator.check_names(names)
 
     @property
     def names(self) -> Sequence[str]:
@@ -224,7 +229,8 @@ class BatchBuilder:
             if self._cropper:
                 placed = self._cropper.place(plan, self.seed, *where)
             plan |= {name: as_samples(plan[name]) for name in self._clips}
-            plan = {name: self._narrowed(one, name, placed, *where) for name, one in plan.items()}
+            picks = self._picks({name: plan[name] for name in self._clips}, *where)
+            plan = {name: _narrowed(one, name, placed, picks) for name, one in plan.items()}
         if reserve:
             sizes = {name: int(one.decoded_sizes().sum()) for name, one in plan.items()}
             reserve(sum(sizes.values()), sum(sizes[name] for name in self._collator.json or ()))
@@ -254,34 +260,24 @@ class BatchBuilder:
         good = {place: found[0] for place, (found, _) in enumerate(singles) if found}
         return good, [skip for _, skipped in singles for skip in skipped]
 
-    def _narrowed(
-        self,
-        plan: ColumnPlan,
-        name: str,
-        placed: list["Placement"],
-        rows: Array,
-        epoch: int,
-        positions: Array,
-    ) -> ColumnPlan:
-        """Narrows a column's plan to the part of each sample that its clip and crop need."""
-        parts: list[Any] = [found.get(name) for _, found in placed] or [None] * len(rows)
-        if name not in self._clips:
-            return of_parts(plan, parts) if any(parts) else plan
-        # One draw per row, so that columns of equal length are clipped at the same place.
+    def _picks(self, plan: Plan, rows: Array, epoch: int, positions: Array) -> _Picks:
+        """Draws the clips of the plan's columns. A sample that is None has no clip."""
+        picks: _Picks = {name: {} for name in plan}
+        if not plan:
+            return picks
         draws = uniform(derive_key("clip", self.seed, epoch), positions).tolist()
-        for at, (row, shape) in enumerate(zip(rows.tolist(), plan.shapes(), strict=True)):
-            if shape == ():
-                raise RowError(f"column {name!r}, row {row} has shape (), with no axis to clip")
-            if shape is None:
-                continue
-            picks = clipped(self._clips[name], shape[0], draws[at])
-            if parts[at] is None:
-                parts[at] = plan.part_for([picks], shape)
-            elif parts[at].axis:
-                parts[at] = parts[at]._replace(indices=np.array(picks, np.int64))
-            else:
-                raise UsageError(f"clips= and crop= both cut the first axis of column {name!r}")
-        return of_parts(plan, parts)
+        of_rows = zip(*[one.shapes() for one in plan.values()], strict=True)
+        for at, of_row in enumerate(of_rows):
+            shapes = {name: s for name, s in zip(plan, of_row, strict=True) if s is not None}
+            for name, shape in shapes.items():
+                if not shape:
+                    raise RowError(
+                        f"column {name!r}, row {rows[at]} has shape (), with no axis to clip"
+                    )
+            counts = {name: shape[0] for name, shape in shapes.items()}
+            for name, indices in clipped(self._clips, counts, draws[at]).items():
+                picks[name][at] = indices, shapes[name]
+        return picks
 
     def download_for(self, stretch: Stretch, start: int, stop: int) -> Download:
         """Plans the download for steps `start` to `stop` of a stretch, without running it."""
@@ -293,13 +289,16 @@ class BatchBuilder:
         if self._cropper:
             measured = plan_rows(self.table, rows, self._cropper.measured, opened)
             placed = self._cropper.place(measured, self.seed, *where)
+        to_clip = plan_rows(self.table, rows, list(self._clips), opened)
+        measurable = {name: plan for name, plan in to_clip.items() if _is_measurable(plan)}
+        if len(measurable) < len(to_clip) and depend_on_each_other(self._clips):
+            measurable = {}
+        picks = self._picks(measurable, *where)
 
         def plan_of(name: str) -> ColumnPlan:
             plan = plan_rows(self.table, rows, [name], opened)[name]
-            # A time window of a sample has to be read whole before it can be clipped or cropped.
-            can_narrow = plan.excerpts is None or plan.columns[0].codec.is_indexed
-            if (placed or self._clips) and can_narrow:
-                plan = self._narrowed(plan, name, placed, *where)
+            if _is_measurable(plan):
+                plan = _narrowed(plan, name, placed, picks)
             if not plan.columns[0].tiles:
                 return plan
             of_tiles: ColumnPlan = imported("chunkwell.read.tiles").plan_tiles(plan)
@@ -349,6 +348,26 @@ class BatchBuilder:
                 return self._collator.emptied(self._collate([part]))
             skipped = skipped or part.skipped
         raise UsageError(f"every row that was tried failed, the first with: {skipped[0].reason}")
+
+
+def _is_measurable(plan: ColumnPlan) -> bool:
+    """Whether shapes are known with no read. A time window of an array has to be read first."""
+    return plan.excerpts is None or plan.columns[0].codec.is_indexed
+
+
+def _narrowed(plan: ColumnPlan, name: str, placed: list["Placement"], picks: _Picks) -> ColumnPlan:
+    """Narrows a column's plan to the part of each sample that its clip and crop need."""
+    parts: list[Any] = [found.get(name) for _, found in placed] or [None] * len(plan.rows)
+    if name not in picks:
+        return of_parts(plan, parts) if any(parts) else plan
+    for at, (indices, shape) in picks[name].items():
+        if parts[at] is None:
+            parts[at] = plan.part_for([indices], shape)
+        elif parts[at].axis:
+            parts[at] = parts[at]._replace(indices=np.array(indices, np.int64))
+        else:
+            raise UsageError(f"clips= and crop= both cut the first axis of column {name!r}")
+    return of_parts(plan, parts)
 
 
 def _form(name: str, form: str, table: Table) -> Form:

@@ -1,5 +1,6 @@
 """Chooses a run of each sample's first axis."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,7 +12,8 @@ from chunkwell.util.arguments import whole_number
 class Clip:
     """Which frames of a video, or other elements of a first axis, a stream's `clips=` reads.
 
-    Columns of equal length are clipped alike. A sample that is too short gives fewer elements.
+    In a row, the clips of equally long samples start together if their `start` is the same, at a
+    place that leaves room for the longest. A sample that is too short gives fewer elements.
 
     Args:
         length: the number of elements.
@@ -42,12 +44,25 @@ class Clip:
             )
 
 
-def clipped(clip: Clip, count: int, draw: float) -> range:
-    """Returns the clip's indices in a sample of `count` elements. `draw` is uniform in [0, 1)."""
-    span = (clip.length - 1) * clip.stride + 1
-    spare = max(count - span, 0)
-    if isinstance(clip.start, str):
-        start = spare // 2 if clip.start == "center" else int(draw * (spare + 1))
-    else:
-        start = min(clip.start, count)
-    return range(start, min(start + span, count), clip.stride)
+def _span(clip: Clip) -> int:
+    return (clip.length - 1) * clip.stride + 1
+
+
+def depend_on_each_other(clips: Mapping[str, Clip]) -> bool:
+    """Whether a clip's start may depend on the length of another column's sample."""
+    return len({_span(clip) for clip in clips.values()}) > 1
+
+
+def clipped(clips: Mapping[str, Clip], counts: Mapping[str, int], draw: float) -> dict[str, range]:
+    """Returns the clips' indices in a row whose samples have `counts` elements.
+
+    `draw` is uniform in [0, 1).
+    """
+    picks = {}
+    for name, count in counts.items():
+        if isinstance(start := (clip := clips[name]).start, str):
+            alike = (clips[n] for n in counts if (counts[n], clips[n].start) == (count, start))
+            spare = max(count - max(map(_span, alike)), 0)
+            start = spare // 2 if start == "center" else int(draw * (spare + 1))
+        picks[name] = range(min(start, count), min(start + _span(clip), count), clip.stride)
+    return picks

@@ -42,6 +42,10 @@ class Crop(ABC):
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
 
+    def _without_flips(self) -> "Crop | None":
+        """Returns this crop with no flips, or None if its user asked for them."""
+        return self
+
     @abstractmethod
     def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
         """Chooses the region. `frame` is the sample's size, and `draws` are uniform in [0, 1)."""
@@ -53,6 +57,10 @@ def size_of(crop: Crop) -> Shape:
 
 def draws_of(crop: Crop) -> int:
     return crop._draws
+
+
+def without_flips(crop: Crop) -> Crop | None:
+    return crop._without_flips()
 
 
 def window_of(crop: Crop, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:

@@ -1,6 +1,5 @@
 """Which columns a crop applies to."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 
 from chunkwell.errors import UsageError
@@ -8,7 +7,7 @@ from chunkwell.read.tables import Table
 from chunkwell.schema import Column, Tensor, known_columns, traits_of
 from chunkwell.schema.annotations import Boxes
 from chunkwell.schema.pictures import Image, Mask
-from chunkwell.stream.crop_base import Crop, size_of
+from chunkwell.stream.crop_base import Crop, size_of, without_flips
 from chunkwell.stream.crops import Patch
 
 COORDINATE_KINDS = ("boxes", "box records", "keypoints", "events")
@@ -47,12 +46,25 @@ def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str,
         )
     for name in schema if crop.columns is None and rank == 2 else ():
         if _may_be_boxes(name, schema[name]):
-            warnings.warn(
-                f"column {name!r} is a plain Tensor, so the crop leaves it as it is; "
-                f"{_HOW_TO_DECLARE}. To silence this warning, give the crop its columns=",
-                stacklevel=2,
+            raise UsageError(
+                f"column {name!r} is a plain Tensor, which a crop cannot move; {_HOW_TO_DECLARE}. "
+                "To leave it as it is, give the crop its columns="
             )
     return kinds
+
+
+def fitted_to_keypoints(crop: Crop, kinds: Mapping[str, Column]) -> Crop:
+    """Returns the crop, with no flips if they could exchange left and right. Raises if it must."""
+    for name, kind in kinds.items():
+        if traits_of(kind).flip_pairs is None:
+            if (unflipped := without_flips(crop)) is None:
+                raise UsageError(
+                    f"a flip would exchange left and right in column {name!r}, whose flip_pairs "
+                    "are unknown; leave flip= out, or use add_column to copy it to a cw.Keypoints "
+                    "column that states its flip_pairs, which are [] if it has none"
+                )
+            return unflipped
+    return crop
 
 
 _HOW_TO_DECLARE = "if it holds boxes, copy it to a cw.Boxes column with add_column"

@@ -1,17 +1,17 @@
 """Infers from the shapes of a stream's first rows what a crop needs and the schema does not say."""
 
-import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from chunkwell.errors import CorruptionError
+from chunkwell.errors import CorruptionError, UsageError
 from chunkwell.read.plan import plan_rows
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, traits_of
+from chunkwell.stream.crop_base import Crop
 from chunkwell_encoders.base import Array, Shape
 
 _SURVEYED_ROWS = 64
@@ -94,21 +94,21 @@ def first_shapes(table: Table, names: Iterable[str]) -> Shapes:
     return {name: [] for name in arrays}
 
 
-def warn_of_uncropped(
+def refuse_uncropped(
     others: Mapping[str, Column], shapes: Shapes, frames: list[Shape | None]
 ) -> None:
-    """Warns of columns that a crop with no `columns=` leaves out, but that seem to need cropping.
+    """Raises if a crop with no `columns=` leaves out a column that seems to need cropping.
 
     `frames` has the spatial size of each of the first rows.
     """
     for name, kind in others.items():
         pairs = [pair for pair in zip(shapes.get(name, ()), frames, strict=False) if all(pair)]
         is_alike = bool(pairs) and all(_has_axes(*pair) for pair in pairs)
-        if is_alike or traits_of(kind).spatial not in (None, "array"):
-            warnings.warn(
-                f"the crop leaves column {name!r} as it is, so it may no longer match the others; "
-                "say which columns are to be cropped with the crop's columns=",
-                stacklevel=2,
+        traits = traits_of(kind)
+        if is_alike or traits.spatial not in (None, "array") or traits.export == "frames":
+            raise UsageError(
+                f"the crop would leave column {name!r} as it is, out of step with the others; say "
+                "which columns are to be cropped with the crop's columns="
             )
 
 
@@ -118,18 +118,24 @@ def _has_axes(shape: Shape | None, frame: Shape | None) -> bool:
     return any(shape[first : first + len(frame)] == frame for first in range(len(shape)))
 
 
-def warn_of_unlisted(
-    schema: Mapping[str, Column], shapes: Shapes, instances: Collection[str], decider: str
-) -> None:
-    """Warns of columns that seem to have an entry for each object, but are not in `instances=`."""
-    counts = [shape and shape[0] for shape in shapes[decider]]
-    for name, kind in schema.items():
-        traits = traits_of(kind)
+def refuse_unlisted(schema: Mapping[str, Column], shapes: Shapes, crop: Crop, decider: str) -> None:
+    """Raises if a column seems to have an entry for each object, but is not in `instances=`."""
+    for name in (name for name in shapes if name not in crop.instances):
+        pairs = zip(shapes[name], shapes[decider], strict=False)
+        counts = {(ours[0], theirs[0]) for ours, theirs in pairs if ours and theirs}
+        if not counts or any(ours != theirs for ours, theirs in counts):
+            continue
+        traits, declared = traits_of(schema[name]), getattr(schema[name], "shape", None)
         is_of_objects = traits.spatial in ("mask", "boxes", "keypoints") or traits.classes
-        is_alike = any(counts) and [shape and shape[0] for shape in shapes.get(name, ())] == counts
-        if is_of_objects and is_alike and name not in instances:
-            warnings.warn(
-                f"column {name!r} is as long as {decider!r} but is not in the crop's instances=, "
-                "so it keeps the objects that are dropped; add it, or leave it out of the stream",
-                stacklevel=2,
-            )
+        is_other = traits.spatial in ("image", "video", "events", "box records")
+        if is_of_objects or (len(counts) > 1 and not is_other):
+            advice = ""
+        elif not (is_other or (declared and declared[0]) or crop.columns is not None):
+            # All the rows are equally long, so this may be chance.
+            advice = " If its entries are not objects, give the crop its columns=."
+        else:
+            continue
+        raise UsageError(
+            f"column {name!r} is as long as {decider!r}, and would keep the objects that the crop "
+            f"drops. Add it to the crop's instances=, or leave it out of the stream.{advice}"
+        )

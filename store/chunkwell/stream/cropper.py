@@ -19,13 +19,13 @@ from chunkwell.read.column_plan import Plan
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, known_columns, traits_of
 from chunkwell.stream.crop_base import Crop, draws_of, size_of, window_of
-from chunkwell.stream.crop_columns import COORDINATE_KINDS, cropped_columns
+from chunkwell.stream.crop_columns import COORDINATE_KINDS, cropped_columns, fitted_to_keypoints
 from chunkwell.stream.crop_survey import (
     Layout,
     Shapes,
     first_shapes,
-    warn_of_uncropped,
-    warn_of_unlisted,
+    refuse_uncropped,
+    refuse_unlisted,
 )
 from chunkwell.util.geometry import crop_box_records, crop_boxes, crop_events, crop_keypoints
 from chunkwell.util.permutation import derive_key, uniform
@@ -34,7 +34,8 @@ from chunkwell_encoders.codecs.casting import as_array, cast, dtype_named
 from chunkwell_encoders.format.parts import Cropped, CropWindow
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
-ADDED_COLUMNS = ("crop_origin", "crop_shape", "crop_flipped")
+_GEOMETRY = ("crop_origin", "crop_shape", "crop_flipped")
+KEPT = "crop_kept"
 
 Placement = tuple[CropWindow | None, dict[str, Cropped]]
 """A row's crop window, or None if it has nothing to crop, and the part to read of each grid."""
@@ -64,10 +65,10 @@ class Cropper:
     ) -> None:
         if not isinstance(crop, Crop):
             raise UsageError(f"crop= takes one such as cw.crops.Center(224), found {crop!r:.80}")
-        if taken := [name for name in ADDED_COLUMNS if name in names]:
+        if taken := [name for name in added_columns(crop) if name in names]:
             raise UsageError(f"a crop adds {taken[0]!r}, but there is a column of that name")
-        self._crop, self._size = crop, size_of(crop)
         self._kinds = kinds = cropped_columns(crop, table, names)
+        self._crop, self._size = fitted_to_keypoints(crop, kinds), size_of(crop)
         self._spatial = {name: traits_of(kind).spatial for name, kind in kinds.items()}
         self.instances = list(crop.instances)
         self._decider = self._find_decider(table.schema)
@@ -134,9 +135,9 @@ class Cropper:
                 _check_counts(row, {name: shape[0] for name, shape in found.items() if shape})
         if self._crop.columns is None:
             others = {name: kind for name, kind in schema.items() if name not in self._kinds}
-            warn_of_uncropped(others, shapes, frames)
+            refuse_uncropped(others, shapes, frames)
         if self._decider:
-            warn_of_unlisted(schema, shapes, self.instances, self._decider)
+            refuse_unlisted(schema, shapes, self._crop, self._decider)
 
     def place(
         self, plan: Plan, seed: int, rows: Array, epoch: int, positions: Array
@@ -196,7 +197,7 @@ class Cropper:
     def finish(self, values: dict[str, Any], row: int, window: CropWindow | None) -> None:
         """Completes the crop of a row, in place. Its grids were already cropped as they were read.
 
-        It moves coordinates, drops the objects outside the window, and adds `ADDED_COLUMNS`.
+        It moves coordinates, drops the objects outside the window, and adds `added_columns`.
         """
         is_kept = None
         for name, spatial in self._spatial.items():
@@ -226,10 +227,14 @@ class Cropper:
         for name in self._as_pil:
             values[name] = _as_pil(name, self._kinds[name], values[name], row)
         if self.instances:
-            _keep_objects(values, row, self.instances, is_kept)
+            values[KEPT] = _keep_objects(values, row, self.instances, is_kept)
         nowhere = (0,) * len(self._size)
         origin, shape, _, flipped = window or CropWindow(nowhere, nowhere, nowhere)
-        values.update(zip(ADDED_COLUMNS, (np.array(origin), np.array(shape), flipped), strict=True))
+        values.update(zip(_GEOMETRY, (np.array(origin), np.array(shape), flipped), strict=True))
+
+
+def added_columns(crop: Crop) -> tuple[str, ...]:
+    return (*_GEOMETRY, KEPT) if crop.instances else _GEOMETRY
 
 
 def _common_frame(row: int, choices: Mapping[str, Collection[Shape]]) -> Shape:
@@ -253,8 +258,11 @@ def _check_counts(row: int, counts: Mapping[str, int]) -> None:
         raise CropError(f"row {row}: the instances= columns differ in length: {counts}")
 
 
-def _keep_objects(values: dict[str, Any], row: int, names: list[str], is_kept: Any) -> None:
-    """Filters the named columns in place by a mask over objects. A mask of None keeps them all."""
+def _keep_objects(values: dict[str, Any], row: int, names: list[str], is_kept: Any) -> Array:
+    """Filters the named columns in place by a mask over objects, and returns the numbers kept.
+
+    A mask of None keeps them all.
+    """
     counts = {}
     for name in names:
         if isinstance(value := values[name], list) or getattr(value, "shape", None):
@@ -262,10 +270,13 @@ def _keep_objects(values: dict[str, Any], row: int, names: list[str], is_kept: A
         elif value is not None:
             raise CropError(f"instances= names {name!r}, but in row {row} that is not a list")
     _check_counts(row, counts)
-    if is_kept is not None and not is_kept.all():
+    if is_kept is None:
+        return np.arange(max(counts.values(), default=0))
+    if not is_kept.all():
         for name in counts:
             value = values[name]
             values[name] = list(compress(value, is_kept)) if type(value) is list else value[is_kept]
+    return np.flatnonzero(is_kept)
 
 
 def _as_pil(name: str, kind: Column, value: Array | None, row: int) -> Any:

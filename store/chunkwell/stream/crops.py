@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from chunkwell.errors import UsageError
@@ -20,6 +20,10 @@ from chunkwell_encoders.limits import MAX_RANK
 _TRIES = 10
 
 
+class _UnstatedChance(float):
+    """A default value that can be told apart from the same number passed on purpose."""
+
+
 @dataclass(frozen=True)
 class RandomResized(Crop):
     """Crops a random region and resizes it, as torchvision's `RandomResizedCrop` does.
@@ -28,12 +32,13 @@ class RandomResized(Crop):
         size: the result's size in pixels: a number for a square, or (height, width).
         scale: the least and the greatest share of the picture's area. By default (0.08, 1).
         ratio: the least and the greatest width over height. By default (3/4, 4/3).
-        flip: the chance of a flip from left to right. By default 0.5.
+        flip: the chance of a flip from left to right. By default 0.5, or 0 where the crop moves
+            `Keypoints` whose `flip_pairs` are unknown. Any other chance is then an error.
         columns: the columns to crop. By default all images, masks, boxes, keypoints, video and
             events. A `Tensor` is cropped, as an image, only if it is named here.
         instances: the columns that have an entry for each object. An object whose box ends up empty
-            is dropped from them all. If none of them is `Boxes`, its mask decides. By default
-            nothing is dropped.
+            is dropped from them all. If none of them is `Boxes`, its mask decides. A batch's
+            `crop_kept` numbers the objects that remain. By default nothing is dropped.
         fill: by column, the value to pad with, as in `{"image": 114}`. By default 0.
 
     Raises:
@@ -47,7 +52,7 @@ class RandomResized(Crop):
 
     scale: Sequence[float] = (0.08, 1.0)
     ratio: Sequence[float] = (3 / 4, 4 / 3)
-    flip: float = 0.5
+    flip: float = _UnstatedChance(0.5)
 
     _draws = 3 + 2 * _TRIES
 
@@ -59,6 +64,10 @@ class RandomResized(Crop):
             if 0 <= self.flip <= 1:
                 return
         raise UsageError(f"flip is a chance from 0 to 1, found {self.flip!r}")
+
+    def _without_flips(self) -> "RandomResized | None":
+        may_stop = not self.flip or type(self.flip) is _UnstatedChance
+        return replace(self, flip=0) if may_stop else None
 
     def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
         (height, width), (least, most), (narrowest, widest) = frame, self.scale, self.ratio
@@ -85,8 +94,8 @@ class Center(Crop):
         columns: the columns to crop. By default all images, masks, boxes, keypoints, video and
             events. A `Tensor` is cropped, as an image, only if it is named here.
         instances: the columns that have an entry for each object. An object whose box ends up empty
-            is dropped from them all. If none of them is `Boxes`, its mask decides. By default
-            nothing is dropped.
+            is dropped from them all. If none of them is `Boxes`, its mask decides. A batch's
+            `crop_kept` numbers the objects that remain. By default nothing is dropped.
         fill: by column, the value to pad with, as in `{"image": 114}`. By default 0.
 
     Raises:
@@ -119,8 +128,8 @@ class Letterbox(Crop):
         columns: the columns to crop. By default all images, masks, boxes, keypoints, video and
             events. A `Tensor` is cropped, as an image, only if it is named here.
         instances: the columns that have an entry for each object. An object whose box ends up empty
-            is dropped from them all. If none of them is `Boxes`, its mask decides. By default
-            nothing is dropped.
+            is dropped from them all. If none of them is `Boxes`, its mask decides. A batch's
+            `crop_kept` numbers the objects that remain. By default nothing is dropped.
         fill: by column, the value to pad with, as in `{"image": 114}`. By default 0.
 
     Raises:
@@ -143,8 +152,8 @@ class Patch(Crop):
         columns: the columns to crop. By default all images, masks, boxes, keypoints, video and
             events. A `Tensor` is included if it is tiled, or is a volume with a declared shape.
         instances: the columns that have an entry for each object. An object whose box ends up empty
-            is dropped from them all. If none of them is `Boxes`, its mask decides. By default
-            nothing is dropped.
+            is dropped from them all. If none of them is `Boxes`, its mask decides. A batch's
+            `crop_kept` numbers the objects that remain. By default nothing is dropped.
         fill: by column, the value to pad with, as in `{"image": 114}`. By default 0.
 
     Raises:

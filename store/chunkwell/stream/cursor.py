@@ -1,6 +1,5 @@
 """A stream's position, and the `state_dict` of plain values that saves and restores it."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -37,14 +36,6 @@ class Cursor:
             return Cursor(epoch, length, restored=True)
         if self.restored and epoch <= self.epoch:
             return self
-        if self.restored and 0 < self.position < length:
-            warnings.warn(
-                f"the loaded state is {length - self.position:,} rows short of the end of epoch "
-                f"{self.epoch}, and set_epoch({epoch}) leaves those out. Lightning does this after "
-                "max_steps or should_stop: to go on mid-epoch, load a checkpoint that "
-                "ModelCheckpoint(every_n_train_steps=...) saved",
-                stacklevel=3,
-            )
         return Cursor(epoch)
 
 

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from chunkwell.errors import UsageError
 from chunkwell.read.tables import Table
 from chunkwell.util.permutation import Permutation, derive_key
 from chunkwell_encoders.base import Array
@@ -38,10 +39,25 @@ class Order(ABC):
     follows_recordings = False
     """Whether each slot of a batch follows one recording. Such an order is a `Sequences`."""
     digest = ""
-    """A hash of the rows from the last call of `epoch`, if the order might not be repeatable."""
+    """Saved with a position, and checked on resuming. An order that might not be repeatable makes
+    it a hash of the rows from the last call of `epoch`."""
 
     @abstractmethod
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt: ...
+
+    def rest_of_epoch(self, seed: int, epoch: int, legs: Sequence[Leg], digest: str) -> RowsAt:
+        """Returns the order of an epoch that was begun under `digest`, or raises if it cannot."""
+        rows_at = self.epoch(seed, epoch, legs)
+        if digest != self.digest:
+            raise UsageError(
+                "the sampler gave other rows than when the state was saved, so resuming would "
+                "repeat some and lose others; make it depend only on the epoch given to set_epoch"
+            )
+        return rows_at
+
+    def describe(self, seed: int) -> str:
+        """Returns text that is equal for two orders whose latest epochs have the same rows."""
+        return f"{self.name!r} of {self.length:,} with seed {seed}"
 
 
 def in_order(positions: Array) -> Array:
@@ -56,6 +72,9 @@ class InOrder(Order):
 
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
         return in_order
+
+    def describe(self, seed: int) -> str:
+        return repr(self.name)
 
 
 class FullShuffle(Order):

@@ -16,16 +16,21 @@ from chunkwell.read.indices import row_array
 from chunkwell.read.tables import Table
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.stream.order import FullShuffle, Leg, Order, RowsAt, Sampler
+from chunkwell.stream.turns import Turns
 from chunkwell.util.arguments import whole_number
 from chunkwell.util.permutation import (
     Permutation,
     Permutations,
+    dealt,
     derive_key,
     shuffled,
     uniform,
 )
 from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.scrambling import scramble
+
+_PHASES = 1 << 16
+"""The rounding of quotas repeats after this many epochs, so that a sum of quotas is quick."""
 
 
 def _epoch_length(num_samples: int | None, table: Table) -> int:
@@ -89,7 +94,7 @@ class _Draws(Order):
 class Balanced(Sampler):
     """A sampler that gives each class an exact share of the epoch, whatever its number of rows.
 
-    A row is repeated only once the rest of its class has been used.
+    A row is repeated only once the rest of its class has been used, in this epoch or earlier ones.
 
     Args:
         column: a `Label` column, or a column of scalar integers. It is read whole, once.
@@ -148,7 +153,7 @@ class Balanced(Sampler):
 class Mix(Sampler):
     """A sampler that gives each part of a `concat` an exact share of the epoch, whatever its size.
 
-    A row is repeated only once the rest of its part has been used.
+    A row is repeated only once the rest of its part has been used, in this epoch or earlier ones.
 
     Args:
         weights: a weight for each of the datasets that were joined.
@@ -174,7 +179,14 @@ class Mix(Sampler):
 
 
 class _Quotas(Order):
-    """Gives each group its share of an epoch's positions, spread evenly over the group's rows."""
+    """Gives each group of rows its share of every epoch.
+
+    A group deals its rows as from a deck, which is shuffled again only when it is empty, and
+    carries on from one epoch to the next.
+    """
+
+    digest = "dealt"
+    """States of releases 0.1 and 0.2 have no digest. Their decks began afresh in each epoch."""
 
     def __init__(
         self, name: str, length: int, sizes: Array, weights: Array, members: Array | None
@@ -184,22 +196,49 @@ class _Quotas(Order):
         self._firsts = sizes.cumsum() - sizes
         self._shares = weights / weights.sum()
 
+    def _drawn(self, seed: int, first: int, count: int) -> Array:
+        """Returns how many rows each group gives in `count` epochs from `first`, in one period.
+
+        Each epoch's quota is the group's share rounded up or down, without bias: an epoch's phase
+        decides whether each boundary between two groups is rounded up.
+        """
+        fractions, ends = np.modf(np.minimum(self._shares.cumsum() * self.length, self.length))
+        last = np.flatnonzero(self._shares)[-1]
+        fractions[last:], ends[last:] = 0, self.length
+        phases = np.sort(uniform(derive_key("phase", seed), np.arange(first, first + count)))
+        rounded_up = count - phases.searchsorted(1 - fractions)
+        drawn: Array = np.diff(count * ends.astype(np.int64) + rounded_up, prepend=0)
+        return drawn
+
+    def _rows(self, groups: Array, places: Array) -> Array:
+        rows: Array = self._firsts[groups] + places
+        return rows if self._members is None else self._members[rows]
+
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
-        phase = uniform(derive_key("phase", seed), np.array([epoch]))[0]
-        # Systematic rounding: each quota is its share rounded up or down, without bias.
-        ends = np.minimum(np.floor(self._shares.cumsum() * self.length + phase), self.length)
-        ends[np.flatnonzero(self._shares)[-1] :] = self.length
-        ends = ends.astype(np.int64)
-        starts = np.append(0, ends[:-1])
-        slots = Permutation(derive_key("slots", seed, epoch), self.length)
-        shuffles = Permutations(partial(derive_key, "group", seed, epoch), self._sizes)
+        periods, within = divmod(epoch, _PHASES)
+        before = self._drawn(seed, 0, within)
+        if periods:
+            before += periods * self._drawn(seed, 0, _PHASES)
+        turns = Turns(derive_key("turns", seed, epoch), self._drawn(seed, within, 1))
+        key = derive_key("decks", seed)
 
         def rows_at(positions: Array) -> Array:
-            slot = slots(positions)
-            groups = ends.searchsorted(slot, "right")
-            places = shuffles(groups, (slot - starts[groups]) % self._sizes[groups])
-            rows: Array = self._firsts[groups] + places
-            return rows if self._members is None else self._members[rows]
+            groups, draws = turns(positions)
+            return self._rows(groups, dealt(key, groups, before[groups] + draws, self._sizes))
+
+        return rows_at
+
+    def rest_of_epoch(self, seed: int, epoch: int, legs: Sequence[Leg], digest: str) -> RowsAt:
+        if digest:
+            return super().rest_of_epoch(seed, epoch, legs, digest)
+        ends = (quotas := self._drawn(seed, epoch, 1)).cumsum()
+        starts = ends - quotas
+        slots = Permutation(derive_key("slots", seed, epoch), self.length)
+        decks = Permutations(partial(derive_key, "group", seed, epoch), self._sizes)
+
+        def rows_at(positions: Array) -> Array:
+            groups = ends.searchsorted(slot := slots(positions), "right")
+            return self._rows(groups, decks(groups, (slot - starts[groups]) % self._sizes[groups]))
 
         return rows_at
 
@@ -283,6 +322,9 @@ class UsersOrder(Order):
             raise UsageError(f"the sampler gave {len(rows)} rows, but its len() was {self.length}")
         self.digest = f"{checksum(rows.data):016x}"
         return rows.__getitem__
+
+    def describe(self, seed: int) -> str:
+        return f"{self.name!r} with digest {self.digest}"
 
 
 @contextmanager

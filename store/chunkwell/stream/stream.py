@@ -13,6 +13,7 @@ from chunkwell.errors import UsageError
 from chunkwell.read.views import Handle, view_of
 from chunkwell.schema import known_columns
 from chunkwell.stream import cursor
+from chunkwell.stream.agreement import check_agreement, job_size, meeting_for
 from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch, Skipped
 from chunkwell.stream.clips import Clip
 from chunkwell.stream.collation import Collator, Names
@@ -23,6 +24,7 @@ from chunkwell.stream.order import FullShuffle, InOrder, Leg, Order, Sampler, or
 from chunkwell.stream.sharding import Sharding, Step
 from chunkwell.stream.transform import Transform
 from chunkwell.util.arguments import byte_count, usable_cores, whole_number
+from chunkwell.util.permutation import derive_key
 from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.kernels import WHY_REFERENCE
 
@@ -71,6 +73,8 @@ class Stream:
     """
 
     stats: Stats
+    _meeting: str | None = None
+    """The name under which the ranks compare their settings. None once they have."""
     _uneven_was_given = False  # Pickles from release 0.1 lack it.
 
     def __init__(
@@ -136,6 +140,9 @@ class Stream:
             raise UsageError(f"timeout is a number of seconds or None, found {timeout!r}")
         self._timeout = timeout or None
         self._cursor = Cursor()
+        datasets = [snapshot.manifest.dataset_id for snapshot in table.snapshots]
+        is_in_order = isinstance(self._order, InOrder)
+        self._meeting = meeting_for(datasets, list(names), self._batch_size, is_in_order)
         self._running: Callable[[], Generator[BuiltBatch, None, None] | None] = _nothing
         self.stats = Stats()
         _mention_reference()
@@ -281,13 +288,13 @@ class Stream:
         return Cursor(at.epoch, at.position, list(at.legs), at.digest, begun=True)
 
     def _steps(self, sharding: Sharding, at: Cursor, start: int) -> Iterator[Step]:
-        rows_at = self._order.epoch(self._builder.seed, at.epoch, at.legs)
-        if at.position and at.digest != self._order.digest:
-            raise UsageError(
-                "the sampler gave other rows than when the state was saved, so resuming would "
-                "repeat some and lose others; make it depend only on the epoch given to set_epoch"
-            )
-        at.digest, at.position = self._order.digest, start
+        order, seed = self._order, self._builder.seed
+        if at.position:
+            rows_at = order.rest_of_epoch(seed, at.epoch, at.legs, at.digest)
+        else:
+            rows_at, at.digest = order.epoch(seed, at.epoch, at.legs), order.digest
+        at.position = start
+        self._check_other_ranks(sharding, at.epoch)
         steps = sharding.steps(rows_at, at.epoch, at.position)
         if not self._table.remote:
             return steps
@@ -296,6 +303,30 @@ class Stream:
 
         table, names, consumers = self._table, self._builder.names, self._consumers()
         return announce(steps, rows_at, table, names, sharding, consumers, self._window_bytes)
+
+    def _peers(self, sharding: Sharding) -> tuple[int, bool]:
+        """Returns how many processes run this loop, and whether all must have the same order.
+
+        Groups of ranks that each have their own `world_size=` may each have their own rows.
+        """
+        return sharding.world_size, sharding.world_size == job_size()
+
+    def _check_other_ranks(self, sharding: Sharding, epoch: int) -> None:
+        """In the first loop of a torch job, raises unless the ranks are dividing the same rows."""
+        if self._meeting is None or job_size() == 1:
+            return
+        (peers, share_order), table, order = self._peers(sharding), self._table, self._order
+        if peers == 1:
+            return
+        manifests = [snapshot.manifest for snapshot in table.snapshots]
+        versions = ", ".join(str(manifest.version) for manifest in manifests[:8])
+        commits = derive_key(*(manifest.commit_id for manifest in manifests))
+        facts = {"version": f"{versions} (digest {commits:016x})"}
+        if share_order:
+            facts["view"] = f"{table.length:,} rows (digest {table.fingerprint})"
+            facts[f"order in epoch {epoch}"] = order.describe(self._builder.seed)
+        check_agreement(self._meeting, peers, facts)
+        self._meeting = None
 
     def _at_last_step(self, rows_left: int, is_padded: bool) -> None:
         """Called before an epoch's last batch is yielded. `rows_left` is over all ranks."""

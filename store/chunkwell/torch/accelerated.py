@@ -6,7 +6,7 @@ takes its share of the rows, moves batches to the device, and tells Accelerate w
 """
 
 import copy
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -75,36 +75,3 @@ class Accelerated:
                 yield from map(send, batches) if moves else batches
         finally:
             GradientState()._remove_dataloader(end)
-
-
-class Relay:
-    """Acts as a loader's `batch_sampler` and `collate_fn`, so that `skip_first_batches` works.
-
-    Accelerate builds a DataLoader from those two, which drops the first lists of row numbers and
-    collates the rest. As a sampler, this yields empty lists and counts them. As `collate_fn`, it
-    starts the loader's own loop at that count, and returns the loop's next batch.
-    """
-
-    def __init__(
-        self, length: Callable[[], int], loop: Callable[[int], Generator[Any, None, None]]
-    ) -> None:
-        self._length, self._loop = length, loop
-        self._step = 0
-        self._batches: Generator[Any, None, None] | None = None
-
-    def __len__(self) -> int:
-        return self._length()
-
-    def __iter__(self) -> Iterator[list[int]]:
-        self._batches = None
-        try:
-            for step in range(len(self)):
-                self._step = step
-                yield []
-            next(self._batches or self._loop(len(self)), None)  # Ends the epoch.
-        finally:
-            self._batches = None
-
-    def __call__(self, _rows: list[Any]) -> Any:
-        self._batches = self._batches or self._loop(self._step)
-        return next(self._batches)

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 
 from chunkwell.dataset import Dataset
 from chunkwell.errors import UsageError
+from chunkwell.stream.agreement import job_size
 from chunkwell.stream.batch_builder import BuiltBatch
 from chunkwell.stream.cursor import Cursor
 from chunkwell.stream.options import LoaderOptions, Shuffle, StreamOptions
@@ -21,7 +22,8 @@ from chunkwell.stream.sampling import UsersOrder
 from chunkwell.stream.sharding import Sharding, Step
 from chunkwell.stream.stream import Stats, Stream
 from chunkwell.stream.transform import Transform
-from chunkwell.torch.accelerated import Accelerated, Relay
+from chunkwell.torch.accelerated import Accelerated
+from chunkwell.torch.ranks import Share, share_in_job, share_under_lightning
 from chunkwell.torch.rebuilding import (
     InOrderSampler,
     LoaderSampler,
@@ -29,6 +31,7 @@ from chunkwell.torch.rebuilding import (
     Rebuildable,
     refuse_to_collate,
 )
+from chunkwell.torch.skipping import Relay, is_skipping, trainers_epoch
 from chunkwell.torch.workers import Workers, finish_batch
 from chunkwell.util.arguments import whole_number
 from chunkwell.util.keywords import Unpack, check_keywords, share_descriptions
@@ -39,7 +42,8 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
 
     It is a `Stream` whose batches hold torch tensors, and it takes every option of
     `Dataset.stream`. Transforms and `collate_fn` are given NumPy arrays. Pass it as it is to a
-    Lightning `Trainer`, to Fabric's `setup_dataloaders` or to `Accelerator.prepare`.
+    Lightning `Trainer`, to Fabric's `setup_dataloaders` or to `Accelerator.prepare`, or return it
+    from the `get_train_dataloader` of a Hugging Face `Trainer`.
 
     Args:
         dataset: the dataset or view to read. The loader stays on its present version.
@@ -57,7 +61,8 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
             none.
 
     Attributes:
-        batch_sampler: None, unless Accelerate has prepared the loader. Frameworks look for it.
+        batch_sampler: None, until Accelerate skips some batches. Frameworks look for it.
+        worker_init_fn: the function that each worker calls when it starts. Lightning may set it.
 
     Raises:
         UsageError: an option is invalid, or does not suit its column's kind.
@@ -73,11 +78,14 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
 
     dataset: Dataset  # type: ignore[assignment]
     num_workers: int
-    batch_sampler: Any = None
     multiprocessing_context: Any = None
     _accelerated: Accelerated | None = None
+    _share: Share | None = None
+    """The share that Lightning or Fabric gave when it set the loader up."""
+    _epochs_ahead = 0
+    """How far Lightning's count of epochs is ahead of the loader's."""
     _own_workers = 0
-    """Under Accelerate, `num_workers` is 0 and this has its value."""
+    """Once Accelerate has skipped batches, `num_workers` is 0 and this has its value."""
 
     def __init__(
         self,
@@ -134,6 +142,23 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         """A torch sampler of this rank's rows. Calling its `set_epoch` calls the loader's."""
         return self._sampler(keeps_alive=True)
 
+    @property
+    def batch_sampler(self) -> Any:  # type: ignore[override]
+        if is_skipping(asking := sys._getframe(1)):
+            self._relay_batches()
+            if (epoch := trainers_epoch(asking)) is not None:
+                self.set_epoch(epoch)
+        return vars(self)["batch_sampler"]
+
+    @property
+    def worker_init_fn(self) -> Any:
+        self._share = share_under_lightning(sys._getframe(1)) or self._share
+        return vars(self)["worker_init_fn"]
+
+    @worker_init_fn.setter
+    def worker_init_fn(self, function: Any) -> None:
+        vars(self)["worker_init_fn"] = function
+
     def _sampler(self, keeps_alive: bool) -> LoaderSampler:
         kind = InOrderSampler if isinstance(self._order, InOrder) else LoaderSampler
         return kind(self, keeps_alive)
@@ -159,18 +184,19 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         vars(self).setdefault("worker_init_fn", options["worker_init_fn"])
         if not hasattr(self, "collate_fn"):  # A subclass may have its own.
             vars(self)["collate_fn"] = refuse_to_collate
-        if self._accelerated is not None:
-            # The DataLoader that `skip_first_batches` makes from these only relays our batches.
-            relay = Relay(self.__len__, self._loop)
-            self._own_workers, self.num_workers = self.num_workers or self._own_workers, 0
-            vars(self).update(
-                batch_sampler=relay,
-                collate_fn=relay,
-                multiprocessing_context=None,
-                persistent_workers=False,
-                pin_memory=False,
-                prefetch_factor=None,
-            )
+
+    def _relay_batches(self) -> None:
+        """Sets the attributes from which `skip_first_batches` makes a DataLoader of our batches."""
+        relay = Relay(self)
+        self._own_workers, self.num_workers = self._worker_count(), 0
+        vars(self).update(
+            batch_sampler=relay,
+            collate_fn=relay,
+            multiprocessing_context=None,
+            persistent_workers=False,
+            pin_memory=False,
+            prefetch_factor=None,
+        )
 
     def _with_sampler(self, sampler: Any) -> "Loader":
         """Returns a copy that follows a framework's sampler, as Lightning needs for overfitting."""
@@ -201,7 +227,6 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         self._accelerated = Accelerated.by(accelerator, self._batch_size, device_placement)
         if not self._uneven_was_given:  # `gather` needs batches of one size on all ranks.
             self._uneven = "pad" if self._accelerated.evens_batches else "exact"
-        self._show_as_dataloader()
         sharding = self._sharding()
         vars(self).update(
             total_batch_size=sharding.batch_size * sharding.world_size,
@@ -227,9 +252,14 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
     def _find_ranks(self) -> tuple[int, int]:
         if self._accelerated is not None:
             return self._accelerated.rank, self._accelerated.world_size
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            return torch.distributed.get_rank(), torch.distributed.get_world_size()
-        return 0, 1
+        return (self._share or share_in_job())[:2]
+
+    def _peers(self, sharding: Sharding) -> tuple[int, bool]:
+        if isinstance(sampler := getattr(self._order, "sampler", None), DistributedSampler):
+            return sampler.num_replicas, False
+        if self._given_ranks:
+            return super()._peers(sharding)
+        return 1 if self._share and self._share.is_alone else job_size(), True
 
     def _rows_of_epoch(self) -> list[int]:
         """Returns this rank's rows for the whole of the current epoch."""
@@ -288,7 +318,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         state = {**super().__getstate__(), "_workers": None}
         for name in "__init__", "batch_sampler", "chunkwell_origin", "sampler":
             del state[name]  # They refer to this loader, and are made again on loading.
-        if self._accelerated is not None:
+        if isinstance(state.get("collate_fn"), Relay):
             del state["collate_fn"]
         return state
 

@@ -34,10 +34,18 @@ class LoaderSampler(_PartOfLoader, DistributedSampler[int]):
     """A loader's `sampler`: this rank's rows. Its class tells frameworks not to shard again."""
 
     def set_epoch(self, epoch: int) -> None:
-        # Fabric passes its own count of loops, which starts at 0 again after a resume.
-        caller = sys._getframe(1).f_back
-        if not (caller and caller.f_globals.get("__name__", "").endswith("fabric.wrappers")):
-            self.loader().set_epoch(epoch)
+        loader, caller = self.loader(), sys._getframe(1).f_back
+        module = caller.f_globals.get("__name__", "") if caller else ""
+        if module.endswith("fabric.wrappers"):
+            return  # Fabric passes its own count of loops, which starts at 0 again after a resume.
+        if caller and module.endswith("loops.fit_loop"):
+            # A fit that stopped mid-epoch counts that epoch as done. Yet its resume takes only the
+            # batches that were left, so they must be those of the loaded epoch.
+            progress = caller.f_locals["self"].epoch_loop.batch_progress
+            if loader._cursor.restored and loader._cursor.position and not progress.is_last_batch:
+                loader._epochs_ahead = max(epoch - loader.epoch, 0)
+            epoch = max(epoch - loader._epochs_ahead, 0)
+        loader.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[int]:
         yield from self._rows_of_epoch()

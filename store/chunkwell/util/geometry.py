@@ -35,7 +35,9 @@ def crop_box_records(records: Array, window: CropWindow, upside_down: bool = Fal
     return records
 
 
-def crop_keypoints(points: Array, flip_pairs: Sequence[Sequence[int]], window: CropWindow) -> Array:
+def crop_keypoints(
+    points: Array, flip_pairs: Sequence[Sequence[int]] | None, window: CropWindow
+) -> Array:
     """Moves keypoints into the window. Those outside it get visibility 0.
 
     An unlabelled point, which is all zeros, stays so. A flip also swaps each of `flip_pairs`.

@@ -86,6 +86,20 @@ class Permutations:
         self._is_made[group] = True
 
 
+def dealt(key: int, groups: Array, draws: Array, sizes: Array) -> Array:
+    """Returns the member that each group gives as its `draws`th, from a deck of `sizes[group]`.
+
+    A deck gives all of its members once, and is then shuffled again.
+    """
+    lengths = sizes[groups]
+    passes, places = np.divmod(draws, lengths)
+    of_pass = scramble(scramble(key, groups), passes)
+    keys = scramble(of_pass, np.arange(_ROUNDS)[:, None])
+    # A Feistel network mixes poorly on few values, so a small deck is walked in a larger square.
+    sides = np.maximum(np.sqrt(lengths - 1).astype(_U) + _U(1), _U(3))
+    return feistel(places, lengths, sides, keys)
+
+
 def _side_of(length: int) -> int:
     """Returns the side of the smallest square that has at least `length` cells."""
     return math.isqrt(max(length - 1, 0)) + 1

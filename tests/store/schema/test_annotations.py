@@ -1,5 +1,6 @@
 import dataclasses
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -97,3 +98,12 @@ def test_a_concat_keeps_only_a_meaning_that_is_true_of_all_its_rows(new_path):
     ]:
         with pytest.raises(cw.SchemaError, match="column 'x' differs"):
             joined(*kinds)
+
+
+def test_keypoints_remember_whether_their_pairs_were_stated(column):
+    kinds = [cw.Keypoints(2), cw.Keypoints(2, []), cw.Keypoints(2, [(0, 1)])]
+    assert len({*kinds}) == 3 and cw.Keypoints(2, None) == kinds[0]
+    assert cw.Keypoints(1) == cw.Keypoints(1, [])
+    assert [*map(repr, kinds[:2])] == ["Keypoints(2)", "Keypoints(2, flip_pairs=())"]
+    for kind in kinds:
+        assert pickle.loads(pickle.dumps(kind)) == replace(kind) == column(kind).kind == kind

@@ -103,7 +103,9 @@ def test_boxes_move_with_their_events_and_alike_through_a_sequence(new_path):
             "y": [8, 10] * 2 + [0],
         }
     view = recordings(new_path(), rows).windows("events", "1ms")
-    augment = Augment(SENSOR, flip_x=0.5, flip_y=0.5, shift=6, time_scale=(0.5, 2))
+    augment = Augment(
+        SENSOR, flip_x=0.5, flip_y=0.5, shift=6, time_scale=(0.5, 2), columns=["events", "boxes"]
+    )
     places = []
     for batch in view.stream(1, transform=augment, sampler=cw.samplers.Sequential()):
         t, x, y = (batch["events"][0][name] for name in "txy")
@@ -144,18 +146,56 @@ def test_a_wrong_sensor_or_column_is_said(new_path):
         Augment((20, 20, 2), flip_x=1)(SOURCE)
     schema = {"events": cw.Events(SENSOR), "image": cw.Image()}
     ds = write(new_path(), schema, [])
-    with pytest.warns(UserWarning, match="leaves column 'image' as it is"):
-        ds.stream(transform=Augment(SENSOR, flip_x=0.5))
+    with pytest.raises(cw.UsageError, match="columns= names 'image'"):
+        ds.stream(transform=Augment(SENSOR, flip_x=0.5, columns=["events", "image"]))
     with pytest.raises(cw.UsageError, match="needs an Events column"):
         ds.stream(columns=["image"], transform=Augment(SENSOR))
 
 
-def test_in_a_dict_it_changes_one_column_alike_through_a_recording_and_says_so(new_path):
+@pytest.mark.parametrize(
+    ("kind", "option"),
+    [
+        (cw.Image(nullable=True), "flip_x"),
+        (cw.ImageList(nullable=True), "shift"),
+        (cw.Mask(nullable=True), "flip_y"),
+        (cw.Boxes(nullable=True), "shift"),
+        (cw.Keypoints(2, [], nullable=True), "flip_x"),
+        (cw.Tensor("float32", (2, SENSOR[1], SENSOR[0]), nullable=True), "flip_x"),
+        (cw.VideoFile(nullable=True), "time_scale"),
+        (cw.Audio(nullable=True), "time_scale"),
+        (cw.Records([("start", "i8"), ("end", "i8")], nullable=True), "time_scale"),
+    ],
+    ids=str,
+)
+def test_a_column_that_would_be_out_of_step_stops_the_stream_until_it_is_settled(
+    new_path, kind, option
+):
+    ds = write(new_path(), {"events": cw.Events(SENSOR), "x": kind}, [{"events": SOURCE}])
+    change = {option: 2 if option == "time_scale" else 1}
+    with pytest.raises(cw.UsageError, match=r"column 'x'.*columns="):
+        ds.stream(transform=Augment(SENSOR, **change))
+    (alone,) = ds.stream(columns="events", transform=Augment(SENSOR, **change))
+    (settled,) = ds.stream(transform=Augment(SENSOR, **change, columns="events"))
+    assert_same(settled, {**alone, "x": [None]})
+    assert next(iter(ds.stream(transform=Augment(SENSOR, drop=0.5))))["x"] == [None]
+
+
+def test_segments_are_scaled_if_they_are_named(new_path):
+    schema = {"events": cw.Events(SENSOR), "acts": cw.Records([("start", "i8"), ("end", "i4")])}
+    ds = write(new_path(), schema, [{"events": SOURCE, "acts": [(10, 25)]}])
+    for columns, expected in (schema, (20, 50)), ("events", (10, 25)):
+        (batch,) = ds.stream(transform=Augment(SENSOR, time_scale=2, columns=columns))
+        assert batch["acts"][0].tolist() == [expected]
+
+
+def test_in_a_dict_it_changes_one_column_alike_through_a_recording(new_path):
     view = recordings(new_path(), [recording(n, 2000) for n in range(12)]).windows("events", "20ms")
     options = {"sampler": cw.samplers.Sequential(), "seed": 3}
     augment = Augment(SENSOR, flip_x=0.5)
-    with pytest.warns(UserWarning, match="only its own column, and leaves column 'boxes'"):
-        alone = view.stream(1, transform={"events": augment}, **options)
+    with pytest.raises(cw.UsageError, match=r"column 'boxes'.*not in a dict"):
+        view.stream(1, transform={"events": augment}, **options)
+    settled = Augment(SENSOR, flip_x=0.5, columns="events")
+    alone = view.stream(1, transform={"events": settled}, **options)
     together = view.stream(1, transform=augment, **options)
     for batch, whole, row in zip(alone, together, view.stream(1, **options), strict=True):
         assert_same([batch["events"], batch["boxes"]], [whole["events"], row["boxes"]])

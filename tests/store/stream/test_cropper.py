@@ -1,7 +1,7 @@
 """Crops of whole rows, against Pillow and the formula for masks."""
 
 import pickle
-import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -94,19 +94,63 @@ def test_one_geometry_applies_to_every_column(scenes, crop):
                 np.testing.assert_allclose(point, [x, y, visibility * is_inside], atol=1e-3)
 
 
-@pytest.mark.filterwarnings("ignore:.*is not in the crop's instances")
 @pytest.mark.parametrize("instances", [[*OBJECTS, "points", "notes"], ["masks", "labels", "notes"]])
 def test_an_object_left_empty_goes_from_every_named_column(scenes, instances):
     everything = rows_of(scenes.stream(4, crop=RandomResized(30, scale=(0.1, 0.4))))
     crop, dropped = RandomResized(30, scale=(0.1, 0.4), instances=instances), 0
-    for row, whole in zip(rows_of(scenes.stream(4, crop=crop)), everything, strict=True):
+    cropped = rows_of(scenes.stream(4, columns=["image", *instances], crop=crop))
+    for row, whole in zip(cropped, everything, strict=True):
         left = (whole["boxes"][:, 2:] > 0).all(1)
         left = left if "boxes" in instances else whole["masks"].any((1, 2))
         dropped += (~left).sum()
         assert row["notes"] == [f"object {label}" for label in row["labels"]]
-        for name in *OBJECTS, "points":
-            assert_same(row[name], whole[name][left] if name in instances else whole[name])
+        assert_same(row["crop_kept"], np.flatnonzero(left))
+        assert "crop_kept" not in whole
+        for name in instances[:-1]:
+            assert_same(row[name], whole[name][left])
     assert 0 < dropped < 24
+
+
+@pytest.mark.parametrize("transform", [None, dict, lambda row: {"crop_kept": row["crop_kept"]}])
+def test_the_objects_kept_are_a_list_with_any_transform(new_path, transform):
+    inside, outside = [4, 4, 2, 2], [0, 0, 1, 1]
+    columns = {"image": [noise(10, 10)] * 3, "boxes": [[outside, inside, inside], [], None]}
+    ds = write(new_path(), {"image": cw.Image(), "boxes": cw.Boxes(nullable=True)}, columns)
+    (batch,) = ds.stream(crop=Center(4, instances="boxes"), transform=transform)
+    assert_same(batch["crop_kept"], [np.array(kept, np.int64) for kept in ([1, 2], [], [])])
+    (batch,) = ds.stream(crop=Center(4, instances="boxes"), pad={"crop_kept": -1})
+    assert batch["crop_kept"].tolist() == [[1, 2], [-1, -1], [-1, -1]]
+
+
+def faces(path, **pairs):
+    schema = {"image": cw.Image(), "eyes": cw.Keypoints(2, **pairs)}
+    return write(path, schema, [{"image": noise(9, 9), "eyes": [[[6, 4, 2], [3, 4, 2]]]}] * 40)
+
+
+def left_eyes_on_the_right(ds, **options):
+    (batch,) = ds.stream(crop=RandomResized(9, (1, 1), (1, 1), **options))
+    return [bool(eyes[0, 0, 0] > eyes[0, 1, 0]) for eyes in batch["eyes"]], batch["crop_flipped"]
+
+
+def test_keypoints_are_flipped_only_once_their_pairs_are_stated(new_path):
+    unknown, paired = faces(new_path()), faces(new_path(), flip_pairs=[(0, 1)])
+    unpaired = faces(new_path(), flip_pairs=[])
+    mixed = [cw.concat([known, unknown]).select(slice(0, 80, 2)) for known in (paired, unpaired)]
+    for ds in unknown, faces(new_path(), flip_pairs=None), *mixed:
+        for options in {}, {"flip": 0}:
+            upright, flipped = left_eyes_on_the_right(ds, **options)
+            assert all(upright) and not flipped.any()
+        for chance in 0.5, 1:
+            with pytest.raises(cw.UsageError, match="left and right in column 'eyes'"):
+                left_eyes_on_the_right(ds, flip=chance)
+    assert left_eyes_on_the_right(unknown, columns="image")[1].any()
+    upright, flipped = left_eyes_on_the_right(paired)
+    assert all(upright) and 10 < flipped.sum() < 30
+    upright, same = left_eyes_on_the_right(unpaired, flip=0.5)
+    assert upright == (~flipped).tolist() and (same == flipped).all()
+    unknown.add_column("stated", paired.schema["eyes"], values=unknown["eyes"])
+    unknown.drop_column("eyes"), unknown.rename_column("stated", "eyes")
+    assert left_eyes_on_the_right(unknown)[1].tolist() == flipped.tolist()
 
 
 @pytest.mark.parametrize(
@@ -347,14 +391,16 @@ def test_a_row_that_does_not_fit_is_named_or_skipped(new_path, place, change, me
 def test_boxes_in_a_plain_tensor_are_not_passed_over_in_silence(new_path):
     schema = {"image": cw.Image(), "bbox": cw.Tensor("float32", (None, 4))}
     ds = write(new_path(), schema, [{"image": noise(9, 9), "bbox": [[1, 2, 3, 4]]}])
-    with pytest.warns(UserWarning, match="'bbox' is a plain Tensor"):
+    with pytest.raises(cw.UsageError, match="'bbox' is a plain Tensor"):
         ds.stream(crop=Center(5))
+    (batch,) = ds.stream(crop=Center(5, columns="image"))
+    assert batch["bbox"][0].tolist() == [[1, 2, 3, 4]]
     for crop in Center(5, columns=["image", "bbox"]), Center(5, instances="bbox"):
         with pytest.raises(cw.UsageError, match=r"cw\.Boxes"):
             ds.stream(crop=crop)
 
 
-def test_a_column_that_seems_to_be_left_behind_is_named(new_path):
+def test_a_column_that_would_be_left_behind_stops_the_stream(new_path):
     schema = {
         "video": cw.Video(),
         "boxes": cw.Boxes(),
@@ -368,16 +414,45 @@ def test_a_column_that_seems_to_be_left_behind_is_named(new_path):
         "depth": noise(8, 9),
     }
     ds = write(new_path(), schema, [row])
-    for crop, names in [
-        (Center(4), ["depth"]),
-        (Patch((2, 4, 4)), ["boxes", "points"]),
-        (Center(4, columns="video", instances="boxes"), ["points"]),
-        (Center(4, columns="video", instances=["boxes", "points"]), []),
+    for crop, name in [
+        (Center(4), "depth"),
+        (Patch((2, 4, 4)), "boxes"),
+        (Center(4, columns="video", instances="boxes"), "points"),
     ]:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+        with pytest.raises(cw.UsageError, match=f"column '{name}'.*(columns|instances)="):
             ds.stream(crop=crop)
-        assert [str(warning.message).split("'")[1] for warning in caught] == names
+    (batch,) = ds.stream(crop=Center(4, columns="video", instances=["boxes", "points"]))
+    assert_same(batch["depth"][0], row["depth"])
+    schema = {"image": cw.Image(), "others": cw.ImageList()}
+    ds = write(new_path(), schema, [{"image": noise(8, 9), "others": [noise(8, 9)]}])
+    with pytest.raises(cw.UsageError, match=r"column 'others'.*columns="):
+        ds.stream(crop=Center(4))
+
+
+@pytest.mark.parametrize(
+    ("kind", "lengths", "boxes", "stops", "stops_with_columns"),
+    [
+        (cw.Tensor("int8"), [1, 2], [1, 2], True, True),
+        (cw.Tensor("int8", nullable=True), [1, None, 2], [1, 3, 2], True, True),
+        (cw.Tensor("int8"), [2, 2], [2, 2], True, False),
+        (cw.Labels(["a"]), [0, 0], [0, 0], True, True),
+        (cw.Tensor("int8", (2,)), [2, 2], [2, 2], False, False),
+        (cw.Labels(["a"]), [1, 1], [1, 2], False, False),
+    ],
+)
+def test_any_column_of_objects_must_be_among_the_instances(
+    new_path, kind, lengths, boxes, stops, stops_with_columns
+):
+    columns = {
+        "image": [noise(8, 8)] * len(boxes),
+        "boxes": [np.ones((count, 4)) for count in boxes],
+        "crowd": [None if count is None else np.zeros(count, "i1") for count in lengths],
+    }
+    ds = write(new_path(), {"image": cw.Image(), "boxes": cw.Boxes(), "crowd": kind}, columns)
+    for named, is_refused in (None, stops), ("image", stops_with_columns):
+        with pytest.raises(cw.UsageError, match="'crowd'") if is_refused else nullcontext():
+            (batch,) = ds.stream(crop=Center(2, columns=named, instances="boxes"))
+            assert list(map(len, batch["crowd"])) == lengths
 
 
 @pytest.mark.parametrize("shapes", [[(10, 20, 20), (30, 20, 20)], [(30, 20, 20), (10, 20, 20)]])

@@ -52,6 +52,61 @@ def test_a_mix_weighs_datasets_whatever_their_sizes(ds):
     assert len(set(rows[rows < 190])) == 120
 
 
+def assert_dealt_in_turn(rows, members):
+    """Each pass over a group gives all of its rows once."""
+    own = rows[np.isin(rows, members)].tolist()
+    for start in range(0, len(own), len(members)):
+        assert len({*(some := own[start : start + len(members)])}) == len(some)
+    return own
+
+
+@pytest.mark.parametrize("length", [1, 7, 200, 333, 40_000])
+@pytest.mark.parametrize("kind", ["mix", "balanced"])
+def test_a_row_repeats_only_once_the_rest_of_its_group_is_used(ds, kind, length):
+    sampler = Mix([0.7, 0.3], length) if kind == "mix" else Balanced("y", [1, 2, 4, 0], length)
+    groups = np.repeat([0, 1], [190, 10]) if kind == "mix" else LABELS
+    shares = np.array([0.7, 0.3] if kind == "mix" else [1 / 7, 2 / 7, 4 / 7])
+
+    def stream():
+        return ds.stream(max(length // 3, 1), sampler=sampler, columns="id", seed=5)
+
+    unbroken, epochs = stream(), min(max(2000 // length, 3), 300)
+    by_epoch = np.array([flat(unbroken) for _ in range(epochs)])
+    for group, share in enumerate(shares):
+        own = assert_dealt_in_turn(by_epoch.ravel(), members := np.flatnonzero(groups == group))
+        assert (abs((groups[by_epoch] == group).sum(1) - share * length) < 1).all()
+        if len(own) > 5 * len(members):
+            assert own[len(members) : 5 * len(members)] != 4 * own[: len(members)]
+    late, resumed = stream(), stream()
+    late.set_epoch(epochs - 2)
+    head = flat(islice(late, 1))
+    resumed.load_state_dict(late.state_dict())
+    rest = flat(resumed) if length > 1 else []
+    assert [head + rest, flat(resumed)] == by_epoch[-2:].tolist()
+
+
+@pytest.mark.parametrize("first", [65_530, 10**12])
+def test_a_mix_goes_on_in_turn_at_any_epoch(ds, first):
+    stream = ds.stream(9, sampler=Mix([0.61, 0.39], 9), columns="id")
+    stream.set_epoch(first)
+    rows = np.concatenate([flat(stream) for _ in range(12)])
+    own = rows[rows >= 190].tolist()
+    assert len(own) > 30
+    assert any(
+        len({*own[:cut]}) == cut and all(len({*own[at : at + 10]}) == 10 for at in (cut, cut + 10))
+        for cut in range(10)
+    )
+
+
+def test_groups_are_mixed_throughout_a_long_epoch_on_every_rank(ds):
+    sampler = Balanced("y", num_samples=60_000)
+    whole = draw(ds, sampler)
+    shares = [draw(ds, sampler, rank=rank, world_size=3).reshape(-1, 10) for rank in range(3)]
+    assert np.stack(shares, 1).ravel().tolist() == whole.tolist()
+    counts = [np.bincount(some) for some in LABELS[whole].reshape(100, 600)]
+    assert 150 < np.min(counts) < 190 < 210 < np.max(counts) < 250
+
+
 def test_buckets_hold_similar_lengths_and_need_no_decoding(new_path):
     ds = make(new_path())
     flip(chunk_files(ds, "x")[0], 100)

@@ -186,10 +186,9 @@ def test_bad_options_fail_at_the_start(new_path, options):
         write(new_path(), {"id": cw.Tensor("int64", ())}, []).stream(**options)
 
 
-def test_skipping_the_rest_of_a_restored_epoch_is_warned_of(ds):
+def test_a_later_epoch_can_be_chosen_after_a_state_is_loaded(ds):
     saved, resumed = ds.stream(8), ds.stream(8)
     next(iter(saved))
     resumed.load_state_dict(saved.state_dict())
-    with pytest.warns(UserWarning, match="42 rows short of the end of epoch 0"):
-        resumed.set_epoch(1)
+    resumed.set_epoch(1)
     assert flat(resumed) == list(range(50))

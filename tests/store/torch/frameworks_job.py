@@ -1,4 +1,4 @@
-"""One rank of a job under Accelerate or Fabric. It prints what its loaders gave, as JSON."""
+"""One rank of a job under a framework. It prints what its loaders gave, as JSON."""
 
 import json
 import os
@@ -84,10 +84,144 @@ def under_fabric():
     return {**found, "resumed": [ids(train), ids(train)]}
 
 
+class Recorder(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.seen = torch.nn.Linear(1, 1), []
+
+    def forward(self, id, noise):
+        self.seen.append([id.tolist(), noise.tolist()])
+        return {"loss": self.layer(noise[:, None].float()).square().mean()}
+
+
+def noisy(row, rng):
+    return {"id": row["id"], "noise": rng.random()}
+
+
+def under_transformers():
+    """Trains unbroken and from each checkpoint, with a prepared loader and an unprepared one."""
+    from transformers import Trainer, TrainingArguments
+
+    class WithLoader(Trainer):
+        def get_train_dataloader(self):
+            loader = Loader(cw.open("ds"), 2, workers, shuffle=True, transform=noisy)
+            return self.accelerator.prepare(loader) if is_prepared else loader
+
+    def train(checkpoint=None):
+        settings = TrainingArguments(
+            name,
+            use_cpu=True,
+            num_train_epochs=3,
+            gradient_accumulation_steps=accumulated,
+            save_strategy="no" if checkpoint else "steps",
+            save_steps=1,
+            report_to="none",
+            disable_tqdm=True,
+        )
+        torch.manual_seed(0)
+        (trainer := WithLoader(model := Recorder(), settings)).train(checkpoint)
+        return {"seen": model.seen, "weight": model.layer.weight.item()}, trainer.state.global_step
+
+    found = {}
+    for name, is_prepared, workers, accumulated in ("a", True, 0, 2), ("b", False, 1, 1):  # noqa: B007
+        unbroken, steps = train()
+        found[name] = [unbroken, *(train(f"{name}/checkpoint-{n}")[0] for n in range(1, steps))]
+    return found
+
+
+def under_model_parallelism():
+    """Of four ranks, each two share a model."""
+    import lightning
+    from lightning import fabric, pytorch
+    from torch.distributed.device_mesh import init_device_mesh
+
+    class Module(lightning.LightningModule):
+        def configure_model(self):
+            self.layer, self.seen = torch.nn.Linear(1, 1), []
+
+        def training_step(self, batch, _):
+            self.seen.append(batch)
+            return self.layer(batch["id"][:, None].float()).mean()
+
+        validation_step = training_step
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.001)
+
+    found, sizes = {}, {"data_parallel_size": 2, "tensor_parallel_size": 2}
+    init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicas", "tp"))
+    try:
+        len(make())
+    except cw.UsageError as error:
+        found["unknown mesh"] = str(error)
+
+    strategy = fabric.strategies.ModelParallelStrategy(lambda model, _: model, **sizes)
+    (parallel := lightning.Fabric(accelerator="cpu", devices=4, strategy=strategy)).launch()
+    found["fabric"] = ids(parallel.setup_dataloaders(make(shuffle=True)))
+    found["not set up"] = ids(make(shuffle=True))
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+    quiet |= {"accelerator": "cpu", "max_epochs": 1, "num_sanity_val_steps": 0}
+    for shards in True, False:
+        strategy = pytorch.strategies.ModelParallelStrategy(**sizes)
+        trainer = lightning.Trainer(
+            devices=4, strategy=strategy, use_distributed_sampler=shards, **quiet
+        )
+        trainer.fit(module := Module(), make(shuffle=True), make())
+        found[f"trainer {shards}"] = ids(module.seen)
+    replicated = lightning.Fabric(accelerator="cpu", devices=4, strategy="ddp")
+    replicated.launch()
+    found["ddp"] = ids(replicated.setup_dataloaders(make(shuffle=True)))
+    lightning.Trainer(devices=1, **quiet).validate(module := Module(), make(), verbose=False)
+    return found | {"alone": ids(module.seen)}
+
+
+def disagreeing():
+    from chunkwell.stream import agreement
+
+    rank, ds, found = torch.distributed.get_rank(), cw.open("ds"), {}
+    theirs = cw.open("ds", version=1 + rank)
+    sampler = torch.utils.data.DistributedSampler(theirs, shuffle=False)
+    streams = {
+        "version": Loader(theirs, 2, shuffle=True),
+        "version of a stream": theirs.stream(2, rank=rank, world_size=2),
+        "version with a sampler": Loader(theirs, 3, sampler=sampler),
+        "view": Loader(ds.select(slice(rank, 8 + rank)), 2),
+        "order": Loader(ds, 2, shuffle=True, seed=rank),
+        "order of a sampler": Loader(ds, 2, sampler=[rank, 5]),
+        "alone": Loader(theirs, 20, world_size=1),
+        "seeds in order": Loader(ds, 20, seed=rank),
+        "late": Loader(theirs, 30),
+        "looked at": Loader(ds, 7, shuffle=True),
+    }
+    for name, stream in streams.items():
+        if name in ("late", "looked at"):
+            agreement._WAIT_SECONDS = 0.1
+            if rank == 0:
+                next(iter(stream))
+                stream.set_epoch(0)
+            torch.distributed.barrier()
+        else:
+            agreement._WAIT_SECONDS = 60
+        try:
+            found[name] = [n for batch in stream for n in batch["id"].tolist()]
+        except cw.UsageError as error:
+            found[name] = str(error)
+    return found
+
+
+JOBS = {
+    "accelerate": under_accelerate,
+    "fabric": under_fabric,
+    "transformers": under_transformers,
+    "model parallelism": under_model_parallelism,
+    "disagreeing": disagreeing,
+}
+
 if __name__ == "__main__":
     # Through a file: the TCP store that they would start listens on every address.
     meeting, rank = Path("meeting").absolute().as_uri(), int(os.environ["RANK"])
-    torch.distributed.init_process_group("gloo", meeting, world_size=2, rank=rank)
-    found = {"accelerate": under_accelerate, "fabric": under_fabric}[sys.argv[1]]()
+    ranks = int(os.environ["WORLD_SIZE"])
+    torch.distributed.init_process_group("gloo", meeting, world_size=ranks, rank=rank)
+    found = JOBS[sys.argv[1]]()
     torch.distributed.barrier()
     print(json.dumps(found))

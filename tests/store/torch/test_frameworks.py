@@ -1,4 +1,4 @@
-"""The loader under Accelerate and Fabric, and where Lightning's Trainer would rebuild it."""
+"""The loader under Accelerate, transformers, Fabric and Lightning."""
 
 import copy
 import inspect
@@ -17,8 +17,8 @@ from chunkwell.torch import Loader
 from support import finish, flat, ids, numbered, run_script, start_script
 
 JOB = Path(__file__).with_name("frameworks_job.py").read_text()
-TWO_RANKS = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "1", "GLOO_SOCKET_IFNAME": "lo"}
-TWO_RANKS |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
+LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "1", "GLOO_SOCKET_IFNAME": "lo"}
+LOOPBACK |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 @pytest.fixture
@@ -26,8 +26,9 @@ def ds(tmp_path):
     return numbered(tmp_path / "ds", 11)
 
 
-def on_two_ranks(folder, framework):
-    envs = [{**TWO_RANKS, "RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+def on_ranks(folder, framework, count=2):
+    shared = LOOPBACK | dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(count))
+    envs = [shared | dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank)) for rank in range(count)]
     jobs = [start_script(folder, JOB, framework, env=env) for env in envs]
     try:
         return [json.loads(finish(job).splitlines()[-1]) for job in jobs]
@@ -39,7 +40,7 @@ def on_two_ranks(folder, framework):
 def test_accelerate(ds, tmp_path):
     whole = ds.stream(shuffle=True)
     epochs = [flat(whole), flat(whole)]
-    ranks = on_two_ranks(tmp_path, "accelerate")
+    ranks = on_ranks(tmp_path, "accelerate")
     for found in ranks:
         assert found["in order"] == list(range(11)) and found["shuffled"] == epochs
         assert found["syncs"] == found["stock syncs"] == [False, True, True]
@@ -83,11 +84,71 @@ def test_accelerates_own_checkpoint_holds_a_stateful_loaders_place(ds, tmp_path)
 
 
 def test_fabric(ds, tmp_path):
-    for rank, found in enumerate(on_two_ranks(tmp_path, "fabric")):
+    for rank, found in enumerate(on_ranks(tmp_path, "fabric")):
         stream = ds.stream(2, shuffle=True, rank=rank, world_size=2)
         epochs = [ids(stream) for _ in range(3)]
         assert (found["shuffled"], found["resumed"]) == (epochs, epochs[1:])
         assert found["in order"] == ids(ds.stream(2, rank=rank, world_size=2))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_hugging_faces_trainer_resumes_exactly_from_every_step(ds, tmp_path, ranks):
+    for rank, found in enumerate(on_ranks(tmp_path, "transformers", ranks)):
+        stream = ds.stream(2, shuffle=True, rank=rank, world_size=ranks)
+        expected, count = [batch for _ in range(3) for batch in ids(stream)], len(stream)
+        for name, accumulated in ("a", 2), ("b", 1):
+            unbroken, *resumed = found[name]
+            assert [rows for rows, _ in unbroken["seen"]] == expected
+            starts = [n for n in range(1, 3 * count) if n % count % accumulated == 0]
+            assert resumed == [unbroken | {"seen": unbroken["seen"][start:]} for start in starts]
+
+
+def test_batches_of_an_unprepared_loader_can_be_skipped(ds, tmp_path):
+    code = """
+        import accelerate, chunkwell as cw
+        from chunkwell.torch import Loader
+        from support import ids
+        skipped = accelerate.skip_first_batches(Loader(cw.open("ds"), 4, 2), 1)
+        print(len(skipped), ids(skipped))
+        abandoned = iter(skipped)
+        next(abandoned)
+        newer = iter(skipped)
+        first = next(newer)
+        del abandoned
+        print(ids([first, *newer]))
+        # Early Trainers of transformers 5 resume so, and call no set_epoch that a loader sees.
+        trainer = {"__name__": "transformers.trainer", "skip": accelerate.skip_first_batches}
+        exec("def resume(loader, epoch): return skip(loader, 1)", trainer)
+        print(ids(trainer["resume"](Loader(cw.open("ds"), 4, shuffle=True), 3)))
+    """
+    (stream := ds.stream(4, shuffle=True)).set_epoch(3)
+    rest = [[4, 5, 6, 7], [8, 9, 10]]
+    assert run_script(tmp_path, code) == f"2 {rest}\n{rest}\n{ids(stream)[1:]}\n"
+
+
+def test_ranks_that_share_a_model_get_the_same_rows(ds, tmp_path):
+    for rank, found in enumerate(on_ranks(tmp_path, "model parallelism", 4)):
+        share = {"rank": rank // 2, "world_size": 2}
+        trained = ids(ds.stream(2, shuffle=True, **share))
+        assert found["fabric"] == found["not set up"] == trained
+        assert found["trainer True"] == trained + ids(ds.stream(2, **share))
+        assert found["trainer False"] == found["trainer True"]
+        assert found["ddp"] == ids(ds.stream(2, shuffle=True, rank=rank, world_size=4))
+        assert found["alone"] == ids(ds.stream(2))
+        assert "over 'tp'" in found["unknown mesh"] and "rank=" in found["unknown mesh"]
+
+
+def test_ranks_agree_on_what_they_divide_or_all_stop(ds, tmp_path):
+    with ds.writer() as writer:
+        writer.append({"id": 11})
+    first, second = on_ranks(tmp_path, "disagreeing")
+    for name in first:
+        if (fact := name.split()[0]) in ("version", "view", "order"):
+            assert first[name] == second[name] and f"since their {fact}" in first[name]
+    assert (first["alone"], second["alone"]) == ([*range(11)], [*range(12)])
+    for name in "seeds in order", "looked at":
+        assert sorted(first[name] + second[name]) == [*range(12)]
+    assert "rank 0 has 1 " in second["late"] and "rank 1 has 2 " in second["late"]
 
 
 class Subclass(Loader):
@@ -137,6 +198,23 @@ def test_a_trainer_overfits_and_predicts_with_the_loaders_own_options(ds, tmp_pa
         model, None if in_hook else make()
     )
     assert flat(predicted) == flat(make())
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("limit", [None, 4])
+@pytest.mark.parametrize("saved", ["last", "afterwards"])
+def test_a_trainer_that_was_stopped_goes_on_where_it_was(ds, tmp_path, saved, limit):
+    def fit(steps, checkpoint=None):
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, save_last=True)
+        quiet = {"logger": False, "enable_progress_bar": False, "limit_train_batches": limit}
+        trainer = lightning.Trainer(accelerator="cpu", max_steps=steps, callbacks=saver, **quiet)
+        trainer.fit(model := Recorder(lambda: Loader(ds, 2, shuffle=True)), ckpt_path=checkpoint)
+        trainer.save_checkpoint(tmp_path / "afterwards.ckpt")
+        return model.trained
+
+    stream, checkpoint = ds.stream(2, shuffle=True), tmp_path / f"{saved}.ckpt"
+    expected = [batch for _ in range(6) for batch in ids(stream)[:limit]][:21]
+    assert fit(7) + fit(15, checkpoint) + fit(21, checkpoint) == expected
 
 
 def test_a_loader_is_a_stream_and_a_dataloader(ds):

@@ -1,5 +1,6 @@
 """COCO sources: their annotation files, one for each split, and the columns that they share."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,9 @@ from chunkwell.schema import Column, Json
 from chunkwell.schema.annotations import Boxes, Keypoints, Labels
 from chunkwell.schema.pictures import Image, Mask
 from chunkwell.util.arguments import import_extra
+
+_SIDE = re.compile("(?i)left|right")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W_]")
 
 
 def is_coco(content: Any) -> bool:
@@ -136,10 +140,20 @@ def _keypoints_kind(documents: list[Document]) -> Keypoints | None:
     if listed.count(names) < len(listed) or counts != {3 * len(names)}:
         note("keypoints stay in `metadata`, as the categories do not name one set of them", "")
         return None
-    places = {str(name).lower(): place for place, name in enumerate(names)}
-    flip_pairs = []
-    for name, place in places.items():
-        mirrored = name.replace("left", "right")
-        if "left" in name and "right" not in name and mirrored in places:
-            flip_pairs.append((place, places[mirrored]))
-    return Keypoints(len(names), flip_pairs, nullable=True)  # A row may leave them out.
+    return Keypoints(len(names), _flip_pairs(names), nullable=True)  # A row may leave them out.
+
+
+def _flip_pairs(names: list[Any]) -> list[tuple[int, int]] | None:
+    """Pairs up names such as "left_eye" or "LEye" with their right sides.
+
+    The pairs are unknown if no name has a side, or if one that has a side has no partner.
+    """
+    sides: dict[str, dict[tuple[str, ...], int]] = {"l": {}, "r": {}}
+    for place, name in enumerate(names):
+        words = [word.lower() for word in _WORD.findall(_SIDE.sub(r" \g<0> ", str(name)))]
+        if found := [word for word in words if word in ("l", "left", "r", "right")]:
+            words.remove(found[0])
+            if sides[found[0][0]].setdefault(tuple(words), place) != place:
+                return None
+    left, right = sides.values()
+    return [(left[key], right[key]) for key in left] if left and {*left} == {*right} else None

@@ -45,7 +45,7 @@ class _Config(NamedTuple):
     names: dict[int, str] = {}  # noqa: RUF012
     points: tuple[int, int] = 0, 0
     """How many keypoints an object has, and how many numbers each takes."""
-    flip_pairs: tuple[tuple[int, int], ...] = ()
+    flip_pairs: tuple[tuple[int, int], ...] | None = None
     file: File | None = None
 
 
@@ -123,8 +123,11 @@ def _from_yaml(content: dict[str, Any]) -> _Config:
     count, width = map(int, content.get("kpt_shape", (0, 0)))
     if (count, width) != (0, 0) and not (0 < count <= _MAX_KEYPOINTS and width in (2, 3)):
         raise ValueError(f"kpt_shape is up to {_MAX_KEYPOINTS:,} points, and 2 or 3 numbers each")
-    mirrors = enumerate(map(int, content.get("flip_idx", ())))
-    return _Config(names, (count, width), tuple((a, b) for a, b in mirrors if a < b))
+    if not count or not (mirrors := list(map(int, content.get("flip_idx") or ()))):
+        return _Config(names, (count, width))
+    if sorted(mirrors) != list(range(count)) or [mirrors[n] for n in mirrors] != sorted(mirrors):
+        raise ValueError(f"flip_idx should give the mirror image of each of the {count} keypoints")
+    return _Config(names, (count, width), tuple((a, b) for a, b in enumerate(mirrors) if a < b))
 
 
 def _objects(

@@ -186,3 +186,27 @@ def test_ids_that_only_look_like_numbers_stay_as_they_are(load, tmp_path):
     assert [len(labels) for labels in ds["labels"]] == [0, 1, 0]
     ds.export(tmp_path / "out.json", "coco")
     assert [one["id"] for one in json.loads((tmp_path / "out.json").read_text())["images"]] == ids
+
+
+@pytest.mark.parametrize(
+    ("names", "pairs"),
+    [
+        (["nose", "left_eye", "right_eye"], [(1, 2)]),
+        (["R_Eye", "L_Eye", "leg"], [(1, 0)]),
+        (["LEye", "REye", "lefthip", "RIGHTHIP"], [(0, 1), (2, 3)]),
+        (["ear.l", "paw 1 L", "paw 1 R", "ear.r"], [(0, 3), (1, 2)]),
+        (["left_eye", "right_eye", "left_ear"], None),
+        (["leye", "reye"], None),
+        (["1", "2"], None),
+    ],
+)
+def test_keypoints_are_paired_only_where_every_side_has_a_partner(tmp_path, names, pairs):
+    note = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [0, 0, 1, 1]}
+    document = {
+        "images": [{"id": 1, "file_name": "a.png"}],
+        "annotations": [note | {"keypoints": [1, 1, 2] * len(names)}],
+        "categories": [{"id": 1, "name": "cat", "keypoints": names}],
+    }
+    lay_out(tmp_path / "in", {"a.png": encoded(noise(4, 4)), "a.json": json.dumps(document)})
+    kind = cw.ingest(tmp_path / "in", tmp_path / "ds").schema["keypoints"]
+    assert kind == cw.Keypoints(len(names), pairs, nullable=True)

@@ -55,6 +55,18 @@ def test_polygons_and_keypoints(load):
     assert ds.schema["keypoints"] == cw.Keypoints(2, [(0, 1)])
 
 
+def test_keypoints_have_the_pairs_that_flip_idx_states(load):
+    def pairs(line):
+        files = {"a.png": PHOTO, "a.txt": "0 .5 .25 .25 .5 .1 .2 2 0 0 0"}
+        return load({**files, "d.yaml": f"names: [a]\nkpt_shape: [2, 3]\n{line}"})[0]
+
+    assert pairs("").schema["keypoints"] == cw.Keypoints(2)
+    assert pairs("flip_idx: [0, 1]").schema["keypoints"] == cw.Keypoints(2, [])
+    for wrong in "[0]", "[1, 1]":
+        with pytest.raises(cw.InputError, match="mirror image of each of the 2 keypoints"):
+            pairs(f"flip_idx: {wrong}")
+
+
 def test_every_photo_and_label_file_is_accounted_for(load):
     lines = {
         "a": "0 .5 .5 1 1",
