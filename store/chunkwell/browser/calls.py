@@ -109,7 +109,6 @@ class Calls:
             "id": selection.id,
             "digest": selection.digest,
             "count": selection.length,
-            "warnings": selection.warnings,
             "marked": marked,
             "source": {
                 "path": self.sources.name,
@@ -130,7 +129,7 @@ class Calls:
 
     def classes(self, arguments: Arguments) -> Any:
         """Counts a column's classes without its own filter, so the others can still be chosen."""
-        _, source, filters, _, _ = self.selection(arguments)
+        _, source, filters, _ = self.selection(arguments)
         name = _column(source, arguments, "column")
         if not has_classes(source.view.table.schema[name]):
             raise UsageError(f"column {name!r} has no classes")

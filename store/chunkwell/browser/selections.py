@@ -40,7 +40,6 @@ class Selection(NamedTuple):
     filters: Filters
     rows: Array | None = None
     """The row numbers in the source. None means every row, and takes no memory."""
-    warnings: tuple[str, ...] = ()
 
     @property
     def length(self) -> int:
@@ -86,7 +85,7 @@ class Selections:
 
     def _filtered(self, unfiltered: Selection) -> Selection:
         """Applies the last filter to the selection that the earlier filters make."""
-        _, source, filters, _, _ = unfiltered
+        _, source, filters, _ = unfiltered
         if filters.classes:
             column = max(filters.classes)
             # This comes first, so that an unknown class fails before any query runs.
@@ -100,7 +99,7 @@ class Selections:
             rows = rows if before.rows is None else before.rows[np.isin(before.rows, rows)]
         else:
             return _queried(unfiltered) if filters.query else unfiltered
-        return unfiltered._replace(rows=rows, warnings=before.warnings)
+        return unfiltered._replace(rows=rows)
 
 
 def _size_of(selection: Selection) -> int:
@@ -121,6 +120,5 @@ def _queried(unfiltered: Selection) -> Selection:
     with delaying_forks:
         from chunkwell.curation.query import query_rows
 
-    warnings: list[str] = []
-    rows = query_rows(unfiltered.source.view, unfiltered.filters.query, warnings.append)
-    return unfiltered._replace(rows=rows, warnings=tuple(dict.fromkeys(warnings)))
+    rows = query_rows(unfiltered.source.view, unfiltered.filters.query)
+    return unfiltered._replace(rows=rows)

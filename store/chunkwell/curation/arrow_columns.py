@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import compress, cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ def arrow_column(table: Table, name: str) -> ArrowColumn:
 
 
 def _undeclared_shape(table: Table, name: str) -> tuple[None, ...] | None:
-    """Infers the shape of a tensor column that declares none, from its chunks' footers.
+    """Infers the shape of a tensor column that declares none, from the footers of its live rows.
 
     Returns () if it holds only scalars, (None,) if it holds only vectors, and otherwise None.
     """
@@ -83,8 +84,13 @@ def _stored_shapes(snapshot: Snapshot, name: str) -> Iterator[Iterable[Shape | N
     places = [ChunkPlace(column, at, entry, at) for at, entry in entries if not entry.height]
     for start in range(0, len(places), _FOOTERS_AT_ONCE):
         for chunk in open_chunks(places[start : start + _FOOTERS_AT_ONCE], lambda _: False):
-            shape = chunk.footer.shape
-            yield plan_chunk(column, chunk).shapes() if shape is None else [shape]
+            shape, is_live = chunk.footer.shape, [True]
+            if snapshot.manifest.deleted.rows:
+                is_live = (~snapshot.deletions.holds(np.arange(chunk.start, chunk.end))).tolist()
+            if shape is not None:
+                yield [shape] if any(is_live) else []
+            else:
+                yield compress(plan_chunk(column, chunk).shapes(), cycle(is_live))
 
 
 def _elements(plan: ColumnPlan, dtype: np.dtype[Any]) -> tuple[Array, Array | None, Array | None]:

@@ -17,9 +17,12 @@ import pyarrow.dataset as arrow_datasets
 from chunkwell.curation.arrow import Scan
 from chunkwell.curation.arrow_columns import arrow_column
 from chunkwell.curation.arrow_scanner import BatchScanner
-from chunkwell.curation.statement import TABLE, Statement, Warn
+from chunkwell.curation.json_survey import JsonSurvey
+from chunkwell.curation.macros import define_functions
+from chunkwell.curation.statement import TABLE, Statement
 from chunkwell.curation.syntax import InvalidQuery
 from chunkwell.errors import QueryError, UsageError
+from chunkwell.read.tables import Table
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View
 from chunkwell.schema import traits_of
 from chunkwell.util.pool import Pool
@@ -45,7 +48,7 @@ A forked child leaves its parent's database open, since closing it could remove 
 """
 
 
-def query_rows(view: View, text: str, warn: Warn = _log.warning) -> Array:
+def query_rows(view: View, text: str) -> Array:
     """Returns the numbers of the view's rows that match a query, in the query's order."""
     if not isinstance(text, str):
         raise UsageError(
@@ -57,10 +60,10 @@ def query_rows(view: View, text: str, warn: Warn = _log.warning) -> Array:
         _databases[os.getpid()] = _new_database(memory_limit=_MEMORY)
     try:
         with suppress(duckdb.OutOfMemoryException):
-            return _run_in(_databases[os.getpid()], text, view, warn)
+            return _run_in(_databases[os.getpid()], text, view)
         _log.warning("the query needs over %s of memory, so it runs again with more", _MEMORY)
         with _new_database() as database:
-            return _run_in(database, text, view, warn)
+            return _run_in(database, text, view)
     except (InvalidQuery, duckdb.Error, RecursionError) as error:
         raise _query_error(error, text, view) from None
 
@@ -70,34 +73,46 @@ def _new_database(**settings: str) -> Any:
     spill = os.path.join(tempfile.gettempdir(), f"chunkwell-sort-{os.urandom(16).hex()}")
     with delaying_forks:
         database = duckdb.connect(config={**_SETTINGS, **settings, "temp_directory": spill})
+        define_functions(database)
         database.execute("SET enable_external_access = false")
         database.execute("SET lock_configuration = true").fetchall()
     return database
 
 
-def _run_in(database: Any, text: str, view: View, warn: Warn) -> Array:
+def _run_in(database: Any, text: str, view: View) -> Array:
     """Runs the query on a separate thread, since DuckDB would turn Ctrl-C into another error."""
     with database.cursor() as connection, Pool[Array]("query", 1, 1) as pool:
         try:
-            pool.submit(_run, connection, text, view, warn)
+            pool.submit(_run, connection, text, view)
             pool.wait_unless_cancelled()
             return next(pool.drain())
         finally:
             connection.interrupt()
 
 
-def _run(connection: Any, text: str, view: View, warn: Warn) -> Array:
-    statement = Statement(connection, text, view, warn)
-    source = _Source(view, statement.columns)
-    connection.register("source", source)
-    # The limit keeps DuckDB from pushing filters into Arrow, where NaN compares differently.
-    connection.execute(f"CREATE TEMP VIEW {TABLE} AS FROM source LIMIT {view.table.length}")
+def _run(connection: Any, text: str, view: View) -> Array:
+    statement, sources = Statement(connection, text, view), list[_Source]()
+
+    def register(rows: View, columns: dict[str, str]) -> str:
+        """Lets DuckDB read some columns, and returns what to put after FROM."""
+        sources.append(source := _Source(rows, columns))
+        connection.register(name := f"source_{len(sources)}", source)
+        # The limit keeps DuckDB from pushing filters into Arrow, which has other rules.
+        return f"(FROM {name} LIMIT {rows.table.length})"
+
+    def register_json(table: Table, column: str) -> str:
+        return register(View(table, [column]), {"x": column})
+
     try:
-        (rows,) = connection.execute(statement.sql()).fetchnumpy().values()
+        sql = statement.sql(JsonSurvey(connection, view.table, register_json))
+        connection.execute(f"CREATE TEMP VIEW {TABLE} AS {register(view, statement.columns)}")
+        (rows,) = connection.execute(sql).fetchnumpy().values()
     finally:
-        source.close()
-        if source.failure:
-            raise source.failure
+        for source in sources:
+            source.close()
+        for source in sources:
+            if source.failure:
+                raise source.failure
     return np.sort(rows) if statement.needs_sorting else np.asarray(rows)
 
 

@@ -33,6 +33,7 @@ def save_view(view: View, name: str, replace: bool) -> None:
             "a view is saved in its dataset, but this one joins several; save each part in its own"
         )
     storage = snapshots[0].writable().storage.uncached()
+    log.check_not_replaced(storage, snapshots[0].manifest)
     before = log.read_if_present(storage, key)
     if before is not None and not replace:
         raise _name_is_taken(name)

@@ -1,15 +1,18 @@
 """Turns a query's text into one SELECT statement, and finds the columns that it names."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable
+from collections import ChainMap, defaultdict
 from typing import Any
 
 import pyarrow as pa
 
 from chunkwell.curation.arrow import is_arrow_name
 from chunkwell.curation.arrow_columns import arrow_column
-from chunkwell.curation.json_fields import JsonFields
+from chunkwell.curation.expressions import Rewriter
+from chunkwell.curation.json_survey import JsonSurvey
+from chunkwell.curation.macros import check_size
+from chunkwell.curation.meanings import Scope, meaning_of
+from chunkwell.curation.selects import rewrite_select
 from chunkwell.curation.syntax import (
     InvalidQuery,
     Node,
@@ -17,21 +20,15 @@ from chunkwell.curation.syntax import (
     nodes,
     operands,
     overwrite,
-    text_constant,
 )
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View
-from chunkwell.schema import class_names, traits_of
 from chunkwell.versions.manifest import new_id
 
-Warn = Callable[[str], None]
 TABLE = "ds"
 _UNIQUE_SUFFIX = new_id()[:12]
 _HIDDEN_ROW_NUMBER = f"row_{_UNIQUE_SUFFIX}"
 """An alias for the row number that no stored column can shadow."""
 _FIRST_WORD = re.compile(r"(?:\s|--.*|/\*(?s:.*?)\*/)*(\w*)(\s+by\b)?", re.IGNORECASE)
-_EQUALITY_OR_MEMBERSHIP = re.compile(
-    "COMPARE_(EQUAL|NOTEQUAL|IN|NOT_IN)|(list_|array_)?(contains|has.*)"
-)
 
 
 class Statement:
@@ -42,8 +39,7 @@ class Statement:
     needs_sorting: bool
     """Whether the query has no ORDER BY, so the caller must sort the result by row number."""
 
-    def __init__(self, connection: Any, text: str, view: View, warn: Warn) -> None:
-        self._warn = warn
+    def __init__(self, connection: Any, text: str, view: View) -> None:
         self._connection, self._parser, self._view = connection, Parser(connection), view
         self._by_lowercase: dict[str, list[str]] = defaultdict(list)
         for name in filter(is_arrow_name, dict.fromkeys([*view.names, ROW_NUMBER, ROW_INDEX])):
@@ -55,29 +51,21 @@ class Statement:
         if any(node.get("function_name") == "unnest" for node in nodes(select["modifiers"])):
             raise InvalidQuery("ORDER BY takes one value for each row, so not unnest()")
         for node in list(nodes(select)):
-            self._warn_of_unknown_classes(node)
             self._rewrite_counts(node)
         for node in nodes(select):
             self._bind(node)
         self._make_order_deterministic(select)
 
-    def sql(self) -> str:
-        """Returns the SQL to run. `TABLE` must exist, to find the types of JSON fields."""
+    def sql(self, survey: JsonSurvey) -> str:
+        """Returns the SQL to run."""
         schema = self._view.schema
-        are_json = {
-            alias.lower()
+        columns = [
+            (alias.lower(), meaning_of(name, schema.get(name)))
             for alias, name in self.columns.items()
-            if name in schema and traits_of(schema[name]).export == "json"
-        }
-
-        def place_of(node: Node) -> int | None:
-            parts = [part.lower() for part in node.get("column_names", ())[:2]]
-            at = next((at for at, one in enumerate(parts) if one in bound), None)
-            return at if at is not None and parts[at] in are_json else None
-
-        if are_json:
-            bound = set(map(str.lower, self.columns))
-            JsonFields(self._connection, TABLE, place_of).give_types(self._select)
+        ]
+        scope = Scope(ChainMap(), ChainMap(), ChainMap({TABLE: columns}))
+        rewrite_select(Rewriter(self._parser, survey), self._select, scope, as_table=False)
+        check_size(self._select)
         return self._parser.sql(self._select)
 
     def _column_at(self, node: Node) -> tuple[int, str] | None:
@@ -143,21 +131,6 @@ class Statement:
             name = self._whole_column(column := node | {"column_names": parts[:-1]})
             if name and pa.types.is_list(arrow_column(self._view.table, name).type):
                 overwrite(node, self._parser.around(column, "SELECT len(x)")["select_list"][0])
-
-    def _warn_of_unknown_classes(self, node: Node) -> None:
-        """Warns of a misspelt class name, which is valid SQL but matches nothing."""
-        operation = str(node.get("function_name") or node.get("type"))
-        if not _EQUALITY_OR_MEMBERSHIP.fullmatch(operation):
-            return
-        lists = [one for one in operands(node) if one.get("function_name") == "list_value"]
-        texts = [*operands(node), *(item for one in lists for item in operands(one))]
-        for name in filter(None, map(self._whole_column, operands(node))):
-            kind = self._view.table.schema[name]
-            is_substring = "function_name" in node and not traits_of(kind).classes
-            known = set(class_names(kind).values())
-            for text in filter(None, map(text_constant, texts)):
-                if known and text not in known and not is_substring:
-                    self._warn(f"column {name!r} has no class {text!r}")
 
     def _make_order_deterministic(self, select: Node) -> None:
         """Breaks ties by row number, so that a query gives the same view on every machine."""

@@ -72,8 +72,8 @@ def test_a_mistake_and_an_unknown_class_are_explained(tmp_path, browse):
     client = browse(pets(tmp_path / "ds"))
     error = client.call("select", 422, query="spilt = 1")["error"]
     assert '"spilt" not found' in error and '"split": string' in error
-    found = client.call("select", query="split = 'tset'")
-    assert (found["count"], found["warnings"]) == (0, ["column 'split' has no class 'tset'"])
+    error = client.call("select", 422, query="split = 'tset'")["error"]
+    assert "no class 'tset'; the nearest is 'test'" in error
 
 
 def test_each_version_tag_branch_and_saved_view_shows_its_own_rows(tmp_path, browse):

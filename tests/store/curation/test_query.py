@@ -99,7 +99,7 @@ def test_a_query_gives_the_rows_that_python_picks(ds, text, keeps):
         ("j.inner.ok AND (j.inner->>'ok') = 'true'", [2]),
         ("j.mixed IS NOT NULL AND TRY_CAST(j.mixed AS DOUBLE) > 1", [0]),
         ("j.n IS NULL AND json_type(j) = 'OBJECT'", [3]),
-        ("j.absent % 2 = 1 OR j.absent = 'x' OR j.none LIKE 'n%'", []),
+        ("j.none % 2 = 1 OR j.none = 'x' OR j.none LIKE 'n%'", []),
         ("j.none IS NULL ORDER BY j.none", [0, 1, 2, 3]),
     ],
 )
@@ -114,11 +114,6 @@ def test_json_fields_compare_as_what_they_hold(new_path, text, expected):
     assert ds.query(text).indices.tolist() == expected
     with pytest.raises(cw.UsageError, match="several types"):
         ds.query("j.mixed > 1")
-
-
-def test_nan_is_greater_than_any_number(new_path):
-    ds = write(new_path(), {"x": SCHEMA["score"]}, {"x": [np.nan, 1, None]})
-    assert [ds.query(text).indices.tolist() for text in ("x > 0", "x < 9")] == [[0, 1], [1]]
 
 
 def test_ties_go_by_row(ds):
@@ -197,17 +192,6 @@ def test_a_mistake_gives_the_cause_and_the_columns(ds, tmp_path, monkeypatch, te
         ds.query(text)
     assert all(f'"{name}": ' in str(caught.value) for name in SCHEMA)
     assert os.listdir() == ["in.csv"]
-
-
-def test_a_misspelt_class_is_warned_of(ds, caplog):
-    assert not len(ds.query("label IN ('dgo') OR 'cap' IN labels"))
-    assert not len(ds.query("list_has_any(labels, ['cop'])"))
-    assert len(ds.query("label = 'dog' OR label LIKE 'c%'")) == 40
-    assert sorted(caplog.messages) == [
-        "column 'label' has no class 'dgo'",
-        "column 'labels' has no class 'cap'",
-        "column 'labels' has no class 'cop'",
-    ]
 
 
 def test_only_named_columns_are_read_and_damage_keeps_its_type(new_path):

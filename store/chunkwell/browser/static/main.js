@@ -57,7 +57,7 @@ async function select() {
     if (!isAbort(error)) showFailure(error, asked, signal);
     return;
   }
-  const { source, count, warnings } = selection;
+  const { source, count } = selection;
   if (asked.branch && asked.version === undefined) {
     // Pin the version, since later commits to the branch could renumber the rows.
     note({ version: source.version });
@@ -65,7 +65,6 @@ async function select() {
   }
   useSource(source);
   useMarksOf(selection);
-  showMessage("warning", warnings.join("\n"));
   const isFiltered = asked.query || asked.classes || asked.only_marked;
   fill(
     byId("count"),
