@@ -5,7 +5,6 @@ Those that reading does not need are imported on first use: see `util/lazy.py`.
 
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, Literal, SupportsIndex, overload
@@ -54,7 +53,9 @@ class Dataset(Handle):
     Get one from `create`, `open`, `mount` or `ingest`, not from this constructor. It is safe to
     share between threads, and to fork or pickle. Each method that changes the dataset commits one
     new version, and moves only this handle to it. On a view, the methods that change the dataset or
-    concern its history raise `UsageError`.
+    concern its history raise `UsageError`. So do those that edit rows or columns or merge a branch,
+    on a handle that was opened at a tag or number that is not the newest version. Once another
+    dataset has taken this one's place, they raise `ConflictError`.
     """
 
     def __init__(
@@ -631,7 +632,9 @@ class Dataset(Handle):
 
         if commit_every is not None:
             commit_every = whole_number("commit_every", commit_every, 1)
-        return Writer(self._base_of_change(), commit_every, self._advance)
+        return Writer(
+            self._head().writable(), commit_every, self._advance, self._why_not_editable()
+        )
 
     def write_job(self) -> "results.WriteJob":
         """Starts an append that many processes or machines write and one of them commits.
@@ -651,7 +654,7 @@ class Dataset(Handle):
         with delaying_forks:
             from chunkwell.write.job import WriteJob
 
-        return WriteJob(self._base_of_change(), self._advance)
+        return WriteJob(self._head().writable(), self._advance)
 
     def add_column(
         self,
@@ -706,7 +709,7 @@ class Dataset(Handle):
             from chunkwell.maintenance.new_column import Source, add_column
 
         source = Source(values, fn, inputs if fn else (), size, threads)
-        self._advance(add_column(self._base_of_change(), name, kind, source, replace, progress))
+        self._advance(add_column(self._base_of_edit(), name, kind, source, replace, progress))
 
     def drop_column(self, name: str) -> None:
         """Removes a column. Earlier versions keep it, and its space, until `gc` removes them.
@@ -721,7 +724,7 @@ class Dataset(Handle):
         with delaying_forks:
             from chunkwell.maintenance.columns import drop_column
 
-        self._advance(drop_column(self._base_of_change(), name))
+        self._advance(drop_column(self._base_of_edit(), name))
 
     def rename_column(self, old: str, new: str) -> None:
         """Renames a column. No data is rewritten.
@@ -737,7 +740,7 @@ class Dataset(Handle):
         with delaying_forks:
             from chunkwell.maintenance.columns import rename_column
 
-        self._advance(rename_column(self._base_of_change(), old, new))
+        self._advance(rename_column(self._base_of_edit(), old, new))
 
     def history(self) -> list["results.Version"]:
         """Lists the versions up to this one that can still be opened.
@@ -753,7 +756,7 @@ class Dataset(Handle):
             from chunkwell.versions.history import history
 
         head = self._head()
-        return history(head.storage.uncached(), head.manifest.version)
+        return history(self._checked_storage(), head.manifest.version)
 
     def tag(self, name: str) -> None:
         """Names this version, so that it can be opened by name and `gc` keeps it.
@@ -775,7 +778,7 @@ class Dataset(Handle):
             from chunkwell.versions.tagging import add_tag
 
         head = self._head().writable()
-        add_tag(head.storage.uncached(), name, head.manifest.version)
+        add_tag(self._checked_storage(), name, head.manifest.version)
 
     def untag(self, name: str) -> None:
         """Removes a tag. Its version stays until `gc` removes it.
@@ -803,7 +806,8 @@ class Dataset(Handle):
         with delaying_forks:
             from chunkwell.versions.history import restore
 
-        self._advance(restore(self._head().writable().storage.uncached(), version))
+        head = self._head().writable()
+        self._advance(restore(self._checked_storage(), head.manifest, version))
 
     def diff(self, other: "int | str | Dataset") -> "results.Diff":
         """Compares this version with another version of the same dataset.
@@ -829,6 +833,7 @@ class Dataset(Handle):
             from chunkwell.curation.diff import diff, version_named
 
         head = self._head()
+        self._checked_storage()
         old = other._head() if isinstance(other, Dataset) else version_named(head, other)
         return diff(old, head)
 
@@ -861,7 +866,7 @@ class Dataset(Handle):
             from chunkwell.versions.branches import create_branch
 
         head = self._head().writable()
-        branch, start = create_branch(head.storage.uncached(), head.manifest, name)
+        branch, start = create_branch(self._checked_storage(), head.manifest, name)
         if start is not head.manifest and self._opened_at is None:
             self._advance(start)
         return Dataset(Snapshot(Trees(on_branch(head.storage, branch)), start))
@@ -871,7 +876,7 @@ class Dataset(Handle):
         with delaying_forks:
             from chunkwell.versions.branches import branch_names
 
-        return branch_names(self._storage)
+        return branch_names(self._checked_storage())
 
     def merge_branch(self, name: str, message: str = "") -> None:
         """Brings another branch's changes into this branch, as one new version.
@@ -891,7 +896,7 @@ class Dataset(Handle):
         with delaying_forks:
             from chunkwell.curation.merging import merge_branch
 
-        storage = self._base_of_change().storage.uncached()
+        storage = self._base_of_edit().storage.uncached()
         self._advance(merge_branch(storage, name, message))
 
     def delete_branch(self, name: str, *, force: bool = False) -> None:
@@ -953,6 +958,7 @@ class Dataset(Handle):
         with delaying_forks:
             from chunkwell.curation.saved_views import open_view
 
+        self._checked_storage()
         return Dataset(*open_view(self._storage, name))
 
     def views(self) -> list[str]:
@@ -960,7 +966,7 @@ class Dataset(Handle):
         with delaying_forks:
             from chunkwell.versions.views import VIEWS
 
-        return VIEWS.names(self._storage)
+        return VIEWS.names(self._checked_storage())
 
     def delete_view(self, name: str) -> None:
         """Deletes a saved view. `gc` then frees the files that only it needed.
@@ -990,7 +996,8 @@ class Dataset(Handle):
         with delaying_forks:
             from chunkwell.maintenance.compact import compact
 
-        self._advance(compact(self._base_of_change().storage.uncached(), progress))
+        self._head().writable()
+        self._advance(compact(self._checked_storage(), progress))
 
     def gc(
         self, grace: float | str | timedelta = "7d", dry_run: bool = False
@@ -1030,27 +1037,40 @@ class Dataset(Handle):
             )
         return table
 
-    def _base_of_change(self) -> Snapshot:
-        """Returns the version to change. Warns if it was opened by a tag or is not the newest."""
-        head, asked = self._head().writable(), self._opened_at
-        if asked is not None:
-            newest, _ = log.find_newest(head.storage, head.manifest.version)
-            if isinstance(asked, str) or newest != asked:
-                place = f"tag {asked!r}" if isinstance(asked, str) else f"version {asked}"
-                warnings.warn(
-                    f"{head.storage.name} was opened at {place}, which stays as it is: this change "
-                    f"goes on top of the newest version, {newest}. Call refresh() first if you "
-                    f"mean that, or restore({asked!r}) to go on from there",
-                    stacklevel=3,
-                )
+    def _why_not_editable(self) -> str:
+        """Returns a refusal if the handle was opened at a tag or number that is not the newest."""
+        head, asked = self._head(), self._opened_at
+        if asked is None:
+            return ""
+        if (newest := log.find_newest(head.storage, head.manifest.version)[0]) == self.version:
+            return ""
+        place = f"tag {asked!r}" if isinstance(asked, str) else f"version {asked}"
+        return (
+            f"{head.storage.name} was opened at {place}, but this change would go to the newest "
+            f"version, {newest}. Call refresh() to change that one, restore({asked!r}) to go back "
+            "to this one, or branch(name) to go on from it separately"
+        )
+
+    def _base_of_edit(self) -> Snapshot:
+        """Returns the version to change, for a change whose meaning depends on the version."""
+        head = self._head().writable()
+        self._checked_storage()
+        if refusal := self._why_not_editable():
+            raise UsageError(refusal)
         return head
+
+    def _checked_storage(self) -> Storage:
+        """Returns the uncached storage. Raises if it now holds another dataset."""
+        snapshot = self._table.snapshots[0]
+        log.check_not_replaced(storage := snapshot.storage.uncached(), snapshot.manifest)
+        return storage
 
     def _origin(self) -> Storage:
         """Returns the uncached storage, for changes that make neither a version nor a tag."""
         head = self._head()
         head.manifest.check_changeable(head.storage.name)
         head.storage.check_writable()
-        return head.storage.uncached()
+        return self._checked_storage()
 
     def _advance(self, manifest: Manifest, replacing: Snapshot | None = None) -> None:
         """Moves to a version only if it is later, since threads may report commits out of order.

@@ -22,7 +22,8 @@ SYNC_LINES = [
     for file in sorted((ROOT / "store").rglob("*.py"))
     if file.name != "cached.py"  # It only passes calls on, and writers go past it.
     for number, line in enumerate(file.read_text().splitlines(), 1)
-    if re.search(r"(fsync|\b_sync|\.sync|\.sync_file)\(", line) and "def " not in line
+    if re.search(r"(fsync|\b_sync|\.sync|\.sync_file)\(|flush\(descriptor| flush\)", line)
+    and "def " not in line
 ]
 
 

@@ -8,9 +8,11 @@ import os
 import secrets
 import socket
 import sys
+import tempfile
 import threading
 import webbrowser
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from aiohttp import web
 
@@ -46,11 +48,27 @@ class Browser:
             None, self._serve, "chunkwell-browse", (app, listener), daemon=True
         )
         self._closing, self._ended = asyncio.Event(), Latch()
+        self._files = ExitStack()
         self._thread.start()
         atexit.register(self._close_at_exit)
         print(f"Browsing at {self.url}", flush=True)
         if opens_page:  # On a thread, since `webbrowser.open` waits for some browsers to exit.
-            threading.Thread(None, webbrowser.open, "open-page", [self.url], daemon=True).start()
+            page = self._redirecting_page()
+            threading.Thread(None, webbrowser.open, "open-page", [page], daemon=True).start()
+
+    def _redirecting_page(self) -> str:
+        """Returns the address of a file that leads to `url`, and that only this user can read.
+
+        The address goes on a browser's command line, which every user of the machine can see.
+        """
+        descriptor, path = tempfile.mkstemp(".html", "chunkwell-browse-")
+        self._files.callback(Path(path).unlink, missing_ok=True)
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(
+                f'<!DOCTYPE html><meta http-equiv="refresh" content="0;url={self.url}">'
+                f'<title>Chunkwell</title><a href="{self.url}">Browse the dataset</a>'
+            )
+        return Path(path).as_uri()
 
     def _serve(self, app: web.Application, listener: socket.socket) -> None:
         async def serve() -> None:
@@ -95,6 +113,7 @@ class Browser:
         if os.getpid() != self._process:
             return
         atexit.unregister(self._close_at_exit)
+        self._files.close()
         with suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(self._closing.set)
         self._thread.join(2 * _STOP_SECONDS)

@@ -1,12 +1,13 @@
 """Expires old versions, and deletes the files that no other version needs."""
 
+import errno
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from chunkwell.errors import ConflictError, CorruptionError
+from chunkwell.errors import ConflictError, CorruptionError, StorageError
 from chunkwell.read.chunks import Column
 from chunkwell.read.scan import tiles_under
 from chunkwell.storage.base import FileInfo, Storage
@@ -79,7 +80,7 @@ def collect(storage: Storage, grace: float, dry_run: bool) -> Collected:
     expired = _mark_or_expire(marks, logs, pins, now - grace)
     if not dry_run:
         storage.delete(file.key for file in dead)
-        expired = _expire(marks, expired, len(pins.versions | pins.bases))
+        expired, emptied = _expire(marks, expired, len(pins.versions | pins.bases))
         # A restore or merge may have committed, and dropped its tag, since the pins were read.
         for point in _committed_since(storage, logs, pins.heads[MAIN]):
             marks.add(point)
@@ -88,6 +89,10 @@ def collect(storage: Storage, grace: float, dry_run: bool) -> Collected:
         point.branch for head in pins.heads for point in (*head.forks, Point(head.id, 0))
     }
 
+    def is_abandoned(key: str, modified: float) -> bool:
+        lease_id = key.partition("/")[2][: lease.PREFIX_DIGITS]
+        return lease_id not in live_lease_ids and (modified < now - grace or not grace)
+
     def is_garbage(file: FileInfo) -> bool:
         if _TEMPORARY.fullmatch(file.key):
             return file.modified < now - max(grace, _TEMPORARY_GRACE_SECONDS)
@@ -95,12 +100,17 @@ def collect(storage: Storage, grace: float, dry_run: bool) -> Collected:
             return match["id"] not in branches_in_use
         if not _DATA_FILE.fullmatch(file.key) or file.key in marks.needed or file.key in pins.files:
             return False
-        lease_id = file.key.partition("/")[2][: lease.PREFIX_DIGITS]
-        return lease_id not in live_lease_ids and (file.modified < now - grace or not grace)
+        return is_abandoned(file.key, file.modified)
 
     garbage = list(filter(is_garbage, files))
     if not dry_run:
         storage.delete(file.key for file in garbage)
+        newest = log.read_newest(storage)
+        for point in emptied:
+            if point.branch in branches_in_use:
+                _write_tombstone(storage, newest, point)
+        # An upload that began after the leases were listed may have a lease that we did not see.
+        storage.abort_uploads("chunks", lambda key, began: began < now and is_abandoned(key, began))
     own = sorted(point.version for point in expired if point == branch.point(point.version))
     return Collected(own, len(garbage), sum(file.size for file in garbage))
 
@@ -201,19 +211,23 @@ def _mark_or_expire(marks: _Marks, logs: list[_Log], pins: Pins, oldest: float) 
     return list(expired)
 
 
-def _expire(marks: _Marks, points: list[Point], pin_count: int) -> list[Point]:
+def _expire(marks: _Marks, points: list[Point], pin_count: int) -> tuple[list[Point], list[Point]]:
     """Replaces versions with tombstones, and returns the versions that stay expired.
 
-    A version that was pinned in the meantime is put back and marked.
+    A version that was pinned in the meantime is put back and marked. Where the disk has no room for
+    a tombstone, the manifest is emptied, which expires it too. Those versions are returned second.
     """
     storage, remaining, expired = marks.storage, iter(points), list[Point]()
     newest = log.read_newest(storage)
     replaced: dict[Point, bytes | None] = {}
+    emptied: list[Point] = []
 
     def write_tombstone(point: Point) -> None:
         place, key = on_log(storage, point.branch), log.manifest_key(point.version)
         replaced[point] = log.read_if_present(place, key)
-        place.replace(key, log.tombstone(newest, point.version))
+        if not _write_tombstone(storage, newest, point):
+            place.empty(key)
+            emptied.append(point)
 
     # The pins are read once per group. A group has at least as many versions as there are pins,
     # which keeps the total work linear.
@@ -233,7 +247,19 @@ def _expire(marks: _Marks, points: list[Point], pin_count: int) -> list[Point]:
         for point in revived:
             marks.add(point)
         expired += [point for point in group if point not in revived]
-    return expired
+    return expired, [point for point in emptied if point not in marks.versions]
+
+
+def _write_tombstone(storage: Storage, newest: Manifest, point: Point) -> bool:
+    """Returns False if the disk is full."""
+    place, key = on_log(storage, point.branch), log.manifest_key(point.version)
+    try:
+        place.replace(key, log.tombstone(newest, point.version))
+    except StorageError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        return False
+    return True
 
 
 def _committed_since(storage: Storage, logs: list[_Log], newest_of_main: int) -> Iterator[Point]:

@@ -187,12 +187,18 @@ class Snapshot(Table):
             column.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced("snapshot", self.storage, self.manifest.version, self.manifest.commit_id)
+        manifest = self.manifest
+        # A checkpoint that holds a handle must load even where the store cannot be read.
+        spare = [manifest.encode()] if self.storage.has_credentials else []
+        return reduced("snapshot", self.storage, manifest.version, manifest.commit_id, *spare)
 
 
-def reopen(storage: Storage, version: int, commit_id: str) -> Snapshot:
+def reopen(storage: Storage, version: int, commit_id: str, spare: bytes = b"") -> Snapshot:
     """Unpickles a snapshot, checking that the version still has the same commit."""
-    manifest = log.read_version(storage, version)
+    if spare and storage.lacks_credentials:
+        manifest = log.parse(storage, version, spare)
+    else:
+        manifest = log.read_version(storage, version)
     if manifest.commit_id != commit_id:
         raise DatasetNotFoundError(f"the dataset that was pickled is no longer at {storage.name}")
     return Snapshot(Trees(storage), manifest)

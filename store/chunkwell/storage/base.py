@@ -1,7 +1,7 @@
 """What Chunkwell needs from a place that holds files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -71,6 +71,10 @@ class Storage(ABC):
     cache_size = 0
     """The disk cache's limit in bytes, or 0 if there is no cache."""
     offline = False
+    has_credentials = False
+    """Whether its URL or options hold credentials, which most pickles leave out."""
+    lacks_credentials = False
+    """Whether it comes from such a pickle, and this process has not given them again."""
     misses = 0
     """The number of calls that the disk cache has passed on to its origin."""
 
@@ -142,6 +146,13 @@ class Storage(ABC):
     @abstractmethod
     def replace(self, key: str, data: bytes, durable: bool = True) -> None:
         """Overwrites a file, so that readers see either the old content or the new."""
+
+    def empty(self, key: str) -> None:
+        """Gives back a file's space and keeps its key taken. It works on a full disk."""
+        self.replace(key, b"", durable=False)
+
+    def abort_uploads(self, folder: str, is_dead: Callable[[str, float], bool]) -> None:  # noqa: B027
+        """Removes the parts of unfinished uploads, if `is_dead` says so of their key and start."""
 
     @abstractmethod
     def list(self, folder: str) -> Iterator[FileInfo]: ...

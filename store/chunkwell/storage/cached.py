@@ -22,6 +22,8 @@ class CachedStorage(Storage):
     def __init__(self, origin: Storage, cache: DiskCache, offline: bool, pread: bool) -> None:
         self._origin, self._cache, self.offline, self._pread = origin, cache, offline, pread
         self.name, self.remote, self.cache_size = origin.name, origin.remote, cache.limit
+        self.has_credentials = origin.has_credentials
+        self.lacks_credentials = origin.lacks_credentials
         self._place = _location_hash(origin)
         self.fits = False
         """Whether the dataset fits in the cache.

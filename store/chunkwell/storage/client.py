@@ -57,6 +57,8 @@ class Client:
         self.name, self.protocol = public_url(url).rstrip("/"), protocol_of(url)
         self.family = FAMILIES.get(self.protocol)
         self.has_answered = False
+        self.advice = ""
+        """Text that ends the details of each error."""
         self._url, self._options, self._timeout, self._attempts = url, options, timeout, attempts
         self._opened: tuple[int, Connection, str] | None = None
 
@@ -179,7 +181,9 @@ class Client:
         status = failures.status_of(error)
         self.has_answered |= status is not None
         detail = scrub(f"{type(error).__name__}: {error}", self._url, self._options).rstrip(": ")
-        return b"" if status == 416 else failures.explain(error, self.name, key, detail)
+        return (
+            b"" if status == 416 else failures.explain(error, self.name, key, detail + self.advice)
+        )
 
 
 def _wait_for(coroutine: Coroutine[Any, Any, _Result], loop: asyncio.AbstractEventLoop) -> _Result:

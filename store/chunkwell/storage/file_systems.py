@@ -89,16 +89,32 @@ def _without_own_retries(family: str, given: Mapping[str, Any]) -> dict[str, Any
 
 
 def _tune(family: str | None, file_system: Any, given: Mapping[str, Any]) -> None:
-    """Turns off the retries that no option controls, and enables presigned reads on S3."""
+    """Turns off the retries that no option controls, and adds our own calls for S3."""
     if family == "s3":
         from chunkwell.storage import presigned
 
         file_system.retries = 1
+        _add_upload_calls(file_system)
         if presigned.supports(given):
             file_system.read_range = presigned.PresignedReads(file_system).read
     elif family == "azure" and hasattr(file_system, "service_client"):
         # Azure's own first retry comes only after 15 s.
         file_system.service_client._config.retry_policy.total_retries = 0
+
+
+def _add_upload_calls(file_system: Any) -> None:
+    """Gives an s3fs file system the two calls that `unfinished.abort_uploads` makes."""
+
+    async def list_uploads(path: str) -> Any:
+        bucket, _, prefix = path.partition("/")
+        return await file_system._call_s3("list_multipart_uploads", Bucket=bucket, Prefix=prefix)
+
+    async def abort_upload(path: str, upload: str) -> None:
+        bucket, _, key = path.partition("/")
+        place = {"Bucket": bucket, "Key": key}
+        await file_system._call_s3("abort_multipart_upload", **place, UploadId=upload)
+
+    vars(file_system).update(_list_uploads=list_uploads, _abort_upload=abort_upload)
 
 
 def _without_credentials(url: str, options: dict[str, Any]) -> str:

@@ -12,12 +12,12 @@ from chunkwell.errors import AccessDeniedError, StorageError
 from chunkwell.pickles import reduced
 from chunkwell.storage.base import ByteRange, FileInfo, MissingFile, Storage, needs_single_writer
 from chunkwell.storage.mapping import map_chunk
+from chunkwell.storage.posix import UNSUPPORTED, flush, freshly, revalidate
 from chunkwell_encoders.base import Buffer
 
 _Result = TypeVar("_Result")
 # A smaller file is cheaper to read than to map, and a process has only about 65,000 maps.
 _MIN_MAP_BYTES = 16 << 10
-_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 # FUSE, SMB and FAT each refuse a hard link with a different errno, even EIO. So any error other
 # than these is taken to mean that hard links are unsupported.
 _UNRELATED_TO_LINKS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOENT)
@@ -53,11 +53,7 @@ class LocalStorage(Storage):
     def _with_file(self, key: str, read: Callable[[int], _Result]) -> _Result:
         """Calls `read` with the file's descriptor. A file object would cost twice as much."""
         try:
-            descriptor = os.open(f"{self.name}/{key}", os.O_RDONLY)
-            try:
-                return read(descriptor)
-            finally:
-                os.close(descriptor)
+            return freshly(partial(_with_descriptor, read), f"{self.name}/{key}")
         except OSError as error:
             raise self._failure(error, key, "read") from error
 
@@ -67,7 +63,7 @@ class LocalStorage(Storage):
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[Buffer]:
         results: list[Buffer] = []
         for key, wanted in groupby(ranges, lambda wanted: wanted.key):
-            results += self._with_file(key, partial(_read_ranges, wanted))
+            results += self._with_file(key, partial(_read_ranges, list(wanted)))
         return results
 
     def map(self, key: str, size: int) -> Buffer | None:
@@ -103,7 +99,9 @@ class LocalStorage(Storage):
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         try:
             descriptor = os.open(path, flags, 0o666)
-        except FileNotFoundError:
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ESTALE):
+                raise
             _make_folder(os.path.dirname(path))
             descriptor = os.open(path, flags, 0o666)
         try:
@@ -112,7 +110,7 @@ class LocalStorage(Storage):
                 while rest:
                     rest = rest[os.write(descriptor, rest) :]
             if durable:
-                os.fsync(descriptor)
+                flush(descriptor)
         except BaseException:
             os.unlink(path)
             raise
@@ -155,27 +153,41 @@ class LocalStorage(Storage):
 
     def replace(self, key: str, data: bytes, durable: bool = True) -> None:
         with self._path_for(key, "write") as path, self._staged(path, data, durable) as staged:
-            os.replace(staged, path)
+            freshly(partial(os.replace, staged), path)
             if durable:
                 _sync(os.path.dirname(path))
+
+    def empty(self, key: str) -> None:
+        with self._path_for(key, "empty") as path:
+            if os.stat(path).st_nlink == 1:  # Another link may be a copy's.
+                return os.truncate(path, 0)
+        super().empty(key)
 
     def list(self, folder: str) -> Iterator[FileInfo]:
         with (
             self._path_for(folder, "list") as path,
             suppress(FileNotFoundError, NotADirectoryError),
-            os.scandir(path) as entries,
+            freshly(os.scandir, path) as entries,
         ):
             for entry in entries:
                 with suppress(FileNotFoundError):  # Deleted since it was listed.
                     if entry.is_file():
-                        status = entry.stat()
+                        status = freshly(os.stat, entry.path)
                         key = f"{folder}/{entry.name}".lstrip("/")
                         yield FileInfo(key, status.st_size, status.st_mtime)
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
             with self._path_for(key, "delete") as path, suppress(FileNotFoundError):
-                os.unlink(path)
+                freshly(os.unlink, path)
+
+
+def _with_descriptor(use: Callable[[int], _Result], path: str) -> _Result:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return use(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _read_all(descriptor: int) -> bytes:
@@ -209,15 +221,13 @@ def _make_folder(path: str) -> None:
         _make_folder(parent)
     with suppress(FileExistsError):
         os.mkdir(path)
+    revalidate(path)
     _sync(parent)
 
 
 def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        freshly(partial(_with_descriptor, flush), path)
     except OSError as error:
-        if error.errno not in _UNSUPPORTED:  # Many network mounts cannot sync a folder.
+        if error.errno not in UNSUPPORTED:  # Many network mounts cannot sync a folder.
             raise
-    finally:
-        os.close(descriptor)

@@ -30,6 +30,6 @@ def locate(
     if "://" not in url:
         return LocalStorage(url, pread, bool(options.get("single_writer")))
     with delaying_forks:
-        from chunkwell.storage.remote import RemoteStorage  # fsspec is slow to import.
+        from chunkwell.storage.remote import at_url  # fsspec is slow to import.
 
-    return RemoteStorage(url, options)
+    return at_url(url, options)

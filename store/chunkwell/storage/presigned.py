@@ -32,22 +32,28 @@ class PresignedReads:
         self._session: aiohttp.ClientSession | None = None
         self._urls: dict[str, URL] = {}
         self._signed_at = time.monotonic()
-        self._usable, self._ca_bundle = True, os.environ.get("AWS_CA_BUNDLE")
+        self._ca_bundle = os.environ.get("AWS_CA_BUNDLE")
+        self._paused_until = self._next_pause = 0.0
 
     async def read(self, path: str, start: int, end: int) -> Any:
-        refused = False
-        if self._usable:
+        refused_batch = None
+        if time.monotonic() >= self._paused_until:
             with suppress(Exception):
                 url, headers = await self._url(path), {"Range": f"bytes={start}-{end - 1}"}
+                batch = self._urls
                 async with self._open().get(url, headers=headers, allow_redirects=False) as reply:
                     if reply.status == 206:
+                        self._next_pause = 0
                         return await reply.read()
                     # 429 and above may be temporary.
-                    refused = reply.status < 429
+                    refused_batch = batch if reply.status < 429 else None
         self._urls.pop(path, None)
         data = await self._file_system._cat_file(path, start=start, end=end)
-        # If the store refused the URL but accepted s3fs, stop trying presigned URLs.
-        self._usable &= not refused
+        if refused_batch is self._urls:
+            # The store refused a URL and accepted s3fs. The token that signed this batch of URLs
+            # may have expired, so they are signed again, after a pause that grows with each try.
+            self._urls, self._paused_until = {}, time.monotonic() + self._next_pause
+            self._next_pause = min(max(2 * self._next_pause, 1), _URL_SECONDS)
         return data
 
     async def _url(self, path: str) -> URL:

@@ -1,10 +1,10 @@
 """Storage at any URL that fsspec can reach."""
 
 import os
-import threading
+import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -20,25 +20,23 @@ from chunkwell.storage.base import (
 )
 from chunkwell.storage.client import Client, Request
 from chunkwell.storage.failures import AlreadyExists
+from chunkwell.storage.file_systems import protocol_of
 from chunkwell.storage.identity import identity_of
+from chunkwell.storage.pickling import is_for_worker, recall, remember
+from chunkwell.storage.unfinished import abort_uploads, clean_up_after
 from chunkwell.util.arguments import whole_number
+from chunkwell.util.lazy import load
 from chunkwell_encoders.base import Buffer
 
 # The protocols with atomic conditional writes. Other file systems check and then write, which would
 # pass `_refuses_second_create` and still lose races.
 _CONDITIONAL = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"}
 _READ_ONLY = {"http", "https", "zip", "tar"}
-_memory_owners: dict[str, int] = {}
-"""The id of the process that made each memory:// dataset. A forked child has only a copy."""
-_memory_lock = threading.Lock()
-os.register_at_fork(
-    before=_memory_lock.acquire,
-    after_in_parent=_memory_lock.release,
-    after_in_child=_memory_lock.release,
-)
 
 
 class RemoteStorage(Storage):
+    remote = True
+
     def __init__(self, url: str, options: Mapping[str, Any], has_answered: bool = False) -> None:
         self._url, self._options = url, dict(options)
         fsspec_options = dict(options)
@@ -50,7 +48,8 @@ class RemoteStorage(Storage):
         attempts = attempts if attempts is None else whole_number("max_attempts", attempts, 1)
         self._client = Client(url, fsspec_options, timeout, attempts)
         self._client.has_answered = has_answered
-        self.name, self.remote = self._client.name, self._client.protocol != "memory"
+        self.name = self._client.name
+        self.has_credentials = remember((url, self._options)) is not None
         self._theirs, self._writable = fsspec_options, False
 
     @property
@@ -58,7 +57,13 @@ class RemoteStorage(Storage):
         return identity_of(self._url, self._theirs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced("remote storage", self._url, self._options, self._client.has_answered)
+        public = remember(login := (self._url, self._options))
+        if self.lacks_credentials or (public and not is_for_worker(sys._getframe(1))):
+            return reduced("remote location", *(public or login), self._client.has_answered)
+        return reduced("remote storage", *login, self._client.has_answered)
+
+    def __deepcopy__(self, _memo: Any) -> "RemoteStorage":
+        return self
 
     def read_many(self, keys: Sequence[str]) -> list[bytes]:
         requests = [Request("cat_file", key, {}) for key in keys]
@@ -79,13 +84,7 @@ class RemoteStorage(Storage):
         protocol = self._client.protocol
         if protocol in _READ_ONLY:
             raise UsageError(f"{self.name} is read-only; cw.copy() it to a place that is not")
-        if protocol == "memory":
-            if _memory_owners.setdefault(self.name, os.getpid()) != os.getpid():
-                raise UsageError(
-                    f"{self.name} is this process's copy of a dataset in another's memory, so what "
-                    "is written here would be lost; use a folder or a bucket"
-                )
-        elif not (self._writable or self._single_writer):
+        if not (self._writable or self._single_writer):
             if protocol not in _CONDITIONAL:
                 raise needs_single_writer(self.name, f"{protocol}:// has no conditional writes")
             if not self._refuses_second_create():
@@ -108,12 +107,17 @@ class RemoteStorage(Storage):
         if not self._client.open()[0].file_system.async_impl:
             for folder in set(map(os.path.dirname, files)):
                 self._client.call("makedirs", folder, exist_ok=True)
-        self._client.call_all(
-            [
-                Request("pipe_file", key, arguments, len(data), content=(data,))
-                for key, data in files.items()
-            ]
-        )
+        requests = [
+            Request("pipe_file", key, arguments, len(data), content=(data,))
+            for key, data in files.items()
+        ]
+        has_failed = True
+        try:
+            self._client.call_all(requests)
+            has_failed = False
+        finally:
+            for key, data in files.items():
+                clean_up_after(self._client, key, len(data), has_failed)
 
     def write_many(self, files: Mapping[str, bytes]) -> None:
         self._put(files)
@@ -132,16 +136,20 @@ class RemoteStorage(Storage):
         self.check_writable()
         if self._writable:
             return self._create_if_absent(key, data)
-        # With a single writer, or in memory, it is safe to check and then write.
-        with _memory_lock if self._client.protocol == "memory" else nullcontext():
-            with suppress(MissingFile):
-                self.read(key)
-                return False
-            self._put({key: data})
-            return True
+        # With a single writer it is safe to check and then write.
+        with suppress(MissingFile):
+            self.read(key)
+            return False
+        self._put({key: data})
+        return True
 
     def replace(self, key: str, data: bytes, durable: bool = True) -> None:
         self._put({key: data})
+
+    def abort_uploads(self, folder: str, is_dead: Callable[[str, float], bool]) -> None:
+        if self._client.family == "s3":
+            with best_effort():  # It takes permissions that nothing else needs.
+                abort_uploads(self._client, f"{folder}/", is_dead)
 
     def list(self, folder: str) -> Iterator[FileInfo]:
         with suppress(MissingFile):
@@ -160,6 +168,26 @@ class RemoteStorage(Storage):
             for request in requests:
                 with suppress(MissingFile):
                     self._client.call_all([request])
+
+
+def at_url(url: str, options: Mapping[str, Any], has_answered: bool = False) -> RemoteStorage:
+    if protocol_of(url) != "memory":
+        return RemoteStorage(url, options, has_answered)
+    storage: RemoteStorage = load("chunkwell.storage.memory:MemoryStorage")(url, options)
+    return storage
+
+
+def restored_location(url: str, options: Mapping[str, Any], has_answered: bool) -> RemoteStorage:
+    """Unpickles a storage whose credentials were left out."""
+    if login := recall((url, options)):
+        return RemoteStorage(*login, has_answered)
+    storage = RemoteStorage(url, options, has_answered)
+    storage.has_credentials = storage.lacks_credentials = True
+    storage._client.advice = (
+        ". This handle was loaded from a pickle, which holds no credentials: put them in the "
+        "environment, or open the dataset with them before loading it"
+    )
+    return storage
 
 
 def _range_request(wanted: ByteRange) -> Request:

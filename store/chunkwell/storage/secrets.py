@@ -1,4 +1,4 @@
-"""Keeps credentials out of names and messages."""
+"""Keeps credentials out of names, messages and pickles."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,11 +9,30 @@ from urllib.parse import unquote
 _USER_INFO = re.compile(r"(?<=://)(?:(?<!abfs://)(?<!abfss://)(?<!az://)|(?=[^/\s@]*:))[^/\s]*@")
 _QUERY = re.compile(r"(?<=\S)\?[^\s'\")]*=[^\s'\")]*")
 _PUBLIC_OPTIONS = ("endpoint_url", "region_name", "project", "profile", "account_name")
+# A pickle keeps only the texts that are known to be harmless, since any file system may be in use.
+_HARMLESS_OPTIONS = {*_PUBLIC_OPTIONS, "account_host", "addressing_style", "endpoint", "host"}
+_HARMLESS_OPTIONS |= {"mode", "repo_type", "revision", "signature_version", "username", "verify"}
+_HARMLESS_TOKENS = "anon", "browser", "cache", "cloud", "google_default"
 
 
 def public_url(text: str) -> str:
     """Removes users, passwords and query strings from a URL, or from the URLs in some text."""
     return _QUERY.sub("", _USER_INFO.sub("", text))
+
+
+def public_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the options that cannot be credentials."""
+    public: dict[str, Any] = {}
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            if (inner := public_options(value)) or not value:
+                public[name] = inner
+        elif isinstance(value, str):
+            if name in _HARMLESS_OPTIONS or (name == "token" and value in _HARMLESS_TOKENS):
+                public[name] = public_url(value)
+        elif value is None or isinstance(value, int | float):
+            public[name] = value
+    return public
 
 
 def scrub(text: str, url: str, options: Mapping[str, Any]) -> str:

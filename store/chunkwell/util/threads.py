@@ -96,6 +96,16 @@ def cancel_when(stopped: Latch) -> None:
     _thread.stopped = stopped
 
 
+@contextmanager
+def uncancellable() -> Iterator[None]:
+    """Lets this thread make requests even if it has been cancelled, so that it can clean up."""
+    stopped, _thread.stopped = getattr(_thread, "stopped", Latch()), Latch()
+    try:
+        yield
+    finally:
+        _thread.stopped = stopped
+
+
 def check_cancelled() -> None:
     """Raises `StorageError` if this thread has been cancelled through `cancel_when`."""
     if hasattr(_thread, "stopped") and _thread.stopped.is_set:

@@ -98,6 +98,8 @@ class BranchStorage(Storage):
         self.shared, self.branch = shared, branch
         self.name = f"{shared.name} (branch {branch.name})"
         self.maps, self.cache_size, self.offline = shared.maps, shared.cache_size, shared.offline
+        self.has_credentials = shared.has_credentials
+        self.lacks_credentials = shared.lacks_credentials
 
     def __reduce__(self) -> tuple[Any, ...]:
         name, branch_id, forks = self.branch
@@ -173,6 +175,9 @@ class BranchStorage(Storage):
 
     def replace(self, key: str, data: bytes, durable: bool = True) -> None:
         self.shared.replace(self._key(key), data, durable)
+
+    def empty(self, key: str) -> None:
+        self.shared.empty(self._key(key))
 
     def delete(self, keys: Iterable[str]) -> None:
         self.shared.delete(map(self._key, keys))

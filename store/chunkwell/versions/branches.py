@@ -79,5 +79,6 @@ def delete_branch(storage: Storage, name: str) -> None:
         raise UsageError("main cannot be deleted")
     with suppress(CorruptionError):
         # gc counts its grace period for the branch's newest version from this file's time.
-        open_branch(storage, name).replace("deleted", b"\n", durable=False)
+        # It is empty, so that it can be made on a full disk.
+        open_branch(storage, name).replace("deleted", b"", durable=False)
     BRANCHES.remove(storage, name)

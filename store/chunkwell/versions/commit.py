@@ -33,9 +33,8 @@ def empty_manifest(
 def overwritten_with(empty: Manifest, head: Manifest) -> Manifest:
     """Returns `head` with its columns, rows and attributes replaced by those of `empty`."""
     ids = RowIds(head.all_row_ids().root)
-    return replace(
-        empty, dataset_id=head.dataset_id, version=head.version, merged=head.merged, row_ids=ids
-    )
+    place = {name: getattr(head, name) for name in ("dataset_id", "version", "commit_id", "merged")}
+    return replace(empty, **place, row_ids=ids)
 
 
 def create_dataset(storage: Storage, empty: Manifest, overwrite: bool = False) -> Manifest:
@@ -66,10 +65,9 @@ def commit(
             started = time.monotonic()
             head = log.read_newest(storage, head.version)
             if head.dataset_id != base.dataset_id:
-                raise ConflictError(
-                    f"dataset {storage.name} was replaced by another since it was opened; "
-                    "open it again"
-                )
+                raise log.replaced(storage)
+            if not lost and base.commit_id not in (head.commit_id, head.parent):
+                log.check_not_replaced(storage, base)  # A copy that has diverged has the same id.
             head.check_changeable(storage.name)
             head = head.continued_on(branch_of(storage).id)
             manifest = successor(head, change(head), message)

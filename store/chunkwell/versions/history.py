@@ -78,8 +78,11 @@ def history(storage: Storage, newest: int) -> list[Version]:
     ][::-1]
 
 
-def restore(storage: Storage, version: int | str) -> Manifest:
-    """Commits an earlier version's content again, even where the newest manifest is damaged."""
+def restore(storage: Storage, base: Manifest, version: int | str) -> Manifest:
+    """Commits an earlier version's content again, even where the newest manifest is damaged.
+
+    `base` is any version of this branch.
+    """
     place, source = resolve(storage, version)
     content = replace(source, layout=new_id(), row_ids=source.all_row_ids())
     message = f"restore version {source.version}"
@@ -107,4 +110,4 @@ def restore(storage: Storage, version: int | str) -> Manifest:
             manifest = replace(successor(head, change(head), message), version=newest + 1)
             if publish(storage, manifest):
                 return manifest
-        return commit(storage, source, change, message)
+        return commit(storage, base, change, message)

@@ -1,10 +1,11 @@
 """Finds and reads a dataset's manifests. Their numbers start at 0 and have no gaps."""
 
 from contextlib import suppress
+from typing import Any
 
-from chunkwell.errors import AccessDeniedError, CorruptionError, DatasetNotFoundError
+from chunkwell.errors import AccessDeniedError, ConflictError, CorruptionError, DatasetNotFoundError
 from chunkwell.storage.base import MissingFile, Storage, best_effort
-from chunkwell.versions.branch import FOLDER, MAIN, branch_of
+from chunkwell.versions.branch import FOLDER, MAIN, branch_of, on_branch
 from chunkwell.versions.manifest import Manifest, new_id, seal, unseal
 from chunkwell_encoders.base import FORMAT_VERSION, Damaged
 
@@ -125,6 +126,36 @@ def check_still_there(storage: Storage, manifest: Manifest) -> None:
     """Raises if the version has expired, or another dataset has replaced this one."""
     if read_version(storage, manifest.version).commit_id != manifest.commit_id:
         raise DatasetNotFoundError(f"dataset {storage.name} was replaced since it was opened")
+
+
+def replaced(storage: Storage) -> ConflictError:
+    return ConflictError(
+        f"dataset {storage.name} was replaced by another since it was opened; open it again"
+    )
+
+
+def check_not_replaced(storage: Storage, manifest: Manifest) -> None:
+    """Raises unless the storage still holds this version's dataset, and no other history of it.
+
+    The version itself may have expired, or be damaged.
+    """
+    own = _identity(storage, manifest.version)
+    found = own or _identity(on_branch(storage, MAIN), 0)
+    if found.get("dataset", manifest.dataset_id) != manifest.dataset_id:
+        raise replaced(storage)
+    if own and not own.get("expired"):
+        if own.get("commit") != manifest.commit_id:
+            raise replaced(storage)
+    elif not own and branch_of(storage) == MAIN and find_newest(storage)[0] < manifest.version:
+        raise replaced(storage)
+
+
+def _identity(storage: Storage, version: int) -> dict[str, Any]:
+    """Returns the fields of a manifest or tombstone, or none if it is missing or damaged."""
+    try:
+        return unseal(read_if_present(storage, manifest_key(version)) or b"")
+    except Damaged:
+        return {}
 
 
 def _check_not_deleted(storage: Storage) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from chunkwell.errors import UsageError
 from chunkwell.read.tables import Snapshot
+from chunkwell.storage.pickling import ForWorkers
 from chunkwell.versions.commit import check_message
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, new_id
@@ -28,6 +29,7 @@ class WriteJob:
 
     Pickle the job to the tasks, and commit the fragments that they return. A task that is retried
     or killed adds nothing, since `gc` removes the chunks of fragments that were never committed.
+    A job's pickle holds the dataset's credentials, since its tasks need them.
     """
 
     def __init__(self, base: Snapshot, on_commit: Callable[[Manifest], None]) -> None:
@@ -37,7 +39,9 @@ class WriteJob:
         self._lease.hold()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_on_commit": None}
+        # The credentials come first, so that the storages after them can be loaded with them.
+        state = {name: value for name, value in vars(self).items() if name != "_login"}
+        return {"_login": ForWorkers(self._lease.storage), **state, "_on_commit": None}
 
     def write(self, rows: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> Fragment:
         """Writes rows to the store, without adding them to any version yet.

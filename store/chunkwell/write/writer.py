@@ -35,9 +35,13 @@ class Writer:
     """
 
     def __init__(
-        self, opened: Snapshot, commit_every: int | None, on_commit: Callable[[Manifest], None]
+        self,
+        opened: Snapshot,
+        commit_every: int | None,
+        on_commit: Callable[[Manifest], None],
+        why_not_editable: str = "",
     ) -> None:
-        self._opened, self._on_commit = opened, on_commit
+        self._opened, self._on_commit, self._why_not_editable = opened, on_commit, why_not_editable
         self._base = base = opened.manifest
         self._ids = {name: column.id for name, column in base.columns.items()}
         self._commit_every = commit_every or 1 << 62
@@ -134,6 +138,7 @@ class Writer:
             SchemaError: a column is unknown, or a value is refused.
             IndexError: the row is out of range.
         """
+        self._check_editable()
         row = one_row(row, self._opened.length)
         if not isinstance(values, Mapping):
             raise SchemaError(f"update() takes a dict of column values, found {values!r:.60}")
@@ -161,6 +166,7 @@ class Writer:
         Raises:
             IndexError: a row is out of range.
         """
+        self._check_editable()
         numbers = row_array([rows] if is_single(rows) else rows, self._opened.length)
         stored = self._opened.route(numbers)[0].rows
         with self._lock_here():
@@ -194,6 +200,7 @@ class Writer:
             ...     w.merge({"name": ["Kit"], "label": ["dog"]}, on="name")
             Merged(updated=1, inserted=0, unmatched=0)
         """
+        self._check_editable()
         with delaying_forks:
             from chunkwell.write.keyed import KeyedMerge
 
@@ -210,6 +217,10 @@ class Writer:
                 raise
             self._count_edits(0)
         return merge.outcome()
+
+    def _check_editable(self) -> None:
+        if self._why_not_editable:
+            raise UsageError(self._why_not_editable)
 
     def _count_edits(self, count: int) -> None:
         self._edits.count += count

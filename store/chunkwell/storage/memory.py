@@ -1,0 +1,50 @@
+"""Datasets at memory://, which belong to one process. Its workers read copies."""
+
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from chunkwell.errors import UsageError
+from chunkwell.pickles import reduced
+from chunkwell.storage.pickling import is_for_worker
+from chunkwell.storage.remote import RemoteStorage
+
+_owners: dict[str, int] = {}
+"""The id of the process that made each dataset."""
+_lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+class MemoryStorage(RemoteStorage):
+    remote = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        owner, files = _owners.get(self.name, os.getpid()), {}
+        if is_for_worker(sys._getframe(1)):
+            connection, root = self._client.open()
+            for path in connection.file_system.find(root):
+                files[path] = connection.file_system.cat_file(path)
+        return reduced("memory storage", self._url, owner, files)
+
+    def check_writable(self) -> None:
+        if _owners.setdefault(self.name, os.getpid()) != os.getpid():
+            raise UsageError(
+                f"{self.name} is this process's copy of a dataset in another's memory, so what "
+                "is written here would be lost; use a folder or a bucket"
+            )
+
+    def create(self, key: str, data: bytes) -> bool:
+        with _lock:
+            return super().create(key, data)
+
+
+def restored_storage(url: str, owner: int, files: Mapping[str, bytes]) -> MemoryStorage:
+    """Unpickles a `MemoryStorage`. It adds the files, unless they are back with their owner."""
+    storage = MemoryStorage(url, {})
+    if files and _owners.setdefault(storage.name, owner) != os.getpid():
+        storage._client.open()[0].file_system.pipe(dict(files))
+    return storage
