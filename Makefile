@@ -1,6 +1,6 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
-NEWEST_PYTHON ?= python3.13
+NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 EXTRAS := arrays,audio,azure,browse,coco,events,gcs,http,images,lava,nifti,pandas,parquet,query,ray,s3,video,yolo
 BUILD := pyproject.toml hatch_build.py $(wildcard encoders/chunkwell_encoders/kernels/c/*)
@@ -15,6 +15,8 @@ REFERENCE_TESTS := tests/encoders/codecs tests/formats tests/store/read tests/st
 CORE_TOOLS := hypothesis pycocotools pytest pytest-timeout pytest-xdist tifffile
 CLOUD_TESTS := tests/store/storage/test_conformance.py tests/store/storage/test_clouds.py \
 	tests/store/storage/test_progress.py
+# From Python 3.14, workers start by forkserver.
+LOADER_TESTS := $(addprefix tests/store/torch/test_,loader.py parts.py stock_torch.py windows.py)
 # Many tests wait on a server or a timeout, so three at once keep two cores busy.
 PARALLEL := -q -n 3 --dist worksteal
 LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure|browse|query|video|audio) =/p' pyproject.toml \
@@ -43,7 +45,7 @@ test-oldest: .venv-oldest/ready minio azurite
 		tests/store/curation/test_query.py tests/store/browser/test_routes.py tests/store/browser/test_jobs.py
 
 test-newest: .venv-newest/ready
-	@.venv-newest/bin/pytest $(PARALLEL) $(CORE_TESTS)
+	@.venv-newest/bin/pytest $(PARALLEL) $(CORE_TESTS) $(LOADER_TESTS)
 
 soak: .venv/ready minio
 	CHUNKWELL_SOAK=1 $(BIN)/pytest -q -n 2 --dist worksteal tests/durability $(MODEL_TEST)
@@ -110,7 +112,8 @@ azurite:
 	.venv-oldest/bin/pip install -q --no-compile -e ".[lava,http]" $(LOWEST) $(CORE_TOOLS) gcp-storage-emulator
 	touch $@
 
+# It shares any torch that its Python has, since PyPI's takes several GB.
 .venv-newest/ready: $(BUILD)
-	$(NEWEST_PYTHON) -m venv .venv-newest
-	.venv-newest/bin/pip install -q --no-compile -e ".[audio,video]" $(CORE_TOOLS)
+	$(NEWEST_PYTHON) -m venv --system-site-packages .venv-newest
+	.venv-newest/bin/pip install -q --no-compile --upgrade -e ".[audio,torch,video]" numpy psutil $(CORE_TOOLS)
 	touch $@

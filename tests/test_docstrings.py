@@ -124,10 +124,10 @@ def test_the_type_checker_finds_each_misspelt_option_and_nothing_else(tmp_path):
     assert {lines[int(error[1]) - 1] for error in errors} == set(MISSPELT), output
 
 
-def test_file_options_that_a_python_source_ignores_are_named(tmp_path):
-    with pytest.warns(UserWarning, match="ignores include=, columns=") as caught:
-        ds = cw.ingest([{"x": 1, "y": 2}], tmp_path, include="*.jpg", columns=["x"])
-    assert ds.columns == ["x", "y"] and caught[0].filename == __file__
+def test_file_options_are_refused_for_a_python_source(tmp_path):
+    with pytest.raises(cw.UsageError, match="cannot apply include=, columns="):
+        cw.ingest([{"x": 1, "y": 2}], tmp_path / "ds", include="*.jpg", columns=["x"])
+    assert not (tmp_path / "ds").exists()
 
 
 @pytest.mark.parametrize(

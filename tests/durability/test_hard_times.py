@@ -59,6 +59,48 @@ def test_a_full_disk(with_own_mounts):
     """)
 
 
+@pytest.mark.parametrize("is_refilled", [False, True])
+def test_gc_frees_a_full_disk(with_own_mounts, is_refilled):
+    with_own_mounts(f"""
+        from contextlib import suppress
+        from chunkwell.storage.local import LocalStorage
+
+        def fill():
+            with suppress(OSError), open("small/other", "ab", 0) as file:
+                while file.write(bytes(4096)):
+                    pass
+
+        shell("mkdir small && mount -t tmpfs -o size=2m none small")
+        ds = cw.create("small/ds", {{"x": cw.Tensor("uint8")}})
+        with ds.writer(commit_every=1) as writer:
+            writer.extend({{"x": noise(3, 100_000)}})
+        ds.tag("kept")
+        with ds.branch("side").writer() as writer:
+            writer.append({{"x": noise(500_000)}})
+        with ds.writer() as writer:
+            writer.update(0, {{"x": noise(400_000)}})
+            writer.commit()
+            writer.update(0, {{"x": [1]}})
+        fill()
+        if {is_refilled}:  # Another program takes each block as soon as it is free.
+            empty = LocalStorage.empty
+            LocalStorage.empty = lambda *arguments: (empty(*arguments), fill())
+        ds.delete_branch("side", force=True)
+        expected = ds.gc(grace=0, dry_run=True)
+        assert ds.gc(grace=0) == expected and expected.bytes > 900_000
+        assert os.statvfs("small").f_bavail * 4096 > 850_000
+        assert [entry.version for entry in ds.history()] == [3, 6]
+        for version in expected.versions:
+            try:
+                cw.open("small/ds", version)
+            except cw.DatasetNotFoundError:
+                continue
+            assert False
+        cw.open("small/ds", "kept").verify(), ds.verify()
+        check_nothing_is_left("small/ds", descriptors)
+    """)
+
+
 def test_a_read_only_folder(ds, with_own_mounts):
     output = with_own_mounts("""
         shell("mount --bind ds ds && mount -o remount,ro,bind ds")

@@ -14,6 +14,7 @@ ADDED = {
     "bfloat16": (cw.Tensor("bfloat16"), [1.5]),
     "boxes": (cw.Boxes(), []),
     "keypoints": (cw.Keypoints(2), []),
+    "unpaired keypoints": (cw.Keypoints(2, []), []),
     "image list": (cw.ImageList(), [noise(2, 2)]),
     "labels": (cw.Labels(["a"]), [0]),
     "video file": (cw.VideoFile(nullable=True), None),

@@ -26,6 +26,9 @@ def check(ray, place, options, marker):
     assert ds.version == 1
     assert_same(sorted(ds, key=lambda row: row["id"]), ROWS)
 
+    assert ray.get(ray.remote(lambda ds: int(ds[7]["id"])).remote(source)) == 7
+    assert ray.get(ray.remote(lambda: int(source[8]["id"])).remote()) == 8
+
     windows = recordings(f"{place}/long", LONG, storage_options=options).windows("events", "30ms")
     copied = cw.create(f"{place}/windows", windows.schema, storage_options=options)
     ray.data.read_datasource(Source(windows), override_num_blocks=1).write_datasink(Sink(copied))

@@ -1,13 +1,13 @@
 import pickle
+import shutil
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import chunkwell as cw
 from chunkwell.read.tables import Snapshot
-from support import SCHEMA, flat, numbered, run_script
+from support import SCHEMA, flat, numbered, run_script, write
 
 
 def test_a_commit_advances_only_its_own_handle(new_path):
@@ -84,36 +84,109 @@ def test_a_handle_that_threads_share_never_goes_back(new_path, monkeypatch, late
     assert ds["id"][:].tolist() == [0, 1, 2]
 
 
-CHANGES = {
-    "writer": lambda ds: ds.writer().close(),
-    "write_job": lambda ds: ds.write_job().abort(),
+def in_writer(change):
+    def run(ds):
+        with ds.writer() as writer:
+            change(writer)
+
+    return run
+
+
+EDITS = {
+    "update": in_writer(lambda writer: writer.update(0, {"id": 9})),
+    "delete": in_writer(lambda writer: writer.delete(0)),
+    "merge": in_writer(lambda writer: writer.merge({"_index": [0], "id": [9]}, on="_index")),
+    "add_column": lambda ds: ds.add_column("twice", cw.Json(), lambda row: 2 * int(row["id"])),
+    "drop_column": lambda ds: ds.drop_column("other"),
     "rename_column": lambda ds: ds.rename_column("id", "n"),
-    "compact": lambda ds: ds.compact(),
+    "merge_branch": lambda ds: ds.merge_branch("side"),
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
-@pytest.mark.parametrize("version", [1, "first"])
-def test_a_change_through_a_handle_on_an_old_version_is_warned_of(new_path, version, change):
-    numbered(path := new_path(), 1).tag("first")
-    with cw.open(path).writer() as writer:
-        writer.append({"id": 1})
-    old = pickle.loads(pickle.dumps(cw.mount(path, new_path(), version=version)))
-    for ds in old, cw.open(path, version):
-        warned = pytest.warns(UserWarning, match="on top of the newest version, [23]")
-        with warned as caught, suppress(cw.ConflictError):
-            CHANGES[change](ds)
-        assert caught[0].filename == __file__
+def with_everything(path, first):
+    """A dataset with two columns, a tag, a saved view, and a branch that has changed."""
+    ds = write(path, dict.fromkeys(["id", "other"], cw.Tensor("int64", ())), [])
+    for number in first, first + 1:
+        with ds.writer() as writer:
+            writer.append({"id": number, "other": 0})
+    ds.select([0]).save("picked")
+    in_writer(lambda writer: writer.update(1, {"other": 1}))(ds.refresh().branch("side"))
+    ds.tag("first")
+    return ds
+
+
+def files_in(path):
+    return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("by_tag", [False, True])
+def test_an_edit_through_a_handle_on_an_old_version_is_refused(new_path, by_tag, edit):
+    ds = with_everything(path := new_path(), 0)
+    version = "first" if by_tag else ds.version
+    in_writer(lambda writer: writer.append({"id": 2, "other": 0}))(ds)
+    before = files_in(path)
+    mounted = pickle.loads(pickle.dumps(cw.mount(path, new_path(), version=version)))
+    for old in mounted, cw.open(path, version):
+        with pytest.raises(cw.UsageError, match=r"refresh\(\).*restore\(.*branch\("):
+            EDITS[edit](old)
+    assert files_in(path) == before
+    old.restore(version)
+    ds.refresh().tag("newest")
+    EDITS[edit](cw.open(path, "newest" if by_tag else ds.version))
+    assert cw.open(path).version == ds.version + 1
 
 
 @pytest.mark.filterwarnings("error")
-def test_other_changes_are_not_warned_of_and_a_warned_one_lands(new_path):
+def test_appends_and_compaction_land_on_the_newest_version_through_any_handle(new_path):
     stale = numbered(path := new_path(), 1)
-    for number, ds in enumerate([cw.open(path, 1), stale, None], 1):
-        with (ds or cw.open(path, 1).refresh()).writer() as writer:
-            writer.append({"id": number})
-    with pytest.warns(UserWarning), (ds := cw.open(path, 1)).writer() as writer:
-        writer.append({"id": 4})
-    ds.writer().close()
-    assert ds["id"][:].tolist() == [0, 1, 2, 3, 4]
-    cw.open(path, 1).tag("old"), cw.open(path, "old").restore("old")
+    for number, ds in enumerate([cw.open(path, 1), stale, cw.open(path, 1)], 1):
+        in_writer(lambda writer, number=number: writer.append({"id": number}))(ds)
+    job = cw.open(path, 1).write_job()
+    job.commit([job.write([{"id": 4}])])
+    (ds := cw.open(path, 1)).compact()
+    EDITS["delete"](ds)
+    assert cw.open(path)["id"][:].tolist() == [1, 2, 3, 4]
+
+
+CALLS = EDITS | {
+    "append": in_writer(lambda writer: writer.append({"id": 9, "other": 0})),
+    "tag": lambda ds: ds.tag("new"),
+    "untag": lambda ds: ds.untag("first"),
+    "restore": lambda ds: ds.restore(1),
+    "branch": lambda ds: ds.branch("new"),
+    "delete_branch": lambda ds: ds.delete_branch("side", force=True),
+    "save": lambda ds: ds.select([1]).save("picked", replace=True),
+    "delete_view": lambda ds: ds.delete_view("picked"),
+    "compact": lambda ds: ds.compact(),
+    "gc": lambda ds: ds.gc(grace=0),
+    "history": lambda ds: ds.history(),
+    "diff": lambda ds: ds.diff(1),
+    "view": lambda ds: ds.view("picked"),
+}
+
+
+@pytest.mark.parametrize(
+    "successor", ["another", "collected", "shorter", "diverged", "rolled back"]
+)
+def test_a_handle_leaves_alone_a_dataset_that_has_taken_its_place(new_path, successor):
+    old = with_everything(path := new_path(), 0)
+    shutil.copytree(path, backup := new_path())
+    EDITS["update"](old)
+    old[:]
+    shutil.rmtree(path)
+    if successor in ("diverged", "rolled back"):
+        new = cw.open(backup.rename(path))
+    else:
+        new = with_everything(path, 5)
+    for _ in range({"shorter": 0, "rolled back": 0}.get(successor, 3)):
+        CALLS["append"](new)
+    if successor == "collected":
+        new.gc(grace=0)
+    before = files_in(path)
+    for name, call in CALLS.items():
+        with pytest.raises(cw.ConflictError, match="was replaced by another"):
+            call(old)
+        kept = {file: data for file, data in files_in(path).items() if file in before}
+        assert kept == before and cw.open(path).history() == new.history(), name
+    assert (new.branches(), new.views()) == (["main", "side"], ["picked"])

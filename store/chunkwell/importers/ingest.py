@@ -1,7 +1,6 @@
 """An import from end to end: finds the inputs, readies the dataset, fills it and reports."""
 
 import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
@@ -57,7 +56,7 @@ def run_import(
     account = Report(report)
     with account, Sources(source_options, os.fspath(path)) as sources:
         if not isinstance(source, str | os.PathLike):
-            _warn_of_unused({"kind": kind, "include": include, "exclude": exclude, **settings})
+            _refuse_unused({"kind": kind, "include": include, "exclude": exclude, **settings})
             plan = plan_python_source(source, fn, columns)
         elif fn is None:
             chosen = _listed(include), _listed(exclude)
@@ -107,12 +106,12 @@ def _plan_files(
     return plan
 
 
-def _warn_of_unused(file_options: Mapping[str, Any]) -> None:
+def _refuse_unused(file_options: Mapping[str, Any]) -> None:
     defaults = {"kind": None, "include": (), "exclude": ()}
     defaults |= {field.name: field.default for field in fields(Settings)}  # type: ignore[misc]
     if given := [f"{n}=" for n, value in file_options.items() if str(value) != str(defaults[n])]:
         advice = "only sources that are files use them; use fn= or schema= instead"
-        warnings.warn(f"ingest() ignores {', '.join(given)}: {advice}", stacklevel=4)
+        raise UsageError(f"ingest() cannot apply {', '.join(given)}: {advice}")
 
 
 def _listed(patterns: Sequence[str]) -> Sequence[str]:

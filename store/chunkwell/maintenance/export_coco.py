@@ -153,7 +153,6 @@ class _Writer:
         self.database = sqlite3.connect("")  # A temporary file.
         self.images, self.annotations = (_Ids(self.database, n) for n in ("images", "annotations"))
         self.labels: set[int] = set()
-        self.unmatched = 0
         """The number of objects that match none of their row's source annotations."""
         has_objects = has_captions = False
         if columns.metadata:  # A first pass finds the source's ids, so that fresh ones avoid them.
@@ -224,7 +223,9 @@ class _Writer:
             if box_format != "xywh":
                 boxes = boxes_of(corners_of(boxes, box_format), "xywh")
         self.labels.update(labels)
-        for place, source in enumerate(self._match_sources(boxes.astype(np.float32), sources)):
+        for place, source in enumerate(
+            self._match_sources(number, boxes.astype(np.float32), sources)
+        ):
             annotation = {"iscrowd": 0, **source, "category_id": labels[place], "segmentation": []}
             for name in _NUMERIC_FIELDS:
                 if name in annotation:
@@ -244,21 +245,28 @@ class _Writer:
                 annotation["num_keypoints"] = int((points[:, 2] > 0).sum())
             yield annotation
 
-    def _match_sources(self, boxes: Array, sources: list[_Record]) -> list[_Record]:
+    def _match_sources(self, number: int, boxes: Array, sources: list[_Record]) -> list[_Record]:
         """Returns each object's source annotation, or an empty one if none matches.
 
         An object matches the annotation with the same box. If there are as many objects as
-        annotations, those left over are paired in order.
+        annotations, those left over are paired in order. Raises where a crowd flag would be a guess.
         """
         free: dict[bytes, list[int]] = {}  # The indices of unmatched annotations, by their box.
         for place, source in enumerate(sources):
             free.setdefault(_source_box(source).tobytes(), []).append(place)
         places = [alike.pop(0) if (alike := free.get(box.tobytes())) else None for box in boxes]
+        left = sorted(place for alike in free.values() for place in alike)
+        has_unmatched = None in places
         if len(boxes) == len(sources):
-            rest = iter(sorted(place for alike in free.values() for place in alike))
+            rest = iter(left)
             places = [next(rest) if place is None else place for place in places]
-        if sources:
-            self.unmatched += places.count(None)
+        for place in left if has_unmatched else ():
+            is_in_its_place = len(boxes) == len(sources) and places[place] == place
+            if sources[place].get("iscrowd") not in (None, 0, "0") and not is_in_its_place:
+                raise UsageError(
+                    f"row {number} has boxes that were edited, and any could be the crowd at "
+                    f"{sources[place].get('bbox')}; edit the annotations in its `metadata` too"
+                )
         return [{} if place is None else sources[place] for place in places]
 
 
@@ -348,6 +356,3 @@ def write_coco(
     if writer.images.changed or writer.annotations.changed:
         counts = f"{writer.images.changed:,} images and {writer.annotations.changed:,} annotations"
         warnings.warn(f"{counts} have new ids, since theirs occur twice", stacklevel=2)
-    if writer.unmatched:
-        problem = f"{writer.unmatched:,} objects match none of their row's `metadata`"
-        warnings.warn(f"{problem}, so they have new ids and no crowd flag", stacklevel=2)

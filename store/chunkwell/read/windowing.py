@@ -104,7 +104,7 @@ def _check_names(view: View, fields: Mapping[str, Array]) -> None:
 def _check_time_fields(view: View, spans: Spans) -> None:
     """Raises if window-relative times would overflow a Records column's time field.
 
-    It also warns of a float field `t`, which is not treated as a time.
+    It also refuses a float field `t`, which would be left out of step.
     """
     # Times are counted from the window's start, so they can overflow only if that is negative.
     latest = int(spans.lengths[spans.starts < 0].max(initial=1)) - 1
@@ -113,7 +113,10 @@ def _check_time_fields(view: View, spans: Spans) -> None:
         if dtype is None:
             continue
         if field is None and "t" in (dtype.names or ()) and dtype["t"].kind == "f":
-            _log.warning("column %r repeats whole: its t is no integer, so is no time", name)
+            raise UsageError(
+                f"column {name!r} cannot be cut with the others, since its t is a float of unknown "
+                "unit; store it as integer microseconds, or leave it out with select(columns=...)"
+            )
         if field is not None and latest > np.iinfo(dtype[field]).max:
             raise UsageError(
                 f"column {name!r} has {dtype[field]} times, which cannot count up to {latest:,}"

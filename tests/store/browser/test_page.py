@@ -1,6 +1,7 @@
 """The page, in Chromium."""
 
 import io
+import queue
 import re
 from contextlib import ExitStack
 
@@ -413,3 +414,10 @@ def test_real_imports_are_filtered_by_a_class(visit, tmp_path, source, name):
     commonest.click()
     expect_rows(page, rows[:10])
     expect(tile(page, rows[9]).locator(".picture")).not_to_have_js_property("naturalWidth", 0)
+
+
+def test_the_file_that_is_opened_leads_to_the_page(web_browser, tmp_path, monkeypatch):
+    monkeypatch.setattr("webbrowser.open", (opened := queue.Queue()).put)
+    with numbered(tmp_path / "ds", 7).browse(), web_browser.new_context() as context:
+        (page := context.new_page()).goto(opened.get(timeout=30))
+        expect(page.locator("#count")).to_contain_text("7")

@@ -1,6 +1,8 @@
 import queue
 import signal
 import sys
+from pathlib import Path
+from urllib.request import url2pathname
 
 import pytest
 
@@ -14,14 +16,17 @@ def test_it_prints_and_opens_its_url_and_leaves_nothing_behind(tmp_path, capsys,
     ds, opened, before = numbered(tmp_path / "<b>", 3), queue.Queue(), our_threads()
     monkeypatch.setattr("webbrowser.open", opened.put)
     with ds.browse() as browser, ds.browse(open=False) as other:
-        assert opened.get(timeout=30) == browser.url and browser.url in capsys.readouterr().out
-        client = Client(browser)
+        address, client = opened.get(timeout=30), Client(browser)
+        file = Path(url2pathname(address.removeprefix("file://")))
+        assert client.token not in address and file.stat().st_mode & 0o077 == 0
+        assert browser.url in file.read_text() and browser.url in capsys.readouterr().out
         assert client.rows() == [0, 1, 2] and client.token != Client(other).token
         assert "&lt;b&gt;" in browser._repr_html_() and browser.url in repr(browser)
         with pytest.raises(cw.UsageError, match=f"port {client.port}: Address already in use"):
             ds.browse(port=client.port)
     browser.close()
     browser.wait()
+    assert not file.exists()
     assert opened.empty() and set(our_threads()) <= set(before)
     with ds.browse(port=client.port, open=False) as again:
         assert Client(again).port == client.port

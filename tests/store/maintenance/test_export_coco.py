@@ -67,13 +67,16 @@ def test_edits_are_exported_and_a_crowd_flag_follows_its_box(two_splits, tmp_pat
     with two_splits.writer() as writer:
         boxes = [[3, 3, 1, 1], [0, 0, 4, 2], [1, 1, 1, 1]]
         writer.update(0, {"boxes": boxes, "labels": [4, 2, 2], "masks": np.zeros((3, 5, 6), bool)})
-    with pytest.warns(UserWarning, match="2 objects match none"):
-        two_splits.select([0]).export(tmp_path / "out.json", "coco")
+    two_splits.select([0]).export(tmp_path / "out.json", "coco")
     found = [
         (a["id"], a["category_id"], a["iscrowd"], a["bbox"], a["area"])
         for a in COCO(tmp_path / "out.json").anns.values()
     ]
     assert found == [(6, 4, 1, boxes[0], 1), (7, 2, 0, boxes[1], 8), (8, 2, 0, boxes[2], 1)]
+    with two_splits.writer() as writer:
+        writer.update(0, {"boxes": [[3, 3, 2, 1], *boxes[1:]]})
+    with pytest.raises(cw.UsageError, match=r"row 0.*could be the crowd at \[3, 3, 1, 1\]"):
+        two_splits.export(tmp_path / "moved.json", "coco")
 
 
 def test_any_dataset_with_boxes_and_labels(tmp_path, new_path):

@@ -309,5 +309,6 @@ def test_fields_that_windows_cannot_use_are_said(new_path, caplog):
     ds = write(new_path(), schema, [row])
     with pytest.raises(cw.UsageError, match="'tags', an array of texts"):
         ds.windows("events", segments="tagged")
-    assert ds.windows("events", "1ms")[3]["readings"].tolist() == [(0.25,)]
-    assert "'readings' repeats whole" in caplog.text
+    with pytest.raises(cw.UsageError, match="'readings' cannot be cut"):
+        ds.windows("events", "1ms")
+    assert ds.select(columns=["events", "tagged"]).windows("events", "1ms")[3]["window_start"] > 0

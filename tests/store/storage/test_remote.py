@@ -1,6 +1,7 @@
 import itertools
 import logging
 import ssl
+import time
 import traceback
 from contextlib import nullcontext
 
@@ -103,6 +104,23 @@ def test_renewed_credentials_are_picked_up(bucket, ds, monkeypatch):
     bucket.proxy.fault = lambda request: 403 if "run-out" in str(request) else None
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", servers.KEY)
     assert_same(ds[0]["x"], X[0])
+
+
+def test_presigned_reads_go_on_after_a_token_expires(bucket, ds):
+    def are_presigned(rows):
+        with bucket.requests() as made:
+            assert_same(bucket.open()[rows]["x"], X[rows])
+        return {"Signature=" in request.path for request in made if "/chunks/" in request.path}
+
+    assert are_presigned([0, 100]) == {True}
+    for _ in range(3):
+        bucket.inject([400], "Signature=")
+        assert are_presigned([0]) == {True, False} and are_presigned([0, 100]) == {True}
+    bucket.proxy.fault = lambda request: 403 if "Signature=" in request.path else None
+    assert are_presigned([0]) == {True, False} and are_presigned([100]) == {False}
+    bucket.proxy.fault = lambda request: None
+    time.sleep(2.1)
+    assert are_presigned([200]) == {True}
 
 
 def test_credentials_reach_no_message_log_state_or_file(bucket, ds, caplog):

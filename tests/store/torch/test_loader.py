@@ -294,3 +294,10 @@ def test_leaving_loops_early_neither_hangs_nor_holds_memory(new_path, taken):
         # Each number is a piece of shared memory that a worker has made.
         assert max(receiver._last for receiver in loader._workers.receivers) < 20
         assert_same(np.concatenate([batch["x"] for batch in loader]), values)
+
+
+@pytest.mark.parametrize("start", [None, "spawn", "forkserver"])
+def test_workers_read_a_dataset_in_memory(tmp_path, start):
+    ds = numbered(f"memory://{tmp_path.name}", 9000)
+    loader = Loader(ds, 500, 2, shuffle=True, multiprocessing_context=start)
+    assert ids(loader) == ids(ds.stream(500, shuffle=True))
