@@ -115,5 +115,5 @@ azurite:
 # It shares any torch that its Python has, since PyPI's takes several GB.
 .venv-newest/ready: $(BUILD)
 	$(NEWEST_PYTHON) -m venv --system-site-packages .venv-newest
-	.venv-newest/bin/pip install -q --no-compile --upgrade -e ".[audio,torch,video]" numpy psutil $(CORE_TOOLS)
+	.venv-newest/bin/pip install -q --no-compile --upgrade -e ".[audio,query,torch,video]" numpy psutil $(CORE_TOOLS)
 	touch $@

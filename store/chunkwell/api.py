@@ -86,8 +86,8 @@ def open(
     """Opens one version of a dataset.
 
     The handle stays on that version until `refresh` is called or a change is made through it. A
-    change always goes on top of the branch's newest version, with a warning if the handle was
-    opened at a tag or an older version.
+    change always goes on top of the branch's newest version. So a handle that was opened at a tag
+    or number that is not the newest takes appends, and refuses edits.
 
     Args:
         path: a folder, or a URL such as "s3://bucket/pets". To cache a remote dataset on the local
@@ -389,6 +389,7 @@ def ingest(
         InputError: the source is unknown or ambiguous, an input is bad, or a keyword is unknown.
         DatasetExistsError: the dataset's rows came from inputs that have since changed, or its
             columns cannot hold the source's. Nothing is changed.
+        UsageError: an option for files is given with a source that is a Python object.
         ImportError: a format needs a package that is not installed.
 
     Example:

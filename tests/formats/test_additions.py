@@ -3,9 +3,11 @@
 import json
 
 import numpy as np
+import pytest
 
 import chunkwell as cw
-from support import assert_same, encoded, noise, write
+from releases import path_of_release
+from support import assert_same, encoded, noise, numbered, run_script, write
 
 ADDED = {
     "tiled tensor": (cw.Tensor("uint8", tile=(4, 4)), noise(9, 9)),
@@ -79,3 +81,25 @@ except cw.InputError:
     both = cw.concat([old, new.select(columns=list(old.schema))])
     (batch,) = both.stream(crop=cw.crops.Center(10, instances=["boxes", "labels", "masks"]))
     assert_same(batch["boxes"], [np.array([[5, 0, 5, 7]], np.float32)] * 4)
+
+
+def test_release_0_2_refuses_unpaired_keypoints_and_a_state_inside_a_dealt_epoch(tmp_path):
+    if (path := path_of_release("e0e8551", tmp_path)) is None:
+        pytest.skip("this copy of the source has no history")
+    for name, pairs in {"unknown": None, "paired": [(0, 1)], "unpaired": []}.items():
+        write(tmp_path / name, {"x": cw.Keypoints(2, pairs)}, [{"x": []}])
+    stream = numbered(tmp_path / "ds", 9).stream(2, sampler=cw.samplers.Balanced("id"))
+    next(iter(stream))
+    code = f"""
+        import chunkwell as cw
+        print(cw.open("unknown").schema["x"], cw.open("paired").schema["x"].flip_pairs)
+        stream = cw.open("ds").stream(2, sampler=cw.samplers.Balanced("id"))
+        stream.load_state_dict({stream.state_dict()})
+        for call in lambda: cw.open("unpaired"), lambda: list(stream):
+            try:
+                call()
+            except cw.ChunkwellError as error:
+                print(type(error).__name__)
+    """
+    output = run_script(tmp_path, code, env={"PYTHONPATH": path})
+    assert output == "Keypoints(2) ((0, 1),)\nFormatVersionError\nUsageError\n"

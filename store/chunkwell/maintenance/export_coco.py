@@ -249,7 +249,7 @@ class _Writer:
         """Returns each object's source annotation, or an empty one if none matches.
 
         An object matches the annotation with the same box. If there are as many objects as
-        annotations, those left over are paired in order. Raises where a crowd flag would be a guess.
+        annotations, those left over are paired in order. Raises if a crowd flag would be a guess.
         """
         free: dict[bytes, list[int]] = {}  # The indices of unmatched annotations, by their box.
         for place, source in enumerate(sources):

@@ -1,8 +1,8 @@
 import gc
 import multiprocessing
 import os
-import signal
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,6 +15,7 @@ import chunkwell as cw
 from chunkwell.read import cache
 from chunkwell.torch import Loader
 from chunkwell.torch.handover import Receiver
+from for_workers import Awkward, die_once, explode, ids_and_ones, private_bytes, swell, wide
 from support import as_batch, assert_same, finish, flat, ids, noise, numbered, start_script, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -64,10 +65,6 @@ def test_each_epoch_has_a_new_order_the_same_for_any_workers(ds, start, persiste
     assert not multiprocessing.active_children()
 
 
-def wide(row, rng):
-    return {"id": row["id"], "x": torch.full((3000,), float(row["id"])), "r": rng.random()}
-
-
 def test_batches_that_are_kept_are_never_overwritten(ds):
     loader, kept = Loader(ds, 4, 2, transform=wide, persistent_workers=True, prefetch_bytes=1), []
     descriptors = psutil.Process().num_fds()
@@ -87,11 +84,8 @@ def test_rng_is_the_same_for_any_worker_count(ds):
 
 
 def test_a_collate_fn_gets_rows_and_its_result_is_left_alone(ds):
-    def collate(rows):
-        return np.array([row["id"] for row in rows]), torch.ones(9000, dtype=torch.bfloat16)
-
     for workers in 0, 1:
-        numbers, ones = next(iter(Loader(ds, 3, workers, collate_fn=collate)))
+        numbers, ones = next(iter(Loader(ds, 3, workers, collate_fn=ids_and_ones)))
         assert_same(numbers, np.arange(3))
         assert torch.equal(ones, torch.ones(9000, dtype=torch.bfloat16))
 
@@ -126,40 +120,27 @@ def test_state_counts_rows_delivered_and_resumes_on_other_workers(ds):
     assert found == expected
 
 
-class Awkward(Exception):
-    def __init__(self, code, detail):
-        super().__init__(f"{code} {detail}")
-
-
 @pytest.mark.parametrize(
     ("error", "raised"),
-    [(ValueError("bad pixel"), ValueError), (Awkward(1, "bad pixel"), RuntimeError)],
+    [((ValueError, ["bad pixel"]), ValueError), ((Awkward, [1, "bad pixel"]), RuntimeError)],
 )
 def test_an_error_in_a_worker_has_its_row_and_traceback(ds, error, raised):
-    def explode(row):
-        if row["id"] == 301:
-            raise error
-        return row
-
+    transform = partial(explode, *error)
     seen = []
     with pytest.raises(raised, match=r"(?s)row 301: .*bad pixel.*in explode"):
-        for batch in Loader(ds, 2, 2, transform=explode, persistent_workers=True):
+        for batch in Loader(ds, 2, 2, transform=transform, persistent_workers=True):
             seen += batch["id"].tolist()
     assert seen == list(range(300)) and not multiprocessing.active_children()
-    skipping = Loader(ds, 2, 2, transform=explode, on_error="skip")
+    skipping = Loader(ds, 2, 2, transform=transform, on_error="skip")
     assert flat(skipping) == [number for number in range(400) if number != 301]
     assert skipping.stats.skipped == 1
 
 
 @pytest.mark.timeout(30)
 def test_a_killed_worker_is_an_error_and_the_loader_works_again(ds, tmp_path):
-    def die_once(row):
-        if row["id"] == 200 and not (tmp_path / "died").exists():
-            (tmp_path / "died").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return row
-
-    loader = Loader(ds, 4, 2, transform=die_once, persistent_workers=True)
+    loader = Loader(
+        ds, 4, 2, transform=partial(die_once, tmp_path / "died"), persistent_workers=True
+    )
     with pytest.raises(RuntimeError, match="worker"):
         list(loader)
     with loader:
@@ -180,15 +161,16 @@ def test_dropping_the_loader_stops_its_workers_without_a_collection(ds):
 
 
 JOB = """
-    import sys, time, chunkwell as cw
+    import multiprocessing, sys, time, chunkwell as cw
     from chunkwell.torch import Loader
-    total = 0
-    for batch in Loader(cw.open("ds"), 8, 2, shuffle=True):
-        total += int(batch["x"].sum())
-        if sys.argv[1] == "stall":
-            print("running", flush=True)
-            time.sleep(100)
-    print(total)
+    if __name__ == "__main__":
+        total = 0
+        for batch in Loader(cw.open("ds"), 8, 2, shuffle=True):
+            total += int(batch["x"].sum())
+            if sys.argv[1] == "stall":
+                print(*[worker.pid for worker in multiprocessing.active_children()], flush=True)
+                time.sleep(100)
+        print(total)
 """
 
 
@@ -196,15 +178,14 @@ def test_a_killed_job_leaves_nothing_and_two_jobs_run_at_once(tmp_path):
     values = noise(64, 50_000)
     write(tmp_path / "ds", {"x": cw.Tensor("uint8", (50_000,))}, {"x": values})
     killed = start_script(tmp_path, JOB, "stall")
-    assert killed.stdout.readline() == "running\n"
-    workers = psutil.Process(killed.pid).children()
+    workers = [psutil.Process(int(number)) for number in killed.stdout.readline().split()]
     maps = "".join(Path(f"/proc/{job.pid}/maps").read_text() for job in [killed, *workers])
     shared = {word for word in maps.split() if word.startswith("/dev/shm/")}
     killed.kill()
     jobs = [start_script(tmp_path, JOB, "run") for _ in range(2)]
     assert [int(finish(job)) for job in jobs] == [values.sum()] * 2
     killed.communicate(timeout=30)  # The pipe closes only when the workers have gone too.
-    assert len(workers) == 2 and "chunkwell-batch" in maps
+    assert len(workers) == 2 and ("chunkwell-batch" in maps or not hasattr(os, "memfd_create"))
     assert not any(map(os.path.exists, shared))
 
 
@@ -235,17 +216,13 @@ def test_workers_end_when_their_job_is_killed_while_they_start(tmp_path, context
                 worker.kill()
 
 
-def private_bytes(row):
-    status = Path("/proc/self/status").read_text() if row["id"] % 1000 == 0 else "RssAnon: 0"
-    return {"id": row["id"], "kB": int(status.split("RssAnon:")[1].split()[0])}
-
-
 def test_private_memory_levels_off_at_ten_times_the_budget_of_open_chunks(new_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(cache.open_chunks, "limit", 4 << 20)
     ds = numbered(new_path(), 24_000, chunk_size=1)
     peaks = []
-    with Loader(ds, 500, 4, True, transform=private_bytes, persistent_workers=True) as loader:
+    options = {"persistent_workers": True, "multiprocessing_context": "fork"}  # For the budget.
+    with Loader(ds, 500, 4, True, transform=private_bytes, **options) as loader:
         for _ in range(3):
             batches = list(loader)
             assert sorted(flat(batches)) == list(range(24_000))
@@ -269,13 +246,10 @@ def test_workers_stay_within_prefetch_bytes_when_rows_grow(new_path, monkeypatch
     masks = [np.zeros((size, size) if swells_in == "the store" else 1, bool) for size in sizes]
     ds = write(new_path(), schema, {"id": range(len(sizes)), "x": masks})
 
-    def swell(row):
-        return {**row, "x": np.zeros((sizes[row["id"]],) * 2, bool)}
-
     handed, receive = [], Receiver.receive
     monkeypatch.setattr(Receiver, "receive", lambda r, t: handed.append(t.size) or receive(r, t))
 
-    transform = None if swells_in == "the store" else swell
+    transform = None if swells_in == "the store" else partial(swell, sizes)
     loader = Loader(ds, 1, 2, transform=transform, prefetch_bytes="16MiB", persistent_workers=True)
     assert flat(islice(loader, 2005)) == list(range(2005))  # Leaves steps behind in the workers.
     found = [(batch["id"].item(), batch["x"][0].numel()) for batch in loader]
