@@ -6,16 +6,21 @@ from typing import TYPE_CHECKING
 from chunkwell.curation.comparisons import (
     check_classes,
     check_sorts,
+    match_precision,
     rewrite_alternatives,
     sorts_of,
+    written_floats,
 )
 from chunkwell.curation.json_survey import Json, steps_of
 from chunkwell.curation.meanings import (
+    SPELLING,
     Candidate,
+    Class,
     FromJson,
     Items,
     Meaning,
     Scope,
+    as_plain_text,
     is_from_json,
 )
 from chunkwell.curation.syntax import (
@@ -24,6 +29,7 @@ from chunkwell.curation.syntax import (
     become,
     constant,
     expressions_in,
+    make_first_operand,
     operands,
     qualifiers,
 )
@@ -49,7 +55,11 @@ _OF_EMPTY_LIST |= {"list_bool_and": "true", "list_bool_or": "false"}
 _AS_IN_PYTHON = {"%": "modulo", "mod": "modulo", "//": "floor_divide", "/": "divide"}
 _AS_IN_PYTHON |= {"<<": "shift_left", ">>": "shift_right"}
 _AS_IN_PYTHON |= {"upper": "upper", "ucase": "upper", "lower": "lower", "lcase": "lower"}
-_NOT_AS_IN_PYTHON = {"^": "** or xor()", "log": "ln(), log2() or log10()"}
+_NOT_AS_IN_PYTHON = {"^": "** or xor()", "log": "ln(), log2() or log10()", "-x ** y": "pow()"}
+_READ_AT_PATH = {"json_array_length", "json_keys", "json_value"}
+_READ_TEXT = {"~~", "!~~", "~~*", "!~~*", "regexp_matches", "hash", "md5"}
+_KEEP_CLASS = {"any_value", "first", "first_value", "lag", "last", "last_value", "lead", "max"}
+_KEEP_CLASS |= {"min", "mode", "nullif"}
 _SKIP_NAN = {"min", "max", "sum", "avg", "mean", "product", "median", "mad", "mode", "quantile"}
 _SKIP_NAN |= {"quantile_cont", "quantile_disc", "approx_quantile", "stddev", "stddev_pop"}
 _SKIP_NAN |= {"stddev_samp", "variance", "var_pop", "var_samp"}
@@ -59,7 +69,7 @@ _BY_EXTREME = {"arg_min", "arg_max", "argmin", "argmax", "min_by", "max_by"}
 def rewrite_call(rewriter: "Rewriter", node: Node, scope: Scope) -> Meaning:
     if (owner := qualifiers(node)) and scope.resolve(owner):  # As in `name.lower()`.
         subject = rewriter.parser.expression("x") | {"column_names": owner}
-        become(node, rewriter.parser.call(node["function_name"], subject, *operands(node)))
+        make_first_operand(node, subject)
     name, arguments = re.sub("^array_", "list_", node["function_name"].lower()), operands(node)
     _function_clauses(rewriter, node, scope)
     if name in _EXTRACT | _EXTRACT_TEXT and len(arguments) == 2:
@@ -67,17 +77,21 @@ def rewrite_call(rewriter: "Rewriter", node: Node, scope: Scope) -> Meaning:
     if name.startswith(("json", "from_json")) or name in _GIVE_JSON:
         for argument in arguments:
             if isinstance(meaning := rewriter.visit(argument, scope), Json):
-                rewriter.survey.check_exists(meaning)
+                path = constant(arguments[-1]) if name in _READ_AT_PATH else None
+                steps = steps_of(path) if isinstance(path, str) else None
+                rewriter.survey.check_exists(meaning.at(*steps or ()))
         return Json(None) if name in _GIVE_JSON else None
     if name in _MAP | _FILTER | _REDUCE and arguments[1:] and "lhs" in arguments[1]:
         return _loop(rewriter, name, arguments, scope)
     if name == "struct_pack" and _argument_names(node) == ["filter", "result"]:
         rewriter.condition(arguments[0], scope)
         return Candidate(rewriter.visit(arguments[1], scope))
+    if name == "**" and arguments[0].get("function_name") == "-" and not operands(arguments[0])[1:]:
+        name = "-x ** y"
     if name == "if" and len(arguments) == 3:
         rewriter.condition(arguments[0], scope)
         return rewrite_alternatives(rewriter, arguments[1:], scope)
-    meanings = [rewriter.visit(argument, scope) for argument in arguments]
+    meanings = [as_plain_text(rewriter.visit(argument, scope)) for argument in arguments]
     if not arguments:
         return None
     if isinstance(first := meanings[0], Candidate):
@@ -92,6 +106,10 @@ def rewrite_call(rewriter: "Rewriter", node: Node, scope: Scope) -> Meaning:
         rewriter.survey.check_exists(first)
         rewriter.wrap(arguments[0], "json_or_null")
         return None
+    if isinstance(first, Json) and name in _READ_TEXT:
+        rewriter.survey.check_exists(first)
+        rewriter.wrap(arguments[0], "json_text")
+        meanings[0] = FromJson("VARCHAR")
     if name in _LENGTH | _SEARCH:
         meanings[0] = rewriter.as_collection(arguments[0], first)
         if name in _LENGTH and len(arguments) == 1:
@@ -116,15 +134,25 @@ def _typed_function(
 ) -> Meaning:
     """Finishes a call whose arguments are SQL values."""
     arguments = operands(node)
-    is_of_labels = any(isinstance(one, Items) for one in meanings)
-    if (name in _SEARCH | _COMPARE_LISTS and is_of_labels) or (
-        name == "contains" and arguments[0].get("function_name") == "list_value"
-    ):
-        check_classes(meanings, arguments)
-    if name in _SKIP_NAN | _BY_EXTREME and (name in _SKIP_NAN or arguments[1:]):
-        rewriter.wrap(arguments[name in _BY_EXTREME], "without_nan")
-    if not (result := rewriter.derived(arguments, meanings)):
-        return None
+    floats = None
+    if name in _SEARCH | _COMPARE_LISTS | {"nullif"} and arguments[1:]:
+        if name != "contains" or not isinstance(meanings[0], Class):  # That finds part of a name.
+            check_classes(meanings, arguments)
+        floats = written_floats(rewriter, arguments, meanings)
+    at = min(int(name in _BY_EXTREME), len(arguments) - 1)
+    if name in _SKIP_NAN | _BY_EXTREME and rewriter.may_be_nan(arguments[at], meanings[at]):
+        rewriter.wrap(arguments[at], "without_nan")
+    # Some functions insist on a written DECIMAL, as `approx_quantile` does.
+    calculates = node.get("is_operator") or name in _COMBINE | _AS_IN_PYTHON.keys()
+    result = rewriter.derived(arguments if calculates else [], meanings)
+    if result:
+        _follow_python(rewriter, node, name, meanings)
+    match_precision(rewriter, node, floats)
+    return meanings[0] if name in _KEEP_CLASS and isinstance(meanings[0], Class) else result
+
+
+def _follow_python(rewriter: "Rewriter", node: Node, name: str, meanings: list[Meaning]) -> None:
+    arguments = operands(node)
     if name in _NOT_AS_IN_PYTHON:
         raise InvalidQuery(
             f"{name} means one thing in SQL and another in Python; on JSON, use "
@@ -146,15 +174,16 @@ def _typed_function(
     elif name in _OF_EMPTY_LIST:
         default = rewriter.parser.expression(_OF_EMPTY_LIST[name])
         rewriter.wrap(node, "or_if_empty", arguments[0], default)
-    return result
 
 
 def _extract(rewriter: "Rewriter", node: Node, scope: Scope, gives_text: bool) -> Meaning:
     whole, path = operands(node)
     meaning, given = rewriter.visit(whole, scope), constant(path)
     rewriter.value(path, scope)
-    if not isinstance(meaning, Json) or (isinstance(given, str) and steps_of(given) is None):
-        return FromJson() if gives_text else Json(None)
+    is_several = path.get("function_name") == "list_value"
+    is_several |= isinstance(given, str) and steps_of(given) is None
+    if is_several or not isinstance(meaning, Json):
+        return None if gives_text else Json(None)
     if isinstance(given, str):
         steps = steps_of(given) or ()
         place = meaning.at(*steps)
@@ -166,7 +195,7 @@ def _extract(rewriter: "Rewriter", node: Node, scope: Scope, gives_text: bool) -
     if not gives_text:
         return found
     rewriter.survey.check_exists(place)
-    return FromJson()
+    return FromJson() if isinstance(found, Items) else SPELLING
 
 
 def _loop(rewriter: "Rewriter", name: str, arguments: list[Node], scope: Scope) -> Meaning:
@@ -191,5 +220,5 @@ def _loop(rewriter: "Rewriter", name: str, arguments: list[Node], scope: Scope) 
 
 
 def _argument_names(function: Node) -> list[str]:
-    arguments = function.get("arguments") or function["children"]
+    arguments = function.get("arguments") or function.get("children", ())
     return [argument.get("name") or argument.get("alias") for argument in arguments]

@@ -6,6 +6,7 @@ use first gives it the SQL type that its values have, and is refused if they hav
 """
 
 import json
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -18,11 +19,13 @@ from chunkwell.curation.comparisons import (
 from chunkwell.curation.json_survey import Json, JsonSurvey, path_to
 from chunkwell.curation.macros import expand
 from chunkwell.curation.meanings import (
+    SPELLING,
     Class,
     FromJson,
     Items,
     Meaning,
     Scope,
+    as_plain_text,
     innermost,
     is_from_json,
 )
@@ -40,6 +43,9 @@ from chunkwell.curation.syntax import (
 )
 
 _EXACT_DIGITS = 15
+# DuckDB 2 leaves a type's synonyms in its tree as they were written.
+_INTEGER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER|EGRAL|\d*)|LONG|SHORT|SIGNED")
+_READS_JSON = re.compile(r"DOUBLE|FLOAT\d?|REAL|BOOL(EAN)?|LOGICAL|LIST|ARRAY|STRUCT|MAP")
 
 
 class Rewriter:
@@ -78,19 +84,25 @@ class Rewriter:
         self._transform(node, structure)
         return FromJson(structure if isinstance(structure, str) else None)
 
-    def condition(self, node: Node, scope: Scope, is_asof: bool = False) -> None:
-        """Rewrites an expression to give its truth. An ASOF JOIN needs its comparisons bare."""
-        if is_asof:
-            for part in operands(node) if node["class"] == "CONJUNCTION" else [node]:
-                self._other(part, scope)
-        elif isinstance(meaning := self.visit(node, scope), Json):
+    def join_condition(self, node: Node, scope: Scope) -> None:
+        if node["type"] == "CONJUNCTION_AND":
+            for part in operands(node):
+                self.join_condition(part, scope)
+        elif node["type"].startswith("COMPARE_"):
+            rewrite_comparison(self, node, scope, joins=True)
+        else:
+            self.condition(node, scope)
+
+    def condition(self, node: Node, scope: Scope) -> None:
+        """Rewrites an expression to give its truth."""
+        if isinstance(meaning := self.visit(node, scope), Json):
             self.survey.check_exists(meaning)
             self.wrap(node, "json_truth")
-        elif is_from_json(meaning):
+        elif is_from_json(meaning) and meaning != SPELLING:
             self.wrap(node, "truth")
 
     def sort_key(self, node: Node, scope: Scope) -> None:
-        if node["class"] not in ("CONSTANT", "STAR"):
+        if node["class"] != "CONSTANT" and (node["class"] != "STAR" or node["expr"]):
             meaning = self.value(node, scope)
             if self.may_be_nan(node, meaning):
                 self.wrap(node, "without_nan")
@@ -157,8 +169,10 @@ class Rewriter:
             case _, kind if kind.startswith("COMPARE_"):
                 rewrite_comparison(self, node, scope)
             case "STAR", _:
-                if node["columns"]:
+                if node["columns"] and any(isinstance(one, Json) for one in scope.values.values()):
                     self.wrap(node, "not_json")
+            case _, "OPERATOR_UNPACK":
+                pass
             case _:
                 return self._other(node, scope)
         return None
@@ -206,7 +220,7 @@ class Rewriter:
 
     def _index(self, node: Node, scope: Scope) -> Meaning:
         whole, index = operands(node)
-        meaning, step = self.visit(whole, scope), constant(index)
+        meaning, step = as_plain_text(self.visit(whole, scope)), constant(index)
         self.value(index, scope)
         if not isinstance(meaning, Json):
             if is_from_json(meaning) and not isinstance(step, str):
@@ -236,7 +250,7 @@ class Rewriter:
 
     def _slice(self, node: Node, scope: Scope) -> Meaning:
         whole, *bounds = operands(node)
-        meaning = self.visit(whole, scope)
+        meaning = as_plain_text(self.visit(whole, scope))
         are_left_out = [_is_empty_list(bound) for bound in bounds]
         for bound in bounds:
             self.value(bound, scope)
@@ -255,18 +269,26 @@ class Rewriter:
 
     def _cast(self, node: Node, scope: Scope) -> Meaning:
         meaning, target = self.visit(value := node["child"], scope), cast_type(node)
-        is_integer = "INT" in target and target != "INTERVAL"
+        is_integer = bool(_INTEGER_TYPE.fullmatch(target))
         if target == "JSON":
             return meaning if isinstance(meaning, Json) else Json(None)
         if isinstance(meaning, Json):
             self.survey.check_exists(meaning)
-            from_json = target in ("DOUBLE", "FLOAT", "BOOLEAN", "LIST", "STRUCT")
-            macro = "json_or_null" if from_json else "json_text"
+            macro = "json_or_null" if _READS_JSON.fullmatch(target) else "json_text"
             self.wrap(value, "json_whole_number" if is_integer else macro)
         elif is_from_json(meaning := self.typed(value, meaning)) and is_integer:
             self.wrap(value, "truncated")
-        is_same_name = isinstance(meaning, Class) and target == "VARCHAR"
-        return meaning if is_same_name else self.derived([], [meaning])
+        if target in ("LIST", "ARRAY"):
+            return None  # It has been made SQL's own list, which counts from 1.
+        if target in ("VARCHAR", "TEXT", "STRING"):
+            return (
+                meaning
+                if isinstance(meaning, Class)
+                else SPELLING
+                if is_from_json(meaning)
+                else None
+            )
+        return self.derived([], [meaning])
 
     def value_of(self, node: Node) -> object:
         return self._written.get(id(node), (node, None))[1]
@@ -274,7 +296,8 @@ class Rewriter:
     def may_be_nan(self, node: Node, meaning: Meaning) -> bool:
         is_other_type = getattr(meaning, "type", None) not in (None, "DOUBLE")
         is_number = isinstance(self.value_of(node), int | Decimal)
-        return not (is_other_type or is_number or isinstance(meaning, Class))
+        is_several = node["type"] == "OPERATOR_UNPACK"
+        return not (is_other_type or is_number or is_several or isinstance(meaning, Class))
 
 
 def _is_empty_list(node: Node) -> bool:

@@ -52,7 +52,10 @@ def steps_of(path: str) -> Sequence[Step] | None:
 
     The result is None for a path with wildcards other than `[*]`.
     """
-    if not path.startswith(("$", "/")):
+    if path.startswith("/"):  # In a JSON pointer, a number may be a key or an index.
+        parts = path[1:].split("/")
+        return [p if re.fullmatch(r"[^\d~][^~]*", p) else JsonPath(f"/{p}") for p in parts]
+    if not path.startswith("$"):
         return [path]
     if not re.fullmatch(rf"\$(?:{_STEP.pattern})*", path):
         return None if "*" in path or ".." in path else [JsonPath(path)]

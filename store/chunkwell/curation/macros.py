@@ -5,31 +5,37 @@ are expanded here, since DuckDB's own macros are slow to define and to bind.
 """
 
 import re
+from collections.abc import Callable
+from inspect import signature
 from typing import Any
+
+import pyarrow as pa
 
 from chunkwell.curation.syntax import InvalidQuery, Node, Parser, become, moved, nodes, operands
 
 _PREFIX = "chunkwell_"
-_MAX_EXPRESSIONS = 500_000
+_MAX_EXPRESSIONS, _MAX_GROWTH = 200_000, 8
 _NUMBER_TYPES = r"^(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN|DECIMAL\(.*\))"
 _ORDERINGS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "="}
 
 # In these, `@name` is another of the functions and `$name` is a parameter.
 _MACROS = {
     # NaN is unequal to everything, and sorts last. In SQL it would be the greatest number.
+    # These avoid NOT, under which DuckDB takes no *COLUMNS().
     "is_nan($x)": """CASE WHEN typeof($x) IN ('FLOAT', 'DOUBLE')
         THEN coalesce(isnan(TRY_CAST($x AS DOUBLE)), false) ELSE false END""",
     **{
-        f"{name}($x, $y)": f"$x {sign} $y AND NOT @is_nan({'$y' if '<' in sign else '$x'})"
+        f"{name}($x, $y)": f"$x {sign} $y AND @is_nan({'$y' if '<' in sign else '$x'}) = false"
         for name, sign in _ORDERINGS.items()
     },
     "ne($x, $y)": "$x != $y OR @is_nan($x)",
-    "between($x, $low, $high)": "$x BETWEEN $low AND $high AND NOT @is_nan($high)",
+    "between($x, $low, $high)": "$x BETWEEN $low AND $high AND @is_nan($high) = false",
+    "unless_nan($test, $x)": "$test AND NOT @is_nan($x)",
     "without_nan($x)": "CASE WHEN @is_nan($x) THEN NULL ELSE $x END",
     # A written number is rounded to float32 if it is compared with one.
     "double($text)": "CAST($text AS DOUBLE)",
-    "as_precise_as($number, $other)": """CASE WHEN typeof($other) = 'FLOAT'
-        THEN coalesce(TRY_CAST($number AS FLOAT), $number) ELSE $number END""",
+    "by_precision($in_double, $in_single, $other)": """CASE WHEN typeof($other) LIKE 'FLOAT%'
+        THEN $in_single ELSE $in_double END""",
     # SQL would turn text into a number to compare the two, or round an integer to a float.
     "sort_named($type)": f"""nullif(regexp_extract(regexp_replace(regexp_replace($type,
         '{_NUMBER_TYPES}', 'number'), '^(VARCHAR|ENUM\\(.*\\))', 'text', 's'),
@@ -39,11 +45,13 @@ _MACROS = {
     "of_one_sort($x, $sorts)": """CASE WHEN list_unique($sorts) > 1
         THEN error('JSON is mixed with another type, as text with numbers; cast one of them')
         ELSE $x END""",
-    "unless_rounded($test, $x, $y)": """CASE WHEN typeof($x) || typeof($y) SIMILAR TO
-        'DOUBLE.*INT|.*INTDOUBLE' AND abs(TRY_CAST($x AS DOUBLE)) > 2 ** 53
+    "is_rounded($x, $y)": """CASE WHEN typeof($x) || typeof($y) SIMILAR TO 'DOUBLE.*INT|.*INTDOUBLE'
+        AND abs(TRY_CAST($x AS DOUBLE)) > 2 ** 53
         AND TRY_CAST($x AS DOUBLE) = TRY_CAST($y AS DOUBLE)
         THEN error('an integer over 2**53 cannot be compared exactly with a float; cast one')
-        ELSE $test END""",
+        ELSE false END""",
+    "unless_rounded($test, $x, $y)": "CASE WHEN NOT @is_rounded($x, $y) THEN $test END",
+    "equal_exactly($test, $x, $y)": "$test AND NOT @is_rounded($x, $y)",  # A join can use this.
     "truth($x)": """CASE WHEN typeof($x) = 'VARCHAR' THEN $x::VARCHAR != ''
         WHEN typeof($x) LIKE '%[]' THEN $x::VARCHAR != '[]' ELSE $x::BOOLEAN END""",
     "or_if_empty($result, $list, $default)": """CASE WHEN $list IS NOT NULL
@@ -82,11 +90,12 @@ _MACROS = {
         WHEN json_type($x) IN ('DOUBLE', 'BOOLEAN') AND NOT regexp_full_match($x, '-?[0-9]+')
         THEN printf('%.0f', trunc($x::DOUBLE)) ELSE @json_text($x) END""",
 }
-_IN_PYTHON = {
-    "python_round": (lambda x, digits: round(x, digits), ["DOUBLE", "BIGINT"], "DOUBLE"),
-    "python_upper": (lambda text: text.upper(), ["VARCHAR"], "VARCHAR"),
-    "python_lower": (lambda text: text.lower(), ["VARCHAR"], "VARCHAR"),
+_IN_PYTHON: dict[str, tuple[Callable[..., Any], list[str]]] = {
+    "python_round": (round, ["DOUBLE", "BIGINT"]),
+    "python_upper": (str.upper, ["VARCHAR"]),
+    "python_lower": (str.lower, ["VARCHAR"]),
 }
+"""Functions that DuckDB calls back, and their arguments' types. Each gives its first type."""
 
 
 _DEFINITIONS = {
@@ -96,8 +105,20 @@ _DEFINITIONS = {
 
 
 def define_functions(database: Any) -> None:
-    for name, definition in _IN_PYTHON.items():
-        database.create_function(_PREFIX + name, *definition)
+    for name, (function, types) in _IN_PYTHON.items():
+        database.create_function(
+            _PREFIX + name, _on_arrays(function), types, types[0], type="arrow"
+        )
+
+
+def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
+    """DuckDB's calls for single values each try to import pandas, which is slow if it is absent."""
+
+    def call(*columns: Any) -> Any:
+        return pa.array(map(function, *(one.to_pylist() for one in columns)), columns[0].type)
+
+    call.__signature__ = signature(function)  # type: ignore[attr-defined]  # DuckDB counts these.
+    return call
 
 
 def expand(parser: Parser, name: str, *arguments: Node) -> Node:
@@ -115,7 +136,7 @@ def expand(parser: Parser, name: str, *arguments: Node) -> Node:
     return tree
 
 
-def check_size(select: Node) -> None:
+def check_size(select: Node, written_size: int) -> None:
     """Raises if a query has grown past a limit, as it can since macros repeat their arguments."""
     sizes: dict[int, int] = {}
 
@@ -126,5 +147,5 @@ def check_size(select: Node) -> None:
             sizes[id(tree)] = inside + (isinstance(tree, dict) and "class" in tree)
         return sizes[id(tree)]
 
-    if size_of(select) > _MAX_EXPRESSIONS:
-        raise InvalidQuery("it is too long, or nested too deeply")
+    if size_of(select) > _MAX_EXPRESSIONS + _MAX_GROWTH * written_size:
+        raise InvalidQuery("it is nested too deeply")

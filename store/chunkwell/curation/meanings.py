@@ -19,6 +19,15 @@ class FromJson:
 
 
 @dataclass(frozen=True)
+class _Spelling(FromJson):
+    pass
+
+
+SPELLING = _Spelling("VARCHAR")
+"""The text that `->>` or a cast gives for a value of any type, such as "3" or "false"."""
+
+
+@dataclass(frozen=True)
 class Class:
     """The name of one of a column's classes."""
 
@@ -61,6 +70,11 @@ def meaning_of(name: str, kind: Column | None) -> Meaning:
     return Items(Class(name, names)) if traits_of(kind).classes else Class(name, names)
 
 
+def as_plain_text(meaning: Meaning) -> Meaning:
+    """Returns an operand's meaning to a function or an index. A spelling follows SQL there."""
+    return None if meaning == SPELLING else meaning
+
+
 def innermost(meaning: Meaning) -> Meaning:
     return innermost(meaning.item) if isinstance(meaning, Items) else meaning
 
@@ -90,7 +104,9 @@ class Scope(NamedTuple):
     def add_table(self, name: str, columns: Columns) -> None:
         self.tables[name.lower()], own = columns, self.values.maps[0]
         for column, meaning in columns:
-            own[column] = meaning if own.get(column, meaning) == meaning else Ambiguous()
+            both = own.get(column, meaning), meaning
+            is_json = any(isinstance(innermost(one), Json | Ambiguous) for one in both)
+            own[column] = meaning if both[0] == meaning else Ambiguous() if is_json else None
 
     def resolve(self, parts: list[str]) -> tuple[int, Meaning] | None:
         """Returns how many of a reference's parts name a value, and its meaning, if it is known."""

@@ -65,6 +65,8 @@ def query_rows(view: View, text: str) -> Array:
         with _new_database() as database:
             return _run_in(database, text, view)
     except (InvalidQuery, duckdb.Error, RecursionError) as error:
+        if isinstance(error, duckdb.InternalException | duckdb.FatalException):
+            _databases.pop(os.getpid(), None)  # It would refuse every later query.
         raise _query_error(error, text, view) from None
 
 

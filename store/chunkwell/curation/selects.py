@@ -1,14 +1,16 @@
 """Follows the meanings of names through a SELECT: its tables, subqueries and aliases."""
 
+import re
 from typing import TYPE_CHECKING
 
 from chunkwell.curation.json_survey import Json
-from chunkwell.curation.meanings import Columns, FromJson, Scope, is_from_json
-from chunkwell.curation.syntax import InvalidQuery, Node, expressions_in, nodes, overwrite
+from chunkwell.curation.meanings import Columns, FromJson, Meaning, Scope, is_from_json
+from chunkwell.curation.syntax import InvalidQuery, Node, constant, expressions_in, nodes, overwrite
 
 if TYPE_CHECKING:
     from chunkwell.curation.expressions import Rewriter
 
+_MAY_DIFFER = re.compile(r"random|.*uuid.*|unnest")
 _WALKED_APART = {"cte_map", "from_table", "select_list", "modifiers"}
 _CONDITIONS = "where_clause", "having", "qualify"
 
@@ -27,18 +29,13 @@ def rewrite_select(rewriter: "Rewriter", select: Node, outer: Scope, as_table: b
         return _rewrite_union(rewriter, select, scope)
     given = _rewrite_from(rewriter, select["from_table"], scope)
     orders = [order for one in select["modifiers"] for order in one.get("orders", ())]
+    keys = [key for order in orders if _resolve(key := order["expression"], select["select_list"])]
     compares_rows = (
         select["group_expressions"]
         or select["aggregate_handling"] != "STANDARD_HANDLING"
         or any(one["type"] == "DISTINCT_MODIFIER" for one in select["modifiers"])
-        or any(order["expression"]["class"] in ("CONSTANT", "STAR") for order in orders)
+        or len(keys) < len(orders)
     )
-    # In ORDER BY a bare alias hides the table's column, but inside a function it would not.
-    aliased = {node["alias"].lower(): node for node in select["select_list"] if node["alias"]}
-    for key in (order["expression"] for order in orders):
-        name = ".".join(key.get("column_names", ())).lower()
-        if name in aliased and name in dict(given):
-            overwrite(key, aliased[name])
     columns = []
     for node in select["select_list"]:
         if node["class"] == "STAR":
@@ -46,23 +43,49 @@ def rewrite_select(rewriter: "Rewriter", select: Node, outer: Scope, as_table: b
             continue
         node["alias"] = name = node["alias"] or node.get("column_names", [""])[-1]
         meaning = rewriter.visit(node, scope)
-        if compares_rows or not as_table:
+        if compares_rows or not as_table or _is_scalar(rewriter, meaning):
             meaning = rewriter.typed(node, meaning)
         columns.append((name.lower(), meaning))
         scope.values.maps[0].setdefault(name.lower(), meaning)
     for key in _CONDITIONS:
         if select[key]:
             rewriter.condition(select[key], scope)
-    for order in orders:
-        rewriter.sort_key(order["expression"], scope)
+    for key in keys:
+        rewriter.sort_key(key, scope)
     rest = [value for key, value in select.items() if key not in (*_WALKED_APART, *_CONDITIONS)]
     for node in expressions_in([rest, [one for one in select["modifiers"] if "orders" not in one]]):
         rewriter.value(node, scope)
     return columns
 
 
+def _is_scalar(rewriter: "Rewriter", meaning: Meaning) -> bool:
+    if not (isinstance(meaning, Json) and meaning.column):
+        return False
+    return rewriter.survey.sorts(meaning) in ({"numbers"}, {"text"}, {"booleans"})
+
+
+def _resolve(key: Node, results: list[Node]) -> bool:
+    """Replaces a sort key that is a result's alias or number with that result's expression.
+
+    Inside a function, it would no longer refer to the result. Returns False if it must still do so.
+    """
+    name, number = ".".join(key.get("column_names", ())).lower(), constant(key)
+    found = [node for node in results if name and node["alias"].lower() == name]
+    if isinstance(number, int):
+        found = results[number - 1 : number]
+        if not found or any(node["class"] == "STAR" for node in results[:number]):
+            return False
+    if any(_MAY_DIFFER.fullmatch(one.get("function_name", "")) for one in nodes(found)):
+        return False
+    if found:
+        overwrite(key, found[0])
+    return bool(key["class"] != "STAR" or key["expr"])
+
+
 def _rewrite_union(rewriter: "Rewriter", select: Node, scope: Scope) -> Columns:
     """Rewrites the parts of a UNION or the like, or of a recursive query."""
+    if not select.get("children") and "left" not in select:
+        raise InvalidQuery("it may only read")
     columns: Columns = []
     for part in select.get("children") or [select["left"], select["right"]]:
         found = rewrite_select(rewriter, part, scope, as_table=False)
@@ -85,7 +108,7 @@ def _rewrite_from(rewriter: "Rewriter", table: Node, scope: Scope) -> Columns:
         if any(isinstance(one, Json) for side in sides for n, one in side if n in joined_on):
             raise InvalidQuery("tables cannot be joined by the name of a JSON value; use ON")
         if table["condition"]:
-            rewriter.condition(table["condition"], scope, is_asof=table["ref_type"] == "ASOF")
+            rewriter.join_condition(table["condition"], scope)
         return sides[0] + [column for column in sides[1] if column[0] not in joined_on]
     columns: Columns = []
     if table["type"] == "BASE_TABLE":
@@ -120,13 +143,14 @@ def _star(star: Node, given: Columns, scope: Scope) -> Columns:
     columns = (
         scope.tables.get(star["relation_name"].lower(), []) if star["relation_name"] else given
     )
+    left_out = [str(name).lower() for name in star["exclude_list"]]
+    columns = [column for column in columns if column[0] not in left_out]
     changes = (star.get(key) for key in ("replace_list", "rename_list", "columns"))
     if any(changes) or star.get("qualified_exclude_list"):
         if any(isinstance(meaning, Json) for _, meaning in columns):
             raise InvalidQuery("beside JSON, * takes only EXCLUDE; list the columns by name")
         return [(name, None) for name, _ in columns]
-    left_out = [str(name).lower() for name in star["exclude_list"]]
-    return [column for column in columns if column[0] not in left_out]
+    return columns
 
 
 def _renamed(columns: Columns, names: list[str]) -> Columns:

@@ -64,8 +64,9 @@ class Statement:
             for alias, name in self.columns.items()
         ]
         scope = Scope(ChainMap(), ChainMap(), ChainMap({TABLE: columns}))
+        size = sum("class" in node for node in nodes(self._select))
         rewrite_select(Rewriter(self._parser, survey), self._select, scope, as_table=False)
-        check_size(self._select)
+        check_size(self._select, size)
         return self._parser.sql(self._select)
 
     def _column_at(self, node: Node) -> tuple[int, str] | None:

@@ -130,6 +130,19 @@ def become(node: Node, other: Node) -> None:
     node.update(other)
 
 
+def replaced(tree: Any, replacements: dict[int, Any]) -> Any:
+    """Returns a copy of a tree, with other nodes in place of those whose ids are listed."""
+    if not isinstance(tree, dict | list):
+        return tree
+    if id(tree) not in replacements:  # A part that is shared is copied once.
+        replacements[id(tree)] = (
+            [replaced(part, replacements) for part in tree]
+            if isinstance(tree, list)
+            else {key: replaced(part, replacements) for key, part in tree.items()}
+        )
+    return replacements[id(tree)]
+
+
 def moved(node: Node) -> Node:
     """Returns a node's content, for use as an operand."""
     return node | {"alias": ""}
@@ -150,6 +163,16 @@ def qualifiers(function: Node) -> list[str]:
     return [] if found == ["main"] else found
 
 
+def make_first_operand(function: Node, subject: Node) -> None:
+    """Turns `a.b.lower()` into `lower(a.b)`, where `subject` is `a.b`."""
+    function.update(catalog="", schema="")
+    if "children" in function:
+        function["children"].insert(0, subject)
+    else:
+        del function["qualified_name"]["path"][:-1]
+        function["arguments"].insert(0, {"name": "", "expression": subject})
+
+
 def cast_type(cast: Node) -> str:
     """Returns the name of the type that a cast gives."""
     if "type_expr" in cast:
@@ -167,7 +190,10 @@ def constant(node: Node) -> str | int | Decimal | None:
         return None
     if (literal := node.get("literal")) is not None:
         convert = {"STRING": str, "INTEGER": int, "NUMERIC": Decimal}.get(literal["kind"])
-        return convert(literal["text"]) if convert else None
+        try:
+            return convert(literal["text"]) if convert else None
+        except (ArithmeticError, ValueError):
+            raise InvalidQuery(f"the number {literal['text']:.40} is out of range") from None
     kind, value = node["value"]["type"], node["value"].get("value")
     if isinstance(value, dict):
         value = (value["upper"] << 64) + value["lower"] if "upper" in value else None

@@ -60,10 +60,6 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         worker_init_fn: a function that each worker calls with its number when it starts. By default
             none.
 
-    Attributes:
-        batch_sampler: None, until Accelerate skips some batches. Frameworks look for it.
-        worker_init_fn: the function that each worker calls when it starts. Lightning may set it.
-
     Raises:
         UsageError: an option is invalid, or does not suit its column's kind.
         KeyError: an option names a column that does not exist.
@@ -144,6 +140,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
 
     @property
     def batch_sampler(self) -> Any:  # type: ignore[override]
+        """None, until Accelerate skips some batches. Frameworks look for it."""
         if is_skipping(asking := sys._getframe(1)):
             self._relay_batches()
             if (epoch := trainers_epoch(asking)) is not None:
@@ -152,6 +149,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
 
     @property
     def worker_init_fn(self) -> Any:
+        """The function that each worker calls when it starts, or None. Lightning may set it."""
         self._share = share_under_lightning(sys._getframe(1)) or self._share
         return vars(self)["worker_init_fn"]
 

@@ -2,10 +2,12 @@
 
 import operator
 
+import duckdb
 import numpy as np
 import pytest
 
 import chunkwell as cw
+from chunkwell.curation.statement import Statement
 from support import write
 
 
@@ -74,6 +76,10 @@ def scenes(tmp_path_factory):
         ("round(j.p) = -2 AND j.p::INT = -2 AND (j.p * 0.7)::INT = -1", [2]),
         ("j.name.upper() = 'STRASSE' AND j.name[-2:] = 'ße'", [0]),
         ("j.name", [0, 2]),
+        ("(j->>'p') > 0 AND (j->>'p') != 0 AND j LIKE '%lat%' AND j.p::LONG = 0", [0]),
+        ("(j.name, j.p) IN (SELECT j.name, max(j.p) FROM ds GROUP BY j.name)", [0, 1, 2]),
+        ("j.p > (SELECT approx_quantile(j.p, 0.5) FROM ds)", [1]),
+        ("_row IN (SELECT a._row FROM ds a JOIN ds b ON a.j.p = b._row AND b.j IS NULL)", [1]),
         ("'' IN j.name AND '' NOT IN j.objects[0].tags", [0]),
         ("NOT j.objects", [2]),
         ("j.day::DATE > '2020-01-01'", [0]),
@@ -108,6 +114,9 @@ def test_json_means_what_it_does_in_python(scenes, text, expected):
         ("[o.area FOR o IN j.objects][1] = 9", "list_extract"),
         ("j.p ^ 2 > 1", "xor"),
         ("log(j.p) > 1", "log10"),
+        ("-j.p ** 2 = -9", "pow"),
+        ("j->>'/gps/latt' = '1'", "the nearest is 'lat'"),
+        ("json_array_length(j, 'objcets') = 1", "the nearest is 'objects'"),
         ("json_value(j, 'p') > 0", "cast it"),
         ("(text->'p') > 0", "cast it"),
         ("EXISTS (FROM json_each(j.by) WHERE value > 0)", "cast it"),
@@ -170,6 +179,16 @@ def test_nan_compares_as_in_numpy(new_path, kind):
     cases |= {"x > ALL (SELECT 0.5)": x > 0.5, "x > ANY (SELECT 0.5)": x > 0.5}
     for text, expected in cases.items():
         assert rows(ds, text) == np.flatnonzero(expected).tolist(), text
+    for key in "2", "z", "x":
+        top = (
+            f"_row IN (SELECT _row FROM (SELECT _row, x AS z FROM ds ORDER BY {key} DESC LIMIT 5))"
+        )
+        assert rows(ds, top) == np.flatnonzero(x == np.inf).tolist()
+    for text in (
+        "x IN (SELECT y FROM ds)",
+        "_row IN (SELECT a._row FROM ds a JOIN ds b ON a.x = b.y)",
+    ):
+        assert rows(ds, text) == np.flatnonzero(~np.isnan(x)).tolist()
     assert rows(ds, "ORDER BY x DESC") == np.argsort(-x, kind="stable").tolist()
     assert rows(ds, "QUALIFY row_number() OVER (ORDER BY x DESC, _row) = 1") == [4]
 
@@ -181,11 +200,15 @@ def test_a_float_that_is_written_in_full_finds_its_row(new_path, kind):
         kind.replace("json", "float64")
     )
     column = cw.Json() if kind == "json" else cw.Tensor(kind, ())
-    ds = write(new_path(), {"x": column}, {"x": values.tolist()})
+    schema = {"x": column, "v": cw.Json() if kind == "json" else cw.Tensor(kind, (1,))}
+    ds = write(new_path(), schema, {"x": values.tolist(), "v": values[:, None].tolist()})
     for spell in str, lambda value: repr(float(value)), "{:.17e}".format, "{:.28f}".format:
         texts = list(map(spell, values))
-        each = " OR ".join(f"_row = {n} AND x = {t} AND x >= {t}" for n, t in enumerate(texts))
-        assert rows(ds, each) == rows(ds, f"x IN ({', '.join(texts)})") == list(range(24))
+        tests = "x = {0} AND x >= {0} AND {0} IN v AND v = [{0}] AND list_has_any(v, [{0}])"
+        each = " OR ".join(f"_row = {n} AND {tests.format(t)}" for n, t in enumerate(texts))
+        listed, table = ", ".join(texts), "), (".join(texts)
+        for text in each, f"x IN ({listed})", f"x IN [{listed}]", f"x IN (VALUES ({table}))":
+            assert rows(ds, text) == list(range(24)), text
 
 
 @pytest.mark.parametrize(
@@ -198,6 +221,9 @@ def test_a_float_that_is_written_in_full_finds_its_row(new_path, kind):
         "pet = ANY (['dgo'])",
         "CASE pet WHEN 'dgo' THEN 1 END",
         "'dgo' IN pets",
+        "coalesce(pet, 'none') IN ('dgo', 'none')",
+        "pet IN (VALUES ('dgo'))",
+        "QUALIFY lead(pet) OVER (ORDER BY _row) = 'dgo'",
         "pets[1] = 'dgo'",
         "pets.list_has_any(['dgo'])",
         "len([p FOR p IN pets IF p = 'dgo'])",
@@ -224,3 +250,45 @@ def test_a_deleted_row_decides_no_type(new_path, commit_every):
         writer.delete(1)
     assert rows(ds, "x > 0.5 AND j > 1") == [1]
     assert ds.to_arrow()["x"].to_pylist() == [0.25, 0.75]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("(j->>'flag') AND j.flag::VARCHAR", [0, 2]),
+        ("string_split(j->>'flag', 'r')[1] = 't'", [0, 2]),
+        ("j.flag IN (WITH t AS (SELECT j.flag FROM ds WHERE n = 1) SELECT * FROM t)", [1]),
+        ("n = (SELECT n.max() FILTER (WHERE n < 2) FROM ds)", [1]),
+        ("n IN (SELECT n FROM ds JOIN (VALUES ('a')) t(pet) USING (pet) WHERE pet = 'a')", [0, 2]),
+        ("n IN (SELECT n FROM (SELECT n, random() AS z FROM ds ORDER BY z LIMIT 3))", [0, 1, 2]),
+        ("greatest(*COLUMNS(['n'])) > 1", [2]),
+        ("n IN (SELECT n FROM (SELECT * EXCLUDE (j) REPLACE (n + 2 AS n) FROM ds))", [2]),
+        ("'0' IN (pet, n::VARCHAR)", [0]),
+    ],
+)
+def test_the_rest_of_sql_keeps_its_meaning(new_path, text, expected):
+    schema = {"n": cw.Tensor("int64", ()), "pet": cw.Label(["a", "b"]), "j": cw.Json()}
+    flags = [{"flag": flag} for flag in (True, False, True)]
+    ds = write(new_path(), schema, {"n": range(3), "pet": [0, 1, 0], "j": flags})
+    assert rows(ds, text) == expected
+
+
+@pytest.mark.parametrize("condition", ["a.x = b.x", "a.j.k = b.x AND b.x >= 0", "a.j.k = b.j.k"])
+def test_a_join_is_not_tried_on_every_pair_of_rows(new_path, monkeypatch, condition):
+    def explaining(statement, survey, sql=Statement.sql):
+        text = sql(statement, survey)
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+            columns = ", ".join(
+                f'{types.get(name, "range")} AS "{name}"' for name in statement.columns
+            )
+            database.execute(f"CREATE TABLE ds AS SELECT {columns} FROM range(1000)")
+            plans.append(str(database.execute(f"EXPLAIN {text}").fetchall()))
+        return text
+
+    plans, types = [], {"x": "range::DOUBLE", "j": "to_json({'k': range})"}
+    schema = {"x": cw.Tensor("float64", ()), "j": cw.Json()}
+    ds = write(new_path(), schema, {"x": [0, 1], "j": [{"k": 1}, {"k": 0}]})
+    monkeypatch.setattr(Statement, "sql", explaining)
+    for join in f"LEFT JOIN ds b ON {condition}", f"JOIN ds b ON true WHERE {condition}":
+        assert rows(ds, f"_row < (SELECT count(b.x) FROM ds a {join})") == [0, 1]
+    assert not [plan for plan in plans if plan.upper().replace(" ", "_").count("HASH_JOIN") < 1]
