@@ -292,11 +292,13 @@ def endless_events(rng):
 
 def records(rng):
     time, is_sorted = rng.choice(["i8", "i8", "f8"]), rng.random() < 0.7  # A float is no time.
-    dtype = np.dtype([("t", time), ("stamp", "i4"), ("pair", "f4", 2)])
+    dtype = np.dtype(
+        [(field := "t" if time == "i8" else "seconds", time), ("stamp", "i4"), ("pair", "f4", 2)]
+    )
 
     def make(stamp, _):
         made = np.zeros(size_of(stamp, 0, 1, 5, 90), dtype)
-        made["t"], made["stamp"] = times(stamp, len(made), 0, is_sorted), stamp
+        made[field], made["stamp"] = times(stamp, len(made), 0, is_sorted), stamp
         made["pair"] = numbers(stamp, (len(made), 2), "int16")
         return made
 

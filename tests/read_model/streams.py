@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 
@@ -148,10 +149,14 @@ def _streamed(history, subject, names, **options):
     return view, rows
 
 
-def _clips_of(value, clip):
-    """Each clip that may be taken from a value."""
-    span = (clip.length - 1) * clip.stride + 1
-    spare = max(len(value) - span, 0)
+def _span(clip):
+    return (clip.length - 1) * clip.stride + 1
+
+
+def _clips_of(value, clip, beside=()):
+    """Each clip that may be taken from a value, `beside` the clips that must start with it."""
+    span = _span(clip)
+    spare = max(len(value) - max(map(_span, [clip, *beside])), 0)
     starts = {"random": range(spare + 1), "center": [spare // 2]}.get(clip.start, [clip.start])
     return (value[start : start + span : clip.stride] for start in starts)
 
@@ -164,16 +169,27 @@ def _draw_clip(rng):
 
 @step(4)
 def clips(history, subject):
-    name, clip = history.rng.choice(need(subject.names("array"))), _draw_clip(history.rng)
-    need(all(getattr(row.cells[name].value, "ndim", 1) for row in subject.rows))
+    rng, arrays = history.rng, need(subject.names("array"))
+    names, start = rng.sample(arrays, min(len(arrays), rng.choice([1, 2]))), _draw_clip(rng).start
+    drawn = {name: replace(_draw_clip(rng), start=start) for name in names}
+    need(all(getattr(row.cells[name].value, "ndim", 1) for row in subject.rows for name in names))
+
+    def facts(value):
+        return None if value is None else (value.dtype, value.shape, value.tobytes())
 
     def check(found, row):
-        if (value := row.cells[name].value) is None:
-            return assert_same(found[name], None)
-        facts = found[name].dtype, found[name].shape, found[name].tobytes()
-        assert facts in ((one.dtype, one.shape, one.tobytes()) for one in _clips_of(value, clip))
+        by_length = defaultdict(list)
+        for name in names:
+            if (value := row.cells[name].value) is None:
+                assert_same(found[name], None)
+            else:
+                by_length[len(value)].append(name)
+        for alike in by_length.values():
+            beside = [drawn[name] for name in alike]
+            choices = [map(facts, _clips_of(row.cells[n].value, drawn[n], beside)) for n in alike]
+            assert tuple(facts(found[name]) for name in alike) in zip(*choices, strict=True)
 
-    _check_rows(*_streamed(history, subject, [name], clips={name: clip}), check)
+    _check_rows(*_streamed(history, subject, names, clips=drawn), check)
 
 
 @step(2)

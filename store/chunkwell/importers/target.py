@@ -226,6 +226,9 @@ def _joint_kind(stored: Column, needed: Column, appends: bool, is_declared: bool
             must_agree.add("mode")
         if any(stored_json.get(key) != needed_json.get(key) for key in must_agree):
             return None
+        pairs = [traits_of(kind).flip_pairs for kind in (stored, needed)]
+        if len({frozenset(map(frozenset, one)) for one in pairs if one is not None}) > 1:
+            return None
         if (known := classes_of(stored)) is not None:
             numbering = Numbering(known, dense="ids" not in stored_json)
             numbering.add(classes_of(needed) or {})

@@ -4,24 +4,27 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, partial
-from itertools import pairwise
+from itertools import repeat
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkwell.errors import UsageError
+from chunkwell.read.tables import Table
 from chunkwell.schema import Column, known_columns, traits_of
 from chunkwell.schema.column import Traits
 from chunkwell.schema.events import checked_sensor
 from chunkwell.spikes.grid import fields_of
 from chunkwell.stream.collation import Names, name_set
+from chunkwell.stream.crop_columns import may_be_boxes
+from chunkwell.stream.crop_survey import Shapes, first_shapes, has_frames, refuse_parallel
 from chunkwell.stream.transform import Augmentation
 from chunkwell.util.arguments import MAX_TIME, Duration, microseconds, whole_number
 from chunkwell.util.geometry import crop_box_records
 from chunkwell.util.permutation import derive_key
 from chunkwell_encoders import kernels
-from chunkwell_encoders.base import Array, checksum
+from chunkwell_encoders.base import Array, Shape, checksum
 from chunkwell_encoders.codecs.casting import cast
 from chunkwell_encoders.format.parts import CropWindow
 from chunkwell_encoders.format.pieces import HAS_P, HAS_Y, dtype_of
@@ -177,11 +180,13 @@ class Augment(Augmentation):
         return bool(vars(self)["time_scale"] != (1, 1))
 
     def _for_rows(
-        self, schema: Mapping[str, Column], changed: Collection[str]
+        self, table: Table, schema: Mapping[str, Column], changed: Collection[str]
     ) -> Callable[[dict[str, Any], int, int], None]:
         if not any(traits_of(kind).sensor_size for kind in schema.values()):
             raise UsageError(f"Augment needs an Events column; found {list(schema)!r:.300}")
-        if self.columns is not None:
+        if self.columns is None:
+            self._refuse_out_of_step(schema, first_shapes(table, schema), changed)
+        else:
             changed = [name for name in known_columns(self.columns, schema) if name in changed]
             for name in self.columns:
                 if name not in changed or not _can_change(traits_of(schema[name])):
@@ -189,7 +194,13 @@ class Augment(Augmentation):
                         f"Augment's columns= names {name!r}, but it changes only Events and "
                         "Records, and in a dict of transforms only its own column"
                     )
-        for name, kind in schema.items() if self.columns is None else ():
+        return partial(self._change_row, {name: schema[name] for name in changed})
+
+    def _refuse_out_of_step(
+        self, schema: Mapping[str, Column], shapes: Shapes, changed: Collection[str]
+    ) -> None:
+        thinned = []
+        for name, kind in schema.items():
             traits = traits_of(kind)
             if self._scales and _segment_fields(traits):
                 raise UsageError(
@@ -197,7 +208,8 @@ class Augment(Augmentation):
                     "they label windows by their place in the recording; give Augment its "
                     "columns=, with this one if its start and end are to be scaled"
                 )
-            if self._affects(kind) and not (name in changed and _can_change(traits)):
+            follows = name in changed and _can_change(traits)
+            if not follows and self._affects(name, kind, shapes.get(name, [])):
                 how = "pass it as the transform or in a list, not in a dict"
                 how = how if _can_change(traits) else "use a crop=, which moves pictures too"
                 raise UsageError(
@@ -205,16 +217,19 @@ class Augment(Augmentation):
                     f"{how}, or leave the column out of the stream. To have it stay as it is, "
                     "give Augment its columns="
                 )
-        return partial(self._change_row, {name: schema[name] for name in changed})
+            loses_events = traits.sensor_size and (self.drop or self.time_jitter)
+            if follows and traits.spatial and (loses_events or any(vars(self)["shift"])):
+                thinned.append(name)
+        refuse_parallel(schema, shapes, thinned, "Augment")
 
-    def _affects(self, kind: Column) -> bool:
+    def _affects(self, name: str, kind: Column, shapes: list[Shape | None]) -> bool:
         """Whether a column that is not events would have to change, to stay in step with them."""
         if (traits := traits_of(kind)).sensor_size:
             return False
         is_placed = traits.spatial not in (None, "array") or traits.export == "frames"
-        is_placed |= (self.sensor_size[1], self.sensor_size[0]) in pairwise(
-            getattr(kind, "shape", None) or ()
-        )
+        frames = repeat((self.sensor_size[1], self.sensor_size[0]))
+        is_placed |= may_be_boxes(name, kind) or has_frames([getattr(kind, "shape", None)], frames)
+        is_placed |= has_frames(shapes, frames)
         is_timed = traits.time_field is not None or traits.export == "file"
         return (self._moves and is_placed) or (self._scales and is_timed)
 

@@ -4,6 +4,8 @@ import os
 import sys
 import threading
 from collections.abc import Mapping
+from multiprocessing import active_children
+from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from chunkwell.errors import UsageError
@@ -13,7 +15,9 @@ from chunkwell.storage.remote import RemoteStorage
 
 _owners: dict[str, int] = {}
 """The id of the process that made each dataset."""
+_changed_since_fork: set[str] = set()
 _lock = threading.Lock()
+os.register_at_fork(before=_changed_since_fork.clear)
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
@@ -24,11 +28,17 @@ class MemoryStorage(RemoteStorage):
 
     def __reduce__(self) -> tuple[Any, ...]:
         owner, files = _owners.get(self.name, os.getpid()), {}
-        if is_for_worker(sys._getframe(1)):
+        if is_for_worker(sys._getframe(1)) and not self._workers_have_it():
             connection, root = self._client.open()
             for path in connection.file_system.find(root):
                 files[path] = connection.file_system.cat_file(path)
         return reduced("memory storage", self._url, owner, files)
+
+    def _workers_have_it(self) -> bool:
+        """Whether all the workers were forked with these files, so that no task need carry them."""
+        ways = {getattr(vars(child)["_popen"], "method", "") for child in active_children()}
+        is_starting = get_spawning_popen() is not None
+        return ways == {"fork"} and not (is_starting or self.name in _changed_since_fork)
 
     def check_writable(self) -> None:
         if _owners.setdefault(self.name, os.getpid()) != os.getpid():
@@ -38,6 +48,7 @@ class MemoryStorage(RemoteStorage):
             )
 
     def create(self, key: str, data: bytes) -> bool:
+        _changed_since_fork.add(self.name)
         with _lock:
             return super().create(key, data)
 

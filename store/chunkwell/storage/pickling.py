@@ -10,16 +10,17 @@ from types import FrameType
 from typing import Any
 
 from chunkwell.storage.base import Storage
+from chunkwell.storage.identity import identity_of
 from chunkwell.storage.secrets import public_options, public_url
 
 _PICKLERS = "pickle", "cloudpickle", "dill", "ray.cloudpickle", "joblib.externals.cloudpickle"
 _SEND_TO_WORKERS = (
     __name__,
-    "multiprocessing",
-    "multiprocess",
+    "multiprocessing.reduction",
+    "multiprocess.reduction",
     "torch.distributed.distributed_c10d",
     "ray",
-    "joblib.externals.loky",
+    "joblib.externals.loky.backend.reduction",
     "distributed.protocol",
     "pyspark",
 )
@@ -28,7 +29,7 @@ _SAVE_TO_FILES = "ray.air", "ray.train", "ray.tune"
 Login = tuple[str, Mapping[str, Any]]
 """A URL and its options."""
 _logins: dict[str, Login] = {}
-"""The latest login that had credentials, by its public part."""
+"""The latest login that had credentials, by the identity of its public part."""
 
 
 def is_for_worker(pickling: FrameType | None) -> bool:
@@ -50,12 +51,12 @@ def remember(login: Login) -> Login | None:
     url, options = login
     if (public := (public_url(url), public_options(options))) == login:
         return None
-    _logins[repr(public)] = login
+    _logins[identity_of(*public)] = login
     return public
 
 
 def recall(public: Login) -> Login | None:
-    return _logins.get(repr(public))
+    return _logins.get(identity_of(*public))
 
 
 class ForWorkers:

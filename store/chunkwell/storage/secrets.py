@@ -12,6 +12,7 @@ _PUBLIC_OPTIONS = ("endpoint_url", "region_name", "project", "profile", "account
 # A pickle keeps only the texts that are known to be harmless, since any file system may be in use.
 _HARMLESS_OPTIONS = {*_PUBLIC_OPTIONS, "account_host", "addressing_style", "endpoint", "host"}
 _HARMLESS_OPTIONS |= {"mode", "repo_type", "revision", "signature_version", "username", "verify"}
+_HARMLESS_OPTIONS |= {"ACL", "ServerSideEncryption", "SSEKMSKeyId", "StorageClass"}
 _HARMLESS_TOKENS = "anon", "browser", "cache", "cloud", "google_default"
 
 

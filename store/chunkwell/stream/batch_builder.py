@@ -94,7 +94,7 @@ class BatchBuilder:
         self.table, self.seed = table, 0
         self._names, self._collate_fn, self._skip_errors = names, collate_fn, skip_errors
         schema = {name: table.schema[name] for name in names}
-        self._transform = None if transform is None else RowTransform(transform, schema)
+        self._transform = None if transform is None else RowTransform(transform, table, schema)
         self._forms = {
             name: _form(name, decode[name], table) for name in known_columns(decode, schema)
         }
@@ -136,6 +136,9 @@ class BatchBuilder:
             names = [*names, *added_columns(crop)]
             # Like a nullable column, it is a list unless a transform has taken it out of the row.
             nullable |= {KEPT} if crop.instances else set()
+            is_padded = crop.instances and collator.pad.keys() >= {*crop.instances}
+            if is_padded and not self._transform and KEPT not in collator.ragged:
+                collator = replace(collator, pad={KEPT: -1, **collator.pad})
         listed -= {*collator.pad, *collator.time_first}
         self._collator = replace(
             collator, json=json, nullable=nullable, ragged=collator.ragged | listed

@@ -28,12 +28,12 @@ def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str,
         name
         for name in known_columns(crop.instances, schema)
         if traits_of(schema[name]).spatial in ("mask", "boxes", "keypoints")
-        or _may_be_boxes(name, schema[name])
+        or may_be_boxes(name, schema[name])
     ]
     kinds = {name: schema[name] for name in schema if name in chosen}
     for name, kind in kinds.items():
-        if not _suits(kind, rank) or (_may_be_boxes(name, kind) and rank == 2):
-            hint = f"; {_HOW_TO_DECLARE}" if _may_be_boxes(name, kind) else ""
+        if not _suits(kind, rank) or (may_be_boxes(name, kind) and rank == 2):
+            hint = f"; {_HOW_TO_DECLARE}" if may_be_boxes(name, kind) else ""
             raise UsageError(f"column {name!r} is {kind!r}, which {crop!r:.60} cannot crop{hint}")
         if "complex" in str(traits_of(kind).dtype) and not isinstance(crop, Patch):
             raise UsageError(f"column {name!r} is complex, so only a Patch can crop it")
@@ -45,7 +45,7 @@ def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str,
             "needs an Image, Mask, Video or Events column, or a Tensor named in its columns="
         )
     for name in schema if crop.columns is None and rank == 2 else ():
-        if _may_be_boxes(name, schema[name]):
+        if may_be_boxes(name, schema[name]):
             raise UsageError(
                 f"column {name!r} is a plain Tensor, which a crop cannot move; {_HOW_TO_DECLARE}. "
                 "To leave it as it is, give the crop its columns="
@@ -70,7 +70,7 @@ def fitted_to_keypoints(crop: Crop, kinds: Mapping[str, Column]) -> Crop:
 _HOW_TO_DECLARE = "if it holds boxes, copy it to a cw.Boxes column with add_column"
 
 
-def _may_be_boxes(name: str, kind: Column) -> bool:
+def may_be_boxes(name: str, kind: Column) -> bool:
     """Whether a plain Tensor's name and shape suggest that it holds bounding boxes."""
     shape = getattr(kind, "shape", None)
     is_plain = traits_of(kind).spatial == "array" and (shape is None or shape[-1:] == (4,))

@@ -1,13 +1,14 @@
 """Infers from the shapes of a stream's first rows what a crop needs and the schema does not say."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from chunkwell.errors import CorruptionError, UsageError
+from chunkwell.read.batch import read_batch
 from chunkwell.read.plan import plan_rows
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, traits_of
@@ -94,6 +95,12 @@ def first_shapes(table: Table, names: Iterable[str]) -> Shapes:
     return {name: [] for name in arrays}
 
 
+def has_frames(shapes: Iterable[Shape | None], frames: Iterable[Shape | None]) -> bool:
+    """Whether each of a column's samples has the axes of its row's frame."""
+    pairs = [pair for pair in zip(shapes, frames, strict=False) if all(pair)]
+    return bool(pairs) and all(_has_axes(*pair) for pair in pairs)
+
+
 def refuse_uncropped(
     others: Mapping[str, Column], shapes: Shapes, frames: list[Shape | None]
 ) -> None:
@@ -102,9 +109,7 @@ def refuse_uncropped(
     `frames` has the spatial size of each of the first rows.
     """
     for name, kind in others.items():
-        pairs = [pair for pair in zip(shapes.get(name, ()), frames, strict=False) if all(pair)]
-        is_alike = bool(pairs) and all(_has_axes(*pair) for pair in pairs)
-        traits = traits_of(kind)
+        traits, is_alike = traits_of(kind), has_frames(shapes.get(name, ()), frames)
         if is_alike or traits.spatial not in (None, "array") or traits.export == "frames":
             raise UsageError(
                 f"the crop would leave column {name!r} as it is, out of step with the others; say "
@@ -118,24 +123,55 @@ def _has_axes(shape: Shape | None, frame: Shape | None) -> bool:
     return any(shape[first : first + len(frame)] == frame for first in range(len(shape)))
 
 
-def refuse_unlisted(schema: Mapping[str, Column], shapes: Shapes, crop: Crop, decider: str) -> None:
-    """Raises if a column seems to have an entry for each object, but is not in `instances=`."""
-    for name in (name for name in shapes if name not in crop.instances):
-        pairs = zip(shapes[name], shapes[decider], strict=False)
+def first_lengths(table: Table, names: Iterable[str]) -> Shapes:
+    """Returns a shape for each of the first rows' JSON values that is a list. It reads them."""
+    lists = [name for name in names if traits_of(table.schema[name]).export == "json"]
+    with suppress(CorruptionError):
+        batch = read_batch(table, np.arange(min(table.length, _SURVEYED_ROWS)), lists)
+        return {n: [(len(v),) if type(v) is list else None for v in batch[n]] for n in lists}
+    return {}
+
+
+def parallel_columns(
+    schema: Mapping[str, Column], shapes: Shapes, leader: str
+) -> Iterator[tuple[str, bool]]:
+    """Yields the columns that seem to have an entry for each of `leader`'s, and whether surely so.
+
+    It is not sure of plain values that are equally long in every row, which may be chance.
+    """
+    for name in shapes.keys() - {leader}:
+        pairs = zip(shapes[name], shapes[leader], strict=False)
         counts = {(ours[0], theirs[0]) for ours, theirs in pairs if ours and theirs}
-        if not counts or any(ours != theirs for ours, theirs in counts):
-            continue
         traits, declared = traits_of(schema[name]), getattr(schema[name], "shape", None)
         is_of_objects = traits.spatial in ("mask", "boxes", "keypoints") or traits.classes
-        is_other = traits.spatial in ("image", "video", "events", "box records")
-        if is_of_objects or (len(counts) > 1 and not is_other):
-            advice = ""
-        elif not (is_other or (declared and declared[0]) or crop.columns is not None):
-            # All the rows are equally long, so this may be chance.
-            advice = " If its entries are not objects, give the crop its columns=."
-        else:
+        is_fixed = (declared or [None])[0] is not None and not is_of_objects
+        if is_fixed or traits.spatial in ("image", "video", "events", "box records"):
             continue
-        raise UsageError(
-            f"column {name!r} is as long as {decider!r}, and would keep the objects that the crop "
-            f"drops. Add it to the crop's instances=, or leave it out of the stream.{advice}"
-        )
+        if counts and all(ours == theirs for ours, theirs in counts):
+            yield name, bool(is_of_objects) or len(counts) > 1
+
+
+def refuse_unlisted(schema: Mapping[str, Column], shapes: Shapes, crop: Crop, decider: str) -> None:
+    """Raises if a column seems to have an entry for each object, but is not in `instances=`."""
+    for name, is_sure in sorted(parallel_columns(schema, shapes, decider)):
+        if name not in crop.instances and (is_sure or crop.columns is None):
+            advice = (
+                "" if is_sure else " If its entries are not objects, give the crop its columns=."
+            )
+            raise UsageError(
+                f"column {name!r} is as long as {decider!r}, and would keep the objects that the "
+                f"crop drops. Add it to its instances=, or leave it out of the stream.{advice}"
+            )
+
+
+def refuse_parallel(
+    schema: Mapping[str, Column], shapes: Shapes, thinned: Iterable[str], owner: str
+) -> None:
+    """Raises if a column has an entry for each of some events or records that may be dropped."""
+    for leader in (name for name in thinned if any(one and one[0] > 1 for one in shapes[name])):
+        for name, is_sure in sorted(parallel_columns(schema, shapes, leader)):
+            if is_sure:
+                raise UsageError(
+                    f"column {name!r} is as long as {leader!r}, and would keep the entries that "
+                    f"{owner} drops; leave it out of the stream, or give {owner} its columns="
+                )

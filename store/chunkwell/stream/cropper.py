@@ -23,7 +23,9 @@ from chunkwell.stream.crop_columns import COORDINATE_KINDS, cropped_columns, fit
 from chunkwell.stream.crop_survey import (
     Layout,
     Shapes,
+    first_lengths,
     first_shapes,
+    refuse_parallel,
     refuse_uncropped,
     refuse_unlisted,
 )
@@ -93,7 +95,11 @@ class Cropper:
             name: _fill(name, kinds[name], fills[name])
             for name in known_columns(fills, {name: kinds[name] for name in grids})
         }
-        self._check_first_rows({name: table.schema[name] for name in names}, shapes, is_strict)
+        schema = {name: table.schema[name] for name in names}
+        self._check_first_rows(schema, shapes, is_strict)
+        if self._decider:
+            lengths = first_lengths(table, [name for name in names if name not in self.instances])
+            refuse_unlisted(schema, {**shapes, **lengths}, crop, self._decider)
 
     def _sensor_shape(self, name: str) -> Shape | None:
         """Returns the (height, width) of an Events column's sensor, or None for another kind."""
@@ -136,8 +142,8 @@ class Cropper:
         if self._crop.columns is None:
             others = {name: kind for name, kind in schema.items() if name not in self._kinds}
             refuse_uncropped(others, shapes, frames)
-        if self._decider:
-            refuse_unlisted(schema, shapes, self._crop, self._decider)
+            thinned = [n for n, one in self._spatial.items() if one in ("events", "box records")]
+            refuse_parallel(schema, shapes, thinned, "the crop")
 
     def place(
         self, plan: Plan, seed: int, rows: Array, epoch: int, positions: Array

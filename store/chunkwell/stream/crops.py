@@ -55,9 +55,14 @@ class RandomResized(Crop):
     flip: float = _UnstatedChance(0.5)
 
     _draws = 3 + 2 * _TRIES
+    _is_flip_stated = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if type(self.flip) is _UnstatedChance:
+            self._set("flip", float(self.flip))
+        else:
+            self._set("_is_flip_stated", True)
         self._set("scale", _bounds("scale", self.scale, 1))
         self._set("ratio", _bounds("ratio", self.ratio, MAX_SIDE))
         with suppress(TypeError, ValueError):
@@ -66,8 +71,7 @@ class RandomResized(Crop):
         raise UsageError(f"flip is a chance from 0 to 1, found {self.flip!r}")
 
     def _without_flips(self) -> "RandomResized | None":
-        may_stop = not self.flip or type(self.flip) is _UnstatedChance
-        return replace(self, flip=0) if may_stop else None
+        return None if self.flip and self._is_flip_stated else replace(self, flip=0)
 
     def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
         (height, width), (least, most), (narrowest, widest) = frame, self.scale, self.ratio

@@ -45,6 +45,9 @@ class Order(ABC):
     @abstractmethod
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt: ...
 
+    def leave_out(self, count: int) -> None:  # noqa: B027
+        """Tells the order that this many positions at the end of each epoch are not delivered."""
+
     def rest_of_epoch(self, seed: int, epoch: int, legs: Sequence[Leg], digest: str) -> RowsAt:
         """Returns the order of an epoch that was begun under `digest`, or raises if it cannot."""
         rows_at = self.epoch(seed, epoch, legs)

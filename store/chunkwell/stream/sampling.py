@@ -185,8 +185,7 @@ class _Quotas(Order):
     carries on from one epoch to the next.
     """
 
-    digest = "dealt"
-    """States of releases 0.1 and 0.2 have no digest. Their decks began afresh in each epoch."""
+    _left_out = 0
 
     def __init__(
         self, name: str, length: int, sizes: Array, weights: Array, members: Array | None
@@ -196,15 +195,18 @@ class _Quotas(Order):
         self._firsts = sizes.cumsum() - sizes
         self._shares = weights / weights.sum()
 
-    def _drawn(self, seed: int, first: int, count: int) -> Array:
-        """Returns how many rows each group gives in `count` epochs from `first`, in one period.
+    def leave_out(self, count: int) -> None:
+        self._left_out = count % self.length
+
+    def _drawn(self, length: int, seed: int, first: int, count: int) -> Array:
+        """Returns how many rows each group gives in `count` epochs of `length`, from `first`.
 
         Each epoch's quota is the group's share rounded up or down, without bias: an epoch's phase
         decides whether each boundary between two groups is rounded up.
         """
-        fractions, ends = np.modf(np.minimum(self._shares.cumsum() * self.length, self.length))
+        fractions, ends = np.modf(np.minimum(self._shares.cumsum() * length, length))
         last = np.flatnonzero(self._shares)[-1]
-        fractions[last:], ends[last:] = 0, self.length
+        fractions[last:], ends[last:] = 0, length
         phases = np.sort(uniform(derive_key("phase", seed), np.arange(first, first + count)))
         rounded_up = count - phases.searchsorted(1 - fractions)
         drawn: Array = np.diff(count * ends.astype(np.int64) + rounded_up, prepend=0)
@@ -215,23 +217,29 @@ class _Quotas(Order):
         return rows if self._members is None else self._members[rows]
 
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt:
+        # No row is dealt to a position that is left out. The digest keeps that number for a resume.
+        self.digest = str(self._left_out)
+        return self._dealing(self.length - self._left_out, seed, epoch)
+
+    def _dealing(self, length: int, seed: int, epoch: int) -> RowsAt:
         periods, within = divmod(epoch, _PHASES)
-        before = self._drawn(seed, 0, within)
+        before = self._drawn(length, seed, 0, within)
         if periods:
-            before += periods * self._drawn(seed, 0, _PHASES)
-        turns = Turns(derive_key("turns", seed, epoch), self._drawn(seed, within, 1))
+            before += periods * self._drawn(length, seed, 0, _PHASES)
+        turns = Turns(derive_key("turns", seed, epoch), self._drawn(length, seed, within, 1))
         key = derive_key("decks", seed)
 
         def rows_at(positions: Array) -> Array:
-            groups, draws = turns(positions)
+            groups, draws = turns(positions % length)
             return self._rows(groups, dealt(key, groups, before[groups] + draws, self._sizes))
 
         return rows_at
 
     def rest_of_epoch(self, seed: int, epoch: int, legs: Sequence[Leg], digest: str) -> RowsAt:
-        if digest:
-            return super().rest_of_epoch(seed, epoch, legs, digest)
-        ends = (quotas := self._drawn(seed, epoch, 1)).cumsum()
+        if digest.isdecimal():
+            return self._dealing(max(self.length - int(digest), 1), seed, epoch)
+        # States of releases 0.1 and 0.2 have no digest. Their decks began afresh in each epoch.
+        ends = (quotas := self._drawn(self.length, seed, epoch, 1)).cumsum()
         starts = ends - quotas
         slots = Permutation(derive_key("slots", seed, epoch), self.length)
         decks = Permutations(partial(derive_key, "group", seed, epoch), self._sizes)

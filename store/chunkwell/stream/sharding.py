@@ -123,6 +123,13 @@ class Sharding:
     uneven: str
     drop_last: bool
 
+    @property
+    def dropped(self) -> int:
+        """How many positions at the end of a whole epoch no rank takes."""
+        if self.drop_last:
+            return self.length % (self.batch_size * self.world_size)
+        return self.length % self.world_size if self.uneven == "drop" else 0
+
     def steps_left(self, position: int) -> int:
         full, rest = divmod(max(self.length - position, 0), self.batch_size * self.world_size)
         least = self.world_size if self.uneven == "drop" else 1

@@ -140,9 +140,9 @@ class Stream:
             raise UsageError(f"timeout is a number of seconds or None, found {timeout!r}")
         self._timeout = timeout or None
         self._cursor = Cursor()
-        datasets = [snapshot.manifest.dataset_id for snapshot in table.snapshots]
-        is_in_order = isinstance(self._order, InOrder)
-        self._meeting = meeting_for(datasets, list(names), self._batch_size, is_in_order)
+        world_size, is_in_order = (self._given_ranks or [None])[-1], type(self._order) is InOrder
+        settings = list(names), self._batch_size, is_in_order, world_size
+        self._meeting = meeting_for(type(self) is Stream, *settings)
         self._running: Callable[[], Generator[BuiltBatch, None, None] | None] = _nothing
         self.stats = Stats()
         _mention_reference()
@@ -289,6 +289,7 @@ class Stream:
 
     def _steps(self, sharding: Sharding, at: Cursor, start: int) -> Iterator[Step]:
         order, seed = self._order, self._builder.seed
+        order.leave_out(sharding.dropped)
         if at.position:
             rows_at = order.rest_of_epoch(seed, at.epoch, at.legs, at.digest)
         else:
@@ -321,9 +322,12 @@ class Stream:
         manifests = [snapshot.manifest for snapshot in table.snapshots]
         versions = ", ".join(str(manifest.version) for manifest in manifests[:8])
         commits = derive_key(*(manifest.commit_id for manifest in manifests))
-        facts = {"version": f"{versions} (digest {commits:016x})"}
+        # Each machine may have imported its own dataset. Then only the lengths can be compared.
+        dataset = f"of dataset {derive_key(*(one.dataset_id for one in manifests)):016x}"
+        facts = {f"version {dataset}": f"{versions} (digest {commits:016x})"}
         if share_order:
-            facts["view"] = f"{table.length:,} rows (digest {table.fingerprint})"
+            facts["view"] = f"{table.length:,} rows"
+            facts[f"view {dataset}"] = f"the rows with digest {table.fingerprint}"
             facts[f"order in epoch {epoch}"] = order.describe(self._builder.seed)
         check_agreement(self._meeting, peers, facts)
         self._meeting = None

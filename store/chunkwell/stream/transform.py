@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import UsageError
+from chunkwell.read.tables import Table
 from chunkwell.schema import Column, known_columns, traits_of
 from chunkwell.stream.slots import FillsSlots, Slots
 from chunkwell.util.permutation import derive_key
@@ -44,7 +45,7 @@ class Augmentation(ABC):
 
     @abstractmethod
     def _for_rows(
-        self, schema: Mapping[str, Column], changed: Collection[str]
+        self, table: Table, schema: Mapping[str, Column], changed: Collection[str]
     ) -> Callable[[dict[str, Any], int, int], None]:
         """Returns a function that changes a row in place, but only the columns in `changed`.
 
@@ -62,11 +63,11 @@ def _stages(given: Any) -> Sequence[Any]:
     return given if isinstance(given, list | tuple) and not callable(given) else [given]
 
 
-def _calls(stages: Sequence[Any], schema: Mapping[str, Column]) -> Iterator[_Call]:
+def _calls(stages: Sequence[Any], table: Table, schema: Mapping[str, Column]) -> Iterator[_Call]:
     """Flattens a transform's stages into the calls to make for each row, in order."""
     for place, stage in enumerate(stages):
         if isinstance(stage, Augmentation):
-            yield place, stage._for_rows(schema, schema.keys()), False
+            yield place, stage._for_rows(table, schema, schema.keys()), False
             continue
         stage = stage._for_schema(schema) if isinstance(stage, PicksColumn) else stage
         if not isinstance(stage, Mapping):
@@ -75,7 +76,11 @@ def _calls(stages: Sequence[Any], schema: Mapping[str, Column]) -> Iterator[_Cal
         for name in known_columns(stage, schema):
             for turn, function in enumerate(_stages(stage[name])):
                 if isinstance(function, Augmentation) and traits_of(schema[name]).sensor_size:
-                    yield place + turn * len(stages), function._for_rows(schema, [name]), False
+                    yield (
+                        place + turn * len(stages),
+                        function._for_rows(table, schema, [name]),
+                        False,
+                    )
                 else:
                     yield _call(name, function)
 
@@ -89,8 +94,8 @@ def _call(name: str | None, function: Any) -> _Call:
 class RowTransform:
     """A function of a row, a dict of functions of single columns' values, or a list of either."""
 
-    def __init__(self, transform: Transform, schema: Mapping[str, Column]) -> None:
-        self._functions = list(_calls(_stages(transform), schema))
+    def __init__(self, transform: Transform, table: Table, schema: Mapping[str, Column]) -> None:
+        self._functions = list(_calls(_stages(transform), table, schema))
         self._needs_rng = any(takes for _, _, takes in self._functions)
         changed = {name for name, _, _ in self._functions}
         self.other_columns = frozenset(() if None in changed else {*schema} - changed)

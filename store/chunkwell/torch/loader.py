@@ -263,6 +263,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         """Returns this rank's rows for the whole of the current epoch."""
         sharding, at = self._sharding(), self._cursor
         legs = at.legs or [Leg(0, sharding.batch_size, sharding.world_size, self._consumers())]
+        self._order.leave_out(sharding.dropped)
         steps = sharding.steps(self._order.epoch(self._builder.seed, at.epoch, legs), at.epoch, 0)
         return [row for step in steps for row in step.rows.tolist()]
 

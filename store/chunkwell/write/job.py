@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from chunkwell.errors import UsageError
 from chunkwell.read.tables import Snapshot
-from chunkwell.storage.pickling import ForWorkers
 from chunkwell.versions.commit import check_message
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, new_id
 from chunkwell.write.changes import Changes
 from chunkwell.write.rows import RowWriter
+from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.format.chunk_index import Entry
 
 
@@ -39,6 +39,9 @@ class WriteJob:
         self._lease.hold()
 
     def __getstate__(self) -> dict[str, Any]:
+        with delaying_forks:
+            from chunkwell.storage.pickling import ForWorkers  # It imports fsspec.
+
         # The credentials come first, so that the storages after them can be loaded with them.
         state = {name: value for name, value in vars(self).items() if name != "_login"}
         return {"_login": ForWorkers(self._lease.storage), **state, "_on_commit": None}

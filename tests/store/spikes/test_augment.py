@@ -180,6 +180,25 @@ def test_a_column_that_would_be_out_of_step_stops_the_stream_until_it_is_settled
     assert next(iter(ds.stream(transform=Augment(SENSOR, drop=0.5))))["x"] == [None]
 
 
+def test_a_column_is_seen_to_be_out_of_step_by_its_shapes(new_path):
+    counts = [40, 50]
+    columns = {"events": [SOURCE[:count] for count in counts], "bbox": [[[1, 1, 2, 2]]] * 2}
+    columns |= {"depth": [np.zeros(SENSOR[1::-1])] * 2, "is_noise": [*map(np.zeros, counts)]}
+    schema = dict.fromkeys(columns, cw.Tensor("float32")) | {"events": cw.Events(SENSOR)}
+    ds = write(new_path(), schema, columns)
+    for name, change in {
+        "bbox": {"flip_x": 1},
+        "depth": {"shift": 1},
+        "is_noise": {"drop": 1},
+    }.items():
+        with pytest.raises(cw.UsageError, match=f"column '{name}'"):
+            ds.stream(columns=["events", name], transform=Augment(SENSOR, **change))
+    with pytest.raises(cw.UsageError, match="'is_noise' is as long as 'events'"):
+        ds.stream(columns=["events", "is_noise"], crop=cw.crops.Patch(9))
+    (batch,) = ds.stream(columns=["events", "is_noise"], transform=Augment(SENSOR, flip_x=1))
+    assert [*map(len, batch["events"])] == [*map(len, batch["is_noise"])] == counts
+
+
 def test_segments_are_scaled_if_they_are_named(new_path):
     schema = {"events": cw.Events(SENSOR), "acts": cw.Records([("start", "i8"), ("end", "i4")])}
     ds = write(new_path(), schema, [{"events": SOURCE, "acts": [(10, 25)]}])

@@ -2,6 +2,7 @@ import multiprocessing
 import pickle
 import uuid
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.reduction import ForkingPickler
 from operator import getitem, methodcaller
 
 import pytest
@@ -16,6 +17,7 @@ def test_a_worker_reads_a_copy_and_cannot_change_it(start):
     assert len(pickle.dumps(ds)) < 600
     with ProcessPoolExecutor(1, multiprocessing.get_context(start)) as pool:
         assert pool.submit(getitem, ds, 4321).result()["id"] == 4321
+        assert (len(ForkingPickler.dumps(ds)) < 600) == (start == "fork")
         with ds.writer() as writer:
             writer.append({"id": -1})
         assert pool.submit(getitem, ds, 5000).result()["id"] == -1

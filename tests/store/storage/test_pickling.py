@@ -55,7 +55,7 @@ try:
     saved["data"][0]
 except cw.AccessDeniedError as error:
     print(saved["weights"], len(saved["data"]), "loaded from a pickle" in str(error))
-cw.open({bucket.url!r}, storage_options={bucket.options!r})
+cw.open({bucket.url!r} + '/', storage_options=dict({bucket.options!r}, request_timeout=30))
 print(load("saved")["data"]["id"][:].tolist())
 """
     assert run_script(tmp_path, code) == "[1] 2 True\n[4, 2]\n"
@@ -74,6 +74,7 @@ def test_pools_of_workers_get_the_credentials(bucket):
     column = numbered(bucket.url, 6, storage_options=bucket.options)["id"]
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert pool.submit(getitem, column, 4).result() == 4
+        assert servers.SECRET.encode() not in pool.submit(pickle.dumps, column).result()
     try:
         assert joblib.Parallel(2)([joblib.delayed(getitem)(column, 5)]) == [5]
     finally:
@@ -90,6 +91,7 @@ def test_a_login_in_a_url_stays_out_of_a_pickle():
 def test_only_options_that_are_known_to_be_harmless_are_public():
     public = {"anon": False, "request_timeout": 5, "token": "anon", "profile": "lab"}
     public["client_kwargs"] = {"endpoint_url": "http://127.0.0.1:1", "region_name": "north"}
+    public["s3_additional_kwargs"] = {"ServerSideEncryption": "aws:kms", "ACL": "private"}
     hidden = {"headers": {"X-Anything": "s"}, "credential": object(), "sas_token": "s"}
     assert public_options(public | hidden) == public
     assert public_options({"token": "s", "s3": {"key": "s", "anon": 0}}) == {"s3": {"anon": 0}}

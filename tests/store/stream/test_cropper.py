@@ -118,8 +118,8 @@ def test_the_objects_kept_are_a_list_with_any_transform(new_path, transform):
     ds = write(new_path(), {"image": cw.Image(), "boxes": cw.Boxes(nullable=True)}, columns)
     (batch,) = ds.stream(crop=Center(4, instances="boxes"), transform=transform)
     assert_same(batch["crop_kept"], [np.array(kept, np.int64) for kept in ([1, 2], [], [])])
-    (batch,) = ds.stream(crop=Center(4, instances="boxes"), pad={"crop_kept": -1})
-    assert batch["crop_kept"].tolist() == [[1, 2], [-1, -1], [-1, -1]]
+    (batch,) = ds.select([0, 1]).stream(crop=Center(4, instances="boxes"), pad="boxes")
+    assert batch["crop_kept"].tolist() == [[1, 2], [-1, -1]]
 
 
 def faces(path, **pairs):
@@ -136,6 +136,7 @@ def test_keypoints_are_flipped_only_once_their_pairs_are_stated(new_path):
     unknown, paired = faces(new_path()), faces(new_path(), flip_pairs=[(0, 1)])
     unpaired = faces(new_path(), flip_pairs=[])
     mixed = [cw.concat([known, unknown]).select(slice(0, 80, 2)) for known in (paired, unpaired)]
+    assert type(RandomResized(9).flip) is float
     for ds in unknown, faces(new_path(), flip_pairs=None), *mixed:
         for options in {}, {"flip": 0}:
             upright, flipped = left_eyes_on_the_right(ds, **options)
@@ -434,6 +435,7 @@ def test_a_column_that_would_be_left_behind_stops_the_stream(new_path):
     [
         (cw.Tensor("int8"), [1, 2], [1, 2], True, True),
         (cw.Tensor("int8", nullable=True), [1, None, 2], [1, 3, 2], True, True),
+        (cw.Json(), [1, 2], [1, 2], True, True),
         (cw.Tensor("int8"), [2, 2], [2, 2], True, False),
         (cw.Labels(["a"]), [0, 0], [0, 0], True, True),
         (cw.Tensor("int8", (2,)), [2, 2], [2, 2], False, False),

@@ -85,6 +85,25 @@ def test_a_row_repeats_only_once_the_rest_of_its_group_is_used(ds, kind, length)
     assert [head + rest, flat(resumed)] == by_epoch[-2:].tolist()
 
 
+@pytest.mark.parametrize("options", [{"drop_last": True}, {"uneven": "drop"}])
+def test_no_row_is_dealt_to_the_part_of_an_epoch_that_is_dropped(ds, options):
+    def on_ranks(size):
+        settings = {"sampler": Mix([9, 1], 29), "columns": "id", "world_size": 3, **options}
+        return [ds.stream(size, rank=rank, **settings) for rank in range(3)]
+
+    def epoch_of(streams):
+        return [row for step in zip(*map(ids, streams), strict=True) for b in step for row in b]
+
+    streams = on_ranks(4)
+    epochs = [epoch_of(streams) for _ in range(20)]
+    for members in np.arange(190), np.arange(190, 200):
+        assert len(assert_dealt_in_turn(np.concatenate(epochs), members)) > 2 * len(members)
+    next(iter(saved := on_ranks(4)[0]))
+    for resumed in (streams := on_ranks(2)):
+        resumed.load_state_dict(saved.state_dict())
+    assert epoch_of(streams) == epochs[0][12:]
+
+
 @pytest.mark.parametrize("first", [65_530, 10**12])
 def test_a_mix_goes_on_in_turn_at_any_epoch(ds, first):
     stream = ds.stream(9, sampler=Mix([0.61, 0.39], 9), columns="id")

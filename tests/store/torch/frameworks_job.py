@@ -181,7 +181,12 @@ def disagreeing():
     rank, ds, found = torch.distributed.get_rank(), cw.open("ds"), {}
     theirs = cw.open("ds", version=1 + rank)
     sampler = torch.utils.data.DistributedSampler(theirs, shuffle=False)
+    if rank == 0:  # These meet no other, and must not be taken for any that follows.
+        Loader(ds, 2, shuffle=True, world_size=1), Loader(ds, 20, world_size=1), ds.stream(20)
+    own = [cw.ingest([{"id": n} for n in range(9 + k * rank)], f"own{rank}{k}") for k in (0, 1)]
     streams = {
+        "view of another dataset": Loader(own[1], 2),
+        "equal datasets": Loader(own[0], 2),
         "version": Loader(theirs, 2, shuffle=True),
         "version of a stream": theirs.stream(2, rank=rank, world_size=2),
         "version with a sampler": Loader(theirs, 3, sampler=sampler),

@@ -146,6 +146,7 @@ def test_ranks_agree_on_what_they_divide_or_all_stop(ds, tmp_path):
         if (fact := name.split()[0]) in ("version", "view", "order"):
             assert first[name] == second[name] and f"since their {fact}" in first[name]
     assert (first["alone"], second["alone"]) == ([*range(11)], [*range(12)])
+    assert sorted(first["equal datasets"] + second["equal datasets"]) == [*range(9)]
     for name in "seeds in order", "looked at":
         assert sorted(first[name] + second[name]) == [*range(12)]
     assert "rank 0 has 1 " in second["late"] and "rank 1 has 2 " in second["late"]

@@ -5,7 +5,7 @@ import pytest
 from pycocotools import mask as coco_masks
 
 import chunkwell as cw
-from support import assert_same, encoded, imported, lay_out, noise, turned
+from support import assert_same, encoded, imported, lay_out, noise, turned, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 PIXELS, SQUARE = noise(6, 8, 3), np.zeros((6, 8), bool)
@@ -210,3 +210,14 @@ def test_keypoints_are_paired_only_where_every_side_has_a_partner(tmp_path, name
     lay_out(tmp_path / "in", {"a.png": encoded(noise(4, 4)), "a.json": json.dumps(document)})
     kind = cw.ingest(tmp_path / "in", tmp_path / "ds").schema["keypoints"]
     assert kind == cw.Keypoints(len(names), pairs, nullable=True)
+
+
+def test_an_append_must_have_the_same_pairs_of_keypoints(tmp_path):
+    def source(name, pairs):
+        return write(tmp_path / name, {"x": cw.Keypoints(4, pairs)}, [{"x": noise(1, 4, 3)}])
+
+    cw.ingest(source("first", [(0, 1)]), tmp_path / "ds")
+    for name, pairs in {"other": [(2, 3)], "none": []}.items():
+        with pytest.raises(cw.DatasetExistsError, match="flip_pairs"):
+            cw.ingest(source(name, pairs), tmp_path / "ds", if_exists="append")
+    cw.ingest(source("same", [(1, 0)]), tmp_path / "ds", if_exists="append")
