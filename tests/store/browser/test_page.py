@@ -150,6 +150,7 @@ def test_a_mistake_no_results_and_a_lost_server_each_say_so(visit, pets):
     expect(page.locator("#query")).to_have_attribute("aria-invalid", "true")
     run_query(page, "'dgo' IN labels")
     expect(page.locator("#message")).to_contain_text("no class 'dgo'; the nearest is 'dog'")
+    run_query(page, "'dog' IN labels AND _row < 0")
     expect(page.locator("#state")).to_contain_text("No rows match")
     page.get_by_text("Show all rows").click()
     expect_rows(page, [0, 1])

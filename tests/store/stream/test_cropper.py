@@ -172,7 +172,10 @@ def test_a_box_keeps_its_format(new_path, box_format, given, expected):
 def test_a_crop_depends_only_on_seed_epoch_and_position(scenes):
     def stream(batch_size, **options):
         return scenes.stream(
-            batch_size, True, crop=RandomResized(16, instances=[*OBJECTS, "points"]), **options
+            batch_size,
+            True,
+            crop=RandomResized(16, instances=[*OBJECTS, "points", "notes"]),
+            **options,
         )
 
     plain = stream(16, threads=0)
@@ -496,7 +499,7 @@ def test_a_batch_is_not_held_at_full_size(new_path, tile):
 
 
 def test_an_ingested_copy_is_cropped_as_its_source_is(scenes, new_path):
-    crop = RandomResized(16, instances=[*OBJECTS, "points"])
+    crop = RandomResized(16, instances=[*OBJECTS, "points", "notes"])
     assert_same(
         list(cw.ingest(scenes, new_path()).stream(crop=crop)), list(scenes.stream(crop=crop))
     )
