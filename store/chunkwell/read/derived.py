@@ -6,7 +6,7 @@ since reading and pickling go through every level.
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 from typing import Any
 
 import numpy as np
@@ -154,18 +154,21 @@ class Listed(Table):
         return self._snapshots
 
     def route(self, rows: Array) -> list[Route]:
+        if not len(rows):
+            # Any owner that has every column will do. A snapshot may lack those of windows.
+            whole = (one for one in self._snapshots if self.schema.keys() <= one.schema.keys())
+            return next(chain(self.windows, whole)).route(rows)
         owner_rows, routes = self.rows[rows], []
         for owner, places in _group_by_owner(self.owners[rows]):
             own = owner_rows if places is None else owner_rows[places]
-            # An empty read goes through a table of windows, which has the columns that it adds.
-            if owner < len(self._snapshots) and (len(rows) or not self.windows):
+            if owner < len(self._snapshots):
                 routes.append(Route(self._snapshots[owner], own, places))
             else:
                 routes += _placed(self._table_of_windows(owner).route(own), places)
         return routes
 
     def _table_of_windows(self, owner: int) -> Table:
-        return self.windows[max(owner - len(self._snapshots), 0)]
+        return self.windows[owner - len(self._snapshots)]
 
     def route_one(self, row: int) -> OneRoute:
         owner, owner_rows = self.owners.item(row), self.rows.item(row)

@@ -6,7 +6,7 @@ import pytest
 import chunkwell as cw
 from chunkwell.read import derived
 from chunkwell.samplers import Mix
-from support import flat, numbered
+from support import assert_same, events, flat, numbered, write
 
 STEPS = {
     "append": lambda view, part: cw.concat([view, part]),
@@ -63,3 +63,13 @@ def test_saved_state_is_that_of_plainly_nested_views(parts, step, monkeypatch):
 def test_mix_weighs_the_datasets_that_were_given(parts):
     both = cw.concat([cw.concat([parts[0]] * 50), parts[1]])
     assert sorted(flat(both.stream(sampler=Mix([0, 1], 4)))) == [11, 11, 17, 17]
+
+
+def test_a_flattened_view_reads_no_rows_where_its_first_version_lacks_a_column(new_path):
+    windows = write(new_path(), {"e": cw.Events((34, 34, 2))}, [{"e": events(99)}]).windows(
+        "e", 900
+    )
+    view = cw.concat([windows, write(new_path(), windows.schema, windows)]).select([-1])
+    for _ in range(100):
+        view = view.select([0])
+    assert_same(view[[]], windows[[]])
