@@ -281,13 +281,9 @@ class Rewriter:
         if target in ("LIST", "ARRAY"):
             return None  # It has been made SQL's own list, which counts from 1.
         if target in ("VARCHAR", "TEXT", "STRING"):
-            return (
-                meaning
-                if isinstance(meaning, Class)
-                else SPELLING
-                if is_from_json(meaning)
-                else None
-            )
+            if isinstance(meaning, Class):
+                return meaning
+            return SPELLING if is_from_json(meaning) else None
         return self.derived([], [meaning])
 
     def value_of(self, node: Node) -> object:

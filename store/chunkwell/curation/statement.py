@@ -17,6 +17,7 @@ from chunkwell.curation.syntax import (
     InvalidQuery,
     Node,
     Parser,
+    moved,
     nodes,
     operands,
     overwrite,
@@ -40,7 +41,7 @@ class Statement:
     """Whether the query has no ORDER BY, so the caller must sort the result by row number."""
 
     def __init__(self, connection: Any, text: str, view: View) -> None:
-        self._connection, self._parser, self._view = connection, Parser(connection), view
+        self._parser, self._view = Parser(connection), view
         self._by_lowercase: dict[str, list[str]] = defaultdict(list)
         for name in filter(is_arrow_name, dict.fromkeys([*view.names, ROW_NUMBER, ROW_INDEX])):
             self._by_lowercase[name.lower()].append(name)
@@ -131,7 +132,7 @@ class Statement:
         elif parts and parts[-1].lower() == "count":
             name = self._whole_column(column := node | {"column_names": parts[:-1]})
             if name and pa.types.is_list(arrow_column(self._view.table, name).type):
-                overwrite(node, self._parser.around(column, "SELECT len(x)")["select_list"][0])
+                overwrite(node, self._parser.call("len", moved(column)))
 
     def _make_order_deterministic(self, select: Node) -> None:
         """Breaks ties by row number, so that a query gives the same view on every machine."""

@@ -65,13 +65,6 @@ class Parser:
         (node.get("literal") or node["value"])["text" if "literal" in node else "value"] = value
         return node
 
-    def around(self, inner: Node, sql: str) -> Node:
-        """Parses the SELECT `sql`, and substitutes `inner` for each reference to column `x`."""
-        select = self.select(sql)
-        for node in [node for node in nodes(select) if node.get("column_names") == ["x"]]:
-            overwrite(node, inner)
-        return select
-
     def sql(self, select: Node) -> str:
         tree = {"error": False, "statements": [{"node": select, "named_param_map": []}]}
         return self._call("json_deserialize_sql", json.dumps(tree))

@@ -153,7 +153,6 @@ class _Writer:
         self.database = sqlite3.connect("")  # A temporary file.
         self.images, self.annotations = (_Ids(self.database, n) for n in ("images", "annotations"))
         self.labels: set[int] = set()
-        """The number of objects that match none of their row's source annotations."""
         has_objects = has_captions = False
         if columns.metadata:  # A first pass finds the source's ids, so that fresh ones avoid them.
             for row in each_row(View(view.table, [columns.metadata])):

@@ -141,10 +141,8 @@ def _concatenated(parts: list[Array]) -> Array:
 
 def _segments(view: View, name: str) -> _Intervals:
     kind = view.schema[known_columns([name], view.schema)[0]]
-    dtype = traits_of(kind).fields
-    if dtype is None or not all(
-        edge in (dtype.names or ()) and dtype[edge].kind in "iu" for edge in ("start", "end")
-    ):
+    dtype, edges = traits_of(kind).fields, traits_of(kind).segment_fields
+    if dtype is None or not edges:
         raise UsageError(
             "segments= takes a Records column with the integer fields start and end, in "
             f"microseconds; {name!r} is {kind!r}"
@@ -160,7 +158,7 @@ def _segments(view: View, name: str) -> _Intervals:
         )
     sources, found = [], [np.zeros(0, dtype)]
     for row, records in _records(view, name):
-        starts, ends = (_checked_times(records[edge], name, row) for edge in ("start", "end"))
+        starts, ends = (_checked_times(records[edge], name, row) for edge in edges)
         for number in np.flatnonzero(ends < starts)[:1]:
             raise UsageError(
                 f"column {name!r}, row {row}: segment {number} ends at {ends[number]}, before it "
@@ -170,7 +168,7 @@ def _segments(view: View, name: str) -> _Intervals:
         found.append(records)
     every = np.concatenate(found)
     fields = {field: every[field] for field in dtype.names or ()}
-    starts, ends = (fields.pop(edge).astype(np.int64) for edge in ("start", "end"))
+    starts, ends = (fields.pop(edge).astype(np.int64) for edge in edges)
     return _Intervals(_concatenated(sources), starts, ends, fields)
 
 

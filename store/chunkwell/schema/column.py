@@ -59,6 +59,8 @@ class Traits(NamedTuple):
     box_format: str = "xywh"
     flip_pairs: Sequence[Sequence[int]] | None = ()
     """For keypoints: the points that change places in a mirror, or None if that is unknown."""
+    segment_fields: tuple[str, ...] = ()
+    """For records that are segments of a recording: the integer fields of their start and end."""
     tile_kind: "Column | None" = None
     """For a tiled column: the kind of one tile."""
     sensor_size: SensorSize | None = None

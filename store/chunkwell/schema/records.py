@@ -11,6 +11,7 @@ from chunkwell_encoders.codecs.records import RecordsCodec
 
 _MAX_FIELDS, _MAX_RECORD_BYTES = 1000, 1 << 20
 _T_IF_THERE = Unstated("t")
+_EDGES = "start", "end"
 
 
 @register("Records")
@@ -57,7 +58,9 @@ class Records(Column):
         numbers = {name for name in self.dtype.names if self.dtype[name].kind in "iuf"}
         spatial: Any = "box records" if numbers.issuperset("xywh") else None
         codec = RecordsCodec(self.dtype, self.time)
-        return Traits(codec, "array", spatial, fields=self.dtype, time_field=self.time)
+        traits = Traits(codec, "array", spatial, fields=self.dtype, time_field=self.time)
+        is_segments = all(name in numbers and self.dtype[name].kind != "f" for name in _EDGES)
+        return traits._replace(segment_fields=_EDGES if is_segments else ())
 
     def _settings(self) -> dict[str, Any]:
         fields = [[name, self.dtype[name]] for name in self.dtype.names]

@@ -33,7 +33,6 @@ from chunkwell_encoders.recycling import recycled_array
 _QUANTILE_BITS, _MOST_SCALE = 14, 1e6
 _DRAWS = b"flip x", b"flip y", b"swap", b"shift x", b"shift y", b"scale"
 _OUTSIDE_SENSOR = -1
-_SEGMENT = "start", "end"
 _TOO_LATE = f"time_scale takes a time past the limit of {MAX_TIME:,}"
 
 
@@ -166,7 +165,7 @@ class Augment(Augmentation):
             records = crop_box_records(
                 records, CropWindow((-down, -right), size, size, flip_x), flip_y
             )
-        times = filter(None, {traits.time_field, *_segment_fields(traits)})
+        times = filter(None, {traits.time_field, *traits.segment_fields})
         for time in times if change.scale != 1 else ():
             records[time] = cast(_scaled(records[time], change.scale), records.dtype[time])
         return records
@@ -202,7 +201,7 @@ class Augment(Augmentation):
         thinned = []
         for name, kind in schema.items():
             traits = traits_of(kind)
-            if self._scales and _segment_fields(traits):
+            if self._scales and traits.segment_fields:
                 raise UsageError(
                     f"time_scale would leave the segments in column {name!r} out of step, unless "
                     "they label windows by their place in the recording; give Augment its "
@@ -242,13 +241,6 @@ class Augment(Augmentation):
                 row[name] = self._events(value, change, derive_key(own_key, name))
             elif value is not None and traits_of(kind).fields is not None:
                 row[name] = self._records(value, kind, change)
-
-
-def _segment_fields(traits: Traits) -> tuple[str, ...]:
-    """Returns the two fields that make records segments of a recording, or none if they are not."""
-    if (dtype := traits.fields) is None or not {*_SEGMENT} <= {*(dtype.names or ())}:
-        return ()
-    return _SEGMENT if all(dtype[name].kind in "iu" for name in _SEGMENT) else ()
 
 
 def _can_change(traits: Traits) -> bool:

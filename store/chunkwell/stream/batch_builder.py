@@ -299,7 +299,8 @@ class BatchBuilder:
         picks = self._picks(measurable, *where)
 
         def plan_of(name: str) -> ColumnPlan:
-            plan = plan_rows(self.table, rows, [name], opened)[name]
+            plans = to_clip if name in to_clip else plan_rows(self.table, rows, [name], opened)
+            plan = plans[name]
             if _is_measurable(plan):
                 plan = _narrowed(plan, name, placed, picks)
             if not plan.columns[0].tiles:
