@@ -76,7 +76,7 @@ def n_mnist(folder):
     column = cw.ingest(archive.filename, folder / "events", progress=False)["events"]
 
     def from_zip(name):
-        return list(read_recording(io.BytesIO(archive.read(name)), ".bin").packets)
+        return list(read_recording(io.BytesIO(archive.read(name)), ".bin").packets(0))
 
     t = interleave(
         {

@@ -312,13 +312,16 @@ def ingest(
     missing: Sequence[str] = (),
     header_line: int | None = None,
     encoding: str = "utf-8-sig",
+    text: Sequence[str] = (),
+    quotes: bool | None = None,
+    first_pixel: Literal[0, 1] | None = None,
     **settings: NoReturn,
 ) -> Dataset:
     """Imports files or a Python source into a dataset.
 
     Every input ends up in the dataset, or in the report with its name and the reason. After an
     interruption, the same call finishes the job. `images` and the arguments listed after it say how
-    to read files, and have no effect on a Python source.
+    to read files, and are refused with a Python source.
 
     Args:
         source: a folder, file, zip or tar, local or remote; a pandas DataFrame or Series; a Hugging
@@ -352,14 +355,14 @@ def ingest(
             for in the source.
         masks: a folder of class maps or NIfTI labels that are named like the images, or of COCO's
             panoptic PNGs. By default none.
-        mode: read images as "RGB", "RGBA", "L" or "LA". By default COCO, YOLO and VOC photos are
-            "RGB", and other images keep their own channels.
+        mode: read images as "RGB", "RGBA", "L" or "LA". It scales deeper files to 8 bits. By
+            default photos with boxes are "RGB", and other images keep their own channels.
         upright: whether to apply EXIF rotation. By default it is applied, unless the annotations
-            were drawn on the pixels as stored.
+            were drawn on the pixels as stored. False also ignores the affines of NIfTI masks.
         label_level: which level of folders names the classes, counting from 1 for the outermost. By
             default it is worked out, and an ambiguous layout is an error.
-        sensor_size: the (width, height) of an event sensor. By default the largest that the files
-            state or use.
+        sensor_size: the (width, height) of an event sensor. By default the one that the files
+            state, or else the smallest that holds their events. Sizes that differ are an error.
         time_unit: "s", "ms", "us" or "ns": the unit of event times in HDF5 tables.
         chip: the camera of AEDAT 2 files whose header names none: "dvs128", which is assumed by
             default, "davis240", "davis346" or "davis640".
@@ -380,6 +383,12 @@ def ingest(
         header_line: the number of a CSV file's header line, counting from 1, or 0 if it has none.
             By default it is detected.
         encoding: the encoding of text files. By default UTF-8, with or without a byte-order mark.
+        text: the columns of a CSV file to keep as text. By default a stray word among numbers is a
+            bad input.
+        quotes: whether quotes enclose a CSV file's cells. By default they do, unless they do not
+            pair up in a file of tabs.
+        first_pixel: whether Pascal VOC boxes count from 0 or from 1. By default from 1 if their file
+            says that it is Pascal VOC's own, and otherwise from 0.
         **settings: any other keyword is an error.
 
     Returns:
@@ -443,6 +452,9 @@ def ingest(
             "missing": missing,
             "header_line": header_line,
             "encoding": encoding,
+            "text": text,
+            "quotes": quotes,
+            "first_pixel": first_pixel,
         },
     )
     return Dataset(imported)

@@ -706,7 +706,7 @@ class Dataset(Handle):
         size = batch_size if batch_size is None else whole_number("batch_size", batch_size, 1)
         threads = workers if workers is None else whole_number("workers", workers, 1)
         with delaying_forks:
-            from chunkwell.maintenance.new_column import Source, add_column
+            from chunkwell.write.new_column import Source, add_column
 
         source = Source(values, fn, inputs if fn else (), size, threads)
         self._advance(add_column(self._base_of_edit(), name, kind, source, replace, progress))
@@ -722,7 +722,7 @@ class Dataset(Handle):
             ConflictError: another writer dropped or renamed it first.
         """
         with delaying_forks:
-            from chunkwell.maintenance.columns import drop_column
+            from chunkwell.write.columns import drop_column
 
         self._advance(drop_column(self._base_of_edit(), name))
 
@@ -738,7 +738,7 @@ class Dataset(Handle):
             ConflictError: another writer dropped or renamed it first.
         """
         with delaying_forks:
-            from chunkwell.maintenance.columns import rename_column
+            from chunkwell.write.columns import rename_column
 
         self._advance(rename_column(self._base_of_edit(), old, new))
 

@@ -310,7 +310,7 @@ def recording(data):
     if not data.startswith(b"#!AER-DAT4"):  # That one is faery's.
         for suffix in ".bin", ".dat", ".aedat":
             with suppress(cw.InputError):
-                list(event_files.read_recording(io.BytesIO(data), suffix).packets)
+                list(event_files.read_recording(io.BytesIO(data), suffix).packets(0))
 
 
 def text(data):

@@ -70,14 +70,14 @@ def _list_option(flag: str, text: str) -> Callable[[Command], Command]:
 @click.option(
     "--mode",
     type=click.Choice(["RGB", "RGBA", "L", "LA"]),
-    help="Read images in this colour mode. Default: RGB for COCO, YOLO and VOC, and otherwise "
+    help="Read images in this colour mode. Default: RGB for photos with boxes, and otherwise "
     "each image's own.",
 )
 @click.option(
     "--upright/--no-upright",
     default=None,
     help="Whether to apply EXIF rotation. Default: apply it, unless annotations were drawn on the "
-    "pixels as stored.",
+    "pixels as stored. --no-upright also ignores the affines of NIfTI masks.",
 )
 @click.option(
     "--label-level",
@@ -85,6 +85,12 @@ def _list_option(flag: str, text: str) -> Callable[[Command], Command]:
     metavar="N",
     help="Which level of folders names the classes, where 1 is the outermost below any split. "
     "Default: detected.",
+)
+@click.option(
+    "--first-pixel",
+    type=click.IntRange(0, 1),
+    metavar="0|1",
+    help="Pascal VOC: what boxes count from. Default: 1 in Pascal VOC's own files, otherwise 0.",
 )
 @click.option(
     "--time-unit",
@@ -96,8 +102,8 @@ def _list_option(flag: str, text: str) -> Callable[[Command], Command]:
     "--sensor-size",
     metavar="WxH",
     callback=_parse_sensor_size,
-    help="Events: the sensor's width and height in pixels. Default: the largest that the files "
-    "state or use.",
+    help="Events: the sensor's width and height in pixels. Default: the one that the files "
+    "state, or else the smallest that holds their events.",
 )
 @click.option(
     "--drop-outside",
@@ -135,6 +141,13 @@ def _list_option(flag: str, text: str) -> Callable[[Command], Command]:
     help="CSV: read dates as day first or month first, or keep them as text. Default: detected.",
 )
 @_list_option("--missing", "CSV: words that mean a missing value in every column, such as NA.")
+@_list_option("--text", "CSV: columns to keep as text, even if most of their cells are numbers.")
+@click.option(
+    "--quotes/--no-quotes",
+    default=None,
+    help="CSV: whether quotes enclose cells, or are plain text. Default: they enclose cells, "
+    "unless they do not pair up in a file of tabs.",
+)
 @click.option(
     "--header-line",
     type=click.IntRange(0),

@@ -16,7 +16,6 @@ from typing import IO, Any
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
-from chunkwell.importers.report import note
 
 TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
@@ -186,7 +185,10 @@ class Archive:
                     raise EOFError(f"it is cut short inside {member.name}")
                 yield tar, member
             if tar.offset == size:
-                note("the tar has no end mark, so it may have been cut short", self._file.path)
+                raise EOFError(
+                    "it has no end mark, so it may be cut short; if it is whole, extract it and "
+                    "import the folder, or pack it again"
+                )
             end, start = start, _past_zeros(stream, tar.offset)
             if start == end:
                 raise tarfile.ReadError(f"the header at byte {start:,} is damaged")

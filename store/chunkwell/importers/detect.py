@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -20,9 +21,11 @@ from chunkwell.importers.formats.events import (
     plan_events,
 )
 from chunkwell.importers.formats.images import images_in, plan_frames, plan_images
+from chunkwell.importers.formats.labelme import is_labelme, plan_labelme
 from chunkwell.importers.formats.media import plan_media
 from chunkwell.importers.formats.metadata import is_metadata, with_metadata
 from chunkwell.importers.formats.nifti import NIFTI_SUFFIXES, plan_nifti
+from chunkwell.importers.formats.sidecars import sidecars_of, with_sidecars
 from chunkwell.importers.formats.tables import TABLE_SUFFIXES, plan_table
 from chunkwell.importers.formats.text import load_json
 from chunkwell.importers.formats.voc import is_voc, plan_voc
@@ -34,7 +37,7 @@ from chunkwell.importers.plan import Plan, Settings
 from chunkwell.importers.report import Remarks, pass_over
 from chunkwell.schema import traits_of
 
-_MAX_JSON_FILES_TRIED = 20
+_MAX_JSON_FILES_TRIED, _MAX_LABELME_BYTES = 20, 64 << 20
 _MEDIA_KINDS = ("videos", "audio")
 
 
@@ -43,7 +46,7 @@ class _Kind(NamedTuple):
     suffixes: Collection[str] | None = None
     """The suffixes of the files that `plan` is given, or None to give it every file."""
     takes_metadata: bool = False
-    """Whether metadata tables among the files add columns to the rows."""
+    """Whether metadata tables and JSON files among the files add columns to the rows."""
 
 
 KINDS = {
@@ -54,6 +57,7 @@ KINDS = {
     "coco": _Kind(plan_coco),
     "yolo": _Kind(plan_yolo),
     "voc": _Kind(plan_voc),
+    "labelme": _Kind(plan_labelme),
     "events": _Kind(plan_events, None, True),
     "arrays": _Kind(plan_arrays, ARRAY_SUFFIXES, True),
     "nifti": _Kind(plan_nifti, NIFTI_SUFFIXES, True),
@@ -68,6 +72,9 @@ _SUFFIXES_BY_KIND = {
     "table": TABLE_SUFFIXES,
     "nifti": NIFTI_SUFFIXES,
 }
+# The files whose JSON file beside them describes them, and is no table of its own.
+_DESCRIBED = {*IMAGE_SUFFIXES, *EVENT_SUFFIXES, *ARRAY_SUFFIXES, *NIFTI_SUFFIXES}
+_DESCRIBED |= {*VideoBytes.suffixes, *SoundBytes.suffixes}
 
 
 def plan_files(files: list[File], kind: str | None, settings: Settings, from_tar: bool) -> Plan:
@@ -85,6 +92,8 @@ def plan_files(files: list[File], kind: str | None, settings: Settings, from_tar
     pass_over(
         (f.path for f in current if f in copies), "taken for a packed copy of a file beside it"
     )
+    if kind == "audio" and not any(file.suffix in SoundBytes.suffixes for file in current):
+        suffixes = VideoBytes.suffixes  # It is the videos' sound that is wanted.
     taken = [f for f in current if (suffixes is None or f.suffix in suffixes) and f not in copies]
     if not taken:
         raise InputError(
@@ -92,6 +101,7 @@ def plan_files(files: list[File], kind: str | None, settings: Settings, from_tar
         )
     plan = planner(taken, settings)
     if takes_metadata:
+        plan = with_sidecars(plan, current, settings)
         plan = with_metadata(plan, list(filter(is_metadata, current)), settings)
     replaced = {*files} - {*current}
     pass_over((f.path for f in files if f in replaced), "replaced by a later member of that name")
@@ -110,7 +120,9 @@ def _packed_copies(files: list[File]) -> set[File]:
 def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
     """Returns the key in `KINDS` that fits the files. Raises if none does, or several do."""
     event_labels = {file for found in label_files(files, files).values() for file in found.values()}
-    suffixes = Counter(f.suffix for f in files if not is_metadata(f) and f not in event_labels)
+    described = sidecars_of([f for f in files if f.suffix in _DESCRIBED or f.suffix == ".json"])
+    attached = {*event_labels, *described.values()}
+    suffixes = Counter(f.suffix for f in files if not is_metadata(f) and f not in attached)
     counts = Counter[str]()
     for name, family in _SUFFIXES_BY_KIND.items():
         counts[name] = sum(suffixes[suffix] for suffix in family)
@@ -167,7 +179,7 @@ def _media_counts(suffixes: Counter[str], others: Counter[str], settings: Settin
 
 
 def _annotation_kind(files: list[File], settings: Settings) -> str | None:
-    """Returns "coco", "voc" or "yolo" if the files hold such annotations, and otherwise None."""
+    """Returns the kind of annotations of objects that the files hold, or None."""
     documents = [file for file in files if file.suffix == ".json"]
     if len(documents) <= _MAX_JSON_FILES_TRIED:
         for file in sorted(documents, key=lambda file: file.size):
@@ -178,8 +190,13 @@ def _annotation_kind(files: list[File], settings: Settings) -> str | None:
                 # A broken COCO file is an error, or its photos would be imported without it.
                 if images_in(files) and re.search(rb'"(images|annotations)"\s*:', file.read()):
                     raise
-    if (stored := settings.context.columns.stored) and "boxes" not in stored:
-        return None  # The dataset's photos were imported without boxes, as release 0.1 did.
+    stored = settings.context.columns.stored
+    if stored and "boxes" not in stored and not settings.context.appends:
+        return None  # The import that this one resumes took the photos without their boxes.
+    for file in documents[:: max(len(documents) // 3, 1)]:
+        with suppress(InputError):
+            if file.size < _MAX_LABELME_BYTES and is_labelme(load_json(file, settings.encoding)):
+                return "labelme"
     if is_voc(files):
         return "voc"
     return "yolo" if is_yolo(files, settings) else None

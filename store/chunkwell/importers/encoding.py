@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -12,7 +13,9 @@ from chunkwell.importers.ledger import UNKNOWN, Entry, digest, origin_digest
 from chunkwell.importers.pictures import checked_picture
 from chunkwell.importers.plan import Input, Plan, Row
 from chunkwell.importers.report import Remarks
+from chunkwell.importers.resampling import CastSound, resampled
 from chunkwell.schema import Column, traits_of
+from chunkwell.schema.media import Audio
 from chunkwell.util.pool import Pool
 from chunkwell.versions.lease import Lease
 from chunkwell.write.column import Sample
@@ -58,12 +61,14 @@ class Encoder:
         self, plan: Plan, schema: Mapping[str, Column], lease: Lease, checks: bool = True
     ) -> None:
         self._checks, self._has_paths = checks, plan.has_paths
+        self._unchecked, self._bits = plan.unchecked, plan.bits
         self.source, self._stamp = digest(plan.source), digest(*plan.stamp)
         self._pictures = {
             name: kind
             for name, kind in schema.items()
             if traits_of(kind).export in _PICTURE_EXPORTS
         }
+        self._sounds = [name for name, kind in schema.items() if isinstance(kind, Audio)]
         self.tiled = {name for name, kind in schema.items() if traits_of(kind).tile_kind}
         self._seeds = [(name, digest(name)) for name in schema]
         self._schema = schema
@@ -93,7 +98,7 @@ class Encoder:
                 try:
                     result, content = None, LEFT_OUT
                     if (row := one.make()) is not None:
-                        result = encode(row := self._with_checked_pictures(row))
+                        result = encode(row := self._prepared(row))
                         content = self.fingerprint(result, row)
                 except Exception as error:
                     result, content = error, UNKNOWN
@@ -105,8 +110,8 @@ class Encoder:
     def dry_run(self, row: Row) -> list[Sample]:
         """Encodes a row for `fingerprint` without writing anything, so it skips tiled values."""
         rest = row
-        if self.tiled:
-            rest = {name: value for name, value in row.items() if name not in self.tiled}
+        if ignored := self.tiled.union(self._unchecked):
+            rest = {name: value for name, value in row.items() if name not in ignored}
             rest = StoredRow(row.schema, rest) if isinstance(row, StoredRow) else rest
         samples = zip(self._dry_writer.columns, self._dry_writer.encode_row(rest), strict=True)
         return self.in_order(dict(samples), row)
@@ -116,15 +121,20 @@ class Encoder:
         tiled = {name: (b"", ()) for name in self.tiled if row.get(name) is not None}
         return [untiled.get(name) or tiled.get(name) or (b"", None) for name in self._schema]
 
-    def _with_checked_pictures(self, row: Row) -> Row:
-        if not self._pictures or isinstance(row, StoredRow):
+    def _prepared(self, row: Row) -> Row:
+        """Checks a row's pictures, and converts those and its sounds where they need it."""
+        if not (self._pictures or self._sounds) or isinstance(row, StoredRow):
             return row
         row = dict(row)
+        for name in self._sounds:
+            if isinstance(row.get(name), CastSound):
+                row[name] = resampled(row[name])
         for name, kind in self._pictures.items():
+            checked = partial(checked_picture, kind=kind, checks=self._checks, bits=self._bits)
             if traits_of(kind).export == "image" and name in row:
-                row[name] = checked_picture(row[name], kind, self._checks)
+                row[name] = checked(row[name])
             elif isinstance(row.get(name), list | tuple):
-                row[name] = [checked_picture(value, kind, self._checks) for value in row[name]]
+                row[name] = list(map(checked, row[name]))
         return row
 
     def fingerprint(self, samples: Sequence[Sample], row: Row) -> int:
@@ -134,7 +144,7 @@ class Encoder:
         """
         total = 0
         for (name, seed), (data, shape) in zip(self._seeds, samples, strict=True):
-            if shape is None:
+            if shape is None or name in self._unchecked:
                 continue
             if name in self.tiled:  # Its sample lists chunk names, which differ on every write.
                 if not (isinstance(row, StoredRow) and isinstance(row[name], tuple)):

@@ -110,21 +110,14 @@ def _class_level(
         return ", ".join(some if len(some) <= 3 else [*some[:3], "..."])
 
     with_own_files = {f[outer] for f in folders if outer < len(f) <= likely[1]}
-    pairs = {(f[outer], f[inner]) for f in folders if len(f) > inner}
-    # Names such as clip1 and clip2 count as one, but a short number may be a class of its own.
-    stems = {n if re.fullmatch(r"\d{1,3}", n) else re.sub(r"\d+", "", n) for n in names[inner]}
-    has_every_pair = len(pairs) == len(names[outer]) * len(names[inner])
-    if with_own_files & {name for name, _ in pairs}:
-        level = outer  # A class holds some of its files directly, and others in subfolders.
-    elif has_every_pair and len(stems) > len(names[outer]):
-        level = inner  # A few outer folders each hold the same, larger set of classes.
-    else:
+    # Only an outer class can hold some of its files directly, and others in subfolders.
+    if with_own_files.isdisjoint(f[outer] for f in folders if len(f) > inner):
         choices = "; ".join(f"{levels.index(level) + 1} for {shown(level)}" for level in likely)
         raise InputError(
             f"the classes could be at several levels; say with --label-level {choices}"
         )
-    note(f"the classes are taken to be {shown(level)}; --label-level chooses other folders", "")
-    return level
+    note(f"the classes are taken to be {shown(outer)}; --label-level chooses other folders", "")
+    return outer
 
 
 def plan_per_path(

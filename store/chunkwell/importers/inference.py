@@ -8,7 +8,7 @@ import numpy as np
 from PIL.Image import Image as PilImage
 
 from chunkwell.errors import InputError
-from chunkwell.importers.media import MediaFile
+from chunkwell.importers.media import MediaFile, SoundBytes
 from chunkwell.importers.report import note
 from chunkwell.schema import Bytes, Column, Json, Tensor, Text
 from chunkwell.schema.events import Events
@@ -48,7 +48,7 @@ class Survey:
             self.has_none = True
         elif isinstance(value, MediaFile):
             self._kinds.add("bytes")
-            self._media[type(value)] += 1
+            self._media[SoundBytes if isinstance(value, SoundBytes) else type(value)] += 1
         elif type(value) in (str, bytes, bool, float):
             self._kinds.add(type(value).__name__)
             self._media[None] += type(value) is bytes
@@ -58,6 +58,8 @@ class Survey:
             self._kinds.add("image")
         elif type(value) is list and (not value or isinstance(value[0], PilImage | ImageFile)):
             self._kinds.add("images" if value else "empty list")
+        elif type(value) is list and _are_integers(value):
+            self._kinds.add("integers")
         elif getattr(getattr(value, "dtype", None), "names", None):
             self._add_structured(value)
         elif is_torch_tensor(value):
@@ -106,6 +108,8 @@ class Survey:
         scalars = {"bool": "bool", "int": "int64", "float": "float64"}
         if len(kinds) == 1 and (dtype := scalars.get(min(kinds))):
             return Tensor(dtype, (), nullable=nullable)
+        if kinds - {"empty list"} == {"integers"}:
+            return Tensor("int64", (None,), nullable=nullable)
         if kinds == {"array"}:
             shape = None if self._ranks_differ else self._shape
             if shape and not complete:
@@ -136,6 +140,14 @@ class Survey:
         simple = {"str": Text, "bytes": Bytes, "image": Image, "images": ImageList}
         # Mixed types stay JSON, where 1, 1.0 and "1" each come back as they were.
         return (simple.get(min(kinds), Json) if len(kinds) == 1 else Json)(nullable=nullable)
+
+
+def _are_integers(items: list[Any]) -> bool:
+    """Whether int64 holds the items of a list that is not empty, as it does token ids."""
+    if not isinstance(items[0], int | np.integer):
+        return False
+    are_whole = all(kind is int or issubclass(kind, np.integer) for kind in {*map(type, items)})
+    return are_whole and min(items) >= -(2**63) and max(items) < 2**63
 
 
 def joint_tensor(arrays: Iterable[tuple[Shape, np.dtype[Any]]]) -> Tensor:

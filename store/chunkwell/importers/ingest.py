@@ -9,12 +9,18 @@ from chunkwell.errors import InputError, MissingExtraError, UsageError
 from chunkwell.importers import detect, ray_runner, runner
 from chunkwell.importers.archives import TAR_ENDINGS
 from chunkwell.importers.encoding import Encoder
+from chunkwell.importers.files import File
 from chunkwell.importers.formats.python_sources import plan_python_source
 from chunkwell.importers.plan import Columns, Plan, Settings, SourceContext
 from chunkwell.importers.report import Report
 from chunkwell.importers.rerun import remainder_of
 from chunkwell.importers.sources import Sources, identity_of
-from chunkwell.importers.target import newest_version, settled_columns, target_for
+from chunkwell.importers.target import (
+    newest_version,
+    settled_columns,
+    target_for,
+    with_newer_columns,
+)
 from chunkwell.read.tables import Snapshot
 from chunkwell.schema import Column, checked_schema
 from chunkwell.storage.locate import Location, locate
@@ -59,8 +65,11 @@ def run_import(
             _refuse_unused({"kind": kind, "include": include, "exclude": exclude, **settings})
             plan = plan_python_source(source, fn, columns)
         elif fn is None:
-            chosen = _listed(include), _listed(exclude)
-            plan = _plan_files(os.fspath(source), sources, chosen, kind, columns, settings)
+            place, appends = os.fspath(source), if_exists == "append"
+            files, folders, empty = sources.listing(place, _listed(include), _listed(exclude))
+            record = (head and columns.stored and head.length and head.manifest.imported) or {}
+            context = SourceContext(sources, place, folders, empty, columns, record, appends)
+            plan = _plan_files(files, kind, Settings.of(context, settings))
         else:
             raise InputError("fn= is for Python sources; to change columns, pass schema=")
         if not plan.schema:
@@ -70,7 +79,9 @@ def run_import(
         target = target_for(plan, trees, head, if_exists, columns.given, chunk_size)
         default = min(usable_cores(), 8) if plan.parallel else 1
         threads = default if workers is None else workers
-        remainder, versions = remainder_of(plan, target, threads, account), [target.head.manifest]
+        remainder = remainder_of(plan, target, threads, account)
+        target = with_newer_columns(target, plan, remainder.has_work(plan))
+        versions = [target.head.manifest]
 
         def on_commit(landed: Any) -> None:
             versions[:] = [landed]
@@ -87,22 +98,14 @@ def run_import(
     return Snapshot(trees, versions[-1])
 
 
-def _plan_files(
-    place: str,
-    sources: Sources,
-    chosen: tuple[Sequence[str], Sequence[str]],
-    kind: str | None,
-    columns: Columns,
-    given_settings: Mapping[str, Any],
-) -> Plan:
-    files, empty_folders = sources.listing(place, *chosen)
-    context = SourceContext(sources, place, empty_folders, columns)
-    settings = Settings.of(context, given_settings)
+def _plan_files(files: list[File], kind: str | None, settings: Settings) -> Plan:
+    place, columns = settings.context.place, settings.context.columns
     plan = detect.plan_files(files, kind, settings, place.lower().endswith(TAR_ENDINGS))
     if plan.schema and (unknown := columns.given.keys() - plan.schema.keys()):
         raise InputError(f"schema= has {min(unknown)!r}, the source {list(plan.schema)}")
     plan.schema |= columns.given
     plan.source, plan.stamp = identity_of(place), (*settings.stamp, *plan.schema)
+    plan.bits = 8 if settings.mode else plan.bits
     return plan
 
 

@@ -10,6 +10,7 @@ SourceKind = Literal[
     "coco",
     "yolo",
     "voc",
+    "labelme",
     "events",
     "arrays",
     "nifti",

@@ -11,8 +11,8 @@ from chunkwell.util.arguments import install_advice
 from chunkwell_encoders.media.containers import suffix_of
 
 _SOUND_IN_OGG = re.compile(rb"\x01vorbis|OpusHead")
-# The brands of MP4-like files that hold sound or still images. A brand starts at byte 8.
-_NO_VIDEO_BRANDS = (b"M4A", b"M4B", b"avif", b"avis", b"hei", b"mif1", b"crx")
+# The brands of MP4-like files that hold still images. A brand starts at byte 8.
+_PICTURE_BRANDS = (b"avif", b"avis", b"hei", b"mif1", b"crx")
 
 
 class MediaFile(bytes):
@@ -46,6 +46,7 @@ class VideoBytes(MediaFile):
 class SoundBytes(MediaFile):
     kind, package, extra = Audio, "soundfile", "audio"
     suffixes = frozenset([".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3"])
+    suffixes |= {".m4a", ".m4b", ".aac", ".mka", ".weba", ".wma"}
 
 
 MEDIA: dict[str, type[MediaFile]] = {"Video": VideoBytes, "Audio": SoundBytes}
@@ -60,14 +61,17 @@ def media_by_suffix(*suffixes: str) -> type[MediaFile] | None:
 def media_by_content(file: bytes) -> type[MediaFile] | None:
     """Returns the media type that a file's bytes show, or None.
 
-    MP4 and Matroska files may hold only sound, so they count only if they name a video track.
+    MP4 and Matroska files may hold only sound, so their tracks decide.
     """
     suffix = suffix_of(file)
     if suffix in ("mp4", "mov"):
-        is_video = b"vide" in file and not file.startswith(_NO_VIDEO_BRANDS, 8)
-        return VideoBytes if is_video else None
+        tracks = re.findall(rb"hdlr.{8}(vide|soun)", file, re.DOTALL)
+        if not tracks or file.startswith(_PICTURE_BRANDS, 8):
+            return None
+        return VideoBytes if b"vide" in tracks else SoundBytes
     if suffix in ("webm", "mkv"):  # 0x86 is the CodecID element, and video codecs start with "V_".
-        return VideoBytes if re.search(rb"\x86[\x80-\xff]V_", file[: 1 << 16]) else None
+        tracks = re.findall(rb"\x86[\x80-\xff]([VA])_[A-Z]{2}", file[: 1 << 16])
+        return VideoBytes if b"V" in tracks else SoundBytes if tracks else None
     if suffix == "ogg" and not _SOUND_IN_OGG.search(file[:64]):
         return None
     return media_by_suffix(f".{suffix}")

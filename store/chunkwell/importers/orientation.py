@@ -25,45 +25,55 @@ class Orientation:
     """
 
     def __init__(
-        self, settings: Settings, photos: Callable[[], Iterable[tuple[File, Size | None]]]
+        self,
+        settings: Settings,
+        photos: Callable[[], Iterable[tuple[File, Size | None]]],
+        by_default: bool | None = None,
     ) -> None:
-        """`photos` yields each photo and its stated (height, width). It is called on demand."""
-        self._told, self._photos = settings.upright, photos
+        """`photos` yields each photo and its stated (height, width). It is called on demand.
+
+        `by_default` is whether the annotating tool turns photos, if that is known.
+        """
+        self._told, self._photos, self._by_default = settings.upright, photos, by_default
         self._shown: set[bool | None] | None = None
 
-    def photo(self, file: bytes, stated: Size | None, must_fit: bool = True) -> tuple[bytes, Size]:
+    def photo(self, file: bytes, stated: Size | None, is_annotated: bool) -> tuple[bytes, Size]:
         """Returns the value to store in a column with `upright=False`, and its size when read.
 
-        If that is not the `stated` size, raises with `must_fit`, and otherwise adds a note.
+        Raises `InputError` if that is not the `stated` size, or if nothing shows which way up an
+        annotated photo was drawn on.
         """
         stored, orientation = stored_size(file)
-        upright = (
-            self._told
-            if self._told is not None
-            else _is_stated_upright(stored, orientation, stated)
-        )
+        upright = self._told
+        if upright is None:
+            upright = _is_stated_upright(stored, orientation, stated)
         if upright is None and orientation != 1:
-            upright = self._by_other_photos()
+            upright = self._by_default or self._by_other_photos()
+            if upright is None and is_annotated and stated in (None, stored):
+                raise InputError(
+                    "its annotations fit it both as stored and as EXIF turns it; "
+                    "say which with --upright or --no-upright"
+                )
         size = stored[::-1] if upright and orientation >= _FIRST_QUARTER_TURN else stored
         if stated and stated != size:
-            if must_fit:
-                sizes = f"{size[1]}x{size[0]}, but its annotations say {stated[1]}x{stated[0]}"
-                raise InputError(f"the image is {sizes}")
-            note("an image and its mask differ in size")
+            sizes = f"{size[1]}x{size[0]}, but its annotations say {stated[1]}x{stated[0]}"
+            raise InputError(f"the image is {sizes}")
         value = Upright(file) if upright and orientation != 1 else file
         return value, size
 
-    def _by_other_photos(self) -> bool:
-        """Whether some photos' stated sizes show that EXIF rotation applies, and none denies it."""
+    def _by_other_photos(self) -> bool | None:
+        """Whether the photos whose sizes tell were turned. None if there are none, or they differ."""
         if self._shown is None:
             shown = set()
             for file, stated in self._photos():
                 with suppress(InputError, Refused, OSError):
                     shown.add(_is_stated_upright(*stored_size(file.read()), stated))
             self._shown = shown - {None}
-        upright = self._shown == {True}
+        if len(self._shown) != 1:
+            return None
+        (upright,) = self._shown
         taken = "turned as EXIF says" if upright else "taken as stored, against its EXIF rotation"
-        note(f"annotations fit a photo either way, so it is {taken} (see --upright)")
+        note(f"annotations fit a photo either way, so like the others it is {taken}")
         return upright
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
-from chunkwell.importers.formats.event_files import CHIPS
+from chunkwell.importers.formats.aedat import CHIPS
 from chunkwell.importers.sources import Sources
 from chunkwell.schema import Column, Mode
 from chunkwell.util.arguments import whole_number
@@ -21,8 +21,10 @@ _CHOICES = {
     "dates": ("dmy", "mdy", "text"),
     "time_unit": (*NANOSECONDS,),
     "chip": (*CHIPS,),
+    "first_pixel": (0, 1),
+    "quotes": (True, False),
 }
-_LIST_SETTINGS = ("media", "labels", "columns", "missing")
+_LIST_SETTINGS = ("media", "labels", "columns", "missing", "text")
 Row = Mapping[str, Any]
 
 
@@ -79,8 +81,21 @@ class SourceContext:
     sources: Sources
     place: str
     """The source's path or URL."""
+    folders: Collection[str]
+    """All its folders that `--exclude` does not name, even hidden ones."""
     empty_folders: Sequence[str]
     columns: Columns
+    progress: Mapping[str, Any]
+    """The import record of the rows that are being added to. It is empty if there is none."""
+    appends: bool
+
+    def follows(self, convention: str) -> bool:
+        """Whether the rows that are being added to follow one of `conventions`."""
+        return convention in self.progress.get("conventions", ())
+
+    def is_just(self, files: Sequence[File]) -> bool:
+        """Whether the source is one file, and not a folder or an archive that has `files`."""
+        return len(files) == 1 and files[0].path == os.path.basename(self.place)
 
     @property
     def beside(self) -> str:
@@ -98,6 +113,7 @@ class Settings:
     mode: Mode | None = None
     upright: bool | None = None
     label_level: int | None = None
+    first_pixel: int | None = None
     sensor_size: Sequence[int] | None = None
     time_unit: str | None = None
     chip: str | None = None
@@ -109,6 +125,8 @@ class Settings:
     decimal: str | None = None
     dates: str | None = None
     missing: Sequence[str] = ()
+    text: Sequence[str] = ()
+    quotes: bool | None = None
     encoding: str = "utf-8-sig"
     header_line: int | None = None
     stacked: bool = False
@@ -157,7 +175,13 @@ class Plan:
     parallel: bool = True
     """Whether rows are made on several threads by default."""
     newer_columns: Collection[str] = ()
-    """The columns that release 0.1 did not import from this kind of source."""
+    """The columns that an earlier release did not import from this kind of source."""
+    unchecked: Collection[str] = ()
+    """The columns that fingerprints ignore, since the dataset's first rows came without them."""
+    conventions: Collection[str] = ()
+    """Those of `conventions` that this plan has chosen, and that later appends must keep to."""
+    bits: int | None = None
+    """The depth, 8 or 16, to scale pictures to. By default each keeps its own."""
     has_paths: bool = False
     """Whether the column `path` holds each input's path, without the folders that all share."""
     source: str = ""

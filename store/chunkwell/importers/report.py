@@ -20,6 +20,8 @@ class Remarks:
         """For each file that is not imported, the reason."""
         self.left_out_parts: dict[str, dict[str, int]] = {}
         """For each sort of dropped item, the number that was dropped from each input."""
+        self.conventions: set[str] = set()
+        """Those of `conventions.CHANGED` that the input's row depends on."""
         self.input = ""
         """The name of the input that is being made."""
 
@@ -32,7 +34,7 @@ class Remarks:
 
     @property
     def has_notes(self) -> bool:
-        return bool(self.notes or self.left_out_parts)
+        return bool(self.notes or self.left_out_parts or self.conventions)
 
     def __enter__(self) -> None:
         """Within the block, this object collects the remarks that are made on this thread."""
@@ -55,10 +57,16 @@ def note(text: str, name: str | None = None) -> None:
         remarks.notes.setdefault(text, {})[remarks.input if name is None else name] = None
 
 
-def count_left_out(what: str, name: str, count: int) -> None:
-    """Records that `count` items, such as events, were dropped from an input that is imported."""
+def follow(convention: str) -> None:
+    """Records that the current input's row depends on one of `conventions.CHANGED`."""
     if remarks := _remarks.get(None):
-        remarks.left_out_parts.setdefault(what, {})[name] = count
+        remarks.conventions.add(convention)
+
+
+def count_left_out(what: str, count: int) -> None:
+    """Records that `count` items, such as events, were dropped from the current input."""
+    if remarks := _remarks.get(None):
+        remarks.left_out_parts.setdefault(what, {})[remarks.input] = count
 
 
 def pass_over(paths: Iterable[str], reason: str) -> None:

@@ -45,9 +45,12 @@ class Remainder:
     is_reordered: bool = False
     """Whether the rows will not be in the source's order."""
 
+    def has_work(self, plan: Plan) -> bool:
+        return len(self.done) != plan.count or not self.done.all()
+
     def inputs(self, plan: Plan) -> Iterator[Input]:
         """Yields the plan's inputs that are not done."""
-        if len(self.done) != plan.count or not self.done.all():
+        if self.has_work(plan):
             for number, one in enumerate(plan.inputs()):
                 if number >= len(self.done) or not self.done[number]:
                     yield one
@@ -64,7 +67,7 @@ def remainder_of(plan: Plan, target: Target, workers: int, report: Report) -> Re
     """
     if not (progress := target.base.manifest.imported) or not progress.get("done"):
         return Remainder()
-    schema = {name: target.base.schema[name] for name in plan.schema}
+    schema = {name: target.base.schema[name] for name in plan.schema if name not in plan.unchecked}
     encoder = Encoder(plan, schema, Lease(target.base.storage), checks=False)
     ledger = read_ledger(target.head)
     if ledger is None:

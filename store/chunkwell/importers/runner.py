@@ -59,6 +59,7 @@ class Tally:
     def add(self, outcome: Outcome) -> None:
         report, self.count = self._job.report, self.count + 1
         if outcome.remarks:
+            self._job.target.check_conventions(outcome.name, outcome.remarks.conventions)
             report.update(outcome.remarks)
         if isinstance(outcome.result, Exception):
             report.skip(outcome.problem)

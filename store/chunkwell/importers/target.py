@@ -4,14 +4,16 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkwell.errors import ConflictError, DatasetExistsError, DatasetNotFoundError
 from chunkwell.importers.classes import Numbering, classes_of
+from chunkwell.importers.conventions import CHANGED
 from chunkwell.importers.ledger import digest
-from chunkwell.importers.plan import Plan, Row
+from chunkwell.importers.plan import Plan
 from chunkwell.importers.report import note
 from chunkwell.read.tables import Snapshot
 from chunkwell.schema import (
@@ -27,6 +29,7 @@ from chunkwell.versions.branches import FEATURE_MESSAGE
 from chunkwell.versions.commit import create_dataset, empty_manifest, overwritten_with
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
 from chunkwell.versions.tree import Trees
+from chunkwell.write.new_column import Source, add_column
 from chunkwell_encoders.codecs.casting import dtype_named
 
 MESSAGE = "import"
@@ -49,6 +52,14 @@ class Target(NamedTuple):
     replaces: bool = False
     is_first: bool = True
     """Whether all rows will be this import's, so that it may start over if it is interrupted."""
+
+    def check_conventions(self, name: str, needed: Collection[str]) -> None:
+        """Raises if the input `name` is read in a way that the stored rows were not."""
+        if unknown := {*needed}.difference(self.facts["conventions"]):
+            raise DatasetExistsError(
+                f"{self.head.storage.name} was imported by a release that {CHANGED[min(unknown)]}, "
+                f"so {name} would not match its rows. {REPLACE_ADVICE}"
+            )
 
 
 def newest_version(trees: Trees, if_exists: str) -> Snapshot | None:
@@ -92,14 +103,15 @@ def target_for(
 ) -> Target:
     """Decides how the plan goes into the dataset, and creates the dataset if there is none.
 
-    If release 0.1 began the dataset, or no import did, any of `plan.newer_columns` that it
-    lacks are removed from `plan`.
+    A dataset that an earlier release imported, or that no import made, may lack some of
+    `plan.newer_columns`. They are listed in `plan.unchecked`: see `with_newer_columns`.
     """
     empty = empty_manifest(plan.schema, plan.attrs, chunk_size)
     facts: dict[str, Any] = {
         "declared": list(given),
         "source": digest(plan.source),
         "function": digest(*plan.stamp),
+        "conventions": sorted({*CHANGED, *plan.conventions}),
     }
     if head is None:
         begun = replace(empty, imported={**facts, "done": 0, "names": -1, "first_release": False})
@@ -124,8 +136,13 @@ def target_for(
     facts["declared"] = progress.get("declared", [] if progress else list(head.schema))
     has_no_ledger = bool(progress) and "ledger" not in progress
     facts["first_release"] = progress.get("first_release", has_no_ledger)
-    if facts["first_release"] or not progress:
-        _leave_out(plan, {*plan.newer_columns} - head.schema.keys())
+    if progress and head.length:
+        facts["conventions"] = sorted({*progress.get("conventions", ()), *plan.conventions})
+    plan.unchecked = progress.get("unchecked", [])
+    if facts["first_release"] or "conventions" not in progress:
+        lacking = plan.schema.keys() & {*plan.newer_columns} - head.schema.keys()
+        plan.unchecked = sorted({*plan.unchecked, *lacking})
+    facts["unchecked"] = plan.unchecked
     kinds = _joint_schema(plan, head, if_exists == "append", given, facts["declared"])
     prepare = partial(_extended, head.manifest, kinds, plan.attrs)
     base = Snapshot(trees, prepare(head.manifest))
@@ -137,18 +154,18 @@ def _unchanged(head: Manifest) -> Manifest:
     return head
 
 
-def _leave_out(plan: Plan, names: Collection[str]) -> None:
-    """Removes the columns `names` from the plan's schema and rows, in place."""
-
-    def without(make: Callable[[], Row | None]) -> Row | None:
-        row = make()
-        return row and {name: value for name, value in row.items() if name not in names}
-
-    if names := [name for name in plan.schema if name in names]:
-        inputs = plan.inputs
-        plan.schema = {name: kind for name, kind in plan.schema.items() if name not in names}
-        plan.inputs = lambda: (one._replace(make=partial(without, one.make)) for one in inputs())
-        note(f"the dataset has no columns {names}, so they are left out", "")
+def with_newer_columns(target: Target, plan: Plan, has_work: bool) -> Target:
+    """Adds the plan's columns that the dataset lacks, with None in its rows, if rows will follow."""
+    if not (lacking := [name for name in plan.schema if name not in target.base.schema]):
+        return target
+    head = target.head
+    for name in lacking:
+        note(f"the dataset's earlier rows have no {name!r}; --if-exists replace adds it to all", "")
+        if has_work:
+            kind = column_from_json(column_to_json(plan.schema[name]) | {"nullable": True})
+            nothing = Source(repeat(None, head.length), None, (), None, None)
+            head = Snapshot(head.trees, add_column(head, name, kind, nothing, False, False))
+    return target._replace(head=head, base=Snapshot(head.trees, target.prepare(head.manifest)))
 
 
 def _extended(
@@ -188,6 +205,8 @@ def _joint_schema(
     for name in {**plan.schema, **head.schema}:
         stored, needed = head.schema.get(name), plan.schema.get(name)
         if stored and not needed and (stored.nullable or not appends):
+            continue
+        if not stored and name in plan.unchecked:
             continue
         kind = stored and needed and _joint_kind(stored, needed, appends, name in declared)
         if not kind or (name in given and not _is_declared_as(stored, needed)):

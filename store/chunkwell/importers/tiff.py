@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 from chunkwell.errors import InputError
+from chunkwell.importers.deep_pictures import scaled
 from chunkwell.importers.files import File
 from chunkwell.importers.report import note
 from chunkwell.util.arguments import import_extra
@@ -174,6 +175,8 @@ def _pictures(array: Array, page: Any, upright: bool, mode: str | None) -> list[
             stack = ~stack
     elif mode in ("RGB", "L") and page.photometric == _RGB:
         stack = stack[..., :3]
+    if mode and stack.dtype == np.uint16 and page.bitspersample < 16:
+        stack = scaled(stack, page.bitspersample, 16)
     orientation = page.tags.valueof(_ORIENTATION, 1) if upright else 1
     return [pixels.apply_orientation(picture, int(orientation)) for picture in stack]
 
@@ -213,6 +216,8 @@ def first_page(file: bytes, mode: str | None, upright: bool, has_others: bool = 
         if tags.get(_COMPRESSION, 1) not in _USUAL_COMPRESSIONS or image.mode == "CMYK":
             pixels.read(file, None)  # Refuses what this Pillow cannot decode.
         is_int16 = tags.get(_SAMPLE_FORMAT) == (_SIGNED_INTEGER,) and bits == 16
+        if mode and bits == 12:
+            raise pixels.too_deep(mode)  # So it is decoded below, where its depth is known.
         if not is_int16:  # Pillow widens int16 to int32.
             if not (is_single or has_others):
                 note("a TIFF of several pages reads as its first, and raw() gives the whole file")

@@ -171,6 +171,7 @@ class _Writer:
         roles = self.columns._asdict()
         found: _Record = {role: row.get(name or "") for role, name in roles.items()}
         image, sources = _split_metadata(found["metadata"])
+        painted = image.pop("painted_areas", None) or ()
         if self.columns.image:
             shape = ColumnView(self._view.table, self.columns.image).shape(number)
             if shape is None:
@@ -187,7 +188,7 @@ class _Writer:
         # pycocotools cannot load captions among object annotations, so they go on the image.
         if captions and not self.has_only_captions:
             image["captions"], captions = captions, []
-        annotations = [*self._objects(number, found, objects), *captions]
+        annotations = [*self._objects(number, found, objects, painted), *captions]
         for annotation in annotations:
             annotation["id"] = self.annotations.take(annotation.get("id"))
             annotation["image_id"] = image["id"]
@@ -206,8 +207,13 @@ class _Writer:
         (self._photos / name).write_bytes(file)
         return f"{self._photos.name}/{name}"
 
-    def _objects(self, number: int, found: _Record, sources: list[_Record]) -> Iterable[_Record]:
-        """Yields an annotation for each object in a row, with its source annotation's fields."""
+    def _objects(
+        self, number: int, found: _Record, sources: list[_Record], painted: Any
+    ) -> Iterable[_Record]:
+        """Yields an annotation for each object in a row, with its source annotation's fields.
+
+        `painted` pairs stated areas with the pixels that their masks had when they were imported.
+        """
         labels = [] if found["labels"] is None else found["labels"].tolist()
         parts = {n: found[n] for n in ("boxes", "masks", "keypoints") if found[n] is not None}
         counts = {name: len(value) if value.ndim > 1 else None for name, value in parts.items()}
@@ -235,6 +241,8 @@ class _Writer:
             if "masks" in parts and parts["masks"][place].any():
                 annotation["segmentation"], area, mask_box = _encode_mask(parts["masks"][place])
                 box = box or mask_box
+                if [source.get("area"), area] not in painted:
+                    annotation["area"] = area
             annotation["bbox"] = box = [_number(side) for side in box or [0] * 4]
             annotation.setdefault("area", box[2] * box[3] if area is None else area)
             if "keypoints" in parts:

@@ -1,18 +1,22 @@
 """COCO sources: their annotation files, one for each split, and the columns that they share."""
 
+import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from chunkwell.errors import InputError
+from chunkwell.importers import conventions
 from chunkwell.importers.classes import Numbering
 from chunkwell.importers.files import File
 from chunkwell.importers.formats.coco_document import Document
+from chunkwell.importers.formats.images import images_in
 from chunkwell.importers.formats.objects import photos_for
 from chunkwell.importers.formats.text import load_json
 from chunkwell.importers.orientation import Orientation
-from chunkwell.importers.plan import Input, Plan, Settings
-from chunkwell.importers.report import note, pass_over
+from chunkwell.importers.plan import Input, Plan, Settings, SourceContext
+from chunkwell.importers.report import Remarks, note, pass_over
 from chunkwell.importers.splits import split_column, split_of_name, split_of_path
 from chunkwell.schema import Column, Json
 from chunkwell.schema.annotations import Boxes, Keypoints, Labels
@@ -37,16 +41,24 @@ def _split_of(path: str) -> str | None:
 def plan_coco(files: list[File], settings: Settings) -> Plan:
     documents = _documents(files, settings)
     import_extra("pycocotools.mask", "coco")
-    photos = photos_for(files, settings, documents[0].file.path)
+    context = settings.context
+    beside = _photos_beside(context) if context.is_just(files) and not settings.images else []
+    photos = beside or photos_for(files, settings, documents[0].file.path)
+    # Rows of an earlier release must still come out the same, to be recognised.
+    records_areas = context.follows(conventions.AREAS) or not context.progress
     numbering: Numbering | None = None
     for document in documents:
         numbering = document.number_classes(settings, numbering)
-        own = photos if len(documents) == 1 and not document.split else _photos_of(document, photos)
+        is_alone = len(documents) == 1 and not document.split and not beside
+        own = photos if is_alone else _photos_of(document, photos)
         document.find_photos(own, files, settings)
+        document.records_areas = records_areas
     assert numbering
     used = [file for document in documents for file in document.used]
     named = {*used}
-    pass_over((f.path for f in photos if f not in named), "no annotation file names it")
+    pass_over(
+        (f.path for f in photos if not beside and f not in named), "no annotation file names it"
+    )
     keypoints = _keypoints_kind(documents)
     orientation = Orientation(settings, lambda: (one for d in documents for one in d.sizes()))
 
@@ -74,7 +86,18 @@ def plan_coco(files: list[File], settings: Settings) -> Plan:
         used,
         _attrs(documents),
         newer_columns=["keypoints", "split"],
+        conventions=[conventions.AREAS] * records_areas,
     )
+
+
+def _photos_beside(context: SourceContext) -> list[File]:
+    """Lists the photos in or below a lone file's folder. From `annotations`, it goes one up."""
+    folder = context.beside if "://" in context.place else os.path.abspath(context.beside)
+    if os.path.basename(folder).lower() == "annotations":
+        folder = os.path.dirname(folder)
+    with suppress(InputError), Remarks():
+        return images_in(context.sources.files(folder))
+    return []
 
 
 def _documents(files: list[File], settings: Settings) -> list[Document]:
@@ -107,7 +130,8 @@ def _photos_of(document: Document, photos: list[File]) -> list[File]:
     home = parent if name.lower() == "annotations" else document.file.folder
     near = [photo for photo in photos if photo.path.startswith(f"{home}/")] or photos
     splits = {folder: _split_of(f"{folder}/") for folder in {photo.folder for photo in near}}
-    own = [photo for photo in near if splits[photo.folder] in (document.split, None)]
+    split = document.split or _split_of(document.file.path)
+    own = [photo for photo in near if splits[photo.folder] in (split, None) or not split]
     return own or near
 
 

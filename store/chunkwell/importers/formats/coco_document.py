@@ -52,6 +52,7 @@ class Document:
         self._labels: dict[Any, int] = {}
         self._photos: list[File | None] = []
         self.used: list[File] = [file]
+        self.records_areas = True
 
     def label_of(self, category_id: Any) -> int:
         """The dataset's number for one of this file's categories."""
@@ -159,9 +160,9 @@ class Document:
     ) -> Row:
         file = file or self._finder.find(str(image.get("file_name")), "image", self._near)
         stated = stated_size(image.get("height"), image.get("width"))
-        photo, size = orientation.photo(file.read(), stated)
         objects = self._objects(annotations)
         instances = [one for one in objects if one.get("category_id") is not None]
+        photo, size = orientation.photo(file.read(), stated, bool(instances))
         others = (one for one in objects if one.get("category_id") is None)
         if any(one.get("bbox") or one.get("segmentation") for one in others):
             raise InputError("an annotation has a box or a segmentation, but no category_id")
@@ -176,18 +177,33 @@ class Document:
         rest = [
             {key: value for key, value in one.items() if key != "segmentation"} for one in objects
         ]
+        metadata = {**image, "annotations": rest}
+        if self.records_areas and (areas := _other_areas(instances, masks)):
+            metadata["painted_areas"] = areas
         row = {
             "image": photo,
             "masks": masks,
             "boxes": [_box_of(one) for one in instances],
             "labels": [self.label_of(one["category_id"]) for one in instances],
-            "metadata": {**image, "annotations": rest},
+            "metadata": metadata,
         }
         if points:
             row["keypoints"] = _points_of(instances, points)
         if self.split:
             row["split"] = self.split
         return row
+
+
+def _other_areas(instances: list[_Record], masks: Array) -> list[list[Any]]:
+    """Pairs each stated area with its mask's count of pixels, where they differ.
+
+    From these an export tells which masks are unchanged, and so keep their stated area.
+    """
+    stated = (
+        (one["area"], mask) for one, mask in zip(instances, masks, strict=True) if "area" in one
+    )
+    pairs = ([area, int(np.count_nonzero(mask))] for area, mask in stated)
+    return [[area, count] for area, count in pairs if count not in (0, area)]
 
 
 def _box_of(annotation: _Record) -> list[float]:

@@ -3,12 +3,15 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import dropwhile, islice
+from typing import Literal
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
-from chunkwell.importers.formats.csv_types import MISSING, Quoted, as_number
+from chunkwell.importers.formats.csv_numbers import as_number
+from chunkwell.importers.formats.csv_types import MISSING, Quoted
 from chunkwell.importers.formats.text import Record, text_lines
 from chunkwell.importers.plan import Settings
 from chunkwell.importers.report import note
@@ -32,7 +35,12 @@ class CsvFile:
         given = settings.delimiter.replace("\\t", "\t") if settings.delimiter else None
         if given is not None and len(given) != 1:
             raise InputError(f"a delimiter is one character, found {given!r}")
+        self._quoting: Literal[0, 3] = (
+            csv.QUOTE_NONE if settings.quotes is False else csv.QUOTE_MINIMAL
+        )
         self.delimiter = given or self._find_delimiter()
+        if self.delimiter == "\t" and settings.quotes is None and self._has_plain_quotes():
+            self._quoting = csv.QUOTE_NONE
         self._header_line, header = self._find_header(settings.header_line)
         self.names = [cell.strip() for cell in header]
         if repeated := [name for name, n in Counter(self.names).items() if name and n > 1]:
@@ -53,11 +61,21 @@ class CsvFile:
                 raw_lines.append(text)
                 yield text
 
-        reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=strict)
+        reader = csv.reader(
+            lines(),
+            delimiter=delimiter,
+            quoting=self._quoting,
+            skipinitialspace=True,
+            strict=strict,
+        )
         line = 1
         try:
             for cells in reader:
-                if strict and '"' in (text := "".join(raw_lines)):
+                if (
+                    strict
+                    and self._quoting != csv.QUOTE_NONE
+                    and '"' in (text := "".join(raw_lines))
+                ):
                     cells = _with_quotes_marked(cells, text)
                 raw_lines.clear()
                 is_filled = any(cell if type(cell) is Quoted else cell.strip() for cell in cells)
@@ -70,7 +88,38 @@ class CsvFile:
                     yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise InputError(f"{self._file.path}, line {line}: bad quoting ({error})") from None
+            raise InputError(
+                f"{self._file.path}, line {line}: bad quoting ({error}); "
+                "if quotes are plain text in this file, say --no-quotes"
+            ) from None
+
+    def _has_plain_quotes(self) -> bool:
+        """Whether quotes in a file of tabs are plain text, since most such files never quote.
+
+        They are if they do not pair up, while every line has all its cells. Raises `InputError` if
+        they pair up around what could be whole records.
+        """
+        lines = partial(text_lines, self._file, self._encoding)
+        if not any('"' in line for line in lines()):
+            return False
+        usual = Counter(_tab_counts(lines())).most_common(1)[0][0]
+        reader = csv.reader(lines(), delimiter="\t", skipinitialspace=True, strict=True)
+        line, doubtful = 1, 0
+        try:
+            for cells in reader:
+                if reader.line_num > line and not doubtful:
+                    counts = [*_tab_counts("\t".join(cells).split("\n"))]
+                    doubtful = line * (counts.count(usual) > 1)
+                line = reader.line_num + 1
+        except csv.Error:
+            below_title = dropwhile(lambda count: count != usual, _tab_counts(lines()))
+            return {*below_title} == {usual}
+        if doubtful:
+            raise InputError(
+                f"{self._file.path}, line {doubtful}: a quote starts a cell that runs on over what "
+                "look like whole records; say --no-quotes if it is plain text, or else --quotes"
+            )
+        return False
 
     def _find_delimiter(self) -> str:
         """Chooses the delimiter that splits the most rows into equally many cells, at least 2."""
@@ -134,9 +183,6 @@ class CsvFile:
         words = [cell for cell in above_numbers if cell != "-"]
         looks_like_units = len(words) > 1 or any(map(_UNITS.fullmatch, words))
         looks_like_units |= len(filled) == 1 < len(first) and len(below) > 1
-        if words and not looks_like_units and len(below) > 1:
-            place = f"{self._file.path}, line {line}"
-            note(f"a column of numbers is text, since its first cell is {words[0]!r:.60}", place)
         repeats_header = [cell.strip() for cell in first] == self.names
         return (0, line) if may_suspect and looks_like_units and not repeats_header else (0, 0)
 
@@ -153,10 +199,6 @@ class CsvFile:
             elif problem := self._problem(line, cells):
                 yield Record(place, InputError(problem), self._file)
             else:
-                if self.delimiter == "\t" and any("\n" in c and "\t" in c for c in cells):
-                    note(
-                        "a quoted cell spans lines and tabs, and may have swallowed records", place
-                    )
                 pairs = enumerate(zip(self.names, cells, strict=False), 1)
                 fields = {name or f"column {n}": c for n, (name, c) in pairs if name or c.strip()}
                 yield Record(place, fields, self._file)
@@ -173,6 +215,10 @@ class CsvFile:
         if any(map(str.strip, cells[len(self.names) :])) or 2 * len(cells) < len(self.names):
             return f"it has {len(cells)} cells, the header {len(self.names)}"
         return None
+
+
+def _tab_counts(lines: Iterable[str]) -> Iterator[int]:
+    return (line.count("\t") for line in lines if line.strip())
 
 
 def _are_numbers(cells: list[str]) -> bool:

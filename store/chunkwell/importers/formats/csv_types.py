@@ -1,6 +1,5 @@
 """Reads a CSV column's cells as the narrowest type that loses nothing in any of them."""
 
-import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -9,12 +8,14 @@ from functools import lru_cache, partial
 from typing import Any
 
 from chunkwell.errors import InputError
+from chunkwell.importers.formats.csv_numbers import Strays, as_number
 from chunkwell.importers.plan import Settings
 from chunkwell.importers.report import note
 from chunkwell.schema import Text
 
 _NO_VALUE = {"", "#n/a"}
-MISSING = {*_NO_VALUE, "na", "n/a", "null"}
+_FORMULA_ERRORS = {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#spill!", "#calc!"}
+MISSING = {*_NO_VALUE, *_FORMULA_ERRORS, "na", "n/a", "null"}
 """Cells that mean None among numbers, dates or booleans. In text, "NA" is usually a word."""
 _NEEDS_QUOTES = re.compile(r'[,;|"\t\r\n]')
 _BOOLEANS = {"true": True, "false": False}
@@ -25,35 +26,6 @@ _DATE = re.compile(r"\w{1,9}[-/. ]\w{1,9}[-/., ]{1,2}\d{1,4}")
 
 class Quoted(str):
     """A cell that stood between quotes."""
-
-
-def _number_pattern(mark: str) -> re.Pattern[str]:
-    """Matches numbers with the decimal `mark`. A leading zero or plus sign makes an identifier."""
-    # Thousands are separated by the other mark, an apostrophe or a non-breaking space.
-    group = ("," if mark == "." else r"\.") + "|['\xa0\u202f]"
-    point = re.escape(mark)
-    whole = rf"0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?:(?:{group})[0-9]{{3}})+"
-    return re.compile(
-        rf"-?(({whole})({point}[0-9]*)?|{point}[0-9]+)(e[-+]?[0-9]+)?|-?inf|nan",
-        re.IGNORECASE | re.ASCII,
-    )
-
-
-_NUMBERS = {mark: _number_pattern(mark) for mark in ".,"}
-
-
-def as_number(cell: str, mark: str) -> int | float | None:
-    """Parses a cell with the decimal `mark`. Returns None if it is not a number."""
-    # Python's int() refuses more than 4,300 digits.
-    if len(cell) > 4000 or not _NUMBERS[mark].fullmatch(cell):
-        return None
-    if cell.isdecimal():
-        return int(cell)
-    plain = re.sub(rf"[^-+\w{mark}]", "", cell).replace(",", ".")
-    if plain.lstrip("-").isdecimal():
-        return int(plain)
-    overflows = math.isinf(float(plain)) and "inf" not in plain.lower()  # An id such as 12e345.
-    return None if overflows else float(plain)
 
 
 @lru_cache(1 << 16)
@@ -72,23 +44,38 @@ class CellTypes:
         self._name = name
         self._missing = {word.strip().lower() for word in settings.missing}
         self._is_text = isinstance(settings.context.columns.get(name), Text)
+        self._is_as_written = name in settings.text
         self._names_files = name in settings.media
+        is_unwanted = settings.columns and name not in (*settings.columns, *settings.labels)
+        self._may_mix = bool(is_unwanted) or self._names_files or name == settings.label
+        """Whether numbers among words are no sign of a mistake."""
         self._has_values = self._has_unquoted = self._has_quoted_missing = False
         self._needless_quotes = 0
         """How many cells are quoted although nothing in them needs quotes."""
         self._would_lose_spelling = False
         """Whether such a cell is a number that would print differently, as "1.10" would."""
         self._missing_words_seen: dict[str, None] = {}
-        self.marks = [settings.decimal] if settings.decimal else [".", ","]
-        """The decimal marks with which every cell so far is a number."""
+        self._cells = 0
+        self._strays = {mark: Strays() for mark in settings.decimal or ".,"}
+        """For each decimal mark with which the column may be numbers, the cells that are not."""
         self._date_orders = [o for o in ("dmy", "mdy") if settings.dates in (None, o)]
         """The orders of day and month in which every cell so far is a date."""
         self._is_bool = True
         self._marks_with_floats: set[str] = set()
         self._has_huge_integers = False
-        self._ambiguous_number = self._ambiguous_date = self._comma_example = ""
+        self._ambiguous_number = self._ambiguous_date = self._comma_example = self._short_year = ""
         """For messages: the place and text of the first cell that is an example of each."""
-        self._is_mark_given = settings.decimal is not None
+        self._is_mark_given, self._is_order_given = bool(settings.decimal), bool(settings.dates)
+
+    @property
+    def marks(self) -> list[str]:
+        """The decimal marks with which the most cells are numbers. There are none for text."""
+        counts = {
+            mark: strays.count
+            for mark, strays in self._strays.items()
+            if not strays.count or not (self._may_mix or strays.make_text(self._cells))
+        }
+        return [mark for mark, count in counts.items() if count == min(counts.values())]
 
     def see(self, cell: str, place: str) -> None:
         is_quoted, exact, cell = isinstance(cell, Quoted), cell, cell.strip()
@@ -99,18 +86,18 @@ class CellTypes:
             if word not in _NO_VALUE:
                 self._missing_words_seen[cell] = None
             return
-        had_numbers = self._has_values and bool(self.marks)
-        self._has_values = True
+        self._has_values, self._cells = True, self._cells + 1
         self._has_unquoted |= not is_quoted
         is_needlessly_quoted = is_quoted and not _NEEDS_QUOTES.search(exact)
         self._needless_quotes += is_needlessly_quoted
-        if not (self.marks or self._date_orders or self._is_bool):
+        if not (self._strays or self._date_orders or self._is_bool):
             return
         self._is_bool &= cell.lower() in _BOOLEANS
-        numbers = {m: n for m in self.marks if (n := as_number(cell, m)) is not None}
-        self.marks = list(numbers)
-        if had_numbers and not numbers:
-            note(f"{self._name!r} is text, since among its numbers is {cell!r:.60}", place)
+        numbers = {m: n for m in self._strays if (n := as_number(cell, m)) is not None}
+        for mark in self._strays.keys() - numbers if len(numbers) < len(self._strays) else ():
+            self._strays[mark].add(cell)
+            if self._strays[mark].make_text_for_sure(self._cells):
+                del self._strays[mark]
         if is_needlessly_quoted and numbers and exact not in map(str, numbers.values()):
             self._would_lose_spelling = True
         for mark, number in numbers.items():
@@ -118,15 +105,15 @@ class CellTypes:
                 self._marks_with_floats.add(mark)
             else:
                 self._has_huge_integers |= abs(number) > 2**53
-        if not self._comma_example and self.marks == [","]:
+        if not self._comma_example and [*numbers] == [","]:
             self._comma_example = f"{place}: {cell}"
         if not self._ambiguous_number and len(set(map(repr, numbers.values()))) > 1:
             self._ambiguous_number = f"{place}: {cell}"
         orders = self._date_orders if self._date_orders and _DATE.fullmatch(cell) else []
         dates = {order: date for order in orders if (date := _as_date(cell, order))}
         self._date_orders = list(dates)
-        if dates and not re.search(r"\d{4}", cell):
-            note("a year of two digits is taken to be from 1969 to 2068", self._name)
+        if dates and not self._short_year and not re.search(r"\d{4}", cell):
+            self._short_year = f"{place}: {cell}"
         if not self._ambiguous_date and len(set(dates.values())) > 1:
             self._ambiguous_date = f"{place}: {cell}"
 
@@ -140,12 +127,16 @@ class CellTypes:
         `usual_mark` is the table's decimal mark, if known. `quotes_mean_text` says that the table
         has unquoted numbers, so that a quoted one may be meant as text.
         """
-        is_text = self._is_text and not (self._has_values and self._date_orders)
+        is_text = self._is_as_written
+        is_text |= self._is_text and not (self._has_values and self._date_orders)
         is_text |= self._has_quoted_missing and not self._has_values
         is_text |= quotes_mean_text and self._would_lose_spelling and not self._has_unquoted
         convert = str if is_text else self._converter(usual_mark)
         if convert is not str or self._names_files:
             nulls = MISSING | self._missing
+            for word in self._missing_words_seen:
+                if word.lower() in _FORMULA_ERRORS:
+                    note(f"{word}, a formula's error, is None", self._name)
             return lambda cell: None if (bare := cell.strip()).lower() in nulls else convert(bare)
         # R quotes every word, and so marks a missing one by an NA without quotes.
         nulls = MISSING if self._needless_quotes > 1 and not self._has_unquoted else _NO_VALUE
@@ -171,6 +162,11 @@ class CellTypes:
                 f"{self._ambiguous_date} could have the day or the month first; "
                 "say with --dates dmy, mdy or text"
             )
+        if self._date_orders and self._short_year and not self._is_order_given:
+            raise InputError(
+                f"{self._short_year} does not say its century; keep it as written with "
+                "--dates text, or say --dates dmy for years from 1969 to 2068"
+            )
         if self._date_orders:
             return partial(_as_date, order=self._date_orders[0])
         if len(self.marks) > 1 and self._ambiguous_number and not usual_mark:
@@ -182,7 +178,7 @@ class CellTypes:
         if contradicts_table and self._comma_example and not self._is_mark_given:
             raise InputError(
                 f"{self._comma_example} is a number only with a decimal comma; "
-                "say with --decimal , or keep it as text with --decimal ."
+                f"say with --decimal , or keep it as text with --text {self._name}"
             )
         if not self.marks:
             return str
@@ -190,9 +186,16 @@ class CellTypes:
         if len(self.marks) > 1 and self._ambiguous_number and mark == ",":
             note("the decimal mark is a comma, as in other columns", self._ambiguous_number)
         # If a float would round one of the integers, the types stay mixed and the column is JSON.
-        if mark in self._marks_with_floats and not self._has_huge_integers:
-            return lambda cell: float(as_number(cell, mark))  # type: ignore[arg-type]
-        return partial(as_number, mark=mark)
+        is_float = mark in self._marks_with_floats and not self._has_huge_integers
+        return partial(self._as_number, mark, is_float)
+
+    def _as_number(self, mark: str, is_float: bool, cell: str) -> int | float:
+        if (number := as_number(cell, mark)) is None:
+            raise InputError(
+                f"{self._name} is {cell!r:.60}, among numbers; say --missing if that means no "
+                f"value, or keep the column as written with --text {self._name}"
+            )
+        return float(number) if is_float else number
 
 
 def parsers(columns: Mapping[str, CellTypes], commas: bool) -> dict[str, Callable[[str], Any]]:

@@ -20,6 +20,7 @@ from chunkwell.importers.inference import ImageFile
 from chunkwell.importers.media import MEDIA
 from chunkwell.importers.plan import Columns, Row
 from chunkwell.importers.report import note
+from chunkwell.importers.resampling import as_feature_says
 from chunkwell.schema import Column, Label
 
 _Function = Callable[[Any], Any] | None
@@ -170,17 +171,16 @@ class _HuggingFace(_WithClasses):
     def __init__(self, splits: Mapping[str, Any], fn: _Function, columns: Columns) -> None:
         super().__init__(self, fn, columns)
         self._parts: list[tuple[str, Any, Numbers, dict[str, Any]]] = []
-        """For each split: its name, dataset, class numbers, and the types of its file columns."""
+        """For each split: its name, dataset, class numbers, and the features of its files."""
         for split, dataset in splits.items():
             features = dataset.features.to_dict() if dataset.features else {}
             numbers = self._classes.add_features(features, str(split))
             self._class_columns |= numbers.keys()
-            types = {name: item_of(feature)[0].get("_type") for name, feature in features.items()}
             # With no function to see them decoded, files are stored as they are.
             is_plain = fn in (None, dict) and not getattr(dataset, "format", {}).get("type")
-            files = {n: types[n] for n in features if is_plain and _is_file(features[n])}
-            for name, type_name in files.items():
-                file = getattr(sys.modules["datasets"], str(type_name))(decode=False)
+            files = {n: item_of(f)[0] for n, f in features.items() if is_plain and _is_file(f)}
+            for name, feature in files.items():
+                file = getattr(sys.modules["datasets"], feature["_type"])(decode=False)
                 _, is_list = item_of(features[name])
                 dataset = dataset.cast_column(name, [file] if is_list else file)
             self._parts.append((str(split), dataset, numbers, files))
@@ -202,8 +202,8 @@ class _HuggingFace(_WithClasses):
     def row(self, item: Any) -> Row | None:
         part, fields = item
         split, _, numbers, files = self._parts[part]
-        for name, type_name in files.items():
-            value, read = fields[name], partial(_read_file, MEDIA.get(type_name, ImageFile))
+        for name, feature in files.items():
+            value, read = fields[name], partial(_read_file, feature)
             fields[name] = list(map(read, value)) if isinstance(value, list) else read(value)
         if (row := super().row(fields)) is None:
             return None
@@ -227,11 +227,14 @@ def _is_file(feature: Any) -> bool:
     return item.get("_type") == "Image" and not item.get("mode")
 
 
-def _read_file(bytes_type: type[bytes], value: Any) -> bytes | None:
+def _read_file(feature: Mapping[str, Any], value: Any) -> bytes | None:
     """Returns the bytes of an undecoded file, which Hugging Face gives inline or by its path."""
     if value is None:
         return None
-    if value["bytes"]:
-        return bytes_type(value["bytes"])
-    with sys.modules["datasets.utils.file_utils"].xopen(value["path"], "rb") as file:
-        return bytes_type(file.read())
+    if not (data := value["bytes"]):
+        with sys.modules["datasets.utils.file_utils"].xopen(value["path"], "rb") as file:
+            data = file.read()
+    if feature["_type"] == "Audio":
+        return as_feature_says(data, feature)
+    bytes_type: type[bytes] = MEDIA.get(feature["_type"], ImageFile)
+    return bytes_type(data)

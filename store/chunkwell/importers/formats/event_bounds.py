@@ -3,13 +3,13 @@
 import numpy as np
 
 from chunkwell.errors import InputError
-from chunkwell.importers.formats.event_files import Packets
+from chunkwell.importers.formats.event_records import Packets
 from chunkwell.importers.plan import Settings
 from chunkwell.importers.report import count_left_out
 from chunkwell.schema import Column, traits_of
 
 
-def inside_sensor(packets: Packets, found: Column, settings: Settings, name: str) -> Packets:
+def inside_sensor(packets: Packets, found: Column, settings: Settings) -> Packets:
     """Yields the packets. An event outside the sensor raises, or with `drop_outside` is dropped.
 
     `found` is the kind that the importer worked out, which `schema=` or the dataset may widen.
@@ -36,4 +36,4 @@ def inside_sensor(packets: Packets, found: Column, settings: Settings, name: str
         seen, dropped = seen + len(x), dropped + int(outside)
         yield fields
     if dropped:
-        count_left_out("events outside the sensor", name, dropped)
+        count_left_out("events outside the sensor", dropped)

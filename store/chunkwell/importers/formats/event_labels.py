@@ -95,6 +95,7 @@ class RecordingLabels:
         self.schema: dict[str, Column] = {}
         self.splits: dict[str, str] = {}
         """Each recording's split, by its file name in lower case."""
+        self._in_two_splits: set[str] = set()
         self.class_names: dict[str, Sequence[str | None]] = {}
         for name in "gestures", "boxes":
             if found := [own[name] for own in self.files.values() if name in own]:
@@ -128,7 +129,7 @@ class RecordingLabels:
             trials = {line.strip().lower() for line in text_lines(file, self._settings.encoding)}
             for trial in sorted(trials - {""}):
                 if self.splits.setdefault(trial, split) != split:
-                    note("a trial is in two lists, so the first is used", trial)
+                    self._in_two_splits.add(trial)
         elif name == "gesture_mapping.csv" and "gestures" in self.schema:
             # Sorting puts the number before the name, whatever the order of the columns.
             rows = (
@@ -144,6 +145,8 @@ class RecordingLabels:
         self.used.append(file)
 
     def values(self, recording: File) -> Row:
+        if recording.name.lower() in self._in_two_splits:
+            raise InputError("it is listed in two splits")
         row: dict[str, Any] = {}
         for name, file in self.files.get(recording, {}).items():
             row[name] = self._gestures(file) if name == "gestures" else _boxes(file)
@@ -180,7 +183,7 @@ class RecordingLabels:
 
 
 def _whole_number(cell: Any, place: str) -> int:
-    """Converts a cell to an int. It may be text, since one bad cell makes its whole column text."""
+    """Converts a cell to an int. It may be text, in a short column that has a bad cell."""
     with suppress(TypeError, ValueError, OverflowError):
         if type(cell) is not bool and (type(cell) is str or cell == int(cell)):
             return int(cell)

@@ -9,7 +9,7 @@ import numpy as np
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
 from chunkwell.importers.formats import hdf5
-from chunkwell.importers.formats.event_files import PACKET_EVENTS, Packets, Recording
+from chunkwell.importers.formats.event_records import PACKET_EVENTS, Packets, Recording, one_camera
 from chunkwell.importers.plan import Settings
 from chunkwell.importers.report import pass_over
 from chunkwell_encoders.codecs.event_fields import event_fields
@@ -50,9 +50,9 @@ def recordings_in(file: File, settings: Settings) -> list[str]:
 def opened_recording(file: File, name: str, unit: str | None) -> Iterator[Recording]:
     with hdf5.opened(file) as root:
         if name:
-            yield Recording(_table_packets(hdf5.member(root, name), unit))
+            yield one_camera(_table_packets(hdf5.member(root, name), unit))
         else:
-            yield Recording(_field_packets(root, unit), _DSEC_SENSOR if is_dsec(root) else None)
+            yield one_camera(_field_packets(root, unit), _DSEC_SENSOR if is_dsec(root) else None)
 
 
 def _slices(dataset: Any) -> Iterator[slice]:

@@ -1,24 +1,28 @@
 """Folders of event recordings, with the files that label them."""
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from chunkwell.errors import InputError, MissingExtraError
+from chunkwell.importers import conventions
 from chunkwell.importers.files import File
 from chunkwell.importers.folders import plan_per_path
 from chunkwell.importers.formats import event_tables, hdf5, matlab
 from chunkwell.importers.formats.event_bounds import inside_sensor
-from chunkwell.importers.formats.event_files import Packets, Recording, read_recording
+from chunkwell.importers.formats.event_files import read_recording
 from chunkwell.importers.formats.event_labels import RecordingLabels, label_paths
+from chunkwell.importers.formats.event_records import Packets, Recording, SensorSize
+from chunkwell.importers.formats.event_sensors import Sensor, common_sensor
 from chunkwell.importers.formats.heidelberg import is_heidelberg, plan_heidelberg
-from chunkwell.importers.plan import Plan, Row, Settings
+from chunkwell.importers.plan import Input, Plan, Row, Settings
 from chunkwell.importers.report import Remarks
 from chunkwell.importers.splits import split_of_name
+from chunkwell.schema import Column, Tensor
 from chunkwell.schema.events import Events
-from chunkwell_encoders.base import Array
 
 EVENT_SUFFIXES = {".bin", ".aedat", ".aedat3", ".aedat4", ".dat", ".raw"}
 _LONG_FILE_BYTES = 32 << 20
@@ -30,6 +34,27 @@ class _Source(NamedTuple):
     path: str
     file: File
     open: Callable[[], AbstractContextManager[Recording]]
+
+
+class _Camera(NamedTuple):
+    """One camera of a recording, which becomes a row."""
+
+    source: _Source
+    number: int = 0
+    size: SensorSize | None = None
+    problem: str = ""
+    """Why the recording's cameras could not be listed."""
+
+    def packets(self) -> Packets:
+        if self.problem:
+            raise InputError(self.problem)
+        is_empty = True
+        with self.source.open() as recording:
+            for packet in recording.packets(self.number):
+                is_empty = False
+                yield packet
+        if is_empty:  # The column learns which fields there are from a packet.
+            yield dict.fromkeys("txyp", np.zeros(0, np.int64))
 
 
 def is_event_dataset(files: list[File], settings: Settings) -> bool:
@@ -92,25 +117,42 @@ def plan_events(files: list[File], settings: Settings) -> Plan:
 def _files_beside(files: list[File], settings: Settings) -> Iterator[File]:
     """If the source is a single recording, yields the label files that lie beside it."""
     context = settings.context
-    if len(files) == 1 and files[0].path == os.path.basename(context.place):
+    if context.is_just(files):
         for path in label_paths(files[0]).values():
             with suppress(InputError):
                 yield from context.sources.files(f"{context.beside}/{path}")
 
 
+def _cameras_of(source: _Source) -> list[_Camera]:
+    try:
+        with source.open() as recording:
+            return [_Camera(source, number, size) for number, size in recording.cameras().items()]
+    except MissingExtraError:
+        raise
+    except Exception as error:  # A bad file is reported when its row is made.
+        return [_Camera(source, problem=str(error) or type(error).__name__)]
+
+
 def _plan_recordings(sources: list[_Source], files: list[File], settings: Settings) -> Plan:
     labels = RecordingLabels([source.file for source in sources], files, settings)
     with Remarks():  # Discards the notes, which are made again with each row.
-        sensor = tuple(settings.sensor_size or _largest_sensor(sources))
-    events = Events((*sensor, 2) if len(sensor) == 2 else sensor)
+        cameras = [camera for source in sources for camera in _cameras_of(source)]
+        sensors = (Sensor(c.source.file, c.size, c.packets) for c in cameras if not c.problem)
+        sensor, is_stated = common_sensor(sensors, settings)
+    events = Events((*sensor, 2)[:3])
+    schema: dict[str, Column] = {"events": events, **labels.schema}
+    if len(cameras) > len(sources) or settings.context.follows(conventions.CAMERAS):
+        schema["camera"] = Tensor("int32", ())
 
     def make(number: int) -> Row:
-        source = sources[number]
-        packets = inside_sensor(_packets(source), events, settings, source.path)
-        return {"events": packets, **labels.values(source.file)}
+        camera = cameras[number]
+        row = {"events": inside_sensor(camera.packets(), events, settings)}
+        row |= labels.values(camera.source.file)
+        return {**row, "camera": camera.number} if "camera" in schema else row
 
     def files_of(number: int) -> list[File]:
-        return [sources[number].file, *labels.files.get(sources[number].file, {}).values()]
+        file = cameras[number].source.file
+        return [file, *labels.files.get(file, {}).values()]
 
     def split_of(path: str) -> str | None:
         *folders, name = path.lower().split("/")
@@ -121,10 +163,9 @@ def _plan_recordings(sources: list[_Source], files: list[File], settings: Settin
     # Folders are not classes in DSEC (sequences, cameras) or Prophesee's Gen1 (parts of splits).
     is_dsec = all(source.file.name.lower() == "events.h5" for source in sources)
     are_splits = all(split_of_name(source.file.folder.rpartition("/")[2]) for source in sources)
-    paths, schema = [source.path for source in sources], {"events": events, **labels.schema}
     plan = plan_per_path(
         "event recordings",
-        paths,
+        [camera.source.path for camera in cameras],
         files_of,
         schema,
         make,
@@ -132,35 +173,22 @@ def _plan_recordings(sources: list[_Source], files: list[File], settings: Settin
         split_of if is_dsec or labels.files else None,
         may_have_classes=not (is_dsec or (labels.files and are_splits)),
     )
+    if "camera" in schema:
+        plan.inputs = partial(_named_by_camera, plan.inputs, cameras)
     plan.used = [*plan.used, *labels.used]
     plan.newer_columns = ["split", *labels.schema]
+    chosen = {conventions.STATED_SENSOR: is_stated, conventions.CAMERAS: "camera" in schema}
+    plan.conventions = [name for name, is_chosen in chosen.items() if is_chosen]
     plan.attrs = {"class_names": labels.class_names} if labels.class_names else {}
     # Long recordings are imported one at a time, since each thread would hold one in memory.
     plan.parallel = max(source.file.size for source in sources) < _LONG_FILE_BYTES
     return plan
 
 
-def _packets(source: _Source) -> Packets:
-    with source.open() as recording:
-        yield from recording.packets
-
-
-def _largest_sensor(sources: list[_Source]) -> tuple[int, int]:
-    """Returns the largest width and height. A file that states no size is read to find it."""
-    width = height = 1
-    for source in sources:
-        try:
-            with source.open() as (packets, size):
-                extents = [size] if size else [_extent(fields) for fields in packets]
-        except MissingExtraError:
-            raise
-        except Exception:
-            continue  # A bad file is reported when its row is made.
-        width, height = map(max, zip((width, height), *extents, strict=True))
-    return width, height
-
-
-def _extent(fields: dict[str, Array]) -> tuple[int, int]:
-    """Returns the smallest width and height that hold a packet's events."""
-    width, height = (int(fields[a].max(initial=0)) + 1 if a in fields else 1 for a in "xy")
-    return width, height
+def _named_by_camera(
+    inputs: Callable[[], Iterable[Input]], cameras: list[_Camera]
+) -> Iterator[Input]:
+    """Tells apart the inputs that come from one file, for the report and for a later import."""
+    for one, camera in zip(inputs(), cameras, strict=True):
+        name, stamp = f"{one.name}, camera {camera.number}", (*(one.stamp or ()), camera.number)
+        yield one._replace(name=name, stamp=stamp)

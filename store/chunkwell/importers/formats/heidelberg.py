@@ -112,5 +112,4 @@ def _row(
         raise InputError(f"its label, {values['label']}, has no name in {_KEYS}")
     times, units = (part.arrays()[name][index] for name in _NEEDED[:2])
     fields = event_fields({"t": times, "x": units}, settings.time_unit or "s")
-    name = f"{part.file.path}[{index}]"
-    return {**values, "events": inside_sensor(iter([fields]), schema["events"], settings, name)}
+    return {**values, "events": inside_sensor(iter([fields]), schema["events"], settings)}

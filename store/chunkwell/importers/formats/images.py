@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.importers import tiff
+from chunkwell.errors import DatasetExistsError
+from chunkwell.importers import conventions, tiff
+from chunkwell.importers.deep_pictures import DECODED_SUFFIXES, is_scaled
 from chunkwell.importers.files import File, natural_key
 from chunkwell.importers.folders import plan_per_path
-from chunkwell.importers.formats.class_maps import ClassMaps, plan_with_masks
+from chunkwell.importers.formats.class_maps import ClassMaps, check_mask_size
 from chunkwell.importers.inference import joint_tensor
 from chunkwell.importers.orientation import Orientation
 from chunkwell.importers.pictures import IMAGE_SUFFIXES, stored_size
 from chunkwell.importers.plan import Plan, Row, Settings
+from chunkwell.importers.report import note
+from chunkwell.importers.target import REPLACE_ADVICE
 from chunkwell.schema import Column, traits_of
 from chunkwell.schema.pictures import Image, ImageList, Mask, Video
 from chunkwell_encoders.base import Shape
@@ -38,22 +42,50 @@ def plan_images(files: list[File], settings: Settings) -> Plan:
 
     orientation = Orientation(settings, lambda: ((file, mask_size(file)) for file in files))
 
-    def make(file: File) -> Row:
-        data = file.read()
+    def make(number: int) -> Row:
+        data = (file := files[number]).read()
         row: dict[str, Any] = {"image": data}
+        mask = {"mask": masks.read(file)} if masks else {}
         if is_array and file.suffix in tiff.TIFF_SUFFIXES:
             row["image"] = tiff.whole(data)
+            if mask:
+                check_mask_size(row["image"].shape, getattr(mask["mask"], "shape", mask_size(file)))
         elif file in paged:
             row["image"] = tiff.first_page(data, settings.mode, upright, has_others=True)
             row["pages"] = tiff.pages(data, settings.mode, upright)
+            if size := mask_size(file):
+                check_mask_size(row["pages"][0].shape[:2], size)
         elif masks:
-            row["image"], _ = orientation.photo(data, mask_size(file), must_fit=False)
-        return {**row, "mask": masks.read(file)} if masks else row
+            row["image"], _ = orientation.photo(data, mask_size(file), is_annotated=True)
+        return row | mask
+
+    def files_of(number: int) -> list[File]:
+        return [files[number], *(masks.of(files[number]) if masks else ())]
 
     schema |= {"mask": Mask(masks.dtype)} if masks else {}
-    plan = plan_with_masks("images", files, masks, schema, make, settings)
+    plan = plan_per_path("images", [f.path for f in files], files_of, schema, make, settings)
+    plan.used = [*files, *(masks.used if masks else ())]
+    mode = settings.mode or getattr(settings.context.columns.get("image"), "mode", None)
+    if not (mode or is_array) and _needs_sixteen_bits(files, settings):
+        plan.bits, plan.conventions = 16, [conventions.SIXTEEN_BITS]
     plan.newer_columns = [*plan.newer_columns, "pages"]
     return plan
+
+
+def _needs_sixteen_bits(files: list[File], settings: Settings) -> bool:
+    """Whether some pictures are scaled to 16 bits, so that all must be, to have the same white."""
+    context = settings.context
+    if not context.follows(conventions.SIXTEEN_BITS):
+        candidates = (file for file in files if file.suffix in DECODED_SUFFIXES)
+        if (deep := next(filter(is_scaled, candidates), None)) is None:
+            return False
+        if context.progress:
+            raise DatasetExistsError(
+                f"{deep.path} has 9 to 15 bits, so its white would differ from that of the "
+                f"dataset's rows. {REPLACE_ADVICE}"
+            )
+    note("pictures are scaled to 16 bits, so that white is 65535; --mode RGB would give 8", "")
+    return True
 
 
 def _image_columns(

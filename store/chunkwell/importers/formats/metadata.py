@@ -11,7 +11,7 @@ from chunkwell.importers.files import File, folders_above
 from chunkwell.importers.finder import Finder
 from chunkwell.importers.formats.tables import Tables
 from chunkwell.importers.inference import infer_schema
-from chunkwell.importers.plan import Input, Plan, Row, Settings, stamp_of
+from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input, stamp_of
 from chunkwell.importers.report import note, pass_over
 from chunkwell.schema import Text
 
@@ -26,28 +26,35 @@ def _file_name_field(fields: dict[str, Any]) -> str | None:
     return next((name for name in fields if re.fullmatch("(?i)file[-_ ]?name", name)), None)
 
 
-def _records_by_path(table: File, finder: Finder, settings: Settings) -> dict[str, dict[str, Any]]:
+class _Unrelated(InputError):
+    """The table does not give one record for each file, so it is passed over."""
+
+
+def _records_by_path(
+    table: File, finder: Finder, settings: Settings, problems: list[Input]
+) -> dict[str, dict[str, Any]]:
     """Returns a table's records by the path of the file that each names.
 
-    Raises `InputError` if the table has no `file_name` field, or has two records for one file.
+    Records that cannot be read are added to `problems`. Raises `_Unrelated` if the table has no
+    `file_name` field, or has two records for one file.
     """
     context = settings.context
     columns = replace(context.columns, given={"file_name": Text(), **context.columns.given})
     reader = Tables([table], replace(settings, context=replace(context, columns=columns)))
     records = list(reader())
     if not any(isinstance(r.fields, dict) and _file_name_field(r.fields) for r in records):
-        raise InputError("it has no field file_name to match files by")
+        raise _Unrelated("it has no field file_name to match files by")
     found = {}
     for place, fields, _ in records:
         if isinstance(fields, InputError):
-            pass_over([place], str(fields))
+            problems.append(bad_input(place, str(fields)))
             continue
         name = str(fields.pop(_file_name_field(fields) or "", None))
         file = finder.get(name, table.folder)
         if not file or not (table.folder in folders_above(file.folder) or ".." in name):
             pass_over([f"{place}: {name}"], "a metadata record for no file that is imported")
         elif file.path in found:
-            raise InputError(f"it has two records for {file.path}; for a row each, use --media")
+            raise _Unrelated(f"it has two records for {file.path}; for a row each, use --media")
         else:
             found[file.path] = fields
     return found
@@ -60,15 +67,17 @@ def with_metadata(plan: Plan, tables: list[File], settings: Settings) -> Plan:
     origins = list(dict.fromkeys(one.origin for one in plan.inputs()))
     finder = Finder(map(File.named, origins), homes={table.folder for table in tables})
     joined: dict[str, dict[str, Any]] = {}
-    used = []
+    used, problems = [], list[Input]()
     for table in tables:
         try:
-            records = _records_by_path(table, finder, settings)
+            records = _records_by_path(table, finder, settings, problems)
             if any(path in joined for path in records):
-                raise InputError("another metadata file has records for the same files")
-        except InputError as error:
+                raise _Unrelated("another metadata file has records for the same files")
+        except _Unrelated as error:
             pass_over([table.path], str(error))
             continue
+        except InputError as error:
+            raise InputError(f"{error}; or leave out {table.path} with --exclude") from None
         used.append(table)
         for path, fields in records.items():
             joined[path] = {
@@ -86,6 +95,7 @@ def with_metadata(plan: Plan, tables: list[File], settings: Settings) -> Plan:
         return {**(make() or {}), **fields}
 
     def inputs() -> Iterator[Input]:
+        yield from problems  # They come first, so that no file's row is stored without its fields.
         for one in own_inputs():
             fields = joined.get(one.origin, {})
             stamp = one.stamp and (*one.stamp, stamp_of(fields))
@@ -94,6 +104,7 @@ def with_metadata(plan: Plan, tables: list[File], settings: Settings) -> Plan:
     return replace(
         plan,
         schema=plan.schema | schema,
+        count=(plan.count or 0) + len(problems),
         inputs=inputs,
         used=[*plan.used, *used],
         newer_columns=[*plan.newer_columns, *schema],

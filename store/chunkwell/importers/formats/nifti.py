@@ -2,7 +2,7 @@
 
 import gzip
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -11,7 +11,9 @@ import numpy as np
 from chunkwell.errors import InputError
 from chunkwell.importers.archives import check_expansion
 from chunkwell.importers.files import File
-from chunkwell.importers.formats.class_maps import Masks, plan_with_masks
+from chunkwell.importers.folders import plan_per_path
+from chunkwell.importers.formats.class_maps import Masks, listed_masks
+from chunkwell.importers.formats.nnunet import cases_of, own_labels, split_of_case
 from chunkwell.importers.inference import joint_tensor
 from chunkwell.importers.plan import Plan, Row, Settings
 from chunkwell.importers.report import note
@@ -22,6 +24,8 @@ from chunkwell_encoders.base import Array, Shape
 from chunkwell_encoders.codecs.base import check_size
 
 NIFTI_SUFFIXES = {".nii", ".nii.gz"}
+_MAX_VOXEL_ERROR = 0.1
+"""How far apart two grids may lie, in voxels, from the rounding of their affines."""
 
 
 @contextmanager
@@ -67,12 +71,12 @@ def _read(file: File) -> tuple[Array, Any]:
     return voxels, image
 
 
-def _tensor_for(files: list[File]) -> Tensor | None:
+def _layouts(files: Iterable[File]) -> list[tuple[Shape, np.dtype[Any]]]:
     layouts = []
     for file in files:
         with suppress(InputError, OSError), _opened(file) as (image, _):
             layouts.append(_layout(file, image))
-    return joint_tensor(layouts) if layouts else None
+    return layouts
 
 
 def _header(image: Any) -> dict[str, Any]:
@@ -83,30 +87,94 @@ def _header(image: Any) -> dict[str, Any]:
     return {n: v.decode("latin-1") if isinstance(v, bytes) else v for n, v in fields.items()}
 
 
+def _on_grid_of(volume: Any, file: File, what: str, as_stored: bool) -> Array:
+    """Reads a mask or a further channel, mirrored and permuted to lie on the voxels of `volume`.
+
+    Raises `InputError` if it covers other places. With `as_stored`, affines are ignored.
+    """
+    voxels, image = _read(file)
+    shape = (*volume.shape, 1, 1)[:3]
+    # A file with neither code states no orientation, and its affine is nibabel's guess.
+    are_placed = all(
+        one.header["sform_code"] or one.header["qform_code"] for one in (volume, image)
+    )
+    if are_placed and not as_stored and not np.array_equal(image.affine, volume.affine):
+        orientations = import_extra("nibabel.orientations", "nifti")
+        own_shape = (*voxels.shape, 1, 1)[:3]
+        to_volume = np.linalg.pinv(volume.affine) @ image.affine
+        turn = np.nan_to_num(orientations.io_orientation(to_volume))
+        error = to_volume @ orientations.inv_ornt_aff(turn, own_shape) - np.eye(4)
+        if not (np.abs(error) @ [*np.subtract(shape, 1), 1]).max() <= _MAX_VOXEL_ERROR:
+            raise InputError(
+                f"the affine of its {what}, {file.path}, puts it elsewhere; resample it, or say "
+                "--no-upright to pair the voxels as they are stored"
+            )
+        spatial = voxels.reshape(*own_shape, *voxels.shape[3:])
+        voxels = orientations.apply_orientation(spatial, turn)
+        voxels = voxels[(..., *[0] * (3 - image.ndim))]
+    if (*voxels.shape, 1, 1)[:3] != shape:
+        raise InputError(f"its {what}, {file.path}, has shape {voxels.shape}, not {volume.shape}")
+    return voxels
+
+
+def _mask_kind(masks: Masks, volumes: list[tuple[Shape, np.dtype[Any]]], nullable: bool) -> Mask:
+    if not (found := _layouts(masks.listed)):
+        return Mask("uint8", nullable=nullable)
+    # A mask that is permuted takes the sides of its volume.
+    sides = {tuple(sorted(shape[:3])): dtype for shape, dtype in found}
+    turned = [(s[:3], sides[key]) for s, _ in volumes if (key := tuple(sorted(s[:3]))) in sides]
+    kind = joint_tensor([*found, *turned])
+    # Many tools save class ids as floats. The column is then int32, and refuses fractions.
+    return Mask("int32" if "float" in kind.dtype else kind.dtype, kind.shape, nullable=nullable)
+
+
 def plan_nifti(files: list[File], settings: Settings) -> Plan:
-    masks = None if settings.masks is None else Masks(files, settings, NIFTI_SUFFIXES)
-    files = masks.owners if masks else files
+    listed = own_labels(files) if settings.masks is None else listed_masks(settings, NIFTI_SUFFIXES)
+    masks = Masks(files, listed) if listed or settings.masks is not None else None
+    volumes, as_stored = masks.owners if masks else files, settings.upright is False
+    cases = cases_of(volumes, masks)
+    channels = (
+        len({f.stem[-4:] for case in cases for f in case}) if len(cases) < len(volumes) else 1
+    )
+    grids = _layouts(volumes)
+    layouts = [(shape + (channels,) * (channels > 1), dtype) for shape, dtype in grids]
     schema: dict[str, Column] = {
-        "volume": _tensor_for(files) or Tensor("float32"),
+        "volume": joint_tensor(layouts) if layouts else Tensor("float32"),
         "affine": Tensor("float64", (4, 4)),
         "header": Json(),
     }
+    # A test case's labels are often withheld.
+    unlabelled = {
+        f for f, *_ in cases if masks and split_of_case(f.path) == "test" and not masks.of(f)
+    }
     if masks:
-        found = _tensor_for(masks.listed) or Tensor("uint8")
-        # Many tools save class ids as floats. The column is then int32, and refuses fractions.
-        schema["mask"] = Mask("int32" if "float" in found.dtype else found.dtype, found.shape)
+        schema["mask"] = _mask_kind(masks, grids, nullable=bool(unlabelled))
 
-    def make(file: File) -> Row:
-        voxels, image = _read(file)
+    def make(number: int) -> Row:
+        first, *others = cases[number]
+        if len(others) + 1 < channels:
+            raise InputError(f"it has only {len(others) + 1} of the {channels} channels")
+        voxels, image = _read(first)
+        if others:
+            voxels = np.stack(
+                [voxels, *(_on_grid_of(image, f, "channel", as_stored) for f in others)], -1
+            )
         row = {"volume": voxels, "affine": image.affine, "header": _header(image)}
-        if masks:
-            ids, mask_image = _read(masks.find(file))
+        if masks and first not in unlabelled:
+            ids = _on_grid_of(image, masks.find(first), "mask", as_stored)
             # Saving ids with a scale in the header leaves them slightly off.
             is_near = ids.dtype.kind == "f" and np.allclose(ids, np.rint(ids), 0, 1e-3)
             row["mask"] = np.rint(ids) if is_near else ids
-            same_shape = mask_image.shape[:3] == image.shape[:3]
-            if not (same_shape and np.allclose(mask_image.affine, image.affine, atol=0.01)):
-                note("a volume and its mask differ in shape or affine")
         return row
 
-    return plan_with_masks("NIfTI volumes", files, masks, schema, make, settings)
+    def files_of(number: int) -> list[File]:
+        return [*cases[number], *(masks.of(cases[number][0]) if masks else ())]
+
+    paths = [first.path for first, *_ in cases]
+    has_splits = {*map(split_of_case, paths)} == {"train", "test"}
+    split_of = split_of_case if has_splits else None
+    plan = plan_per_path(
+        "NIfTI volumes", paths, files_of, schema, make, settings, split_of, not has_splits
+    )
+    plan.used = [*volumes, *(masks.used if masks else ())]
+    return plan

@@ -1,18 +1,20 @@
 """What the importers of photos with annotated objects share."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from chunkwell.errors import InputError
-from chunkwell.importers.files import File
+from chunkwell.importers.classes import Numbering
+from chunkwell.importers.files import File, natural_key
 from chunkwell.importers.finder import Finder
 from chunkwell.importers.formats.images import images_in
 from chunkwell.importers.formats.text import text_lines
 from chunkwell.importers.orientation import Size
 from chunkwell.importers.plan import Settings
 from chunkwell.importers.report import note
-from chunkwell.importers.splits import split_of_folder, splits_of
+from chunkwell.importers.splits import split_column, split_of_folder, splits_of
+from chunkwell.schema.annotations import Labels
 
 
 def number(value: Any, what: str) -> Any:
@@ -39,28 +41,48 @@ def photos_for(files: list[File], settings: Settings, annotations: str) -> list[
     return photos
 
 
-def photo_splits(
-    photos: list[File], files: list[File], settings: Settings, path_of: Callable[[File, str], str]
-) -> tuple[dict[File, str | None], list[File]]:
-    """Returns each photo's split, and the list files that were read.
+class PhotoSplits:
+    """Each photo's split: from the photos' folders, or else from lists such as train.txt."""
 
-    Splits come from the photos' folders, or else from lists such as train.txt. `path_of` turns a
-    line of a list into a photo's path.
-    """
-    if by_folder := splits_of(photo.folder for photo in photos):
-        return {photo: by_folder[photo.folder] for photo in photos}, []
-    lists = {
-        f: split for f in files if f.suffix == ".txt" and (split := split_of_folder(f.name[:-4]))
-    }
-    finder = Finder(photos if lists else (), any_suffix=True)
-    splits: dict[File, str | None] = {}
-    for file, split in lists.items():
-        for name in filter(None, map(str.strip, text_lines(file, settings.encoding))):
-            if not (photo := finder.get(path_of(file, name), file.folder, any_folder=True)):
-                note("a split lists a photo that is not there", f"{file.path}: {name}")
-            elif splits.setdefault(photo, split) != split:
-                note("a photo is listed in two splits, and is given the first", photo.path)
-    return splits, list(lists)
+    def __init__(
+        self,
+        photos: list[File],
+        files: list[File],
+        settings: Settings,
+        path_of: Callable[[File, str], str],
+    ) -> None:
+        """`path_of` turns a line of a list among `files` into a photo's path."""
+        by_folder = splits_of(photo.folder for photo in photos)
+        self._splits = {photo: {by_folder[photo.folder]: ""} for photo in photos if by_folder}
+        """For each photo, its splits, and the list that names it in each."""
+        texts = (file for file in files if file.suffix == ".txt" and not by_folder)
+        self.lists = {f: split for f in texts if (split := split_of_folder(f.name[:-4]))}
+        finder = Finder(photos if self.lists else (), any_suffix=True)
+        for file, split in self.lists.items():
+            for name in filter(None, map(str.strip, text_lines(file, settings.encoding))):
+                if photo := finder.get(path_of(file, name), file.folder, any_folder=True):
+                    self._splits.setdefault(photo, {})[split] = file.path
+                else:
+                    note("a split lists a photo that is not there", f"{file.path}: {name}")
+        self.schema = split_column(s for photo in photos for s in self._splits.get(photo, [None]))
+
+    def stamp(self, photo: File) -> str:
+        return ", ".join(map(str, self._splits.get(photo, [None])))
+
+    def row(self, photo: File) -> dict[str, str | None]:
+        """Returns the photo's value for `schema`. Raises `InputError` if it is in two splits."""
+        if len(own := self._splits.get(photo, {None: ""})) > 1:
+            lists = " and ".join(own.values())
+            raise InputError(f"it is in two splits, by {lists}; --exclude can leave out a list")
+        return {"split": next(iter(own))} if self.schema else {}
+
+
+def numbered_labels(names: Collection[str], settings: Settings) -> tuple[Labels, dict[str, int]]:
+    """Returns the column for classes that are known only by name, and each name's number in it."""
+    numbering = Numbering.of("labels", settings.context.columns, names, dense=True)
+    own = dict(enumerate(sorted(names, key=natural_key)))
+    numbers = {own[n]: label for n, label in numbering.add(own).items()}
+    return Labels(list(numbering.names.values()), "int32"), numbers
 
 
 def object_metadata(name: str, size: Size, annotations: list[Any]) -> Mapping[str, Any]:

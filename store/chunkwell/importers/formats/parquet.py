@@ -15,6 +15,7 @@ from chunkwell.importers.formats.arrow_values import column_values
 from chunkwell.importers.formats.hugging_face import ClassColumns, item_of
 from chunkwell.importers.formats.text import Record
 from chunkwell.importers.plan import Settings
+from chunkwell.importers.resampling import as_feature_says
 from chunkwell.util.arguments import import_extra
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -42,13 +43,17 @@ class ParquetFiles:
                 ranges = _pandas_ranges(table.schema_arrow)
                 intervals = {c.path for c in table.schema if c.converted_type == "INTERVAL"}
                 intervals &= {*names}
-                images = {n for n in names if item_of(features.get(n))[0].get("_type") == "Image"}
+                items = {name: item_of(features.get(name))[0] for name in names}
+                images = {name for name in names if items[name].get("_type") == "Image"}
+                sounds = [name for name in names if items[name].get("_type") == "Audio"]
                 for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
                     columns = [column_values(name, batch[name], name in images) for name in names]
                     for values in zip(*columns, strict=True) if names else [()] * len(batch):
                         fields = dict(zip(names, values, strict=True))
                         fields |= {name: start + number * step for name, start, step in ranges}
                         fields |= {name: _interval(fields[name]) for name in intervals}
+                        for name in (n for n in sounds if isinstance(fields[n], bytes)):
+                            fields[name] = as_feature_says(fields[name], items[name])
                         fields = self.classes.renumbered(fields, numbers)
                         yield Record(f"{file.path}, row {number}", fields, file)
                         number += 1

@@ -15,7 +15,7 @@ from chunkwell.importers.inference import infer_schema
 from chunkwell.importers.plan import Columns, Input, Plan, Row, holds_iterator, stamp_of
 from chunkwell.read.scan import each_row
 from chunkwell.read.views import Handle, View, view_of
-from chunkwell.schema import Column, Tensor, traits_of
+from chunkwell.schema import Column, Json, Tensor, traits_of
 from chunkwell.schema.annotations import plain_kind
 from chunkwell.schema.events import Events
 from chunkwell.schema.pictures import Mask
@@ -126,6 +126,8 @@ def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
             kind, found = view.schema[name], schema[name]
             if isinstance(kind, Mask) and isinstance(found, Tensor):
                 schema[name] = replace(kind, shape=found.shape, nullable=found.nullable)
+            elif isinstance(kind, Json) and isinstance(found, Tensor) and found.shape:
+                schema[name] = kind  # Its values are lists of integers, and stay lists.
     if len(given) < len(schema):
         schema = {name: schema[name] for name in [*view.names, *given] if name in schema}
     count = view.table.length

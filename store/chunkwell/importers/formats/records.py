@@ -15,6 +15,7 @@ from chunkwell.errors import InputError
 from chunkwell.importers.files import File, natural_key, suffix_of
 from chunkwell.importers.finder import Finder
 from chunkwell.importers.formats.arrays import load_npy
+from chunkwell.importers.formats.table_columns import TableColumns
 from chunkwell.importers.formats.text import Record
 from chunkwell.importers.inference import infer_schema
 from chunkwell.importers.media import media_by_suffix
@@ -91,14 +92,15 @@ def plan_records(
     beside: list[File],
     settings: Settings,
     kinds: Callable[[Mapping[str, Column]], Mapping[str, Column]] = dict,
+    must_agree: bool = False,
 ) -> Plan:
     """Plans a row for each record of `tables`.
 
     `beside` is all the source's files, which `--media` fields may name. `kinds` may refine the
-    columns that are inferred from the values.
+    columns that are inferred from the values. With `must_agree`, tables whose columns differ raise.
     """
     media, splits = _Media(tables, beside, settings), _splits(tables, settings)
-    total, classes, names = 0, set[str | None](), set[str]()
+    total, classes, names, by_table = 0, set[str | None](), set[str](), TableColumns()
     kept, label = {*settings.columns, *settings.media, settings.label}, settings.label or ""
 
     def to_row(fields: dict[str, Any]) -> dict[str, Any]:
@@ -119,6 +121,7 @@ def plan_records(
             total += 1
             if isinstance(fields, dict):
                 names.update(fields)
+                by_table.see(table, fields)
                 row = to_row(fields)
                 classes.add(row.get(label))
                 if settings.media:
@@ -130,6 +133,8 @@ def plan_records(
         place, problem, _ = next(records(), ("the source", "it has no rows", None))
         raise InputError(f"{place}: {problem or 'it has no fields'}")
     _check_named(settings, names)
+    if must_agree:
+        by_table.check(splits, settings.columns)
     if label and traits_of(schema[label]).class_names:
         label = ""  # The files' own metadata has already named its classes.
     if label:
@@ -177,7 +182,8 @@ def plan_records(
 
 
 def _check_named(settings: Settings, names: set[str]) -> None:
-    named = [*settings.columns, *settings.media, *settings.labels, *filter(None, [settings.label])]
+    named = [*settings.columns, *settings.media, *settings.labels, *settings.text]
+    named += filter(None, [settings.label])
     if unknown := [name for name in named if name not in names]:
         raise InputError(f"there is no field {unknown[0]!r}; there are {sorted(names)!r:.300}")
     if settings.labels and "labels" in names - set(settings.labels):

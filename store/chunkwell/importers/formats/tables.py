@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from chunkwell.importers.files import File
+from chunkwell.errors import InputError
+from chunkwell.importers.files import File, folders_above
 from chunkwell.importers.formats.csv_dialect import CsvFile
 from chunkwell.importers.formats.csv_types import CellTypes, parsers
 from chunkwell.importers.formats.parquet import PARQUET_SUFFIXES, ParquetFiles
@@ -10,11 +11,17 @@ from chunkwell.importers.formats.partitions import partitions_of
 from chunkwell.importers.formats.records import plan_records
 from chunkwell.importers.formats.text import Record, json_document, json_lines
 from chunkwell.importers.plan import Plan, Settings
-from chunkwell.importers.report import note, pass_over
+from chunkwell.importers.report import pass_over
 
 _SHEETS = {".csv", ".tsv", ".txt"}
 TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", *PARQUET_SUFFIXES}
 _WORK_FOLDERS = {"_temporary", "_delta_log", "_spark_metadata"}
+# By the folder of its log: what a table is, and how to read it.
+_LOGS = {
+    "_delta_log": ("a Delta", "deltalake.DeltaTable(path).to_pandas()"),
+    ".hoodie": ("a Hudi", "Hudi's own reader as a DataFrame"),
+}
+_ICEBERG = "an Iceberg", "PyIceberg's table.scan().to_pandas()"
 
 
 class Tables:
@@ -48,8 +55,11 @@ class Tables:
         for file in self._files:
             if file in self._sheets:
                 for place, cells, _ in self._sheets[file].records():
-                    if isinstance(cells, dict):
-                        cells = {name: self._parse[name](cell) for name, cell in cells.items()}
+                    try:
+                        if isinstance(cells, dict):
+                            cells = {name: self._parse[name](cell) for name, cell in cells.items()}
+                    except InputError as error:
+                        cells = error
                     yield Record(place, cells, file)
             elif file.suffix in PARQUET_SUFFIXES:
                 yield from self._parquet.records(file)
@@ -64,15 +74,28 @@ def _is_work_file(file: File) -> bool:
     return bool(hidden if file.suffix in PARQUET_SUFFIXES else hidden & _WORK_FOLDERS)
 
 
+def _refuse_logged(tables: list[File], settings: Settings) -> None:
+    """Raises if the files are a table's whose log says which of them, and of their rows, count."""
+    homes = {above for file in tables for above in folders_above(file.folder)}
+    iceberg = {file.folder for file in tables if file.name.endswith(".metadata.json")}
+    for folder in sorted({*settings.context.folders, *iceberg}):
+        home, _, name = folder.rpartition("/")
+        if home in homes and (name in _LOGS or folder in iceberg):
+            kind, reader = _LOGS.get(name, _ICEBERG)
+            raise InputError(
+                f"{home or 'the source'} is {kind} table, whose files still hold the rows that it "
+                f"has deleted or replaced; read it with {reader}, and pass that to cw.ingest"
+            )
+
+
 def plan_table(files: list[File], settings: Settings) -> Plan:
     tables = [file for file in files if file.suffix in TABLE_SUFFIXES] or files
     if results := [file for file in tables if not _is_work_file(file)]:
         pass_over((f.path for f in tables if _is_work_file(f)), "a writer's own working file")
-        if any("_delta_log" in file.folder for file in tables):
-            note("a Delta table's log is not applied, so rows that it removed may come back", "")
         tables = results
+    _refuse_logged(tables, settings)
     reader = Tables(tables, settings)
-    plan = plan_records(reader, tables, files, settings, reader.classes.kinds)
+    plan = plan_records(reader, tables, files, settings, reader.classes.kinds, must_agree=True)
     plan.newer_columns = {*plan.newer_columns}.union(*reader.partitions.values())
     plan.attrs |= reader.classes.attrs
     return plan

@@ -56,6 +56,8 @@ def parse_json(text: str, place: str | None = None) -> Any:
         found: dict[str, Any] = {}
         for key, value in pairs:
             if key in found and found[key] != value:
+                if found[key] and isinstance(found[key], list | dict):
+                    raise InputError(f"it has the key {key!r:.60} twice, with different contents")
                 note(f"JSON has a duplicate key {key!r:.60}, and its last value is kept", place)
             found[key] = value
         return found

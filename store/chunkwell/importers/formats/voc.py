@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file of boxes for each photo."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -7,28 +8,30 @@ from typing import Any
 from xml.etree import ElementTree
 
 from chunkwell.errors import InputError
-from chunkwell.importers.classes import Numbering
-from chunkwell.importers.files import File, natural_key
+from chunkwell.importers import conventions
+from chunkwell.importers.files import File
 from chunkwell.importers.finder import Finder
 from chunkwell.importers.folders import shared_depth, strip_folders
-from chunkwell.importers.formats.class_maps import ClassMaps
+from chunkwell.importers.formats.class_maps import ClassMaps, check_mask_size
 from chunkwell.importers.formats.objects import (
+    PhotoSplits,
     number,
+    numbered_labels,
     object_metadata,
-    photo_splits,
     photos_for,
     stated_size,
 )
 from chunkwell.importers.orientation import Orientation, Size
+from chunkwell.importers.pictures import stored_size
 from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input
-from chunkwell.importers.report import note
-from chunkwell.importers.splits import split_column
+from chunkwell.importers.report import follow, note
 from chunkwell.schema import Column, Json, Text
-from chunkwell.schema.annotations import Boxes, Labels
+from chunkwell.schema.annotations import Boxes
 from chunkwell.schema.pictures import Image, Mask
 
 _MAX_DEPTH = 32
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_PASCAL = re.compile(r"pascal voc|\bvoc ?20\d\d database", re.IGNORECASE)
 
 
 def is_voc(files: list[File]) -> bool:
@@ -77,6 +80,25 @@ def _box_of(one: dict[str, Any]) -> list[float]:
     return [number(box.get(corner), corner) for corner in _CORNERS]
 
 
+def _boxes_of(objects: list[Any], document: Any, first_pixel: int | None) -> list[list[float]]:
+    """Returns boxes in which pixel x spans x to x + 1.
+
+    Pascal VOC itself counts from 1, and includes the last pixel. Most tools that write its format
+    count from 0.
+    """
+    boxes = list(map(_box_of, objects))
+    if first_pixel is None:
+        first_pixel = int(bool(_PASCAL.search(str(document.get("source")))))
+        if first_pixel and any(min(box) < 1 for box in boxes):
+            raise InputError(
+                "it says that it is from Pascal VOC, which counts from 1, but a box starts at 0; "
+                "say how the files count with --first-pixel 0 or 1"
+            )
+    if first_pixel and boxes:
+        follow(conventions.VOC)
+    return [[left - first_pixel, top - first_pixel, *rest] for left, top, *rest in boxes]
+
+
 def _match(
     documents: list[File], photos: list[File]
 ) -> tuple[dict[File, File], set[str], list[Input]]:
@@ -118,11 +140,9 @@ def plan_voc(files: list[File], settings: Settings) -> Plan:
     masks = None if settings.masks is None else ClassMaps(photos, settings)
     photos = masks.owners if masks else photos
     annotated, names, problems = _match(documents, photos)
-    numbering = Numbering.of("labels", settings.context.columns, names, dense=True)
-    own = dict(enumerate(sorted(names, key=natural_key)))
-    labels = {own[n]: label for n, label in numbering.add(own).items()}
+    label_kind, labels = numbered_labels(names, settings)
     lists = [file for file in files if file.folder.lower().endswith("imagesets/main")]
-    splits, lists = photo_splits(photos, lists, settings, _listed_photo)
+    splits = PhotoSplits(photos, lists, settings, _listed_photo)
     wrapped = shared_depth(photo.folder for photo in photos)
 
     def sizes() -> Iterator[tuple[File, Size | None]]:
@@ -137,16 +157,19 @@ def plan_voc(files: list[File], settings: Settings) -> Plan:
             note("a photo has no annotation file, and so no objects")
         document = _read(annotated[photo]) if photo in annotated else {}
         objects, path = document.pop("object", []), strip_folders(photo.path, wrapped)
-        image, size = orientation.photo(photo.read(), _size_of(document))
+        mask = {"mask": masks.read(photo)} if masks and masks.of(photo) else {}
+        stated, is_annotated = _size_of(document), bool(objects or mask)
+        image, size = orientation.photo(photo.read(), stated, is_annotated)
+        if masks and mask:
+            check_mask_size(size, stored_size(masks.find(photo).read())[0])
         row = {
             "image": image,
             "labels": [labels[_name_of(one)] for one in objects],
-            "boxes": list(map(_box_of, objects)),
+            "boxes": _boxes_of(objects, document, settings.first_pixel),
             "metadata": {**document, **object_metadata(path, size, list(map(_details, objects)))},
             "path": path,
         }
-        row |= {"mask": masks.read(photo)} if masks and masks.of(photo) else {}
-        return row | ({"split": splits.get(photo)} if splits else {})
+        return {**row, **mask, **splits.row(photo)}
 
     def inputs() -> Iterator[Input]:
         for photo in photos:
@@ -155,20 +178,20 @@ def plan_voc(files: list[File], settings: Settings) -> Plan:
                 read.append(annotated[photo])
             if masks:
                 read += masks.of(photo)
-            stamp = (str(splits.get(photo)), *(file.stamp for file in read))
+            stamp = (splits.stamp(photo), *(file.stamp for file in read))
             yield Input(photo.path, partial(make, photo), photo.path, stamp)
         yield from problems
 
     schema: dict[str, Column] = {
         "image": Image(settings.mode or "RGB", upright=False),
         "boxes": Boxes("xyxy"),
-        "labels": Labels(list(numbering.names.values()), "int32"),
+        "labels": label_kind,
         "metadata": Json(),
         "path": Text(),
         **({"mask": Mask(masks.dtype, nullable=True)} if masks else {}),
-        **split_column(map(splits.get, photos)),
+        **splits.schema,
     }
-    used = [*photos, *documents, *lists]
+    used = [*photos, *documents, *splits.lists]
     used += [file for file in files if masks and file.key in masks.keys]
     return Plan(
         f"{len(photos):,} Pascal VOC images in {len(names):,} classes",

@@ -9,22 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwell.errors import InputError
+from chunkwell.importers import conventions
 from chunkwell.importers.classes import Numbering, distinct_names
 from chunkwell.importers.files import File
 from chunkwell.importers.folders import shared_depth, strip_folders
 from chunkwell.importers.formats.coco_masks import instance_masks
 from chunkwell.importers.formats.images import images_in
 from chunkwell.importers.formats.objects import (
+    PhotoSplits,
     number,
     object_metadata,
-    photo_splits,
     photos_for,
 )
 from chunkwell.importers.formats.text import text_lines
 from chunkwell.importers.pictures import stored_size
 from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input
-from chunkwell.importers.report import note
-from chunkwell.importers.splits import split_column, split_of_folder
+from chunkwell.importers.report import follow, note
+from chunkwell.importers.splits import split_of_folder
 from chunkwell.schema import Column, Json, Text
 from chunkwell.schema.annotations import Boxes, Keypoints, Labels
 from chunkwell.schema.pictures import Image, Mask
@@ -34,7 +35,9 @@ from chunkwell_encoders.base import Array
 _NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "_darknet.labels")
 _BOX, _SCORED_BOX = 4, 5
 """How many numbers follow the class on a line: a box, or a box and a score."""
-_MAX_KEYPOINTS = 100_000
+_MAX_KEYPOINTS = _MAX_CLASSES = 100_000
+_EDGE = 0.02
+"""How far past its photo's edge the box of a pose is expected to reach."""
 _LARGEST_FRACTION = 1.5
 """Boxes may reach past a photo's edge. Anything beyond this is in pixels."""
 
@@ -46,7 +49,10 @@ class _Config(NamedTuple):
     points: tuple[int, int] = 0, 0
     """How many keypoints an object has, and how many numbers each takes."""
     flip_pairs: tuple[tuple[int, int], ...] | None = None
-    file: File | None = None
+    files: tuple[File, ...] = ()
+    classes: int = 0
+    """How many classes there are, if they have no names."""
+    is_yaml: bool = False
 
 
 def _shared_stem(file: File) -> str:
@@ -96,38 +102,64 @@ def _is_polygon(values: list[float], config: _Config) -> bool:
 
 
 def _read_config(files: list[File], settings: Settings) -> _Config:
-    found = []
+    """Reads data.yaml, and a list of class names unless that file has them."""
+    found, lists = [], []
     for file in (file for file in files if file.suffix in (".yaml", ".yml")):
         yaml = import_extra("yaml", "yolo")
         try:  # This loader keeps text as text, where others take a class called "no" for False.
             content = yaml.load("".join(text_lines(file, settings.encoding)), yaml.BaseLoader)
-            if isinstance(content, dict) and "names" in content:
-                found.append(_from_yaml(content)._replace(file=file))
+            keys = content.keys() if isinstance(content, dict) else set()
+            # A model's YAML file also has `nc`.
+            if "names" in keys or (keys & {"nc", "kpt_shape"} and "backbone" not in keys):
+                found.append(_from_yaml(content)._replace(files=(file,), is_yaml=True))
         except (yaml.YAMLError, RecursionError, TypeError, ValueError) as error:
             raise InputError(f"{file.path} does not describe a YOLO dataset: {error}") from None
-    for file in files if not found else ():
+    if (config := _agreed([one for one in found if one.names] or found)).names:
+        return config
+    for file in files:
         if file.name.lower() in _NAME_LISTS or file.suffix == ".names":
             lines = filter(None, map(str.strip, text_lines(file, settings.encoding)))
-            found.append(_Config(dict(enumerate(lines)), file=file))
-    if others := [one.file for one in found if one[:3] != found[0][:3]]:
-        paths = " and ".join(file.path for file in (found[0].file, others[0]) if file)
+            lists.append(_Config(dict(enumerate(lines)), files=(file,)))
+    listed = _agreed(lists)
+    return config._replace(names=listed.names, files=(*config.files, *listed.files))
+
+
+def _agreed(found: list[_Config]) -> _Config:
+    if others := [one for one in found if one[:3] != found[0][:3]]:
+        paths = " and ".join(one.files[0].path for one in (found[0], others[0]))
         raise InputError(f"{paths} name different classes; choose with --exclude")
     return found[0] if found else _Config()
 
 
 def _from_yaml(content: dict[str, Any]) -> _Config:
-    given = content["names"]
+    given = content.get("names") or []
     names = {int(n): v for n, v in (given.items() if isinstance(given, dict) else enumerate(given))}
     if isinstance(given, str) or not all(isinstance(name, str) for name in names.values()):
         raise ValueError("`names` should list the classes")
+    if not 0 <= (classes := 0 if names else int(content.get("nc") or 0)) <= _MAX_CLASSES:
+        raise ValueError(f"`nc` is up to {_MAX_CLASSES:,} classes")
     count, width = map(int, content.get("kpt_shape", (0, 0)))
     if (count, width) != (0, 0) and not (0 < count <= _MAX_KEYPOINTS and width in (2, 3)):
         raise ValueError(f"kpt_shape is up to {_MAX_KEYPOINTS:,} points, and 2 or 3 numbers each")
     if not count or not (mirrors := list(map(int, content.get("flip_idx") or ()))):
-        return _Config(names, (count, width))
+        return _Config(names, (count, width), classes=classes)
     if sorted(mirrors) != list(range(count)) or [mirrors[n] for n in mirrors] != sorted(mirrors):
         raise ValueError(f"flip_idx should give the mirror image of each of the {count} keypoints")
-    return _Config(names, (count, width), tuple((a, b) for a, b in enumerate(mirrors) if a < b))
+    pairs = tuple((a, b) for a, b in enumerate(mirrors) if a < b)
+    return _Config(names, (count, width), pairs, classes=classes)
+
+
+def _may_be_pose(values: list[float]) -> bool:
+    """Whether a line could be a box and keypoints, each of which is near the box or hidden."""
+    centre, size, rest = np.split(np.array(values, float), [2, _BOX])
+    if (np.abs(centre - 0.5) + size / 2 > 0.5 + _EDGE).any():
+        return False
+    layouts = [rest.reshape(-1, width) for width in (2, 3) if len(rest) % width == 0]
+    return any(
+        np.isin(points[:, 2:], (0, 1, 2)).all()
+        and ((np.abs(points[:, :2] - centre) <= size).all(1) | (points <= 0).any(1)).all()
+        for points in layouts
+    )
 
 
 def _objects(
@@ -157,6 +189,9 @@ def _objects(
         else:
             points = values[_BOX : _BOX + count * width]
             boxes[place], keypoints[place, :, :width] = pixels, np.reshape(points, (count, width))
+    if (is_hidden := (keypoints[..., :2] < 0).any(2)).any():
+        follow(conventions.HIDDEN_POINTS)
+        keypoints[is_hidden] = 0
     keypoints[..., :2] *= scale
     found = {"boxes": boxes.reshape(-1, 4), **({"keypoints": keypoints} if count else {})}
     if has_masks and None in polygons:
@@ -178,20 +213,25 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
         if stem not in stems
         and ("labels" in file.folder.lower().split("/") or _parses(file, settings))
     ]
-    seen, has_masks = set[int](), False
+    seen, has_masks, may_be_poses, lengths = set(range(config.classes)), False, True, set[int]()
     for file in (texts[stem] for stem in texts if stem in stems):
         with suppress(InputError, OSError):  # A bad file is reported with its photo's row.
             for label, values in _lines(file, settings):
                 seen.add(label)
+                lengths.add(len(values))
                 has_masks |= _is_polygon(values, config)
-    if has_masks:
-        note("long lines are taken for polygons; poses would need kpt_shape in a data.yaml", "")
+                may_be_poses = may_be_poses and len(lengths) == 1 and _may_be_pose(values)
+    if has_masks and may_be_poses and not config.is_yaml:
+        raise InputError(
+            "the YOLO labels could be poses or polygons; add a data.yaml with `nc`, the number of "
+            "classes, and for poses `kpt_shape`"
+        )
     if not config.names:
         note("no data.yaml or classes.txt names the classes, so each is called by its number", "")
     names = distinct_names(config.names) or {label: str(label) for label in sorted(seen)}
     numbering = Numbering.of("labels", settings.context.columns, names.values(), dense=False)
-    labels = numbering.add(names, config.file.path if config.file else "")
-    splits, lists = photo_splits(photos, others, settings, lambda _, name: name)
+    labels = numbering.add(names, config.files[-1].path if config.files else "")
+    splits = PhotoSplits(photos, others, settings, lambda _, name: name)
     wrapped = shared_depth(photo.folder for photo in photos)
     upright = settings.upright is not False
     point_count, point_width = config.points
@@ -214,14 +254,14 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
             "labels": [labels[label] for label, _ in lines],
             "metadata": object_metadata(path, size, details),
             "path": path,
-            **({"split": splits.get(photo)} if splits else {}),
+            **splits.row(photo),
         }
 
     def inputs() -> Iterator[Input]:
         shared = hash((*labels.items(), config.points))
         for photo in photos:
             text = texts.get(_shared_stem(photo))
-            stamp = shared, str(splits.get(photo)), photo.stamp, text.stamp if text else 0
+            stamp = shared, splits.stamp(photo), photo.stamp, text.stamp if text else 0
             yield Input(photo.path, partial(make, photo, text), photo.path, stamp)
         yield from problems
 
@@ -233,7 +273,7 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
         **({"keypoints": Keypoints(point_count, config.flip_pairs)} if point_count else {}),
         "metadata": Json(),
         "path": Text(),
-        **split_column(map(splits.get, photos)),
+        **splits.schema,
     }
     bad = {one.origin for one in problems}
     used = [f for stem, f in texts.items() if stem in stems or f.path in bad]
@@ -242,7 +282,7 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
         schema,
         len(photos) + len(problems),
         inputs,
-        [*photos, *used, *lists, *filter(None, [config.file])],
+        [*photos, *used, *splits.lists, *config.files],
         has_paths=True,
     )
 

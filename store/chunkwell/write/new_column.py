@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwell.errors import ConflictError, SchemaError
-from chunkwell.maintenance.columns import check_free, same_column
 from chunkwell.read.batch import Batch, batch_to_rows, read_batch, read_plan
 from chunkwell.read.column_plan import Plan
 from chunkwell.read.scan import small_plans
@@ -24,6 +23,7 @@ from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, StoredColumn, new_id
 from chunkwell.versions.tree import Trees
 from chunkwell.write.column import Sample
+from chunkwell.write.columns import check_free, same_column
 from chunkwell.write.frames import as_sequence, check_in_row_order, column_values
 from chunkwell.write.rows import RowWriter
 from chunkwell_encoders.base import Array
