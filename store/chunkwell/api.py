@@ -387,8 +387,8 @@ def ingest(
             bad input.
         quotes: whether quotes enclose a CSV file's cells. By default they do, unless they do not
             pair up in a file of tabs.
-        first_pixel: whether Pascal VOC boxes count from 0 or from 1. By default from 1 if their file
-            says that it is Pascal VOC's own, and otherwise from 0.
+        first_pixel: whether Pascal VOC boxes count from 0 or from 1. By default from 1 if their
+            file says that it is Pascal VOC's own, and otherwise from 0.
         **settings: any other keyword is an error.
 
     Returns:

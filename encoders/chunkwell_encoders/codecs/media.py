@@ -1,7 +1,7 @@
 """Video and sound files, stored unchanged after an index."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,24 +20,26 @@ from chunkwell_encoders.format.parts import (
     Playback,
     TimeRange,
 )
-from chunkwell_encoders.media.index import HEAD, Index
-from chunkwell_encoders.media.sound import SoundIndex, as_wav, survey_sound
+from chunkwell_encoders.media.index import HEAD, Index, Library
+from chunkwell_encoders.media.sound_index import SoundIndex
+from chunkwell_encoders.media.sound_survey import layout_of, survey_sound
 from chunkwell_encoders.media.video_index import VideoIndex
 from chunkwell_encoders.media.video_survey import survey_video
+from chunkwell_encoders.media.wav import as_wav
 
 _NO_SPANS = np.zeros((0, 2), np.int64)
 _RATE_KEYS = {"rate", "sample_rate", "sampling_rate"}
 
 
 class MediaCodec(Codec):
-    """The base of both codecs. `library` imports and returns the decoding package when needed."""
+    """The base of both codecs."""
 
     slow = is_timed = is_indexed = True
     divide_above, block_bytes = 0, 16 << 10
     index_type: ClassVar[type[Index]]
     dtype: ClassVar[str]
 
-    def __init__(self, library: Callable[[], Any]) -> None:
+    def __init__(self, library: Library) -> None:
         self._library = library
 
     @abstractmethod
@@ -110,15 +112,15 @@ class MediaCodec(Codec):
             empty = (0, *index.shape[1:])
             return np.zeros(crop.result_shape(empty) if crop else empty, self.dtype)
         if crop and not crop.axis:
-            return self.crop(index.decode(self._library(), data, picks, None), crop)
-        return index.decode(self._library(), data, picks, crop)
+            return self.crop(index.decode(self._library, data, picks, None), crop)
+        return index.decode(self._library, data, picks, crop)
 
 
 class VideoFileCodec(MediaCodec):
     index_type, dtype, bytes_per_element = VideoIndex, "uint8", 1
 
     def _survey(self, file: bytes) -> tuple[bytes, Shape]:
-        return survey_video(self._library(), file)
+        return survey_video(self._library("av"), file)
 
     def _file_of(self, value: Any) -> bytes:
         raise Refused(
@@ -140,7 +142,11 @@ class AudioCodec(MediaCodec):
     index_type, dtype, bytes_per_element = SoundIndex, "float32", 4
 
     def _survey(self, file: bytes) -> tuple[bytes, Shape]:
-        return survey_sound(self._library(), file)
+        return survey_sound(self._library, file)
+
+    def layout_of(self, file: bytes) -> tuple[int, int]:
+        """Returns a file's rate and its number of channels, without checking all of it."""
+        return layout_of(self._library, file)
 
     def _file_of(self, value: Any) -> bytes:
         if isinstance(value, Mapping):

@@ -11,9 +11,12 @@ from functools import partial
 from itertools import islice
 
 from chunkwell_encoders.base import Refused
+from chunkwell_encoders.media.mp3 import after_id3, mp3_frames
+from chunkwell_encoders.media.wav import wav_data
 
 _SUFFIXES = {
     "mov": rb"....ftypqt|....(moov|mdat|wide)",
+    "m4a": rb"....ftypM4[AB]",
     "mp4": rb"....ftyp",
     "webm": rb"\x1aE\xdf\xa3.{,40}webm",
     "mkv": rb"\x1aE\xdf\xa3",
@@ -31,28 +34,27 @@ _SUFFIXES = {
 }
 _STARTS = {suffix: re.compile(start, re.DOTALL) for suffix, start in _SUFFIXES.items()}
 _UNKNOWN_SIZE = b"\xff" * 4
-_PIPED_SIZES = _UNKNOWN_SIZE, b"\0\xf0\xff\x7f", b"\0\0\0\x80"
-"""The WAV data sizes that FFmpeg, SoX and arecord write to a pipe, not knowing the real size."""
-# MP3 bit rates in kbit/s by their index in a frame header, keyed by whether the frame is MPEG-1.
-_KILOBITS = {
-    True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
-    False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
-}
-_RATES = (44_100, 48_000, 32_000, 0)
-"""The sample rates of MPEG-1. MPEG-2 halves them, and MPEG-2.5 quarters them."""
+_ADTS = re.compile(rb"\xff[\xf0\xf1\xf8\xf9].....", re.DOTALL)
 
 
 def suffix_of(file: bytes) -> str | None:
     """Returns the usual extension of a video or sound file, or None if its format is unknown."""
     found = next((suffix for suffix, start in _STARTS.items() if start.match(file)), None)
-    if found is None and len(list(islice(mp3_frames(file), 4))) == 4:
+    if found in (None, "mp3") and len(list(islice(_adts_ends(file), 2))) == 2:
+        return "aac"
+    if found is None and len(list(islice(mp3_frames(file, after_id3(file)), 4))) == 4:
         return "mp3"
     return found
 
 
+def is_ogg_sound(file: bytes) -> bool:
+    """Whether an Ogg file's first stream is Vorbis or Opus."""
+    return bool(re.search(rb"\x01vorbis|OpusHead", file[:64]))
+
+
 def check_whole(file: bytes) -> None:
     """Raises `Refused` for a file that ends before its own structure does."""
-    if (tags := _after_id3(file)) and suffix_of(file[tags : tags + 12]) == "wav":
+    if (tags := after_id3(file)) and suffix_of(file[tags : tags + 12]) == "wav":
         file = file[tags:]
     end_of = _ENDS.get(suffix_of(file) or "")
     if end_of and (end := end_of(file)) > len(file):
@@ -91,28 +93,21 @@ def _end_of_avi(file: bytes) -> int:
     return at
 
 
-def wav_data(file: bytes) -> tuple[int, int]:
-    """Returns the offsets at which a WAV file's samples start and end.
-
-    A file that was written to a pipe has no valid size, so its samples run to the end of the file.
-    """
-    at = 12
-    while at + 8 <= len(file) and file[at : at + 4] != b"data":
-        at += 8 + (int.from_bytes(file[at + 4 : at + 8], "little") + 1) // 2 * 2
-    size = file[28:36] if file.startswith(b"RF64") else file[at + 4 : at + 8]
-    if file.startswith(b"RIFX"):  # Big-endian WAV is not read by ranges: only its end matters.
-        return 12, 8 + int.from_bytes(file[4:8], "big")
-    is_piped = size in _PIPED_SIZES and file[7] >= 0x7F
-    return at + 8, len(file) if is_piped else at + 8 + int.from_bytes(size, "little")
+def ogg_pages(file: bytes) -> Iterator[tuple[int, int, int]]:
+    """Yields each page's end offset, its flags, and the granule that its last packet ends at."""
+    at = 0
+    while file[at : at + 4] == b"OggS" and at + 27 <= len(file):
+        (flags, granule), count = struct.unpack_from("<Bq", file, at + 5), file[at + 26]
+        at += 27 + count + sum(file[at + 27 : at + 27 + count])
+        yield at, flags, granule
 
 
 def _end_of_ogg(file: bytes) -> int:
     at, is_last = 0, False  # In a page's flags, 2 begins a stream and 4 ends it.
-    while file[at : at + 4] == b"OggS" and at + 27 <= len(file):
-        if is_last and file[at + 5] & 2:
+    for end, flags, _ in ogg_pages(file):
+        if is_last and flags & 2:
             raise Refused("it is several Ogg files joined, of which only the first would be read")
-        is_last, count = bool(file[at + 5] & 4), file[at + 26]
-        at += 27 + count + sum(file[at + 27 : at + 27 + count])
+        at, is_last = end, bool(flags & 4)
     return at if is_last else max(at, len(file)) + 1
 
 
@@ -145,25 +140,13 @@ def _end_of_transport_stream(size: int, file: bytes) -> int:
     return whole + size * bool(file[whole:].strip(b"\0"))
 
 
-def _after_id3(file: bytes) -> int:
-    """Returns the offset after any leading ID3v2 tags, whose sizes have 7 bits in each byte."""
-    at = 0
-    while file[at : at + 3] == b"ID3" and at + 10 <= len(file):
-        at += 10 + sum(byte << 21 - 7 * place for place, byte in enumerate(file[at + 6 : at + 10]))
-    return at
-
-
-def mp3_frames(file: bytes) -> Iterator[tuple[int, int]]:
-    """Yields the end offset and sample count of each MP3 frame, stopping at anything else."""
-    at = _after_id3(file)
-    while at + 4 <= len(file) and file[at] == 0xFF and file[at + 1] & 0xE6 == 0xE2:
-        version, settings = file[at + 1] >> 3 & 3, file[at + 2]
-        rate = _RATES[settings >> 2 & 3] >> (2, 2, 1, 0)[version]
-        kilobits, samples = _KILOBITS[version == 3][settings >> 4], 1152 if version == 3 else 576
-        if not (rate and kilobits):
-            return
-        at += 125 * samples * kilobits // rate + (settings >> 1 & 1)
-        yield at, samples
+def _adts_ends(file: bytes) -> Iterator[int]:
+    """Yields the offset at which each frame of bare AAC ends, stopping at anything else."""
+    at = after_id3(file)
+    while _ADTS.match(file, at) and (
+        size := int.from_bytes(file[at + 3 : at + 6], "big") >> 5 & 8191
+    ):
+        yield (at := at + size)
 
 
 _ENDS: dict[str, Callable[[bytes], int]] = {
@@ -180,5 +163,6 @@ _ENDS: dict[str, Callable[[bytes], int]] = {
     "gif": lambda file: len(file) + (not file.rstrip(b"\0\r\n").endswith(b"\0;")),
     "wav": lambda file: wav_data(file)[1],
     "ogg": _end_of_ogg,
-    "mp3": lambda file: max((end for end, _ in mp3_frames(file)), default=0),
+    "m4a": _end_of_mp4,
+    "aac": lambda file: max(_adts_ends(file)),
 }

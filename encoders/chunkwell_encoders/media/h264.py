@@ -4,9 +4,19 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
+from chunkwell_encoders.base import Array
+
 # NAL unit types. The last three are SEI, access unit delimiter and filler data.
 _SLICE, _KEY_SLICE, _PARAMETER_SETS, _WITHOUT_PICTURE = 1, 5, (7, 8), (6, 9, 12)
 _HIGH_PROFILE, _LOWER_PROFILES, _HEADER_BYTES = 100, (66, 77), 24
+MAX_REORDER_DEPTH = 16
+
+
+def reorder_depth(packets: Array) -> int:
+    """Returns how many frames a decoder must hold back, given their packets in display order."""
+    return int((np.sort(packets).searchsorted(packets) - np.arange(len(packets))).max(initial=0))
 
 
 class Picture(NamedTuple):

@@ -3,7 +3,7 @@
 import struct
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from chunkwell_encoders.format.parts import Picks
 
 HEAD = struct.Struct("<Iq")
 """The offset of the file in the sample, and its duration in microseconds."""
+Library = Callable[[str], Any]
+"""Imports and returns "av" or "soundfile", when it is first needed."""
 _LIMIT = (1 << 63) - 1
 _MALFORMED = struct.error, zlib.error, AttributeError, LookupError, TypeError, ValueError
 
@@ -64,5 +66,5 @@ class Index(ABC):
         """Returns the (start, end) byte ranges that `decode` needs. `picks` must not be empty."""
 
     @abstractmethod
-    def decode(self, library: Any, data: Buffer, picks: Picks, crop: Any) -> Array:
+    def decode(self, library: Library, data: Buffer, picks: Picks, crop: Any) -> Array:
         """Decodes the picks. `data` is the concatenated bytes of `spans(picks)`."""

@@ -16,23 +16,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkwell_encoders.base import Array, Refused, Shape, checksum
+from chunkwell_encoders.base import Array, Buffer, Refused, Shape, checksum
 from chunkwell_encoders.limits import MAX_FRAME_PIXELS
 from chunkwell_encoders.media.containers import check_whole
-from chunkwell_encoders.media.h264 import plain_pictures
-from chunkwell_encoders.media.index import encode_index
-from chunkwell_encoders.media.video_decoding import (
+from chunkwell_encoders.media.ffmpeg import (
     CONTEXT_SETTINGS,
     ToRgb,
     bare_decoder,
     decoded,
-    first_video,
+    first_stream,
+    fraction,
     packets_of,
+    padded_packet,
 )
-from chunkwell_encoders.media.video_index import BY_DEMUXING, BY_RANGES, FROM_START, padded_packet
+from chunkwell_encoders.media.h264 import MAX_REORDER_DEPTH, plain_pictures, reorder_depth
+from chunkwell_encoders.media.index import encode_index
+from chunkwell_encoders.media.packets import find_pieces, offset_of
+from chunkwell_encoders.media.video_index import BY_DEMUXING, BY_RANGES, FROM_START
 
-_HEADER_BYTES = 64
-"""How far a packet's bytes may lie past the position that its container gives."""
 _PROBED_FRAMES, _KEYS_TRIED = 6, 3
 
 
@@ -70,15 +71,15 @@ def survey_video(av: Any, file: bytes) -> tuple[bytes, Shape]:
 class _Survey:
     def __init__(self, av: Any, file: bytes) -> None:
         self._av, self._file, self._to_rgb = av, file, ToRgb(av)
-        with first_video(av, file) as stream:
+        with first_stream(av, file) as stream:
             context = stream.codec_context
             if context.width * context.height > MAX_FRAME_PIXELS:
                 raise Refused(
                     f"its frames of {context.width}x{context.height} are past the limit of "
                     f"{MAX_FRAME_PIXELS:,} pixels"
                 )
-            self._microseconds_per_tick = _fraction(stream.time_base) * 10**6
-            self._frame_time = 10**6 / (_fraction(stream.guessed_rate) or Fraction(25))
+            self._microseconds_per_tick = fraction(stream.time_base) * 10**6
+            self._frame_time = 10**6 / (fraction(stream.guessed_rate) or Fraction(25))
             self._settings: dict[str, Any] = {
                 "codec": context.name,
                 "extradata": bytes(context.extradata or b"").hex(),
@@ -92,22 +93,25 @@ class _Survey:
 
     def _describe_packet(self, packet: Any) -> _Packet:
         """Describes a demuxed packet, and locates its bytes in the file."""
-        start, offset = packet.pos, -1
-        if start is not None and not packet.has_sidedata("new_extradata"):
-            offset = self._file.find(packet, start, start + packet.size + _HEADER_BYTES)
         times = packet.pts, packet.dts, packet.duration or 0
         flags = packet.is_keyframe, packet.is_discard, packet.is_corrupt
-        return _Packet(offset, packet.size, *times, *flags)
+        return _Packet(offset_of(self._file, packet), packet.size, *times, *flags)
 
     def result(self) -> tuple[bytes, Shape]:
-        frames = self._decode_from_start(_PROBED_FRAMES)
-        shown, keys, skippable = self._index_plain_h264(frames) or ([], [], None)
-        access = BY_RANGES
-        if not shown:
-            if len(frames.packets) == _PROBED_FRAMES:
-                frames = self._decode_from_start(None)
+        access, skippable = BY_RANGES, None
+        if plain := self._index_plain_h264():
+            frames, shown, keys, skippable = plain
+        else:
+            # H.264 need not state how far it reorders frames, and FFmpeg drops some as it learns.
+            is_h264 = self._settings["codec"] == "h264"
+            frames = self._decode_from_start(None, MAX_REORDER_DEPTH * is_h264)
+            if is_h264 and None not in frames.packets:
+                self._settings["context"]["reorder_depth"] = reorder_depth(np.array(frames.packets))
             access, keys = self._keys_by_trial(frames)
-            shown = frames.packets if access != FROM_START else [0] * len(keys)
+            shown = frames.packets
+            if access == FROM_START:  # Readers count the frames that a plain decoder gives.
+                frames = self._decode_from_start(None, 0) if is_h264 else frames
+                shown = keys = [0] * len(frames.packets)
         times, duration = self._times(shown if access != FROM_START else None, len(shown))
         is_located = access == BY_RANGES
         places = [(one.offset, one.size) if is_located else (0, 0) for one in self._packets]
@@ -116,11 +120,12 @@ class _Survey:
         index = encode_index(duration, settings, [*np.transpose(places), flags, shown, keys, times])
         return index, (len(shown), *frames.size[:: -1 if frames.orientation[0] else 1], 3)
 
-    def _decode_from_start(self, most: int | None) -> _Frames:
-        """Decodes the first `most` frames, or all of them if `most` is None."""
+    def _decode_from_start(self, most: int | None, depth: int) -> _Frames:
+        """Decodes the first `most` frames, or all if it is None, reordering at least `depth`."""
         packets, digests = list[Any](), []
-        with first_video(self._av, self._file) as stream:
+        with first_stream(self._av, self._file) as stream:
             context = stream.codec_context
+            context.reorder_depth = max(context.reorder_depth, depth)
             for frame in islice(decoded(context, enumerate(packets_of(stream))), most):
                 if not packets:
                     size, orientation = (frame.height, frame.width), _orientation(frame)
@@ -140,15 +145,18 @@ class _Survey:
     def _digest(self, frame: Any) -> int:
         return checksum(self._to_rgb(frame).tobytes())
 
-    def _index_plain_h264(self, probed: _Frames) -> tuple[list[int], list[int], list[bool]] | None:
+    def _index_plain_h264(
+        self,
+    ) -> tuple[_Frames, list[int], list[int], list[bool]] | None:
         """Indexes plain H.264 from its headers. Returns None for any other stream.
 
-        The result is each frame's packet, each frame's key packet, and whether each packet can be
-        skipped. It is checked against `probed`, the first few decoded frames.
+        The result is the first few frames, against which the rest is checked; each frame's packet;
+        each frame's key packet; and whether each packet can be skipped.
         """
         packets, settings, view = self._packets, self._settings, memoryview(self._file)
         times: list[Any] = [one.pts for one in packets]
-        if settings["codec"] != "h264" or None in times or min(one.offset for one in packets) < 0:
+        is_located = min((one.offset for one in packets), default=-1) >= 0
+        if settings["codec"] != "h264" or None in times or not is_located:
             return None
         contents = [(view[one.offset : one.offset + one.size], one.is_key) for one in packets]
         if not (pictures := plain_pictures(bytes.fromhex(settings["extradata"]), contents)):
@@ -158,13 +166,21 @@ class _Survey:
             return None
         keys = np.maximum.accumulate([at * one.is_key for at, one in enumerate(packets)])
         shown = [at for at in order if not packets[at].is_discarded]
+        if (depth := reorder_depth(np.array(order))) > MAX_REORDER_DEPTH:
+            return None
+        probed = self._decode_from_start(_PROBED_FRAMES, depth)
         start = dict(zip(probed.packets, probed.digests, strict=True))
         # Most frames were never decoded, so a reader must report damage instead of concealing it.
         settings["strict"] = True
         if shown[:_PROBED_FRAMES] == probed.packets and (
             self._matching_frames(self._by_ranges, keys[shown[0]], start) == probed.packets
         ):
-            return shown, keys[shown].tolist(), [picture.is_skippable for picture in pictures]
+            return (
+                probed,
+                shown,
+                keys[shown].tolist(),
+                [picture.is_skippable for picture in pictures],
+            )
         del settings["strict"]
         return None
 
@@ -175,11 +191,15 @@ class _Survey:
             are_located = all(one.offset >= 0 for one in self._packets)
             if are_located and (keys := self._find_keys(self._by_ranges, digests)):
                 return BY_RANGES, keys
-            with first_video(self._av, self._file) as stream:
+            with first_stream(self._av, self._file) as stream:
                 packets = list(packets_of(stream))
+            pieces = find_pieces(self._file, packets)
+            if pieces and (keys := self._find_keys(partial(self._by_bytes, packets), digests)):
+                self._settings["pieces"] = pieces
+                return BY_DEMUXING, keys
             if keys := self._find_keys(partial(self._by_demuxing, packets), digests):
                 return BY_DEMUXING, keys
-        return FROM_START, [0] * len(frames.packets)
+        return FROM_START, []
 
     def _find_keys(self, decode: Callable[..., Any], digests: dict[int, int]) -> list[int] | None:
         """For each frame, finds the latest key packet from which it decodes to the same checksum.
@@ -213,13 +233,20 @@ class _Survey:
         return same
 
     def _by_ranges(self, numbers: range) -> Iterator[Any]:
-        av, view = self._av, memoryview(self._file)
-        listed = zip(numbers, self._packets[numbers.start : numbers.stop], strict=False)
-        packets = ((at, padded_packet(av, view[p.offset : p.offset + p.size])) for at, p in listed)
+        view, own = memoryview(self._file), self._packets[numbers.start : numbers.stop]
+        return self._bare(numbers, (view[one.offset : one.offset + one.size] for one in own))
+
+    def _by_bytes(self, packets: list[Any], numbers: range) -> Iterator[Any]:
+        return self._bare(numbers, map(bytes, packets[numbers.start : numbers.stop]))
+
+    def _bare(self, numbers: range, contents: Iterable[Buffer]) -> Iterator[Any]:
+        av = self._av
+        packets = zip(numbers, (padded_packet(av, data) for data in contents), strict=False)
         return decoded(bare_decoder(av, self._settings), packets, av.InvalidDataError)
 
     def _by_demuxing(self, packets: list[Any], numbers: range) -> Iterator[Any]:
-        with first_video(self._av, self._file) as stream:
+        with first_stream(self._av, self._file) as stream:
+            stream.codec_context.reorder_depth = self._settings["context"]["reorder_depth"]
             listed = zip(numbers, packets[numbers.start : numbers.stop], strict=False)
             yield from decoded(stream.codec_context, listed, self._av.InvalidDataError)
 
@@ -254,13 +281,6 @@ def _with_continuous_times(packets: list[_Packet], frame_ticks: int) -> list[_Pa
             if latest is None or one.pts + shift > latest:
                 latest, end = one.pts + shift, one.pts + shift + (one.duration or frame_ticks)
     return packets
-
-
-def _fraction(ratio: Any) -> Fraction:
-    """Converts a ratio from PyAV, which has its own rational type from version 19. Unknown is 0."""
-    return (
-        Fraction(ratio.numerator, ratio.denominator) if ratio and ratio.denominator else Fraction()
-    )
 
 
 def _context_settings(context: Any) -> Iterable[tuple[str, Any]]:

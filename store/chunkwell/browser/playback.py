@@ -13,7 +13,7 @@ from chunkwell.errors import UsageError
 from chunkwell.read.parts import file_size, of_file_bytes
 from chunkwell.read.values import fetch_values
 from chunkwell.schema import traits_of
-from chunkwell_encoders.media.sound import as_wav
+from chunkwell_encoders.media.wav import as_wav
 
 _PIECE_BYTES, _WAV_BUDGET = 1 << 20, 256 << 20
 # Content types by a file's first four bytes. Anything else is taken for MP4 or MP3.
@@ -88,5 +88,6 @@ def _stored(source: Source, number: int, name: str) -> _File:
         piece: bytes = fetch_values(of_file_bytes(plan, start, stop))[0]
         return piece
 
-    usual = "video/mp4" if traits.spatial else "audio/mpeg"
-    return _File(file_size(plan), read, _TYPES.get(read(0, 4), usual))
+    start = read(0, 8)
+    usual = "video/mp4" if traits.spatial or start[4:] == b"ftyp" else "audio/mpeg"
+    return _File(file_size(plan), read, _TYPES.get(start[:4], usual))

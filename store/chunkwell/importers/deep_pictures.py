@@ -4,6 +4,7 @@ Their depths are scaled so that white is the largest value of the dtype, as in o
 """
 
 import io
+import math
 import re
 from contextlib import suppress
 
@@ -17,6 +18,7 @@ from chunkwell.importers.report import follow, note
 from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.codecs import pixels
+from chunkwell_encoders.codecs.base import check_size
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 
 DECODED_SUFFIXES = {".avif", ".jp2", ".j2k", ".jpx", ".jpf", ".j2c"}
@@ -78,10 +80,18 @@ def decoded(file: bytes, upright: bool, has_mode: bool) -> Array:
     """Returns a file's first frame. With `has_mode` it has 8 bits, as every mode does."""
     name = codec_name(file)
     decode = getattr(import_extra("imagecodecs", "images"), f"{name}_decode")
-    _, orientation, frames = header(file)
+    size, orientation, frames = header(file)
     try:
-        array, bits = decode(file, **({"index": 0} if name == "avif" else {})), _depth(file)
-    except (RuntimeError, ValueError, IndexError) as error:
+        bits = _depth(file)
+        # imagecodecs overruns its buffer if it is asked for one frame of an animation.
+        if frames == 1:
+            array = decode(file)
+        elif has_mode or bits == 8:
+            array, bits = np.asarray(Image.open(io.BytesIO(file), formats=["AVIF"])), 8
+        else:
+            check_size(8 * frames * math.prod(size))
+            array = decode(file)[0]
+    except (RuntimeError, ValueError, IndexError, OSError, SyntaxError) as error:
         raise InputError(f"the image cannot be decoded: {error}") from error
     if frames > 1:
         note("an animation reads as its first frame, and of an AVIF only that is stored")

@@ -8,9 +8,8 @@ from chunkwell.importers.report import note
 from chunkwell.schema import Bytes, Column
 from chunkwell.schema.media import Audio, VideoFile
 from chunkwell.util.arguments import install_advice
-from chunkwell_encoders.media.containers import suffix_of
+from chunkwell_encoders.media.containers import is_ogg_sound, suffix_of
 
-_SOUND_IN_OGG = re.compile(rb"\x01vorbis|OpusHead")
 # The brands of MP4-like files that hold still images. A brand starts at byte 8.
 _PICTURE_BRANDS = (b"avif", b"avis", b"hei", b"mif1", b"crx")
 
@@ -72,6 +71,6 @@ def media_by_content(file: bytes) -> type[MediaFile] | None:
     if suffix in ("webm", "mkv"):  # 0x86 is the CodecID element, and video codecs start with "V_".
         tracks = re.findall(rb"\x86[\x80-\xff]([VA])_[A-Z]{2}", file[: 1 << 16])
         return VideoBytes if b"V" in tracks else SoundBytes if tracks else None
-    if suffix == "ogg" and not _SOUND_IN_OGG.search(file[:64]):
+    if suffix == "ogg" and not is_ogg_sound(file):
         return None
     return media_by_suffix(f".{suffix}")

@@ -62,7 +62,7 @@ class Orientation:
         return value, size
 
     def _by_other_photos(self) -> bool | None:
-        """Whether the photos whose sizes tell were turned. None if there are none, or they differ."""
+        """Whether the photos whose sizes tell were turned, or None if none tell or they differ."""
         if self._shown is None:
             shown = set()
             for file, stated in self._photos():

@@ -19,7 +19,7 @@ class CastSound(SoundBytes):
 
 
 def as_feature_says(file: bytes, feature: Mapping[str, Any]) -> SoundBytes:
-    """Marks a file with the rate and channels of an `Audio` feature, to be applied by `resampled`."""
+    """Marks a file with the rate and channels of an `Audio` feature, for `resampled`."""
     sound = CastSound(file)
     sound.rate, sound.channels = feature.get("sampling_rate"), feature.get("num_channels")
     return sound if sound.rate or sound.channels else SoundBytes(file)

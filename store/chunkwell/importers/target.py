@@ -155,7 +155,7 @@ def _unchanged(head: Manifest) -> Manifest:
 
 
 def with_newer_columns(target: Target, plan: Plan, has_work: bool) -> Target:
-    """Adds the plan's columns that the dataset lacks, with None in its rows, if rows will follow."""
+    """If rows will be added, first adds the plan's columns that the dataset lacks, as None."""
     if not (lacking := [name for name in plan.schema if name not in target.base.schema]):
         return target
     head = target.head

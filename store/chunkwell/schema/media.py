@@ -1,11 +1,15 @@
 """The kinds that keep video and sound files."""
 
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 from chunkwell.schema.column import Column, Traits, register
 from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.forks import delaying_forks
+
+
+def _library(name: str) -> Any:
+    return import_extra(name, "video" if name == "av" else "audio")
 
 
 @register("VideoFile")
@@ -30,17 +34,18 @@ class VideoFile(Column):
         with delaying_forks:
             from chunkwell_encoders.codecs.media import VideoFileCodec
 
-        return Traits(VideoFileCodec(partial(import_extra, "av", "video")), "file", "video")
+        return Traits(VideoFileCodec(_library), "file", "video")
 
 
 @register("Audio")
 @dataclass(frozen=True, eq=False, repr=False)
 class Audio(Column):
-    """A column of WAV, FLAC, Ogg or MP3 files, which read as float32 of shape (T, channels).
+    """A column of sound files, which read as float32 of shape (T, channels).
 
     It takes a path or a file's bytes, and keeps the file byte for byte. It also takes `(samples,
     rate)`, which it stores as WAV. Nothing is resampled, so rows may differ in rate: see
-    `ColumnView.rate`. Appending and decoding need the `audio` extra.
+    `ColumnView.rate`. WAV, FLAC, Ogg and MP3 need the `audio` extra. AAC, as in .m4a, and the
+    sound of a video file need the `video` extra.
 
     Args:
         nullable: allow None, which stays distinct from an empty value. A row may then leave the
@@ -56,4 +61,4 @@ class Audio(Column):
         with delaying_forks:
             from chunkwell_encoders.codecs.media import AudioCodec
 
-        return Traits(AudioCodec(partial(import_extra, "soundfile", "audio")), "file")
+        return Traits(AudioCodec(_library), "file")

@@ -48,8 +48,8 @@ def plan_images(files: list[File], settings: Settings) -> Plan:
         mask = {"mask": masks.read(file)} if masks else {}
         if is_array and file.suffix in tiff.TIFF_SUFFIXES:
             row["image"] = tiff.whole(data)
-            if mask:
-                check_mask_size(row["image"].shape, getattr(mask["mask"], "shape", mask_size(file)))
+            if size := mask_size(file):
+                check_mask_size(row["image"].shape, getattr(mask["mask"], "shape", size))
         elif file in paged:
             row["image"] = tiff.first_page(data, settings.mode, upright, has_others=True)
             row["pages"] = tiff.pages(data, settings.mode, upright)

@@ -16,7 +16,7 @@ def split_of_case(path: str) -> str | None:
 
 
 def own_labels(files: list[File]) -> list[File]:
-    """Returns the files in labelsTr and labelsTs, each under the path that its volume would have."""
+    """Returns the files in labelsTr and labelsTs, each under the path of its volume."""
     kinds = {file: found[2] for file in files if (found := _FOLDER.search(file.path))}
     labels = [f for f in kinds if kinds[f] == "labels"] if "images" in kinds.values() else []
     return [replace(file, path=_FOLDER.sub(r"\1images\3", file.path)) for file in labels]

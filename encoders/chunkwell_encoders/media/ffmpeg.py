@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from itertools import chain
 from typing import Any
 
@@ -10,7 +11,7 @@ from chunkwell_encoders.base import Array, Buffer, Refused
 from chunkwell_encoders.limits import MAX_FRAME_PIXELS
 
 # Playlists and scripts are left out: they make FFmpeg open other files and addresses.
-_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,nut,mxf,gif,yuv4mpegpipe,h264,hevc"
+_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,nut,mxf,gif,yuv4mpegpipe,h264,hevc,aac"
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 CONTEXT_SETTINGS = (
     *("width", "height", "pix_fmt", "codec_tag", "bits_per_coded_sample", "reorder_depth"),
@@ -20,20 +21,23 @@ CONTEXT_SETTINGS = (
 
 
 @contextmanager
-def first_video(av: Any, file: Buffer) -> Iterator[Any]:
-    """Opens a file, and yields its first video stream that is not a cover picture."""
+def first_stream(av: Any, file: Buffer, kind: str = "video") -> Iterator[Any]:
+    """Opens a file, and yields its first "video" or "audio" stream that is not a cover picture."""
     # Before PyAV 19, a title that is not UTF-8 is an error.
     lenient = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     # With `options` instead of `container_options`, PyAV 17 crashes if streams are found late.
     with av.open(io.BytesIO(file), "r", container_options=_OPTIONS, **lenient) as container:
-        covers = av.stream.Disposition.attached_pic
-        stream = next((s for s in container.streams.video if not s.disposition & covers), None)
-        if stream is None:
-            raise Refused("it has no video stream")
+        if (stream := first_of(av, container, kind)) is None:
+            raise Refused(f"it has no {kind} stream")
         if stream.codec_context is None:
-            raise Refused("PyAV has no decoder for its video")
+            raise Refused(f"PyAV has no decoder for its {kind}")
         _limit_decoder(stream.codec_context)
         yield stream
+
+
+def first_of(av: Any, container: Any, kind: str) -> Any:
+    covers = av.stream.Disposition.attached_pic
+    return next((s for s in getattr(container.streams, kind) if not s.disposition & covers), None)
 
 
 def _limit_decoder(context: Any) -> None:
@@ -55,6 +59,20 @@ def bare_decoder(av: Any, settings: dict[str, Any]) -> Any:
     if settings["extradata"]:
         context.extradata = bytes.fromhex(settings["extradata"])
     return context
+
+
+def padded_packet(av: Any, data: Buffer) -> Any:
+    """Copies bytes into a packet that PyAV pads, since decoders read a little past the end."""
+    packet = av.Packet(len(data))
+    packet.update(data)
+    return packet
+
+
+def fraction(ratio: Any) -> Fraction:
+    """Converts a ratio from PyAV, which has its own rational type from version 19. Unknown is 0."""
+    return (
+        Fraction(ratio.numerator, ratio.denominator) if ratio and ratio.denominator else Fraction()
+    )
 
 
 def decoded(context: Any, packets: Iterable[tuple[int, Any]], ignored: Any = ()) -> Iterator[Any]:

@@ -1,0 +1,126 @@
+"""Finds the frames of an MP3 file, and makes a run of them into a file that decodes alone."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from chunkwell_encoders.base import Refused
+
+# Bit rates in kbit/s by their index in a frame header, keyed by whether the frame is MPEG-1.
+_KILOBITS = {
+    True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
+    False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
+}
+_RATES = (44_100, 48_000, 32_000, 0)
+"""The sample rates of MPEG-1. MPEG-2 halves them, and MPEG-2.5 quarters them."""
+_FRAME_OR_TAG = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|ID3[\x02-\x04]\0")
+MAX_RESERVOIR = 511
+"""How many bytes of a frame's data may lie in the frames before it."""
+DECODER_DELAY = 529
+
+
+def after_id3(file: bytes, at: int = 0) -> int:
+    """Returns the offset after any ID3v2 tags at `at`, whose sizes have 7 bits in each byte."""
+    while file[at : at + 3] == b"ID3" and at + 10 <= len(file):
+        at += 10 + sum(byte << 21 - 7 * place for place, byte in enumerate(file[at + 6 : at + 10]))
+    return at
+
+
+def mp3_frames(file: bytes, at: int = 0) -> Iterator[tuple[int, int]]:
+    """Yields the end offset and sample count of each MP3 frame, stopping at anything else."""
+    while at + 4 <= len(file) and file[at] == 0xFF and file[at + 1] & 0xE6 == 0xE2:
+        version, settings = file[at + 1] >> 3 & 3, file[at + 2]
+        rate = _RATES[settings >> 2 & 3] >> (2, 2, 1, 0)[version]
+        kilobits, samples = _KILOBITS[version == 3][settings >> 4], 1152 if version == 3 else 576
+        if not (rate and kilobits):
+            return
+        at += 125 * samples * kilobits // rate + (settings >> 1 & 1)
+        yield at, samples
+
+
+def header_size(file: bytes, at: int) -> int:
+    """Returns the bytes that precede a frame's data: its header, checksum and side information."""
+    is_mpeg_1, is_mono = file[at + 1] & 0x18 == 0x18, file[at + 3] >> 6 == 3
+    return 4 + 2 * (~file[at + 1] & 1) + ((17, 9), (32, 17))[is_mpeg_1][is_mono]
+
+
+class Part(NamedTuple):
+    """Consecutive frames. A file has several parts if it was joined from several."""
+
+    offsets: list[int]
+    """Where each frame starts, and where the last ends."""
+    frame_samples: int
+    has_tag: bool
+    """Whether the first frame is a Xing or Info tag, which has no sound."""
+    has_count: bool
+    """Whether that tag says how many frames there are."""
+    delay: int
+    """The samples that the tag says the encoder put first."""
+
+
+def _tag(file: bytes, at: int) -> tuple[int | None, int] | None:
+    """If a frame is a tag, returns the number of frames that it says follow it, and their delay."""
+    at += header_size(file, at) - 2 * (~file[at + 1] & 1)  # Writers ignore the checksum here.
+    if not file.startswith((b"Xing", b"Info"), at):
+        return None
+    flags, count = (int.from_bytes(file[n : n + 4], "big") for n in (at + 4, at + 8))
+    lame = at + 8 + sum(size for bit, size in enumerate((4, 4, 100, 4)) if flags >> bit & 1)
+    return (flags & 1 and count) or None, int.from_bytes(file[lame + 21 : lame + 23], "big") >> 4
+
+
+def parts_of(file: bytes) -> list[Part]:
+    """Splits a file at tags and at bytes that are no frames. Refuses one that is cut short."""
+    parts, at = list[Part](), 0
+    while found := _FRAME_OR_TAG.search(file, at):
+        start = after_id3(file, found.start())
+        # Other bytes, such as a cover picture's, can look like one frame but hardly like four.
+        ends = [end for end, _ in islice(mp3_frames(file, start), 4)]
+        if len(ends) < 4 and not (ends and (start == at or _tag(file, start))):
+            at = max(start, found.start() + 1)
+            continue
+        tag, offsets = _tag(file, start), [start]
+        stated = tag and tag[0]
+        for end, _ in mp3_frames(file, start):
+            if len(offsets) > 1 and _tag(file, offsets[-1]):
+                break
+            if (
+                stated
+                and len(offsets) == stated + 2
+                and len([*islice(mp3_frames(file, end), 3)]) > 2
+            ):
+                break
+            offsets.append(end)
+        if (at := offsets[-1]) > len(file):
+            raise Refused(f"it is cut short: it has {len(file):,} bytes, and needs at least {at:,}")
+        parts.append(
+            Part(
+                offsets,
+                next(mp3_frames(file, start))[1],
+                bool(tag),
+                bool(stated),
+                tag[1] if tag else 0,
+            )
+        )
+    return parts
+
+
+def primed(frames: bytes, silent: int) -> bytes:
+    """Returns a file of `silent` empty frames and then `frames`, which may be from mid-file.
+
+    Empty frames are as small as can be, so libsndfile's estimate of the length, from the first
+    frame's size, is never short. Frames whose data start before `frames` are emptied, since mpg123
+    would complain of them on stderr.
+    """
+    head = bytes([frames[0], frames[1] | 1, frames[2] & 0x0C | 0x10, frames[3]])
+    file, at, available = bytearray(frames), 0, 0
+    for end, samples in mp3_frames(frames):
+        side, data = at + 4 + 2 * (~frames[at + 1] & 1), at + header_size(frames, at)
+        # The side information starts with how far back the data start, in 9 or 8 bits.
+        shift = 7 if samples == 1152 else 8
+        if int.from_bytes(frames[side : side + 2], "big") >> shift > available:
+            file[side:data] = (available << shift).to_bytes(2, "big").ljust(data - side, b"\0")
+        if (available := available + end - data) >= MAX_RESERVOIR:
+            break
+        at = end
+    return head.ljust(next(mp3_frames(head))[0], b"\0") * silent + file

@@ -1,0 +1,221 @@
+"""Checks a sound file, and builds its index.
+
+Plain WAV and FLAC are read by byte ranges, and other files by their stretches (see `stretches.py`).
+A file that has none is read from its start, or by a seek whose samples match a stored checksum.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from chunkwell_encoders.base import Array, Refused, Shape
+from chunkwell_encoders.media import flac, mp3
+from chunkwell_encoders.media.containers import check_whole, is_ogg_sound, ogg_pages, suffix_of
+from chunkwell_encoders.media.index import Library, encode_index
+from chunkwell_encoders.media.sound_decoding import (
+    CHECKPOINT_STEP,
+    PROBE_SAMPLES,
+    blocks_of,
+    opened,
+    probe_digest,
+    read,
+)
+from chunkwell_encoders.media.soundtrack import Sound, check_length, survey_soundtrack
+from chunkwell_encoders.media.stretches import (
+    Stretch,
+    bytes_blocks,
+    digest,
+    mp3_guesses,
+    ogg_guess,
+    proven,
+)
+from chunkwell_encoders.media.wav import PLAIN_WIDTHS, wav_data
+
+_FORMATS = {"WAV", "WAVEX", "RF64", "FLAC", "OGG", "MP3"}
+_MP3_PADDING = 5 * 1152
+"""How many samples of an MP3's frames may go undecoded."""
+_OGG_LEAD_INS = {"VORBIS": 1 << 13, "OPUS": 1 << 16}
+"""The samples after which a decoder has forgotten where it started."""
+_MAX_OGG_HEADER = 1 << 20
+
+
+def _needs_pyav(file: bytes) -> bool:
+    if (suffix := suffix_of(file)) == "ogg":
+        return not is_ogg_sound(file)
+    return suffix not in (None, "wav", "flac", "mp3")
+
+
+@contextmanager
+def _refusing_errors(soundfile: Any) -> Iterator[None]:
+    try:
+        yield
+    except soundfile.LibsndfileError as error:
+        raise Refused(
+            f"it cannot be read, so is damaged, cut short, or no sound file: {error.error_string}"
+        ) from error
+
+
+def layout_of(library: Library, file: bytes) -> tuple[int, int]:
+    if _needs_pyav(file):
+        found = survey_soundtrack(library("av"), file)
+        return found.settings["rate"], found.shape[1]
+    with _refusing_errors(soundfile := library("soundfile")), opened(soundfile, file) as sound:
+        return sound.samplerate, sound.channels
+
+
+def survey_sound(library: Library, file: bytes) -> tuple[bytes, Shape]:
+    """Checks a sound file, and returns its encoded index and the shape of the whole sound."""
+    check_whole(file)
+    if _needs_pyav(file):
+        found = survey_soundtrack(library("av"), file)
+    else:
+        with _refusing_errors(soundfile := library("soundfile")):
+            parts = mp3.parts_of(file) if suffix_of(file) == "mp3" else []
+            found = _survey_mp3(soundfile, file, parts) if parts else _survey(soundfile, file)
+    settings = found.settings
+    if found.stretches:
+        settings["stretches"] = np.transpose(found.stretches).tolist()
+    duration = found.shape[0] * 10**6 // settings["rate"] + settings.get("delay", 0)
+    return encode_index(max(duration, 0), settings, [found.digests, found.offsets]), found.shape
+
+
+def _survey(soundfile: Any, file: bytes) -> Sound:
+    with opened(soundfile, file) as sound:
+        if sound.format not in _FORMATS:
+            raise Refused(f"it is {sound.format}, not WAV, FLAC, Ogg, MP3 or AAC")
+        count, channels, settings = sound.frames, sound.channels, {"rate": sound.samplerate}
+        if count == (1 << 63) - 1:
+            raise Refused("it does not state its length, which soundfile needs; save it again")
+        check_length(count, channels)
+        if file.startswith((b"RIFF", b"RF64")):
+            start, end = wav_data(file)
+            if width := PLAIN_WIDTHS.get(sound.subtype):
+                count = (end - start) // (width * channels)
+            if not count and len(file) > start + 1024:
+                raise Refused("its header gives no samples, as when a recording broke off")
+            if width:
+                return Sound(
+                    settings | {"subtype": sound.subtype, "offset": start}, (count, channels)
+                )
+        if sound.format == "FLAC" and (offsets := _flac_offsets(soundfile, file)):
+            settings |= {"header": flac.header_of(file).hex(), "step": _flac_step(file)}
+            return Sound(settings, (count, channels), offsets=offsets)
+        if count > 2 * CHECKPOINT_STEP and sound.subtype in _OGG_LEAD_INS:
+            header, stretches = _ogg_stretches(soundfile, file)
+            if stretches:
+                return Sound(settings | {"header": header.hex()}, (count, channels), stretches)
+        # Without a tag, the length of MPEG sound is only an estimate.
+        count, digests = _read_through(sound, _probe, is_stated="MPEG" not in sound.subtype)
+        return Sound(settings, (count, channels), digests=[] if sound.format == "MP3" else digests)
+
+
+def _probe(block: Array) -> int:
+    return probe_digest(block[:PROBE_SAMPLES])
+
+
+def _read_through(
+    sound: Any, digest_of: Callable[[Array], int], is_stated: bool
+) -> tuple[int, list[int]]:
+    """Decodes the rest of a sound, and returns its length and a digest from each checkpoint on."""
+    count, digests = 0, []
+    for block in blocks_of(sound, CHECKPOINT_STEP):
+        count += len(block)
+        digests.append(digest_of(block))
+    if is_stated and count < sound.frames:
+        raise Refused(f"it is cut short: it has {count:,} of {sound.frames:,} samples")
+    return count, digests
+
+
+def _ogg_stretches(soundfile: Any, file: bytes) -> tuple[bytes, list[Stretch]]:
+    """Returns the pages of an Ogg file's header, and its stretches, if it has any."""
+    pages = [(end, granule) for end, _, granule in ogg_pages(file) if granule >= 0]
+    pages = pages[max(sum(granule == 0 for _, granule in pages) - 1, 0) :]
+    header = file[: pages[0][0]]
+    with suppress(soundfile.LibsndfileError), opened(soundfile, file) as sound:
+        # Opus counts its granules at 48 kHz, whatever rate it decodes to.
+        scale = 48_000 // sound.samplerate if sound.subtype == "OPUS" else 1
+        last, count = pages[-1][1], sound.frames
+        placed = [
+            (end, min(max(count - (last - granule) // scale, 0), count)) for end, granule in pages
+        ]
+        guess = ogg_guess(placed, count, _OGG_LEAD_INS[sound.subtype] // scale)
+        if len(header) < _MAX_OGG_HEADER and all(0 < one.samples < 1 << 22 for one in guess):
+            digests = [digest(read(sound, one.samples)) for one in guess]
+            return header, proven(
+                guess,
+                digests,
+                lambda one: bytes_blocks(soundfile, header, file[one.start : one.end], one),
+            )
+    return header, []
+
+
+def _survey_mp3(soundfile: Any, file: bytes, parts: list[mp3.Part]) -> Sound:
+    """Each part reads as soundfile reads it alone, but in full even if it states no length."""
+
+    def decode(one: Stretch) -> Iterator[Array]:
+        return bytes_blocks(soundfile, b"", file[one.start : one.end], one)
+
+    layouts, stretches, total, is_plain = set(), list[Stretch](), 0, len(parts) == 1
+    for part in (part for part in parts if len(part.offsets) > 1 + part.has_tag):
+        own = file[part.offsets[0] : part.offsets[-1]]
+        whole = (len(part.offsets) - 1) * part.frame_samples
+        if is_plain or part.has_tag:
+            with opened(soundfile, file if is_plain else own) as sound:
+                count, digests = _read_through(sound, digest, part.has_count)
+        if not (is_plain or part.has_tag) or whole > count + _MP3_PADDING:
+            # soundfile stops at an estimate of the length, which an empty frame raises.
+            part, is_plain = (
+                part._replace(offsets=part.offsets[part.has_tag :], has_tag=False),
+                False,
+            )
+            with opened(
+                soundfile, mp3.primed(file[part.offsets[0] : part.offsets[-1]], 1), False
+            ) as sound:
+                read(sound, part.frame_samples)
+                count, digests = _read_through(sound, digest, is_stated=False)
+        layouts.add((sound.samplerate, sound.channels))
+        total += count
+        if count and not (is_plain and len(digests) < 3):
+            tried = (proven(guess, digests, decode) for guess in mp3_guesses(file, part, count))
+            stretches += next(filter(None, tried), [])
+    if not layouts:
+        raise Refused("it is cut short: it has a tag, but no frames")
+    if len(layouts) > 1:
+        raise Refused(f"it is joined from MP3s whose (rate, channels) differ: {sorted(layouts)}")
+    if not is_plain and sum(one.samples for one in stretches) != total:
+        raise Refused("its frames do not decode alike alone and together, so it is damaged")
+    ((rate, channels),) = layouts
+    settings = {"rate": rate} if is_plain else {"rate": rate, "only_stretches": True}
+    return Sound(settings, (total, channels), stretches)
+
+
+def _flac_step(file: bytes) -> int:
+    """Returns the samples between indexed frames (about 16,384), or 0 if frame lengths vary."""
+    length = flac.frame_length(file)
+    return length and length * max(CHECKPOINT_STEP // 4 // length, 1)
+
+
+def _flac_offsets(soundfile: Any, file: bytes) -> list[int]:
+    """Returns the offset of the frame at each step, having checked that it decodes from there.
+
+    Returns an empty list if any check fails.
+    """
+    step, length, offsets = _flac_step(file), flac.frame_length(file), list[int]()
+    header, at, count = flac.header_of(file), flac.first_frame(file), 0
+    with opened(soundfile, file) as sound:
+        most = 5 * sound.channels * step + 1024  # An upper bound on the bytes in one step.
+        while step and len(samples := read(sound, min(step, sound.frames - count))):
+            at = flac.find_frame(file, count // length, at, at + most)
+            try:
+                with opened(soundfile, header + file[at : at + most], False) as part:
+                    if at < 0 or not np.array_equal(
+                        read(part, min(length, len(samples))), samples[:length]
+                    ):
+                        return []
+            except soundfile.LibsndfileError:
+                return []
+            offsets.append(at)
+            count += len(samples)
+        return offsets if count == sound.frames else []
