@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import time
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ import soundfile
 from PIL import Image
 
 import chunkwell as cw
+from chunkwell_encoders.media import paused
 from harness import bytes_in, each, interleave, main, ratios, report
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -176,5 +178,76 @@ def sounds(folder):
         report(work, ratios(times["peer"], times["ours"]), note=each(times["ours"], 20, "ms"))
 
 
+def long_sound(path, seconds, rate=16_000):
+    """A real recording, repeated. FFmpeg's AAC has noise bands unless they are turned off."""
+    samples = np.resize(
+        soundfile.read(DATA / "audio/bear.mp3", dtype="float32")[0][:, 0], rate * seconds
+    )
+    if path.suffix != ".m4a":
+        with soundfile.SoundFile(path, "w", rate, 1) as file:
+            for second in samples.reshape(seconds, -1):
+                file.write(second)
+        return path
+    with av.open(path, "w") as container:
+        options = {"aac_pns": str(int("noise" in path.name))}
+        stream = container.add_stream("aac", rate, options, layout="mono", bit_rate=32_000)
+        frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
+        frame.sample_rate = rate
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
+def play(path):
+    if path.suffix in (".mp3", ".ogg"):
+        return soundfile.read(path, dtype="float32")
+    with av.open(path) as container:
+        (stream,), scaler = container.streams, av.video.reformatter.VideoReformatter()
+        stream.thread_count = 1
+        convert = (
+            partial(scaler.reformat, format="rgb24", threads=1) if stream.type == "video" else None
+        )
+        return [(convert(f) if convert else f).to_ndarray() for f in container.decode(stream)]
+
+
+def windows(folder):
+    def stream(key_interval):
+        return lambda path, seconds: pan(path, (160, 120), 30 * seconds, key_interval)
+
+    files = {
+        "MP3": ("mp3", long_sound),
+        "Vorbis": ("ogg", long_sound),
+        "AAC": ("m4a", long_sound),
+        "AAC with noise bands": ("m4a", long_sound),
+        "transport stream, key frames 30 apart": ("ts", stream(30)),
+        "transport stream, key frames 250 apart": ("ts", stream(250)),
+    }
+    for name, (suffix, make) in files.items():
+        kind = cw.VideoFile() if suffix == "ts" else cw.Audio()
+        paths = [make(folder / f"{name} {seconds}.{suffix}", seconds) for seconds in (24, 240)]
+        short, long = (stored(p.with_suffix(""), kind, p).windows("x", "1s") for p in paths)
+        windows_of(name, short, long, paths[1])
+
+
+def windows_of(name, short, long, path):
+    def at_random(view):
+        for number in np.linspace(0, len(view) - 1, 20).astype(int):
+            paused._paused.clear()  # As when the next window is from another file.
+            view[number]
+
+    runs = {
+        "peer": lambda: play(path),
+        "stream": lambda: sum(1 for _ in long.stream(32)),
+        "rows": lambda: sum(1 for _ in long),
+        "short": lambda: at_random(short),
+        "long": lambda: at_random(long),
+    }
+    times = interleave(runs, before=lambda *_: paused._paused.clear(), clock=time.process_time)
+    for way in "stream", "rows":
+        work = f"{name}: CPU for 4 minutes of windows in order, as {way}, over decoding once"
+        report(work, ratios(times[way], times["peer"]), at_most=3, note=each(times[way], 1, "s"))
+    work = f"{name}: CPU for a random window of 4 minutes, over one of 24 seconds"
+    report(work, ratios(times["long"], times["short"]), note=each(times["long"], 20, "ms"))
+
+
 if __name__ == "__main__":
-    main(clips, from_s3, appending, sounds)
+    main(clips, from_s3, appending, sounds, windows)

@@ -9,9 +9,12 @@ from typing import Any
 
 from chunkwell_encoders.base import Array, Buffer, Refused
 from chunkwell_encoders.limits import MAX_FRAME_PIXELS
+from chunkwell_encoders.media.containers import suffix_of
 
 # Playlists and scripts are left out: they make FFmpeg open other files and addresses.
-_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,nut,mxf,gif,yuv4mpegpipe,h264,hevc,aac"
+_FORMATS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,nut,mxf,gif,yuv4mpegpipe,h264,hevc,aac,flac"
+)
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 CONTEXT_SETTINGS = (
     *("width", "height", "pix_fmt", "codec_tag", "bits_per_coded_sample", "reorder_depth"),
@@ -25,8 +28,10 @@ def first_stream(av: Any, file: Buffer, kind: str = "video") -> Iterator[Any]:
     """Opens a file, and yields its first "video" or "audio" stream that is not a cover picture."""
     # Before PyAV 19, a title that is not UTF-8 is an error.
     lenient = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+    # FFmpeg cannot recognise a transport stream of only a few packets.
+    known = "mpegts" if suffix_of(bytes(file[:1024])) in ("ts", "mts") else None
     # With `options` instead of `container_options`, PyAV 17 crashes if streams are found late.
-    with av.open(io.BytesIO(file), "r", container_options=_OPTIONS, **lenient) as container:
+    with av.open(io.BytesIO(file), "r", known, container_options=_OPTIONS, **lenient) as container:
         if (stream := first_of(av, container, kind)) is None:
             raise Refused(f"it has no {kind} stream")
         if stream.codec_context is None:
@@ -48,10 +53,19 @@ def packets_of(stream: Any) -> Iterator[Any]:
     return (packet for packet in stream.container.demux(stream) if packet.size)
 
 
+def show_all_frames(av: Any, context: Any) -> None:
+    """Stops a decoder that starts in mid-file from withholding the frames that it doubts.
+
+    Which those are depends on the packets that follow, and the index knows which are right.
+    """
+    context.flags2 |= av.codec.context.Flags2.show_all
+
+
 def bare_decoder(av: Any, settings: dict[str, Any]) -> Any:
     """Creates a decoder from an index's settings, for packets that come with no container."""
     context = av.CodecContext.create(settings["codec"], "r")
     _limit_decoder(context)
+    show_all_frames(av, context)
     if settings.get("strict"):
         context.options |= {"err_detect": "explode"}
     for name, value in settings["context"].items():

@@ -43,3 +43,8 @@ def _has_same_format(file: bytes, frame: int, at: int) -> bool:
     return (
         not (file[frame + 2] ^ file[at + 2]) & 0x0F and not (file[frame + 3] ^ file[at + 3]) & 0x0F
     )
+
+
+def states_length(file: bytes) -> bool:
+    """Whether the header counts the samples. One that was written to a pipe does not."""
+    return bool(int.from_bytes(file[21:26], "big") & (1 << 36) - 1)

@@ -77,7 +77,7 @@ class SoundIndex(Index):
             and 0 < self.rate < 1 << 31
             and abs(self._delay) < 1 << 60
             and 0 <= self._offset <= self.size - count * self._width
-            and (not len(lengths) or self._positions[-1] == count)
+            and self._positions[-1] <= count
             and ((lengths > 0) & (starts >= 0) & (starts < ends) & (ends <= limit)).all()
             and ((skips >= 0) & (silent >= 0) & (silent < 100)).all()
             and (self._places is None or self._places.fit(self.size, limit))
@@ -93,7 +93,7 @@ class SoundIndex(Index):
     def _stretches_of(self, picks: Picks) -> range:
         """Returns the stretches to decode, or none if the file is decoded as a whole."""
         is_all = len(picks) == self.shape[0] and not self._settings.get("only_stretches")
-        if is_all or not len(self._stretches):
+        if is_all or picks[-1] >= self._positions[-1]:
             return range(0)
         first, last = self._positions.searchsorted([picks[0], picks[-1]], "right") - 1
         return range(first, last + 1)

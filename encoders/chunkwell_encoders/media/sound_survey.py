@@ -36,15 +36,18 @@ from chunkwell_encoders.media.wav import PLAIN_WIDTHS, wav_data
 _FORMATS = {"WAV", "WAVEX", "RF64", "FLAC", "OGG", "MP3"}
 _MP3_PADDING = 5 * 1152
 """How many samples of an MP3's frames may go undecoded."""
-_OGG_LEAD_INS = {"VORBIS": 1 << 13, "OPUS": 1 << 16}
-"""The samples after which a decoder has forgotten where it started."""
+_OGG_MARGINS = {"VORBIS": (1 << 13, 0), "OPUS": (1 << 16, 1)}
+"""The samples after which a decoder has forgotten where it started, and the pages to add at the
+end, where libsndfile stops early in a part of an Opus file."""
 _MAX_OGG_HEADER = 1 << 20
 
 
 def _needs_pyav(file: bytes) -> bool:
     if (suffix := suffix_of(file)) == "ogg":
         return not is_ogg_sound(file)
-    return suffix not in (None, "wav", "flac", "mp3")
+    if suffix == "flac":
+        return not flac.states_length(file)
+    return suffix not in (None, "wav", "mp3")
 
 
 @contextmanager
@@ -102,7 +105,7 @@ def _survey(soundfile: Any, file: bytes) -> Sound:
         if sound.format == "FLAC" and (offsets := _flac_offsets(soundfile, file)):
             settings |= {"header": flac.header_of(file).hex(), "step": _flac_step(file)}
             return Sound(settings, (count, channels), offsets=offsets)
-        if count > 2 * CHECKPOINT_STEP and sound.subtype in _OGG_LEAD_INS:
+        if count > 2 * CHECKPOINT_STEP and sound.subtype in _OGG_MARGINS:
             header, stretches = _ogg_stretches(soundfile, file)
             if stretches:
                 return Sound(settings | {"header": header.hex()}, (count, channels), stretches)
@@ -136,13 +139,15 @@ def _ogg_stretches(soundfile: Any, file: bytes) -> tuple[bytes, list[Stretch]]:
     with suppress(soundfile.LibsndfileError), opened(soundfile, file) as sound:
         # Opus counts its granules at 48 kHz, whatever rate it decodes to.
         scale = 48_000 // sound.samplerate if sound.subtype == "OPUS" else 1
+        before, after = _OGG_MARGINS[sound.subtype]
         last, count = pages[-1][1], sound.frames
         placed = [
             (end, min(max(count - (last - granule) // scale, 0), count)) for end, granule in pages
         ]
-        guess = ogg_guess(placed, count, _OGG_LEAD_INS[sound.subtype] // scale)
+        guess = ogg_guess(placed, count, before // scale, after)
+        guess = guess[: len(guess) - after]  # The last has no page to add, so it is no stretch.
         if len(header) < _MAX_OGG_HEADER and all(0 < one.samples < 1 << 22 for one in guess):
-            digests = [digest(read(sound, one.samples)) for one in guess]
+            digests = (digest(read(sound, one.samples)) for one in guess)
             return header, proven(
                 guess,
                 digests,

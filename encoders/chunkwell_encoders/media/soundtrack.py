@@ -55,15 +55,12 @@ def survey_soundtrack(av: Any, file: bytes) -> Sound:
     def decode(one: Stretch) -> Any:
         return packet_blocks(av, decoder, map(bytes, packets[one.start : one.end]))
 
-    first = found.stretches[1]
-    packet_samples = first.samples // (first.end - first.start)
     for lead_in in _LEAD_INS:
-        early = (min(lead_in, one.start) for one in found.stretches)
-        guess = [
-            one._replace(start=one.start - count, skip=count * packet_samples)
-            for one, count in zip(found.stretches, early, strict=True)
-        ]
+        guess = [one._replace(start=max(one.start - lead_in, 0)) for one in found.stretches]
         with suppress(av.FFmpegError, ValueError):
+            # Only the last stretch may end before its packets do, so only its skip must be known.
+            early = guess[-1]._replace(end=found.stretches[-1].start)
+            guess[-1] = guess[-1]._replace(skip=sum(map(len, decode(early))))
             stretches = proven(guess, found.digests, decode)
             if stretches and (pieces := find_pieces(file, packets)):
                 return Sound(found.settings | decoder | {"pieces": pieces}, found.shape, stretches)

@@ -4,7 +4,7 @@ A decoder needs some of what comes before a stretch, whose samples are skipped. 
 tried when the file is stored, and a file has none unless they all gave the right samples.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ def bytes_blocks(soundfile: Any, header: bytes, data: bytes, stretch: Stretch) -
 
 
 def proven(
-    guesses: Iterable[Stretch], digests: Sequence[int], decode: Callable[[Stretch], Iterable[Array]]
+    guesses: Iterable[Stretch], digests: Iterable[int], decode: Callable[[Stretch], Iterable[Array]]
 ) -> list[Stretch]:
     """Returns the stretches if each decodes to its digest, and otherwise an empty list.
 
@@ -76,10 +76,10 @@ def mp3_guesses(file: bytes, part: mp3.Part, count: int) -> Iterator[Iterator[St
     return (stretches(*pair) for pair in product(leads, range(_MP3_PHASES)))
 
 
-def ogg_guess(pages: list[tuple[int, int]], count: int, before: int) -> list[Stretch]:
+def ogg_guess(pages: list[tuple[int, int]], count: int, before: int, after: int) -> list[Stretch]:
     """Groups an Ogg file's pages, given as (end offset, samples so far) from its header on.
 
-    Each stretch starts at least `before` samples early.
+    Each stretch starts at least `before` samples early, and ends `after` pages late.
     """
     positions = np.array([0, *(position for _, position in pages[1:-1]), count])
     stretches, first = [], 0
@@ -88,6 +88,10 @@ def ogg_guess(pages: list[tuple[int, int]], count: int, before: int) -> list[Str
         is_long = samples >= max(CHECKPOINT_STEP, 2 * before) and positions[last] < count
         if is_long or last == len(pages) - 1:
             early = max(int(positions.searchsorted(positions[first] - before, "right")) - 1, 0)
-            stretches.append(Stretch(samples, pages[early][0], pages[last][0], 0))
+            end, skip = (
+                pages[min(last + after, len(pages) - 1)][0],
+                positions[first] - positions[early],
+            )
+            stretches.append(Stretch(samples, pages[early][0], end, int(skip)))
             first = last
     return stretches

@@ -21,6 +21,7 @@ from chunkwell_encoders.media.ffmpeg import (
     first_stream,
     packets_of,
     padded_packet,
+    show_all_frames,
 )
 from chunkwell_encoders.media.h264 import MAX_REORDER_DEPTH, reorder_depth
 from chunkwell_encoders.media.index import Index, Library
@@ -192,6 +193,7 @@ class VideoIndex(Index):
                 yield from decoded(context, numbered)
                 return
             context.reorder_depth = max(context.reorder_depth, self._depth)
+            show_all_frames(av, context)
             for run in self._runs(picks):
                 packets = islice(numbered, run[0] - done, run[-1] + 1 - done)
                 yield from decoded(context, packets, av.InvalidDataError)
