@@ -268,6 +268,27 @@ def append_numbers(folder):
     return work
 
 
+def video_windows(folder):
+    def write(path):
+        import media
+
+        file = media.pan(folder / "pan.mp4", (160, 120), 500, 250)
+        extended(path, {"x": cw.VideoFile()}, [{"x": file}])
+
+    view = stored(folder / "video", write).windows("x", "1s")
+    return lambda: (row["x"] for row in view)
+
+
+def sound_windows(is_streamed, folder):
+    def write(path):
+        import media
+
+        extended(path, {"x": cw.Audio()}, [{"x": media.long_sound(folder / "long.m4a", 120)}])
+
+    view = stored(folder / "aac", write).windows("x", "1s")
+    return lambda: (one["x"] for one in (view.stream(4) if is_streamed else view))
+
+
 def sound(folder):
     def write(path):
         import soundfile
@@ -368,4 +389,7 @@ WORK = {
     "`merge`": merge,
     "branch, diff and merge": branches,
     "a second of a WAV": sound,
+    "a video's windows in order": video_windows,
+    "a sound's windows in order": partial(sound_windows, False),
+    "a sound's windows, streamed": partial(sound_windows, True),
 }

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from chunkwell.errors import UsageError
 from chunkwell.read.views import Handle, view_of
-from chunkwell.schema import known_columns
+from chunkwell.schema import Traits, known_columns, traits_of
 from chunkwell.stream import cursor
 from chunkwell.stream.agreement import check_agreement, job_size, meeting_for
 from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch, Skipped
@@ -354,8 +354,11 @@ class Stream:
 
     def _produce(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
         heavy = self._builder.slow or self._row_bytes > _LARGE_ROW_BYTES
-        threads = self._threads
-        if threads is None:
+        threads, played = self._threads, self._played_through()
+        is_sound = played and not any(traits.spatial for traits in played)
+        if threads is None and is_sound and not self._builder.runs_user_code:
+            threads = 1  # More would decode the same stretches, and queue for the GIL.
+        elif threads is None:
             # For small rows, handing a batch between threads costs more than reading it.
             threads = min(usable_cores(), 8) if heavy else 0
         threads = max(threads, bool(self._timeout))
@@ -367,13 +370,22 @@ class Stream:
 
         piece_rows = self._batch_size
         if threads and heavy:
-            piece_rows = min(-(-piece_rows // threads), 4 if self._row_bytes > 16 << 10 else 64)
+            piece_rows = -(-piece_rows // threads)
+            if not played:  # Otherwise neighbouring windows stay together, to share a decoder.
+                piece_rows = min(piece_rows, 4 if self._row_bytes > 16 << 10 else 64)
         limits = PrefetchLimits(
             threads, 2 * threads, self._prefetch_bytes, piece_rows, self._timeout
         )
         are_shared = self._builder.runs_user_code and threads > 0
         generators = GlobalGenerators(are_shared, self._draw_seed() if are_shared else None)
         return Prefetcher(self._builder, limits, self._finish, generators).run(steps)
+
+    def _played_through(self) -> list[Traits]:
+        """Returns the slow columns, if they are all files whose windows are read in order."""
+        kinds = (traits_of(self._table.schema[name]) for name in self._builder.names)
+        slow = [traits for traits in kinds if traits.codec.slow]
+        is_in_order = self._table.has_windows and isinstance(self._order, InOrder)
+        return slow if is_in_order and all(traits.codec.is_indexed for traits in slow) else []
 
     def _draw_seed(self) -> int | None:
         """Returns the seed of the global generators for one loop, or None to leave them alone."""
