@@ -105,3 +105,29 @@ def sound(name="WAV", count=220_000):
 
 def heard(file):
     return soundfile.read(io.BytesIO(file), dtype="float32", always_2d=True)[0]
+
+
+@cache
+def aac(muxer="ipod", count=220_000, has_noise_bands=False, delay=None):
+    """Stereo at 16 kHz. With `delay`, in seconds, it starts that long after a video beside it."""
+    samples = np.ascontiguousarray(heard(sound("floats", count)).T)
+    with av.open(file := io.BytesIO(), "w", muxer) as container:
+        options = {"aac_pns": str(int(has_noise_bands))}
+        stream = container.add_stream("aac", 16_000, options, layout="stereo", bit_rate=24_000)
+        if delay is not None:
+            pictures = container.add_stream("mpeg4", 25, width=64, height=48)
+            for pixels in scene(50):
+                container.mux(pictures.encode(av.VideoFrame.from_ndarray(pixels)))
+            container.mux(pictures.encode(None))
+        frame = av.AudioFrame.from_ndarray(samples, "fltp", "stereo")
+        frame.sample_rate, frame.time_base = 16_000, Fraction(1, 16_000)
+        frame.pts = int(16_000 * (delay or 0))
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
+def soundtrack(file):
+    with av.open(io.BytesIO(file)) as container:
+        return np.concatenate(
+            [frame.to_ndarray() for frame in container.decode(audio=0)], 1
+        ).T.copy()

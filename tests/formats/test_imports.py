@@ -5,8 +5,8 @@ import json
 import pytest
 
 import chunkwell as cw
-from media_files import sound, video
-from support import assert_same, encoded, label_names, lay_out, noise, tar_of
+from media_files import aac, sound, video
+from support import assert_same, encoded, label_names, lay_out, noise, tar_of, write
 
 PHOTOS = {
     f"train/{name}.png": encoded(noise(3, 3, seed=n))
@@ -77,3 +77,63 @@ def test_videos_and_sounds_that_the_first_release_imported_keep_their_columns(
     ds = cw.ingest(tmp_path / "shards", tmp_path / "from shards", if_exists="append")
     assert ds["mp4"][:] == [video(), video(), b"cut"] and ds.schema["wav"] == cw.Bytes()
     assert cw.ingest(tmp_path / "mixed", tmp_path / "from mixed").columns == ["image", "path"]
+
+
+def test_an_append_adds_the_columns_that_the_dataset_lacks(tmp_path, first_release):
+    source = lay_out(tmp_path / "in", PHOTOS)
+    first_release('with cw.ingest("in", "ds").writer() as w: w.delete(0)')
+    more = {"val/cat/4.png": encoded(noise(2, 2)), "val/cat/metadata.csv": "file_name,age\n4.png,3"}
+    for _ in range(2):  # The second time, the files' stamps differ, and their rows are compared.
+        ds = cw.ingest(lay_out(source, PHOTOS | more), tmp_path / "ds", if_exists="append")
+        assert ds["split"][:] == [None, None, "val"] and list(ds["age"]) == [None, None, 3]
+
+
+def dvs128(number):
+    return {
+        f"{number}.aedat": b"#!AER-DAT2.0\n# AEChip: DVS128\n"
+        + bytes([0, 0, number, 4, 0, 0, 0, 9])
+    }
+
+
+def voc(number, source="PASCAL VOC2007"):
+    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>2</xmax><ymax>2</ymax></bndbox>"
+    text = f"<annotation><source>{source}</source><object><name>a</name>{box}</object></annotation>"
+    return {f"{number}.xml": text, f"{number}.png": encoded(noise(3, 3, seed=number))}
+
+
+@pytest.mark.parametrize(("make", "cause"), [(dvs128, "transposed"), (voc, "boxes from 1")])
+def test_an_append_never_mixes_conventions(tmp_path, release_0_2, make, cause):
+    source = lay_out(tmp_path / "in", make(1))
+    release_0_2("cw.ingest('in', 'old')")
+    before = cw.open(tmp_path / "old")[:]
+    assert_same(cw.ingest(source, tmp_path / "old")[:], before)
+    with pytest.raises(cw.DatasetExistsError, match=f"{cause}.*replace"):
+        cw.ingest(lay_out(source, make(2)), tmp_path / "old", if_exists="append", skip_bad=True)
+    assert_same(cw.open(tmp_path / "old")[:], before)
+    cw.ingest(source, tmp_path / "old", if_exists="replace")
+    assert len(cw.ingest(lay_out(source, make(3)), tmp_path / "old", if_exists="append")) == 3
+
+
+def test_what_release_0_2_read_rightly_takes_an_append(tmp_path, release_0_2):
+    source = lay_out(tmp_path / "in", voc(1, "LabelImg"))
+    release_0_2("cw.ingest('in', 'old')")
+    ds = cw.ingest(lay_out(source, voc(2, "LabelImg")), tmp_path / "old", if_exists="append")
+    assert [boxes.tolist() for boxes in ds["boxes"]] == [[[1, 1, 2, 2]]] * 2
+
+
+def test_release_0_2_reads_todays_media_rightly_or_refuses_it(tmp_path, release_0_2):
+    sounds = [sound("slow MP3"), sound("Vorbis"), sound("MP3") * 2, aac()]
+    rows = [{"video": video("transport stream"), "audio": file} for file in sounds]
+    ds = write(tmp_path / "ds", {"video": cw.VideoFile(), "audio": cw.Audio()}, rows)
+    output = release_0_2("""
+ds = cw.open("ds")
+print(ds["video"][0, 20:30].sum())
+for row in range(4):
+    try:
+        print(ds["audio"][row, -70_000:].tobytes().hex()[-999:])
+    except cw.ChunkwellError:
+        print("refused")
+""")
+    ends = [ds["audio"][row, -70_000:].tobytes().hex()[-999:] for row in range(2)]
+    lines = [line for line in output.splitlines() if "Xing" not in line]
+    assert lines == [str(ds["video"][0, 20:30].sum()), *ends, "refused", "refused"]

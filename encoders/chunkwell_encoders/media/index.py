@@ -18,7 +18,15 @@ HEAD = struct.Struct("<Iq")
 Library = Callable[[str], Any]
 """Imports and returns "av" or "soundfile", when it is first needed."""
 _LIMIT = (1 << 63) - 1
-_MALFORMED = struct.error, zlib.error, AttributeError, LookupError, TypeError, ValueError
+_MALFORMED = (
+    struct.error,
+    zlib.error,
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
 
 
 def encode_index(duration: int, settings: dict[str, Any], sequences: Sequence[Any]) -> bytes:

@@ -113,6 +113,8 @@ def primed(frames: bytes, silent: int) -> bytes:
     would complain of them on stderr.
     """
     head = bytes([frames[0], frames[1] | 1, frames[2] & 0x0C | 0x10, frames[3]])
+    if not (empty := next(mp3_frames(head), None)):
+        raise Refused("the bytes are no MP3 frames")
     file, at, available = bytearray(frames), 0, 0
     for end, samples in mp3_frames(frames):
         side, data = at + 4 + 2 * (~frames[at + 1] & 1), at + header_size(frames, at)
@@ -123,4 +125,4 @@ def primed(frames: bytes, silent: int) -> bytes:
         if (available := available + end - data) >= MAX_RESERVOIR:
             break
         at = end
-    return head.ljust(next(mp3_frames(head))[0], b"\0") * silent + file
+    return head.ljust(empty[0], b"\0") * silent + file

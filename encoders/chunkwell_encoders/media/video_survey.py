@@ -57,6 +57,8 @@ class _Frames(NamedTuple):
     digests: list[int]
     size: tuple[int, int]
     orientation: list[bool]
+    depths: tuple[int, int]
+    """How many frames the decoder held back to reorder them, at first and in the end."""
 
 
 def survey_video(av: Any, file: bytes) -> tuple[bytes, Shape]:
@@ -102,16 +104,14 @@ class _Survey:
         if plain := self._index_plain_h264():
             frames, shown, keys, skippable = plain
         else:
+            frames = first = self._decode_from_start(None, 0)
             # H.264 need not state how far it reorders frames, and FFmpeg drops some as it learns.
-            is_h264 = self._settings["codec"] == "h264"
-            frames = self._decode_from_start(None, MAX_REORDER_DEPTH * is_h264)
-            if is_h264 and None not in frames.packets:
-                self._settings["context"]["reorder_depth"] = reorder_depth(np.array(frames.packets))
+            while self._settings["codec"] == "h264" and frames.depths[0] < frames.depths[1]:
+                frames = self._decode_from_start(None, frames.depths[1])
             access, keys = self._keys_by_trial(frames)
             shown = frames.packets
             if access == FROM_START:  # Readers count the frames that a plain decoder gives.
-                frames = self._decode_from_start(None, 0) if is_h264 else frames
-                shown = keys = [0] * len(frames.packets)
+                shown = keys = [0] * len(first.packets)
         times, duration = self._times(shown if access != FROM_START else None, len(shown))
         is_located = access == BY_RANGES
         places = [(one.offset, one.size) if is_located else (0, 0) for one in self._packets]
@@ -125,7 +125,7 @@ class _Survey:
         packets, digests = list[Any](), []
         with first_stream(self._av, self._file) as stream:
             context = stream.codec_context
-            context.reorder_depth = max(context.reorder_depth, depth)
+            context.reorder_depth = depth = max(context.reorder_depth, depth)
             for frame in islice(decoded(context, enumerate(packets_of(stream))), most):
                 if not packets:
                     size, orientation = (frame.height, frame.width), _orientation(frame)
@@ -140,7 +140,7 @@ class _Survey:
                 raise Refused("its video stream has no frames")
             # Without this, a decoder that starts mid-file drops frames until it learns the depth.
             self._settings["context"]["reorder_depth"] = context.reorder_depth
-            return _Frames(packets, digests, size, orientation)
+            return _Frames(packets, digests, size, orientation, (depth, context.reorder_depth))
 
     def _digest(self, frame: Any) -> int:
         return checksum(self._to_rgb(frame).tobytes())

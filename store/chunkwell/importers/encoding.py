@@ -62,6 +62,7 @@ class Encoder:
     ) -> None:
         self._checks, self._has_paths = checks, plan.has_paths
         self._unchecked, self._bits = plan.unchecked, plan.bits
+        self._left_out = {*plan.unchecked} - schema.keys()
         self.source, self._stamp = digest(plan.source), digest(*plan.stamp)
         self._pictures = {
             name: kind
@@ -110,8 +111,8 @@ class Encoder:
     def dry_run(self, row: Row) -> list[Sample]:
         """Encodes a row for `fingerprint` without writing anything, so it skips tiled values."""
         rest = row
-        if ignored := self.tiled.union(self._unchecked):
-            rest = {name: value for name, value in row.items() if name not in ignored}
+        if self.tiled:
+            rest = {name: value for name, value in row.items() if name not in self.tiled}
             rest = StoredRow(row.schema, rest) if isinstance(row, StoredRow) else rest
         samples = zip(self._dry_writer.columns, self._dry_writer.encode_row(rest), strict=True)
         return self.in_order(dict(samples), row)
@@ -122,10 +123,10 @@ class Encoder:
         return [untiled.get(name) or tiled.get(name) or (b"", None) for name in self._schema]
 
     def _prepared(self, row: Row) -> Row:
-        """Checks a row's pictures, and converts those and its sounds where they need it."""
-        if not (self._pictures or self._sounds) or isinstance(row, StoredRow):
+        """Returns the row to store. Pictures are checked, and they and sounds may be converted."""
+        if not (self._pictures or self._sounds or self._left_out) or isinstance(row, StoredRow):
             return row
-        row = dict(row)
+        row = {name: value for name, value in row.items() if name not in self._left_out}
         for name in self._sounds:
             if isinstance(row.get(name), CastSound):
                 row[name] = resampled(row[name])

@@ -73,7 +73,9 @@ class Orientation:
             return None
         (upright,) = self._shown
         taken = "turned as EXIF says" if upright else "taken as stored, against its EXIF rotation"
-        note(f"annotations fit a photo either way, so like the others it is {taken}")
+        note(
+            f"annotations fit a photo either way, so like the others it is {taken} (see --upright)"
+        )
         return upright
 
 

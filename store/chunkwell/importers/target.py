@@ -155,16 +155,21 @@ def _unchanged(head: Manifest) -> Manifest:
 
 
 def with_newer_columns(target: Target, plan: Plan, has_work: bool) -> Target:
-    """If rows will be added, first adds the plan's columns that the dataset lacks, as None."""
+    """Before rows are appended, adds the plan's columns that the dataset lacks, as None.
+
+    An import that is only resumed goes on with the columns that it began with.
+    """
     if not (lacking := [name for name in plan.schema if name not in target.base.schema]):
+        return target
+    if not (target.appends and has_work):
+        note(f"the dataset has no columns {lacking}, so they are left out", "")
         return target
     head = target.head
     for name in lacking:
-        note(f"the dataset's earlier rows have no {name!r}; --if-exists replace adds it to all", "")
-        if has_work:
-            kind = column_from_json(column_to_json(plan.schema[name]) | {"nullable": True})
-            nothing = Source(repeat(None, head.length), None, (), None, None)
-            head = Snapshot(head.trees, add_column(head, name, kind, nothing, False, False))
+        kind = column_from_json(column_to_json(plan.schema[name]) | {"nullable": True})
+        nothing = Source(repeat(None, head.length), None, (), None, None)
+        head = Snapshot(head.trees, add_column(head, name, kind, nothing, False, False))
+    note(f"the columns {lacking} are added, with None in the rows that were there", "")
     return target._replace(head=head, base=Snapshot(head.trees, target.prepare(head.manifest)))
 
 

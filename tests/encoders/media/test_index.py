@@ -8,13 +8,14 @@ import chunkwell as cw
 from chunkwell.schema import traits_of
 from chunkwell_encoders.base import Damaged
 from chunkwell_encoders.media.index import HEAD
-from media_files import sound, video
+from media_files import aac, sound, video
 
 
 @pytest.mark.parametrize(
     ("kind", "make", "name"),
     [(cw.VideoFile(), video, name) for name in ("B-frames", "transport stream")]
-    + [(cw.Audio(), sound, name) for name in ("WAV", "FLAC", "Vorbis")],
+    + [(cw.Audio(), sound, name) for name in ("WAV", "FLAC", "Vorbis")]
+    + [(cw.Audio(), lambda name, _: sound(name, 2000) * 2, "MP3"), (cw.Audio(), aac, "ipod")],
 )
 def test_any_changed_byte_of_an_index_gives_a_value_or_damage(kind, make, name):
     codec, rng = traits_of(kind).codec, np.random.default_rng(0)

@@ -7,17 +7,16 @@ import soundfile
 
 import chunkwell as cw
 from chunkwell.read.parts import playbacks
-from chunkwell_encoders.media import flac
-from chunkwell_encoders.media import sound as sounds
-from chunkwell_encoders.media.containers import mp3_frames
-from media_files import SOUNDS, heard, sound, video
-from support import DATA, assert_same, expected_files, needs_data, run_script
+from chunkwell_encoders.media import flac, paused, sound_decoding, sound_survey
+from chunkwell_encoders.media.mp3 import mp3_frames
+from media_files import SOUNDS, aac, heard, sound, soundtrack, video
+from support import DATA, assert_same, expected_files, needs_data, run_script, write
 
 REAL = expected_files("audio/", listing="expected-formats.json")
 
 
-def assert_sounds(stored, file):
-    samples = heard(file)
+def assert_sounds(stored, file, samples=None):
+    samples = heard(file) if samples is None else samples
     assert_same(stored[0], samples)
     assert stored.raw(0) == file
     for start in range(0, len(samples), len(samples) // 9 + 1):
@@ -41,15 +40,15 @@ def test_real_files(column, name):
         assert hashlib.sha256((stored[0] * 32768).astype("<i2")).hexdigest() == digest
 
 
-@pytest.mark.parametrize("name", ["Vorbis", "MP3"])
-def test_a_late_slice_seeks_and_a_seek_that_errs_is_not_trusted(column, monkeypatch, name):
-    stored, read, counts = column(cw.Audio(), sound(name)), sounds._read, []
-    monkeypatch.setattr(
-        sounds, "_read", lambda one, count: counts.append(count) or read(one, count)
-    )
+def test_with_no_stretches_a_slice_seeks_and_a_seek_that_errs_is_not_trusted(column, monkeypatch):
+    monkeypatch.setattr(sound_survey, "proven", lambda *_: [])
+    name = "Vorbis"
+    stored, read, counts = column(cw.Audio(), sound(name)), sound_decoding.read, []
+    monkeypatch.setattr(sound_decoding, "read", lambda one, n: counts.append(n) or read(one, n))
     expected = heard(sound(name))[210_000:210_100]
     assert_same(stored[0, 210_000:210_100], expected)
-    assert sum(counts) < 20_000
+    assert 0 < sum(counts) < 20_000
+    paused._paused.clear()
     seek = (kind := soundfile.SoundFile).seek
     monkeypatch.setattr(kind, "seek", lambda one, to, *rest: seek(one, to and to + 1, *rest))
     assert_same(stored[0, 210_000:210_100], expected)
@@ -103,11 +102,15 @@ def without_length():
     [
         *[(lambda name=name: sound(name)[:-5000], "cut short") for name in SOUNDS],
         (lambda: sound("MP3")[: [*mp3_frames(sound("MP3"))][50][0]], "cut short"),
-        (without_length, "save it again"),
+        (lambda: sound("MP3") + sound("slow MP3"), "joined from MP3s whose .* differ"),
+        (lambda: sound("MP3") + sound("MP3")[:-5000], "cut short"),
+        (lambda: aac()[:-500], "cut short"),
+        (lambda: aac("adts")[:-50], "cut short"),
         (lambda: with_data_size(2**32 - 16), "cut short"),
         (absurd_flac, "past the limit"),
         (lambda: sound("Vorbis") + sound("Opus"), "joined"),
-        (video, "cannot be read"),
+        (video, "no audio stream"),
+        (lambda: b"text" * 99, "cannot be read"),
         (lambda: np.zeros(5), r"\(samples, rate\)"),
         (lambda: (np.zeros((2, 999)), 8000), "Transpose"),
         (lambda: (np.zeros(5, np.int64), 8000), "scale"),
@@ -120,9 +123,72 @@ def test_what_is_no_whole_sound_is_refused(column, make, cause):
         column(cw.Audio(), make())
 
 
-def test_a_wav_that_was_written_to_a_pipe_is_whole(column):
-    piped = b"RIFF\xff\xff\xff\xff" + with_data_size(2**32 - 1)[8:]
-    assert_same(column(cw.Audio(), piped)[0, -9:], heard(sound())[-9:])
+# The sizes of the file and of its data, as each program was seen to write them to a pipe.
+PIPED = {
+    "FFmpeg": (0xFFFFFFFF, 0xFFFFFFFF),
+    "SoX": (0x7FFFF024, 0x7FFFF000),
+    "SoX in 24 bits": (0x7FFFF048, 0x7FFFEFFF),
+    "GStreamer": (0x7FFF0024, 0x7FFF0000),
+    "LAME": (0x80000023, 0x7FFFFFFF),
+    "mpg123": (0x24, 0),
+    "flac": (0, 0),
+}
+
+
+@pytest.mark.parametrize("program", PIPED)
+@pytest.mark.parametrize("tags", [b"", b"LIST\4\0\0\0INFO"])
+def test_a_wav_that_was_written_to_a_pipe_is_whole(column, program, tags):
+    whole, data = PIPED[program]
+    piped = b"RIFF" + struct.pack("<I", whole) + with_data_size(data)[8:] + tags
+    assert_sounds(column(cw.Audio(), piped), piped, heard(sound()))
+
+
+def test_other_files_that_were_written_to_a_pipe(column):
+    wide = sound("floats")[:20] + bytes(24) + sound("floats")[44:]
+    assert_sounds(column(cw.Audio(), wide), wide, heard(sound("floats")))
+    (file := bytearray(sound("FLAC")))[22:26] = bytes(4)
+    assert_sounds(column(cw.Audio(), file), file, heard(sound("FLAC")))
+
+
+ID3 = b"ID3\3\0\0\0\0\0\x0a" + bytes(10)
+
+
+@pytest.mark.parametrize("name", ["MP3", "slow MP3"])
+@pytest.mark.parametrize("between", [b"", ID3, b"TAG" + b"\xff\xfb\x90" * 41 + b"  " + ID3])
+def test_joined_mp3s_read_as_one_after_another(column, capfd, name, between):
+    parts = [sound(name, count) for count in (70_000, 900, 150_000)]
+    file, samples = ID3 + between.join(parts), np.concatenate(list(map(heard, parts)))
+    assert_sounds(column(cw.Audio(), file), file, samples)
+    assert not capfd.readouterr().err
+
+
+def test_an_mp3_that_states_no_length_is_read_to_its_end(column):
+    stored = column(cw.Audio(), file := without_length(), sound("MP3") + without_length())
+    count = 1152 * len([*mp3_frames(file)])
+    assert len(heard(file)) < count == len(stored[0]) == len(stored[1]) - 220_000
+    # The last frame ends with 79 samples of padding, which the whole file's tag cuts off.
+    assert_same(stored[0, -5079:-79], heard(sound("MP3"))[-5000:])
+    assert_same(stored[1], np.concatenate([heard(sound("MP3")), stored[0]]))
+
+
+@pytest.mark.parametrize("muxer", ["ipod", "mp4", "adts", "matroska", "mpegts"])
+@pytest.mark.parametrize("has_noise_bands", [False, True])
+def test_aac_reads_as_pyav_decodes_it(column, muxer, has_noise_bands):
+    stored = column(cw.Audio(), file := aac(muxer, has_noise_bands=has_noise_bands))
+    assert_sounds(stored, file, soundtrack(file))
+    assert stored.rate(0) == 16_000
+
+
+@pytest.mark.parametrize(("delay", "start"), [(0, 0), (1, 1_000_000)])
+def test_a_videos_sound_keeps_time_with_its_frames(new_path, delay, start):
+    file = aac("matroska", 32_000, delay=delay)
+    schema = {"video": cw.VideoFile(), "audio": cw.Audio()}
+    ds = write(new_path(), schema, [{"video": file, "audio": file}])
+    assert_same(ds[0]["audio"], samples := soundtrack(file))
+    assert ds["audio"].times(0)[0] == start
+    first, second = ds.windows("video", "1s")["audio"][:]
+    before = 16_000 - start * 16 // 1000
+    assert_same([first, second], [samples[:before], samples[before : before + 16_000]])
 
 
 def test_a_tag_after_a_flac_is_no_damage(column):

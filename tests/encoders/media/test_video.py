@@ -98,12 +98,18 @@ def test_a_container_is_not_taken_at_its_word(column, lie):
 
 
 @pytest.mark.parametrize("name", ["MPEG-2", "transport stream"])
-def test_joined_files_have_one_clock_and_are_demuxed_once(column, monkeypatch, name):
+@pytest.mark.parametrize("has_pieces", [True, False])
+def test_joined_files_have_one_clock_and_are_demuxed_at_most_once(
+    column, monkeypatch, name, has_pieces
+):
+    if not has_pieces:
+        monkeypatch.setattr(video_survey, "find_pieces", lambda file, packets: None)
     stored, opened, plain = column(cw.VideoFile(), video(name) * 2), [], av.open
     expected = played(video(name) * 2)[0]
     monkeypatch.setattr(av, "open", lambda *a, **k: opened.append(1) or plain(*a, **k))
     assert_same(stored[0, ::13], expected[::13])
-    assert len(opened) == 1 and stored.times(0).tolist() == [*range(0, 3_200_000, 40_000)]
+    assert len(opened) == (not has_pieces)
+    assert stored.times(0).tolist() == [*range(0, 3_200_000, 40_000)]
 
 
 def test_damage_inside_plain_h264_is_never_concealed(column):
@@ -221,8 +227,8 @@ def test_a_forged_index_is_damage():
     data, shape = codec.encode(video())
     index, start = codec.index_type(data, len(data), shape), HEAD.unpack_from(data)[0]
     sound_ones = [
-        index._offsets,
-        index._sizes,
+        index._places._starts,
+        index._places._ends - index._places._starts,
         ~index._is_needed,
         index._packets,
         index._keys,

@@ -37,12 +37,13 @@ def test_tars_that_were_joined_give_all_their_files(tmp_path, new_path):
     assert "later member of that name): 0.png" in said
 
 
-@pytest.mark.parametrize("damage", ["header", "cut", "cut gzip", "checksum"])
+@pytest.mark.parametrize("damage", ["header", "cut", "no end mark", "cut gzip", "checksum"])
 def test_a_damaged_tar_is_not_taken_for_a_shorter_one(tmp_path, new_path, damage):
     plain, packed = tar_of(MEMBERS), tar_of(MEMBERS, "w:gz")
     data = {
         "header": plain.replace(b"20.png", b"XX.png"),
         "cut": plain[: plain.index(b"20.png") + 700],
+        "no end mark": plain[: plain.index(b"20.png")],
         "cut gzip": packed[: len(packed) // 2],
         "checksum": packed[:-8] + bytes(8),
     }[damage]

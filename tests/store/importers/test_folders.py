@@ -27,17 +27,21 @@ def photos(folders):
         ("car test train", "car test train", None),
         ("dev/ant train/ant train/bee", "ant ant bee", "dev train train"),
         ("seg_test/seg_test/sea seg_train/seg_train/sky", "sea sky", "test train"),
-        ("art/0 art/1 art/2 real/0 real/1 real/2", "0 1 2 0 1 2", None),
         ("ant/part1 ant/part2 bee/part1 bee/part2", "ant ant bee bee", None),
         ("ant ant/more bee", "ant ant bee", None),
         ("site1/ant site1/bee site2/ant", "ant bee ant", None),
-        ("art/ant art/bee art/cat real/ant real/bee real/cat", "ant bee cat ant bee cat", None),
     ],
 )
 def test_classes_and_splits(tmp_path, new_path, folders, labels, splits):
     ds = cw.ingest(lay_out(tmp_path / "in", photos(folders.split())), new_path())
     assert (" ".join(name or "-" for name in label_names(ds)) if "label" in ds else None) == labels
     assert (" ".join(ds["split"]) if "split" in ds else None) == splits
+
+
+def test_many_inner_folders_are_not_taken_for_the_classes(tmp_path, new_path):
+    folders = [f"{pet}/{view}" for pet in ("cat", "dog") for view in ("back", "front", "side")]
+    with pytest.raises(cw.InputError, match="--label-level 1 for cat, dog"):
+        cw.ingest(lay_out(tmp_path / "in", photos(folders)), new_path())
 
 
 def test_where_two_levels_could_be_the_classes_it_asks(tmp_path, new_path):
@@ -94,7 +98,6 @@ def test_metadata_names_the_files_of_its_own_folder(tmp_path, new_path, suffix):
     ("text", "cause"),
     [
         ("file_name,text\na.png,x\na.png,y", "two records"),
-        ("file_name,text\na.png,\xe9", "--encoding"),
         ("name,text\na.png,x", "no field file_name"),
         ("file_name,text\nb.png,x", "for no file"),
     ],
@@ -103,3 +106,13 @@ def test_metadata_that_cannot_be_joined_is_said(tmp_path, new_path, text, cause)
     files = photos(["ant", "bee"]) | {"ant/metadata.csv": text.encode("cp1252")}
     ds, said = imported(lay_out(tmp_path / "in", files), new_path())
     assert list(ds.schema) == ["image", "label", "path"] and cause in said
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("file_name,text\na.png,\xe9", "--encoding"), ("file_name,n\nb,1\na.png,1,2\nc,3", "line 3")],
+)
+def test_metadata_that_cannot_be_read_stops_the_import(tmp_path, new_path, text, cause):
+    files = photos(["ant", "bee"]) | {"ant/metadata.csv": text.encode("cp1252")}
+    with pytest.raises(cw.InputError, match=cause):
+        cw.ingest(lay_out(tmp_path / "in", files), new_path())

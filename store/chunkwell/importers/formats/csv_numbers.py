@@ -6,6 +6,7 @@ import unicodedata
 
 _SIGNS = str.maketrans("\u2212\uff0d\uff0b\uff0e\uff0c", "--+.,", "\u200b\u200e\u200f\ufeff")
 _IDENTIFIER = re.compile(r"0\d+|\+\d{7,}")
+_CODE = re.compile(r"[A-Z]+\d+")
 _FEW_SPELLINGS, _RARE, _MANY_STRAYS = 2, 20, 1000
 
 
@@ -50,21 +51,24 @@ class Strays:
     def __init__(self) -> None:
         self.count = self._words = 0
         self._spellings: set[str] = set()
-        self._has_identifiers = False
+        self._has_identifiers = self._has_codes = False
 
     def add(self, cell: str) -> None:
         self.count += 1
         self._has_identifiers |= bool(_IDENTIFIER.fullmatch(cell))
         if any(map(str.isalnum, cell)):  # Other cells, such as "-" or "?", only fill a gap.
             self._words += 1
+            self._has_codes |= bool(_CODE.fullmatch(cell))
             if len(self._spellings) <= _FEW_SPELLINGS:
                 self._spellings.add(cell)
 
     def make_text(self, cells: int) -> bool:
         """Whether a column of `cells` cells is text, and not numbers with a few slips."""
         numbers = cells - self.count
-        is_varied = len(self._spellings) > _FEW_SPELLINGS and _RARE * self._words > numbers
-        return self._has_identifiers or not numbers or 2 * self._words > numbers or is_varied
+        # Many different words, or codes such as A1, are slips only if they are rare.
+        is_varied = self._has_codes or len(self._spellings) > _FEW_SPELLINGS
+        is_common = (_RARE if is_varied else 2) * self._words > numbers
+        return self._has_identifiers or not numbers or is_common
 
     def make_text_for_sure(self, cells: int) -> bool:
         """Whether the column's later cells need not be looked at."""

@@ -130,7 +130,9 @@ class CellTypes:
         is_text = self._is_as_written
         is_text |= self._is_text and not (self._has_values and self._date_orders)
         is_text |= self._has_quoted_missing and not self._has_values
-        is_text |= quotes_mean_text and self._would_lose_spelling and not self._has_unquoted
+        has_words = any(self._strays[mark].count for mark in self.marks)
+        if quotes_mean_text and not self._has_unquoted:
+            is_text |= self._would_lose_spelling or has_words
         convert = str if is_text else self._converter(usual_mark)
         if convert is not str or self._names_files:
             nulls = MISSING | self._missing

@@ -1,6 +1,6 @@
 """WebDataset: tars in which the files of one name, up to the first dot, make a sample."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -15,6 +15,7 @@ from chunkwell.importers.media import media_by_suffix
 from chunkwell.importers.pictures import IMAGE_SUFFIXES
 from chunkwell.importers.plan import Plan, Settings
 from chunkwell.importers.report import note, pass_over
+from chunkwell.schema import Column, Json
 
 _KEY = "__key__"
 _MANY_FIELDS, _TOO_MANY_FIELDS = 16, 1000
@@ -129,16 +130,25 @@ def _records(shard: File) -> Iterator[Record]:
         yield Record(shard.path, InputError(f"it cannot be read to its end: {error}"), shard)
 
 
+def _kinds(inferred: Mapping[str, Column]) -> dict[str, Column]:
+    """A .json file stays JSON, even if it is a list of integers."""
+    lists = {name for name, kind in inferred.items() if getattr(kind, "shape", None)}
+    return {
+        name: Json(nullable=kind.nullable) if name in lists and name.endswith("json") else kind
+        for name, kind in inferred.items()
+    }
+
+
 def plan_webdataset(files: list[File], settings: Settings) -> Plan:
     if shards := [file for file in files if is_archive(file)]:
         return plan_records(
-            lambda: (r for s in shards for r in _records(s)), shards, files, settings
+            lambda: (r for s in shards for r in _records(s)), shards, files, settings, _kinds
         )
     # The files are the members of one shard. They stay in name order, as in any source, unless
     # names repeat: only the tar's own order can then group them into samples.
     repeats = len({file.path for file in files}) < len(files)
     members = sorted(files, key=lambda file: file.place_in_archive or 0) if repeats else files
     shard = File.named(settings.context.place.rstrip("/").rpartition("/")[2].partition("?")[0])
-    plan = plan_records(lambda: _samples(members, shard), [shard], files, settings)
+    plan = plan_records(lambda: _samples(members, shard), [shard], files, settings, _kinds)
     plan.used = files
     return plan

@@ -221,3 +221,41 @@ def test_an_append_must_have_the_same_pairs_of_keypoints(tmp_path):
         with pytest.raises(cw.DatasetExistsError, match="flip_pairs"):
             cw.ingest(source(name, pairs), tmp_path / "ds", if_exists="append")
     cw.ingest(source("same", [(1, 0)]), tmp_path / "ds", if_exists="append")
+
+
+def test_a_rotation_that_nothing_settles_is_asked_about(load):
+    files = {"a.png": turned(PIXELS, 3)}
+    with pytest.raises(cw.InputError, match="--upright or --no-upright"):
+        load(document({}), files)
+    assert_same(load(document({}), files, upright=False)[0][0]["image"], PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("place", "photo", "name"),
+    [
+        ("notes.json", "a.png", "a.png"),
+        ("notes.json", "JPEGImages/a.png", "JPEGImages/a.png"),
+        ("notes.json", "data/a.png", "a.png"),
+        ("annotations/instances_val2017.json", "val2017/a.png", "a.png"),
+    ],
+)
+def test_a_file_that_is_the_source_finds_the_photos_near_it(
+    tmp_path, new_path, monkeypatch, place, photo, name
+):
+    files = {place: document({}, images=[{"file_name": name}]), photo: encoded(PIXELS)}
+    others = {"train2017/a.png": encoded(noise(6, 8, 3, seed=1))} if "2017" in place else {}
+    source = lay_out(tmp_path / "in", files | others) / place
+    monkeypatch.chdir(source.parent)
+    for path in source, source.name:
+        assert_same(cw.ingest(path, new_path())[0]["image"], PIXELS)
+
+
+def test_an_export_keeps_an_area_until_its_mask_is_edited(load, tmp_path, new_path):
+    ds, _ = load(document({"area": 5.5}, {"id": 2, "area": 5.75}, {"id": 3, "area": 6}))
+    (masks := ds[0]["masks"])[1:, 1, 1] = False
+    with ds.writer() as writer:
+        writer.update(0, {"masks": masks})
+    ds.export(tmp_path / "out", "coco")
+    found = json.loads((tmp_path / "out/annotations.json").read_text())
+    assert [one["area"] for one in found["annotations"]] == [5.5, 5, 5]
+    assert_same(cw.ingest(tmp_path / "out/annotations.json", new_path())[0]["masks"], masks)

@@ -2,14 +2,26 @@ import shutil
 import sys
 
 import datasets
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import chunkwell as cw
 from chunkwell.torch import Loader
-from media_files import sound, video
-from support import DATA, encoded, imported, label_names, lay_out, needs_data, noise, tar_of
+from chunkwell_encoders.media.wav import as_wav
+from media_files import aac, sound, soundtrack, video
+from support import (
+    DATA,
+    assert_same,
+    encoded,
+    imported,
+    label_names,
+    lay_out,
+    needs_data,
+    noise,
+    tar_of,
+)
 
 
 def files_of(ds, name):
@@ -101,3 +113,31 @@ def test_a_missing_extra_gives_the_command(tmp_path, monkeypatch):
 def test_videos_beside_as_many_sounds_need_a_choice(tmp_path):
     with pytest.raises(cw.InputError, match="both videos and audio"):
         cw.ingest(lay_out(tmp_path / "in", {"a.mp4": video(), "a.wav": sound()}), tmp_path / "ds")
+
+
+def test_aac_and_the_sound_of_videos_import_as_sounds(tmp_path, new_path):
+    files = {"a.m4a": aac(count=9000), "b.aac": aac("adts", 9000)}
+    ds = cw.ingest(lay_out(tmp_path / "sounds", files), new_path())
+    assert_same(ds["audio"][:], list(map(soundtrack, files.values())))
+    root = lay_out(tmp_path / "videos", {"a.mp4": (file := aac("mp4", 9000, delay=0))})
+    assert_same(cw.ingest(root, new_path(), kind="audio")[0]["audio"], soundtrack(file))
+    pq.write_table(pa.table({"x": [aac("mp4", 9000)], "y": [file]}), tmp_path / "a.parquet")
+    assert cw.ingest(tmp_path / "a.parquet", new_path()).schema == {
+        "x": cw.Audio(),
+        "y": cw.VideoFile(),
+    }
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_column_that_was_cast_to_one_rate_has_it(tmp_path, new_path, is_saved):
+    def tone(rate):
+        return np.sin(np.arange(rate) * 2 * np.pi * 440 / rate).astype("f4")[:, None] / 2
+
+    files = [as_wav(tone(16_000), 16_000), as_wav(tone(44_100) * [1.5, 0.5], 44_100)]
+    source = datasets.Dataset.from_dict({"audio": [{"bytes": f, "path": None} for f in files]})
+    source = source.cast_column("audio", datasets.Audio(16_000, num_channels=1))
+    if is_saved:
+        pq.write_table(source.data.table, source := tmp_path / "a.parquet")
+    ds = cw.ingest(source, new_path())
+    assert ds["audio"].raw(0) == files[0] and ds["audio"].rate(1) == 16_000
+    assert np.allclose(ds[1]["audio"][200:-200], tone(16_000)[200:-200], atol=1e-4)

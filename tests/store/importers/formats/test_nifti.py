@@ -1,4 +1,5 @@
 import gzip
+import itertools
 
 import nibabel
 import numpy as np
@@ -54,3 +55,56 @@ def test_a_damaged_volume_is_reported(tmp_path, new_path, damage):
     ds, said = imported(root, new_path(), skip_bad=True)
     assert ds["path"][:] == ["a.nii"] and "b.nii.gz: " in said
     assert ds.schema["volume"] == cw.Tensor("uint8", (9, 9, 9))
+
+
+CLASSES = noise(4, 5, 6) % 3
+
+
+@pytest.mark.parametrize("axes", list(itertools.permutations(range(3))))
+@pytest.mark.parametrize("flips", [(1, 1, 1), (-1, 1, 1), (1, -1, -1)])
+def test_a_mirrored_or_permuted_mask_is_aligned(tmp_path, new_path, axes, flips):
+    oblique = nibabel.affines.from_matvec(nibabel.eulerangles.euler2mat(0.9, 0.2), [5, -7, 90])
+    volume = nibabel.Nifti1Image(CLASSES, oblique @ AFFINE)
+    mask = volume.as_reoriented(np.transpose([axes, flips]))
+    root = lay_out(tmp_path, {"in/a.nii": volume.to_bytes(), "masks/a.nii": mask.to_bytes()})
+    assert_same(cw.ingest(root / "in", new_path(), masks=root / "masks")[0]["mask"], CLASSES)
+
+
+def test_a_mask_that_lies_elsewhere_is_a_bad_input(tmp_path, new_path):
+    def load(mask, **options):
+        root = lay_out(tmp_path, {"in/a.nii": nifti(CLASSES), "masks/a.nii": mask.to_bytes()})
+        return cw.ingest(root / "in", new_path(), masks=root / "masks", **options)[0]["mask"]
+
+    for affine in np.eye(4), AFFINE + np.eye(4, k=3):
+        with pytest.raises(cw.InputError, match=r"affine.*--no-upright"):
+            load(mask := nibabel.Nifti1Image(CLASSES, affine))
+        assert_same(load(mask, upright=False), CLASSES)
+    assert_same(load(nibabel.Nifti1Image(CLASSES, None)), CLASSES)
+    with pytest.raises(cw.InputError, match=r"has shape \(4, 5, 5\)"):
+        load(nibabel.Nifti1Image(CLASSES[..., :5], AFFINE))
+
+
+def test_nnunets_channels_are_stacked_and_paired(tmp_path, new_path):
+    cases = {
+        f: noise(4, 5, 6, 2, seed=n)
+        for n, f in enumerate(["imagesTr/b_1", "imagesTr/b_2", "imagesTs/b_3"])
+    }
+    files = {f"{f}_000{n}.nii": nifti(v[..., n]) for f, v in cases.items() for n in range(2)}
+    files |= {f"labelsTr/b_{n}.nii": nifti(CLASSES + n) for n in (1, 2)}
+    root = lay_out(tmp_path / "in", files | {"dataset.json": "{}"})
+    ds = cw.ingest(root, new_path())
+    assert_same(list(ds["volume"]), list(cases.values()))
+    assert_same(ds["mask"][:], [CLASSES + 1, CLASSES + 2, None])
+    assert ds["split"][:] == ["train", "train", "test"] and "label" not in ds
+    assert_same(cw.ingest(root / "imagesTs", new_path())[0]["volume"], cases["imagesTs/b_3"])
+    (root / "imagesTr/b_2_0000.nii").unlink()
+    ds, said = imported(root / "imagesTr", new_path(), masks=root / "labelsTr", skip_bad=True)
+    assert_same(ds[0]["mask"], CLASSES + 1)
+    assert len(ds) == 1 and "only 1 of the 2 channels" in said
+
+
+def test_scans_that_are_only_numbered_stay_apart(tmp_path, new_path):
+    files = {f"scan_000{n}.nii": nifti(CLASSES + n) for n in range(2)}
+    scans, masks = lay_out(tmp_path / "scans", files), lay_out(tmp_path / "masks", files)
+    assert_same(list(cw.ingest(scans, new_path())["volume"]), [CLASSES, CLASSES + 1])
+    assert_same(list(cw.ingest(scans, new_path(), masks=masks)["mask"]), [CLASSES, CLASSES + 1])

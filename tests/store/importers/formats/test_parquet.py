@@ -183,7 +183,7 @@ def test_what_only_other_writers_know(tmp_path, new_path):
     query = "SELECT 'infinity'::TIMESTAMP t, '-infinity'::DATE d, INTERVAL '1 month 2 seconds' i"
     (tmp_path / "in/k=NULL").mkdir(parents=True)
     duckdb.connect(config=DUCKDB).sql(query).write_parquet(f"{tmp_path}/in/k=NULL/a.parquet")
-    ds = cw.ingest(lay_out(tmp_path / "in", {"k=3/a.csv": "t\nx"}), new_path())
+    ds = cw.ingest(lay_out(tmp_path / "in", {"k=3/a.csv": "t,d,i\nx,,"}), new_path())
     interval = {"months": 1, "days": 0, "milliseconds": 2000}
     assert ds[1] == {"k": None, "t": "infinity", "d": "-infinity", "i": interval}
     assert ds[0]["k"] == 3

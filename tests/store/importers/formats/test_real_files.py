@@ -64,8 +64,20 @@ def test_event_files(new_path, name):
         assert (signs == 2 * events["p"] - 1).all()
         assert np.abs(events["t"] - train[100] * 1e6).max() <= 0.5
     else:
+        if "dvs128" in name:  # Its reader, tonic, exchanges the axes and inverts nothing.
+            events["x"], events["y"], events["p"] = (
+                127 - events["y"],
+                127 - events["x"],
+                1 - events["p"],
+            )
+            assert np.std(events["x"]) > 1.5 * np.std(events["y"])  # The walker is tall and thin.
         assert len(events) == facts["n_events"]
         assert not len(events) or event_digest(events) == facts["txyp_sha256"]
+
+
+def test_prophesee_files_have_the_sensor_that_their_plug_in_names(new_path):
+    with pytest.raises(cw.InputError, match="states 640x480; .* states 1280x720"):
+        cw.ingest(DATA / "events/prophesee", new_path())
 
 
 @pytest.mark.parametrize("name", expected_files("mat/"))

@@ -22,7 +22,7 @@ ROWS = [
 
 @pytest.fixture
 def load(tmp_path, new_path):
-    def ingest(text, name="table.csv", **options):
+    def ingest(text, /, name="table.csv", **options):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         return cw.ingest(tmp_path / name, new_path(), **options)
 
@@ -66,10 +66,10 @@ def test_what_is_ambiguous_or_broken_is_named(load, text, cause, cure, value):
 
 def test_a_type_that_changes_on_row_100_000_loses_nothing(load):
     numbers = [{"a": n, "b": n} for n in range(100_000)]
-    last = {"a": "many", "b": 0.5, "c": [1]}
+    last = {"a": "many", "b": 0.5, "c": [1, "x"]}
     ds = load("\n".join(map(json.dumps, [*numbers, last])), "rows.jsonl")
     assert_same([ds[7], ds[-1]], [{"a": 7, "b": 7, "c": None}, last])
-    ds = load("a,b\n" + "".join(f"{n},{n}\n" for n in range(100_000)) + "many,0.5")
+    ds = load("a,b\n" + "".join(f"{n},{n}\n" for n in range(100_000)) + "many,0.5", text="a")
     assert ds[[7, -1]]["a"] == ["7", "many"] and ds[[7, -1]]["b"].tolist() == [7, 0.5]
 
 
@@ -195,9 +195,123 @@ def test_ambiguous_json_is_reported(load, caplog, name, text, cause):
     assert re.search(cause, caplog.text)
 
 
-def test_a_cell_that_turns_numbers_into_text_is_named(load, caplog):
-    assert load("a,b\n1,x\nabout 2,y")["a"][:] == ["1", "about 2"]
-    assert "'about 2': table.csv, line 3" in caplog.text
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("#DIV/0!", None),
+        ("#REF!", None),
+        ("\uff11\uff12", 12),
+        ("\u22125", -5),
+        ("+5", 5),
+        ("7\u200b", 7),
+    ],
+)
+def test_a_stray_cell_reads_as_what_it_means(load, cell, value):
+    assert list(load(f"a,b\n1,x\n{cell},y\n3,z")["a"]) == [1, value, 3]
+
+
+@pytest.mark.parametrize("cell", ["about 2", "1O", "?", "-", "10\xb2", "<0.1", '"2,5"'])
+@pytest.mark.parametrize("place", [0, 2])
+def test_any_other_stray_cell_stops_the_import_there(load, cell, place):
+    cells = ["1.5", "2.25", "3.5"]
+    cells.insert(place, cell)
+    text, written = "a,b\n" + "".join(f"{one},1\n" for one in cells), cell.strip('"')
+    with pytest.raises(cw.InputError, match=f"line {place + 2}: a is .*--missing.*--text a"):
+        load(text)
+    assert load(text, skip_bad=True)["a"][:].tolist() == [1.5, 2.25, 3.5]
+    assert load(text, missing=[written])["a"][place] is None
+    assert load(text, text="a")["a"][place] == written
+    assert load(text, columns="b").columns == ["b"]
+
+
+@pytest.mark.parametrize("cells", ["12 007 5 6", "+4930123456 5 6", "a 1 b 2", "1 2 3 4 5 6 x y z"])
+def test_numbers_among_identifiers_or_many_words_are_text(load, cells):
+    assert load("a,b\n" + "".join(f"{c},1\n" for c in cells.split()))["a"][:] == cells.split()
+
+
+def test_a_year_of_two_digits_is_not_guessed(load):
+    with pytest.raises(cw.InputError, match="line 2: 25-Mar-65 does not say its century"):
+        load(text := "day,n\n25-Mar-65,1")
+    assert [load(text, dates=how)["day"][0] for how in ("text", "dmy")] == [
+        "25-Mar-65",
+        "2065-03-25",
+    ]
+
+
+def test_quotes_in_a_file_of_tabs(load):
+    for texts in ['"Hi" she said', "plain"], ['"open', "plain", "end"], ['5" nail', 'a "b"']:
+        text = "n\ttext\n" + "".join(f"{n}\t{one}\n" for n, one in enumerate(texts))
+        assert load(text, "a.tsv")["text"][:] == texts
+    with pytest.raises(cw.InputError, match=r"line 2: .*--no-quotes"):
+        load(text := 'n\ttext\n1\t"open\n2\tplain\n3\tshut"\n', "a.tsv")
+    assert load(text, "a.tsv", quotes=False)["text"][:] == ['"open', "plain", 'shut"']
+    assert load(text, "a.tsv", quotes=True)["text"][:] == ["open\n2\tplain\n3\tshut"]
+
+
+def test_json_does_not_lose_a_list_to_a_duplicate_key(load):
+    with pytest.raises(cw.InputError, match="key 'rows' twice"):
+        load('{"rows": [1], "rows": [2]}', "a.json")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.csv": "x,y\n1,2", "b.csv": "x,z\n1,2"},
+        {"a.csv": "x,y\n1,2", "b.csv": "x\n1"},
+        {"data/a.csv": "x,y\n1,2", "meta/b.jsonl": '{"x": 1, "task": "lift"}'},
+        {"train/a.csv": "x,y\n1,2", "test/b.csv": "x,z\n1,2"},
+    ],
+)
+def test_tables_with_different_columns_are_named(tmp_path, new_path, files):
+    root = lay_out(tmp_path / "in", files)
+    with pytest.raises(cw.InputError, match="different columns") as raised:
+        cw.ingest(root, new_path())
+    assert all(name in str(raised.value) for name in files)
+    assert sorted(cw.ingest(root, new_path(), columns=["x", "y"])["y"][:], key=str) == [2, None]
+    with pytest.raises(cw.InputError, match=r"b\.\w+ has none of the --columns"):
+        cw.ingest(root, new_path(), columns="y")
+
+
+def test_a_split_without_labels_and_optional_fields_are_one_table(tmp_path, new_path):
+    splits = lay_out(tmp_path / "a", {"train.csv": "y,x\n1,2", "test.csv": "x\n3"})
+    assert list(cw.ingest(splits, new_path())["y"]) == [None, 1]
+    lines = lay_out(
+        tmp_path / "b", {"a.jsonl": '{"x": 1}\n{"x": 2, "y": 3}', "b.jsonl": '{"x": 4}'}
+    )
+    assert list(cw.ingest(lines, new_path())["y"]) == [None, 3, None]
+
+
+@pytest.mark.parametrize(
+    ("log", "reader"),
+    [
+        ("_delta_log/0.json", "deltalake"),
+        (".hoodie/x", "Hudi"),
+        ("metadata/v1.metadata.json", "PyIceberg"),
+    ],
+)
+def test_a_table_with_a_log_of_deletions_is_refused(tmp_path, new_path, log, reader):
+    pq.write_table(pa.table({"n": [1]}), file := io.BytesIO())
+    root = lay_out(tmp_path / "in", {"t/k=1/a.parquet": file.getvalue(), f"t/{log}": "{}"})
+    for include in [(), ["*.parquet"]][: 1 + (reader != "PyIceberg")]:
+        with pytest.raises(cw.InputError, match=f"t is .* table.*read it with {reader}"):
+            cw.ingest(root, new_path(), include=include)
+
+
+def test_lists_of_integers_are_a_ragged_tensor(load, new_path):
+    rows = [
+        {"ids": [5, 6, 7], "flags": [True], "mixed": [1]},
+        {"ids": [], "flags": [], "mixed": [0.5]},
+    ]
+    text = "\n".join(map(json.dumps, rows))
+    for ds in load(text, "a.jsonl"), cw.ingest(rows, new_path()), cw.ingest(iter(rows), new_path()):
+        assert ds.schema == {
+            "ids": cw.Tensor("int64", (None,)),
+            "flags": cw.Json(),
+            "mixed": cw.Json(),
+        }
+        assert_same(ds["ids"][:], [np.array([5, 6, 7]), np.zeros(0, np.int64)])
+    as_json = cw.ingest(rows, new_path(), schema={"ids": cw.Json()})
+    assert cw.ingest(as_json, new_path())["ids"][:] == [[5, 6, 7], []]
 
 
 def test_tables_as_pandas_and_r_write_them(load, caplog):

@@ -80,3 +80,31 @@ def test_no_photo_stands_in_for_that_of_another_split(tmp_path, new_path):
         [0],
         [],
     ] and "val/2.xml: no image" in said
+
+
+def test_pascal_vocs_own_boxes_count_from_one(tmp_path, new_path):
+    def boxes(source, change=str, **options):
+        text = change(xml("cat").replace("<size>", f"<source>{source}</source><size>"))
+        root = lay_out(new_path(), {"a.xml": text, "a.png": encoded(PIXELS)})
+        return cw.ingest(root, new_path(), **options)[0]["boxes"].tolist()
+
+    own, other = "<annotation>PASCAL VOC2007</annotation>", "<database>Unknown</database>"
+    assert boxes(own) == boxes("<database>The VOC2012 Database</database>") == [[0, 1.5, 3, 4]]
+    assert boxes(other) == boxes(own, first_pixel=0) == [[1, 2.5, 3, 4]]
+    assert boxes(other, first_pixel=1) == [[0, 1.5, 3, 4]]
+    with pytest.raises(cw.InputError, match="--first-pixel"):
+        boxes(own, lambda text: text.replace("<xmin>1", "<xmin>0"))
+
+
+def test_a_photo_in_two_splits_and_a_mask_of_another_size_are_bad_inputs(tmp_path, new_path):
+    files = {f"Annotations/{n}.xml": xml("cat") for n in "abc"}
+    files |= {f"JPEGImages/{n}.png": encoded(PIXELS) for n in "abc"}
+    files |= {"ImageSets/Main/train.txt": "a\nb\nc", "ImageSets/Main/val.txt": "b"}
+    masks = lay_out(
+        tmp_path / "masks", {"a.png": encoded(noise(10, 20)), "c.png": encoded(noise(5, 10))}
+    )
+    ds, said = imported(
+        lay_out(tmp_path / "in", files), new_path(), kind="voc", masks=masks, skip_bad=True
+    )
+    assert ds["path"][:] == ["a.png"]
+    assert "b.png: it is in two splits" in said and "c.png: its mask has shape (5, 10)" in said

@@ -103,3 +103,31 @@ def test_a_photo_may_have_any_name(load, name):
     ds, _ = load({f"images/{name}.png": PHOTO, f"labels/{name}.txt": "0 .5 .25 .25 .5"})
     assert_same(ds[0]["boxes"], BOX)
     assert ds.schema["labels"].names == {0: "0"} and "split" not in ds
+
+
+@pytest.mark.parametrize("config", ["names: [cat]", "nc: 1", "train: images"])
+@pytest.mark.parametrize(
+    ("points", "width"), [(".5 .5 -1 -1 .5 -.1", 2), (".5 .5 2 -1 -1 0 .5 -.1 2", 3)]
+)
+def test_a_negative_coordinate_hides_its_keypoint(load, config, points, width):
+    files = {
+        "a.png": PHOTO,
+        "a.txt": f"0 .5 .5 .4 .4 {points}",
+        "model.yaml": "nc: 80\nbackbone: []",
+    }
+    ds, _ = load(files | {"data.yaml": f"{config}\nkpt_shape: [3, {width}]"})
+    assert ds[0]["keypoints"].tolist() == [[[10, 5, 2], [0, 0, 0], [0, 0, 0]]]
+    assert ds[0]["boxes"].tolist() == [[10, 5, 8, 4]]
+
+
+def test_classes_without_names_are_counted_by_nc_or_named_by_a_list(load):
+    files = {"a.png": PHOTO, "a.txt": "1 .5 .5 .4 .4", "data.yaml": "nc: 3"}
+    for more, names in ({}, "012"), ({"classes.txt": "a\nb\nc"}, "abc"):
+        assert dict(load(files | more)[0].schema["labels"].names) == dict(enumerate(names))
+
+
+def test_lines_that_could_be_poses_are_not_taken_for_polygons(load):
+    files = {"a.png": PHOTO, "a.txt": "0 .7 .7 .2 .2 .65 .65 .75 .75"}
+    with pytest.raises(cw.InputError, match="poses or polygons"):
+        load(files)
+    assert "masks" in load(files | {"data.yaml": "nc: 1"})[0]
