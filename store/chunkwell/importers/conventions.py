@@ -4,7 +4,9 @@ A dataset's import record lists those that its rows follow. The values are store
 """
 
 DVS128, VOC, HIDDEN_POINTS, WHITE, RATE = "dvs128", "voc", "hidden points", "white", "rate"
+CHANNELS = "channels"
 CHANGED = {
+    CHANNELS: "gave each of nnU-Net's channels a row",
     DVS128: "read a DVS128's AEDAT 2 files transposed",
     VOC: "counted Pascal VOC's boxes from 1",
     HIDDEN_POINTS: "kept YOLO's hidden keypoints at negative places",

@@ -1,7 +1,7 @@
 """Infers, for each column, a kind that holds every value seen without loss."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,7 @@ class Survey:
             self._kinds.add("image")
         elif type(value) is list and (not value or isinstance(value[0], PilImage | ImageFile)):
             self._kinds.add("images" if value else "empty list")
-        elif type(value) is list and _are_integers(value):
+        elif type(value) in (list, tuple) and value and _are_integers(value):
             self._kinds.add("integers")
         elif getattr(getattr(value, "dtype", None), "names", None):
             self._add_structured(value)
@@ -142,7 +142,7 @@ class Survey:
         return (simple.get(min(kinds), Json) if len(kinds) == 1 else Json)(nullable=nullable)
 
 
-def _are_integers(items: list[Any]) -> bool:
+def _are_integers(items: Sequence[Any]) -> bool:
     """Whether int64 holds the items of a list that is not empty, as it does token ids."""
     if not isinstance(items[0], int | np.integer):
         return False

@@ -8,6 +8,7 @@ from typing import Any
 from chunkwell.errors import InputError, MissingExtraError, UsageError
 from chunkwell.importers import detect, ray_runner, runner
 from chunkwell.importers.archives import TAR_ENDINGS
+from chunkwell.importers.depths import settle_depth
 from chunkwell.importers.encoding import Encoder
 from chunkwell.importers.files import File
 from chunkwell.importers.formats.python_sources import plan_python_source
@@ -66,9 +67,9 @@ def run_import(
             plan = plan_python_source(source, fn, columns)
         elif fn is None:
             place, appends = os.fspath(source), if_exists == "append"
-            files, folders, empty = sources.listing(place, _listed(include), _listed(exclude))
+            files, paths, empty = sources.listing(place, _listed(include), _listed(exclude))
             record = (head and columns.stored and head.length and head.manifest.imported) or {}
-            context = SourceContext(sources, place, folders, empty, columns, record, appends)
+            context = SourceContext(sources, place, paths, empty, columns, record, appends)
             plan = _plan_files(files, kind, Settings.of(context, settings))
         else:
             raise InputError("fn= is for Python sources; to change columns, pass schema=")
@@ -105,7 +106,7 @@ def _plan_files(files: list[File], kind: str | None, settings: Settings) -> Plan
         raise InputError(f"schema= has {min(unknown)!r}, the source {list(plan.schema)}")
     plan.schema |= columns.given
     plan.source, plan.stamp = identity_of(place), (*settings.stamp, *plan.schema)
-    plan.bits = 8 if settings.mode else plan.bits
+    settle_depth(plan, settings)
     return plan
 
 

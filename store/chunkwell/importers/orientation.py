@@ -25,16 +25,13 @@ class Orientation:
     """
 
     def __init__(
-        self,
-        settings: Settings,
-        photos: Callable[[], Iterable[tuple[File, Size | None]]],
-        by_default: bool | None = None,
+        self, settings: Settings, photos: Callable[[], Iterable[tuple[File, Size | None]]] | None
     ) -> None:
         """`photos` yields each photo and its stated (height, width). It is called on demand.
 
-        `by_default` is whether the annotating tool turns photos, if that is known.
+        It is None if the annotating tool is known to turn photos.
         """
-        self._told, self._photos, self._by_default = settings.upright, photos, by_default
+        self._told, self._photos = settings.upright, photos
         self._shown: set[bool | None] | None = None
 
     def photo(self, file: bytes, stated: Size | None, is_annotated: bool) -> tuple[bytes, Size]:
@@ -48,7 +45,7 @@ class Orientation:
         if upright is None:
             upright = _is_stated_upright(stored, orientation, stated)
         if upright is None and orientation != 1:
-            upright = self._by_default or self._by_other_photos()
+            upright = self._by_other_photos()
             if upright is None and is_annotated and stated in (None, stored):
                 raise InputError(
                     "its annotations fit it both as stored and as EXIF turns it; "
@@ -63,6 +60,8 @@ class Orientation:
 
     def _by_other_photos(self) -> bool | None:
         """Whether the photos whose sizes tell were turned, or None if none tell or they differ."""
+        if self._photos is None:
+            return True
         if self._shown is None:
             shown = set()
             for file, stated in self._photos():

@@ -35,31 +35,47 @@ def checked_picture(value: Any, kind: Column, checks: bool, bits: int | None = N
     upright = getattr(kind, "upright", True) or isinstance(value, pixels.Upright)
     is_file = isinstance(value, bytes | str | os.PathLike)
     value = _readable(value, mode, upright, checks)
-    if mode and bits is None and is_file and getattr(value, "itemsize", 1) > 1:
-        raise pixels.too_deep(mode)  # The column would take a dark picture's numbers unscaled.
-    if bits is None or not isinstance(value, bytes | np.ndarray):
-        return value
-    if isinstance(value, bytes):
-        if bits == 8 and not _may_be_deep(value):
-            return value
-        _, dtype, orientation = pixels.inspect(value, upright)
-        if dtype.kind not in "ub" or max(8 * dtype.itemsize, 8) == bits:
-            return value
-        value = pixels.apply_orientation(pixels.read(value, None), orientation)
-    if value.dtype.kind not in "ub" or value.itemsize > 2:
-        if mode:
-            raise pixels.too_deep(mode)
-        return value
-    if bits == 8 and value.itemsize == 2:
-        note("pictures of 16 bits are scaled to the 8 of --mode", "")
-    return deep_pictures.scaled(value, 1 if value.dtype == bool else 8 * value.itemsize, bits)
+    if mode and bits is None:
+        return _if_shallow(value, mode) if is_file else value
+    return value if bits is None else _at_depth(value, bits, upright)
 
 
 def _may_be_deep(file: bytes) -> bool:
     """Rules out most files of 8 bits without decoding them. Byte 24 of a PNG is its bit depth."""
-    if file.startswith(b"\x89PNG"):
-        return file[24:25] == b"\x10"
-    return file.startswith((*pixels.TIFF_STARTS, b"P2", b"P5"))
+    is_png = file.startswith(b"\x89PNG")
+    return file[24:25] == b"\x10" if is_png else file.startswith(pixels.TIFF_STARTS)
+
+
+def _if_shallow(value: Any, mode: str) -> Any:
+    """Refuses a file's deep pixels, which a column with a mode would take unscaled if dark."""
+    is_deep_png = isinstance(value, bytes) and value.startswith(b"\x89PNG") and _may_be_deep(value)
+    if is_deep_png or getattr(value, "itemsize", 1) > 1:
+        raise InputError(
+            f'it has more than 8 bits a channel, which mode "{mode}" would cut; say --mode {mode} '
+            "to scale it, or declare the column as Image(), without a mode"
+        )
+    return value
+
+
+def _at_depth(value: Any, bits: int, upright: bool) -> Any:
+    """Scales a picture of 1 to 16 bits to `bits`. One that has as many is left as it is."""
+    own_bits = None
+    if isinstance(value, bytes) and (bits > 8 or _may_be_deep(value)):
+        _, dtype, orientation = pixels.inspect(value, upright)
+        own_bits = 12 if tiff.has_twelve_bits(value) else None
+        if dtype.kind in "ub" and (own_bits or 8 * dtype.itemsize) != bits:
+            value = pixels.apply_orientation(pixels.read(value, None), orientation)
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.kind not in "ub" or value.itemsize > 2:  # Measurements have no white.
+        if bits == 8:
+            raise pixels.too_deep("RGB")
+        return value
+    if bits < 8 * value.itemsize:
+        note("pictures of 16 bits are scaled to the 8 of --mode", "")
+    return deep_pictures.scaled(
+        value, own_bits or (1 if value.dtype == bool else 8 * value.itemsize), bits
+    )
 
 
 def _readable(value: Any, mode: str | None, upright: bool, checks: bool) -> Any:

@@ -81,8 +81,8 @@ class SourceContext:
     sources: Sources
     place: str
     """The source's path or URL."""
-    folders: Collection[str]
-    """All its folders that `--exclude` does not name, even hidden ones."""
+    paths: Sequence[str]
+    """All its files and folders, even those that are hidden or not chosen."""
     empty_folders: Sequence[str]
     columns: Columns
     progress: Mapping[str, Any]

@@ -29,8 +29,8 @@ _VERSION_FIELDS = ("ETag", "etag", "md5Hash", "generation", "sha", "blob_id")
 class Listing(NamedTuple):
     files: list[File]
     """In natural order."""
-    folders: set[str]
-    """All that `exclude` does not match, even if they are hidden or no file of theirs is chosen."""
+    paths: list[str]
+    """Every file and folder, even if it is hidden or not chosen."""
     empty_folders: list[str]
 
 
@@ -56,7 +56,7 @@ class Sources(ExitStack):
         hidden = [path for path in folders if is_clutter(path) and not is_clutter(_parent(path))]
         pass_over((f"{path}/" for path in hidden), "hidden or made by the system")
         pass_over((f.path for f in all_files if is_clutter(f.path)), "hidden or made by the system")
-        every = {*folders}.union(*map(folders_above, {file.folder for file in all_files}))
+        paths = [*folders, *(file.path for file in all_files)]
         all_files = [file for file in all_files if not is_clutter(file.path)]
 
         def is_chosen(path: str) -> bool:
@@ -74,7 +74,7 @@ class Sources(ExitStack):
         with_files = {file.folder for file in all_files}
         non_empty = {above for folder in with_files for above in folders_above(folder)}
         empty = [f for f in folders if f not in non_empty and not is_clutter(f) and is_chosen(f)]
-        return Listing(_ordered(files), {f for f in every if not _matches(f, exclude)}, empty)
+        return Listing(_ordered(files), paths, empty)
 
     def _list(self, place: Any) -> tuple[list[File], list[str]]:
         """Returns all files and folders at `place`. If it is an archive, returns its members."""

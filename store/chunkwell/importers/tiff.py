@@ -216,8 +216,6 @@ def first_page(file: bytes, mode: str | None, upright: bool, has_others: bool = 
         if tags.get(_COMPRESSION, 1) not in _USUAL_COMPRESSIONS or image.mode == "CMYK":
             pixels.read(file, None)  # Refuses what this Pillow cannot decode.
         is_int16 = tags.get(_SAMPLE_FORMAT) == (_SIGNED_INTEGER,) and bits == 16
-        if mode and bits == 12:
-            raise pixels.too_deep(mode)  # So it is decoded below, where its depth is known.
         if not is_int16:  # Pillow widens int16 to int32.
             if not (is_single or has_others):
                 note("a TIFF of several pages reads as its first, and raw() gives the whole file")
@@ -230,6 +228,14 @@ def first_page(file: bytes, mode: str | None, upright: bool, has_others: bool = 
         raise InputError(f"the TIFF has {len(others) + 1} pages, and an Image holds one")
     note("TIFFs that Pillow would misread are stored as their exact pixels, without tags", "")
     return first
+
+
+def has_twelve_bits(file: bytes) -> bool:
+    """Whether a file is a TIFF whose white is 4095, although Pillow reads it as uint16."""
+    if not file.startswith(pixels.TIFF_STARTS):
+        return False
+    with pixels.opened(file) as image:
+        return bool(getattr(image, "tag_v2", {}).get(_BITS) == (12,))
 
 
 def stored_size(file: bytes) -> tuple[tuple[int, int], int]:

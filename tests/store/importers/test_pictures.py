@@ -107,6 +107,17 @@ def test_white_has_one_value_whatever_the_depth(tmp_path, new_path, mode, dtype,
         assert np.allclose(found, ramp(16, top) / 65535, 0, 0 if top == 1 else 1 / 255), row["path"]
 
 
+@pytest.mark.parametrize(("mode", "bits"), [("L", 8), (None, 16)])
+def test_files_that_a_table_names_have_one_white_too(tmp_path, new_path, mode, bits):
+    tifffile.imwrite(
+        twelve := io.BytesIO(), ramp(12)[..., 0].copy(), bitspersample=12, metadata=None
+    )
+    files = {n: of_every_depth(1)[n] for n in ("10.avif", "8.png")} | {"a.tif": twelve.getvalue()}
+    root = lay_out(tmp_path / "in", files | {"a.csv": "\n".join(["f", *files])})
+    for found in cw.ingest(root, new_path(), media="f", mode=mode)["f"]:
+        assert_same(np.atleast_3d(found)[..., 0].copy(), ramp(bits)[..., 0].copy())
+
+
 def test_an_append_keeps_to_the_white_of_its_column(tmp_path, new_path):
     files = of_every_depth(1)
     deep, plain = (lay_out(tmp_path / n, {n: files[n]}) for n in ("10.avif", "8.png"))

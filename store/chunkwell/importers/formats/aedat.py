@@ -38,6 +38,7 @@ CHIPS = {
 _CHIP = re.compile("dvs128|tmpdiff128|davis(?:240|346|640)")
 _PACKET_HEAD = struct.Struct("<HHIIIIII")
 """Event type, source, event size, time offset, time overflows, capacity, count and valid count."""
+_TRIGGER_ADDRESSES = 4
 _POLARITY = 1
 """The AEDAT 3 event type of ordinary events, which take 8 bytes each."""
 
@@ -85,12 +86,12 @@ def _davis_packets(stream: IO[bytes], size: SensorSize) -> Packets:
 
 
 def _has_second_camera(stream: IO[bytes]) -> bool:
-    """Whether a DVS128's bit 15 marks a second camera. Otherwise it marks triggers, all alike."""
+    """Whether a DVS128's bit 15 marks a second camera. Otherwise it marks a few triggers."""
     start, marked = stream.tell(), set()
     for address, _ in records(stream, ">u4", 2):
         marked.update(np.unique(address[address >> 15 == 1]).tolist())
     stream.seek(start)
-    return len(marked) > 1
+    return len(marked) > _TRIGGER_ADDRESSES
 
 
 def _dvs128(stream: IO[bytes], is_stereo: bool) -> Recording:

@@ -1,7 +1,7 @@
 """Pairs each image or volume with the file of its class map, by name."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from chunkwell.errors import InputError
@@ -14,8 +14,9 @@ from chunkwell.importers.report import pass_over
 from chunkwell_encoders.base import Shape
 
 
-def listed_masks(settings: Settings, suffixes: Collection[str]) -> list[File]:
-    return [f for f in settings.context.sources.files(settings.masks) if f.suffix in suffixes]
+def listed_masks(settings: Settings, suffixes: Collection[str]) -> dict[str, File]:
+    listed = settings.context.sources.files(settings.masks)
+    return {file.path: file for file in listed if file.suffix in suffixes}
 
 
 def check_mask_size(picture: Shape, mask: Shape) -> None:
@@ -28,14 +29,15 @@ def check_mask_size(picture: Shape, mask: Shape) -> None:
 class Masks:
     """The `listed` masks, each matched by name with an image or volume among `files`."""
 
-    def __init__(self, files: Sequence[File], listed: list[File]) -> None:
-        self.listed = listed
+    def __init__(self, files: Sequence[File], listed: Mapping[str, File]) -> None:
+        """`listed` has each mask under the name to match it by."""
+        self._by_name, self.listed = listed, list(listed.values())
         listed_keys = {file.key for file in self.listed}
         self.owners = [file for file in files if file.key not in listed_keys]
         """`files` without the masks, which may lie among them."""
         if not self.owners:
             raise InputError("every image is among the masks; keep those in a folder of their own")
-        self._finder = Finder(self.listed, any_suffix=True)
+        self._finder = Finder(map(File.named, listed), any_suffix=True)
         self._wrapped = shared_depth(file.folder for file in self.owners)
         self._matches = Counter(mask for file in self.owners for mask in self.of(file))
         self.keys = listed_keys & {mask.key for mask in self._matches}
@@ -53,11 +55,11 @@ class Masks:
     def of(self, file: File) -> list[File]:
         """Returns the mask of `file` in a list, which is empty if there is none."""
         mask = self._finder.get(self._name_for(file))
-        return [mask] if mask else []
+        return [self._by_name[mask.path]] if mask else []
 
     def find(self, file: File) -> File:
         """Returns the mask of `file`. Raises `InputError` if it has none, or shares it."""
-        mask = self._finder.find(self._name_for(file), "mask")
+        mask = self._by_name[self._finder.find(self._name_for(file), "mask").path]
         if self._matches[mask] > 1:
             raise InputError(f"the mask {mask.path} matches {self._matches[mask]} images")
         return mask

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -59,12 +60,18 @@ def plan_coco(files: list[File], settings: Settings) -> Plan:
     pass_over(
         (f.path for f in photos if not beside and f not in named), "no annotation file names it"
     )
+    listings = Counter(
+        file for file, _ in {(f, d.split) for d in documents for f in d.used if d.split}
+    )
+    in_two_splits = {file for file, count in listings.items() if count > 1}
     keypoints = _keypoints_kind(documents)
     orientation = Orientation(settings, lambda: (one for d in documents for one in d.sizes()))
 
     def inputs() -> Iterator[Input]:
         for document in documents:
-            yield from document.inputs(orientation, keypoints.count if keypoints else 0)
+            yield from document.inputs(
+                orientation, keypoints.count if keypoints else 0, in_two_splits
+            )
 
     schema: dict[str, Column] = {
         "image": Image(settings.mode or "RGB", upright=False),  # See `Orientation`.

@@ -131,7 +131,9 @@ class Document:
         """The image ids that have annotations but no entry in `images`."""
         return [one for one in self._by_image if one not in self._listings]
 
-    def inputs(self, orientation: Orientation, points: int) -> Iterator[Input]:
+    def inputs(
+        self, orientation: Orientation, points: int, in_two_splits: set[File]
+    ) -> Iterator[Input]:
         """Yields an input per image. `points` is the number of keypoints of an object, or 0."""
         for image, photo in zip(self.images, self._photos, strict=True):
             name, own_id = str(image.get("file_name")), _id(image["id"])
@@ -139,6 +141,9 @@ class Document:
             name = f"{self.file.path}: {name}" if self.split else name
             if annotations and self._listings[own_id] > 1:
                 yield bad_input(name, f"its id, {image['id']!r}, is also another image's")
+                continue
+            if photo in in_two_splits:
+                yield bad_input(name, "its photo is in two splits")
                 continue
             ids = (_id(one.get("category_id")) for one in self._objects(annotations))
             fields = stamp_of((image, annotations, list(map(self._labels.get, ids)), self.split))

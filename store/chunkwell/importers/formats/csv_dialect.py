@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, pairwise
 from typing import Literal
 
 from chunkwell.errors import InputError
@@ -131,7 +131,7 @@ class CsvFile:
             return width > 1, count, delimiter != ","
 
         best = max(("\t", ";", "|", ","), key=fit)
-        return best if fit(best)[0] else ","
+        return best if fit(best)[0] else "\t" if self._file.suffix == ".tsv" else ","
 
     def _find_header(self, given: int | None) -> tuple[int, list[str]]:
         """Returns the header's line and cells. `given` is its line, 0 for none, None to guess."""
@@ -151,7 +151,10 @@ class CsvFile:
             header = dict(rows).get(given, [])
             doubtful = [line for line, n in above if n > max(2, len(header) // 2)]
             numbers = [cell for cell in header if as_number(cell.strip(), ".") is not None]
-            if doubtful or (numbers and (above or len(numbers) == len(header))):
+            is_record = numbers and (above or len(numbers) == len(header))
+            if numbers and header[0] and not _are_names(numbers):  # pandas' index has no name.
+                is_record = True
+            if doubtful or is_record:
                 raise InputError(
                     f"{self._file.path}: cannot tell which line names the columns, as line {given} "
                     f"has {header!r:.120}; say with --header-line, or 0 if there is none"
@@ -176,7 +179,12 @@ class CsvFile:
         above_numbers = [cell for n, cell in filled.items() if _are_numbers(columns[n])]
         if not above_numbers or any(_are_numbers([cell]) for cell in filled.values()):
             return 0, 0
-        if all(cell == "-" or _UNITS.fullmatch(cell) for cell in filled.values()):
+        units = [cell for cell in filled.values() if cell != "-"]
+        is_initial = len(units) == 1 and re.fullmatch("[A-Za-z]", units[0])  # Such as a size, L.
+        if (
+            all(_UNITS.fullmatch(cell) and cell in above_numbers for cell in units)
+            and not is_initial
+        ):
             place = f"{self._file.path}, line {line}"
             note(f"a row of units, {first!r:.100}, is not a record", place)
             return line, 0
@@ -215,6 +223,14 @@ class CsvFile:
         if any(map(str.strip, cells[len(self.names) :])) or 2 * len(cells) < len(self.names):
             return f"it has {len(cells)} cells, the header {len(self.names)}"
         return None
+
+
+def _are_names(cells: list[str]) -> bool:
+    """Whether numbers in a first line could name columns: as years, or by rising evenly."""
+    numbers = [as_number(cell.strip(), ".") or 0 for cell in cells]
+    steps = {round(b - a, 6) for a, b in pairwise(numbers)}
+    are_years = all(type(number) is int and 1800 <= number <= 2200 for number in numbers)
+    return are_years or (len(numbers) > 2 and len(steps) == 1 and min(steps) > 0)
 
 
 def _tab_counts(lines: Iterable[str]) -> Iterator[int]:

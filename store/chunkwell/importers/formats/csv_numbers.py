@@ -62,14 +62,15 @@ class Strays:
             if len(self._spellings) <= _FEW_SPELLINGS:
                 self._spellings.add(cell)
 
-    def make_text(self, cells: int) -> bool:
+    def make_text(self, cells: int, has_fractions: bool) -> bool:
         """Whether a column of `cells` cells is text, and not numbers with a few slips."""
         numbers = cells - self.count
-        # Many different words, or codes such as A1, are slips only if they are rare.
-        is_varied = self._has_codes or len(self._spellings) > _FEW_SPELLINGS
+        is_varied = len(self._spellings) > _FEW_SPELLINGS
+        if not has_fractions:  # Whole numbers may be names, beside 007, A1 or a recurring X.
+            is_varied |= self._has_codes or self._words > _FEW_SPELLINGS
         is_common = (_RARE if is_varied else 2) * self._words > numbers
-        return self._has_identifiers or not numbers or is_common
+        return (self._has_identifiers and not has_fractions) or not numbers or is_common
 
     def make_text_for_sure(self, cells: int) -> bool:
         """Whether the column's later cells need not be looked at."""
-        return self._has_identifiers or (self._words > _MANY_STRAYS and self.make_text(cells))
+        return self._words > _MANY_STRAYS and self.make_text(cells, has_fractions=True)

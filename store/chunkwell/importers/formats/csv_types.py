@@ -73,7 +73,8 @@ class CellTypes:
         counts = {
             mark: strays.count
             for mark, strays in self._strays.items()
-            if not strays.count or not (self._may_mix or strays.make_text(self._cells))
+            if not strays.count
+            or not (self._may_mix or strays.make_text(self._cells, mark in self._marks_with_floats))
         }
         return [mark for mark, count in counts.items() if count == min(counts.values())]
 
@@ -130,7 +131,7 @@ class CellTypes:
         is_text = self._is_as_written
         is_text |= self._is_text and not (self._has_values and self._date_orders)
         is_text |= self._has_quoted_missing and not self._has_values
-        has_words = any(self._strays[mark].count for mark in self.marks)
+        has_words = any(20 * self._strays[mark].count > self._cells for mark in self.marks)
         if quotes_mean_text and not self._has_unquoted:
             is_text |= self._would_lose_spelling or has_words
         convert = str if is_text else self._converter(usual_mark)
@@ -140,6 +141,10 @@ class CellTypes:
                 if word.lower() in _FORMULA_ERRORS:
                     note(f"{word}, a formula's error, is None", self._name)
             return lambda cell: None if (bare := cell.strip()).lower() in nulls else convert(bare)
+        if not (self._is_as_written or self._is_text or self._may_mix) and any(
+            0 < 2 * strays.count <= self._cells for strays in self._strays.values()
+        ):
+            note("a column of both numbers and words is text", self._name)
         # R quotes every word, and so marks a missing one by an NA without quotes.
         nulls = MISSING if self._needless_quotes > 1 and not self._has_unquoted else _NO_VALUE
         for word in self._missing_words_seen:

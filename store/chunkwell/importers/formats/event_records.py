@@ -31,13 +31,17 @@ def one_camera(packets: Packets, size: SensorSize | None = None) -> Recording:
     return Recording(lambda: {0: size}, lambda _: packets)
 
 
-def records(stream: IO[bytes], dtype: str, width: int) -> Iterator[Array]:
-    """Yields the remaining records, of `width` numbers each, as arrays of shape (width, n)."""
+def records(stream: IO[bytes], dtype: str, width: int, is_live: bool = False) -> Iterator[Array]:
+    """Yields the remaining records, of `width` numbers each, as arrays of shape (width, n).
+
+    With `is_live`, the file is a copy of a camera's output, which may stop inside a record.
+    """
     size = np.dtype(dtype).itemsize * width
     while data := stream.read(size * PACKET_EVENTS):
-        if len(data) % size:
+        if len(data) % size and not is_live:
             raise InputError(f"it is cut short: its events are not a multiple of {size} bytes")
-        yield np.frombuffer(data, dtype).reshape(-1, width).T
+        if count := len(data) // size * width:
+            yield np.frombuffer(data, dtype, count).reshape(-1, width).T
 
 
 def wide_records(stream: IO[bytes], dtype: str, width: int) -> Iterator[Array]:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
 from chunkwell.errors import InputError
 from chunkwell.importers import conventions
 from chunkwell.importers.files import File
@@ -50,7 +52,7 @@ def common_sensor(sensors: Iterable[Sensor], settings: Settings) -> tuple[Sequen
             f"the recordings' sensors differ in size: {shown:.400}. Import each size on its own "
             "with --include, or say --sensor-size to put them all on one"
         )
-    return list(map(max, zip((1, 1), *sizes, (1, 1), strict=True))), bool(stated)
+    return np.max([(1, 1), *sizes], 0).tolist(), bool(stated)
 
 
 def _extent(packets: Callable[[], Packets]) -> SensorSize | None:
@@ -58,7 +60,8 @@ def _extent(packets: Callable[[], Packets]) -> SensorSize | None:
     width = height = 0
     with suppress(Exception):  # A bad file is reported when its row is made.
         for fields in packets():
-            width = max(width, int(fields["x"].max(initial=0)) + bool(len(fields["x"])))
-            height = max(height, int(fields["y"].max(initial=0)) + 1 if "y" in fields else 1)
+            if len(fields["x"]):
+                width = max(width, int(fields["x"].max()) + 1)
+                height = max(height, int(np.max(fields.get("y", 0))) + 1)
         return (width, height) if width else None
     return None

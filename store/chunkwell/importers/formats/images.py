@@ -6,18 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.errors import DatasetExistsError
-from chunkwell.importers import conventions, tiff
-from chunkwell.importers.deep_pictures import DECODED_SUFFIXES, is_scaled
+from chunkwell.errors import InputError
+from chunkwell.importers import tiff
 from chunkwell.importers.files import File, natural_key
 from chunkwell.importers.folders import plan_per_path
 from chunkwell.importers.formats.class_maps import ClassMaps, check_mask_size
+from chunkwell.importers.formats.nnunet import own_labels
 from chunkwell.importers.inference import joint_tensor
 from chunkwell.importers.orientation import Orientation
 from chunkwell.importers.pictures import IMAGE_SUFFIXES, stored_size
 from chunkwell.importers.plan import Plan, Row, Settings
-from chunkwell.importers.report import note
-from chunkwell.importers.target import REPLACE_ADVICE
 from chunkwell.schema import Column, traits_of
 from chunkwell.schema.pictures import Image, ImageList, Mask, Video
 from chunkwell_encoders.base import Shape
@@ -28,6 +26,8 @@ def images_in(files: Iterable[File]) -> list[File]:
 
 
 def plan_images(files: list[File], settings: Settings) -> Plan:
+    if settings.masks is None and own_labels(files):
+        raise InputError("labelsTr holds masks; import the folder imagesTr, with --masks labelsTr")
     masks = None if settings.masks is None else ClassMaps(files, settings)
     files = masks.owners if masks else files
     # Masks are mostly drawn on the pixels as stored. With masks, `Orientation` therefore decides
@@ -65,27 +65,8 @@ def plan_images(files: list[File], settings: Settings) -> Plan:
     schema |= {"mask": Mask(masks.dtype)} if masks else {}
     plan = plan_per_path("images", [f.path for f in files], files_of, schema, make, settings)
     plan.used = [*files, *(masks.used if masks else ())]
-    mode = settings.mode or getattr(settings.context.columns.get("image"), "mode", None)
-    if not (mode or is_array) and _needs_sixteen_bits(files, settings):
-        plan.bits, plan.conventions = 16, [conventions.SIXTEEN_BITS]
     plan.newer_columns = [*plan.newer_columns, "pages"]
     return plan
-
-
-def _needs_sixteen_bits(files: list[File], settings: Settings) -> bool:
-    """Whether some pictures are scaled to 16 bits, so that all must be, to have the same white."""
-    context = settings.context
-    if not context.follows(conventions.SIXTEEN_BITS):
-        candidates = (file for file in files if file.suffix in DECODED_SUFFIXES)
-        if (deep := next(filter(is_scaled, candidates), None)) is None:
-            return False
-        if context.progress:
-            raise DatasetExistsError(
-                f"{deep.path} has 9 to 15 bits, so its white would differ from that of the "
-                f"dataset's rows. {REPLACE_ADVICE}"
-            )
-    note("pictures are scaled to 16 bits, so that white is 65535; --mode RGB would give 8", "")
-    return True
 
 
 def _image_columns(

@@ -94,7 +94,10 @@ def _masks_and_boxes(objects: list[list[_Shape]], size: Size) -> dict[str, Array
     for place, shapes in enumerate(objects):
         canvas = PilImage.new("L", size[::-1])
         points = np.concatenate([_paint(canvas, shape) for shape in shapes])
-        masks[place], boxes[place] = np.asarray(canvas), [*points.min(0), *points.max(0)]
+        boxes[place] = [*points.min(0), *points.max(0)]
+        # Only the painted part is written, so the rest of `masks` takes no memory.
+        left, top, right, bottom = painted = canvas.getbbox() or (0, 0, 1, 1)
+        masks[place, top:bottom, left:right] = np.asarray(canvas.crop(painted))
     return {"masks": masks, "boxes": boxes}
 
 
@@ -128,16 +131,22 @@ def _match(
 
 
 def plan_labelme(files: list[File], settings: Settings) -> Plan:
-    listed = files if settings.images is None else settings.context.sources.files(settings.images)
+    context = settings.context
+    is_alone = context.is_just(files)
+    folder = settings.images or (context.beside if is_alone else None)
+    listed = files if folder is None else context.sources.files(folder)
     annotated, names, problems = _match(files, images_in(listed), settings)
     if not (annotated or problems):
         raise InputError("there are no .json files with LabelMe's `shapes` and `imagePath`")
-    photos = sorted({*images_in(listed), *annotated}, key=lambda file: natural_key(file.path))
+    photos = sorted(
+        {*(() if is_alone else images_in(listed)), *annotated},
+        key=lambda file: natural_key(file.path),
+    )
     label_kind, labels = numbered_labels(names, settings)
     splits = PhotoSplits(photos, files, settings, lambda _, name: name)
     wrapped = shared_depth(photo.folder for photo in photos)
     # LabelMe shows photos as EXIF turns them.
-    orientation = Orientation(settings, tuple, by_default=True)
+    orientation = Orientation(settings, None)
 
     def make(photo: File) -> Row:
         if photo not in annotated:

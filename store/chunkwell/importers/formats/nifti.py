@@ -2,6 +2,7 @@
 
 import gzip
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import InputError
+from chunkwell.importers import conventions
 from chunkwell.importers.archives import check_expansion
 from chunkwell.importers.files import File
 from chunkwell.importers.folders import plan_per_path
@@ -16,7 +18,7 @@ from chunkwell.importers.formats.class_maps import Masks, listed_masks
 from chunkwell.importers.formats.nnunet import cases_of, own_labels, split_of_case
 from chunkwell.importers.inference import joint_tensor
 from chunkwell.importers.plan import Plan, Row, Settings
-from chunkwell.importers.report import note
+from chunkwell.importers.report import follow, note
 from chunkwell.schema import Column, Json, Tensor
 from chunkwell.schema.pictures import Mask
 from chunkwell.util.arguments import import_extra
@@ -133,9 +135,10 @@ def plan_nifti(files: list[File], settings: Settings) -> Plan:
     masks = Masks(files, listed) if listed or settings.masks is not None else None
     volumes, as_stored = masks.owners if masks else files, settings.upright is False
     cases = cases_of(volumes, masks)
-    channels = (
-        len({f.stem[-4:] for case in cases for f in case}) if len(cases) < len(volumes) else 1
-    )
+    # The channels of a case are known by their numbers. A case with other ones is a bad input.
+    numbers = [[f.stem[-4:] for f in case] if len(cases) < len(volumes) else [""] for case in cases]
+    usual = max(Counter(map(tuple, numbers)).items(), key=lambda pair: (pair[1], len(pair[0])))[0]
+    channels = len(usual)
     grids = _layouts(volumes)
     layouts = [(shape + (channels,) * (channels > 1), dtype) for shape, dtype in grids]
     schema: dict[str, Column] = {
@@ -152,10 +155,11 @@ def plan_nifti(files: list[File], settings: Settings) -> Plan:
 
     def make(number: int) -> Row:
         first, *others = cases[number]
-        if len(others) + 1 < channels:
-            raise InputError(f"it has only {len(others) + 1} of the {channels} channels")
+        if tuple(numbers[number]) != usual:
+            raise InputError(f"it has the channels {numbers[number]}, and other cases {[*usual]}")
         voxels, image = _read(first)
         if others:
+            follow(conventions.CHANNELS)
             voxels = np.stack(
                 [voxels, *(_on_grid_of(image, f, "channel", as_stored) for f in others)], -1
             )
@@ -171,7 +175,7 @@ def plan_nifti(files: list[File], settings: Settings) -> Plan:
         return [*cases[number], *(masks.of(cases[number][0]) if masks else ())]
 
     paths = [first.path for first, *_ in cases]
-    has_splits = {*map(split_of_case, paths)} == {"train", "test"}
+    has_splits = len(splits := {*map(split_of_case, paths)}) > 1 and None not in splits
     split_of = split_of_case if has_splits else None
     plan = plan_per_path(
         "NIfTI volumes", paths, files_of, schema, make, settings, split_of, not has_splits

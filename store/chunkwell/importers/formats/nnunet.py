@@ -1,25 +1,25 @@
 """The layout of nnU-Net and the Medical Segmentation Decathlon: imagesTr, labelsTr and imagesTs."""
 
 import re
-from dataclasses import replace
 
 from chunkwell.importers.files import File
 from chunkwell.importers.formats.class_maps import Masks
+from chunkwell.importers.report import note
 
-_FOLDER = re.compile(r"(^|/)(images|labels)(Tr|Ts)(?=/[^/]+$)")
+_FOLDER = re.compile(r"(^|/)(images|labels)(Tr|Va|Ts)(?=/[^/]+$)")
 _CHANNEL = re.compile(r"(.+)_(00[0-2]\d)")
 
 
 def split_of_case(path: str) -> str | None:
     found = _FOLDER.search(path)
-    return found and {"Tr": "train", "Ts": "test"}[found[3]]
+    return found and {"Tr": "train", "Va": "val", "Ts": "test"}[found[3]]
 
 
-def own_labels(files: list[File]) -> list[File]:
-    """Returns the files in labelsTr and labelsTs, each under the path of its volume."""
+def own_labels(files: list[File]) -> dict[str, File]:
+    """Returns the files in folders such as labelsTr, each by the path of its volume."""
     kinds = {file: found[2] for file in files if (found := _FOLDER.search(file.path))}
     labels = [f for f in kinds if kinds[f] == "labels"] if "images" in kinds.values() else []
-    return [replace(file, path=_FOLDER.sub(r"\1images\3", file.path)) for file in labels]
+    return {_FOLDER.sub(r"\1images\3", file.path): file for file in labels}
 
 
 def cases_of(volumes: list[File], masks: Masks | None) -> list[list[File]]:
@@ -42,4 +42,6 @@ def cases_of(volumes: list[File], masks: Masks | None) -> list[list[File]]:
         are_channels &= all(0 in case for case in cases.values())
     if not are_channels or sum(map(len, cases.values())) < len(volumes):
         return separate
+    if len(cases) < len(volumes):
+        note("files that end in _0000, _0001 and so on are the channels of one volume", "")
     return [[case[number] for number in sorted(case)] for case in cases.values()]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain
 from typing import IO
 
 import numpy as np
@@ -37,7 +36,10 @@ _RIGHT = 4
 """Added to the type of an EVT 2 event, which is its polarity, for a stereo pair's right camera."""
 _JITTER = 16
 """The microseconds by which an EVT 3 camera's time steps back, after its periodic time words."""
+_MAX_STEP_BACK = 10 << 12
+"""The microseconds by which Metavision lets time run back without a wraparound."""
 _Blocks = Iterator[Array]
+_TimedBlocks = Iterator[tuple[Array, int]]
 
 
 def _stated_size(header: bytes) -> SensorSize | None:
@@ -78,8 +80,10 @@ def read_raw(stream: IO[bytes]) -> Recording:
     size = _stated_size(header)
     # A block has a row of words. In EVT 2.1 it has a second row, of their masks.
     if found[1] == b"3":
-        return _raw(records(stream, "<u2", 1), size, lambda words: words >> 11 == 1, _evt3_packets)
-    blocks = records(stream, "<u4", 1 if found[1] == b"2" else 2)
+        return _raw(
+            records(stream, "<u2", 1, True), size, lambda words: words >> 11 == 1, _evt3_packets
+        )
+    blocks = records(stream, "<u4", 1 if found[1] == b"2" else 2, True)
     if not re.search(rb"endianness[ =]legacy", header):
         blocks = (block[::-1] for block in blocks)
     return _raw(blocks, size, lambda words: words >> 29 == _RIGHT >> 1, _evt2_packets)
@@ -89,7 +93,7 @@ def _raw(
     blocks: _Blocks,
     size: SensorSize | None,
     is_right: Callable[[Array], Array],
-    packets: Callable[[_Blocks, int], Packets],
+    packets: Callable[[_TimedBlocks, int], Packets],
 ) -> Recording:
     """`is_right` finds the words that belong to a stereo pair's right camera."""
 
@@ -104,12 +108,19 @@ def _types(words: Array) -> Array:
     return np.asarray(words >> 8 * words.itemsize - 4)
 
 
-def _from_first_time(blocks: _Blocks) -> _Blocks:
-    """Leaves out the words before the first TIME_HIGH, whose times cannot be known."""
+def _from_first_time(blocks: _Blocks) -> _TimedBlocks:
+    """Yields each block with the place of its first word whose time is known."""
     for block in blocks:
-        if start := int((_types(block[0]) == _TIME_HIGH).argmax()):
-            count_left_out("words before a recording's first time", start)
-        yield from chain([block[:, start:]], blocks)
+        yield block, int((_types(block[0]) == _TIME_HIGH).argmax())
+        yield from ((later, 0) for later in blocks)
+
+
+def _kept(fields: dict[str, Array], is_own: Array | bool, is_known: Array) -> dict[str, Array]:
+    """Returns a camera's events, without those that the words before them leave unknown."""
+    if unknown := int(np.count_nonzero(is_own & ~is_known)):
+        count_left_out("events before a recording's first time or address", unknown)
+    is_kept = is_own & is_known
+    return fields if is_kept.all() else {name: values[is_kept] for name, values in fields.items()}
 
 
 class _Latest:
@@ -132,10 +143,10 @@ def _set_bits(masks: Array) -> tuple[Array, Array]:
     return np.divmod(np.flatnonzero(bits.view(bool)), 8 * masks.itemsize)
 
 
-def _evt2_packets(blocks: _Blocks, camera: int) -> Packets:
+def _evt2_packets(blocks: _TimedBlocks, camera: int) -> Packets:
     """Reads EVT 2, or 2.1, in which a word stands for up to 32 events along a row."""
     clock, high = Clock(28), _Latest()
-    for words, *masks in blocks:
+    for (words, *masks), first in blocks:
         types = _types(words)
         if (types == _TRIGGER).any():
             note(NOT_EVENTS)
@@ -146,7 +157,8 @@ def _evt2_packets(blocks: _Blocks, camera: int) -> Packets:
         is_time, event = types == _TIME_HIGH, words[places].view(np.int32)
         highs = clock.unwrapped(words[is_time].astype(np.int64) & (1 << 28) - 1)
         t = high.at(places, is_time, highs) << 6 | event >> 22 & 63
-        yield {"t": t, "x": (event >> 11 & 2047) + shifts, "y": event & 2047, "p": event >> 28 & 1}
+        x, y, p = (event >> 11 & 2047) + shifts, event & 2047, event >> 28 & 1
+        yield _kept({"t": t, "x": x, "y": y, "p": p}, True, places >= first)
 
 
 class _Evt3Times:
@@ -166,19 +178,20 @@ class _Evt3Times:
         times = high << 12 | self._low.at(every, sets_low, (values * ~is_high)[sets_low])
         latest = np.maximum.accumulate(np.maximum(times, self._last_time))
         is_behind = latest - times >= _JITTER
-        if (is_behind & (is_high.cumsum() + self._high_words < 2)).any():
-            raise InputError("its clock runs back, since its writer left out the TIME_HIGH words")
+        is_unannounced = is_behind & (is_high.cumsum() + self._high_words < 2)
+        if is_unannounced.any() or (latest - times).max() > _MAX_STEP_BACK:
+            raise InputError("its clock runs back: its TIME_HIGH words are damaged or missing")
         times = np.where(is_behind, times, latest)
         self._high_words += int(is_high.sum())
         self._last_high, self._last_time = high.item(-1), times.item(-1)
         return np.asarray(times)
 
 
-def _evt3_packets(blocks: _Blocks, camera: int) -> Packets:
+def _evt3_packets(blocks: _TimedBlocks, camera: int) -> Packets:
     """Reads EVT 3, whose words set the time or the row, or give one or more events in that row."""
-    times, time, row, base = _Evt3Times(), _Latest(), _Latest(-1), _Latest()
+    times, time, row, base = _Evt3Times(), _Latest(), _Latest(-1), _Latest(-1 << 30)
     passed = 0  # The pixels that all vectors so far have covered.
-    for (words,) in blocks:
+    for (words,), first in blocks:
         types = _types(words)
         if ((types == _TRIGGER) | (types == _EXPOSURE_Y)).any():
             note(NOT_EVENTS)
@@ -202,5 +215,5 @@ def _evt3_packets(blocks: _Blocks, camera: int) -> Packets:
         is_row, is_time = types <= _EXPOSURE_Y, (types == _TIME_LOW) | (types == _TIME_HIGH)
         y = row.at(places, is_row, words[is_row])  # Above y are a bit of camera, and the type.
         t = time.at(places, is_time, times.of(words[is_time]))
-        fields, is_own = {"t": t, "x": x, "y": y & 2047, "p": p}, y >> 11 == camera
-        yield fields if is_own.all() else {name: values[is_own] for name, values in fields.items()}
+        fields, is_known = {"t": t, "x": x, "y": y & 2047, "p": p}, (places >= first) & (x | y >= 0)
+        yield _kept(fields, np.maximum(y, 0) >> 11 == camera, is_known)

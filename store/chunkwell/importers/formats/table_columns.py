@@ -34,22 +34,29 @@ class TableColumns:
         A split may have just some of another's fields, as one for testing has no labels. So may any
         file, if the user has `chosen` the fields.
         """
-        needed: dict[tuple[str, str | None], _Fields] = {}
-        for file, _, ever in self._files.values():
-            if chosen and ever.isdisjoint(chosen):
+        every = list(self._files.values())
+        if chosen:
+            if empty := [one.file.path for one in every if one.ever.isdisjoint(chosen)]:
                 raise InputError(
-                    f"{file.path} has none of the --columns; leave it out with --exclude"
+                    f"{empty[0]} has none of the --columns; leave it out with --exclude"
                 )
-        for fields in () if chosen else self._files.values():
-            for name in sorted(fields.always):
-                needed.setdefault((name, splits.get(fields.file)), fields)
-        for fields in self._files.values():
+            return
+        # For each field that some file of a split always has, one such file.
+        needed = {
+            (name, splits.get(f.file)): f for f in reversed(every) for name in sorted(f.always)
+        }
+        for fields in every:
+            if fields.ever and every[0].ever and fields.ever.isdisjoint(every[0].ever):
+                raise _differing(every[0], fields)
             for (name, split), other in needed.items():
                 is_lesser_split = split != splits.get(fields.file) and fields.always <= other.ever
-                if name in fields.ever or is_lesser_split:
-                    continue
-                raise InputError(
-                    f"the tables have different columns: {other.file.path} has {name!r}, but "
-                    f"{fields.file.path} has only {sorted(fields.ever)!r:.200}. Choose files with "
-                    "--include or --exclude, or name the columns to take with --columns"
-                )
+                if name not in fields.ever and not is_lesser_split:
+                    raise _differing(other, fields)
+
+
+def _differing(*tables: _Fields) -> InputError:
+    shown = ", but ".join(f"{one.file.path} has {sorted(one.ever)!r:.200}" for one in tables)
+    return InputError(
+        f"the tables have different columns: {shown}. Choose files with --include or --exclude, "
+        "or if they are parts of one table, name its columns with --columns"
+    )

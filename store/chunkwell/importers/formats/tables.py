@@ -1,6 +1,8 @@
 """CSV, JSON, JSON Lines and Parquet."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File, folders_above
@@ -11,17 +13,17 @@ from chunkwell.importers.formats.partitions import partitions_of
 from chunkwell.importers.formats.records import plan_records
 from chunkwell.importers.formats.text import Record, json_document, json_lines
 from chunkwell.importers.plan import Plan, Settings
-from chunkwell.importers.report import pass_over
+from chunkwell.importers.report import Remarks, pass_over
 
 _SHEETS = {".csv", ".tsv", ".txt"}
 TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", *PARQUET_SUFFIXES}
 _WORK_FOLDERS = {"_temporary", "_delta_log", "_spark_metadata"}
-# By the folder of its log: what a table is, and how to read it.
-_LOGS = {
-    "_delta_log": ("a Delta", "deltalake.DeltaTable(path).to_pandas()"),
-    ".hoodie": ("a Hudi", "Hudi's own reader as a DataFrame"),
-}
-_ICEBERG = "an Iceberg", "PyIceberg's table.scan().to_pandas()"
+# The path of a table's log, from the table's own folder; what it is; and how to read it.
+_LOGS = [
+    (r"_delta_log(/.*)?", "a Delta", "deltalake.DeltaTable(path).to_pandas()"),
+    (r"\.hoodie(/.*)?", "a Hudi", "Hudi's own reader as a DataFrame"),
+    (r"metadata/[^/]+\.metadata\.json", "an Iceberg", "PyIceberg's table.scan().to_pandas()"),
+]
 
 
 class Tables:
@@ -77,15 +79,18 @@ def _is_work_file(file: File) -> bool:
 def _refuse_logged(tables: list[File], settings: Settings) -> None:
     """Raises if the files are a table's whose log says which of them, and of their rows, count."""
     homes = {above for file in tables for above in folders_above(file.folder)}
-    iceberg = {file.folder for file in tables if file.name.endswith(".metadata.json")}
-    for folder in sorted({*settings.context.folders, *iceberg}):
-        home, _, name = folder.rpartition("/")
-        if home in homes and (name in _LOGS or folder in iceberg):
-            kind, reader = _LOGS.get(name, _ICEBERG)
-            raise InputError(
-                f"{home or 'the source'} is {kind} table, whose files still hold the rows that it "
-                f"has deleted or replaced; read it with {reader}, and pass that to cw.ingest"
-            )
+    context, paths = settings.context, settings.context.paths
+    if (root := re.sub(r"(/[^/=]+=[^/]*)+/?$", "", context.place)) != context.place:
+        with suppress(InputError), Remarks():  # The source is one partition of its table.
+            paths = [*paths, *("_delta_log" for _ in context.sources.files(f"{root}/_delta_log"))]
+    for pattern, kind, reader in _LOGS:
+        for found in filter(None, map(re.compile(f"(?:(.*?)/)??{pattern}").fullmatch, paths)):
+            if (found[1] or "") in homes:
+                raise InputError(
+                    f"{found[1] or 'the source'} is {kind} table, whose files still hold the rows "
+                    f"that it has deleted or replaced; read it with {reader}, and pass that to "
+                    "cw.ingest"
+                )
 
 
 def plan_table(files: list[File], settings: Settings) -> Plan:

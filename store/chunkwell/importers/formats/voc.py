@@ -1,7 +1,7 @@
 """Pascal VOC: an XML file of boxes for each photo."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -80,6 +80,27 @@ def _box_of(one: dict[str, Any]) -> list[float]:
     return [number(box.get(corner), corner) for corner in _CORNERS]
 
 
+def _is_pascals(document: dict[str, Any]) -> bool:
+    return bool(_PASCAL.search(str(document.get("source"))))
+
+
+def _class_names(documents: Iterable[File], settings: Settings) -> set[str]:
+    """Returns the names of all objects. Raises if it is unclear what their boxes count from."""
+    names = set[str]()
+    for file in documents:
+        starts_at_zero = False
+        with suppress(InputError):  # A bad file is reported with its photo's row.
+            objects = (document := _read(file)).get("object", ())
+            names.update(map(_name_of, objects))
+            starts_at_zero = _is_pascals(document) and any(min(_box_of(o)) < 1 for o in objects)
+        if starts_at_zero and settings.first_pixel is None:
+            raise InputError(
+                f"{file.path} says that it is from Pascal VOC, which counts from 1, but a box "
+                "starts at 0; say how the files count with --first-pixel 0 or 1"
+            )
+    return names
+
+
 def _boxes_of(objects: list[Any], document: Any, first_pixel: int | None) -> list[list[float]]:
     """Returns boxes in which pixel x spans x to x + 1.
 
@@ -88,23 +109,16 @@ def _boxes_of(objects: list[Any], document: Any, first_pixel: int | None) -> lis
     """
     boxes = list(map(_box_of, objects))
     if first_pixel is None:
-        first_pixel = int(bool(_PASCAL.search(str(document.get("source")))))
-        if first_pixel and any(min(box) < 1 for box in boxes):
-            raise InputError(
-                "it says that it is from Pascal VOC, which counts from 1, but a box starts at 0; "
-                "say how the files count with --first-pixel 0 or 1"
-            )
+        first_pixel = int(_is_pascals(document))
     if first_pixel and boxes:
         follow(conventions.VOC)
     return [[left - first_pixel, top - first_pixel, *rest] for left, top, *rest in boxes]
 
 
-def _match(
-    documents: list[File], photos: list[File]
-) -> tuple[dict[File, File], set[str], list[Input]]:
-    """Returns each photo's XML file, the class names, and a bad input per unmatched XML file."""
+def _match(documents: list[File], photos: list[File]) -> tuple[dict[File, File], list[Input]]:
+    """Returns each photo's XML file, and a bad input per unmatched XML file."""
     finder, found = Finder(photos, any_suffix=True), dict[File, File]()
-    names, problems = set[str](), list[Input]()
+    problems = list[Input]()
     folders = {folder.lower(): folder for photo in photos for folder in photo.folder.split("/")}
     image_folder = next((folders[name] for name in ("jpegimages", "images") if name in folders), "")
     for file in documents:
@@ -120,10 +134,7 @@ def _match(
                 raise InputError(f"{found[photo].path} is also for {photo.path}")
         except InputError as error:
             problems.append(bad_input(file.path, str(error)))
-    for file in found.values():
-        with suppress(InputError):  # A bad file is reported with its photo's row.
-            names.update(map(_name_of, _read(file).get("object", ())))
-    return found, names, problems
+    return found, problems
 
 
 def _listed_photo(file: File, name: str) -> str:
@@ -139,7 +150,8 @@ def plan_voc(files: list[File], settings: Settings) -> Plan:
     photos = [one for one in photos if "/segmentation" not in f"/{one.folder.lower()}"] or photos
     masks = None if settings.masks is None else ClassMaps(photos, settings)
     photos = masks.owners if masks else photos
-    annotated, names, problems = _match(documents, photos)
+    annotated, problems = _match(documents, photos)
+    names = _class_names(annotated.values(), settings)
     label_kind, labels = numbered_labels(names, settings)
     lists = [file for file in files if file.folder.lower().endswith("imagesets/main")]
     splits = PhotoSplits(photos, lists, settings, _listed_photo)

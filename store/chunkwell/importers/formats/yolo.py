@@ -35,6 +35,7 @@ from chunkwell_encoders.base import Array
 _NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "_darknet.labels")
 _BOX, _SCORED_BOX = 4, 5
 """How many numbers follow the class on a line: a box, or a box and a score."""
+_YAML = (".yaml", ".yml")
 _MAX_KEYPOINTS = _MAX_CLASSES = 100_000
 _EDGE = 0.02
 """How far past its photo's edge the box of a pose is expected to reach."""
@@ -52,7 +53,6 @@ class _Config(NamedTuple):
     files: tuple[File, ...] = ()
     classes: int = 0
     """How many classes there are, if they have no names."""
-    is_yaml: bool = False
 
 
 def _shared_stem(file: File) -> str:
@@ -76,7 +76,7 @@ def _label_files(files: list[File], stems: set[str]) -> list[File]:
 
 def is_yolo(files: list[File], settings: Settings) -> bool:
     if len(files) == 1:
-        return files[0].suffix in (".yaml", ".yml")
+        return files[0].suffix in _YAML
     stems = set(map(_shared_stem, images_in(files)))
     texts = [file for file in _label_files(files, stems) if file.size]
     paired = [file for file in texts if settings.images or _shared_stem(file) in stems]
@@ -104,14 +104,14 @@ def _is_polygon(values: list[float], config: _Config) -> bool:
 def _read_config(files: list[File], settings: Settings) -> _Config:
     """Reads data.yaml, and a list of class names unless that file has them."""
     found, lists = [], []
-    for file in (file for file in files if file.suffix in (".yaml", ".yml")):
+    for file in (file for file in files if file.suffix in _YAML):
         yaml = import_extra("yaml", "yolo")
         try:  # This loader keeps text as text, where others take a class called "no" for False.
             content = yaml.load("".join(text_lines(file, settings.encoding)), yaml.BaseLoader)
             keys = content.keys() if isinstance(content, dict) else set()
             # A model's YAML file also has `nc`.
             if "names" in keys or (keys & {"nc", "kpt_shape"} and "backbone" not in keys):
-                found.append(_from_yaml(content)._replace(files=(file,), is_yaml=True))
+                found.append(_from_yaml(content)._replace(files=(file,)))
         except (yaml.YAMLError, RecursionError, TypeError, ValueError) as error:
             raise InputError(f"{file.path} does not describe a YOLO dataset: {error}") from None
     if (config := _agreed([one for one in found if one.names] or found)).names:
@@ -200,7 +200,7 @@ def _objects(
 
 
 def plan_yolo(files: list[File], settings: Settings) -> Plan:
-    if len(files) == 1 and files[0].suffix in (".yaml", ".yml"):
+    if len(files) == 1 and files[0].suffix in _YAML:
         raise InputError(f"name the folder that holds {files[0].path} and its images and labels")
     photos = photos_for(files, settings, "the YOLO labels")
     stems = set(map(_shared_stem, photos))
@@ -213,7 +213,7 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
         if stem not in stems
         and ("labels" in file.folder.lower().split("/") or _parses(file, settings))
     ]
-    seen, has_masks, may_be_poses, lengths = set(range(config.classes)), False, True, set[int]()
+    seen, has_masks, may_be_poses, lengths = set[int](), False, True, set[int]()
     for file in (texts[stem] for stem in texts if stem in stems):
         with suppress(InputError, OSError):  # A bad file is reported with its photo's row.
             for label, values in _lines(file, settings):
@@ -221,14 +221,16 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
                 lengths.add(len(values))
                 has_masks |= _is_polygon(values, config)
                 may_be_poses = may_be_poses and len(lengths) == 1 and _may_be_pose(values)
-    if has_masks and may_be_poses and not config.is_yaml:
+    if has_masks and may_be_poses and not any(f.suffix in _YAML for f in config.files):
         raise InputError(
             "the YOLO labels could be poses or polygons; add a data.yaml with `nc`, the number of "
             "classes, and for poses `kpt_shape`"
         )
     if not config.names:
         note("no data.yaml or classes.txt names the classes, so each is called by its number", "")
-    names = distinct_names(config.names) or {label: str(label) for label in sorted(seen)}
+    names = distinct_names(config.names) or {
+        label: str(label) for label in range(config.classes) or sorted(seen)
+    }
     numbering = Numbering.of("labels", settings.context.columns, names.values(), dense=False)
     labels = numbering.add(names, config.files[-1].path if config.files else "")
     splits = PhotoSplits(photos, others, settings, lambda _, name: name)

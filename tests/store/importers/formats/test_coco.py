@@ -259,3 +259,9 @@ def test_an_export_keeps_an_area_until_its_mask_is_edited(load, tmp_path, new_pa
     found = json.loads((tmp_path / "out/annotations.json").read_text())
     assert [one["area"] for one in found["annotations"]] == [5.5, 5, 5]
     assert_same(cw.ingest(tmp_path / "out/annotations.json", new_path())[0]["masks"], masks)
+
+
+def test_a_photo_in_two_splits_is_a_bad_input(tmp_path, new_path):
+    files = {f"annotations/{split}.json": document({}) for split in ("train", "val")}
+    with pytest.raises(cw.InputError, match="in two splits"):
+        cw.ingest(lay_out(tmp_path / "in", files | {"images/a.png": encoded(PIXELS)}), new_path())

@@ -53,6 +53,12 @@ def test_shapes_become_masks_boxes_and_labels(tmp_path, new_path):
     )
 
 
+def test_one_file_finds_its_photo(tmp_path, new_path):
+    files = {"a.json": document(), "a.png": encoded(PIXELS), "b.png": encoded(noise(3, 3))}
+    ds = cw.ingest(lay_out(tmp_path / "in", files) / "a.json", new_path())
+    assert_same(ds["image"][:], [PIXELS])
+
+
 def test_a_photo_may_be_inside_its_file_and_is_turned_as_labelme_shows_it(tmp_path, new_path):
     inside = base64.b64encode(turned(PIXELS, 3)).decode()
     text = document(shape("cat", "point", [[1, 1]]), imageData=inside)

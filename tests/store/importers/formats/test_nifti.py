@@ -100,7 +100,7 @@ def test_nnunets_channels_are_stacked_and_paired(tmp_path, new_path):
     (root / "imagesTr/b_2_0000.nii").unlink()
     ds, said = imported(root / "imagesTr", new_path(), masks=root / "labelsTr", skip_bad=True)
     assert_same(ds[0]["mask"], CLASSES + 1)
-    assert len(ds) == 1 and "only 1 of the 2 channels" in said
+    assert len(ds) == 1 and "has the channels ['0001']" in said
 
 
 def test_scans_that_are_only_numbered_stay_apart(tmp_path, new_path):

@@ -45,12 +45,18 @@ def test_evt3_goes_on_past_its_wraps_and_keeps_cameras_apart(load, seed):
     ds, said = load(raw("3.0", [5, 0x2001, *words]))
     assert [row.tolist() for row in ds["events"]] == list(cameras)
     assert cameras[0][-1][0] > 3 << 24 and ds["camera"][:].tolist() == [0, 1]
-    assert "words before a recording's first time" in said and "triggers" in said
+    assert "1 events before a recording's first time" in said and "triggers" in said
 
 
-def test_evt3_with_no_time_high_words_is_a_bad_input(load):
+@pytest.mark.parametrize("times", [(0x6FF0, 0x6010), (0x8000 | 2441, 0x8000 | 542)])
+def test_evt3_whose_clock_runs_back_is_a_bad_input(load, times):
     with pytest.raises(cw.InputError, match="clock runs back"):
-        load(raw("3.0", [0x8000, 0, 0x6FF0, 0x2001, 0x6010, 0x2001]))
+        load(raw("3.0", [0x8000, 0, times[0], 0x2001, times[1], 0x2001]))
+
+
+def test_evt3_may_start_and_stop_anywhere(load):
+    ds, said = load(raw("3.0", [5, 0x8001, 0x4003, 0x6002, 0x2001]) + b"\x20")
+    assert ds[0]["events"].tolist() == [(4098, 1, 5, 0)] and "Dropped 2 events" in said
 
 
 @pytest.mark.parametrize("version", ["evt2", "evt3"])

@@ -76,7 +76,7 @@ def test_event_files(new_path, name):
 
 
 def test_prophesee_files_have_the_sensor_that_their_plug_in_names(new_path):
-    with pytest.raises(cw.InputError, match="states 640x480; .* states 1280x720"):
+    with pytest.raises(cw.InputError, match=r"states 640x480; .* states 1280x720"):
         cw.ingest(DATA / "events/prophesee", new_path())
 
 

@@ -53,6 +53,9 @@ def test_csv_as_people_save_it(load, text):
         ("a,b,c\nx,1,y\nTotal,1,\n", "line 3: .* totals", {"skip_bad": True}, "x"),
         ("a,b\nx,y\nx,y\nx,red, white, blue\n", "line 4: it has 4", {"skip_bad": True}, "x"),
         ('a,b\n1.250,"1,2"\n', "line 2: 1,2 .*--decimal", {"decimal": "."}, 1.25),
+        ("5.1,3.5,setosa\n4.9,3,setosa\n", "--header-line", {"header_line": 0}, 5.1),
+        ("a.jpg,0\nb.jpg,1\n", "--header-line", {"header_line": 0}, "a.jpg"),
+        ("size,n\nL,\n38,3\n40,4", "units.*--header-line", {"header_line": 1, "text": "size"}, "L"),
         ("1,2\n3,4\n", "--header-line", {"header_line": 0}, 1),
         ("a,b\né,x\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, "é"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3: it has 3 cells", {"skip_bad": True}, 1),
@@ -210,7 +213,7 @@ def test_a_stray_cell_reads_as_what_it_means(load, cell, value):
     assert list(load(f"a,b\n1,x\n{cell},y\n3,z")["a"]) == [1, value, 3]
 
 
-@pytest.mark.parametrize("cell", ["about 2", "1O", "?", "-", "10\xb2", "<0.1", '"2,5"'])
+@pytest.mark.parametrize("cell", ["about 2", "02", "O5", "1O", "?", "-", "10\xb2", "<0.1", '"2,5"'])
 @pytest.mark.parametrize("place", [0, 2])
 def test_any_other_stray_cell_stops_the_import_there(load, cell, place):
     cells = ["1.5", "2.25", "3.5"]
@@ -224,7 +227,10 @@ def test_any_other_stray_cell_stops_the_import_there(load, cell, place):
     assert load(text, columns="b").columns == ["b"]
 
 
-@pytest.mark.parametrize("cells", ["12 007 5 6", "+4930123456 5 6", "a 1 b 2", "1 2 3 4 5 6 x y z"])
+@pytest.mark.parametrize(
+    "cells",
+    ["12 007 5 6", "+4930123456 5 6", "a 1 b 2", "1 2 3 4 5 6 7 X X X", "1 2 3 4 5 6 x y z"],
+)
 def test_numbers_among_identifiers_or_many_words_are_text(load, cells):
     assert load("a,b\n" + "".join(f"{c},1\n" for c in cells.split()))["a"][:] == cells.split()
 
@@ -248,6 +254,11 @@ def test_quotes_in_a_file_of_tabs(load):
     assert load(text, "a.tsv", quotes=True)["text"][:] == ["open\n2\tplain\n3\tshut"]
 
 
+def test_a_stray_quote_in_a_file_of_one_column(load):
+    with pytest.raises(cw.InputError, match="--no-quotes"):
+        load('text\n"I said\nplain\nshe said"\nlast\n', "a.tsv")
+
+
 def test_json_does_not_lose_a_list_to_a_duplicate_key(load):
     with pytest.raises(cw.InputError, match="key 'rows' twice"):
         load('{"rows": [1], "rows": [2]}', "a.json")
@@ -259,6 +270,7 @@ def test_json_does_not_lose_a_list_to_a_duplicate_key(load):
         {"a.csv": "x,y\n1,2", "b.csv": "x,z\n1,2"},
         {"a.csv": "x,y\n1,2", "b.csv": "x\n1"},
         {"data/a.csv": "x,y\n1,2", "meta/b.jsonl": '{"x": 1, "task": "lift"}'},
+        {"a.jsonl": '{"y": 2}\n{"v": 1}', "b.jsonl": '{"x": 1}\n{"z": 1}'},
         {"train/a.csv": "x,y\n1,2", "test/b.csv": "x,z\n1,2"},
     ],
 )
@@ -267,7 +279,7 @@ def test_tables_with_different_columns_are_named(tmp_path, new_path, files):
     with pytest.raises(cw.InputError, match="different columns") as raised:
         cw.ingest(root, new_path())
     assert all(name in str(raised.value) for name in files)
-    assert sorted(cw.ingest(root, new_path(), columns=["x", "y"])["y"][:], key=str) == [2, None]
+    assert [y for y in cw.ingest(root, new_path(), columns=["x", "y"])["y"] if y] == [2]
     with pytest.raises(cw.InputError, match=r"b\.\w+ has none of the --columns"):
         cw.ingest(root, new_path(), columns="y")
 
@@ -292,9 +304,20 @@ def test_a_split_without_labels_and_optional_fields_are_one_table(tmp_path, new_
 def test_a_table_with_a_log_of_deletions_is_refused(tmp_path, new_path, log, reader):
     pq.write_table(pa.table({"n": [1]}), file := io.BytesIO())
     root = lay_out(tmp_path / "in", {"t/k=1/a.parquet": file.getvalue(), f"t/{log}": "{}"})
-    for include in [(), ["*.parquet"]][: 1 + (reader != "PyIceberg")]:
+    for include in (), ["*.parquet"]:
         with pytest.raises(cw.InputError, match=f"t is .* table.*read it with {reader}"):
             cw.ingest(root, new_path(), include=include)
+
+
+def test_a_partition_of_a_delta_table_is_refused(tmp_path, new_path):
+    root = lay_out(tmp_path / "in", {"k=1/a.csv": "n\n1", "_delta_log/0.json": "{}"})
+    with pytest.raises(cw.InputError, match="Delta"):
+        cw.ingest(root / "k=1", new_path())
+
+
+def test_years_and_even_steps_may_name_columns(load):
+    for header in "n,2019,2024", "n,400,410,420":
+        assert load(header + "\nx" + ",7" * header.count(",")).columns == header.split(",")
 
 
 def test_lists_of_integers_are_a_ragged_tensor(load, new_path):
