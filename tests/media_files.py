@@ -108,12 +108,17 @@ def heard(file):
 
 
 @cache
-def aac(muxer="ipod", count=220_000, has_noise_bands=False, delay=None):
-    """Stereo at 16 kHz. With `delay`, in seconds, it starts that long after a video beside it."""
+def aac(muxer="ipod", count=220_000, has_noise_bands=False, delay=None, gap=()):
+    """Stereo at 16 kHz. With `delay`, in seconds, it starts that long after a video beside it.
+
+    The packets numbered in `gap` are lost.
+    """
     samples = np.ascontiguousarray(heard(sound("floats", count)).T)
+    if has_noise_bands:
+        samples = np.random.default_rng(0).normal(0, 0.1, samples.shape).astype(np.float32)
     with av.open(file := io.BytesIO(), "w", muxer) as container:
         options = {"aac_pns": str(int(has_noise_bands))}
-        stream = container.add_stream("aac", 16_000, options, layout="stereo", bit_rate=24_000)
+        stream = container.add_stream("aac", 16_000, options, layout="stereo", bit_rate=64_000)
         if delay is not None:
             pictures = container.add_stream("mpeg4", 25, width=64, height=48)
             for pixels in scene(50):
@@ -122,7 +127,8 @@ def aac(muxer="ipod", count=220_000, has_noise_bands=False, delay=None):
         frame = av.AudioFrame.from_ndarray(samples, "fltp", "stereo")
         frame.sample_rate, frame.time_base = 16_000, Fraction(1, 16_000)
         frame.pts = int(16_000 * (delay or 0))
-        container.mux([*stream.encode(frame), *stream.encode(None)])
+        packets = [*stream.encode(frame), *stream.encode(None)]
+        container.mux([packet for number, packet in enumerate(packets) if number not in gap])
     return file.getvalue()
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import chunkwell as cw
+from chunkwell_encoders.media.mp3 import mp3_frames
 from media_files import aac, sound, video
 from support import assert_same, encoded, label_names, lay_out, noise, tar_of, write
 
@@ -122,7 +123,12 @@ def test_what_release_0_2_read_rightly_takes_an_append(tmp_path, release_0_2):
 
 
 def test_release_0_2_reads_todays_media_rightly_or_refuses_it(tmp_path, release_0_2):
-    sounds = [sound("slow MP3"), sound("Vorbis"), sound("MP3") * 2, aac()]
+    sounds = [
+        sound("slow MP3"),
+        sound("Vorbis"),
+        sound("MP3")[next(mp3_frames(sound("MP3")))[0] :] + sound("MP3"),
+        aac(),
+    ]
     rows = [{"video": video("transport stream"), "audio": file} for file in sounds]
     ds = write(tmp_path / "ds", {"video": cw.VideoFile(), "audio": cw.Audio()}, rows)
     output = release_0_2("""
@@ -135,5 +141,4 @@ for row in range(4):
         print("refused")
 """)
     ends = [ds["audio"][row, -70_000:].tobytes().hex()[-999:] for row in range(2)]
-    lines = [line for line in output.splitlines() if "Xing" not in line]
-    assert lines == [str(ds["video"][0, 20:30].sum()), *ends, "refused", "refused"]
+    assert output.split() == [str(ds["video"][0, 20:30].sum()), *ends, "refused", "refused"]

@@ -98,6 +98,7 @@ class MediaCodec(Codec):
                 window, indices = crop.window.split_first_axis(len(frames))
                 crop = crop._replace(window=window)
             picks = frames if indices is None else indices + (frames[0] if len(frames) else 0)
+        index = index.for_read()
         spans = index.spans(picks) + index.start if len(picks) else _NO_SPANS
         return Excerpt(spans, (len(picks), *index.shape[1:]), Playback(index, picks, origin, crop))
 

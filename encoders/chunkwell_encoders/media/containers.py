@@ -30,6 +30,8 @@ _SUFFIXES = {
     "ts": rb"G.{187}G.{187}G",
     "mts": rb"....G.{191}G.{191}G",
     "gif": rb"GIF8",
+    "mxf": rb"\x06\x0e\x2b\x34",
+    "nut": rb"nut/multimedia",
     "mp3": rb"ID3[\x02-\x04]\0",
 }
 _STARTS = {suffix: re.compile(start, re.DOTALL) for suffix, start in _SUFFIXES.items()}

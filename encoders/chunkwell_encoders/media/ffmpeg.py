@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from fractions import Fraction
 from itertools import chain
 from typing import Any
 
@@ -80,13 +79,6 @@ def padded_packet(av: Any, data: Buffer) -> Any:
     packet = av.Packet(len(data))
     packet.update(data)
     return packet
-
-
-def fraction(ratio: Any) -> Fraction:
-    """Converts a ratio from PyAV, which has its own rational type from version 19. Unknown is 0."""
-    return (
-        Fraction(ratio.numerator, ratio.denominator) if ratio and ratio.denominator else Fraction()
-    )
 
 
 def decoded(context: Any, packets: Iterable[tuple[int, Any]], ignored: Any = ()) -> Iterator[Any]:

@@ -61,6 +61,10 @@ class Index(ABC):
     def _load(self, settings: dict[str, Any], *sequences: Array) -> bool:
         """Loads the settings and sequences given to `encode_index`. Returns False if invalid."""
 
+    def for_read(self) -> "Index":
+        """Returns the index whose `spans` and `decode` one read must use."""
+        return self
+
     @abstractmethod
     def count_before(self, time: int) -> int:
         """Returns the number of frames or samples that start before `time`."""

@@ -17,7 +17,7 @@ _RATES = (44_100, 48_000, 32_000, 0)
 _FRAME_OR_TAG = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|ID3[\x02-\x04]\0")
 MAX_RESERVOIR = 511
 """How many bytes of a frame's data may lie in the frames before it."""
-DECODER_DELAY = 529
+DECODER_DELAY, _SPARE_FRAMES = 529, 3
 
 
 def after_id3(file: bytes, at: int = 0) -> int:
@@ -39,70 +39,86 @@ def mp3_frames(file: bytes, at: int = 0) -> Iterator[tuple[int, int]]:
         yield at, samples
 
 
+def _side_start(file: bytes, at: int) -> int:
+    """Returns where a frame's side information starts, after its header and any checksum."""
+    return at + (4 if file[at + 1] & 1 else 6)
+
+
+def _side_size(file: bytes, at: int) -> int:
+    is_mpeg_1, is_mono = file[at + 1] & 0x18 == 0x18, file[at + 3] >> 6 == 3
+    return ((17, 9), (32, 17))[is_mpeg_1][is_mono]
+
+
 def header_size(file: bytes, at: int) -> int:
     """Returns the bytes that precede a frame's data: its header, checksum and side information."""
-    is_mpeg_1, is_mono = file[at + 1] & 0x18 == 0x18, file[at + 3] >> 6 == 3
-    return 4 + 2 * (~file[at + 1] & 1) + ((17, 9), (32, 17))[is_mpeg_1][is_mono]
+    return _side_start(file, at) - at + _side_size(file, at)
+
+
+class Tag(NamedTuple):
+    """A Xing or Info tag, which takes the place of the first frame."""
+
+    frames: int
+    """How many frames follow, or 0 if it does not say."""
+    delay: int
+    """The samples that the encoder put first."""
 
 
 class Part(NamedTuple):
-    """Consecutive frames. A file has several parts if it was joined from several."""
+    """The frames of one song. A file has several parts if it was joined from several."""
 
     offsets: list[int]
-    """Where each frame starts, and where the last ends."""
+    """Where each frame starts, after any tag, and where the last ends."""
     frame_samples: int
-    has_tag: bool
-    """Whether the first frame is a Xing or Info tag, which has no sound."""
-    has_count: bool
-    """Whether that tag says how many frames there are."""
-    delay: int
-    """The samples that the tag says the encoder put first."""
+    start: int
+    """Where its tag starts, or else its first frame."""
+    tag: Tag | None
 
 
-def _tag(file: bytes, at: int) -> tuple[int | None, int] | None:
-    """If a frame is a tag, returns the number of frames that it says follow it, and their delay."""
-    at += header_size(file, at) - 2 * (~file[at + 1] & 1)  # Writers ignore the checksum here.
+def _tag(file: bytes, at: int) -> Tag | None:
+    at += 4 + _side_size(file, at)  # Writers ignore the checksum here.
     if not file.startswith((b"Xing", b"Info"), at):
         return None
     flags, count = (int.from_bytes(file[n : n + 4], "big") for n in (at + 4, at + 8))
     lame = at + 8 + sum(size for bit, size in enumerate((4, 4, 100, 4)) if flags >> bit & 1)
-    return (flags & 1 and count) or None, int.from_bytes(file[lame + 21 : lame + 23], "big") >> 4
+    return Tag(count * (flags & 1), int.from_bytes(file[lame + 21 : lame + 23], "big") >> 4)
 
 
-def parts_of(file: bytes) -> list[Part]:
-    """Splits a file at tags and at bytes that are no frames. Refuses one that is cut short."""
-    parts, at = list[Part](), 0
+def _every_frame(file: bytes) -> Iterator[tuple[int, int, int]]:
+    """Yields each frame's start, end and sample count, passing over tags and junk."""
+    at = 0
     while found := _FRAME_OR_TAG.search(file, at):
         start = after_id3(file, found.start())
         # Other bytes, such as a cover picture's, can look like one frame but hardly like four.
-        ends = [end for end, _ in islice(mp3_frames(file, start), 4)]
-        if len(ends) < 4 and not (ends and (start == at or _tag(file, start))):
-            at = max(start, found.start() + 1)
-            continue
-        tag, offsets = _tag(file, start), [start]
-        stated = tag and tag[0]
-        for end, _ in mp3_frames(file, start):
-            if len(offsets) > 1 and _tag(file, offsets[-1]):
-                break
-            if (
-                stated
-                and len(offsets) == stated + 2
-                and len([*islice(mp3_frames(file, end), 3)]) > 2
-            ):
-                break
-            offsets.append(end)
-        if (at := offsets[-1]) > len(file):
-            raise Refused(f"it is cut short: it has {len(file):,} bytes, and needs at least {at:,}")
-        parts.append(
-            Part(
-                offsets,
-                next(mp3_frames(file, start))[1],
-                bool(tag),
-                bool(stated),
-                tag[1] if tag else 0,
-            )
+        count = len([*islice(mp3_frames(file, start), 4)])
+        if count == 4 or (count and (found.start() == at == 0 or _tag(file, start))):
+            for end, samples in mp3_frames(file, start):
+                yield start, end, samples
+                start = end
+        at = max(start, found.start() + 1)
+
+
+def parts_of(file: bytes) -> list[Part]:
+    """Splits a file where a tag, or the format of its frames, shows that another song starts."""
+    parts, layout = list[Part](), None
+    for start, end, samples in _every_frame(file):
+        if end > len(file):
+            raise Refused(f"it is cut short: it has {len(file):,} bytes, and needs {end:,}")
+        last, tag = parts[-1] if parts else None, _tag(file, start)
+        before, layout = (
+            layout,
+            (file[start + 1] & 0x18, file[start + 2] & 0x0C, _side_size(file, start)),
         )
-    return parts
+        is_over = last and last.tag and 0 < last.tag.frames < len(last.offsets)
+        if tag or not last or layout != before or is_over:
+            parts.append(Part([end] if tag else [start, end], samples, start, tag))
+        else:
+            last.offsets[-1:] = start, end
+    # A tag's count may be a frame or two short, and soundfile stops there.
+    rests = (
+        len(part.offsets) <= _SPARE_FRAMES and not part.tag and part is not parts[0]
+        for part in parts
+    )
+    return [part for part, is_rest in zip(parts, rests, strict=True) if not is_rest]
 
 
 def primed(frames: bytes, silent: int) -> bytes:
@@ -117,7 +133,7 @@ def primed(frames: bytes, silent: int) -> bytes:
         raise Refused("the bytes are no MP3 frames")
     file, at, available = bytearray(frames), 0, 0
     for end, samples in mp3_frames(frames):
-        side, data = at + 4 + 2 * (~frames[at + 1] & 1), at + header_size(frames, at)
+        side, data = _side_start(frames, at), at + header_size(frames, at)
         # The side information starts with how far back the data start, in 9 or 8 bits.
         shift = 7 if samples == 1152 else 8
         if int.from_bytes(frames[side : side + 2], "big") >> shift > available:

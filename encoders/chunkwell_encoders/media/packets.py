@@ -126,6 +126,8 @@ class Packets:
 
     def spans(self, numbers: Array) -> Array:
         """Returns the (start, end) ranges of the file that hold the packets."""
+        if not len(numbers):
+            return np.zeros((0, 2), np.int64)
         ranges = self._joined(*self._pieces_of(numbers)[:2])
         return ranges // _PAYLOAD * self._period if self._period else ranges
 

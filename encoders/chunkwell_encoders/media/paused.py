@@ -28,13 +28,17 @@ def pause(index: object, decoder: Decoder) -> None:
             _paused.pop(key, None)
 
 
+def of(index: object) -> list[Any]:
+    """Returns the paused decoders of this index, without taking them."""
+    return [decoder for owner, decoder in _paused.copy().values() if owner is index]
+
+
 def resume(index: object, cost: Callable[[Any], int | None]) -> Any:
     """Takes the decoder of this index with the lowest `cost`, or returns None.
 
     `cost` gives None for a decoder that cannot serve the read.
     """
-    own = [decoder for owner, decoder in _paused.copy().values() if owner is index]
-    costs = [(found, id(decoder)) for decoder in own if (found := cost(decoder)) is not None]
+    costs = [(found, id(decoder)) for decoder in of(index) if (found := cost(decoder)) is not None]
     for _, key in sorted(costs):
         # Another thread may have used the decoder since, and paused it further on.
         if (taken := _paused.pop(key, None)) and cost(taken[1]) is not None:

@@ -48,8 +48,10 @@ def blocks_of(sound: Any, size: int = PROBE_SAMPLES) -> Iterator[Array]:
         yield block
 
 
-def file_blocks(soundfile: Any, file: Buffer, is_whole: bool) -> Iterator[Array]:
+def file_blocks(soundfile: Any, file: Buffer, is_whole: bool, position: int = 0) -> Iterator[Array]:
     with opened(soundfile, file, is_whole) as sound:
+        if position:
+            sound.seek(position)
         yield from blocks_of(sound)
 
 
@@ -65,14 +67,14 @@ def samples_of(frame: Any) -> Array:
 
 def demuxed_frames(av: Any, stream: Any) -> Iterator[tuple[Any, list[Any]]]:
     """Yields each packet with its frames. The last packet is empty, and flushes the decoder."""
-    has_begun = False
+    has_begun = has_failed = False
     for packet in stream.container.demux(stream):
+        if has_failed and packet.size:
+            raise Refused("its sound is damaged")
         try:
             frames = packet.decode()
-        except av.InvalidDataError:
-            if has_begun:
-                raise Refused("its sound is damaged or cut short") from None
-            frames = []  # A broadcast may begin inside a packet.
+        except av.InvalidDataError:  # A broadcast may begin and end inside a packet.
+            frames, has_failed = [], has_begun
         has_begun |= bool(frames)
         yield packet, frames
 
@@ -85,4 +87,4 @@ def container_blocks(av: Any, file: Buffer) -> Iterator[Array]:
 
 def packet_blocks(av: Any, settings: dict[str, Any], packets: Iterable[Buffer]) -> Iterator[Array]:
     numbered = enumerate(padded_packet(av, data) for data in packets)
-    return map(samples_of, decoded(bare_decoder(av, settings), numbered))
+    return map(samples_of, decoded(bare_decoder(av, settings), numbered, av.InvalidDataError))

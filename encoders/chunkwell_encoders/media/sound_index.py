@@ -1,10 +1,11 @@
 """Finds and decodes the bytes that selected samples of a sound file need."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, partial
-from typing import Any
+from copy import copy
+from functools import cache
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from chunkwell_encoders.media.packets import Packets
 from chunkwell_encoders.media.sound_decoding import (
     CHECKPOINT_STEP,
     PROBE_SAMPLES,
-    blocks_of,
     container_blocks,
     file_blocks,
     opened,
@@ -39,8 +39,15 @@ class _Decoder:
         """`source` starts at the sample `position` of the sound, and holds `size` bytes."""
         self.stretch, self._source, self._size, self.weight = stretch, source, size, size
         self._blocks: list[Array] = []
+        self.packets: list[bytes] = []
+        """For a chained sound, the packets that `source` takes, added as they are needed."""
         self.bounds = [position]
         """The position of each block that is kept, and where the last ends."""
+
+    def add(self, packets: list[bytes]) -> None:
+        self.packets += packets
+        size = sum(map(len, packets)) + 64 * len(packets)
+        self._size, self.weight = self._size + size, self.weight + size
 
     def read(self, start: int, stop: int) -> list[Array]:
         blocks, bounds = self._blocks, self.bounds
@@ -57,13 +64,19 @@ class _Decoder:
 
 class SoundIndex(Index):
     def _load(self, settings: dict[str, Any], *sequences: Array) -> bool:
-        (self._digests, offsets), (count, channels) = sequences, self.shape
+        (self._probes, offsets, *mark), (count, channels) = sequences, self.shape
         self._offsets, self._step = np.append(offsets, self.size), settings.get("step", 0)
         self._settings, self._header = settings, bytes.fromhex(settings.get("header", ""))
         self.rate, self._subtype = settings["rate"], settings.get("subtype")
-        self._offset, self._delay = settings.get("offset", 0), settings.get("delay", 0)
+        self._offset, self._is_plain = settings.get("offset", 0), not mark
+        # From each of these samples on, the sound is later by that many microseconds.
+        self._shifted, self._delays = np.array([[0, 0], *settings.get("delays", ())], np.int64).T
         # The bytes in one sample of all channels for plain WAV, and otherwise 0.
         self._width = PLAIN_WIDTHS[self._subtype] * channels if self._subtype else 0
+        self._is_chained, self._identity = "chained" in settings, object()
+        self._held: list[bytes] = []
+        self._known = 0
+        """How many of the first packets are in `_held`, which may grow, and need no fetching."""
         self._is_av = settings.get("library") == "av"
         self._places = Packets.of_pieces(settings["pieces"]) if "pieces" in settings else None
         self._stretches = np.array(settings.pop("stretches", []), np.int64).reshape(5, -1).T
@@ -71,11 +84,13 @@ class SoundIndex(Index):
         self._positions = np.append(0, lengths.cumsum())
         limit = self.size if self._places is None else len(self._places)
         return bool(
-            {type(self.rate), type(self._offset), type(self._step), type(self._delay)} == {int}
+            {type(self.rate), type(self._offset), type(self._step)} == {int}
             and (not self._step or len(offsets) == -(-count // self._step))
             and (np.diff(self._offsets, prepend=-1) > 0).all()
             and 0 < self.rate < 1 << 31
-            and abs(self._delay) < 1 << 60
+            and (np.abs(self._delays) < 1 << 60).all()
+            and (np.diff(self._shifted) >= 0).all()
+            and self._shifted[-1] <= count
             and 0 <= self._offset <= self.size - count * self._width
             and self._positions[-1] <= count
             and ((lengths > 0) & (starts >= 0) & (starts < ends) & (ends <= limit)).all()
@@ -84,15 +99,19 @@ class SoundIndex(Index):
         )
 
     def count_before(self, time: int) -> int:
-        return int(min(max(-((self._delay - time) * self.rate // 10**6), 0), self.shape[0]))
+        ends = [*self._shifted[1:].tolist(), self.shape[0]]
+        runs = zip(self._shifted.tolist(), ends, self._delays.tolist(), strict=True)
+        return int(sum(min(max(-((d - time) * self.rate // 10**6), a), b) - a for a, b, d in runs))
 
     def times(self, picks: Picks) -> Array:
-        found: Array = np.asarray(picks, np.int64) * 10**6 // self.rate + self._delay
+        numbers = np.asarray(picks, np.int64)
+        delays = self._delays[self._shifted.searchsorted(numbers, "right") - 1]
+        found: Array = numbers * 10**6 // self.rate + delays
         return found
 
     def _stretches_of(self, picks: Picks) -> range:
         """Returns the stretches to decode, or none if the file is decoded as a whole."""
-        is_all = len(picks) == self.shape[0] and not self._settings.get("only_stretches")
+        is_all = len(picks) == self.shape[0] and (self._is_plain or self._is_av)
         if is_all or picks[-1] >= self._positions[-1]:
             return range(0)
         first, last = self._positions.searchsorted([picks[0], picks[-1]], "right") - 1
@@ -101,7 +120,16 @@ class SoundIndex(Index):
     def _extent(self, stretches: range) -> tuple[int, int]:
         """Returns the range of bytes or packets that holds these stretches."""
         own = self._stretches[stretches.start : stretches.stop]
-        return int(own[:, 1].min()), int(own[:, 2].max())
+        start = self._known if self._is_chained else int(own[:, 1].min())
+        return start, max(int(own[:, 2].max()), start)
+
+    def for_read(self) -> "SoundIndex":
+        """A chained sound needs all its earlier packets, so those that are in memory are held."""
+        if not self._is_chained or not (decoders := paused.of(self._identity)):
+            return self
+        holder, held = copy(self), max((decoder.packets for decoder in decoders), key=len)
+        vars(holder).update(_held=held, _known=len(held))
+        return holder
 
     def spans(self, picks: Picks) -> Array:
         if self._step:
@@ -131,13 +159,14 @@ class SoundIndex(Index):
                     read(sound, start % self._step)
                     samples = read(sound, count)
             elif stretches := self._stretches_of(picks):
-                samples = self._decode_stretches(module, data, stretches, start, start + count)
+                decode = self._decode_chain if self._is_chained else self._decode_stretches
+                samples = decode(module, data, stretches, start, start + count)
             elif count == self.shape[0] and not self._is_av:
                 with opened(module, data) as sound:
                     samples = read(sound, count)
             else:
-                begin = partial(self._begin_file, module, data, start)
-                samples = np.concatenate(self._read(_FILE, begin, start, start + count))
+                decoder = self._resumed(_FILE, start) or self._begin_file(module, data, start)
+                samples = np.concatenate(self._read(decoder, start, start + count))
         except (failure, Refused, OverflowError, ValueError, TypeError, LookupError) as error:
             raise Damaged(f"the sound cannot be decoded: {error}") from error
         if samples.shape != (count, self.shape[1]):
@@ -145,21 +174,22 @@ class SoundIndex(Index):
         samples = np.ascontiguousarray(samples)
         return samples if count == len(picks) else samples[np.asarray(picks) - start]
 
-    def _read(
-        self, stretch: int, begin: Callable[[], _Decoder], start: int, stop: int
-    ) -> list[Array]:
-        """Reads samples of a stretch, with a paused decoder or else with a new one from `begin`."""
+    def _resumed(self, stretch: int, start: int) -> _Decoder | None:
+        """Takes the paused decoder of a stretch that is nearest to the sample `start`, if any."""
 
         def cost(one: _Decoder) -> int | None:
             ahead = max(start - one.bounds[-1], 0)
-            is_far = ahead > CHECKPOINT_STEP and len(self._digests) > 0  # A seek is quicker.
+            is_far = ahead > CHECKPOINT_STEP and len(self._probes) > 0  # A seek is quicker.
             return None if one.stretch != stretch or one.bounds[0] > start or is_far else ahead
 
-        decoder: _Decoder = paused.resume(self, cost) or begin()
+        return cast("_Decoder | None", paused.resume(self._identity, cost))
+
+    def _read(self, decoder: _Decoder, start: int, stop: int) -> list[Array]:
+        """Reads samples, and pauses the decoder unless they were all that it has."""
         blocks = decoder.read(start, stop)
-        whole = self.shape[0] if stretch == _FILE else self._stretches[stretch, 0]
+        whole = self.shape[0] if decoder.stretch == _FILE else self._stretches[decoder.stretch, 0]
         if stop - start < whole:
-            paused.pause(self, decoder)
+            paused.pause(self._identity, decoder)
         return blocks
 
     def _decode_stretches(
@@ -185,8 +215,26 @@ class SoundIndex(Index):
         blocks: list[Array] = []
         for number in stretches:
             first, end = self._positions[number : number + 2].tolist()
-            blocks += self._read(number, partial(begin, number), max(start, first), min(stop, end))
+            decoder = self._resumed(number, max(start, first)) or begin(number)
+            blocks += self._read(decoder, max(start, first), min(stop, end))
         return np.concatenate(blocks)
+
+    def _decode_chain(
+        self, av: Any, data: Buffer, stretches: range, start: int, stop: int
+    ) -> Array:
+        """Decodes a sound whose stretches each depend on all those before."""
+        decoder = self._resumed(_FILE, start)
+        if decoder is None:
+            packets: list[bytes] = []
+            source = packet_blocks(av, self._settings, packets)
+            decoder = _Decoder(_FILE, -int(self._stretches[0, 3]), source, 0)
+            decoder.packets = packets
+        low, high = self._extent(stretches)
+        decoder.add(self._held[len(decoder.packets) : low])
+        if self._places and len(decoder.packets) < high:
+            packet = self._places.reader(data, np.arange(low, high))
+            decoder.add([bytes(packet(n)) for n in range(len(decoder.packets), high)])
+        return np.concatenate(self._read(decoder, start, stop))
 
     def _begin_file(self, module: Any, data: Buffer, start: int) -> _Decoder:
         """Decodes from one of the three checkpoints before `start`, or else from the beginning.
@@ -197,16 +245,10 @@ class SoundIndex(Index):
         if self._is_av:
             return _Decoder(_FILE, 0, container_blocks(module, file), len(file))
         latest = max(start - PROBE_SAMPLES, 0) // CHECKPOINT_STEP
-        checkpoints = np.flatnonzero(self._digests[1 : latest + 1]) + 1
+        checkpoints = np.flatnonzero(self._probes[1 : latest + 1]) + 1
         for checkpoint in checkpoints[::-1][:3].tolist():
-            source = _blocks_from(module, file, position := checkpoint * CHECKPOINT_STEP)
+            source = file_blocks(module, file, True, position := checkpoint * CHECKPOINT_STEP)
             with suppress(module.LibsndfileError, StopIteration):
-                if probe_digest(next(source)) == self._digests[checkpoint]:
+                if probe_digest(next(source)) == self._probes[checkpoint]:
                     return _Decoder(_FILE, position + PROBE_SAMPLES, source, len(file))
         return _Decoder(_FILE, 0, file_blocks(module, file, True), len(file))
-
-
-def _blocks_from(soundfile: Any, file: bytes, position: int) -> Iterator[Array]:
-    with opened(soundfile, file) as sound:
-        sound.seek(position)
-        yield from blocks_of(sound)

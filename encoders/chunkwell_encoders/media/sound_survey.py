@@ -6,7 +6,7 @@ A file that has none is read from its start, or by a seek whose samples match a 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,12 @@ from chunkwell_encoders.media.sound_decoding import (
     probe_digest,
     read,
 )
-from chunkwell_encoders.media.soundtrack import Sound, check_length, survey_soundtrack
+from chunkwell_encoders.media.soundtrack import (
+    Sound,
+    check_length,
+    soundtrack_layout,
+    survey_soundtrack,
+)
 from chunkwell_encoders.media.stretches import (
     Stretch,
     bytes_blocks,
@@ -62,8 +67,9 @@ def _refusing_errors(soundfile: Any) -> Iterator[None]:
 
 def layout_of(library: Library, file: bytes) -> tuple[int, int]:
     if _needs_pyav(file):
-        found = survey_soundtrack(library("av"), file)
-        return found.settings["rate"], found.shape[1]
+        return soundtrack_layout(library("av"), file)
+    if parts := _mp3_parts(file):
+        file = mp3.primed(file[parts[0].start :][: 1 << 14], 1)
     with _refusing_errors(soundfile := library("soundfile")), opened(soundfile, file) as sound:
         return sound.samplerate, sound.channels
 
@@ -75,13 +81,24 @@ def survey_sound(library: Library, file: bytes) -> tuple[bytes, Shape]:
         found = survey_soundtrack(library("av"), file)
     else:
         with _refusing_errors(soundfile := library("soundfile")):
-            parts = mp3.parts_of(file) if suffix_of(file) == "mp3" else []
+            parts = _mp3_parts(file)
             found = _survey_mp3(soundfile, file, parts) if parts else _survey(soundfile, file)
     settings = found.settings
     if found.stretches:
         settings["stretches"] = np.transpose(found.stretches).tolist()
-    duration = found.shape[0] * 10**6 // settings["rate"] + settings.get("delay", 0)
-    return encode_index(max(duration, 0), settings, [found.digests, found.offsets]), found.shape
+    duration = found.shape[0] * 10**6 // settings["rate"] + settings.get("delays", [[0, 0]])[-1][1]
+    # Release 0.2 refuses a third sequence. It would give such a file to soundfile, whole.
+    sequences = [found.probes, found.offsets, *[()] * (not found.is_plain)]
+    return encode_index(max(duration, 0), settings, sequences), found.shape
+
+
+def _mp3_parts(file: bytes) -> list[mp3.Part]:
+    """Returns an MP3's parts, also if it starts with junk, or none for any other file."""
+    if (suffix := suffix_of(file)) not in (None, "mp3"):
+        return []
+    parts = mp3.parts_of(file)
+    is_mostly_frames = 2 * sum(part.offsets[-1] - part.start for part in parts) > len(file)
+    return parts if suffix or is_mostly_frames else []
 
 
 def _survey(soundfile: Any, file: bytes) -> Sound:
@@ -110,8 +127,9 @@ def _survey(soundfile: Any, file: bytes) -> Sound:
             if stretches:
                 return Sound(settings | {"header": header.hex()}, (count, channels), stretches)
         # Without a tag, the length of MPEG sound is only an estimate.
-        count, digests = _read_through(sound, _probe, is_stated="MPEG" not in sound.subtype)
-        return Sound(settings, (count, channels), digests=[] if sound.format == "MP3" else digests)
+        is_mpeg = "MPEG" in sound.subtype
+        count, probes = _read_through(sound, _probe, is_stated=not is_mpeg)
+        return Sound(settings, (count, channels), probes=[] if is_mpeg else probes)
 
 
 def _probe(block: Array) -> int:
@@ -136,6 +154,10 @@ def _ogg_stretches(soundfile: Any, file: bytes) -> tuple[bytes, list[Stretch]]:
     pages = [(end, granule) for end, _, granule in ogg_pages(file) if granule >= 0]
     pages = pages[max(sum(granule == 0 for _, granule in pages) - 1, 0) :]
     header = file[: pages[0][0]]
+
+    def decode(one: Stretch) -> Iterator[Array]:
+        return bytes_blocks(soundfile, header, file[one.start : one.end], one)
+
     with suppress(soundfile.LibsndfileError), opened(soundfile, file) as sound:
         # Opus counts its granules at 48 kHz, whatever rate it decodes to.
         scale = 48_000 // sound.samplerate if sound.subtype == "OPUS" else 1
@@ -148,52 +170,56 @@ def _ogg_stretches(soundfile: Any, file: bytes) -> tuple[bytes, list[Stretch]]:
         guess = guess[: len(guess) - after]  # The last has no page to add, so it is no stretch.
         if len(header) < _MAX_OGG_HEADER and all(0 < one.samples < 1 << 22 for one in guess):
             digests = (digest(read(sound, one.samples)) for one in guess)
-            return header, proven(
-                guess,
-                digests,
-                lambda one: bytes_blocks(soundfile, header, file[one.start : one.end], one),
-            )
+            stretches = proven(guess, digests, decode)
+            rest = sum(map(len, blocks_of(sound))) if stretches else 0
+            if sum(one.samples for one in stretches) + rest == count:
+                return header, stretches
     return header, []
 
 
-def _survey_mp3(soundfile: Any, file: bytes, parts: list[mp3.Part]) -> Sound:
-    """Each part reads as soundfile reads it alone, but in full even if it states no length."""
+class _Song(NamedTuple):
+    layout: tuple[int, int]
+    """Its rate and channels."""
+    samples: int
+    digests: list[int]
+    is_primed: bool
+    """Whether soundfile reads it all only after an empty frame."""
 
+
+def _read_song(soundfile: Any, file: bytes, part: mp3.Part, is_alone: bool) -> _Song:
+    """Reads a part of an MP3 as soundfile would, but in full even if it states no length."""
+    own = file[part.start : part.offsets[-1]]
+    if is_alone or part.tag:
+        with opened(soundfile, file if is_alone else own) as sound:
+            count, digests = _read_through(sound, digest, bool(part.tag and part.tag.frames))
+            if (len(part.offsets) - 1) * part.frame_samples <= count + _MP3_PADDING:
+                return _Song((sound.samplerate, sound.channels), count, digests, False)
+    with opened(soundfile, mp3.primed(own[part.offsets[0] - part.start :], 1), False) as sound:
+        read(sound, part.frame_samples)
+        return _Song((sound.samplerate, sound.channels), *_read_through(sound, digest, False), True)
+
+
+def _survey_mp3(soundfile: Any, file: bytes, parts: list[mp3.Part]) -> Sound:
     def decode(one: Stretch) -> Iterator[Array]:
         return bytes_blocks(soundfile, b"", file[one.start : one.end], one)
 
-    layouts, stretches, total, is_plain = set(), list[Stretch](), 0, len(parts) == 1
-    for part in (part for part in parts if len(part.offsets) > 1 + part.has_tag):
-        own = file[part.offsets[0] : part.offsets[-1]]
-        whole = (len(part.offsets) - 1) * part.frame_samples
-        if is_plain or part.has_tag:
-            with opened(soundfile, file if is_plain else own) as sound:
-                count, digests = _read_through(sound, digest, part.has_count)
-        if not (is_plain or part.has_tag) or whole > count + _MP3_PADDING:
-            # soundfile stops at an estimate of the length, which an empty frame raises.
-            part, is_plain = (
-                part._replace(offsets=part.offsets[part.has_tag :], has_tag=False),
-                False,
-            )
-            with opened(
-                soundfile, mp3.primed(file[part.offsets[0] : part.offsets[-1]], 1), False
-            ) as sound:
-                read(sound, part.frame_samples)
-                count, digests = _read_through(sound, digest, is_stated=False)
-        layouts.add((sound.samplerate, sound.channels))
-        total += count
-        if count and not (is_plain and len(digests) < 3):
-            tried = (proven(guess, digests, decode) for guess in mp3_guesses(file, part, count))
-            stretches += next(filter(None, tried), [])
-    if not layouts:
+    if not (parts := [part for part in parts if len(part.offsets) > 1]):
         raise Refused("it is cut short: it has a tag, but no frames")
-    if len(layouts) > 1:
-        raise Refused(f"it is joined from MP3s whose (rate, channels) differ: {sorted(layouts)}")
+    is_alone = len(parts) == 1 and parts[0].start == mp3.after_id3(file)
+    songs = [_read_song(soundfile, file, part, is_alone) for part in parts]
+    if len(layouts := sorted({song.layout for song in songs})) > 1:
+        raise Refused(f"it is joined from MP3s whose (rate, channels) differ: {layouts}")
+    is_plain, total = is_alone and not songs[0].is_primed, sum(song.samples for song in songs)
+    stretches: list[Stretch] = []
+    for part, song in zip(parts, songs, strict=True):
+        if len(song.digests) > 2 * is_plain:
+            guesses = mp3_guesses(
+                file, part._replace(tag=None) if song.is_primed else part, song.samples
+            )
+            stretches += next(filter(None, (proven(g, song.digests, decode) for g in guesses)), [])
     if not is_plain and sum(one.samples for one in stretches) != total:
         raise Refused("its frames do not decode alike alone and together, so it is damaged")
-    ((rate, channels),) = layouts
-    settings = {"rate": rate} if is_plain else {"rate": rate, "only_stretches": True}
-    return Sound(settings, (total, channels), stretches)
+    return Sound({"rate": layouts[0][0]}, (total, layouts[0][1]), stretches, is_plain=is_plain)
 
 
 def _flac_step(file: bytes) -> int:

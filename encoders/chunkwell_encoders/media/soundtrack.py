@@ -1,13 +1,20 @@
 """Checks and indexes the sounds that PyAV decodes: AAC, and the sound in a video's container."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from chunkwell_encoders.base import Array, Refused, Shape
-from chunkwell_encoders.media.ffmpeg import first_of, first_stream, fraction, packets_of
+from chunkwell_encoders.media.ffmpeg import (
+    bare_decoder,
+    first_of,
+    first_stream,
+    packets_of,
+    padded_packet,
+)
 from chunkwell_encoders.media.packets import find_pieces
 from chunkwell_encoders.media.sound_decoding import (
     CHECKPOINT_STEP,
@@ -20,7 +27,8 @@ from chunkwell_encoders.media.stretches import Stretch, digest, proven
 _LEAD_INS = 2, 64
 """The numbers of earlier packets to try decoding a stretch with."""
 _PRIMING_SAMPLES, _IN_SYNC = 2112, 100_000
-"""A sound starts with its video if they are only this far apart, in samples or in microseconds."""
+"""A sound keeps time with its video if it is only this far off, in samples or in microseconds."""
+_CLOCK_RESET = 10**6
 
 
 class Sound(NamedTuple):
@@ -29,8 +37,10 @@ class Sound(NamedTuple):
     settings: dict[str, Any]
     shape: Shape
     stretches: Sequence[Stretch] = ()
-    digests: Sequence[int] = ()
+    probes: Sequence[int] = ()
     offsets: Sequence[int] = ()
+    is_plain: bool = True
+    """Whether soundfile reads the whole file as it is."""
 
 
 def check_length(count: int, channels: int) -> None:
@@ -38,39 +48,119 @@ def check_length(count: int, channels: int) -> None:
         raise Refused(f"it claims {count:,} samples, which is past the limit of 64 GiB")
 
 
-def survey_soundtrack(av: Any, file: bytes) -> Sound:
+@contextmanager
+def _opened(av: Any, file: bytes) -> Iterator[Any]:
     try:
         with first_stream(av, file, "audio") as stream:
-            context = stream.codec_context
-            decoder = {"codec": context.name, "extradata": bytes(context.extradata or b"").hex()}
-            decoder["context"] = {"sample_rate": context.sample_rate, "layout": context.layout.name}
-            found = _decode_through(av, stream)
-        if len(found.stretches) < 3:
-            return found._replace(stretches=(), digests=())
-        with first_stream(av, file, "audio") as stream:
-            packets = list(packets_of(stream))
+            yield stream
     except av.FFmpegError as error:
         raise Refused(f"it cannot be read as a sound: {error.strerror}") from error
 
-    def decode(one: Stretch) -> Any:
+
+def soundtrack_layout(av: Any, file: bytes) -> tuple[int, int]:
+    with _opened(av, file) as stream:
+        for frame in chain.from_iterable(frames for _, frames in demuxed_frames(av, stream)):
+            return frame.sample_rate, len(frame.layout.channels)
+    raise Refused("its sound has no samples")
+
+
+def survey_soundtrack(av: Any, file: bytes) -> Sound:
+    with _opened(av, file) as stream:
+        context = stream.codec_context
+        decoder = {"codec": context.name, "extradata": bytes(context.extradata or b"").hex()}
+        decoder["context"] = {"sample_rate": context.sample_rate, "layout": context.layout.name}
+        has_video = first_of(av, stream.container, "video") is not None
+        found, digests = _decode_through(
+            av, stream, _first_frame_time(av, file) if has_video else None
+        )
+    if len(found.stretches) > 2:
+        with _opened(av, file) as stream:
+            packets = list(packets_of(stream))
+        if pieces := find_pieces(file, packets):
+            with suppress(av.FFmpegError, ValueError):
+                tried = av, decoder, packets, found.stretches, digests
+                settings = found.settings | decoder | {"pieces": pieces}
+                if stretches := _independent(*tried):
+                    return found._replace(settings=settings, stretches=stretches)
+                if stretches := _chained(*tried):
+                    return found._replace(
+                        settings=settings | {"chained": True}, stretches=stretches
+                    )
+    return found._replace(stretches=())
+
+
+def _independent(
+    av: Any,
+    decoder: dict[str, Any],
+    packets: list[Any],
+    plain: Sequence[Stretch],
+    digests: list[int],
+) -> list[Stretch]:
+    """Returns the stretches with a lead-in after which each decodes alone, if there is one."""
+
+    def decode(one: Stretch) -> Iterator[Array]:
         return packet_blocks(av, decoder, map(bytes, packets[one.start : one.end]))
 
     for lead_in in _LEAD_INS:
-        guess = [one._replace(start=max(one.start - lead_in, 0)) for one in found.stretches]
-        with suppress(av.FFmpegError, ValueError):
-            # Only the last stretch may end before its packets do, so only its skip must be known.
-            early = guess[-1]._replace(end=found.stretches[-1].start)
-            guess[-1] = guess[-1]._replace(skip=sum(map(len, decode(early))))
-            stretches = proven(guess, found.digests, decode)
-            if stretches and (pieces := find_pieces(file, packets)):
-                return Sound(found.settings | decoder | {"pieces": pieces}, found.shape, stretches)
-    return found._replace(stretches=(), digests=())
+        guess = [one._replace(start=max(one.start - lead_in, 0)) for one in plain]
+        # Only the last stretch may end before its packets do, so only its skip must be known.
+        early = guess[-1]._replace(end=plain[-1].start)
+        guess[-1] = guess[-1]._replace(skip=sum(map(len, decode(early))))
+        if stretches := proven(guess, digests, decode):
+            return stretches
+    return []
 
 
-def _decode_through(av: Any, stream: Any) -> Sound:
-    """Decodes all of a stream. The result's stretches have no lead-in, and each has a digest."""
+def _chained(
+    av: Any,
+    decoder: dict[str, Any],
+    packets: list[Any],
+    plain: Sequence[Stretch],
+    digests: list[int],
+) -> list[Stretch]:
+    """Returns the stretches if one decoder gives them in turn, from only their own packets."""
+    context = bare_decoder(av, decoder)
+
+    def decode(one: Stretch) -> Iterator[Array]:
+        for packet in packets[one.start : one.end]:
+            with suppress(av.InvalidDataError):
+                yield from map(samples_of, context.decode(padded_packet(av, bytes(packet))))
+
+    stretches = proven(plain, digests, decode)
+    return [] if any(one.skip for one in stretches[1:]) else stretches
+
+
+def _first_frame_time(av: Any, file: bytes) -> float | None:
+    """Returns the seconds at which a `VideoFile` starts: at the first frame that decodes."""
+    with suppress(av.FFmpegError, Refused), first_stream(av, file) as stream:
+        for frame in stream.container.decode(stream):
+            return cast("float | None", frame.time)
+    return None
+
+
+class _Delays:
+    """Notes where a sound starts, or goes on after a gap, out of time with its video."""
+
+    def __init__(self, origin: float | None) -> None:
+        self._origin = origin
+        self.found: list[list[int]] = []
+        """From which sample on, by how many microseconds, it is later than its count says."""
+
+    def see(self, frame: Any, position: int) -> None:
+        if self._origin is None or frame.time is None:
+            return
+        delay = round((frame.time - self._origin - position / frame.sample_rate) * 10**6)
+        change = delay - (self.found[-1][1] if self.found else 0)
+        if position and change < -_CLOCK_RESET:  # As in joined files, whose video plays on too.
+            self._origin += change / 10**6
+        elif abs(change) > max(_IN_SYNC, _PRIMING_SAMPLES * 10**6 // frame.sample_rate):
+            self.found += [[position, delay]] * (change > 0 or not position)
+
+
+def _decode_through(av: Any, stream: Any, origin: float | None) -> tuple[Sound, list[int]]:
+    """Decodes all of a stream. Returns it, in stretches with no lead-in, and their digests."""
     stretches, digests, blocks = list[Stretch](), list[int](), list[Array]()
-    layout, start_time, count, pending, number = None, None, 0, 0, 0
+    layout, delays, count, pending, number = None, _Delays(origin), 0, 0, 0
 
     def end_stretch() -> None:
         stretches.append(Stretch(pending, stretches[-1].end if stretches else 0, number, 0))
@@ -84,19 +174,18 @@ def _decode_through(av: Any, stream: Any) -> Sound:
         number += bool(packet.size)
         for frame in frames:
             blocks.append(block := samples_of(frame))
-            if layout is None:
-                layout, start_time = (frame.sample_rate, block.shape[1]), frame.time
+            layout = layout or (frame.sample_rate, block.shape[1])
             if (frame.sample_rate, block.shape[1]) != layout:
                 raise Refused(f"its rate or channels change after {count:,} samples")
+            delays.see(frame, count)
             count, pending = count + len(block), pending + len(block)
             check_length(count, layout[1])
     if layout is None:
         raise Refused("its sound has no samples")
     end_stretch()
-    settings = {"rate": layout[0], "library": "av"}
-    video = first_of(av, stream.container, "video")
-    if video is not None and None not in (video.start_time, start_time):
-        delay = round((start_time - video.start_time * fraction(video.time_base)) * 10**6)
-        if abs(delay) > max(_IN_SYNC, _PRIMING_SAMPLES * 10**6 // layout[0]):
-            settings["delay"] = delay
-    return Sound(settings, (count, layout[1]), stretches, digests)
+    settings = {
+        "rate": layout[0],
+        "library": "av",
+        **({"delays": delays.found} if delays.found else {}),
+    }
+    return Sound(settings, (count, layout[1]), stretches, is_plain=False), digests

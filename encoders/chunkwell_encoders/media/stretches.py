@@ -58,7 +58,7 @@ def proven(
 
 def mp3_guesses(file: bytes, part: mp3.Part, count: int) -> Iterator[Iterator[Stretch]]:
     """Yields the ways in which the `count` samples of a part could lie in its frames."""
-    offsets, size = part.offsets[part.has_tag :], part.frame_samples
+    offsets, size = part.offsets, part.frame_samples
     reservoir = np.cumsum([0, *np.diff(offsets) - mp3.header_size(file, offsets[0])])
 
     def stretches(lead: int, phase: int) -> Iterator[Stretch]:
@@ -72,7 +72,7 @@ def mp3_guesses(file: bytes, part: mp3.Part, count: int) -> Iterator[Iterator[St
             skip = position + (silent - first) * size
             yield Stretch(samples, offsets[first], offsets[end], skip, silent)
 
-    leads = (part.delay + mp3.DECODER_DELAY, mp3.DECODER_DELAY, 0) if part.has_tag else (0,)
+    leads = (part.tag.delay + mp3.DECODER_DELAY, mp3.DECODER_DELAY, 0) if part.tag else (0,)
     return (stretches(*pair) for pair in product(leads, range(_MP3_PHASES)))
 
 

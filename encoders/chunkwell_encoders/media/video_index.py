@@ -109,6 +109,14 @@ class VideoIndex(Index):
             return False
         return bool(self._keys[picks.stop] == self._keys[picks[-1]])
 
+    def _keeps_to_keys(self, picks: Picks) -> bool:
+        """Whether each frame must come from its own key, as when the survey tried it.
+
+        Decoding on through a key gives other pixels if the video is damaged. It is sound in plain
+        H.264, and for all the frames, which the survey also decoded that way.
+        """
+        return self._places is not None and not self._is_strict and len(picks) < self.shape[0]
+
     def _runs(self, picks: Picks) -> list[Array]:
         """Returns the packet numbers to decode for `picks`, in runs that start at key frames."""
         frames, may_pause = np.asarray(picks), self._may_pause(picks)
@@ -120,6 +128,8 @@ class VideoIndex(Index):
             # The frames after the window must not be skipped.
             frames = np.arange(picks[0], min(len(self._packets), picks[-1] + 4 * MAX_REORDER_DEPTH))
         is_apart = keys[1:] > lasts[:-1] + 1
+        if self._keeps_to_keys(picks):
+            is_apart = keys[1:] != keys[:-1]
         edges = zip(keys[np.append(True, is_apart)], lasts[np.append(is_apart, True)], strict=True)
         runs, own = [], np.sort(self._packets[frames])
         for key, last in edges:
@@ -131,7 +141,7 @@ class VideoIndex(Index):
     def spans(self, picks: Picks) -> Array:
         if self._places is None:
             return np.array([[0, self.size]])
-        return self._places.spans(np.concatenate(self._runs(picks)))
+        return self._places.spans(np.unique(np.concatenate(self._runs(picks))))
 
     def decode(self, library: Library, data: Buffer, picks: Picks, crop: Cropped | None) -> Array:
         shape = (len(picks), *self.shape[1:])
@@ -156,7 +166,7 @@ class VideoIndex(Index):
                 if self._is_strict and frame.is_corrupt:
                     raise Damaged("part of a frame is missing from the video")
                 if (place := places.pop(number if is_counted else frame.pts, None)) is not None:
-                    if place < latest:
+                    if place < latest and not self._keeps_to_keys(picks):
                         raise Damaged("its frames are not in the order of their times")
                     yield (latest := place), to_rgb(frame)
                     if not places:
@@ -173,7 +183,8 @@ class VideoIndex(Index):
 
         def cost(one: _Decoder) -> int | None:
             is_usable = one.next_frame is not None and one.next_frame <= picks[0]
-            return -one.packets.stop if is_usable and key in one.packets else None
+            has_key = key in one.packets if self._is_strict else key == one.packets.start
+            return -one.packets.stop if is_usable and has_key else None
 
         found: _Decoder | None = paused.resume(self, cost) if isinstance(picks, range) else None
         return found or _Decoder(av, self._settings, key, math.prod(self.shape[1:]))
@@ -182,10 +193,14 @@ class VideoIndex(Index):
         """Yields decoded frames, among them the picks. `used` is left with the last decoder."""
         if self._places is not None:
             runs = self._runs(picks)
-            read = self._places.reader(data, np.concatenate(runs))
+            read = self._places.reader(data, np.unique(np.concatenate(runs)))
             for run in runs:
                 used[:] = [self._decoder_for(av, int(run[0]), picks)]
-                yield from used[0].frames(run, read)
+                frames = used[0].frames(run, read)
+                if self._keeps_to_keys(picks):
+                    own = {*self._packets[picks][self._keys[picks] == run[0]].tolist()}
+                    frames = (frame for frame in frames if frame.pts in own)
+                yield from frames
             return
         with first_stream(av, data) as stream:
             context, numbered, done = stream.codec_context, enumerate(packets_of(stream)), 0

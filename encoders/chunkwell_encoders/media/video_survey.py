@@ -25,7 +25,6 @@ from chunkwell_encoders.media.ffmpeg import (
     bare_decoder,
     decoded,
     first_stream,
-    fraction,
     packets_of,
     padded_packet,
 )
@@ -80,8 +79,8 @@ class _Survey:
                     f"its frames of {context.width}x{context.height} are past the limit of "
                     f"{MAX_FRAME_PIXELS:,} pixels"
                 )
-            self._microseconds_per_tick = fraction(stream.time_base) * 10**6
-            self._frame_time = 10**6 / (fraction(stream.guessed_rate) or Fraction(25))
+            self._microseconds_per_tick = _fraction(stream.time_base) * 10**6
+            self._frame_time = 10**6 / (_fraction(stream.guessed_rate) or Fraction(25))
             self._settings: dict[str, Any] = {
                 "codec": context.name,
                 "extradata": bytes(context.extradata or b"").hex(),
@@ -281,6 +280,13 @@ def _with_continuous_times(packets: list[_Packet], frame_ticks: int) -> list[_Pa
             if latest is None or one.pts + shift > latest:
                 latest, end = one.pts + shift, one.pts + shift + (one.duration or frame_ticks)
     return packets
+
+
+def _fraction(ratio: Any) -> Fraction:
+    """Converts a ratio from PyAV, which has its own rational type from version 19. Unknown is 0."""
+    return (
+        Fraction(ratio.numerator, ratio.denominator) if ratio and ratio.denominator else Fraction()
+    )
 
 
 def _context_settings(context: Any) -> Iterable[tuple[str, Any]]:

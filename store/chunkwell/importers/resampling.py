@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from chunkwell.errors import InputError
 from chunkwell.importers import conventions
 from chunkwell.importers.media import SoundBytes
 from chunkwell.importers.report import follow, note
@@ -34,6 +35,10 @@ def resampled(sound: CastSound) -> Any:
     follow(conventions.RATE)
     samples = codec.decode(*codec.encode(sound))
     if sound.channels and sound.channels != channels:
+        if 1 not in (sound.channels, channels):
+            raise InputError(
+                f"it has {channels} channels, which cannot be mixed to {sound.channels}"
+            )
         samples = samples.mean(1, keepdims=True).repeat(sound.channels, 1)
     if sound.rate and sound.rate != rate:
         samples = import_extra("soxr", "audio").resample(samples, rate, sound.rate)

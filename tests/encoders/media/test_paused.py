@@ -57,6 +57,15 @@ def test_an_ordered_epoch_decodes_little_more_than_the_file(new_path, monkeypatc
     assert 0.98 * len(whole) < len(found) <= sum(work) < 1.6 * len(whole)
 
 
+def test_a_sound_that_is_decoded_from_its_start_is_fetched_once(new_path):
+    ds, _, whole = stored(new_path(), "AAC with noise bands")
+    index, fetched = playbacks(ds["x"]._plan(0))[0].index, 0
+    for start in range(0, len(whole), 9000):
+        fetched += np.diff(index.for_read().spans(range(start, start + 99))).sum()
+        assert_same(ds["x"][0, start : start + 99], whole[start : start + 99])
+    assert index._is_chained and 0.9 < fetched / len(ds["x"].raw(0)) < 1
+
+
 @pytest.mark.parametrize("name", [*list(SOUNDS)[:-1], *VIDEOS])
 def test_a_late_part_fetches_only_what_is_near_it(new_path, name):
     ds, _, whole = stored(new_path(), name)

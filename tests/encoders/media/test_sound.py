@@ -191,6 +191,34 @@ def test_a_videos_sound_keeps_time_with_its_frames(new_path, delay, start):
     assert_same([first, second], [samples[:before], samples[before : before + 16_000]])
 
 
+def test_a_gap_in_a_videos_sound_does_not_shift_what_follows(column):
+    stored = column(cw.Audio(), file := aac("matroska", 32_000, delay=0, gap=range(6, 11)))
+    assert_same(stored[0], soundtrack(file))
+    assert stored.times(0)[[5119, 5120]].tolist() == [319_937, 640_000]
+    index = playbacks(stored._plan(0))[0].index
+    assert [index.count_before(t) for t in (320_000, 640_000, 641_000)] == [5120, 5120, 5136]
+
+
+def test_a_transport_stream_may_stop_inside_a_packet_of_sound(column):
+    whole = soundtrack(file := aac("mpegts"))
+    for packets in range(200, 212):
+        found = column(cw.Audio(), file[: 188 * packets])[0, 99:]
+        assert_same(found[:-1024], whole[99 : 99 + len(found) - 1024])
+
+
+@pytest.mark.parametrize("junk", [bytes(50), ID3])
+def test_junk_before_or_inside_an_mp3_is_passed_over(column, junk):
+    file, middle = sound("MP3"), [*mp3_frames(sound("MP3"))][60][0]
+    for odd in ID3 + junk + file, bytes(9) + file, file[:middle] + junk + file[middle:]:
+        assert_sounds(column(cw.Audio(), odd), odd, heard(file if odd.endswith(file) else odd))
+
+
+def test_an_opus_file_that_lacks_its_end_is_refused(column):
+    (file := bytearray(sound("Opus", 500_000)))[-9000] ^= 1
+    with pytest.raises(cw.SchemaError, match=r"cut short|damaged"):
+        column(cw.Audio(), file)
+
+
 def test_a_tag_after_a_flac_is_no_damage(column):
     assert_sounds(column(cw.Audio(), file := sound("FLAC") + b"TAG" + bytes(125)), file)
 
