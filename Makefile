@@ -6,7 +6,7 @@ EXTRAS := arrays,audio,azure,browse,coco,events,gcs,http,images,lava,nifti,panda
 BUILD := pyproject.toml hatch_build.py $(wildcard encoders/chunkwell_encoders/kernels/c/*)
 CHUNKWELL_TEST_DATA ?= ../shared/data
 # The tests that need no framework, server or extra.
-CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|cloud|serving|tonic|scipy|zarr|h5py|pyarrow|imagecodecs|nibabel|pandas|yaml|brows|_job\.py|lava|read_model' \
+CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|cloud|serving|tonic|scipy|zarr|h5py|pyarrow|imagecodecs|nibabel|pandas|yaml|faery|brows|_job\.py|lava|read_model' \
 	--include 'test_*.py' tests/encoders tests/formats tests/store) tests/durability/test_every_byte.py
 # It chooses the kernels itself, and needs every extra.
 MODEL_TEST := tests/store/read/test_model.py

@@ -66,6 +66,16 @@ def video(name="B-frames", count=40, size=(48, 64)):
     return file.getvalue()
 
 
+def remuxed(file, change, muxer="mp4"):
+    """With the packets that `change` gives for a list of its own."""
+    with av.open(io.BytesIO(file)) as source, av.open(out := io.BytesIO(), "w", muxer) as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for packet in change([one for one in source.demux(video=0) if one.size]):
+            packet.stream = stream
+            target.mux(packet)
+    return out.getvalue()
+
+
 def played(file):
     """The frames that decoding from the start gives, upright, and their times in seconds."""
     with av.open(io.BytesIO(file)) as container:

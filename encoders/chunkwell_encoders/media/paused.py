@@ -4,6 +4,7 @@ A decoder is taken out while it is used, so threads never share one, and a fork 
 ones. There is no lock: each step is one operation on a dict.
 """
 
+import atexit
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -17,6 +18,7 @@ class Decoder(Protocol):
 
 _paused: dict[int, tuple[object, Decoder]] = {}
 """The index of each decoder's file, and the decoder, from the oldest to the newest."""
+atexit.register(_paused.clear)  # Later on, their libraries may be gone before they are closed.
 
 
 def pause(index: object, decoder: Decoder) -> None:

@@ -291,6 +291,8 @@ def _fraction(ratio: Any) -> Fraction:
 
 def _context_settings(context: Any) -> Iterable[tuple[str, Any]]:
     for name in CONTEXT_SETTINGS:
+        if name == "pix_fmt" and context.format is None:  # Reading it would crash PyAV 17.1.
+            continue
         with suppress(UnicodeError):
             value = getattr(context, name)
             if isinstance(value, int) or (value and len(value) >= 4):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import chunkwell as cw
-from media_files import scene
+from media_files import remuxed, scene
 from support import assert_same, write
 
 MUXERS = "mp4", "mov", "matroska", "flv", "avi", "mpegts", "mpeg", "nut", "h264", "asf"
@@ -72,7 +72,9 @@ def h264(container, options, count, first_b, has_vui):
     packets += coder.encode(None)
     decoder = av.CodecContext.create("h264", "r")
     frames = [f.to_ndarray(format="rgb24") for p in [*packets, None] for f in decoder.decode(p)]
-    with av.open(file := io.BytesIO(), "w", *CONTAINERS[container]) as out:
+    # PyAV 17 writes Matroska only from a stream that has its parameter sets.
+    first = "mp4" if container == "matroska" else container
+    with av.open(file := io.BytesIO(), "w", *CONTAINERS[first]) as out:
         stream = out.add_mux_stream("h264", 25, width=64, height=48)
         stream.time_base = Fraction(1, 25)
         for old in packets:
@@ -84,7 +86,8 @@ def h264(container, options, count, first_b, has_vui):
             new.pts, new.dts, new.is_keyframe = old.pts, old.dts, old.is_keyframe
             new.time_base, new.duration, new.stream = Fraction(1, 25), 1, stream
             out.mux(new)
-    return file.getvalue(), np.stack(frames)
+    made = file.getvalue()
+    return made if first == container else remuxed(made, list, container), np.stack(frames)
 
 
 def assert_reads_every_way(path, file, frames):

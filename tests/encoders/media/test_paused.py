@@ -9,7 +9,7 @@ import chunkwell as cw
 from chunkwell.read.parts import playbacks
 from chunkwell_encoders.media import paused, sound_decoding, video_index
 from media_files import aac, heard, played, sound, soundtrack, video
-from support import assert_same, write
+from support import assert_same, run_script, write
 
 SOUNDS = {
     "slow MP3": lambda: sound("slow MP3", 700_000),
@@ -91,3 +91,16 @@ def test_threads_that_read_in_any_order_get_their_own_windows(new_path, monkeypa
             )
             row["x"][:] = 0
     assert len(paused._paused) <= 3
+
+
+def test_a_program_that_ends_in_mid_file_ends_quietly(tmp_path):
+    stored(tmp_path / "ds", "slow MP3")
+    code = """
+        import os, chunkwell as cw
+        os.dup2(1, 2)
+        ds = cw.open("ds")
+        print(len(ds["x"][0, 99_000:99_005]))
+        import soundfile
+        soundfile.keep = ds
+    """
+    assert run_script(tmp_path, code) == "5\n"

@@ -179,9 +179,9 @@ def test_aac_reads_as_pyav_decodes_it(column, muxer, has_noise_bands):
     assert stored.rate(0) == 16_000
 
 
-@pytest.mark.parametrize(("delay", "start"), [(0, 0), (1, 1_000_000)])
+@pytest.mark.parametrize(("delay", "start"), [(0, 0), (1, 936_000)])
 def test_a_videos_sound_keeps_time_with_its_frames(new_path, delay, start):
-    file = aac("matroska", 32_000, delay=delay)
+    file = aac("mpegts", 32_000, delay=delay)  # The encoder's 64 ms of priming come first.
     schema = {"video": cw.VideoFile(), "audio": cw.Audio()}
     ds = write(new_path(), schema, [{"video": file, "audio": file}])
     assert_same(ds[0]["audio"], samples := soundtrack(file))
@@ -192,7 +192,7 @@ def test_a_videos_sound_keeps_time_with_its_frames(new_path, delay, start):
 
 
 def test_a_gap_in_a_videos_sound_does_not_shift_what_follows(column):
-    stored = column(cw.Audio(), file := aac("matroska", 32_000, delay=0, gap=range(6, 11)))
+    stored = column(cw.Audio(), file := aac("mp4", 32_000, delay=0, gap=range(6, 11)))
     assert_same(stored[0], soundtrack(file))
     assert stored.times(0)[[5119, 5120]].tolist() == [319_937, 640_000]
     index = playbacks(stored._plan(0))[0].index

@@ -11,7 +11,7 @@ import chunkwell as cw
 from chunkwell_encoders.base import Damaged
 from chunkwell_encoders.media import video_survey
 from chunkwell_encoders.media.index import HEAD, encode_index
-from media_files import VIDEOS, played, sound, video
+from media_files import VIDEOS, played, remuxed, sound, video
 from support import DATA, assert_same, encoded, expected_files, needs_data, noise, peak_below
 
 REAL = expected_files("video/", listing="expected-formats.json")
@@ -60,16 +60,6 @@ def test_a_phones_rotation_and_mirror_are_applied(column, matrix, turn):
     file, (a, b, c, d) = bytearray(video()), (value << 16 for value in matrix)
     struct.pack_into(">5i", file, file.index(b"tkhd") + 44, a, b, 0, c, d)
     assert_same(column(cw.VideoFile(), file)[0, 5:9], turn(played(video())[0][5:9]).copy())
-
-
-def remuxed(file, change, muxer="mp4"):
-    """With the packets that `change` gives for a list of its own."""
-    with av.open(io.BytesIO(file)) as source, av.open(out := io.BytesIO(), "w", muxer) as target:
-        stream = target.add_stream_from_template(source.streams.video[0])
-        for packet in change([one for one in source.demux(video=0) if one.size]):
-            packet.stream = stream
-            target.mux(packet)
-    return out.getvalue()
 
 
 def timed_as_decoded(packets):
