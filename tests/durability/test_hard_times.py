@@ -159,6 +159,30 @@ def test_ctrl_c(ds, tmp_path, work):
     assert len(ds.refresh()) % 50 == 0 and (ds[600:]["x"] == X[0]).all()
 
 
+def test_ctrl_c_while_a_dropped_loader_stops_its_workers(ds, tmp_path):
+    code = """
+        import signal, time
+        from chunkwell.torch import Loader
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        loader = Loader(cw.open("ds"), 100, 2, persistent_workers=True)
+        list(loader)
+        join = multiprocessing.Process.join
+
+        def interrupted_join(*arguments, **options):
+            multiprocessing.Process.join = join
+            signal.raise_signal(signal.SIGINT)
+            join(*arguments, **options)
+
+        multiprocessing.Process.join = interrupted_join
+        try:
+            del loader
+            time.sleep(20)
+        except KeyboardInterrupt:
+            print("interrupted, leaving", multiprocessing.active_children())
+    """
+    assert run_script(tmp_path, PRELUDE + textwrap.dedent(code)) == "interrupted, leaving []\n"
+
+
 def test_with_pread_a_chunk_cut_while_open_is_an_error(ds):
     reader = cw.open(ds._table.storage.name, pread=True)
     reader[:]

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import socket
 import threading
 import time
@@ -276,4 +277,12 @@ class Workers:
         # Makes `__del__` a no-op that is written in C. One in Python could swallow a Ctrl-C.
         vars(self)["when_dropped"] = tuple
 
-    when_dropped, __del__ = stop, CALL_WHEN_DROPPED
+    def when_dropped(self) -> None:
+        try:
+            with delaying_ctrl_c():
+                self.stop()
+        except KeyboardInterrupt:
+            # Python ignores what a finalizer raises, so Ctrl-C is sent again once it has returned.
+            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+    __del__ = CALL_WHEN_DROPPED
