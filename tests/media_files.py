@@ -128,7 +128,8 @@ def aac(muxer="ipod", count=220_000, has_noise_bands=False, delay=None, gap=()):
         samples = np.random.default_rng(0).normal(0, 0.1, samples.shape).astype(np.float32)
     with av.open(file := io.BytesIO(), "w", muxer) as container:
         options = {"aac_pns": str(int(has_noise_bands))}
-        stream = container.add_stream("aac", 16_000, options, layout="stereo", bit_rate=64_000)
+        bit_rate = 44_000 if has_noise_bands else 64_000  # FFmpeg uses them only at some rates.
+        stream = container.add_stream("aac", 16_000, options, layout="stereo", bit_rate=bit_rate)
         if delay is not None:
             pictures = container.add_stream("mpeg4", 25, width=64, height=48)
             for pixels in scene(50):

@@ -93,8 +93,10 @@ class SoundIndex(Index):
             and self._shifted[-1] <= count
             and 0 <= self._offset <= self.size - count * self._width
             and self._positions[-1] <= count
+            and set(settings.get("context", ())) <= {"sample_rate", "layout"}
             and ((lengths > 0) & (starts >= 0) & (starts < ends) & (ends <= limit)).all()
             and ((skips >= 0) & (silent >= 0) & (silent < 100)).all()
+            and (self._places is not None) == (self._is_av and len(lengths) > 0)
             and (self._places is None or self._places.fit(self.size, limit))
         )
 
@@ -111,7 +113,8 @@ class SoundIndex(Index):
 
     def _stretches_of(self, picks: Picks) -> range:
         """Returns the stretches to decode, or none if the file is decoded as a whole."""
-        is_all = len(picks) == self.shape[0] and (self._is_plain or self._is_av)
+        # PyAV's stretches serve whole reads too: what a container trims varies with its version.
+        is_all = len(picks) == self.shape[0] and self._is_plain
         if is_all or picks[-1] >= self._positions[-1]:
             return range(0)
         first, last = self._positions.searchsorted([picks[0], picks[-1]], "right") - 1

@@ -73,19 +73,16 @@ def survey_soundtrack(av: Any, file: bytes) -> Sound:
         found, digests = _decode_through(
             av, stream, _first_frame_time(av, file) if has_video else None
         )
-    if len(found.stretches) > 2:
-        with _opened(av, file) as stream:
-            packets = list(packets_of(stream))
-        if pieces := find_pieces(file, packets):
-            with suppress(av.FFmpegError, ValueError):
-                tried = av, decoder, packets, found.stretches, digests
-                settings = found.settings | decoder | {"pieces": pieces}
-                if stretches := _independent(*tried):
-                    return found._replace(settings=settings, stretches=stretches)
-                if stretches := _chained(*tried):
-                    return found._replace(
-                        settings=settings | {"chained": True}, stretches=stretches
-                    )
+    with _opened(av, file) as stream:
+        packets = list(packets_of(stream))
+    if pieces := find_pieces(file, packets):
+        with suppress(av.FFmpegError, ValueError):
+            tried = av, decoder, packets, found.stretches, digests
+            settings = found.settings | decoder | {"pieces": pieces}
+            if stretches := _independent(*tried):
+                return found._replace(settings=settings, stretches=stretches)
+            if stretches := _chained(*tried):
+                return found._replace(settings=settings | {"chained": True}, stretches=stretches)
     return found._replace(stretches=())
 
 
@@ -168,7 +165,8 @@ def _decode_through(av: Any, stream: Any, origin: float | None) -> tuple[Sound, 
         blocks.clear()
 
     for packet, frames in demuxed_frames(av, stream):
-        if pending >= CHECKPOINT_STEP and packet.size and frames:
+        # The first stretch is short, so that no stretch is trimmed at both ends.
+        if pending >= (CHECKPOINT_STEP if stretches else 1) and packet.size and frames:
             end_stretch()
             pending = 0
         number += bool(packet.size)

@@ -66,6 +66,19 @@ def test_a_sound_that_is_decoded_from_its_start_is_fetched_once(new_path):
     assert index._is_chained and 0.9 < fetched / len(ds["x"].raw(0)) < 1
 
 
+@pytest.mark.parametrize("has_noise_bands", [False, True])
+@pytest.mark.parametrize("count", [3000, 50_000, 300_000])
+@pytest.mark.parametrize("muxer", ["ipod", "adts", "matroska", "mpegts"])
+def test_a_stored_sound_does_not_depend_on_what_ffmpeg_trims(
+    new_path, monkeypatch, muxer, count, has_noise_bands
+):
+    file = aac(muxer, count, has_noise_bands)
+    ds = write(new_path(), {"x": cw.Audio()}, [{"x": file}])
+    plain = sound_decoding.demuxed_frames
+    monkeypatch.setattr(sound_decoding, "demuxed_frames", lambda *given: list(plain(*given))[2:-2])
+    assert_same(ds["x"][0], soundtrack(file))
+
+
 @pytest.mark.parametrize("name", [*list(SOUNDS)[:-1], *VIDEOS])
 def test_a_late_part_fetches_only_what_is_near_it(new_path, name):
     ds, _, whole = stored(new_path(), name)
