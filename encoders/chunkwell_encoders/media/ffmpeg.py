@@ -60,6 +60,12 @@ def show_all_frames(av: Any, context: Any) -> None:
     context.flags2 |= av.codec.context.Flags2.show_all
 
 
+def decoder_settings(context: Any, stated: dict[str, Any]) -> dict[str, Any]:
+    """Returns what `bare_decoder` needs to decode as `context` does. It is given `stated` as is."""
+    extradata = bytes(context.extradata or b"").hex()
+    return {"codec": context.name, "extradata": extradata, "context": stated}
+
+
 def bare_decoder(av: Any, settings: dict[str, Any]) -> Any:
     """Creates a decoder from an index's settings, for packets that come with no container."""
     context = av.CodecContext.create(settings["codec"], "r")

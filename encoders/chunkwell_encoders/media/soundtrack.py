@@ -10,9 +10,9 @@ import numpy as np
 from chunkwell_encoders.base import Array, Refused, Shape
 from chunkwell_encoders.media.ffmpeg import (
     bare_decoder,
+    decoder_settings,
     first_of,
     first_stream,
-    packets_of,
     padded_packet,
 )
 from chunkwell_encoders.media.packets import find_pieces
@@ -64,66 +64,60 @@ def soundtrack_layout(av: Any, file: bytes) -> tuple[int, int]:
     raise Refused("its sound has no samples")
 
 
+class _Decoded(NamedTuple):
+    """What decoding a stream from its start showed."""
+
+    sound: Sound
+    packets: list[Any]
+    stretches: list[Stretch]
+    """They have no lead-in, and are not yet known to decode without the container."""
+    digests: list[int]
+
+
 def survey_soundtrack(av: Any, file: bytes) -> Sound:
     with _opened(av, file) as stream:
         context = stream.codec_context
-        decoder = {"codec": context.name, "extradata": bytes(context.extradata or b"").hex()}
-        decoder["context"] = {"sample_rate": context.sample_rate, "layout": context.layout.name}
+        stated = {"sample_rate": context.sample_rate, "layout": context.layout.name}
+        decoder = decoder_settings(context, stated)
         has_video = first_of(av, stream.container, "video") is not None
-        found, digests = _decode_through(
-            av, stream, _first_frame_time(av, file) if has_video else None
-        )
-    with _opened(av, file) as stream:
-        packets = list(packets_of(stream))
-    if pieces := find_pieces(file, packets):
+        found = _decode_through(av, stream, _first_frame_time(av, file) if has_video else None)
+    sound = found.sound
+    if pieces := find_pieces(file, found.packets):
         with suppress(av.FFmpegError, ValueError):
-            tried = av, decoder, packets, found.stretches, digests
-            settings = found.settings | decoder | {"pieces": pieces}
-            if stretches := _independent(*tried):
-                return found._replace(settings=settings, stretches=stretches)
-            if stretches := _chained(*tried):
-                return found._replace(settings=settings | {"chained": True}, stretches=stretches)
-    return found._replace(stretches=())
+            settings = sound.settings | decoder | {"pieces": pieces}
+            if stretches := _independent(av, decoder, found):
+                return sound._replace(settings=settings, stretches=stretches)
+            if stretches := _chained(av, decoder, found):
+                return sound._replace(settings=settings | {"chained": True}, stretches=stretches)
+    return sound
 
 
-def _independent(
-    av: Any,
-    decoder: dict[str, Any],
-    packets: list[Any],
-    plain: Sequence[Stretch],
-    digests: list[int],
-) -> list[Stretch]:
+def _independent(av: Any, decoder: dict[str, Any], found: _Decoded) -> list[Stretch]:
     """Returns the stretches with a lead-in after which each decodes alone, if there is one."""
 
     def decode(one: Stretch) -> Iterator[Array]:
-        return packet_blocks(av, decoder, map(bytes, packets[one.start : one.end]))
+        return packet_blocks(av, decoder, map(bytes, found.packets[one.start : one.end]))
 
     for lead_in in _LEAD_INS:
-        guess = [one._replace(start=max(one.start - lead_in, 0)) for one in plain]
+        guess = [one._replace(start=max(one.start - lead_in, 0)) for one in found.stretches]
         # Only the last stretch may end before its packets do, so only its skip must be known.
-        early = guess[-1]._replace(end=plain[-1].start)
+        early = guess[-1]._replace(end=found.stretches[-1].start)
         guess[-1] = guess[-1]._replace(skip=sum(map(len, decode(early))))
-        if stretches := proven(guess, digests, decode):
+        if stretches := proven(guess, found.digests, decode):
             return stretches
     return []
 
 
-def _chained(
-    av: Any,
-    decoder: dict[str, Any],
-    packets: list[Any],
-    plain: Sequence[Stretch],
-    digests: list[int],
-) -> list[Stretch]:
+def _chained(av: Any, decoder: dict[str, Any], found: _Decoded) -> list[Stretch]:
     """Returns the stretches if one decoder gives them in turn, from only their own packets."""
     context = bare_decoder(av, decoder)
 
     def decode(one: Stretch) -> Iterator[Array]:
-        for packet in packets[one.start : one.end]:
+        for packet in found.packets[one.start : one.end]:
             with suppress(av.InvalidDataError):
                 yield from map(samples_of, context.decode(padded_packet(av, bytes(packet))))
 
-    stretches = proven(plain, digests, decode)
+    stretches = proven(found.stretches, found.digests, decode)
     return [] if any(one.skip for one in stretches[1:]) else stretches
 
 
@@ -154,13 +148,12 @@ class _Delays:
             self.found += [[position, delay]] * (change > 0 or not position)
 
 
-def _decode_through(av: Any, stream: Any, origin: float | None) -> tuple[Sound, list[int]]:
-    """Decodes all of a stream. Returns it, in stretches with no lead-in, and their digests."""
+def _decode_through(av: Any, stream: Any, origin: float | None) -> _Decoded:
     stretches, digests, blocks = list[Stretch](), list[int](), list[Array]()
-    layout, delays, count, pending, number = None, _Delays(origin), 0, 0, 0
+    layout, delays, packets, count, pending = None, _Delays(origin), list[Any](), 0, 0
 
     def end_stretch() -> None:
-        stretches.append(Stretch(pending, stretches[-1].end if stretches else 0, number, 0))
+        stretches.append(Stretch(pending, stretches[-1].end if stretches else 0, len(packets), 0))
         digests.append(digest(np.concatenate(blocks)))
         blocks.clear()
 
@@ -169,7 +162,8 @@ def _decode_through(av: Any, stream: Any, origin: float | None) -> tuple[Sound, 
         if pending >= (CHECKPOINT_STEP if stretches else 1) and packet.size and frames:
             end_stretch()
             pending = 0
-        number += bool(packet.size)
+        if packet.size:
+            packets.append(packet)
         for frame in frames:
             blocks.append(block := samples_of(frame))
             layout = layout or (frame.sample_rate, block.shape[1])
@@ -186,4 +180,5 @@ def _decode_through(av: Any, stream: Any, origin: float | None) -> tuple[Sound, 
         "library": "av",
         **({"delays": delays.found} if delays.found else {}),
     }
-    return Sound(settings, (count, layout[1]), stretches, is_plain=False), digests
+    sound = Sound(settings, (count, layout[1]), is_plain=False)
+    return _Decoded(sound, packets, stretches, digests)

@@ -24,6 +24,7 @@ from chunkwell_encoders.media.ffmpeg import (
     ToRgb,
     bare_decoder,
     decoded,
+    decoder_settings,
     first_stream,
     packets_of,
     padded_packet,
@@ -81,11 +82,7 @@ class _Survey:
                 )
             self._microseconds_per_tick = _fraction(stream.time_base) * 10**6
             self._frame_time = 10**6 / (_fraction(stream.guessed_rate) or Fraction(25))
-            self._settings: dict[str, Any] = {
-                "codec": context.name,
-                "extradata": bytes(context.extradata or b"").hex(),
-                "context": dict(_context_settings(context)),
-            }
+            self._settings = decoder_settings(context, dict(_context_settings(context)))
             packets = [self._describe_packet(packet) for packet in packets_of(stream)]
         frame_ticks = max(round(self._frame_time / (self._microseconds_per_tick or 1)), 1)
         self._packets = _with_continuous_times(packets, frame_ticks)
