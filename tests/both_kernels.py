@@ -13,6 +13,7 @@ from chunkwell_encoders.base import Damaged, checksum
 from chunkwell_encoders.format import footer as footers
 from chunkwell_encoders.format.compression import Compressor, decompress
 from chunkwell_encoders.format.pieces import dtype_of
+from chunkwell_encoders.format.samples import shape_table
 from chunkwell_encoders.kernels import linking, reference
 
 try:
@@ -66,8 +67,8 @@ def unlinked():
 def after_each_checksum(action):
     """Calls `action` each time that either set of kernels has taken a checksum."""
 
-    def checksum_then_act(data):
-        digest = checksum(data)
+    def checksum_then_act(*arguments):
+        digest = checksum(*arguments)
         action()
         return digest
 
@@ -85,7 +86,7 @@ def after_each_checksum(action):
 
 def read_block(kernels, codec, block, size):
     sizes = np.array([size])
-    tables = footers.encode_positions(sizes) + footers.encode_shapes([()])
+    tables = footers.encode_positions(sizes) + footers.encode_shapes(shape_table([()]))
     tables += footers.encode_blocks(sizes, np.array([len(block)]), np.array([codec]))
     digest = checksum(block).to_bytes(8, "little")
     encoded = footers.encode_footer(tables + footers.encode_cuts([]), digest, len(block))
@@ -120,10 +121,16 @@ def read_every_way(kernels, body, footer, digest):
     parsed = kernels.Footer(exactly_sized(footer), digest)
     chunk = kernels.Chunk(parsed, 7, None, ((0, exactly_sized(body)),))
     found = [[getattr(parsed, name) for name in FOOTER_FACTS]]
+    some = np.arange(7, 7 + min(parsed.rows, 300))
+    run, facts = ((chunk,), np.zeros(len(some), np.int32), some), np.empty((4, len(some)), int)
+    kernels.measure(*run, facts)
+    if (total := sum(facts[0].tolist())) < 1 << 20:
+        out = np.zeros(total, np.uint8)
+        found += [facts.tolist(), outcome(kernels.gather_into, *run, out, True) or out.tobytes()]
     for row in sorted({7, 7 + parsed.rows // 2, 6 + parsed.rows}):
         batch, sizes = (
             ((chunk,), np.zeros(2, np.int32), np.array([row, row])),
-            np.empty((2, 2), int),
+            np.empty((5, 2), int),
         )
         kernels.measure(*batch, sizes)
         size = int(sizes[0, 0])

@@ -474,7 +474,7 @@ class Dataset(Handle):
         """
         import_extra("pyarrow", "query")
         with delaying_forks:
-            from chunkwell.curation.arrow import to_arrow
+            from chunkwell.interchange.arrow_scan import to_arrow
 
         return to_arrow(self._view, columns)
 
@@ -497,7 +497,7 @@ class Dataset(Handle):
         """
         import_extra("pyarrow", "pandas")
         with delaying_forks:
-            from chunkwell.curation.pandas_frames import to_pandas
+            from chunkwell.interchange.to_pandas import to_pandas
 
         return to_pandas(self._view, columns)
 
@@ -516,7 +516,7 @@ class Dataset(Handle):
         """
         import_extra("pyarrow", "query")
         with delaying_forks:
-            from chunkwell.curation.arrow_dataset import ArrowDataset
+            from chunkwell.interchange.arrow_dataset import ArrowDataset
 
         return ArrowDataset(self._view)
 

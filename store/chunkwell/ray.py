@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial, update_wrapper
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,13 @@ import numpy as np
 from chunkwell.dataset import Dataset
 from chunkwell.read.scan import batches
 from chunkwell.read.views import view_of
+from chunkwell.schema import traits_of
 from chunkwell.util.arguments import import_extra
 from chunkwell.write.job import Fragment
+from chunkwell_encoders.forks import imported
 
 _data = import_extra("ray.data", "ray")
+_from_arrow = imported("chunkwell.interchange.from_arrow")
 _BLOCK_BYTES = 32 << 20
 
 __all__ = ["Sink", "Source"]
@@ -35,6 +38,8 @@ class Sink(_data.Datasink):  # type: ignore[misc,name-defined]
 
     def __init__(self, dataset: Dataset, message: str = "") -> None:
         self._job, self._message = dataset.write_job(), message
+        # Ray keeps a JSON string as Arrow text, which a table's column would have parsed.
+        self._has_json = any(traits_of(kind).export == "json" for kind in dataset.schema.values())
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, Fragment]:
         """Writes one task's rows. Ray calls this.
@@ -47,8 +52,15 @@ class Sink(_data.Datasink):  # type: ignore[misc,name-defined]
             The task's number, and its fragment.
         """
         accessors = map(_data.block.BlockAccessor.for_block, blocks)
-        rows = (dict(row) for block in accessors for row in block.iter_rows(public_row_format=True))
-        return ctx.task_idx, self._job.write(rows)
+        return ctx.task_idx, self._job.write(chain.from_iterable(map(self._rows, accessors)))
+
+    def _rows(self, block: Any) -> Iterable[Any]:
+        """Returns a block as one table if it has only numbers, text and bytes, or else its rows."""
+        table = block.to_block()
+        is_arrow = hasattr(table, "to_batches") and not self._has_json
+        if is_arrow and all(map(_from_arrow.is_plain, table.schema.types)):
+            return [table]
+        return map(dict, block.iter_rows(public_row_format=True))
 
     def on_write_complete(self, write_result: Any) -> None:
         """Commits the fragments in the order of their tasks. Ray calls this.

@@ -42,6 +42,7 @@ with atheris.instrument_imports(include=["chunkwell", "chunkwell_encoders"]):
     from chunkwell_encoders.format.cuts import CutTable, excerpt_for
     from chunkwell_encoders.format.deletions import Deletions
     from chunkwell_encoders.format.parts import Elements, TimeRange
+    from chunkwell_encoders.format.samples import Samples
     from chunkwell_encoders.kernels import linking, reference
     from chunkwell_encoders.media.index import HEAD
 
@@ -96,13 +97,17 @@ def chunk_seeds():
             ([data, b"", data * 9], [shape, None, shape]),
             ([data] * 2, [shape] * 2),
         ):
-            built = build_chunk(samples, shapes, CODECS[0], traits_of(kind).compressor)
+            built = build_chunk(
+                Samples.of_parts(samples, shapes), CODECS[0], traits_of(kind).compressor
+            )
             yield bytes(built.body) + built.footer
     data, shape = traits_of(KINDS["video"]).codec.encode(np.zeros((3, 4, 4), "u1"))
     sizes = [row % 3 for row in range(700)]  # Tables this long are read in place.
     for built in (
-        build_chunk([data], [shape], traits_of(KINDS["video"]).codec, None),
-        build_chunk(list(map(bytes, sizes)), [(size,) for size in sizes], CODECS[0], None),
+        build_chunk(Samples.of_parts([data], [shape]), traits_of(KINDS["video"]).codec, None),
+        build_chunk(
+            Samples.of_parts(list(map(bytes, sizes)), [(size,) for size in sizes]), CODECS[0], None
+        ),
     ):
         yield bytes(built.body) + built.footer
 

@@ -19,8 +19,11 @@ from chunkwell_encoders.codecs.tensor import TensorCodec
 
 # Each is given one of these values in half of the histories, so that small data passes it.
 LIMITS = {
-    "chunkwell.curation.arrow": {"_FIRST_ROWS": [2, 50], "_MOST_CHUNKS": [3], "FETCH_BYTES": [300]},
-    "chunkwell.curation.comparing": {"FETCH_BYTES": [300]},
+    "chunkwell.interchange.arrow_scan": {
+        "_FIRST_ROWS": [2, 50],
+        "_MOST_CHUNKS": [3],
+        "FETCH_BYTES": [300],
+    },
     "chunkwell.curation.splicing": {"FETCH_BYTES": [300]},
     "chunkwell.read.batch": {"DIRECT_BYTES": [300], "_SHORT_RECORDING": [30]},
     "chunkwell.read.chunks": {
@@ -40,6 +43,8 @@ LIMITS = {
     },
     "chunkwell.read.in_memory": {"MAX_CHUNK_ROWS": [7]},
     "chunkwell.read.paging": {"_PROBE_EVERY_BYTES": [700], "_LARGEST_WHOLE_CHUNK": [9000]},
+    "chunkwell.read.plan": {"_MANY_ROWS": [3]},
+    "chunkwell.read.runs": {"FETCH_BYTES": [300]},
     "chunkwell.read.scan": {
         "FETCH_BYTES": [300, 20_000],
         "_FIRST_PLAN_ROWS": [2],
@@ -47,7 +52,7 @@ LIMITS = {
         "_GROUP_CHUNKS": [3],
     },
     "chunkwell.read.tiles": {"_FETCH_BYTES": [500], "_FETCH_TILES": [3], "_TILES_AT_ONCE": [2]},
-    "chunkwell.read.values": {"_GATHER_BYTES": [400]},
+    "chunkwell.read.values": {"_GATHER_BYTES": [400], "_MANY_ROWS": [2]},
     "chunkwell.read.windowing": {"_ROWS_AT_ONCE": [3], "_DECODED_BYTES": [999]},
     "chunkwell.storage.local": {"_MIN_MAP_BYTES": [1]},
     "chunkwell.storage.mapping": {"_MAX_MAPS": [4, 9999]},
@@ -56,7 +61,7 @@ LIMITS = {
     "chunkwell.stream.window": {"_LEAST_RUNS": [3]},
     "chunkwell.util.permutation": {"_MAX_TABLE_LENGTH": [2]},
     "chunkwell.versions.tree": {"_CACHED_PAGES": [2], "MAX_PAGE_ENTRIES": [4]},
-    "chunkwell.write.keyed": {"FETCH_BYTES": [300], "MAX_CHUNK_ROWS": [50]},
+    "chunkwell.write.keys": {"FETCH_BYTES": [300], "MAX_CHUNK_ROWS": [50]},
     "chunkwell_encoders.codecs.events": {"PIECE_EVENTS": [256]},
     "chunkwell_encoders.codecs.records": {"_STRETCH_BYTES": [100]},
     "chunkwell_encoders.codecs.tensor": {"_STRETCH_BYTES": [200]},

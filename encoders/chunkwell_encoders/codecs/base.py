@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,12 +10,13 @@ import numpy as np
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.forks import imported
 from chunkwell_encoders.format.parts import Cropped, Elements, Part
+from chunkwell_encoders.format.samples import Samples
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES, MAX_RANK, MAX_SAMPLE_BYTES
 
 ShapePattern: TypeAlias = tuple[int | None, ...] | None
 """A column's declared shape. An axis of None has any size, and None alone allows any shape."""
-Form: TypeAlias = Literal["value", "raw", "pil", "sample", "bytes"]
-"""What a sample is read as. "bytes" is the stored bytes. `Codec.decoder` maps the others."""
+Form: TypeAlias = Literal["value", "raw", "pil", "sample", "bytes", "run"]
+"""What a sample is read as. "run" is for a whole batch. `Codec.decoder` maps the others."""
 MODE_AXES: dict[str, Shape] = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
 """The axes after height and width, for each mode that pictures can be read in."""
 
@@ -34,6 +35,8 @@ class Codec(ABC):
     gives_arrays = True
     decodes_in_place = False
     """Whether `decode`, given a `bytearray`, returns a view of it instead of a copy."""
+    takes_runs = False
+    """Whether arrays and lists of small values are worth packing for `convert_run`."""
     is_timed = False
     """Whether a sample's elements have times, so that it takes a `TimeRange` and has cuts."""
     is_indexed = False
@@ -57,19 +60,16 @@ class Codec(ABC):
     def decode(self, data: Buffer, shape: Shape) -> Any:
         """Returns the value. It may share memory with `data` only if `data` is a `bytearray`."""
 
-    def encode_many(self, values: Any) -> Array | None:
-        """For a plain column, encodes a batch as an array that has one sample's bytes in each row.
+    def convert_run(self, source: "Codec", samples: Samples) -> Samples | None:
+        """Does as `convert` for many samples at once, and leaves their Nones as they are.
 
-        Returns None if the values must be encoded one by one.
+        Returns None or raises `Refused` if they must be converted one by one.
         """
         return None
 
-    def encode_each(self, values: list[Any]) -> Iterator[bytes]:
-        """Yields each value's sample, as a fast path for kinds whose samples have no shape.
-
-        It stops early if any value needs `encode`.
-        """
-        return iter(())
+    def decode_run(self, samples: Samples) -> list[Any]:
+        """Decodes many samples, none of which is None. Values may share their writable data."""
+        return [self.decode(data, shape or ()) for data, shape in samples]
 
     def empty_batch(self, count: int) -> Array:
         """For a plain column, returns an array to copy the bytes of `count` samples into."""

@@ -5,6 +5,7 @@ import numpy as np
 from chunkwell_encoders.base import Array, Shape
 from chunkwell_encoders.codecs.base import Codec
 from chunkwell_encoders.codecs.tensor import TensorCodec
+from chunkwell_encoders.format.samples import Samples
 
 BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
 
@@ -19,6 +20,10 @@ class BoxesCodec(TensorCodec):
         if isinstance(source, BoxesCodec) and source.format != self.format:
             value = boxes_of(corners_of(value, source.format), self.format)
         return self.encode(value)
+
+    def convert_run(self, source: Codec, samples: Samples) -> Samples | None:
+        is_alike = getattr(source, "format", self.format) == self.format
+        return super().convert_run(source, samples) if is_alike else None
 
 
 def corners_of(boxes: Array, box_format: str) -> Array:

@@ -1,6 +1,8 @@
 """Turns what users pass into arrays of a declared type, refusing any change but float rounding."""
 
+import math
 import sys
+from decimal import Decimal
 from numbers import Number
 from typing import Any
 
@@ -123,7 +125,20 @@ def _to_bfloat16(array: Array, dtype: np.dtype[Any]) -> Array:
     return result
 
 
+def _plain_decimal(number: Decimal) -> int | float | None:
+    """Returns the int that a decimal equals, or the float that is or prints as it, or None."""
+    if number.is_snan():
+        return None
+    rounded = float(number)
+    if math.isfinite(rounded) and number == int(number):
+        return int(number)
+    is_kept = number.is_nan() or number in (Decimal(rounded), Decimal(repr(rounded)))
+    return rounded if is_kept else None
+
+
 def _cast_number(number: Any, dtype: np.dtype[Any]) -> Array:
+    if isinstance(number, Decimal) and (plain := _plain_decimal(number)) is not None:
+        number = plain
     array = np.asarray(number)
     if array.dtype.kind != "O":
         return cast(array, dtype)

@@ -17,6 +17,8 @@ import orjson
 
 from chunkwell_encoders.base import Buffer, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec, check_size, describe
+from chunkwell_encoders.codecs.tensor import TensorCodec
+from chunkwell_encoders.format.samples import Samples
 from chunkwell_encoders.kernels import is_plain_json
 from chunkwell_encoders.limits import MAX_JSON_DEPTH, MAX_SAMPLE_BYTES
 
@@ -35,10 +37,25 @@ class JsonCodec(Codec):
             check_size(len(data))
         return data, ()
 
-    def encode_each(self, values: list[Any]) -> Iterator[bytes]:
-        if is_plain_json(values):
-            with suppress(TypeError):
-                yield from map(orjson.dumps, values)
+    def encode_each(self, values: list[Any]) -> Iterator[tuple[Buffer, Shape]]:
+        """Yields each value's sample, faster than `encode` does."""
+        done = 0
+        with suppress(TypeError):
+            for data in map(orjson.dumps, values if is_plain_json(values) else ()):
+                if len(data) > MAX_SAMPLE_BYTES:
+                    break
+                done += 1
+                yield data, ()
+        yield from map(self.encode, values[done:])
+
+    def convert_run(self, source: Codec, samples: Samples) -> Samples | None:
+        if not isinstance(source, TensorCodec) or samples.present is not None:
+            return None
+        texts = number_texts(samples, source.dtype)
+        return None if texts is None else Samples.of_parts(texts, [()] * len(texts))
+
+    def decode_run(self, samples: Samples) -> list[Any]:
+        return self.decode_each(samples.split())
 
     def decode(self, data: Buffer, shape: Shape) -> Any:
         return loads(data)
@@ -61,6 +78,40 @@ class JsonCodec(Codec):
 
     def raw(self, data: Buffer, shape: Shape) -> bytes:
         return bytes(data).removeprefix(_EXTENDED)
+
+
+def without_marks(samples: Samples) -> Samples:
+    """Returns samples as JSON text, in which NaN and lone surrogates are as Python writes them."""
+    data = samples.elements(np.uint8)
+    if not len(data) or not (data[samples.bounds[:-1][samples.sizes > 0]] == _EXTENDED[0]).any():
+        return samples
+    return Samples.of([(_without_mark(data), shape) for data, shape in samples])
+
+
+def _without_mark(data: bytes) -> bytes:
+    text = data.removeprefix(_EXTENDED).decode(errors="surrogatepass")
+    return text.encode(errors="backslashreplace")  # For a surrogate, that is JSON's escape too.
+
+
+def number_texts(samples: Samples, dtype: np.dtype[Any]) -> list[bytes] | None:
+    """Returns the JSON of each scalar or vector, none of which is None.
+
+    Returns None for other shapes, and if any number is complex or not finite.
+    """
+    numbers, pattern = samples.elements(dtype), samples.pattern()
+    if dtype.kind not in "biuf" or pattern is None or len(pattern) > 1:
+        return None
+    if dtype.kind == "f" and not np.isfinite(numbers := numbers.astype(float, copy=False)).all():
+        return None
+    text = orjson.dumps(np.require(numbers, None, "A"), option=orjson.OPT_SERIALIZE_NUMPY)
+    if not pattern:
+        return text[1:-1].split(b",")
+    # The comma after each vector's last number becomes its end and the next one's start.
+    lengths, marked = samples.shapes[1], np.frombuffer(bytearray(text), np.uint8)
+    marked[np.flatnonzero(marked == ord(","))[lengths[lengths > 0].cumsum()[:-1] - 1]] = ord("|")
+    texts = np.full(len(samples), b"[]", object)
+    texts[lengths > 0] = np.array(marked.tobytes().replace(b"|", b"]|[").split(b"|"), object)
+    return list(texts.tolist())
 
 
 def dumps(value: Any) -> bytes:

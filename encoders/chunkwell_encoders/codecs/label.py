@@ -1,13 +1,15 @@
 """Class labels, stored as 32-bit indices into the column's names."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Refused, Shape
-from chunkwell_encoders.codecs.base import Codec, describe
+from chunkwell_encoders.codecs.base import Codec
+from chunkwell_encoders.codecs.casting import as_array, cast
+from chunkwell_encoders.codecs.tensor import TensorCodec, conform
+from chunkwell_encoders.format.samples import Samples
 
 
 def unknown_name(name: str, names: Sequence[str]) -> Refused:
@@ -23,6 +25,7 @@ class LabelCodec(Codec):
     gives_arrays = False
     fixed_shape = ()
     plain_size = 4
+    takes_runs = True
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = list(names)
@@ -41,12 +44,11 @@ class LabelCodec(Codec):
             if value not in self._indices:
                 raise unknown_name(value, self.names)
             return self._indices[value]
-        try:
-            if isinstance(value, np.bool_):
-                value = int(value)
-            index = operator.index(value)
-        except TypeError:
-            raise Refused(f"expected a label name or index, found {describe(value)}") from None
+        try:  # Any whole number will do, since pandas keeps indices as floats if some are missing.
+            is_integer = isinstance(value, int | np.integer)
+            index = int(value if is_integer else conform(value, np.dtype(np.int64), ()))
+        except Refused:
+            raise Refused(f"expected a label name or index, found {value!r:.60}") from None
         if not 0 <= index < self._count:
             raise Refused(f"label index {index} is outside 0 to {self._count - 1}")
         return index
@@ -58,10 +60,22 @@ class LabelCodec(Codec):
         value = source.decode(data, shape)
         return self.encode(source.names[value] if isinstance(source, LabelCodec) else value)
 
-    def encode_many(self, values: Any) -> Array | None:
-        if type(values) is not np.ndarray or values.ndim != 1 or values.dtype.kind not in "iu":
+    def convert_run(self, source: Codec, samples: Samples) -> Samples | None:
+        if isinstance(source, LabelCodec):
+            numbers = np.array([self._indices.get(name, -1) for name in source.names])
+            indices = numbers[samples.elements("<u4")]
+        elif isinstance(source, TensorCodec) and samples.pattern() == ():
+            indices = cast(as_array(samples.elements(source.dtype)), np.dtype(np.int64))
+        else:
             return None
-        return values.astype("<u4") if 0 <= values.min() <= values.max() < self._count else None
+        if not 0 <= indices.min() <= indices.max() < self._count:
+            return None
+        return samples.with_elements(indices.astype("<u4"), source.item_size)
+
+    def decode_run(self, samples: Samples) -> list[Any]:
+        if (samples.sizes != 4).any():
+            return super().decode_run(samples)
+        return list(samples.elements("<u4").tolist())
 
     def decode(self, data: Buffer, shape: Shape) -> int:
         return int.from_bytes(data, "little")

@@ -9,6 +9,7 @@ from chunkwell_encoders.base import Refused, Shape
 from chunkwell_encoders.codecs.base import Codec
 from chunkwell_encoders.codecs.label import unknown_name
 from chunkwell_encoders.codecs.tensor import TensorCodec
+from chunkwell_encoders.format.samples import Samples
 
 
 class LabelsCodec(TensorCodec):
@@ -60,3 +61,12 @@ class LabelsCodec(TensorCodec):
         if isinstance(source, LabelsCodec):
             value = [source.classes.get(number, number) for number in value.tolist()]
         return self.encode(value)
+
+    def convert_run(self, source: Codec, samples: Samples) -> Samples | None:
+        if isinstance(source, LabelsCodec):
+            own, places = np.unique(samples.elements(source.dtype), return_inverse=True)
+            data, _ = self.convert(source, own.tobytes(), own.shape)
+            return samples.with_elements(np.frombuffer(data, self.dtype)[places], source.item_size)
+        if (converted := super().convert_run(source, samples)) is not None:
+            self.encode(np.unique(converted.elements(self.dtype)))
+        return converted

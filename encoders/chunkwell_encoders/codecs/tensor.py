@@ -1,28 +1,28 @@
 """Arrays of one dtype, stored as little-endian bytes in C order."""
 
 import math
+import struct
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
+from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Shape
 from chunkwell_encoders.codecs.base import Codec, ShapePattern, check_shape, check_size, fixed
-from chunkwell_encoders.codecs.casting import (
-    as_array,
-    cast,
-    dtype_named,
-    is_bfloat16,
-    is_torch_tensor,
-)
+from chunkwell_encoders.codecs.casting import as_array, cast, dtype_named, is_bfloat16
+from chunkwell_encoders.format.samples import Samples
 from chunkwell_encoders.recycling import recycled_array
 
 _STRETCH_BYTES = 64 << 10
 """The approximate distance between cuts."""
+_FLOATS = {"float32": struct.Struct("<f"), "float64": struct.Struct("<d")}
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class TensorCodec(Codec):
     divide_above = 256 << 10
     decodes_in_place = True
+    takes_runs = True
 
     def __init__(self, dtype: str, pattern: ShapePattern) -> None:
         self.dtype, self._pattern = dtype_named(dtype), pattern
@@ -36,6 +36,7 @@ class TensorCodec(Codec):
         self._plain_integers = range(0)
         if self.fixed_shape == () and self.dtype.kind in "iu":
             self._plain_integers = range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+        self._float = _FLOATS.get(dtype) if self.fixed_shape == () else None
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         if type(value) is np.ndarray:
@@ -43,19 +44,38 @@ class TensorCodec(Codec):
                 return value.tobytes(), value.shape
         elif type(value) is int and value in self._plain_integers:
             return value.to_bytes(self.item_size, "little", signed=value < 0), ()
+        elif type(value) is float and self._float and -_FLOAT32_MAX < value < _FLOAT32_MAX:
+            return self._float.pack(value), ()
         elif isinstance(value, np.generic) and value.dtype == self.dtype and not self._pattern:
             return value.tobytes(), ()
         array = conform(value, self.dtype, self._pattern)
         return array.tobytes(), array.shape
 
-    def encode_many(self, values: Any) -> Array | None:
-        if not self.plain_size or not (isinstance(values, np.ndarray) or is_torch_tensor(values)):
+    def convert_run(self, source: Codec, samples: Samples) -> Samples | None:
+        if not isinstance(source, TensorCodec):
             return None
-        try:
-            array = as_array(values)
-            return cast(array, self.dtype) if array.shape[1:] == self.fixed_shape else None
-        except Refused:
-            return None  # Encoding one by one raises an error that names the row.
+        if self._pattern is not None:
+            if (found := samples.pattern()) is None:
+                return None
+            check_shape(tuple(-1 if n is None else n for n in found), self._pattern, 0)
+        check_size(len(samples.data) // source.item_size * self.item_size)
+        if source.dtype == self.dtype:
+            return samples
+        elements = cast(as_array(samples.elements(source.dtype)), self.dtype)
+        return samples.with_elements(elements, source.item_size)
+
+    def decode_run(self, samples: Samples) -> list[Any]:
+        pattern = samples.pattern()
+        if pattern is None or None in pattern[1:] or 0 in pattern[1:]:
+            return super().decode_run(samples)
+        if (samples.shapes[1 : len(pattern) + 1].prod(0) * self.item_size != samples.sizes).any():
+            raise Damaged(f"the bytes of a sample do not make {self.dtype} of its shape")
+        elements = samples.elements(self.dtype)
+        if not pattern:
+            return list(map(elements.__getitem__, zip(range(len(samples)), repeat(...))))
+        lines = elements.reshape(-1, *samples.shapes[2 : len(pattern) + 1, 0])
+        bounds = [0, *samples.shapes[1].cumsum().tolist()]
+        return list(map(lines.__getitem__, map(slice, bounds, bounds[1:])))
 
     def decode(self, data: Buffer, shape: Shape) -> Array:
         owned = data if type(data) is bytearray else bytearray(data)

@@ -1,17 +1,18 @@
 """Strings and byte strings."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from chunkwell_encoders.base import Buffer, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec, check_size, describe
+from chunkwell_encoders.format.samples import Samples
 
 
 class TextCodec(Codec):
     """UTF-8 that keeps lone surrogates, which Python uses for undecodable file names."""
 
-    gives_arrays = False
+    gives_arrays, takes_runs = False, True
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         if not isinstance(value, str):
@@ -20,9 +21,15 @@ class TextCodec(Codec):
         check_size(len(data))
         return data, ()
 
-    def encode_each(self, values: list[Any]) -> Iterator[bytes]:
-        with suppress(TypeError, UnicodeEncodeError):
-            yield from map(str.encode, values)
+    def convert_run(self, source: Codec, samples: Samples) -> Samples | None:
+        check_size(len(samples.data))
+        return samples if isinstance(source, TextCodec) else None
+
+    def decode_run(self, samples: Samples) -> list[Any]:
+        data = samples.elements(np.uint8)
+        if not data.all():
+            return super().decode_run(samples)
+        return self.decode(np.insert(data, samples.bounds[1:-1], 0).data, ()).split("\0")
 
     def decode(self, data: Buffer, shape: Shape) -> str:
         try:
@@ -32,7 +39,7 @@ class TextCodec(Codec):
 
 
 class BytesCodec(Codec):
-    gives_arrays = False
+    gives_arrays, takes_runs = False, True
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
         if not isinstance(value, bytes | bytearray | memoryview):
@@ -40,6 +47,13 @@ class BytesCodec(Codec):
         with memoryview(value) as view:
             check_size(view.nbytes)
         return bytes(value), ()
+
+    def convert_run(self, source: Codec, samples: Samples) -> Samples | None:
+        check_size(len(samples.data))
+        return samples if isinstance(source, BytesCodec) else None
+
+    def decode_run(self, samples: Samples) -> list[Any]:
+        return samples.split()
 
     def decode(self, data: Buffer, shape: Shape) -> bytes:
         return bytes(data)

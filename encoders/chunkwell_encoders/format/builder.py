@@ -1,11 +1,12 @@
 """Lays samples out as one chunk: blocks, then a footer."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from chunkwell_encoders.base import Array, Buffer, Cut, Shape
+from chunkwell_encoders.base import Array, Buffer, Cut
 from chunkwell_encoders.codecs.base import Codec
 from chunkwell_encoders.format.compression import Compressor
 from chunkwell_encoders.format.footer import (
@@ -16,6 +17,7 @@ from chunkwell_encoders.format.footer import (
     encode_positions,
     encode_shapes,
 )
+from chunkwell_encoders.format.samples import Samples
 from chunkwell_encoders.kernels import checksum_blocks
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES
 
@@ -33,51 +35,15 @@ class BuiltChunk(NamedTuple):
     checksum: int
 
 
-def build_chunk(
-    samples: Sequence[Buffer],
-    shapes: Sequence[Shape | None],
-    codec: Codec,
-    compressor: Compressor | None,
-    sizes: Array | None = None,
-) -> BuiltChunk:
-    """Builds a chunk from samples. A None sample has shape None and no bytes.
-
-    If `sizes` gives the size of each sample, one buffer of `samples` may hold several of them.
-    """
-    data, sizes = _joined(samples), _sizes(samples) if sizes is None else sizes
+def build_chunk(samples: Samples, codec: Codec, compressor: Compressor | None) -> BuiltChunk:
+    """Builds a chunk of at least one sample. It may refer to their data instead of copying it."""
+    data, sizes = samples.data, samples.sizes
     if compressor and codec.is_packed:
         probes = _split(data, sizes, step=max(len(sizes) // _PACKED_PROBES, 1))
         heads = [sample[:_PACKED_PROBE_BYTES] for sample in probes]
         compressor = compressor if _saves_a_quarter(compressor, heads) else None
-    sharing = _sharing_sizes(sizes.mean(), compressor)
-    block_sizes, cuts = sizes, list[Cut]()
-    if sharing[0] or sizes.max() > min(codec.divide_above, MAX_BLOCK_BYTES):
-        block_sizes, cuts = _cut_into_blocks(memoryview(data), sizes, shapes, codec, sharing)
-    return _assemble(data, sizes, encode_shapes(shapes), block_sizes, cuts, compressor)
-
-
-def builds_evenly(codec: Codec) -> bool:
-    """Whether `build_even_chunk` suits a codec: its samples have one size and are never divided."""
-    return 0 < (codec.plain_size or 0) <= min(codec.divide_above, MAX_BLOCK_BYTES)
-
-
-def build_even_chunk(
-    data: Buffer, count: int, shape: Shape, compressor: Compressor | None
-) -> BuiltChunk:
-    """A faster `build_chunk` for `count` samples of one size and shape, concatenated in `data`.
-
-    The result may refer to `data` instead of copying it.
-    """
-    size = len(data) // count
-    tiny, shared_size = _sharing_sizes(size, compressor)
-    step = size if size >= tiny else -(-shared_size // size) * size
-    block_sizes = np.diff(np.arange(0, len(data), step, dtype=np.int64), append=len(data))
-    shapes = encode_shapes([shape] * count)
-    return _assemble(data, np.full(count, size), shapes, block_sizes, [], compressor)
-
-
-def _joined(buffers: Sequence[Buffer]) -> Buffer:
-    return buffers[0] if len(buffers) == 1 else b"".join(buffers)
+    block_sizes, cuts = _cut_into_blocks(samples, codec, compressor)
+    return _assemble(data, sizes, encode_shapes(samples.shapes), block_sizes, cuts, compressor)
 
 
 def _split(data: Buffer, sizes: Array, step: int = 1) -> list[Buffer]:
@@ -85,21 +51,6 @@ def _split(data: Buffer, sizes: Array, step: int = 1) -> list[Buffer]:
     view, ends = memoryview(data), sizes.cumsum()
     bounds = zip((ends - sizes)[::step].tolist(), ends[::step].tolist(), strict=True)
     return [view[start:end] for start, end in bounds]
-
-
-def _sizes(buffers: Sequence[Buffer]) -> Array:
-    return np.fromiter(map(len, buffers), np.int64, len(buffers))
-
-
-def _sharing_sizes(mean_size: float, compressor: Compressor | None) -> tuple[int, int]:
-    """Returns the size below which samples share a block, and the size that closes such a block.
-
-    Both are 0 if the samples are too large on average to share blocks.
-    """
-    tiny = max(compressor.context_bytes if compressor else 0, TINY_BYTES)
-    if mean_size >= tiny:
-        return 0, 0
-    return tiny, _SHARED_COMPRESSED_BYTES if compressor else _SHARED_BYTES
 
 
 def _is_worth_compressing(compressor: Compressor, data: Buffer, sizes: Array) -> bool:
@@ -159,35 +110,34 @@ def _assemble(
 
 
 def _cut_into_blocks(
-    data: memoryview,
-    sizes: Array,
-    shapes: Sequence[Shape | None],
-    codec: Codec,
-    sharing: tuple[int, int],
+    samples: Samples, codec: Codec, compressor: Compressor | None
 ) -> tuple[Array, list[Cut]]:
     """Returns the size of each block, and the cuts of the samples that are divided."""
-    tiny, shared_size = sharing
-    largest_undivided, largest_block = min(codec.divide_above, MAX_BLOCK_BYTES), codec.block_bytes
-    blocks: list[int] = []
-    cuts: list[Cut] = []
-    shared = position = 0
-    for size, shape in zip(sizes.tolist(), shapes, strict=True):
-        if not size:
-            continue
-        if size < tiny:
-            shared += size
-        if shared and (size >= tiny or shared >= shared_size):
-            blocks.append(shared)
-            shared = 0
-        has_cuts = size > largest_undivided and (size >= tiny or codec.is_timed)
-        sample_cuts = codec.cuts(data[position : position + size], shape or ()) if has_cuts else []
-        cuts += [Cut(position + offset, *rest) for offset, *rest in sample_cuts]
-        if size >= tiny:
-            starts = [cut.offset for cut in sample_cuts] or [0]
-            blocks += _divide(size, starts, largest_block if size > largest_undivided else size)
-        position += size
-    if shared:
-        blocks.append(shared)
+    sizes, total = samples.sizes, len(samples.data)
+    shared_size = _SHARED_COMPRESSED_BYTES if compressor else _SHARED_BYTES
+    tiny = max(compressor.context_bytes if compressor else 0, TINY_BYTES)
+    tiny *= total < tiny * len(samples)
+    undivided = min(codec.divide_above, MAX_BLOCK_BYTES)
+    if 0 < (width := samples.width) < min(tiny, undivided):
+        return np.diff(np.arange(0, total, -(-shared_size // width) * width), append=total), []
+    if not tiny and (width or sizes.max()) <= undivided:
+        return np.ascontiguousarray(sizes), []
+
+    bounds, cuts, divided = samples.bounds.data, list[Cut](), dict[int, list[int]]()
+    for at in np.flatnonzero(sizes > max(undivided, 0 if codec.is_timed else tiny - 1)).tolist():
+        rank, *axes = samples.shapes[:, at].tolist()
+        own = codec.cuts(samples.data[bounds[at] : bounds[at + 1]], tuple(axes[:rank]))
+        cuts += [Cut(bounds[at] + offset, *rest) for offset, *rest in own]
+        divided[at] = _divide(sizes.item(at), [cut.offset for cut in own] or [0], codec.block_bytes)
+    blocks, position = list[int](), 0
+    for at in [*np.flatnonzero(sizes >= max(tiny, 1)).tolist(), len(samples)]:
+        while position < bounds[at]:  # The tiny samples before this one share blocks.
+            end = bounds[bisect_left(bounds, position + shared_size, 0, at)]
+            blocks.append(end - position)
+            position = end
+        if at < len(samples):
+            blocks += divided.get(at) or [bounds[at + 1] - position]
+            position = bounds[at + 1]
     return np.array(blocks, np.int64), cuts
 
 

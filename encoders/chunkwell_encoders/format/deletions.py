@@ -37,6 +37,13 @@ class Deletions:
         found: Array = rows + self._gone_before[self._live_before.searchsorted(rows, "right")]
         return found
 
+    def stored_range(self, start: int, stop: int) -> Array:
+        """A faster `stored` for the row numbers from `start` up to `stop`."""
+        first, last = self._live_before.searchsorted([start, stop - 1], "right")
+        lengths = np.diff(self._live_before[first:last], prepend=start, append=stop)
+        found: Array = np.arange(start, stop) + self._gone_before[first : last + 1].repeat(lengths)
+        return found
+
     def stored_one(self, row: int) -> int:
         """A faster `stored` for a single row."""
         live_before, gone_before = self._scalar_tables

@@ -1,12 +1,12 @@
 """Writes a chunk's footer: its tables and checksums. The kernels read it."""
 
 import struct
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from chunkwell_encoders.base import FORMAT_VERSION, Array, Cut, Shape, checksum
+from chunkwell_encoders.base import FORMAT_VERSION, Array, Cut, checksum
 from chunkwell_encoders.format.integers import pack, runs
 
 SPAN_BLOCKS = 32
@@ -24,15 +24,11 @@ def encode_positions(sizes: Array, direct: bool = False) -> bytes:
     return pack(counts) + pack(run_sizes)
 
 
-def encode_shapes(shapes: Iterable[Shape | None]) -> bytes:
-    counts, ranks, present = [], [], []
-    axes: list[int] = []
-    for shape, run in groupby(shapes):
-        counts.append(len(list(run)))
-        present.append(shape is not None)
-        ranks.append(len(shape or ()))
-        axes.extend(shape or ())
-    return pack(counts) + pack(np.array(present)) + pack(ranks) + pack(axes)
+def encode_shapes(shapes: Array) -> bytes:
+    """Encodes a table of shapes, as `Samples` has it, in runs."""
+    counts, ranks, *axes = runs(*shapes)
+    listed: Any = np.stack(axes, 1)[np.arange(len(axes)) < ranks[:, None]] if axes else []
+    return pack(counts) + pack(ranks >= 0) + pack(np.maximum(ranks, 0)) + pack(listed)
 
 
 def encode_blocks(sizes: Array, stored_sizes: Array, codecs: Array) -> bytes:

@@ -13,7 +13,7 @@ _FORMATS: dict[int, Any] = {1: "B", 2: "H", 4: "I", 8: "q"}
 
 
 def pack(values: Sequence[int] | Array) -> bytes:
-    array = np.asarray(values, dtype=np.int64)
+    array = values if isinstance(values, np.ndarray) else np.array(values, np.int64)
     if array.min(initial=0) < 0:
         width = 8
     else:
@@ -51,6 +51,7 @@ def runs(*columns: Array) -> tuple[Array, ...]:
     changes = np.zeros(len(columns[0]), bool)
     changes[:1] = True
     for column in columns:
-        changes[1:] |= column[1:] != column[:-1]
+        if column.strides[0]:  # Else it is one value, broadcast.
+            changes[1:] |= column[1:] != column[:-1]
     starts = np.flatnonzero(changes)
     return np.diff(starts, append=len(changes)), *(column[starts] for column in columns)

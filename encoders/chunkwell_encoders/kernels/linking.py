@@ -20,12 +20,14 @@ from chunkwell_encoders.base import Buffer, Damaged, checksum
 from chunkwell_encoders.format.compression import Compressor, decompress
 
 _CHECKSUM, _LZ4, _ZSTD, _BLOSC = 0, 1, 2, 3
+_XXH3 = "XXH3_64bits_withSeed"
 _PROBE = bytes(range(256)) * 9  # The input on which each function is tested.
 
 
 def _checksum_works(function: Any) -> bool:
-    function.argtypes, function.restype = [c_char_p, c_size_t], c_uint64
-    return all(function(_PROBE, size) == checksum(_PROBE[:size]) for size in (0, 9, 200, 2304))
+    function.argtypes, function.restype = [c_char_p, c_size_t, c_uint64], c_uint64
+    trials = [(size, seed) for size in (0, 9, 200, 2304) for seed in (0, 2**63 + 1)]
+    return all(function(_PROBE, n, seed) == checksum(_PROBE[:n], seed) for n, seed in trials)
 
 
 def _lz4_works(function: Any) -> bool:
@@ -49,7 +51,7 @@ def _blosc_works(function: Any) -> bool:
 # By block codec: the extension module, its symbols in order of preference, and a self-test.
 # Codec 0 needs no decompressor, so that number stands for the checksum.
 _FUNCTIONS: dict[int, tuple[str, list[str], Callable[[Any], bool]]] = {
-    _CHECKSUM: ("xxhash._xxhash", ["XXH3_64bits_dispatch", "XXH3_64bits"], _checksum_works),
+    _CHECKSUM: ("xxhash._xxhash", [f"{_XXH3}_dispatch", _XXH3], _checksum_works),
     _LZ4: ("lz4.block._block", ["LZ4_decompress_safe"], _lz4_works),
     _ZSTD: ("numcodecs.zstd", ["ZSTD_decompress"], _zstd_works),
     _BLOSC: ("numcodecs.blosc", ["blosc_decompress_ctx"], _blosc_works),

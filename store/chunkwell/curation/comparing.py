@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.curation.spans import chunk_list, cut_at_chunks, expand_spans
+from chunkwell.curation.spans import chunk_list, cut_at_chunks
 from chunkwell.read.chunks import Column
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.plan import plan_stored
-from chunkwell.read.scan import FETCH_BYTES, runs_within
+from chunkwell.read.runs import cuts_of, fetch_run
+from chunkwell.read.scan import runs_within
 from chunkwell.read.tiles import fetched_tiles
 from chunkwell.read.values import fetch_values, values_of
 from chunkwell.schema import class_names, column_to_json, numbers_alike
 from chunkwell.versions.manifest import Manifest, StoredColumn
 from chunkwell.versions.row_ids import Alignment
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.format.samples import expand_spans
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
 _PIECES_AT_ONCE = 1024
@@ -105,24 +107,17 @@ class Comparison:
 
 
 def _plans_differ(first: ColumnPlan, second: ColumnPlan) -> Array:
-    """Returns a mask of the samples that differ, fetching about `FETCH_BYTES` at a time."""
-    sizes = first.sizes()[:, 0] + second.sizes()[:, 0]
-    cuts = runs_within(sizes, FETCH_BYTES, len(sizes))
+    """Returns a mask of the samples that differ, fetching a bounded number of bytes at a time."""
+    cuts = cuts_of(first, second)
     return np.concatenate([_samples_differ(first.cut(*cut), second.cut(*cut)) for cut in cuts])
 
 
 def _samples_differ(*plans: ColumnPlan) -> Array:
     """Compares stored bytes and shapes, or class names if the sides number classes differently."""
     column, other = (plan.columns[0] for plan in plans)
-    values: Any
     if not numbers_alike(column.stored.kind, other.stored.kind):
-        values = map(_values_as_class_names, plans)
-    elif column.is_plain and column.codec.plain_size and column.stored.kind == other.stored.kind:
-        first, second = (fetch_values(p).reshape(len(p.rows), -1).view(np.uint8) for p in plans)
-        return np.asarray((first != second).any(1))
-    else:
-        values = (zip(fetch_values(plan, "bytes"), plan.shapes(), strict=True) for plan in plans)
-    differs = np.array([a != b for a, b in zip(*values, strict=True)], bool)
+        return np.array([a != b for a, b in zip(*map(_values_as_class_names, plans), strict=True)])
+    differs = fetch_run(plans[0]).differ(fetch_run(plans[1]))
     # A tiled sample is only a list of files, and different files may hold equal tiles.
     for at in np.flatnonzero(differs).tolist() if column.tiles else ():
         one, another = (plan.cut(at, at + 1) for plan in plans)

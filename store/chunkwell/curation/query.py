@@ -14,14 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as arrow_datasets
 
-from chunkwell.curation.arrow import Scan
-from chunkwell.curation.arrow_columns import arrow_column
-from chunkwell.curation.arrow_scanner import BatchScanner
 from chunkwell.curation.json_survey import JsonSurvey
 from chunkwell.curation.macros import define_functions
 from chunkwell.curation.statement import TABLE, Statement
 from chunkwell.curation.syntax import InvalidQuery
 from chunkwell.errors import QueryError, UsageError
+from chunkwell.interchange.arrow_scan import Scan
+from chunkwell.interchange.arrow_scanner import BatchScanner
+from chunkwell.interchange.to_arrow import arrow_column
 from chunkwell.read.tables import Table
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View
 from chunkwell.schema import traits_of

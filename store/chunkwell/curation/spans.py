@@ -8,12 +8,7 @@ from chunkwell.read.chunks import Column
 from chunkwell.versions.row_ids import Alignment
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import ChunkIndex
-
-
-def expand_spans(starts: Array, lengths: Array) -> Array:
-    """Lists every number in the spans: starts [5, 0] and lengths [2, 1] give [5, 6, 0]."""
-    numbers: Array = (starts - lengths.cumsum() + lengths).repeat(lengths)
-    return numbers + np.arange(len(numbers))
+from chunkwell_encoders.format.samples import expand_spans
 
 
 def positions_in(rows: Alignment, spans: Array) -> Array:

@@ -1,19 +1,20 @@
 """Builds a column from spans of two others. Chunks needed whole are shared, not copied."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from chunkwell.curation.spans import chunk_list, cut_at_chunks, expand_spans
+from chunkwell import schema
+from chunkwell.curation.spans import chunk_list, cut_at_chunks
 from chunkwell.read.chunks import Column
 from chunkwell.read.plan import plan_stored
+from chunkwell.read.runs import fetch_run
 from chunkwell.read.scan import FETCH_BYTES, runs_within
-from chunkwell.read.values import fetch_values
 from chunkwell.schema import numbers_alike
-from chunkwell.write.column import ColumnWriter, Sample
+from chunkwell.write.column import ColumnWriter
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
+from chunkwell_encoders.format.samples import Samples, expand_spans
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
 _OURS, _THEIRS, _NEITHER = range(3)
@@ -93,24 +94,26 @@ def _filler_chunks(rows: int) -> ChunkIndex:
 
 
 def _copy(writer: ColumnWriter, sources: Sequence[Column | None], pieces: Array) -> None:
+    """Writes the pieces' samples, renumbering classes if the writer's kind needs that."""
     owners, rows = pieces[:, 0].repeat(pieces[:, 2]), expand_spans(pieces[:, 1], pieces[:, 2])
-    samples: list[Any] = [
-        _samples(writer, source, rows[owners == owner]) if source else None
-        for owner, source in enumerate(sources)
-    ]
-    filler = writer.filler()
-    for owner in owners.tolist():
-        writer.add(filler if owner == _NEITHER else next(samples[owner]))
+    sizes, plans = np.full(len(rows), writer.codec.plain_size or 0), []
+    for owner, source in enumerate(sources):
+        if source and len(places := np.flatnonzero(owners == owner)):
+            plans.append((source.stored.kind, places, plan := plan_stored(source, rows[places])))
+            sizes[places] = plan.sizes()[:, 0]
+    for start, stop in runs_within(sizes, FETCH_BYTES, len(rows)):
+        samples = writer.fillers(stop - start)
+        for kind, places, plan in plans:
+            low, high = places.searchsorted([start, stop]).tolist()
+            if low < high:
+                found = fetch_run(plan.cut(low, high))
+                if not numbers_alike(kind, writer.kind):
+                    found = _renumbered(writer, kind, found)
+                samples = samples.replaced(places[low:high] - start, found)
+        writer.add_run(samples)
 
 
-def _samples(writer: ColumnWriter, source: Column, rows: Array) -> Iterator[Sample]:
-    """Yields the stored samples of `rows`, renumbering classes if the writer's kind needs that."""
-    plan, kind = plan_stored(source, rows), source.stored.kind
-    is_renumbered = not numbers_alike(kind, writer.kind)
-    for cut in runs_within(plan.sizes()[:, 0], FETCH_BYTES, len(rows)):
-        part = plan.cut(*cut)
-        for data, shape in zip(fetch_values(part, "bytes"), part.shapes(), strict=True):
-            if shape is not None and is_renumbered:
-                yield writer.convert(kind, (data, shape))
-            else:
-                yield data or b"", shape
+def _renumbered(writer: ColumnWriter, kind: schema.Column, samples: Samples) -> Samples:
+    some = samples.without_nones()  # A deleted row may hold None, even where that is not allowed.
+    converted = list(writer.convert_all(kind, some)) if len(some) else []
+    return Samples.join(converted).spread(samples.present)

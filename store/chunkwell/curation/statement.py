@@ -6,8 +6,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from chunkwell.curation.arrow import is_arrow_name
-from chunkwell.curation.arrow_columns import arrow_column
 from chunkwell.curation.expressions import Rewriter
 from chunkwell.curation.json_survey import JsonSurvey
 from chunkwell.curation.macros import check_size
@@ -22,6 +20,8 @@ from chunkwell.curation.syntax import (
     operands,
     overwrite,
 )
+from chunkwell.interchange.arrow_scan import is_arrow_name
+from chunkwell.interchange.to_arrow import arrow_column
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View
 from chunkwell.versions.manifest import new_id
 

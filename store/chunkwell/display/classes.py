@@ -49,9 +49,6 @@ def _occurrences(table: Table, name: str) -> Iterator[tuple[Array, Array]]:
         rows = np.arange(first, min(first + _ROWS_AT_ONCE, table.length))
         for start, stop, fetched in fetched_in_parts(plan_rows(table, rows, [name]), len(rows)):
             check_cancelled()
-            if (plan := fetched[name]).columns[0].is_plain:
-                yield rows[start:stop], values_of(plan)
-                continue
-            found = np.frombuffer(b"".join(filter(None, values_of(plan, "bytes"))), dtype)
-            owners = rows[start:stop].repeat(plan.sizes()[:, 0] // dtype.itemsize)
-            yield owners, order[ids.searchsorted(found, sorter=order)]
+            samples = values_of(fetched[name], "run")
+            owners = rows[start:stop].repeat(samples.sizes // dtype.itemsize)
+            yield owners, order[ids.searchsorted(samples.elements(dtype), sorter=order)]

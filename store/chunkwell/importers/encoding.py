@@ -18,12 +18,12 @@ from chunkwell.schema import Column, traits_of
 from chunkwell.schema.media import Audio
 from chunkwell.util.pool import Pool
 from chunkwell.versions.lease import Lease
-from chunkwell.write.column import Sample
 from chunkwell.write.copying import StoredRow
 from chunkwell.write.rows import RowWriter
 from chunkwell_encoders.base import Refused, checksum
 from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
 from chunkwell_encoders.codecs.files import read_file
+from chunkwell_encoders.format.samples import Sample
 
 _TASK_BYTES, _MAX_TASK_INPUTS, _SLAB_ELEMENTS = 4 << 20, 64, 4 << 20
 _PICTURE_EXPORTS = ("image", "frames")

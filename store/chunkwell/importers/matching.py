@@ -16,8 +16,8 @@ from chunkwell.importers.encoding import LEFT_OUT, Encoder, Outcome, in_parallel
 from chunkwell.importers.ledger import BASE_NAME_BITS, CONTENT, UNKNOWN
 from chunkwell.importers.plan import Input, Row, holds_iterator
 from chunkwell.importers.report import note
-from chunkwell.write.column import Sample
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.format.samples import Sample
 
 NO_MATCH = -1
 

@@ -2,12 +2,12 @@
 
 import warnings
 from dataclasses import replace
-from itertools import compress, groupby, islice
-
-import numpy as np
+from itertools import groupby, islice
 
 from chunkwell.errors import ConflictError, CorruptionError
 from chunkwell.read.chunks import ChunkPlace, open_chunks
+from chunkwell.read.runs import fetch_run
+from chunkwell.read.scan import intact_chunks
 from chunkwell.read.tables import Snapshot
 from chunkwell.storage.base import Storage
 from chunkwell.util.progress import progress_bar
@@ -17,7 +17,6 @@ from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, new_id
 from chunkwell.versions.row_ids import live_runs, load_ids, with_ids
 from chunkwell.versions.tree import Trees
-from chunkwell.write.edits import stored_samples
 from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
@@ -109,7 +108,7 @@ def _rewrite_chunks(
         is_rewritten = is_candidate and (len(run) > 1 or live_rows(run[0]) < run[0].entry.rows)
         runs.append((column, is_rewritten, [place for place in run if live_rows(place)]))
     to_read = [place for _, is_rewritten, run in runs if is_rewritten for place in run]
-    read = stored_samples(to_read)
+    read = intact_chunks(to_read)
     result: dict[str, list[Entry]] = {key: [] for key in chunks}
     with progress_bar(progress, "compact", len(to_read), "chunk") as bar:
         for column, is_rewritten, run in runs:
@@ -117,10 +116,10 @@ def _rewrite_chunks(
                 result[column.stored.id] += [place.entry for place in run]
                 continue
             writer = column_writer(column.stored.kind, base.manifest.chunk_size, uploads)
-            for (_, start, entry, _), samples in islice(read, len(run)):
-                is_live = ~gone.holds(np.arange(start, start + entry.rows))
-                for sample in compress(samples, is_live):
-                    writer.add(sample)
+            for place, plan in islice(read, len(run)):
+                first = gone.row_number(place.start)
+                live = gone.stored_range(first, first + live_rows(place))
+                writer.add_run(fetch_run(plan).take(live - place.start))
                 bar.update()
             writer.flush()
             result[column.stored.id] += writer.entries

@@ -49,9 +49,11 @@ class ColumnPlan:
 
     def take(self, places: slice | Array) -> "ColumnPlan":
         """Returns the plan for the whole samples at `places`, dropping any excerpts."""
-        used, owners = np.unique(self.owners[places], return_inverse=True)
-        chunks = tuple([self.chunks[at] for at in used.tolist()])
-        return ColumnPlan(self.columns, chunks, owners.astype(np.int32), self.rows[places])
+        owners, is_used = self.owners[places], np.zeros(len(self.chunks), bool)
+        is_used[owners] = True
+        chunks = tuple([self.chunks[at] for at in np.flatnonzero(is_used).tolist()])
+        renumbered = is_used.cumsum(dtype=np.int32) - np.int32(1)
+        return ColumnPlan(self.columns, chunks, renumbered.take(owners), self.rows[places])
 
     def moved_to(self, origin: Column) -> "ColumnPlan":
         """Returns this plan with its chunk reopened in `origin`. It must have only one chunk."""
@@ -107,12 +109,23 @@ class ColumnPlan:
 
     def sizes(self) -> Array:
         """Returns an (n, 2) array of each whole sample's uncompressed bytes and element count."""
-        sizes = np.empty((len(self.rows), 2), np.int64)
+        return self.measure(2).T
+
+    def measure(self, facts: int) -> Array:
+        """Returns the first `facts` lines of what `kernels.measure` finds of the whole samples."""
+        found = np.empty((facts, len(self.rows)), np.int64)
         try:
-            kernels.measure(self.chunks, self.owners, self.rows, sizes)
+            kernels.measure(self.chunks, self.owners, self.rows, found)
         except Damaged:
-            kernels.measure(*self._reopened(), sizes)
-        return sizes
+            kernels.measure(*self._reopened(), found)
+        return found
+
+    def most_bytes(self) -> float:
+        """Returns a bound on the bytes of the whole samples, which needs no look at each."""
+        if self.columns[0].is_plain:
+            return len(self.rows) * (self.columns[0].codec.plain_size or 0)
+        has_no_repeats = (self.rows[1:] > self.rows[:-1]).all()
+        return sum(chunk.footer.size for chunk in self.chunks) if has_no_repeats else np.inf
 
     def _reopened(self) -> tuple[tuple[Chunk, ...], Array, Array]:
         """Reopens the chunks after a mapped footer has changed. Returns (chunks, owners, rows).

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from chunkwell_encoders.base import Shape
+import numpy as np
+
+from chunkwell_encoders.base import Array, Shape
 from chunkwell_encoders.codecs.base import Codec, Form
 from chunkwell_encoders.format.parts import Excerpt
+from chunkwell_encoders.format.samples import Samples
 
 
 def decode(
@@ -18,6 +21,20 @@ def decode(
         sample = samples.pop()
         values.append(None if shape is None else decode_one(sample, shape))
     return values
+
+
+def decoded_run(codec: Codec, samples: Samples) -> list[Any]:
+    """Decodes many small samples together."""
+    if (present := samples.present) is None:
+        return codec.decode_run(samples) if len(samples) else []
+    return spread(decoded_run(codec, samples.without_nones()), present)
+
+
+def spread(values: list[Any], present: Array, gap: Any = None) -> list[Any]:
+    """Returns `values` at the true places of a mask, and `gap` at the others."""
+    found = np.full(len(present), gap, object)
+    found[present] = np.fromiter(values, object, len(values))
+    return list(found.tolist())
 
 
 def decode_parts(codec: Codec, samples: list[Any], excerpts: Sequence[Excerpt | None]) -> list[Any]:

@@ -3,15 +3,32 @@
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.format.samples import Samples
 
 
 def gather_into(plan: ColumnPlan, out: Array) -> Array:
     """Copies equally sized samples side by side into `out`, and returns it."""
     kernels.gather_into(plan.chunks, plan.owners, plan.rows, out)
     return out
+
+
+def gather_run(plan: ColumnPlan) -> Samples:
+    """Copies whole samples into one new buffer."""
+    column = plan.columns[0]
+    if column.is_plain:
+        return Samples.stacked(gather_into(plan, column.codec.empty_batch(len(plan.rows))))
+    declared = getattr(column.stored.kind, "shape", None)
+    facts = plan.measure(3 + len(declared or ()))
+    if (rank := int(facts[2].max(initial=0))) > len(facts) - 3:
+        facts = plan.measure(3 + rank)
+    data = np.empty(facts[0].sum(), np.uint8)
+    kernels.gather_into(plan.chunks, plan.owners, plan.rows, data, True)
+    return Samples(data, facts[0], facts[2:])
 
 
 def gather_boxes(tiles: ColumnPlan, own: slice, boxes: Array, region: Array) -> None:

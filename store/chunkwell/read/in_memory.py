@@ -9,8 +9,10 @@ import numpy as np
 from chunkwell.read.chunks import ChunkFile, Column
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell_encoders.base import Array, Shape
-from chunkwell_encoders.format.builder import build_chunk, build_even_chunk
+from chunkwell_encoders.codecs.base import Codec
+from chunkwell_encoders.format.builder import build_chunk
 from chunkwell_encoders.format.chunk_index import Entry
+from chunkwell_encoders.format.samples import NO_SAMPLE, Samples
 from chunkwell_encoders.kernels import Chunk, Footer
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
@@ -29,20 +31,20 @@ def _chunk_of(column: Column, values: Array | Sequence[Any], start: int) -> Chun
     codec = column.codec
     if column.is_plain and isinstance(values, np.ndarray):
         data = values.tobytes()
-        footer = _even_footer(len(values), len(data), values.shape[1:])
+        footer = _even_footer(values.shape, values.dtype, codec)
     else:
-        samples = [(b"", None) if value is None else codec.sample_of(value) for value in values]
-        built = build_chunk([one for one, _ in samples], [one for _, one in samples], codec, None)
+        samples = [NO_SAMPLE if value is None else codec.sample_of(value) for value in values]
+        built = build_chunk(Samples.of(samples), codec, None)
         data, footer = bytes(built.body), Footer(built.footer, built.checksum)
     return Chunk(footer, start, ChunkFile(column, _NO_FILE, data, 0), (), data)
 
 
 @lru_cache(32)
-def _even_footer(count: int, size: int, shape: Shape) -> Footer:
-    """Returns a footer for any `count` samples of this shape and total size.
+def _even_footer(shape: Shape, dtype: Any, codec: Codec) -> Footer:
+    """Returns a footer for the rows of any array of this shape and dtype.
 
     Its block checksums are those of zeros. They are never checked, as the chunk is given already
     decoded.
     """
-    built = build_even_chunk(bytes(size), count, shape, None)
+    built = build_chunk(Samples.stacked(np.zeros(shape, dtype)), codec, None)
     return Footer(built.footer, built.checksum)

@@ -22,6 +22,7 @@ from chunkwell_encoders.kernels import Chunk
 NONE_OPENED: Opened = MappingProxyType({})
 
 _INT32 = np.dtype(np.int32)
+_MANY_ROWS, _OPENING_STRIDE = 1 << 16, 1024
 
 
 def plan_rows(
@@ -45,6 +46,12 @@ def plan_rows(
 def _plan_whole(routes: list[Route], count: int, names: Sequence[str], opened: Opened) -> Plan:
     routes = _by_snapshot(routes)
     plan = _locate(routes, count, names, opened)
+    if plan is None and count >= _MANY_ROWS:
+        # A sparse sample opens most chunks. Finding the unopened chunk of every row would be slow.
+        some = [np.append(route.rows[::_OPENING_STRIDE], route.rows[-1:]) for route in routes]
+        sample = [route._replace(rows=rows) for route, rows in zip(routes, some, strict=True)]
+        _open(sample, names, opened)
+        plan = _locate(routes, count, names, opened)
     if plan is None:
         plan = _locate(routes, count, names, _open(routes, names, opened))
     assert plan is not None

@@ -109,6 +109,14 @@ def whole_chunks(
     yield from _open_group(group)
 
 
+def intact_chunks(places: Iterable[ChunkPlace]) -> Iterator[tuple[ChunkPlace, ColumnPlan]]:
+    """Does as `whole_chunks`, but raises an error instead of yielding it."""
+    for place, plan in whole_chunks(places):
+        if isinstance(plan, CorruptionError):
+            raise plan
+        yield place, plan
+
+
 def _open_group(
     places: list[ChunkPlace],
 ) -> Iterator[tuple[ChunkPlace, ColumnPlan | CorruptionError]]:
@@ -132,7 +140,5 @@ def tiles_under(column: Column, chunks: Iterable[tuple[int, Entry]]) -> Iterator
         with delaying_forks:
             from chunkwell.read.tiles import tile_tables
 
-        for _, plan in whole_chunks(ChunkPlace(column, at, entry, at) for at, entry in chunks):
-            if isinstance(plan, CorruptionError):
-                raise plan
+        for _, plan in intact_chunks(ChunkPlace(column, at, entry, at) for at, entry in chunks):
             yield from filter(None, tile_tables(plan))

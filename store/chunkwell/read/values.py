@@ -7,21 +7,25 @@ import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.read.column_plan import ColumnPlan
-from chunkwell.read.decode import decode, decode_parts
+from chunkwell.read.decode import decode, decode_parts, decoded_run
 from chunkwell.read.fetch import fetch
-from chunkwell.read.gather import gather, gather_into
+from chunkwell.read.gather import gather, gather_into, gather_run
 from chunkwell_encoders.base import Damaged, Refused
 from chunkwell_encoders.codecs.base import Form
 from chunkwell_encoders.forks import imported
+from chunkwell_encoders.format.samples import NO_SAMPLE, Samples
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
 
 _GATHER_BYTES = 16 << 20
+_MANY_ROWS, _SMALL_BYTES = 512, 256
+"""From this many rows, values that are smaller than this on average are decoded together."""
 
 
 def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
     """Returns a fetched plan's values.
 
     They are one array if the schema fixes their shape and whole values are read, else a list.
+    The form "run" gives `Samples`.
     """
     column = plan.columns[0]
     codec, count = column.codec, len(plan.rows)
@@ -33,17 +37,21 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
             if count > 1 and sum([found.size for found in plan.excerpts if found]) > _GATHER_BYTES:
                 return _by_halves(plan, form)
             parts = decode_parts(codec, gather(plan, codec.decodes_in_place), plan.excerpts)
-            if form in ("raw", "sample", "bytes"):
+            if form in ("raw", "sample", "bytes", "run"):
                 return _reencoded(plan, parts, form)
             return parts
         if form == "bytes":
             return gather(plan, False)
+        if form == "run":
+            return gather_run(plan)
         if form != "value":
             return decode(codec, form, gather(plan, False), plan.shapes())
         if column.is_plain:
             return codec.decode_many(gather_into(plan, codec.empty_batch(count)))
         if codec.is_timed and column.row_bytes > _GATHER_BYTES:
             _check_fits(plan)
+        if count >= _MANY_ROWS and column.row_bytes < _SMALL_BYTES and not column.stacks:
+            return decoded_run(codec, gather_run(plan))
         if not codec.gives_arrays:
             return codec.decode_each(gather(plan, False))
         values = decode(codec, form, gather(plan, codec.decodes_in_place), plan.shapes())
@@ -59,16 +67,18 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
     return fetch_values(plan.moved_to(origin), form)
 
 
-def _reencoded(plan: ColumnPlan, parts: list[Any], form: Form) -> list[Any]:
+def _reencoded(plan: ColumnPlan, parts: list[Any], form: Form) -> Any:
     """Encodes decoded parts as samples again, for the forms that return stored bytes."""
     column = plan.columns[0]
     try:
         samples = [
-            (None, None) if excerpt is None else column.codec.sample_of_part(value, excerpt.part)
+            NO_SAMPLE if excerpt is None else column.codec.sample_of_part(value, excerpt.part)
             for value, excerpt in zip(parts, plan.excerpts or (), strict=True)
         ]
     except Refused as error:
         raise UsageError(f"column {column.name!r}: {error}") from None
+    if form == "run":
+        return Samples.of(samples)
     return decode(column.codec, form, [one for one, _ in samples], [one for _, one in samples])
 
 
@@ -112,6 +122,8 @@ def fetch_values(plan: ColumnPlan, form: Form = "value") -> Any:
 
 def join(parts: Sequence[Any]) -> Any:
     """Concatenates one column's values from consecutive batches."""
+    if type(parts[0]) is Samples:
+        return Samples.join(parts)
     if type(parts[0]) is list:
         return [value for part in parts for value in part]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,34 +1,33 @@
-"""Gathers one column's samples into chunks."""
+"""Encodes one column's values, and gathers the samples into chunks."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from chunkwell.errors import SchemaError
+from chunkwell.interchange.frames import pieces
+from chunkwell.interchange.runs import Run, run_of
+from chunkwell.read.column_view import ColumnView, view_of_column
+from chunkwell.read.runs import table_runs
 from chunkwell.schema import Column, Label, read_alike, traits_of
-from chunkwell.write.copying import TiledValue
+from chunkwell.write.copying import TiledValue, stored_rows
 from chunkwell.write.uploads import Uploads
-from chunkwell_encoders.base import Array, Buffer, Refused, Shape
+from chunkwell_encoders.base import Buffer, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec
+from chunkwell_encoders.codecs.json import JsonCodec
 from chunkwell_encoders.codecs.label import LabelCodec
 from chunkwell_encoders.codecs.labels import LabelsCodec
-from chunkwell_encoders.format.builder import (
-    BuiltChunk,
-    build_chunk,
-    build_even_chunk,
-    builds_evenly,
-)
+from chunkwell_encoders.format.builder import build_chunk
 from chunkwell_encoders.format.chunk_index import Entry
-from chunkwell_encoders.limits import MAX_CHUNK_ROWS, MAX_SAMPLE_BYTES
+from chunkwell_encoders.format.samples import NO_SAMPLE, Sample, Samples
+from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
-Sample = tuple[Buffer, Shape | None]
-
-
-_SMALL_SAMPLE_BYTES = 4 << 10
+_GROUP_BYTES = 1 << 20
 _LONG_RECORDING_BYTES = 8 << 20
 
 
@@ -45,14 +44,12 @@ class ColumnWriter:
         self._kind, self.nullable, self._has_new_labels = kind, kind.nullable, False
         self._compressor = traits_of(kind).compressor
         self._set_codec(traits_of(kind).codec)
-        # In an "even" column all samples have one size, so chunks are built from joined bytes.
-        self._even = not kind.nullable and builds_evenly(traits_of(kind).codec)
 
     def _set_codec(self, codec: Codec) -> None:
         self.codec = codec
         encode = self._encoder()
         self.encode: Callable[[Any], Sample] = (
-            (lambda value: (b"", None) if value is None else encode(value))
+            (lambda value: NO_SAMPLE if value is None else encode(value))
             if self.nullable
             else encode
         )
@@ -80,16 +77,66 @@ class ColumnWriter:
         except Refused as error:
             raise SchemaError(str(error)) from None
 
-    def filler(self) -> Sample:
-        """Returns the sample for a deleted row: None, or zeros if fixed-size and not nullable."""
-        size = None if self.nullable else self.codec.plain_size
-        return (b"", None) if size is None else (bytes(size), self.codec.fixed_shape)
+    def fillers(self, count: int) -> Samples:
+        """Returns samples for deleted rows: None, or zeros if fixed-size and not nullable."""
+        if self.nullable or self.codec.plain_size is None:
+            return Samples(b"", np.zeros(count, np.int64), np.full((1, count), -1))
+        item = f"V{self.codec.item_size}"
+        return Samples.stacked(np.zeros((count, *(self.codec.fixed_shape or ())), item))
 
     def discard_sample(self, sample: Sample) -> None:
         """Deletes any files that were written in encoding a sample that will not be added."""
 
-    def convert(self, source: Column, sample: tuple[bytes, Shape] | TiledValue) -> Sample:
+    def encode_all(self, values: Any) -> Iterator[Samples]:
+        """Encodes a container that `column_values` has checked. The runs may share its memory.
+
+        If a value is `Refused`, all those before it are yielded first.
+        """
+        if isinstance(values, ColumnView):
+            yield from self._copies(values)
+            return
+        for piece in pieces(values, self.kind):
+            run = piece if isinstance(piece, Run) else self.codec.takes_runs and run_of(piece)
+            if run and (samples := self._whole_run(run.kind, run.samples)) is not None:
+                yield samples
+                continue
+            each = piece.values() if isinstance(piece, Run) else piece
+            is_whole = type(each) is list and not (self.nullable and type(None) in map(type, each))
+            if is_whole and isinstance(self.codec, JsonCodec):
+                yield from _grouped(self.codec.encode_each(cast(list[Any], each)))
+            else:
+                yield from _grouped(map(self.encode, each))
+
+    def _copies(self, source: ColumnView) -> Iterator[Samples]:
+        view, kind = view_of_column(source), source.kind
+        if traits_of(kind).tile_kind:
+            values = (row[source.name] for row in stored_rows(view))
+            yield from _grouped(self.convert(kind, value) for value in values)
+        else:
+            for samples in table_runs(view.table, source.name):
+                yield from self.convert_all(kind, samples)
+
+    def convert_all(self, source: Column, samples: Samples) -> Iterator[Samples]:
+        """Converts the samples of another column, as `encode_all` does values."""
+        if (converted := self._whole_run(source, samples)) is not None:
+            return iter([converted])
+        each = (None if shape is None else (data, shape) for data, shape in samples)
+        return _grouped(self.convert(source, sample) for sample in each)
+
+    def _whole_run(self, source: Column, samples: Samples) -> Samples | None:
+        """Converts samples all at once, or returns None if each needs a look."""
+        if samples.present is not None and not (self.nullable and samples.present.any()):
+            return samples if self.nullable else None
+        if read_alike(source, self._kind) and not self.codec.is_timed:
+            return samples
+        with suppress(Refused):
+            return self.codec.convert_run(traits_of(source).codec, samples)
+        return None
+
+    def convert(self, source: Column, sample: tuple[bytes, Shape] | TiledValue | None) -> Sample:
         """Converts a sample of another column to the form that this column stores."""
+        if sample is None:
+            return self.encode(None)
         if isinstance(sample, TiledValue):
             return self.encode(sample[(...,)])
         known = self._converter
@@ -108,106 +155,100 @@ class ColumnWriter:
 
     def _start_chunk(self) -> None:
         # Make new lists instead of clearing these, since `mark` may still refer to the old ones.
-        self._parts: list[Buffer] = []  # Each holds one sample or several.
-        self._sizes: list[int] = []  # One per sample, but unused in an even column.
+        self._runs: list[Samples] = []
+        self._parts: list[Buffer] = []
+        """With `_shapes`, the samples that were added one by one after the last of `_runs`."""
         self._shapes: list[Shape | None] = []
-        self._size = 0
+        self._size = self.buffered = 0
 
     def add(self, sample: Sample) -> None:
         data, shape = sample
-        if self._size + len(data) > self._chunk_size or len(self._shapes) >= MAX_CHUNK_ROWS:
+        if self._size + len(data) > self._chunk_size or self.buffered >= MAX_CHUNK_ROWS:
             self.flush()
         self._parts.append(data)
-        self._sizes.append(len(data))
         self._shapes.append(shape)
         self._size += len(data)
-        if (
-            len(data) > _LONG_RECORDING_BYTES
-            and self.codec.is_timed
-            and len(data) > self._chunk_size
-        ):
-            # Otherwise this long recording would stay in memory while the next is encoded.
+        self.buffered += 1
+        if len(data) > _LONG_RECORDING_BYTES:
+            self._write_if_long_recording()
+
+    def _write_if_long_recording(self) -> None:
+        """Otherwise a long recording would stay in memory while the next is encoded."""
+        if self.codec.is_timed and self._size > max(self._chunk_size, _LONG_RECORDING_BYTES):
             self.flush()
             self._uploads.wait()
 
-    def try_add_many(self, values: list[Any]) -> bool:
-        """Fast path that encodes and adds several small values together. Returns whether it did.
-
-        It adds nothing if they do not all fit in the current chunk, or if any needs `encode`.
-        """
-        if not self._sizes or self._sizes[-1] > _SMALL_SAMPLE_BYTES:
-            return False  # Large values would seldom fit, and so be encoded twice.
-        if self.nullable and any([value is None for value in values]):
-            return False
-        samples, size, limit = [], self._size, min(self._chunk_size, MAX_SAMPLE_BYTES)
-        for data in self.codec.encode_each(values):
-            if (size := size + len(data)) > limit:
-                return False
-            samples.append(data)
-        if len(samples) < len(values) or len(self._shapes) + len(samples) > MAX_CHUNK_ROWS:
-            return False
-        # Join the samples while they are still in the processor's cache.
-        self._parts.append(b"".join(samples))
-        self._sizes.extend(map(len, samples))
-        self._shapes += [()] * len(samples)
-        self._size = size
-        return True
-
-    def add_rows(self, array: Array) -> None:
-        """Adds each row of an array of the column's dtype and shape as a sample."""
-        shape = array.shape[1:]
-        if not self._even:
-            for row in range(len(array)):
-                self.add((array[row : row + 1].tobytes(), shape))
-            return
-        capacity = max(min(self._chunk_size // array[:1].nbytes, MAX_CHUNK_ROWS), 1)
+    def add_run(self, samples: Samples) -> None:
+        """Adds samples, into the same chunks as `add` would. It copies any that could change."""
         done = 0
-        while done < len(array):
-            if len(self._shapes) >= capacity:
+        while done < len(samples):
+            run = samples.cut(done, done + MAX_CHUNK_ROWS - self.buffered)
+            if len(run.data) > (room := self._chunk_size - self._size):
+                fitting = int(run.bounds.searchsorted(room, "right")) - 1
+                run = run.cut(0, max(fitting, 0 if self.buffered else 1))
+            if len(run):
+                self._end_single_samples()
+                self._runs.append(run.owned())
+                self._size, self.buffered = self._size + len(run.data), self.buffered + len(run)
+            if (done := done + len(run)) < len(samples):
                 self.flush()
-            taken = array[done : done + capacity - len(self._shapes)]
-            done += len(taken)
-            self._parts.append(taken.tobytes())
-            self._shapes += [shape] * len(taken)
-            self._size += taken.nbytes
+        self._write_if_long_recording()
+
+    def _end_single_samples(self) -> None:
+        if self._shapes:
+            self._runs.append(Samples.of_parts(self._parts, self._shapes))
+            self._parts, self._shapes = [], []
+
+    def last(self, count: int) -> Samples:
+        """Returns the last samples added, of which `count` must still be `buffered`."""
+        self._end_single_samples()
+        kept: list[Samples] = []
+        while count > 0:
+            run = self._runs[~len(kept)]
+            kept.append(run.cut(max(len(run) - count, 0), len(run)))
+            count -= len(run)
+        return Samples.join(kept[::-1])
 
     def flush(self) -> None:
-        if not self._shapes:
+        if not self.buffered:
             return
-        if self._even:
-            data, shape = b"".join(self._parts), self.codec.fixed_shape or ()
-            chunk = build_even_chunk(data, len(self._shapes), shape, self._compressor)
-        else:
-            sizes = np.array(self._sizes, np.int64)
-            chunk = build_chunk(self._parts, self._shapes, self.codec, self._compressor, sizes)
-        self._upload(chunk, len(self._shapes), self._tile_bytes(self._parts))
-        self._start_chunk()
-
-    def _tile_bytes(self, samples: Sequence[Buffer]) -> int:
-        return 0
-
-    def _upload(self, chunk: BuiltChunk, rows: int, tile_bytes: int) -> None:
-        body, footer, digest = chunk
-        entry = Entry(
-            self._uploads.new_id(),
-            0,
-            rows,
-            1,
-            len(body) + len(footer),
-            len(body),
-            f"{digest:016x}",
-            tile_bytes,
-        )
+        samples = self.last(self.buffered)
+        body, footer, digest = build_chunk(samples, self.codec, self._compressor)
+        size, tile_bytes = len(body) + len(footer), self._tile_bytes(samples)
+        key, checksum = self._uploads.new_id(), f"{digest:016x}"
+        entry = Entry(key, 0, len(samples), 1, size, len(body), checksum, tile_bytes)
         self._uploads.add(entry.key, [body, footer])
         self.entries.append(entry)
+        self._start_chunk()
+
+    def _tile_bytes(self, samples: Samples) -> int:
+        return 0
 
     def mark(self) -> Callable[[], None]:
         """Returns a function that rolls back the samples added after this call."""
-        parts, sizes, shapes, size = self._parts, self._sizes, self._shapes, self._size
-        entry_count, part_count, rows = len(self.entries), len(parts), len(shapes)
+        lists: list[Any] = [self.entries, self._runs, self._parts, self._shapes]
+        lengths, counts = list(map(len, lists)), (self._size, self.buffered)
 
         def roll_back() -> None:
-            del self.entries[entry_count:], parts[part_count:], sizes[rows:], shapes[rows:]
-            self._parts, self._sizes, self._shapes, self._size = parts, sizes, shapes, size
+            for items, length in zip(lists, lengths, strict=True):
+                del items[length:]
+            _, self._runs, self._parts, self._shapes = lists
+            self._size, self.buffered = counts
 
         return roll_back
+
+
+def _grouped(samples: Iterable[Sample]) -> Iterator[Samples]:
+    """Joins samples into runs of about `_GROUP_BYTES`. Those before a refusal are yielded too."""
+    group: list[Sample] = []
+    size = 0
+    try:
+        for sample in samples:
+            group.append(sample)
+            if (size := size + len(sample[0]) + 16) > _GROUP_BYTES:
+                yield Samples.of(group)
+                group, size, sample = [], 0, NO_SAMPLE  # Frees a long recording.
+    except Refused:
+        yield Samples.of(group)
+        raise
+    yield Samples.of(group)

@@ -1,26 +1,27 @@
 """Updates and deletes, applied to whichever version is the newest when they commit."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from chunkwell.errors import CorruptionError
-from chunkwell.read.batch import read_plan
 from chunkwell.read.chunks import ChunkPlace, Column
-from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.plan import plan_stored
-from chunkwell.read.scan import whole_chunks
-from chunkwell.read.values import fetch_values
+from chunkwell.read.runs import fetch_run
+from chunkwell.read.scan import intact_chunks
 from chunkwell.versions.deleted import load_deletions, with_deleted
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
-from chunkwell.write.column import ColumnWriter, Sample
 from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
-from chunkwell_encoders.base import Array, checksum
+from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import Entry
+from chunkwell_encoders.format.samples import Sample, Samples
+
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 class Merged(NamedTuple):
@@ -41,38 +42,46 @@ class Collision(Exception):
     """Another writer's commit conflicts with this one. The message says what it changed."""
 
 
-def stored_samples(places: Iterable[ChunkPlace]) -> Iterator[tuple[ChunkPlace, list[Sample]]]:
-    """Yields each chunk's place with its samples, still encoded."""
-    return ((place, _samples_of(plan)) for place, plan in _whole_chunks(places))
+class Updates:
+    """New samples for some stored rows of one column. A later one replaces an earlier."""
 
+    def __init__(self) -> None:
+        self._runs: list[tuple[Array, Samples]] = []
+        self._single: dict[int, Sample] = {}
+        self._is_settled = False
 
-def _whole_chunks(places: Iterable[ChunkPlace]) -> Iterator[tuple[ChunkPlace, ColumnPlan]]:
-    for place, plan in whole_chunks(places):
-        if isinstance(plan, CorruptionError):
-            raise plan
-        yield place, plan
+    def set(self, row: int, sample: Sample) -> None:
+        self._single[row], self._is_settled = sample, False
 
+    def add(self, rows: Array, samples: Samples) -> None:
+        """Adds a sample for each of `rows`. They must not share a caller's memory."""
+        self._end_single_samples()
+        self._runs.append((rows, samples))
+        self._is_settled = False
 
-def _rewrite(chunk: ColumnPlan, places: Array, new: list[Sample], writer: ColumnWriter) -> None:
-    """Writes a chunk with the samples at `places` replaced, or nothing if none would change."""
-    array = writer.codec.encode_many(fetch_values(chunk)) if chunk.columns[0].is_plain else None
-    if array is not None:
-        old = array.reshape(len(array), -1).view(np.uint8)
-        data = np.frombuffer(b"".join([data for data, _ in new]), np.uint8).reshape(len(new), -1)
-        if not np.array_equal(old[places], data):
-            old[places] = data
-            writer.add_rows(array)
-        return
-    samples = _samples_of(chunk)
-    if [samples[at] for at in places.tolist()] != new:
-        for at, sample in zip(places.tolist(), new, strict=True):
-            samples[at] = sample
-        for sample in samples:
-            writer.add(sample)
+    def _end_single_samples(self) -> None:
+        if self._single:
+            rows = sorted(self._single)
+            self._runs.append((np.array(rows), Samples.of([self._single[row] for row in rows])))
+            self._single = {}
 
+    def settled(self) -> tuple[Array, Samples]:
+        """Returns the rows in order, and their samples."""
+        if not self._is_settled:
+            self._end_single_samples()
+            rows = np.concatenate([rows for rows, _ in self._runs])
+            samples = Samples.join([samples for _, samples in self._runs])
+            if not (rows[1:] > rows[:-1]).all():
+                rows, places = np.unique(rows[::-1], return_index=True)
+                samples = samples.take(len(samples) - 1 - places)
+            self._runs, self._is_settled = [(rows, samples)], True
+        return self._runs[0]
 
-def _samples_of(plan: ColumnPlan) -> list[Sample]:
-    return [sample or (b"", None) for sample in read_plan({"": plan}, {"": "sample"})[""]]
+    def within(self, start: int, stop: int) -> tuple[Array, Samples]:
+        """Returns those of a range of rows, which are counted from its start."""
+        rows, samples = self.settled()
+        low, high = rows.searchsorted([start, stop]).tolist()
+        return rows[low:high] - start, samples.cut(low, high)
 
 
 class Edits:
@@ -83,7 +92,7 @@ class Edits:
         """The last version that holds no other writer's change since this one opened."""
         self._own: dict[str, dict[int, int]] = {}
         """A digest of each sample that this writer has committed since `_seen`."""
-        self.updates: dict[str, dict[int, Sample]] = {}
+        self.updates: dict[str, Updates] = defaultdict(Updates)
         self.deletes: list[Array] = []
         self.checks: list[Callable[[Manifest], None]] = []
         """Functions that raise `Collision` if these edits cannot be applied to a given version."""
@@ -96,7 +105,10 @@ class Edits:
         return not (self.updates or any(map(len, self.deletes)))
 
     def deleted_rows(self) -> Array:
-        return np.concatenate([np.zeros(0, np.int64), *self.deletes])
+        return np.concatenate([_NO_ROWS, *self.deletes])
+
+    def _updated_rows(self, column: str) -> Array:
+        return self.updates[column].settled()[0] if column in self.updates else _NO_ROWS
 
     def after(self, landed: Manifest) -> "Edits":
         """Returns the empty `Edits` with which the writer continues after committing `landed`."""
@@ -105,8 +117,8 @@ class Edits:
         following = Edits(self._seen)
         following._own = self._own
         for column, updates in self.updates.items():
-            own = following._own.setdefault(column, {})
-            own.update((row, _digest(sample)) for row, sample in updates.items())
+            (rows, samples), own = updates.settled(), following._own.setdefault(column, {})
+            own.update(zip(rows.tolist(), samples.digests().tolist(), strict=True))
         return following
 
     def apply(self, base: Manifest, head: Manifest, trees: Trees, uploads: Uploads) -> Manifest:
@@ -117,7 +129,7 @@ class Edits:
         """
         deletes = self.deleted_rows()
         updated = {
-            column.id: (Column(trees, name, column), np.sort(list(self.updates[column.id])))
+            column.id: (Column(trees, name, column), self._updated_rows(column.id))
             for name, column in head.columns.items()
             if column.id in self.updates
         }
@@ -130,14 +142,13 @@ class Edits:
 
         places = {key: list(column.places(rows)) for key, (column, rows) in updated.items()}
         unwritten = [p for some in places.values() for p in some if p.entry not in self._rewritten]
-        for place, plan in _whole_chunks(unwritten):
-            stored = place.column.stored
-            rows = _within(place, updated[stored.id][1])
-            new = list(map(self.updates[stored.id].__getitem__, rows.tolist()))
-            writer = column_writer(stored.kind, head.chunk_size, uploads)
-            _rewrite(plan, rows - place.start, new, writer)
+        for (column, start, entry, _), plan in intact_chunks(unwritten):
+            rows, new = self.updates[column.stored.id].within(start, start + entry.rows)
+            writer = column_writer(column.stored.kind, head.chunk_size, uploads)
+            if (old := fetch_run(plan)).take(rows).differ(new).any():
+                writer.add_run(old.replaced(rows, new))
             writer.flush()
-            self._rewritten[place.entry] = writer.entries or [place.entry]
+            self._rewritten[entry] = writer.entries or [entry]
         uploads.finish()
         tables = {
             key: trees.replace(
@@ -149,8 +160,8 @@ class Edits:
         return with_deleted(trees, head, deletes) if len(deletes) else head
 
     def _check_not_deleted(self, base: Manifest, head: Manifest, trees: Trees) -> None:
-        rows = np.array([row for updates in self.updates.values() for row in updates], np.int64)
-        if len(rows) and (hit := rows[load_deletions(trees, head).holds(rows)]).size:
+        rows = np.concatenate([_NO_ROWS, *map(self._updated_rows, self.updates)])
+        if head.deleted.rows and (hit := rows[load_deletions(trees, head).holds(rows)]).size:
             raise Collision(f"row {_row_number(trees, base, hit[0])}, updated here, was deleted")
 
     def _check_values(self, base: Manifest, head: Manifest, trees: Trees, deletes: Array) -> None:
@@ -160,9 +171,9 @@ class Edits:
         for name, column in head.columns.items():
             if column.id not in seen:
                 continue
-            rows = np.union1d(np.array(list(self.updates.get(column.id, ())), np.int64), deletes)
+            rows = np.union1d(self._updated_rows(column.id), deletes)
             own, now = self._own.get(column.id, {}), Column(trees, name, column)
-            is_own = np.array([row in own for row in rows.tolist()], bool)
+            is_own = np.isin(rows, list(own))
             # `Writer.merge` can match rows appended after `_seen`. Compare those with `base`.
             is_later = rows >= self._seen.stored_rows
             before = [Column(trees, name, one.get(column.id, column)) for one in (seen, in_base)]
@@ -176,11 +187,6 @@ class Edits:
                     raise Collision(f"another writer updated column {name!r}, row {number}")
             except CorruptionError as error:
                 raise Collision(f"the rows cannot be compared ({error})") from error
-
-
-def _digest(sample: Sample) -> int:
-    data, shape = sample
-    return checksum(data, checksum(repr(shape and list(map(int, shape))).encode()))
 
 
 def _row_number(trees: Trees, manifest: Manifest, stored: int) -> int:
@@ -197,13 +203,13 @@ def _changed(before: Column, now: Column, rows: Array) -> Iterator[int]:
     for place in now.places(rows):
         if before.place_of(place.row).entry != place.entry:
             some = _within(place, rows)
-            sides = (_samples_of(plan_stored(column, some)) for column in (before, now))
-            yield from (row for row, a, b in zip(some.tolist(), *sides, strict=True) if a != b)
+            old, new = (fetch_run(plan_stored(column, some)) for column in (before, now))
+            yield from some[old.differ(new)].tolist()
 
 
 def _overwritten(now: Column, digests: Mapping[int, int], rows: Array) -> Iterator[int]:
     """Yields those of `rows` whose samples no longer have these digests."""
     for place in now.places(rows):
         some = _within(place, rows)
-        found = zip(some.tolist(), _samples_of(plan_stored(now, some)), strict=True)
-        yield from (row for row, sample in found if _digest(sample) != digests[row])
+        expected = np.array([digests[row] for row in some.tolist()], np.uint64)
+        yield from some[fetch_run(plan_stored(now, some)).digests() != expected].tolist()

@@ -1,6 +1,6 @@
 """The two-step write: any number of processes write chunks, then one commits them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -46,12 +46,12 @@ class WriteJob:
         state = {name: value for name, value in vars(self).items() if name != "_login"}
         return {"_login": ForWorkers(self._lease.storage), **state, "_on_commit": None}
 
-    def write(self, rows: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> Fragment:
+    def write(self, rows: Any) -> Fragment:
         """Writes rows to the store, without adding them to any version yet.
 
         Args:
-            rows: a dict of columns, an iterable of rows, or a dataset or view, as `Writer.extend`
-                takes them. Each call makes its own chunks, so give it many rows.
+            rows: anything that `Writer.extend` takes. Each call makes its own chunks, so give it
+                many rows.
 
         Returns:
             A small, opaque fragment that can be pickled. Pass it to `commit`.
@@ -60,7 +60,7 @@ class WriteJob:
             SchemaError: a row is refused.
         """
         manifest = self._base.manifest
-        return self._write(manifest, lambda writer: list(writer.extend(rows, lambda: 1 << 62)))
+        return self._write(manifest, lambda writer: writer.add_all(rows))
 
     def _write(self, manifest: Manifest, fill: Callable[[RowWriter], Any]) -> Fragment:
         writer = RowWriter(self._lease, manifest.schema, manifest.chunk_size, 0)

@@ -1,41 +1,36 @@
 """Matches the rows of a frame to a dataset's by a key, for `Writer.merge`."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
 from chunkwell.errors import ConflictError, SchemaError, UsageError
+from chunkwell.interchange.frames import (
+    as_sequence,
+    column_values,
+    frame_columns,
+    take,
+    warn_of_json_strings,
+)
 from chunkwell.read.chunks import Column
 from chunkwell.read.indices import row_array
-from chunkwell.read.plan import plan_stored
-from chunkwell.read.scan import FETCH_BYTES, runs_within
+from chunkwell.read.runs import stored_runs
 from chunkwell.read.tables import Snapshot
-from chunkwell.read.values import fetch_values
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER
-from chunkwell.schema import Tensor, known_columns, traits_of
+from chunkwell.schema import known_columns, traits_of
 from chunkwell.versions.deleted import load_deletions
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
-from chunkwell.write.column import Sample
 from chunkwell.write.edits import Collision, Edits, Merged
-from chunkwell.write.frames import as_sequence, column_values, frame_columns, take
+from chunkwell.write.keys import Keys, key_digests
 from chunkwell.write.rows import RowWriter
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import ChunkIndex
-from chunkwell_encoders.limits import MAX_CHUNK_ROWS
-
-_ROW_INDEX_KIND = Tensor("int64", ())
-Key = Any
-"""The bytes of a row's sample in the key column, or a tuple of them for several key columns."""
-
-
-def _keys(columns: Sequence[Iterable[Any]]) -> Iterable[Key]:
-    return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
+from chunkwell_encoders.format.samples import Samples
 
 
 class _Frame:
@@ -53,12 +48,12 @@ class _Frame:
             )
         self.by_number = on == [ROW_INDEX] and ROW_INDEX not in schema
         self.on = on if self.by_number else list(known_columns(on, schema))
-        given = frame_columns(frame, self.on, schema)
+        given = frame_columns(frame, schema, self.on)
         if not self.on or not given.keys() >= set(self.on):
             raise SchemaError(f"the frame lacks the key {on!r}; it has {[*given]!r:.400}")
         self._numbers: Any = ()
         if self.by_number:
-            self._numbers = as_sequence(column_values(given[ROW_INDEX], ROW_INDEX, _ROW_INDEX_KIND))
+            self._numbers = as_sequence(column_values(given[ROW_INDEX], ROW_INDEX))
         # These are row numbers, not values to store.
         for name in {ROW_INDEX, ROW_NUMBER} - schema.keys():
             given.pop(name, None)
@@ -67,23 +62,26 @@ class _Frame:
                 f"the frame's column {unknown[0]!r} is not one of {[*schema]!r:.400}; leave it "
                 "out, or add it with add_column()"
             )
-        self.columns = {n: as_sequence(column_values(v, n, schema[n])) for n, v in given.items()}
+        self.columns = {n: as_sequence(column_values(v, n)) for n, v in given.items()}
+        for name, values in self.columns.items():
+            warn_of_json_strings(values, name, schema[name])
         lengths = {name: len(values) for name, values in self.columns.items()}
         lengths |= {ROW_INDEX: len(self._numbers)} if self.by_number else {}
         if len(set(lengths.values())) > 1:
             raise SchemaError(f"the frame's columns have different lengths: {lengths}")
         self.length = lengths[self.on[0]]
 
-    def samples(self, name: str, places: Array) -> list[Sample]:
+    def samples(self, name: str, places: Array) -> Samples:
         """Encodes one column's values in the frame's rows `places`."""
         try:
-            return list(self._rows.encode_all(name, take(self.columns[name], places), places))
+            runs = self._rows.encode_all(name, take(self.columns[name], places), places)
+            return Samples.join(list(runs)).owned()
         except SchemaError as error:
             error.args = (f"{error} (the row's number is that in the frame)",)
             raise
 
     def key_text(self, place: int) -> str:
-        values = (np.asarray(self.columns[name][place]).tolist() for name in self.on)
+        values = (np.asarray(take(self.columns[n], np.array([place]))).tolist()[0] for n in self.on)
         return ", ".join(f"{n} = {v!r:.80}" for n, v in zip(self.on, values, strict=True))
 
     def numbered_rows(self) -> Array:
@@ -98,26 +96,25 @@ class _Frame:
             raise SchemaError(f"the frame has {ROW_INDEX} = {distinct[counts.argmax()]} twice")
         return self._opened.route(row_array(numbers, self._opened.length))[0].rows
 
-    def keys(self) -> dict[Key, int]:
-        """Returns the frame's row number for each key. Raises if a key is missing or repeated."""
+    def keys(self) -> Keys:
+        """Raises if a key is missing or repeated."""
         columns = []
         for name in self.on:
             traits = traits_of(kind := self._opened.schema[name])
             if traits.codec.gives_arrays and not (traits.dtype and not traits.tile_kind):
                 raise UsageError(f"a key is numbers, text or labels, but {name!r} is {kind!r}")
             _check_not_rounded(name, self.columns[name], traits.dtype)
-            samples = self.samples(name, np.arange(self.length))
-            if gaps := [at for at, (_, shape) in enumerate(samples) if shape is None]:
-                raise SchemaError(f"row {gaps[0]} of the frame has no key in {name!r}")
-            columns.append([data for data, _ in samples])
-        places: dict[Key, int] = {}
-        for place, key in enumerate(_keys(columns)):
-            if (first := places.setdefault(key, place)) != place:
-                raise SchemaError(
-                    f"the frame has the key {self.key_text(place)} twice: "
-                    f"in rows {first} and {place}"
-                )
-        return places
+            columns.append(samples := self.samples(name, np.arange(self.length)))
+            if samples.present is not None:
+                gap = samples.present.argmin()
+                raise SchemaError(f"row {gap} of the frame has no key in {name!r}")
+        keys = Keys(columns, [self._opened.schema[name] for name in self.on])
+        if repeat := keys.first_repeat():
+            raise SchemaError(
+                f"the frame has the key {self.key_text(repeat[1])} twice: "
+                f"in rows {repeat[0]} and {repeat[1]}"
+            )
+        return keys
 
 
 def _check_not_rounded(name: str, keys: Any, dtype: str | None) -> None:
@@ -125,54 +122,13 @@ def _check_not_rounded(name: str, keys: Any, dtype: str | None) -> None:
 
     pandas turns integers into floats if any is missing, and a rounded key would match another row.
     """
-    if "int" in (dtype or "") and isinstance(keys, np.ndarray) and keys.dtype.kind == "f":
+    if "int" in (dtype or "") and (keys := np.asarray(keys)).dtype.kind == "f":
         limit = 2 ** (np.finfo(keys.dtype).nmant + 1)
         if (np.abs(keys) >= limit).any():
             raise SchemaError(
                 f"the frame's {name!r} holds floats of {limit:,} or more, which may have been "
                 "rounded; keep the keys as integers"
             )
-
-
-def _find_keys(
-    places: Mapping[Key, int],
-    columns: Sequence[Column],
-    updates: Mapping[str, Mapping[int, Sample]],
-) -> tuple[Array, Array]:
-    """Scans the key columns for the keys of `places`, with any pending `updates` applied.
-
-    Returns the matching stored rows, including deleted ones, and the frame's row for each.
-    """
-    total, found = columns[0].stored.table.rows, [np.zeros(0, np.int64)]
-    codec, numbers = columns[0].codec, None
-    is_integer = columns[0].is_plain and codec.fixed_shape == () and codec.gives_arrays
-    if is_integer and (dtype := codec.empty_batch(0).dtype).kind == "i" and len(columns) == 1:
-        numbers = np.sort(np.frombuffer(b"".join(places), dtype))
-    for first in range(0, total if places else 0, MAX_CHUNK_ROWS):
-        rows = np.arange(first, min(first + MAX_CHUNK_ROWS, total))
-        # Fast path for a single integer key: filter the rows in NumPy first.
-        if numbers is not None and columns[0].stored.id not in updates:
-            ids = fetch_values(plan_stored(columns[0], rows))
-            rows = rows[numbers.take(numbers.searchsorted(ids), mode="clip") == ids]
-        parts = (_sample_batches(one, rows, updates.get(one.stored.id, {})) for one in columns)
-        keys = _keys(list(map(chain.from_iterable, parts)))
-        matches = np.fromiter(map(places.get, keys, repeat(-1)), np.int64, len(rows))
-        found.append(np.stack([rows, matches], 1)[matches >= 0].ravel())
-    stored, matched = np.concatenate(found).reshape(-1, 2).T
-    return stored, matched
-
-
-def _sample_batches(
-    column: Column, rows: Array, updates: Mapping[int, Sample]
-) -> Iterator[list[Any]]:
-    """Yields the rows' sample bytes in batches of bounded size, with `updates` applied."""
-    plan = plan_stored(column, rows)
-    for start, stop in runs_within(plan.sizes()[:, 0], FETCH_BYTES, len(rows)):
-        samples = fetch_values(plan.cut(start, stop), "bytes")
-        for at, row in enumerate(rows[start:stop].tolist() if updates else ()):
-            if row in updates:
-                samples[at] = None if updates[row][1] is None else updates[row][0]
-        yield samples
 
 
 def _columns(trees: Trees, manifest: Manifest, ids: Sequence[str]) -> list[Column]:
@@ -199,11 +155,11 @@ class KeyedMerge:
         self._matched = np.flatnonzero(self._stored >= 0)
         self._unmatched = np.flatnonzero(self._stored < 0)
 
-    def _match(self, keys: Mapping[Key, int]) -> Array:
+    def _match(self, keys: Keys) -> Array:
         """Returns the stored row that each row of the frame matches, or -1."""
         frame, trees = self._frame, self._trees
         columns = _columns(trees, self._base, [self._ids[name] for name in frame.on])
-        stored, places = _find_keys(keys, columns, self._edits.updates)
+        stored, places = keys.find(columns, self._edits.updates)
         deletions = load_deletions(trees, self._base)
         is_live = ~(deletions.holds(stored) | np.isin(stored, self._edits.deleted_rows()))
         stored, places = stored[is_live], places[is_live]
@@ -214,22 +170,33 @@ class KeyedMerge:
                 f"the dataset has the key {frame.key_text(int(counts.argmax()))} more than once: "
                 f"in rows {first} and {second}"
             )
-        if self._rows.count:
-            tables = [ChunkIndex(self._rows.written(name)) for name in frame.on]
-            appended = [
-                Column(trees, column.name, replace(column.stored, table=table))
-                for column, table in zip(columns, tables, strict=True)
-            ]
-            if len(repeated := _find_keys(keys, appended, {})[1]):
-                raise SchemaError(
-                    f"this writer has appended the key {frame.key_text(repeated[0])} already; "
-                    "commit before you merge it again"
-                )
+        if self._rows.count and (place := keys.first_among(self._appended_keys(columns))) >= 0:
+            raise SchemaError(
+                f"this writer has appended the key {frame.key_text(place)} already; "
+                "commit before you merge it again"
+            )
         matches = np.full(frame.length, -1)
         matches[places] = stored
         return matches
 
-    def updates(self) -> dict[str, list[Sample]]:
+    def _appended_keys(self, columns: Sequence[Column]) -> set[int]:
+        """Returns the digests of the uncommitted rows' keys. Each row is hashed only once."""
+        rows, on, runs = self._rows, tuple(self._frame.on), []
+        done, digests = rows.key_digests.get(on, (0, set()))
+        for name, column in zip(on, columns, strict=True):
+            writer = rows.columns[name]
+            written = np.arange(done, rows.count - writer.buffered)
+            if len(written):
+                rows.uploads.wait()
+                stored = replace(column.stored, table=ChunkIndex(writer.entries))
+                column = Column(self._trees, name, stored)
+            buffered = writer.last(rows.count - done - len(written))
+            runs.append(Samples.join([*stored_runs(column, written), buffered]))
+        digests.update(key_digests(runs, [column.stored.kind for column in columns]).tolist())
+        rows.key_digests[on] = rows.count, digests
+        return digests
+
+    def updates(self) -> dict[str, Samples]:
         """Encodes the samples for the matched rows, and returns them by column id."""
         names = [name for name in self._frame.columns if name not in self._frame.on]
         return {self._ids[name]: self._frame.samples(name, self._matched) for name in names}
@@ -238,7 +205,7 @@ class KeyedMerge:
         if len(places := self._unmatched):
             new = {name: take(values, places) for name, values in self._frame.columns.items()}
             try:
-                list(self._rows.extend(new, lambda: 1 << 62))
+                self._rows.add_all(new)
             except SchemaError as error:
                 if error.column and error.column in new:
                     # Encode the column again, to raise an error that names the frame's row.
@@ -246,13 +213,13 @@ class KeyedMerge:
                 raise
             self._inserted = len(places)
 
-    def record(self, updates: Mapping[str, list[Sample]]) -> None:
+    def record(self, updates: Mapping[str, Samples]) -> None:
         """Adds the updates to the writer's edits, with a check of the keys to run at commit."""
-        rows = self._stored[self._matched].tolist()
-        for column, samples in updates.items() if rows else ():
-            self._edits.updates.setdefault(column, {}).update(zip(rows, samples, strict=True))
+        rows = self._stored[self._matched]
+        for column, samples in updates.items() if len(rows) else ():
+            self._edits.updates[column].add(rows, samples)
         self._edits.count += len(rows) if updates else 0
-        if self._keys:
+        if self._keys and self._frame.length:
             ids = [self._ids[name] for name in self._frame.on]
             self._edits.checks.append(
                 partial(_check_keys_unchanged, self._trees, self._base, ids, self._keys)
@@ -270,14 +237,14 @@ class KeyedMerge:
 
 
 def _check_keys_unchanged(
-    trees: Trees, base: Manifest, ids: Sequence[str], keys: Mapping[Key, int], head: Manifest
+    trees: Trees, base: Manifest, ids: Sequence[str], keys: Keys, head: Manifest
 ) -> None:
     """Raises `Collision` if the rows that have these keys differ between `base` and `head`."""
     sides, found = [_columns(trees, manifest, ids) for manifest in (base, head)], []
     if all(a.stored.table.entries == b.stored.table.entries for a, b in zip(*sides, strict=True)):
         return
     for manifest, columns in zip((base, head), sides, strict=True):
-        stored, places = _find_keys(keys, columns, {})
+        stored, places = keys.find(columns, {})
         is_live = ~load_deletions(trees, manifest).holds(stored)
         # Stored rows cannot be compared across layouts, so they are zeroed if the layouts differ.
         found.append((stored[is_live] * (head.layout == base.layout), places[is_live]))

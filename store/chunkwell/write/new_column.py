@@ -1,6 +1,7 @@
 """Adds or replaces a column, from values or from a function. No other column is rewritten."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+import sys
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -8,6 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwell.errors import ConflictError, SchemaError
+from chunkwell.interchange.frames import (
+    as_sequence,
+    check_in_row_order,
+    column_values,
+    warn_of_json_strings,
+)
 from chunkwell.read.batch import Batch, batch_to_rows, read_batch, read_plan
 from chunkwell.read.column_plan import Plan
 from chunkwell.read.scan import small_plans
@@ -22,17 +29,13 @@ from chunkwell.versions.commit import commit
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, StoredColumn, new_id
 from chunkwell.versions.tree import Trees
-from chunkwell.write.column import Sample
 from chunkwell.write.columns import check_free, same_column
-from chunkwell.write.frames import as_sequence, check_in_row_order, column_values
 from chunkwell.write.rows import RowWriter
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import ChunkIndex
+from chunkwell_encoders.format.samples import Samples
 
-_ARRAY_BYTES, _ROWS_AT_ONCE = 16 << 20, 64
-
-Encoded = Array | Iterable[Sample]
-"""The samples of some consecutive rows: as the rows of one array, or one by one."""
+_FILLER_BYTES, _ROWS_AT_ONCE = 4 << 20, 64
 
 
 class Source(NamedTuple):
@@ -109,39 +112,34 @@ class _ColumnFiller:
                 parts = self._from_rows(source.fn, source.inputs, pool)
             else:
                 parts = self._from_batches(source.fn, source, pool)
-            for encoded in parts:
-                self._add(encoded)
-                bar.update(self._rows - bar.n)
-        self._fill_to(self._base.manifest.stored_rows)
+            for samples in parts:
+                self._add(samples)
+                bar.update(len(samples))
+        self._add_until(self._base.manifest.stored_rows, np.arange(0), Samples.of([]))
 
-    def _add(self, encoded: Encoded) -> None:
+    def _add(self, samples: Samples) -> None:
         """Appends the samples of the next live rows, with fillers for deleted rows among them."""
-        if not isinstance(encoded, np.ndarray):
-            for sample in encoded:
-                self._fill_to(self._base.route_one(self._rows)[1])
-                self._column.add(sample)
-                self._rows, self._stored = self._rows + 1, self._stored + 1
-            return
-        stored = self._base.route(np.arange(self._rows, self._rows + len(encoded)))[0].rows
-        # Each run of consecutive stored rows is added in one call.
-        starts = np.flatnonzero(np.diff(stored, prepend=-2) > 1)
-        for first, run in zip(stored[starts].tolist(), np.split(encoded, starts[1:]), strict=True):
-            self._fill_to(first)
-            self._column.add_rows(run)
-            self._stored += len(run)
-        self._rows += len(encoded)
+        first, self._rows = self._rows, self._rows + len(samples)
+        if self._rows > self._base.length:
+            raise self._wrong_length(f"over {self._base.length:,}")
+        if (end := self._base.route_one(self._rows - 1)[1] + 1) - self._stored == len(samples):
+            self._column.add_run(samples)
+            self._stored = end
+        else:
+            self._add_until(end, self._base.deletions.stored_range(first, self._rows), samples)
 
-    def _fill_to(self, stored: int) -> None:
-        """Appends fillers until the column has `stored` stored rows."""
-        while self._stored < stored:
-            self._column.add(self._column.filler())
-            self._stored += 1
+    def _add_until(self, end: int, stored: Array, samples: Samples) -> None:
+        """Appends up to the stored row `end`: `samples` at the rows `stored`, and else fillers."""
+        step = max(_FILLER_BYTES // max(self._column.codec.plain_size or 0, 64), 1)
+        for start in range(self._stored, end, step):
+            low, high = stored.searchsorted([start, start + step]).tolist()
+            fillers = self._column.fillers(min(step, end - start))
+            self._column.add_run(fillers.replaced(stored[low:high] - start, samples.cut(low, high)))
+        self._stored = end
 
-    def _encoded(self, values: Any, first: int) -> Encoded:
-        array = self._column.codec.encode_many(values)
-        if array is not None:
-            return array
-        return self._writer.encode_all(self._name, values, range(first, first + len(values)))
+    def _encoded(self, values: Any, first: int) -> Iterator[Samples]:
+        warn_of_json_strings(values, self._name, self._column.kind)
+        return self._writer.encode_all(self._name, values, range(first, sys.maxsize))
 
     def _wrong_length(self, count: object) -> SchemaError:
         return SchemaError(
@@ -149,29 +147,21 @@ class _ColumnFiller:
             f"{self._base.length:,} rows"
         )
 
-    def _from_values(self, given: Any) -> Iterator[Encoded]:
+    def _from_values(self, given: Any) -> Iterator[Samples]:
         check_in_row_order(given)
-        values, total = column_values(given, self._name, self._column.kind), self._base.length
-        if isinstance(values, Sized) and len(values) != total:
+        values, total = column_values(given, self._name), self._base.length
+        if not isinstance(values, Sized):
+            values = islice(values, total + 1)
+        elif len(values) != total:
             raise self._wrong_length(f"{len(values):,}")
-        if (size := self._column.codec.plain_size) and hasattr(values, "nbytes"):
-            step = max(_ARRAY_BYTES // size, 1)
-            for first in range(0, total, step):
-                yield self._encoded(values[first : first + step], first)
-            return
-        samples = self._writer.encode_all(self._name, values, range(total + 1))
-        for first in range(0, total, _ROWS_AT_ONCE):
-            wanted = min(_ROWS_AT_ONCE, total - first)
-            yield islice(samples, wanted)
-            if self._rows < first + wanted:
-                raise self._wrong_length(f"{self._rows:,}")
-        if next(samples, None) is not None:
-            raise self._wrong_length(f"over {total:,}")
+        yield from self._encoded(values, 0)
+        if self._rows < total:
+            raise self._wrong_length(f"{self._rows:,}")
 
     def _from_rows(
         self, fn: Callable[..., Any], inputs: Sequence[str], pool: Pool[Any]
-    ) -> Iterator[Encoded]:
-        def compute(task: tuple[range, Plan]) -> list[Sample]:
+    ) -> Iterator[Samples]:
+        def compute(task: tuple[range, Plan]) -> Samples:
             (numbers, plan), samples = task, []
             rows = batch_to_rows(self._base, read_plan(plan), len(numbers))
             for number, row in zip(numbers, rows, strict=True):
@@ -182,13 +172,13 @@ class _ColumnFiller:
                         error, number, f"the function for {self._name!r}"
                     ) from error
                 samples.append(self._writer.encode(self._name, value, number))
-            return samples
+            return Samples.of(samples)
 
         return pool.map(compute, small_plans(View(self._base, inputs), max_rows=_ROWS_AT_ONCE))
 
     def _from_batches(
         self, fn: Callable[..., Any], source: Source, pool: Pool[Any]
-    ) -> Iterator[Encoded]:
+    ) -> Iterator[Samples]:
         """Calls `fn` on each batch, and encodes its results.
 
         Unless `workers` is given, the pool only reads, and `fn` runs on the caller's thread so that
@@ -200,22 +190,21 @@ class _ColumnFiller:
             rows = range(first, min(first + size, total))
             return rows, read_batch(self._base, np.arange(rows.start, rows.stop), source.inputs)
 
-        def compute(rows: range, batch: Batch) -> Encoded:
+        def compute(rows: range, batch: Batch) -> Samples:
             try:
                 result = fn(batch)
             except Exception as error:
                 what = f"the function for {name!r}, on rows {rows[0]} to {rows[-1]},"
                 raise error_for_row(error, rows[0], what) from error
             check_in_row_order(result)
-            values = as_sequence(column_values(result, name, self._column.kind))
+            values = as_sequence(column_values(result, name))
             if len(values) != len(rows):
                 raise SchemaError(
                     f"the function for {name!r} gave {len(values):,} values for a batch of "
                     f"{len(rows):,} rows, from row {rows[0]}"
                 )
-            encoded = self._encoded(values, rows[0])
             # Copy at once, since a model may reuse its output buffer.
-            return encoded.copy() if isinstance(encoded, np.ndarray) else list(encoded)
+            return Samples.join(list(self._encoded(values, rows[0]))).owned()
 
         firsts = range(0, total, size)
         if source.workers is not None:

@@ -1,24 +1,24 @@
 """Checks rows against a schema and turns them into chunks. A row is added whole or not at all."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from contextlib import contextmanager
-from itertools import islice, repeat
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager, suppress
+from itertools import chain, islice, repeat
 from typing import Any
 
 from chunkwell.errors import SchemaError
-from chunkwell.read.column_view import ColumnView, view_of_column
-from chunkwell.read.views import Handle, view_of
+from chunkwell.interchange.frames import column_values, frame_columns, is_table, length_of
 from chunkwell.schema import Column, traits_of
 from chunkwell.versions.lease import Lease
-from chunkwell.write.column import ColumnWriter, Sample
-from chunkwell.write.copying import StoredRow, stored_rows
+from chunkwell.write.copying import StoredRow
 from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.format.chunk_index import Entry
+from chunkwell_encoders.format.samples import Sample, Samples
 
-_ROWS_AT_ONCE = 64
-_Source = Array | list[Any] | Iterator[Any]
+_ROWS_AT_ONCE, _FEW_ROWS = 2048, 32
+_NO_LIMIT = 1 << 62
+_NULLABLE_ADVICE = "; declare the column nullable=True to store None"
 
 
 class RowWriter:
@@ -35,6 +35,8 @@ class RowWriter:
         self.has_tiles = any(traits_of(kind).tile_kind for kind in schema.values())
         self.first_row, self.count = first_row, 0
         self._commits = 0
+        self.key_digests: dict[tuple[str, ...], tuple[int, set[int]]] = {}
+        """For each key of a merge: how many of these rows have been hashed, and their digests."""
         self._last_commit: list[Callable[[], None]] = []
 
     def refusal(self, reason: object, column: str | None = None, row: int = -1) -> SchemaError:
@@ -62,110 +64,143 @@ class RowWriter:
         try:
             return self.columns[name].encode(value)
         except Refused as error:
-            raise self._refused(error, name, value, row) from error.__cause__
+            raise self._refused(error, name, row) from error.__cause__
 
-    def encode_all(self, name: str, values: Any, rows: Iterable[int]) -> Iterator[Sample]:
-        """Yields a sample for each of a column's values. `rows` are their numbers, for errors."""
-        if isinstance(values, ColumnView):
-            for row, stored in zip(rows, stored_rows(view_of_column(values)), strict=False):
-                yield self._convert(name, stored, row, values.name)
-        elif (
-            isinstance(values, Sized)
-            and len(values)
-            and (array := self.columns[name].codec.encode_many(values)) is not None
-        ):
-            data, shape, size = array.tobytes(), array.shape[1:], array[:1].nbytes
-            yield from [(data[at : at + size], shape) for at in range(0, len(data), size)]
-        else:
-            for row, value in zip(rows, values, strict=False):
-                yield self.encode(name, value, row)
+    def encode_all(self, name: str, values: Any, rows: Sequence[int] | Array) -> Iterator[Samples]:
+        """Encodes a column's values, as `ColumnWriter.encode_all`. Errors number them by `rows`."""
+        done = 0
+        try:
+            for samples in filter(None, self.columns[name].encode_all(values)):
+                done += len(samples)
+                yield samples
+                del samples
+        except Refused as error:
+            raise self._refused(error, name, int(rows[done])) from error.__cause__
 
     def encode_row(self, row: Mapping[str, Any]) -> list[Sample]:
         """Encodes a row without adding it. If it is refused, any tiles written are deleted."""
         self._check_keys(row)
-        if type(row) is StoredRow:
-            return [self._convert(name, row) for name in self.columns]
         samples = []
         try:
-            for name, column in self.columns.items():
-                samples.append(column.encode(row.get(name)))
+            if type(row) is StoredRow:
+                for name, column in self.columns.items():
+                    samples.append(column.convert(row.schema.get(name, column.kind), row.get(name)))
+            else:
+                for name, column in self.columns.items():
+                    samples.append(column.encode(row.get(name)))
         except Refused as error:
             for column, sample in zip(self.columns.values(), samples, strict=False):
                 column.discard_sample(sample)
-            raise self._refused(error, name, row.get(name)) from error.__cause__
+            raise self._refused(error, name) from error.__cause__
         return samples
 
-    def _convert(self, name: str, stored: StoredRow, row: int = -1, source: str = "") -> Sample:
-        """Converts the sample in a stored row's column `source`, by default `name`, for `name`."""
-        sample = stored.get(source := source or name)
-        if sample is None:
-            return self.encode(name, None, row)
-        try:
-            return self.columns[name].convert(stored.schema[source], sample)
-        except Refused as error:
-            raise self._refused(error, name, sample, row) from error.__cause__
-
-    def _refused(self, error: Refused, name: str, value: Any, row: int = -1) -> SchemaError:
-        hint = "; declare the column nullable=True to store None" if value is None else ""
-        return self.refusal(f"{error}{hint}", name, row)
+    def _refused(self, error: Refused, name: str, row: int = -1) -> SchemaError:
+        is_none = str(error).endswith("found None")
+        return self.refusal(f"{error}{_NULLABLE_ADVICE * is_none}", name, row)
 
     def add(self, samples: list[Sample]) -> None:
         for column, sample in zip(self.columns.values(), samples, strict=False):
             column.add(sample)
         self.count += 1
 
+    def add_runs(self, runs: Sequence[Samples]) -> None:
+        """Adds as many samples to each column."""
+        for column, samples in zip(self.columns.values(), runs, strict=True):
+            column.add_run(samples)
+        self.count += len(runs[0])
+
+    def add_all(self, rows: Any) -> None:
+        for _ in self.extend(rows, lambda: _NO_LIMIT):
+            pass
+
     def extend(self, rows: Any, room: Callable[[], int]) -> Iterator[None]:
         """Adds rows, yielding whenever `room()` reaches 0 so that the caller can commit.
 
         The rows between two yields are added all or none.
         """
-        if isinstance(rows, Mapping):
-            (total, sources), done = self._prepare(rows), 0
-            while count := min(total - done, max(room(), 1)):
-                with self._all_or_none():
-                    self._add_columns(sources, done, count)
-                done += count
-                if room() <= 0:
-                    yield
-            return
-        is_dataset = isinstance(rows, Handle)
-        remaining = stored_rows(view_of(rows)) if is_dataset else iter(rows)
+        steps = self._steps(rows, lambda: max(room(), 1))
         while True:
             with self._all_or_none():
-                some = islice(remaining, max(room(), 0))
-                if type(rows) is list:
-                    # Only a list is batched: other iterables may reuse a value for the next row.
-                    while group := list(islice(some, _ROWS_AT_ONCE)):
-                        self._add_group(group)
-                elif is_dataset:
-                    for row in some:
-                        self.add(self.encode_row(row))
-                else:
-                    self._add_rows(some, list(self.columns.items()))
-            if room() > 0:
-                return
+                if not any(room() <= 0 for _ in steps):
+                    return
+            yield
+
+    def _steps(self, rows: Any, room: Callable[[], int]) -> Iterator[None]:
+        """Adds up to `room()` rows in each step. After an error the caller must roll back."""
+        is_stream = hasattr(rows, "read_next_batch")
+        if is_table(rows) and not is_stream:
+            yield from self._add_table(frame_columns(rows, self.columns), room)
+            return
+        remaining = iter(rows)
+        for first in remaining:
+            if not isinstance(first, Mapping) and is_table(first):
+                yield from self._steps(first, room)
+                continue
+            # Only a list is batched: other iterables may reuse a value for the next row.
+            if type(rows) is list and not self.has_tiles:
+                self._add_group([first, *islice(remaining, min(room(), _ROWS_AT_ONCE) - 1)])
+            else:
+                self._add_rows(chain([first], islice(remaining, room() - 1)))
             yield
 
     def _add_group(self, rows: list[Any]) -> None:
-        """Adds a few rows, a column at a time where possible. An error names the first bad row."""
-        names, columns = self.columns.keys(), list(self.columns.items())
-        if all([type(row) is dict and row.keys() == names for row in rows]):
-            columns = [(n, c) for n, c in columns if not c.try_add_many([row[n] for row in rows])]
-        if columns:
-            self._add_rows(rows, columns)
-        else:
-            self.count += len(rows)
+        """Adds some rows, a column at a time where possible. An error names the first bad row."""
+        names = self.columns.keys()
+        if len(rows) > _FEW_ROWS and all([type(r) is dict and r.keys() == names for r in rows]):
+            with suppress(SchemaError), self._all_or_none():
+                self.add_all({name: [row[name] for row in rows] for name in names})
+                return
+        self._add_rows(rows)
 
-    def _add_rows(self, rows: Iterable[Any], columns: list[tuple[str, ColumnWriter]]) -> None:
-        """Adds rows one by one to `columns`. After an error the caller must roll back."""
+    def _add_rows(self, rows: Iterable[Any]) -> None:
+        columns = list(self.columns.items())
         for row in rows:
             self._check_keys(row)
             try:
                 for name, column in columns:
                     column.add(column.encode(row.get(name)))
             except Refused as error:
-                raise self._refused(error, name, row.get(name)) from error.__cause__
+                raise self._refused(error, name) from error.__cause__
             self.count += 1
+
+    def _add_table(self, table: Mapping[str, Any], room: Callable[[], int]) -> Iterator[None]:
+        total, given = self._checked(table)
+        numbers = range(self.first_row + self.count, _NO_LIMIT)
+        sources = {
+            name: self.encode_all(name, given.get(name, repeat(None, total)), numbers)
+            for name in self.columns
+        }
+        unused: dict[str, Samples] = {}
+        while count := min(total, room()):
+            total -= count
+            for name, column in self.columns.items():
+                left = count
+                while left > 0:
+                    samples = unused.pop(name, None) or next(sources[name])
+                    column.add_run(samples.cut(0, left))
+                    if (left := left - len(samples)) < 0:
+                        unused[name] = samples.cut(len(samples) + left, len(samples))
+                    del samples
+                if not total:
+                    del sources[name]
+            self.count += count
+            yield
+
+    def _checked(self, table: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
+        """Returns a table's length, and its columns as `encode_all` takes them."""
+        self._check_keys(table)
+        columns = {}
+        for name, values in table.items():
+            with suppress(SchemaError):
+                columns[name] = column_values(values, name)
+            if not isinstance(columns.get(name), Sized):
+                found = type(values).__name__
+                reason = f"extend() takes a sequence per column, found {found}; use append()"
+                raise self.refusal(reason, name)
+        lengths = {name: length_of(values) for name, values in columns.items()}
+        if len(set(lengths.values())) > 1:
+            raise self.refusal(f"the columns have different lengths: {lengths}")
+        return max(lengths.values(), default=0), columns
 
     @contextmanager
     def _all_or_none(self) -> Iterator[None]:
@@ -178,69 +213,10 @@ class RowWriter:
             if commits != self._commits:
                 count, marks = 0, self._last_commit
             self.count = count
+            self.key_digests.clear()
             for roll_back in marks:
                 roll_back()
             raise
-
-    def _prepare(self, batch: Mapping[str, Any]) -> tuple[int, dict[str, _Source]]:
-        """Returns a batch's length, and each column as an array of samples or as its raw values."""
-        self._check_keys(batch)
-        lengths = {}
-        for name, values in batch.items():
-            if isinstance(values, str | bytes | Mapping) or not (
-                isinstance(values, Sized) and isinstance(values, Iterable)
-                and getattr(values, "shape", None) != ()
-            ):  # fmt: skip
-                found = type(values).__name__
-                reason = f"extend() takes a sequence per column, found {found}; use append()"
-                raise self.refusal(reason, name)
-            lengths[name] = len(values)
-        if len(set(lengths.values())) > 1:
-            raise self.refusal(f"the columns have different lengths: {lengths}")
-        count = max(lengths.values(), default=0)
-        sources: dict[str, _Source] = {}
-        for name, column in self.columns.items():
-            values = batch.get(name, repeat(None))
-            if isinstance(values, ColumnView):
-                sources[name] = stored_rows(view_of_column(values))
-                continue
-            array = column.codec.encode_many(values) if count else None
-            if array is None:
-                sources[name] = values if type(values) is list else iter(values)
-            else:
-                sources[name] = array
-        return count, sources
-
-    def _add_columns(self, sources: Mapping[str, _Source], start: int, count: int) -> None:
-        """Adds the next rows of a prepared batch. After an error the caller must roll back."""
-        first = self.first_row + self.count
-        for name, source in sources.items():
-            column = self.columns[name]
-            if isinstance(source, Iterator):
-                self._add_values(name, islice(source, count), first, count)
-            elif isinstance(source, list):
-                for done in range(0, count, _ROWS_AT_ONCE):
-                    values = source[start + done : start + min(done + _ROWS_AT_ONCE, count)]
-                    if not column.try_add_many(values):
-                        self._add_values(name, values, first + done, len(values))
-            else:
-                column.add_rows(source[start : start + count])
-        self.count += count
-
-    def _add_values(self, name: str, values: Iterable[Any], first: int, count: int) -> None:
-        column = self.columns[name]
-        for row, value in zip(range(first, first + count), values, strict=True):
-            # This row has a single column, whose name may differ from `name`.
-            if type(value) is StoredRow:
-                column.add(self._convert(name, value, row, *value))
-            else:
-                column.add(self.encode(name, value, row))
-
-    def written(self, name: str) -> list[Entry]:
-        """Flushes one column and waits for its uploads. Returns its chunks, which can be read."""
-        self.columns[name].flush()
-        self.uploads.wait()
-        return self.columns[name].entries
 
     def finish(self) -> dict[str, list[Entry]]:
         """Makes each column's chunks durable and returns them. `restart` clears the lists."""
@@ -255,4 +231,5 @@ class RowWriter:
         for column in self.columns.values():
             column.entries = []
         self._commits += 1
+        self.key_digests.clear()
         self._last_commit = [column.mark() for column in self.columns.values()]

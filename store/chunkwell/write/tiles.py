@@ -1,16 +1,17 @@
 """Writes tiled columns. Each value's tiles get their own chunks, and its sample lists them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from chunkwell.schema import Column, read_alike, traits_of
 from chunkwell.versions.tree import Trees
-from chunkwell.write.column import ColumnWriter, Sample
+from chunkwell.write.column import ColumnWriter
 from chunkwell.write.copying import TiledValue
 from chunkwell.write.uploads import Uploads
-from chunkwell_encoders.base import Buffer, Shape
+from chunkwell_encoders.base import Shape
 from chunkwell_encoders.codecs.tiled import TiledCodec
 from chunkwell_encoders.format.chunk_index import ChunkIndex
+from chunkwell_encoders.format.samples import Sample, Samples
 
 
 def column_writer(kind: Column, chunk_size: int, uploads: Uploads) -> ColumnWriter:
@@ -48,12 +49,14 @@ class TiledWriter(ColumnWriter):
             files = Trees(self._uploads.lease.storage).walk(ChunkIndex.decode(sample[0]))
             self._uploads.remove([entry.key for _, entry in files])
 
-    def convert(self, source: Column, sample: tuple[bytes, Shape] | TiledValue) -> Sample:
+    def convert(self, source: Column, sample: tuple[bytes, Shape] | TiledValue | None) -> Sample:
+        if sample is None:
+            return self.encode(None)
         if not isinstance(sample, TiledValue):
             return self.encode(traits_of(source).codec.decode(*sample))
         if read_alike(source, self._kind):
             return self._write_tiles(sample.shape, sample.stored_tiles())
         return self.encode(sample)
 
-    def _tile_bytes(self, samples: Sequence[Buffer]) -> int:
-        return sum(ChunkIndex.decode(sample).size for sample in samples if sample)
+    def _tile_bytes(self, samples: Samples) -> int:
+        return sum(ChunkIndex.decode(sample).size for sample in samples.split() if sample)

@@ -15,10 +15,10 @@ from chunkwell.versions.commit import check_message
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
 from chunkwell.write.changes import Changes, changed_attrs
-from chunkwell.write.column import Sample
 from chunkwell.write.edits import Edits, Merged
 from chunkwell.write.rows import RowWriter
 from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.format.samples import Sample, Samples
 
 _Self = TypeVar("_Self", bound="Writer")
 _process_id = os.getpid()
@@ -96,13 +96,14 @@ class Writer:
             if self._rows.count + self._edits.count >= self._commit_every:
                 self.commit()
 
-    def extend(self, rows: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
+    def extend(self, rows: Any) -> None:
         """Adds many rows: all of them or none, apart from any that `commit_every` has committed.
 
         Args:
-            rows: a dict with an equally long sequence for each column, which is fastest; an
-                iterable of rows; or a dataset or view. From a dataset, a view or their columns,
-                labels carry over by name and stored files are kept as they are.
+            rows: a table, which is fastest, or an iterable of rows. A table is a dict with an
+                equally long sequence for each column; an Arrow table, record batch or iterable of
+                those; a pandas or Polars DataFrame; or a dataset or view. From a dataset, a view or
+                their columns, labels carry over by name and stored files are kept as they are.
 
         Raises:
             SchemaError: a row is refused, or the columns differ in length. The writer can go on.
@@ -150,7 +151,7 @@ class Writer:
             self._check_open()
             try:
                 for column, sample in samples.items():
-                    self._edits.updates.setdefault(column, {})[stored] = sample
+                    self._edits.updates[column].set(stored, sample)
             except BaseException as error:
                 self._abandon(f"it failed with {error!r}", True)  # Some columns may be updated.
                 raise
@@ -399,6 +400,13 @@ class ImportWriter(Writer):
 
     def append_encoded(self, samples: list[Sample]) -> None:
         self._append_encoded(samples)
+
+    def append_runs(self, runs: Sequence[Samples]) -> None:
+        try:
+            self._rows.add_runs(runs)
+        except BaseException as error:
+            self._abandon(f"it failed with {error!r}", True)  # Some columns may have the rows.
+            raise
 
     def commit_with(self, progress: dict[str, Any], message: str) -> None:
         self._imported = progress

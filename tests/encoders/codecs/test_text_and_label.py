@@ -31,7 +31,7 @@ def test_a_str_is_always_a_label_name(column):
         (cw.Bytes(), "x", "expected bytes"),
         (cw.Label(["a"]), "b", "add_labels"),
         (cw.Label(["a"]), -1, "outside 0 to 0"),
-        (cw.Label(["a"]), 0.0, "name or index"),
+        (cw.Label(["a"]), 0.5, "name or index"),
     ],
 )
 def test_another_type_is_refused(column, kind, value, cause):

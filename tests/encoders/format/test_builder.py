@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,8 +6,9 @@ from hypothesis import strategies as st
 from chunkwell_encoders.base import Damaged
 from chunkwell_encoders.codecs.tensor import TensorCodec
 from chunkwell_encoders.codecs.text import BytesCodec
-from chunkwell_encoders.format.builder import build_chunk, build_even_chunk
+from chunkwell_encoders.format.builder import build_chunk
 from chunkwell_encoders.format.compression import Compressor
+from chunkwell_encoders.format.samples import Samples
 from chunkwell_encoders.kernels import Chunk, Footer
 from support import noise
 
@@ -15,15 +17,24 @@ from support import noise
 @pytest.mark.parametrize("size", [1, 7, 127, 128, 1023, 1024, 9000])
 def test_the_builder_for_equal_samples_writes_the_same_bytes(compressor, size):
     samples = [row.tobytes() for row in noise(700, size) // 200]
-    general = build_chunk(samples, [(size,)] * 700, TensorCodec("uint8", (size,)), compressor)
-    assert build_even_chunk(b"".join(samples), 700, (size,), compressor) == general
+    general = build_chunk(
+        Samples.of_parts(samples, [(size,)] * 700), TensorCodec("uint8", (size,)), compressor
+    )
+    assert (
+        build_chunk(
+            Samples.stacked(np.frombuffer(b"".join(samples), np.uint8).reshape(700, -1)),
+            TensorCodec("uint8", (size,)),
+            compressor,
+        )
+        == general
+    )
 
 
 def opened(samples, compression):
     shapes = [None if sample is None else () for sample in samples]
     samples = [sample or b"" for sample in samples]
     compressor = compression and Compressor(compression)
-    body, footer, digest = build_chunk(samples, shapes, BytesCodec(), compressor)
+    body, footer, digest = build_chunk(Samples.of_parts(samples, shapes), BytesCodec(), compressor)
     return Chunk(Footer(footer, digest), 0, (file := bytearray(body)), ((0, file),))
 
 

@@ -7,6 +7,7 @@ from chunkwell_encoders.base import Damaged
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 from chunkwell_encoders.format.footer import encode_positions, encode_shapes
 from chunkwell_encoders.format.integers import Unpacker, pack
+from chunkwell_encoders.format.samples import shape_table
 
 
 def unpacker(data):
@@ -20,7 +21,7 @@ def test_integers_come_back(values):
 
 def test_equal_samples_cost_one_entry():
     assert len(encode_positions(np.full(60_000, 3072))) < 16
-    assert len(encode_shapes([(32, 32, 3)] * 60_000)) < 32
+    assert len(encode_shapes(shape_table([(32, 32, 3)] * 60_000))) < 32
 
 
 def test_chunk_index_finds_rows_in_uneven_chunks():

@@ -25,6 +25,7 @@ from chunkwell_encoders.format import footer as footers
 from chunkwell_encoders.format.builder import build_chunk
 from chunkwell_encoders.format.compression import Compressor
 from chunkwell_encoders.format.integers import pack
+from chunkwell_encoders.format.samples import Samples, shape_table
 from chunkwell_encoders.kernels import reference
 from support import noise
 
@@ -48,7 +49,7 @@ def shape_of(sample):
 def built(samples, compression=None):
     compressor = compression and Compressor(compression)
     data, shapes = [sample or b"" for sample in samples], list(map(shape_of, samples))
-    return build_chunk(data, shapes, TensorCodec("uint8", (None,)), compressor)
+    return build_chunk(Samples.of_parts(data, shapes), TensorCodec("uint8", (None,)), compressor)
 
 
 def chunks_of(kernels, files, start=0):
@@ -84,7 +85,7 @@ def test_samples_and_parts_come_back_from_only_the_listed_ranges(layouts, flatne
     def read(kernels, spans):
         chunks = chunks_of(kernels, files, start)
         used, *batch = batch_of(kernels, chunks, [start + row for row in rows])
-        kernels.measure(used, *batch, sizes := np.empty((len(rows), 2), np.int64))
+        kernels.measure(used, *batch, (sizes := np.empty((2, len(rows)), np.int64).T).T)
         ranges = np.frombuffer(kernels.stored_ranges(used, *batch, spans), np.int64).reshape(-1, 3)
         fetched = []
         for owner, chunk in enumerate(used):
@@ -197,14 +198,14 @@ def test_positions_past_32_bits_and_shapes_of_any_rank(runs):
     shapes = [shape for _, shape, count in runs for _ in range(count)]
     if not sizes.any():
         return
-    tables = footers.encode_positions(sizes, True) + footers.encode_shapes(shapes)
+    tables = footers.encode_positions(sizes, True) + footers.encode_shapes(shape_table(shapes))
     tables += footers.encode_blocks(*np.zeros((3, 0), int)) + footers.encode_cuts([])
     spans = len(sizes) // footers.SPAN_BLOCKS * (len(set(sizes)) == 1)
     file = b"", *footers.encode_footer(tables, bytes(8 * (len(sizes) + spans)), int(sizes.sum()))
 
     def describe(kernels):
         batch = batch_of(kernels, chunks_of(kernels, [file]), range(len(sizes))[::-1])
-        kernels.measure(*batch, measured := np.empty((len(sizes), 2), np.int64))
+        kernels.measure(*batch, (measured := np.empty((2, len(sizes)), np.int64).T).T)
         ranges = np.frombuffer(kernels.stored_ranges(*batch, None), np.int64).reshape(-1, 3)
         return kernels.shapes(*batch), measured.tolist(), ranges[:, 1:].tolist()
 

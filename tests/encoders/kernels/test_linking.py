@@ -14,6 +14,7 @@ from chunkwell_encoders.codecs.mask import MaskCodec
 from chunkwell_encoders.codecs.text import BytesCodec
 from chunkwell_encoders.format.builder import build_chunk
 from chunkwell_encoders.format.compression import Compressor
+from chunkwell_encoders.format.samples import Samples
 from chunkwell_encoders.kernels import linking, reference
 from support import encoded, events, noise, start_script
 
@@ -57,7 +58,9 @@ def calls():
     recording, mask = events(16_000), np.tri(500, dtype=bool).ravel()
     fields, sensor = [recording[name] for name in "txyp"], (34, 34, 2)
     piece, runs = compiled.pack_events(*fields, sensor), MaskCodec("bool", None).encode(mask)[0]
-    body, *footer = build_chunk([bytes(99_000)], [(99_000,)], BytesCodec(), Compressor("lz4"))
+    body, *footer = build_chunk(
+        Samples.of_parts([bytes(99_000)], [(99_000,)]), BytesCodec(), Compressor("lz4")
+    )
     chunk = compiled.Chunk(compiled.Footer(*footer), 0, None, ((0, body),))
     batch = (chunk,), np.zeros(9, np.int32), np.zeros(9, np.int64)
     compiled.gather(*batch, None, False)  # The first use of lz4 goes through Python.

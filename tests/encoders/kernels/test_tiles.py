@@ -6,11 +6,14 @@ from hypothesis import strategies as st
 from both_kernels import DAMAGED, agreed, compiled, needs_compiled, outcome
 from chunkwell_encoders.codecs.tensor import TileCodec
 from chunkwell_encoders.format.builder import build_chunk
+from chunkwell_encoders.format.samples import Samples
 from support import noise
 
 
 def pasted(kernels, tile, box, shape, is_decoded=False, owner=0, row=0):
-    body, *footer = build_chunk([tile.tobytes()], [tile.shape], TileCodec("uint16", None), None)
+    body, *footer = build_chunk(
+        Samples.of_parts([tile.tobytes()], [tile.shape]), TileCodec("uint16", None), None
+    )
     decoded = tile.tobytes() if is_decoded else None
     chunk = kernels.Chunk(kernels.Footer(*footer), 0, None, ((0, body),), decoded)
     out, batch = np.zeros(shape, tile.dtype), (np.array([owner], np.int32), np.array([row]))

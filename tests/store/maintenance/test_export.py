@@ -2,12 +2,14 @@ import numpy as np
 import pyarrow.parquet as pq
 
 import chunkwell as cw
+from chunkwell.interchange import arrow_scan
 from chunkwell.maintenance import export
 from support import assert_same, peak_below, write
 
 
 def test_vectors_go_to_parquet_in_bounded_memory(tmp_path, new_path, monkeypatch):
     monkeypatch.setattr(export, "_ROW_GROUP_BYTES", 1 << 20)
+    monkeypatch.setattr(arrow_scan, "FETCH_BYTES", 1 << 20)
     vectors = np.random.default_rng(0).random((5000, 768), np.float32)
     ds = write(new_path(), {"x": cw.Tensor("float32", (768,))}, {"x": vectors})
     ds.select([0]).export(tmp_path / "first.parquet")  # Imports what it needs.

@@ -83,7 +83,7 @@ def test_a_key_may_be_several_columns_or_the_rows_number(ds):
         ({"id": np.array([2.0**53]), "name": ["x"]}, "id", "rounded"),
         ({"id": pd.Series([0, 2]), "name": pd.Series(["x", "y"])[::-1]}, "id", "different indexes"),
         ({"id": [0, 8, 9], "name": ["x", "y", 3], "label": [0] * 3}, "id", "row 2: .*in the frame"),
-        (pl.Series([0]), "id", "as a table"),
+        (pl.Series([0]), "id", "a frame is"),
         (5, "id", "a frame is"),
     ],
 )

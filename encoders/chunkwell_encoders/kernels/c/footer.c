@@ -102,6 +102,56 @@ Problem find_shape(const Footer *self, int64_t row, Shape *shape) {
     return same ? NULL : CHANGED;
 }
 
+static bool runs_intact(const Footer *self, const Runs *runs, int64_t first, int64_t end) {
+    return intact(self, &runs->counts, first, end - first) &&
+           intact(self, &runs->sizes[0], first, end - first);
+}
+
+/* Finds the sizes of `count` consecutive samples. Each table is walked once, and then checked. */
+Problem find_sizes(const Footer *self, int64_t row, int64_t count, int64_t *sizes) {
+    if (self->stride || self->bounds.count) {
+        for (int64_t at = row; at < row + count; at++)
+            *sizes++ = self->stride ? self->stride
+                                    : (uint64_t)item(&self->bounds, at + 1) - item(&self->bounds, at);
+        return self->stride || intact(self, &self->bounds, row, count + 1) ? NULL : CHANGED;
+    }
+    const Runs *runs = &self->positions;
+    int64_t sums[3], first = find_run(self, runs, 0, row, sums), run = first, at = 0;
+    for (; first >= 0 && at < count && run < runs->counts.count; run++) {
+        int64_t size = item(&runs->sizes[0], run);
+        sums[0] += item(&runs->counts, run) & UINT32_MAX;
+        for (int64_t end = Py_MIN(sums[0] - row, count); at < end; at++)
+            sizes[at] = size;
+    }
+    return at == count && runs_intact(self, runs, first, run) ? NULL : CHANGED;
+}
+
+/* As `find_sizes`, for as many as fit of these lines of `out`: element counts, ranks, then axes. */
+Problem find_shapes(const Footer *self, int64_t row, int64_t count, int64_t *out, int64_t lines,
+                    int64_t line_length) {
+    const Runs *runs = &self->shapes;
+    int64_t sums[3], first = find_run(self, runs, 0, row, sums), run = first, at = 0;
+    int64_t first_axis = first < 0 ? -1 : sums[1], axis = first_axis;
+    for (; axis >= 0 && at < count && run < runs->counts.count; run++) {
+        int64_t rank = item(&runs->sizes[0], run), facts[2 + MAX_RANK];
+        if (rank < 0 || rank > MAX_RANK || axis > self->axes.count - rank)
+            return CHANGED;
+        facts[0] = item(&self->present, run) != 0, facts[1] = facts[0] ? rank : -1;
+        for (int line = 2; line < 2 + rank; line++)
+            if (__builtin_mul_overflow(facts[0], facts[line] = item(&self->axes, axis++), facts) ||
+                facts[0] > MAX_SAMPLE_BYTES)
+                facts[0] = MAX_SAMPLE_BYTES;
+        sums[0] += item(&runs->counts, run) & UINT32_MAX;
+        for (int64_t end = Py_MIN(sums[0] - row, count); at < end; at++)
+            for (int line = 0; line < lines; line++)
+                out[line * line_length + at] = line < 2 + rank ? facts[line] : 0;
+    }
+    bool same = at == count && runs_intact(self, runs, first, run) &&
+                intact(self, &self->present, first, run - first) &&
+                intact(self, &self->axes, first_axis, axis - first_axis);
+    return same ? NULL : CHANGED;
+}
+
 static Problem find_direct_block(const Footer *self, int64_t position, Block *block) {
     int64_t low = 0, high = self->rows, start, end;
     while (low < high) {

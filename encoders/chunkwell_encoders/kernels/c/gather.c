@@ -88,7 +88,7 @@ KERNEL(locate) {
 }
 
 /* The arguments common to the kernels below. `extra` is the spans, which may be None, or the
- * output. `flag` is the `writable` argument of `gather`. */
+ * output. `flag` is the last argument of `gather` or `gather_into`. */
 typedef struct {
     PyObject *chunks;
     Py_buffer owners, rows, extra;
@@ -139,24 +139,43 @@ INLINE Problem prepare(const Samples *samples, Py_ssize_t index, const uint8_t *
                         read);
 }
 
+/* Returns how many samples from `index` on are consecutive rows of one chunk, which ends at row
+ * `end`. */
+static Py_ssize_t run_length(const Samples *samples, Py_ssize_t index, int64_t end) {
+    Py_ssize_t most = consecutive(samples->rows.buf, index, samples->count, end), length = 1;
+    while (length < most && owner_of(samples, index + length) == owner_of(samples, index))
+        length++;
+    return length;
+}
+
+/* Extends the read of the sample at `index` over the rest of its run, and moves `index` there. */
+static Problem read_whole_run(const Samples *samples, Py_ssize_t *index, Read *read) {
+    Read last = *read;
+    Py_ssize_t more = run_length(samples, *index, read->chunk->end) - 1;
+    Problem problem = more ? prepare(samples, *index += more, NULL, &last) : NULL;
+    read->end = last.end;
+    return problem || read->end >= read->start ? problem : "a run of samples ends before it starts";
+}
+
 KERNEL(measure) {
     Samples samples;
-    if (!start(&samples, arguments, "O!y*y*w*", 16))
+    if (!start(&samples, arguments, "O!y*y*w*", 0))
         return NULL;
+    int64_t *out = samples.extra.buf, count = samples.count;
+    int64_t lines = samples.extra.len / 8 / Py_MAX(count, 1);
+    if (count && (lines < 2 || (uintptr_t)out % 8))
+        return finish(&samples, PyErr_Format(PyExc_ValueError, "the output does not fit"), NULL);
     Problem problem = NULL;
     Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t index = 0; index < samples.count; index++) {
+    for (Py_ssize_t index = 0, length; index < count; index += length) {
         Read read;
-        Shape shape;
-        if ((problem = prepare(&samples, index, NULL, &read)) ||
-            (problem = find_shape(read.chunk->footer, read.row, &shape)))
+        if ((problem = prepare(&samples, index, NULL, &read)))
             break;
-        int64_t facts[2] = {read.end - read.start, shape.rank >= 0};
-        for (int axis = 0; axis < shape.rank; axis++)
-            if (__builtin_mul_overflow(facts[1], shape.axes[axis], &facts[1]) ||
-                facts[1] > MAX_SAMPLE_BYTES)
-                facts[1] = MAX_SAMPLE_BYTES;
-        memcpy((uint8_t *)samples.extra.buf + sizeof facts * index, facts, sizeof facts);
+        const Footer *footer = read.chunk->footer;
+        length = run_length(&samples, index, read.chunk->end), out[index] = read.end - read.start;
+        if ((length > 1 && (problem = find_sizes(footer, read.row, length, out + index))) ||
+            (problem = find_shapes(footer, read.row, length, out + count + index, lines - 1, count)))
+            break;
     }
     Py_END_ALLOW_THREADS
     return finish(&samples, Py_NewRef(Py_None), problem);
@@ -184,7 +203,7 @@ static Problem list_ranges(const Samples *samples, int64_t (*ranges)[3], Py_ssiz
     for (Py_ssize_t index = 0; index < samples->count; index++) {
         Read read;
         Problem problem = prepare(samples, index, samples->extra.buf, &read);
-        if (problem)
+        if (problem || (!samples->extra.buf && (problem = read_whole_run(samples, &index, &read))))
             return problem;
         int64_t owner = owner_of(samples, index), *open = ranges[*count ? *count - 1 : 0];
         if (read.start == read.end)
@@ -243,46 +262,43 @@ KERNEL(gather) {
     return finish(&samples, found, problem);
 }
 
-/* Returns how many samples from `index` on are consecutive rows of one chunk, which ends at row
- * `end`. */
-static Py_ssize_t run_length(const Samples *samples, Py_ssize_t index, int64_t end) {
-    Py_ssize_t most = consecutive(samples->rows.buf, index, samples->count, end), length = 1;
-    while (length < most && owner_of(samples, index + length) == owner_of(samples, index))
-        length++;
-    return length;
-}
-
-/* Copies the samples, which must each have `size` bytes, side by side into `out`. */
-static Problem fill(const Samples *samples, uint8_t *out, int64_t size) {
+/* Copies the samples side by side into the output, which they must fill. Unless `size` is negative,
+ * each must have that many bytes. */
+static Problem fill(const Samples *samples, int64_t size) {
+    static const char WRONG_SIZE[] = "a sample is not of its column's size";
     Read reads[READS_AT_ONCE];
-    Py_ssize_t count = 0;
+    Py_ssize_t count = 0, done = 0;
     for (Py_ssize_t index = 0; index < samples->count; index++) {
         Read *read = &reads[count], *before = read - (count > 0);
         Problem problem = prepare(samples, index, NULL, read);
-        if (problem || read->end - read->start != size)
-            return problem ? problem : "a sample is not of its column's size";
-        read->out = out + index * size;
+        if (problem || (size >= 0 && read->end - read->start != size))
+            return problem ? problem : WRONG_SIZE;
         /* Adjacent samples may share blocks, so they are merged into one read. That needs their
          * output to be adjacent too, so no sample may be left out of `reads`. */
         const Footer *footer = read->chunk->footer;
-        if (count && before->chunk == read->chunk && before->end == read->start && !footer->direct) {
-            Py_ssize_t length = footer->stride ? run_length(samples, index, read->chunk->end) : 1;
-            before->row = -1, before->end = read->start + length * size, index += length - 1;
-        } else if (++count == READS_AT_ONCE && (problem = run_reads(reads, count))) {
+        bool joins = count && before->chunk == read->chunk && before->end == read->start;
+        if ((joins &= !footer->direct) && (footer->stride || size < 0) &&
+            (problem = read_whole_run(samples, &index, read)))
             return problem;
-        }
+        if (read->end - read->start > samples->extra.len - done)
+            return WRONG_SIZE;
+        read->out = (uint8_t *)samples->extra.buf + done, done += read->end - read->start;
+        if (joins)
+            before->row = -1, before->end = read->end;
+        else if (++count == READS_AT_ONCE && (problem = run_reads(reads, count)))
+            return problem;
         count %= READS_AT_ONCE;
     }
-    return run_reads(reads, count);
+    return done == samples->extra.len ? run_reads(reads, count) : WRONG_SIZE;
 }
 
 KERNEL(gather_into) {
     Samples samples;
-    if (!start(&samples, arguments, "O!y*y*w*", 0))
+    if (!start(&samples, arguments, "O!y*y*w*|p", 0))
         return NULL;
     Problem problem;
     Py_BEGIN_ALLOW_THREADS
-    problem = fill(&samples, samples.extra.buf, samples.extra.len / Py_MAX(samples.count, 1));
+    problem = fill(&samples, samples.flag ? -1 : samples.extra.len / Py_MAX(samples.count, 1));
     Py_END_ALLOW_THREADS
     return finish(&samples, Py_NewRef(Py_None), problem);
 }

@@ -26,7 +26,10 @@ extern const char NO_MEMORY[];
 /* Raises `problem`, unless a Python exception is already set. Returns NULL. */
 PyObject *raise_problem(Problem problem);
 
-uint64_t checksum(const uint8_t *data, int64_t size);
+uint64_t seeded_checksum(const uint8_t *data, int64_t size, uint64_t seed);
+INLINE uint64_t checksum(const uint8_t *data, int64_t size) {
+    return seeded_checksum(data, size, 0);
+}
 Problem decompress(int64_t codec, const uint8_t *data, int64_t size, uint8_t *out,
                    int64_t out_size);
 
@@ -93,6 +96,9 @@ typedef struct {
 
 Problem find_sample(const Footer *footer, int64_t row, int64_t *start, int64_t *end);
 Problem find_shape(const Footer *footer, int64_t row, Shape *shape);
+Problem find_sizes(const Footer *footer, int64_t row, int64_t count, int64_t *sizes);
+Problem find_shapes(const Footer *footer, int64_t row, int64_t count, int64_t *out, int64_t lines,
+                    int64_t line_length);
 Problem find_block(const Footer *footer, int64_t position, Block *block);
 PyObject *shape_object(const Footer *footer, int64_t row);
 

@@ -7,7 +7,7 @@ const char NO_MEMORY[] = "there is no memory left";
 
 static PyObject *damaged, *python_checksum, *python_decompress;
 /* Each is NULL until `use_function` sets it. The Python functions above are the fallback. */
-static uint64_t (*xxh3)(const void *, size_t);
+static uint64_t (*xxh3)(const void *, size_t, uint64_t seed);
 static int (*lz4)(const char *, char *, int, int);
 static size_t (*zstd)(void *, size_t, const void *, size_t);
 static int (*blosc)(const void *, void *, size_t, int threads);
@@ -19,13 +19,14 @@ PyObject *raise_problem(Problem problem) {
 }
 
 /* If the Python fallback raises, returns 0 and leaves the exception set for `raise_problem`. */
-uint64_t checksum(const uint8_t *data, int64_t size) {
+uint64_t seeded_checksum(const uint8_t *data, int64_t size, uint64_t seed) {
     if (xxh3)
-        return xxh3(data, size);
+        return xxh3(data, size, seed);
     PyGILState_STATE state = PyGILState_Ensure();
     PyObject *found = NULL;
     if (!PyErr_Occurred())
-        found = PyObject_CallFunction(python_checksum, "y#", data, (Py_ssize_t)size);
+        found = PyObject_CallFunction(python_checksum, "y#K", data, (Py_ssize_t)size,
+                                      (unsigned long long)seed);
     uint64_t digest = found ? PyLong_AsUnsignedLongLong(found) : 0;
     Py_XDECREF(found);
     PyGILState_Release(state);

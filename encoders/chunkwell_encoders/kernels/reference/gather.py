@@ -55,13 +55,16 @@ def shapes(chunks: Chunks, owners: Array, rows: Array, /) -> list[Shape | None]:
 
 
 def measure(chunks: Chunks, owners: Array, rows: Array, out: Array, /) -> None:
-    """Fills int64 `out` of shape (n, 2) with each sample's size in bytes and element count.
+    """Fills int64 `out` with a column for each sample, of as many of its facts as fit, at least 2.
 
-    The count is capped at `MAX_SAMPLE_BYTES`.
+    They are its size in bytes, its element count capped at `MAX_SAMPLE_BYTES`, its rank or -1 for
+    None, and its axes padded with 0.
     """
     for index, (chunk, row, start, end) in enumerate(_each(chunks, owners, rows)):
-        shape = chunk.shape(row)
-        out[index] = end - start, 0 if shape is None else min(math.prod(shape), MAX_SAMPLE_BYTES)
+        facts = [0, -1]
+        if (shape := chunk.shape(row)) is not None:
+            facts = [min(math.prod(shape), MAX_SAMPLE_BYTES), len(shape), *shape]
+        out[:, index] = [end - start, *facts, *[0] * len(out)][: len(out)]
 
 
 def stored_ranges(chunks: Chunks, owners: Array, rows: Array, spans: Array | None, /) -> bytes:
@@ -92,9 +95,12 @@ def gather(
     return list(map(bytearray, found)) if writable else found
 
 
-def gather_into(chunks: Chunks, owners: Array, rows: Array, out: Array, /) -> None:
-    """Fills contiguous `out` with the samples, which must each take an equal share of it."""
+def gather_into(
+    chunks: Chunks, owners: Array, rows: Array, out: Array, is_ragged: bool = False, /
+) -> None:
+    """Fills contiguous `out` with the samples. Unless `is_ragged`, each takes an equal share."""
     samples = [chunk.read(start, end) for chunk, _, start, end in _each(chunks, owners, rows)]
-    if any(len(sample) != out.nbytes // len(rows) for sample in samples):
+    sizes = list(map(len, samples))
+    if sum(sizes) != out.nbytes or (len({*sizes}) > 1 and not is_ragged):
         raise Damaged("a sample is not of its column's size")
     out.reshape(-1).view(np.uint8)[:] = np.frombuffer(b"".join(samples), np.uint8)

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from chunkwell.curation.arrow import to_arrow
+from chunkwell.interchange.arrow_scan import to_arrow
 from chunkwell.read.views import View
 from chunkwell.schema import Column
 from chunkwell.util.arguments import import_extra
@@ -18,12 +20,22 @@ def to_pandas(view: View, columns: Any) -> Any:
     return pandas.DataFrame(converted, copy=False)
 
 
+def _vectors(column: Any) -> Any:
+    """Returns an array of writable arrays. Those from Arrow's own conversion are read-only."""
+    vectors = np.full(len(column), None, object)
+    present = column.is_valid().to_numpy()
+    bounds = [0, *pc.list_value_length(column).drop_null().to_numpy().cumsum().tolist()]
+    items = np.require(pc.list_flatten(column).to_numpy(), None, "W")
+    views = map(items.__getitem__, map(slice, bounds, bounds[1:]))
+    vectors[present] = np.fromiter(views, object, len(bounds) - 1)
+    return vectors
+
+
 def _series(pandas: Any, column: Any, kind: Column | None) -> Any:
     item = column.type
     is_list = pa.types.is_list(item)
     if is_list and not pa.types.is_nested(item.value_type):
-        rows = column.to_numpy()
-        return pandas.Series([row if row is None else row.copy() for row in rows], dtype=object)
+        return pandas.Series(_vectors(column), dtype=object, copy=False)
     if is_list or pa.types.is_struct(item):
         return pandas.Series(column.to_pylist(), dtype=object)
     if pa.types.is_primitive(item) and kind is not None and kind.nullable:

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.dataset as arrow_datasets
 from pyarrow.fs import LocalFileSystem
 
-from chunkwell.curation.arrow import Scan, chosen_columns
-from chunkwell.curation.arrow_scanner import BatchScanner
+from chunkwell.interchange.arrow_scan import Scan, chosen_columns
+from chunkwell.interchange.arrow_scanner import BatchScanner
 from chunkwell.read.views import ROW_NUMBER, View
 
 _NO_FILE = "/dev/null/Arrow's own code cannot read this dataset; pass its scanner().to_reader()"

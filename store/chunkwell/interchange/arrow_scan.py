@@ -1,14 +1,14 @@
 """A table's rows as Arrow record batches, read in bounded memory."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from chunkwell.curation.arrow_columns import arrow_column
 from chunkwell.errors import UsageError
+from chunkwell.interchange.to_arrow import ArrowColumn, arrow_column
 from chunkwell.read.column_plan import Plan
 from chunkwell.read.plan import plan_rows, slice_plan
 from chunkwell.read.scan import FETCH_BYTES, fetched_in_parts, runs_within
@@ -17,7 +17,7 @@ from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View, dataset_rows
 from chunkwell.schema import known_columns
 
 _FIRST_ROWS, _MOST_ROWS, _MOST_CHUNKS = 1 << 16, 1 << 18, 1024
-_MOST_WINDOWS, _OPENING_STRIDE = 1 << 14, 1024
+_MOST_WINDOWS = 1 << 14
 _INVALID_IN_NAME = re.compile("[\0\ud800-\udfff]")
 
 
@@ -44,9 +44,15 @@ class Scan:
     stores it, and any other name is its number in this table.
     """
 
-    def __init__(self, table: Table, names: Sequence[str], stored: Sequence[str]) -> None:
+    def __init__(
+        self,
+        table: Table,
+        names: Sequence[str],
+        stored: Sequence[str],
+        form: Callable[[Table, str], ArrowColumn] = arrow_column,
+    ) -> None:
         self._table, self._names = table, names
-        self.columns = {name: arrow_column(table, name) for name in names if name in stored}
+        self.columns = {name: form(table, name) for name in names if name in stored}
         types = {name: column.type for name, column in self.columns.items()}
         self.schema = pa.schema([(name, types.get(name, pa.int64())) for name in names])
 
@@ -56,9 +62,6 @@ class Scan:
         first, count = 0, min(_FIRST_ROWS, most)
         while first < table.length:
             rows = np.arange(first, min(first + count, table.length))
-            # Planning a sparse sample of the rows first opens most chunks cheaply. Finding the
-            # unopened chunk of every row would be slow.
-            plan_rows(table, np.append(rows[::_OPENING_STRIDE], rows[-1]), list(self.columns))
             plan = plan_rows(table, rows, list(self.columns))
             read = {name: plan.pop(name) for name, one in self.columns.items() if one.reads_samples}
             for start, stop, fetched in fetched_in_parts(read, len(rows)):
@@ -93,11 +96,10 @@ class Scan:
 
 
 def _batch_bounds(plan: Plan, count: int) -> Iterator[tuple[int, int]]:
-    """Splits the rows into (start, stop) ranges that fit `FETCH_BYTES` decoded, or are one row."""
-    plain = [
-        one.columns[0].codec.plain_size or 0 for one in plan.values() if one.columns[0].is_plain
-    ]
-    if len(plain) == len(plan) and sum(plain) * count <= FETCH_BYTES:
+    """Splits the rows into (start, stop) ranges of bounded memory, or of one row."""
+    codecs = [one.columns[0].codec for one in plan.values()]
+    are_as_stored = all(codec.takes_runs or not codec.gives_arrays for codec in codecs)
+    if are_as_stored and sum(one.most_bytes() for one in plan.values()) <= FETCH_BYTES:
         return iter([(0, count)])
     sizes: Any = sum(one.decoded_sizes() for one in plan.values())
     return runs_within(sizes, FETCH_BYTES, count)

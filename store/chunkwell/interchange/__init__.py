@@ -1,0 +1,1 @@
+"""Converts columns between stored samples and NumPy, Arrow, pandas and JSON."""

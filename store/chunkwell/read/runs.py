@@ -1,0 +1,53 @@
+"""Reads stored samples in runs, undecoded, for copying and comparing."""
+
+from collections.abc import Iterator
+from typing import cast
+
+import numpy as np
+
+from chunkwell.read.chunks import Column
+from chunkwell.read.column_plan import ColumnPlan
+from chunkwell.read.plan import plan_rows, plan_stored
+from chunkwell.read.scan import FETCH_BYTES, runs_within
+from chunkwell.read.tables import Table
+from chunkwell.read.values import fetch_values
+from chunkwell_encoders.base import Array
+from chunkwell_encoders.format.samples import Samples
+from chunkwell_encoders.limits import MAX_CHUNK_ROWS
+
+
+def fetch_run(plan: ColumnPlan) -> Samples:
+    return cast(Samples, fetch_values(plan, "run"))
+
+
+def cuts_of(*plans: ColumnPlan) -> Iterator[tuple[int, int]]:
+    """Splits equally long plans into (start, stop) ranges of one row, or within `FETCH_BYTES`."""
+    count = len(plans[0].rows)
+    if sum(plan.most_bytes() for plan in plans) <= FETCH_BYTES:
+        return iter([(0, count)] * bool(count))
+    sizes = [plan.decoded_sizes() if plan.excerpts else plan.sizes()[:, 0] for plan in plans]
+    return runs_within(np.sum(sizes, 0), FETCH_BYTES, count)
+
+
+def stored_runs(column: Column, rows: Array) -> Iterator[Samples]:
+    """Yields the samples of some stored rows, in order."""
+    step = _rows_to_plan(column.row_bytes)
+    for first in range(0, len(rows), step):
+        yield from _runs_of(plan_stored(column, rows[first : first + step]))
+
+
+def table_runs(table: Table, name: str) -> Iterator[Samples]:
+    """Yields the samples of all the rows of one column."""
+    step = _rows_to_plan(table.row_bytes([name]))
+    for first in range(0, table.length, step):
+        rows = np.arange(first, min(first + step, table.length))
+        yield from _runs_of(plan_rows(table, rows, [name])[name])
+
+
+def _rows_to_plan(row_bytes: float) -> int:
+    """A plan holds all its chunks open, so it has fewer rows if they are large."""
+    return int(min(max(FETCH_BYTES / max(row_bytes, 1), 1), MAX_CHUNK_ROWS))
+
+
+def _runs_of(plan: ColumnPlan) -> Iterator[Samples]:
+    return (fetch_run(plan.cut(*cut)) for cut in cuts_of(plan))
