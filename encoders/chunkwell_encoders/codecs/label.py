@@ -1,6 +1,7 @@
 """Class labels, stored as 32-bit indices into the column's names."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from chunkwell_encoders.base import Array, Buffer, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec
 from chunkwell_encoders.codecs.casting import as_array, cast
 from chunkwell_encoders.codecs.tensor import TensorCodec, conform
+from chunkwell_encoders.codecs.text import TextCodec
 from chunkwell_encoders.format.samples import Samples
 
 
@@ -64,6 +66,10 @@ class LabelCodec(Codec):
         if isinstance(source, LabelCodec):
             numbers = np.array([self._indices.get(name, -1) for name in source.names])
             indices = numbers[samples.elements("<u4")]
+        elif isinstance(source, TextCodec):
+            texts = source.decode_run(samples.without_nones())
+            found = np.fromiter(map(self._indices.get, texts, repeat(-1)), "<i4", len(texts))
+            return Samples.stacked(found).spread(samples.present) if found.min() >= 0 else None
         elif isinstance(source, TensorCodec) and samples.pattern() == ():
             indices = cast(as_array(samples.elements(source.dtype)), np.dtype(np.int64))
         else:

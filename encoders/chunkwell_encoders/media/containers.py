@@ -35,6 +35,8 @@ _SUFFIXES = {
     "mp3": rb"ID3[\x02-\x04]\0",
 }
 _STARTS = {suffix: re.compile(start, re.DOTALL) for suffix, start in _SUFFIXES.items()}
+MEDIA_STARTS = b"|".join([*_SUFFIXES.values(), rb"\xff|ID3|\0"])
+"""A pattern for the start of any file that `suffix_of` may know."""
 _UNKNOWN_SIZE = b"\xff" * 4
 _ADTS = re.compile(rb"\xff[\xf0\xf1\xf8\xf9].....", re.DOTALL)
 

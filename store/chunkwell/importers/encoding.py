@@ -3,15 +3,15 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
-from typing import Any, NamedTuple
+from itertools import groupby, islice, repeat
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from chunkwell.errors import InputError, MissingExtraError, SchemaError
 from chunkwell.importers.ledger import UNKNOWN, Entry, digest, origin_digest
 from chunkwell.importers.pictures import checked_picture
-from chunkwell.importers.plan import Input, Plan, Row
+from chunkwell.importers.plan import Batch, Input, Plan, Row, each_input
 from chunkwell.importers.report import Remarks
 from chunkwell.importers.resampling import CastSound, resampled
 from chunkwell.schema import Column, traits_of
@@ -20,10 +20,10 @@ from chunkwell.util.pool import Pool
 from chunkwell.versions.lease import Lease
 from chunkwell.write.copying import StoredRow
 from chunkwell.write.rows import RowWriter
-from chunkwell_encoders.base import Refused, checksum
+from chunkwell_encoders.base import Array, Refused, checksum
 from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
 from chunkwell_encoders.codecs.files import read_file
-from chunkwell_encoders.format.samples import Sample
+from chunkwell_encoders.format.samples import Sample, Samples, seed_for
 
 _TASK_BYTES, _MAX_TASK_INPUTS, _SLAB_ELEMENTS = 4 << 20, 64, 4 << 20
 _PICTURE_EXPORTS = ("image", "frames")
@@ -54,6 +54,17 @@ class Outcome(NamedTuple):
         return f"{self.name}: {self.reason}"
 
 
+class BatchOutcome(NamedTuple):
+    """The result of encoding a batch in which no input is bad."""
+
+    origin: int
+    contents: Array
+    """Each row's fingerprint."""
+    runs: list[Samples]
+    """Each column's samples."""
+    batch: Batch | None
+
+
 class Encoder:
     """Makes and fingerprints rows of `schema`. With `checks`, it also looks for damaged images."""
 
@@ -75,21 +86,55 @@ class Encoder:
         self._schema = schema
         untiled = {name: kind for name, kind in schema.items() if name not in self.tiled}
         self._dry_writer = RowWriter(lease, untiled, 1, 0)
+        self._takes_batches = schema and not (self._pictures or self._sounds or self.tiled)
         self._origin = "", origin_digest("")
         """The last origin and its digest, cached because a table's rows share one origin."""
 
-    def keys_of(self, one: Input) -> tuple[int, int]:
+    def keys_of(self, one: Input | Batch) -> tuple[int, int]:
         """Returns the digests of the input's origin and stamp. The second may be `UNKNOWN`."""
         known = self._origin
         if known[0] != one.origin:
             known = self._origin = one.origin, origin_digest(one.origin)
-        has_stamp = one.stamp is not None and None not in one.stamp
-        return known[1], digest(self._stamp, one.stamp) if has_stamp else UNKNOWN
+        if isinstance(one, Batch) or one.stamp is None or None in one.stamp:
+            return known[1], UNKNOWN
+        return known[1], digest(self._stamp, one.stamp)
 
     def outcomes(
+        self, encode: Callable[[Row], list[Sample]], inputs: Iterable[Input | Batch]
+    ) -> Iterator[Outcome | BatchOutcome]:
+        """Encodes batches, and each other input's row. An error is in its outcome, not raised."""
+        for is_batch, group in groupby(inputs, lambda one: isinstance(one, Batch)):
+            if not (is_batch and self._takes_batches):
+                yield from self.row_outcomes(encode, each_input(group))
+                continue
+            for batch in group:
+                yield from self._batch_outcomes(encode, cast(Batch, batch))
+
+    def _batch_outcomes(
+        self, encode: Callable[[Row], list[Sample]], batch: Batch
+    ) -> Iterator[Outcome | BatchOutcome]:
+        """Encodes a batch whole. If a value is refused, it is halved until that row is alone."""
+        size, writer = batch.size, self._dry_writer
+        if size < 2 or batch.columns.keys() - self._schema.keys() - self._left_out:
+            yield from self.row_outcomes(encode, batch.inputs())
+            return
+        try:
+            columns = ((name, batch.columns.get(name, repeat(None, size))) for name in self._schema)
+            runs = [Samples.join([*writer.encode_all(*pair, range(size))]) for pair in columns]
+        except SchemaError:
+            for half in np.array_split(np.arange(size), 2):
+                yield from self._batch_outcomes(encode, batch.take(half))
+            return
+        contents = np.zeros(size, np.uint64)
+        for (name, seed), samples in zip(self._seeds, runs, strict=True):
+            if name not in self._unchecked:
+                contents ^= samples.digests(seed)
+        contents = np.maximum(contents, np.uint64(LEFT_OUT + 1))
+        yield BatchOutcome(origin_digest(batch.origin), contents, runs, batch)
+
+    def row_outcomes(
         self, encode: Callable[[Row], list[Sample]], inputs: Iterable[Input]
     ) -> Iterator[Outcome]:
-        """Makes and encodes each input's row. An error is returned in its outcome, not raised."""
         remarks = Remarks()
         for one in inputs:
             remarks = Remarks() if remarks.has_notes else remarks
@@ -155,7 +200,7 @@ class Encoder:
             if name == "path" and self._has_paths:
                 # Only the base name counts: adding files can change which folders are stripped.
                 data = bytes(data).rpartition(b"/")[2]
-            total ^= checksum(data, checksum(str(shape).encode(), seed) if shape else seed)
+            total ^= checksum(data, seed_for(shape, seed))
         return max(total, LEFT_OUT + 1)
 
 
@@ -178,10 +223,18 @@ def _digest_of_tiled(value: Any, seed: int) -> int:
     return seed
 
 
+def _encoded_bytes(outcome: Outcome | BatchOutcome) -> int:
+    if isinstance(outcome, BatchOutcome):
+        return _TASK_BYTES
+    return sum(len(data) for data, _ in outcome.result) if isinstance(outcome.result, list) else 0
+
+
 def in_parallel(
-    inputs: Iterable[Input], work: Callable[[Iterable[Input]], Iterable[Outcome]], workers: int
-) -> Iterator[Outcome]:
-    """Runs `work` on batches of inputs in a thread pool, and yields the outcomes in order.
+    inputs: Iterable[Input | Batch],
+    work: Callable[[Iterable[Input | Batch]], Iterable[Outcome | BatchOutcome]],
+    workers: int,
+) -> Iterator[Outcome | BatchOutcome]:
+    """Runs `work` on groups of inputs in a thread pool, and yields the outcomes in order.
 
     With fewer than two workers it runs on the caller's thread, and reads no input ahead.
     """
@@ -191,11 +244,10 @@ def in_parallel(
         return
     size = 1
     tasks = iter(lambda: list(islice(remaining, size)), [])  # Each task reads `size` anew.
-    pool: Pool[list[Outcome]] = Pool("import", workers, 2 * workers)
+    pool: Pool[list[Outcome | BatchOutcome]] = Pool("import", workers, 2 * workers)
     with pool:
         for outcomes in pool.map(lambda task: list(work(task)), tasks):
-            rows = (outcome.result for outcome in outcomes if isinstance(outcome.result, list))
-            encoded_bytes = sum(len(data) for row in rows for data, _ in row)
+            encoded_bytes = sum(map(_encoded_bytes, outcomes))
             # Later tasks aim at `_TASK_BYTES` each, and at most double in size at each step.
             ideal_size = max(len(outcomes) * _TASK_BYTES // max(encoded_bytes, 1), 1)
             size = min(ideal_size, 2 * size, _MAX_TASK_INPUTS)

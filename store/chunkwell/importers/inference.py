@@ -1,6 +1,6 @@
 """Infers, for each column, a kind that holds every value seen without loss."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,13 +9,16 @@ from PIL.Image import Image as PilImage
 
 from chunkwell.errors import InputError
 from chunkwell.importers.media import MediaFile, SoundBytes
+from chunkwell.importers.plan import Batch
 from chunkwell.importers.report import note
-from chunkwell.schema import Bytes, Column, Json, Tensor, Text
+from chunkwell.interchange.runs import Run, run_of
+from chunkwell.schema import Bytes, Column, Json, Tensor, Text, traits_of, widened_shape
 from chunkwell.schema.events import Events
 from chunkwell.schema.pictures import Image, ImageList
 from chunkwell.schema.records import Records
 from chunkwell_encoders.base import Shape
-from chunkwell_encoders.codecs.casting import as_array, is_bfloat16, is_torch_tensor
+from chunkwell_encoders.codecs.base import ShapePattern
+from chunkwell_encoders.codecs.casting import as_array, dtype_named, is_bfloat16, is_torch_tensor
 from chunkwell_encoders.codecs.event_fields import FIELD_NAMES
 
 _NO_FIELD_NAMES = (
@@ -35,8 +38,7 @@ class Survey:
         self.present, self.has_none, self.loses_field_names = 0, False, False
         self._kinds: set[str] = set()
         self._dtypes: set[np.dtype[Any]] = set()
-        self._shape: tuple[int | None, ...] | None = None
-        self._ranks_differ = False
+        self._shape: ShapePattern = None
         self._sensor = [1, 1, 2]
         """The width, height and polarities of a sensor that holds every event seen."""
         self._media: Counter[type[MediaFile] | None] = Counter()
@@ -71,6 +73,31 @@ class Survey:
         else:
             self._kinds.add("str" if isinstance(value, str) else "json")
 
+    def add_all(self, values: Run | list[Any], count: int) -> None:
+        """Adds the values of `count` rows, or a few values that stand for theirs."""
+        present, run = self.present + count, values if isinstance(values, Run) else run_of(values)
+        if run is None:
+            for value in values:
+                self.add(value)
+        else:
+            self._add_run(run)
+        self.present = present
+
+    def _add_run(self, run: Run) -> None:
+        samples, dtype = run.samples.without_nones(), traits_of(run.kind).dtype
+        self.has_none |= run.samples.present is not None
+        if not len(samples):
+            return
+        if not dtype:
+            is_bytes = traits_of(run.kind).export == "bytes"
+            self._kinds.add("bytes" if is_bytes else "str")
+            self._media[None] += len(samples) * is_bytes
+        elif not run.is_python:
+            self.add_array(samples.pattern(), dtype_named(dtype))
+        else:  # The largest value has the type of all the others, which an empty list does not.
+            largest = int(samples.sizes.argmax())
+            self.add(run._replace(samples=samples.cut(largest, largest + 1)).values()[0])
+
     def _add_structured(self, value: Any) -> None:
         """Classifies a structured array.
 
@@ -90,13 +117,10 @@ class Survey:
             if name in value.dtype.names:
                 self._sensor[place] = max(self._sensor[place], int(value[name].max(initial=0)) + 1)
 
-    def add_array(self, shape: Shape, dtype: np.dtype[Any]) -> None:
-        self._kinds.add("array")
+    def add_array(self, shape: ShapePattern, dtype: np.dtype[Any]) -> None:
         self._dtypes.add(dtype)
-        if shape != self._shape:
-            known = shape if self._shape is None else self._shape
-            self._ranks_differ |= len(known) != len(shape)
-            self._shape = tuple(a if a == b else None for a, b in zip(known, shape, strict=False))
+        self._shape = widened_shape(self._shape, shape) if "array" in self._kinds else shape
+        self._kinds.add("array")
 
     def column(self, rows: int, complete: bool) -> Column:
         """Returns the kind for these values. It is nullable if some of the `rows` rows had none.
@@ -111,7 +135,7 @@ class Survey:
         if kinds - {"empty list"} == {"integers"}:
             return Tensor("int64", (None,), nullable=nullable)
         if kinds == {"array"}:
-            shape = None if self._ranks_differ else self._shape
+            shape = self._shape
             if shape and not complete:
                 shape = (None,) * len(shape)
             dtypes = [
@@ -161,15 +185,22 @@ def joint_tensor(arrays: Iterable[tuple[Shape, np.dtype[Any]]]) -> Tensor:
 
 
 def infer_schema(
-    rows: Iterable[Mapping[str, Any]], complete: bool, given: Mapping[str, Column] | None = None
+    rows: Iterable[Mapping[str, Any] | Batch],
+    complete: bool,
+    given: Mapping[str, Column] | None = None,
 ) -> tuple[dict[str, Column], int]:
     """Returns the columns in order of first appearance, and the number of rows."""
-    surveys: dict[str, Survey] = {}
+    surveys: dict[str, Survey] = defaultdict(Survey)
     count, given = 0, given or {}
     for row in rows:
-        count += 1
-        for name, value in row.items():
-            (surveys.get(name) or surveys.setdefault(name, Survey())).add(value)
+        if isinstance(row, Batch):
+            count += row.size
+            for name, values in row.columns.items():
+                surveys[name].add_all(values, row.size)
+        else:
+            count += 1
+            for name, value in row.items():
+                surveys[name].add(value)
     found = {n: given.get(n) or survey.column(count, complete) for n, survey in surveys.items()}
     for name, survey in surveys.items():
         if survey.loses_field_names and name not in given:

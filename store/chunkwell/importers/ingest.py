@@ -12,7 +12,7 @@ from chunkwell.importers.depths import settle_depth
 from chunkwell.importers.encoding import Encoder
 from chunkwell.importers.files import File
 from chunkwell.importers.formats.python_sources import plan_python_source
-from chunkwell.importers.plan import Columns, Plan, Settings, SourceContext
+from chunkwell.importers.plan import Columns, Plan, Settings, SourceContext, each_input
 from chunkwell.importers.report import Report
 from chunkwell.importers.rerun import remainder_of
 from chunkwell.importers.sources import Sources, identity_of
@@ -123,7 +123,7 @@ def _listed(patterns: Sequence[str]) -> Sequence[str]:
 
 
 def _raise_first_failure(plan: Plan, lease: Lease) -> None:
-    for outcome in Encoder(plan, {}, lease).outcomes(lambda row: [], plan.inputs()):
+    for outcome in Encoder(plan, {}, lease).row_outcomes(lambda row: [], each_input(plan.inputs())):
         if isinstance(error := outcome.result, Exception):
             kind = MissingExtraError if isinstance(error, MissingExtraError) else InputError
             raise kind(outcome.problem) from error

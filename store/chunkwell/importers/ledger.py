@@ -2,8 +2,10 @@
 
 import zlib
 from array import array
+from contextlib import suppress
 from typing import Any
 
+import lz4.block  # type: ignore[import-untyped]
 import numpy as np
 
 from chunkwell.read.tables import Snapshot
@@ -17,7 +19,9 @@ UNKNOWN = 0
 """In the `CONTENT` column, this marks an input that was skipped as bad."""
 BASE_NAME_BITS = 0xFFFFFFFF << 32
 Entry = tuple[int, int, int, int]
-_PART_ENTRIES = 1 << 20
+_PART_ENTRIES = 1 << 18
+_LZ4_SEED = 1
+"""A release that knows only zlib parts takes one with this seed for damaged, and compares rows."""
 
 
 def digest(*values: Any) -> int:
@@ -40,48 +44,70 @@ def no_entries() -> Array:
 def read_ledger(head: Snapshot) -> Array | None:
     """Returns the ledger, with a row for each entry.
 
-    Returns None if release 0.1 made or copied the dataset, or if a part is missing or
-    damaged.
+    Returns None if it was not copied with the dataset, or if a part is missing or damaged.
     """
     if "ledger" not in (head.manifest.imported or {}):
         return None
-    try:
-        parts = head.storage.read_many(head.manifest.ledger_keys)
-    except MissingFile:
-        return None
-    if any(part[:8] != checksum(part[8:]).to_bytes(8, "little") for part in parts):
-        return None
-    columns = [np.frombuffer(zlib.decompress(part[8:]), "<u8").reshape(4, -1) for part in parts]
-    return np.concatenate([no_entries(), *(part.T for part in columns)])
+    parts = [no_entries()]
+    with suppress(MissingFile):
+        for part in head.storage.read_many(head.manifest.ledger_keys):
+            seal, packed = int.from_bytes(part[:8], "little"), part[8:]
+            if seal == checksum(packed, _LZ4_SEED):
+                data = lz4.block.decompress(packed)
+            elif seal == checksum(packed):
+                data = zlib.decompress(packed)
+            else:
+                return None
+            parts.append(np.frombuffer(data, "<u8").reshape(4, -1).T)
+        return np.concatenate(parts)
+    return None
 
 
 class LedgerWriter:
     """Each import writes a ledger of its own, which starts with the entries that it found."""
 
     def __init__(self, lease: Lease, earlier: Array) -> None:
-        self._lease, self._earlier = lease, earlier
-        self._pending, self.has_news = array("Q"), False
-        self._name, self._parts, self._done = "", 0, 0
+        self._lease, self._single, self.has_news = lease, array("Q"), False
+        self._pending = [earlier.T]
+        """The entries that come before `_single` and are not written yet, with a column each."""
+        self._name, self._parts, self._done, self._unwritten = "", 0, 0, 0
 
     def add(self, entry: Entry, is_news: bool) -> None:
         """Adds an entry. `is_news` says that the entry is worth a commit even on its own."""
-        self._pending.extend(entry)
+        self._single.extend(entry)
         self.has_news |= is_news
+
+    def add_rows(self, origin: int, source: int, contents: Array) -> None:
+        """Adds an entry with no stamp for each fingerprint."""
+        entries = np.empty((4, len(contents)), np.uint64)
+        entries[:CONTENT].T[:], entries[CONTENT] = (
+            np.array([origin, source, UNKNOWN], "u8"),
+            contents,
+        )
+        self._pending += [self._singles(), entries]
+        self.has_news, self._unwritten = True, self._unwritten + len(contents)
+        if self._unwritten >= _PART_ENTRIES:
+            self._write()
+
+    def _singles(self) -> Array:
+        entries, self._single = self._single, array("Q")
+        return np.frombuffer(entries, np.uint64).reshape(-1, 4).T
+
+    def _write(self) -> None:
+        entries = np.concatenate([*self._pending, self._singles()], 1)
+        self._name, count = self._name or self._lease.new_id(), entries.shape[1]
+        for part in np.array_split(entries, max(count // _PART_ENTRIES, 1), 1) if count else ():
+            data = lz4.block.compress(np.ascontiguousarray(part, "<u8"))
+            sealed = [checksum(data, _LZ4_SEED).to_bytes(8, "little"), data]
+            self._lease.storage.write(f"imports/{self._name}-{self._parts}", sealed)
+            self._parts += 1
+        self._pending, self._done, self._unwritten = [], self._done + count, 0
 
     def save(self) -> dict[str, Any]:
         """Makes the entries durable. Returns what the next commit must record of them."""
-        added = np.frombuffer(self._pending, np.uint64).reshape(-1, 4)
-        entries = np.concatenate([self._earlier, added]).astype("<u8", copy=False)
-        self._name = self._name or self._lease.new_id()
-        for start in range(0, len(entries), _PART_ENTRIES):
-            data = zlib.compress(entries[start : start + _PART_ENTRIES].T.tobytes(), 1)
-            sealed = [checksum(data).to_bytes(8, "little"), data]
-            self._lease.storage.write(f"imports/{self._name}-{self._parts}", sealed)
-            self._parts += 1
-        if len(entries):
+        self._write()
+        if self._parts:
             self._lease.storage.sync("imports")
-        self._earlier, self._pending = no_entries(), array("Q")
-        self._done += len(entries)
         self.has_news = False
         # Release 0.1 resumes only if `names` is its digest of the inputs' names. No digest
         # is -1, so that release refuses to resume this import.

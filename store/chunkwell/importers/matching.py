@@ -12,9 +12,9 @@ from functools import partial
 import numpy as np
 
 from chunkwell.errors import InputError, MissingExtraError
-from chunkwell.importers.encoding import LEFT_OUT, Encoder, Outcome, in_parallel
+from chunkwell.importers.encoding import LEFT_OUT, BatchOutcome, Encoder, Outcome, in_parallel
 from chunkwell.importers.ledger import BASE_NAME_BITS, CONTENT, UNKNOWN
-from chunkwell.importers.plan import Input, Row, holds_iterator
+from chunkwell.importers.plan import Batch, Input, Row, holds_iterator
 from chunkwell.importers.report import note
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.samples import Sample
@@ -44,6 +44,24 @@ class _Index:
                 self._is_free[entry] = False
                 return entry
         return NO_MATCH
+
+    def take_all(self, keys: Array) -> Array:
+        """Does as `take` for each key in turn."""
+        found, waiting = np.full(len(keys), NO_MATCH), np.argsort(keys, kind="stable")
+        while len(waiting):
+            own = keys[waiting]
+            firsts, turns = (
+                self._keys.searchsorted(own),
+                np.arange(len(own)) - own.searchsorted(own),
+            )
+            places = firsts + self._passed[firsts] + turns
+            is_there = (places < len(self._keys)) & (self._keys.take(places, mode="clip") == own)
+            np.add.at(self._passed, firsts[is_there], 1)
+            waiting, entries = waiting[is_there], self._order[places[is_there]]
+            is_free = self._is_free[entries]
+            found[waiting[is_free]], self._is_free[entries] = entries[is_free], False
+            waiting = waiting[~is_free]
+        return found
 
 
 class Matching:
@@ -79,31 +97,52 @@ class Matching:
         """Returns the keys in the ledger under which an input from `origin` may be listed."""
         return [key for key in (origin, origin & BASE_NAME_BITS, UNKNOWN) if key in self._keys]
 
-    def run(self, inputs: Iterable[Input], workers: int) -> None:
+    def run(self, inputs: Iterable[Input | Batch], workers: int) -> None:
         """Matches every input, and records the results in this object's attributes."""
-        waiting: deque[tuple[int, Input]] = deque()
+        waiting: deque[tuple[int, int, Input | Batch]] = deque()
 
-        def unmatched_by_stamp() -> Iterator[Input]:
+        def unmatched_by_stamp() -> Iterator[Input | Batch]:
             """Matches inputs by stamp, and yields the others that might match by content."""
             for one in inputs:
+                first, size = len(self.entries), one.size if isinstance(one, Batch) else 1
                 origin, stamp = self._encoder.keys_of(one)
-                self.origins.append(origin)
-                self.stamps.append(stamp)
-                self.entries.append(self._by_stamp.take(origin ^ stamp) if stamp else NO_MATCH)
-                if self.entries[-1] == NO_MATCH and self._keys_for(origin):
-                    waiting.append((len(self.entries) - 1, one))
+                entry = self._by_stamp.take(origin ^ stamp) if stamp else NO_MATCH
+                self.origins += array("Q", [origin]) * size
+                self.stamps += array("Q", [stamp]) * size
+                self.entries += array("q", [entry]) * size
+                if entry == NO_MATCH and self._keys_for(origin):
+                    waiting.append((first, first + size, one))
                     yield one
 
         work = partial(self._encoder.outcomes, self._encoder.dry_run)
         for outcome in in_parallel(unmatched_by_stamp(), work, workers):
-            if isinstance(outcome.result, MissingExtraError):
+            place, end, one = waiting.popleft()
+            size = len(outcome.contents) if isinstance(outcome, BatchOutcome) else 1
+            if place + size < end:
+                waiting.appendleft((place + size, end, one))
+            if isinstance(outcome, BatchOutcome):
+                self._match_batch(place, outcome)
+            elif isinstance(outcome.result, MissingExtraError):
                 raise MissingExtraError(outcome.problem)
-            place, one = waiting.popleft()
-            self.entries[place] = self._match_by_content(one, outcome)
-            if self.entries[place] == NO_MATCH:
+            elif (entry := self._match_by_content(one, outcome)) != NO_MATCH:
+                self.entries[place] = entry
+            else:
                 self._record_unmatched(place, outcome)
 
-    def _match_by_content(self, one: Input, outcome: Outcome) -> int:
+    def _match_batch(self, first: int, outcome: BatchOutcome) -> None:
+        origin, contents, _, batch = outcome
+        assert batch
+        entries = np.full(len(contents), NO_MATCH, np.int64)
+        for key in self._keys_for(origin):
+            left = entries == NO_MATCH
+            entries[left] = self._by_content.take_all(contents[left] ^ np.uint64(key))
+        self.entries[first : first + len(entries)] = array("q", entries.tobytes())
+        # Beyond those that may have been skipped, only the first unmatched row is recorded.
+        for place in np.flatnonzero(entries == NO_MATCH)[: self._skips[origin] + 1].tolist():
+            entry = origin, self._encoder.source, UNKNOWN, contents.item(place)
+            self._record_unmatched(first + place, Outcome(batch.name_of(place), entry, None, None))
+
+    def _match_by_content(self, one: Input | Batch, outcome: Outcome) -> int:
         """Returns the entry that has this input's fingerprint, or `NO_MATCH`.
 
         If the row may be random, it is made a second time. If it then differs, fingerprints are
@@ -115,9 +154,10 @@ class Matching:
         for key in self._keys_for(origin):
             if (entry := self._by_content.take(key ^ content)) != NO_MATCH:
                 return entry
-        if self._in_order is None or (self._skips[origin] and content == LEFT_OUT):
+        was_skipped = self._skips[origin] and content == LEFT_OUT
+        if self._in_order is None or was_skipped or isinstance(one, Batch):
             return NO_MATCH
-        (again,) = self._encoder.outcomes(self._second_dry_run, [one])
+        (again,) = self._encoder.row_outcomes(self._second_dry_run, [one])
         if again.entry[CONTENT] in (content, UNKNOWN):
             return NO_MATCH
         note("rows differ each time they are made, so earlier ones were not compared", "")
@@ -131,11 +171,10 @@ class Matching:
     def _record_unmatched(self, place: int, outcome: Outcome) -> None:
         """Adds an input to `retried` if an earlier import skipped it, or else to `suspects`."""
         origin, _, _, content = outcome.entry
-        skip_key = origin if self._skips[origin] else UNKNOWN
-        # A ledger rebuilt from release 0.1's rows lacks the items that were left out.
-        if self._skips[skip_key] or (content == LEFT_OUT and UNKNOWN in self._keys):
+        # A ledger that is rebuilt from rows lacks the items that were left out.
+        if self._skips[origin] or (content == LEFT_OUT and UNKNOWN in self._keys):
             if content != LEFT_OUT:
-                self._skips[skip_key] -= 1
+                self._skips[origin] -= 1
             error = outcome.result if content == UNKNOWN else None  # Samples are not kept.
             self.retried[place] = outcome._replace(result=error)
         else:

@@ -5,15 +5,20 @@ import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
 from chunkwell.importers.formats.aedat import CHIPS
 from chunkwell.importers.sources import Sources
+from chunkwell.interchange.frames import take
+from chunkwell.interchange.runs import Run, run_of
 from chunkwell.schema import Column, Mode
 from chunkwell.util.arguments import whole_number
-from chunkwell_encoders.base import checksum
+from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.codecs.event_fields import NANOSECONDS
 
 _CHOICES = {
@@ -50,6 +55,59 @@ class Input(NamedTuple):
 
     If the stamp is or contains None, that import makes the row and compares its content.
     """
+
+
+class Batch(NamedTuple):
+    """Consecutive items of a table, as columns. Each item becomes a row."""
+
+    columns: Mapping[str, Any]
+    """A `Run`, a list or a `ColumnView` for each name."""
+    numbers: Array
+    """The number of each item, such as its line."""
+    name: tuple[str, str]
+    """What comes before and after an item's number in its name."""
+    origin: str = ""
+    optional: Collection[str] = ()
+    """The columns in which None may stand for a field that the item lacks."""
+    make: Callable[[int], Row] | None = None
+    """Makes a row from its number, if the columns' values would lose something."""
+
+    @property
+    def size(self) -> int:
+        return len(self.numbers)
+
+    def name_of(self, place: int) -> str:
+        return str(self.numbers[place]).join(self.name)
+
+    def take(self, places: Array) -> "Batch":
+        columns = {name: take(values, places) for name, values in self.columns.items()}
+        return self._replace(columns=columns, numbers=self.numbers[places])
+
+    def with_constants(self, fields: Row, first: bool = False) -> "Batch":
+        """Adds columns that have one value, which come `first` or last. Own columns are kept."""
+        places, added = np.zeros(self.size, int), {}
+        for name in (name for name in fields if name not in self.columns):
+            run = run_of([fields[name]])
+            is_short = run and len(run.samples.data) < 256
+            added[name] = take(run, places) if is_short else [fields[name]] * self.size
+        return self._replace(
+            columns={**added, **self.columns} if first else {**self.columns, **added}
+        )
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        columns = {n: v.values() if isinstance(v, Run) else v for n, v in self.columns.items()}
+        return ({name: values[at] for name, values in columns.items()} for at in range(self.size))
+
+    def inputs(self) -> Iterator[Input]:
+        items: Any = self.numbers.tolist() if self.make else self.rows()
+        make: Callable[[Any], Row] = self.make or dict
+        for place, item in enumerate(items):
+            yield Input(self.name_of(place), partial(make, item), self.origin)
+
+
+def each_input(inputs: Iterable[Input | Batch]) -> Iterator[Input]:
+    for one in inputs:
+        yield from one.inputs() if isinstance(one, Batch) else [one]
 
 
 def bad_input(name: str, problem: str, origin: str = "") -> Input:
@@ -167,8 +225,8 @@ class Plan:
     schema: dict[str, Column]
     count: int | None
     """The number of inputs, or None for a source that can be iterated only once."""
-    inputs: Callable[[], Iterable[Input]]
-    """Returns the inputs, always in the same order."""
+    inputs: Callable[[], Iterable[Input | Batch]]
+    """Returns the inputs, singly or in batches, always in the same order."""
     used: Collection[File] = ()
     """The files that the rows are made from. The source's other files are reported as unused."""
     attrs: dict[str, Any] = field(default_factory=dict)

@@ -1,9 +1,7 @@
 """Carries out a plan as Ray tasks, with one commit at the end."""
 
-from itertools import islice
-
 from chunkwell.errors import InputError, MissingExtraError
-from chunkwell.importers.encoding import Encoder, Outcome
+from chunkwell.importers.encoding import BatchOutcome, Encoder, Outcome
 from chunkwell.importers.plan import Plan
 from chunkwell.importers.rerun import Remainder
 from chunkwell.importers.runner import Job, Tally, failure, stops_import
@@ -40,9 +38,10 @@ def run(job: Job) -> None:
                     raise result
                 fragment, outcomes = result
                 fragments.append(fragment)
+                shown = tally.count
                 for outcome in outcomes:
                     tally.add(outcome)
-                bar.update(len(outcomes))
+                bar.update(tally.count - shown)
         if tally.ledger.has_news or job.target.replaces:
             writes.commit_with(fragments, tally.save(), MESSAGE)
     finally:
@@ -51,22 +50,25 @@ def run(job: Job) -> None:
 
 def _import_range(
     shared: tuple[Plan, Remainder, ImportJob], start: int, stop: int, skip_bad: bool
-) -> tuple[Fragment, list[Outcome]] | Exception:
+) -> tuple[Fragment, list[Outcome | BatchOutcome]] | Exception:
     """A Ray task that writes the remaining inputs from `start` to `stop`.
 
     Returns its fragment and the outcomes without their samples, or else the error that stopped it.
     """
     plan, remainder, writes = shared
-    outcomes: list[Outcome] = []
+    outcomes: list[Outcome | BatchOutcome] = []
 
     def fill(writer: RowWriter) -> None:
         schema = {name: column.kind for name, column in writer.columns.items()}
         encoder = Encoder(plan, schema, writes.lease)
-        inputs = islice(remainder.inputs(plan), start, stop)
+        inputs = remainder.inputs(plan, start, stop)
         for outcome in encoder.outcomes(writer.encode_row, inputs):
-            if stops_import(outcome, skip_bad, remainder):
+            if isinstance(outcome, BatchOutcome):
+                writer.add_runs(outcome.runs)
+                outcome = outcome._replace(runs=[], batch=None)
+            elif stops_import(outcome, skip_bad, remainder):
                 raise failure(outcome, "Nothing was added")
-            if isinstance(outcome.result, list):
+            elif isinstance(outcome.result, list):
                 writer.add(outcome.result)
                 outcome = outcome._replace(result=[])
             elif outcome.result is not None:  # Not every exception can be pickled.

@@ -20,7 +20,7 @@ from chunkwell.importers.ledger import (
     read_ledger,
 )
 from chunkwell.importers.matching import NO_MATCH, Matching
-from chunkwell.importers.plan import Input, Plan
+from chunkwell.importers.plan import Batch, Input, Plan
 from chunkwell.importers.report import Report, note
 from chunkwell.importers.target import APPEND_ADVICE, REPLACE_ADVICE, Target
 from chunkwell.read.tables import Snapshot
@@ -48,12 +48,21 @@ class Remainder:
     def has_work(self, plan: Plan) -> bool:
         return len(self.done) != plan.count or not self.done.all()
 
-    def inputs(self, plan: Plan) -> Iterator[Input]:
-        """Yields the plan's inputs that are not done."""
-        if self.has_work(plan):
-            for number, one in enumerate(plan.inputs()):
-                if number >= len(self.done) or not self.done[number]:
-                    yield one
+    def inputs(self, plan: Plan, start: int = 0, stop: int = 1 << 62) -> Iterator[Input | Batch]:
+        """Yields the plan's inputs that are not done, or of those from `start` to `stop`."""
+        number = left = 0
+        for one in plan.inputs() if self.has_work(plan) else ():
+            if isinstance(one, Batch):
+                is_done = self.done[number : (number := number + one.size)]
+                places = np.append(np.flatnonzero(~is_done), np.arange(len(is_done), one.size))
+                if len(wanted := places[max(start - left, 0) : stop - left]):
+                    yield one.take(wanted)
+                left += len(places)
+            elif (number := number + 1) > len(self.done) or not self.done[number - 1]:
+                yield from [one] * (left >= start)
+                left += 1
+            if left >= stop:
+                return
 
 
 class _SourceChanged(Exception):
@@ -110,9 +119,7 @@ def _ledger_from_rows(head: Snapshot, encoder: Encoder, plan: Plan) -> Array:
         oldest = manifest
     names = [name for name in plan.schema if name in oldest.columns]
     view = View(Snapshot(head.trees, oldest), names)
-    # Release 0.1 recorded how many inputs it skipped. Each gets an entry with no content.
-    contents = array("Q", [UNKNOWN] * min(progress.get("skipped", 0), progress["done"]))
-    origins = array("Q", contents)
+    contents, origins = array("Q"), array("Q")
     for row in stored_rows(view) if view.names else ():
         path = row.get("path") if plan.has_paths else None
         origins.append(origin_digest(path[0].decode(errors="surrogatepass")) if path else UNKNOWN)

@@ -1,14 +1,16 @@
 """Carries out a plan on threads, keeping the inputs' order. Each commit records the progress."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from chunkwell.errors import InputError, MissingExtraError
-from chunkwell.importers.encoding import Encoder, Outcome, in_parallel
-from chunkwell.importers.ledger import LedgerWriter
-from chunkwell.importers.plan import Plan
+from chunkwell.importers.encoding import BatchOutcome, Encoder, Outcome, in_parallel
+from chunkwell.importers.ledger import LedgerWriter, digest
+from chunkwell.importers.plan import Batch, Input, Plan
 from chunkwell.importers.report import Report
 from chunkwell.importers.rerun import Remainder
 from chunkwell.importers.target import MESSAGE, Target
@@ -56,7 +58,12 @@ class Tally:
         self._job, self.count = job, job.report.imported_before
         self.ledger = LedgerWriter(lease, job.remainder.ledger)
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: Outcome | BatchOutcome) -> None:
+        if isinstance(outcome, BatchOutcome):
+            self.count += len(outcome.contents)
+            self._job.report.imported += len(outcome.contents)
+            self.ledger.add_rows(outcome.origin, digest(self._job.plan.source), outcome.contents)
+            return
         report, self.count = self._job.report, self.count + 1
         if outcome.remarks:
             self._job.target.check_conventions(outcome.name, outcome.remarks.conventions)
@@ -71,13 +78,27 @@ class Tally:
         is_skipped_again = is_bad and outcome.name in self._job.remainder.retried
         self.ledger.add(outcome.entry, is_news=not is_skipped_again)
 
-    def save(self) -> dict[str, Any]:
+    def save(self, is_last: bool = True) -> dict[str, Any]:
         """Writes the ledger, and returns the progress record for a commit of all inputs counted."""
         plan, target, remainder, report = self._job[:4]
-        is_unfinished = target.is_first and self.count < (plan.count or 0)
+        is_unfinished = target.is_first and not is_last and self.count < (plan.count or 0)
         rows = target.base.length + report.imported
         state = {"reordered": remainder.is_reordered, "unfinished": rows if is_unfinished else None}
         return {**target.facts, **state, **self.ledger.save()}
+
+
+def _cut_for_commits(
+    inputs: Iterable[Input | Batch], done: int, every: int
+) -> Iterator[Input | Batch]:
+    """Cuts batches wherever the count of inputs, from `done`, reaches a multiple of `every`."""
+    for one in inputs:
+        if isinstance(one, Batch):
+            cuts = range(every - done % every, one.size, every)
+            yield from map(one.take, np.split(np.arange(one.size), cuts))
+            done += one.size
+        else:
+            done += 1
+            yield one
 
 
 def run(job: Job, workers: int, commit_every: int | None) -> None:
@@ -92,23 +113,28 @@ def run(job: Job, workers: int, commit_every: int | None) -> None:
 
         def commit() -> float:
             if tally.ledger.has_news:
-                writer.commit_with(tally.save(), MESSAGE)
+                writer.commit_with(tally.save(is_last=False), MESSAGE)
             return time.monotonic()
 
         committed_at, work = time.monotonic(), partial(encoder.outcomes, writer.encode)
-        for outcome in in_parallel(job.remainder.inputs(plan), work, workers):
-            if stops_import(outcome, job.skip_bad, job.remainder):
+        inputs, shown = job.remainder.inputs(plan), tally.count
+        inputs = _cut_for_commits(inputs, tally.count, commit_every) if commit_every else inputs
+        for outcome in in_parallel(inputs, work, workers):
+            if isinstance(outcome, BatchOutcome):
+                writer.append_runs(outcome.runs)
+            elif stops_import(outcome, job.skip_bad, job.remainder):
                 saved = "The dataset is unchanged"
                 if not is_atomic:
                     commit()
                     saved = f"The {tally.count:,} inputs before it are saved"
                 assert isinstance(outcome.result, Exception)
                 raise failure(outcome, saved) from outcome.result
-            if isinstance(outcome.result, list):
+            elif isinstance(outcome.result, list):
                 writer.append_encoded(outcome.result)
             tally.add(outcome)
             del outcome  # Frees a long recording before the next one is read.
-            bar.update()
+            bar.update(tally.count - shown)
+            shown = tally.count
             if commit_every:
                 is_due = tally.count % commit_every == 0
             else:

@@ -69,6 +69,12 @@ def newest_version(trees: Trees, if_exists: str) -> Snapshot | None:
         manifest = head.manifest
         is_new = manifest.message in ("create", "overwrite", FEATURE_MESSAGE)
         is_blank = is_new and not manifest.stored_rows
+        progress = manifest.imported or {}
+        if if_exists != "replace" and progress.get("names", -1) != -1 and not is_blank:
+            raise DatasetExistsError(
+                f"{trees.storage.name} holds an import by release 0.1, which kept no list of its "
+                f"inputs, so it cannot go on. {REPLACE_ADVICE}"
+            )
         if if_exists == "resume" and manifest.imported is None and not is_blank:
             raise DatasetExistsError(
                 f"there is a dataset at {trees.storage.name} already, which no import made; "
@@ -114,7 +120,7 @@ def target_for(
         "conventions": sorted({*CHANGED, *plan.conventions}),
     }
     if head is None:
-        begun = replace(empty, imported={**facts, "done": 0, "names": -1, "first_release": False})
+        begun = replace(empty, imported={**facts, "done": 0, "names": -1})
         head = Snapshot(trees, create_dataset(trees.storage, begun)).writable()
         return Target(head, _unchanged, head, facts)
     progress = head.manifest.imported or {}
@@ -134,12 +140,10 @@ def target_for(
             f"{REPLACE_ADVICE}"
         )
     facts["declared"] = progress.get("declared", [] if progress else list(head.schema))
-    has_no_ledger = bool(progress) and "ledger" not in progress
-    facts["first_release"] = progress.get("first_release", has_no_ledger)
     if progress and head.length:
         facts["conventions"] = sorted({*progress.get("conventions", ()), *plan.conventions})
     plan.unchecked = progress.get("unchecked", [])
-    if facts["first_release"] or "conventions" not in progress:
+    if "conventions" not in progress:
         lacking = plan.schema.keys() & {*plan.newer_columns} - head.schema.keys()
         plan.unchecked = sorted({*plan.unchecked, *lacking})
     facts["unchecked"] = plan.unchecked

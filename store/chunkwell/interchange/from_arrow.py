@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chunkwell.interchange.runs import BYTES, TEXT, Run, stacked
+from chunkwell.interchange.runs import BYTES, TEXT, Run, run_of, stacked
 from chunkwell.schema import Column, class_names, traits_of
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.samples import Samples
@@ -72,6 +72,8 @@ def arrow_run(array: Any, classes: Column | None = None) -> Run | None:
     if is_text(kind) and classes and (numbers := _class_numbers(array, classes)) is not None:
         return arrow_run(numbers)
     run = None
+    if pa.types.is_null(kind):
+        return run_of([None] * len(array))
     if is_text(kind) or kind in (pa.binary(), pa.large_binary()):
         run = _strings(array.drop_null())
     elif is_tensor and len(array) > array.null_count:

@@ -34,6 +34,17 @@ class Run(NamedTuple):
             return [None if value is None else value.tolist() for value in values]
         return values
 
+    def as_python(self) -> "Run | None":
+        """Returns the run that these values' `tolist` would give, or None if there is none."""
+        if not (name := traits_of(self.kind).dtype):
+            return self
+        numbers = self.samples.elements(name)
+        wide = np.dtype({"b": bool, "f": float}.get(numbers.dtype.kind, np.int64))
+        if not np.can_cast(numbers.dtype, wide):
+            return None
+        samples = self.samples.with_elements(numbers.astype(wide, copy=False), numbers.itemsize)
+        return Run(numbers_kind(wide), samples, True)
+
     def spread(self, present: Array | None) -> "Run":
         """Returns these values at the true places of a mask, and None at the others."""
         return self._replace(samples=self.samples.spread(present))
@@ -111,7 +122,7 @@ def _run_of_type(values: Sequence[Any], types: set[type]) -> Run | None:
         return None
     if kind is list:
         items = _run_of_objects(list(chain.from_iterable(values)))
-        return items and items.in_lists(lengths)
+        return items.in_lists(lengths) if items and items.is_python else None
     shapes = np.broadcast_to(np.int64(0), (1, count))
     if kind is bytes:
         return Run(BYTES, Samples(b"".join(values), lengths, shapes))

@@ -1,6 +1,6 @@
 """Reads stored samples in runs, undecoded, for copying and comparing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
@@ -38,10 +38,14 @@ def stored_runs(column: Column, rows: Array) -> Iterator[Samples]:
 
 def table_runs(table: Table, name: str) -> Iterator[Samples]:
     """Yields the samples of all the rows of one column."""
-    step = _rows_to_plan(table.row_bytes([name]))
-    for first in range(0, table.length, step):
-        rows = np.arange(first, min(first + step, table.length))
+    for rows in row_ranges(table, [name]):
         yield from _runs_of(plan_rows(table, rows, [name])[name])
+
+
+def row_ranges(table: Table, names: Sequence[str]) -> Iterator[Array]:
+    """Yields all the row numbers, as many at a time as are stored in about `FETCH_BYTES`."""
+    step, count = _rows_to_plan(table.row_bytes(names)), table.length
+    return (np.arange(first, min(first + step, count)) for first in range(0, count, step))
 
 
 def _rows_to_plan(row_bytes: float) -> int:

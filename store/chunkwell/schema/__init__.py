@@ -16,6 +16,7 @@ from chunkwell.schema.column import (
     read_alike,
     traits_of,
     widened,
+    widened_shape,
 )
 from chunkwell.schema.kinds import Bytes, Json, Label, Tensor, Text
 from chunkwell.util.lazy import load_on_use
@@ -40,4 +41,5 @@ __all__ = [
     "read_alike",
     "traits_of",
     "widened",
+    "widened_shape",
 ]

@@ -14,7 +14,7 @@ from chunkwell.errors import SchemaError
 from chunkwell.pickles import reduced
 from chunkwell.util.lazy import load
 from chunkwell_encoders.base import Refused
-from chunkwell_encoders.codecs.base import Codec
+from chunkwell_encoders.codecs.base import Codec, ShapePattern
 from chunkwell_encoders.codecs.event_fields import SensorSize
 from chunkwell_encoders.format.compression import Compressor
 
@@ -214,14 +214,19 @@ def numbers_alike(first: Column, second: Column) -> bool:
     return all(map(operator.eq, ours, theirs))
 
 
+def widened_shape(first: ShapePattern, second: ShapePattern) -> ShapePattern:
+    """Returns the narrowest declared shape that allows all that these two do."""
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple([a if a == b else None for a, b in zip(first, second, strict=True)])
+
+
 def widened(kind: Column, other: Column) -> Column:
     """Returns `kind`, widened to also take `other`'s shapes, sensor size and None values."""
     ours, theirs = column_to_json(kind), column_to_json(other)
     wider = {"nullable": ours["nullable"] or theirs["nullable"]}
     if ours.get("shape") is not None and "shape" in theirs:
-        same_rank = theirs["shape"] is not None and len(theirs["shape"]) == len(ours["shape"])
-        sizes = zip(ours["shape"], theirs["shape"] or (), strict=False)
-        wider["shape"] = tuple(a if a == b else None for a, b in sizes) if same_rank else None
+        wider["shape"] = widened_shape(ours["shape"], theirs["shape"])
     if "sensor_size" in ours and "sensor_size" in theirs:
         wider["sensor_size"] = tuple(map(max, ours["sensor_size"], theirs["sensor_size"]))
     return kind if ours | wider == ours else column_from_json(ours | wider)

@@ -1,4 +1,4 @@
-"""Converts Arrow arrays to row values, without pandas, which turns nullable integers to floats."""
+"""What a Parquet column stands for, beyond numbers and text: times, files and JSON."""
 
 import base64
 import io
@@ -6,61 +6,57 @@ import re
 from typing import Any
 
 import numpy as np
+import pyarrow as arrow
+import pyarrow.compute as pc
+from pyarrow import types
 
 from chunkwell.importers.formats.arrays import load_npy
 from chunkwell.importers.inference import ImageFile
 from chunkwell.importers.media import media_by_content
 from chunkwell.importers.report import note
-from chunkwell.util.arguments import import_extra
+from chunkwell.interchange.from_arrow import arrow_run, is_list, unwrapped
+from chunkwell.interchange.runs import BYTES, Run
+from chunkwell.schema import Column, traits_of
+from chunkwell_encoders.media.containers import MEDIA_STARTS
 
 _IMAGE_SIGNATURES = (b"\x89PNG\r\n", b"\xff\xd8\xff")
+_MAY_BE_FILE = re.compile(rb"\x89PNG|\x93NUMPY|PK|\xff|" + MEDIA_STARTS, re.DOTALL)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _TIME = re.compile(r"(.*?)(\.\d+)?(Z|[-+]\d{4})?")
 _FIRST_DAY, _LAST_DAY = -719_161, 2_932_895
 """The dates that lie within Python's years 1 to 9999 in every time zone, in days since 1970."""
 
 
-def _arrow() -> Any:
-    return import_extra("pyarrow", "parquet")
+def column_values(
+    name: str, array: Any, holds_images: bool, kind: Column | None
+) -> Run | list[Any]:
+    """Returns a column's values. Numbers and regular lists of them become NumPy values.
 
-
-def _is_list(kind: Any) -> bool:
-    types = _arrow().types
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
-
-
-def _unwrapped(array: Any) -> Any:
-    """Decodes a dictionary array, and replaces an extension array (except UUIDs) by its storage."""
-    if _arrow().types.is_dictionary(array.type):
-        return _unwrapped(array.dictionary_decode())
-    is_uuid = getattr(array.type, "extension_name", "") == "arrow.uuid"
-    return array.storage if hasattr(array, "storage") and not is_uuid else array
-
-
-def column_values(name: str, array: Any, holds_images: bool) -> list[Any]:
-    """Returns a column's value for each row. Numbers and regular lists of them become NumPy values.
-
-    With `holds_images`, bytes are taken for image files even if they are not PNG or JPEG.
+    With `holds_images`, bytes are taken for image files even if they are not PNG or JPEG. `kind`
+    is the column's, if that is settled.
     """
-    types, shape = _arrow().types, getattr(array.type, "shape", None)
-    is_tensor = getattr(array.type, "extension_name", "") == "arrow.fixed_shape_tensor"
-    if is_tensor and not array.null_count and shape:
-        return list(array.to_numpy_ndarray())
-    array = _unwrapped(array)
-    if types.is_temporal(inner := array.type):
+    if (run := arrow_run(array)) and (run.kind != BYTES or not (holds_images or _has_files(run))):
+        return run
+    inner = (array := unwrapped(array)).type
+    if types.is_temporal(inner):
         if types.is_duration(inner):
             note(f"{name!r} holds durations, as text that counts {inner.unit}", "")
-        return _times_as_text(array, is_nested=False)
-    while _is_list(inner):
+        texts = _times_as_text(array)
+        return arrow_run(texts) or texts.to_pylist()
+    while is_list(inner):
         inner = inner.value_type
+    if types.is_decimal(inner) and kind and traits_of(kind).dtype:
+        return list(array.to_pylist())
     if types.is_integer(inner) or types.is_floating(inner) or types.is_boolean(inner):
-        if inner == array.type and not array.null_count:
-            return list(array.to_numpy(zero_copy_only=False))
         dtype = np.dtype(str(inner).replace("halffloat", "f2").replace("float", "f4"))
-        if inner == getattr(array.type, "value_type", None) and not array.flatten().null_count:
-            return _split_into_lists(array, array.flatten().to_numpy(zero_copy_only=False))
         return [_array_if_regular(value, dtype) for value in array.to_pylist()]
     return [_decoded(name, value, holds_images) for value in _python_values(array)]
+
+
+def _has_files(run: Run) -> bool:
+    """Whether any of some bytes values is a file that `_decoded` recognises."""
+    likely = filter(_MAY_BE_FILE.match, run.samples.split())
+    return any(type(_decoded("", one, False)) is not bytes for one in likely)
 
 
 def _array_if_regular(value: Any, dtype: np.dtype[Any]) -> Any:
@@ -81,14 +77,13 @@ def _split_into_lists(lists: Any, items: Any) -> list[Any]:
 
 def _python_values(array: Any) -> list[Any]:
     """Converts an array to JSON's types, except that bytes stay bytes. A map is a list of pairs."""
-    arrow, array = _arrow(), _unwrapped(array)
-    types, kind = arrow.types, array.type
+    kind = (array := unwrapped(array)).type
     if types.is_map(kind):
         pairs = array.cast(arrow.list_(arrow.struct([kind.key_field, kind.item_field])))
         return [
             items and [list(pair.values()) for pair in items] for items in _python_values(pairs)
         ]
-    if _is_list(kind):
+    if is_list(kind):
         return _split_into_lists(array, _python_values(array.flatten()))
     if types.is_struct(kind):
         names = [field.name for field in kind]
@@ -97,37 +92,41 @@ def _python_values(array: Any) -> list[Any]:
         rows = zip(array.is_valid().to_pylist(), *map(_python_values, array.flatten()), strict=True)
         return [dict(zip(names, row, strict=True)) if valid else None for valid, *row in rows]
     if types.is_temporal(kind) and not types.is_interval(kind):
-        return _times_as_text(array, is_nested=True)
+        texts = _times_as_text(array).to_pylist()
+        return [text if types.is_duration(kind) else text and _iso(text) for text in texts]
     if types.is_decimal(kind) or hasattr(kind, "extension_name"):
         return [None if value is None else str(value) for value in array.to_pylist()]
     return list(array.to_pylist())
 
 
-def _times_as_text(array: Any, is_nested: bool) -> list[Any]:
-    """Formats dates, times and durations. Those nested in JSON take Python's ISO form."""
-    arrow, kind = _arrow(), array.type
-    types, counts = arrow.types, array.view(f"int{kind.bit_width}").to_pylist()
+def _times_as_text(array: Any) -> Any:
+    """Formats dates, times and durations, as an Arrow array."""
+    kind = array.type
+    counts = array.view(f"int{kind.bit_width}")
     if types.is_duration(kind):
-        return [None if count is None else str(count) for count in counts]
+        return counts.cast(arrow.string())
     unit: Any = getattr(kind, "unit", "D" if kind.bit_width == 32 else "ms")
     day = 86_400 * _PER_SECOND[unit] if unit != "D" else 1
     first, last = (0, 0) if types.is_time(kind) else (_FIRST_DAY, _LAST_DAY)
     # Arrow formats values outside this range wrongly or not at all, so NumPy formats them, in UTC.
-    is_far = [count is not None and not first <= count // day <= last for count in counts]
-    near = arrow.array([None if far else n for n, far in zip(counts, is_far, strict=True)], kind)
-    texts = near.cast(arrow.string()).to_pylist()
-    for place in np.flatnonzero(is_far):
+    days = counts.fill_null(0).to_numpy().astype(np.int64) // day
+    is_far = (days < first) | (days > last)
+    near = pc.if_else(is_far, None, array).cast(arrow.string())
+    if not is_far.any():
+        return near
+    texts = near.to_pylist()
+    for place, count in zip(np.flatnonzero(is_far), counts.filter(is_far).to_pylist(), strict=True):
         shown: Any = "D" if types.is_date(kind) else unit
-        text: str = np.datetime_as_string(np.datetime64(counts[place], unit), shown)
+        text: str = np.datetime_as_string(np.datetime64(count, unit), shown)
         text = re.sub(r"^-(\d{3}-)", r"-0\1", text)  # Pads a negative year to four digits.
         # DuckDB and PostgreSQL store infinity as the largest integer.
-        if abs(counts[place]) == 2 ** (kind.bit_width - 1) - 1:
-            texts[place] = "infinity" if counts[place] > 0 else "-infinity"
+        if abs(count) == 2 ** (kind.bit_width - 1) - 1:
+            texts[place] = "infinity" if count > 0 else "-infinity"
         elif types.is_time(kind):
-            texts[place] = f"{counts[place] * 24 // day}{text[text.index(':') :]}"
+            texts[place] = f"{count * 24 // day}{text[text.index(':') :]}"
         else:
             texts[place] = text.replace("T", " ") + "Z" * bool(getattr(kind, "tz", None))
-    return [text and _iso(text) for text in texts] if is_nested else list(texts)
+    return arrow.array(texts, arrow.string())
 
 
 def _iso(text: str) -> str:

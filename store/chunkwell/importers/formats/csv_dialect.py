@@ -1,23 +1,33 @@
 """Finds the delimiter, header and records of CSV files as people and spreadsheets save them."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import dropwhile, islice, pairwise
-from typing import Literal
+from importlib.util import find_spec
+from itertools import chain, dropwhile, islice, pairwise
+from typing import IO, TYPE_CHECKING, Literal
+
+import numpy as np
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
 from chunkwell.importers.formats.csv_numbers import as_number
 from chunkwell.importers.formats.csv_types import MISSING, Quoted
-from chunkwell.importers.formats.text import Record, text_lines
-from chunkwell.importers.plan import Settings
+from chunkwell.importers.formats.text import Record, Records, opened_text, text_lines
+from chunkwell.importers.plan import Batch, Settings
 from chunkwell.importers.report import note
+from chunkwell_encoders.base import Array
+from chunkwell_encoders.forks import imported
+
+if TYPE_CHECKING:
+    from chunkwell.importers.formats.csv_cells import Block, Cells
 
 _SAMPLE_ROWS = 200
-_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+_BLOCK_CHARACTERS, _LEAST_FOR_ARROW, _LEAST_STRETCH, _MOST_QUOTED_LINES = 2 << 20, 32 << 10, 32, 999
+_TOTALS = {f"{grand}total{end}" for grand in ("", "grand ") for end in ("", "s", ":", "s:")}
 _UNIT = (
     r"(?:[kMmcnuµμdh]?(?:g|m|s|[lL]|V|A|W|Wh|Hz|Pa|N|J|mol|bar|B)|°[CF]?|deg ?[CF]?|rad|%|min|sec|h"
     r"|hrs?|days?|years?|yrs?|in|ft|lbs?|oz|mi|mph|kph|rpm|pp[mb]|px|dB|K|USD|EUR|GBP|[$€£])"
@@ -54,10 +64,17 @@ class CsvFile:
 
         Without `strict`, which suits trying a delimiter, quoting is neither checked nor marked.
         """
+        rows = self._rows_in(text_lines(self._file, self._encoding), 1, delimiter, strict)
+        return ((line, cells) for line, _, cells in rows if cells)
+
+    def _rows_in(
+        self, texts: Iterable[str], first: int, delimiter: str, strict: bool = True
+    ) -> Iterator[tuple[int, int, list[str]]]:
+        """Yields each row's first line, the line after it, and its cells if any is filled."""
         raw_lines: list[str] = []
 
         def lines() -> Iterator[str]:
-            for text in text_lines(self._file, self._encoding):
+            for text in texts:
                 raw_lines.append(text)
                 yield text
 
@@ -68,7 +85,7 @@ class CsvFile:
             skipinitialspace=True,
             strict=strict,
         )
-        line = 1
+        line = first
         try:
             for cells in reader:
                 if (
@@ -84,9 +101,8 @@ class CsvFile:
                 if strict and len(cells) > 1 and not is_filled:
                     note("a row of empty cells is not a record", f"{self._file.path}, line {line}")
                 # Excel's first line may name the delimiter, as in "sep=;".
-                if is_filled and not (line == 1 and cells[0].lower()[:4] == "sep="):
-                    yield line, cells
-                line = reader.line_num + 1
+                is_filled = is_filled and not (line == 1 and cells[0].lower()[:4] == "sep=")
+                yield line, (line := first + reader.line_num), cells * is_filled
         except csv.Error as error:
             raise InputError(
                 f"{self._file.path}, line {line}: bad quoting ({error}); "
@@ -100,8 +116,9 @@ class CsvFile:
         they pair up around what could be whole records.
         """
         lines = partial(text_lines, self._file, self._encoding)
-        if not any('"' in line for line in lines()):
-            return False
+        with opened_text(self._file, self._encoding) as file:
+            if not any('"' in text for text in iter(partial(file.read, _BLOCK_CHARACTERS), "")):
+                return False
         usual = Counter(_tab_counts(lines())).most_common(1)[0][0]
         reader = csv.reader(lines(), delimiter="\t", skipinitialspace=True, strict=True)
         line, doubtful = 1, 0
@@ -194,22 +211,80 @@ class CsvFile:
         repeats_header = [cell.strip() for cell in first] == self.names
         return (0, line) if may_suspect and looks_like_units and not repeats_header else (0, 0)
 
-    def records(self) -> Iterator[Record]:
-        """Yields the records as text. A cell with no heading is kept as "column N" unless empty."""
-        for line, cells in self._rows(self.delimiter):
-            place = f"{self._file.path}, line {line}"
-            if line < self._header_line:
-                note("a line above the header is not a record", place)
-            elif line in (self._header_line, self._units_line):
-                continue
-            elif [cell.strip() for cell in cells] == self.names:
-                note("a line that repeats the header is not a record", place)
-            elif problem := self._problem(line, cells):
-                yield Record(place, InputError(problem), self._file)
-            else:
-                pairs = enumerate(zip(self.names, cells, strict=False), 1)
-                fields = {name or f"column {n}": c for n, (name, c) in pairs if name or c.strip()}
-                yield Record(place, fields, self._file)
+    def records(self) -> Iterator[Record | Records]:
+        """Yields the records as text. A cell with no heading is kept as "column N" unless empty.
+
+        Stretches of ordinary records come as batches of `Cells`, if pyarrow is installed.
+        """
+        line, is_plain = 1, self.delimiter.isascii() and self.delimiter not in ' "\r\n'
+        quotes = self._quoting != csv.QUOTE_NONE
+        with opened_text(self._file, self._encoding) as file:
+            while text := file.read(_BLOCK_CHARACTERS) + file.readline():
+                if is_plain and len(text) >= _LEAST_FOR_ARROW and find_spec("pyarrow"):
+                    text += _rest_of_quote(text, file) if quotes else ""
+                    cut = imported("chunkwell.importers.formats.csv_cells").cut_block
+                    data = (text if text.endswith("\n") else text + "\n").encode()
+                    if block := cut(data, line, self.delimiter, quotes, len(self.names)):
+                        yield from self._records_of(block)
+                        line = int(block.lines[-1])
+                        continue
+                lines = list(io.StringIO(text, newline=""))
+                end = line + len(lines)  # The last record may run on past this line.
+                rows = self._rows_in(chain(lines, file), line, self.delimiter)
+                for first, after, cells in rows:
+                    yield from self._record(first, cells)
+                    if (line := after) >= end:
+                        break
+
+    def _records_of(self, block: "Block") -> Iterator[Record | Records]:
+        """Yields long stretches of ordinary records as batches, and has Python read the others."""
+        places = (
+            np.flatnonzero(self._are_ordinary(block.columns)) if block.columns else np.arange(0)
+        )
+        done, name = 0, (f"{self._file.path}, line ", "")
+        stretches = np.split(places, np.flatnonzero(np.diff(block.regular[places]) > 1) + 1)
+        for stretch in [*(one for one in stretches if len(one) >= _LEAST_STRETCH), None]:
+            first = len(block.lines) - 1 if stretch is None else block.regular[stretch[0]]
+            lines = io.StringIO(block.data[block.bounds[done] : block.bounds[first]].decode(), "")
+            for line, _, cells in self._rows_in(lines, int(block.lines[done]), self.delimiter):
+                yield from self._record(line, cells)
+            if stretch is not None:
+                cut = [cells.cut(stretch[0], stretch[-1] + 1) for cells in block.columns]
+                columns = {
+                    own or f"column {n}": cells
+                    for n, (own, cells) in enumerate(zip(self.names, cut, strict=True), 1)
+                    if own or not cells.among([""])[0]
+                }
+                yield Records(Batch(columns, cut[0].lines, name, self._file.path), self._file)
+                done = first + len(stretch)
+
+    def _are_ordinary(self, columns: list["Cells"]) -> Array:
+        """Returns a mask of the records that `_record` would surely take as they are."""
+        first, above = columns[0], (self._header_line, self._units_line, self._suspected_units_line)
+        is_odd = first.among(_TOTALS) | (first.lines <= max(*above, 1))
+        for words in [""] * len(columns), self.names:  # An empty row, or the header again.
+            is_alike = np.ones(len(first), bool)
+            for cells, word in zip(columns, words, strict=True):
+                is_alike &= is_alike.any() and cells.among([word.lower()])
+            is_odd |= is_alike
+        for cells in (cells for name, cells in zip(self.names, columns, strict=True) if not name):
+            is_odd |= gaps if not (gaps := cells.among([""])).all() else False
+        return ~is_odd
+
+    def _record(self, line: int, cells: list[str]) -> Iterator[Record]:
+        place = f"{self._file.path}, line {line}"
+        if not cells or line in (self._header_line, self._units_line):
+            return
+        if line < self._header_line:
+            note("a line above the header is not a record", place)
+        elif [cell.strip() for cell in cells] == self.names:
+            note("a line that repeats the header is not a record", place)
+        elif problem := self._problem(line, cells):
+            yield Record(place, InputError(problem), self._file)
+        else:
+            pairs = enumerate(zip(self.names, cells, strict=False), 1)
+            fields = {name or f"column {n}": c for n, (name, c) in pairs if name or c.strip()}
+            yield Record(place, fields, self._file)
 
     def _problem(self, line: int, cells: list[str]) -> str | None:
         """Returns why a row cannot be imported as a record, or None if it can."""
@@ -218,11 +293,20 @@ class CsvFile:
                 f"it looks like a row of units, as it has words above numbers: {cells!r:.100}; "
                 f"if it is a record, say --header-line {self._header_line}"
             )
-        if _TOTAL.fullmatch(cells[0].strip()) and not all(map(str.strip, cells)):
+        if cells[0].strip().lower() in _TOTALS and not all(map(str.strip, cells)):
             return "it looks like a row of totals, not a record"
         if any(map(str.strip, cells[len(self.names) :])) or 2 * len(cells) < len(self.names):
             return f"it has {len(cells)} cells, the header {len(self.names)}"
         return None
+
+
+def _rest_of_quote(text: str, file: IO[str]) -> str:
+    """Reads on to the line that closes a quote which `text` leaves open, unless that is far."""
+    count, lines = text.count('"'), list[str]()
+    while count % 2 and len(lines) < _MOST_QUOTED_LINES:
+        lines.append(file.readline())
+        count += lines[-1].count('"')
+    return "".join(lines)
 
 
 def _are_names(cells: list[str]) -> bool:

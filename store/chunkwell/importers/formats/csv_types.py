@@ -5,19 +5,27 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from chunkwell.errors import InputError
 from chunkwell.importers.formats.csv_numbers import Strays, as_number
 from chunkwell.importers.plan import Settings
 from chunkwell.importers.report import note
+from chunkwell.interchange.runs import Run, stacked
 from chunkwell.schema import Text
+from chunkwell_encoders.base import Array
+
+if TYPE_CHECKING:
+    from chunkwell.importers.formats.csv_cells import Cells
 
 _NO_VALUE = {"", "#n/a"}
 _FORMULA_ERRORS = {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#spill!", "#calc!"}
 MISSING = {*_NO_VALUE, *_FORMULA_ERRORS, "na", "n/a", "null"}
 """Cells that mean None among numbers, dates or booleans. In text, "NA" is usually a word."""
 _NEEDS_QUOTES = re.compile(r'[,;|"\t\r\n]')
+_FIRST_CELLS = 1100
 _BOOLEANS = {"true": True, "false": False}
 _MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 _DATE_FORMATS = {"ymd": ("%Y %m %d", *_MONTH_NAMES), "dmy": ("%d %m %Y",), "mdy": ("%m %d %Y",)}
@@ -26,6 +34,11 @@ _DATE = re.compile(r"\w{1,9}[-/. ]\w{1,9}[-/., ]{1,2}\d{1,4}")
 
 class Quoted(str):
     """A cell that stood between quotes."""
+
+
+def cell_texts(cells: "Cells", mask: Array | None = None) -> list[str]:
+    found = cells.each(np.ones(len(cells), bool) if mask is None else mask)
+    return [Quoted(text) if quoted else text for text, quoted in found]
 
 
 @lru_cache(1 << 16)
@@ -65,6 +78,9 @@ class CellTypes:
         self._has_huge_integers = False
         self._ambiguous_number = self._ambiguous_date = self._comma_example = self._short_year = ""
         """For messages: the place and text of the first cell that is an example of each."""
+        self._keeps_text = False
+        self._number_form: tuple[str, bool] | None = None
+        """Once `parser` has chosen numbers: their decimal mark, and whether all become floats."""
         self._is_mark_given, self._is_order_given = bool(settings.decimal), bool(settings.dates)
 
     @property
@@ -118,6 +134,76 @@ class CellTypes:
         if not self._ambiguous_date and len(set(dates.values())) > 1:
             self._ambiguous_date = f"{place}: {cell}"
 
+    def see_all(self, cells: "Cells", path: str) -> None:
+        """Does as `see` for each cell, but looks only at those that could tell something new."""
+        if self._strays and self._cells < 2 * _FIRST_CELLS < len(cells):
+            # The first cells usually rule out a decimal mark, or numbers altogether.
+            self.see_all(cells.cut(0, _FIRST_CELLS), path)
+            self.see_all(cells.cut(_FIRST_CELLS, len(cells)), path)
+            return
+        is_missing = cells.among(MISSING | self._missing)
+        unseen = cells.distinct(is_missing)[0]
+        if self._strays:
+            is_dull = self._count_numbers(cells, ~is_missing)
+            unseen |= ~(is_missing | is_dull)
+        else:
+            unseen |= cells.distinct(~is_missing & bool(self._date_orders or self._is_bool))[0]
+            is_dull = ~(is_missing | unseen)
+        self._has_values |= bool(is_dull.any())
+        self._has_unquoted |= bool((is_dull & ~cells.quoted).any())
+        self._cells += int(is_dull.sum())
+        if self._needless_quotes < 2 and (is_quoted := is_dull & cells.quoted).any():
+            self._needless_quotes += int((is_quoted & ~cells.matching(_NEEDS_QUOTES.pattern)).sum())
+        for cell, line in zip(cell_texts(cells, unseen), cells.lines[unseen].tolist(), strict=True):
+            self.see(cell, f"{path}, line {line}")
+
+    def _count_numbers(self, cells: "Cells", has_value: Array) -> Array:
+        """Takes note of plain numbers. Returns a mask of those that need no closer look."""
+        numbers, nothing = cells.numbers, np.zeros(len(cells), bool)
+        if numbers is None or not (is_dull := numbers.found & has_value).any():
+            return nothing
+        values = numbers.values[has_value[numbers.found]]
+        if values.dtype.kind == "i":
+            self._has_huge_integers |= max(-int(values.min()), int(values.max())) > 2**53
+        elif numbers.mark not in self._strays or len(values) < len(numbers.values):
+            return nothing
+        else:
+            self._marks_with_floats.add(numbers.mark)
+            if len(self._strays) > 1:  # The other mark would take these for thousands.
+                is_ambiguous = cells.matching(r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$") & is_dull
+                is_ambiguous[is_ambiguous.argmax()] = False
+                is_dull &= is_ambiguous | cells.matching("^-?[0-9]+$")
+            if not (self._has_unquoted or self._would_lose_spelling) and numbers.mark == ".":
+                texts = cells.each(numbers.found) if cells.quoted[numbers.found].all() else ()
+                self._would_lose_spelling = any(
+                    text != repr(value) and not text.lstrip("-").isdecimal()
+                    for (text, _), value in zip(texts, values.tolist(), strict=False)
+                )
+        self._is_bool, self._date_orders = False, []
+        return is_dull
+
+    def convert_all(self, cells: "Cells", parse: Callable[[str], Any]) -> Run | list[Any]:
+        """Converts cells as `parse`, which is this column's `parser`, does each."""
+        numbers = cells.numbers if self._number_form else None
+        is_plain, values = np.zeros(len(cells), bool), np.zeros(0)
+        if numbers and self._number_form:
+            mark, is_float = self._number_form
+            if numbers.values.dtype.kind == "i" or (is_float and mark == numbers.mark):
+                is_plain, values = numbers.found, numbers.values.astype(float if is_float else int)
+        is_missing = cells.among(MISSING | self._missing)
+        is_odd = is_missing if self._keeps_text else is_missing | ~is_plain
+        firsts, alike = cells.distinct(is_odd)
+        parsed = list(map(parse, cell_texts(cells, firsts)))
+        present = np.ones(len(cells), bool)
+        present[is_odd] = np.array([value is not None for value in parsed], bool)[alike]
+        if self._keeps_text:
+            return cells.text_run(present)
+        if is_plain.any() and not present[is_odd].any():
+            return stacked(values[present[is_plain]])._replace(is_python=True).spread(present)
+        every = np.empty(len(cells), object)
+        every[is_plain], every[is_odd] = values, np.array(parsed, object)[alike]
+        return list(every.tolist())
+
     @property
     def has_unquoted_numbers(self) -> bool:
         return self._has_unquoted and bool(self.marks)
@@ -150,6 +236,7 @@ class CellTypes:
         for word in self._missing_words_seen:
             if word.lower() not in nulls:
                 note(f"{word} is kept as a word (--missing {word} would make it None)", self._name)
+        self._keeps_text = True
         return partial(self._as_text, nulls)
 
     def _as_text(self, nulls: set[str], cell: str) -> str | None:
@@ -194,6 +281,7 @@ class CellTypes:
             note("the decimal mark is a comma, as in other columns", self._ambiguous_number)
         # If a float would round one of the integers, the types stay mixed and the column is JSON.
         is_float = mark in self._marks_with_floats and not self._has_huge_integers
+        self._number_form = mark, is_float
         return partial(self._as_number, mark, is_float)
 
     def _as_number(self, mark: str, is_float: bool, cell: str) -> int | float:

@@ -3,9 +3,10 @@
 Neither library is imported here. If a source comes from one, it is already in `sys.modules`.
 """
 
+import re
 import sys
 from bisect import bisect_right
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -18,10 +19,14 @@ from chunkwell.errors import InputError
 from chunkwell.importers.formats.hugging_face import ClassColumns, Numbers, item_of
 from chunkwell.importers.inference import ImageFile
 from chunkwell.importers.media import MEDIA
-from chunkwell.importers.plan import Columns, Row
+from chunkwell.importers.plan import Batch, Columns, Row
 from chunkwell.importers.report import note
 from chunkwell.importers.resampling import as_feature_says
-from chunkwell.schema import Column, Label
+from chunkwell.interchange.frames import PIECE_BYTES, series_values
+from chunkwell.interchange.runs import Run, run_of
+from chunkwell.schema import Column, Label, traits_of
+from chunkwell_encoders.forks import imported
+from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
 _Function = Callable[[Any], Any] | None
 
@@ -32,6 +37,8 @@ class ItemSource:
     def __init__(self, items: Any, fn: _Function, columns: Columns) -> None:
         self.items, self._fn, self._columns = items, fn, columns
         self._classes = ClassColumns(columns)
+        self.batches: Callable[[], Iterator[Batch]] | None = None
+        """Gives the same rows faster, if the source holds columns and there is no function."""
 
     def row(self, item: Any) -> Row | None:
         row = item if self._fn is None else self._fn(item)
@@ -40,6 +47,22 @@ class ItemSource:
                 f"a row is a dict, found {type(row).__name__}; pass a function that makes one"
             )
         return row
+
+    def _batch(self, columns: dict[str, Any], first: int, count: int) -> Batch:
+        """Names the items as `python_sources` does, and makes their values plain."""
+        for name, values in columns.items():
+            if isinstance(values, list):
+                columns[name] = run_of(values) or [self._plain(name, value) for value in values]
+        return Batch(columns, np.arange(first, first + count), ("item ", f" of {len(self.items)}"))
+
+    def _plain(self, name: str, value: Any) -> Any:
+        """Converts timestamps, decimals and the like to text, since JSON has no type for them."""
+        if type(value).__module__.startswith("pandas") and hasattr(value, "isoformat"):
+            return value.isoformat()
+        if type(value).__name__ not in ("Decimal", "Interval", "Period", "UUID", "timedelta"):
+            return value
+        kind = self._columns.get(name)
+        return value if kind and traits_of(kind).dtype else str(value)
 
     def kinds(self, inferred: dict[str, Column], is_partial: bool) -> dict[str, Column]:
         """Refines the `inferred` columns. `is_partial` says that only the first rows were seen."""
@@ -95,7 +118,7 @@ class _WithClasses(ItemSource):
             self._changed |= changed
         elif changed - self._columns.given.keys():
             raise InputError(f"the function changes the class in {min(changed)!r}; pass schema=")
-        return {name: _text_if_not_json(value) for name, value in row.items()}
+        return {name: self._plain(name, value) for name, value in row.items()}
 
     def kinds(self, inferred: dict[str, Column], is_partial: bool) -> dict[str, Column]:
         self._is_surveyed = True
@@ -108,14 +131,6 @@ class _WithClasses(ItemSource):
 def _comparable_copy(value: Any) -> Any:
     """Returns a copy that works with `!=`, since the function may change its item in place."""
     return value.tolist() if hasattr(value, "tolist") else copy(value)
-
-
-def _text_if_not_json(value: Any) -> Any:
-    """Converts timestamps, decimals and the like to text, since JSON has no type for them."""
-    if type(value).__module__.startswith("pandas") and hasattr(value, "isoformat"):
-        return value.isoformat()
-    is_text = type(value).__name__ in ("Decimal", "Interval", "Period", "UUID", "timedelta")
-    return str(value) if is_text else value
 
 
 class _Frame(_WithClasses):
@@ -140,19 +155,47 @@ class _Frame(_WithClasses):
         if len({*names}) < len(names):
             raise InputError(f"a name occurs twice among the columns and index: {names!r:.200}")
         self._length, self._arrays = len(frame), {}
-        for name, (_, series) in zip(names, frame.items(), strict=True):
+        self._series = {name: one for name, (_, one) in zip(names, frame.items(), strict=True)}
+        self.batches = self._batches if fn in (None, dict) else None
+        for name, series in self._series.items():
+            series = series.iloc[:1] if self.batches else series  # One item identifies the source.
             is_numbers = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc"
             dtype = getattr(series.dtype, "numpy_dtype", np.dtype(object))
             self._arrays[name] = (
                 series.to_numpy() if is_numbers else series.array,
                 # NaN among NumPy's floats is a value. Anywhere else it marks a missing one.
-                np.zeros(len(frame), bool) if is_numbers else series.isna().to_numpy(),
+                np.zeros(len(series), bool) if is_numbers else series.isna().to_numpy(),
                 dtype.type if dtype.kind in "biuf" else None,
             )
             classes = list(getattr(series.dtype, "categories", ()))
             if classes and all(isinstance(one, str) for one in classes):
                 self._classes.add(name, classes, is_list=False, place=None)
                 self._class_columns.add(name)
+
+    def _batches(self) -> Iterator[Batch]:
+        has_objects = any(series.dtype == object for series in self._series.values())
+        row_bytes = sum(series.nbytes for series in self._series.values()) // max(len(self), 1)
+        step = _batch_rows(max(row_bytes, 512 * has_objects))
+        for first in range(0, len(self), step):
+            columns = {
+                name: self._values(name, series.iloc[first : first + step])
+                for name, series in self._series.items()
+            }
+            yield self._batch(columns, first, min(step, len(self) - first))
+
+    def _values(self, name: str, series: Any) -> Run | list[Any]:
+        if isinstance(series.dtype, np.dtype) and series.dtype.kind == "M":
+            seconds = (times := series.to_numpy()).astype("M8[s]")
+            if (seconds == times).all():
+                return list(np.datetime_as_string(seconds).tolist())
+        kind = self._columns.get(name)
+        holds_nan = (
+            not kind or traits_of(kind).export == "json" or "float" in str(traits_of(kind).dtype)
+        )
+        values = series_values(series, None, holds_nan)
+        if isinstance(values, Run) and len(values.samples.shapes) > 1:  # Its items are lists.
+            return values.as_python() or values._replace(is_python=True).values()
+        return values
 
     def __len__(self) -> int:
         return self._length
@@ -186,11 +229,27 @@ class _HuggingFace(_WithClasses):
             self._parts.append((str(split), dataset, numbers, files))
         if all(hasattr(dataset, "__len__") for dataset in splits.values()):
             self._starts = list(accumulate(map(len, splits.values()), initial=0))
+            if fn in (None, dict) and all(map(_is_undecoded, splits.values())):
+                self.batches = self._batches
         else:
             self.items = chain.from_iterable(
                 ((part, item) for item in dataset)
                 for part, (_, dataset, *_) in enumerate(self._parts)
             )
+
+    def _batches(self) -> Iterator[Batch]:
+        convert = imported("chunkwell.interchange.from_arrow").arrow_run
+        for first, (split, dataset, numbers, _) in zip(self._starts, self._parts, strict=False):
+            step = _batch_rows(dataset.data.nbytes // max(len(dataset.data), 1))
+            for table in dataset.with_format("arrow").iter(step):
+                columns = {}
+                for name in table.column_names:
+                    run = convert(array := table[name].combine_chunks())
+                    columns[name] = (run and run.as_python()) or array.to_pylist()
+                columns = self._classes.renumbered_columns(columns, numbers)
+                batch = self._batch(columns, first, len(table))
+                yield batch.with_constants({"split": split} if split else {}, first=True)
+                first += len(table)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -217,6 +276,17 @@ class _HuggingFace(_WithClasses):
             if is_partial and len(self._parts) > 1 and isinstance(kind, Label):
                 kinds[name] = replace(kind, nullable=True)  # A later split may have no classes.
         return kinds
+
+
+def _batch_rows(row_bytes: int) -> int:
+    return min(max(PIECE_BYTES // max(row_bytes, 1), 1), MAX_CHUNK_ROWS)
+
+
+def _is_undecoded(dataset: Any) -> bool:
+    """Whether a Hugging Face dataset's items are just its Arrow table's rows."""
+    types = {*re.findall(r"'_type': '(\w+)'", str(dataset.features.to_dict()))}
+    is_whole = not dataset.format["type"] and dataset.format["columns"] == dataset.column_names
+    return is_whole and types <= {"Value", "ClassLabel", "List", "LargeList", "Sequence"}
 
 
 def _is_file(feature: Any) -> bool:

@@ -18,7 +18,7 @@ from chunkwell.importers.formats.event_labels import RecordingLabels, label_path
 from chunkwell.importers.formats.event_records import Packets, Recording, SensorSize
 from chunkwell.importers.formats.event_sensors import Sensor, common_sensor
 from chunkwell.importers.formats.heidelberg import is_heidelberg, plan_heidelberg
-from chunkwell.importers.plan import Input, Plan, Row, Settings
+from chunkwell.importers.plan import Batch, Input, Plan, Row, Settings, each_input
 from chunkwell.importers.report import Remarks
 from chunkwell.importers.splits import split_of_name
 from chunkwell.schema import Column, Tensor
@@ -186,9 +186,9 @@ def _plan_recordings(sources: list[_Source], files: list[File], settings: Settin
 
 
 def _named_by_camera(
-    inputs: Callable[[], Iterable[Input]], cameras: list[_Camera]
+    inputs: Callable[[], Iterable[Input | Batch]], cameras: list[_Camera]
 ) -> Iterator[Input]:
     """Tells apart the inputs that come from one file, for the report and for a later import."""
-    for one, camera in zip(inputs(), cameras, strict=True):
+    for one, camera in zip(each_input(inputs()), cameras, strict=True):
         name, stamp = f"{one.name}, camera {camera.number}", (*(one.stamp or ()), camera.number)
         yield one._replace(name=name, stamp=stamp)

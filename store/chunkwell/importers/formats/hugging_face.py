@@ -8,12 +8,13 @@ import numpy as np
 from chunkwell.importers.classes import Numbering, distinct_names
 from chunkwell.importers.plan import Columns
 from chunkwell.importers.report import note
-from chunkwell.schema import Column, Label
+from chunkwell.interchange.runs import Run
+from chunkwell.schema import Column, Label, Tensor
 from chunkwell.schema.annotations import Labels
 
 Numbers = dict[str, dict[int, int]]
 """For each column of classes, a map from a source's class numbers to the dataset's."""
-_UNLABELLED = -1
+_UNLABELLED, _INTEGERS = -1, Tensor("int64")
 
 
 def item_of(feature: Any) -> tuple[Mapping[str, Any], bool]:
@@ -85,6 +86,20 @@ class ClassColumns:
                 note(f"{name!r} has numbers that are no class, so its names are only in attrs", "")
                 self.nested[name] = list(self._numberings[name][0].names.values())
         return fields
+
+    def renumbered_columns(self, columns: dict[str, Any], numbers: Numbers) -> dict[str, Any]:
+        """Does as `renumbered` for the columns of a batch."""
+        for name in numbers.keys() & columns.keys():
+            values, own = columns[name], numbers[name]
+            if isinstance(values, Run) and (run := values.as_python()) and run.kind == _INTEGERS:
+                found, places = np.unique(run.samples.elements(np.int64), return_inverse=True)
+                if own.keys() >= {*found.tolist()}:
+                    ours = np.array([own[number] for number in found.tolist()], np.int64)[places]
+                    columns[name] = run._replace(samples=run.samples.with_elements(ours, 8))
+                    continue
+            values = values.values() if isinstance(values, Run) else values
+            columns[name] = [self.renumbered({name: one}, numbers)[name] for one in values]
+        return columns
 
     def _keeps_numbers(self, name: str) -> bool:
         kind = self._settled.get(name)

@@ -11,7 +11,7 @@ from chunkwell.importers.files import File, folders_above
 from chunkwell.importers.finder import Finder
 from chunkwell.importers.formats.tables import Tables
 from chunkwell.importers.inference import infer_schema
-from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input, stamp_of
+from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input, each_input, stamp_of
 from chunkwell.importers.report import note, pass_over
 from chunkwell.schema import Text
 
@@ -64,7 +64,7 @@ def with_metadata(plan: Plan, tables: list[File], settings: Settings) -> Plan:
     """Adds to each row the fields of its file's record. Reports what cannot be matched."""
     if not tables or not plan.has_paths:
         return plan
-    origins = list(dict.fromkeys(one.origin for one in plan.inputs()))
+    origins = list(dict.fromkeys(one.origin for one in each_input(plan.inputs())))
     finder = Finder(map(File.named, origins), homes={table.folder for table in tables})
     joined: dict[str, dict[str, Any]] = {}
     used, problems = [], list[Input]()
@@ -96,7 +96,7 @@ def with_metadata(plan: Plan, tables: list[File], settings: Settings) -> Plan:
 
     def inputs() -> Iterator[Input]:
         yield from problems  # They come first, so that no file's row is stored without its fields.
-        for one in own_inputs():
+        for one in each_input(own_inputs()):
             fields = joined.get(one.origin, {})
             stamp = one.stamp and (*one.stamp, stamp_of(fields))
             yield one._replace(make=partial(row, one.make, fields), stamp=stamp)

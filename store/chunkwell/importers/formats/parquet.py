@@ -5,21 +5,27 @@ Petastorm's pickled metadata is never loaded. Its images and arrays are recognis
 
 import json
 import struct
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import IO, Any
 
+import numpy as np
+
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
-from chunkwell.importers.formats.arrow_values import column_values
 from chunkwell.importers.formats.hugging_face import ClassColumns, item_of
-from chunkwell.importers.formats.text import Record
-from chunkwell.importers.plan import Settings
+from chunkwell.importers.formats.text import Record, Records
+from chunkwell.importers.plan import Batch, Settings
 from chunkwell.importers.resampling import as_feature_says
+from chunkwell.interchange.frames import PIECE_BYTES
+from chunkwell.interchange.runs import Run, stacked
+from chunkwell.schema import Column
 from chunkwell.util.arguments import import_extra
+from chunkwell_encoders.forks import imported
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
-_BATCH_ROWS = 256
+_MOST_ROWS, _SALVAGED_ROWS, _LONG_BYTES = 1 << 16, 256, 8 << 10
 _NANOSECOND_LIMIT_MS = 2**63 // 10**6 - 1
 """The furthest time from 1970, in milliseconds, that an int64 of nanoseconds can hold."""
 
@@ -27,39 +33,109 @@ _NANOSECOND_LIMIT_MS = 2**63 // 10**6 - 1
 class ParquetFiles:
     def __init__(self, settings: Settings) -> None:
         self.classes = ClassColumns(settings.context.columns)
+        self._settled, self._label = settings.context.columns, settings.label
         self._wanted = {*settings.columns, *settings.media, *settings.labels, settings.label}
         self._wanted = self._wanted if settings.columns else set()
 
-    def records(self, file: File) -> Iterator[Record]:
-        arrow, number = import_extra("pyarrow", "parquet"), 0
-        try:
-            with file.open() as stream:
-                table = _opened(stream)
-                names, features = table.schema_arrow.names, _features(table.schema_arrow)
-                if len({*names}) < len(names):
-                    raise ValueError(f"it has a name twice among its columns {names!r:.200}")
-                names = [name for name in names if not self._wanted or name in self._wanted]
-                numbers = self.classes.add_features(features, file.path)
-                ranges = _pandas_ranges(table.schema_arrow)
-                intervals = {c.path for c in table.schema if c.converted_type == "INTERVAL"}
-                intervals &= {*names}
-                items = {name: item_of(features.get(name))[0] for name in names}
-                images = {name for name in names if items[name].get("_type") == "Image"}
-                sounds = [name for name in names if items[name].get("_type") == "Audio"]
-                for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
-                    columns = [column_values(name, batch[name], name in images) for name in names]
-                    for values in zip(*columns, strict=True) if names else [()] * len(batch):
-                        fields = dict(zip(names, values, strict=True))
-                        fields |= {name: start + number * step for name, start, step in ranges}
-                        fields |= {name: _interval(fields[name]) for name in intervals}
-                        for name in (n for n in sounds if isinstance(fields[n], bytes)):
-                            fields[name] = as_feature_says(fields[name], items[name])
-                        fields = self.classes.renumbered(fields, numbers)
-                        yield Record(f"{file.path}, row {number}", fields, file)
-                        number += 1
-        except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
-            problem = InputError(f"it cannot be read from row {number} on: {error}")
-            yield Record(file.path, problem, file)
+    def records(self, file: File, outlines: bool = False) -> Iterator[Record | Records]:
+        """Reads a file. For an outline, a column whose kind the footer settles is not read."""
+        arrow, done = import_extra("pyarrow", "parquet"), 0
+        # After a fault, small batches save the rows just before it.
+        for most_rows, is_outline in (_MOST_ROWS, outlines), (_SALVAGED_ROWS, False):
+            try:
+                with file.open() as stream:
+                    for batch in self._batches(_opened(stream), file, most_rows, is_outline):
+                        if (new := int(batch.numbers[-1]) + 1 - done) > 0:
+                            if new < batch.size:
+                                batch = batch.take(np.arange(batch.size - new, batch.size))
+                            yield Records(batch, file)
+                            done += new
+                return
+            except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
+                problem = InputError(f"it cannot be read from row {done} on: {error}")
+        yield Record(file.path, problem, file)
+
+    def _batches(self, table: Any, file: File, most_rows: int, is_outline: bool) -> Iterator[Batch]:
+        names, features = table.schema_arrow.names, _features(table.schema_arrow)
+        if len({*names}) < len(names):
+            raise ValueError(f"it has a name twice among its columns {names!r:.200}")
+        names = [name for name in names if not self._wanted or name in self._wanted]
+        numbers = self.classes.add_features(features, file.path)
+        intervals = {c.path for c in table.schema if c.converted_type == "INTERVAL"}
+        examples = _examples(table, {*names} - {*numbers, self._label}) if is_outline else {}
+        rows = min(_rows_in_a_batch(table.metadata), most_rows)
+        read, first = [name for name in names if name not in examples], 0
+        for arrays in _read(table, rows, read):
+            places, columns = np.arange(first, first := first + len(arrays)), dict[str, Any]()
+            for name in names:
+                if name in examples:
+                    columns[name] = examples[name]
+                elif name in intervals:
+                    columns[name] = list(map(_interval, arrays[name].to_pylist()))
+                else:
+                    feature, kind = item_of(features.get(name))[0], self._settled.get(name)
+                    columns[name] = _values(name, arrays[name], feature, kind)
+            for name, start, step in _pandas_ranges(table.schema_arrow):
+                columns[name] = stacked(start + places * step)._replace(is_python=True)
+            columns = self.classes.renumbered_columns(columns, numbers)
+            if len(places):
+                yield Batch(columns, places, (f"{file.path}, row ", ""), file.path)
+
+
+def _read(table: Any, rows: int, names: list[str]) -> Any:
+    """Returns record batches. Arrow takes a name with a dot for a path, so then all are read."""
+    chosen = None if any("." in name for name in table.schema_arrow.names) else names
+    return table.iter_batches(rows, columns=chosen, use_threads=False)
+
+
+def _values(name: str, array: Any, feature: Mapping[str, Any], kind: Column | None) -> Any:
+    convert = imported("chunkwell.importers.formats.arrow_values").column_values
+    values = convert(name, array, feature.get("_type") == "Image", kind)
+    if feature.get("_type") != "Audio":
+        return values
+    files = values.values() if isinstance(values, Run) else values
+    return [as_feature_says(file, feature) if isinstance(file, bytes) else file for file in files]
+
+
+def _chunks(metadata: Any) -> Iterator[Any]:
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        yield from map(group.column, range(metadata.num_columns))
+
+
+def _rows_in_a_batch(metadata: Any) -> int:
+    """A value may be stored once for many rows, so sizes are also told from the statistics."""
+    stored, longest = 0, dict[str, int]()
+    for chunk in _chunks(metadata):
+        stored += chunk.total_uncompressed_size
+        if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
+            facts = chunk.statistics
+            size = len(facts.max_raw) if facts and facts.has_min_max else _LONG_BYTES
+            longest[chunk.path_in_schema] = max(size, longest.get(chunk.path_in_schema, 0))
+    values = sum(chunk.num_values for chunk in _chunks(metadata))
+    row_bytes = max(stored, 8 * values) // max(metadata.num_rows, 1) + sum(longest.values())
+    return max(PIECE_BYTES // max(row_bytes, 1), 1)
+
+
+def _examples(table: Any, names: set[str]) -> dict[str, list[Any]]:
+    """Returns values that stand for a column's, where its type and count of nulls say enough."""
+    arrow, nulls = import_extra("pyarrow", "parquet"), Counter[str]()
+    for chunk in _chunks(table.metadata):
+        if chunk.statistics and chunk.statistics.has_null_count:
+            nulls[chunk.path_in_schema] += chunk.statistics.null_count
+        else:
+            names -= {chunk.path_in_schema}
+    examples: dict[str, list[Any]] = {}
+    for field in (field for field in table.schema_arrow if field.name in names):
+        kind, count = getattr(field.type, "value_type", field.type), nulls[field.name]
+        kind = kind if arrow.types.is_dictionary(field.type) else field.type
+        if str(kind).endswith("string") or arrow.types.is_temporal(kind):
+            value: Any = ""
+        elif arrow.types.is_primitive(kind) and kind != arrow.null():
+            value = arrow.nulls(0, kind).to_numpy(zero_copy_only=False).dtype.type(0)
+        else:
+            continue
+        examples[field.name] = [None] * (count > 0) + [value] * (count < table.metadata.num_rows)
+    return examples
 
 
 def _opened(stream: IO[bytes]) -> Any:

@@ -9,11 +9,17 @@ from itertools import chain, islice
 from types import CodeType
 from typing import Any
 
+import numpy as np
+
 from chunkwell.errors import InputError
-from chunkwell.importers.formats.dataframes import item_source
+from chunkwell.importers.formats.dataframes import ItemSource, item_source
 from chunkwell.importers.inference import infer_schema
-from chunkwell.importers.plan import Columns, Input, Plan, Row, holds_iterator, stamp_of
-from chunkwell.read.scan import each_row
+from chunkwell.importers.plan import Batch, Columns, Input, Plan, Row, holds_iterator, stamp_of
+from chunkwell.interchange.runs import Run
+from chunkwell.read.column_view import ColumnView
+from chunkwell.read.derived import selected
+from chunkwell.read.runs import row_ranges
+from chunkwell.read.scan import batches
 from chunkwell.read.views import Handle, View, view_of
 from chunkwell.schema import Column, Json, Tensor, traits_of
 from chunkwell.schema.annotations import plain_kind
@@ -30,7 +36,7 @@ def plan_python_source(source: Any, fn: Callable[[Any], Any] | None, columns: Co
     if isinstance(source, Handle) and fn is None:
         return _plan_dataset(source, columns.given)
     table = item_source(source, fn, columns)
-    plan = _plan_items(table.items, table.row, columns)
+    plan = _plan_items(table, columns)
     plan.schema, plan.attrs = table.kinds(plan.schema, plan.count is None), table.attrs
     plan.stamp = _code_stamp(getattr(fn, "__code__", None) or type(fn).__name__)
     return plan
@@ -52,13 +58,14 @@ def _stampable(item: Any, depth: int = 0) -> Any:
         return as_array(item).tobytes() if is_torch_tensor(item) else item
 
 
-def _plan_items(source: Any, to_row: Callable[[Any], Row | None], columns: Columns) -> Plan:
+def _plan_items(table: ItemSource, columns: Columns) -> Plan:
     """Plans a row for each item of an indexable or iterable source.
 
     Unless the kinds of all the first row's columns are given, the schema is inferred: from every
     item of an indexable source, or from the first items of an iterable. A Python source has no
     name, so a rerun recognises it by the stamp of its first item.
     """
+    source = table.items
     indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
     indexable &= "IterableDataset" not in [kind.__name__ for kind in type(source).__mro__]
     if isinstance(source, Mapping) or not (indexable or isinstance(source, Iterable)):
@@ -71,7 +78,7 @@ def _plan_items(source: Any, to_row: Callable[[Any], Row | None], columns: Colum
         nonlocal first_stamp
         if number == 0 and not first_stamp:
             first_stamp = str(stamp_of(_stampable(item)))
-        return to_row(item)
+        return table.row(item)
 
     if indexable:
         count, given = len(source), columns.given
@@ -84,8 +91,12 @@ def _plan_items(source: Any, to_row: Callable[[Any], Row | None], columns: Colum
         if first.keys() <= given.keys():
             schema = dict(given)
         else:
-            schema, _ = infer_schema(_rows(inputs()), complete=True, given=given)
-        return Plan(f"{count:,} items", schema, count, inputs, parallel=False, source=first_stamp)
+            rows = table.batches() if table.batches else _rows(inputs())
+            schema, _ = infer_schema(rows, complete=True, given=given)
+        every_input = table.batches or inputs
+        return Plan(
+            f"{count:,} items", schema, count, every_input, parallel=False, source=first_stamp
+        )
 
     given = {**columns.stored, **columns.given}
     numbered = (Input(f"item {n}", partial(row_of, n, item)) for n, item in enumerate(source))
@@ -120,7 +131,7 @@ def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
             kept[name] = Events(sensor, nullable=kind.nullable)
     schema = {**kept, **given}
     if others := [name for name in view.names if name not in schema]:
-        schema, _ = infer_schema(each_row(View(view.table, others)), complete=True, given=schema)
+        schema, _ = infer_schema(_outline(View(view.table, others)), complete=True, given=schema)
         for name in schema.keys() & others:
             # A mask takes the shape that was found, which decides whether it batches as one array.
             kind, found = view.schema[name], schema[name]
@@ -132,13 +143,25 @@ def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
         schema = {name: schema[name] for name in [*view.names, *given] if name in schema}
     count = view.table.length
 
-    def inputs() -> Iterable[Input]:
-        return (Input(f"item {n} of {count}", partial(stored_row, view, n)) for n in range(count))
+    def inputs() -> Iterator[Batch]:
+        for numbers in row_ranges(view.table, view.names):
+            table, make = selected(view.table, numbers), partial(stored_row, view)
+            columns = {name: ColumnView(table, name) for name in view.names}
+            yield Batch(columns, numbers, ("item ", f" of {count}"), make=make)
 
     # A rerun recognises this source by the dataset and the row that its first row comes from.
     first, row, _ = view.table.route_one(0) if count else (view.table.snapshots[0], 0, ())
     name = f"{first.manifest.dataset_id} {row}"
     return Plan(f"{count:,} items", schema, count, inputs, parallel=False, source=name)
+
+
+def _outline(view: View) -> Iterator[Batch]:
+    """Yields a dataset's values for `infer_schema`. Numbers, text and bytes stay undecoded."""
+    traits = {name: traits_of(kind) for name, kind in view.schema.items()}
+    runs = [name for name, one in traits.items() if one.dtype or one.export in ("text", "bytes")]
+    for rows, batch in batches(view, dict.fromkeys(runs, "run"), max_rows=1 << 14):
+        columns = {n: Run(view.schema[n], v) if n in runs else list(v) for n, v in batch.items()}
+        yield Batch(columns, np.array(rows), ("", ""))
 
 
 def _precomputed(one: Input) -> Input:

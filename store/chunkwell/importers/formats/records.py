@@ -16,19 +16,20 @@ from chunkwell.importers.files import File, natural_key, suffix_of
 from chunkwell.importers.finder import Finder
 from chunkwell.importers.formats.arrays import load_npy
 from chunkwell.importers.formats.table_columns import TableColumns
-from chunkwell.importers.formats.text import Record
+from chunkwell.importers.formats.text import Record, Records, each_record
 from chunkwell.importers.inference import infer_schema
 from chunkwell.importers.media import media_by_suffix
 from chunkwell.importers.pictures import IMAGE_SUFFIXES
-from chunkwell.importers.plan import Input, Plan, Row, Settings, stamp_of
+from chunkwell.importers.plan import Batch, Input, Plan, Row, Settings, stamp_of
 from chunkwell.importers.report import note
 from chunkwell.importers.splits import split_column, split_of_name, splits_of
+from chunkwell.interchange.runs import TEXT, Run
 from chunkwell.schema import Bytes, Column, Label, Tensor, traits_of
 from chunkwell.schema.pictures import Image
 
 _TAKE_ARRAYS = ("array", "json", "text")
 """A kind with one of these `export` traits is given a .npy file's array, not its bytes."""
-Records = Callable[[], Iterator[Record]]
+Reader = Callable[[], Iterator[Record | Records]]
 
 
 def _splits(files: list[File], settings: Settings) -> dict[File, str | None]:
@@ -67,7 +68,7 @@ class _Media:
             if row.get(name) is not None:
                 suffixes.add(suffix_of(str(row[name]).strip()))
 
-    def column(self, name: str, nullable: bool, records: Records, settings: Settings) -> Column:
+    def column(self, name: str, nullable: bool, records: Reader, settings: Settings) -> Column:
         """Chooses a media field's kind from the suffixes of the files that it names."""
         if self.suffixes[name] <= IMAGE_SUFFIXES:
             return Image(settings.mode, upright=settings.upright is not False, nullable=nullable)
@@ -77,7 +78,7 @@ class _Media:
             return Bytes(nullable=nullable)
 
         def arrays() -> Iterator[Row]:
-            for _, fields, table in records():
+            for _, fields, table in each_record(records()):
                 with suppress(InputError, ValueError, OSError):  # It is reported with its row.
                     value = fields.get(name) if isinstance(fields, dict) else None
                     array = None if value is None else load_npy(self.find(value, table).read())
@@ -87,17 +88,19 @@ class _Media:
 
 
 def plan_records(
-    records: Records,
+    records: Reader,
     tables: list[File],
     beside: list[File],
     settings: Settings,
     kinds: Callable[[Mapping[str, Column]], Mapping[str, Column]] = dict,
     must_agree: bool = False,
+    outline: Reader | None = None,
 ) -> Plan:
     """Plans a row for each record of `tables`.
 
     `beside` is all the source's files, which `--media` fields may name. `kinds` may refine the
     columns that are inferred from the values. With `must_agree`, tables whose columns differ raise.
+    `outline` is a cheaper `records`, whose batches may have only a few values that stand for all.
     """
     media, splits = _Media(tables, beside, settings), _splits(tables, settings)
     total, classes, names, by_table = 0, set[str | None](), set[str](), TableColumns()
@@ -115,10 +118,29 @@ def plan_records(
             row[label] = str(row[label])
         return row
 
-    def surveyed() -> Iterator[Row]:
+    def to_batch(batch: Batch) -> Batch:
+        """Applies `--columns` and `--label` to a batch."""
+        columns = {k: v for k, v in batch.columns.items() if k in kept or not settings.columns}
+        if label in columns and getattr(values := columns[label], "kind", None) != TEXT:
+            values = values.values() if isinstance(values, Run) else values
+            columns[label] = [None if value is None else str(value) for value in values]
+        return batch._replace(columns=columns)
+
+    def read(reader: Reader) -> Iterator[Record | Records]:
+        return each_record(records()) if settings.media or settings.labels else reader()
+
+    def surveyed() -> Iterator[Row | Batch]:
         nonlocal total
-        for _, fields, table in records():
-            total += 1
+        for one in read(outline or records):
+            if isinstance(one, Records):
+                total += one.batch.size
+                names.update(one.batch.columns)
+                by_table.see(one.file, one.batch.columns, one.batch.optional)
+                values = (batch := to_batch(one.batch)).columns.get(label, [None])
+                classes.update(values.values() if isinstance(values, Run) else values)
+                yield batch
+                continue
+            total, (_, fields, table) = total + 1, one
             if isinstance(fields, dict):
                 names.update(fields)
                 by_table.see(table, fields)
@@ -130,7 +152,7 @@ def plan_records(
 
     schema = dict(kinds(infer_schema(surveyed(), complete=True)[0]))
     if not names:
-        place, problem, _ = next(records(), ("the source", "it has no rows", None))
+        place, problem, _ = next(each_record(records()), ("the source", "it has no rows", None))
         raise InputError(f"{place}: {problem or 'it has no fields'}")
     _check_named(settings, names)
     if must_agree:
@@ -161,9 +183,14 @@ def plan_records(
                 )
         return {**row, "split": splits[table]} if splits else row
 
-    def inputs() -> Iterable[Input]:
-        for place, fields, table in records():
-            stamp = None
+    def inputs() -> Iterable[Input | Batch]:
+        for one in read(records):
+            if isinstance(one, Records):
+                yield to_batch(one.batch).with_constants(
+                    {"split": splits[one.file]} if splits else {}
+                )
+                continue
+            (place, fields, table), stamp = one, None
             # With a stamp, a rerun need not read the media files again.
             if settings.media and isinstance(fields, dict):
                 stamp = (stamp_of(fields), *(f and f.stamp for f in media.files(fields, table)))

@@ -6,7 +6,7 @@ from functools import partial
 
 from chunkwell.importers.files import File
 from chunkwell.importers.formats.text import load_json
-from chunkwell.importers.plan import Input, Plan, Row, Settings
+from chunkwell.importers.plan import Input, Plan, Row, Settings, each_input
 from chunkwell.schema import Json
 
 
@@ -23,7 +23,7 @@ def with_sidecars(plan: Plan, files: list[File], settings: Settings) -> Plan:
     if not (sidecars and plan.has_paths) or "metadata" in plan.schema:
         return plan
     own_inputs = plan.inputs
-    found = [sidecars.get(one.origin) for one in own_inputs()]
+    found = [sidecars.get(one.origin) for one in each_input(own_inputs())]
     if not any(found):
         return plan
 
@@ -31,7 +31,7 @@ def with_sidecars(plan: Plan, files: list[File], settings: Settings) -> Plan:
         return {**(make() or {}), "metadata": load_json(file, settings.encoding)}
 
     def inputs() -> Iterator[Input]:
-        for one, file in zip(own_inputs(), found, strict=True):
+        for one, file in zip(each_input(own_inputs()), found, strict=True):
             if file:
                 stamp = one.stamp and (*one.stamp, file.stamp)
                 one = one._replace(make=partial(row, one.make, file), stamp=stamp)

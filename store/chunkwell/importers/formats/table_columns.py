@@ -21,12 +21,10 @@ class TableColumns:
     def __init__(self) -> None:
         self._files: dict[str, _Fields] = {}
 
-    def see(self, file: File, fields: Collection[str]) -> None:
-        if known := self._files.get(file.path):
-            known.always.intersection_update(fields)
-            known.ever.update(fields)
-        else:
-            self._files[file.path] = _Fields(file, {*fields}, {*fields})
+    def see(self, file: File, fields: Collection[str], optional: Collection[str] = ()) -> None:
+        known = self._files.setdefault(file.path, _Fields(file, {*fields}, set()))
+        known.always.intersection_update({*fields}.difference(optional))
+        known.ever.update(fields)
 
     def check(self, splits: Mapping[File, str | None], chosen: Collection[str]) -> None:
         """Raises `InputError` if one file never has a field that another always has.

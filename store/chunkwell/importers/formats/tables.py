@@ -1,17 +1,20 @@
 """CSV, JSON, JSON Lines and Parquet."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File, folders_above
 from chunkwell.importers.formats.csv_dialect import CsvFile
-from chunkwell.importers.formats.csv_types import CellTypes, parsers
+from chunkwell.importers.formats.csv_types import CellTypes, cell_texts, parsers
+from chunkwell.importers.formats.json_records import json_document, json_lines
 from chunkwell.importers.formats.parquet import PARQUET_SUFFIXES, ParquetFiles
 from chunkwell.importers.formats.partitions import partitions_of
 from chunkwell.importers.formats.records import plan_records
-from chunkwell.importers.formats.text import Record, json_document, json_lines
+from chunkwell.importers.formats.spool import Spool
+from chunkwell.importers.formats.text import Record, Records, each_record
 from chunkwell.importers.plan import Plan, Settings
 from chunkwell.importers.report import Remarks, pass_over
 
@@ -27,47 +30,73 @@ _LOGS = [
 
 
 class Tables:
-    """Reads the records of table files, each time that it is called.
+    """Reads the records of table files, as often as is asked. Text is parsed only the first time.
 
-    CSV files are also read once on construction, to find the types of their columns.
+    CSV files are read on construction, to find the types of their columns.
     """
 
     def __init__(self, files: list[File], settings: Settings) -> None:
         self._files, self._encoding = files, settings.encoding
-        self._parquet = ParquetFiles(settings)
+        self._parquet, self._spool = ParquetFiles(settings), Spool()
         self.partitions = partitions_of(files, settings.context.columns)
         self.classes = self._parquet.classes
         self._sheets = {file: CsvFile(file, settings) for file in files if file.suffix in _SHEETS}
-        types: dict[str, CellTypes] = {}
-        for sheet in self._sheets.values():
-            for place, cells, _ in sheet.records():
-                for name, cell in cells.items() if isinstance(cells, dict) else ():
-                    if name not in types:
-                        types[name] = CellTypes(name, settings)
-                    types[name].see(cell, place)
-        self._parse = parsers(types, all(s.delimiter == "," for s in self._sheets.values()))
+        self._types: dict[str, CellTypes] = {}
+        for file, sheet in self._sheets.items():
+            for one in self._spool.records(file, sheet.records):
+                cells = one.batch.columns if isinstance(one, Records) else one.fields
+                for name, own in cells.items() if isinstance(cells, Mapping) else ():
+                    if name not in self._types:
+                        self._types[name] = CellTypes(name, settings)
+                    if isinstance(one, Records):
+                        self._types[name].see_all(own, file.path)
+                    else:
+                        self._types[name].see(own, one.place)
+        self._parse = parsers(self._types, all(s.delimiter == "," for s in self._sheets.values()))
 
     def __call__(self) -> Iterator[Record]:
-        for record in self._own_records():
-            if isinstance(record.fields, dict) and (values := self.partitions[record.file.folder]):
-                record = record._replace(fields={**values, **record.fields})
-            yield record
+        return each_record(self.records())
 
-    def _own_records(self) -> Iterator[Record]:
+    def records(self, outlines: bool = False) -> Iterator[Record | Records]:
         for file in self._files:
-            if file in self._sheets:
-                for place, cells, _ in self._sheets[file].records():
-                    try:
-                        if isinstance(cells, dict):
-                            cells = {name: self._parse[name](cell) for name, cell in cells.items()}
-                    except InputError as error:
-                        cells = error
-                    yield Record(place, cells, file)
-            elif file.suffix in PARQUET_SUFFIXES:
-                yield from self._parquet.records(file)
-            else:
-                read = json_document if file.suffix == ".json" else json_lines
-                yield from read(file, self._encoding)
+            values = self.partitions[file.folder]
+            for one in self._own_records(file, outlines):
+                if isinstance(one, Records):
+                    one = one._replace(batch=one.batch.with_constants(values, first=True))
+                elif isinstance(one.fields, dict) and values:
+                    one = one._replace(fields={**values, **one.fields})
+                yield one
+
+    def _own_records(self, file: File, outlines: bool) -> Iterator[Record | Records]:
+        if file in self._sheets:
+            for one in self._spool.records(file, self._sheets[file].records):
+                yield from self._converted(one)
+        elif file.suffix in PARQUET_SUFFIXES:
+            yield from self._parquet.records(file, outlines)
+        elif file.suffix == ".json":
+            yield from json_document(file, self._encoding)
+        else:
+            yield from self._spool.records(file, partial(json_lines, file, self._encoding))
+
+    def _converted(self, one: Record | Records) -> Iterator[Record | Records]:
+        """Converts the text of CSV cells. A batch in which one is bad is given record by record."""
+        try:
+            if isinstance(one, Records):
+                columns = {
+                    name: self._types[name].convert_all(cells, self._parse[name])
+                    for name, cells in one.batch.columns.items()
+                }
+                one = one._replace(batch=one.batch._replace(columns=columns))
+            elif isinstance(one.fields, dict):
+                one = one._replace(fields={n: self._parse[n](c) for n, c in one.fields.items()})
+        except InputError as error:
+            if isinstance(one, Records):
+                texts = {name: cell_texts(cells) for name, cells in one.batch.columns.items()}
+                for record in each_record([one._replace(batch=one.batch._replace(columns=texts))]):
+                    yield from self._converted(record)
+                return
+            one = one._replace(fields=error)
+        yield one
 
 
 def _is_work_file(file: File) -> bool:
@@ -100,7 +129,8 @@ def plan_table(files: list[File], settings: Settings) -> Plan:
         tables = results
     _refuse_logged(tables, settings)
     reader = Tables(tables, settings)
-    plan = plan_records(reader, tables, files, settings, reader.classes.kinds, must_agree=True)
+    outline, kinds = partial(reader.records, outlines=True), reader.classes.kinds
+    plan = plan_records(reader.records, tables, files, settings, kinds, True, outline)
     plan.newer_columns = {*plan.newer_columns}.union(*reader.partitions.values())
     plan.attrs |= reader.classes.attrs
     return plan

@@ -3,11 +3,13 @@
 import io
 import json
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
+from chunkwell.importers.plan import Batch
 from chunkwell.importers.report import note
 
 
@@ -18,11 +20,35 @@ class Record(NamedTuple):
     file: File
 
 
+class Records(NamedTuple):
+    """Consecutive records of one file."""
+
+    batch: Batch
+    file: File
+
+
+def each_record(records: Iterable[Record | Records]) -> Iterator[Record]:
+    for one in records:
+        if isinstance(one, Record):
+            yield one
+        else:
+            rows = enumerate(one.batch.rows())
+            yield from (Record(one.batch.name_of(at), row, one.file) for at, row in rows)
+
+
 def text_lines(file: File, encoding: str) -> Iterator[str]:
+    with opened_text(file, encoding) as text:
+        yield from text
+
+
+@contextmanager
+def opened_text(file: File, encoding: str) -> Iterator[IO[str]]:
     try:
         with io.TextIOWrapper(file.open(), encoding, newline="") as text:
-            yield from text
+            yield text
     except (UnicodeError, LookupError) as error:
+        if isinstance(error, KeyError | IndexError):
+            raise
         raise InputError(
             f"{file.path} is not {encoding.removesuffix('-sig')} text ({error}); name its "
             "encoding, as in --encoding cp1252 or --encoding utf-16"
@@ -84,60 +110,3 @@ def load_json(file: File, encoding: str) -> Any:
         return parse_json(text, file.path)
     except InputError as error:
         raise InputError(f"{file.path}: {error}") from None
-
-
-def _record(value: Any, place: str, file: File) -> Record:
-    if not isinstance(value, dict):
-        note("JSON that is not an object becomes the field `value`", file.path)
-        return Record(place, {"value": value}, file)
-    if "" in value:
-        if "unnamed" in value:
-            return Record(place, InputError('it has both the keys "" and "unnamed"'), file)
-        note("a JSON key that is empty becomes the field `unnamed`", file.path)
-        value = {name or "unnamed": item for name, item in value.items()}
-    return Record(place, value, file)
-
-
-def json_lines(file: File, encoding: str) -> Iterator[Record]:
-    for number, line in enumerate(text_lines(file, encoding), 1):
-        if line.strip():
-            place = f"{file.path}, line {number}"
-            try:
-                yield _record(parse_json(line, place), place, file)
-            except InputError as error:
-                yield Record(place, error, file)
-
-
-def _starts_with_a_value(text: str) -> bool:
-    try:
-        json.JSONDecoder().raw_decode(text.lstrip(" \t\r\n"))
-    except ValueError:
-        return False
-    return True
-
-
-def json_document(file: File, encoding: str) -> Iterator[Record]:
-    """Yields a record for each item of a list of objects, or else the whole document as `value`.
-
-    A file with more text after its first value is read as JSON Lines.
-    """
-    text = ""
-    try:
-        text = "".join(text_lines(file, encoding))
-        value = parse_json(text, file.path)
-    except InputError as error:
-        if isinstance(error.__cause__, json.JSONDecodeError) and _starts_with_a_value(text):
-            yield from json_lines(file, encoding)
-        else:
-            yield Record(file.path, error, file)
-        return
-    if isinstance(value, list) and value and all(isinstance(item, dict) and item for item in value):
-        yield from (_record(item, f"{file.path}, item {n}", file) for n, item in enumerate(value))
-        return
-    inner = value.values() if isinstance(value, dict) else [value]
-    if any(isinstance(items, list | dict) and len(items) > 1 for items in inner):
-        note(
-            "a JSON file is not a plain list of objects, so all of it is one row's `value`",
-            file.path,
-        )
-    yield Record(file.path, {"value": value, "path": file.path}, file)
