@@ -8,7 +8,6 @@ import json
 import os
 import shutil
 import time
-from pathlib import Path
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 
@@ -283,10 +282,40 @@ def queries(folder):
 
 
 def polygons(folder):
-    """The photos are blank, so that checking them does not hide the masks' cost."""
-    (source := folder / "coco").mkdir()
-    content = json.loads(next(Path(DATA, "coco").rglob("instances*.json")).read_text())
-    (source / "instances.json").write_text(json.dumps(content))
+    """Fifty real photos' annotations, twenty times over."""
+    if not (source := DATA / "coco/tiny_coco").exists():
+        return
+    content = json.loads((source / "annotations/instances_train2017.json").read_text())
+    photos, objects = content["images"], content["annotations"]
+    content["images"] = [one | {"id": f"{one['id']} {n}"} for n in range(20) for one in photos]
+    objects = [a | {"image_id": f"{a['image_id']} {n}"} for n in range(20) for a in objects]
+    for name, change in ("with", {}), ("without", {"segmentation": []}):
+        changed = [one | change for one in objects]
+        (folder / f"{name}.json").write_text(json.dumps(content | {"annotations": changed}))
+    paths = (folder / f"coco {n}" for n in itertools.count())
+
+    def ours(name):
+        cw.ingest(folder / f"{name}.json", next(paths), images=source / "train2017", report=len)
+
+    def peer():
+        found = json.loads((folder / "with.json").read_text())
+        sizes = {one["id"]: (one["height"], one["width"]) for one in found["images"]}
+        for one in found["annotations"]:
+            runs = coco_masks.frPyObjects(one["segmentation"], *sizes[one["image_id"]])
+            coco_masks.merge(runs) if isinstance(runs, list) else runs
+
+    contenders = {"with": lambda: ours("with"), "without": lambda: ours("without"), "peer": peer}
+    times = interleave(contenders, 5, clock=time.process_time)
+    added = [a - b for a, b in zip(times["with"], times["without"], strict=True)]
+    for work, own, at_most in ("what polygons add to", added, 3), ("all of", times["with"], None):
+        note = f"{each(own, 1, 'ms')} against {each(times['peer'], 1, 'ms')}"
+        report(
+            f"{work} a COCO import / pycocotools' RLE",
+            ratios(own, times["peer"]),
+            None,
+            at_most,
+            note,
+        )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-FIRST_RELEASE = "b445e96"
+FIRST_RELEASE, RELEASE_0_2 = RELEASES = "b445e96", "e0e8551"
 
 
 def path_of_release(commit, folder):

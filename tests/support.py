@@ -20,6 +20,7 @@ import pytest
 from PIL import Image
 
 import chunkwell as cw
+from chunkwell.schema import column_from_json, column_to_json
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("CHUNKWELL_TEST_DATA", ROOT.parent / "shared/data"))
@@ -244,3 +245,8 @@ def peak_below(limit):
 
 def files_under(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def in_planes(kind):
+    """An `Events` kind as release 0.1 stored it, with byte planes and no packing."""
+    return column_from_json({k: v for k, v in column_to_json(kind).items() if k != "packed"})

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from chunkwell import pickles as _pickles
 from chunkwell.api import concat, copy, create, ingest, mount, open
 from chunkwell.dataset import Dataset
 from chunkwell.errors import (
@@ -49,7 +48,6 @@ if TYPE_CHECKING:
 __version__ = "0.2.1"
 
 _load_on_use(globals(), _ON_USE)
-_pickles.install_released_names()
 
 __all__ = [
     "AccessDeniedError",

@@ -1,14 +1,12 @@
 """Keeps pickles loading when code moves.
 
 Handles, views and column kinds pickle as a call of `restore` with a tag, so that a pickle names no
-other module. Release 0.1 named modules directly: `install_released_names` stands in for them.
+other module.
 """
 
-import sys
-from types import ModuleType
 from typing import Any
 
-from chunkwell.util.lazy import load, load_on_use
+from chunkwell.util.lazy import load
 
 # A released tag, and the arguments that it takes, are kept for good.
 _MAKERS = {
@@ -29,25 +27,6 @@ _MAKERS = {
     "split rows": "chunkwell.read.subsets:split_rows",
     "windows": "chunkwell.read.windows:Windowed",
 }
-_RELEASED_NAMES = {
-    "chunkwell.read.table": {
-        "_reopen": _MAKERS["snapshot"],
-        "Joined": _MAKERS["joined"],
-        "Selected": _MAKERS["selected"],
-    },
-    "chunkwell.opening": {
-        name: f"chunkwell.api:{name}" for name in ("concat", "copy", "create", "mount", "open")
-    },
-    "chunkwell.ingesting": {"ingest": "chunkwell.api:ingest"},
-    "chunkwell.views": {"_split_rows": _MAKERS["split rows"]},
-    "chunkwell.maintenance.collection": {"Collected": "chunkwell.maintenance.gc:Collected"},
-    "chunkwell.stream.recipe": {
-        "Clip": "chunkwell.stream.clips:Clip",
-        "Recipe": "chunkwell.stream.batch_builder:BatchBuilder",
-        "Skipped": "chunkwell.stream.batch_builder:Skipped",
-    },
-    "chunkwell_encoders.chunk_index": {"Entry": "chunkwell_encoders.format.chunk_index:Entry"},
-}
 
 
 def restore(tag: str, *arguments: Any) -> Any:
@@ -58,9 +37,3 @@ def restore(tag: str, *arguments: Any) -> Any:
 def reduced(tag: str, *arguments: Any) -> tuple[Any, ...]:
     """What `__reduce__` returns for an object that the tag's maker builds from these arguments."""
     return restore, (tag, *arguments)
-
-
-def install_released_names() -> None:
-    for module, names in _RELEASED_NAMES.items():
-        sys.modules[module] = stand_in = ModuleType(module)
-        load_on_use(vars(stand_in), names)

@@ -1,6 +1,6 @@
 import pytest
 
-from releases import FIRST_RELEASE, path_of_release
+from releases import FIRST_RELEASE, RELEASE_0_2, path_of_release
 from support import run_script
 
 
@@ -19,4 +19,4 @@ def first_release(tmp_path):
 
 @pytest.fixture
 def release_0_2(tmp_path):
-    return _release("e0e8551", tmp_path)
+    return _release(RELEASE_0_2, tmp_path)

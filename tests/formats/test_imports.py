@@ -1,4 +1,4 @@
-"""What the first release imported goes on, and what it imported rightly is imported the same."""
+"""What release 0.2 imported goes on, and what it imported rightly is imported the same."""
 
 import json
 
@@ -7,7 +7,7 @@ import pytest
 import chunkwell as cw
 from chunkwell_encoders.media.mp3 import mp3_frames
 from media_files import aac, sound, video
-from support import assert_same, encoded, label_names, lay_out, noise, tar_of, write
+from support import assert_same, encoded, label_names, lay_out, noise, write
 
 PHOTOS = {
     f"train/{name}.png": encoded(noise(3, 3, seed=n))
@@ -18,22 +18,24 @@ SOURCES = {
     "events": {"0/a.bin": bytes([5, 6, 128, 1, 0] * 50), "1/a.bin": bytes([1, 2, 0, 1, 0])},
     "boxes": {"a.png": encoded(noise(3, 3)), "a.xml": "<annotation><size/></annotation>"},
     "table": {"a.csv": "n,word,day\n1,x,25.03.2024\n,y z,\n"},
+    "long table": {"a.csv": "n,word\n" + "".join(f"{n or ''},w{n}\n" for n in range(9000))},
+    "lists": {"a.jsonl": "".join(f'{{"a": [{n}.5], "b": "{n}"}}\n' for n in range(3000))},
     "records": {"a.jsonl": '{"a": [1, {"b": null}], "c": 0.5}\n{"a": 2}'},
 }
 
 
 @pytest.mark.parametrize("name", SOURCES)
-def test_its_finished_imports_resume_even_after_edits(tmp_path, first_release, name):
+def test_its_finished_imports_resume_even_after_edits(tmp_path, release_0_2, name):
     source = lay_out(tmp_path / "in", SOURCES[name])
-    first_release('with cw.ingest("in", "old").writer() as w: w.delete(0)')
+    release_0_2('with cw.ingest("in", "old").writer() as w: w.delete(0)')
     old, new = cw.ingest(source, tmp_path / "old"), cw.ingest(source, tmp_path / "new")
     assert old.version == 2 and old.schema.keys() <= new.schema.keys()
     assert_same(old[:], new.select(columns=list(old.schema))[1:])
 
 
-def test_its_imports_take_an_append_and_notice_a_change(tmp_path, first_release):
+def test_its_imports_take_an_append_and_notice_a_change(tmp_path, release_0_2):
     source = lay_out(tmp_path / "in", PHOTOS | {"train/cat/2.png": b"?"})
-    first_release('for name in "ab": cw.ingest("in", name, skip_bad=True)')
+    release_0_2('for name in "ab": cw.ingest("in", name, skip_bad=True)')
     lay_out(source, dict.fromkeys(["train/bee/1.png", "train/cat/2.png"], encoded(noise(2, 2))))
     for _ in range(2):
         ds = cw.ingest(source, tmp_path / "a", if_exists="append")
@@ -43,7 +45,7 @@ def test_its_imports_take_an_append_and_notice_a_change(tmp_path, first_release)
         cw.ingest(source, tmp_path / "b", if_exists="append")
 
 
-def test_it_reads_collects_and_copies_todays_imports_but_adds_nothing(tmp_path, first_release):
+def test_release_0_1_reads_and_copies_todays_imports_but_adds_nothing(tmp_path, first_release):
     source = lay_out(tmp_path / "in", {name[6:]: data for name, data in PHOTOS.items()})
     cw.create(tmp_path / "new", {"x": cw.Json()})
     cw.ingest(source, tmp_path / "new", if_exists="replace")
@@ -63,30 +65,33 @@ except cw.DatasetExistsError:
         assert cw.ingest(source, tmp_path / name)["path"][:] == [*paths, "cat/4.png"]
 
 
-def test_videos_and_sounds_that_the_first_release_imported_keep_their_columns(
-    tmp_path, first_release
-):
-    members = [
-        (f"{n}.{suffix}", data)
-        for n in "ab"
-        for suffix, data in (("mp4", video()), ("wav", sound()))
-    ]
-    files = {"shards/0.tar": tar_of(members), "mixed/a.png": encoded(noise(2, 2))}
-    lay_out(tmp_path, files | {f"mixed/{n}.mp4": video() for n in "abc"})
-    first_release("cw.ingest('shards', 'from shards'), cw.ingest('mixed', 'from mixed')")
-    lay_out(tmp_path, {"shards/1.tar": tar_of([("c.mp4", b"cut"), ("c.wav", sound())])})
-    ds = cw.ingest(tmp_path / "shards", tmp_path / "from shards", if_exists="append")
-    assert ds["mp4"][:] == [video(), video(), b"cut"] and ds.schema["wav"] == cw.Bytes()
-    assert cw.ingest(tmp_path / "mixed", tmp_path / "from mixed").columns == ["image", "path"]
-
-
-def test_an_append_adds_the_columns_that_the_dataset_lacks(tmp_path, first_release):
+def test_an_import_by_release_0_1_is_kept_or_replaced(tmp_path, first_release):
     source = lay_out(tmp_path / "in", PHOTOS)
-    first_release('with cw.ingest("in", "ds").writer() as w: w.delete(0)')
+    first_release('cw.ingest("in", "ds")')
+    for if_exists in "resume", "append":
+        with pytest.raises(cw.DatasetExistsError, match=r"release 0\.1.*replace"):
+            cw.ingest(source, tmp_path / "ds", if_exists=if_exists)
+    assert label_names(cw.open(tmp_path / "ds")) == ["ant", "cat", "cat"]
+    assert cw.ingest(source, tmp_path / "ds", if_exists="replace")["split"][:] == ["train"] * 3
+
+
+def test_release_0_2_goes_on_with_todays_import(tmp_path, release_0_2):
+    """It cannot read today's ledger, so it compares the stored rows."""
+    lines = [f"{n},w{n}\n" for n in range(9000)]
+    cw.ingest(lay_out(tmp_path / "in", {"a.csv": "".join(["n,w\n", *lines[:-2]])}), tmp_path / "ds")
+    lay_out(tmp_path / "in", {"a.csv": "".join(["n,w\n", *lines])})
+    release_0_2('cw.ingest("in", "ds")')
+    assert cw.ingest(tmp_path / "in", tmp_path / "ds")["n"][:].tolist() == list(range(9000))
+
+
+def test_an_append_adds_the_columns_that_the_dataset_lacks(tmp_path):
+    photos = {name[6:]: data for name, data in PHOTOS.items()}
+    cw.ingest(lay_out(tmp_path / "first", photos), tmp_path / "imported")
+    ds = write(tmp_path / "ds", (old := cw.open(tmp_path / "imported")).schema, old)
     more = {"val/cat/4.png": encoded(noise(2, 2)), "val/cat/metadata.csv": "file_name,age\n4.png,3"}
     for _ in range(2):  # The second time, the files' stamps differ, and their rows are compared.
-        ds = cw.ingest(lay_out(source, PHOTOS | more), tmp_path / "ds", if_exists="append")
-        assert ds["split"][:] == [None, None, "val"] and list(ds["age"]) == [None, None, 3]
+        ds = cw.ingest(lay_out(tmp_path / "in", more), tmp_path / "ds", if_exists="append")
+        assert ds["split"][:] == [None] * 3 + ["val"] and list(ds["age"]) == [None] * 3 + [3]
 
 
 def dvs128(number):

@@ -9,10 +9,10 @@ import pytest
 
 import chunkwell as cw
 from recordings import sliding
-from support import assert_same, event_digest, events, write
+from support import assert_same, event_digest, events, in_planes, write
 
 SENSOR = (34, 34, 2)
-PACKED, PLANES = cw.Events(SENSOR), cw.Events(SENSOR, compression="zstd:1")
+PACKED, PLANES = cw.Events(SENSOR), in_planes(cw.Events(SENSOR))
 RECORDINGS = [events(count, seed=count) for count in (0, 50, 40_000)]
 DIGESTS = list(map(event_digest, RECORDINGS))
 
@@ -33,9 +33,10 @@ def newest_manifest(path):
     return json.dumps(json.loads(max((path / "versions").glob("*.json")).read_bytes()))
 
 
-def test_only_a_column_with_no_stated_compression_is_marked_as_packed(new_path):
+def test_every_new_column_is_marked_as_packed(new_path):
     copies = pickle.loads(pickle.dumps(PACKED)), copy.deepcopy(PACKED), eval(f"cw.{PACKED!r}")
-    for kind in PACKED, *copies, dataclasses.replace(PACKED, nullable=True), PLANES:
+    stated = (cw.Events(SENSOR, compression=one) for one in ("zstd:1", "lz4", None))
+    for kind in PACKED, *copies, *stated, dataclasses.replace(PACKED, nullable=True), PLANES:
         ds = write(path := new_path(), {"x": kind}, {"x": RECORDINGS})
         assert ('"packed": true' in newest_manifest(path)) == (kind is not PLANES)
         assert_same(ds["x"][:], RECORDINGS)

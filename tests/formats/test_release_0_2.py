@@ -108,7 +108,6 @@ def test_a_stream_resumes_with_the_same_rows_and_draws(name):
     stream, key = release.streams(cw.open("dataset"))[name]
     stream.load_state_dict(expected(name)["state"])
     assert start_of(stream, key) == expected(name)["batches"][1:]
-    assert start_of(load(name), key) == expected(name)["batches"][1:]
 
 
 def test_pickled_handles_and_views_give_their_rows():

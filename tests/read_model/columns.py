@@ -18,7 +18,7 @@ from PIL import Image
 
 import chunkwell as cw
 from media_files import heard, played, scene
-from support import encoded, turned
+from support import encoded, in_planes, turned
 
 CLASSES = [f"class {number}" for number in range(251)]
 SENSOR = (40, 30, 2)
@@ -272,7 +272,7 @@ def events(rng):
             made[name] = numbers(stamp + offset, len(made), "int64") % sensor["xyp".index(name)]
         return made
 
-    kind = cw.Events(sensor, **rng.choice([{}, {}, {"compression": "zstd:1"}]))
+    kind = rng.choice([kind := cw.Events(sensor), kind, in_planes(kind)])
     crops = " sensor" * (names == "txyp" and sensor == SENSOR)
     return column(kind, make, 10 + max(counts) // 400, "array timed" + crops)
 

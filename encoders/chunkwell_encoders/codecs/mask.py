@@ -10,7 +10,7 @@ from PIL import Image
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, Buffer, Damaged, OutOfRange, Refused, Shape
 from chunkwell_encoders.codecs import pixels
-from chunkwell_encoders.codecs.base import Codec, ShapePattern, checked_count, fixed
+from chunkwell_encoders.codecs.base import Codec, ShapePattern, check_shape, checked_count, fixed
 from chunkwell_encoders.codecs.cropping import crop_nearest, fill_outside
 from chunkwell_encoders.codecs.files import read_file, with_file_name
 from chunkwell_encoders.codecs.tensor import TensorCodec, conform
@@ -23,6 +23,18 @@ _PLAIN = 0
 _COUNT = struct.Struct("<Q")
 
 
+class MaskRuns:
+    """A boolean mask that is not painted. Its runs lie between `bounds`, and start with False."""
+
+    def __init__(self, shape: Shape, bounds: Array) -> None:
+        self.shape, self.bounds = shape, bounds
+        self.is_worth_runs = len(bounds) - 2 < (math.prod(shape) + 7) // 8 // 3
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        values = np.arange(len(self.bounds) - 1) % 2 == 1
+        return np.asarray(values.repeat(np.diff(self.bounds)).reshape(self.shape), dtype)
+
+
 class MaskCodec(Codec):
     slow = True
 
@@ -33,6 +45,9 @@ class MaskCodec(Codec):
         self.fixed_shape, self.bytes_per_element = fixed(pattern), self._dtype.itemsize
 
     def encode(self, value: Any) -> tuple[bytes, Shape]:
+        if type(value) is MaskRuns and self._is_bool and value.is_worth_runs:
+            check_shape(value.shape, self._pattern, 1)
+            return _encoded_runs(np.diff(value.bounds)), value.shape
         array = self.whole_array(value)
         flat = np.ascontiguousarray(array).reshape(-1)
         plain_size = (flat.size + 7) // 8 if self._is_bool else flat.nbytes
@@ -41,13 +56,7 @@ class MaskCodec(Codec):
             plain = np.packbits(flat) if self._is_bool else flat
             return bytes([_PLAIN]) + plain.tobytes(), array.shape
         bounds = np.concatenate([[0], np.frombuffer(starts, np.int64), [flat.size]])
-        lengths = bounds[1:] - bounds[:-1]
-        # A run is usually close in length to the one two before it, a scan line earlier.
-        changes = lengths.copy()
-        changes[2:] -= lengths[:-2]
-        folded = zigzag(changes)
-        width = width_of(folded)
-        head = bytes([width]) + _COUNT.pack(len(lengths)) + to_planes(folded, width)
+        head = _encoded_runs(bounds[1:] - bounds[:-1])
         return head if self._is_bool else head + flat[bounds[:-1]].tobytes(), array.shape
 
     def whole_array(self, value: Any) -> Array:
@@ -103,6 +112,15 @@ class MaskCodec(Codec):
 
     def stack(self, values: list[Array]) -> Array:
         return super().stack(values).astype(self._dtype, copy=False)
+
+
+def _encoded_runs(lengths: Array) -> bytes:
+    # A run is usually close in length to the one two before it, a scan line earlier.
+    changes = lengths.copy()
+    changes[2:] -= lengths[:-2]
+    folded = zigzag(changes)
+    width = width_of(folded)
+    return bytes([width]) + _COUNT.pack(len(lengths)) + to_planes(folded, width)
 
 
 def _planes(shape: Shape, part: Cropped) -> Array:

@@ -9,8 +9,8 @@ from chunkwell.browser import detail, overview
 from chunkwell.browser.marks import Marks, check_count
 from chunkwell.browser.selections import Filters, Selection, Selections
 from chunkwell.browser.sources import Choice, Source, Sources
-from chunkwell.browser.wire import PALETTE
 from chunkwell.display.classes import has_classes
+from chunkwell.display.colours import PALETTE
 from chunkwell.display.rows import Row
 from chunkwell.display.scenes import THUMBNAIL_SIDE, Framing
 from chunkwell.display.values import json_tree

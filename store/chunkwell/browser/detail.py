@@ -25,7 +25,7 @@ _LOSSLESS_PIXELS, _PIXELS_AT_ONCE, _FRAMES_A_SECOND = 1 << 21, 1 << 23, 15
 
 def row_json(source: Source, number: int) -> dict[str, Any]:
     view, schema = source.view, source.view.schema
-    wanted = [name for name, kind in schema.items() if is_read_for_short_text(name, kind)]
+    wanted = [name for name, kind in schema.items() if is_read_for_short_text(kind)]
     opened = prefetch(view, [number], wanted) if view.table.remote else NONE_OPENED
     row = Row(view, number, opened)
     columns = {name: result_or_error(partial(_column, row, name)) for name in schema}
@@ -42,7 +42,7 @@ def _column(row: Row, name: str) -> dict[str, Any]:
     facts, kind = facts_of(row, name), row.schema[name]
     if has_picture(row, name):
         is_file = traits_of(kind).codec.is_indexed and row.plan(name).excerpts is None
-        facts |= {"role": role_of(name, kind), "is_file": is_file}
+        facts |= {"role": role_of(kind), "is_file": is_file}
     return facts
 
 
@@ -58,7 +58,7 @@ def frames_json(row: Row, name: str, framing: Framing, step: int | None) -> dict
     frames of `step` microseconds if that is given.
     """
     _check_picture(row, name)
-    role = role_of(name, row.schema[name])
+    role = role_of(row.schema[name])
     framing = framing._replace(side=_MOVING_SIDE if role in ("video", "events") else _STILL_SIDE)
     controls: dict[str, Any] = {"at": [], "sliders": [], "depth": None, "rate": _FRAMES_A_SECOND}
     if role == "events":
@@ -104,7 +104,7 @@ def _fit_array_framing(row: Row, name: str, framing: Framing, controls: dict[str
     """Returns the framing limited to what can be sent, and adds the sliders to `controls`."""
     layout = layout_of(row, name, framing.depth)
     assert layout
-    is_video = role_of(name, row.schema[name]) == "video"
+    is_video = role_of(row.schema[name]) == "video"
     if framing.at is None or len(framing.at) != len(layout.shape):
         framing = framing._replace(at=[0] * len(layout.shape) if is_video else None)
     region = region_of(row, name, layout, framing.side)

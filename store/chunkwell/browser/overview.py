@@ -38,7 +38,7 @@ def columns_json(source: Source) -> dict[str, Any]:
                 "names_objects": bool(
                     traits_of(kind).classes or traits_of(kind).spatial == "box records"
                 ),
-                "is_boxes": is_overlay(name, kind) and traits_of(kind).spatial != "keypoints",
+                "is_boxes": is_overlay(kind) and traits_of(kind).spatial != "keypoints",
                 "is_number": _is_number(kind),
             }
             for name, kind in schema.items()
@@ -73,7 +73,7 @@ def _holds_pictures(source: Source, name: str) -> bool:
     """
     (table, _), kind = source.view, source.view.table.schema[name]
     declared = getattr(kind, "shape", None)
-    if role_of(name, kind) != "array" or (declared and None not in declared):
+    if role_of(kind) != "array" or (declared and None not in declared):
         return True
     spread = range(0, table.length, table.length // _ROWS_SPREAD + 1)
     tried = 0
@@ -159,7 +159,7 @@ def _tile(row: Row, picture: str | None, side: int, captions: list[str]) -> dict
             tile["captions"].append([name, text, row.value(name) % COLOURS if is_label else None])
     picture = main_column(row) if picture is None else picture
     if picture is not None and has_picture(row, picture):
-        role = role_of(picture, row.schema[picture])
+        role = role_of(row.schema[picture])
         (scene,) = scenes_of(row, picture, Framing(side))
         tile["scene"] = scene_json(scene, role in ("events", "sound"), _MOST_OBJECTS)
         if role in ("video", "sound"):
@@ -176,7 +176,7 @@ def lines_json(source: Source, numbers: Sequence[int]) -> list[dict[str, Any]]:
             "cells": [result_or_error(partial(_cell, row, name)) for name in schema],
         }
 
-    wanted = [name for name, kind in schema.items() if is_read_for_short_text(name, kind)]
+    wanted = [name for name, kind in schema.items() if is_read_for_short_text(kind)]
     return list(map_rows(show, source.view, numbers, wanted))
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from chunkwell.display.annotations import Classes, Objects, colours_of
+from chunkwell.display.annotations import Classes, Objects
+from chunkwell.display.colours import mask_picture
 from chunkwell.display.layers import Scene
 from chunkwell.display.masks import COLOURS, FlatMask
 from chunkwell.display.pictures import data_url, png_url
@@ -16,27 +17,6 @@ from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.parts import CropWindow
 
 _log = logging.getLogger("chunkwell")
-_LEAST_BRIGHTNESS = 150
-
-
-def _lightened(colours: Array) -> Array:
-    """Mixes each colour with enough white that black text on it is readable."""
-    brightness = colours @ [[0.299], [0.587], [0.114]]
-    white = np.maximum(_LEAST_BRIGHTNESS - brightness, 0) / (255 - brightness)
-    lighter: Array = (colours + white * (255 - colours)).astype(np.uint8)
-    return lighter
-
-
-def _palette() -> Array:
-    """Returns the colours, which cycle through vivid, pale and dull since hues alone repeat."""
-    hues, tones = colours_of(np.arange(COLOURS)), np.arange(COLOURS)[:, None] % 3
-    return _lightened(np.choose(tones, [hues, hues * 0.5 + 127, hues * 0.62 + 40]))
-
-
-PALETTE = _palette()
-# These two are indexed by `FlatMask.colours`: a translucent inside and an opaque edge per colour.
-_MASK_PALETTE = bytes(3) + PALETTE.repeat(2, 0).tobytes()
-_MASK_OPACITY = bytes([0, *[96, 255] * COLOURS])
 _ALWAYS_LOSSLESS_PIXELS, _NAME_CHARACTERS, _MAX_COORDINATE = 128 * 128, 60, 1e9
 
 
@@ -63,7 +43,7 @@ def scene_json(scene: Scene, is_lossless: bool, most_objects: int) -> dict[str, 
     """
     pixels, window, notes = scene.pixels, scene.window, list(scene.notes)
     layers = [
-        {"column": column, "mask": _mask_url(flat.colours(classes))}
+        {"column": column, "mask": png_url(mask_picture(flat.colours(classes)))}
         for column, flat, classes in scene.masks
     ]
     # Name tags are grouped by the column of classes, which several layers may share.
@@ -83,7 +63,7 @@ def scene_json(scene: Scene, is_lossless: bool, most_objects: int) -> dict[str, 
             names.setdefault(classes.column, []).append((column, own))
     is_lossless |= pixels.shape[0] * pixels.shape[1] <= _ALWAYS_LOSSLESS_PIXELS
     return {
-        "picture": _fast_png_url(Image.fromarray(pixels)) if is_lossless else _jpeg_url(pixels),
+        "picture": png_url(Image.fromarray(pixels)) if is_lossless else _jpeg_url(pixels),
         "size": pixels.shape[1::-1],
         "window": [*window.origin[::-1], *window.shape[::-1]],
         "layers": layers,
@@ -142,15 +122,6 @@ def _mask_name_tags(scene: Scene, flat: FlatMask, classes: Classes) -> list[Any]
     return [
         _name_tag(classes, at, left + x * across, top + y * down) for at, y, x in flat.corners()
     ]
-
-
-def _mask_url(colours: Array) -> str:
-    (image := Image.fromarray(colours)).putpalette(_MASK_PALETTE)
-    return _fast_png_url(image, transparency=_MASK_OPACITY)
-
-
-def _fast_png_url(image: Image.Image, **options: Any) -> str:
-    return png_url(image, compress_level=1, **options)
 
 
 def _jpeg_url(pixels: Array) -> str:

@@ -1,29 +1,19 @@
-"""A row's boxes and keypoints with their classes, and how they are drawn over its picture."""
+"""A row's boxes and keypoints with their classes."""
 
-import colorsys
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 
 from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.codecs.boxes import corners_of
 
-_MAX_COORDINATE, _CAPTION_CHARACTERS, _POINT_RADIUS = 1e6, 24, 1.5
-OVERLAY_SPATIALS = ("boxes", "box records", "keypoints")
 _CLASS_FIELDS = {"class", "class_id", "label"}
 _CONTENT_WORDS = re.compile(
     r"b?box(es)?|labels?|class(es)?|categor(y|ies)|(?<=_)ids?|masks?|keypoints?|[\W_]"
 )
-
-
-def colours_of(numbers: Array) -> Array:
-    """Returns an RGB colour for each number. Stepping by the golden ratio keeps hues apart."""
-    hues = numbers * 0.618034 % 1
-    return np.multiply([colorsys.hsv_to_rgb(hue, 0.85, 1) for hue in hues], 255).reshape(-1, 3)
 
 
 def one_line(text: str) -> str:
@@ -39,16 +29,9 @@ def class_names_of(kind: Column, value: Any) -> list[str] | None:
     return [classes.get(number, str(number)) for number in value.tolist()]
 
 
-def is_overlay(name: str, kind: Column) -> bool:
-    """Whether a column holds boxes or keypoints, which are drawn over a picture.
-
-    A plain tensor with "box" in its name counts, since release 0.1 stored boxes that way.
-    """
-    spatial = traits_of(kind).spatial
-    shape = getattr(kind, "shape", None)
-    may_fit = shape is None or (len(shape) == 2 and shape[1] in (None, 4))
-    is_plain = spatial == "array" and "box" in name.lower() and may_fit
-    return is_plain or spatial in OVERLAY_SPATIALS
+def is_overlay(kind: Column) -> bool:
+    """Whether a column holds boxes or keypoints, which are drawn over a picture."""
+    return traits_of(kind).spatial in ("boxes", "box records", "keypoints")
 
 
 class Classes(NamedTuple):
@@ -77,13 +60,13 @@ def objects_of(
     """
     for name, kind in schema.items():
         value, traits = row.get(name), traits_of(kind)
-        if not (is_overlay(name, kind) and isinstance(value, np.ndarray) and value.ndim):
+        if not (is_overlay(kind) and isinstance(value, np.ndarray) and value.ndim):
             continue
         if traits.spatial == "box records":
             yield _latest_boxes(name, value, traits.time_field, until)
         elif traits.spatial == "keypoints":
             yield Objects(name, value, classes_of(name, len(value), schema, row))
-        elif value.shape[1:] == (4,) and value.dtype.kind != "c":
+        else:
             corners = corners_of(value, traits.box_format).reshape(-1, 4)
             yield Objects(name, corners, classes_of(name, len(value), schema, row))
 
@@ -114,7 +97,7 @@ def _belongs_elsewhere(labels: str, name: str, schema: Mapping[str, Column]) -> 
     owners = [
         other
         for other, kind in schema.items()
-        if (is_overlay(other, kind) or traits_of(kind).spatial == "mask")
+        if (is_overlay(kind) or traits_of(kind).spatial == "mask")
         and _qualifier(other) == _qualifier(labels)
     ]
     sorts = {traits_of(schema[other]).spatial for other in owners}
@@ -138,42 +121,3 @@ def _latest_boxes(name: str, records: Array, time: str | None, until: int | None
             ids = records[field].tolist()
             return Objects(name, corners, Classes(name, ids, list(map(str, ids))))
     return Objects(name, corners, None)
-
-
-def annotate(
-    picture: Image.Image, scale: float, schema: Mapping[str, Column], row: Mapping[str, Any]
-) -> None:
-    """Draws the row's boxes and keypoints on `picture`, each in the colour of its object's mask."""
-    draw = ImageDraw.Draw(picture)
-    for _, coordinates, classes in objects_of(schema, row):
-        count = len(coordinates)
-        colours = list(map(tuple, colours_of(np.arange(1, count + 1)).astype(int).tolist()))
-        if coordinates.ndim == 3:
-            _draw_points(draw, coordinates * [scale, scale, 1], colours)
-        else:
-            _draw_boxes(
-                draw, coordinates * scale, colours, classes.names if classes else [""] * count
-            )
-
-
-def _draw_points(draw: ImageDraw.ImageDraw, points: Array, colours: list[Any]) -> None:
-    for own, colour in zip(points.tolist(), colours, strict=True):
-        for x, y, visibility in own:
-            if visibility > 0 and abs(x) + abs(y) < _MAX_COORDINATE:
-                draw.circle((x, y), _POINT_RADIUS + 1, "white")
-                draw.circle((x, y), _POINT_RADIUS, colour)
-
-
-def _draw_boxes(
-    draw: ImageDraw.ImageDraw, corners: Array, colours: list[Any], names: list[str]
-) -> None:
-    font, boxes = ImageFont.load_default(10), corners.tolist()
-    for box, colour, name in zip(boxes, colours, names, strict=True):
-        if not (box[0] <= box[2] and box[1] <= box[3] and sum(map(abs, box)) < _MAX_COORDINATE):
-            continue
-        draw.rectangle(box, outline=colour)
-        if text := one_line(name[:_CAPTION_CHARACTERS]):
-            corner = max(box[0], 0), max(box[1], 0)
-            _, _, right, bottom = draw.textbbox(corner, text, font)
-            draw.rectangle((*corner, right + 1, bottom), colour)
-            draw.text((corner[0] + 1, corner[1] - 1), text, "black", font)

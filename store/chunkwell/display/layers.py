@@ -30,12 +30,12 @@ def main_column(row: Row) -> str | None:
 
 def layer_columns(schema: dict[str, Column]) -> list[str]:
     """Returns the columns that are drawn over a picture: boxes, keypoints and masks."""
-    return [n for n, kind in schema.items() if is_overlay(n, kind) or role_of(n, kind) == "mask"]
+    return [n for n, kind in schema.items() if is_overlay(kind) or role_of(kind) == "mask"]
 
 
 def annotation_columns(schema: dict[str, Column]) -> list[str]:
     """Returns the columns that must be read whole to draw layers: boxes, keypoints and `Labels`."""
-    return [n for n, k in schema.items() if is_overlay(n, k) or traits_of(k).classes is not None]
+    return [n for n, k in schema.items() if is_overlay(k) or traits_of(k).classes is not None]
 
 
 def add_layers(
@@ -63,9 +63,9 @@ def add_layers(
     for other in layer_columns(schema):
         if not (shape := row.shape(other)) or 0 in shape:
             continue
-        if role_of(other, schema[other]) != "mask":
+        if role_of(schema[other]) != "mask":
             is_drawn = any(objects.column == other for objects in scenes[0].objects)
-        elif role_of(name, schema[name]) == "mask" and not is_main and other != name:
+        elif role_of(schema[name]) == "mask" and not is_main and other != name:
             continue
         else:
             try:
@@ -88,9 +88,7 @@ def _takes_objects(row: Row, name: str, layout: Layout) -> bool:
     if layout.choices and layout.channels is None:
         return False
     for first in picture_columns(row.schema):
-        if role_of(first, row.schema[first]) in ("image", "video", "events") or has_picture(
-            row, first
-        ):
+        if role_of(row.schema[first]) in ("image", "video", "events") or has_picture(row, first):
             return first == name or _sides(row, first) == _sides(row, name)
     return False
 

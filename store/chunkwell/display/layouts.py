@@ -37,14 +37,14 @@ class Layout(NamedTuple):
         return [axis for axis in range(len(self.shape)) if axis not in (*self.plane, self.channels)]
 
 
-def role_of(name: str, kind: Column) -> Role | None:
+def role_of(kind: Column) -> Role | None:
     """Returns the sort of picture that a column may hold, or None if it cannot hold any."""
     traits = traits_of(kind)
     if traits.spatial is None:
         return (
             "gallery" if traits.export == "frames" else "sound" if traits.export == "file" else None
         )
-    if is_overlay(name, kind):
+    if is_overlay(kind):
         return None
     declared = getattr(kind, "shape", None)
     long_axes = 2 if declared is None else sum(n is None or n >= MIN_SIDE for n in declared)
@@ -55,12 +55,12 @@ def role_of(name: str, kind: Column) -> Role | None:
 
 def picture_columns(schema: dict[str, Column]) -> list[str]:
     """The columns that may hold pictures, the likeliest main one first."""
-    roles = {name: role for name, kind in schema.items() if (role := role_of(name, kind))}
+    roles = {name: role for name, kind in schema.items() if (role := role_of(kind))}
     return sorted(roles, key=lambda name: ROLES.index(roles[name]))
 
 
 def has_picture(row: Row, name: str) -> bool:
-    role, shape = role_of(name, row.schema[name]), row.shape(name)
+    role, shape = role_of(row.schema[name]), row.shape(name)
     if role is None or shape is None:
         return False
     if role == "gallery":
@@ -75,7 +75,7 @@ def layout_of(row: Row, name: str, depth: int | None = None) -> Layout | None:
 
     For a volume, `depth` chooses the axis to slice along.
     """
-    role, shape = role_of(name, row.schema[name]), row.shape(name)
+    role, shape = role_of(row.schema[name]), row.shape(name)
     if shape is None or len(shape) < 2 or (0 in shape and (role != "mask" or 0 in shape[-2:])):
         return None
     if role == "image":
@@ -109,7 +109,7 @@ def _has_mask_of_shape(row: Row, shape: Shape) -> bool:
 
     A mask has no colour axis, so a tensor of the same shape is a volume, however few its slices.
     """
-    masks = [name for name, kind in row.schema.items() if role_of(name, kind) == "mask"]
+    masks = [name for name, kind in row.schema.items() if role_of(kind) == "mask"]
     return any(row.shape(name) == shape for name in masks)
 
 
@@ -118,7 +118,7 @@ def _is_instance_stack(row: Row, name: str) -> bool:
     shape = row.shape(name) or ()
     if len(shape) != 3:
         return False
-    others = [(role_of(n, kind), n) for n, kind in row.schema.items() if n != name]
+    others = [(role_of(kind), n) for n, kind in row.schema.items() if n != name]
     shapes = [
         (role, row.shape(n) or ()) for role, n in others if role in ("image", "video", "array")
     ]

@@ -1,45 +1,43 @@
 """Draws several rows at once: the contact sheet of `chunkwell show`, and a notebook's table."""
 
 import html
-import math
 from collections.abc import Sequence
-from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-from chunkwell.display.annotations import is_overlay
-from chunkwell.display.captions import text_of
-from chunkwell.display.pictures import media_preview, picture_of, pixels_of, png_url, resized_to_fit
-from chunkwell.read.batch import read_row
-from chunkwell.read.column_view import ColumnView
+from chunkwell.display.annotations import is_overlay, one_line
+from chunkwell.display.classes import has_classes
+from chunkwell.display.layers import main_column
+from chunkwell.display.layouts import has_picture, role_of
+from chunkwell.display.pictures import png_url
+from chunkwell.display.raster import rasterised
+from chunkwell.display.rows import Row, TooLarge
+from chunkwell.display.scenes import Framing, scenes_of
+from chunkwell.display.values import short_text
+from chunkwell.errors import MissingExtraError
 from chunkwell.read.indices import one_row
 from chunkwell.read.views import View
-from chunkwell.schema import traits_of
 
 _SIDE, _MARGIN, _LINE_HEIGHT, _MIN_ACROSS = 256, 8, 15, 4
-_CAPTION_LINES, _NOTEBOOK_ROWS, _NOTEBOOK_COLUMNS = 3, 5, 30
-_MOST_ELEMENTS, _MOST_EVENTS = 1 << 27, 1 << 25
+_CAPTION_LINES, _MOST_CAPTIONS, _NOTEBOOK_ROWS, _NOTEBOOK_COLUMNS = 3, 40, 5, 30
 
 
-class _TooLargeNote(str):
-    """The text that is shown in place of a value that is too large to draw."""
+def _drawn(row: Row, name: str | None, side: int) -> tuple[Image.Image | None, list[str]]:
+    """Returns a column's picture if it has one, and notes on what is not shown."""
+    try:
+        if name is None or not has_picture(row, name):
+            return None, []
+        (scene,) = scenes_of(row, name, Framing(side))
+        return rasterised(scene, side), scene.notes
+    except (TooLarge, MissingExtraError) as error:
+        return None, [str(error)]
 
 
-def _row_to_show(view: View, number: int) -> dict[str, Any]:
-    """Reads a row, except for values that may be larger than memory.
-
-    A video or sound file becomes a `MediaPreview`, and a huge tiled sample or recording a note.
-    """
-    notes: dict[str, Any] = {}
-    for name, kind in view.schema.items():
-        if traits_of(kind).codec.is_indexed:
-            notes[name] = media_preview(ColumnView(view.table, name), number)
-        most = _MOST_EVENTS if traits_of(kind).sensor_size else _MOST_ELEMENTS
-        may_be_large = traits_of(kind).tile_kind or traits_of(kind).sensor_size
-        shape = ColumnView(view.table, name).shape(number) if may_be_large else None
-        if shape and math.prod(shape) > most:
-            notes[name] = _TooLargeNote(f"{shape}, too large to draw")
-    return read_row(view.table, number, [name for name in view.names if name not in notes]) | notes
+def _text(row: Row, name: str, most: int) -> str:
+    try:
+        return str(short_text(row, name, most))
+    except TooLarge as error:
+        return str(error)
 
 
 def contact_sheet(view: View, rows: Sequence[int]) -> Image.Image:
@@ -49,28 +47,20 @@ def contact_sheet(view: View, rows: Sequence[int]) -> Image.Image:
     sheet = Image.new("RGB", size, (24, 24, 24))
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
     # Labels come first in a caption, since they are what people check a picture against.
-    captions = sorted(
-        (
-            name
-            for name, kind in schema.items()
-            if traits_of(kind).spatial not in ("image", "mask") and not is_overlay(name, kind)
-        ),
-        key=lambda name: (
-            not (traits_of(schema[name]).class_names or traits_of(schema[name]).classes)
-        ),
-    )
+    captions = [n for n, k in schema.items() if role_of(k) not in ("image", "mask")]
+    captions = [name for name in captions if not is_overlay(schema[name])]
+    captions = sorted(captions, key=lambda name: not has_classes(schema[name]))[:_MOST_CAPTIONS]
     for place, number in enumerate(rows):
         left, top = _MARGIN + place % across * width, _MARGIN + place // across * height
-        row = _row_to_show(view, one_row(number, view.table.length))
-        too_large = [name for name in row if type(row[name]) is _TooLargeNote]
-        named = dict.fromkeys([*too_large, *captions])
-        lines = [f"{name}: {text_of(schema[name], row[name], 60)}" for name in list(named)[:40]]
-        lines[:1] = [" ".join([f"[{number}]", *lines[:1]])]
-        if (picture := picture_of(schema, row, _SIDE)) is not None:
+        row = Row(view, one_row(number, view.table.length))
+        picture, notes = _drawn(row, main_column(row), _SIDE)
+        lines = [f"{name}: {_text(row, name, 60)}" for name in captions]
+        lines = [" ".join([f"[{number}]", *lines[:1]]), *notes, *lines[1:]]
+        if picture is not None:
             sheet.paste(picture, (left, top + _SIDE - picture.height))
             top, lines = top + _SIDE + 2, lines[:_CAPTION_LINES]
         for offset, line in enumerate(lines[: (height - _MARGIN) // _LINE_HEIGHT]):
-            line = " ".join(line.split())[:80]
+            line = one_line(line)[:80]
             while font.getlength(line) > _SIDE:
                 line = line[:-4] + "..."
             draw.text((left, top + offset * _LINE_HEIGHT), line, (230, 230, 230), font)
@@ -85,15 +75,12 @@ def html_table(view: View, title: str) -> str:
     ]
     lines = [f"<table><caption>{html.escape(title)}</caption><tr><th></th>{''.join(heads)}</tr>"]
     for number in range(min(view.table.length, _NOTEBOOK_ROWS)):
-        cells = []
+        row, cells = Row(view, number), []
         for name, kind in schema.items():
-            value = _row_to_show(View(view.table, [name]), number)[name]
-            cell = html.escape(text_of(kind, value, 120))
-            if (
-                traits_of(kind).spatial != "array"
-                and (pixels := pixels_of(kind, value)) is not None
-            ):
-                cell = f'<img src="{png_url(resized_to_fit(pixels, 96))}" title="{cell}">'
+            picture, notes = _drawn(row, None if role_of(kind) == "array" else name, 96)
+            cell = html.escape(one_line("; ".join([_text(row, name, 120), *notes])))
+            if picture is not None:
+                cell = f'<img src="{png_url(picture)}" title="{cell}">'
             cells.append(f"<td>{cell}</td>")
         lines.append(f"<tr><th>{number}</th>{''.join(cells)}</tr>")
     # These classes keep MathJax from reading users' dollar signs as formulas.

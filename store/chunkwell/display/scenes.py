@@ -44,7 +44,7 @@ class Framing(NamedTuple):
 
 def scenes_of(row: Row, name: str, framing: Framing) -> list[Scene]:
     """Returns the scenes that `framing` asks for. `has_picture` must be true of the column."""
-    role = role_of(name, row.schema[name])
+    role = role_of(row.schema[name])
     return _BY_ROLE.get(role, _array_scenes)(row, name, framing)
 
 
@@ -62,7 +62,7 @@ def _window(origin: Shape, shape: Shape, side: int) -> CropWindow:
 
 
 def _array_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
-    layout, role = layout_of(row, name, framing.depth), role_of(name, row.schema[name])
+    layout, role = layout_of(row, name, framing.depth), role_of(row.schema[name])
     assert layout
     region = region_of(row, name, layout, framing.side)
     index = index_of(layout, region, framing)

@@ -2,14 +2,14 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from chunkwell.display.annotations import class_names_of, classes_of
-from chunkwell.display.captions import text_of
+from chunkwell.display.annotations import class_names_of, classes_of, one_line
 from chunkwell.display.layouts import role_of
 from chunkwell.display.pictures import real_values, sound_text
 from chunkwell.display.rows import Row
@@ -24,15 +24,15 @@ _BOX_FIELDS = {"xywh": "xywh", "xyxy": ("x0", "y0", "x1", "y1"), "cxcywh": ("cx"
 _CHILDREN, _INLINE_CHILDREN, _TREE_CHARACTERS = 200, 20, 10_000
 
 
-def is_read_for_short_text(name: str, kind: Column) -> bool:
+def is_read_for_short_text(kind: Column) -> bool:
     """Whether `short_text` may read the column's values. Other columns need only their shapes."""
-    return role_of(name, kind) in (None, "array")
+    return role_of(kind) in (None, "array")
 
 
 def short_text(row: Row, name: str, most: int) -> str | None:
     """Describes a value in a line, cutting its content to `most` characters. None gives None."""
     kind, shape = row.schema[name], row.shape(name)
-    traits, role = traits_of(kind), role_of(name, kind)
+    traits, role = traits_of(kind), role_of(kind)
     if shape is None:
         return None
     if role == "image":
@@ -51,10 +51,20 @@ def short_text(row: Row, name: str, most: int) -> str | None:
         return f"{shape[0]:,} items" if shape else size_text(row.plan(name).sizes()[0, 0])
     value = row.value(name)
     if traits.export == "json":
-        value = json.dumps(value, ensure_ascii=False)
-    elif traits.dtype and traits.classes is None and value.size:
-        value = _array_text(value)
-    return text_of(kind, value, most)
+        text = json.dumps(value, ensure_ascii=False)
+    elif traits.class_names is not None:
+        text = traits.class_names[value]
+    elif (names := class_names_of(kind, value)) is not None:
+        text = ", ".join(one if n == 1 else f"{one} x{n}" for one, n in Counter(names).items())
+    elif traits.dtype:
+        text = _array_text(value) if value.size else f"{value.dtype} {shape}"
+    elif traits.fields is not None:
+        text = f"{len(value):,} records"
+    else:
+        text = f"{len(value):,} bytes" if isinstance(value, bytes) else value
+    is_whole = len(text) <= 4 * most
+    text = one_line(text[: 4 * most])
+    return text if is_whole and len(text) <= most else text[: most - 3] + "..."
 
 
 def _array_text(values: Array) -> str:
@@ -70,7 +80,7 @@ def facts_of(row: Row, name: str) -> dict[str, Any]:
     `facts` holds (name, text) pairs. There may also be a `text`, `code`, `table` or `tree`.
     """
     kind, shape = row.schema[name], row.shape(name)
-    traits, role = traits_of(kind), role_of(name, kind)
+    traits, role = traits_of(kind), role_of(kind)
     if shape is None:
         return {"is_none": True}
     if role in ("image", "video", "events", "sound", "gallery"):

@@ -164,8 +164,8 @@ def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
 def _media_counts(suffixes: Counter[str], others: Counter[str], settings: Settings) -> Counter[str]:
     """Returns the numbers of video and sound files, or nothing if detection should ignore them.
 
-    Release 0.1 ignored these files, and a source that it imported must keep its kind. So they
-    count only if the dataset has such a column already, or if they clearly outnumber `others`.
+    A source that was imported keeps its kind. So they count only if the dataset has such a column
+    already, or if it is new and they clearly outnumber `others`.
     """
     counts = Counter[str]()
     for kind in _MEDIA_KINDS:

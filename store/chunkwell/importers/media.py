@@ -26,8 +26,7 @@ class MediaFile(bytes):
     def column(cls, nullable: bool) -> Column:
         """Returns the kind for a table's or shard's field that holds such files.
 
-        It is `Bytes` if the decoder is not installed, since release 0.1 imported such fields
-        without needing an extra.
+        It is `Bytes` if the decoder is not installed, so that a table imports without the extra.
         """
         if find_spec(cls.package):
             return cls.kind(nullable=nullable)

@@ -11,9 +11,10 @@ import shutil
 import sqlite3
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from chunkwell.errors import UsageError
 from chunkwell.read.column_view import ColumnView
 from chunkwell.read.scan import each_row
 from chunkwell.read.views import View
-from chunkwell.schema import Column, traits_of
+from chunkwell.schema import traits_of
 from chunkwell.util.arguments import import_extra
 from chunkwell.util.progress import progress_bar
 from chunkwell.versions.manifest import decode_attrs
@@ -47,31 +48,30 @@ class _Columns(NamedTuple):
     split: str | None
 
 
-def _fits_role(role: str, name: str, kind: Column) -> bool:
+def _fits_role(role: str, column: ColumnView) -> bool:
     """Whether a column could fill `role`, which is a field of `_Columns`."""
-    traits, shape = traits_of(kind), getattr(kind, "shape", None)
+    name, traits = column.name, traits_of(column.kind)
     if role == "image":
         return traits.export == "image"
-    if role == "keypoints":
-        return traits.spatial == "keypoints"
-    if role == "masks":
-        # Instance masks have three axes. With no shape declared, the name "mask" means a class map.
-        return traits.spatial == "mask" and (len(shape) == 3 if shape else name != "mask")
-    # Release 0.1 imported boxes and labels as plain tensors, which only their names identify.
-    if role == "boxes":
-        return traits.spatial == "boxes" or (name == role and shape == (None, 4))
+    if role in ("boxes", "keypoints"):
+        return traits.spatial == role
+    if role == "masks":  # Instance masks have three axes, and a class map has two.
+        shapes = map(column.shape, range(len(column))) if traits.spatial == "mask" else [()]
+        declared = getattr(column.kind, "shape", None) if traits.spatial == "mask" else None
+        return next((len(one) == 3 for one in chain([declared], shapes) if one is not None), True)
     if role == "labels":
-        return traits.classes is not None or (name == role and bool(traits.dtype))
+        return traits.classes is not None
     if role == "metadata":
         return name == role and traits.export == "json"
     return name == role and traits.export == "text" and not traits.class_names  # A path or split.
 
 
-def _find_columns(schema: Mapping[str, Column]) -> _Columns:
+def _find_columns(view: View) -> _Columns:
     """Chooses a column for each role. If several fit, one must be named after the role."""
+    schema = view.schema
 
     def choose(role: str) -> str | None:
-        found = [name for name, kind in schema.items() if _fits_role(role, name, kind)]
+        found = [name for name in schema if _fits_role(role, ColumnView(view.table, name))]
         if len(found) > 1 and role not in found:
             raise UsageError(f"any of {found} could be COCO's {role}; select one of them")
         return role if role in found else min(found, default=None)
@@ -149,7 +149,7 @@ class _Writer:
 
     def __init__(self, view: View, photos: Path | None, suffix_of: Callable[[bytes], str]) -> None:
         self._view, self._photos, self._suffix_of = view, photos, suffix_of
-        self.columns = columns = _find_columns(view.schema)
+        self.columns = columns = _find_columns(view)
         self.database = sqlite3.connect("")  # A temporary file.
         self.images, self.annotations = (_Ids(self.database, n) for n in ("images", "annotations"))
         self.labels: set[int] = set()
@@ -305,11 +305,8 @@ def _encode_mask(mask: Array) -> tuple[_Record, int, list[float]]:
 
 def _categories(view: View, writer: _Writer, listed: Any) -> list[_Record]:
     """Returns a category for each class, reusing the record in `listed` if its name is the same."""
-    classes = traits_of(view.schema[writer.columns.labels or ""]).classes
+    classes = traits_of(view.schema[writer.columns.labels or ""]).classes or {}
     known = {_number(one.get("id")): one for one in listed or () if isinstance(one, dict)}
-    if classes is None:
-        numbers = (*known, *sorted(writer.labels))
-        classes = {n: known.get(n, {}).get("name", str(n)) for n in numbers}
     categories = []
     for number, name in classes.items():
         source = known.get(number, {})

@@ -19,11 +19,9 @@ from chunkwell.schema.column import (
     widened_shape,
 )
 from chunkwell.schema.kinds import Bytes, Json, Label, Tensor, Text
-from chunkwell.util.lazy import load_on_use
-
-load_on_use(globals(), KINDS_ON_USE)  # Release 0.1 defined them here, and a pickle may name them.
 
 __all__ = [
+    "KINDS_ON_USE",
     "Bytes",
     "Column",
     "Json",

@@ -197,7 +197,7 @@ class Labels(_Annotations):
 
 
 def plain_kind(kind: Column) -> Column:
-    """Returns the plain `Tensor` that holds the same values, as release 0.1's importers made."""
+    """Returns the plain `Tensor` that holds the same values."""
     if not isinstance(kind, _Annotations):
         return kind
     return Tensor(kind.dtype, kind.shape, nullable=kind.nullable, compression=kind.compression)

@@ -38,10 +38,6 @@ KINDS_ON_USE = {
 """Where to find each kind that is imported, and so registered, on its first use."""
 
 
-class Unstated(str):
-    """A default value that can be told apart from the same text passed on purpose."""
-
-
 class Traits(NamedTuple):
     """What the rest of Chunkwell needs to know about a kind, so that no code checks its class."""
 
@@ -115,8 +111,7 @@ class Column(ABC):
 
     def _is_stated(self, name: str) -> bool:
         """Whether an argument that equals its default was passed, and so means something else."""
-        default = getattr(type(self), name, None)
-        return name == "compression" and type(default) is Unstated and type(self.compression) is str
+        return False
 
     def _settings(self) -> dict[str, Any]:
         """Returns the settings that a manifest records. `_from_settings` is the inverse."""

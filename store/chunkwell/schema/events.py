@@ -3,21 +3,13 @@
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from chunkwell.errors import SchemaError
-from chunkwell.schema.column import (
-    Column,
-    Traits,
-    Unstated,
-    register,
-)
+from chunkwell.schema.column import Column, Traits, register
 from chunkwell_encoders.codecs.event_fields import NANOSECONDS, SensorSize
 from chunkwell_encoders.codecs.events import EventsCodec
-
-# It compares equal to release 0.1's default, so a schema stored then equals the same call today.
-_PACKED = Unstated("zstd:1")
 
 
 @register("Events")
@@ -37,9 +29,8 @@ class Events(Column):
             whole microseconds.
         nullable: allow None, which stays distinct from an empty value. A row may then leave the
             column out, and a batch holds it as a list. Off by default.
-        compression: leave it out to bit-pack the events, at 2 to 3 bytes each. Passing any value
-            that `Tensor` takes, even None or the "zstd:1" that the signature shows, stores byte
-            planes instead. Those are slower to read and write, but release 0.1 reads them too.
+        compression: as for `Tensor`, by default "zstd:1". Events are bit-packed first, at 2 to 3
+            bytes each, and compressed only where that saves a quarter more.
 
     Raises:
         SchemaError: an argument is invalid.
@@ -48,7 +39,9 @@ class Events(Column):
     sensor_size: Sequence[int]
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     _: KW_ONLY
-    compression: str | None = _PACKED
+    compression: str | None = "zstd:1"
+    _is_packed: bool = field(default=True, init=False, compare=False)
+    """False for a stored column of byte planes, so that release 0.1 can still read it."""
 
     _writers_settings = ("compression", "time_unit", "packed")
 
@@ -59,19 +52,21 @@ class Events(Column):
 
     def _describe(self) -> Traits:
         sensor = checked_sensor(self.sensor_size)
-        codec = EventsCodec(sensor, self.time_unit, isinstance(self.compression, Unstated))
+        codec = EventsCodec(sensor, self.time_unit, self._is_packed)
         return Traits(codec, "array", "events", sensor_size=sensor, time_field="t")
 
     def _settings(self) -> dict[str, Any]:
         # Release 0.1 does not know `packed`, so it refuses the dataset and says to upgrade.
-        packed = {"compression": str(_PACKED), "packed": True}
-        return super()._settings() | (packed if isinstance(self.compression, Unstated) else {})
+        return super()._settings() | ({"packed": True} if self._is_packed else {})
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Column:
-        if settings.get("packed") is True and settings.get("compression") == _PACKED:
-            del settings["packed"], settings["compression"]
-        return super()._from_settings(settings)
+        is_packed = settings.get("packed") is True and settings.pop("packed")
+        kind = cls(**settings)
+        if not is_packed:
+            kind._set("_is_packed", False)
+            kind.__post_init__()
+        return kind
 
 
 def checked_sensor(size: Any) -> SensorSize:

@@ -6,11 +6,17 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import SchemaError
-from chunkwell.schema.column import Column, Traits, Unstated, register
+from chunkwell.schema.column import Column, Traits, register
 from chunkwell_encoders.codecs.records import RecordsCodec
 
 _MAX_FIELDS, _MAX_RECORD_BYTES = 1000, 1 << 20
-_T_IF_THERE = Unstated("t")
+
+
+class _Unstated(str):
+    """A default value that can be told apart from the same text passed on purpose."""
+
+
+_T_IF_THERE = _Unstated("t")
 _EDGES = "start", "end"
 
 
@@ -46,7 +52,7 @@ class Records(Column):
     def _normalise(self) -> None:
         self._set("dtype", dtype := _packed(self.dtype))
         integers = [name for name in dtype.names or () if dtype[name].kind in "iu"]
-        if isinstance(self.time, Unstated):
+        if isinstance(self.time, _Unstated):
             self._set("time", "t" if "t" in integers else None)
         elif self.time is not None and self.time not in integers:
             raise SchemaError(

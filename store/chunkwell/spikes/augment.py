@@ -208,7 +208,7 @@ class Augment(Augmentation):
                     "columns=, with this one if its start and end are to be scaled"
                 )
             follows = name in changed and _can_change(traits)
-            if not follows and self._affects(name, kind, shapes.get(name, [])):
+            if not follows and self._affects(kind, shapes.get(name, [])):
                 how = "pass it as the transform or in a list, not in a dict"
                 how = how if _can_change(traits) else "use a crop=, which moves pictures too"
                 raise UsageError(
@@ -221,13 +221,13 @@ class Augment(Augmentation):
                 thinned.append(name)
         refuse_parallel(schema, shapes, thinned, "Augment")
 
-    def _affects(self, name: str, kind: Column, shapes: list[Shape | None]) -> bool:
+    def _affects(self, kind: Column, shapes: list[Shape | None]) -> bool:
         """Whether a column that is not events would have to change, to stay in step with them."""
         if (traits := traits_of(kind)).sensor_size:
             return False
         is_placed = traits.spatial not in (None, "array") or traits.export == "frames"
         frames = repeat((self.sensor_size[1], self.sensor_size[0]))
-        is_placed |= may_be_boxes(name, kind) or has_frames([getattr(kind, "shape", None)], frames)
+        is_placed |= may_be_boxes(kind) or has_frames([getattr(kind, "shape", None)], frames)
         is_placed |= has_frames(shapes, frames)
         is_timed = traits.time_field is not None or traits.export == "file"
         return (self._moves and is_placed) or (self._scales and is_timed)

@@ -46,12 +46,13 @@ class EventEncoder(Encoder):
     """The base of event encoders: frozen dataclasses with some of the options of `Frames`."""
 
     sensor_size: Sequence[int]
+    downsample: Any
+    merge_polarities: bool
     _takes_events = True
 
     @property
     def _grid(self) -> Grid:
-        own = vars(self)  # Pickles from release 0.1 lack the other options.
-        options = own["sensor_size"], own.get("downsample", 1), own.get("merge_polarities", False)
+        options = self.sensor_size, self.downsample, self.merge_polarities
         try:
             return _cached_grid(*options)
         except TypeError:  # A list cannot be a cache key.

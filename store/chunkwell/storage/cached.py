@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from chunkwell.errors import UnreachableError
 from chunkwell.pickles import reduced
@@ -33,10 +32,6 @@ class CachedStorage(Storage):
 
     def __reduce__(self) -> tuple[object, ...]:
         return reduced("cached storage", self._origin, self._cache, self.offline, self._pread)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Loads a pickle from release 0.1, which pickled the attributes directly."""
-        vars(self).update(state, _place=_location_hash(state["_origin"]))
 
     def measure(self, size: int, chunks: int) -> None:
         self.fits = chunks * footprint(size // max(chunks, 1)) <= self._cache.limit

@@ -72,12 +72,7 @@ class BuiltBatch(NamedTuple):
 
 
 class BatchBuilder:
-    """Turns a step into a batch: `read` its rows, in one part or several, then `assemble` them.
-
-    It is pickled with its stream, so its attributes must keep their names.
-    """
-
-    _cropper: "Cropper | None" = None  # Release 0.1's pickles lack this attribute.
+    """Turns a step into a batch: `read` its rows, in one part or several, then `assemble` them."""
 
     def __init__(
         self,
@@ -103,6 +98,8 @@ class BatchBuilder:
         }
         if both := self._forms.keys() & self._clips.keys():
             raise UsageError(f"column {min(both)!r} cannot be in both decode= and clips=")
+        self._spare = SpareBatches()
+        self._cropper: Cropper | None = None
         self.by_row = bool(self._transform or self._clips or collate_fn or crop)
         """Whether rows are handled one at a time and then collated, instead of as whole columns."""
         self.slow = crop is not None or any(
@@ -159,8 +156,7 @@ class BatchBuilder:
         return self._transform is not None or self._collate_fn is not None
 
     def slots_for(self, step: Step) -> Slots:
-        own = vars(self)  # `_spare` is created here because release 0.1's pickles lack it.
-        return Slots(step, own.get("_spare") or own.setdefault("_spare", SpareBatches()))
+        return Slots(step, self._spare)
 
     def check_can_keep_slots(self) -> None:
         """Raises if the stream's columns or options rule out the `Sequential` sampler."""

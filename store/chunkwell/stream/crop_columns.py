@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from chunkwell.errors import UsageError
 from chunkwell.read.tables import Table
-from chunkwell.schema import Column, Tensor, known_columns, traits_of
-from chunkwell.schema.annotations import Boxes
-from chunkwell.schema.pictures import Image, Mask
+from chunkwell.schema import Column, known_columns, traits_of
 from chunkwell.stream.crop_base import Crop, size_of, without_flips
 from chunkwell.stream.crops import Patch
 
@@ -18,8 +16,6 @@ cropped column is a grid of pixels."""
 def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str, Column]:
     """Returns the columns to crop and the kind to crop each as. Raises if the crop cannot apply."""
     schema, rank = {name: table.schema[name] for name in names}, len(size_of(crop))
-    if "boxes" in schema and _is_first_coco_import(table):
-        schema["boxes"] = Boxes("xywh")
     if crop.columns is None:
         chosen = [name for name, kind in schema.items() if _is_default(crop, kind, rank)]
     else:
@@ -28,12 +24,11 @@ def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str,
         name
         for name in known_columns(crop.instances, schema)
         if traits_of(schema[name]).spatial in ("mask", "boxes", "keypoints")
-        or may_be_boxes(name, schema[name])
     ]
     kinds = {name: schema[name] for name in schema if name in chosen}
     for name, kind in kinds.items():
-        if not _suits(kind, rank) or (may_be_boxes(name, kind) and rank == 2):
-            hint = f"; {_HOW_TO_DECLARE}" if may_be_boxes(name, kind) else ""
+        if not _suits(kind, rank) or (may_be_boxes(kind) and rank == 2):
+            hint = f"; {_HOW_TO_DECLARE}" if may_be_boxes(kind) else ""
             raise UsageError(f"column {name!r} is {kind!r}, which {crop!r:.60} cannot crop{hint}")
         if "complex" in str(traits_of(kind).dtype) and not isinstance(crop, Patch):
             raise UsageError(f"column {name!r} is complex, so only a Patch can crop it")
@@ -45,10 +40,10 @@ def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str,
             "needs an Image, Mask, Video or Events column, or a Tensor named in its columns="
         )
     for name in schema if crop.columns is None and rank == 2 else ():
-        if may_be_boxes(name, schema[name]):
+        if may_be_boxes(schema[name]):
             raise UsageError(
-                f"column {name!r} is a plain Tensor, which a crop cannot move; {_HOW_TO_DECLARE}. "
-                "To leave it as it is, give the crop its columns="
+                f"column {name!r} is a plain Tensor of shape (None, 4), which a crop cannot move; "
+                f"{_HOW_TO_DECLARE}. To leave it as it is, give the crop its columns="
             )
     return kinds
 
@@ -67,28 +62,12 @@ def fitted_to_keypoints(crop: Crop, kinds: Mapping[str, Column]) -> Crop:
     return crop
 
 
-_HOW_TO_DECLARE = "if it holds boxes, copy it to a cw.Boxes column with add_column"
+_HOW_TO_DECLARE = "if it holds boxes, make it cw.Boxes with add_column(..., replace=True)"
 
 
-def may_be_boxes(name: str, kind: Column) -> bool:
-    """Whether a plain Tensor's name and shape suggest that it holds bounding boxes."""
-    shape = getattr(kind, "shape", None)
-    is_plain = traits_of(kind).spatial == "array" and (shape is None or shape[-1:] == (4,))
-    return is_plain and "box" in name.lower()
-
-
-def _is_first_coco_import(table: Table) -> bool:
-    """Whether this is a COCO import by release 0.1, which stored boxes as a plain Tensor."""
-    schema: Mapping[str, Column] = table.schema
-    if schema["boxes"] != Tensor("float32", (None, 4)):
-        return False
-    return (
-        all(snapshot.manifest.imported for snapshot in table.snapshots)
-        and schema.get("labels") == Tensor("int32", (None,))
-        and isinstance(schema.get("masks"), Mask)
-        and isinstance(image := schema.get("image"), Image)
-        and not image.upright
-    )
+def may_be_boxes(kind: Column) -> bool:
+    """Whether a plain Tensor is declared with the shape of boxes, whose format is then unknown."""
+    return traits_of(kind).spatial == "array" and getattr(kind, "shape", None) == (None, 4)
 
 
 def _is_default(crop: Crop, kind: Column, rank: int) -> bool:

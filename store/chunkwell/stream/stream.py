@@ -75,7 +75,6 @@ class Stream:
     stats: Stats
     _meeting: str | None = None
     """The name under which the ranks compare their settings. None once they have."""
-    _uneven_was_given = False  # Pickles from release 0.1 lack it.
 
     def __init__(
         self,
@@ -407,12 +406,6 @@ class Stream:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_running": _nothing}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "_recipe" in state:  # Pickled by release 0.1.
-            self._builder = vars(self).pop("_recipe")
-            self._window_bytes = 3 * vars(self).pop("_window_rows") * max(int(self._row_bytes), 1)
 
     def __repr__(self) -> str:
         return (

@@ -41,7 +41,6 @@ def rows_that_fit(max_bytes: int, row_bytes: float) -> int:
 
 class WindowShuffle(Order):
     uses_legs = True
-    _least_run_rows = 0  # Release 0.1's pickles lack this attribute.
 
     def __init__(self, length: int, window_rows: int, least_run_rows: int = 0) -> None:
         self.length, self._window_rows, self._least_run_rows = length, window_rows, least_run_rows

@@ -322,7 +322,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        vars(self).update(state)
         self._show_as_dataloader()
 
 

@@ -53,10 +53,6 @@ class LoaderSampler(_PartOfLoader, DistributedSampler[int]):
     def __len__(self) -> int:
         return int(self._sharding().rows_of_rank())
 
-    def __getattr__(self, name: str) -> Any:
-        """Forwards to the loader, because in release 0.1 `sampler` was the loader itself."""
-        return getattr(vars(self).get("loader", lambda: None)(), name)
-
 
 class InOrderSampler(LoaderSampler, SequentialSampler):
     """The `sampler` of an unshuffled loader. Its class tells Lightning that there is no shuffle."""

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import chunkwell as cw
-from support import assert_same, events, peak_below, write
+from support import assert_same, events, in_planes, peak_below, write
 
 SENSOR = (640, 480, 2)
 KIND, SOURCE = cw.Events(SENSOR), events(40_000, SENSOR)
 
 
-@pytest.mark.parametrize("kind", [KIND, cw.Events(SENSOR, compression="zstd:1")], ids=str)
+@pytest.mark.parametrize("kind", [KIND, in_planes(KIND)], ids=["packed", "planes"])
 @given(st.lists(st.sampled_from([0, 1, 999, 16_383, 16_384, 32_768, 40_000]), max_size=5))
 def test_packets_of_any_size_store_the_bytes_of_the_whole(column, kind, edges):
     packets = np.split(SOURCE, sorted(edges))

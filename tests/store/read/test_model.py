@@ -57,7 +57,7 @@ def copy_of_source(folder):
 def test_the_model_finds_a_fault_that_depends_on_earlier_reads(tmp_path):
     """That of release 0.2.0: a row of a chunk that is cached decoded is left out of the reads."""
     env, kernel = copy_of_source(tmp_path), next(tmp_path.rglob("gather.c"))
-    line = "read->out = out + index * size;"
+    line = "done += read->end - read->start;"
     fault = "if (read->chunk->decoded.obj && !run_reads(read, 1)) continue;"
     kernel.write_text(kernel.read_text().replace(line, line + fault))
     build_kernels(tmp_path, ("-O1",))

@@ -176,14 +176,15 @@ class Document:
                 raise InputError(f"it has {len(annotations)} panoptic annotations, not one")
             png_name = str(annotations[0].get("file_name"))
             png = self._pngs.find(png_name, "PNG of segments", any_folder=True)
-            masks = panoptic_masks(png.read(), [_id(one.get("id")) for one in instances], size)
+            masks: Any = panoptic_masks(png.read(), [_id(one.get("id")) for one in instances], size)
+            pixels = np.count_nonzero(masks, (1, 2)).tolist()
         else:
-            masks = instance_masks([one.get("segmentation") for one in instances], size)
+            masks, pixels = instance_masks([one.get("segmentation") for one in instances], size)
         rest = [
             {key: value for key, value in one.items() if key != "segmentation"} for one in objects
         ]
         metadata = {**image, "annotations": rest}
-        if self.records_areas and (areas := _other_areas(instances, masks)):
+        if self.records_areas and (areas := _other_areas(instances, pixels)):
             metadata["painted_areas"] = areas
         row = {
             "image": photo,
@@ -199,15 +200,12 @@ class Document:
         return row
 
 
-def _other_areas(instances: list[_Record], masks: Array) -> list[list[Any]]:
+def _other_areas(instances: list[_Record], pixels: list[int]) -> list[list[Any]]:
     """Pairs each stated area with its mask's count of pixels, where they differ.
 
     From these an export tells which masks are unchanged, and so keep their stated area.
     """
-    stated = (
-        (one["area"], mask) for one, mask in zip(instances, masks, strict=True) if "area" in one
-    )
-    pairs = ([area, int(np.count_nonzero(mask))] for area, mask in stated)
+    pairs = ((one["area"], n) for one, n in zip(instances, pixels, strict=True) if "area" in one)
     return [[area, count] for area, count in pairs if count not in (0, area)]
 
 

@@ -1,6 +1,8 @@
 """Masks from COCO's polygons, run-length encodings (RLE) and panoptic PNGs."""
 
+import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.codecs import pixels
 from chunkwell_encoders.codecs.base import check_size
+from chunkwell_encoders.codecs.mask import MaskRuns
+from chunkwell_encoders.format.samples import expand_spans
 
 
 def _parse_if_text(value: Any) -> Any:
@@ -28,21 +32,49 @@ def _parse_if_text(value: Any) -> Any:
 def numbers(values: Any, what: str) -> list[Any]:
     if not isinstance(values := _parse_if_text(values), list):
         raise InputError(f"{what} should be a list of numbers, found {values!r:.60}")
+    if {*map(type, values)} <= {int, float}:
+        return values
     return [number(value, f"each item of {what}") for value in values]
 
 
-def instance_masks(segmentations: Sequence[Any], size: Size, extra: str = "coco") -> Array:
-    """Paints a mask per segmentation. `extra` is the extra to suggest if pycocotools is missing."""
+def instance_masks(
+    segmentations: Sequence[Any], size: Size, extra: str = "coco"
+) -> tuple[MaskRuns, list[int]]:
+    """Returns a mask for each segmentation, none of which is painted, and their areas.
+
+    `extra` is the extra to suggest if pycocotools is missing.
+    """
     check_size(len(segmentations) * size[0] * size[1])
-    masks = np.zeros((len(segmentations), *size), bool)
-    for mask, segmentation in zip(masks, map(_parse_if_text, segmentations), strict=True):
-        parts = _parts(segmentation)
-        for runs in (part for part in parts if isinstance(part, dict)):
-            mask |= _from_runs(runs, *size)
-        if polygons := _polygons([part for part in parts if not isinstance(part, dict)], size):
-            coder = import_extra("pycocotools.mask", extra)
-            mask |= coder.decode(coder.merge(coder.frPyObjects(polygons, *size))).view(bool)
-    return masks
+    coder, encoded = import_extra("pycocotools.mask", extra), []
+    for parts in map(_parts, map(_parse_if_text, segmentations)):
+        polygons = _polygons([part for part in parts if not isinstance(part, dict)], size)
+        runs = [_checked_runs(part, *size) for part in parts if isinstance(part, dict)]
+        runs = runs or [{"size": size, "counts": [size[0] * size[1]]}] * (not polygons)
+        own = [one for some in (polygons, runs) if some for one in coder.frPyObjects(some, *size)]
+        encoded.append((coder.merge(own) if len(own) > 1 else own[0])["counts"])
+    lengths = _expanded(encoded)
+    return _by_rows(lengths, *size), [int(one[1::2].sum()) for one in lengths]
+
+
+def _by_rows(lengths: list[Array], height: int, width: int) -> MaskRuns:
+    """Turns the lengths of each mask's runs, which go down its columns, into runs along the rows.
+
+    A run along a row starts wherever a pixel differs from its left neighbour. Counting down the
+    columns, those are where the mask differs from itself moved on by `height`. Each mask gets an
+    empty last column, so that the runs at its right edge end.
+    """
+    plane, total = height * (width + 1), len(lengths) * height * width
+    own = [one[: len(one) // 2 * 2].cumsum() + at * plane for at, one in enumerate(lengths)]
+    edges = np.concatenate([np.zeros(0, np.int64), *own])
+    edges = np.sort(np.append(edges, edges + height), kind="stable")
+    columns, y = np.divmod(expand_spans(edges[::2], edges[1::2] - edges[::2]), height)
+    masks, x = np.divmod(columns, width + 1)
+    starts = np.sort((masks * height + y) * width + x)
+    # A run that ends at the right edge goes on if the next row starts with one.
+    twice = np.flatnonzero(starts[1:] == starts[:-1])
+    starts = np.delete(starts, np.append(twice, twice + 1)) if len(twice) else starts
+    bounds = np.concatenate([[0], starts[starts < total], [total]])
+    return MaskRuns((len(lengths), height, width), bounds)
 
 
 def _is_point(value: Any) -> bool:
@@ -79,7 +111,7 @@ def _polygons(parts: list[Any], size: Size) -> list[list[float]]:
         flat = numbers(points, "a polygon")
         if len(flat) % 2:
             raise InputError(f"a polygon has {len(flat)} numbers, which do not make points")
-        if not np.abs(np.array(flat, float)).max(initial=0) < 100 * max(size):
+        if not sum(map(abs, flat)) < math.inf or max(map(abs, flat), default=0) >= 100 * max(size):
             raise InputError("a polygon lies far outside its image")
         if len(flat) >= 6:  # pycocotools would take four numbers for a box.
             polygons.append(flat)
@@ -88,8 +120,8 @@ def _polygons(parts: list[Any], size: Size) -> list[list[float]]:
     return polygons
 
 
-def _from_runs(runs: dict[str, Any], height: int, width: int) -> Array:
-    """Decodes an RLE without pycocotools, which reads out of bounds or garbage if it is invalid."""
+def _checked_runs(runs: dict[str, Any], height: int, width: int) -> dict[str, Any]:
+    """Returns an RLE uncompressed. pycocotools reads out of bounds or garbage if it is invalid."""
     if "counts" not in runs:
         raise InputError(f"a segmentation should be polygons or runs, found {runs!r:.60}")
     if (size := numbers(runs.get("size", [height, width]), "a mask's size")) != [height, width]:
@@ -99,31 +131,34 @@ def _from_runs(runs: dict[str, Any], height: int, width: int) -> Array:
         counts = counts[2:-1].replace("\\\\", "\\")  # Python's str() of pycocotools' bytes.
     # Neither a comma nor a space occurs in compressed runs.
     is_packed = isinstance(counts, str) and not {",", " "} & {*counts}
-    lengths = _expand(counts) if is_packed else numbers(counts, "a mask's runs")
-    if min(lengths, default=0) < 0 or sum(map(int, lengths)) != height * width:
+    given = (
+        _expanded([counts.encode()])[0].tolist() if is_packed else numbers(counts, "a mask's runs")
+    )
+    if min(given, default=0) < 0 or sum(lengths := list(map(int, given))) != height * width:
         raise InputError("the runs of a mask do not add up to its size")
-    columns: Array = (np.arange(len(lengths)) % 2 == 1).repeat(np.array(lengths, np.int64))
-    return columns.reshape(width, height).T
+    return {"size": [height, width], "counts": lengths}
 
 
-def _expand(text: str) -> list[int]:
-    """Returns the run lengths of COCO's compressed RLE.
+def _expanded(texts: list[bytes]) -> list[Array]:
+    """Returns the run lengths of each of COCO's compressed RLEs.
 
     Each character, less 48, holds 5 bits of a signed number, and the bit 32 if more follow. From
     the fourth run on, the number is the difference from the run two before.
     """
-    runs: list[int] = []
-    value = shift = 0
-    for code in (ord(character) - 48 for character in text):
-        value |= (code & 31) << shift
-        shift += 5
-        if shift > 65:
-            raise InputError("a mask's compressed runs are invalid")
-        if not code & 32:
-            value -= (code & 16) << (shift - 4)  # The top bit is the sign.
-            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
-            value = shift = 0
-    return runs
+    codes = np.frombuffer(b"".join(texts), np.uint8).astype(np.int64) - 48
+    ends = np.flatnonzero(codes & 32 == 0)
+    sizes = np.diff(ends, prepend=-1)
+    if sizes.max(initial=0) > 12:
+        raise InputError("a mask's compressed runs are invalid")
+    values = (codes[ends] & 15) - (codes[ends] & 16)  # The top bit is the sign.
+    for back in range(1, sizes.max(initial=0)):
+        longer = np.flatnonzero(sizes > back)
+        values[longer] = values[longer] << 5 | codes[ends[longer] - back] & 31
+    bounds = ends.searchsorted([0, *accumulate(map(len, texts))]).tolist()
+    found = [values[start:stop] for start, stop in pairwise(bounds)]
+    for runs in (runs[first::2] for runs in found for first in (1, 2)):
+        runs.cumsum(out=runs)
+    return found
 
 
 def panoptic_masks(png: bytes, segments: list[int], size: Size) -> Array:

@@ -196,7 +196,7 @@ def _objects(
     found = {"boxes": boxes.reshape(-1, 4), **({"keypoints": keypoints} if count else {})}
     if has_masks and None in polygons:
         note("an object has a box but no polygon, so its mask is empty")
-    return found | ({"masks": instance_masks(polygons, size, "yolo")} if has_masks else {})
+    return found | ({"masks": instance_masks(polygons, size, "yolo")[0]} if has_masks else {})
 
 
 def plan_yolo(files: list[File], settings: Settings) -> Plan:

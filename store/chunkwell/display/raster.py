@@ -1,0 +1,47 @@
+"""Draws a `Scene` and its layers as one picture, in the colours that the browser uses."""
+
+from PIL import Image, ImageDraw, ImageFont
+
+from chunkwell.display.annotations import Objects, one_line
+from chunkwell.display.colours import PALETTE, mask_picture
+from chunkwell.display.layers import Scene
+from chunkwell_encoders.base import Array
+
+_MAX_COORDINATE, _CAPTION_CHARACTERS, _POINT_RADIUS = 1e6, 24, 1.5
+
+
+def rasterised(scene: Scene, side: int) -> Image.Image:
+    """Returns the scene with its longer side `side` pixels long."""
+    picture = Image.fromarray(scene.pixels)
+    for _, flat, classes in scene.masks:
+        mask = mask_picture(flat.colours(classes)).convert("RGBA")
+        mask = mask.resize(picture.size, Image.Resampling.NEAREST)
+        picture.paste(mask, mask=mask)
+    scale = side / max(picture.size)
+    size = max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)
+    picture = picture.resize(size, Image.Resampling.NEAREST if scale > 1 else None)
+    (top, left), (height, width) = scene.window.origin, scene.window.shape
+    for objects in scene.objects:
+        placed = objects.coordinates.astype(float)
+        pairs = placed[..., :2] if placed.ndim == 3 else placed.reshape(-1, 2)
+        pairs[:] = (pairs - (left, top)) * (size[0] / width, size[1] / height)
+        _draw_objects(ImageDraw.Draw(picture), objects, placed)
+    return picture
+
+
+def _draw_objects(draw: ImageDraw.ImageDraw, objects: Objects, placed: Array) -> None:
+    font, classes = ImageFont.load_default(10), objects.classes
+    for at, own in enumerate(placed.tolist()):
+        colour = tuple(PALETTE[(classes.ids[at] if classes else at + 1) % len(PALETTE)].tolist())
+        if placed.ndim == 3:
+            for x, y, visibility in own:
+                if visibility > 0 and abs(x) + abs(y) < _MAX_COORDINATE:
+                    draw.circle((x, y), _POINT_RADIUS + 1, "white")
+                    draw.circle((x, y), _POINT_RADIUS, colour)
+        elif own[0] <= own[2] and own[1] <= own[3] and sum(map(abs, own)) < _MAX_COORDINATE:
+            draw.rectangle(own, outline=colour)
+            if text := classes and one_line(classes.names[at][:_CAPTION_CHARACTERS]):
+                corner = max(own[0], 0), max(own[1], 0)
+                _, _, right, bottom = draw.textbbox(corner, text, font)
+                draw.rectangle((*corner, right + 1, bottom), colour)
+                draw.text((corner[0] + 1, corner[1] - 1), text, "black", font)
