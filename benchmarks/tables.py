@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet as pq
+from pycocotools import mask as coco_masks
 
 import chunkwell as cw
 from harness import each, interleave, main, ratios, report

@@ -57,7 +57,9 @@ except cw.FormatVersionError:
     assert_same(cw.open(tmp_path / "ds", "tiled")[0]["x"], noise(9, 9))
 
 
-def test_a_coco_import_of_the_first_release_resumes_and_crops(tmp_path, first_release):
+def test_a_coco_import_of_the_first_release_crops_once_its_boxes_are_declared(
+    tmp_path, first_release
+):
     (source := tmp_path / "coco").mkdir()
     note = {"category_id": 1, "bbox": [10, 4, 6, 8], "keypoints": [11, 5, 2]}
     document = {
@@ -67,20 +69,17 @@ def test_a_coco_import_of_the_first_release_resumes_and_crops(tmp_path, first_re
     }
     (source / "instances.json").write_text(json.dumps(document))
     (source / "0.png").write_bytes(encoded(noise(20, 20, 3)))
-    first_release("""
-try:
-    cw.ingest("coco", "old")
-except cw.InputError:
-    pass
-""")
-    assert len(begun := cw.open(tmp_path / "old")) == 1
     (source / "1.png").write_bytes(encoded(noise(20, 20, 3)))
-    old, new = (cw.ingest(source, tmp_path / name) for name in ("old", "new"))
-    assert old.schema == begun.schema and new.schema["boxes"] == cw.Boxes()
-    assert_same(old[:], new.select(columns=list(old.schema))[:])
-    both = cw.concat([old, new.select(columns=list(old.schema))])
-    (batch,) = both.stream(crop=cw.crops.Center(10, instances=["boxes", "labels", "masks"]))
-    assert_same(batch["boxes"], [np.array([[5, 0, 5, 7]], np.float32)] * 4)
+    first_release('cw.ingest("coco", "old")')
+    old, crop = (
+        cw.open(tmp_path / "old"),
+        cw.crops.Center(10, instances=["boxes", "labels", "masks"]),
+    )
+    with pytest.raises(cw.UsageError, match=r"'boxes'.*replace=True"):
+        old.stream(crop=crop)
+    old.add_column("boxes", cw.Boxes("xywh"), values=old["boxes"], replace=True)
+    (batch,) = old.stream(crop=crop)
+    assert_same(batch["boxes"], [np.array([[5, 0, 5, 7]], np.float32)] * 2)
 
 
 def test_release_0_2_refuses_unpaired_keypoints_and_a_state_inside_a_dealt_epoch(tmp_path):

@@ -50,8 +50,8 @@ def test_it_takes_further_changes(stored):
     assert_same(list(ds), [*newest_rows(), {**row(ROWS), "n": np.array(ROWS, np.int16)}])
 
 
-def test_a_copy_of_an_import_reads_and_knows_that_it_is_finished(stored):
-    ds = cw.ingest(range(150), stored / "copy", lambda n: {"n": n})
+def test_a_copy_of_an_import_reads(stored):
+    ds = cw.open(stored / "copy")
     assert ds[:]["n"].tolist() == list(range(150))
 
 

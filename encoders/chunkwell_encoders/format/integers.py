@@ -14,11 +14,8 @@ _FORMATS: dict[int, Any] = {1: "B", 2: "H", 4: "I", 8: "q"}
 
 def pack(values: Sequence[int] | Array) -> bytes:
     array = values if isinstance(values, np.ndarray) else np.array(values, np.int64)
-    if array.min(initial=0) < 0:
-        width = 8
-    else:
-        largest = int(array.max(initial=0))
-        width = next(width for width in _FORMATS if largest < 1 << 8 * width)
+    bits = int(np.bitwise_or.reduce(array)) if len(array) else 0
+    width = next(width for width in _FORMATS if 0 <= bits < 1 << 8 * width or width == 8)
     return _HEADER.pack(width, len(array)) + array.astype(_FORMATS[width]).tobytes()
 
 
@@ -48,10 +45,12 @@ class Unpacker:
 
 def runs(*columns: Array) -> tuple[Array, ...]:
     """Run-length encodes equally long columns. Returns run lengths, then each column's values."""
-    changes = np.zeros(len(columns[0]), bool)
-    changes[:1] = True
-    for column in columns:
-        if column.strides[0]:  # Else it is one value, broadcast.
-            changes[1:] |= column[1:] != column[:-1]
-    starts = np.flatnonzero(changes)
-    return np.diff(starts, append=len(changes)), *(column[starts] for column in columns)
+    count, varying = len(columns[0]), [column for column in columns if column.strides[0]]
+    if not varying or not count:  # Each is one value, broadcast.
+        return np.array([count][:count]), *(column[:1] for column in columns)
+    changes = np.ones(count + 1, bool)
+    np.not_equal(varying[0][1:], varying[0][:-1], out=changes[1:-1])
+    for column in varying[1:]:
+        changes[1:-1] |= column[1:] != column[:-1]
+    bounds = np.flatnonzero(changes)
+    return bounds[1:] - bounds[:-1], *(column[bounds[:-1]] for column in columns)

@@ -215,7 +215,12 @@ class Rewriter:
             self.as_list(node, place)
             become(node, self.parser.call("len", moved(node)))
             return FromJson()
-        become(node, self.parser.call("json_extract", moved(node), self.parser.text(path_to(key))))
+        whole, path = moved(node), path_to(key)
+        if whole.get("function_name") == "json_extract":
+            outer, above = operands(whole)
+            if str(constant(above)).startswith("/"):  # One pointer parses the document once.
+                whole, path = outer, f"{constant(above)}{path}"
+        become(node, self.parser.call("json_extract", whole, self.parser.text(path)))
         return place.at(key)
 
     def _index(self, node: Node, scope: Scope) -> Meaning:

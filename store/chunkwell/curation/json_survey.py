@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from chunkwell.curation.syntax import InvalidQuery, nearest
@@ -134,9 +135,12 @@ class JsonSurvey:
     def _select(self, table: Table, place: Json, sql: str) -> set[str]:
         """Runs `sql` on a table `{}`, whose column `x` is the JSON at a place."""
         assert place.column is not None
-        source, arguments = self._register(table, place.column), []
-        for step in place.path:
+        source, arguments = self._register(table, place.column), list[str]()
+        for before, step in pairwise([None, *place.path]):
             value = "unnest(json_extract(x, '$[*]') || json_extract(x, '$.*'))"
+            if type(before) is str and type(step) is str:  # One pointer parses the document once.
+                arguments[-1] += path_to(step)
+                continue
             if step is not None:
                 arguments.append(path_to(step))
                 value = f"json_extract(x, ${len(arguments)})"

@@ -115,7 +115,7 @@ def _run(connection: Any, text: str, view: View) -> Array:
         for source in sources:
             if source.failure:
                 raise source.failure
-    return np.sort(rows) if statement.needs_sorting else np.asarray(rows)
+    return np.sort(rows, kind="stable") if statement.needs_sorting else np.asarray(rows)
 
 
 class _Source(arrow_datasets.Dataset):  # type: ignore[misc]

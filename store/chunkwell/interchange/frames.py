@@ -195,6 +195,8 @@ def series_values(series: Any, kind: Column | None, holds_nan: bool) -> Run | li
             if not is_own_type and (run := from_arrow.arrow_run(array, kind)):
                 return cast(Run, run)
     values: list[Any] = series.tolist()
+    if (run := run_of(values)) and len(run.samples.shapes) > 1:  # No array or list is a NaN.
+        return run
     for place in np.flatnonzero(series.isna().to_numpy()).tolist():
         values[place] = None
     return values

@@ -94,17 +94,25 @@ def _class_numbers(names: Any, kind: Column) -> Any:
 
 
 def _strings(array: Any) -> Run | None:
-    try:
-        array.validate(full=True)  # Arrow's readers do not all check that text is UTF-8.
-    except pa.ArrowInvalid:
-        return None
     _, offsets, data = array.buffers()
     dtype = np.int64 if str(array.type).startswith("large") else np.int32
     bounds = np.frombuffer(offsets or bytes(8), dtype)[array.offset :][: len(array) + 1]
     joined = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]
+    try:  # Arrow's readers do not all check that text is UTF-8.
+        array.validate(full=joined.max(initial=0) > 127)
+    except pa.ArrowInvalid:
+        return None
     sizes = np.subtract(bounds[1:], bounds[:-1], dtype=np.int64)
     shapes = np.broadcast_to(np.int64(0), (1, len(array)))
     return Run(TEXT if is_text(array.type) else BYTES, Samples(joined, sizes, shapes))
+
+
+def examples_of(array: Any) -> Any:
+    """Returns an array's start if that says as much about its column's kind, and else all of it."""
+    start = array[:256]
+    is_flat = is_plain(array.type) and not is_list(array.type) and array.type != pa.uint64()
+    is_alike = len(start) > start.null_count and bool(start.null_count) == bool(array.null_count)
+    return start if is_flat and is_alike else array
 
 
 def arrow_values(array: Any, kind: Column) -> Run | list[Any]:

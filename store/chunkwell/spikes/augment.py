@@ -17,8 +17,13 @@ from chunkwell.schema.column import Traits
 from chunkwell.schema.events import checked_sensor
 from chunkwell.spikes.grid import fields_of
 from chunkwell.stream.collation import Names, name_set
-from chunkwell.stream.crop_columns import may_be_boxes
-from chunkwell.stream.crop_survey import Shapes, first_shapes, has_frames, refuse_parallel
+from chunkwell.stream.crop_survey import (
+    Shapes,
+    first_shapes,
+    has_frames,
+    may_be_boxes,
+    refuse_parallel,
+)
 from chunkwell.stream.transform import Augmentation
 from chunkwell.util.arguments import MAX_TIME, Duration, microseconds, whole_number
 from chunkwell.util.geometry import crop_box_records
@@ -227,7 +232,9 @@ class Augment(Augmentation):
             return False
         is_placed = traits.spatial not in (None, "array") or traits.export == "frames"
         frames = repeat((self.sensor_size[1], self.sensor_size[0]))
-        is_placed |= may_be_boxes(kind) or has_frames([getattr(kind, "shape", None)], frames)
+        is_placed |= may_be_boxes(kind, shapes) or has_frames(
+            [getattr(kind, "shape", None)], frames
+        )
         is_placed |= has_frames(shapes, frames)
         is_timed = traits.time_field is not None or traits.export == "file"
         return (self._moves and is_placed) or (self._scales and is_timed)

@@ -47,7 +47,7 @@ class EventEncoder(Encoder):
 
     sensor_size: Sequence[int]
     downsample: Any
-    merge_polarities: bool
+    merge_polarities = False
     _takes_events = True
 
     @property

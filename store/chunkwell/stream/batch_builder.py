@@ -74,6 +74,8 @@ class BuiltBatch(NamedTuple):
 class BatchBuilder:
     """Turns a step into a batch: `read` its rows, in one part or several, then `assemble` them."""
 
+    _cropper: "Cropper | None" = None
+
     def __init__(
         self,
         table: Table,
@@ -99,7 +101,6 @@ class BatchBuilder:
         if both := self._forms.keys() & self._clips.keys():
             raise UsageError(f"column {min(both)!r} cannot be in both decode= and clips=")
         self._spare = SpareBatches()
-        self._cropper: Cropper | None = None
         self.by_row = bool(self._transform or self._clips or collate_fn or crop)
         """Whether rows are handled one at a time and then collated, instead of as whole columns."""
         self.slow = crop is not None or any(

@@ -6,6 +6,7 @@ from chunkwell.errors import UsageError
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, known_columns, traits_of
 from chunkwell.stream.crop_base import Crop, size_of, without_flips
+from chunkwell.stream.crop_survey import HOW_TO_DECLARE, may_be_boxes
 from chunkwell.stream.crops import Patch
 
 COORDINATE_KINDS = ("boxes", "box records", "keypoints", "events")
@@ -24,11 +25,12 @@ def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str,
         name
         for name in known_columns(crop.instances, schema)
         if traits_of(schema[name]).spatial in ("mask", "boxes", "keypoints")
+        or may_be_boxes(schema[name])
     ]
     kinds = {name: schema[name] for name in schema if name in chosen}
     for name, kind in kinds.items():
         if not _suits(kind, rank) or (may_be_boxes(kind) and rank == 2):
-            hint = f"; {_HOW_TO_DECLARE}" if may_be_boxes(kind) else ""
+            hint = f"; {HOW_TO_DECLARE}" if may_be_boxes(kind) else ""
             raise UsageError(f"column {name!r} is {kind!r}, which {crop!r:.60} cannot crop{hint}")
         if "complex" in str(traits_of(kind).dtype) and not isinstance(crop, Patch):
             raise UsageError(f"column {name!r} is complex, so only a Patch can crop it")
@@ -39,12 +41,6 @@ def cropped_columns(crop: Crop, table: Table, names: Sequence[str]) -> dict[str,
             f"there is nothing to crop among the columns {list(kinds or schema)!r:.300}: a crop "
             "needs an Image, Mask, Video or Events column, or a Tensor named in its columns="
         )
-    for name in schema if crop.columns is None and rank == 2 else ():
-        if may_be_boxes(schema[name]):
-            raise UsageError(
-                f"column {name!r} is a plain Tensor of shape (None, 4), which a crop cannot move; "
-                f"{_HOW_TO_DECLARE}. To leave it as it is, give the crop its columns="
-            )
     return kinds
 
 
@@ -60,14 +56,6 @@ def fitted_to_keypoints(crop: Crop, kinds: Mapping[str, Column]) -> Crop:
                 )
             return unflipped
     return crop
-
-
-_HOW_TO_DECLARE = "if it holds boxes, make it cw.Boxes with add_column(..., replace=True)"
-
-
-def may_be_boxes(kind: Column) -> bool:
-    """Whether a plain Tensor is declared with the shape of boxes, whose format is then unknown."""
-    return traits_of(kind).spatial == "array" and getattr(kind, "shape", None) == (None, 4)
 
 
 def _is_default(crop: Crop, kind: Column, rank: int) -> bool:

@@ -1,7 +1,7 @@
 """Infers from the shapes of a stream's first rows what a crop needs and the schema does not say."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from chunkwell.schema import Column, traits_of
 from chunkwell.stream.crop_base import Crop
 from chunkwell_encoders.base import Array, Shape
 
+HOW_TO_DECLARE = "if it holds boxes, make it cw.Boxes with add_column(..., replace=True)"
 _SURVEYED_ROWS = 64
 _COLOUR, _GREYS = (3,), ((), (1,))  # What follows height and width in a picture's shape.
 
@@ -101,6 +102,17 @@ def has_frames(shapes: Iterable[Shape | None], frames: Iterable[Shape | None]) -
     return bool(pairs) and all(_has_axes(*pair) for pair in pairs)
 
 
+def may_be_boxes(kind: Column, shapes: Sequence[Shape | None] = ()) -> bool:
+    """Whether a plain Tensor has the shape of boxes, whose format is then unknown.
+
+    Where it declares no shape, the `shapes` of some of its values decide.
+    """
+    if traits_of(kind).spatial != "array":
+        return False
+    declared = getattr(kind, "shape", None)
+    return declared == (None, 4) if declared is not None else {s[1:] for s in shapes if s} == {(4,)}
+
+
 def refuse_uncropped(
     others: Mapping[str, Column], shapes: Shapes, frames: list[Shape | None]
 ) -> None:
@@ -109,6 +121,11 @@ def refuse_uncropped(
     `frames` has the spatial size of each of the first rows.
     """
     for name, kind in others.items():
+        if may_be_boxes(kind, shapes.get(name, ())) and {len(f) for f in frames if f} <= {2}:
+            raise UsageError(
+                f"column {name!r} is a plain Tensor of shape (N, 4), which a crop cannot move; "
+                f"{HOW_TO_DECLARE}. To leave it as it is, give the crop its columns="
+            )
         traits, is_alike = traits_of(kind), has_frames(shapes.get(name, ()), frames)
         if is_alike or traits.spatial not in (None, "array") or traits.export == "frames":
             raise UsageError(

@@ -48,10 +48,10 @@ class LoaderSampler(_PartOfLoader, DistributedSampler[int]):
         loader.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[int]:
-        yield from self._rows_of_epoch()
+        yield from self.loader()._rows_of_epoch()
 
     def __len__(self) -> int:
-        return int(self._sharding().rows_of_rank())
+        return int(self.loader()._sharding().rows_of_rank())
 
 
 class InOrderSampler(LoaderSampler, SequentialSampler):

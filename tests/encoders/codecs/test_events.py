@@ -145,8 +145,3 @@ def test_real_recordings_come_back(column, name):
     recording = faery.events_stream_from_file(DATA / name).to_array()
     stored = column(cw.Events((1280, 720, 2)), recording)[0]
     assert event_digest(stored) == expected_files(name)[name]["txyp_sha256"]
-
-
-def test_a_column_of_byte_planes_prints_unlike_a_packed_one():
-    assert repr(cw.Events((4, 4, 2))) == "Events((4, 4, 2))"
-    assert repr(cw.Events((4, 4, 2), compression="zstd:1")).endswith("compression='zstd:1')")

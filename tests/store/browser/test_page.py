@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 import chunkwell as cw
 from browsing import CHROMIUM, chromium, pixels
 from chunkwell.browser import selections
-from chunkwell.browser.wire import PALETTE
+from chunkwell.display.colours import PALETTE
 from media_files import played, sound, video
 from support import DATA, chunk_files, events, flip, needs_data, noise, numbered, write
 

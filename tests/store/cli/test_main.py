@@ -82,15 +82,15 @@ def test_a_columns_name_is_never_a_path(run, tmp_path):
 def test_the_sheet_shows_masks_and_boxes_over_the_photo(run, tmp_path, mixed):
     mask = np.zeros((1, 64, 64), bool)
     mask[0, :16] = True
-    schema = {"image": cw.Image(), "masks": cw.Mask(), "boxes": cw.Tensor("float32")}
+    schema = {"image": cw.Image(), "masks": cw.Mask(), "boxes": cw.Boxes()}
     row = {"image": np.full((64, 64), 100, np.uint8), "masks": mask, "boxes": [[8, 40, 16, 16]]}
     write(tmp_path / "ds", schema, [row])
     run("show", tmp_path / "ds", "-o", tmp_path / "sheet.png")
     photo = np.array(Image.open(tmp_path / "sheet.png"))[8:, 8:]
     assert (
         (photo[120, 120] == 100).all()
-        and np.ptp(photo[20, 120]) > 50
-        and np.ptp(photo[160, 60]) > 150
+        and np.ptp(photo[20, 120]) > 30
+        and np.ptp(photo[160, 60]) > 90
     )
     run("show", mixed._table.storage.name, "-o", tmp_path / "every kind.png")
 

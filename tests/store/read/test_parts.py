@@ -107,7 +107,7 @@ def test_they_are_shown_and_queried(ds, tmp_path):
     assert ds.query("video.duration = 1600000 AND audio.channels = 2").indices.tolist() == [2]
     page = ds._repr_html_()
     assert (
-        page.count("<img") == 5 and "40 frames of 64x48" in page and "27.50 s at 8,000 Hz" in page
+        page.count("<img") == 5 and "40 frames of 64 × 48" in page and "27.50 s at 8,000 Hz" in page
     )
     with pytest.raises(SystemExit, match="0"):
         main(["show", ds._table.storage.name, "-o", str(tmp_path / "sheet.png")])

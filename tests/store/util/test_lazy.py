@@ -27,7 +27,6 @@ def test_a_new_process_finds_every_kind_and_public_name(tmp_path):
         assert set(cw.__all__) <= set(dir(cw)) and not hasattr(cw, "Imgae")
         print(cw.open("ds").schema)
         from chunkwell import *
-        from chunkwell.schema import Events, Image
     """
     assert run_script(tmp_path, code) == f"{SCHEMA}\n"
     public = {name: getattr(cw, name) for name in cw.__all__}

@@ -48,7 +48,7 @@ def test_the_size_limit_applies_to_a_read_and_not_to_a_sample(new_path):
     for read in lambda: ds[0], lambda: ds["x"][0, 1:], lambda: list(ds.stream()):
         with peak_below(20 << 20), pytest.raises(cw.UsageError, match=r"'x', row 0.*16 GiB a read"):
             read()
-    assert "too large to draw" in ds._repr_html_()
+    assert "int64 (4100, " in ds._repr_html_()
     if SOAK:
         ds.verify()
 

@@ -34,6 +34,9 @@ class Cells:
 
     def __init__(self, texts: Any, quoted: Array, lines: Array) -> None:
         self.texts, self.quoted, self.lines = texts, quoted, lines
+        self.examples: Array | None = None
+        """A mask of cells that stand for all, once these have been surveyed."""
+        self._among: dict[frozenset[str], Array] = {}
         self._numbers: list[Numbers | None] = []
 
     def __len__(self) -> int:
@@ -70,11 +73,16 @@ class Cells:
     def _heads(self) -> tuple[Array, Array, Array]:
         """Returns each cell's start and size, and the bytes."""
         _, offsets, data = self.texts.buffers()
-        bounds = np.frombuffer(offsets, np.int64)[self.texts.offset :][: len(self) + 1]
+        bounds = np.frombuffer(offsets, np.int32)[self.texts.offset :][: len(self) + 1]
         return bounds[:-1], np.diff(bounds), np.frombuffer(data or b" ", np.uint8)
 
     def among(self, words: Collection[str]) -> Array:
         """Returns a mask of the cells that are one of some lower-case words, in any case."""
+        if (key := frozenset(words)) not in self._among:
+            self._among[key] = self._find_among(words)
+        return self._among[key]
+
+    def _find_among(self, words: Collection[str]) -> Array:
         starts, sizes, data = self._heads()
         initials = np.ones(256, bool)
         initials[33:128] = False
@@ -86,7 +94,7 @@ class Cells:
         if not len(places):
             return found
         bare = pc.utf8_lower(pc.utf8_trim(self.texts.take(places), _SPACES))
-        found[places] = _mask(pc.is_in(bare, pa.array(list(words), pa.large_string())))
+        found[places] = _mask(pc.is_in(bare, pa.array(list(words), pa.string())))
         return found
 
     @property
@@ -141,6 +149,8 @@ def cut_block(
 ) -> Block | None:
     """Cuts whole lines. Returns None if a quote or a carriage return stands in an unusual place."""
     codes, separator = np.frombuffer(data, np.uint8), ord(delimiter)
+    if len(data) >= 1 << 31:
+        return None
     if b"\r" in data and data.count(b"\r") != data.count(b"\r\n"):
         return None
     is_mark, quotes = (codes == separator) | (codes == _NEWLINE), quotes and b'"' in data
@@ -161,20 +171,21 @@ def cut_block(
     lines = first_line + (
         np.arange(len(bounds)) if len(lasts) == len(newlines) else newlines.searchsorted(bounds)
     )
-    columns, lasts, text = [], lasts[regular], pa.py_buffer(data)
-    for place in range(1 - width, 1) if len(regular) else ():
-        starts, ends = marks[lasts + place] + 1, marks[lasts + place + 1]
-        ends -= (codes[ends - 1] == _RETURN) & (ends > starts)
-        quoted = (codes[starts] == _QUOTE) & quotes
-        offsets = np.stack([starts + quoted, ends - quoted], 1).ravel()
+    columns, own_lines, text = [], lines[regular], pa.py_buffer(data)
+    edges = marks[lasts[regular] + np.arange(1 - width, 2)[:, None]]
+    edges[-1] -= codes[edges[-1] - 1] == _RETURN
+    for starts, ends in zip(edges[:-1] + 1, edges[1:], strict=True) if len(regular) else ():
+        heads = codes.take(starts)
+        quoted = (heads == _QUOTE) & quotes
+        offsets = np.stack([starts + quoted, ends - quoted], 1, dtype=np.int32).ravel()
         spans = pa.Array.from_buffers(
-            pa.large_string(), len(offsets) - 1, [None, pa.py_buffer(offsets), text]
+            pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), text]
         )
         texts = spans.take(np.arange(0, len(offsets), 2))
         if has_escapes and quoted.any():
             texts = pc.replace_substring(texts, '""', '"')
-        edges = np.minimum(codes[starts].view(np.int8), codes[ends - 1].view(np.int8))
-        if ((edges <= ord(" ")) & (ends > starts)).any():
+        outer = np.minimum(heads.view(np.int8), codes.take(ends - 1).view(np.int8))
+        if ((outer <= ord(" ")) & (ends > starts)).any():
             texts = pc.if_else(quoted, texts, pc.utf8_trim(texts, _SPACES))
-        columns.append(Cells(texts, quoted, lines[regular]))
+        columns.append(Cells(texts, quoted, own_lines))
     return Block(data, bounds, lines, regular, columns)

@@ -302,7 +302,10 @@ class CsvFile:
 
 def _rest_of_quote(text: str, file: IO[str]) -> str:
     """Reads on to the line that closes a quote which `text` leaves open, unless that is far."""
-    count, lines = text.count('"'), list[str]()
+    count = (
+        np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord('"')) if '"' in text else 0
+    )
+    lines: list[str] = []
     while count % 2 and len(lines) < _MOST_QUOTED_LINES:
         lines.append(file.readline())
         count += lines[-1].count('"')

@@ -138,8 +138,8 @@ class CellTypes:
         """Does as `see` for each cell, but looks only at those that could tell something new."""
         if self._strays and self._cells < 2 * _FIRST_CELLS < len(cells):
             # The first cells usually rule out a decimal mark, or numbers altogether.
-            self.see_all(cells.cut(0, _FIRST_CELLS), path)
-            self.see_all(cells.cut(_FIRST_CELLS, len(cells)), path)
+            for part in cells.cut(0, _FIRST_CELLS), cells.cut(_FIRST_CELLS, len(cells)):
+                self.see_all(part, path)
             return
         is_missing = cells.among(MISSING | self._missing)
         unseen = cells.distinct(is_missing)[0]
@@ -156,6 +156,8 @@ class CellTypes:
             self._needless_quotes += int((is_quoted & ~cells.matching(_NEEDS_QUOTES.pattern)).sum())
         for cell, line in zip(cell_texts(cells, unseen), cells.lines[unseen].tolist(), strict=True):
             self.see(cell, f"{path}, line {line}")
+        unseen[is_dull.argmax()] = True
+        cells.examples = unseen
 
     def _count_numbers(self, cells: "Cells", has_value: Array) -> Array:
         """Takes note of plain numbers. Returns a mask of those that need no closer look."""
@@ -182,8 +184,16 @@ class CellTypes:
         self._is_bool, self._date_orders = False, []
         return is_dull
 
-    def convert_all(self, cells: "Cells", parse: Callable[[str], Any]) -> Run | list[Any]:
-        """Converts cells as `parse`, which is this column's `parser`, does each."""
+    def convert_all(
+        self, cells: "Cells", parse: Callable[[str], Any], outlines: bool
+    ) -> Run | list[Any]:
+        """Converts cells as `parse`, which is this column's `parser`, does each.
+
+        For an outline, the cells that `see_all` looked at and one other stand for all.
+        """
+        is_mixed = self._has_huge_integers or self._may_mix
+        if outlines and not is_mixed and cells.examples is not None:
+            return list(map(parse, cell_texts(cells, cells.examples)))
         numbers = cells.numbers if self._number_form else None
         is_plain, values = np.zeros(len(cells), bool), np.zeros(0)
         if numbers and self._number_form:

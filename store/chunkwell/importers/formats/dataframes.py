@@ -17,6 +17,7 @@ import numpy as np
 
 from chunkwell.errors import InputError
 from chunkwell.importers.formats.hugging_face import ClassColumns, Numbers, item_of
+from chunkwell.importers.formats.spool import Spool
 from chunkwell.importers.inference import ImageFile
 from chunkwell.importers.media import MEDIA
 from chunkwell.importers.plan import Batch, Columns, Row
@@ -28,6 +29,7 @@ from chunkwell.schema import Column, Label, traits_of
 from chunkwell_encoders.forks import imported
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
+_LEAST_SPOOLED_ROWS = 4096
 _Function = Callable[[Any], Any] | None
 
 
@@ -37,8 +39,9 @@ class ItemSource:
     def __init__(self, items: Any, fn: _Function, columns: Columns) -> None:
         self.items, self._fn, self._columns = items, fn, columns
         self._classes = ClassColumns(columns)
-        self.batches: Callable[[], Iterator[Batch]] | None = None
-        """Gives the same rows faster, if the source holds columns and there is no function."""
+        self.batches: Callable[..., Iterator[Batch]] | None = None
+        """Gives the same rows faster, if the source holds columns and there is no function. With
+        `outlines`, a few values may stand for those of a column."""
 
     def row(self, item: Any) -> Row | None:
         row = item if self._fn is None else self._fn(item)
@@ -154,7 +157,7 @@ class _Frame(_WithClasses):
         ]
         if len({*names}) < len(names):
             raise InputError(f"a name occurs twice among the columns and index: {names!r:.200}")
-        self._length, self._arrays = len(frame), {}
+        self._length, self._arrays, self._spool = len(frame), {}, Spool()
         self._series = {name: one for name, (_, one) in zip(names, frame.items(), strict=True)}
         self.batches = self._batches if fn in (None, dict) else None
         for name, series in self._series.items():
@@ -172,15 +175,21 @@ class _Frame(_WithClasses):
                 self._classes.add(name, classes, is_list=False, place=None)
                 self._class_columns.add(name)
 
-    def _batches(self) -> Iterator[Batch]:
+    def _batches(self, outlines: bool = False) -> Iterator[Batch]:
         has_objects = any(series.dtype == object for series in self._series.values())
         row_bytes = sum(series.nbytes for series in self._series.values()) // max(len(self), 1)
-        step = _batch_rows(max(row_bytes, 512 * has_objects))
+        step = _batch_rows(max(row_bytes, 256 * has_objects))
         for first in range(0, len(self), step):
-            columns = {
-                name: self._values(name, series.iloc[first : first + step])
-                for name, series in self._series.items()
-            }
+            columns = {}
+            for name, series in self._series.items():
+                part = series.iloc[first : first + step]
+                if series.dtype == object and len(part) >= _LEAST_SPOOLED_ROWS:
+                    make = partial(map, partial(self._values, name), [part])
+                    (columns[name],) = self._spool.items(
+                        (name, first), make, lambda v: outlines and isinstance(v, Run)
+                    )
+                else:
+                    columns[name] = self._values(name, part)
             yield self._batch(columns, first, min(step, len(self) - first))
 
     def _values(self, name: str, series: Any) -> Run | list[Any]:
@@ -193,7 +202,8 @@ class _Frame(_WithClasses):
             not kind or traits_of(kind).export == "json" or "float" in str(traits_of(kind).dtype)
         )
         values = series_values(series, None, holds_nan)
-        if isinstance(values, Run) and len(values.samples.shapes) > 1:  # Its items are lists.
+        if isinstance(values, Run) and len(values.samples.shapes) > 1 and series.dtype != object:
+            # The items of an Arrow column of lists are Python's.
             return values.as_python() or values._replace(is_python=True).values()
         return values
 
@@ -237,14 +247,16 @@ class _HuggingFace(_WithClasses):
                 for part, (_, dataset, *_) in enumerate(self._parts)
             )
 
-    def _batches(self) -> Iterator[Batch]:
-        convert = imported("chunkwell.interchange.from_arrow").arrow_run
+    def _batches(self, outlines: bool = False) -> Iterator[Batch]:
+        from_arrow = imported("chunkwell.interchange.from_arrow")
         for first, (split, dataset, numbers, _) in zip(self._starts, self._parts, strict=False):
             step = _batch_rows(dataset.data.nbytes // max(len(dataset.data), 1))
             for table in dataset.with_format("arrow").iter(step):
                 columns = {}
                 for name in table.column_names:
-                    run = convert(array := table[name].combine_chunks())
+                    array = table[name].combine_chunks()
+                    is_plain = outlines and name not in numbers
+                    run = from_arrow.arrow_run(from_arrow.examples_of(array) if is_plain else array)
                     columns[name] = (run and run.as_python()) or array.to_pylist()
                 columns = self._classes.renumbered_columns(columns, numbers)
                 batch = self._batch(columns, first, len(table))

@@ -91,7 +91,7 @@ def _plan_items(table: ItemSource, columns: Columns) -> Plan:
         if first.keys() <= given.keys():
             schema = dict(given)
         else:
-            rows = table.batches() if table.batches else _rows(inputs())
+            rows = table.batches(outlines=True) if table.batches else _rows(inputs())
             schema, _ = infer_schema(rows, complete=True, given=given)
         every_input = table.batches or inputs
         return Plan(

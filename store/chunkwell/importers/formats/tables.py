@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File, folders_above
@@ -12,12 +13,14 @@ from chunkwell.importers.formats.csv_types import CellTypes, cell_texts, parsers
 from chunkwell.importers.formats.json_records import json_document, json_lines
 from chunkwell.importers.formats.parquet import PARQUET_SUFFIXES, ParquetFiles
 from chunkwell.importers.formats.partitions import partitions_of
-from chunkwell.importers.formats.records import plan_records
+from chunkwell.importers.formats.records import Reader, plan_records
 from chunkwell.importers.formats.spool import Spool
 from chunkwell.importers.formats.text import Record, Records, each_record
 from chunkwell.importers.plan import Plan, Settings
 from chunkwell.importers.report import Remarks, pass_over
 
+_LEAST_SPOOLED_BYTES = 256 << 10
+_NO_FILE: Any = None
 _SHEETS = {".csv", ".tsv", ".txt"}
 TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", *PARQUET_SUFFIXES}
 _WORK_FOLDERS = {"_temporary", "_delta_log", "_spark_metadata"}
@@ -43,7 +46,7 @@ class Tables:
         self._sheets = {file: CsvFile(file, settings) for file in files if file.suffix in _SHEETS}
         self._types: dict[str, CellTypes] = {}
         for file, sheet in self._sheets.items():
-            for one in self._spool.records(file, sheet.records):
+            for one in self._parsed(file, sheet.records):
                 cells = one.batch.columns if isinstance(one, Records) else one.fields
                 for name, own in cells.items() if isinstance(cells, Mapping) else ():
                     if name not in self._types:
@@ -69,21 +72,30 @@ class Tables:
 
     def _own_records(self, file: File, outlines: bool) -> Iterator[Record | Records]:
         if file in self._sheets:
-            for one in self._spool.records(file, self._sheets[file].records):
-                yield from self._converted(one)
+            for one in self._parsed(file, self._sheets[file].records):
+                yield from self._converted(one, outlines)
         elif file.suffix in PARQUET_SUFFIXES:
             yield from self._parquet.records(file, outlines)
         elif file.suffix == ".json":
             yield from json_document(file, self._encoding)
         else:
-            yield from self._spool.records(file, partial(json_lines, file, self._encoding))
+            yield from self._parsed(file, partial(json_lines, file, self._encoding))
 
-    def _converted(self, one: Record | Records) -> Iterator[Record | Records]:
+    def _parsed(self, file: File, parse: Reader) -> Iterator[Record | Records]:
+        def unbound() -> Iterator[Record | Records]:
+            return (one._replace(file=_NO_FILE) for one in parse())
+
+        kept = self._spool.items(file, unbound, lambda _: file.size >= _LEAST_SPOOLED_BYTES)
+        return (one._replace(file=file) for one in kept)
+
+    def _converted(
+        self, one: Record | Records, outlines: bool = False
+    ) -> Iterator[Record | Records]:
         """Converts the text of CSV cells. A batch in which one is bad is given record by record."""
         try:
             if isinstance(one, Records):
                 columns = {
-                    name: self._types[name].convert_all(cells, self._parse[name])
+                    name: self._types[name].convert_all(cells, self._parse[name], outlines)
                     for name, cells in one.batch.columns.items()
                 }
                 one = one._replace(batch=one.batch._replace(columns=columns))

@@ -30,7 +30,6 @@ from chunkwell.schema import Column, Json, Text
 from chunkwell.schema.annotations import Boxes, Keypoints, Labels
 from chunkwell.schema.pictures import Image, Mask
 from chunkwell.util.arguments import import_extra
-from chunkwell_encoders.base import Array
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "_darknet.labels")
 _BOX, _SCORED_BOX = 4, 5
@@ -164,7 +163,7 @@ def _may_be_pose(values: list[float]) -> bool:
 
 def _objects(
     lines: list[list[float]], size: tuple[int, int], config: _Config, has_masks: bool
-) -> dict[str, Array]:
+) -> dict[str, Any]:
     """Returns the boxes, keypoints and masks of a photo's objects, in pixels.
 
     A line holds either a polygon, or a box followed by any keypoints and an optional score.
