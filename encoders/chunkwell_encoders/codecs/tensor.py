@@ -119,11 +119,12 @@ class TileCodec(TensorCodec):
 
 
 def empty_list_as_array(value: Any, pattern: ShapePattern) -> Array | None:
-    """Converts `[]` to an empty array with the column's other axes, such as (0, 4) for no boxes.
+    """Gives `[]`, or an array of it, the column's other axes, such as (0, 4) for no boxes.
 
     Returns None for any other value, or if the column's first axis cannot be empty.
     """
-    if isinstance(value, list | tuple) and not value and pattern and pattern[0] in (None, 0):
+    is_empty = not value if isinstance(value, list | tuple) else getattr(value, "shape", 0) == (0,)
+    if is_empty and pattern and pattern[0] in (None, 0):
         return np.empty([size or 0 for size in pattern])
     return None
 

@@ -150,6 +150,8 @@ def pieces(values: Any, kind: Column) -> Iterator[Run | Iterable[Any]]:
         yield values
     elif _is_in_table(values):
         for piece in _table_pieces(values, kind):
+            if isinstance(piece, Run) and traits_of(kind).fields is not None:
+                piece = piece._replace(is_python=True)  # Records take lists, and no plain array.
             is_other = traits_of(kind).export != "json" and isinstance(piece, Run)
             yield piece if is_other else _from_table(piece, kind)
     elif isinstance(values, np.ndarray | list | tuple | range) or is_torch_tensor(values):

@@ -119,7 +119,4 @@ def arrow_values(array: Any, kind: Column) -> Run | list[Any]:
     """Returns an array's values for a column of `kind`. A null is None."""
     traits = traits_of(kind)
     has_classes = traits.class_names is not None or traits.classes is not None
-    run = arrow_run(array, kind if has_classes else None)
-    if run is None or traits.fields is not None:
-        return list(array.to_pylist())
-    return run
+    return arrow_run(array, kind if has_classes else None) or list(array.to_pylist())

@@ -1,5 +1,8 @@
+import json
+
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 
 import chunkwell as cw
 from chunkwell.interchange import arrow_scan
@@ -17,3 +20,17 @@ def test_vectors_go_to_parquet_in_bounded_memory(tmp_path, new_path, monkeypatch
         ds.export(tmp_path / "a.parquet")
     assert pq.ParquetFile(tmp_path / "a.parquet").num_row_groups > 10
     assert_same(cw.ingest(tmp_path / "a.parquet", new_path())["x"][:], vectors)
+
+
+def test_text_that_is_not_utf_8_is_exported_exactly_or_named(tmp_path, new_path):
+    names = ["a.jpg", "caf\udce9\u2028.jpg"]
+    schema = {"path": cw.Text(), "label": cw.Label(names), "json": cw.Json()}
+    ds = write(new_path(), schema, dict.fromkeys(schema, names))
+    for name, cause in ("path", "'path', row 1"), ("label", "'label' has the class"):
+        with pytest.raises(cw.UsageError, match=f"{cause}.*not UTF-8"):
+            ds.select(columns=[name]).export(tmp_path / "a.parquet")
+    ds.select(columns=["json"]).export(tmp_path / "a.parquet")
+    assert list(map(json.loads, pq.read_table(tmp_path / "a.parquet")[0].to_pylist())) == names
+    ds.export(tmp_path / "a.jsonl")
+    lines = (tmp_path / "a.jsonl").read_text("ascii").splitlines()
+    assert list(map(json.loads, lines)) == [dict.fromkeys(schema, name) for name in names]

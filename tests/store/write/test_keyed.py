@@ -133,3 +133,20 @@ def test_frames_as_other_tools_leave_them(ds):
     assert ds["info"][3:] == [[4], {"edited": True}]
     with ds.writer() as writer, pytest.warns(UserWarning, match="as a string"):
         writer.merge(ds.to_arrow(["id", "info"]).to_pydict(), on="id")
+
+
+def test_many_inserting_merges_share_chunks_and_know_each_others_keys(tmp_path):
+    ds = cw.create(
+        tmp_path / "ds", {"key": cw.Text(), "n": cw.Tensor("int64", ())}, chunk_size=4096
+    )
+    with ds.writer() as writer:
+        for n in range(0, 2000, 10):
+            writer.append({"key": f"single {n}", "n": -1})
+            frame = {"key": [f"k{at}" for at in range(n, n + 10)], "n": range(n, n + 10)}
+            assert writer.merge(frame, on="key", insert=True).inserted == 10
+        writer.extend({"key": [f"late {n}" for n in range(2000)], "n": [-1] * 2000})
+        for key in "k0", "single 1990", "late 0", "late 1999":
+            with pytest.raises(cw.SchemaError, match=f"appended the key key = '{key}'"):
+                writer.merge({"key": ["new", key], "n": [0, 0]}, on="key", insert=True)
+    assert ds.query("n >= 0")["key"][:] == [f"k{n}" for n in range(2000)]
+    assert len(list((tmp_path / "ds/chunks").iterdir())) < 25
