@@ -1,4 +1,4 @@
-"""Queries, bulk writes, diffs and merges, beside Lance and beside DuckDB on Parquet."""
+"""Queries, diffs and merges, beside Lance and beside DuckDB on Parquet."""
 
 import itertools
 from pathlib import Path
@@ -84,45 +84,6 @@ def queries(folder):
         )
 
 
-def bulk(folder):
-    ds, theirs = stored(folder / "bulk"), lance.write_dataset(as_arrow(), folder / "bulk.lance")
-    scores, names = columns()["score"], (f"new{number}" for number in itertools.count())
-    times = interleave(
-        {
-            "values": lambda: ds.add_column(next(names), SCORE, values=scores),
-            "a function of rows": lambda: ds.add_column(
-                next(names), SCORE, lambda row: row["score"], ["score"]
-            ),
-            "Lance": lambda: theirs.add_columns(pa.table({next(names): scores})),
-        },
-        rounds=3,
-    )
-    for name in list(times)[1:]:
-        note = each(times["values"], 1, "ms")
-        report(
-            f"`add_column(values=)`, rate over {name}",
-            ratios(times[name], times["values"]),
-            note=note,
-        )
-
-    ds, theirs = stored(folder / "keys"), lance.write_dataset(as_arrow(), folder / "keys.lance")
-    rng = np.random.default_rng(1)
-
-    def frame():
-        return pa.table({"id": rng.permutation(ROWS)[:100_000], "score": rng.random(100_000, "f")})
-
-    def merge():
-        with ds.writer() as writer:
-            writer.merge(frame(), on="id")
-
-    def merge_in_lance():
-        theirs.merge_insert("id").when_matched_update_all().execute(frame())
-
-    times = interleave({"ours": merge, "Lance": merge_in_lance}, rounds=5)
-    work = "`merge` of 100,000 scores into a million rows, rate over Lance"
-    report(work, ratios(times["Lance"], times["ours"]), note=each(times["ours"], 1, "ms"))
-
-
 def branches(folder):
     """Ten times the rows, with the same few changes on each side."""
     sizes, numbers = (ROWS, 10 * ROWS), itertools.count()
@@ -167,4 +128,4 @@ def memory(folder):
 
 
 if __name__ == "__main__":
-    main(queries, bulk, branches, memory)
+    main(queries, branches, memory)

@@ -354,7 +354,40 @@ def mount_epoch(folder):
 
 
 PROPHESEE, DAVIS = "Prophesee 640x480", "DAVIS 240x180"
+
+
+def on_table(work, folder):
+    import tables
+
+    ds = stored(folder / "mixed", lambda path: extended(path, tables.SCHEMA, tables.table()))
+    return lambda: [work(ds)]
+
+
+def append_floats(folder):
+    paths, row = (
+        (folder / f"{n} {os.getpid()}" for n in count()),
+        {str(n): n / 3 for n in range(200)},
+    )
+    schema = dict.fromkeys(row, cw.Tensor("float64", ()))
+    return lambda: [extended(next(paths), schema, iter([row] * 500))[-1]]
+
+
+def import_table(suffix, folder):
+    import tables
+
+    source, paths = folder / f"table.{suffix}", (folder / f"{n} {os.getpid()}" for n in count())
+    if not source.exists():
+        tables.save(tables.table(100_000), source)
+    return lambda: [cw.ingest(source, next(paths))[-1]]
+
+
 WORK = {
+    "table: `to_arrow`": partial(on_table, lambda ds: ds.to_arrow()[-9:].to_pylist()),
+    "table: columns": partial(on_table, lambda ds: [ds[name][:][-1] for name in ds.columns]),
+    "floats: append": append_floats,
+    "import CSV": partial(import_table, "csv"),
+    "import JSON Lines": partial(import_table, "jsonl"),
+    "import Parquet": partial(import_table, "parquet"),
     **{f"{name}: one row": partial(rows, name) for name in (*BATCH, "deleted")},
     **{f"{name}: random batch": partial(batches, name) for name in BATCH},
     **{f"{name}: shuffled epoch": partial(epoch, name) for name in BATCH},

@@ -52,6 +52,17 @@ def table(rows=ROWS):
     )
 
 
+def save(rows, path):
+    """Saves a table in the format of the path's suffix. CSV has no lists."""
+    if path.suffix == ".parquet":
+        pq.write_table(rows, path)
+    elif path.suffix == ".csv":
+        pyarrow.csv.write_csv(rows.drop_columns("tokens"), path)
+    else:
+        duckdb.from_arrow(rows).query("t", f"COPY t TO '{path}'")
+    return path
+
+
 def written(path, schema, rows):
     with (ds := cw.create(path, schema)).writer() as writer:
         writer.extend(rows)
@@ -82,16 +93,14 @@ def imports(folder):
         compare(folder, f"import {work}", lambda path: cw.ingest(source, path), peer, at_most)
 
     given = table()
-    pq.write_table(given, parquet := folder / "table.parquet")
+    parquet, sheet, lines = (
+        save(given, folder / f"t.{one}") for one in ("parquet", "csv", "jsonl")
+    )
     beside_lance("Parquet / Lance", parquet, pq.read_table, 1.5)
     beside_lance("a DataFrame / Lance", given.to_pandas(), lambda frame: frame, 1.5)
     beside_lance("a Hugging Face dataset / Lance", datasets.Dataset(given), lambda it: it, 1.5)
-    pyarrow.csv.write_csv(given.drop_columns("tokens"), sheet := folder / "table.csv")
     beside_lance("CSV, with no lists / pyarrow and Lance", sheet, pyarrow.csv.read_csv, 3)
-    duckdb.from_arrow(given).query("t", f"COPY t TO '{folder}/table.jsonl'")
-    beside_lance(
-        "JSON Lines / pyarrow and Lance", folder / "table.jsonl", pyarrow.json.read_json, 3
-    )
+    beside_lance("JSON Lines / pyarrow and Lance", lines, pyarrow.json.read_json, 3)
 
 
 def arrays(folder):

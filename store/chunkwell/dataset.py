@@ -706,9 +706,9 @@ class Dataset(Handle):
         size = batch_size if batch_size is None else whole_number("batch_size", batch_size, 1)
         threads = workers if workers is None else whole_number("workers", workers, 1)
         with delaying_forks:
-            from chunkwell.write.new_column import Source, add_column
+            from chunkwell.write.new_column import ValueSource, add_column
 
-        source = Source(values, fn, inputs if fn else (), size, threads)
+        source = ValueSource(values, fn, inputs if fn else (), size, threads)
         self._advance(add_column(self._base_of_edit(), name, kind, source, replace, progress))
 
     def drop_column(self, name: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from chunkwell.browser import detail, overview
 from chunkwell.browser.marks import Marks, check_count
 from chunkwell.browser.selections import Filters, Selection, Selections
-from chunkwell.browser.sources import Choice, Source, Sources
+from chunkwell.browser.sources import Browsable, Choice, Sources
 from chunkwell.display.classes import has_classes
 from chunkwell.display.colours import PALETTE
 from chunkwell.display.rows import Row
@@ -87,7 +87,7 @@ class Calls:
             raise SelectionEvicted("the selection has to be made again")
         return found
 
-    def sample(self, arguments: Arguments) -> tuple[Source, int, str]:
+    def sample(self, arguments: Arguments) -> tuple[Browsable, int, str]:
         """Returns the source, row number and column name that a request refers to.
 
         The column is sent as an index, since not every name survives in a URL.
@@ -147,7 +147,7 @@ class Calls:
     def lines(self, arguments: Arguments) -> Any:
         return overview.lines_json(*self._page(arguments, _MOST_LINES))
 
-    def _page(self, arguments: Arguments, most: int) -> tuple[Source, list[int]]:
+    def _page(self, arguments: Arguments, most: int) -> tuple[Browsable, list[int]]:
         selection = self.selection(arguments)
         start = arguments.number("start", 0, selection.length)
         count = arguments.number("count", 0, most)
@@ -207,9 +207,9 @@ class Calls:
         return {"python": self.marked.as_python(source)}
 
 
-def _row(source: Source, arguments: Arguments) -> int:
+def _row(source: Browsable, arguments: Arguments) -> int:
     return one_row(arguments.number("row", 0, 2**63 - 1), source.view.table.length)
 
 
-def _column(source: Source, arguments: Arguments, name: str) -> str:
+def _column(source: Browsable, arguments: Arguments, name: str) -> str:
     return source.view.names[arguments.number(name, 0, len(source.view.names) - 1)]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell.browser.overview import result_or_error
-from chunkwell.browser.sources import Source
+from chunkwell.browser.sources import Browsable
 from chunkwell.browser.wire import scene_json
 from chunkwell.display.layouts import has_picture, layout_of, picture_columns, role_of
 from chunkwell.display.rows import Row, prefetch
@@ -23,7 +23,7 @@ _STILL_SIDE, _MOVING_SIDE, _MOST_OBJECTS = 4096, 1280, 5000
 _LOSSLESS_PIXELS, _PIXELS_AT_ONCE, _FRAMES_A_SECOND = 1 << 21, 1 << 23, 15
 
 
-def row_json(source: Source, number: int) -> dict[str, Any]:
+def row_json(source: Browsable, number: int) -> dict[str, Any]:
     view, schema = source.view, source.view.schema
     wanted = [name for name, kind in schema.items() if is_read_for_short_text(kind)]
     opened = prefetch(view, [number], wanted) if view.table.remote else NONE_OPENED

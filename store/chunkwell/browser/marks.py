@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from chunkwell.browser.sources import Source
+from chunkwell.browser.sources import Browsable
 from chunkwell.errors import UsageError
 from chunkwell.read.views import dataset_rows
 
@@ -18,17 +18,17 @@ class Marks:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._marked: dict[str, tuple[Source, list[int]]] = {}
+        self._marked: dict[str, tuple[Browsable, list[int]]] = {}
 
-    def of(self, source: Source) -> list[int]:
+    def of(self, source: Browsable) -> list[int]:
         """Returns the marked rows, sorted. A change replaces the list and never mutates it."""
         return self._marked.get(source.fingerprint, (source, []))[1]
 
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[Browsable]:
         with self._lock:
             return [source for source, _ in self._marked.values()]
 
-    def change(self, source: Source, rows: Iterable[int], are_marked: bool) -> None:
+    def change(self, source: Browsable, rows: Iterable[int], are_marked: bool) -> None:
         with self._lock:
             before = self.of(source)
             after = set(before).union(rows) if are_marked else set(before).difference(rows)
@@ -38,7 +38,7 @@ class Marks:
             if not after:
                 del self._marked[source.fingerprint]
 
-    def as_python(self, source: Source) -> str:
+    def as_python(self, source: Browsable) -> str:
         rows = self.of(source)
         lines = [f"# Marked in {source.label}", _assignment("rows", rows)]
         if source.python:

@@ -8,7 +8,7 @@ from typing import Any
 
 from chunkwell.browser.cache import Cache
 from chunkwell.browser.selections import Selection
-from chunkwell.browser.sources import Source
+from chunkwell.browser.sources import Browsable
 from chunkwell.browser.wire import message_of, scene_json
 from chunkwell.display.annotations import is_overlay
 from chunkwell.display.classes import class_counts, has_classes
@@ -27,7 +27,7 @@ _ROWS_TRIED, _ROWS_SPREAD = 8, 32
 _CAPTION_COLUMNS, _CAPTION_CHARACTERS, _CELL_CHARACTERS = 3, 80, 200
 
 
-def columns_json(source: Source) -> dict[str, Any]:
+def columns_json(source: Browsable) -> dict[str, Any]:
     schema = source.view.schema
     return {
         "columns": [
@@ -65,7 +65,7 @@ def _is_number(kind: Column) -> bool:
     return bool(traits_of(kind).dtype) and getattr(kind, "shape", None) == ()
 
 
-def _holds_pictures(source: Source, name: str) -> bool:
+def _holds_pictures(source: Browsable, name: str) -> bool:
     """Whether a column holds pictures.
 
     If a tensor's declared shape does not decide this, its first few values do. Where the first rows
@@ -117,7 +117,7 @@ class Tiles:
 
     def json(
         self,
-        source: Source,
+        source: Browsable,
         numbers: Sequence[int],
         picture: str | None,
         side: int,
@@ -167,7 +167,7 @@ def _tile(row: Row, picture: str | None, side: int, captions: list[str]) -> dict
     return tile
 
 
-def lines_json(source: Source, numbers: Sequence[int]) -> list[dict[str, Any]]:
+def lines_json(source: Browsable, numbers: Sequence[int]) -> list[dict[str, Any]]:
     schema = dict(list(source.view.schema.items())[:TABLE_COLUMNS])
 
     def show(row: Row) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from aiohttp import hdrs, web
 
 from chunkwell.browser.cache import Cache
 from chunkwell.browser.jobs import Jobs
-from chunkwell.browser.sources import Source
+from chunkwell.browser.sources import Browsable
 from chunkwell.display.rows import Row
 from chunkwell.errors import UsageError
 from chunkwell.read.parts import file_size, of_file_bytes
@@ -36,7 +36,7 @@ class Playback:
         self._jobs, self._wavs = jobs, Cache[bytes](_WAV_BUDGET, len)
 
     async def respond(
-        self, request: web.Request, source: Source, number: int, name: str, is_decoded: bool
+        self, request: web.Request, source: Browsable, number: int, name: str, is_decoded: bool
     ) -> web.StreamResponse:
         """Streams the file, or the requested range of it.
 
@@ -65,7 +65,7 @@ class Playback:
             await response.write(piece)
         return response
 
-    def _decoded(self, source: Source, number: int, name: str) -> _File:
+    def _decoded(self, source: Browsable, number: int, name: str) -> _File:
         row = Row(source.view, number)
 
         def make() -> bytes:
@@ -78,7 +78,7 @@ class Playback:
         return _File(len(wav), lambda start, stop: wav[start:stop], "audio/wav")
 
 
-def _stored(source: Source, number: int, name: str) -> _File:
+def _stored(source: Browsable, number: int, name: str) -> _File:
     row, traits = Row(source.view, number), traits_of(source.view.schema[name])
     plan = row.plan(name)
     if not traits.codec.is_indexed or plan.excerpts is not None or row.shape(name) is None:

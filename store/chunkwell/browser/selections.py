@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwell.browser.cache import Cache
-from chunkwell.browser.sources import Source
+from chunkwell.browser.sources import Browsable
 from chunkwell.display.classes import has_classes, rows_with_class
 from chunkwell.errors import QueryError
 from chunkwell.read.derived import selected
@@ -36,7 +36,7 @@ class Selection(NamedTuple):
     """The rows of a source that pass some filters. A *position* is an index into these rows."""
 
     id: str
-    source: Source
+    source: Browsable
     filters: Filters
     rows: Array | None = None
     """The row numbers in the source. None means every row, and takes no memory."""
@@ -74,7 +74,7 @@ class Selections:
     def find(self, selection_id: str) -> Selection | None:
         return self._cache.get(selection_id)
 
-    def make(self, source: Source, filters: Filters) -> Selection:
+    def make(self, source: Browsable, filters: Filters) -> Selection:
         """Returns the selection for these filters, from the cache if it is there.
 
         The result of each filter is cached too, so choosing a class does not run the query again.
@@ -106,7 +106,7 @@ def _size_of(selection: Selection) -> int:
     return max(0 if selection.rows is None else selection.rows.nbytes, _LEAST_BYTES)
 
 
-def _class_index(source: Source, column: str, name: str) -> int:
+def _class_index(source: Browsable, column: str, name: str) -> int:
     kind = source.view.table.schema[column] if column in source.view.names else None
     names = list(class_names(kind).values()) if kind and has_classes(kind) else []
     if name not in names:

@@ -28,7 +28,7 @@ class Choice(NamedTuple):
     view: str | None = None
 
 
-class Source(NamedTuple):
+class Browsable(NamedTuple):
     """A version or view that can be browsed, before any filter is applied."""
 
     view: View
@@ -62,7 +62,7 @@ class Sources:
         # Views are cached because a table keeps its chunks open, which speeds up later queries.
         self._views = Cache[View](_SOURCES_KEPT, lambda _: 1)
 
-    def open(self, choice: Choice) -> Source:
+    def open(self, choice: Choice) -> Browsable:
         if choice == Choice():
             return self.opened
         if not self.has_history:
@@ -72,7 +72,7 @@ class Sources:
             return source._replace(view=self.opened.view)
         return source._replace(view=self._views.get_or_make(source.key, lambda: source.view))
 
-    def _find(self, choice: Choice) -> Source:
+    def _find(self, choice: Choice) -> Browsable:
         storage = self._first.storage
         if choice.view is not None:
             view = open_view(storage, choice.view)
@@ -133,14 +133,14 @@ def _label(snapshot: Snapshot) -> str:
     return f"{branch_of(snapshot.storage).name}, version {snapshot.manifest.version}"
 
 
-def _source_of_view(view: View, name: str, python: str | None) -> Source:
-    source = Source(view, view.table.fingerprint, name, python)
+def _source_of_view(view: View, name: str, python: str | None) -> Browsable:
+    source = Browsable(view, view.table.fingerprint, name, python)
     return source._replace(label=f"{name} of {source.origin or 'several versions or datasets'}")
 
 
-def _source_of_version(snapshot: Snapshot) -> Source:
+def _source_of_version(snapshot: Snapshot) -> Browsable:
     branch = branch_of(snapshot.storage)
     on_branch = "" if branch == MAIN else f", branch={branch.name!r}"
     python = f"cw.open({snapshot.location!r}, {snapshot.manifest.version}{on_branch})"
     view = View(snapshot, tuple(snapshot.schema))
-    return Source(view, snapshot.fingerprint, _label(snapshot), python)
+    return Browsable(view, snapshot.fingerprint, _label(snapshot), python)

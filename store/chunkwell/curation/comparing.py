@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell.curation.spans import chunk_list, cut_at_chunks
-from chunkwell.read.chunks import Column
+from chunkwell.read.chunks import OpenColumn
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.plan import plan_stored
 from chunkwell.read.runs import cuts_of, fetch_run
@@ -54,7 +54,7 @@ class Comparison:
     `Alignment` defines them.
     """
 
-    def __init__(self, rows: Alignment, *sides: tuple[int, Column]) -> None:
+    def __init__(self, rows: Alignment, *sides: tuple[int, OpenColumn]) -> None:
         self._rows = rows
         self._versions, self._columns = zip(*sides, strict=True)
 

@@ -19,7 +19,7 @@ from chunkwell.curation.diff import diff, row_list
 from chunkwell.curation.spans import positions_in
 from chunkwell.curation.splicing import splice
 from chunkwell.errors import Conflict, ConflictError, UsageError
-from chunkwell.read.chunks import Column
+from chunkwell.read.chunks import OpenColumn
 from chunkwell.read.plan import plan_stored
 from chunkwell.read.tables import Snapshot
 from chunkwell.schema import class_names, numbers_alike, widened
@@ -101,8 +101,8 @@ def check_merged(storage: Storage, name: str) -> None:
 class _MergedColumn(NamedTuple):
     """The sources of one column of the result. A side that lacks the column is None."""
 
-    ours: Column | None
-    theirs: Column | None
+    ours: OpenColumn | None
+    theirs: OpenColumn | None
     updated: Array = _NO_POSITIONS
     """The positions at which their value replaces ours."""
 
@@ -202,7 +202,7 @@ class _Merge:
             self._problems.append(f"the result would have {len(columns):,} columns")
         return columns
 
-    def _column(self, version: int, name: str) -> tuple[int, Column]:
+    def _column(self, version: int, name: str) -> tuple[int, OpenColumn]:
         return version, self._versions[version].columns[name]
 
     def _base_comparisons(self, side: int, name: str) -> list[Comparison]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkwell.read.chunks import Column
+from chunkwell.read.chunks import OpenColumn
 from chunkwell.versions.row_ids import Alignment
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import ChunkIndex
@@ -28,7 +28,7 @@ class Pieces(NamedTuple):
     """The index of each piece's chunk in the column's list of chunks."""
 
 
-def chunk_list(column: Column) -> ChunkIndex:
+def chunk_list(column: OpenColumn) -> ChunkIndex:
     return ChunkIndex(column.trees.chunks(column.stored.table))
 
 

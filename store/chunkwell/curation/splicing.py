@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chunkwell import schema
 from chunkwell.curation.spans import chunk_list, cut_at_chunks
-from chunkwell.read.chunks import Column
+from chunkwell.read.chunks import OpenColumn
 from chunkwell.read.plan import plan_stored
 from chunkwell.read.runs import fetch_run
 from chunkwell.read.scan import FETCH_BYTES, runs_within
-from chunkwell.schema import numbers_alike
+from chunkwell.schema import Column, numbers_alike
 from chunkwell.write.column import ColumnWriter
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
@@ -22,7 +21,11 @@ _PIECES_AT_ONCE = 4096
 
 
 def splice(
-    writer: ColumnWriter, ours: Column | None, theirs: Column | None, taken: Array, rows: int
+    writer: ColumnWriter,
+    ours: OpenColumn | None,
+    theirs: OpenColumn | None,
+    taken: Array,
+    rows: int,
 ) -> list[Entry]:
     """Writes a column of `rows` stored rows, and returns its chunks.
 
@@ -61,7 +64,7 @@ def _source_spans(taken: Array, our_rows: int, rows: int) -> Array:
 
 
 def _cut_into_pieces(
-    writer: ColumnWriter, sources: Sequence[Column | None], spans: Array
+    writer: ColumnWriter, sources: Sequence[OpenColumn | None], spans: Array
 ) -> tuple[Array, dict[int, Entry]]:
     """Cuts the spans at their sources' chunk boundaries.
 
@@ -93,7 +96,7 @@ def _filler_chunks(rows: int) -> ChunkIndex:
     return ChunkIndex([Entry("", 0, MAX_CHUNK_ROWS, 1, 0, 0, "")] * (rows // MAX_CHUNK_ROWS + 1))
 
 
-def _copy(writer: ColumnWriter, sources: Sequence[Column | None], pieces: Array) -> None:
+def _copy(writer: ColumnWriter, sources: Sequence[OpenColumn | None], pieces: Array) -> None:
     """Writes the pieces' samples, renumbering classes if the writer's kind needs that."""
     owners, rows = pieces[:, 0].repeat(pieces[:, 2]), expand_spans(pieces[:, 1], pieces[:, 2])
     sizes, plans = np.full(len(rows), writer.codec.plain_size or 0), []
@@ -113,7 +116,7 @@ def _copy(writer: ColumnWriter, sources: Sequence[Column | None], pieces: Array)
         writer.add_run(samples)
 
 
-def _renumbered(writer: ColumnWriter, kind: schema.Column, samples: Samples) -> Samples:
+def _renumbered(writer: ColumnWriter, kind: Column, samples: Samples) -> Samples:
     some = samples.without_nones()  # A deleted row may hold None, even where that is not allowed.
     converted = list(writer.convert_all(kind, some)) if len(some) else []
     return Samples.join(converted).spread(samples.present)

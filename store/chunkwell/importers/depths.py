@@ -3,13 +3,13 @@
 from chunkwell.errors import DatasetExistsError
 from chunkwell.importers import conventions
 from chunkwell.importers.deep_pictures import DECODED_SUFFIXES, is_scaled
-from chunkwell.importers.plan import Plan, Settings
+from chunkwell.importers.plan import ImportPlan, Settings
 from chunkwell.importers.report import note
 from chunkwell.importers.target import REPLACE_ADVICE
 from chunkwell.schema import traits_of
 
 
-def settle_depth(plan: Plan, settings: Settings) -> None:
+def settle_depth(plan: ImportPlan, settings: Settings) -> None:
     """Sets `plan.bits`: 8 with `--mode`, and 16 if some pictures must be scaled to that."""
     context = settings.context
     if settings.mode:

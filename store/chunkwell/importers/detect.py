@@ -33,7 +33,7 @@ from chunkwell.importers.formats.webdataset import key_and_field, plan_webdatase
 from chunkwell.importers.formats.yolo import is_yolo, plan_yolo
 from chunkwell.importers.media import SoundBytes, VideoBytes
 from chunkwell.importers.pictures import IMAGE_SUFFIXES
-from chunkwell.importers.plan import Plan, Settings
+from chunkwell.importers.plan import ImportPlan, Settings
 from chunkwell.importers.report import Remarks, pass_over
 from chunkwell.schema import traits_of
 
@@ -42,7 +42,7 @@ _MEDIA_KINDS = ("videos", "audio")
 
 
 class _Kind(NamedTuple):
-    plan: Callable[[list[File], Settings], Plan]
+    plan: Callable[[list[File], Settings], ImportPlan]
     suffixes: Collection[str] | None = None
     """The suffixes of the files that `plan` is given, or None to give it every file."""
     takes_metadata: bool = False
@@ -77,7 +77,9 @@ _DESCRIBED = {*IMAGE_SUFFIXES, *EVENT_SUFFIXES, *ARRAY_SUFFIXES, *NIFTI_SUFFIXES
 _DESCRIBED |= {*VideoBytes.suffixes, *SoundBytes.suffixes}
 
 
-def plan_files(files: list[File], kind: str | None, settings: Settings, from_tar: bool) -> Plan:
+def plan_files(
+    files: list[File], kind: str | None, settings: Settings, from_tar: bool
+) -> ImportPlan:
     if not files:
         raise InputError("there are no files to import; check the path, --include and --exclude")
     with Remarks():  # Discards notes, since detection reads files that may not be imported.

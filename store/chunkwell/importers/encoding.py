@@ -11,7 +11,7 @@ import numpy as np
 from chunkwell.errors import InputError, MissingExtraError, SchemaError
 from chunkwell.importers.ledger import UNKNOWN, Entry, digest, origin_digest
 from chunkwell.importers.pictures import checked_picture
-from chunkwell.importers.plan import Batch, Input, Plan, Row, each_input
+from chunkwell.importers.plan import ImportPlan, Input, InputBatch, Row, each_input
 from chunkwell.importers.report import Remarks
 from chunkwell.importers.resampling import CastSound, resampled
 from chunkwell.schema import Column, traits_of
@@ -62,14 +62,14 @@ class BatchOutcome(NamedTuple):
     """Each row's fingerprint."""
     runs: list[Samples]
     """Each column's samples."""
-    batch: Batch | None
+    batch: InputBatch | None
 
 
 class Encoder:
     """Makes and fingerprints rows of `schema`. With `checks`, it also looks for damaged images."""
 
     def __init__(
-        self, plan: Plan, schema: Mapping[str, Column], lease: Lease, checks: bool = True
+        self, plan: ImportPlan, schema: Mapping[str, Column], lease: Lease, checks: bool = True
     ) -> None:
         self._checks, self._has_paths = checks, plan.has_paths
         self._unchecked, self._bits = plan.unchecked, plan.bits
@@ -90,28 +90,28 @@ class Encoder:
         self._origin = "", origin_digest("")
         """The last origin and its digest, cached because a table's rows share one origin."""
 
-    def keys_of(self, one: Input | Batch) -> tuple[int, int]:
+    def keys_of(self, one: Input | InputBatch) -> tuple[int, int]:
         """Returns the digests of the input's origin and stamp. The second may be `UNKNOWN`."""
         known = self._origin
         if known[0] != one.origin:
             known = self._origin = one.origin, origin_digest(one.origin)
-        if isinstance(one, Batch) or one.stamp is None or None in one.stamp:
+        if isinstance(one, InputBatch) or one.stamp is None or None in one.stamp:
             return known[1], UNKNOWN
         return known[1], digest(self._stamp, one.stamp)
 
     def outcomes(
-        self, encode: Callable[[Row], list[Sample]], inputs: Iterable[Input | Batch]
+        self, encode: Callable[[Row], list[Sample]], inputs: Iterable[Input | InputBatch]
     ) -> Iterator[Outcome | BatchOutcome]:
         """Encodes batches, and each other input's row. An error is in its outcome, not raised."""
-        for is_batch, group in groupby(inputs, lambda one: isinstance(one, Batch)):
+        for is_batch, group in groupby(inputs, lambda one: isinstance(one, InputBatch)):
             if not (is_batch and self._takes_batches):
                 yield from self.row_outcomes(encode, each_input(group))
                 continue
             for batch in group:
-                yield from self._batch_outcomes(encode, cast(Batch, batch))
+                yield from self._batch_outcomes(encode, cast(InputBatch, batch))
 
     def _batch_outcomes(
-        self, encode: Callable[[Row], list[Sample]], batch: Batch
+        self, encode: Callable[[Row], list[Sample]], batch: InputBatch
     ) -> Iterator[Outcome | BatchOutcome]:
         """Encodes a batch whole. If a value is refused, it is halved until that row is alone."""
         size, writer = batch.size, self._dry_writer
@@ -230,8 +230,8 @@ def _encoded_bytes(outcome: Outcome | BatchOutcome) -> int:
 
 
 def in_parallel(
-    inputs: Iterable[Input | Batch],
-    work: Callable[[Iterable[Input | Batch]], Iterable[Outcome | BatchOutcome]],
+    inputs: Iterable[Input | InputBatch],
+    work: Callable[[Iterable[Input | InputBatch]], Iterable[Outcome | BatchOutcome]],
     workers: int,
 ) -> Iterator[Outcome | BatchOutcome]:
     """Runs `work` on groups of inputs in a thread pool, and yields the outcomes in order.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from chunkwell.errors import InputError
 from chunkwell.importers.classes import classes_of
 from chunkwell.importers.files import File, natural_key
-from chunkwell.importers.plan import Input, Plan, Row, Settings
+from chunkwell.importers.plan import ImportPlan, Input, Row, Settings
 from chunkwell.importers.report import note
 from chunkwell.importers.splits import (
     FolderParts,
@@ -129,7 +129,7 @@ def plan_per_path(
     settings: Settings,
     split_of: Callable[[str], str | None] | None = None,
     may_have_classes: bool = True,
-) -> Plan:
+) -> ImportPlan:
     """Plans a row for each path, adding `path`, and `label` and `split` if the folders give them.
 
     `files` and `make` take an index into `paths`, and return that row's files and its other values.
@@ -169,7 +169,7 @@ def plan_per_path(
 
     found = f"{len(paths):,} {what}"
     found += f" in {len(classes.names):,} classes" if classes.names else ""
-    return Plan(
+    return ImportPlan(
         found,
         {**schema, **added_columns},
         len(paths),

@@ -9,7 +9,7 @@ from PIL.Image import Image as PilImage
 
 from chunkwell.errors import InputError
 from chunkwell.importers.media import MediaFile, SoundBytes
-from chunkwell.importers.plan import Batch
+from chunkwell.importers.plan import InputBatch
 from chunkwell.importers.report import note
 from chunkwell.interchange.runs import Run, run_of
 from chunkwell.schema import Bytes, Column, Json, Tensor, Text, traits_of, widened_shape
@@ -185,7 +185,7 @@ def joint_tensor(arrays: Iterable[tuple[Shape, np.dtype[Any]]]) -> Tensor:
 
 
 def infer_schema(
-    rows: Iterable[Mapping[str, Any] | Batch],
+    rows: Iterable[Mapping[str, Any] | InputBatch],
     complete: bool,
     given: Mapping[str, Column] | None = None,
 ) -> tuple[dict[str, Column], int]:
@@ -193,7 +193,7 @@ def infer_schema(
     surveys: dict[str, Survey] = defaultdict(Survey)
     count, given = 0, given or {}
     for row in rows:
-        if isinstance(row, Batch):
+        if isinstance(row, InputBatch):
             count += row.size
             for name, values in row.columns.items():
                 surveys[name].add_all(values, row.size)

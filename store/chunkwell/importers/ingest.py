@@ -12,7 +12,7 @@ from chunkwell.importers.depths import settle_depth
 from chunkwell.importers.encoding import Encoder
 from chunkwell.importers.files import File
 from chunkwell.importers.formats.python_sources import plan_python_source
-from chunkwell.importers.plan import Columns, Plan, Settings, SourceContext, each_input
+from chunkwell.importers.plan import Columns, ImportPlan, Settings, SourceContext, each_input
 from chunkwell.importers.report import Report
 from chunkwell.importers.rerun import remainder_of
 from chunkwell.importers.sources import Sources, identity_of
@@ -99,7 +99,7 @@ def run_import(
     return Snapshot(trees, versions[-1])
 
 
-def _plan_files(files: list[File], kind: str | None, settings: Settings) -> Plan:
+def _plan_files(files: list[File], kind: str | None, settings: Settings) -> ImportPlan:
     place, columns = settings.context.place, settings.context.columns
     plan = detect.plan_files(files, kind, settings, place.lower().endswith(TAR_ENDINGS))
     if plan.schema and (unknown := columns.given.keys() - plan.schema.keys()):
@@ -122,7 +122,7 @@ def _listed(patterns: Sequence[str]) -> Sequence[str]:
     return [patterns] if isinstance(patterns, str) else patterns
 
 
-def _raise_first_failure(plan: Plan, lease: Lease) -> None:
+def _raise_first_failure(plan: ImportPlan, lease: Lease) -> None:
     for outcome in Encoder(plan, {}, lease).row_outcomes(lambda row: [], each_input(plan.inputs())):
         if isinstance(error := outcome.result, Exception):
             kind = MissingExtraError if isinstance(error, MissingExtraError) else InputError

@@ -14,7 +14,7 @@ import numpy as np
 from chunkwell.errors import InputError, MissingExtraError
 from chunkwell.importers.encoding import LEFT_OUT, BatchOutcome, Encoder, Outcome, in_parallel
 from chunkwell.importers.ledger import BASE_NAME_BITS, CONTENT, UNKNOWN
-from chunkwell.importers.plan import Batch, Input, Row, holds_iterator
+from chunkwell.importers.plan import Input, InputBatch, Row, holds_iterator
 from chunkwell.importers.report import note
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.samples import Sample
@@ -97,14 +97,14 @@ class Matching:
         """Returns the keys in the ledger under which an input from `origin` may be listed."""
         return [key for key in (origin, origin & BASE_NAME_BITS, UNKNOWN) if key in self._keys]
 
-    def run(self, inputs: Iterable[Input | Batch], workers: int) -> None:
+    def run(self, inputs: Iterable[Input | InputBatch], workers: int) -> None:
         """Matches every input, and records the results in this object's attributes."""
-        waiting: deque[tuple[int, int, Input | Batch]] = deque()
+        waiting: deque[tuple[int, int, Input | InputBatch]] = deque()
 
-        def unmatched_by_stamp() -> Iterator[Input | Batch]:
+        def unmatched_by_stamp() -> Iterator[Input | InputBatch]:
             """Matches inputs by stamp, and yields the others that might match by content."""
             for one in inputs:
-                first, size = len(self.entries), one.size if isinstance(one, Batch) else 1
+                first, size = len(self.entries), one.size if isinstance(one, InputBatch) else 1
                 origin, stamp = self._encoder.keys_of(one)
                 entry = self._by_stamp.take(origin ^ stamp) if stamp else NO_MATCH
                 self.origins += array("Q", [origin]) * size
@@ -142,7 +142,7 @@ class Matching:
             entry = origin, self._encoder.source, UNKNOWN, contents.item(place)
             self._record_unmatched(first + place, Outcome(batch.name_of(place), entry, None, None))
 
-    def _match_by_content(self, one: Input | Batch, outcome: Outcome) -> int:
+    def _match_by_content(self, one: Input | InputBatch, outcome: Outcome) -> int:
         """Returns the entry that has this input's fingerprint, or `NO_MATCH`.
 
         If the row may be random, it is made a second time. If it then differs, fingerprints are
@@ -155,7 +155,7 @@ class Matching:
             if (entry := self._by_content.take(key ^ content)) != NO_MATCH:
                 return entry
         was_skipped = self._skips[origin] and content == LEFT_OUT
-        if self._in_order is None or was_skipped or isinstance(one, Batch):
+        if self._in_order is None or was_skipped or isinstance(one, InputBatch):
             return NO_MATCH
         (again,) = self._encoder.row_outcomes(self._second_dry_run, [one])
         if again.entry[CONTENT] in (content, UNKNOWN):

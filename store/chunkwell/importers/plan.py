@@ -57,7 +57,7 @@ class Input(NamedTuple):
     """
 
 
-class Batch(NamedTuple):
+class InputBatch(NamedTuple):
     """Consecutive items of a table, as columns. Each item becomes a row."""
 
     columns: Mapping[str, Any]
@@ -79,11 +79,11 @@ class Batch(NamedTuple):
     def name_of(self, place: int) -> str:
         return str(self.numbers[place]).join(self.name)
 
-    def take(self, places: Array) -> "Batch":
+    def take(self, places: Array) -> "InputBatch":
         columns = {name: take(values, places) for name, values in self.columns.items()}
         return self._replace(columns=columns, numbers=self.numbers[places])
 
-    def with_constants(self, fields: Row, first: bool = False) -> "Batch":
+    def with_constants(self, fields: Row, first: bool = False) -> "InputBatch":
         """Adds columns that have one value, which come `first` or last. Own columns are kept."""
         places, added = np.zeros(self.size, int), {}
         for name in (name for name in fields if name not in self.columns):
@@ -105,9 +105,9 @@ class Batch(NamedTuple):
             yield Input(self.name_of(place), partial(make, item), self.origin)
 
 
-def each_input(inputs: Iterable[Input | Batch]) -> Iterator[Input]:
+def each_input(inputs: Iterable[Input | InputBatch]) -> Iterator[Input]:
     for one in inputs:
-        yield from one.inputs() if isinstance(one, Batch) else [one]
+        yield from one.inputs() if isinstance(one, InputBatch) else [one]
 
 
 def bad_input(name: str, problem: str, origin: str = "") -> Input:
@@ -217,7 +217,7 @@ class Settings:
 
 
 @dataclass
-class Plan:
+class ImportPlan:
     """What an importer found in a source: the schema, and the inputs that make the rows."""
 
     found: str
@@ -225,7 +225,7 @@ class Plan:
     schema: dict[str, Column]
     count: int | None
     """The number of inputs, or None for a source that can be iterated only once."""
-    inputs: Callable[[], Iterable[Input | Batch]]
+    inputs: Callable[[], Iterable[Input | InputBatch]]
     """Returns the inputs, singly or in batches, always in the same order."""
     used: Collection[File] = ()
     """The files that the rows are made from. The source's other files are reported as unused."""

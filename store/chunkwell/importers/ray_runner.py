@@ -2,7 +2,7 @@
 
 from chunkwell.errors import InputError, MissingExtraError
 from chunkwell.importers.encoding import BatchOutcome, Encoder, Outcome
-from chunkwell.importers.plan import Plan
+from chunkwell.importers.plan import ImportPlan
 from chunkwell.importers.rerun import Remainder
 from chunkwell.importers.runner import Job, Tally, failure, stops_import
 from chunkwell.importers.target import MESSAGE
@@ -49,7 +49,7 @@ def run(job: Job) -> None:
 
 
 def _import_range(
-    shared: tuple[Plan, Remainder, ImportJob], start: int, stop: int, skip_bad: bool
+    shared: tuple[ImportPlan, Remainder, ImportJob], start: int, stop: int, skip_bad: bool
 ) -> tuple[Fragment, list[Outcome | BatchOutcome]] | Exception:
     """A Ray task that writes the remaining inputs from `start` to `stop`.
 

@@ -20,7 +20,7 @@ from chunkwell.importers.ledger import (
     read_ledger,
 )
 from chunkwell.importers.matching import NO_MATCH, Matching
-from chunkwell.importers.plan import Batch, Input, Plan
+from chunkwell.importers.plan import ImportPlan, Input, InputBatch
 from chunkwell.importers.report import Report, note
 from chunkwell.importers.target import APPEND_ADVICE, REPLACE_ADVICE, Target
 from chunkwell.read.tables import Snapshot
@@ -45,14 +45,16 @@ class Remainder:
     is_reordered: bool = False
     """Whether the rows will not be in the source's order."""
 
-    def has_work(self, plan: Plan) -> bool:
+    def has_work(self, plan: ImportPlan) -> bool:
         return len(self.done) != plan.count or not self.done.all()
 
-    def inputs(self, plan: Plan, start: int = 0, stop: int = 1 << 62) -> Iterator[Input | Batch]:
+    def inputs(
+        self, plan: ImportPlan, start: int = 0, stop: int = 1 << 62
+    ) -> Iterator[Input | InputBatch]:
         """Yields the plan's inputs that are not done, or of those from `start` to `stop`."""
         number = left = 0
         for one in plan.inputs() if self.has_work(plan) else ():
-            if isinstance(one, Batch):
+            if isinstance(one, InputBatch):
                 is_done = self.done[number : (number := number + one.size)]
                 places = np.append(np.flatnonzero(~is_done), np.arange(len(is_done), one.size))
                 if len(wanted := places[max(start - left, 0) : stop - left]):
@@ -69,7 +71,7 @@ class _SourceChanged(Exception):
     """Continuing would leave rows that differ from the source's. The message says how."""
 
 
-def remainder_of(plan: Plan, target: Target, workers: int, report: Report) -> Remainder:
+def remainder_of(plan: ImportPlan, target: Target, workers: int, report: Report) -> Remainder:
     """Compares the plan's inputs with the dataset's ledger, and returns what is left to import.
 
     Raises `DatasetExistsError` if the dataset's rows no longer agree with the source.
@@ -106,7 +108,7 @@ def remainder_of(plan: Plan, target: Target, workers: int, report: Report) -> Re
     return remainder
 
 
-def _ledger_from_rows(head: Snapshot, encoder: Encoder, plan: Plan) -> Array:
+def _ledger_from_rows(head: Snapshot, encoder: Encoder, plan: ImportPlan) -> Array:
     """Rebuilds a missing ledger from the stored rows. It has only fingerprints and origins.
 
     The rows are read from the last import's own version if that still exists, so that later edits

@@ -10,7 +10,7 @@ import numpy as np
 from chunkwell.errors import InputError, MissingExtraError
 from chunkwell.importers.encoding import BatchOutcome, Encoder, Outcome, in_parallel
 from chunkwell.importers.ledger import LedgerWriter, digest
-from chunkwell.importers.plan import Batch, Input, Plan
+from chunkwell.importers.plan import ImportPlan, Input, InputBatch
 from chunkwell.importers.report import Report
 from chunkwell.importers.rerun import Remainder
 from chunkwell.importers.target import MESSAGE, Target
@@ -23,7 +23,7 @@ _COMMIT_SECONDS = 10.0
 
 
 class Job(NamedTuple):
-    plan: Plan
+    plan: ImportPlan
     target: Target
     remainder: Remainder
     report: Report
@@ -88,11 +88,11 @@ class Tally:
 
 
 def _cut_for_commits(
-    inputs: Iterable[Input | Batch], done: int, every: int
-) -> Iterator[Input | Batch]:
+    inputs: Iterable[Input | InputBatch], done: int, every: int
+) -> Iterator[Input | InputBatch]:
     """Cuts batches wherever the count of inputs, from `done`, reaches a multiple of `every`."""
     for one in inputs:
-        if isinstance(one, Batch):
+        if isinstance(one, InputBatch):
             cuts = range(every - done % every, one.size, every)
             yield from map(one.take, np.split(np.arange(one.size), cuts))
             done += one.size

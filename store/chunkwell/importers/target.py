@@ -13,7 +13,7 @@ from chunkwell.errors import ConflictError, DatasetExistsError, DatasetNotFoundE
 from chunkwell.importers.classes import Numbering, classes_of
 from chunkwell.importers.conventions import CHANGED
 from chunkwell.importers.ledger import digest
-from chunkwell.importers.plan import Plan
+from chunkwell.importers.plan import ImportPlan
 from chunkwell.importers.report import note
 from chunkwell.read.tables import Snapshot
 from chunkwell.schema import (
@@ -29,7 +29,7 @@ from chunkwell.versions.branches import FEATURE_MESSAGE
 from chunkwell.versions.commit import create_dataset, empty_manifest, overwritten_with
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
 from chunkwell.versions.tree import Trees
-from chunkwell.write.new_column import Source, add_column
+from chunkwell.write.new_column import ValueSource, add_column
 from chunkwell_encoders.codecs.casting import dtype_named
 
 MESSAGE = "import"
@@ -100,7 +100,7 @@ def _is_interrupted(head: Snapshot) -> bool:
 
 
 def target_for(
-    plan: Plan,
+    plan: ImportPlan,
     trees: Trees,
     head: Snapshot | None,
     if_exists: str,
@@ -158,7 +158,7 @@ def _unchanged(head: Manifest) -> Manifest:
     return head
 
 
-def with_newer_columns(target: Target, plan: Plan, has_work: bool) -> Target:
+def with_newer_columns(target: Target, plan: ImportPlan, has_work: bool) -> Target:
     """Before rows are appended, adds the plan's columns that the dataset lacks, as None.
 
     An import that is only resumed goes on with the columns that it began with.
@@ -171,7 +171,7 @@ def with_newer_columns(target: Target, plan: Plan, has_work: bool) -> Target:
     head = target.head
     for name in lacking:
         kind = column_from_json(column_to_json(plan.schema[name]) | {"nullable": True})
-        nothing = Source(repeat(None, head.length), None, (), None, None)
+        nothing = ValueSource(repeat(None, head.length), None, (), None, None)
         head = Snapshot(head.trees, add_column(head, name, kind, nothing, False, False))
     note(f"the columns {lacking} are added, with None in the rows that were there", "")
     return target._replace(head=head, base=Snapshot(head.trees, target.prepare(head.manifest)))
@@ -200,7 +200,7 @@ def _extended(
 
 
 def _joint_schema(
-    plan: Plan,
+    plan: ImportPlan,
     head: Snapshot,
     appends: bool,
     given: Mapping[str, Column],

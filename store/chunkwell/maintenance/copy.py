@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from chunkwell.errors import DatasetExistsError
-from chunkwell.read.chunks import Column, parse_footer
+from chunkwell.read.chunks import OpenColumn, parse_footer
 from chunkwell.read.scan import tiles_under
 from chunkwell.read.tables import Snapshot
 from chunkwell.storage.base import ByteRange, MissingFile, Storage
@@ -65,7 +65,7 @@ def _files_of(trees: Trees, manifest: Manifest) -> Iterator[Entry]:
     for name, column in manifest.columns.items():
         yield from (entry for _, entry in trees.walk(column.table))
         chunks = ((start, entry) for start, entry in trees.walk(column.table) if not entry.height)
-        for table in tiles_under(Column(trees, name, column), chunks):
+        for table in tiles_under(OpenColumn(trees, name, column), chunks):
             yield from (entry for _, entry in trees.walk(table))
 
 

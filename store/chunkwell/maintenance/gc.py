@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from chunkwell.errors import ConflictError, CorruptionError, StorageError
-from chunkwell.read.chunks import Column
+from chunkwell.read.chunks import OpenColumn
 from chunkwell.read.scan import tiles_under
 from chunkwell.storage.base import FileInfo, Storage
 from chunkwell.util.pool import Pool
@@ -132,7 +132,7 @@ class _Marks:
             self.needed.add(f"{row_ids.FOLDER}/{manifest.row_ids.file[0]}")
         for name, column in manifest.columns.items():
             if chunks := self._visit(column.table):
-                for table in tiles_under(Column(self._trees, name, column), chunks):
+                for table in tiles_under(OpenColumn(self._trees, name, column), chunks):
                     self._visit(table)
 
     def _visit(self, node: ChunkIndex, first: int = 0) -> list[tuple[int, Entry]]:

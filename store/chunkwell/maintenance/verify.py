@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import CorruptionError, Damage
-from chunkwell.read.chunks import TILE_BITS, ChunkPlace, Column
+from chunkwell.read.chunks import TILE_BITS, ChunkPlace, OpenColumn
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.fetch import fetch
 from chunkwell.read.parts import of_parts
@@ -27,7 +27,7 @@ from chunkwell_encoders.format.parts import Elements
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
 _MAX_LISTED, _LARGE_BYTES = 20, 32 << 20
-_Table = tuple[Column, ChunkIndex, int]
+_Table = tuple[OpenColumn, ChunkIndex, int]
 """A column, a chunk table of its rows or tiles, and the number of the first row or tile."""
 
 
@@ -62,7 +62,7 @@ def _find_damage(snapshot: Snapshot, names: Sequence[str]) -> Iterator[Damage]:
         yield Damage("index", None, range(0), str(error))
         return
     found: list[Damage] = []
-    columns = [Column(trees, name, manifest.columns[name]) for name in names]
+    columns = [OpenColumn(trees, name, manifest.columns[name]) for name in names]
     for column in columns:
         column.stacks = False  # A deleted row may hold None, whatever the column's shape.
     trees.load_children([column.stored.table for column in columns])
@@ -83,7 +83,7 @@ def _check_tables(tables: Iterable[_Table], found: list[Damage]) -> None:
             _check_chunk(plan, found)
 
 
-def _tables_of_tiles(tiles: Column, plan: ColumnPlan, found: list[Damage]) -> Iterator[_Table]:
+def _tables_of_tiles(tiles: OpenColumn, plan: ColumnPlan, found: list[Damage]) -> Iterator[_Table]:
     """Yields the chunk table of each tiled sample in `plan`."""
     for place, row in enumerate(plan.rows.tolist()):
         for table in filter(None, _check_row(plan.cut(place, place + 1), found)):
@@ -91,7 +91,7 @@ def _tables_of_tiles(tiles: Column, plan: ColumnPlan, found: list[Damage]) -> It
 
 
 def _chunks_under(
-    column: Column, node: ChunkIndex, first: int, found: list[Damage]
+    column: OpenColumn, node: ChunkIndex, first: int, found: list[Damage]
 ) -> Iterator[ChunkPlace]:
     """Yields the chunks under `node`. An unreadable page is added to `found`, and skipped."""
     column.trees.load_children([node])

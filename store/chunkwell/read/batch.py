@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from chunkwell.read.chunks import DIRECT_BYTES, Column, open_mapped
+from chunkwell.read.chunks import DIRECT_BYTES, OpenColumn, open_mapped
 from chunkwell.read.column_plan import Opened, Plan
 from chunkwell.read.fetch import fetch
 from chunkwell.read.parts import of_parts
@@ -93,7 +93,7 @@ def read_row(
     return values | batch_to_rows(table, read_batch(table, np.array([row]), rest, forms), 1)[0]
 
 
-def read_window(column: Column, row: int, times: TimeRange) -> Any:
+def read_window(column: OpenColumn, row: int, times: TimeRange) -> Any:
     """Reads a time range of a stored row. A small range of a chunk in memory needs no plan."""
     column.direct_windows -= 1
     chunk = find_chunk(column.chunks, row) if column.direct_windows >= 0 else None

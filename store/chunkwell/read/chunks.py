@@ -51,7 +51,7 @@ class ChunkFile:
         "mapped",
     )
 
-    def __init__(self, column: "Column", entry: Entry, data: Buffer | None, cost: int) -> None:
+    def __init__(self, column: "OpenColumn", entry: Entry, data: Buffer | None, cost: int) -> None:
         self.column = weakref.ref(column)  # A cycle would keep maps until a garbage collection.
         self.entry, self.cost = entry, cost
         self.data = data
@@ -68,14 +68,14 @@ class ChunkFile:
 class ChunkPlace(NamedTuple):
     """Identifies a chunk that may not be open yet. `start` is its first stored row."""
 
-    column: "Column"
+    column: "OpenColumn"
     start: int
     entry: Entry
     row: int
     """The stored row that is being read, for error messages."""
 
 
-class Column:
+class OpenColumn:
     """One column of one version, and its open chunks. Row arguments are valid stored rows.
 
     Safe across threads and forks with no lock: chunks never change, and a chunk that a race drops
@@ -87,13 +87,15 @@ class Column:
     ) -> None:
         traits = traits_of(stored.kind)
         self.trees, self.storage, self.name, self.stored = trees, trees.storage, name, stored
-        self.tiles: Column | None = None
+        self.tiles: OpenColumn | None = None
         """A second column for the tiles, if any. Stored row r's tiles start at r << TILE_BITS."""
         self.holds_tiles, self.large_read = False, _LARGE_READ
         """Reads over `large_read` bytes are probed for cold pages, even if the disk is idle."""
         if traits.tile_kind:
             of_tiles = replace(stored, kind=traits.tile_kind)
-            self.tiles = Column(trees, name, of_tiles, lambda tile: row_number(tile >> TILE_BITS))
+            self.tiles = OpenColumn(
+                trees, name, of_tiles, lambda tile: row_number(tile >> TILE_BITS)
+            )
             # The threshold is higher because a crop reads only part of each tile that it touches.
             self.tiles.holds_tiles, self.tiles.large_read = True, 4 * _LARGE_READ
         self.codec, self.stacks = traits.codec, traits.stacks and not self.tiles
@@ -113,7 +115,7 @@ class Column:
         """How many more single rows may be read without a plan."""
         self.direct_windows = 0
         """The same count for time windows, which are small even when their rows are large."""
-        self._origin: Column | None = None
+        self._origin: OpenColumn | None = None
 
     def places(
         self, rows: Array, table: ChunkIndex | None = None, first: int = 0
@@ -160,7 +162,7 @@ class Column:
             other.release()
         cache.open_chunks.recount_later()
 
-    def past_cache(self, entry: Entry, row: int, error: Exception) -> "Column":
+    def past_cache(self, entry: Entry, row: int, error: Exception) -> "OpenColumn":
         """Drops a damaged file from the mount cache, and returns this column read from the origin.
 
         Raises `CorruptionError` if there is no origin to fall back on.
@@ -169,7 +171,7 @@ class Column:
         if origin is None:
             raise self.corruption(entry, row, error) from None
         self.chunks = [chunk for chunk in self.chunks if chunk.file.entry != entry]
-        self._origin = self._origin or Column(
+        self._origin = self._origin or OpenColumn(
             Trees(origin), self.name, self.stored, self.row_number
         )
         return self._origin

@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkwell.errors import CorruptionError
 from chunkwell.read import cache
-from chunkwell.read.chunks import ChunkPlace, Column, open_chunks
+from chunkwell.read.chunks import ChunkPlace, OpenColumn, open_chunks
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array, Damaged, Shape
 from chunkwell_encoders.format.cuts import CutTable, excerpt_for
@@ -27,7 +27,7 @@ class ColumnPlan:
     A sample's *place* is its index in the plan.
     """
 
-    columns: Sequence[Column]
+    columns: Sequence[OpenColumn]
     """This column in each dataset that the rows come from. They all decode the same way."""
     chunks: tuple[Chunk, ...]
     owners: Array
@@ -55,7 +55,7 @@ class ColumnPlan:
         renumbered = is_used.cumsum(dtype=np.int32) - np.int32(1)
         return ColumnPlan(self.columns, chunks, renumbered.take(owners), self.rows[places])
 
-    def moved_to(self, origin: Column) -> "ColumnPlan":
+    def moved_to(self, origin: OpenColumn) -> "ColumnPlan":
         """Returns this plan with its chunk reopened in `origin`. It must have only one chunk."""
         chunk = self.chunks[self.owners[0]]
         place = ChunkPlace(origin, chunk.start, chunk.file.entry, self.rows.item(0))
@@ -70,7 +70,7 @@ class ColumnPlan:
         spans = [np.zeros((0, 2), np.int64), *(found.spans for found in self.excerpts if found)]
         return self.owners.repeat(counts), self.rows.repeat(counts), np.concatenate(spans)
 
-    def is_large(self, column: Column) -> bool:
+    def is_large(self, column: OpenColumn) -> bool:
         """Whether the plan reads enough of `column` that probing for cold pages is worthwhile."""
         if len(self.rows) * column.row_bytes <= column.large_read:
             return False
@@ -209,12 +209,12 @@ class ColumnPlan:
     def corruption(self, place: int, cause: Damaged) -> CorruptionError:
         """Returns the error that names the file and row of the sample at `place`."""
         file = self.chunks[self.owners[place]].file
-        column: Column = file.column()
+        column: OpenColumn = file.column()
         return column.corruption(file.entry, self.rows.item(place), cause)
 
 
 Plan: TypeAlias = dict[str, ColumnPlan]
-Opened: TypeAlias = Mapping[Column, list[Chunk]]
+Opened: TypeAlias = Mapping[OpenColumn, list[Chunk]]
 """Open chunks by column, in row order. Holding this keeps them open even if they are evicted."""
 
 

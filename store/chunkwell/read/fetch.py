@@ -8,7 +8,7 @@ from operator import attrgetter
 import numpy as np
 
 from chunkwell.read import cache, paging
-from chunkwell.read.chunks import ChunkPlace, Column, open_mapped
+from chunkwell.read.chunks import ChunkPlace, OpenColumn, open_mapped
 from chunkwell.read.column_plan import ColumnPlan, Opened, Plan
 from chunkwell.storage.base import ByteRange, MissingFile, Storage
 from chunkwell.storage.disk_activity import disk_is_busy
@@ -71,7 +71,7 @@ class Download:
     def __init__(self, plans: Iterable[ColumnPlan], gap: int = REMOTE_GAP) -> None:
         self._requests: dict[Storage, list[tuple[Chunk, int, list[ByteRange]]]] = {}
         self._fetched: dict[Chunk, Chunk] = {}
-        self._chunks: dict[Column, list[Chunk]] = {}
+        self._chunks: dict[OpenColumn, list[Chunk]] = {}
         self.size = 0
         """The bytes to be fetched."""
         for plan in plans:
@@ -104,7 +104,7 @@ class Download:
             request = plan.chunks[owner], rows.item(owner), wanted.get(owner, [])
             self._requests.setdefault(storage, []).append(request)
 
-    def _map_from_cache(self, column: Column, chunk: Chunk) -> bool:
+    def _map_from_cache(self, column: OpenColumn, chunk: Chunk) -> bool:
         """Maps a footer-only chunk if the mount cache has since got it. Returns whether it did."""
         place = ChunkPlace(column, chunk.start, chunk.file.entry, chunk.start)
         if mapped := column.storage.cache_size and open_mapped(place):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.read.chunks import ChunkFile, Column
+from chunkwell.read.chunks import ChunkFile, OpenColumn
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell_encoders.base import Array, Shape
 from chunkwell_encoders.codecs.base import Codec
@@ -19,7 +19,7 @@ from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 _NO_FILE = Entry("", 0, 0, 1, 0, 0, "", 0)
 
 
-def plan_of_values(column: Column, values: Array | Sequence[Any]) -> ColumnPlan:
+def plan_of_values(column: OpenColumn, values: Array | Sequence[Any]) -> ColumnPlan:
     """Returns a fetched plan that reads back `values`. For a plain column they may be one array."""
     starts = range(0, len(values), MAX_CHUNK_ROWS)
     chunks = [_chunk_of(column, values[at : at + MAX_CHUNK_ROWS], at) for at in starts]
@@ -27,7 +27,7 @@ def plan_of_values(column: Column, values: Array | Sequence[Any]) -> ColumnPlan:
     return ColumnPlan((column,), tuple(chunks), (rows // MAX_CHUNK_ROWS).astype(np.int32), rows)
 
 
-def _chunk_of(column: Column, values: Array | Sequence[Any], start: int) -> Chunk:
+def _chunk_of(column: OpenColumn, values: Array | Sequence[Any], start: int) -> Chunk:
     codec = column.codec
     if column.is_plain and isinstance(values, np.ndarray):
         data = values.tobytes()

@@ -9,7 +9,7 @@ from types import MappingProxyType
 import numpy as np
 
 from chunkwell.read import cache
-from chunkwell.read.chunks import START, TINY_ROW_BYTES, ChunkPlace, Column, open_chunks
+from chunkwell.read.chunks import START, TINY_ROW_BYTES, ChunkPlace, OpenColumn, open_chunks
 from chunkwell.read.column_plan import ColumnPlan, Opened, Plan
 from chunkwell.read.parts import of_parts
 from chunkwell.read.tables import Route, Snapshot, Table, time_ranges
@@ -92,7 +92,7 @@ def open_rows(table: Table, rows: Array, names: Sequence[str]) -> Opened:
     return _open(_by_snapshot(routes), _always_stored(routes, names), NONE_OPENED)
 
 
-def plan_stored(column: Column, rows: Array) -> ColumnPlan:
+def plan_stored(column: OpenColumn, rows: Array) -> ColumnPlan:
     """The plan for some stored rows of one column."""
     owners = np.empty(len(rows), _INT32)
     chunks, missing = kernels.locate(column.chunks, rows, owners)
@@ -106,7 +106,7 @@ def slice_plan(plan: Plan, start: int, stop: int) -> Plan:
     return {name: one.cut(start, stop) for name, one in plan.items()}
 
 
-def plan_chunk(column: Column, chunk: Chunk) -> ColumnPlan:
+def plan_chunk(column: OpenColumn, chunk: Chunk) -> ColumnPlan:
     """The plan for all of one chunk's samples."""
     owners, rows = np.zeros(chunk.end - chunk.start, np.int32), np.arange(chunk.start, chunk.end)
     return ColumnPlan((column,), (chunk,), owners, rows)
@@ -159,7 +159,7 @@ def _open(routes: list[Route], names: Sequence[str], known: Opened) -> Opened:
 
     This takes one round of requests per level of the chunk tables, then one for the footers.
     """
-    opened: dict[Column, list[Chunk]] = {}
+    opened: dict[OpenColumn, list[Chunk]] = {}
     places: list[ChunkPlace] = []
     for snapshot, rows, _, _ in routes:
         owners, unopened = np.empty(len(rows), np.int32), []

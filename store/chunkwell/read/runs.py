@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from chunkwell.read.chunks import Column
+from chunkwell.read.chunks import OpenColumn
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.plan import plan_rows, plan_stored
 from chunkwell.read.scan import FETCH_BYTES, runs_within
@@ -29,7 +29,7 @@ def cuts_of(*plans: ColumnPlan) -> Iterator[tuple[int, int]]:
     return runs_within(np.sum(sizes, 0), FETCH_BYTES, count)
 
 
-def stored_runs(column: Column, rows: Array) -> Iterator[Samples]:
+def stored_runs(column: OpenColumn, rows: Array) -> Iterator[Samples]:
     """Yields the samples of some stored rows, in order."""
     step = _rows_to_plan(column.row_bytes)
     for first in range(0, len(rows), step):

@@ -10,7 +10,7 @@ import numpy as np
 
 from chunkwell.errors import CorruptionError
 from chunkwell.read.batch import AS_VALUES, Batch, Forms, batch_to_rows, read_plan
-from chunkwell.read.chunks import ChunkPlace, Column, open_chunks
+from chunkwell.read.chunks import ChunkPlace, OpenColumn, open_chunks
 from chunkwell.read.column_plan import ColumnPlan, Plan
 from chunkwell.read.fetch import Download, downloads_within
 from chunkwell.read.plan import plan_chunk, plan_rows, slice_plan
@@ -134,7 +134,7 @@ def _open_group(
         yield place, plan_chunk(place.column, chunk)
 
 
-def tiles_under(column: Column, chunks: Iterable[tuple[int, Entry]]) -> Iterator[ChunkIndex]:
+def tiles_under(column: OpenColumn, chunks: Iterable[tuple[int, Entry]]) -> Iterator[ChunkIndex]:
     """Yields the tile table of every sample in `chunks`, which are (first row, entry) pairs."""
     if column.tiles:
         with delaying_forks:

@@ -108,16 +108,18 @@ class Table(ABC):
         return total / max(len(rows), 1)
 
 
-class _Columns(dict[str, chunks.Column]):
+class _Columns(dict[str, chunks.OpenColumn]):
     """Creates each `Column` on first use, so that opening a dataset costs nothing per column."""
 
     def __init__(self, trees: Trees, manifest: Manifest) -> None:
         self._trees, self._manifest = trees, manifest
 
-    def __missing__(self, name: str) -> chunks.Column:
+    def __missing__(self, name: str) -> chunks.OpenColumn:
         trees, manifest = self._trees, self._manifest
         row_number = partial(_row_number, trees, manifest) if manifest.deleted.rows else int
-        return self.setdefault(name, chunks.Column(trees, name, manifest.columns[name], row_number))
+        return self.setdefault(
+            name, chunks.OpenColumn(trees, name, manifest.columns[name], row_number)
+        )
 
 
 def _row_number(trees: Trees, manifest: Manifest, stored: int) -> int:
@@ -131,7 +133,7 @@ class Snapshot(Table):
         self.trees, self.storage, self.manifest = trees, trees.storage, manifest
         self.length, self.schema = manifest.rows, manifest.schema
         self._has_deleted = manifest.deleted.rows > 0
-        self.columns: Mapping[str, chunks.Column] = _Columns(trees, manifest)
+        self.columns: Mapping[str, chunks.OpenColumn] = _Columns(trees, manifest)
         if self.storage.cache_size:  # A mount needs to know whether the dataset fits its cache.
             tables = [column.table for column in manifest.columns.values()]
             tiled = [c.table for c in manifest.columns.values() if traits_of(c.kind).tile_kind]

@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from chunkwell.errors import UsageError
-from chunkwell.read.chunks import START, TILE_BITS, ChunkPlace, Column, open_chunks
+from chunkwell.read.chunks import START, TILE_BITS, ChunkPlace, OpenColumn, open_chunks
 from chunkwell.read.column_plan import ColumnPlan, Opened
 from chunkwell.read.fetch import fetch
 from chunkwell.read.gather import gather_boxes
@@ -166,7 +166,7 @@ def _plan_group(plan: ColumnPlan, wanted: _Group, opened: Opened) -> ColumnPlan:
 
 
 def _locate_tiles(
-    column: Column, rows: Array, plan: ColumnPlan, places: Array, opened: Opened
+    column: OpenColumn, rows: Array, plan: ColumnPlan, places: Array, opened: Opened
 ) -> tuple[tuple[Chunk, ...], Array]:
     """Returns the chunks and owners for the tiles at `rows`, opening any chunks that are missing.
 

@@ -47,7 +47,7 @@ class Windowed(Table):
         kinds = dict.fromkeys(PLACE_COLUMNS, _kind_of(self.spans.sources))
         kinds |= {name: _kind_of(values) for name, values in self.spans.fields.items()}
         self.schema, trees = {**parent.schema, **kinds}, parent.snapshots[0].trees
-        self.added = {n: chunks.Column(trees, n, StoredColumn("", k)) for n, k in kinds.items()}
+        self.added = {n: chunks.OpenColumn(trees, n, StoredColumn("", k)) for n, k in kinds.items()}
         """The columns that the parent does not store."""
         self.share = _share_of_recording(self.spans)
         """The approximate fraction of its recording that one window covers."""

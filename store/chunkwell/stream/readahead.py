@@ -92,7 +92,7 @@ class _Held:
     """How many steps still need it."""
 
 
-class Ticket:
+class EarlyFetch:
     """One step's handle on its download. Call `wait` to get the bytes, `done` to release them."""
 
     __slots__ = ("_changed", "_give_back", "held", "is_done")
@@ -124,8 +124,8 @@ class ReadAhead:
     def __init__(self, download_for: Callable[[Stretch, int, int], Download]) -> None:
         self._download_for = download_for
         self._changed = Condition()
-        self._waiting: deque[tuple[Stretch, list[Ticket]]] = deque()
-        self._unclaimed: dict[int, deque[Ticket]] = {}
+        self._waiting: deque[tuple[Stretch, list[EarlyFetch]]] = deque()
+        self._unclaimed: dict[int, deque[EarlyFetch]] = {}
         """By stretch number, the tickets of the steps that `prepare` has not yet seen."""
         self._held_bytes = 0
         self._closed = Latch()
@@ -140,7 +140,7 @@ class ReadAhead:
                 for ticket in self._unclaimed.pop(number):  # Left by a loop that ended early.
                     ticket.done()
             for stretch in step.announced:
-                tickets = [Ticket(self._changed, self._give_back) for _ in stretch.positions]
+                tickets = [EarlyFetch(self._changed, self._give_back) for _ in stretch.positions]
                 self._unclaimed[stretch.number] = deque(tickets)
                 self._waiting.append((stretch, tickets))
                 self._changed.notify_all()
@@ -172,7 +172,7 @@ class ReadAhead:
             except BaseException as error:
                 self._hand_out(tickets, error, 0)
 
-    def _fetch(self, stretch: Stretch, tickets: list[Ticket]) -> None:
+    def _fetch(self, stretch: Stretch, tickets: list[EarlyFetch]) -> None:
         """Downloads a stretch, in several parts if it is larger than the budget."""
         limit = stretch.fetching.max_bytes
 
@@ -190,7 +190,9 @@ class ReadAhead:
     def _wait_until_holding(self, most: int) -> None:
         self._changed.wait_for(lambda: self._held_bytes <= most or self._closed.is_set)
 
-    def _hand_out(self, tickets: list[Ticket], outcome: Opened | BaseException, size: int) -> None:
+    def _hand_out(
+        self, tickets: list[EarlyFetch], outcome: Opened | BaseException, size: int
+    ) -> None:
         """Gives a download's result or error to those of the tickets that are still waiting."""
         with self._changed.lock:
             waiting = [ticket for ticket in tickets if not (ticket.held or ticket.is_done)]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwell.errors import CorruptionError
-from chunkwell.read.chunks import ChunkPlace, Column
+from chunkwell.read.chunks import ChunkPlace, OpenColumn
 from chunkwell.read.plan import plan_stored
 from chunkwell.read.runs import fetch_run
 from chunkwell.read.scan import intact_chunks
@@ -129,7 +129,7 @@ class Edits:
         """
         deletes = self.deleted_rows()
         updated = {
-            column.id: (Column(trees, name, column), self._updated_rows(column.id))
+            column.id: (OpenColumn(trees, name, column), self._updated_rows(column.id))
             for name, column in head.columns.items()
             if column.id in self.updates
         }
@@ -172,11 +172,13 @@ class Edits:
             if column.id not in seen:
                 continue
             rows = np.union1d(self._updated_rows(column.id), deletes)
-            own, now = self._own.get(column.id, {}), Column(trees, name, column)
+            own, now = self._own.get(column.id, {}), OpenColumn(trees, name, column)
             is_own = np.isin(rows, list(own))
             # `Writer.merge` can match rows appended after `_seen`. Compare those with `base`.
             is_later = rows >= self._seen.stored_rows
-            before = [Column(trees, name, one.get(column.id, column)) for one in (seen, in_base)]
+            before = [
+                OpenColumn(trees, name, one.get(column.id, column)) for one in (seen, in_base)
+            ]
             try:
                 for row in chain(
                     _changed(before[0], now, rows[~is_own & ~is_later]),
@@ -198,7 +200,7 @@ def _within(place: ChunkPlace, sorted_rows: Array) -> Array:
     return sorted_rows[first:end]
 
 
-def _changed(before: Column, now: Column, rows: Array) -> Iterator[int]:
+def _changed(before: OpenColumn, now: OpenColumn, rows: Array) -> Iterator[int]:
     """Yields those of `rows` whose samples differ. Only rewritten chunks are read."""
     for place in now.places(rows):
         if before.place_of(place.row).entry != place.entry:
@@ -207,7 +209,7 @@ def _changed(before: Column, now: Column, rows: Array) -> Iterator[int]:
             yield from some[old.differ(new)].tolist()
 
 
-def _overwritten(now: Column, digests: Mapping[int, int], rows: Array) -> Iterator[int]:
+def _overwritten(now: OpenColumn, digests: Mapping[int, int], rows: Array) -> Iterator[int]:
     """Yields those of `rows` whose samples no longer have these digests."""
     for place in now.places(rows):
         some = _within(place, rows)

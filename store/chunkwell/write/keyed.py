@@ -16,7 +16,7 @@ from chunkwell.interchange.frames import (
     take,
     warn_of_json_strings,
 )
-from chunkwell.read.chunks import Column
+from chunkwell.read.chunks import OpenColumn
 from chunkwell.read.indices import row_array
 from chunkwell.read.runs import stored_runs
 from chunkwell.read.tables import Snapshot
@@ -131,8 +131,8 @@ def _check_not_rounded(name: str, keys: Any, dtype: str | None) -> None:
             )
 
 
-def _columns(trees: Trees, manifest: Manifest, ids: Sequence[str]) -> list[Column]:
-    by_id = {one.id: Column(trees, name, one) for name, one in manifest.columns.items()}
+def _columns(trees: Trees, manifest: Manifest, ids: Sequence[str]) -> list[OpenColumn]:
+    by_id = {one.id: OpenColumn(trees, name, one) for name, one in manifest.columns.items()}
     if not by_id.keys() >= set(ids):
         raise Collision("a key column was dropped")
     return [by_id[key] for key in ids]
@@ -179,7 +179,7 @@ class KeyedMerge:
         matches[places] = stored
         return matches
 
-    def _appended_keys(self, columns: Sequence[Column]) -> set[int]:
+    def _appended_keys(self, columns: Sequence[OpenColumn]) -> set[int]:
         """Returns the digests of the uncommitted rows' keys. Each row is hashed only once."""
         rows, on, runs = self._rows, tuple(self._frame.on), []
         done, digests = rows.key_digests.get(on, (0, set()))
@@ -189,7 +189,7 @@ class KeyedMerge:
             if len(written):
                 rows.uploads.wait()
                 stored = replace(column.stored, table=ChunkIndex(writer.entries))
-                column = Column(self._trees, name, stored)
+                column = OpenColumn(self._trees, name, stored)
             buffered = writer.last(rows.count - done - len(written))
             runs.append(Samples.join([*stored_runs(column, written), buffered]))
         digests.update(key_digests(runs, [column.stored.kind for column in columns]).tolist())

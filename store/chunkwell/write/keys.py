@@ -4,25 +4,25 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from chunkwell import schema
-from chunkwell.read.chunks import Column
+from chunkwell.read.chunks import OpenColumn
 from chunkwell.read.plan import plan_stored
 from chunkwell.read.runs import cuts_of, fetch_run
+from chunkwell.schema import Column, traits_of
 from chunkwell.write.edits import Updates
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.samples import Samples
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
 
-def _is_own_digest(kinds: Sequence[schema.Column]) -> bool:
-    size = schema.traits_of(kinds[0]).codec.plain_size
+def _is_own_digest(kinds: Sequence[Column]) -> bool:
+    size = traits_of(kinds[0]).codec.plain_size
     return len(kinds) == 1 and size in (4, 8) and not kinds[0].nullable
 
 
-def key_digests(columns: Sequence[Samples], kinds: Sequence[schema.Column]) -> Array:
+def key_digests(columns: Sequence[Samples], kinds: Sequence[Column]) -> Array:
     """Returns a number for each row, which is equal for equal keys."""
     if _is_own_digest(kinds):
-        return columns[0].elements(f"i{schema.traits_of(kinds[0]).codec.plain_size}")
+        return columns[0].elements(f"i{traits_of(kinds[0]).codec.plain_size}")
     hashes: Array = np.bitwise_xor.reduce([one.digests(seed) for seed, one in enumerate(columns)])
     return hashes
 
@@ -30,7 +30,7 @@ def key_digests(columns: Sequence[Samples], kinds: Sequence[schema.Column]) -> A
 class Keys:
     """The keys of a frame's rows. They are looked up by digest, and a match is then compared."""
 
-    def __init__(self, columns: Sequence[Samples], kinds: Sequence[schema.Column]) -> None:
+    def __init__(self, columns: Sequence[Samples], kinds: Sequence[Column]) -> None:
         self._columns, self._kinds = columns, kinds
         self._digests = key_digests(columns, kinds)
         self._order = _order_of(self._digests)
@@ -49,7 +49,7 @@ class Keys:
         return next((at for at, one in enumerate(self._digests.tolist()) if one in digests), -1)
 
     def find(
-        self, columns: Sequence[Column], updates: Mapping[str, Updates]
+        self, columns: Sequence[OpenColumn], updates: Mapping[str, Updates]
     ) -> tuple[Array, Array]:
         """Scans a dataset's key columns, with any pending `updates` applied.
 

@@ -38,7 +38,7 @@ from chunkwell_encoders.format.samples import Samples
 _FILLER_BYTES, _ROWS_AT_ONCE = 4 << 20, 64
 
 
-class Source(NamedTuple):
+class ValueSource(NamedTuple):
     """Where a column's values come from: `values`, or else `fn` applied to the columns `inputs`."""
 
     values: Any
@@ -49,7 +49,12 @@ class Source(NamedTuple):
 
 
 def add_column(
-    base: Snapshot, name: str, kind: Column, source: Source, replaces: bool, progress: bool | None
+    base: Snapshot,
+    name: str,
+    kind: Column,
+    source: ValueSource,
+    replaces: bool,
+    progress: bool | None,
 ) -> Manifest:
     manifest = base.manifest
     checked_schema({name: kind})
@@ -103,7 +108,7 @@ class _ColumnFiller:
         self._rows = self._stored = 0
         """The numbers of live rows and of stored rows, which include fillers, written so far."""
 
-    def fill(self, source: Source, bar: Any) -> None:
+    def fill(self, source: ValueSource, bar: Any) -> None:
         threads = source.workers or min(usable_cores(), 2 if source.batch_size else 8)
         with Pool[Any]("column", threads, threads if source.batch_size else 2 * threads) as pool:
             if source.fn is None:
@@ -177,7 +182,7 @@ class _ColumnFiller:
         return pool.map(compute, small_plans(View(self._base, inputs), max_rows=_ROWS_AT_ONCE))
 
     def _from_batches(
-        self, fn: Callable[..., Any], source: Source, pool: Pool[Any]
+        self, fn: Callable[..., Any], source: ValueSource, pool: Pool[Any]
     ) -> Iterator[Samples]:
         """Calls `fn` on each batch, and encodes its results.
 

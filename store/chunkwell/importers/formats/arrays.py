@@ -14,7 +14,7 @@ from chunkwell.importers.files import File
 from chunkwell.importers.folders import plan_per_path
 from chunkwell.importers.formats import hdf5, matlab
 from chunkwell.importers.inference import infer_schema
-from chunkwell.importers.plan import Batch, Plan, Row, Settings
+from chunkwell.importers.plan import ImportPlan, InputBatch, Row, Settings
 from chunkwell.interchange.frames import PIECE_BYTES
 from chunkwell.interchange.runs import stacked
 from chunkwell_encoders.base import Array
@@ -70,7 +70,7 @@ def _loaded(
     return values
 
 
-def plan_arrays(files: list[File], settings: Settings) -> Plan:
+def plan_arrays(files: list[File], settings: Settings) -> ImportPlan:
     def readable() -> Iterator[Row]:
         for file in files:
             # A bad file among several is reported when its row is made.
@@ -133,20 +133,20 @@ def _stacks(file: File, wanted: Collection[str]) -> Iterator[dict[str, Any]]:
             )
 
 
-def _plan_stacked(files: list[File], settings: Settings) -> Plan:
+def _plan_stacked(files: list[File], settings: Settings) -> ImportPlan:
     """Plans a row for each index along the arrays' first axis, as `--stacked` asks."""
 
-    def batches(is_outline: bool = False) -> Iterator[Batch]:
+    def batches(is_outline: bool = False) -> Iterator[InputBatch]:
         for file in files:
             with _naming(file), _stacks(file, settings.columns) as values:
                 yield from _batches(file, values, is_outline)
 
     schema, total = infer_schema(batches(is_outline=True), complete=True)
     found = f"{total:,} rows in {len(files):,} array files"
-    return Plan(found, schema, total, batches, files, parallel=False)
+    return ImportPlan(found, schema, total, batches, files, parallel=False)
 
 
-def _batches(file: File, values: dict[str, Any], is_outline: bool) -> Iterator[Batch]:
+def _batches(file: File, values: dict[str, Any], is_outline: bool) -> Iterator[InputBatch]:
     """Cuts variables into rows. HDF5 attributes, named `path@name`, are repeated in every row.
 
     In an outline, one row of an array of numbers stands for all.
@@ -168,4 +168,4 @@ def _batches(file: File, values: dict[str, Any], is_outline: bool) -> Iterator[B
                 columns[name] = stacked(value[rows]) if name in numeric else list(value[rows])
             else:
                 columns[name] = [value] * (rows.stop - first)
-        yield Batch(columns, np.arange(first, rows.stop), (f"{file.path}[", "]"), file.path)
+        yield InputBatch(columns, np.arange(first, rows.stop), (f"{file.path}[", "]"), file.path)

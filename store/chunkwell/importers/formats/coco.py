@@ -16,7 +16,7 @@ from chunkwell.importers.formats.images import images_in
 from chunkwell.importers.formats.objects import photos_for
 from chunkwell.importers.formats.text import load_json
 from chunkwell.importers.orientation import Orientation
-from chunkwell.importers.plan import Input, Plan, Settings, SourceContext
+from chunkwell.importers.plan import ImportPlan, Input, Settings, SourceContext
 from chunkwell.importers.report import Remarks, note, pass_over
 from chunkwell.importers.splits import split_column, split_of_name, split_of_path
 from chunkwell.schema import Column, Json
@@ -39,7 +39,7 @@ def _split_of(path: str) -> str | None:
     return split_of_path(path) or split_of_name(path.rpartition("/")[2])
 
 
-def plan_coco(files: list[File], settings: Settings) -> Plan:
+def plan_coco(files: list[File], settings: Settings) -> ImportPlan:
     documents = _documents(files, settings)
     import_extra("pycocotools.mask", "coco")
     context = settings.context
@@ -85,7 +85,7 @@ def plan_coco(files: list[File], settings: Settings) -> Plan:
     images = sum(len(document.images) for document in documents)
     annotations = sum(len(document.annotations) for document in documents)
     names = ", ".join(document.file.path for document in documents)
-    return Plan(
+    return ImportPlan(
         f"{images:,} COCO images with {annotations:,} annotations in {names}",
         schema,
         images + sum(len(document.unlisted) for document in documents),

@@ -16,8 +16,8 @@ from chunkwell.errors import InputError
 from chunkwell.importers.files import File
 from chunkwell.importers.formats.csv_numbers import as_number
 from chunkwell.importers.formats.csv_types import MISSING, Quoted
-from chunkwell.importers.formats.text import Record, Records, opened_text, text_lines
-from chunkwell.importers.plan import Batch, Settings
+from chunkwell.importers.formats.text import FileBatch, Record, opened_text, text_lines
+from chunkwell.importers.plan import InputBatch, Settings
 from chunkwell.importers.report import note
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.forks import imported
@@ -211,7 +211,7 @@ class CsvFile:
         repeats_header = [cell.strip() for cell in first] == self.names
         return (0, line) if may_suspect and looks_like_units and not repeats_header else (0, 0)
 
-    def records(self) -> Iterator[Record | Records]:
+    def records(self) -> Iterator[Record | FileBatch]:
         """Yields the records as text. A cell with no heading is kept as "column N" unless empty.
 
         Stretches of ordinary records come as batches of `Cells`, if pyarrow is installed.
@@ -236,7 +236,7 @@ class CsvFile:
                     if (line := after) >= end:
                         break
 
-    def _records_of(self, block: "Block") -> Iterator[Record | Records]:
+    def _records_of(self, block: "Block") -> Iterator[Record | FileBatch]:
         """Yields long stretches of ordinary records as batches, and has Python read the others."""
         places = (
             np.flatnonzero(self._are_ordinary(block.columns)) if block.columns else np.arange(0)
@@ -255,7 +255,9 @@ class CsvFile:
                     for n, (own, cells) in enumerate(zip(self.names, cut, strict=True), 1)
                     if own or not cells.among([""])[0]
                 }
-                yield Records(Batch(columns, cut[0].lines, name, self._file.path), self._file)
+                yield FileBatch(
+                    InputBatch(columns, cut[0].lines, name, self._file.path), self._file
+                )
                 done = first + len(stretch)
 
     def _are_ordinary(self, columns: list["Cells"]) -> Array:

@@ -20,7 +20,7 @@ from chunkwell.importers.formats.hugging_face import ClassColumns, Numbers, item
 from chunkwell.importers.formats.spool import Spool
 from chunkwell.importers.inference import ImageFile
 from chunkwell.importers.media import MEDIA
-from chunkwell.importers.plan import Batch, Columns, Row
+from chunkwell.importers.plan import Columns, InputBatch, Row
 from chunkwell.importers.report import note
 from chunkwell.importers.resampling import as_feature_says
 from chunkwell.interchange.frames import PIECE_BYTES, series_values
@@ -39,7 +39,7 @@ class ItemSource:
     def __init__(self, items: Any, fn: _Function, columns: Columns) -> None:
         self.items, self._fn, self._columns = items, fn, columns
         self._classes = ClassColumns(columns)
-        self.batches: Callable[..., Iterator[Batch]] | None = None
+        self.batches: Callable[..., Iterator[InputBatch]] | None = None
         """Gives the same rows faster, if the source holds columns and there is no function. With
         `outlines`, a few values may stand for those of a column."""
 
@@ -51,12 +51,14 @@ class ItemSource:
             )
         return row
 
-    def _batch(self, columns: dict[str, Any], first: int, count: int) -> Batch:
+    def _batch(self, columns: dict[str, Any], first: int, count: int) -> InputBatch:
         """Names the items as `python_sources` does, and makes their values plain."""
         for name, values in columns.items():
             if isinstance(values, list):
                 columns[name] = run_of(values) or [self._plain(name, value) for value in values]
-        return Batch(columns, np.arange(first, first + count), ("item ", f" of {len(self.items)}"))
+        return InputBatch(
+            columns, np.arange(first, first + count), ("item ", f" of {len(self.items)}")
+        )
 
     def _plain(self, name: str, value: Any) -> Any:
         """Converts timestamps, decimals and the like to text, since JSON has no type for them."""
@@ -175,7 +177,7 @@ class _Frame(_WithClasses):
                 self._classes.add(name, classes, is_list=False, place=None)
                 self._class_columns.add(name)
 
-    def _batches(self, outlines: bool = False) -> Iterator[Batch]:
+    def _batches(self, outlines: bool = False) -> Iterator[InputBatch]:
         has_objects = any(series.dtype == object for series in self._series.values())
         row_bytes = sum(series.nbytes for series in self._series.values()) // max(len(self), 1)
         step = _batch_rows(max(row_bytes, 256 * has_objects))
@@ -247,7 +249,7 @@ class _HuggingFace(_WithClasses):
                 for part, (_, dataset, *_) in enumerate(self._parts)
             )
 
-    def _batches(self, outlines: bool = False) -> Iterator[Batch]:
+    def _batches(self, outlines: bool = False) -> Iterator[InputBatch]:
         from_arrow = imported("chunkwell.interchange.from_arrow")
         for first, (split, dataset, numbers, _) in zip(self._starts, self._parts, strict=False):
             step = _batch_rows(dataset.data.nbytes // max(len(dataset.data), 1))

@@ -18,7 +18,7 @@ from chunkwell.importers.formats.event_labels import RecordingLabels, label_path
 from chunkwell.importers.formats.event_records import Packets, Recording, SensorSize
 from chunkwell.importers.formats.event_sensors import Sensor, common_sensor
 from chunkwell.importers.formats.heidelberg import is_heidelberg, plan_heidelberg
-from chunkwell.importers.plan import Batch, Input, Plan, Row, Settings, each_input
+from chunkwell.importers.plan import ImportPlan, Input, InputBatch, Row, Settings, each_input
 from chunkwell.importers.report import Remarks
 from chunkwell.importers.splits import split_of_name
 from chunkwell.schema import Column, Tensor
@@ -96,7 +96,7 @@ def _sources_in(file: File, settings: Settings) -> list[_Source]:
     return [_Source(f"{file.path}/{n}".rstrip("/"), file, partial(open_one, n)) for n in names]
 
 
-def plan_events(files: list[File], settings: Settings) -> Plan:
+def plan_events(files: list[File], settings: Settings) -> ImportPlan:
     containers = [file for file in files if file.suffix in hdf5.SUFFIXES]
     own = [file for file in files if file.suffix in EVENT_SUFFIXES or file.suffix == ".mat"]
     sources = [_Source(file.path, file, partial(_opened, file, settings.chip)) for file in own]
@@ -133,7 +133,7 @@ def _cameras_of(source: _Source) -> list[_Camera]:
         return [_Camera(source, problem=str(error) or type(error).__name__)]
 
 
-def _plan_recordings(sources: list[_Source], files: list[File], settings: Settings) -> Plan:
+def _plan_recordings(sources: list[_Source], files: list[File], settings: Settings) -> ImportPlan:
     labels = RecordingLabels([source.file for source in sources], files, settings)
     with Remarks():  # Discards the notes, which are made again with each row.
         cameras = [camera for source in sources for camera in _cameras_of(source)]
@@ -186,7 +186,7 @@ def _plan_recordings(sources: list[_Source], files: list[File], settings: Settin
 
 
 def _named_by_camera(
-    inputs: Callable[[], Iterable[Input | Batch]], cameras: list[_Camera]
+    inputs: Callable[[], Iterable[Input | InputBatch]], cameras: list[_Camera]
 ) -> Iterator[Input]:
     """Tells apart the inputs that come from one file, for the report and for a later import."""
     for one, camera in zip(each_input(inputs()), cameras, strict=True):

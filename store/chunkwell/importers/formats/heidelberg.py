@@ -13,7 +13,7 @@ from chunkwell.importers.classes import distinct_names
 from chunkwell.importers.files import File
 from chunkwell.importers.formats import hdf5
 from chunkwell.importers.formats.event_bounds import inside_sensor
-from chunkwell.importers.plan import Input, Plan, Row, Settings
+from chunkwell.importers.plan import ImportPlan, Input, Row, Settings
 from chunkwell.importers.report import pass_over
 from chunkwell.importers.splits import split_column, split_of_name, split_of_path
 from chunkwell.schema import Column, Label, Tensor, Text
@@ -54,7 +54,7 @@ class _Part:
         return [] if array is None else list(np.ravel(hdf5.value(array)).tolist())
 
 
-def plan_heidelberg(files: list[File], settings: Settings) -> Plan:
+def plan_heidelberg(files: list[File], settings: Settings) -> ImportPlan:
     parts = []
     for part in map(_Part, files):
         settings.context.sources.callback(part.close)
@@ -102,7 +102,9 @@ def plan_heidelberg(files: list[File], settings: Settings) -> Plan:
     if class_names:
         found += f" in {len(class_names):,} classes"
     attrs = {"speakers": speaker_info} if speaker_info else {}
-    return Plan(found, schema, count, inputs, [part.file for part in parts], attrs, parallel=False)
+    return ImportPlan(
+        found, schema, count, inputs, [part.file for part in parts], attrs, parallel=False
+    )
 
 
 def _row(

@@ -15,7 +15,7 @@ from chunkwell.importers.formats.nnunet import own_labels
 from chunkwell.importers.inference import joint_tensor
 from chunkwell.importers.orientation import Orientation
 from chunkwell.importers.pictures import IMAGE_SUFFIXES, stored_size
-from chunkwell.importers.plan import Plan, Row, Settings
+from chunkwell.importers.plan import ImportPlan, Row, Settings
 from chunkwell.schema import Column, traits_of
 from chunkwell.schema.pictures import Image, ImageList, Mask, Video
 from chunkwell_encoders.base import Shape
@@ -25,7 +25,7 @@ def images_in(files: Iterable[File]) -> list[File]:
     return [file for file in files if file.suffix in IMAGE_SUFFIXES]
 
 
-def plan_images(files: list[File], settings: Settings) -> Plan:
+def plan_images(files: list[File], settings: Settings) -> ImportPlan:
     if settings.masks is None and own_labels(files):
         raise InputError("labelsTr holds masks; import the folder imagesTr, with --masks labelsTr")
     masks = None if settings.masks is None else ClassMaps(files, settings)
@@ -96,7 +96,7 @@ def _image_columns(
     return {"image": Image(settings.mode, upright=upright), **pages}, paged
 
 
-def plan_frames(files: list[File], settings: Settings) -> Plan:
+def plan_frames(files: list[File], settings: Settings) -> ImportPlan:
     ordered = sorted(files, key=lambda file: natural_key(file.folder))
     videos = {folder: list(frames) for folder, frames in groupby(ordered, lambda file: file.folder)}
     paths = list(videos)

@@ -14,8 +14,8 @@ import numpy as np
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
-from chunkwell.importers.formats.text import Record, Records, opened_text, parse_json, text_lines
-from chunkwell.importers.plan import Batch
+from chunkwell.importers.formats.text import FileBatch, Record, opened_text, parse_json, text_lines
+from chunkwell.importers.plan import InputBatch
 from chunkwell.importers.report import note
 from chunkwell.interchange.runs import Run, run_of
 from chunkwell.schema import traits_of
@@ -37,7 +37,7 @@ def _record(value: Any, place: str, file: File) -> Record:
     return Record(place, value, file)
 
 
-def json_lines(file: File, encoding: str) -> Iterator[Record | Records]:
+def json_lines(file: File, encoding: str) -> Iterator[Record | FileBatch]:
     """Reads blocks of lines: by Arrow if that gives what Python would, and else by Python."""
     arrow, first, pause = _ArrowParser() if find_spec("pyarrow") else None, 1, 0
     with opened_text(file, encoding) as text:
@@ -56,11 +56,13 @@ def json_lines(file: File, encoding: str) -> Iterator[Record | Records]:
             first += len(lines)
 
 
-def _records(columns: dict[str, Any], lines: Any, optional: list[str], file: File) -> Records:
-    return Records(Batch(columns, lines, (f"{file.path}, line ", ""), file.path, optional), file)
+def _records(columns: dict[str, Any], lines: Any, optional: list[str], file: File) -> FileBatch:
+    return FileBatch(
+        InputBatch(columns, lines, (f"{file.path}, line ", ""), file.path, optional), file
+    )
 
 
-def _parsed_by_python(lines: list[str], first: int, file: File) -> Iterator[Record | Records]:
+def _parsed_by_python(lines: list[str], first: int, file: File) -> Iterator[Record | FileBatch]:
     def parsed(number: int, line: str) -> Record:
         try:
             return _record(parse_json(line, place := f"{file.path}, line {number}"), place, file)
@@ -150,7 +152,7 @@ def _starts_with_a_value(text: str) -> bool:
     return True
 
 
-def json_document(file: File, encoding: str) -> Iterator[Record | Records]:
+def json_document(file: File, encoding: str) -> Iterator[Record | FileBatch]:
     """Yields a record for each item of a list of objects, or else the whole document as `value`.
 
     A file with more text after its first value is read as JSON Lines.

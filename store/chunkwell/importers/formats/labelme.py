@@ -24,7 +24,7 @@ from chunkwell.importers.formats.objects import (
 )
 from chunkwell.importers.formats.text import load_json
 from chunkwell.importers.orientation import Orientation, Size
-from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input
+from chunkwell.importers.plan import ImportPlan, Input, Row, Settings, bad_input
 from chunkwell.importers.report import note
 from chunkwell.schema import Column, Json, Text
 from chunkwell.schema.annotations import Boxes
@@ -130,7 +130,7 @@ def _match(
     return found, names, problems
 
 
-def plan_labelme(files: list[File], settings: Settings) -> Plan:
+def plan_labelme(files: list[File], settings: Settings) -> ImportPlan:
     context = settings.context
     is_alone = context.is_just(files)
     folder = settings.images or (context.beside if is_alone else None)
@@ -183,7 +183,7 @@ def plan_labelme(files: list[File], settings: Settings) -> Plan:
         **splits.schema,
     }
     bad = {one.origin for one in problems}
-    return Plan(
+    return ImportPlan(
         f"{len(photos):,} LabelMe images in {len(names):,} classes",
         schema,
         len(photos) + len(problems),

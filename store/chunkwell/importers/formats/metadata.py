@@ -11,7 +11,15 @@ from chunkwell.importers.files import File, folders_above
 from chunkwell.importers.finder import Finder
 from chunkwell.importers.formats.tables import Tables
 from chunkwell.importers.inference import infer_schema
-from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input, each_input, stamp_of
+from chunkwell.importers.plan import (
+    ImportPlan,
+    Input,
+    Row,
+    Settings,
+    bad_input,
+    each_input,
+    stamp_of,
+)
 from chunkwell.importers.report import note, pass_over
 from chunkwell.schema import Text
 
@@ -60,7 +68,7 @@ def _records_by_path(
     return found
 
 
-def with_metadata(plan: Plan, tables: list[File], settings: Settings) -> Plan:
+def with_metadata(plan: ImportPlan, tables: list[File], settings: Settings) -> ImportPlan:
     """Adds to each row the fields of its file's record. Reports what cannot be matched."""
     if not tables or not plan.has_paths:
         return plan

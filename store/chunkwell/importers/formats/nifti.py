@@ -17,7 +17,7 @@ from chunkwell.importers.folders import plan_per_path
 from chunkwell.importers.formats.class_maps import Masks, listed_masks
 from chunkwell.importers.formats.nnunet import cases_of, own_labels, split_of_case
 from chunkwell.importers.inference import joint_tensor
-from chunkwell.importers.plan import Plan, Row, Settings
+from chunkwell.importers.plan import ImportPlan, Row, Settings
 from chunkwell.importers.report import follow, note
 from chunkwell.schema import Column, Json, Tensor
 from chunkwell.schema.pictures import Mask
@@ -130,7 +130,7 @@ def _mask_kind(masks: Masks, volumes: list[tuple[Shape, np.dtype[Any]]], nullabl
     return Mask("int32" if "float" in kind.dtype else kind.dtype, kind.shape, nullable=nullable)
 
 
-def plan_nifti(files: list[File], settings: Settings) -> Plan:
+def plan_nifti(files: list[File], settings: Settings) -> ImportPlan:
     listed = own_labels(files) if settings.masks is None else listed_masks(settings, NIFTI_SUFFIXES)
     masks = Masks(files, listed) if listed or settings.masks is not None else None
     volumes, as_stored = masks.owners if masks else files, settings.upright is False

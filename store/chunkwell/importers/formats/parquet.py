@@ -15,8 +15,8 @@ import numpy as np
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
 from chunkwell.importers.formats.hugging_face import ClassColumns, item_of
-from chunkwell.importers.formats.text import Record, Records
-from chunkwell.importers.plan import Batch, Settings
+from chunkwell.importers.formats.text import FileBatch, Record
+from chunkwell.importers.plan import InputBatch, Settings
 from chunkwell.importers.resampling import as_feature_says
 from chunkwell.interchange.frames import PIECE_BYTES
 from chunkwell.interchange.runs import Run, stacked
@@ -37,7 +37,7 @@ class ParquetFiles:
         self._wanted = {*settings.columns, *settings.media, *settings.labels, settings.label}
         self._wanted = self._wanted if settings.columns else set()
 
-    def records(self, file: File, outlines: bool = False) -> Iterator[Record | Records]:
+    def records(self, file: File, outlines: bool = False) -> Iterator[Record | FileBatch]:
         """Reads a file. For an outline, a column whose kind the footer settles is not read."""
         arrow, done = import_extra("pyarrow", "parquet"), 0
         # After a fault, small batches save the rows just before it.
@@ -48,14 +48,16 @@ class ParquetFiles:
                         if (new := int(batch.numbers[-1]) + 1 - done) > 0:
                             if new < batch.size:
                                 batch = batch.take(np.arange(batch.size - new, batch.size))
-                            yield Records(batch, file)
+                            yield FileBatch(batch, file)
                             done += new
                 return
             except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
                 problem = InputError(f"it cannot be read from row {done} on: {error}")
         yield Record(file.path, problem, file)
 
-    def _batches(self, table: Any, file: File, most_rows: int, is_outline: bool) -> Iterator[Batch]:
+    def _batches(
+        self, table: Any, file: File, most_rows: int, is_outline: bool
+    ) -> Iterator[InputBatch]:
         names, features = table.schema_arrow.names, _features(table.schema_arrow)
         if len({*names}) < len(names):
             raise ValueError(f"it has a name twice among its columns {names!r:.200}")
@@ -79,7 +81,7 @@ class ParquetFiles:
                 columns[name] = stacked(start + places * step)._replace(is_python=True)
             columns = self.classes.renumbered_columns(columns, numbers)
             if len(places):
-                yield Batch(columns, places, (f"{file.path}, row ", ""), file.path)
+                yield InputBatch(columns, places, (f"{file.path}, row ", ""), file.path)
 
 
 def _read(table: Any, rows: int, names: list[str]) -> Any:

@@ -14,7 +14,15 @@ import numpy as np
 from chunkwell.errors import InputError
 from chunkwell.importers.formats.dataframes import ItemSource, item_source
 from chunkwell.importers.inference import infer_schema
-from chunkwell.importers.plan import Batch, Columns, Input, Plan, Row, holds_iterator, stamp_of
+from chunkwell.importers.plan import (
+    Columns,
+    ImportPlan,
+    Input,
+    InputBatch,
+    Row,
+    holds_iterator,
+    stamp_of,
+)
 from chunkwell.interchange.runs import Run
 from chunkwell.read.column_view import ColumnView
 from chunkwell.read.derived import selected
@@ -32,7 +40,9 @@ from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
 _SURVEYED_ITEMS, _MAX_STAMP_DEPTH = 1000, 6
 
 
-def plan_python_source(source: Any, fn: Callable[[Any], Any] | None, columns: Columns) -> Plan:
+def plan_python_source(
+    source: Any, fn: Callable[[Any], Any] | None, columns: Columns
+) -> ImportPlan:
     if isinstance(source, Handle) and fn is None:
         return _plan_dataset(source, columns.given)
     table = item_source(source, fn, columns)
@@ -58,7 +68,7 @@ def _stampable(item: Any, depth: int = 0) -> Any:
         return as_array(item).tobytes() if is_torch_tensor(item) else item
 
 
-def _plan_items(table: ItemSource, columns: Columns) -> Plan:
+def _plan_items(table: ItemSource, columns: Columns) -> ImportPlan:
     """Plans a row for each item of an indexable or iterable source.
 
     Unless the kinds of all the first row's columns are given, the schema is inferred: from every
@@ -94,7 +104,7 @@ def _plan_items(table: ItemSource, columns: Columns) -> Plan:
             rows = table.batches(outlines=True) if table.batches else _rows(inputs())
             schema, _ = infer_schema(rows, complete=True, given=given)
         every_input = table.batches or inputs
-        return Plan(
+        return ImportPlan(
             f"{count:,} items", schema, count, every_input, parallel=False, source=first_stamp
         )
 
@@ -111,10 +121,12 @@ def _plan_items(table: ItemSource, columns: Columns) -> Plan:
             head.append(_precomputed(one))
     schema, _ = infer_schema(_rows(head), complete=False, given=given)
     every = chain(head, numbered)
-    return Plan("an iterable", schema, None, lambda: every, parallel=False, source=first_stamp)
+    return ImportPlan(
+        "an iterable", schema, None, lambda: every, parallel=False, source=first_stamp
+    )
 
 
-def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
+def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> ImportPlan:
     """Plans a copy of a Chunkwell dataset. Kinds that cannot be inferred from values are kept."""
     view = view_of(source)
     kept = {
@@ -143,25 +155,25 @@ def _plan_dataset(source: Handle, given: Mapping[str, Column]) -> Plan:
         schema = {name: schema[name] for name in [*view.names, *given] if name in schema}
     count = view.table.length
 
-    def inputs() -> Iterator[Batch]:
+    def inputs() -> Iterator[InputBatch]:
         for numbers in row_ranges(view.table, view.names):
             table, make = selected(view.table, numbers), partial(stored_row, view)
             columns = {name: ColumnView(table, name) for name in view.names}
-            yield Batch(columns, numbers, ("item ", f" of {count}"), make=make)
+            yield InputBatch(columns, numbers, ("item ", f" of {count}"), make=make)
 
     # A rerun recognises this source by the dataset and the row that its first row comes from.
     first, row, _ = view.table.route_one(0) if count else (view.table.snapshots[0], 0, ())
     name = f"{first.manifest.dataset_id} {row}"
-    return Plan(f"{count:,} items", schema, count, inputs, parallel=False, source=name)
+    return ImportPlan(f"{count:,} items", schema, count, inputs, parallel=False, source=name)
 
 
-def _outline(view: View) -> Iterator[Batch]:
+def _outline(view: View) -> Iterator[InputBatch]:
     """Yields a dataset's values for `infer_schema`. Numbers, text and bytes stay undecoded."""
     traits = {name: traits_of(kind) for name, kind in view.schema.items()}
     runs = [name for name, one in traits.items() if one.dtype or one.export in ("text", "bytes")]
     for rows, batch in batches(view, dict.fromkeys(runs, "run"), max_rows=1 << 14):
         columns = {n: Run(view.schema[n], v) if n in runs else list(v) for n, v in batch.items()}
-        yield Batch(columns, np.array(rows), ("", ""))
+        yield InputBatch(columns, np.array(rows), ("", ""))
 
 
 def _precomputed(one: Input) -> Input:

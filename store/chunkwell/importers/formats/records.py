@@ -16,11 +16,11 @@ from chunkwell.importers.files import File, natural_key, suffix_of
 from chunkwell.importers.finder import Finder
 from chunkwell.importers.formats.arrays import load_npy
 from chunkwell.importers.formats.table_columns import TableColumns
-from chunkwell.importers.formats.text import Record, Records, each_record
+from chunkwell.importers.formats.text import FileBatch, Record, each_record
 from chunkwell.importers.inference import infer_schema
 from chunkwell.importers.media import media_by_suffix
 from chunkwell.importers.pictures import IMAGE_SUFFIXES
-from chunkwell.importers.plan import Batch, Input, Plan, Row, Settings, stamp_of
+from chunkwell.importers.plan import ImportPlan, Input, InputBatch, Row, Settings, stamp_of
 from chunkwell.importers.report import note
 from chunkwell.importers.splits import split_column, split_of_name, splits_of
 from chunkwell.interchange.runs import TEXT, Run
@@ -29,7 +29,7 @@ from chunkwell.schema.pictures import Image
 
 _TAKE_ARRAYS = ("array", "json", "text")
 """A kind with one of these `export` traits is given a .npy file's array, not its bytes."""
-Reader = Callable[[], Iterator[Record | Records]]
+Reader = Callable[[], Iterator[Record | FileBatch]]
 
 
 def _splits(files: list[File], settings: Settings) -> dict[File, str | None]:
@@ -95,7 +95,7 @@ def plan_records(
     kinds: Callable[[Mapping[str, Column]], Mapping[str, Column]] = dict,
     must_agree: bool = False,
     outline: Reader | None = None,
-) -> Plan:
+) -> ImportPlan:
     """Plans a row for each record of `tables`.
 
     `beside` is all the source's files, which `--media` fields may name. `kinds` may refine the
@@ -118,7 +118,7 @@ def plan_records(
             row[label] = str(row[label])
         return row
 
-    def to_batch(batch: Batch) -> Batch:
+    def to_batch(batch: InputBatch) -> InputBatch:
         """Applies `--columns` and `--label` to a batch."""
         columns = {k: v for k, v in batch.columns.items() if k in kept or not settings.columns}
         if label in columns and getattr(values := columns[label], "kind", None) != TEXT:
@@ -126,13 +126,13 @@ def plan_records(
             columns[label] = [None if value is None else str(value) for value in values]
         return batch._replace(columns=columns)
 
-    def read(reader: Reader) -> Iterator[Record | Records]:
+    def read(reader: Reader) -> Iterator[Record | FileBatch]:
         return each_record(records()) if settings.media or settings.labels else reader()
 
-    def surveyed() -> Iterator[Row | Batch]:
+    def surveyed() -> Iterator[Row | InputBatch]:
         nonlocal total
         for one in read(outline or records):
-            if isinstance(one, Records):
+            if isinstance(one, FileBatch):
                 total += one.batch.size
                 names.update(one.batch.columns)
                 by_table.see(one.file, one.batch.columns, one.batch.optional)
@@ -183,9 +183,9 @@ def plan_records(
                 )
         return {**row, "split": splits[table]} if splits else row
 
-    def inputs() -> Iterable[Input | Batch]:
+    def inputs() -> Iterable[Input | InputBatch]:
         for one in read(records):
-            if isinstance(one, Records):
+            if isinstance(one, FileBatch):
                 yield to_batch(one.batch).with_constants(
                     {"split": splits[one.file]} if splits else {}
                 )
@@ -196,7 +196,7 @@ def plan_records(
                 stamp = (stamp_of(fields), *(f and f.stamp for f in media.files(fields, table)))
             yield Input(place, partial(make, fields, table), table.path, stamp)
 
-    return Plan(
+    return ImportPlan(
         f"{total:,} records",
         schema,
         total,

@@ -6,7 +6,7 @@ from functools import partial
 
 from chunkwell.importers.files import File
 from chunkwell.importers.formats.text import load_json
-from chunkwell.importers.plan import Input, Plan, Row, Settings, each_input
+from chunkwell.importers.plan import ImportPlan, Input, Row, Settings, each_input
 from chunkwell.schema import Json
 
 
@@ -17,7 +17,7 @@ def sidecars_of(files: list[File]) -> dict[str, File]:
     return {f.path: own for f in others if (own := documents.get(f.path) or documents.get(f.stem))}
 
 
-def with_sidecars(plan: Plan, files: list[File], settings: Settings) -> Plan:
+def with_sidecars(plan: ImportPlan, files: list[File], settings: Settings) -> ImportPlan:
     """Adds the column `metadata`, with the content of each input's JSON file."""
     sidecars = sidecars_of(files)
     if not (sidecars and plan.has_paths) or "metadata" in plan.schema:

@@ -15,8 +15,8 @@ from chunkwell.importers.formats.parquet import PARQUET_SUFFIXES, ParquetFiles
 from chunkwell.importers.formats.partitions import partitions_of
 from chunkwell.importers.formats.records import Reader, plan_records
 from chunkwell.importers.formats.spool import Spool
-from chunkwell.importers.formats.text import Record, Records, each_record
-from chunkwell.importers.plan import Plan, Settings
+from chunkwell.importers.formats.text import FileBatch, Record, each_record
+from chunkwell.importers.plan import ImportPlan, Settings
 from chunkwell.importers.report import Remarks, pass_over
 
 _LEAST_SPOOLED_BYTES = 256 << 10
@@ -47,11 +47,11 @@ class Tables:
         self._types: dict[str, CellTypes] = {}
         for file, sheet in self._sheets.items():
             for one in self._parsed(file, sheet.records):
-                cells = one.batch.columns if isinstance(one, Records) else one.fields
+                cells = one.batch.columns if isinstance(one, FileBatch) else one.fields
                 for name, own in cells.items() if isinstance(cells, Mapping) else ():
                     if name not in self._types:
                         self._types[name] = CellTypes(name, settings)
-                    if isinstance(one, Records):
+                    if isinstance(one, FileBatch):
                         self._types[name].see_all(own, file.path)
                     else:
                         self._types[name].see(own, one.place)
@@ -60,17 +60,17 @@ class Tables:
     def __call__(self) -> Iterator[Record]:
         return each_record(self.records())
 
-    def records(self, outlines: bool = False) -> Iterator[Record | Records]:
+    def records(self, outlines: bool = False) -> Iterator[Record | FileBatch]:
         for file in self._files:
             values = self.partitions[file.folder]
             for one in self._own_records(file, outlines):
-                if isinstance(one, Records):
+                if isinstance(one, FileBatch):
                     one = one._replace(batch=one.batch.with_constants(values, first=True))
                 elif isinstance(one.fields, dict) and values:
                     one = one._replace(fields={**values, **one.fields})
                 yield one
 
-    def _own_records(self, file: File, outlines: bool) -> Iterator[Record | Records]:
+    def _own_records(self, file: File, outlines: bool) -> Iterator[Record | FileBatch]:
         if file in self._sheets:
             for one in self._parsed(file, self._sheets[file].records):
                 yield from self._converted(one, outlines)
@@ -81,19 +81,19 @@ class Tables:
         else:
             yield from self._parsed(file, partial(json_lines, file, self._encoding))
 
-    def _parsed(self, file: File, parse: Reader) -> Iterator[Record | Records]:
-        def unbound() -> Iterator[Record | Records]:
+    def _parsed(self, file: File, parse: Reader) -> Iterator[Record | FileBatch]:
+        def unbound() -> Iterator[Record | FileBatch]:
             return (one._replace(file=_NO_FILE) for one in parse())
 
         kept = self._spool.items(file, unbound, lambda _: file.size >= _LEAST_SPOOLED_BYTES)
         return (one._replace(file=file) for one in kept)
 
     def _converted(
-        self, one: Record | Records, outlines: bool = False
-    ) -> Iterator[Record | Records]:
+        self, one: Record | FileBatch, outlines: bool = False
+    ) -> Iterator[Record | FileBatch]:
         """Converts the text of CSV cells. A batch in which one is bad is given record by record."""
         try:
-            if isinstance(one, Records):
+            if isinstance(one, FileBatch):
                 columns = {
                     name: self._types[name].convert_all(cells, self._parse[name], outlines)
                     for name, cells in one.batch.columns.items()
@@ -102,7 +102,7 @@ class Tables:
             elif isinstance(one.fields, dict):
                 one = one._replace(fields={n: self._parse[n](c) for n, c in one.fields.items()})
         except InputError as error:
-            if isinstance(one, Records):
+            if isinstance(one, FileBatch):
                 texts = {name: cell_texts(cells) for name, cells in one.batch.columns.items()}
                 for record in each_record([one._replace(batch=one.batch._replace(columns=texts))]):
                     yield from self._converted(record)
@@ -134,7 +134,7 @@ def _refuse_logged(tables: list[File], settings: Settings) -> None:
                 )
 
 
-def plan_table(files: list[File], settings: Settings) -> Plan:
+def plan_table(files: list[File], settings: Settings) -> ImportPlan:
     tables = [file for file in files if file.suffix in TABLE_SUFFIXES] or files
     if results := [file for file in tables if not _is_work_file(file)]:
         pass_over((f.path for f in tables if _is_work_file(f)), "a writer's own working file")

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 
 from chunkwell.errors import InputError
 from chunkwell.importers.files import File
-from chunkwell.importers.plan import Batch
+from chunkwell.importers.plan import InputBatch
 from chunkwell.importers.report import note
 
 
@@ -20,14 +20,14 @@ class Record(NamedTuple):
     file: File
 
 
-class Records(NamedTuple):
+class FileBatch(NamedTuple):
     """Consecutive records of one file."""
 
-    batch: Batch
+    batch: InputBatch
     file: File
 
 
-def each_record(records: Iterable[Record | Records]) -> Iterator[Record]:
+def each_record(records: Iterable[Record | FileBatch]) -> Iterator[Record]:
     for one in records:
         if isinstance(one, Record):
             yield one

@@ -23,7 +23,7 @@ from chunkwell.importers.formats.objects import (
 )
 from chunkwell.importers.orientation import Orientation, Size
 from chunkwell.importers.pictures import stored_size
-from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input
+from chunkwell.importers.plan import ImportPlan, Input, Row, Settings, bad_input
 from chunkwell.importers.report import follow, note
 from chunkwell.schema import Column, Json, Text
 from chunkwell.schema.annotations import Boxes
@@ -142,7 +142,7 @@ def _listed_photo(file: File, name: str) -> str:
     return f"{file.folder[: -len('ImageSets/Main')]}JPEGImages/{name}.jpg"
 
 
-def plan_voc(files: list[File], settings: Settings) -> Plan:
+def plan_voc(files: list[File], settings: Settings) -> ImportPlan:
     if not (documents := [file for file in files if file.suffix == ".xml"]):
         raise InputError("there are no .xml files, which Pascal VOC keeps its boxes in")
     photos = photos_for(files, settings, documents[0].path)
@@ -205,7 +205,7 @@ def plan_voc(files: list[File], settings: Settings) -> Plan:
     }
     used = [*photos, *documents, *splits.lists]
     used += [file for file in files if masks and file.key in masks.keys]
-    return Plan(
+    return ImportPlan(
         f"{len(photos):,} Pascal VOC images in {len(names):,} classes",
         schema,
         len(photos) + len(problems),

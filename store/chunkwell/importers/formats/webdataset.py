@@ -13,7 +13,7 @@ from chunkwell.importers.formats.text import Record, parse_json
 from chunkwell.importers.inference import ImageFile
 from chunkwell.importers.media import media_by_suffix
 from chunkwell.importers.pictures import IMAGE_SUFFIXES
-from chunkwell.importers.plan import Plan, Settings
+from chunkwell.importers.plan import ImportPlan, Settings
 from chunkwell.importers.report import note, pass_over
 from chunkwell.schema import Column, Json
 
@@ -139,7 +139,7 @@ def _kinds(inferred: Mapping[str, Column]) -> dict[str, Column]:
     }
 
 
-def plan_webdataset(files: list[File], settings: Settings) -> Plan:
+def plan_webdataset(files: list[File], settings: Settings) -> ImportPlan:
     if shards := [file for file in files if is_archive(file)]:
         return plan_records(
             lambda: (r for s in shards for r in _records(s)), shards, files, settings, _kinds

@@ -23,7 +23,7 @@ from chunkwell.importers.formats.objects import (
 )
 from chunkwell.importers.formats.text import text_lines
 from chunkwell.importers.pictures import stored_size
-from chunkwell.importers.plan import Input, Plan, Row, Settings, bad_input
+from chunkwell.importers.plan import ImportPlan, Input, Row, Settings, bad_input
 from chunkwell.importers.report import follow, note
 from chunkwell.importers.splits import split_of_folder
 from chunkwell.schema import Column, Json, Text
@@ -198,7 +198,7 @@ def _objects(
     return found | ({"masks": instance_masks(polygons, size, "yolo")[0]} if has_masks else {})
 
 
-def plan_yolo(files: list[File], settings: Settings) -> Plan:
+def plan_yolo(files: list[File], settings: Settings) -> ImportPlan:
     if len(files) == 1 and files[0].suffix in _YAML:
         raise InputError(f"name the folder that holds {files[0].path} and its images and labels")
     photos = photos_for(files, settings, "the YOLO labels")
@@ -278,7 +278,7 @@ def plan_yolo(files: list[File], settings: Settings) -> Plan:
     }
     bad = {one.origin for one in problems}
     used = [f for stem, f in texts.items() if stem in stems or f.path in bad]
-    return Plan(
+    return ImportPlan(
         f"{len(photos):,} YOLO images in {len(names):,} classes",
         schema,
         len(photos) + len(problems),
