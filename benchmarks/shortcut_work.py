@@ -372,6 +372,18 @@ def append_floats(folder):
     return lambda: [extended(next(paths), schema, iter([row] * 500))[-1]]
 
 
+def tiny_extends(folder):
+    paths = (folder / f"{n} {os.getpid()}" for n in count())
+
+    def work():
+        with (ds := cw.create(next(paths), {"n": cw.Tensor("int64", ())})).writer() as writer:
+            for number in range(3000):
+                writer.extend({"n": [number]})
+        return [ds[-1]]
+
+    return work
+
+
 def import_table(suffix, folder):
     import tables
 
@@ -384,6 +396,7 @@ def import_table(suffix, folder):
 WORK = {
     "table: `to_arrow`": partial(on_table, lambda ds: ds.to_arrow()[-9:].to_pylist()),
     "table: columns": partial(on_table, lambda ds: [ds[name][:][-1] for name in ds.columns]),
+    "numbers: one row to each `extend`": tiny_extends,
     "floats: append": append_floats,
     "import CSV": partial(import_table, "csv"),
     "import JSON Lines": partial(import_table, "jsonl"),

@@ -61,6 +61,7 @@ LIMITS = {
     "chunkwell.stream.window": {"_LEAST_RUNS": [3]},
     "chunkwell.util.permutation": {"_MAX_TABLE_LENGTH": [2]},
     "chunkwell.versions.tree": {"_CACHED_PAGES": [2], "MAX_PAGE_ENTRIES": [4]},
+    "chunkwell.write.edits": {"FETCH_BYTES": [9]},
     "chunkwell.write.keys": {"MAX_CHUNK_ROWS": [50]},
     "chunkwell_encoders.codecs.events": {"PIECE_EVENTS": [256]},
     "chunkwell_encoders.codecs.records": {"_STRETCH_BYTES": [100]},

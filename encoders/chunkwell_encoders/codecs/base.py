@@ -188,4 +188,6 @@ def checked_count(shape: Shape, item_size: int) -> int:
 
 
 def describe(value: Any) -> str:
-    return "None" if value is None else f"a value of type {type(value).__name__}"
+    is_scalar = isinstance(value, np.ndarray) and not value.ndim
+    name = value.dtype if is_scalar else type(value).__name__
+    return "None" if value is None else f"a value of type {name}"

@@ -1,5 +1,6 @@
 """Class labels, stored as 32-bit indices into the column's names."""
 
+import operator
 from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Refused, Shape
-from chunkwell_encoders.codecs.base import Codec
+from chunkwell_encoders.codecs.base import Codec, describe
 from chunkwell_encoders.codecs.casting import as_array, cast
 from chunkwell_encoders.codecs.tensor import TensorCodec, conform
 from chunkwell_encoders.codecs.text import TextCodec
@@ -46,11 +47,13 @@ class LabelCodec(Codec):
             if value not in self._indices:
                 raise unknown_name(value, self.names)
             return self._indices[value]
-        try:  # Any whole number will do, since pandas keeps indices as floats if some are missing.
-            is_integer = isinstance(value, int | np.integer)
-            index = int(value if is_integer else conform(value, np.dtype(np.int64), ()))
-        except Refused:
-            raise Refused(f"expected a label name or index, found {value!r:.60}") from None
+        try:
+            index = operator.index(value)
+        except TypeError:
+            try:  # Any whole number will do: pandas keeps indices as floats if some are missing.
+                index = int(conform(value, np.dtype(np.int64), ()))
+            except Refused:
+                raise Refused(f"expected a label name or index, found {describe(value)}") from None
         if not 0 <= index < self._count:
             raise Refused(f"label index {index} is outside 0 to {self._count - 1}")
         return index

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import groupby, islice, repeat
+from itertools import chain, groupby, islice, repeat
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -26,6 +27,7 @@ from chunkwell_encoders.codecs.files import read_file
 from chunkwell_encoders.format.samples import Sample, Samples, seed_for
 
 _TASK_BYTES, _MAX_TASK_INPUTS, _SLAB_ELEMENTS = 4 << 20, 64, 4 << 20
+_LEAST_BATCH_ROWS, _MOST_BATCH_BYTES, _PARTS = 32, 32 << 20, 16
 _PICTURE_EXPORTS = ("image", "frames")
 LEFT_OUT = 1
 """The fingerprint of an item for which the user's function returned None."""
@@ -113,17 +115,14 @@ class Encoder:
     def _batch_outcomes(
         self, encode: Callable[[Row], list[Sample]], batch: InputBatch
     ) -> Iterator[Outcome | BatchOutcome]:
-        """Encodes a batch whole. If a value is refused, it is halved until that row is alone."""
-        size, writer = batch.size, self._dry_writer
-        if size < 2 or batch.columns.keys() - self._schema.keys() - self._left_out:
+        """Encodes a batch whole, or in parts if it is too large or a value is refused."""
+        size = batch.size
+        if size < _LEAST_BATCH_ROWS or batch.columns.keys() - self._schema.keys() - self._left_out:
             yield from self.row_outcomes(encode, batch.inputs())
             return
-        try:
-            columns = ((name, batch.columns.get(name, repeat(None, size))) for name in self._schema)
-            runs = [Samples.join([*writer.encode_all(*pair, range(size))]) for pair in columns]
-        except SchemaError:
-            for half in np.array_split(np.arange(size), 2):
-                yield from self._batch_outcomes(encode, batch.take(half))
+        if (runs := self._runs_of(batch)) is None:
+            parts = map(batch.take, np.array_split(np.arange(size), min(_PARTS, size)))
+            yield from chain.from_iterable(self._batch_outcomes(encode, part) for part in parts)
             return
         contents = np.zeros(size, np.uint64)
         for (name, seed), samples in zip(self._seeds, runs, strict=True):
@@ -131,6 +130,19 @@ class Encoder:
                 contents ^= samples.digests(seed)
         contents = np.maximum(contents, np.uint64(LEFT_OUT + 1))
         yield BatchOutcome(origin_digest(batch.origin), contents, runs, batch)
+
+    def _runs_of(self, batch: InputBatch) -> list[Samples] | None:
+        runs, room = [], _MOST_BATCH_BYTES
+        with suppress(SchemaError):
+            for name in self._schema:
+                values, parts = batch.columns.get(name, repeat(None, batch.size)), []
+                for part in self._dry_writer.encode_all(name, values, range(batch.size)):
+                    parts.append(part)
+                    if (room := room - len(part.data)) < 0:
+                        return None
+                runs.append(Samples.join(parts))
+            return runs
+        return None
 
     def row_outcomes(
         self, encode: Callable[[Row], list[Sample]], inputs: Iterable[Input]

@@ -90,9 +90,8 @@ class InputBatch(NamedTuple):
             run = run_of([fields[name]])
             is_short = run and len(run.samples.data) < 256
             added[name] = take(run, places) if is_short else [fields[name]] * self.size
-        return self._replace(
-            columns={**added, **self.columns} if first else {**self.columns, **added}
-        )
+        order = dict.fromkeys(fields if first else self.columns)
+        return self._replace(columns={**order, **self.columns, **added})
 
     def rows(self) -> Iterator[dict[str, Any]]:
         columns = {n: v.values() if isinstance(v, Run) else v for n, v in self.columns.items()}

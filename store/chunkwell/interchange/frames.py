@@ -3,6 +3,7 @@
 pandas and Polars are never imported here: a caller who passes their objects has already done so.
 """
 
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -33,6 +34,10 @@ def _is_pandas(value: Any, *names: str) -> bool:
     return any(isinstance(value, getattr(sys.modules.get("pandas"), name, ())) for name in names)
 
 
+def _is_polars(value: Any, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get("polars"), name, ()))
+
+
 def _is_arrow(value: Any) -> bool:
     return hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")
 
@@ -59,6 +64,8 @@ def frame_columns(frame: Any, known: Iterable[str], keys: Sequence[str] = ()) ->
         indexes = [values.index for _, values in pairs if keys and _is_pandas(values, "Series")]
         if not all(index.equals(indexes[0]) for index in indexes):
             raise SchemaError("the frame's Series have different indexes; make a DataFrame of them")
+    elif _is_polars(frame, "DataFrame"):
+        pairs = list(frame.to_dict().items())
     elif is_table(frame):
         arrow = import_extra("pyarrow", "parquet")
         try:
@@ -91,10 +98,19 @@ def check_in_row_order(values: Any) -> None:
 
 def column_values(values: Any, name: str) -> Any:
     """Checks that a container has a value for each row, and returns it as `pieces` takes it."""
-    if hasattr(values, "columns") and hasattr(values, "to_numpy"):  # A vector in each row.
+    if type(values) is list or (type(values) is np.ndarray and values.ndim):
+        return values
+    if is_torch_tensor(values):
+        values = values.detach().cpu()
+        values = values if str(values.layout) == "torch.strided" else list(values)
+    elif _is_polars(values, "Series") and re.search("Object|Int128", str(values.dtype)):
+        values = values.to_list()  # Arrow would get their addresses, or nothing.
+    elif hasattr(values, "columns") and hasattr(values, "to_numpy"):  # A vector in each row.
         values = values.to_numpy()
-    elif _is_pandas(values, "Index") or (hasattr(values, "isna") and not hasattr(values, "iloc")):
-        values = sys.modules["pandas"].Series(values)
+    elif hasattr(values, "isna") and not hasattr(values, "iloc"):  # An index, or pandas' array.
+        values = sys.modules["pandas"].Series(
+            values.to_flat_index() if _is_pandas(values, "Index") else values
+        )
     elif _is_arrow(values) and not _is_pandas(values, "Series"):
         arrow = import_extra("pyarrow", "parquet")
         try:
@@ -175,26 +191,35 @@ def slices(values: Any) -> Iterator[Any]:
 
 def _table_pieces(values: Any, kind: Column) -> Iterator[Run | list[Any]]:
     if _is_pandas(values, "Series"):
-        holds_nan = "float" in (traits_of(kind).dtype or "") and not kind.nullable
-        return (series_values(piece, kind, holds_nan) for piece in slices(values))
+        keeps_nan = holds_nan(kind) and not kind.nullable
+        return (series_values(piece, kind, keeps_nan) for piece in slices(values))
     convert = imported("chunkwell.interchange.from_arrow").arrow_values
     return (convert(piece, kind) for chunk in values.chunks for piece in slices(chunk))
 
 
-def series_values(series: Any, kind: Column | None, holds_nan: bool) -> Run | list[Any]:
-    """Converts a pandas Series. What is missing is None, but NumPy's NaN stays if `holds_nan`."""
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc":
-        numbers = series.to_numpy()
-        is_whole = holds_nan or series.dtype.kind in "biuc"
-        if run := run_of(numbers if is_whole else np.ma.array(numbers, mask=np.isnan(numbers))):
+def holds_nan(kind: Column) -> bool:
+    return bool(re.search("float|complex", traits_of(kind).dtype or ""))
+
+
+def series_values(series: Any, kind: Column | None, keeps_nan: bool) -> Run | list[Any]:
+    """Converts a pandas Series. What is missing is None, but NumPy's NaN stays if `keeps_nan`."""
+    own = getattr(series.dtype, "categories", series).dtype
+    dtype = getattr(own, "numpy_dtype", own)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biufc":
+        if isinstance(series.dtype, np.dtype) and (keeps_nan or dtype.kind != "f"):
+            run = run_of(series.to_numpy())
+        else:
+            present = series.notna().to_numpy()
+            run = run_of(series.array[present].to_numpy(dtype))
+            run = run and run.spread(present)
+        if run:
             return run
-    elif "pyarrow" in sys.modules and series.dtype != object:
+    elif sys.modules.get("pyarrow") and series.dtype != object:
         arrow, from_arrow = sys.modules["pyarrow"], imported("chunkwell.interchange.from_arrow")
         with suppress(arrow.ArrowException, UnicodeError, TypeError):
             array = arrow.array(series)
             array = array.combine_chunks() if isinstance(array, arrow.ChunkedArray) else array
-            is_own_type = str(getattr(array.type, "extension_name", "")).startswith("pandas")
-            if not is_own_type and (run := from_arrow.arrow_run(array, kind)):
+            if run := from_arrow.arrow_run(array, kind):
                 return cast(Run, run)
     values: list[Any] = series.tolist()
     if (run := run_of(values)) and len(run.samples.shapes) > 1:  # No array or list is a NaN.
@@ -209,11 +234,13 @@ def _from_table(piece: Run | list[Any], kind: Column) -> Run | Iterable[Any]:
     values = piece.values() if isinstance(piece, Run) else piece
     if traits_of(kind).export == "json":
         return (_parse_json(value) if isinstance(value, str) else value for value in values)
+    if traits_of(kind).fields is not None:
+        return values
     return run_of(values) or map(_table_value, values)
 
 
 def _table_value(value: Any) -> Any:
-    if type(value) is list or (type(value) is np.ndarray and value.dtype == object):
+    if type(value) is list or (type(value) is np.ndarray and value.dtype == object and value.ndim):
         return list(map(_table_value, value))
     if type(value) is dict and value.keys() == {"real", "imag"}:
         return complex(value["real"], value["imag"])

@@ -1,14 +1,14 @@
 """Turns Arrow arrays into runs, or else into Python values."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from chunkwell.interchange.runs import BYTES, TEXT, Run, run_of, stacked
-from chunkwell.schema import Column, class_names, traits_of
-from chunkwell_encoders.base import Array
+from chunkwell.schema import Column, traits_of
+from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.format.samples import Samples
 
 
@@ -38,8 +38,8 @@ def without_views(array: Any) -> Any:
 
 
 def _without_views(kind: Any) -> Any:
-    if isinstance(kind, pa.LargeListType):
-        return pa.large_list(_without_views(kind.value_type))
+    if is_list(kind) and (item := _without_views(kind.value_type)) != kind.value_type:
+        return pa.large_list(item)
     if isinstance(kind, pa.DictionaryType):
         return pa.dictionary(kind.index_type, _without_views(kind.value_type))
     if isinstance(kind, pa.StructType):
@@ -48,12 +48,10 @@ def _without_views(kind: Any) -> Any:
     return large.get(str(kind), kind)
 
 
-def unwrapped(array: Any) -> Any:
-    """Decodes a dictionary array, and replaces an extension array (except UUIDs) by its storage."""
-    if pa.types.is_dictionary((array := without_views(array)).type):
-        return unwrapped(array.dictionary_decode())
-    is_uuid = getattr(array.type, "extension_name", "") == "arrow.uuid"
-    return array.storage if hasattr(array, "storage") and not is_uuid else array
+def plain_array(array: Any) -> Any:
+    """Decodes a dictionary array, and replaces views."""
+    array = without_views(array)
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
 def valid_mask(array: Any) -> Array | None:
@@ -66,10 +64,10 @@ def arrow_run(array: Any, classes: Column | None = None) -> Run | None:
 
     Text becomes class numbers if it has only names of the kind `classes`.
     """
-    is_tensor = isinstance(array.type, pa.FixedShapeTensorType)
-    array = array if is_tensor else unwrapped(array)
+    is_tensor, array = isinstance(array.type, pa.FixedShapeTensorType), plain_array(array)
     kind, present = array.type, valid_mask(array)
-    if is_text(kind) and classes and (numbers := _class_numbers(array, classes)) is not None:
+    has_classes = classes and (traits_of(classes).class_names or traits_of(classes).classes)
+    if is_text(kind) and has_classes and (numbers := _class_numbers(array, classes)) is not None:
         return arrow_run(numbers)
     run = None
     if pa.types.is_null(kind):
@@ -85,12 +83,15 @@ def arrow_run(array: Any, classes: Column | None = None) -> Run | None:
     return run and run.spread(present)
 
 
-def _class_numbers(names: Any, kind: Column) -> Any:
-    classes = class_names(kind)
-    known = [name.encode("utf-8", "surrogatepass") for name in classes.values()]
-    places = pc.index_in(names.cast(pa.large_binary()), pa.array(known, pa.large_binary()))
-    is_known = classes and places.null_count == names.null_count
-    return pa.array(list(classes)).take(places) if is_known else None
+def _class_numbers(names: Any, kind: Any) -> Any:
+    codec, coded = traits_of(kind).codec, names.dictionary_encode()
+    with suppress(Refused, UnicodeError):
+        distinct, dtype = coded.dictionary.to_pylist(), traits_of(kind).dtype
+        data = (
+            codec.encode(distinct)[0] if dtype else b"".join(codec.encode(n)[0] for n in distinct)
+        )
+        return pa.array(np.frombuffer(data, dtype or "<u4")).take(coded.indices)
+    return None
 
 
 def _strings(array: Any) -> Run | None:
@@ -117,6 +118,7 @@ def examples_of(array: Any) -> Any:
 
 def arrow_values(array: Any, kind: Column) -> Run | list[Any]:
     """Returns an array's values for a column of `kind`. A null is None."""
-    traits = traits_of(kind)
-    has_classes = traits.class_names is not None or traits.classes is not None
-    return arrow_run(array, kind if has_classes else None) or list(array.to_pylist())
+    try:
+        return arrow_run(array, kind) or list(array.to_pylist())
+    except (ValueError, OverflowError) as error:
+        raise Refused(f"Arrow cannot read this or one of the next values: {error}") from None

@@ -27,7 +27,7 @@ from chunkwell_encoders.format.chunk_index import Entry
 from chunkwell_encoders.format.samples import NO_SAMPLE, Sample, Samples
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
-_GROUP_BYTES = 1 << 20
+_GROUP_BYTES, _FEW_SAMPLES = 1 << 20, 8
 _LONG_RECORDING_BYTES = 8 << 20
 
 
@@ -103,15 +103,15 @@ class ColumnWriter:
             each = piece.values() if isinstance(piece, Run) else piece
             is_whole = type(each) is list and not (self.nullable and type(None) in map(type, each))
             if is_whole and isinstance(self.codec, JsonCodec):
-                yield from _grouped(self.codec.encode_each(cast(list[Any], each)))
+                yield from grouped(self.codec.encode_each(cast(list[Any], each)))
             else:
-                yield from _grouped(map(self.encode, each))
+                yield from grouped(map(self.encode, each))
 
     def _copies(self, source: ColumnView) -> Iterator[Samples]:
         view, kind = view_of_column(source), source.kind
         if traits_of(kind).tile_kind:
             values = (row[source.name] for row in stored_rows(view))
-            yield from _grouped(self.convert(kind, value) for value in values)
+            yield from grouped(self.convert(kind, value) for value in values)
         else:
             for samples in table_runs(view.table, source.name):
                 yield from self.convert_all(kind, samples)
@@ -121,7 +121,7 @@ class ColumnWriter:
         if (converted := self._whole_run(source, samples)) is not None:
             return iter([converted])
         each = (None if shape is None else (data, shape) for data, shape in samples)
-        return _grouped(self.convert(source, sample) for sample in each)
+        return grouped(self.convert(source, sample) for sample in each)
 
     def _whole_run(self, source: Column, samples: Samples) -> Samples | None:
         """Converts samples all at once, or returns None if each needs a look."""
@@ -180,6 +180,10 @@ class ColumnWriter:
 
     def add_run(self, samples: Samples) -> None:
         """Adds samples, into the same chunks as `add` would. It copies any that could change."""
+        if len(samples) < _FEW_SAMPLES and len(samples.data) < _GROUP_BYTES:
+            for sample in samples:  # A run takes more memory than these would.
+                self.add(sample)
+            return
         done = 0
         while done < len(samples):
             run = samples.cut(done, done + MAX_CHUNK_ROWS - self.buffered)
@@ -238,7 +242,7 @@ class ColumnWriter:
         return roll_back
 
 
-def _grouped(samples: Iterable[Sample]) -> Iterator[Samples]:
+def grouped(samples: Iterable[Sample]) -> Iterator[Samples]:
     """Joins samples into runs of about `_GROUP_BYTES`. Those before a refusal are yielded too."""
     group: list[Sample] = []
     size = 0

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from itertools import chain
+from functools import partial
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ from chunkwell.errors import CorruptionError
 from chunkwell.read.chunks import ChunkPlace, OpenColumn
 from chunkwell.read.plan import plan_stored
 from chunkwell.read.runs import fetch_run
-from chunkwell.read.scan import intact_chunks
+from chunkwell.read.scan import FETCH_BYTES, intact_chunks, runs_within
 from chunkwell.versions.deleted import load_deletions, with_deleted
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
+from chunkwell.write.column import grouped
 from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
 from chunkwell_encoders.base import Array
@@ -46,42 +48,68 @@ class Updates:
     """New samples for some stored rows of one column. A later one replaces an earlier."""
 
     def __init__(self) -> None:
-        self._runs: list[tuple[Array, Samples]] = []
+        self._rows: list[Array] = []
+        self._runs: list[Samples] = []
         self._single: dict[int, Sample] = {}
-        self._is_settled = False
+        self._index: tuple[Array, Array, Array] | None = None
+        """The distinct rows in order, each one's place among all the samples, and their sizes."""
 
     def set(self, row: int, sample: Sample) -> None:
-        self._single[row], self._is_settled = sample, False
+        self._single[row], self._index = sample, None
 
-    def add(self, rows: Array, samples: Samples) -> None:
+    def add(self, rows: Array, runs: list[Samples]) -> None:
         """Adds a sample for each of `rows`. They must not share a caller's memory."""
         self._end_single_samples()
-        self._runs.append((rows, samples))
-        self._is_settled = False
+        self._rows.append(rows)
+        self._runs += runs
+        self._index = None
 
     def _end_single_samples(self) -> None:
-        if self._single:
-            rows = sorted(self._single)
-            self._runs.append((np.array(rows), Samples.of([self._single[row] for row in rows])))
-            self._single = {}
+        self._rows += [np.array(rows := sorted(self._single), np.int64)]
+        self._runs += grouped(map(self._single.pop, rows)) if rows else ()
 
-    def settled(self) -> tuple[Array, Samples]:
-        """Returns the rows in order, and their samples."""
-        if not self._is_settled:
+    def _indexed(self) -> tuple[Array, Array, Array]:
+        if self._index is None:
             self._end_single_samples()
-            rows = np.concatenate([rows for rows, _ in self._runs])
-            samples = Samples.join([samples for _, samples in self._runs])
-            if not (rows[1:] > rows[:-1]).all():
-                rows, places = np.unique(rows[::-1], return_index=True)
-                samples = samples.take(len(samples) - 1 - places)
-            self._runs, self._is_settled = [(rows, samples)], True
-        return self._runs[0]
+            rows = np.concatenate(self._rows)
+            order = rows.argsort()
+            firsts = np.flatnonzero(np.diff(rows[order], prepend=-1))
+            sizes = np.concatenate([run.sizes for run in self._runs])
+            self._index = rows[order[firsts]], np.maximum.reduceat(order, firsts), sizes
+        return self._index
+
+    @property
+    def rows(self) -> Array:
+        return self._indexed()[0]
+
+    def digests(self) -> Array:
+        """Returns the digest of the sample of each of `rows`."""
+        places = self._indexed()[1]
+        return np.concatenate([run.digests() for run in self._runs]).take(places)
+
+    def beside(self, old: Samples, start: int) -> Iterator[tuple[Samples, Array, Samples]]:
+        """Cuts the samples from row `start` into parts, and yields each with what `within` gives.
+
+        A part's new samples take a bounded number of bytes, however small the old ones are.
+        """
+        rows, places, sizes = self._indexed()
+        some = slice(*rows.searchsorted([start, start + len(old)]))
+        firsts = [first for first, _ in runs_within(sizes[places[some]], FETCH_BYTES, len(old))]
+        for low, high in pairwise([0, *(rows[some][firsts[1:]] - start).tolist(), len(old)]):
+            yield old.cut(low, high), *self.within(start + low, start + high)
 
     def within(self, start: int, stop: int) -> tuple[Array, Samples]:
-        """Returns those of a range of rows, which are counted from its start."""
-        rows, samples = self.settled()
-        low, high = rows.searchsorted([start, stop]).tolist()
-        return rows[low:high] - start, samples.cut(low, high)
+        """Returns those of a range of rows, which are counted from its start, and their samples."""
+        rows, places, _ = self._indexed()
+        some = slice(*rows.searchsorted([start, stop]))
+        places, order = np.unique(places[some], return_inverse=True)
+        firsts = np.cumsum([0, *map(len, self._runs)])
+        cuts = places.searchsorted(firsts)
+        parts = [
+            self._runs[at].take(places[cuts[at] : cuts[at + 1]] - firsts[at])
+            for at in np.flatnonzero(np.diff(cuts))
+        ]
+        return rows[some] - start, Samples.join(parts).take(order)
 
 
 class Edits:
@@ -108,7 +136,7 @@ class Edits:
         return np.concatenate([_NO_ROWS, *self.deletes])
 
     def _updated_rows(self, column: str) -> Array:
-        return self.updates[column].settled()[0] if column in self.updates else _NO_ROWS
+        return self.updates[column].rows if column in self.updates else _NO_ROWS
 
     def after(self, landed: Manifest) -> "Edits":
         """Returns the empty `Edits` with which the writer continues after committing `landed`."""
@@ -117,8 +145,8 @@ class Edits:
         following = Edits(self._seen)
         following._own = self._own
         for column, updates in self.updates.items():
-            (rows, samples), own = updates.settled(), following._own.setdefault(column, {})
-            own.update(zip(rows.tolist(), samples.digests().tolist(), strict=True))
+            own = following._own.setdefault(column, {})
+            own.update(zip(updates.rows.tolist(), updates.digests().tolist(), strict=True))
         return following
 
     def apply(self, base: Manifest, head: Manifest, trees: Trees, uploads: Uploads) -> Manifest:
@@ -143,10 +171,11 @@ class Edits:
         places = {key: list(column.places(rows)) for key, (column, rows) in updated.items()}
         unwritten = [p for some in places.values() for p in some if p.entry not in self._rewritten]
         for (column, start, entry, _), plan in intact_chunks(unwritten):
-            rows, new = self.updates[column.stored.id].within(start, start + entry.rows)
             writer = column_writer(column.stored.kind, head.chunk_size, uploads)
-            if (old := fetch_run(plan)).take(rows).differ(new).any():
-                writer.add_run(old.replaced(rows, new))
+            pairs = partial(self.updates[column.stored.id].beside, fetch_run(plan), start)
+            if any(old.take(rows).differ(new).any() for old, rows, new in pairs()):
+                for old, rows, new in pairs():
+                    writer.add_run(old.replaced(rows, new))
             writer.flush()
             self._rewritten[entry] = writer.entries or [entry]
         uploads.finish()

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -28,7 +29,8 @@ from chunkwell.versions.tree import Trees
 from chunkwell.write.edits import Collision, Edits, Merged
 from chunkwell.write.keys import Keys, key_digests
 from chunkwell.write.rows import RowWriter
-from chunkwell_encoders.base import Array
+from chunkwell_encoders.base import Array, Refused
+from chunkwell_encoders.codecs.casting import as_array
 from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.format.samples import Samples
 
@@ -71,22 +73,23 @@ class _Frame:
             raise SchemaError(f"the frame's columns have different lengths: {lengths}")
         self.length = lengths[self.on[0]]
 
-    def samples(self, name: str, places: Array) -> Samples:
+    def samples(self, name: str, places: Array) -> list[Samples]:
         """Encodes one column's values in the frame's rows `places`."""
         try:
             runs = self._rows.encode_all(name, take(self.columns[name], places), places)
-            return Samples.join(list(runs)).owned()
+            return [run.owned() for run in runs]
         except SchemaError as error:
             error.args = (f"{error} (the row's number is that in the frame)",)
             raise
 
     def key_text(self, place: int) -> str:
-        values = (np.asarray(take(self.columns[n], np.array([place]))).tolist()[0] for n in self.on)
+        found = (next(iter(take(self.columns[name], np.array([place])))) for name in self.on)
+        values = (getattr(v, "as_py", getattr(v, "tolist", lambda v=v: v))() for v in found)
         return ", ".join(f"{n} = {v!r:.80}" for n, v in zip(self.on, values, strict=True))
 
     def numbered_rows(self) -> Array:
         """Returns the stored row for each row number in the frame."""
-        numbers = np.asarray(self._numbers)
+        numbers = _as_numbers(self._numbers)
         if numbers.dtype.kind == "f" and (numbers % 1 == 0).all():
             numbers = numbers.astype(np.int64)
         if len(numbers) and (numbers.dtype.kind not in "iu" or numbers.min() < 0):
@@ -103,11 +106,11 @@ class _Frame:
             traits = traits_of(kind := self._opened.schema[name])
             if traits.codec.gives_arrays and not (traits.dtype and not traits.tile_kind):
                 raise UsageError(f"a key is numbers, text or labels, but {name!r} is {kind!r}")
-            _check_not_rounded(name, self.columns[name], traits.dtype)
-            columns.append(samples := self.samples(name, np.arange(self.length)))
+            columns.append(samples := Samples.join(self.samples(name, np.arange(self.length))))
             if samples.present is not None:
                 gap = samples.present.argmin()
                 raise SchemaError(f"row {gap} of the frame has no key in {name!r}")
+            _check_not_rounded(name, self.columns[name], traits.dtype)
         keys = Keys(columns, [self._opened.schema[name] for name in self.on])
         if repeat := keys.first_repeat():
             raise SchemaError(
@@ -117,12 +120,20 @@ class _Frame:
         return keys
 
 
+def _as_numbers(values: Any) -> Array:
+    """Returns a column as an array of numbers, or else an array that holds None."""
+    with suppress(Refused):
+        is_objects = str(getattr(values, "dtype", "")) == "object"
+        return as_array(values.tolist() if is_objects else values)
+    return np.array([None])
+
+
 def _check_not_rounded(name: str, keys: Any, dtype: str | None) -> None:
     """Refuses float keys for an integer column if they are large enough to have been rounded.
 
     pandas turns integers into floats if any is missing, and a rounded key would match another row.
     """
-    if "int" in (dtype or "") and (keys := np.asarray(keys)).dtype.kind == "f":
+    if "int" in (dtype or "") and (keys := _as_numbers(keys)).dtype.kind == "f":
         limit = 2 ** (np.finfo(keys.dtype).nmant + 1)
         if (np.abs(keys) >= limit).any():
             raise SchemaError(
@@ -196,7 +207,7 @@ class KeyedMerge:
         rows.key_digests[on] = rows.count, digests
         return digests
 
-    def updates(self) -> dict[str, Samples]:
+    def updates(self) -> dict[str, list[Samples]]:
         """Encodes the samples for the matched rows, and returns them by column id."""
         names = [name for name in self._frame.columns if name not in self._frame.on]
         return {self._ids[name]: self._frame.samples(name, self._matched) for name in names}
@@ -213,7 +224,7 @@ class KeyedMerge:
                 raise
             self._inserted = len(places)
 
-    def record(self, updates: Mapping[str, Samples]) -> None:
+    def record(self, updates: Mapping[str, list[Samples]]) -> None:
         """Adds the updates to the writer's edits, with a check of the keys to run at commit."""
         rows = self._stored[self._matched]
         for column, samples in updates.items() if len(rows) else ():

@@ -5,6 +5,8 @@ from contextlib import contextmanager, suppress
 from itertools import chain, islice, repeat
 from typing import Any
 
+import numpy as np
+
 from chunkwell.errors import SchemaError
 from chunkwell.interchange.frames import column_values, frame_columns, is_table, length_of
 from chunkwell.schema import Column, traits_of
@@ -165,6 +167,10 @@ class RowWriter:
 
     def _add_table(self, table: Mapping[str, Any], room: Callable[[], int]) -> Iterator[None]:
         total, given = self._checked(table)
+        if total <= _FEW_ROWS and {*map(type, given.values())} <= {list, np.ndarray}:
+            rows = (dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True))
+            yield from self._steps(rows, room)
+            return
         numbers = range(self.first_row + self.count, _NO_LIMIT)
         sources = {
             name: self.encode_all(name, given.get(name, repeat(None, total)), numbers)

@@ -103,7 +103,8 @@ class Writer:
             rows: a table, which is fastest, or an iterable of rows. A table is a dict with an
                 equally long sequence for each column; an Arrow table, record batch or iterable of
                 those; a pandas or Polars DataFrame; or a dataset or view. From a dataset, a view or
-                their columns, labels carry over by name and stored files are kept as they are.
+                their columns, labels carry over by name and stored files are kept as they are. From
+                pandas, Polars or Arrow, missing values are None and text for `Json` is parsed.
 
         Raises:
             SchemaError: a row is refused, or the columns differ in length. The writer can go on.

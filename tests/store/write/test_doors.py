@@ -14,6 +14,7 @@ import pyarrow as pa
 import pytest
 
 import chunkwell as cw
+from chunkwell.importers import encoding
 from chunkwell.schema.column import KINDS
 from chunkwell.write import rows as row_writer
 from media_files import sound, video
@@ -88,6 +89,7 @@ def containers(value, kind):
     if isinstance(kind, cw.Json) and isinstance(value, str):
         return  # A table holds JSON as its text.
     yield pd.Series([value] * 2, dtype=object)
+    yield pl.Series([value] * 2, dtype=pl.Object)
     with suppress(pa.ArrowException, OverflowError, UnicodeError):
         yield (array := pa.array([None, value, value])[1:])
         yield pl.Series(array)
@@ -171,6 +173,7 @@ def test_each_door_takes_or_refuses_a_value_as_append_does(monkeypatch, new_path
         return outcome(new_path, kind, next(doors(new_path, kind, value, None))[1])
 
     monkeypatch.setattr(row_writer, "_FEW_ROWS", 1)
+    monkeypatch.setattr(encoding, "_LEAST_BATCH_ROWS", 2)
     filler = next(v for v in values if v is not None and appended(kind, v) is not REFUSED)
     for own, value in [(replace(kind, nullable=True), None), *((kind, value) for value in values)]:
         expected = appended(own, value)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import chunkwell as cw
-from support import chunk_files, write
+from support import chunk_files, peak_below, write
 
 SCHEMA = {
     "id": cw.Tensor("int64", ()),
@@ -150,3 +150,23 @@ def test_many_inserting_merges_share_chunks_and_know_each_others_keys(tmp_path):
                 writer.merge({"key": ["new", key], "n": [0, 0]}, on="key", insert=True)
     assert ds.query("n >= 0")["key"][:] == [f"k{n}" for n in range(2000)]
     assert len(list((tmp_path / "ds/chunks").iterdir())) < 25
+
+
+def test_row_numbers_are_taken_from_any_container_but_never_from_under_a_mask(new_path):
+    ds = write(new_path(), {"x": cw.Tensor("int64", ())}, {"x": [0, 0, 0]})
+    with ds.writer() as writer:
+        with pytest.raises(cw.SchemaError, match="none missing"):
+            writer.merge({"_index": np.ma.array([2, 0], mask=[0, 1]), "x": [7, 8]}, on="_index")
+        writer.merge({"_index": pd.Series([2], dtype=object), "x": [7]}, on="_index")
+        writer.merge({"_index": pa.array([1, 2]), "x": pa.array([5, 6])}, on="_index")
+    assert ds["x"][:].tolist() == [0, 5, 6]
+
+
+def test_large_new_values_are_not_copied_to_wait_for_the_commit(new_path):
+    values = [bytes([n]) * (1 << 20) for n in range(200)]
+    ds = write(new_path(), {"k": cw.Json(), "x": cw.Bytes()}, {"k": range(200), "x": values})
+    with peak_below(150 << 20), ds.writer() as writer:
+        writer.merge({"k": range(100), "x": values[100:]}, on="k")
+        for row in range(100, 200):
+            writer.update(row, {"x": values[row - 100]})
+    assert ds["x"][:] == values[100:] + values[:100]

@@ -126,7 +126,11 @@ def _stacks(file: File, wanted: Collection[str]) -> Iterator[dict[str, Any]]:
         yield read_variables(file, wanted)
     else:
         with hdf5.opened(file) as root:
-            lazy = {n: one for n, one in hdf5.datasets(root) if one.dtype.kind in _NUMBERS}
+            lazy = {
+                n: one
+                for n, one in hdf5.datasets(root)
+                if one.dtype.kind in _NUMBERS and "@" not in n
+            }
             loaders = hdf5.variables(root)
             yield _loaded(
                 ((n, partial(lazy.get, n) if n in lazy else f) for n, f in loaders), wanted
@@ -152,13 +156,16 @@ def _batches(file: File, values: dict[str, Any], is_outline: bool) -> Iterator[I
     In an outline, one row of an array of numbers stands for all.
     """
     stacks = {name: value for name, value in values.items() if "@" not in name}
-    lengths = {n: next(iter(np.shape(value)), None) for n, value in stacks.items()}
+    lengths = {n: next(iter(np.shape(value) or ()), None) for n, value in stacks.items()}
     if len(set(lengths.values())) != 1 or None in lengths.values():
         raise InputError(f"--stacked needs equal first axes, found {lengths}")
     count = max(filter(None, lengths.values()), default=0)
     numeric = {n for n, v in stacks.items() if getattr(v, "dtype", np.dtype("O")).kind in _NUMBERS}
     size = sum(getattr(value, "nbytes", 0) for value in stacks.values())
     step = min(max(PIECE_BYTES * count // max(size, 1), 1), MAX_CHUNK_ROWS)
+    # An HDF5 chunk is decompressed whole, so it is not read in parts.
+    tall = max((getattr(stacks[name], "chunks", None) or [1])[0] for name in stacks)
+    step = -(-step // tall) * tall
     for first in range(0, count, step):
         rows, columns = slice(first, min(first + step, count)), dict[str, Any]()
         for name, value in values.items():

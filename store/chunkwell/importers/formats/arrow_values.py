@@ -14,7 +14,7 @@ from chunkwell.importers.formats.arrays import load_npy
 from chunkwell.importers.inference import ImageFile
 from chunkwell.importers.media import media_by_content
 from chunkwell.importers.report import note
-from chunkwell.interchange.from_arrow import arrow_run, is_list, unwrapped
+from chunkwell.interchange.from_arrow import arrow_run, is_list, plain_array
 from chunkwell.interchange.runs import BYTES, Run
 from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.media.containers import MEDIA_STARTS
@@ -27,6 +27,12 @@ _FIRST_DAY, _LAST_DAY = -719_161, 2_932_895
 """The dates that lie within Python's years 1 to 9999 in every time zone, in days since 1970."""
 
 
+def _unwrapped(array: Any) -> Any:
+    """Does as `plain_array`, and replaces an extension array (except UUIDs) by its storage."""
+    is_uuid = getattr((array := plain_array(array)).type, "extension_name", "") == "arrow.uuid"
+    return array.storage if hasattr(array, "storage") and not is_uuid else array
+
+
 def column_values(
     name: str, array: Any, holds_images: bool, kind: Column | None
 ) -> Run | list[Any]:
@@ -35,9 +41,10 @@ def column_values(
     With `holds_images`, bytes are taken for image files even if they are not PNG or JPEG. `kind`
     is the column's, if that is settled.
     """
-    if (run := arrow_run(array)) and (run.kind != BYTES or not (holds_images or _has_files(run))):
+    run = arrow_run(array) or arrow_run(array := _unwrapped(array))
+    if run and (run.kind != BYTES or not (holds_images or _has_files(run))):
         return run
-    inner = (array := unwrapped(array)).type
+    inner = array.type
     if types.is_temporal(inner):
         if types.is_duration(inner):
             note(f"{name!r} holds durations, as text that counts {inner.unit}", "")
@@ -77,7 +84,7 @@ def _split_into_lists(lists: Any, items: Any) -> list[Any]:
 
 def _python_values(array: Any) -> list[Any]:
     """Converts an array to JSON's types, except that bytes stay bytes. A map is a list of pairs."""
-    kind = (array := unwrapped(array)).type
+    kind = (array := _unwrapped(array)).type
     if types.is_map(kind):
         pairs = array.cast(arrow.list_(arrow.struct([kind.key_field, kind.item_field])))
         return [

@@ -93,6 +93,10 @@ class Cells:
         places = np.flatnonzero(initials[data.take(starts, mode="clip")] & (sizes > 0))
         if not len(places):
             return found
+        if not all(map(str.isascii, words)):  # Arrow and Python differ on some letters' cases.
+            texts = self.texts.take(places).to_pylist()
+            found[places] = [text.strip().lower() in words for text in texts]
+            return found
         bare = pc.utf8_lower(pc.utf8_trim(self.texts.take(places), _SPACES))
         found[places] = _mask(pc.is_in(bare, pa.array(list(words), pa.string())))
         return found

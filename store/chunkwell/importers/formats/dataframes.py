@@ -23,7 +23,7 @@ from chunkwell.importers.media import MEDIA
 from chunkwell.importers.plan import Columns, InputBatch, Row
 from chunkwell.importers.report import note
 from chunkwell.importers.resampling import as_feature_says
-from chunkwell.interchange.frames import PIECE_BYTES, series_values
+from chunkwell.interchange.frames import PIECE_BYTES, holds_nan, series_values
 from chunkwell.interchange.runs import Run, run_of
 from chunkwell.schema import Column, Label, traits_of
 from chunkwell_encoders.forks import imported
@@ -180,6 +180,8 @@ class _Frame(_WithClasses):
     def _batches(self, outlines: bool = False) -> Iterator[InputBatch]:
         has_objects = any(series.dtype == object for series in self._series.values())
         row_bytes = sum(series.nbytes for series in self._series.values()) // max(len(self), 1)
+        for series in self._series.values():  # A category takes its own size in each row.
+            row_bytes += max(map(sys.getsizeof, getattr(series.dtype, "categories", ())), default=0)
         step = _batch_rows(max(row_bytes, 256 * has_objects))
         for first in range(0, len(self), step):
             columns = {}
@@ -200,10 +202,10 @@ class _Frame(_WithClasses):
             if (seconds == times).all():
                 return list(np.datetime_as_string(seconds).tolist())
         kind = self._columns.get(name)
-        holds_nan = (
-            not kind or traits_of(kind).export == "json" or "float" in str(traits_of(kind).dtype)
-        )
-        values = series_values(series, None, holds_nan)
+        keeps_nan = not kind or traits_of(kind).export == "json" or holds_nan(kind)
+        if re.match("extension<|dictionary<", str(series.dtype)):  # Arrow's own, as Python values.
+            series = sys.modules["pandas"].Series(series.tolist(), dtype=object)
+        values = series_values(series, None, keeps_nan)
         if isinstance(values, Run) and len(values.samples.shapes) > 1 and series.dtype != object:
             # The items of an Arrow column of lists are Python's.
             return values.as_python() or values._replace(is_python=True).values()

@@ -4,7 +4,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from itertools import chain, groupby
@@ -22,7 +22,7 @@ from chunkwell.schema import traits_of
 from chunkwell_encoders.forks import imported
 
 _BLOCK_CHARACTERS, _LEAST_FOR_ARROW, _BLOCKS_TO_PAUSE = 2 << 20, 32 << 10, 8
-_MOST_CELLS_A_FIELD = 8
+_MOST_CELLS_A_FIELD, _LEAST_ROWS = 8, 8
 
 
 def _record(value: Any, place: str, file: File) -> Record:
@@ -37,22 +37,27 @@ def _record(value: Any, place: str, file: File) -> Record:
     return Record(place, value, file)
 
 
-def json_lines(file: File, encoding: str) -> Iterator[Record | FileBatch]:
-    """Reads blocks of lines: by Arrow if that gives what Python would, and else by Python."""
+def json_lines(file: File, encoding: str, exact: Collection[str]) -> Iterator[Record | FileBatch]:
+    """Reads blocks of lines: by Arrow if that gives what Python would, and else by Python.
+
+    A batch has None for a field that a record lacks, so none is made where an `exact` field would.
+    """
     arrow, first, pause = _ArrowParser() if find_spec("pyarrow") else None, 1, 0
     with opened_text(file, encoding) as text:
         while block := text.read(_BLOCK_CHARACTERS) + text.readline():
             if arrow and len(block) >= _LEAST_FOR_ARROW and (pause := pause - 1) < 0:
-                if columns := arrow.columns(block.encode()):
+                columns = arrow.columns(data := block.encode()) or {}
+                gappy = {name for name, run in columns.items() if run.samples.present is not None}
+                if columns and gappy.isdisjoint(exact):
                     count = len(next(iter(columns.values())).samples)
-                    gappy = [
-                        name for name, run in columns.items() if run.samples.present is not None
-                    ]
-                    yield _records(columns, np.arange(first, first := first + count), gappy, file)
+                    optional = [name for name in gappy if data.count(_key_of(name)) != count]
+                    yield _records(
+                        columns, np.arange(first, first := first + count), optional, file
+                    )
                     continue
                 pause = _BLOCKS_TO_PAUSE
             lines = list(io.StringIO(block, newline=""))
-            yield from _parsed_by_python(lines, first, file)
+            yield from _parsed_by_python(lines, first, file, exact)
             first += len(lines)
 
 
@@ -62,7 +67,9 @@ def _records(columns: dict[str, Any], lines: Any, optional: list[str], file: Fil
     )
 
 
-def _parsed_by_python(lines: list[str], first: int, file: File) -> Iterator[Record | FileBatch]:
+def _parsed_by_python(
+    lines: list[str], first: int, file: File, exact: Collection[str]
+) -> Iterator[Record | FileBatch]:
     def parsed(number: int, line: str) -> Record:
         try:
             return _record(parse_json(line, place := f"{file.path}, line {number}"), place, file)
@@ -75,12 +82,13 @@ def _parsed_by_python(lines: list[str], first: int, file: File) -> Iterator[Reco
         rows = [record.fields for record in records if is_good]
         counts = Counter(chain.from_iterable(rows))
         # Columns would waste memory if most records had keys of their own.
-        if len(rows) < 2 or len(counts) * len(rows) > _MOST_CELLS_A_FIELD * counts.total():
+        is_sparse = len(counts) * len(rows) > _MOST_CELLS_A_FIELD * counts.total()
+        optional = [name for name, count in counts.items() if count < len(rows)]
+        if len(rows) < _LEAST_ROWS or is_sparse or {*optional} & {*exact}:
             yield from records
             continue
         lists = {name: [row.get(name) for row in rows] for name in counts}
         columns = {name: run_of(values) or values for name, values in lists.items()}
-        optional = [name for name, count in counts.items() if count < len(rows)]
         yield _records(columns, np.array(numbers), optional, file)
 
 
@@ -131,6 +139,10 @@ def _count_objects(data: bytes) -> int:
     return len(ends) if (firsts == ord("{")).all() and (lasts == ord("}")).all() else -1
 
 
+def _key_of(name: str) -> bytes:
+    return json.dumps(name, ensure_ascii=False).encode()
+
+
 def _has_floats_as_written(run: Run, name: str, data: bytes) -> bool:
     """Whether Arrow has made no float of an integer, as it does where a field has both."""
     if traits_of(run.kind).dtype != "float64":
@@ -139,8 +151,7 @@ def _has_floats_as_written(run: Run, name: str, data: bytes) -> bool:
         return False
     if (numbers != np.trunc(numbers)).all():
         return True
-    key = json.dumps(name, ensure_ascii=False).encode()
-    written = re.findall(re.escape(key) + rb" ?: ?-?[0-9]+[.eE]", data)
+    written = re.findall(re.escape(key := _key_of(name)) + rb" ?: ?-?[0-9]+[.eE]", data)
     return run.samples.pattern() == () and b"\\" + key not in data and len(written) == len(numbers)
 
 
@@ -152,7 +163,9 @@ def _starts_with_a_value(text: str) -> bool:
     return True
 
 
-def json_document(file: File, encoding: str) -> Iterator[Record | FileBatch]:
+def json_document(
+    file: File, encoding: str, exact: Collection[str]
+) -> Iterator[Record | FileBatch]:
     """Yields a record for each item of a list of objects, or else the whole document as `value`.
 
     A file with more text after its first value is read as JSON Lines.
@@ -163,7 +176,7 @@ def json_document(file: File, encoding: str) -> Iterator[Record | FileBatch]:
         value = parse_json(text, file.path)
     except InputError as error:
         if isinstance(error.__cause__, json.JSONDecodeError) and _starts_with_a_value(text):
-            yield from json_lines(file, encoding)
+            yield from json_lines(file, encoding, exact)
         else:
             yield Record(file.path, error, file)
         return

@@ -4,6 +4,7 @@ Petastorm's pickled metadata is never loaded. Its images and arrays are recognis
 """
 
 import json
+import math
 import struct
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -23,9 +24,10 @@ from chunkwell.interchange.runs import Run, stacked
 from chunkwell.schema import Column
 from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.forks import imported
+from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
-_MOST_ROWS, _SALVAGED_ROWS, _LONG_BYTES = 1 << 16, 256, 8 << 10
+_MOST_ROWS, _FEW_ROWS = MAX_CHUNK_ROWS, 256
 _NANOSECOND_LIMIT_MS = 2**63 // 10**6 - 1
 """The furthest time from 1970, in milliseconds, that an int64 of nanoseconds can hold."""
 
@@ -41,7 +43,7 @@ class ParquetFiles:
         """Reads a file. For an outline, a column whose kind the footer settles is not read."""
         arrow, done = import_extra("pyarrow", "parquet"), 0
         # After a fault, small batches save the rows just before it.
-        for most_rows, is_outline in (_MOST_ROWS, outlines), (_SALVAGED_ROWS, False):
+        for most_rows, is_outline in (_MOST_ROWS, outlines), (_FEW_ROWS, False):
             try:
                 with file.open() as stream:
                     for batch in self._batches(_opened(stream), file, most_rows, is_outline):
@@ -65,9 +67,8 @@ class ParquetFiles:
         numbers = self.classes.add_features(features, file.path)
         intervals = {c.path for c in table.schema if c.converted_type == "INTERVAL"}
         examples = _examples(table, {*names} - {*numbers, self._label}) if is_outline else {}
-        rows = min(_rows_in_a_batch(table.metadata), most_rows)
         read, first = [name for name in names if name not in examples], 0
-        for arrays in _read(table, rows, read):
+        for arrays in _read(table, most_rows, read):
             places, columns = np.arange(first, first := first + len(arrays)), dict[str, Any]()
             for name in names:
                 if name in examples:
@@ -84,10 +85,23 @@ class ParquetFiles:
                 yield InputBatch(columns, places, (f"{file.path}, row ", ""), file.path)
 
 
-def _read(table: Any, rows: int, names: list[str]) -> Any:
-    """Returns record batches. Arrow takes a name with a dot for a path, so then all are read."""
+def _read(table: Any, most_rows: int, names: list[str]) -> Iterator[Any]:
+    """Yields record batches of about `PIECE_BYTES`, by the footer's sizes and by the last batch.
+
+    The footer alone would not do, since a long value may be stored once for many rows.
+    """
+    groups = list(map(table.metadata.row_group, range(table.num_row_groups)))
+    ends, sizes = np.cumsum([(0, 0), *((g.num_rows, g.total_byte_size) for g in groups)], 0).T
+    # Arrow takes a name with a dot for a path, so then all are read.
     chosen = None if any("." in name for name in table.schema_arrow.names) else names
-    return table.iter_batches(rows, columns=chosen, use_threads=False)
+    done = 0
+    for batch in table.iter_batches(_FEW_ROWS, columns=chosen, use_threads=False):
+        done += len(batch)
+        by_footer = np.interp(np.interp(done, ends, sizes) + PIECE_BYTES, sizes, ends) - done
+        by_batch = PIECE_BYTES * len(batch) // max(batch.nbytes, 1)
+        rows = min(by_footer, by_batch, most_rows - done % most_rows)  # Batches end with chunks.
+        table.reader.set_batch_size(max(math.ceil(rows), 1))
+        yield batch
 
 
 def _values(name: str, array: Any, feature: Mapping[str, Any], kind: Column | None) -> Any:
@@ -104,20 +118,6 @@ def _chunks(metadata: Any) -> Iterator[Any]:
         yield from map(group.column, range(metadata.num_columns))
 
 
-def _rows_in_a_batch(metadata: Any) -> int:
-    """A value may be stored once for many rows, so sizes are also told from the statistics."""
-    stored, longest = 0, dict[str, int]()
-    for chunk in _chunks(metadata):
-        stored += chunk.total_uncompressed_size
-        if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
-            facts = chunk.statistics
-            size = len(facts.max_raw) if facts and facts.has_min_max else _LONG_BYTES
-            longest[chunk.path_in_schema] = max(size, longest.get(chunk.path_in_schema, 0))
-    values = sum(chunk.num_values for chunk in _chunks(metadata))
-    row_bytes = max(stored, 8 * values) // max(metadata.num_rows, 1) + sum(longest.values())
-    return max(PIECE_BYTES // max(row_bytes, 1), 1)
-
-
 def _examples(table: Any, names: set[str]) -> dict[str, list[Any]]:
     """Returns values that stand for a column's, where its type and count of nulls say enough."""
     arrow, nulls = import_extra("pyarrow", "parquet"), Counter[str]()
@@ -127,7 +127,9 @@ def _examples(table: Any, names: set[str]) -> dict[str, list[Any]]:
         else:
             names -= {chunk.path_in_schema}
     examples: dict[str, list[Any]] = {}
-    for field in (field for field in table.schema_arrow if field.name in names):
+    for field in (
+        field for field in table.schema_arrow if field.name in names and "." not in field.name
+    ):
         kind, count = getattr(field.type, "value_type", field.type), nulls[field.name]
         kind = kind if arrow.types.is_dictionary(field.type) else field.type
         if str(kind).endswith("string") or arrow.types.is_temporal(kind):

@@ -18,6 +18,7 @@ from chunkwell.importers.formats.spool import Spool
 from chunkwell.importers.formats.text import FileBatch, Record, each_record
 from chunkwell.importers.plan import ImportPlan, Settings
 from chunkwell.importers.report import Remarks, pass_over
+from chunkwell.schema import Json
 
 _LEAST_SPOOLED_BYTES = 256 << 10
 _NO_FILE: Any = None
@@ -42,7 +43,11 @@ class Tables:
         self._files, self._encoding = files, settings.encoding
         self._parquet, self._spool = ParquetFiles(settings), Spool()
         self.partitions = partitions_of(files, settings.context.columns)
-        self.classes = self._parquet.classes
+        self.classes, settled = self._parquet.classes, settings.context.columns
+        kinds = {**settled.stored, **settled.given}.items()
+        self._exact = {n for n, kind in kinds if isinstance(kind, Json) and not kind.nullable}
+        """The fields that mean one thing if they are null, and another if they are left out."""
+        self._exact.update(*self.partitions.values())
         self._sheets = {file: CsvFile(file, settings) for file in files if file.suffix in _SHEETS}
         self._types: dict[str, CellTypes] = {}
         for file, sheet in self._sheets.items():
@@ -77,9 +82,9 @@ class Tables:
         elif file.suffix in PARQUET_SUFFIXES:
             yield from self._parquet.records(file, outlines)
         elif file.suffix == ".json":
-            yield from json_document(file, self._encoding)
+            yield from json_document(file, self._encoding, self._exact)
         else:
-            yield from self._parsed(file, partial(json_lines, file, self._encoding))
+            yield from self._parsed(file, partial(json_lines, file, self._encoding, self._exact))
 
     def _parsed(self, file: File, parse: Reader) -> Iterator[Record | FileBatch]:
         def unbound() -> Iterator[Record | FileBatch]:

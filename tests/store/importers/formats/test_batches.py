@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import sys
 
 import datasets
 import h5py
@@ -13,9 +14,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import chunkwell as cw
-from chunkwell.importers import ledger
+from chunkwell.importers import encoding, ledger
 from chunkwell.importers.formats import csv_dialect, csv_types, json_records, parquet, spool, tables
-from support import SOAK, assert_same, peak_below
+from support import SOAK, assert_same, lay_out, peak_below
 
 SEEDS = range(2000 if SOAK else 120)
 CELLS = [
@@ -151,6 +152,7 @@ def test_text_in_blocks_reads_as_it_does_line_by_line(tmp_path, monkeypatch, suf
         monkeypatch.setattr(module, "_LEAST_FOR_ARROW", 0)
         monkeypatch.setattr(module, "_BLOCK_CHARACTERS", rng.choice([300, 99_999]))
     monkeypatch.setattr(csv_dialect, "_LEAST_STRETCH", 2)
+    monkeypatch.setattr(encoding, "_LEAST_BATCH_ROWS", 2)
     monkeypatch.setattr(csv_types, "_FIRST_CELLS", 9)
     monkeypatch.setattr(json_records, "_BLOCKS_TO_PAUSE", 0)
     monkeypatch.setattr(tables, "_LEAST_SPOOLED_BYTES", rng.choice([0, 1 << 30]))
@@ -294,3 +296,40 @@ def test_a_frame_gives_the_same_with_and_without_a_function(tmp_path):
         by_columns = cw.ingest(source, tmp_path / f"columns {name}")
         assert by_columns.schema == by_rows.schema
         assert_same(by_columns[:], by_rows[:])
+
+
+@pytest.mark.parametrize("count", [20, 3000])
+def test_a_field_that_is_left_out_is_not_taken_for_a_null(tmp_path, count):
+    records = [{"a": 1}, {"a": 2, "year": 2023}, {"a": 3, "year": None}] * count
+    text = "".join(json.dumps(record) + "\n" for record in records)
+    lay_out(tmp_path, {"parts/year=2024/a.jsonl": text, "a.jsonl": text})
+    ds = cw.ingest(tmp_path / "parts", tmp_path / "ds")
+    assert ds["year"][:] == [2024, 2023, None] * count
+    with pytest.raises(cw.InputError, match="line 1: column 'year': no value"):
+        cw.ingest(tmp_path / "a.jsonl", tmp_path / "strict", schema={"year": cw.Json()})
+
+
+def test_a_frame_keeps_its_dtypes_without_arrow(tmp_path, monkeypatch):
+    numbers = {dtype: pd.array([1, None] * 50, dtype) for dtype in ("Int8", "Float32")}
+    frame = pd.DataFrame(numbers | {"Int16": pd.Categorical(np.ones(100, np.int16))})
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    ds = cw.ingest(frame, tmp_path / "ds")
+    assert [kind.dtype for kind in ds.schema.values()] == ["int8", "float32", "int16"]
+    assert ds["Int8"][:] == [1, None] * 50
+
+
+def test_large_objects_in_a_frame_are_not_encoded_all_at_once(tmp_path):
+    values = [np.full(100_000, 7, np.float32)] * 1000
+    with peak_below(150 << 20):
+        ds = cw.ingest(pd.DataFrame({"x": values}), tmp_path / "ds")
+    assert_same(list(ds["x"]), values)
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_parquet_batches_are_bounded_however_the_bytes_are_spread(tmp_path, repeats):
+    texts = ["a" * 4000, "z"] * 20_000 if repeats else [None] * 90_000
+    texts += [] if repeats else [f"{n}" * 40_000 for n in range(400)]
+    pq.write_table(pa.table({"x": texts}), tmp_path / "t.parquet", 99_999 if repeats else 100)
+    batches = list(parquet._read(pq.ParquetFile(tmp_path / "t.parquet"), 1 << 16, ["x"]))
+    assert max(batch.nbytes for batch in batches) < 20 << 20 and len(batches) < 20
+    assert pa.Table.from_batches(batches)["x"].to_pylist() == texts
