@@ -2,7 +2,6 @@
 
 import math
 import struct
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -72,7 +71,7 @@ class TensorCodec(Codec):
             raise Damaged(f"the bytes of a sample do not make {self.dtype} of its shape")
         elements = samples.elements(self.dtype)
         if not pattern:
-            return list(map(elements.__getitem__, zip(range(len(samples)), repeat(...))))
+            return list(np.nditer(np.require(elements, None, "W"), op_flags=["readwrite"]))
         lines = elements.reshape(-1, *samples.shapes[2 : len(pattern) + 1, 0])
         bounds = [0, *samples.shapes[1].cumsum().tolist()]
         return list(map(lines.__getitem__, map(slice, bounds, bounds[1:])))

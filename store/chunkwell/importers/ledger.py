@@ -80,10 +80,8 @@ class LedgerWriter:
     def add_rows(self, origin: int, source: int, contents: Array) -> None:
         """Adds an entry with no stamp for each fingerprint."""
         entries = np.empty((4, len(contents)), np.uint64)
-        entries[:CONTENT].T[:], entries[CONTENT] = (
-            np.array([origin, source, UNKNOWN], "u8"),
-            contents,
-        )
+        entries[ORIGIN], entries[SOURCE] = origin, source
+        entries[STAMP], entries[CONTENT] = UNKNOWN, contents
         self._pending += [self._singles(), entries]
         self.has_news, self._unwritten = True, self._unwritten + len(contents)
         if self._unwritten >= _PART_ENTRIES:

@@ -217,9 +217,7 @@ def series_values(series: Any, kind: Column | None, keeps_nan: bool) -> Run | li
     elif sys.modules.get("pyarrow") and series.dtype != object:
         arrow, from_arrow = sys.modules["pyarrow"], imported("chunkwell.interchange.from_arrow")
         with suppress(arrow.ArrowException, UnicodeError, TypeError):
-            array = arrow.array(series)
-            array = array.combine_chunks() if isinstance(array, arrow.ChunkedArray) else array
-            if run := from_arrow.arrow_run(array, kind):
+            if run := from_arrow.arrow_run(arrow.array(series), kind):
                 return cast(Run, run)
     values: list[Any] = series.tolist()
     if (run := run_of(values)) and len(run.samples.shapes) > 1:  # No array or list is a NaN.

@@ -49,8 +49,9 @@ def _without_views(kind: Any) -> Any:
 
 
 def plain_array(array: Any) -> Any:
-    """Decodes a dictionary array, and replaces views."""
-    array = without_views(array)
+    """Joins a chunked array, decodes a dictionary array, and replaces views."""
+    if isinstance(array := without_views(array), pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 

@@ -97,6 +97,11 @@ def _are_numbers(dtype: np.dtype[Any]) -> bool:
 
 def _run_of_objects(values: Sequence[Any]) -> Run | None:
     types, count = {*map(type, values)}, len(values)
+    if types == {float, type(None)}:  # NumPy takes None for NaN, so only those need a look.
+        is_number = ~np.isnan(numbers := np.fromiter(values, float, count))
+        gaps = np.flatnonzero(~is_number)
+        is_number[gaps] = [values[at] is not None for at in gaps.tolist()]
+        return stacked(numbers[is_number])._replace(is_python=True).spread(is_number)
     if type(None) in types:
         present = bytes(map(is_not, values, repeat(None)))
         types.remove(type(None))

@@ -54,6 +54,8 @@ class Cells:
     def distinct(self, mask: Array) -> tuple[Array, Array]:
         """Returns a mask of the distinct cells in `mask`, and which of those each one equals."""
         places, firsts = np.flatnonzero(mask), np.zeros(len(self), bool)
+        if not len(places):
+            return firsts, places
         codes = (
             2 * self.texts.take(places).dictionary_encode().indices.to_numpy() + self.quoted[mask]
         )
@@ -84,6 +86,8 @@ class Cells:
 
     def _find_among(self, words: Collection[str]) -> Array:
         starts, sizes, data = self._heads()
+        if not any(words):
+            return np.equal(sizes, 0)
         initials = np.ones(256, bool)
         initials[33:128] = False
         initials[

@@ -258,8 +258,7 @@ class _HuggingFace(_WithClasses):
             for table in dataset.with_format("arrow").iter(step):
                 columns = {}
                 for name in table.column_names:
-                    array = table[name].combine_chunks()
-                    is_plain = outlines and name not in numbers
+                    array, is_plain = table[name], outlines and name not in numbers
                     run = from_arrow.arrow_run(from_arrow.examples_of(array) if is_plain else array)
                     columns[name] = (run and run.as_python()) or array.to_pylist()
                 columns = self._classes.renumbered_columns(columns, numbers)

@@ -113,7 +113,7 @@ class _ArrowParser:
                 return None
             runs = {}
             for name, column in zip(table.column_names, table.columns, strict=True):
-                run = convert(column.combine_chunks())
+                run = convert(column)
                 if not (run and _has_floats_as_written(run, name, data)):
                     return None
                 runs[name] = run._replace(is_python=True)
