@@ -7,7 +7,7 @@ written by the standard library instead, after a `!` prefix that makes orjson re
 import datetime
 import gc
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -37,16 +37,15 @@ class JsonCodec(Codec):
             check_size(len(data))
         return data, ()
 
-    def encode_each(self, values: list[Any]) -> Iterator[tuple[Buffer, Shape]]:
-        """Yields each value's sample, faster than `encode` does."""
-        done = 0
+    def encode_start(self, values: list[Any], most_bytes: int) -> Samples:
+        """Encodes the first values faster than `encode` does. It may stop at any of them."""
+        parts, size = [], 0
         with suppress(TypeError):
             for data in map(orjson.dumps, values if is_plain_json(values) else ()):
-                if len(data) > MAX_SAMPLE_BYTES:
+                if (size := size + len(data)) > most_bytes:
                     break
-                done += 1
-                yield data, ()
-        yield from map(self.encode, values[done:])
+                parts.append(data)
+        return Samples.of_parts(parts, [()] * len(parts))
 
     def convert_run(self, source: Codec, samples: Samples) -> Samples | None:
         if not isinstance(source, TensorCodec) or samples.present is not None:

@@ -22,7 +22,9 @@ def expand_spans(starts: Array, lengths: Array) -> Array:
 
 def shape_table(shapes: Sequence[Shape | None]) -> Array:
     """Returns shapes in the form of `Samples.shapes`."""
-    places = {shape: place for place, shape in enumerate(dict.fromkeys(shapes))}
+    is_one = shapes and shapes[0] == shapes[-1] and shapes.count(shapes[0]) == len(shapes)
+    distinct = shapes[:1] if is_one else dict.fromkeys(shapes)
+    places = {shape: place for place, shape in enumerate(distinct)}
     listed = ((-1,) if shape is None else (len(shape), *shape) for shape in places)
     table = np.array([*zip_longest(*listed, fillvalue=0)] or [()], np.int64)
     if len(places) < 2:

@@ -27,7 +27,7 @@ from chunkwell_encoders.format.chunk_index import Entry
 from chunkwell_encoders.format.samples import NO_SAMPLE, Sample, Samples
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
-_GROUP_BYTES, _FEW_SAMPLES = 1 << 20, 8
+_GROUP_BYTES, _FEW_SAMPLES, _JSON_AT_ONCE = 1 << 20, 8, 512
 _LONG_RECORDING_BYTES = 8 << 20
 
 
@@ -103,7 +103,7 @@ class ColumnWriter:
             each = piece.values() if isinstance(piece, Run) else piece
             is_whole = type(each) is list and not (self.nullable and type(None) in map(type, each))
             if is_whole and isinstance(self.codec, JsonCodec):
-                yield from grouped(self.codec.encode_each(cast(list[Any], each)))
+                yield from _json_runs(self.codec, cast(list[Any], each))
             else:
                 yield from grouped(map(self.encode, each))
 
@@ -240,6 +240,15 @@ class ColumnWriter:
             self._size, self.buffered = counts
 
         return roll_back
+
+
+def _json_runs(codec: JsonCodec, values: list[Any]) -> Iterator[Samples]:
+    """Encodes a few values at a time, which then stay in the processor's cache."""
+    for first in range(0, len(values), _JSON_AT_ONCE):
+        some = values[first : first + _JSON_AT_ONCE]
+        yield (start := codec.encode_start(some, _GROUP_BYTES))
+        if len(start) < len(some):
+            yield from grouped(map(codec.encode, some[len(start) :]))
 
 
 def grouped(samples: Iterable[Sample]) -> Iterator[Samples]:
