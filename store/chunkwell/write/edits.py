@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -172,11 +171,12 @@ class Edits:
         unwritten = [p for some in places.values() for p in some if p.entry not in self._rewritten]
         for (column, start, entry, _), plan in intact_chunks(unwritten):
             writer = column_writer(column.stored.kind, head.chunk_size, uploads)
-            pairs = partial(self.updates[column.stored.id].beside, fetch_run(plan), start)
-            if any(old.take(rows).differ(new).any() for old, rows, new in pairs()):
-                for old, rows, new in pairs():
-                    writer.add_run(old.replaced(rows, new))
-            writer.flush()
+            is_changed = False
+            for old, rows, new in self.updates[column.stored.id].beside(fetch_run(plan), start):
+                is_changed = is_changed or bool(old.take(rows).differ(new).any())
+                writer.add_run(old.replaced(rows, new))
+            if is_changed or writer.entries:
+                writer.flush()
             self._rewritten[entry] = writer.entries or [entry]
         uploads.finish()
         tables = {

@@ -111,7 +111,7 @@ static bool runs_intact(const Footer *self, const Runs *runs, int64_t first, int
 Problem find_sizes(const Footer *self, int64_t row, int64_t count, int64_t *sizes) {
     if (self->stride || self->bounds.count) {
         for (int64_t at = row; at < row + count; at++)
-            *sizes++ = self->stride ? self->stride
+            *sizes++ = self->stride ? (uint64_t)self->stride
                                     : (uint64_t)item(&self->bounds, at + 1) - item(&self->bounds, at);
         return self->stride || intact(self, &self->bounds, row, count + 1) ? NULL : CHANGED;
     }

@@ -119,26 +119,36 @@ def _chunks(metadata: Any) -> Iterator[Any]:
 
 
 def _examples(table: Any, names: set[str]) -> dict[str, list[Any]]:
-    """Returns values that stand for a column's, where its type and count of nulls say enough."""
-    arrow, nulls = import_extra("pyarrow", "parquet"), Counter[str]()
+    """Returns values that stand for a column's, where the footer says enough about them."""
+    arrow, rows = import_extra("pyarrow", "parquet"), table.metadata.num_rows
+    nulls, counts = Counter[str](), Counter[str]()
+    if any("." in name for name in table.schema_arrow.names):  # Their paths would be ambiguous.
+        return {}
     for chunk in _chunks(table.metadata):
+        counts[name := chunk.path_in_schema.partition(".")[0]] += chunk.num_values
         if chunk.statistics and chunk.statistics.has_null_count:
-            nulls[chunk.path_in_schema] += chunk.statistics.null_count
+            nulls[name] += chunk.statistics.null_count
         else:
-            names -= {chunk.path_in_schema}
+            names -= {name}
     examples: dict[str, list[Any]] = {}
-    for field in (
-        field for field in table.schema_arrow if field.name in names and "." not in field.name
-    ):
-        kind, count = getattr(field.type, "value_type", field.type), nulls[field.name]
-        kind = kind if arrow.types.is_dictionary(field.type) else field.type
-        if str(kind).endswith("string") or arrow.types.is_temporal(kind):
+    for name in names:
+        kind = table.schema_arrow.field(name).type
+        item = getattr(kind, "value_type", kind)
+        is_flat = item == kind or arrow.types.is_dictionary(kind)
+        if str(item).endswith("string") or arrow.types.is_temporal(item):
             value: Any = ""
-        elif arrow.types.is_primitive(kind) and kind != arrow.null():
-            value = arrow.nulls(0, kind).to_numpy(zero_copy_only=False).dtype.type(0)
+        elif arrow.types.is_primitive(item) and item != arrow.null():
+            value = arrow.nulls(0, item).to_numpy(zero_copy_only=False).dtype.type(0)
         else:
             continue
-        examples[field.name] = [None] * (count > 0) + [value] * (count < table.metadata.num_rows)
+        if is_flat:
+            examples[name] = [None] * (nulls[name] > 0) + [value] * (nulls[name] < rows)
+        # An empty list counts as a null too. Lists that do not share the items evenly are ragged.
+        elif isinstance(value, np.generic) and rows and not nulls[name]:
+            if arrow.types.is_fixed_size_list(kind):
+                examples[name] = [np.full(kind.list_size, value)]
+            elif counts[name] % rows:
+                examples[name] = [np.full(length, value) for length in (1, 2)]
     return examples
 
 

@@ -248,6 +248,20 @@ def test_parquet_is_read_twice_only_for_what_its_footer_leaves_open(tmp_path, mo
     monkeypatch.setattr(parquet, "_read", lambda *given: asked.append(given[2]) or read(*given))
     ds = cw.ingest(saved(table(3000), "parquet", tmp_path), tmp_path / "ds")
     assert ds.schema == SCHEMA and asked == [["ids"], list(SCHEMA)]
+    lists = {
+        "ragged": pa.array([[1], [2, 3]] * 50, pa.list_(pa.int16())),
+        "fixed": pa.array([[1.5, 2]] * 100, pa.list_(pa.float32(), 2)),
+        "even": [[1], [2, 3, 4]] * 50,
+        "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((100, 2, 3), "u1")),
+    }
+    pq.write_table(pa.table(lists), tmp_path / "lists.parquet")
+    assert [*cw.ingest(tmp_path / "lists.parquet", tmp_path / "lists").schema.values()] == [
+        cw.Tensor("int16", (None,)),
+        cw.Tensor("float32", (2,)),
+        cw.Tensor("int64", (None,)),
+        cw.Tensor("uint8", (2, 3)),
+    ]
+    assert asked[2] == ["even", "tensor"]
     pq.write_table(table(3000), tmp_path / "bare.parquet", write_statistics=False)
     assert cw.ingest(tmp_path / "bare.parquet", tmp_path / "bare").schema == SCHEMA
 
