@@ -9,6 +9,7 @@ import struct
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -155,14 +156,14 @@ def _examples(table: Any, names: set[str]) -> dict[str, list[Any]]:
 def _opened(stream: IO[bytes]) -> Any:
     """Opens a file. INT96 times are read in nanoseconds, or microseconds if any would overflow."""
     parquet = import_extra("pyarrow.parquet", "parquet")
-    table = parquet.ParquetFile(stream, coerce_int96_timestamp_unit="ms")
+    # Arrow would otherwise keep every byte that it has read.
+    open_with = partial(parquet.ParquetFile, stream, pre_buffer=False)
+    table = open_with(coerce_int96_timestamp_unit="ms")
     paths = [column.path for column in table.schema if column.physical_type == "INT96"]
     batches = table.iter_batches(columns=paths, use_threads=False) if paths else ()
     is_far = any(_overflows_nanoseconds(column) for batch in batches for column in batch.columns)
     unit = "us" if is_far else "ns"
-    return parquet.ParquetFile(
-        stream, coerce_int96_timestamp_unit=unit, page_checksum_verification=True
-    )
+    return open_with(coerce_int96_timestamp_unit=unit, page_checksum_verification=True)
 
 
 def _overflows_nanoseconds(array: Any) -> bool:

@@ -347,3 +347,11 @@ def test_parquet_batches_are_bounded_however_the_bytes_are_spread(tmp_path, repe
     batches = list(parquet._read(pq.ParquetFile(tmp_path / "t.parquet"), 1 << 16, ["x"]))
     assert max(batch.nbytes for batch in batches) < 20 << 20 and len(batches) < 20
     assert pa.Table.from_batches(batches)["x"].to_pylist() == texts
+
+
+def test_a_parquet_file_is_not_held_whole(tmp_path):
+    numbers = np.random.default_rng(0).random(12 << 20)
+    pq.write_table(pa.table({"x": numbers}), tmp_path / "t.parquet", 1 << 18)
+    with peak_below(numbers.nbytes * 3 // 4):
+        ds = cw.ingest(tmp_path / "t.parquet", tmp_path / "ds")
+    assert_same(ds["x"][:], numbers)
