@@ -57,7 +57,7 @@ class Sink(_data.Datasink):  # type: ignore[misc,name-defined]
     def _rows(self, block: Any) -> Iterable[Any]:
         """Returns a block as one table if it has only numbers, text and bytes, or else its rows."""
         table = block.to_block()
-        is_arrow = hasattr(table, "to_batches") and not self._has_json
+        is_arrow = hasattr(table, "to_batches") and len(table) and not self._has_json
         if is_arrow and all(map(_from_arrow.is_plain, table.schema.types)):
             return [table]
         return map(dict, block.iter_rows(public_row_format=True))

@@ -45,6 +45,10 @@ def check(ray, place, options, marker):
     numbers = cw.create(f"{place}/n", {"id": cw.Tensor("uint8", ())}, storage_options=options)
     ray.data.range(100, override_num_blocks=4).write_datasink(DiesOnce(numbers))
     assert marker.exists() and sorted(numbers["id"][:]) == list(range(100))
+    few = cw.create(f"{place}/few", numbers.schema, storage_options=options)
+    kept = ray.data.range(100, override_num_blocks=4).filter(lambda row: row["id"] < 3)
+    kept.map(lambda row: row).write_datasink(Sink(few))  # Most of its blocks are empty.
+    assert few.refresh()["id"][:].tolist() == [0, 1, 2]
     picked = np.random.default_rng(0).integers(0, 100, 1_200_000)  # Over 1 MiB, however packed.
     read = ray.data.read_datasource(Source(numbers.select(picked)), override_num_blocks=1)
     blocks = [batch["id"] for batch in read.iter_batches(batch_size=None)]
