@@ -320,7 +320,7 @@ def recording(data):
 
 def text(data):
     with suppress(cw.InputError):
-        coco_masks._expand(data.decode("latin-1"))
+        coco_masks.instance_masks([{"counts": data.decode("latin-1")}], (3, 4))
     file = File("a.csv", len(data), lambda _: io.BytesIO(data))
     with suppress(cw.InputError):
         list(CsvFile(file, Settings(None)).records())

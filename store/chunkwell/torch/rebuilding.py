@@ -47,6 +47,10 @@ class LoaderSampler(_PartOfLoader, DistributedSampler[int]):
             epoch = max(epoch - loader._epochs_ahead, 0)
         loader.set_epoch(epoch)
 
+    @property
+    def epoch(self) -> int:  # type: ignore[override]
+        return int(self.loader().epoch)
+
     def __iter__(self) -> Iterator[int]:
         yield from self.loader()._rows_of_epoch()
 

@@ -7,6 +7,7 @@ from chunkwell_encoders.codecs.mask import MaskCodec
 from support import assert_same, peak_below
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 @pytest.mark.parametrize("seed", range(60))
 def test_masks_are_pycocotools_and_are_stored_as_their_pixels_would_be(seed):
     rng = np.random.default_rng(seed)
