@@ -32,7 +32,7 @@ exclude_also =
 # A C statement that has one of these reports damage, a wrong argument or a lack of memory.
 _C_ERRORS = re.compile(
     r"\bproblem\b|PyErr_|PyArg_Parse|PyObject_GetBuffer|Py_CLEAR|Py_IS_TYPE|BAD_|CHANGED|NO_MEMORY"
-    r'|NO_CHUNK|WRONG_COUNT|return (false|NULL|-1|")|\bintact\(|\bfits\b|\bagree\b'
+    r'|NO_CHUNK|WRONG_COUNT|WRONG_SIZE|return (false|NULL|-1|")|\bintact\(|\bfits\b|\bagree\b'
     r'|raise_problem|: "|\? "'
 )
 EXEMPT = {
@@ -53,6 +53,9 @@ EXEMPT = {
     "chunk.c": ["scratch->memory ? size : 0", "if (sample)", "offset < 0 ?"],
     "footer.c": [
         "run < count; run++",
+        "run < runs->counts.count",
+        "mul_overflow",
+        "MAX_SAMPLE_BYTES",
         "low < high",
         "self->rows > 0 ?",
         "self->direct = ",

@@ -272,9 +272,8 @@ def events(rng):
             made[name] = numbers(stamp + offset, len(made), "int64") % sensor["xyp".index(name)]
         return made
 
-    kind = rng.choice([kind := cw.Events(sensor), kind, in_planes(kind)])
     crops = " sensor" * (names == "txyp" and sensor == SENSOR)
-    return column(kind, make, 10 + max(counts) // 400, "array timed" + crops)
+    return column(cw.Events(sensor), make, 10 + max(counts) // 400, "array timed" + crops)
 
 
 def endless_events(rng):
@@ -286,8 +285,7 @@ def endless_events(rng):
         made["t"], made["x"] = 2**63 - 2**33 + steps.cumsum(), stamp % SENSOR[0]
         return made
 
-    kind = cw.Events(SENSOR, **rng.choice([{}, {}, {"compression": "lz4"}]))
-    return column(kind, make, 10, "array endless")
+    return column(cw.Events(SENSOR), make, 10, "array endless")
 
 
 def records(rng):
@@ -368,5 +366,8 @@ def draw_columns(rng):
         one, options = maker(rng), {"nullable": rng.random() < 0.25}
         if rng.random() < 0.6 and not isinstance(one.kind, cw.Events | cw.VideoFile | cw.Audio):
             options["compression"] = rng.choice([None, None, "lz4", "zstd", "blosc", "zlib"])
-        drawn[f"{maker.__name__}_{number}"] = replace(one, kind=replace(one.kind, **options))
+        kind = replace(one.kind, **options)
+        if isinstance(kind, cw.Events) and rng.random() < 1 / 3:
+            kind = in_planes(kind)
+        drawn[f"{maker.__name__}_{number}"] = replace(one, kind=kind)
     return drawn

@@ -86,10 +86,12 @@ def merge_by_key(history, subject):
     frame = history.new_store().create(rng, {name: subject.columns[name] for name in names})
     with frame.writer(commit_every=len(picks) // 2 + 1) as writer:
         writer.extend(_given(rows[pick], names) for pick in sorted(picks))
+    added = [history.new_row(subject.columns) for _ in range(rng.choice([0, 0, 3]))]
     with subject.ds.writer() as writer:
+        writer.extend(_given(row, subject.columns) for row in added)  # Their keys are read too.
         merged = writer.merge(frame.select(np.argsort(np.argsort(picks))), on="id")
     assert merged.updated == len(picks)
-    subject.rows = rows
+    subject.rows = numbered(rows + added)
 
 
 @step(1)

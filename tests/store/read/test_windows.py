@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import chunkwell as cw
 from recordings import SCHEMA, SEGMENT, SENSOR, cut, recording, recordings, sliding, window
-from support import assert_same, chunk_files, events, flip, peak_below, write
+from support import assert_same, chunk_files, events, flip, in_planes, peak_below, write
 
 ROWS = [recording(0), recording(1, 0), recording(2, 300, 41_000), recording(3, 17_000, 9000)]
 SLIDING = sliding(ROWS, 20_000, 7000)
@@ -54,7 +54,9 @@ def test_sliding_windows_cut_every_timed_column_and_repeat_the_rest(view):
     assert list(view.schema) == [*SCHEMA, "source_row", "window_start", "window_end"]
 
 
-@pytest.mark.parametrize("compression", [{}, {"compression": "zstd:1"}], ids=["packed", "planes"])
+@pytest.mark.parametrize(
+    "kind", [EVENTS["events"], in_planes(EVENTS["events"])], ids=["packed", "planes"]
+)
 @given(
     times=st.lists(st.lists(st.integers(-9, 30), max_size=12), min_size=1, max_size=3),
     repeats=st.sampled_from([1, 1, 1, 3000]),
@@ -63,12 +65,12 @@ def test_sliding_windows_cut_every_timed_column_and_repeat_the_rest(view):
     stride=st.integers(1, 12),
 )
 def test_windows_equal_a_numpy_cut_of_any_times(
-    new_path, compression, times, repeats, epoch, length, stride
+    new_path, kind, times, repeats, epoch, length, stride
 ):
     rows = [{"events": events(len(own) * repeats, SENSOR)} for own in times]
     for row, own in zip(rows, times, strict=True):
         row["events"]["t"] = np.repeat(own, repeats).astype(int) + epoch
-    ds = write(new_path(), {"events": cw.Events(SENSOR, **compression)}, rows)
+    ds = write(new_path(), {"events": kind}, rows)
     view, expected = ds.windows("events", length, stride), sliding(rows, length, stride)
     assert_same(list(view), expected)
     assert_same([view[n] for n in range(len(view))], expected)
