@@ -193,8 +193,6 @@ def packets(folder):
     with slow_bucket(folder) as (_, direct, _):
         url = "s3://data/packets"
         appended("the longer, to a bucket", counts[1], real, url, kind, storage_options=direct)
-    zstd = cw.Events(kind.sensor_size, compression="zstd")
-    appended('the longer, with `compression="zstd"`', counts[1], real, folder / "zstd", zstd)
     starts = {n: np.random.default_rng(0).integers(0, len(views[n]), 2000).tolist() for n in counts}
     seconds = interleave(
         {n: lambda n=n: drain(map(views[n].__getitem__, starts[n])) for n in counts}

@@ -5,9 +5,8 @@ from typing import cast
 
 import numpy as np
 
-from chunkwell.read.chunks import OpenColumn
 from chunkwell.read.column_plan import ColumnPlan
-from chunkwell.read.plan import plan_rows, plan_stored
+from chunkwell.read.plan import plan_rows
 from chunkwell.read.scan import FETCH_BYTES, runs_within
 from chunkwell.read.tables import Table
 from chunkwell.read.values import fetch_values
@@ -29,29 +28,15 @@ def cuts_of(*plans: ColumnPlan) -> Iterator[tuple[int, int]]:
     return runs_within(np.sum(sizes, 0), FETCH_BYTES, count)
 
 
-def stored_runs(column: OpenColumn, rows: Array) -> Iterator[Samples]:
-    """Yields the samples of some stored rows, in order."""
-    step = _rows_to_plan(column.row_bytes)
-    for first in range(0, len(rows), step):
-        yield from _runs_of(plan_stored(column, rows[first : first + step]))
-
-
 def table_runs(table: Table, name: str) -> Iterator[Samples]:
     """Yields the samples of all the rows of one column."""
     for rows in row_ranges(table, [name]):
-        yield from _runs_of(plan_rows(table, rows, [name])[name])
+        plan = plan_rows(table, rows, [name])[name]
+        yield from (fetch_run(plan.cut(*cut)) for cut in cuts_of(plan))
 
 
 def row_ranges(table: Table, names: Sequence[str]) -> Iterator[Array]:
     """Yields all the row numbers, as many at a time as are stored in about `FETCH_BYTES`."""
-    step, count = _rows_to_plan(table.row_bytes(names)), table.length
+    step = int(min(max(FETCH_BYTES / max(table.row_bytes(names), 1), 1), MAX_CHUNK_ROWS))
+    count = table.length
     return (np.arange(first, min(first + step, count)) for first in range(0, count, step))
-
-
-def _rows_to_plan(row_bytes: float) -> int:
-    """A plan holds all its chunks open, so it has fewer rows if they are large."""
-    return int(min(max(FETCH_BYTES / max(row_bytes, 1), 1), MAX_CHUNK_ROWS))
-
-
-def _runs_of(plan: ColumnPlan) -> Iterator[Samples]:
-    return (fetch_run(plan.cut(*cut)) for cut in cuts_of(plan))

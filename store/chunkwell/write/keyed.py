@@ -19,7 +19,8 @@ from chunkwell.interchange.frames import (
 )
 from chunkwell.read.chunks import OpenColumn
 from chunkwell.read.indices import row_array
-from chunkwell.read.runs import stored_runs
+from chunkwell.read.plan import plan_stored
+from chunkwell.read.runs import fetch_run
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER
 from chunkwell.schema import known_columns, traits_of
@@ -197,12 +198,13 @@ class KeyedMerge:
         for name, column in zip(on, columns, strict=True):
             writer = rows.columns[name]
             written = np.arange(done, rows.count - writer.buffered)
+            parts = [writer.last(rows.count - done - len(written))]
             if len(written):
                 rows.uploads.wait()
                 stored = replace(column.stored, table=ChunkIndex(writer.entries))
-                column = OpenColumn(self._trees, name, stored)
-            buffered = writer.last(rows.count - done - len(written))
-            runs.append(Samples.join([*stored_runs(column, written), buffered]))
+                plan = plan_stored(OpenColumn(self._trees, name, stored), written)
+                parts.insert(0, fetch_run(plan))
+            runs.append(Samples.join(parts))
         digests.update(key_digests(runs, [column.stored.kind for column in columns]).tolist())
         rows.key_digests[on] = rows.count, digests
         return digests
