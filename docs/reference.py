@@ -16,12 +16,12 @@ from chunkwell.errors import Conflict, Damage
 from chunkwell.maintenance.gc import Collected
 from chunkwell.read.column_view import ColumnView
 from chunkwell.schema import Column
-from chunkwell.stream.batch_builder import Skipped
-from chunkwell.stream.stream import Stats
+from chunkwell.stream.pipeline import Stats
+from chunkwell.stream.stages.piece import Skipped
 from chunkwell.versions.history import Version
 from chunkwell.write.edits import Merged
 
-MODULES = ["", ".crops", ".samplers", ".spikes", ".torch", ".lava", ".ray"]
+MODULES = ["", ".crops", ".transforms", ".samplers", ".spikes", ".torch", ".lava", ".ray"]
 RETURNED = [ColumnView, Stats, Skipped, Version, Collected, Damage, Conflict, Diff, Merged, Browser]
 NOT_MADE_BY_USERS = [cw.Dataset, cw.Writer, cw.WriteJob, *RETURNED]
 PROTOCOLS = re.compile("__(call|contains|getitems?|iter|len)__")
@@ -35,8 +35,8 @@ The examples use the names `cw`, `np` and `ds` as the example of [`create`](#cre
 CLI_INTRODUCTION = """# Command line
 
 `chunkwell` (or `python -m chunkwell`) exits with 0 on success, 1 on a failure and 2 on a wrong
-command line. A `DATASET` is a folder or a URL. `chunkwell --version` also says whether the
-[kernels](architecture.md#kernels) are compiled. `make docs` generates this page from `--help`.
+command line. A `DATASET` is a folder or a URL. `chunkwell --version` also says which
+[fast paths](architecture.md#kernels) are in use. `make docs` generates this page from `--help`.
 """
 
 

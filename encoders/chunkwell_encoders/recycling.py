@@ -4,12 +4,16 @@ The usual allocator returns freed memory to the system. The page faults of alloc
 cost several times as much as decoding a mask or events into it.
 """
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from chunkwell_encoders.base import Array, Shape
+
+NewArray: TypeAlias = Callable[[Shape, np.dtype[Any]], Array]
+"""Allocates like `np.empty`. A caller passes one to choose where a result is written."""
 
 
 def recycled_array(shape: Shape, dtype: np.dtype[Any]) -> Array:

@@ -22,6 +22,7 @@ from chunkwell.schema import Bytes, Json, Label, Tensor, Text
 from chunkwell.schema.column import KINDS_ON_USE as _KINDS_ON_USE
 from chunkwell.stream.clips import Clip
 from chunkwell.stream.collation import collate
+from chunkwell.stream.resampling import Resample
 from chunkwell.stream.stream import Stream
 from chunkwell.util.lazy import load_on_use as _load_on_use
 
@@ -31,11 +32,12 @@ _ON_USE = {
     "Writer": "chunkwell.write.writer:Writer",
     "crops": "chunkwell.crops",
     "samplers": "chunkwell.samplers",
+    "transforms": "chunkwell.transforms",
 }
 """The public names that are imported when they are first used."""
 
 if TYPE_CHECKING:
-    from chunkwell import crops, samplers
+    from chunkwell import crops, samplers, transforms
     from chunkwell.schema.annotations import Boxes, Keypoints, Labels
     from chunkwell.schema.events import Events
     from chunkwell.schema.media import Audio, VideoFile
@@ -72,6 +74,7 @@ __all__ = [
     "Labels",
     "Mask",
     "Records",
+    "Resample",
     "SchemaError",
     "StorageError",
     "Stream",
@@ -92,4 +95,5 @@ __all__ = [
     "mount",
     "open",
     "samplers",
+    "transforms",
 ]

@@ -308,6 +308,7 @@ class Dataset(Handle):
         *,
         segments: str | None = None,
         ending_at: str | None = None,
+        partial: bool = False,
     ) -> "Dataset":
         """Makes a view with a row for each window in time. Making it decodes no events.
 
@@ -319,7 +320,7 @@ class Dataset(Handle):
             column: the timed column whose recordings are cut.
             length: the length of each window: microseconds, a timedelta, or text with us, ms, s,
                 min or h, as in "50ms". Given alone, windows run from the recording's earliest time,
-                and one that would pass its last time is left out.
+                and one that would pass its last time is left out unless `partial` is set.
             stride: the time from one window's start to the next. By default the length, so that
                 windows do not overlap.
             segments: a `Records` column with the fields `start` and `end`. Each segment is one
@@ -327,6 +328,8 @@ class Dataset(Handle):
                 columns.
             ending_at: a timed column, such as boxes. Each distinct time in it is the last
                 microsecond of one window of `length`.
+            partial: keep a last, shorter window where the whole ones leave the end of a recording
+                or segment uncovered. Off by default.
 
         Returns:
             A view with three more columns: `source_row`, which is a row of this dataset or view,
@@ -348,7 +351,9 @@ class Dataset(Handle):
         with delaying_forks:
             from chunkwell.read.windowing import windows_of
 
-        return Dataset(*windows_of(self._view, column, length, stride, segments, ending_at))
+        return Dataset(
+            *windows_of(self._view, column, length, stride, segments, ending_at, partial)
+        )
 
     def stream(
         self, batch_size: int = 64, shuffle: Shuffle = False, **options: Unpack[StreamOptions]
@@ -374,13 +379,14 @@ class Dataset(Handle):
                 gets a NumPy generator for its row. It may run on several threads at once. By
                 default none.
             decode: by column, "pil" for PIL images or "bytes" for the stored files, in place of
-                arrays.
+                arrays, or a `Resample` for sound. A sound that is decoded adds `<name>_rate`.
             clips: by column, a `Clip` or a number of consecutive frames. Only that part of each
                 sample's first axis is read. By default samples are read whole.
             crop: one of `chunkwell.crops`, applied alike to a row's images, masks, boxes,
                 keypoints, video and events before `transform`. Only what it needs is decoded. The
                 batch gains `crop_origin` and `crop_shape`, in source pixels with y before x, and
-                `crop_flipped`, and with `instances=` also `crop_kept`. By default none.
+                `crop_flipped`, and with `instances=` also `crop_kept`. A dict of crops gives
+                several views of one decode, each under its own key of the batch. By default none.
             ragged: the keys to keep as lists rather than stack, or paths such as "target/boxes".
                 After a transform, values of unequal shape are an error unless they are named here
                 or in `pad`.
@@ -388,7 +394,8 @@ class Dataset(Handle):
                 from keys to fill values. The batch gains `<key>_lengths` and `<key>_shapes`.
             time_first: the keys to stack as (T, batch, ...) rather than (batch, T, ...).
             collate_fn: a function from a list of rows to a batch, in place of the built-in stacking
-                and of `ragged`, `pad` and `time_first`.
+                and of `ragged`, `pad` and `time_first`. If it has a parameter `rng`, it gets a
+                NumPy generator for its batch.
             drop_last: leave out a last batch that is not full on every rank. Off by default.
             uneven: what to do if the rows do not divide among the ranks. "pad" repeats up to
                 `world_size - 1` rows, and "drop" leaves as many out. "exact" gives each row once,
@@ -400,11 +407,12 @@ class Dataset(Handle):
             on_error: "raise", the default, or "skip" to log and leave out a row that is damaged,
                 does not fit the crop or fails in the transform. Its batch is then smaller, even
                 empty. A storage error is never skipped.
-            threads: the number of threads that read and transform. By default one for each core, up
-                to 8, for images, masks, crops and large rows, and 0 for small rows, which are
-                quicker to read on the loop's own thread.
+            threads: the number of threads that read and transform. By default one for each of this
+                process's cores for images, masks, crops, `Frames` and large rows, and 0 for small
+                rows, which are quicker to read on the loop's own thread.
             prefetch_bytes: the most decoded data to prepare beyond the batch that is due: bytes, or
-                text such as the default "32MiB". More evens out slow rows, and takes more memory.
+                text such as "1GiB". More evens out slow rows, and takes more memory. By default 32
+                MiB for each thread or else two batches, within a quarter of this rank's memory.
             window_bytes: the most downloaded data that each worker holds of a remote dataset:
                 bytes, or text such as the default "256MiB". More means fewer and larger requests.
             timeout: the most seconds to wait for a batch, after which the loop raises

@@ -126,7 +126,8 @@ def pieces(data):
     agreed(lambda kernels: kernels.pack_events(*fields, (2**31, 70_000, 3)))
 
     def count(kernels):
-        frames, bins = np.ones(9999, np.uint16), (data[2], 2 ** (data[3] % 64), data[4] + 1)
+        own = data[2], 2 ** (data[3] % 64), data[9] % 3 + 1, data[4] + 1
+        frames, bins = np.ones(9998, np.uint16), struct.pack("10Q", data[9], *own, 9999, *own)
         scales = 2**32 // (data[6] % 4 + 1), 2**32 // (data[7] % 4 + 1), 2**32 * (data[8] & 1)
         return (
             kernels.count_events(*fields, (34, 34, 2), scales, bins, frames, 9999, data[5] & 1)

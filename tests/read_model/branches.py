@@ -89,8 +89,7 @@ EXEMPT = {
         "out.ndim > 1",
     ],
     "tiles.c": ["0 <= within", "side->", "owner < PyTuple"],
-    "event_unpacking.c": ["| 128) ? -1", "HAS_AVX2"],  # The second depends on the processor,
-    "paging.py": ["limit.read()"],  # and this on the container.
+    "event_unpacking.c": ["| 128) ? -1", "HAS_AVX2"],  # The second depends on the processor.
 }
 
 

@@ -101,7 +101,7 @@ def drawn_limits(rng):
         patch(TensorCodec, "divide_above", rng.choice([500, TensorCodec.divide_above]))
         # Release 0.1 gave a short recording no cut.
         patch(EventsCodec, "divide_above", rng.choice([0, 2000]))
-        patch(paging, "_memory_bytes", rng.choice([lambda: 1000, paging._memory_bytes]))
+        patch(paging, "memory_bytes", rng.choice([lambda: 1000, paging.memory_bytes]))
         calls, every = itertools.count(), rng.choice([1, 40, 10**9, 10**9, 10**9])
         patch(disk_activity, "_disk_reads", lambda: next(calls) // every)
         for name in "_last_reads", "_busy_calls":

@@ -2,16 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.forks import imported
-from chunkwell_encoders.format.parts import Cropped, Elements, Part
+from chunkwell_encoders.format.parts import Cropped, Crops, Elements, Part
 from chunkwell_encoders.format.samples import Samples
 from chunkwell_encoders.limits import MAX_BLOCK_BYTES, MAX_RANK, MAX_SAMPLE_BYTES
+from chunkwell_encoders.recycling import NewArray
 
 ShapePattern: TypeAlias = tuple[int | None, ...] | None
 """A column's declared shape. An axis of None has any size, and None alone allows any shape."""
@@ -37,6 +38,8 @@ class Codec(ABC):
     """Whether `decode`, given a `bytearray`, returns a view of it instead of a copy."""
     takes_runs = False
     """Whether arrays and lists of small values are worth packing for `convert_run`."""
+    crops_many = False
+    """Whether `crop_each` is implemented. A crop of such a kind needs its whole sample."""
     is_timed = False
     """Whether a sample's elements have times, so that it takes a `TimeRange` and has cuts."""
     is_indexed = False
@@ -101,6 +104,15 @@ class Codec(ABC):
             raise NotImplementedError(f"{type(self).__name__} has no {type(part).__name__}")
         elements: Array = self.decode(data, shape)[part.indices]
         return elements
+
+    def crop_each(
+        self, samples: list[Any], shapes: Sequence[Any], views: Sequence[tuple[Crops, NewArray]]
+    ) -> list[Any]:
+        """Crops samples once for each view, and returns the results of each view.
+
+        They are one array from the view's allocator, if they are known to be alike, or else a list.
+        """
+        raise NotImplementedError(f"{type(self).__name__} crops one sample at a time")
 
     def crop(self, value: Array, part: Cropped) -> Array:
         """Applies `part.window` to a decoded value. `part.indices` must already be applied."""

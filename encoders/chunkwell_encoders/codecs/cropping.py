@@ -13,16 +13,28 @@ def crop_nearest(array: Array, part: Cropped) -> Array:
     The result is writable, and is never a view of a larger array.
     """
     window, shape, cropped = part.window, array.shape, array
-    for number, (origin, length, size) in enumerate(zip(*window[:3], strict=True)):
-        axis = part.axis + number
-        if length == size and 0 <= origin <= shape[axis] - size:
-            cropped = cropped[(*[slice(None)] * axis, slice(origin, origin + size))]
-        else:
-            cropped = cropped.take(window.sources(number), axis, mode="clip")
-    is_own = cropped.flags.writeable and (cropped.base is None or cropped.size == array.size)
-    cropped = cropped if is_own else cropped.copy()
-    fill_outside(cropped, shape, part)
+    if window.shape == window.size:
+        cropped = _cut_out(array, part)
+    else:
+        for number in range(len(window.size)):
+            cropped = cropped.take(window.sources(number), part.axis + number, mode="clip")
+        fill_outside(cropped, shape, part)
     return mirrored(cropped, part.axis + len(window.size) - 1) if window.flipped else cropped
+
+
+def _cut_out(array: Array, part: Cropped) -> Array:
+    """Applies a window that does not resize, but not its flip."""
+    source, target = [slice(None)] * part.axis, [slice(None)] * part.axis
+    covered = part.window.inside(array.shape[part.axis :])
+    for inside, origin in zip(covered, part.window.origin, strict=True):
+        source.append(slice(inside.start, inside.stop))
+        target.append(slice(inside.start - origin, inside.stop - origin))
+    found, shape = array[tuple(source)], part._replace(indices=None).result_shape(array.shape)
+    if found.shape == shape:
+        return found if found.flags.writeable and found.size == array.size else found.copy()
+    padded = np.full(shape, part.fill, array.dtype)
+    padded[tuple(target)] = found
+    return padded
 
 
 def fill_outside(cropped: Array, shape: Shape, part: Cropped, is_flipped: bool = False) -> None:
@@ -55,10 +67,17 @@ def mirrored(array: Array, axis: int) -> Array:
 
 
 def contiguous(pixels: Array) -> Array:
-    """Returns a copy in C order. NumPy is several times faster if it copies a channel at a time."""
-    if pixels.ndim < 3 or pixels.shape[-1] > 4:
-        return pixels.copy()
-    result = np.empty(pixels.shape, pixels.dtype)
-    for channel in range(pixels.shape[-1]):
-        result[..., channel] = pixels[..., channel]
+    copy_pixels(pixels, result := np.empty(pixels.shape, pixels.dtype))
     return result
+
+
+def copy_pixels(pixels: Array, out: Array) -> None:
+    """Copies an array. Where its lines are not dense, a channel at a time is far faster."""
+    size = pixels.itemsize * pixels.shape[-1]
+    if pixels.ndim < 3 or pixels.shape[-1] > 4 or pixels.strides[-2] == size == out.strides[-2]:
+        out[...] = pixels
+    else:
+        # Unlike an assignment, a ufunc can be told which axis to loop over first.
+        bits = f"u{pixels.itemsize}" if pixels.itemsize <= 8 else pixels.dtype
+        source, target = pixels.view(bits).swapaxes(-1, -2), out.view(bits).swapaxes(-1, -2)
+        np.positive(source, target, order="C")

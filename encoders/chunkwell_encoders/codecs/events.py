@@ -14,6 +14,7 @@ from chunkwell_encoders.format import pieces
 from chunkwell_encoders.format.parts import Part, TimeRange
 from chunkwell_encoders.format.pieces import HAS_P, HAS_Y, P_AS_BITS, PACKED, PIECE_EVENTS, UNSORTED
 from chunkwell_encoders.format.planes import to_planes, width_of, zigzag
+from chunkwell_encoders.format.samples import Ragged, Samples
 from chunkwell_encoders.recycling import recycled_array
 
 _MAX_EVENTS_PER_BYTE = 7  # 32 equal events pack into 5 bytes.
@@ -92,6 +93,13 @@ class EventsCodec(Codec):
         layout, events = self._allocate(data, shape)
         kernels.unpack_events(data, layout, events)
         return events
+
+    def decode_joined(self, samples: Samples) -> Ragged:
+        """Decodes recordings that have the same fields into one array, in one call."""
+        if len(samples.shapes) < 2 or (samples.shapes[0] != 1).any():
+            raise Damaged("the shapes are not those of events")
+        ends = samples.shapes[1].cumsum()
+        return Ragged(self.decode(samples.data, (int(ends[-1:].sum()),)), ends)
 
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
         if not isinstance(part, TimeRange):

@@ -1,6 +1,7 @@
 """Images. A sample is one byte that says how to read it, then a file or plain pixels."""
 
 import io
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -19,13 +20,14 @@ from chunkwell_encoders.codecs.base import (
     fixed,
 )
 from chunkwell_encoders.codecs.casting import as_array, cast
-from chunkwell_encoders.codecs.cropping import crop_bilinear, crop_nearest, mirrored
+from chunkwell_encoders.codecs.cropping import crop_bilinear
 from chunkwell_encoders.codecs.files import read_file, with_file_name
-from chunkwell_encoders.codecs.resizing import resized
+from chunkwell_encoders.codecs.pixels import UINT8
 from chunkwell_encoders.codecs.tensor import TensorCodec
 from chunkwell_encoders.forks import delaying_forks
-from chunkwell_encoders.format.parts import Cropped, Part
+from chunkwell_encoders.format.parts import Cropped, Crops, CropWindows, Part
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
+from chunkwell_encoders.recycling import NewArray
 
 # A sample's first byte is its tag. Tags 1 to 8 mean an image file with that EXIF orientation.
 # Tags from 16 up mean plain pixels of these dtypes.
@@ -37,7 +39,7 @@ TypedSample = tuple[bytes, Shape, np.dtype[Any]]
 
 
 class ImageCodec(Codec):
-    slow = True
+    slow = crops_many = True
 
     def __init__(
         self, mode: str | None, pattern: ShapePattern, upright: bool, file_format: str, quality: int
@@ -75,7 +77,7 @@ class ImageCodec(Codec):
         if isinstance(source, ImageCodec) and data and data[0] not in _PLAIN_DTYPES:
             with suppress(Refused):
                 found = pixels.inspect(file := bytes(data[1:]), True)._replace(orientation=data[0])
-                is_as_in_file = (found.shape[2:], found.dtype) == (shape[2:], pixels.UINT8)
+                is_as_in_file = (found.shape[2:], found.dtype) == (shape[2:], UINT8)
                 if source.mode in (None, self.mode) or is_as_in_file:
                     if shape[2:] == (1,):  # A grey array that was given as (H, W, 1).
                         found = found._replace(shape=(*found.shape, 1)[:3])
@@ -91,7 +93,7 @@ class ImageCodec(Codec):
         if orientation >= 5:
             shape = (shape[1], shape[0], *shape[2:])
         check_shape(shape, self._pattern, 1)
-        return bytes([orientation]) + file, shape, pixels.UINT8 if self.mode else dtype
+        return bytes([orientation]) + file, shape, UINT8 if self.mode else dtype
 
     def _encode_pixels(self, value: Any) -> TypedSample:
         if isinstance(value, Image.Image):
@@ -152,17 +154,37 @@ class ImageCodec(Codec):
         return array.reshape(shape)
 
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
-        view = memoryview(data)
-        if not (isinstance(part, Cropped) and view and 1 <= view[0] <= 8 and len(shape) > 1):
+        if not isinstance(part, Cropped):
             return super().decode_part(data, shape, part)
-        window = part.window
-        if (found := _jpeg().read_window(view[1:], view[0], shape, window, part.fill)) is None:
-            return super().decode_part(data, shape, part)
-        region, spans = found
-        if window.shape == window.size:
-            return crop_nearest(region, part._replace(window=window.from_inside()))
-        result = resized(region, spans, window.size, part.fill, False)
-        return mirrored(result, 1) if window.flipped else result
+        crops = Crops(CropWindows.of(part.window), [part.axis], part.fill)
+        cropped: Array = self.crop_each([data], [shape], [(crops, np.empty)])[0][0]
+        return cropped
+
+    def crop_each(
+        self, samples: list[Any], shapes: Sequence[Any], views: Sequence[tuple[Crops, NewArray]]
+    ) -> list[Any]:
+        photos, count = _jpeg().photos_among(samples, shapes), len(samples)
+        channels = {shape and shape[2:] for shape in shapes}
+        are_alike = len(channels) == 1 and None not in shapes
+        results: list[Any] = []
+        for crops, new_array in views:
+            if are_alike and (self.mode or len(photos) == count):
+                results.append(new_array((count, *crops.windows.size, *min(channels)), UINT8))
+                continue
+            results.append([None] * count)
+            for at in photos:
+                results[-1][at] = np.empty((*crops.windows.size, *shapes[at][2:]), UINT8)
+        left = {at for at, shape in enumerate(shapes) if shape is not None}.difference(photos)
+        if photos:
+            every = [crops for crops, _ in views]
+            left.update(_jpeg().crop_photos(samples, shapes, photos, every, results))
+        parts: list[Any] = [crops.each() for crops, _ in views] if left else []
+        for at in left:
+            whole = self.decode(samples[at], shapes[at])
+            whole.flags.writeable = len(views) == 1  # A crop copies what is read-only.
+            for found, own in zip(results, parts, strict=True):
+                found[at] = self.crop(whole, own[at])
+        return results
 
     def crop(self, value: Array, part: Cropped) -> Array:
         return crop_bilinear(value, part, has_alpha=self.mode in ("LA", "RGBA"))

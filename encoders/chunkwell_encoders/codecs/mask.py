@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from chunkwell_encoders.codecs.base import Codec, ShapePattern, check_shape, che
 from chunkwell_encoders.codecs.cropping import crop_nearest, fill_outside
 from chunkwell_encoders.codecs.files import read_file, with_file_name
 from chunkwell_encoders.codecs.tensor import TensorCodec, conform
-from chunkwell_encoders.format.parts import Cropped, Part
+from chunkwell_encoders.format.parts import Cropped, Crops, Part
 from chunkwell_encoders.format.planes import to_planes, width_of, zigzag
-from chunkwell_encoders.recycling import recycled_array
+from chunkwell_encoders.recycling import NewArray, recycled_array
 
 _PLAIN = 0
 """The first byte of a mask that is too noisy for runs. Other values give the run lengths' width."""
@@ -36,7 +37,7 @@ class MaskRuns:
 
 
 class MaskCodec(Codec):
-    slow = True
+    slow = crops_many = True
 
     def __init__(self, dtype: str, pattern: ShapePattern) -> None:
         self._dtype, self._pattern = np.dtype(dtype), pattern
@@ -107,6 +108,17 @@ class MaskCodec(Codec):
             fill_outside(mask, shape, part, window.flipped)
         return mask
 
+    def crop_each(
+        self, samples: list[Any], shapes: Sequence[Any], views: Sequence[tuple[Crops, NewArray]]
+    ) -> list[Any]:
+        return [
+            [
+                self.decode_part(data, shape, part) if part else shape and self.decode(data, shape)
+                for data, shape, part in zip(samples, shapes, crops.each(), strict=True)
+            ]
+            for crops, _ in views
+        ]
+
     def crop(self, value: Array, part: Cropped) -> Array:
         return crop_nearest(value, part)
 
@@ -125,6 +137,8 @@ def _encoded_runs(lengths: Array) -> bytes:
 
 def _planes(shape: Shape, part: Cropped) -> Array:
     """For each 2-D plane of a crop, returns its source plane in the mask, or -1 if outside."""
+    if part.indices is None and part.axis == len(shape) - 2:
+        return np.arange(math.prod(shape[:-2]))
     planes = np.zeros((), np.int64)
     for axis, size in enumerate(shape[:-2]):
         picks = np.arange(size) if axis or part.indices is None else part.indices

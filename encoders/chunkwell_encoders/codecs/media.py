@@ -9,6 +9,7 @@ import numpy as np
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec, check_size, describe
 from chunkwell_encoders.codecs.files import read_file, with_file_name
+from chunkwell_encoders.codecs.rated import rate_of, with_rate
 from chunkwell_encoders.forks import imported
 from chunkwell_encoders.format.parts import (
     Cropped,
@@ -149,7 +150,17 @@ class AudioCodec(MediaCodec):
         """Returns a file's rate and its number of channels, without checking all of it."""
         return layout_of(self._library, file)
 
+    def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Any:
+        value = super().decode_part(data, shape, part)
+        if not isinstance(part, Playback):
+            return value
+        picks = part.picks
+        has_gaps = len(picks) and picks[-1] - picks[0] >= len(picks)
+        return value if has_gaps else with_rate(value, part.index.rate)
+
     def _file_of(self, value: Any) -> bytes:
+        if rate := rate_of(value):
+            return as_wav(value, rate)
         if isinstance(value, Mapping):
             arrays, rates = value.keys() & {"array", "samples"}, value.keys() & _RATE_KEYS
             if len(arrays) == len(rates) == 1:

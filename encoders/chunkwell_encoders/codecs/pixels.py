@@ -1,4 +1,4 @@
-"""Converts image files to pixels and back, with Pillow and simplejpeg.
+"""Converts image files to pixels and back, with Pillow, simplejpeg and `png.py`.
 
 An `orientation` is EXIF's number, from 1 (upright) to 8. Those from 5 up swap the axes.
 """
@@ -14,6 +14,7 @@ from PIL import Image, UnidentifiedImageError
 from PIL.ImageFile import ImageFile
 
 from chunkwell_encoders.base import Array, Buffer, Refused, Shape
+from chunkwell_encoders.codecs import png
 from chunkwell_encoders.codecs.base import MODE_AXES
 from chunkwell_encoders.codecs.cropping import contiguous
 from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
@@ -145,6 +146,10 @@ def read(data: Buffer, mode: str | None) -> Array:
                 return colour
         except (ValueError, KeyError):
             pass  # simplejpeg is strict. Pillow reads the slightly odd files that cameras write.
+    elif data[:8] == png.START and (found := png.read(data)) is not None:
+        if mode is None or (found.dtype, found.shape[2:]) == (UINT8, MODE_AXES[mode]):
+            return found
+        return from_pil(to_pil(found), mode, orient=False)
     with opened(data) as image:
         if _is_deep_colour(image):
             return _read_deep_colour(data)
@@ -301,10 +306,11 @@ def to_pil(pixels: Array) -> Image.Image:
 
 
 def write(pixels: Array, file_format: str, quality: int) -> bytes:
-    options = {"compress_level": 1} if file_format == "png" else {"quality": quality}
+    if file_format == "png":
+        return png.write(pixels)
     file = io.BytesIO()
     try:
-        to_pil(pixels).save(file, file_format, **options)
+        to_pil(pixels).save(file, file_format, quality=quality)
     except (OSError, ValueError) as error:
         raise Refused(f"the image cannot be stored as {file_format}: {error}") from error
     return file.getvalue()

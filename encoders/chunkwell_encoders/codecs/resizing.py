@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkwell_encoders.base import Array, Shape
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell_encoders.forks import delaying_forks, imported
 
 _PIXEL_TYPES = {"B": "U8", "H": "U16", "f": "F32"}
 _MAX_CHANNELS = 4
@@ -72,20 +73,68 @@ def _resized_inside(pixels: Array, spans: Sequence[Span], size: Shape, has_alpha
             some = np.s_[..., first : first + _MAX_CHANNELS]
             result[some] = _resized_inside(pixels[some], spans, size, False)
         return result
+    if pixels.dtype == np.uint8 and channels in (1, 4) and not has_alpha:
+        resizer = ByteResizer(size, channels)
+        return resizer.resize(np.ascontiguousarray(pixels), *spans[0], *spans[1])
     library, (rows, columns) = _library(), spans
     pixel_type = library.PixelType[
         _PIXEL_TYPES[pixels.dtype.char] + (f"x{channels}" if channels > 1 else "")
     ]
-    options = library.ResizeOptions(library.ResizeAlg.convolution(library.FilterType.bilinear))
-    options.use_alpha = has_alpha
-    if (rows, columns) != ((0, height), (0, width)):
-        # The library refuses a box that rounding has made slightly too long.
-        lengths = min(columns.length, width - columns.start), min(rows.length, height - rows.start)
-        options.crop_box = library.CropBox(columns.start, rows.start, *(n - 1e-9 for n in lengths))
+    options = library.ResizeOptions(_bilinear(), has_alpha)
+    if box := _box(height, width, *rows, *columns):
+        options.crop_box = library.CropBox(*box)
     target = library.ImageData(size[1], size[0], pixel_type)
     source = library.ImageData(width, height, pixel_type, pixels.tobytes())
     library.Resizer().resize(source, target, options)
     return np.ndarray((*size, channels), pixels.dtype, bytearray(target.get_buffer()))
+
+
+def _bilinear() -> Any:
+    return _library().ResizeAlg.convolution(_library().FilterType.bilinear)
+
+
+def _box(
+    rows: int, columns: int, top: float, height: float, left: float, width: float
+) -> tuple[float, ...] | None:
+    """Returns a box as the library takes it, or None if it is the whole picture."""
+    if (top, height, left, width) == (0, rows, 0, columns):
+        return None
+    # The library refuses a box that rounding has made slightly too long.
+    return left, top, min(width, columns - left) - 1e-9, min(height, rows - top) - 1e-9
+
+
+@cache
+def _byte_options() -> Any:
+    return _library().ResizeOptions(_bilinear(), False).rust_options
+
+
+class ByteResizer:
+    """Resizes uint8 pictures of 1 or 4 channels, with no copy. It is for one thread.
+
+    The library copies buffers in and out while it holds the GIL, but it works on Pillow's images in
+    place. So arrays are mapped as those, a level below the checks of both packages.
+    """
+
+    def __init__(self, size: Shape, channels: int) -> None:
+        compiled, self._map = _library().rust_lib, imported("PIL.Image").core.map_buffer
+        self._wrap, self._resize = compiled.PilImageWrapper, compiled.RustResizer().resize_pil
+        self._mode, self._options = "L" if channels == 1 else "CMYK", _byte_options()
+        self._result = np.empty((*size, channels), np.uint8)
+        self._target = self._as_image(self._result)
+
+    def _as_image(self, pixels: Array) -> Any:
+        mode, size = self._mode, pixels.shape[1::-1]
+        image = self._map(pixels, size, "raw", 0, (mode, 0, 1))
+        # The wrapper keeps this object, and so the image and its array, alive.
+        getim = partial(getattr, image, "ptr")
+        return self._wrap(SimpleNamespace(mode=mode, size=size, load=tuple, getim=getim))
+
+    def resize(self, pixels: Array, top: float, height: float, left: float, width: float) -> Array:
+        """Resizes a box inside a C-ordered array. The next call overwrites the result."""
+        box = _box(pixels.shape[0], pixels.shape[1], top, height, left, width)
+        options = self._options.set_crop_box(*box) if box else self._options
+        self._resize(self._as_image(pixels), self._target, options)
+        return self._result
 
 
 def _rounded(floats: Array, dtype: np.dtype[Any]) -> Array:

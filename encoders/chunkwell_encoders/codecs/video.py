@@ -11,8 +11,9 @@ import numpy as np
 from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import MODE_AXES, Codec, check_size, checked_count, describe
 from chunkwell_encoders.codecs.image import ImageCodec, TypedSample
-from chunkwell_encoders.format.parts import Cropped, Elements, Part
+from chunkwell_encoders.format.parts import Cropped, Crops, CropWindows, Elements, Part
 
+_UNLIKE_FRAMES = "the frames of a video differ in type"
 _LENGTH = struct.Struct("<Q")
 
 
@@ -89,32 +90,34 @@ class VideoCodec(Codec):
         return cuts
 
     def decode(self, data: Buffer, shape: Shape) -> Array:
-        return self._decode_frames(self._split(data, shape), shape[1:], self._frames.decode)
+        return self._decode_frames(self._split(data, shape), shape[1:])
 
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
-        decode: Callable[[Buffer, Shape], Array] = self._frames.decode
-        if isinstance(part, Cropped) and part.axis == 1:
-            if not shape[0]:
-                return np.empty(part.result_shape(shape), np.uint8)
-            decode = partial(self._frames.decode_part, part=Cropped(part.window, 0, part.fill))
-        elif not isinstance(part, Elements):
+        if not (isinstance(part, Elements) or (isinstance(part, Cropped) and part.axis == 1)):
             return super().decode_part(data, shape, part)
+        if isinstance(part, Cropped) and not shape[0]:
+            return np.empty(part.result_shape(shape), np.uint8)
         frames = self._split(data, shape)
         wanted = frames if part.indices is None else [frames[number] for number in part.indices]
-        # If no frames are wanted, decode one anyway to learn the dtype.
-        return self._decode_frames(wanted or frames[:1], shape[1:], decode)[: len(wanted)]
+        some = wanted or frames[:1]  # If no frames are wanted, decode one to learn the dtype.
+        if isinstance(part, Elements):
+            return self._decode_frames(some, shape[1:])[: len(wanted)]
+        checked_count(shape[1:], 1)
+        crops = Crops(CropWindows.of(part.window, len(some)), [0] * len(some), part.fill)
+        (cropped,) = self._frames.crop_each(some, [shape[1:]] * len(some), [(crops, np.empty)])
+        if len({frame.dtype for frame in cropped}) > 1:
+            raise Damaged(_UNLIKE_FRAMES)
+        return np.asarray(cropped)[: len(wanted)]
 
-    def _decode_frames(
-        self, frames: list[memoryview], shape: Shape, decode: Callable[[Buffer, Shape], Array]
-    ) -> Array:
+    def _decode_frames(self, frames: list[memoryview], shape: Shape) -> Array:
         checked_count(shape, 1)
         video = np.empty((0, *shape), np.uint8)
         for number, data in enumerate(frames):
-            frame = decode(data, shape)
+            frame = self._frames.decode(data, shape)
             if number == 0:
                 video = np.empty((len(frames), *frame.shape), frame.dtype)
             elif frame.dtype != video.dtype:
-                raise Damaged("the frames of a video differ in type")
+                raise Damaged(_UNLIKE_FRAMES)
             video[number] = frame
         return video
 

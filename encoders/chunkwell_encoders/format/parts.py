@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -87,6 +88,41 @@ class Cropped(NamedTuple):
         shape = shape if self.indices is None else (len(self.indices), *shape[1:])
         size = self.window.size
         return *shape[: self.axis], *size, *shape[self.axis + len(size) :]
+
+
+class CropWindows(NamedTuple):
+    """Many `CropWindow`s of one size. Each array has an entry for each window."""
+
+    origin: Array
+    shape: Array
+    size: Shape
+    flipped: Array
+
+    @classmethod
+    def of(cls, window: CropWindow, count: int = 1) -> "CropWindows":
+        origin, shape = np.array([[window.origin] * count, [window.shape] * count])
+        return cls(origin, shape, window.size, np.full(count, window.flipped))
+
+    def each(self) -> list[CropWindow]:
+        origins, shapes = (map(tuple, values.tolist()) for values in self[:2])
+        return list(map(CropWindow, origins, shapes, repeat(self.size), self.flipped.tolist()))
+
+    def repeat(self, counts: Sequence[int]) -> "CropWindows":
+        origin, shape = self.origin.repeat(counts, 0), self.shape.repeat(counts, 0)
+        return CropWindows(origin, shape, self.size, self.flipped.repeat(counts))
+
+
+class Crops(NamedTuple):
+    """A crop for each of some samples."""
+
+    windows: CropWindows
+    axes: Sequence[int | None]
+    """For each sample, its `Cropped.axis`, or None if it is to be left as it is."""
+    fill: Any
+
+    def each(self) -> list[Cropped | None]:
+        pairs = zip(self.windows.each(), self.axes, strict=True)
+        return [None if axis is None else Cropped(one, axis, self.fill) for one, axis in pairs]
 
 
 class IndexOf(NamedTuple):

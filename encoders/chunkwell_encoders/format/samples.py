@@ -204,6 +204,20 @@ class Samples:
         return digests if self.present is None else digests * self.present
 
 
+class Ragged:
+    """Arrays that are joined on their first axis. `ends` has where each one ends."""
+
+    def __init__(self, joined: Array, ends: Array) -> None:
+        self.joined, self.ends = joined, ends
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    def __iter__(self) -> Iterator[Array]:
+        ends = self.ends.tolist()
+        return map(self.joined.__getitem__, map(slice, [0, *ends], ends))
+
+
 def _shape_of(column: list[int]) -> Shape | None:
     return None if column[0] < 0 else tuple(column[1 : column[0] + 1])
 

@@ -20,6 +20,7 @@ from chunkwell_encoders.base import Buffer, Damaged, checksum
 from chunkwell_encoders.format.compression import Compressor, decompress
 
 _CHECKSUM, _LZ4, _ZSTD, _BLOSC = 0, 1, 2, 3
+LINKED = {"checksums": _CHECKSUM, "lz4": _LZ4, "zstd": _ZSTD, "blosc": _BLOSC}
 _XXH3 = "XXH3_64bits_withSeed"
 _PROBE = bytes(range(256)) * 9  # The input on which each function is tested.
 
@@ -50,7 +51,7 @@ def _blosc_works(function: Any) -> bool:
 
 # By block codec: the extension module, its symbols in order of preference, and a self-test.
 # Codec 0 needs no decompressor, so that number stands for the checksum.
-_FUNCTIONS: dict[int, tuple[str, list[str], Callable[[Any], bool]]] = {
+FUNCTIONS: dict[int, tuple[str, list[str], Callable[[Any], bool]]] = {
     _CHECKSUM: ("xxhash._xxhash", [f"{_XXH3}_dispatch", _XXH3], _checksum_works),
     _LZ4: ("lz4.block._block", ["LZ4_decompress_safe"], _lz4_works),
     _ZSTD: ("numcodecs.zstd", ["ZSTD_decompress"], _zstd_works),
@@ -60,6 +61,9 @@ _JPEG_FUNCTIONS = [
     *("std_error", "CreateDecompress", "mem_src", "read_header", "start_decompress"),
     *("crop_scanline", "skip_scanlines", "read_scanlines", "destroy_decompress"),
 ]
+# The version and the size of the decoder's state: in PyPI's and Debian's libjpeg-turbo, and in
+# conda-forge's and Ubuntu's.
+_JPEG_ABIS = (62, 632), (80, 656)
 
 
 @cache
@@ -69,7 +73,7 @@ def load_compiled() -> Any:
 
     @cache
     def link(codec: int) -> None:
-        if codec in _FUNCTIONS:
+        if codec in FUNCTIONS:
             compiled.use_function(codec, address_of(codec))
 
     def decompress_then_link(codec: int, data: Buffer, size: int) -> Buffer:
@@ -88,7 +92,7 @@ def address_of(codec: int) -> int:
 
     It looks only in a module that is already imported.
     """
-    module, symbols, works = _FUNCTIONS[codec]
+    module, symbols, works = FUNCTIONS[codec]
     for symbol in symbols:
         with suppress(KeyError, OSError, AttributeError):
             if works(function := ctypes.CDLL(sys.modules[module].__file__)[symbol]):
@@ -96,6 +100,7 @@ def address_of(codec: int) -> int:
     return 0
 
 
+@cache
 def link_jpeg() -> bool:
     """Links `jpeg_region` to Pillow's libjpeg if a test decode is right. Returns whether it did."""
     compiled, pillow = load_compiled(), import_module("PIL.Image")
@@ -103,12 +108,13 @@ def link_jpeg() -> bool:
         library = ctypes.CDLL(pillow.core.__file__)
         functions = [library[f"jpeg_{name}"] for name in _JPEG_FUNCTIONS]
         addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
-        compiled.use_jpeg_functions(struct.pack(f"{len(addresses)}P", *addresses))
         pillow.frombytes("RGB", (48, 32), 2 * _PROBE).save(file := io.BytesIO(), "jpeg")
         with pillow.open(file, formats=["JPEG"]) as known:
             known.draft("RGB", (24, 16))
-            expected = known.crop((13, 9, 20, 14)).tobytes()
-        if compiled.jpeg_region(file.getvalue(), (32, 48, 3), 2, (9, 13, 5, 7)) == expected:
-            return True
+            expected = known.crop((13, 9, 20, 14)).convert("RGBA").tobytes()
+        for abi in _JPEG_ABIS:
+            compiled.use_jpeg_functions(struct.pack(f"{len(addresses)}P2N", *addresses, *abi))
+            if compiled.jpeg_region(file.getvalue(), (32, 48, 4), 2, (9, 13, 5, 7)) == expected:
+                return True
     compiled.use_jpeg_functions(b"")
     return False

@@ -4,17 +4,13 @@ import sys
 
 import click
 
+from chunkwell import __version__
 from chunkwell.cli import curation, maintenance, reading
 from chunkwell.cli.common import say
 from chunkwell.cli.importing import import_command
 from chunkwell.errors import ChunkwellError
-from chunkwell_encoders.kernels import WHY_REFERENCE
+from chunkwell_encoders.forks import imported
 
-_KERNELS = (
-    f"kernels: reference ({WHY_REFERENCE.replace('%', '%%')})"
-    if WHY_REFERENCE
-    else "kernels: compiled"
-)
 _COMMANDS = [
     import_command,
     *(reading.info, reading.show, reading.browse, reading.verify, reading.copy, reading.export),
@@ -23,9 +19,22 @@ _COMMANDS = [
 ]
 
 
+def _show_version(context: click.Context, _option: click.Parameter, is_asked: bool) -> None:
+    if is_asked:
+        click.echo(f"{context.info_name}, version {__version__}")
+        for name, state in imported("chunkwell_encoders.fast_paths").fast_paths().items():
+            click.echo(f"{name}: {state}")
+        context.exit()
+
+
 @click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(
-    package_name="chunkwell", message=f"%(prog)s, version %(version)s\n{_KERNELS}"
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and the fast paths in use, and exit.",
 )
 def chunkwell() -> None:
     """A chunked, columnar tensor store.

@@ -25,7 +25,8 @@ from chunkwell.importers.target import (
 from chunkwell.read.tables import Snapshot
 from chunkwell.schema import Column, checked_schema
 from chunkwell.storage.locate import Location, locate
-from chunkwell.util.arguments import usable_cores, whole_number
+from chunkwell.util.arguments import whole_number
+from chunkwell.util.machine import usable_cores
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.tree import Trees
 

@@ -19,6 +19,7 @@ from chunkwell_encoders.codecs.base import Form
 from chunkwell_encoders.forks import imported
 from chunkwell_encoders.format.parts import TimeRange
 from chunkwell_encoders.kernels import find_chunk
+from chunkwell_encoders.recycling import NewArray
 
 # Decoding up to this many events or records whole is faster than planning a partial read.
 _SHORT_RECORDING = 4096
@@ -33,10 +34,16 @@ def read_batch(table: Table, rows: Array, names: Sequence[str], forms: Forms = A
     return read_plan(plan_rows(table, rows, names), forms)
 
 
-def read_plan(plan: Plan, forms: Forms = AS_VALUES, opened: Opened = NONE_OPENED) -> Batch:
+def read_plan(
+    plan: Plan,
+    forms: Forms = AS_VALUES,
+    opened: Opened = NONE_OPENED,
+    into: Mapping[str, NewArray] = MappingProxyType({}),
+) -> Batch:
     """Fetches, gathers and decodes a plan. Returns each column's values as `values_of` does.
 
-    Tiles are planned here. Their chunks are looked up in `opened` first.
+    Tiles are planned here. Their chunks are looked up in `opened` first. `into` has the allocators
+    of some plain columns.
     """
     tiled = [n for n, one in plan.items() if one.columns[0].tiles and forms.get(n) != "sample"]
     batch = dict.fromkeys(plan)
@@ -45,7 +52,7 @@ def read_plan(plan: Plan, forms: Forms = AS_VALUES, opened: Opened = NONE_OPENED
         batch[name] = tiles.read_tiled(plan[name], forms.get(name, "value"), opened)
     rest = {name: one for name, one in plan.items() if name not in tiled} if tiled else plan
     for name, fetched in fetch(rest).items() if rest else ():
-        batch[name] = values_of(fetched, forms.get(name, "value"))
+        batch[name] = values_of(fetched, forms.get(name, "value"), into.get(name))
     return batch
 
 

@@ -10,28 +10,17 @@ exceed that bound anyway, so each such read counts as a full page.
 """
 
 import mmap
-import os
-from contextlib import suppress
-from functools import cache
 
 import numpy as np
 
 from chunkwell.read.column_plan import ColumnPlan, Plan
 from chunkwell.storage import mapping
 from chunkwell.storage.disk_activity import disk_is_busy
+from chunkwell.util.machine import memory_bytes
 
 _PROBE_EVERY_BYTES = 512 << 10
 _WHOLE_FROM_SHARE = 1 / 7
 _LARGEST_WHOLE_CHUNK = 64 << 20
-
-
-@cache
-def _memory_bytes() -> int:
-    """Returns the machine's physical memory, or the container's limit if that is lower."""
-    size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as limit:
-        size = min(size, int(limit.read()))
-    return size
 
 
 def prefetch(plan: Plan, is_busy: bool) -> None:
@@ -62,7 +51,7 @@ def _has_cold_page(plan: ColumnPlan) -> bool:
 
 def _prefetch_column(plan: ColumnPlan, min_bytes: int) -> None:
     # If the column cannot stay in memory, only sequential reads count towards a whole chunk.
-    fits_in_memory = sum(column.stored.table.size for column in plan.columns) < _memory_bytes() // 2
+    fits_in_memory = sum(column.stored.table.size for column in plan.columns) < memory_bytes() // 2
     for owner, start, end in plan.stored_ranges(0).tolist():
         file = plan.chunks[owner].file
         if not file.mapped:

@@ -15,17 +15,18 @@ from chunkwell_encoders.codecs.base import Form
 from chunkwell_encoders.forks import imported
 from chunkwell_encoders.format.samples import NO_SAMPLE, Samples
 from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
+from chunkwell_encoders.recycling import NewArray
 
 _GATHER_BYTES = 16 << 20
 _MANY_ROWS, _SMALL_BYTES = 512, 256
 """From this many rows, values that are smaller than this on average are decoded together."""
 
 
-def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
+def values_of(plan: ColumnPlan, form: Form = "value", into: NewArray | None = None) -> Any:
     """Returns a fetched plan's values.
 
     They are one array if the schema fixes their shape and whole values are read, else a list.
-    The form "run" gives `Samples`.
+    The form "run" gives `Samples`. `into` may allocate the array of a plain column.
     """
     column = plan.columns[0]
     codec, count = column.codec, len(plan.rows)
@@ -47,7 +48,9 @@ def values_of(plan: ColumnPlan, form: Form = "value") -> Any:
         if form != "value":
             return decode(codec, form, gather(plan, False), plan.shapes())
         if column.is_plain:
-            return codec.decode_many(gather_into(plan, codec.empty_batch(count)))
+            out = codec.empty_batch(0 if into else count)
+            out = into((count, *out.shape[1:]), out.dtype) if into else out
+            return codec.decode_many(gather_into(plan, out))
         if codec.is_timed and column.row_bytes > _GATHER_BYTES:
             _check_fits(plan)
         if count >= _MANY_ROWS and column.row_bytes < _SMALL_BYTES and not column.stacks:

@@ -40,6 +40,7 @@ def windows_of(
     stride: Duration | None,
     segments: str | None,
     ending_at: str | None,
+    partial: bool,
 ) -> View:
     table = view.table
     if not traits_of(view.schema[known_columns([column], view.schema)[0]]).codec.is_timed:
@@ -57,12 +58,16 @@ def windows_of(
     else:
         intervals = _recordings(table, column)
     _check_names(view, intervals.fields)
-    spans = _fill_with_windows(intervals, span, step)
+    spans = _fill_with_windows(intervals, span, step, partial)
     _check_time_fields(view, spans)
     if len(left_out := np.setdiff1d(np.arange(table.length), spans.sources)):
         counts = len(left_out), table.length
         _log.warning("%d of %d rows give no window, such as row %d", *counts, left_out[0])
-    if segments is not None and (short := len(intervals.sources) - len(spans.sources)):
+    if (
+        segments is not None
+        and not partial
+        and (short := len(intervals.sources) - len(spans.sources))
+    ):
         _log.warning("%d of %d segments hold no whole window", short, len(intervals.sources))
     names = dict.fromkeys([*view.names, *PLACE_COLUMNS, *spans.fields])
     return View(Windowed(table, *spans), tuple(names))
@@ -79,16 +84,27 @@ def _time_field(view: View, name: str, asker: str) -> str:
     return field
 
 
-def _fill_with_windows(intervals: _Intervals, length: int | None, stride: int) -> Spans:
-    """Fits as many whole windows as possible in each interval, or one if `length` is None."""
+def _fill_with_windows(
+    intervals: _Intervals, length: int | None, stride: int, partial: bool
+) -> Spans:
+    """Fits as many whole windows as possible in each interval, or one if `length` is None.
+
+    With `partial`, one shorter window follows where those do not reach the interval's end.
+    """
     sources, starts, ends, fields = intervals
     lengths = ends - starts if length is None else np.full(len(starts), length)
     counts = (ends - starts - lengths) // max(stride, 1) + 1
     if (total := counts.clip(0).sum(dtype=float)) >= MAX_ROWS:
         raise UsageError(f"that makes {total:.3g} windows, more than the limit of {MAX_ROWS:.3g}")
+    owners = np.arange(len(starts))
+    if partial:
+        rests = starts + counts.clip(0) * stride
+        is_left = (rests < ends) & ((counts < 1) | (rests - stride + lengths < ends))
+        pairs = (owners, owners), (starts, rests), (lengths, ends - rests), (counts, is_left)
+        owners, starts, lengths, counts = (np.stack(pair, 1).ravel() for pair in pairs)
     kept = counts > 0
-    fields = {name: values[kept] for name, values in fields.items()}
-    return Spans(sources[kept], starts[kept], lengths[kept], counts[kept], stride, fields)
+    fields = {name: values[owners[kept]] for name, values in fields.items()}
+    return Spans(sources[owners[kept]], starts[kept], lengths[kept], counts[kept], stride, fields)
 
 
 def _check_names(view: View, fields: Mapping[str, Array]) -> None:

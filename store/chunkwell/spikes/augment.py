@@ -1,6 +1,6 @@
 """Random changes to events, which move a row's boxes too."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, partial
@@ -24,7 +24,7 @@ from chunkwell.stream.crop_survey import (
     may_be_boxes,
     refuse_parallel,
 )
-from chunkwell.stream.transform import Augmentation
+from chunkwell.stream.transform import Augmentation, RowChange
 from chunkwell.util.arguments import MAX_TIME, Duration, microseconds, whole_number
 from chunkwell.util.geometry import crop_box_records
 from chunkwell.util.permutation import derive_key
@@ -185,7 +185,7 @@ class Augment(Augmentation):
 
     def _for_rows(
         self, table: Table, schema: Mapping[str, Column], changed: Collection[str]
-    ) -> Callable[[dict[str, Any], int, int], None]:
+    ) -> RowChange:
         if not any(traits_of(kind).sensor_size for kind in schema.values()):
             raise UsageError(f"Augment needs an Events column; found {list(schema)!r:.300}")
         if self.columns is None:
@@ -198,7 +198,8 @@ class Augment(Augmentation):
                         f"Augment's columns= names {name!r}, but it changes only Events and "
                         "Records, and in a dict of transforms only its own column"
                     )
-        return partial(self._change_row, {name: schema[name] for name in changed})
+        kinds = {name: schema[name] for name in changed if _can_change(traits_of(schema[name]))}
+        return RowChange(list(kinds), partial(self._change_row, kinds))
 
     def _refuse_out_of_step(
         self, schema: Mapping[str, Column], shapes: Shapes, changed: Collection[str]
@@ -240,14 +241,16 @@ class Augment(Augmentation):
         return (self._moves and is_placed) or (self._scales and is_timed)
 
     def _change_row(
-        self, schema: Mapping[str, Column], row: dict[str, Any], shared_key: int, own_key: int
+        self, schema: Mapping[str, Column], columns: dict[str, Any], at: int, shared: int, own: int
     ) -> None:
-        change = self._draw(shared_key)
-        for name, kind in schema.items():
-            if (value := row.get(name)) is not None and traits_of(kind).sensor_size:
-                row[name] = self._events(value, change, derive_key(own_key, name))
-            elif value is not None and traits_of(kind).fields is not None:
-                row[name] = self._records(value, kind, change)
+        change = self._draw(shared)
+        for name, values in columns.items():
+            if name not in schema or (value := values[at]) is None:
+                continue
+            if traits_of(schema[name]).sensor_size:
+                values[at] = self._events(value, change, derive_key(own, name))
+            else:
+                values[at] = self._records(value, schema[name], change)
 
 
 def _can_change(traits: Traits) -> bool:

@@ -1,5 +1,6 @@
 """Bins events in time."""
 
+import struct
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
@@ -10,18 +11,21 @@ import numpy as np
 from chunkwell.errors import UsageError
 from chunkwell.spikes.encoder import EventEncoder, check_room
 from chunkwell.spikes.grid import Grid, fields_of
-from chunkwell.stream.slots import FillsSlots, NewArray
+from chunkwell.stream.transform import BatchTransform
 from chunkwell.util.arguments import Duration, whole_number
 from chunkwell_encoders import kernels
-from chunkwell_encoders.base import Array
-from chunkwell_encoders.recycling import recycled_array
+from chunkwell_encoders.base import Array, Shape
+from chunkwell_encoders.format.samples import Ragged
+from chunkwell_encoders.recycling import NewArray, recycled_array
 
 _OUTSIDE_SENSOR = 1
+_BINS = struct.Struct("Qq3Q")  # One recording's entry in the `bins` of `kernels.count_events`.
+_MOST_JOINED_TIME = 1 << 61
 _KERNEL_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
-class Frames(EventEncoder, FillsSlots):
+class Frames(EventEncoder, BatchTransform):
     """An encoder that counts events into frames of shape (T, P, H, W).
 
     Give `bin_width`, `event_count` or only `steps`. A bin includes its start and not its end, and a
@@ -97,10 +101,49 @@ class Frames(EventEncoder, FillsSlots):
         """
         return self._encode(events, recycled_array)
 
-    def _fill(self, value: Any, new_array: NewArray) -> Array:
-        # A subclass may override `__call__`, which must then be used.
-        is_regular = self.steps and type(self) is Frames
-        return self._encode(value, new_array) if is_regular else self(value)
+    @property
+    def _takes_joined_events(self) -> bool:  # type: ignore[override]
+        return bool(self.steps) and not self.event_count
+
+    def _many(self, values: Any, new_array: NewArray) -> Any:
+        if not self.steps:
+            return list(map(self, values))
+        check_room(shape := (self.steps, *self._grid.shape), self.dtype, 0, 0)
+        if type(values) is Ragged and (bins := self._joined_bins(values, self.steps)):
+            fields = fields_of(values.joined, None)
+            return self._counted(fields, bins, (len(values), *shape), new_array)
+        frames = new_array((len(values), *shape), np.dtype(self.dtype))
+        for events, own in zip(values, frames, strict=True):
+            if (counted := self._encode(events, lambda *_, own=own: own)) is not own:
+                own[...] = counted
+        return frames
+
+    def _joined_bins(self, recordings: Ragged, steps: int) -> bytes | None:
+        """Returns the bins that `_encode` would give each recording, or None if one is unusual."""
+        own, ends = vars(self), recordings.ends
+        start, end, width, firsts = (
+            own["start"],
+            own["end"],
+            own["bin_width"],
+            np.append(0, ends[:-1]),
+        )
+        stated = [abs(start or 0), abs(end or 0), (width or 0) * steps]
+        if (ends == firsts).any() or max(stated) > _MOST_JOINED_TIME:
+            return None
+        if start is None or not (width or end is not None):
+            times = np.ascontiguousarray(recordings.joined["t"])
+            lows, highs = np.minimum.reduceat(times, firsts), np.maximum.reduceat(times, firsts)
+            if max(-int(lows.min()), int(highs.max())) > _MOST_JOINED_TIME:
+                return None
+            start, end = lows if start is None else start, highs + 1 if end is None else end
+        lengths = np.asarray(width * steps if end is None else end - start)
+        lengths = np.minimum(lengths, width * steps) if width else lengths
+        if lengths.min() < 1 or int(lengths.max()) * steps >> 63:
+            return None
+        bins = np.empty((5, len(ends)), np.int64)
+        bins[0], bins[1], bins[2] = ends, start, lengths - 1
+        bins[3], bins[4] = (1, width) if width else (steps, lengths)
+        return bins.T.tobytes()
 
     def _encode(self, events: Any, new_array: NewArray) -> Array:
         grid, fields = self._grid, fields_of(events, None)
@@ -123,17 +166,22 @@ class Frames(EventEncoder, FillsSlots):
             edges = [start - (step * (start - end)) // steps for step in range(1, steps)]
             fields["t"] = np.searchsorted(np.array(edges, np.int64), fields["t"], "right")
             start, last = 0, steps
-        bins = start, max(last - start, 0), min(per_bin, 2**64 - 1)
+        bins = len(fields["t"]), start, max(last - start, 0), 1, min(per_bin, 2**64 - 1)
+        return self._counted(fields, _BINS.pack(*bins), shape, new_array)
+
+    def _counted(
+        self, fields: dict[str, Array], bins: bytes, shape: Shape, new_array: NewArray
+    ) -> Array:
         dtype = np.dtype(self.dtype)
         is_direct = dtype in _KERNEL_FLOATS or (dtype.kind != "f" and dtype.isnative)
-        frames = new_array(shape, dtype if is_direct else np.dtype(np.uint32))
-        self._count(fields, grid, bins, frames.reshape(-1))
+        frames = (
+            new_array(shape, dtype) if is_direct else recycled_array(shape, np.dtype(np.uint32))
+        )
+        self._count(fields, self._grid, bins, frames.reshape(-1))
         return frames.astype(dtype, copy=False)
 
-    def _count(
-        self, fields: dict[str, Array], grid: Grid, bins: tuple[int, int, int], frames: Array
-    ) -> None:
-        """Counts events into flattened `frames`. `bins` is (start, span, bin width)."""
+    def _count(self, fields: dict[str, Array], grid: Grid, bins: bytes, frames: Array) -> None:
+        """Counts events into flattened `frames`."""
         dtype, clip = np.dtype(self.dtype), 1 if self.binary else self.max_count
 
         def count(frames: Array, most: int) -> int:

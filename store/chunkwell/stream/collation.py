@@ -2,21 +2,40 @@
 
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.read.batch import Rows
-from chunkwell.stream.slots import Slots
+from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.tensors import rebuild, to_tensors
 from chunkwell_encoders.base import Array, Refused
 from chunkwell_encoders.codecs.casting import as_array, cast, is_bfloat16, is_torch_tensor
+from chunkwell_encoders.codecs.rated import rate_of
 from chunkwell_encoders.recycling import recycled_array
 
 Names = str | Iterable[str]
 _NUMBERS = {bool, int, float, complex}
+_PLAIN = {*_NUMBERS, str, bytes, type(None)}
+_SHAPE, _DTYPE, _ABSENT = attrgetter("shape"), attrgetter("dtype"), object()
+
+
+class View(dict[str, Any]):
+    """The columns of a named crop, as one entry among a batch's columns."""
+
+
+class _Work(NamedTuple):
+    """What the collation of one batch needs at every depth."""
+
+    untouched: Collection[int]
+    memory: BatchMemory | None
+    seen: set[str]
+    """The keys and paths that have been met."""
 
 
 def name_set(names: Names) -> frozenset[str]:
@@ -39,6 +58,37 @@ def _only_numbers(value: Any) -> bool:
     return type(value) in _NUMBERS
 
 
+def _transposed(rows: Sequence[Any], prefix: str) -> dict[Any, list[Any]]:
+    keys = rows[0].keys()
+    if {*map(type, rows)} == {dict} and {*map(len, rows)} == {len(keys)}:
+        with suppress(KeyError):
+            return {key: list(map(itemgetter(key), rows)) for key in keys}
+    for row in rows:
+        if row.keys() != keys:
+            raise UsageError(
+                f"rows of a batch have different keys under {prefix or 'the top'}: "
+                f"{list(keys)} and {list(row)}; give each the same, with None for no value"
+            )
+    return {key: [row[key] for row in rows] for key in keys}
+
+
+def _refuse_unlike_sounds(path: str, values: Any, stated: Any) -> None:
+    """Raises if sounds that are to share an array differ. `stated` is the column of their rates."""
+    first = next((value for value in values if value is not None), None)
+    if not (is_as_read := rate_of(first)) and (stated is None or not is_array(first)):
+        return
+    rates = {int(n) for n in (map(rate_of, values) if stated is None else stated) if n is not None}
+    channels = {value.shape[1] for value in values if is_as_read and rate_of(value)}
+    if len(rates) > 1 or len(channels) > 1:
+        found = f"rates {sorted(rates)}" if len(rates) > 1 else f"{sorted(channels)} channels"
+        example = f"cw.Resample({min(rates)}{', mono=True' * (len(channels) > 1)})"
+        own = f" A transform that resamples must set {path + '_rate'!r}." * (not is_as_read)
+        raise UsageError(
+            f"{path!r} has sounds of {found} in one batch; give a stream or Loader "
+            f"decode={{{path!r}: {example}}}, or pass ragged=[{path!r}] for a list.{own}"
+        )
+
+
 @dataclass(frozen=True)
 class Collator:
     """Stacks rows into a batch. Its options name keys of a row, or paths such as "target/boxes"."""
@@ -49,8 +99,8 @@ class Collator:
     json: frozenset[str] | None = None
     """The JSON columns, or None where there is no schema to tell."""
     nullable: frozenset[str] = frozenset()
-    slots: Slots | None = None
-    """A batch array that an encoder may have filled already, which then needs no stacking."""
+    rates: Mapping[str, str] = field(default_factory=dict)
+    """For each column of sounds, the key of their rates."""
 
     @classmethod
     def of(cls, ragged: Names, pad: Names | Mapping[str, Any], time_first: Names) -> "Collator":
@@ -59,27 +109,29 @@ class Collator:
             raise UsageError(f"{min(both)!r} is in ragged=, so it cannot be padded or time first")
         return cls(name_set(ragged), fills, name_set(time_first))
 
-    def rows(self, rows: Sequence[Any], untouched: Collection[int] = ()) -> Any:
+    def rows(
+        self,
+        rows: Sequence[Any],
+        untouched: Collection[int] = (),
+        memory: BatchMemory | None = None,
+    ) -> Any:
         """`untouched` has the `id` of each JSON or nullable value that is still as it was read."""
-        seen: set[str] = set()
-        if all(isinstance(row, Mapping) for row in rows):
-            batch = self._mappings(rows, "", untouched, seen) if rows else {}
+        if not rows:
+            return {}
+        work = _Work(untouched, memory, set())
+        if all(issubclass(kind, Mapping) for kind in {*map(type, rows)}):
+            batch = self._columns(_transposed(rows, ""), "", work)
         else:
-            batch = self._values(list(rows), "", "", untouched, seen)
-        if rows:
-            self.check_names(seen)
+            batch = self._values(list(rows), "", "", work)
+        self.check_names(work.seen)
         return batch
 
-    def columns(self, columns: Mapping[str, Any]) -> dict[str, Any]:
-        """Applies the options to a batch that was read by columns."""
-        batch: dict[str, Any] = {}
-        for name, values in columns.items():
-            if name in self.pad:
-                self._add_padded(batch, name, name, list(values))
-            elif name in self.time_first:
-                batch[name] = self._stack(list(values), name, name) if len(values) else values
-            else:
-                batch[name] = list(values) if name in self.ragged else values
+    def columns(
+        self, columns: Mapping[str, Any], untouched: Collection[int], memory: BatchMemory
+    ) -> dict[str, Any]:
+        """Does the same for a batch of columns, each a list or an array that is stacked already."""
+        batch = self._columns(columns, "", work := _Work(untouched, memory, set()))
+        self.check_names(work.seen)
         return batch
 
     def check_names(self, present: Collection[str]) -> None:
@@ -89,76 +141,87 @@ class Collator:
                     f"ragged=, pad= or time_first= names {name!r}, but rows have {sorted(present)}"
                 )
 
-    def _mappings(
-        self, rows: Sequence[Any], prefix: str, untouched: Collection[int], seen: set[str]
-    ) -> dict[Any, Any]:
-        keys = rows[0].keys()
-        for row in rows:
-            if row.keys() != keys:
-                raise UsageError(
-                    f"rows of a batch have different keys under {prefix or 'the top'}: "
-                    f"{list(keys)} and {list(row)}; give each the same, with None for no value"
-                )
+    def _columns(self, columns: Mapping[Any, Any], prefix: str, work: _Work) -> dict[Any, Any]:
         batch: dict[Any, Any] = {}
-        for key in keys:
-            path, values = f"{prefix}{key}", [row[key] for row in rows]
-            seen.update((path, str(key)))
-            if path in self.pad or key in self.pad:
-                self._add_padded(batch, key, path, values)
+        for key, values in columns.items():
+            work.seen.update((path := f"{prefix}{key}", str(key)))
+            is_padded = path in self.pad or key in self.pad
+            is_time_first = path in self.time_first or key in self.time_first
+            is_listed = path in self.ragged or key in self.ragged
+            if type(values) is View:
+                batch[key] = self._columns(values, f"{path}/", work)
+            elif not is_padded and (is_listed or (path in self.nullable and not is_time_first)):
+                batch[key] = values if type(values) is list else list(values)
             else:
-                batch[key] = self._values(values, key, path, untouched, seen)
+                if path in self.rates or type(values) is list:
+                    _refuse_unlike_sounds(path, values, columns.get(self.rates.get(path, _ABSENT)))
+                if is_padded:
+                    self._add_padded(batch, key, path, list(values))
+                elif (type(values) is list or is_time_first) and len(values):
+                    batch[key] = self._values(list(values), key, path, work)
+                else:
+                    batch[key] = values
         return batch
 
-    def _values(
-        self, values: list[Any], key: Any, path: str, untouched: Collection[int], seen: set[str]
-    ) -> Any:
-        first = values[0]
-        if path in self.ragged or key in self.ragged:
-            return values
-        if path in self.nullable and path not in self.time_first:
+    def _values(self, values: list[Any], key: Any, path: str, work: _Work) -> Any:
+        first, types, untouched = values[0], {*map(type, values)}, work.untouched
+        if path in self.ragged:
             return values
         if untouched and all(value is None or id(value) in untouched for value in values):
             return values
-        if is_array(first) and all(map(is_array, values)):
-            return self._stack(values, key, path)
-        holds_arrays = any(map(_holds_arrays, values))
+        if types == {np.ndarray} or (is_array(first) and all(map(is_array, values))):
+            return self._stack(values, key, path, work.memory)
+        holds_arrays = not types <= _PLAIN and any(map(_holds_arrays, values))
         if self.json and key in self.json and not holds_arrays:
             return values
-        if all(isinstance(value, Mapping) for value in values):
+        if all(issubclass(kind, Mapping) for kind in types):
             # JSON holds no arrays. A dict of numbers under a new key is a transform's own.
             is_record = self.json is not None and all(
                 _only_numbers(value) and value.keys() == first.keys() for value in values
             )
             if holds_arrays or is_record:
-                return self._mappings(values, f"{path}/", untouched, seen)
+                return self._columns(_transposed(values, f"{path}/"), f"{path}/", work)
         elif all(isinstance(value, tuple) and len(value) == len(first) for value in values):
             paths = [f"{path}/{place}".lstrip("/") for place in range(len(first))]
-            seen.update(paths)
+            work.seen.update(paths)
             fields = zip(zip(*values, strict=True), paths, strict=True)
-            return rebuild(first, [self._values(list(v), p, p, untouched, seen) for v, p in fields])
-        elif all(type(value) in _NUMBERS or is_array(value) for value in values):
-            return self._stack(values, key, path) if holds_arrays else _numbers(values)
+            return rebuild(first, [self._field(list(own), path, work) for own, path in fields])
+        elif types <= _NUMBERS or all(type(one) in _NUMBERS or is_array(one) for one in values):
+            return self._stack(values, key, path, None) if holds_arrays else _numbers(values)
         return values
 
-    def _stack(self, values: list[Any], key: Any, path: str) -> Any:
-        shapes = {tuple(np.shape(value)) for value in values}
+    def _field(self, values: list[Any], path: str, work: _Work) -> Any:
+        if path not in self.ragged:
+            _refuse_unlike_sounds(path, values, None)
+        return self._values(values, path, path, work)
+
+    def _stack(self, values: list[Any], key: Any, path: str, memory: BatchMemory | None) -> Any:
+        are_arrays = {*map(type, values)} == {np.ndarray}
+        shapes = {*map(_SHAPE, values)} if are_arrays else {tuple(np.shape(v)) for v in values}
         if len(shapes) > 1:
             some = " and ".join(map(str, sorted(shapes)[:2]))
             raise UsageError(
                 f"{path!r} has shapes {some} in one batch; give it one shape in the transform, "
                 f"or pass ragged=[{path!r}] for a list or pad=[{path!r}] for padding"
             )
-        axis = self._batch_axis(key, path, len(shapes.pop()))
-        if self.slots and not axis and (stacked := self.slots.stacked(values)) is not None:
-            return stacked
-        if all(map(is_torch_tensor, values)):
+        (shape,), count = shapes, len(values)
+        axis = self._batch_axis(key, path, len(shape))
+        if not are_arrays and all(map(is_torch_tensor, values)):
             return sys.modules["torch"].stack(values, axis)
-        first = values[0]
-        if not all([type(v) is np.ndarray and v.dtype == first.dtype for v in values]):
+        dtype = values[0].dtype if are_arrays and len({*map(_DTYPE, values)}) == 1 else None
+        if dtype is None or not dtype.isnative or dtype.hasobject:
             return np.stack(values, axis)
-        is_plain = first.dtype.isnative and not first.dtype.hasobject
-        shape = *first.shape[:axis], len(values), *first.shape[axis:]
-        return np.stack(values, axis, recycled_array(shape, first.dtype) if is_plain else None)
+        if not shape:
+            return np.array(values, dtype)
+        if memory and not axis and (whole := memory.filled(path, values, count)) is not None:
+            return whole
+        allocate = partial(memory.ring.array, path) if memory else recycled_array
+        out = allocate((*shape[:axis], count, *shape[axis:]), dtype)
+        if axis:
+            return np.stack(values, axis, out)
+        # Unlike `stack`, this makes no Python call for each value.
+        np.concatenate(values, out=out.reshape(count * shape[0], *shape[1:]))
+        return out
 
     def _batch_axis(self, key: Any, path: str, rank: int) -> int:
         if path not in self.time_first and key not in self.time_first:

@@ -9,12 +9,14 @@ from typing import Any, ClassVar
 
 from chunkwell.errors import UsageError
 from chunkwell.stream.collation import Names
-from chunkwell_encoders.base import Shape
-from chunkwell_encoders.format.parts import CropWindow
+from chunkwell_encoders.base import Array, Shape
+from chunkwell_encoders.format.parts import CropWindows
 from chunkwell_encoders.limits import MAX_RANK
 
 Size = int | Sequence[int]
 MAX_SIDE = 1 << 25
+GEOMETRY = "crop_origin", "crop_shape", (FLIPPED := "crop_flipped")
+KEPT = "crop_kept"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Crop(ABC):
     fill: Mapping[str, Any] | None = field(default=None, hash=False)
 
     _draws: ClassVar[int] = 0
-    """How many random numbers `_window` needs."""
+    """How many random numbers `_windows` needs for each row."""
     _has_any_rank: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -47,8 +49,8 @@ class Crop(ABC):
         return self
 
     @abstractmethod
-    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
-        """Chooses the region. `frame` is the sample's size, and `draws` are uniform in [0, 1)."""
+    def _windows(self, frames: Array, size: Shape, draws: Array) -> CropWindows:
+        """Chooses a region for each line of `frames`, the sizes. `draws` are uniform in [0, 1)."""
 
 
 def size_of(crop: Crop) -> Shape:
@@ -63,8 +65,12 @@ def without_flips(crop: Crop) -> Crop | None:
     return crop._without_flips()
 
 
-def window_of(crop: Crop, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
-    return crop._window(frame, size, draws)
+def windows_of(crop: Crop, frames: Array, draws: Array) -> CropWindows:
+    return crop._windows(frames, size_of(crop), draws)
+
+
+def added_columns(crop: Crop) -> tuple[str, ...]:
+    return (*GEOMETRY, KEPT) if crop.instances else GEOMETRY
 
 
 def checked_size(name: str, given: Any, has_any_rank: bool) -> Shape:

@@ -1,11 +1,5 @@
-"""Applies a crop to a stream's rows.
+"""Fits a crop to a stream's columns, and moves their coordinates to match it."""
 
-Before a row is read, `place` draws its crop window, so that only that part of each grid (a column
-of pixels) is read. Afterwards, `finish` moves its boxes, keypoints and events to match. A row's
-frame is the spatial size that its cropped columns share, such as an image's (height, width).
-"""
-
-import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from itertools import compress
@@ -15,11 +9,11 @@ import numpy as np
 
 from chunkwell.errors import CropError, UsageError
 from chunkwell.read.batch import Forms
-from chunkwell.read.column_plan import Plan
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, known_columns, traits_of
-from chunkwell.stream.crop_base import Crop, draws_of, size_of, window_of
+from chunkwell.stream.crop_base import GEOMETRY, KEPT, Crop, size_of
 from chunkwell.stream.crop_columns import COORDINATE_KINDS, cropped_columns, fitted_to_keypoints
+from chunkwell.stream.crop_frames import Frames, Placement
 from chunkwell.stream.crop_survey import (
     Layout,
     Shapes,
@@ -30,17 +24,16 @@ from chunkwell.stream.crop_survey import (
     refuse_unlisted,
 )
 from chunkwell.util.geometry import crop_box_records, crop_boxes, crop_events, crop_keypoints
-from chunkwell.util.permutation import derive_key, uniform
 from chunkwell_encoders.base import Array, Refused, Shape
 from chunkwell_encoders.codecs.casting import as_array, cast, dtype_named
-from chunkwell_encoders.format.parts import Cropped, CropWindow
-from chunkwell_encoders.limits import MAX_SAMPLE_BYTES
+from chunkwell_encoders.format.parts import CropWindows
+from chunkwell_encoders.format.samples import Ragged
 
-_GEOMETRY = ("crop_origin", "crop_shape", "crop_flipped")
-KEPT = "crop_kept"
 
-Placement = tuple[CropWindow | None, dict[str, Cropped]]
-"""A row's crop window, or None if it has nothing to crop, and the part to read of each grid."""
+def columns_of(crop: Crop, table: Table, names: Sequence[str]) -> list[str]:
+    """Returns the columns that a crop changes: those that it cuts or moves, and its instances."""
+    changed = {*cropped_columns(crop, table, names), *crop.instances}
+    return [name for name in names if name in changed]
 
 
 class Cropper:
@@ -65,12 +58,9 @@ class Cropper:
         unchanged: Collection[str],
         is_strict: bool,
     ) -> None:
-        if not isinstance(crop, Crop):
-            raise UsageError(f"crop= takes one such as cw.crops.Center(224), found {crop!r:.80}")
-        if taken := [name for name in added_columns(crop) if name in names]:
-            raise UsageError(f"a crop adds {taken[0]!r}, but there is a column of that name")
+        self.columns = columns_of(crop, table, names)
         self._kinds = kinds = cropped_columns(crop, table, names)
-        self._crop, self._size = fitted_to_keypoints(crop, kinds), size_of(crop)
+        self.crop, self._size = fitted_to_keypoints(crop, kinds), size_of(crop)
         self._spatial = {name: traits_of(kind).spatial for name, kind in kinds.items()}
         self.instances = list(crop.instances)
         self._decider = self._find_decider(table.schema)
@@ -84,27 +74,27 @@ class Cropper:
             for name, spatial in self._spatial.items()
             if spatial not in COORDINATE_KINDS
         }
-        self.measured = [name for name in kinds if name in grids or self._sensor_shape(name)]
-        """The columns that determine a row's frame: the grids and the Events columns."""
         lists = {*self.instances, *self._as_pil, *(name for name in grids if kinds[name].nullable)}
         self.stacked = {name for name in grids.keys() - lists if grids[name].stacks}
         """The grids that a batch holds as one array, instead of as a list."""
-        self._stacked_as_cropped = self.stacked.intersection(unchanged)
-        fills = crop.fill or {}
-        self._fills = {
-            name: _fill(name, kinds[name], fills[name])
-            for name in known_columns(fills, {name: kinds[name] for name in grids})
+        given = crop.fill or {}
+        fills = {
+            name: _fill(name, kinds[name], given[name])
+            for name in known_columns(given, {name: kinds[name] for name in grids})
         }
+        sensors: dict[str, Shape] = {
+            name: (sensor[1], sensor[0])
+            for name, kind in kinds.items()
+            if (sensor := traits_of(kind).sensor_size)
+        }
+        measured = [name for name in kinds if name in grids or name in sensors]
+        alike = self.stacked.intersection(unchanged)
+        self.frames = Frames(self.crop, grids, fills, sensors, alike, measured)
         schema = {name: table.schema[name] for name in names}
         self._check_first_rows(schema, shapes, is_strict)
         if self._decider:
             lengths = first_lengths(table, [name for name in names if name not in self.instances])
             refuse_unlisted(schema, {**shapes, **lengths}, crop, self._decider)
-
-    def _sensor_shape(self, name: str) -> Shape | None:
-        """Returns the (height, width) of an Events column's sensor, or None for another kind."""
-        sensor = traits_of(self._kinds[name]).sensor_size
-        return sensor and (sensor[1], sensor[0])
 
     def _find_decider(self, schema: Mapping[str, Column]) -> str | None:
         """Checks `instances=`, and returns the column that decides which objects the crop keeps.
@@ -131,132 +121,98 @@ class Cropper:
         self, schema: Mapping[str, Column], shapes: Shapes, is_strict: bool
     ) -> None:
         frames: list[Shape | None] = []
-        for row in range(len(shapes[self.measured[0]])):
+        for row in range(len(shapes[self.frames.measured[0]])):
             frames.append(None)
             with nullcontext() if is_strict else suppress(CropError):
-                frames[row], _ = self._frame(
-                    row, {name: shapes[name][row] for name in self.measured}
+                frames[row], _ = self.frames.frame(
+                    row, {name: shapes[name][row] for name in self.frames.measured}
                 )
                 found = {name: shapes[name][row] for name in self.instances if name in shapes}
                 _check_counts(row, {name: shape[0] for name, shape in found.items() if shape})
-        if self._crop.columns is None:
+        if self.crop.columns is None:
             others = {name: kind for name, kind in schema.items() if name not in self._kinds}
             refuse_uncropped(others, shapes, frames)
             thinned = [n for n, one in self._spatial.items() if one in ("events", "box records")]
             refuse_parallel(schema, shapes, thinned, "the crop")
 
-    def place(
-        self, plan: Plan, seed: int, rows: Array, epoch: int, positions: Array
-    ) -> list[Placement]:
-        """Draws each row's crop window. `plan` must include the `measured` columns."""
-        count, shapes = draws_of(self._crop), {name: plan[name].shapes() for name in self.measured}
-        draws = uniform(
-            derive_key("crop", seed, epoch), positions[:, None] * count + np.arange(count)
-        )
-        placed: list[Placement] = []
-        for at, (row, own) in enumerate(zip(rows.tolist(), draws.tolist(), strict=True)):
-            frame, axes = self._frame(row, {name: found[at] for name, found in shapes.items()})
-            if frame is None:
-                placed.append((None, {}))
-                continue
-            window, fills = window_of(self._crop, frame, self._size, own), self._fills
-            placed.append((window, {n: Cropped(window, axes[n], fills.get(n, 0)) for n in axes}))
-        return placed
+    def finish(self, columns: dict[str, Any], rows: Array, placed: Placement) -> None:
+        """Completes the crop of some rows, whose grids were cropped as they were read.
 
-    def _frame(
-        self, row: int, shapes: Mapping[str, Shape | None]
-    ) -> tuple[Shape | None, dict[str, int]]:
-        """Returns a row's frame, if it has one, and the frame's first axis in each grid."""
-        choices: dict[str, dict[Shape, int]] = {}
-        for name, shape in shapes.items():
-            if shape is not None and (sensor := self._sensor_shape(name)):
-                choices[name] = {sensor: 0}
-            elif shape is not None and not self._grids[name].holds_no_objects(shape):
-                choices[name] = self._possible_frames(name, row, shape)
-        if not choices:
-            return None, {}
-        frame = _common_frame(row, choices)
-        return frame, {name: choices[name][frame] for name in choices if name in self._grids}
-
-    def _possible_frames(self, name: str, row: int, shape: Shape) -> dict[Shape, int]:
-        """Returns each frame that a sample could have, the likeliest first, with its first axis."""
-        layout, rank = self._grids[name], len(self._size)
-        axes, problem = layout.first_axes(shape), ""
-        if not axes:
-            problem = f"with fewer than the crop's {rank} axes"
-        elif name in self.instances and not axes[0]:
-            problem = "with no axis of objects"
-        elif math.prod((*self._size, *shape[axes[0] + rank :])) > MAX_SAMPLE_BYTES:
-            problem = f"whose crop is more than the limit of {MAX_SAMPLE_BYTES >> 30} GiB a read"
-        elif name in self._stacked_as_cropped and not layout.has_usual_channels(shape):
-            problem = (
-                'with other channels than the first rows; declare or import it with mode="RGB", '
-                f"or pass ragged=[{name!r}]"
-            )
-        if problem:
-            raise CropError(f"column {name!r}, row {row} has shape {shape}, {problem}")
-        frames: dict[Shape, int] = {}
-        for axis in axes:
-            frames.setdefault(shape[axis : axis + rank], axis)
-        return frames
-
-    def finish(self, values: dict[str, Any], row: int, window: CropWindow | None) -> None:
-        """Completes the crop of a row, in place. Its grids were already cropped as they were read.
-
-        It moves coordinates, drops the objects outside the window, and adds `added_columns`.
+        It moves coordinates, drops the objects outside the windows, and adds `added_columns`.
         """
-        is_kept = None
-        for name, spatial in self._spatial.items():
-            if (value := values[name]) is None:
+        windows, numbers = placed.windows, rows.tolist()
+        kept: list[Any] = [None] * len(rows)
+        for name in self._spatial:
+            if name in self._grids:
+                columns[name] = self._finished_grid(name, columns[name])
+                if name == self._decider:
+                    kept = [
+                        None if v is None else v.any((*range(1, v.ndim),)) for v in columns[name]
+                    ]
                 continue
-            traits = traits_of(self._kinds[name])
-            if (layout := self._grids.get(name)) and layout.holds_no_objects(value.shape):
-                values[name] = value.reshape(0, *self._size)
-            elif window is None:
-                if len(value):
-                    raise CropError(f"column {name!r}, row {row}: its picture is None")
-            elif spatial == "boxes":
-                values[name], has_area = crop_boxes(value, traits.box_format, window)
-                is_kept = has_area if name == self._decider else is_kept
-            elif spatial == "box records":
-                values[name] = crop_box_records(value, window)
-            elif spatial == "keypoints":
-                values[name] = crop_keypoints(value, traits.flip_pairs, window)
-            elif spatial == "events":
-                if "y" not in value.dtype.names:
-                    raise CropError(f"column {name!r}, row {row} has events with no y to crop")
-                values[name] = crop_events(value, window)
-            elif name == self._decider:
-                is_kept = value.any(tuple(range(1, value.ndim)))
-            elif layout and layout.channels:
-                values[name] = layout.widened(value)
+            values = columns[name] = list(columns[name])
+            for at in np.flatnonzero(windows.shape[:, 0] == 0):
+                if values[at] is not None and len(values[at]):
+                    raise CropError(f"column {name!r}, row {numbers[at]}: its picture is None")
+            if self._spatial[name] in ("boxes", "keypoints"):
+                self._move_together(name, values, windows, kept)
+            else:
+                self._move_each(name, values, windows, numbers)
         for name in self._as_pil:
-            values[name] = _as_pil(name, self._kinds[name], values[name], row)
+            pairs = zip(columns[name], numbers, strict=True)
+            columns[name] = [_as_pil(name, self._kinds[name], value, row) for value, row in pairs]
         if self.instances:
-            values[KEPT] = _keep_objects(values, row, self.instances, is_kept)
-        nowhere = (0,) * len(self._size)
-        origin, shape, _, flipped = window or CropWindow(nowhere, nowhere, nowhere)
-        values.update(zip(_GEOMETRY, (np.array(origin), np.array(shape), flipped), strict=True))
+            objects = {name: list(columns[name]) for name in self.instances}
+            kept = [_keep_objects(objects, at, row, kept[at]) for at, row in enumerate(numbers)]
+            columns |= objects | {KEPT: kept}
+        columns.update(zip(GEOMETRY, (windows.origin, windows.shape, windows.flipped), strict=True))
 
+    def _finished_grid(self, name: str, values: Any) -> Any:
+        """Gives grey pictures their three channels, and empty stacks of masks their size."""
+        layout = self._grids[name]
+        is_stacked = type(values) is not list and values.size
+        if is_stacked and (not layout.channels or layout.widened(first := values[0]) is first):
+            return values
+        values = list(values)
+        for at, value in enumerate(values):
+            if value is not None and layout.channels:
+                values[at] = layout.widened(value)
+            elif value is not None and not value.size and layout.holds_no_objects(value.shape):
+                values[at] = value.reshape(0, *self._size)
+        return values
 
-def added_columns(crop: Crop) -> tuple[str, ...]:
-    return (*_GEOMETRY, KEPT) if crop.instances else _GEOMETRY
+    def _move_together(
+        self, name: str, values: list[Any], windows: CropWindows, kept: list[Any]
+    ) -> None:
+        """Replaces all rows' boxes or keypoints. The deciding column also sets `kept`."""
+        counts = [0 if value is None else len(value) for value in values]
+        places = [at for at, value in enumerate(values) if value is not None]
+        if not places:
+            return
+        joined, traits = np.concatenate([values[at] for at in places]), traits_of(self._kinds[name])
+        ends, windows = np.cumsum(counts)[places], windows.repeat(counts)
+        if self._spatial[name] == "keypoints":
+            joined = crop_keypoints(joined, traits.flip_pairs, windows)
+        else:
+            joined, has_area = crop_boxes(joined, traits.box_format, windows)
+            for at, own in zip(places, Ragged(has_area, ends), strict=True):
+                kept[at] = own if name == self._decider else kept[at]
+        for at, own in zip(places, Ragged(joined, ends), strict=True):
+            values[at] = own
 
-
-def _common_frame(row: int, choices: Mapping[str, Collection[Shape]]) -> Shape:
-    """Returns the likeliest frame that is among every column's choices. Raises if there is none."""
-    first, *others = choices
-    shared = list(choices[first])
-    for name in others:
-        if not (shared := [frame for frame in shared if frame in choices[name]]):
-            sizes = [next(iter(choices[one])) for one in (first, name)]
-            raise CropError(
-                f"row {row}: column {first!r} measures {sizes[0]} and column {name!r} {sizes[1]}, "
-                "so one crop cannot fit both; give the crop those that belong together as columns="
-            )
-    if 0 in shared[0]:
-        raise CropError(f"column {first!r}, row {row} measures {shared[0]}, so has nothing to crop")
-    return shared[0]
+    def _move_each(
+        self, name: str, values: list[Any], windows: CropWindows, rows: list[int]
+    ) -> None:
+        """Replaces each row's events or records of boxes."""
+        for at, (value, window) in enumerate(zip(values, windows.each(), strict=True)):
+            if value is None or not window.shape[0]:
+                continue
+            if self._spatial[name] == "box records":
+                values[at] = crop_box_records(value, window)
+            elif "y" in value.dtype.names:
+                values[at] = crop_events(value, window)
+            else:
+                raise CropError(f"column {name!r}, row {rows[at]} has events with no y to crop")
 
 
 def _check_counts(row: int, counts: Mapping[str, int]) -> None:
@@ -264,25 +220,27 @@ def _check_counts(row: int, counts: Mapping[str, int]) -> None:
         raise CropError(f"row {row}: the instances= columns differ in length: {counts}")
 
 
-def _keep_objects(values: dict[str, Any], row: int, names: list[str], is_kept: Any) -> Array:
-    """Filters the named columns in place by a mask over objects, and returns the numbers kept.
+def _keep_objects(columns: dict[str, list[Any]], at: int, row: int, is_kept: Any) -> Array:
+    """Filters one row of the columns by a mask over its objects, and returns the numbers kept.
 
     A mask of None keeps them all.
     """
     counts = {}
-    for name in names:
-        if isinstance(value := values[name], list) or getattr(value, "shape", None):
+    for name, values in columns.items():
+        if isinstance(value := values[at], list) or getattr(value, "shape", None):
             counts[name] = len(value)
         elif value is not None:
             raise CropError(f"instances= names {name!r}, but in row {row} that is not a list")
     _check_counts(row, counts)
     if is_kept is None:
         return np.arange(max(counts.values(), default=0))
-    if not is_kept.all():
-        for name in counts:
-            value = values[name]
-            values[name] = list(compress(value, is_kept)) if type(value) is list else value[is_kept]
-    return np.flatnonzero(is_kept)
+    numbers: Array = is_kept.nonzero()[0]
+    for name in counts if len(numbers) < len(is_kept) else ():
+        value = columns[name][at]
+        columns[name][at] = (
+            list(compress(value, is_kept)) if type(value) is list else value[numbers]
+        )
+    return numbers
 
 
 def _as_pil(name: str, kind: Column, value: Array | None, row: int) -> Any:

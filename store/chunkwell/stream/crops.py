@@ -1,10 +1,11 @@
-"""The crops. Each chooses a region from a row's size and some random draws."""
+"""The crops. Each chooses regions from the rows' sizes and some random draws."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.stream.crop_base import (
@@ -13,8 +14,8 @@ from chunkwell.stream.crop_base import (
     Size,
     checked_size,
 )
-from chunkwell_encoders.base import Shape
-from chunkwell_encoders.format.parts import CropWindow
+from chunkwell_encoders.base import Array, Shape
+from chunkwell_encoders.format.parts import CropWindows
 from chunkwell_encoders.limits import MAX_RANK
 
 _TRIES = 10
@@ -73,17 +74,19 @@ class RandomResized(Crop):
     def _without_flips(self) -> "RandomResized | None":
         return None if self.flip and self._is_flip_stated else replace(self, flip=0)
 
-    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
-        (height, width), (least, most), (narrowest, widest) = frame, self.scale, self.ratio
-        flipped = bool(draws[0] < self.flip)
-        for for_area, for_ratio in zip(draws[3::2], draws[4::2], strict=True):
-            area = height * width * (least + for_area * (most - least))
-            ratio = narrowest * (widest / narrowest) ** for_ratio
-            shape = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-            if 0 < shape[0] <= height and 0 < shape[1] <= width:
-                return CropWindow(_placed(frame, shape, draws[1:3]), shape, size, flipped)
-        shape = min(height, round(width / narrowest) or 1), min(width, round(height * widest) or 1)
-        return CropWindow(_centred(frame, shape), shape, size, flipped)
+    def _windows(self, frames: Array, size: Shape, draws: Array) -> CropWindows:
+        (heights, widths), (least, most), (narrowest, widest) = frames.T, self.scale, self.ratio
+        areas = (heights * widths)[:, None] * (least + draws[:, 3::2] * (most - least))
+        ratios = narrowest * (widest / narrowest) ** draws[:, 4::2]
+        tries = np.rint(np.sqrt(np.stack([areas / ratios, areas * ratios], 2)))
+        fits = ((tries > 0) & (tries <= frames[:, None])).all(2)
+        shapes = tries[np.arange(len(frames)), fits.argmax(1)].astype(np.int64)
+        origins = _placed(frames, shapes, draws[:, 1:3])
+        if (misfits := ~fits.any(1)).any():
+            largest = np.stack([widths / narrowest, heights * widest], 1)
+            shapes[misfits] = _rounded(np.minimum(largest, frames))[misfits]
+            origins[misfits] = _centred(frames, shapes)[misfits]
+        return CropWindows(origins, shapes, size, draws[:, 0] < self.flip)
 
 
 @dataclass(frozen=True)
@@ -114,13 +117,11 @@ class Center(Crop):
             sizes = checked_size("resize", self.resize, False)
             self._set("resize", sizes if hasattr(self.resize, "__len__") else sizes[0])
 
-    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
-        if isinstance(self.resize, int):
-            steps = [min(frame) / self.resize] * 2
-        else:
-            steps = [side / to for side, to in zip(frame, self.resize or frame, strict=True)]
-        shape = tuple([round(side * step) or 1 for side, step in zip(size, steps, strict=True)])
-        return CropWindow(_centred(frame, shape), shape, size)
+    def _windows(self, frames: Array, size: Shape, draws: Array) -> CropWindows:
+        sides = frames.min(1, keepdims=True) if isinstance(self.resize, int) else frames
+        return _in_the_middle(
+            frames, size, sides / (frames if self.resize is None else self.resize)
+        )
 
 
 @dataclass(frozen=True)
@@ -140,10 +141,8 @@ class Letterbox(Crop):
         UsageError: an argument is invalid.
     """
 
-    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
-        step = max(frame[0] / size[0], frame[1] / size[1])
-        shape = round(size[0] * step) or 1, round(size[1] * step) or 1
-        return CropWindow(_centred(frame, shape), shape, size)
+    def _windows(self, frames: Array, size: Shape, draws: Array) -> CropWindows:
+        return _in_the_middle(frames, size, (frames / size).max(1, keepdims=True))
 
 
 @dataclass(frozen=True)
@@ -166,17 +165,31 @@ class Patch(Crop):
 
     _draws, _has_any_rank = MAX_RANK, True
 
-    def _window(self, frame: Shape, size: Shape, draws: list[float]) -> CropWindow:
-        return CropWindow(_placed(frame, size, draws), size, size)
+    def _windows(self, frames: Array, size: Shape, draws: Array) -> CropWindows:
+        shapes = np.full_like(frames, size)
+        origins = _placed(frames, shapes, draws[:, : len(size)])
+        return CropWindows(origins, shapes, size, np.zeros(len(frames), bool))
 
 
-def _placed(frame: Shape, shape: Shape, draws: list[float]) -> Shape:
-    spare = [max(side - length, 0) for side, length in zip(frame, shape, strict=True)]
-    return tuple([int(draw * (most + 1)) for most, draw in zip(spare, draws, strict=False)])
+def _in_the_middle(frames: Array, size: Shape, steps: Array) -> CropWindows:
+    """Centres windows in which each output pixel covers `steps` source pixels."""
+    shapes = _rounded(steps * size)
+    return CropWindows(_centred(frames, shapes), shapes, size, np.zeros(len(frames), bool))
 
 
-def _centred(frame: Shape, shape: Shape) -> Shape:
-    return tuple([int((side - length) / 2) for side, length in zip(frame, shape, strict=True)])
+def _rounded(lengths: Array) -> Array:
+    rounded: Array = np.maximum(np.rint(lengths), 1).astype(np.int64)
+    return rounded
+
+
+def _placed(frames: Array, shapes: Array, draws: Array) -> Array:
+    origins: Array = (draws * (np.maximum(frames - shapes, 0) + 1)).astype(np.int64)
+    return origins
+
+
+def _centred(frames: Array, shapes: Array) -> Array:
+    origins: Array = ((frames - shapes) / 2).astype(np.int64)
+    return origins
 
 
 def _bounds(name: str, given: Any, most: float) -> tuple[float, float]:

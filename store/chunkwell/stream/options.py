@@ -7,6 +7,7 @@ from chunkwell.stream.clips import Clip
 from chunkwell.stream.collation import Names
 from chunkwell.stream.crop_base import Crop
 from chunkwell.stream.order import Sampler
+from chunkwell.stream.resampling import Resample
 from chunkwell.stream.transform import Transform
 
 Shuffle = bool | Literal["full", "window"] | None
@@ -17,9 +18,9 @@ class LoaderOptions(TypedDict, total=False):
 
     sampler: Sampler | Iterable[int] | None
     columns: Names | None
-    decode: Mapping[str, Literal["pil", "bytes"]] | None
+    decode: Mapping[str, Literal["pil", "bytes"] | Resample] | None
     clips: Mapping[str, int | Clip] | None
-    crop: Crop | None
+    crop: Crop | Mapping[str, Crop] | None
     ragged: Names
     pad: Names | Mapping[str, Any]
     time_first: Names
@@ -28,7 +29,7 @@ class LoaderOptions(TypedDict, total=False):
     world_size: int | None
     on_error: Literal["raise", "skip"]
     threads: int | None
-    prefetch_bytes: int | str
+    prefetch_bytes: int | str | None
     window_bytes: int | str
     timeout: float | None
 
@@ -38,5 +39,5 @@ class StreamOptions(LoaderOptions, total=False):
 
     seed: int
     transform: Transform | None
-    collate_fn: Callable[[list[Any]], Any] | None
+    collate_fn: Callable[..., Any] | None
     drop_last: bool

@@ -7,19 +7,21 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 from chunkwell.errors import DeadlineError
-from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch, Part
+from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch
+from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.readahead import ReadAhead
 from chunkwell.stream.seeding import GlobalGenerators
 from chunkwell.stream.sharding import Step
-from chunkwell.stream.slots import Slots
+from chunkwell.stream.stages.piece import Piece, Waits
 from chunkwell.util.threads import Condition, Latch, cancel_when
 
 _STOP_SECONDS = 10.0
+_LEAST_AHEAD = 2
 
 
 class _Stopped(BaseException):
@@ -35,9 +37,12 @@ class _Job:
     """
 
     step: Step
-    slots: Slots
-    parts: list[Part | None]
-    pieces_left: int
+    memory: BatchMemory
+    rows_taken: int = 0
+    """How many rows, from the first, threads have started on."""
+    rows_done: int = 0
+    pieces: dict[int, list[Piece]] = field(default_factory=dict)
+    """The finished pieces, by their first row."""
     size: int = 0
     """The bytes of its pieces that are read or being read."""
     outcome: BuiltBatch | BaseException | None = None
@@ -51,12 +56,12 @@ class PrefetchLimits:
 
     threads: int
     """With 0, each batch is built on the loop's own thread when it is asked for."""
-    batches: int
-    """The most batches that are queued at once."""
     max_bytes: int
     """The budget for queued batches. The next one to be delivered does not count against it."""
+    most_bytes: int
+    """The budget for the first `_LEAST_AHEAD` of those, which may be larger."""
     piece_rows: int
-    """How many rows of a batch one thread reads at a time."""
+    """The most rows of a batch that one thread reads at a time."""
     timeout: float | None
     """The most seconds that the loop waits for one batch."""
 
@@ -75,7 +80,10 @@ class Prefetcher:
         self._builder, self._limits, self._finish = builder, limits, finish
         self._generators, self._changed = generators, Condition()
         self._jobs: deque[_Job] = deque()
-        self._pieces: deque[tuple[_Job, int]] = deque()
+        self._unstarted: deque[_Job] = deque()
+        """The jobs that have rows which no thread has taken."""
+        self._batch_bytes: int | None = None
+        """The size of the last batch that was finished."""
         self._stopped = Latch()
         self._threads: list[threading.Thread] = []
 
@@ -90,7 +98,7 @@ class Prefetcher:
                 thread = threading.Thread(target=self._work, name="chunkwell-read", daemon=True)
                 thread.start()
                 self._threads.append(thread)
-            self._queue(list(islice(steps, self._limits.batches)))
+            self._queue(list(islice(steps, 2 * self._limits.threads)))
             while self._jobs:
                 yield self._take(list(islice(steps, 1)))
         finally:
@@ -100,9 +108,8 @@ class Prefetcher:
     def _queue(self, steps: list[Step]) -> None:
         with self._changed.lock:
             for step in steps:
-                count = max(-(-len(step.rows) // self._limits.piece_rows), 1)
-                self._jobs.append(_Job(step, self._builder.slots_for(step), [None] * count, count))
-                self._pieces.extend((self._jobs[-1], number) for number in range(count))
+                self._jobs.append(job := _Job(step, BatchMemory(step, self._builder.ring)))
+                self._unstarted.append(job)
             self._changed.notify_all()
 
     def _take(self, further: list[Step]) -> BuiltBatch:
@@ -127,38 +134,56 @@ class Prefetcher:
     def _work(self) -> None:
         cancel_when(self._stopped)
         while True:
-            self._changed.wait_for(lambda: self._pieces or self._stopped.is_set)
+            self._changed.wait_for(lambda: self._unstarted or self._stopped.is_set)
             with self._changed.lock:
                 if self._stopped.is_set:
                     return
-                if not self._pieces:
+                if not self._unstarted:
                     continue
-                job, number = self._pieces.popleft()
+                job = self._unstarted[0]
+                start = job.rows_taken
+                job.rows_taken = stop = start + self._piece_rows(job)
+                if stop == len(job.step.rows):
+                    self._unstarted.popleft()
             try:
-                self._make_piece(job, number)
+                self._make_piece(job, start, stop)
             except BaseException as error:
                 with self._changed.lock:
                     job.outcome = job.outcome or error
-                    # The loop will end at this error. Earlier batches have no pieces in the queue.
-                    self._pieces.clear()
+                    # The loop will end at this error. Earlier batches have all been started.
+                    self._unstarted.clear()
                     self._changed.notify_all()
+            del job  # An idle thread must not keep a batch alive.
 
-    def _make_piece(self, job: _Job, number: int) -> None:
+    def _piece_rows(self, job: _Job) -> int:
+        """Returns the size of the largest pieces that keep all threads busy within the budget."""
+        limits, count = self._limits, len(job.step.rows)
+        batches = 1
+        if self._batch_bytes is not None:
+            size = max(self._batch_bytes, 1)
+            ahead = max(limits.max_bytes // size, min(limits.most_bytes // size, _LEAST_AHEAD))
+            batches = min(1 + ahead, len(self._jobs))
+            self._builder.ring.keep(batches)
+        most = max(min(limits.piece_rows, -(-count * batches // limits.threads)), 1)
+        left = count - job.rows_taken
+        return -(-left // max(-(-left // most), 1))
+
+    def _make_piece(self, job: _Job, start: int, stop: int) -> None:
         """Reads one piece of a batch. The thread that finishes last also assembles the batch."""
-        start = number * self._limits.piece_rows
         planned = planned_json = 0
 
         def take_room() -> bool:
             """Counts the piece against the budget if it fits. The oldest job always fits."""
-            is_later = job in self._jobs and job is not self._jobs[0]
-            if is_later and sum(j.size for j in islice(self._jobs, 1, None)) + planned > max_bytes:
-                return False
+            if job in self._jobs and (ahead := self._jobs.index(job)):
+                limit = limits.most_bytes if ahead <= _LEAST_AHEAD else limits.max_bytes
+                if sum([one.size for one in islice(self._jobs, 1, None)]) + planned > limit:
+                    return False
             job.size += planned
             return True
 
         def has_turn() -> bool:
             """Code that uses the global generators runs in order, and only while the loop waits."""
-            is_next = job.is_awaited and len(job.parts) - job.pieces_left == number
+            is_next = job.is_awaited and job.rows_done == start
             return is_next or not self._generators.are_used or self._stopped.is_set
 
         def wait_for_turn() -> None:
@@ -168,29 +193,36 @@ class Prefetcher:
 
         def reserve(size: int, json_size: int) -> None:
             nonlocal planned, planned_json
-            planned, planned_json = size, json_size
+            # A transform may make rows far larger than they are read. The last batch shows how far.
+            expected = transforms * (self._batch_bytes or 0) * (stop - start) // max(count, 1)
+            planned, planned_json = max(size, expected), json_size
             self._changed.wait_for(take_room)
             if self._stopped.is_set:
                 raise _Stopped
 
-        max_bytes = self._limits.max_bytes
-        piece = job.step.cut(start, start + self._limits.piece_rows)
-        part = self._builder.read(piece, job.slots, reserve, wait_for_turn)
+        limits, count, transforms = (
+            self._limits,
+            len(job.step.rows),
+            self._builder.recipe.transforms,
+        )
+        step = job.step.cut(start, stop)
+        pieces = self._builder.read(step, job.memory, Waits(reserve, wait_for_turn))
         # Only a transform can make the size differ from the plan's. JSON is too slow to measure in
         # full, so its planned size is added.
-        grown = size_of(part.data) + planned_json - planned if self._builder.transforms else 0
+        grown = sum(map(_size_of_piece, pieces)) + planned_json - planned if transforms else 0
         with self._changed.lock:
-            job.parts[number] = part
+            job.pieces[start] = pieces
             job.size += grown
-            job.pieces_left -= 1
+            job.rows_done += stop - start
             if grown < 0 or job.is_awaited:
                 self._changed.notify_all()
-            if job.pieces_left:
+            if job.rows_done < count:
                 return
-            parts, job.parts = [part for part in job.parts if part is not None], []
+            pieces = [piece for at in sorted(job.pieces) for piece in job.pieces.pop(at)]
+            self._batch_bytes = job.size
         if job.step.ticket:
             job.step.ticket.done()
-        built = self._finish(self._builder.assemble(job.step, parts, job.slots))
+        built = self._finish(self._builder.assemble(job.step, pieces))
         with self._changed.lock:
             job.outcome = built
             self._changed.notify_all()
@@ -198,14 +230,19 @@ class Prefetcher:
     def _stop(self) -> None:
         with self._changed.lock:
             self._stopped.set()
-            self._pieces.clear()
+            self._unstarted.clear()
             self._jobs.clear()
             self._changed.notify_all()
         self._read_ahead.close()
+        self._builder.ring.keep()
         deadline = time.monotonic() + _STOP_SECONDS
         for thread in self._threads:
             if thread is not threading.current_thread() and not sys.is_finalizing():
                 thread.join(max(deadline - time.monotonic(), 0))
+
+
+def _size_of_piece(piece: Piece) -> int:
+    return size_of(piece.rows or []) + sum(map(size_of, piece.views.values()))
 
 
 def size_of(value: Any, depth: int = 0) -> int:

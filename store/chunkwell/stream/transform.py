@@ -1,18 +1,16 @@
-"""Calls users' per-row functions."""
+"""Flattens a stream's `transform=` into calls, and finds which of them can run on whole columns."""
 
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, known_columns, traits_of
-from chunkwell.stream.slots import FillsSlots, Slots
-from chunkwell.util.permutation import derive_key
+from chunkwell_encoders.recycling import NewArray
 
 _Function = Callable[..., Any]
 _Stage = _Function | Mapping[str, _Function | Sequence[_Function]]
@@ -32,6 +30,11 @@ def row_rng(seed: int, epoch: int, position: int) -> "np.random.Generator":
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(epoch, position)))
 
 
+def batch_rng(seed: int, epoch: int, position: int) -> "np.random.Generator":
+    """Returns the generator of the batch that starts at a position, unrelated to its rows'."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(epoch, position, 1)))
+
+
 class PicksColumn(ABC):
     """A function of one column's value that can be passed as `transform` with no column name."""
 
@@ -40,83 +43,119 @@ class PicksColumn(ABC):
         """Finds the column to apply to, and returns the transform as `{column: function}`."""
 
 
+class BatchTransform(ABC):
+    """A function of one column's value that can also take many values at once."""
+
+    _takes_joined_events = False
+
+    @abstractmethod
+    def _many(self, values: Any, new_array: NewArray) -> Any:
+        """Returns each value's result: as one array from `new_array` if they are alike, or a list.
+
+        `values` is a list with no None, a stacked array, or for `_takes_joined_events` a `Ragged`.
+        """
+
+
+def on_many(transform: BatchTransform, values: Any, new_array: NewArray) -> Any:
+    return transform._many(values, new_array)
+
+
+def runs_on_batches(function: Any) -> bool:
+    """A user's subclass does not, since its `__call__` may differ."""
+    return isinstance(function, BatchTransform) and type(function).__module__.startswith(
+        "chunkwell."
+    )
+
+
+class RowChange(NamedTuple):
+    """An `Augmentation` that is fitted to a stream."""
+
+    columns: Collection[str]
+    apply: Callable[[dict[str, Any], int, int, int], None]
+    """Takes lists by column, a place in them and two random keys, and replaces the values there.
+    Under the `Sequential` sampler, the rows of a recording share the first key."""
+
+
 class Augmentation(ABC):
     """A transform that replaces some of a row's values. Each stays valid for its column's kind."""
 
     @abstractmethod
     def _for_rows(
         self, table: Table, schema: Mapping[str, Column], changed: Collection[str]
-    ) -> Callable[[dict[str, Any], int, int], None]:
-        """Returns a function that changes a row in place, but only the columns in `changed`.
-
-        The function takes the row and two random keys. Under the `Sequential` sampler, the rows of
-        a recording share the first key. The second is always the row's own.
-        """
+    ) -> RowChange:
+        """Returns the change to make, to no columns but those in `changed`."""
 
 
-_Call = tuple[str | int | None, _Function, bool]
-"""A target, a function, and whether the function takes `rng`. The target is a column's name, or
-None for the whole row. For an `Augmentation` it is a unique number, which seeds its random keys."""
+class Call(NamedTuple):
+    view: str
+    name: str | None
+    """The column whose value it takes, or None for a whole row or an `Augmentation`."""
+    function: Any
+    takes_rng: bool = False
+    salt: int | None = None
+    """For an `Augmentation`, a number that makes its random keys differ from the others'."""
+
+    @property
+    def takes_rows(self) -> bool:
+        return self.name is None and self.salt is None
+
+    @property
+    def columns(self) -> Collection[str]:
+        if self.salt is not None:
+            return list(self.function.columns)
+        return () if self.name is None else [self.name]
+
+
+def calls_of(
+    transform: Transform | None,
+    table: Table,
+    schema: Mapping[str, Column],
+    views: Mapping[str, Collection[str]],
+) -> Iterator[Call]:
+    """Yields a transform's calls in order. `views` has the columns of each named crop."""
+    targets = {name: [(v, name) for v in views if name in views[v]] for name in schema}
+    targets |= {f"{view}/{name}": [(view, name)] for view in views for name in views[view]}
+    stages = [] if transform is None else _stages(transform)
+
+    def augmenting(augmentation: Augmentation, names: Collection[str], salt: int) -> Call:
+        if views:
+            raise UsageError(f"{type(augmentation).__name__} cannot follow several crops")
+        return Call("", None, augmentation._for_rows(table, schema, names), salt=salt)
+
+    for place, stage in enumerate(stages):
+        if isinstance(stage, Augmentation):
+            yield augmenting(stage, schema.keys(), place)
+            continue
+        stage = stage._for_schema(schema) if isinstance(stage, PicksColumn) else stage
+        if not isinstance(stage, Mapping):
+            yield _call("", None, stage)
+            continue
+        known: dict[str, Any] = targets
+        for key in known_columns(stage, known):
+            for turn, function in enumerate(_stages(stage[key])):
+                for view, name in targets[key] or [("", key)]:
+                    if isinstance(function, Augmentation) and traits_of(schema[name]).sensor_size:
+                        yield augmenting(function, [name], place + turn * len(stages))
+                    else:
+                        yield _call(view, name, function)
 
 
 def _stages(given: Any) -> Sequence[Any]:
     return given if isinstance(given, list | tuple) and not callable(given) else [given]
 
 
-def _calls(stages: Sequence[Any], table: Table, schema: Mapping[str, Column]) -> Iterator[_Call]:
-    """Flattens a transform's stages into the calls to make for each row, in order."""
-    for place, stage in enumerate(stages):
-        if isinstance(stage, Augmentation):
-            yield place, stage._for_rows(table, schema, schema.keys()), False
-            continue
-        stage = stage._for_schema(schema) if isinstance(stage, PicksColumn) else stage
-        if not isinstance(stage, Mapping):
-            yield _call(None, stage)
-            continue
-        for name in known_columns(stage, schema):
-            for turn, function in enumerate(_stages(stage[name])):
-                if isinstance(function, Augmentation) and traits_of(schema[name]).sensor_size:
-                    yield (
-                        place + turn * len(stages),
-                        function._for_rows(table, schema, [name]),
-                        False,
-                    )
-                else:
-                    yield _call(name, function)
-
-
-def _call(name: str | None, function: Any) -> _Call:
+def _call(view: str, name: str | None, function: Any) -> Call:
     if not callable(function):
         raise UsageError(f"a transform is a function, found {function!r}")
-    return name, function, takes_rng(function)
+    return Call(view, name, function, takes_rng(function))
 
 
-class RowTransform:
-    """A function of a row, a dict of functions of single columns' values, or a list of either."""
-
-    def __init__(self, transform: Transform, table: Table, schema: Mapping[str, Column]) -> None:
-        self._functions = list(_calls(_stages(transform), table, schema))
-        self._needs_rng = any(takes for _, _, takes in self._functions)
-        changed = {name for name, _, _ in self._functions}
-        self.other_columns = frozenset(() if None in changed else {*schema} - changed)
-        """The columns whose values are known to be still of their kinds after the transform."""
-
-    def __call__(
-        self, row: Any, slots: Slots, seed: int, epoch: int, position: int, anchor: int
-    ) -> Any:
-        """Transforms a row. `anchor` is the position where its recording began, or else its own."""
-        rng = row_rng(seed, epoch, position) if self._needs_rng else None
-        for call in self._functions:
-            name, function, takes = call
-            if isinstance(name, int):
-                function(row, *(derive_key(name, seed, epoch, at) for at in (anchor, position)))
-            elif name is None:
-                if (row := function(row, rng=rng) if takes else function(row)) is None:
-                    raise UsageError("it returned None, but must return the row")
-            elif (value := row[name]) is None:
-                continue
-            elif call is self._functions[-1] and isinstance(function, FillsSlots) and not takes:
-                row[name] = function._fill(value, partial(slots.new_array, position))
-            else:
-                row[name] = function(value, rng=rng) if takes else function(value)
-        return row
+def split_calls(calls: Sequence[Call]) -> tuple[list[Call], list[Call]]:
+    """Returns the built-in calls whose columns no user's function has seen, and the rest."""
+    early: list[Call] = []
+    late: list[Call] = []
+    for call in calls:
+        must_wait = any(one.takes_rows or {*one.columns} & {*call.columns} for one in late)
+        is_built_in = call.salt is not None or runs_on_batches(call.function)
+        (early if is_built_in and not must_wait else late).append(call)
+    return early, late

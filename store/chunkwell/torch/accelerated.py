@@ -6,9 +6,9 @@ takes its share of the rows, moves batches to the device, and tells Accelerate w
 """
 
 import copy
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,9 @@ class EpochEnd:
     remainder: int = 0
     """How many rows of the last step, over all ranks, are not padding. 0 if there is no padding."""
 
+    def reach(self, remainder: int) -> None:
+        self.end_of_dataloader, self.remainder = True, remainder
+
 
 @dataclass(eq=False)
 class Accelerated:
@@ -36,8 +39,6 @@ class Accelerated:
     evens_batches: bool
     device: torch.device | None
     non_blocking: bool
-    epoch_end: EpochEnd = field(default_factory=EpochEnd)
-    """The `EpochEnd` of the latest loop."""
 
     @classmethod
     def by(cls, accelerator: Any, batch_size: int, device_placement: bool | None) -> "Accelerated":
@@ -61,16 +62,16 @@ class Accelerated:
             accelerator.non_blocking,
         )
 
-    def run(self, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
-        """Yields the batches on the device, with the loop registered as Accelerate's active one."""
+    def run(self, loop: Callable[..., Generator[Any, None, None]]) -> Generator[Any, None, None]:
+        """Yields a pipeline's `loop` on the device, and registers it as Accelerate's active one."""
         from accelerate.state import GradientState
         from accelerate.utils import send_to_device
 
-        self.epoch_end = end = EpochEnd()
+        end = EpochEnd()
         moves = self.device is not None and self.device.type != "cpu"
         GradientState()._add_dataloader(end)
         try:
-            with closing(batches):
+            with closing(loop(at_last_step=end.reach)) as batches:
                 send = partial(send_to_device, device=self.device, non_blocking=self.non_blocking)
                 yield from map(send, batches) if moves else batches
         finally:

@@ -5,7 +5,7 @@ import multiprocessing
 import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,12 +15,13 @@ from chunkwell.dataset import Dataset
 from chunkwell.errors import UsageError
 from chunkwell.stream.agreement import job_size
 from chunkwell.stream.batch_builder import BuiltBatch
-from chunkwell.stream.cursor import Cursor
 from chunkwell.stream.options import LoaderOptions, Shuffle, StreamOptions
-from chunkwell.stream.order import InOrder, Leg
+from chunkwell.stream.order import InOrder
+from chunkwell.stream.pipeline import Role, Stats
 from chunkwell.stream.sampling import UsersOrder
 from chunkwell.stream.sharding import Sharding, Step
-from chunkwell.stream.stream import Stats, Stream
+from chunkwell.stream.stream import Stream
+from chunkwell.stream.threads import PREFETCH_BYTES, on_threads
 from chunkwell.stream.transform import Transform
 from chunkwell.torch.accelerated import Accelerated
 from chunkwell.torch.ranks import Share, share_in_job, share_under_lightning
@@ -91,7 +92,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         shuffle: Shuffle = False,
         seed: int = 0,
         transform: Transform | None = None,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
+        collate_fn: Callable[..., Any] | None = None,
         drop_last: bool = False,
         pin_memory: bool = False,
         *,
@@ -117,7 +118,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
             if self._given_ranks:
                 raise UsageError("a DistributedSampler shards by itself; leave rank= out")
             self._given_ranks = 0, 1
-        self.dataset = dataset
+        self.dataset, self._uneven_was_given = dataset, options.get("uneven") is not None
         self.num_workers = whole_number("num_workers", num_workers)
         self._convert = collate_fn is None
         self._pin = pin_memory and torch.cuda.is_available()
@@ -129,7 +130,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
             "persistent_workers": bool(persistent_workers),
             "multiprocessing_context": multiprocessing_context,
             "worker_init_fn": worker_init_fn,
-            "timeout": self._timeout or 0,
+            "timeout": self._thread_options.timeout or 0,
         }
         self._show_as_dataloader()
 
@@ -158,7 +159,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         vars(self)["worker_init_fn"] = function
 
     def _sampler(self, keeps_alive: bool) -> LoaderSampler:
-        kind = InOrderSampler if isinstance(self._order, InOrder) else LoaderSampler
+        kind = InOrderSampler if isinstance(self._pipeline.order, InOrder) else LoaderSampler
         return kind(self, keeps_alive)
 
     def _show_as_dataloader(self) -> None:
@@ -167,10 +168,10 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         context = options["multiprocessing_context"]
         vars(self).update(
             __init__=origin.initialise,
-            batch_size=self._batch_size,
+            batch_size=self._pipeline.batch_size,
             batch_sampler=None,
             chunkwell_origin=origin,
-            drop_last=self._drop_last,
+            drop_last=self._pipeline.drop_last,
             multiprocessing_context=multiprocessing.get_context(context)
             if isinstance(context, str)
             else context,
@@ -198,14 +199,14 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
 
     def _with_sampler(self, sampler: Any) -> "Loader":
         """Returns a copy that follows a framework's sampler, as Lightning needs for overfitting."""
-        other = copy.copy(self)
-        if isinstance(getattr(self._order, "sampler", None), DistributedSampler):
+        other, table = copy.copy(self), self._pipeline.builder.recipe.table
+        if isinstance(getattr(self._pipeline.order, "sampler", None), DistributedSampler):
             other._given_ranks = None
         if isinstance(sampler, DistributedSampler):
             other._given_ranks = 0, 1
         in_order = isinstance(sampler, SequentialSampler)
-        other._order = InOrder(self._table.length) if in_order else UsersOrder(sampler, self._table)
-        other._cursor, other.stats = Cursor(), Stats()
+        order = InOrder(table.length) if in_order else UsersOrder(sampler, table)
+        other._pipeline, other.stats = self._pipeline.following(order), Stats()
         other._show_as_dataloader()
         return other
 
@@ -222,9 +223,9 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         pass
 
     def _prepare(self, accelerator: Any, device_placement: bool | None) -> None:
-        self._accelerated = Accelerated.by(accelerator, self._batch_size, device_placement)
+        self._accelerated = Accelerated.by(accelerator, self._pipeline.batch_size, device_placement)
         if not self._uneven_was_given:  # `gather` needs batches of one size on all ranks.
-            self._uneven = "pad" if self._accelerated.evens_batches else "exact"
+            self._pipeline.uneven = "pad" if self._accelerated.evens_batches else "exact"
         sharding = self._sharding()
         vars(self).update(
             total_batch_size=sharding.batch_size * sharding.world_size,
@@ -232,63 +233,51 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
             use_stateful_dataloader=accelerator.use_stateful_dataloader,
         )
 
-    def _loop(self, first_step: int = 0) -> Generator[Any, None, None]:
-        batches = super()._loop(first_step)
-        return batches if self._accelerated is None else self._accelerated.run(batches)
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return self._loop(0)
 
-    def _at_last_step(self, rows_left: int, is_padded: bool) -> None:
-        if self._accelerated is not None:
-            end = self._accelerated.epoch_end
-            end.end_of_dataloader, end.remainder = True, rows_left if is_padded else 0
+    def __len__(self) -> int:
+        return self._sharding().steps_left(0)
+
+    def _loop(self, first_step: int) -> Generator[Any, None, None]:
+        # A generator, so that an `iter()` that is never advanced changes nothing.
+        produce = self._from_workers if self._worker_count() else self._from_threads
+        loop = partial(self._pipeline.loop, self._role(), produce, self.stats, first_step)
+        yield from loop() if self._accelerated is None else self._accelerated.run(loop)
 
     def _sharding(self) -> Sharding:
-        sharding, accelerated = super()._sharding(), self._accelerated
-        if accelerated is None or not accelerated.splits_batches:
-            return sharding
-        return replace(sharding, batch_size=max(sharding.batch_size // accelerated.world_size, 1))
+        return self._pipeline.sharding(self._role())
 
     def _find_ranks(self) -> tuple[int, int]:
         if self._accelerated is not None:
             return self._accelerated.rank, self._accelerated.world_size
         return (self._share or share_in_job())[:2]
 
-    def _peers(self, sharding: Sharding) -> tuple[int, bool]:
-        if isinstance(sampler := getattr(self._order, "sampler", None), DistributedSampler):
-            return sampler.num_replicas, False
-        if self._given_ranks:
-            return super()._peers(sharding)
-        return 1 if self._share and self._share.is_alone else job_size(), True
-
-    def _rows_of_epoch(self) -> list[int]:
-        """Returns this rank's rows for the whole of the current epoch."""
-        sharding, at = self._sharding(), self._cursor
-        legs = at.legs or [Leg(0, sharding.batch_size, sharding.world_size, self._consumers())]
-        self._order.leave_out(sharding.dropped)
-        steps = sharding.steps(self._order.epoch(self._builder.seed, at.epoch, legs), at.epoch, 0)
-        return [row for step in steps for row in step.rows.tolist()]
+    def _role(self) -> Role:
+        role, accelerated = Role.of(*self._given_ranks or self._find_ranks()), self._accelerated
+        if isinstance(
+            sampler := getattr(self._pipeline.order, "sampler", None), DistributedSampler
+        ):
+            role = role._replace(peers=sampler.num_replicas, shares_order=False)
+        elif not self._given_ranks:
+            is_alone = self._share and self._share.is_alone
+            role = role._replace(peers=1 if is_alone else job_size(), shares_order=True)
+        parts = accelerated.world_size if accelerated and accelerated.splits_batches else 1
+        return role._replace(consumers=max(self._worker_count(), 1), batch_parts=parts)
 
     def _worker_count(self) -> int:
         return self.num_workers or self._own_workers
 
-    def _consumers(self) -> int:
-        return max(self._worker_count(), 1)
-
-    def _draw_seed(self) -> int:
-        """Draws from torch's global generator, as a DataLoader does to seed its workers."""
-        return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
-
-    def _finish(self, made: BuiltBatch) -> BuiltBatch:
-        return finish_batch(made, self._convert, self._pin)
-
-    def _produce(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
-        return self._from_workers(steps) if self._worker_count() else super()._produce(steps)
+    def _from_threads(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
+        deliver = partial(finish_batch, convert=self._convert, pin=self._pin)
+        return on_threads(self._pipeline, self._thread_options, steps, deliver, _draw_seed)
 
     def _from_workers(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
-        seed = self._draw_seed()
+        seed, max_bytes = _draw_seed(), self._thread_options.prefetch_bytes
         workers = self._workers or Workers(
-            self._builder,
+            self._pipeline.builder,
             self._convert,
-            self._prefetch_bytes,
+            PREFETCH_BYTES if max_bytes is None else max_bytes,
             num_workers=self._worker_count(),
             pin_memory=self._pin,
             generator=torch.Generator().manual_seed(seed),
@@ -314,7 +303,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
             self._workers = None
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "_workers": None}
+        state = {**vars(self), "_workers": None}
         for name in "__init__", "batch_sampler", "chunkwell_origin", "sampler":
             del state[name]  # They refer to this loader, and are made again on loading.
         if isinstance(state.get("collate_fn"), Relay):
@@ -324,6 +313,11 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._show_as_dataloader()
+
+
+def _draw_seed() -> int:
+    """Draws from torch's global generator, as a DataLoader does to seed its workers."""
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
 
 
 share_descriptions(Dataset.stream, Loader, ["shuffle", *StreamOptions.__annotations__])

@@ -42,7 +42,8 @@ class LoaderSampler(_PartOfLoader, DistributedSampler[int]):
             # A fit that stopped mid-epoch counts that epoch as done. Yet its resume takes only the
             # batches that were left, so they must be those of the loaded epoch.
             progress = caller.f_locals["self"].epoch_loop.batch_progress
-            if loader._cursor.restored and loader._cursor.position and not progress.is_last_batch:
+            at = loader._pipeline.cursor
+            if at.restored and at.position and not progress.is_last_batch:
                 loader._epochs_ahead = max(epoch - loader.epoch, 0)
             epoch = max(epoch - loader._epochs_ahead, 0)
         loader.set_epoch(epoch)
@@ -52,7 +53,8 @@ class LoaderSampler(_PartOfLoader, DistributedSampler[int]):
         return int(self.loader().epoch)
 
     def __iter__(self) -> Iterator[int]:
-        yield from self.loader()._rows_of_epoch()
+        loader = self.loader()
+        yield from loader._pipeline.rows_of_epoch(loader._role())
 
     def __len__(self) -> int:
         return int(self.loader()._sharding().rows_of_rank())

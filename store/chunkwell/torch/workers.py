@@ -23,6 +23,7 @@ from chunkwell.stream.prefetch import size_of
 from chunkwell.stream.readahead import ReadAhead
 from chunkwell.stream.seeding import seed_for
 from chunkwell.stream.sharding import Step
+from chunkwell.stream.stages.piece import Waits
 from chunkwell.stream.tensors import to_tensors
 from chunkwell.torch.handover import Receiver, Sender, Ticket
 from chunkwell.util.failures import Failure
@@ -126,8 +127,11 @@ class _Job(Dataset[_Reply]):
             seed_for(seed, step)
         self._read_ahead = self._read_ahead or ReadAhead(self._builder.download_for)
         planned = [0]
-        built = self._builder.make(self._read_ahead.prepare(step), lambda n, _: planned.append(n))
-        return built, max(planned[-1], size_of(built.batch) if self._builder.transforms else 0)
+        waits = Waits(lambda size, _: planned.append(size))
+        built = self._builder.make(self._read_ahead.prepare(step), waits)
+        return built, max(
+            sum(planned), size_of(built.batch) if self._builder.recipe.transforms else 0
+        )
 
 
 class _Tasks:
@@ -214,7 +218,7 @@ class Workers:
         job = _Job(builder, number, [Sender(theirs, pieces) for theirs in self._their_ends], limit)
         self._tasks = _Tasks(self._count)
         # A user who gives a worker_init_fn may be seeding the generators in it.
-        self._seeds = builder.runs_user_code and options["worker_init_fn"] is None
+        self._seeds = builder.recipe.runs_user_code and options["worker_init_fn"] is None
         options["worker_init_fn"] = partial(_start_worker, options["worker_init_fn"])
         self._loader: Any = DataLoader(
             job, batch_size=None, sampler=self._tasks, collate_fn=_unchanged, **options

@@ -1,7 +1,6 @@
 """Checks on arguments that several parts of the API share."""
 
 import operator
-import os
 import re
 from contextlib import suppress
 from datetime import timedelta
@@ -92,10 +91,6 @@ def size_text(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:.3g} PB"
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -21,8 +21,8 @@ from chunkwell.read.scan import small_plans
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.views import View
 from chunkwell.schema import Column, checked_schema, column_to_json
-from chunkwell.util.arguments import usable_cores
 from chunkwell.util.failures import error_for_row
+from chunkwell.util.machine import usable_cores
 from chunkwell.util.pool import Pool
 from chunkwell.util.progress import progress_bar
 from chunkwell.versions.commit import commit

@@ -1,4 +1,5 @@
 import itertools
+import struct
 
 import numpy as np
 import pytest
@@ -118,7 +119,7 @@ def test_binning_equals_counting_one_by_one(recording, dtype, shape, most, clips
 
     def count(kernels):
         frames = np.ones(expected.size, dtype)
-        bins = start, span, width
+        bins = struct.pack("Qq3Q", len(events), start, span, 1, width)
         problem = kernels.count_events(
             *fields_of(events), sensor, scales, bins, frames, most, clips
         )

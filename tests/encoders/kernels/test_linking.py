@@ -75,7 +75,7 @@ def calls():
             *fields,
             sensor,
             (2**32,) * 3,
-            (0, 10**6, 10**6),
+            np.array([16_000, 0, 10**6, 1, 10**6]).tobytes(),
             np.empty(2312, int),
             10**6,
             False,
@@ -92,6 +92,7 @@ def calls():
         ),
         "jpeg_region": (encoded(noise(200, 200), "jpeg"), (200, 200, 1), 1, (0, 0, 200, 200)),
         "gather_boxes": (*batch, np.tile([99_000, 0, 1, 99_000, 0], 9), np.empty(99_000, np.uint8)),
+        "unfilter_png": (bytes(99_000), 3, np.empty((99, 999), np.uint8)),
         "paint_runs": (runs, mask.copy()),
     }
 

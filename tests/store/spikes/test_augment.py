@@ -176,7 +176,8 @@ def test_a_column_that_would_be_out_of_step_stops_the_stream_until_it_is_settled
         ds.stream(transform=Augment(SENSOR, **change))
     (alone,) = ds.stream(columns="events", transform=Augment(SENSOR, **change))
     (settled,) = ds.stream(transform=Augment(SENSOR, **change, columns="events"))
-    assert_same(settled, {**alone, "x": [None]})
+    rate = {"x_rate": [None]} if isinstance(kind, cw.Audio) else {}
+    assert_same(settled, {**alone, "x": [None], **rate})
     assert next(iter(ds.stream(transform=Augment(SENSOR, drop=0.5))))["x"] == [None]
 
 

@@ -31,7 +31,7 @@ def two_epochs(batches):
 
 @pytest.mark.parametrize("collate_fn", [None, mix])
 def test_torchs_seed_fixes_the_draws_alike_on_threads_and_in_workers(ds, collate_fn, monkeypatch):
-    monkeypatch.setattr("chunkwell.stream.stream._LARGE_ROW_BYTES", 0)  # Batches come in pieces.
+    monkeypatch.setattr("chunkwell.stream.recipe._LARGE_ROW_BYTES", 0)  # Batches come in pieces.
 
     def run(seed, **options):
         torch.manual_seed(seed)

@@ -1,19 +1,19 @@
 /* Decodes a region of a JPEG file, with the libjpeg-turbo that Pillow has loaded.
  *
- * It builds without libjpeg's headers. The few fields used are at offsets fixed by libjpeg's 6.2
- * ABI, and the library rejects a caller whose version or struct size differs from its own.
+ * It builds without libjpeg's headers. The few fields used have the same offsets in each of its
+ * ABIs, and the library rejects a caller whose version or struct size differs from its own.
  */
 #include "kernels.h"
 
 #include <setjmp.h>
 
-enum { VERSION = 62, STATE_BYTES = 632, GREY = 1, RGB = 2, MOST_SIDE = 65535 };
+enum { STATE_BYTES = 1024, GREY = 1, RGB = 2, RGBX = 7, MOST_SIDE = 65535 };
 /* Extra columns to decode on each side, since chroma is interpolated across a region's edges. */
 enum { MARGIN = 4 };
 
 typedef struct Errors Errors;
 
-/* The start of libjpeg's `jpeg_decompress_struct`, padded to its full size. */
+/* The start of libjpeg's `jpeg_decompress_struct`, padded past its size in any ABI. */
 typedef union {
     struct {
         Errors *errors;
@@ -35,7 +35,7 @@ struct Errors {
     jmp_buf way_out;
 };
 
-/* In the order of `_JPEG_FUNCTIONS` in linking.py. */
+/* In the order of `_JPEG_FUNCTIONS` in linking.py, and then one of its `_JPEG_ABIS`. */
 static struct {
     Errors *(*default_errors)(Errors *);
     void (*create)(State *, int version, size_t size);
@@ -46,6 +46,7 @@ static struct {
     unsigned (*skip_lines)(State *, unsigned count);
     unsigned (*read_lines)(State *, uint8_t **lines, unsigned count);
     void (*destroy)(State *);
+    size_t version, state_bytes;
 } library;
 
 KERNEL(use_jpeg_functions) {
@@ -73,14 +74,14 @@ static int shrunk(int size, int shrink) { return (size + shrink - 1) / shrink; }
 /* `line` has room for a whole line of the file. */
 static bool read_region(State *state, const Py_buffer *file, const Region *region, uint8_t *line,
                         uint8_t *out) {
-    library.create(state, VERSION, sizeof *state);
+    library.create(state, library.version, Py_MIN(library.state_bytes, sizeof *state));
     library.use_memory(state, file->buf, file->len);
     library.read_header(state, true);
     if (state->height != (unsigned)region->file_height ||
         state->width != (unsigned)region->file_width ||
-        (state->components != 1 && state->components != region->channels))
+        (state->components != 1 && state->components != Py_MIN(region->channels, 3)))
         return false;
-    state->output_colours = region->channels == 1 ? GREY : RGB;
+    state->output_colours = region->channels == 1 ? GREY : region->channels == 3 ? RGB : RGBX;
     state->scale_numerator = 1, state->scale_denominator = region->shrink;
     library.start(state);
     int end = Py_MIN(region->left + region->width + MARGIN,
@@ -132,12 +133,12 @@ KERNEL(jpeg_region) {
         return NULL;
     int shrink = region.shrink;
     PyObject *pixels = Py_NewRef(Py_None);
-    if (library.create && (region.channels == 1 || region.channels == 3) &&
+    if (library.create && (region.channels == 1 || region.channels == 3 || region.channels == 4) &&
         (shrink == 1 || shrink == 2 || shrink == 4 || shrink == 8) &&
         is_span(region.top, region.height, region.file_height, shrink) &&
         is_span(region.left, region.width, region.file_width, shrink)) {
         Py_ssize_t size = (Py_ssize_t)region.height * region.width * region.channels;
-        uint8_t *line = PyMem_Malloc(3 * region.file_width + 256);
+        uint8_t *line = PyMem_Malloc(4 * region.file_width + 256);
         Py_SETREF(pixels, line ? PyBytes_FromStringAndSize(NULL, size) : PyErr_NoMemory());
         if (pixels) {
             bool done;

@@ -23,6 +23,7 @@ from chunkwell_encoders.kernels.reference.jpeg import jpeg_region
 from chunkwell_encoders.kernels.reference.json import are_entries, is_plain_json
 from chunkwell_encoders.kernels.reference.masks import crop_runs, find_runs, paint_runs
 from chunkwell_encoders.kernels.reference.permutation import permute
+from chunkwell_encoders.kernels.reference.png import unfilter_png
 from chunkwell_encoders.kernels.reference.tiles import gather_boxes
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "permute",
     "shapes",
     "stored_ranges",
+    "unfilter_png",
     "unpack_events",
     "unpack_events_between",
 ]

@@ -151,34 +151,44 @@ def count_events(
     p: Array | None,
     sensor: Sensor,
     scales: tuple[int, int, int],
-    bins: tuple[int, int, int],
+    bins: bytes,
     frames: Array,
     most: int,
     clips: bool,
     /,
 ) -> int:
-    """Overwrites flat `frames`, laid out as (T, P, H, W), with event counts.
+    """Overwrites flat `frames`, laid out as (recordings, T, P, H, W), with event counts.
 
     x, y and p are first multiplied by their `scales`, which are from 0 to 2**32, and divided by
-    2**32. `bins` is (first time, last time minus first time, bin width). Events outside that range
-    or past the last frame are left out. `frames` holds integers, float32 or float64. If `clips`,
-    counts saturate at `most`.
+    2**32. `bins` has five 64-bit numbers for each recording: where its events end, a first time,
+    the last time minus that, a factor and a bin width. An event's frame is its time since the
+    first, times the factor, over the width. Events outside that range or past the last frame are
+    left out. `frames` holds integers, float32 or float64. If `clips`, counts saturate at `most`.
 
     Returns 0 on success, 1 if an event is outside the sensor, or 2 if a count exceeds `most`.
     """
-    if (table := _table(t, x, y, p, sensor)) is None:
-        return 1
-    table[1:] = table[1:] * np.array(scales)[:, None] >> 32
     sides = [((side - 1) * scale >> 32) + 1 for side, scale in zip(sensor, scales, strict=True)]
-    times, columns, lines, channels = table.view(np.uint64)
-    start, span, bin_width, width, height, depth = (np.uint64(n % 2**64) for n in (*bins, *sides))
-    since = times - start
-    places = ((since // bin_width * depth + channels) * height + lines) * width + columns
-    places, counts = np.unique(places[(since <= span) & (places < len(frames))], return_counts=True)
-    if not clips and counts.max(initial=0) > most:
-        return 2
-    frames[:] = 0
-    frames[places] = np.minimum(counts, min(most, len(t)))
+    (width, height, depth), first = map(np.uint64, sides), 0
+    recordings = np.frombuffer(bins, np.uint64).reshape(-1, 5)
+    for out, (end, start, span, factor, bin_width) in zip(
+        frames.reshape(len(recordings), -1), recordings, strict=True
+    ):
+        own, first = slice(first, int(end)), int(end)
+        optional = [None if field is None else field[own] for field in (y, p)]
+        if (table := _table(t[own], x[own], optional[0], optional[1], sensor)) is None:
+            return 1
+        table[1:] = table[1:] * np.array(scales)[:, None] >> 32
+        times, columns, lines, channels = table.view(np.uint64)
+        since = times - start
+        steps = since * factor // bin_width
+        places = ((steps * depth + channels) * height + lines) * width + columns
+        places, counts = np.unique(
+            places[(since <= span) & (places < len(out))], return_counts=True
+        )
+        if not clips and counts.max(initial=0) > most:
+            return 2
+        out[:] = 0
+        out[places] = np.minimum(counts, min(most, len(t)))
     return 0
 
 

@@ -1,0 +1,61 @@
+"""The last stage: joins a batch's pieces, and stacks or pads what is not yet stacked."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from chunkwell.stream.collation import Collator, View
+from chunkwell.stream.memory import BatchMemory
+from chunkwell.stream.stages.piece import TOP, Piece, path_of
+from chunkwell.stream.transform import batch_rng, takes_rng
+
+
+class Collate:
+    """Makes a batch with `collate_fn` if there is one, and otherwise with `collator`."""
+
+    def __init__(self, collator: Collator, collate_fn: Callable[..., Any] | None) -> None:
+        self.collator, self._collate_fn = collator, collate_fn
+        self._takes_rng = collate_fn is not None and takes_rng(collate_fn)
+
+    def __call__(self, pieces: Sequence[Piece]) -> Any:
+        first, memory = pieces[0], pieces[0].memory
+        if self._collate_fn is not None:
+            rows = [row for piece in pieces for row in piece.rows or ()]
+            if not self._takes_rng:
+                return self._collate_fn(rows)
+            rng = batch_rng(first.seed, first.step.epoch, memory.position)
+            return self._collate_fn(rows, rng=rng)
+        untouched = {id(value) for piece in pieces for value in piece.untouched}
+        if first.rows is not None:
+            rows = [row for piece in pieces for row in piece.rows or ()]
+            return self.collator.rows(rows, untouched, memory)
+        views = first.views
+        if len(pieces) > 1:
+            views = {
+                view: {
+                    name: _joined(
+                        [p.views[view][name] for p in pieces], path_of(view, name), memory
+                    )
+                    for name in columns
+                }
+                for view, columns in views.items()
+            }
+        columns = views[TOP]
+        if len(views) > 1:
+            columns = columns | {view: View(own) for view, own in views.items() if view != TOP}
+        return self.collator.columns(columns, untouched, memory)
+
+
+def _joined(parts: list[Any], path: str, memory: BatchMemory) -> Any:
+    """Joins one column of the pieces: as an array if they are alike arrays, or else as a list."""
+    count, first = sum(map(len, parts)), parts[0]
+    layouts = {isinstance(part, np.ndarray) and (part.shape[1:], part.dtype) for part in parts}
+    if len(layouts) > 1 or False in layouts:
+        return list(chain.from_iterable(parts))
+    if (whole := memory.filled(path, parts, count)) is not None:
+        return whole
+    return np.concatenate(
+        parts, out=memory.ring.array(path, (count, *first.shape[1:]), first.dtype)
+    )

@@ -1,0 +1,20 @@
+"""The third stage: moves boxes, keypoints and events to match the crops."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from chunkwell.stream.stages.piece import Piece
+
+if TYPE_CHECKING:
+    from chunkwell.stream.cropper import Cropper
+
+
+class Move:
+    """Completes each view's crop, whose pixels were cropped as they were read."""
+
+    def __init__(self, croppers: Mapping[str, "Cropper"]) -> None:
+        self._croppers = croppers
+
+    def __call__(self, piece: Piece) -> None:
+        for view, cropper in self._croppers.items():
+            cropper.finish(piece.views[view], piece.step.rows, piece.draws.crops[view])

@@ -1,0 +1,189 @@
+"""The second stage: fetches and decodes the part of each sample that its crops and clip need."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from chunkwell.errors import UsageError
+from chunkwell.read.batch import Forms, read_plan
+from chunkwell.read.column_plan import ColumnPlan, Plan
+from chunkwell.read.parts import of_parts, playbacks
+from chunkwell.read.values import fetch_values
+from chunkwell.schema import Column, traits_of
+from chunkwell.stream.memory import LARGE_BYTES
+from chunkwell.stream.resampling import Resample, resampled, source_range
+from chunkwell.stream.stages.piece import TOP, Draws, Piece
+from chunkwell_encoders.base import Damaged, Refused
+from chunkwell_encoders.codecs.rated import rate_of
+from chunkwell_encoders.recycling import NewArray
+
+if TYPE_CHECKING:
+    from chunkwell.stream.cropper import Cropper
+
+_MOST_BYTES_TOGETHER = 32 << 20  # Only a piece of unusually large rows stores more.
+
+
+class Read:
+    """Fills a piece's `views` from its plan and its draws.
+
+    Args:
+        schema, croppers, forms, resamples: the columns, each view's crop, and the `decode=`.
+        rates: for each sound that is decoded, the name under which its rate is added.
+        joined: the events that the next stage takes as one `Ragged`.
+        finished: the columns that no later stage changes.
+    """
+
+    def __init__(
+        self,
+        schema: Mapping[str, Column],
+        croppers: Mapping[str, "Cropper"],
+        forms: Forms,
+        resamples: Mapping[str, Resample],
+        rates: Mapping[str, str],
+        joined: Collection[str],
+        finished: Collection[str],
+    ) -> None:
+        self._resamples, self._rates, self._finished = resamples, rates, finished
+        self._codecs = {name: traits_of(kind).codec for name, kind in schema.items()}
+        self._json = [name for name, kind in schema.items() if traits_of(kind).export == "json"]
+        self._views = {
+            name: [view for view, one in croppers.items() if name in one.columns] or [TOP]
+            for name in schema
+        }
+        self._grids = {
+            name: views
+            for name, views in self._views.items()
+            if croppers and any(name in one.frames.grids for one in croppers.values())
+        }
+        # A crop's pixels become PIL images only once they are cropped.
+        self._forms = {name: form for name, form in forms.items() if name not in self._grids}
+        self._joined = [name for name in joined if not schema[name].nullable]
+        self._plain = {n: size for n in finished if (size := self._codecs[n].plain_size)}
+        self._is_plain = not (croppers or rates or self._joined)
+        self._view_names = dict.fromkeys([TOP, *croppers])
+
+    def __call__(self, piece: Piece) -> None:
+        draws, whole = piece.draws, piece.plan
+        if piece.waits.reserve:
+            sizes = {name: self._decoded_size(name, plan, draws) for name, plan in whole.items()}
+            piece.waits.reserve(sum(sizes.values()), sum([sizes[name] for name in self._json]))
+        try:
+            if self._is_plain and not draws.clips:
+                piece.views[TOP] = self._read(piece, whole)
+                return
+            found = {name: self._read_together(piece, name, plan) for name, plan in whole.items()}
+            plans = {n: [*self.narrowed(n, whole[n], draws)] for n in whole if not found[n]}
+            for name, values in self._read(piece, {n: one[0] for n, one in plans.items()}).items():
+                others = [self._read(piece, {name: plan})[name] for plan in plans[name][1:]]
+                found[name] = self._for_each_view(name, [values, *others], draws)
+        except Refused as error:
+            rows = piece.step.rows
+            raise UsageError(f"decode= does not suit one of rows {rows}: {error}") from None
+        piece.views = {view: {} for view in self._view_names}
+        for name, of_views in found.items():
+            for view, values in zip(self._views[name], of_views, strict=True):
+                piece.views[view][name] = values
+        for name in self._rates:
+            self._finish_sounds(piece, name, plans[name][0])
+
+    def _read(self, piece: Piece, plan: Plan) -> dict[str, Any]:
+        into: dict[str, NewArray] = {}
+        for name, size in self._plain.items():
+            if size * piece.memory.count >= LARGE_BYTES and name not in self._grids:
+                into[name] = piece.new_array(TOP, name, self._views[name] == [TOP])
+        return read_plan(plan, self._forms, piece.opened, into)
+
+    def _decoded_size(self, name: str, plan: ColumnPlan, draws: Draws) -> int:
+        if name in self._grids and name not in draws.clips:
+            shares = sum(draws.crops[view].shares for view in self._grids[name])
+            return int((plan.decoded_sizes() * shares).sum())
+        plans = self.narrowed(name, plan, draws)
+        return sum([int(one.decoded_sizes().sum()) for one in plans])
+
+    def _read_together(self, piece: Piece, name: str, plan: ColumnPlan) -> list[Any]:
+        """Returns a column for each of its views, if its codec can do them in one call.
+
+        Damage is left to the plain way of reading, which recovers or names the row.
+        """
+        codec: Any = self._codecs[name]
+        if plan.columns[0].tiles or plan.excerpts is not None or name in piece.draws.clips:
+            return []
+        if name not in self._joined and not (name in self._grids and codec.crops_many):
+            return []
+        if plan.measure(2)[0].sum() > _MOST_BYTES_TOGETHER:
+            return []
+        with suppress(Damaged):
+            if name in self._joined:
+                return [codec.decode_joined(fetch_values(plan, "run"))]
+            is_last = name in self._finished
+            views = [
+                (piece.draws.crops[view].grids[name], piece.new_array(view, name, is_last))
+                for view in self._grids[name]
+            ]
+            return list(codec.crop_each(fetch_values(plan, "bytes"), plan.shapes(), views))
+        return []
+
+    def narrowed(self, name: str, plan: ColumnPlan, draws: Draws) -> Iterator[ColumnPlan]:
+        """Yields the plans to read a column by: one, or for tiles one for each view."""
+        views = self._grids.get(name, ())
+        if len(views) == 1 or (views and plan.columns[0].tiles):
+            for view in views:
+                yield self._of_parts(name, plan, draws, draws.crops[view].grids[name].each())
+        else:
+            yield self._of_parts(name, plan, draws, [None] * len(plan.rows))
+
+    def _of_parts(self, name: str, plan: ColumnPlan, draws: Draws, parts: list[Any]) -> ColumnPlan:
+        if name not in draws.clips:
+            return of_parts(plan, parts) if any(parts) else plan
+        files: Any = name in self._resamples and playbacks(plan)
+        for at, (indices, shape) in draws.clips[name].items():
+            if files:
+                indices = source_range(
+                    self._resamples[name], indices, shape[0], files[at].index.rate
+                )
+            if parts[at] is None:
+                parts[at] = plan.part_for([indices], shape)
+            else:
+                _check_axes(name, parts[at].axis)
+                parts[at] = parts[at]._replace(indices=np.array(indices, np.int64))
+        return of_parts(plan, parts)
+
+    def _for_each_view(self, name: str, read: list[Any], draws: Draws) -> list[Any]:
+        """Gives each view its own values, where they were read only once."""
+        if len(views := self._views[name]) == len(read):
+            return read
+        if name not in self._grids:
+            return [deepcopy(read[0]) for _ in views]
+        crop, results = self._codecs[name].crop, []
+        for view in views:
+            results.append(values := list(read[0]))
+            for at, part in enumerate(draws.crops[view].grids[name].each()):
+                if part:
+                    _check_axes(name, part.axis or name not in draws.clips)
+                    values[at].flags.writeable = False  # A crop copies what is read-only.
+                    values[at] = crop(values[at], part)
+        return results
+
+    def _finish_sounds(self, piece: Piece, name: str, plan: ColumnPlan) -> None:
+        columns = piece.views[TOP]
+        sounds: Sequence[Any] = columns[name]
+        rates: list[Any] = list(map(rate_of, sounds))
+        if plan.excerpts is not None:
+            rates = [file and file.index.rate for file in playbacks(plan)]
+        if wanted := self._resamples.get(name):
+            clips = piece.draws.clips.get(name, {})
+            columns[name] = [
+                rate and resampled(wanted, sound, rate, *clips.get(at, (None, sound.shape)))
+                for at, (sound, rate) in enumerate(zip(sounds, rates, strict=True))
+            ]
+            rates = [rate and wanted.rate for rate in rates]
+        is_nullable = plan.columns[0].stored.kind.nullable or None in rates
+        columns[self._rates[name]] = rates if is_nullable else np.array(rates, np.int64)
+
+
+def _check_axes(name: str, crops_another_axis: int) -> None:
+    if not crops_another_axis:
+        raise UsageError(f"clips= and crop= both cut the first axis of column {name!r}")
