@@ -96,9 +96,7 @@ def compare_windows(folder, name, count):
             column[starts[0]][field], values - 1000 * starts[0] * (field == "t")
         )
     contenders = {key: lambda f=f: drain(map(f.window, starts)) for key, f in peers}
-    chosen = view.select(starts, ["events"])
     contenders["index"] = lambda: drain(column[start] for start in starts)
-    contenders["stream"] = lambda: drain(chosen.stream(16))
     t = interleave(contenders)
     in_window = len(events) / len(view) * WINDOW_MS
     sizes = [size / len(events) for size in (bytes_in(folder / "ds"), *(f.size for _, f in peers))]
@@ -110,7 +108,18 @@ def compare_windows(folder, name, count):
         3,
         note=f"{note}, in chunks of {best[0]:,} with {best[1][0]}",
     )
-    report("the same from a stream", ratios(t[best], t["stream"]), 3)
+    for size in 16, 256:
+        some = np.random.default_rng(1).integers(0, len(view) - 1, (1024 // size, size)).tolist()
+        stream = view.select(np.ravel(some), ["events"]).stream(size)
+        in_batches = {
+            "HDF5": lambda some=some: drain([*map(peers[0][1].window, batch)] for batch in some),
+            "ours": lambda stream=stream: drain(stream),
+        }
+        report(
+            f"the same from a stream, in batches of {size}",
+            ratios(*interleave(in_batches).values()),
+            3,
+        )
     report(
         "by index / HDF5's with DSEC's codec",
         ratios(t[like_dsec], t["index"]),

@@ -9,7 +9,7 @@ from functools import wraps
 
 import numpy as np
 
-from chunkwell.stream.memory import Ring
+from chunkwell.stream.memory import BatchMemory
 
 BYTE = 0xA5
 _LARGEST = 32 << 20  # Tests of limits allocate gigabytes that they never touch.
@@ -29,4 +29,4 @@ def _poisoning(allocate):
 
 def install():
     np.empty, np.empty_like = _poisoning(np.empty), _poisoning(np.empty_like)
-    Ring.array = _poisoning(Ring.array)
+    BatchMemory.array = _poisoning(BatchMemory.array)

@@ -106,11 +106,16 @@ class Codec(ABC):
         return elements
 
     def crop_each(
-        self, samples: list[Any], shapes: Sequence[Any], views: Sequence[tuple[Crops, NewArray]]
+        self,
+        samples: list[Any],
+        shapes: Sequence[Any],
+        views: Sequence[tuple[Crops, NewArray]],
+        new_array: NewArray = np.empty,
     ) -> list[Any]:
         """Crops samples once for each view, and returns the results of each view.
 
-        They are one array from the view's allocator, if they are known to be alike, or else a list.
+        They are one array from the view's allocator, if they are known to be alike, or else a list,
+        whose values may lie in memory from `new_array`.
         """
         raise NotImplementedError(f"{type(self).__name__} crops one sample at a time")
 

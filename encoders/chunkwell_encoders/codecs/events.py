@@ -1,6 +1,6 @@
 """Event recordings, in pieces that each decode alone: bit-packed, or as byte planes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from chunkwell_encoders.format.parts import Part, TimeRange
 from chunkwell_encoders.format.pieces import HAS_P, HAS_Y, P_AS_BITS, PACKED, PIECE_EVENTS, UNSORTED
 from chunkwell_encoders.format.planes import to_planes, width_of, zigzag
 from chunkwell_encoders.format.samples import Ragged, Samples
-from chunkwell_encoders.recycling import recycled_array
+from chunkwell_encoders.recycling import NewArray, recycled_array
 
 _MAX_EVENTS_PER_BYTE = 7  # 32 equal events pack into 5 bytes.
 _PIECE_MICROSECONDS, _MAX_HALVINGS = 16_000, 4
@@ -80,26 +80,54 @@ class EventsCodec(Codec):
             check_size(len(data) if self.is_packed else count * self.bytes_per_element)
         return data, (count,)
 
-    def _allocate(self, data: Buffer, shape: Shape) -> tuple[int, Array]:
+    def _allocate(
+        self, data: Buffer, shape: Shape, new_array: NewArray = recycled_array
+    ) -> tuple[int, Array]:
         """Returns the layout flags of the pieces in `data`, and an empty array for their events."""
         if len(data) < pieces.HEADER.size or len(shape) != 1:
             raise Damaged(f"the bytes do not make events of shape {shape}")
         if shape[0] > PIECE_EVENTS and shape[0] > _MAX_EVENTS_PER_BYTE * len(data):
             raise Damaged(f"{len(data)} bytes cannot hold {shape[0]} events")
         layout = data[pieces.FLAGS_AT] & (HAS_Y | HAS_P)
-        return layout, recycled_array(shape, pieces.dtype_of(layout))
+        return layout, new_array(shape, pieces.dtype_of(layout))
 
     def decode(self, data: Buffer, shape: Shape) -> Array:
         layout, events = self._allocate(data, shape)
         kernels.unpack_events(data, layout, events)
         return events
 
-    def decode_joined(self, samples: Samples) -> Ragged:
+    def decode_joined(self, samples: Samples, new_array: NewArray) -> Ragged:
         """Decodes recordings that have the same fields into one array, in one call."""
         if len(samples.shapes) < 2 or (samples.shapes[0] != 1).any():
             raise Damaged("the shapes are not those of events")
         ends = samples.shapes[1].cumsum()
-        return Ragged(self.decode(samples.data, (int(ends[-1:].sum()),)), ends)
+        layout, events = self._allocate(samples.data, (int(ends[-1:].sum()),), new_array)
+        kernels.unpack_events(samples.data, layout, events)
+        return Ragged(events, ends)
+
+    def decode_windows(
+        self, samples: list[Any], excerpts: Sequence[Any], new_array: NewArray
+    ) -> Ragged:
+        """Does the same for the `TimeRange` of each excerpt."""
+        counts, ends, end = [excerpt.shape[0] for excerpt in excerpts], [], 0
+        if sum(counts) > max(PIECE_EVENTS, _MAX_EVENTS_PER_BYTE * sum(map(len, samples))):
+            raise Damaged("the bytes cannot hold so many events")
+        layout, none = self._allocate(samples[0], (0,))
+        events = new_array((sum(counts),), none.dtype)
+        room, size = events.view(np.uint8), events.itemsize
+        for data, count, (_, _, (low, high, origin)) in zip(samples, counts, excerpts, strict=True):
+            kept, seen, _, _ = kernels.unpack_events_between(
+                data,
+                layout,
+                origin,
+                low - origin,
+                high - origin,
+                room[end * size :][: count * size],
+            )
+            if seen != count:
+                raise Damaged("the pieces do not hold the recorded number of events")
+            ends.append(end := end + kept)
+        return Ragged(events[:end], np.array(ends))
 
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
         if not isinstance(part, TimeRange):

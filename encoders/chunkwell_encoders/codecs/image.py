@@ -161,15 +161,19 @@ class ImageCodec(Codec):
         return cropped
 
     def crop_each(
-        self, samples: list[Any], shapes: Sequence[Any], views: Sequence[tuple[Crops, NewArray]]
+        self,
+        samples: list[Any],
+        shapes: Sequence[Any],
+        views: Sequence[tuple[Crops, NewArray]],
+        new_array: NewArray = np.empty,
     ) -> list[Any]:
         photos, count = _jpeg().photos_among(samples, shapes), len(samples)
         channels = {shape and shape[2:] for shape in shapes}
         are_alike = len(channels) == 1 and None not in shapes
         results: list[Any] = []
-        for crops, new_array in views:
+        for crops, new_batch in views:
             if are_alike and (self.mode or len(photos) == count):
-                results.append(new_array((count, *crops.windows.size, *min(channels)), UINT8))
+                results.append(new_batch((count, *crops.windows.size, *min(channels)), UINT8))
                 continue
             results.append([None] * count)
             for at in photos:

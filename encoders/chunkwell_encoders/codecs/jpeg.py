@@ -90,7 +90,8 @@ def crop_photos(
     orientations = [samples[at][0] for at in places]
     regions = _regions(frames, np.array(orientations), views, np.array(places))
     flips = [view.windows.flipped.tolist() for view in views]
-    resizers: dict[tuple[int, int], ByteResizer] = {}
+    sizes = [view.windows.size for view in views]
+    resizers: dict[tuple[Shape, int], ByteResizer] = {}
     for at, orientation, shrink, stored, spans, is_inside, is_resized in zip(
         places, orientations, *[values.tolist() for values in regions], strict=True
     ):
@@ -104,21 +105,23 @@ def crop_photos(
             yield at
             continue
         region: Array = np.ndarray((height, width, depth), np.uint8, data)
-        region = pixels.apply_orientation(region, orientation)
-        for number, (view, span) in enumerate(zip(views, spans, strict=True)):
-            size = view.windows.size
+        region = region if orientation == 1 else pixels.apply_orientation(region, orientation)
+        for number, span in enumerate(spans):
+            size, view, out = sizes[number], views[number], results[number][at]
             if not is_resized[number]:
                 window = CropWindow((int(span[0]), int(span[2])), size, size)
                 found = crop_nearest(region, Cropped(window, 0, view.fill))
             elif is_inside[number]:
-                if (number, depth) not in resizers:
-                    resizers[number, depth] = ByteResizer(size, depth)
-                found = resizers[number, depth].resize(region, *span)
+                if (size, depth) not in resizers:
+                    resizers[size, depth] = ByteResizer(size, depth)
+                found = resizers[size, depth].resize(region, *span)
             else:
                 edged = _blended(region, shape, orientation, shrink, view, at)
                 found = resized(edged, [Span(*span[:2]), Span(*span[2:])], size, view.fill, False)
-            out = results[number][at].reshape(*size, channels)
-            copy_pixels(found[:, :: -1 if flips[number][at] else 1, :channels], out)
+            if depth == 4:
+                kernels.pack_rgb(found, size[1], flips[number][at], out)
+            else:
+                copy_pixels(found[:, :: -1 if flips[number][at] else 1], out.reshape(found.shape))
 
 
 def _blended(

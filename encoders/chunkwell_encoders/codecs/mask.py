@@ -17,6 +17,7 @@ from chunkwell_encoders.codecs.files import read_file, with_file_name
 from chunkwell_encoders.codecs.tensor import TensorCodec, conform
 from chunkwell_encoders.format.parts import Cropped, Crops, Part
 from chunkwell_encoders.format.planes import to_planes, width_of, zigzag
+from chunkwell_encoders.format.samples import Ragged
 from chunkwell_encoders.recycling import NewArray, recycled_array
 
 _PLAIN = 0
@@ -97,27 +98,56 @@ class MaskCodec(Codec):
             raise Damaged(f"the bytes do not make a mask of shape {shape}: {error}") from error
 
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
-        has_runs = data and data[0] != _PLAIN and checked_count(shape, self._dtype.itemsize)
-        if not (has_runs and isinstance(part, Cropped) and len(part.window.size) > 1):
+        if not isinstance(part, Cropped):
             return super().decode_part(data, shape, part)
-        mask, window = recycled_array(part.result_shape(shape), self._dtype), part.window
+        self._crop_into(
+            data, shape, part, mask := recycled_array(part.result_shape(shape), self._dtype)
+        )
+        return mask
+
+    def _crop_into(self, data: Buffer, shape: Shape, part: Cropped, mask: Array) -> None:
+        has_runs, window = (
+            data and data[0] != _PLAIN and checked_count(shape, mask.itemsize),
+            part.window,
+        )
+        if not (has_runs and len(window.size) > 1):
+            whole = self.decode(data, shape)
+            mask[...] = self.crop(whole if part.indices is None else whole[part.indices], part)
+            return
         rows, columns = zip(shape[-2:], window.origin[-2:], window.shape[-2:], strict=True)
         depth, planes = math.prod(shape[:-2]), _planes(shape, part)
         kernels.crop_runs(data, depth, planes, rows, columns, window.flipped, mask)
         if part.fill:
             fill_outside(mask, shape, part, window.flipped)
-        return mask
 
     def crop_each(
-        self, samples: list[Any], shapes: Sequence[Any], views: Sequence[tuple[Crops, NewArray]]
+        self,
+        samples: list[Any],
+        shapes: Sequence[Any],
+        views: Sequence[tuple[Crops, NewArray]],
+        new_array: NewArray = np.empty,
     ) -> list[Any]:
-        return [
-            [
-                self.decode_part(data, shape, part) if part else shape and self.decode(data, shape)
-                for data, shape, part in zip(samples, shapes, crops.each(), strict=True)
+        results: list[Any] = []
+        for crops, new_batch in views:
+            parts = crops.each()
+            wanted = [
+                part and part.result_shape(one) for part, one in zip(parts, shapes, strict=True)
             ]
-            for crops, _ in views
-        ]
+            if {*wanted} == {crops.windows.size}:
+                masks: Any = new_batch((len(parts), *crops.windows.size), self._dtype)
+            else:
+                ends = np.cumsum([math.prod(shape or [0]) for shape in wanted], dtype=np.int64)
+                flat = Ragged(new_array((int(ends[-1:].sum()),), self._dtype), ends)
+                masks = [
+                    shape and own.reshape(shape) for own, shape in zip(flat, wanted, strict=True)
+                ]
+            for at, (data, shape, part) in enumerate(zip(samples, shapes, parts, strict=True)):
+                if part:
+                    self._crop_into(data, shape, part, masks[at])
+                elif shape is not None:
+                    masks[at] = self.decode(data, shape)
+            results.append(masks)
+        return results
 
     def crop(self, value: Array, part: Cropped) -> Array:
         return crop_nearest(value, part)

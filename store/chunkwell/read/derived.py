@@ -6,7 +6,7 @@ since reading and pickling go through every level.
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import accumulate, chain, groupby
+from itertools import accumulate, chain, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,7 @@ class Joined(Table):
         lengths = [part.length for part in parts]
         self.given_lengths, self._fingerprint = given_lengths or lengths, fingerprint
         self._starts = list(accumulate(lengths, initial=0))
-        self._ends = np.array(self._starts[1:])
+        self._firsts, self._ends = np.array(self._starts), np.array(self._starts[1:])
         self.length, self.depth = self._starts[-1], 1 + max([part.depth for part in parts])
         self.height: int = 1 + max(map(_height, parts))
         """How many levels of `Joined` are directly nested here, counting this one."""
@@ -94,11 +94,12 @@ class Joined(Table):
         return self._snapshots
 
     def route(self, rows: Array) -> list[Route]:
-        routes = []
-        for owner, places in _group_by_owner(self._ends.searchsorted(rows, "right")):
+        routes, owners = [], self._ends.searchsorted(rows, "right")
+        within = rows - self._firsts[owners]
+        for owner, places in _group_by_owner(owners):
             if places is None:
-                return self.parts[owner].route(rows - self._starts[owner])
-            routes += _placed(self.parts[owner].route(rows[places] - self._starts[owner]), places)
+                return self.parts[owner].route(within)
+            routes += _placed(self.parts[owner].route(within[places]), places)
         return routes
 
     def route_one(self, row: int) -> OneRoute:
@@ -221,7 +222,8 @@ def _placed(routes: list[Route], places: Array | None) -> list[Route]:
     if places is None:
         return routes
     return [
-        one._replace(places=places if one.places is None else places[one.places]) for one in routes
+        Route(snapshot, rows, places if own is None else places[own], windows)
+        for snapshot, rows, own, windows in routes
     ]
 
 
@@ -242,5 +244,7 @@ def _group_by_owner(owners: Array) -> Iterator[tuple[int, Array | None]]:
         yield int(owners[0]) if len(owners) else 0, None
         return
     order = np.argsort(owners, kind="stable")
-    for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
-        yield int(owners[places[0]]), places
+    owners = owners[order]
+    ends = [*((owners[1:] != owners[:-1]).nonzero()[0] + 1).tolist(), len(owners)]
+    for start, end in pairwise([0, *ends]):
+        yield owners.item(start), order[start:end]

@@ -4,6 +4,7 @@ It reads chunk tables and footers, and no sample.
 """
 
 from collections.abc import Sequence
+from itertools import accumulate, chain
 from types import MappingProxyType
 
 import numpy as np
@@ -76,14 +77,21 @@ def _time_ranges(routes: list[Route], count: int) -> Sequence[TimeRange | None]:
 
 def _plan_added(routes: list[Route], count: int, name: str) -> ColumnPlan:
     """Plans a column that windows add. In a concatenation, other parts may store that column."""
-    plans, plan_of_values = [], imported("chunkwell.read.in_memory").plan_of_values
+    plans: list[ColumnPlan] = []
+    plan_of_values = imported("chunkwell.read.in_memory").plan_of_values
     for route in routes:
         if adding := [(table, rows) for table, rows in route.windows if name in table.added]:
             table, rows = adding[-1]
             plans.append(plan_of_values(table.added[name], table.values(name, rows)))
         else:
             plans.append(_plan_whole([route._replace(places=None)], 0, [name], NONE_OPENED)[name])
-    return plans[0] if routes[0].places is None else _merged(plans, routes, count)
+    if routes[0].places is None:
+        return plans[0]
+    merge = _Merge(routes, count)
+    columns, chunks, owners, stored = zip(
+        *[(p.columns[0], p.chunks, p.owners, p.rows) for p in plans], strict=True
+    )
+    return merge.plan(columns, chunks, owners, merge.in_order(stored))
 
 
 def open_rows(table: Table, rows: Array, names: Sequence[str]) -> Opened:
@@ -114,7 +122,7 @@ def plan_chunk(column: OpenColumn, chunk: Chunk) -> ColumnPlan:
 
 def _by_snapshot(routes: list[Route]) -> list[Route]:
     """Merges routes so that each snapshot has one, even if a concatenation includes it twice."""
-    if len(routes) == 1:
+    if len(routes) == 1 or len({route.snapshot for route in routes}) == len(routes):
         return routes
     by_snapshot: dict[Snapshot, list[Route]] = {}
     for route in routes:
@@ -128,30 +136,48 @@ def _by_snapshot(routes: list[Route]) -> list[Route]:
 
 def _locate(routes: list[Route], count: int, names: Sequence[str], opened: Opened) -> Plan | None:
     """Builds a plan from chunks that are already open. Returns None if any chunk is not."""
-    plans: list[Plan] = []
-    for snapshot, rows, _, _ in routes:
-        plan: Plan = {}
-        plans.append(plan)
-        for name in names:
-            column, owners = snapshot.columns[name], np.empty(len(rows), _INT32)
+    plan: Plan = {}
+    merge = None if routes[0].places is None else _Merge(routes, count)
+    for name in names:
+        columns, chunks, owners = [], [], []
+        for snapshot, rows, _, _ in routes:
+            column, own = snapshot.columns[name], np.empty(len(rows), _INT32)
             known = opened and opened.get(column)
-            chunks, missing = kernels.locate(known or column.chunks, rows, owners)
+            found, missing = kernels.locate(known or column.chunks, rows, own)
             if missing:
                 return None
-            plan[name] = ColumnPlan((column,), chunks, owners, rows)
-    if routes[0].places is None:
-        return plan
-    return {name: _merged([plan[name] for plan in plans], routes, count) for name in names}
+            columns.append(column)
+            chunks.append(found)
+            owners.append(own)
+        if merge:
+            plan[name] = merge.plan(columns, chunks, owners, merge.stored_rows)
+        else:
+            plan[name] = ColumnPlan(columns, found, own, rows)
+    return plan
 
 
-def _merged(plans: list[ColumnPlan], routes: list[Route], count: int) -> ColumnPlan:
-    """Merges one plan per route into a single plan, with rows in the order requested."""
-    chunks: list[Chunk] = []
-    owners, rows = np.empty(count, np.int32), np.empty(count, np.int64)
-    for plan, route in zip(plans, routes, strict=True):
-        owners[route.places], rows[route.places] = plan.owners + len(chunks), plan.rows
-        chunks += plan.chunks
-    return ColumnPlan([plan.columns[0] for plan in plans], tuple(chunks), owners, rows)
+class _Merge:
+    """Joins what was found on each route, with the rows in the order requested."""
+
+    def __init__(self, routes: list[Route], count: int) -> None:
+        _, rows, places, _ = zip(*routes, strict=True)
+        self._order, self._counts = np.empty(count, np.intp), list(map(len, rows))
+        self._order[np.concatenate(places)] = np.arange(count)
+        self.stored_rows = self.in_order(rows)
+
+    def in_order(self, parts: Sequence[Array]) -> Array:
+        return np.concatenate(parts).take(self._order)
+
+    def plan(
+        self,
+        columns: Sequence[OpenColumn],
+        chunks: Sequence[tuple[Chunk, ...]],
+        owners: Sequence[Array],
+        rows: Array,
+    ) -> ColumnPlan:
+        firsts = np.array([0, *accumulate(map(len, chunks[:-1]))], _INT32).repeat(self._counts)
+        merged = (np.concatenate(owners) + firsts).take(self._order)
+        return ColumnPlan(columns, tuple(chain.from_iterable(chunks)), merged, rows)
 
 
 def _open(routes: list[Route], names: Sequence[str], known: Opened) -> Opened:

@@ -50,7 +50,9 @@ class BatchBuilder:
     def make(self, step: Step, waits: Waits = _NO_WAITS) -> BuiltBatch:
         """Builds a whole batch on the calling thread, and releases the step's downloaded bytes."""
         memory, size, shares = BatchMemory(step, self.ring), self.recipe.piece_rows, [step]
-        if len(step.rows) > size and not self.recipe.follows_schema:
+        if len(step.rows) > size and (
+            self.recipe.table.has_windows or not self.recipe.follows_schema
+        ):
             shares = [step.cut(first, first + size) for first in range(0, len(step.rows), size)]
         try:
             return self.assemble(step, [p for one in shares for p in self.read(one, memory, waits)])

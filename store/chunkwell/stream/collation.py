@@ -4,7 +4,6 @@ import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
@@ -211,11 +210,11 @@ class Collator:
         dtype = values[0].dtype if are_arrays and len({*map(_DTYPE, values)}) == 1 else None
         if dtype is None or not dtype.isnative or dtype.hasobject:
             return np.stack(values, axis)
-        if not shape:
-            return np.array(values, dtype)
         if memory and not axis and (whole := memory.filled(path, values, count)) is not None:
             return whole
-        allocate = partial(memory.ring.array, path) if memory else recycled_array
+        if not shape:
+            return np.array(values, dtype)
+        allocate = memory.array if memory else recycled_array
         out = allocate((*shape[:axis], count, *shape[axis:]), dtype)
         if axis:
             return np.stack(values, axis, out)

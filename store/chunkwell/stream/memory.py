@@ -3,9 +3,9 @@
 import math
 import threading
 import weakref
-from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
+from itertools import repeat
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -26,40 +26,45 @@ class Ring:
     """
 
     def __init__(self) -> None:
-        self._spare: dict[str, deque[Array]] = {}
+        self._spare: dict[int, Array] = {}
+        """The free blocks by their ids, oldest first. A finalizer may add one at any moment."""
         self._kept = _KEPT_WHEN_IDLE
+        self.batch_bytes = 0
+        """How much the last batch took."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ring, ()
 
     def keep(self, batches: int = 0) -> None:
-        """Sets how many dropped batches are kept."""
-        self._kept = max(batches, _KEPT_WHEN_IDLE)
-        for blocks in list(self._spare.values()):
-            with suppress(IndexError):
-                while len(blocks) > self._kept:
-                    blocks.popleft()
+        """Sets how many dropped batches are kept, and frees the oldest blocks beyond that."""
+        self._kept, spare = max(batches, _KEPT_WHEN_IDLE), self._spare.copy()
+        excess = sum(map(len, spare.values())) - self._kept * self.batch_bytes
+        for key, block in spare.items():
+            if excess > 0:
+                self._spare.pop(key, None)
+                excess -= len(block)
 
-    def array(self, key: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        """Returns an uninitialised array for the batch's entry `key`."""
+    def array(self, shape: Shape, dtype: np.dtype[Any]) -> tuple[Array, int]:
+        """Returns an uninitialised array, and the size of the block that it lies in."""
         size, block = math.prod(shape) * dtype.itemsize, None
-        if size < LARGE_BYTES:
-            return recycled_array(shape, dtype)
-        with suppress(IndexError):
-            block = self._spare.setdefault(key, deque()).pop()
-        if block is None or len(block) < size:
-            block = recycled_array((size,), np.dtype(np.uint8))
+        for spare in sorted(self._spare.copy().values(), key=len):
+            if (
+                size <= len(spare) <= 2 * size
+                and (block := self._spare.pop(id(spare), None)) is not None
+            ):
+                break
+        if block is None:
+            # A later array may be a little larger, and pages that are not used cost nothing.
+            block = recycled_array((size + size // 16,), np.dtype(np.uint8))
         # Going through a memoryview makes `flat`, not `block`, the base of every view. So the
         # finalizer runs only once the last view has been dropped.
         flat = np.frombuffer(block.data[:size], dtype)
-        weakref.finalize(
-            flat, _call, weakref.WeakMethod(self._take_back), key, block
-        ).atexit = False
-        return flat.reshape(shape)
+        weakref.finalize(flat, _call, weakref.WeakMethod(self._take_back), block).atexit = False
+        return flat.reshape(shape), len(block)
 
-    def _take_back(self, key: str, block: Array) -> None:
-        if len(self._spare[key]) < self._kept:
-            self._spare[key].append(block)
+    def _take_back(self, block: Array) -> None:
+        self._spare[id(block)] = block
+        self.keep(self._kept)
 
 
 def _call(reference: "weakref.WeakMethod[Any]", *arguments: Any) -> None:
@@ -74,9 +79,18 @@ class BatchMemory:
     """
 
     def __init__(self, step: Step, ring: Ring) -> None:
-        self.ring, self.count, self.position = ring, len(step.rows), step.position
+        self._ring, self.count, self.position = ring, len(step.rows), step.position
         self._arrays: dict[str, Array] = {}
-        self._lock = threading.Lock()
+        self._splits: dict[int, tuple[list[Array], Array]] = {}
+        self._lock, self._bytes = threading.Lock(), 0
+
+    def array(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        """Returns an uninitialised array for any use."""
+        if math.prod(shape) * dtype.itemsize < LARGE_BYTES:
+            return recycled_array(shape, dtype)
+        array, size = self._ring.array(shape, dtype)
+        self._bytes += size
+        return array
 
     def rows(self, key: str, position: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
         """Returns an array for `shape[0]` rows, from this position of the epoch on.
@@ -85,14 +99,33 @@ class BatchMemory:
         """
         with self._lock:
             if (whole := self._arrays.get(key)) is None:
-                whole = self._arrays[key] = self.ring.array(key, (self.count, *shape[1:]), dtype)
+                whole = self._arrays[key] = self.array((self.count, *shape[1:]), dtype)
         if (whole.shape[1:], whole.dtype) != (shape[1:], dtype):
             return recycled_array(shape, dtype)
         return whole[position - self.position :][: shape[0]]
 
+    def split(self, column: Array) -> list[Array]:
+        """Returns a column's rows, as arrays that `filled` will recognise."""
+        count = len(column)
+        rows = list(
+            column if column.ndim > 1 else map(column.__getitem__, zip(range(count), repeat(...)))
+        )
+        if count == self.count > 0:
+            self._splits[id(rows[0])] = rows, column
+        return rows
+
     def filled(self, key: str, parts: Sequence[Any], count: int) -> Array | None:
-        """Returns the batch's array if `parts`, which have `count` rows, are all of it."""
-        if count != self.count or (whole := self._arrays.get(key)) is None:
+        """Returns the array that `parts`, which have `count` rows, are already all of, if any."""
+        if count != self.count:
+            return None
+        rows, column = self._splits.pop(id(parts[0]), ([], parts[0]))
+        if len(rows) == len(parts) and all(map(is_, rows, parts)):
+            return (
+                column
+                if (column.shape[1:], column.dtype) == (rows[0].shape, rows[0].dtype)
+                else None
+            )
+        if (whole := self._arrays.get(key)) is None:
             return None
         owner = whole[:0].base
         is_filled = all([getattr(part, "base", None) is owner for part in parts])
@@ -100,4 +133,4 @@ class BatchMemory:
 
     def release(self) -> None:
         """Drops the arrays, so that only the batch keeps them alive."""
-        self._arrays = {}
+        self._arrays, self._splits, self._ring.batch_bytes = {}, {}, self._bytes

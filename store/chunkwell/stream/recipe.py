@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _LARGE_ROW_BYTES = 64 << 10
 # The stored bytes of a piece. Each piece costs about 300 µs under the GIL, so they are as large as
 # stays in the processor's cache. Events take eight times as much once they are decoded.
-_PIECE_BYTES, _PIECE_BYTES_OF_EVENTS = 8 << 20, 2 << 20
+_PIECE_BYTES, _PIECE_BYTES_OF_EVENTS = 16 << 20, 4 << 20
 
 
 class Recipe:
@@ -89,7 +89,14 @@ class Recipe:
         self.draw = Draw(table, names, self._croppers, self.clips, resamples)
         joined = self._joined_events(early)
         self.read = Read(
-            schema, self._croppers, self._forms, resamples, self._rates, joined, as_read
+            schema,
+            self._croppers,
+            self._forms,
+            resamples,
+            self._rates,
+            joined,
+            as_read,
+            table.has_windows,
         )
         self.stages: list[Stage] = [self.draw, self.read]
         self.stages += [Move(self._croppers)] * bool(crops)

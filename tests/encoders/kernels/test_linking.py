@@ -93,6 +93,7 @@ def calls():
         "jpeg_region": (encoded(noise(200, 200), "jpeg"), (200, 200, 1), 1, (0, 0, 200, 200)),
         "gather_boxes": (*batch, np.tile([99_000, 0, 1, 99_000, 0], 9), np.empty(99_000, np.uint8)),
         "unfilter_png": (bytes(99_000), 3, np.empty((99, 999), np.uint8)),
+        "pack_rgb": (bytes(400_000), 100, True, np.empty(300_000, np.uint8)),
         "paint_runs": (runs, mask.copy()),
     }
 

@@ -153,3 +153,29 @@ KERNEL(jpeg_region) {
     PyBuffer_Release(&file);
     return pixels;
 }
+
+/* Each pixel is stored with its fourth byte, which the next overwrites. NumPy, which copies single
+ * bytes, takes five times as long. */
+INLINE void pack_line(const uint8_t *pixel, int step, uint8_t *out, Py_ssize_t width) {
+    _Pragma("GCC unroll 8") for (; width > 1; width--, pixel += step, out += 3) memcpy(out, pixel, 4);
+    memcpy(out, pixel, 3);
+}
+
+KERNEL(pack_rgb) {
+    Py_buffer pixels, out;
+    Py_ssize_t width;
+    int flipped;
+    if (!PyArg_ParseTuple(arguments, "y*npw*", &pixels, &width, &flipped, &out))
+        return NULL;
+    Py_ssize_t count = pixels.len / 4;
+    bool fits = width > 0 && count % width == 0 && out.len == 3 * count;
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t at = 0; fits && at < count; at += width) {
+        const uint8_t *line = (uint8_t *)pixels.buf + 4 * at;
+        uint8_t *to = (uint8_t *)out.buf + 3 * at;
+        flipped ? pack_line(line + 4 * (width - 1), -4, to, width) : pack_line(line, 4, to, width);
+    }
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&pixels), PyBuffer_Release(&out);
+    return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the sizes do not agree");
+}

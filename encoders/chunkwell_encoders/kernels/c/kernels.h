@@ -198,6 +198,7 @@ KERNEL(paint_runs);
 KERNEL(crop_runs);
 KERNEL(jpeg_region);
 KERNEL(use_jpeg_functions);
+KERNEL(pack_rgb);
 KERNEL(unfilter_png);
 PyObject *is_plain_json(PyObject *module, PyObject *value);
 PyObject *are_entries(PyObject *module, PyObject *items);

@@ -124,6 +124,7 @@ static PyMethodDef methods[] = {
     METHOD(crop_runs),
     METHOD(jpeg_region),
     METHOD(use_jpeg_functions),
+    METHOD(pack_rgb),
     METHOD(unfilter_png),
     {"is_plain_json", is_plain_json, METH_O, NULL},
     {"are_entries", are_entries, METH_O, NULL},

@@ -19,7 +19,7 @@ from chunkwell_encoders.kernels.reference.gather import (
     shapes,
     stored_ranges,
 )
-from chunkwell_encoders.kernels.reference.jpeg import jpeg_region
+from chunkwell_encoders.kernels.reference.jpeg import jpeg_region, pack_rgb
 from chunkwell_encoders.kernels.reference.json import are_entries, is_plain_json
 from chunkwell_encoders.kernels.reference.masks import crop_runs, find_runs, paint_runs
 from chunkwell_encoders.kernels.reference.permutation import permute
@@ -44,6 +44,7 @@ __all__ = [
     "locate",
     "measure",
     "pack_events",
+    "pack_rgb",
     "paint_runs",
     "permute",
     "shapes",

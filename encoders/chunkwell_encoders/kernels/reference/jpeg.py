@@ -1,6 +1,6 @@
 """Decodes a region of a JPEG file."""
 
-from chunkwell_encoders.base import Buffer, Shape
+from chunkwell_encoders.base import Array, Buffer, Shape
 from chunkwell_encoders.forks import imported
 
 
@@ -27,3 +27,9 @@ def jpeg_region(file: Buffer, shape: Shape, shrink: int, region: Shape, /) -> by
     except (ValueError, KeyError):
         return None
     return bytes(pixels[top : top + height, left : left + width].tobytes())
+
+
+def pack_rgb(pixels: Array, width: int, flipped: bool, out: Array, /) -> None:
+    """Copies lines of 4-byte pixels to `out` without their fourth bytes, mirrored if `flipped`."""
+    lines = pixels.reshape(-1, width, 4)
+    out.reshape(len(lines), width, 3)[...] = lines[:, :: -1 if flipped else 1, :3]

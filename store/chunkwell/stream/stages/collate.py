@@ -56,6 +56,4 @@ def _joined(parts: list[Any], path: str, memory: BatchMemory) -> Any:
         return list(chain.from_iterable(parts))
     if (whole := memory.filled(path, parts, count)) is not None:
         return whole
-    return np.concatenate(
-        parts, out=memory.ring.array(path, (count, *first.shape[1:]), first.dtype)
-    )
+    return np.concatenate(parts, out=memory.array((count, *first.shape[1:]), first.dtype))

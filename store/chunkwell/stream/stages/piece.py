@@ -1,9 +1,9 @@
 """What the stages hand on to each other."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import compress, repeat
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.sharding import Step
 from chunkwell.util.failures import error_for_row
 from chunkwell_encoders.base import Shape
-from chunkwell_encoders.recycling import NewArray, recycled_array
+from chunkwell_encoders.recycling import NewArray
 
 if TYPE_CHECKING:
     from chunkwell.stream.crop_frames import Placement
@@ -78,7 +78,7 @@ class Piece:
     def new_array(self, view: str, name: str, is_last: bool, place: int = 0) -> NewArray:
         """Returns a column's allocator: the batch's own if no later stage changes the rows."""
         if not is_last:
-            return recycled_array
+            return self.memory.array
         return partial(self.memory.rows, path_of(view, name), self.step.position + place)
 
     def fail(self, place: int, error: Exception) -> None:
@@ -97,13 +97,20 @@ class Piece:
 
     def as_rows(self, python_scalars: Collection[str]) -> list[dict[str, Any]]:
         """Returns a dict for each row, which holds one for each named view."""
-        count = len(self.step.rows)
         nested = {
-            view: rows_of(columns, count, python_scalars)
-            for view, columns in self.views.items()
-            if view != TOP
+            view: self._rows_of(self.views[view], python_scalars) for view in self.views if view
         }
-        return rows_of(self.views[TOP] | nested, count, python_scalars)
+        return self._rows_of(self.views[TOP] | nested, python_scalars)
+
+    def _rows_of(self, columns: Mapping[str, Any], python_scalars: Collection[str]) -> list[Any]:
+        """A number is a 0-d array, as in `ds[row]`, unless its column is among `python_scalars`."""
+        rows: list[dict[str, Any]] = [{} for _ in range(len(self.step.rows))]
+        for name, values in columns.items():
+            if isinstance(values, np.ndarray):
+                values = values.tolist() if name in python_scalars else self.memory.split(values)
+            for row, value in zip(rows, values, strict=True):
+                row[name] = value
+        return rows
 
 
 Stage = Callable[[Piece], None]
@@ -111,19 +118,3 @@ Stage = Callable[[Piece], None]
 
 def path_of(view: str, name: str) -> str:
     return f"{view}/{name}" if view else name
-
-
-def rows_of(
-    columns: Mapping[str, Sequence[Any]], count: int, python_scalars: Collection[str]
-) -> list[dict[str, Any]]:
-    """Splits columns into rows. A number is a 0-d array, as in `ds[row]`, or Python's if named."""
-    every: list[Any] = []
-    for name, values in columns.items():
-        if not isinstance(values, np.ndarray) or values.ndim > 1:
-            every.append(values)
-        elif name in python_scalars:
-            every.append(values.tolist())
-        else:
-            every.append(map(values.__getitem__, zip(range(count), repeat(...))))
-    rows = zip(*every, strict=True) if every else repeat((), count)
-    return list(map(dict, map(zip, repeat(list(columns)), rows)))

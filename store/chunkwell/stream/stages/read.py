@@ -10,6 +10,8 @@ import numpy as np
 from chunkwell.errors import UsageError
 from chunkwell.read.batch import Forms, read_plan
 from chunkwell.read.column_plan import ColumnPlan, Plan
+from chunkwell.read.fetch import fetch
+from chunkwell.read.gather import gather
 from chunkwell.read.parts import of_parts, playbacks
 from chunkwell.read.values import fetch_values
 from chunkwell.schema import Column, traits_of
@@ -34,6 +36,7 @@ class Read:
         rates: for each sound that is decoded, the name under which its rate is added.
         joined: the events that the next stage takes as one `Ragged`.
         finished: the columns that no later stage changes.
+        has_windows: whether the rows may be windows in time.
     """
 
     def __init__(
@@ -45,6 +48,7 @@ class Read:
         rates: Mapping[str, str],
         joined: Collection[str],
         finished: Collection[str],
+        has_windows: bool,
     ) -> None:
         self._resamples, self._rates, self._finished = resamples, rates, finished
         self._codecs = {name: traits_of(kind).codec for name, kind in schema.items()}
@@ -62,7 +66,16 @@ class Read:
         self._forms = {name: form for name, form in forms.items() if name not in self._grids}
         self._joined = [name for name in joined if not schema[name].nullable]
         self._plain = {n: size for n in finished if (size := self._codecs[n].plain_size)}
-        self._is_plain = not (croppers or rates or self._joined)
+        self._together = {name for name in self._grids if self._codecs[name].crops_many}
+        self._together |= {
+            name
+            for name, kind in schema.items()
+            if traits_of(kind).sensor_size
+            and (has_windows or name in self._joined)
+            and name not in forms
+            and len(self._views[name]) == 1
+        }
+        self._is_plain = not (croppers or rates or self._together)
         self._view_names = dict.fromkeys([TOP, *croppers])
 
     def __call__(self, piece: Piece) -> None:
@@ -104,27 +117,38 @@ class Read:
         return sum([int(one.decoded_sizes().sum()) for one in plans])
 
     def _read_together(self, piece: Piece, name: str, plan: ColumnPlan) -> list[Any]:
-        """Returns a column for each of its views, if its codec can do them in one call.
+        """Returns a column for each of its views, if its codec can do the rows in one call.
 
         Damage is left to the plain way of reading, which recovers or names the row.
         """
         codec: Any = self._codecs[name]
-        if plan.columns[0].tiles or plan.excerpts is not None or name in piece.draws.clips:
-            return []
-        if name not in self._joined and not (name in self._grids and codec.crops_many):
-            return []
-        if plan.measure(2)[0].sum() > _MOST_BYTES_TOGETHER:
+        if name not in self._together or plan.columns[0].tiles or name in piece.draws.clips:
             return []
         with suppress(Damaged):
+            if plan.excerpts:
+                return self._windows(piece, name, plan)
+            if not 0 < plan.measure(2)[0].sum() <= _MOST_BYTES_TOGETHER:
+                return []
             if name in self._joined:
-                return [codec.decode_joined(fetch_values(plan, "run"))]
-            is_last = name in self._finished
-            views = [
-                (piece.draws.crops[view].grids[name], piece.new_array(view, name, is_last))
-                for view in self._grids[name]
-            ]
-            return list(codec.crop_each(fetch_values(plan, "bytes"), plan.shapes(), views))
+                return [codec.decode_joined(fetch_values(plan, "run"), piece.memory.array)]
+            if name in self._grids:
+                is_last = name in self._finished
+                views = [
+                    (piece.draws.crops[view].grids[name], piece.new_array(view, name, is_last))
+                    for view in self._grids[name]
+                ]
+                samples = fetch_values(plan, "bytes")
+                return list(codec.crop_each(samples, plan.shapes(), views, piece.memory.array))
         return []
+
+    def _windows(self, piece: Piece, name: str, plan: ColumnPlan) -> list[Any]:
+        codec: Any = self._codecs[name]
+        excerpts: Any = plan.excerpts
+        if not all([one and one.part and len(one.shape) == 1 for one in excerpts]):
+            return []
+        samples = gather(fetch({name: plan})[name], False)
+        windows = codec.decode_windows(samples, excerpts, piece.memory.array)
+        return [windows if name in self._joined else list(windows)]
 
     def narrowed(self, name: str, plan: ColumnPlan, draws: Draws) -> Iterator[ColumnPlan]:
         """Yields the plans to read a column by: one, or for tiles one for each view."""

@@ -30,7 +30,8 @@ class TransformRows:
         kept_as_lists: Sequence[tuple[str, str]],
         keeps_rows: bool,
     ) -> None:
-        self._calls, self._python_scalars, self._kept = calls, python_scalars, kept_as_lists
+        self._calls = [(call, call.takes_rows) for call in calls]
+        self._python_scalars, self._kept = python_scalars, kept_as_lists
         self._needs_rng = any(call.takes_rng for call in calls)
         self._keeps_rows = keeps_rows or any(call.takes_rows for call in calls)
         is_stacked = calls and not keeps_rows and runs_on_batches(calls[-1].function)
@@ -49,14 +50,15 @@ class TransformRows:
                 row[IS_FIRST] = is_first
         if piece.waits.before_user_code:
             piece.waits.before_user_code()
+        skipped, needs_rng, rng = piece.skipped, self._needs_rng, None
         for place, row in enumerate(rows):
-            if place in piece.skipped:
+            if place in skipped:
                 continue
             try:
-                position = step.position + place
-                rng = row_rng(piece.seed, step.epoch, position) if self._needs_rng else None
-                for call in calls:
-                    if not call.takes_rows:
+                if needs_rng:
+                    rng = row_rng(piece.seed, step.epoch, step.position + place)
+                for call, takes_rows in calls:
+                    if not takes_rows:
                         self._change(row, call, rng, piece, place)
                         continue
                     row = call.function(row, rng=rng) if call.takes_rng else call.function(row)
@@ -68,7 +70,7 @@ class TransformRows:
         if self._keeps_rows:
             piece.rows, piece.views = outputs, {}
             return
-        for call in calls:
+        for call, _ in calls:
             for name in call.columns:
                 holders = [row[call.view] for row in rows] if call.view else rows
                 piece.views[call.view][name] = [holder[name] for holder in holders]
