@@ -16,7 +16,7 @@ CORE_TOOLS := hypothesis pycocotools pytest pytest-timeout pytest-xdist tifffile
 CLOUD_TESTS := tests/store/storage/test_conformance.py tests/store/storage/test_clouds.py \
 	tests/store/storage/test_progress.py
 # From Python 3.14, workers start by forkserver.
-LOADER_TESTS := $(addprefix tests/store/torch/test_,loader.py parts.py stock_torch.py windows.py)
+LOADER_TESTS := $(addprefix tests/store/torch/test_,loader.py parts.py stock_torch.py torchvision.py windows.py)
 # Many tests wait on a server or a timeout, so three at once keep two cores busy.
 PARALLEL := -q -n 3 --dist worksteal
 LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure|browse|query|video|audio) =/p' pyproject.toml \

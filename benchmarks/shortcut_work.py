@@ -17,6 +17,7 @@ import numpy as np
 import chunkwell as cw
 import samples
 import workloads
+from chunkwell.spikes import Frames
 from harness import evict
 from schemas import SCHEMAS
 
@@ -128,6 +129,21 @@ def coco_crops(folder):
     ds = ds.select([row for row, one in enumerate(ds["labels"]) if len(one)], ["image", *objects])
     crop = cw.crops.RandomResized(224, instances=objects)
     return partial(ds.stream, 16, True, crop=crop, threads=0)
+
+
+def small_photos(file_format, folder, **options):
+    def write(path):
+        from PIL import Image
+
+        files = [row["image"] for row, _ in samples.photos()]
+        pictures = [Image.open(io.BytesIO(file)).resize((64, 64)) for file in files]
+        extended(path, {"image": cw.Image("RGB", format=file_format)}, {"image": pictures * 40})
+
+    return partial(stored(folder / f"small {file_format}", write).stream, 256, threads=0, **options)
+
+
+def transformed(name, transform, folder):
+    return partial(dataset(folder, name).stream, 256, True, transform=transform, threads=0)
 
 
 def patches(folder):
@@ -423,6 +439,10 @@ WORK = {
     "a diff of 50 columns": wide_diff,
     "12-byte rows": tiny_rows,
     "COCO crops": coco_crops,
+    "small photos, cropped": partial(small_photos, "jpeg", crop=cw.crops.RandomResized(32)),
+    "reading PNG": partial(small_photos, "png"),
+    "events to frames": partial(transformed, "events", Frames(samples.SENSOR, "10ms", 30)),
+    "a trivial transform": partial(transformed, "small", dict),
     "patches": patches,
     "photos with an EXIF rotation": rotated_photos,
     "Prophesee windows": partial(windows, PROPHESEE, 60, False),

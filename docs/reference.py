@@ -17,7 +17,7 @@ from chunkwell.maintenance.gc import Collected
 from chunkwell.read.column_view import ColumnView
 from chunkwell.schema import Column
 from chunkwell.stream.pipeline import Stats
-from chunkwell.stream.stages.piece import Skipped
+from chunkwell.stream.stages.portion import Skipped
 from chunkwell.versions.history import Version
 from chunkwell.write.edits import Merged
 

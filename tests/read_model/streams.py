@@ -8,9 +8,12 @@ from functools import partial
 from itertools import chain, islice
 
 import numpy as np
+import soxr
 
 import chunkwell as cw
 from chunkwell import samplers
+from chunkwell.spikes import Frames
+from chunkwell.transforms import Normalize
 from crop_oracles import assert_like_pillows, by_formula, clipped_corners, geometry
 from read_model.exports import assert_file_holds
 from read_model.model import draw_picks, need, small_view, step
@@ -63,6 +66,8 @@ def _draw_stream(rng, subject):
 
 
 def _in_numpy(value):
+    if isinstance(value, dict):
+        return {name: _in_numpy(own) for name, own in value.items()}
     if isinstance(value, list):
         return list(map(_in_numpy, value))
     if str(getattr(value, "dtype", "")) == "torch.bfloat16":
@@ -72,9 +77,14 @@ def _in_numpy(value):
 
 def _rows_of(batches):
     for batch in batches:
-        columns = {name: _in_numpy(values) for name, values in batch.items()}
-        for place in range(len(columns["id"])):
-            yield {n: v[place] if type(v) is list else v[place, ...] for n, v in columns.items()}
+        columns = _in_numpy(batch)
+        yield from (_row_at(columns, place) for place in range(len(columns["id"])))
+
+
+def _row_at(values, place):
+    if isinstance(values, dict):
+        return {name: _row_at(own, place) for name, own in values.items()}
+    return values[place] if type(values) is list else values[place, ...]
 
 
 def _check_rows(subject, rows, check):
@@ -282,11 +292,54 @@ def crops(history, subject):
     videos = [name for name in grids if isinstance(columns[name].kind, cw.Video | cw.VideoFile)]
     clipped = {name: cw.Clip(2, 2, "center") for name in videos + stacks if rng.random() < 0.7}
 
+    views = {"a": crop, "b": rng.choice(makers)(size[::-1], columns=names, fill=fills)}
+    has_views = rng.random() < 0.3
+
     def check(found, row):
         for name in names:
             value = row.cells[name].value
             if name in clipped and value is not None:
                 (value,) = _clips_of(value, clipped[name])
-            _check_cropped(found, name, columns[name].kind, value, crop)
+            for own, one in [(found[v], views[v]) for v in views] if has_views else [(found, crop)]:
+                _check_cropped(own, name, columns[name].kind, value, one)
 
-    _check_rows(*_streamed(history, subject, names, crop=crop, clips=clipped), check)
+    given = views if has_views else crop
+    _check_rows(*_streamed(history, subject, names, crop=given, clips=clipped), check)
+
+
+@step(3)
+def built_in_transforms(history, subject):
+    """A whole batch must give what each of the model's values gives alone."""
+    rng, columns = history.rng, subject.columns
+    suited = [n for n in subject.names("sensor") if isinstance(columns[n].kind, cw.Events)]
+    suited += [n for n, one in columns.items() if isinstance(one.kind, cw.Image | cw.Mask)]
+    name, function = rng.choice(need(suited)), Normalize(0.5, 2, dtype="float64")
+    if isinstance(kind := columns[name].kind, cw.Events):
+        function = Frames(kind.sensor_size, rng.choice([None, 50_000]), 4, rng.choice([None, 0]))
+
+    def check(found, row):
+        value = row.cells[name].value
+        assert_same(found[name], None if value is None else function(value))
+
+    _check_rows(*_streamed(history, subject, [name], transform={name: function}), check)
+
+
+@step(2)
+def resampled(history, subject):
+    name = need([n for n, one in subject.columns.items() if isinstance(one.kind, cw.Audio)])[0]
+    rate, clips = (
+        history.rng.choice([4000, 8000, 11_025]),
+        history.rng.choice([{}, {name: cw.Clip(99, 2, 700)}]),
+    )
+
+    def check(found, row):
+        if (value := row.cells[name].value) is None:
+            return assert_same([found[name], found[f"{name}_rate"]], [None, None])
+        expected = value if rate == 8000 else soxr.resample(value, 8000, rate)
+        assert found[f"{name}_rate"] == rate
+        np.testing.assert_allclose(
+            found[name], expected[700::2][:99] if clips else expected, atol=1e-4
+        )
+
+    options = {"decode": {name: cw.Resample(rate)}, "clips": clips}
+    _check_rows(*_streamed(history, subject, [name], **options), check)

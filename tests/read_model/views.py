@@ -108,6 +108,7 @@ def _intervals(rng, subject, name):
     """Options for `windows`, and for each row the (start, end, fields) that they are to fill."""
     length = rng.choice([DURATION // 9, DURATION // 3, DURATION - 50_000])
     options = {"length": length, "stride": rng.choice([None, length // 2, 2 * length])}
+    options["partial"] = rng.random() < 0.3
     by_segments = subject.names("segments") if not subject.ds._table.has_windows else []
     marks = [n for n in subject.names("timed") if isinstance(subject.columns[n].kind, cw.Records)]
     if by_segments and "owner" not in subject.columns and rng.random() < 0.6:
@@ -164,6 +165,13 @@ def windows(history, subject):
             length = options.get("length", end - first)
             starts = range(first, end - length + 1, options.get("stride") or length or 1)
             spans += [(number, start, start + length, segment) for start in starts]
+            rest = first + len(starts) * starts.step
+            if (
+                options.get("partial")
+                and rest < end
+                and not (starts and starts[-1] + length == end)
+            ):
+                spans.append((number, rest, end, segment))
     view = source.ds.windows(name, **options)
     assert len(view) == len(spans)
     if len(spans) > (most := 2 * source.most_rows):

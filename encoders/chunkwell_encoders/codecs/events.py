@@ -114,7 +114,6 @@ class EventsCodec(Codec):
             raise Damaged("the bytes cannot hold so many events")
         layout, none = self._allocate(samples[0], (0,))
         events = new_array((sum(counts),), none.dtype)
-        room, size = events.view(np.uint8), events.itemsize
         for data, count, (_, _, (low, high, origin)) in zip(samples, counts, excerpts, strict=True):
             kept, seen, _, _ = kernels.unpack_events_between(
                 data,
@@ -122,7 +121,7 @@ class EventsCodec(Codec):
                 origin,
                 low - origin,
                 high - origin,
-                room[end * size :][: count * size],
+                events[end : end + count],
             )
             if seen != count:
                 raise Damaged("the pieces do not hold the recorded number of events")

@@ -13,7 +13,7 @@ from chunkwell.stream.clips import depend_on_each_other
 from chunkwell.stream.memory import BatchMemory, Ring
 from chunkwell.stream.recipe import Recipe
 from chunkwell.stream.sharding import Step, Stretch
-from chunkwell.stream.stages.piece import Piece, Skipped, Waits
+from chunkwell.stream.stages.portion import Portion, Skipped, Waits
 from chunkwell.stream.stages.user import IS_FIRST
 from chunkwell_encoders.forks import imported
 
@@ -31,7 +31,7 @@ class BuiltBatch(NamedTuple):
 
 
 class BatchBuilder:
-    """Turns a step into a batch: `read` its rows, in one piece or several, then `assemble` them."""
+    """Turns a step into a batch: `read` its rows, in one portion or more, then `assemble`."""
 
     def __init__(self, recipe: Recipe, seed: int, skips_errors: bool) -> None:
         self.recipe, self.seed, self._skips_errors = recipe, seed, skips_errors
@@ -49,7 +49,7 @@ class BatchBuilder:
 
     def make(self, step: Step, waits: Waits = _NO_WAITS) -> BuiltBatch:
         """Builds a whole batch on the calling thread, and releases the step's downloaded bytes."""
-        memory, size, shares = BatchMemory(step, self.ring), self.recipe.piece_rows, [step]
+        memory, size, shares = BatchMemory(step, self.ring), self.recipe.portion_rows, [step]
         if len(step.rows) > size and (
             self.recipe.table.has_windows or not self.recipe.follows_schema
         ):
@@ -60,36 +60,40 @@ class BatchBuilder:
             if step.ticket:
                 step.ticket.done()
 
-    def read(self, step: Step, memory: BatchMemory, waits: Waits = _NO_WAITS) -> list[Piece]:
-        """Runs the stages on a step or a slice of one. A skipped row may split the piece."""
-        piece, count = Piece(step, self.seed, memory, waits, self._skips_errors), len(step.rows)
+    def read(self, step: Step, memory: BatchMemory, waits: Waits = _NO_WAITS) -> list[Portion]:
+        """Runs the stages on a step or a slice of one. A skipped row may split the portion."""
+        portion, count = Portion(step, self.seed, memory, waits, self._skips_errors), len(step.rows)
         try:
             for stage in self.recipe.stages:
-                stage(piece)
+                stage(portion)
         except (CorruptionError, CropError) as error:
             if not self._skips_errors:
                 raise
             if count < 2:
-                piece.views, piece.skipped[0] = {}, Skipped(int(step.rows[0]), str(error))
-                return [piece]
+                portion.views, portion.skipped[0] = {}, Skipped(int(step.rows[0]), str(error))
+                return [portion]
         else:
-            piece.plan, piece.opened = {}, {}  # A waiting batch must not hold downloaded bytes.
-            if piece.skipped:
-                piece.drop_skipped()
-            return [piece]
+            portion.plan, portion.opened = {}, {}  # A waiting batch must not hold downloaded bytes.
+            if portion.skipped:
+                portion.drop_skipped()
+            return [portion]
         halves = step.cut(0, count // 2), step.cut(count // 2, count)
         waits = waits._replace(reserve=None)
-        return [piece for half in halves for piece in self.read(half, memory, waits)]
+        return [portion for half in halves for portion in self.read(half, memory, waits)]
 
-    def assemble(self, step: Step, pieces: Sequence[Piece]) -> BuiltBatch:
-        """Collates the pieces that `read` returned for a step into its batch."""
+    def assemble(self, step: Step, portions: Sequence[Portion]) -> BuiltBatch:
+        """Collates the portions that `read` returned for a step into its batch."""
         skipped: list[Skipped] = []
-        memory = pieces[0].memory
+        memory = portions[0].memory
         if self._skips_errors:
-            skipped = [piece.skipped[at] for piece in pieces for at in sorted(piece.skipped)]
-            pieces = [piece for piece in pieces if len(piece.skipped) < len(piece.step.rows)]
+            skipped = [
+                portion.skipped[at] for portion in portions for at in sorted(portion.skipped)
+            ]
+            portions = [
+                portion for portion in portions if len(portion.skipped) < len(portion.step.rows)
+            ]
         count = len(step.rows) - len(skipped)
-        batch = self.recipe.collate(pieces) if count else self._empty_batch(step, skipped)
+        batch = self.recipe.collate(portions) if count else self._empty_batch(step, skipped)
         memory.release()
         if step.anchors is not None and type(batch) is dict:
             batch.setdefault(IS_FIRST, step.is_first)
@@ -108,10 +112,10 @@ class BatchBuilder:
         for row in np.linspace(0, length - 1, min(length, _TEMPLATE_TRIES)).astype(np.int64):
             anchors = None if step.anchors is None else np.array([step.position])
             trial = step._replace(rows=np.array([row]), ticket=None, anchors=anchors)
-            (piece,) = self.read(trial, BatchMemory(trial, self.ring))
-            if not piece.skipped:
-                return recipe.collate.collator.emptied(recipe.collate([piece]))
-            skipped = skipped or [*piece.skipped.values()]
+            (portion,) = self.read(trial, BatchMemory(trial, self.ring))
+            if not portion.skipped:
+                return recipe.collate.collator.emptied(recipe.collate([portion]))
+            skipped = skipped or [*portion.skipped.values()]
         raise UsageError(f"every row that was tried failed, the first with: {skipped[0].reason}")
 
     def download_for(self, stretch: Stretch, start: int, stop: int) -> Download:

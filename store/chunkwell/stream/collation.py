@@ -24,7 +24,7 @@ _PLAIN = {*_NUMBERS, str, bytes, type(None)}
 _SHAPE, _DTYPE, _ABSENT = attrgetter("shape"), attrgetter("dtype"), object()
 
 
-class View(dict[str, Any]):
+class CropColumns(dict[str, Any]):
     """The columns of a named crop, as one entry among a batch's columns."""
 
 
@@ -147,7 +147,7 @@ class Collator:
             is_padded = path in self.pad or key in self.pad
             is_time_first = path in self.time_first or key in self.time_first
             is_listed = path in self.ragged or key in self.ragged
-            if type(values) is View:
+            if type(values) is CropColumns:
                 batch[key] = self._columns(values, f"{path}/", work)
             elif not is_padded and (is_listed or (path in self.nullable and not is_time_first)):
                 batch[key] = values if type(values) is list else list(values)
@@ -156,6 +156,8 @@ class Collator:
                     _refuse_unlike_sounds(path, values, columns.get(self.rates.get(path, _ABSENT)))
                 if is_padded:
                     self._add_padded(batch, key, path, list(values))
+                elif is_time_first and any(value is None for value in values):
+                    raise UsageError(f"{path!r} is in time_first=, but has None; add it to pad=")
                 elif (type(values) is list or is_time_first) and len(values):
                     batch[key] = self._values(list(values), key, path, work)
                 else:

@@ -31,7 +31,7 @@ class Placement(NamedTuple):
     """Each result's size over its frame's."""
 
 
-class Frames:
+class Placer:
     """Finds the frames of rows, and draws a crop's windows in them.
 
     Args:

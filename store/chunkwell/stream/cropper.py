@@ -13,7 +13,7 @@ from chunkwell.read.tables import Table
 from chunkwell.schema import Column, known_columns, traits_of
 from chunkwell.stream.crop_base import GEOMETRY, KEPT, Crop, size_of
 from chunkwell.stream.crop_columns import COORDINATE_KINDS, cropped_columns, fitted_to_keypoints
-from chunkwell.stream.crop_frames import Frames, Placement
+from chunkwell.stream.crop_frames import Placement, Placer
 from chunkwell.stream.crop_survey import (
     Layout,
     Shapes,
@@ -89,7 +89,7 @@ class Cropper:
         }
         measured = [name for name in kinds if name in grids or name in sensors]
         alike = self.stacked.intersection(unchanged)
-        self.frames = Frames(self.crop, grids, fills, sensors, alike, measured)
+        self.placer = Placer(self.crop, grids, fills, sensors, alike, measured)
         schema = {name: table.schema[name] for name in names}
         self._check_first_rows(schema, shapes, is_strict)
         if self._decider:
@@ -121,11 +121,11 @@ class Cropper:
         self, schema: Mapping[str, Column], shapes: Shapes, is_strict: bool
     ) -> None:
         frames: list[Shape | None] = []
-        for row in range(len(shapes[self.frames.measured[0]])):
+        for row in range(len(shapes[self.placer.measured[0]])):
             frames.append(None)
             with nullcontext() if is_strict else suppress(CropError):
-                frames[row], _ = self.frames.frame(
-                    row, {name: shapes[name][row] for name in self.frames.measured}
+                frames[row], _ = self.placer.frame(
+                    row, {name: shapes[name][row] for name in self.placer.measured}
                 )
                 found = {name: shapes[name][row] for name in self.instances if name in shapes}
                 _check_counts(row, {name: shape[0] for name, shape in found.items() if shape})

@@ -15,7 +15,7 @@ from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch
 from chunkwell.stream.cursor import Cursor
 from chunkwell.stream.order import Leg, Order
 from chunkwell.stream.sharding import Sharding, Step
-from chunkwell.stream.stages.piece import Skipped
+from chunkwell.stream.stages.portion import Skipped
 from chunkwell.util.permutation import derive_key
 from chunkwell_encoders.forks import delaying_forks
 

@@ -17,7 +17,7 @@ from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.readahead import ReadAhead
 from chunkwell.stream.seeding import GlobalGenerators
 from chunkwell.stream.sharding import Step
-from chunkwell.stream.stages.piece import Piece, Waits
+from chunkwell.stream.stages.portion import Portion, Waits
 from chunkwell.util.threads import Condition, Latch, cancel_when
 
 _STOP_SECONDS = 10.0
@@ -32,8 +32,8 @@ class _Stopped(BaseException):
 class _Job:
     """A batch that is being built.
 
-    Its rows are split into pieces, which threads read separately, so that all the threads can work
-    on the batch that the loop needs next.
+    Its rows are split into portions, which threads read separately, so that all the threads can
+    work on the batch that the loop needs next.
     """
 
     step: Step
@@ -41,10 +41,10 @@ class _Job:
     rows_taken: int = 0
     """How many rows, from the first, threads have started on."""
     rows_done: int = 0
-    pieces: dict[int, list[Piece]] = field(default_factory=dict)
-    """The finished pieces, by their first row."""
+    portions: dict[int, list[Portion]] = field(default_factory=dict)
+    """The finished portions, by their first row."""
     size: int = 0
-    """The bytes of its pieces that are read or being read."""
+    """The bytes of its portions that are read or being read."""
     outcome: BuiltBatch | BaseException | None = None
     is_awaited: bool = False
     """Whether the loop is waiting for it. Set only if user code may use the global generators."""
@@ -60,7 +60,7 @@ class PrefetchLimits:
     """The budget for queued batches. The next one to be delivered does not count against it."""
     most_bytes: int
     """The budget for the first `_LEAST_AHEAD` of those, which may be larger."""
-    piece_rows: int
+    portion_rows: int
     """The most rows of a batch that one thread reads at a time."""
     timeout: float | None
     """The most seconds that the loop waits for one batch."""
@@ -142,11 +142,11 @@ class Prefetcher:
                     continue
                 job = self._unstarted[0]
                 start = job.rows_taken
-                job.rows_taken = stop = start + self._piece_rows(job)
+                job.rows_taken = stop = start + self._portion_rows(job)
                 if stop == len(job.step.rows):
                     self._unstarted.popleft()
             try:
-                self._make_piece(job, start, stop)
+                self._make_portion(job, start, stop)
             except BaseException as error:
                 with self._changed.lock:
                     job.outcome = job.outcome or error
@@ -155,25 +155,31 @@ class Prefetcher:
                     self._changed.notify_all()
             del job  # An idle thread must not keep a batch alive.
 
-    def _piece_rows(self, job: _Job) -> int:
-        """Returns the size of the largest pieces that keep all threads busy within the budget."""
+    def _portion_rows(self, job: _Job) -> int:
+        """Returns the size of the largest portions that keep all threads busy.
+
+        Each thread should have two of them among the batches that fit the budget. Towards the end
+        of the epoch they shrink, so that the threads finish together.
+        """
         limits, count = self._limits, len(job.step.rows)
-        batches = 1
+        rows = count
         if self._batch_bytes is not None:
             size = max(self._batch_bytes, 1)
             ahead = max(limits.max_bytes // size, min(limits.most_bytes // size, _LEAST_AHEAD))
-            batches = min(1 + ahead, len(self._jobs))
-            self._builder.ring.keep(batches)
-        most = max(min(limits.piece_rows, -(-count * batches // limits.threads)), 1)
+            self._builder.ring.keep(batches := min(1 + ahead, 2 * limits.threads))
+            rows = count * max(batches, 2) // 2
+            if len(self._jobs) < 2 * limits.threads:
+                rows = min(rows, max(count * len(self._unstarted) - job.rows_taken, count) // 2)
+        most = max(min(limits.portion_rows, -(-rows // limits.threads)), 1)
         left = count - job.rows_taken
         return -(-left // max(-(-left // most), 1))
 
-    def _make_piece(self, job: _Job, start: int, stop: int) -> None:
-        """Reads one piece of a batch. The thread that finishes last also assembles the batch."""
+    def _make_portion(self, job: _Job, start: int, stop: int) -> None:
+        """Reads one portion of a batch. The thread that finishes last also assembles the batch."""
         planned = planned_json = 0
 
         def take_room() -> bool:
-            """Counts the piece against the budget if it fits. The oldest job always fits."""
+            """Counts the portion against the budget if it fits. The oldest job always fits."""
             if job in self._jobs and (ahead := self._jobs.index(job)):
                 limit = limits.most_bytes if ahead <= _LEAST_AHEAD else limits.max_bytes
                 if sum([one.size for one in islice(self._jobs, 1, None)]) + planned > limit:
@@ -206,23 +212,23 @@ class Prefetcher:
             self._builder.recipe.transforms,
         )
         step = job.step.cut(start, stop)
-        pieces = self._builder.read(step, job.memory, Waits(reserve, wait_for_turn))
+        portions = self._builder.read(step, job.memory, Waits(reserve, wait_for_turn))
         # Only a transform can make the size differ from the plan's. JSON is too slow to measure in
         # full, so its planned size is added.
-        grown = sum(map(_size_of_piece, pieces)) + planned_json - planned if transforms else 0
+        grown = sum(map(_size_of_portion, portions)) + planned_json - planned if transforms else 0
         with self._changed.lock:
-            job.pieces[start] = pieces
+            job.portions[start] = portions
             job.size += grown
             job.rows_done += stop - start
             if grown < 0 or job.is_awaited:
                 self._changed.notify_all()
             if job.rows_done < count:
                 return
-            pieces = [piece for at in sorted(job.pieces) for piece in job.pieces.pop(at)]
+            portions = [portion for at in sorted(job.portions) for portion in job.portions.pop(at)]
             self._batch_bytes = job.size
         if job.step.ticket:
             job.step.ticket.done()
-        built = self._finish(self._builder.assemble(job.step, pieces))
+        built = self._finish(self._builder.assemble(job.step, portions))
         with self._changed.lock:
             job.outcome = built
             self._changed.notify_all()
@@ -241,8 +247,8 @@ class Prefetcher:
                 thread.join(max(deadline - time.monotonic(), 0))
 
 
-def _size_of_piece(piece: Piece) -> int:
-    return size_of(piece.rows or []) + sum(map(size_of, piece.views.values()))
+def _size_of_portion(portion: Portion) -> int:
+    return size_of(portion.rows or []) + sum(map(size_of, portion.views.values()))
 
 
 def size_of(value: Any, depth: int = 0) -> int:

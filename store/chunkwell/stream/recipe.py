@@ -15,7 +15,7 @@ from chunkwell.stream.stages.built_in import AugmentColumns, TransformColumn
 from chunkwell.stream.stages.collate import Collate
 from chunkwell.stream.stages.draw import Draw
 from chunkwell.stream.stages.move import Move
-from chunkwell.stream.stages.piece import TOP, Stage, path_of
+from chunkwell.stream.stages.portion import TOP, Stage, path_of
 from chunkwell.stream.stages.read import Read
 from chunkwell.stream.stages.user import TransformRows
 from chunkwell.stream.transform import Call, Transform, calls_of, split_calls
@@ -27,21 +27,21 @@ if TYPE_CHECKING:
     from chunkwell.stream.cropper import Cropper
 
 _LARGE_ROW_BYTES = 64 << 10
-# The stored bytes of a piece. Each piece costs about 300 µs under the GIL, so they are as large as
+# The stored bytes of a portion. Each costs about 300 µs under the GIL, so they are as large as
 # stays in the processor's cache. Events take eight times as much once they are decoded.
-_PIECE_BYTES, _PIECE_BYTES_OF_EVENTS = 16 << 20, 4 << 20
+_PORTION_BYTES, _PORTION_BYTES_OF_EVENTS = 16 << 20, 4 << 20
 
 
 class Recipe:
     """How a stream's batches are made. The arguments are the options of `Dataset.stream`.
 
     Attributes:
-        stages: what runs on each piece of a batch, in order. They begin with `draw` and `read`.
-        collate: makes the batch from its pieces.
+        stages: what runs on each portion of a batch, in order. They begin with `draw` and `read`.
+        collate: makes the batch from its portions.
         measured: the columns whose shapes the crops are drawn from.
         follows_schema: whether a batch holds just the columns, as the schema gives them.
         is_heavy: whether the stages spend most of their time without the GIL.
-        piece_rows: the most rows that a piece should have.
+        portion_rows: the most rows that a portion should have.
         transforms: whether there is a transform, which may change the size of a batch.
         runs_user_code: whether there is a `collate_fn`, or a transform that is not built in.
     """
@@ -70,9 +70,8 @@ class Recipe:
         calls = [*calls_of(transform, table, schema, {} if TOP in crops else in_views)]
         early, late = split_calls(calls)
         self._is_rebuilt = bool(collate_fn) or any(call.takes_rows for call in late)
-        self._changed = {call.name for call in calls}
-        as_read = [name for name in names if not (self._is_rebuilt or name in self._changed)]
-        unstacked = {n.rpartition("/")[2] for n in (*collator.ragged, *collator.pad)}
+        self._changed = {(call.view, call.name) for call in calls}
+        unstacked = collator.ragged | collator.pad.keys()
         self._croppers: dict[str, Cropper] = {
             view: _cropping().Cropper(
                 one,
@@ -80,14 +79,19 @@ class Recipe:
                 names,
                 forms=self._forms,
                 clipped=self.clips,
-                unchanged={*as_read} - unstacked - collator.ragged - collator.pad.keys(),
+                unchanged=[
+                    name
+                    for name in names
+                    if self._stays(view, name) and not unstacked & {name, path_of(view, name)}
+                ],
                 is_strict=not skips_errors,
             )
             for view, one in crops.items()
         }
-        self.measured = [name for one in self._croppers.values() for name in one.frames.measured]
+        self.measured = [name for one in self._croppers.values() for name in one.placer.measured]
         self.draw = Draw(table, names, self._croppers, self.clips, resamples)
         joined = self._joined_events(early)
+        finished = [n for n in names if all(self._stays(view, n) for view in self._views_of(n))]
         self.read = Read(
             schema,
             self._croppers,
@@ -95,13 +99,13 @@ class Recipe:
             resamples,
             self._rates,
             joined,
-            as_read,
+            finished,
             table.has_windows,
         )
         self.stages: list[Stage] = [self.draw, self.read]
         self.stages += [Move(self._croppers)] * bool(crops)
         self.stages += self._transforms(early, late, bool(collate_fn))
-        self.collate = Collate(self._fitted(collator, as_read, bool(late)), collate_fn)
+        self.collate = Collate(self._fitted(collator, bool(late)), collate_fn)
 
         self.transforms, self.runs_user_code = bool(calls), bool(late or collate_fn)
         self.follows_schema = not (calls or crops or self.clips or collate_fn)
@@ -112,8 +116,12 @@ class Recipe:
         row_bytes = table.row_bytes(names)
         self.is_heavy = is_slow or bool(joined) or row_bytes > _LARGE_ROW_BYTES
         has_events = any(traits_of(kind).sensor_size for kind in schema.values())
-        piece_bytes = _PIECE_BYTES_OF_EVENTS if has_events and not is_slow else _PIECE_BYTES
-        self.piece_rows = max(int(piece_bytes / max(row_bytes, 1)), 1)
+        portion_bytes = _PORTION_BYTES_OF_EVENTS if has_events and not is_slow else _PORTION_BYTES
+        self.portion_rows = max(int(portion_bytes / max(row_bytes, 1)), 1)
+
+    def _stays(self, view: str, name: str) -> bool:
+        """Whether a column reaches collation as it was read and cropped."""
+        return not self._is_rebuilt and (view, name) not in self._changed
 
     def _views_of(self, name: str) -> list[str]:
         return [view for view, one in self._croppers.items() if name in one.columns] or [TOP]
@@ -150,9 +158,7 @@ class Recipe:
             stages.append(TransformRows(late, scalars, lists, keeps_rows))
         return stages
 
-    def _fitted(
-        self, collator: Collator, as_read: Collection[str], has_functions: bool
-    ) -> Collator:
+    def _fitted(self, collator: Collator, has_functions: bool) -> Collator:
         """Adds what the schema and the crops say about which columns stay lists."""
         schema, listed, nullable, known = self._schema, set[str](), set[str](), [*self._croppers]
         for name, kind in schema.items():
@@ -162,7 +168,9 @@ class Recipe:
                 is_list &= name not in self.clips and not (cropper and name in cropper.stacked)
                 is_list |= bool(cropper and name in cropper.instances)
                 is_stacked = {name, path} & {*collator.pad, *collator.time_first}
-                listed |= {path} if is_list and name in as_read and not is_stacked else set()
+                listed |= (
+                    {path} if is_list and self._stays(view, name) and not is_stacked else set()
+                )
                 nullable |= {path, self._rates.get(name, path)} if kind.nullable else set()
                 known += name, path, self._rates.get(name, name)
         pad = dict(collator.pad)

@@ -59,10 +59,10 @@ def on_threads(
         from chunkwell.stream.prefetch import Prefetcher, PrefetchLimits
         from chunkwell.stream.seeding import GlobalGenerators
 
-    piece_rows = -(-pipeline.batch_size // max(threads, 1)) if is_played else recipe.piece_rows
+    portion_rows = -(-pipeline.batch_size // max(threads, 1)) if is_played else recipe.portion_rows
     most_bytes = memory_bytes() // (4 * local_ranks()) if max_bytes is None else max_bytes
     max_bytes = min(PREFETCH_BYTES * threads, most_bytes) if max_bytes is None else max_bytes
-    limits = PrefetchLimits(threads, max_bytes, most_bytes, piece_rows, timeout)
+    limits = PrefetchLimits(threads, max_bytes, most_bytes, portion_rows, timeout)
     are_shared = recipe.runs_user_code and threads > 0
     generators = GlobalGenerators(are_shared, draw_seed() if are_shared and draw_seed else None)
     return Prefetcher(builder, limits, deliver or _as_it_is, generators).run(steps)

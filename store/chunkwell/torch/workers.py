@@ -23,7 +23,7 @@ from chunkwell.stream.prefetch import size_of
 from chunkwell.stream.readahead import ReadAhead
 from chunkwell.stream.seeding import seed_for
 from chunkwell.stream.sharding import Step
-from chunkwell.stream.stages.piece import Waits
+from chunkwell.stream.stages.portion import Waits
 from chunkwell.stream.tensors import to_tensors
 from chunkwell.torch.handover import Receiver, Sender, Ticket
 from chunkwell.util.failures import Failure

@@ -86,3 +86,24 @@ def test_a_region_may_be_as_wide_as_a_very_wide_picture():
     file = encoded(noise(2, 60_000, 3), "jpeg")
     found = compiled.jpeg_region(file, (2, 60_000, 3), 1, (0, 0, 2, 60_000))
     assert found == Image.open(io.BytesIO(file)).tobytes()
+
+
+@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize("width", [1, 2, 61])
+def test_a_region_with_a_fourth_byte_packs_to_the_same_pixels(file, flipped, width):
+    def packed(kernels):
+        wide = kernels.jpeg_region(file, (*SHAPE, 4), 1, (3, 40, 5, width))
+        kernels.pack_rgb(
+            np.frombuffer(wide, "u1"), width, flipped, out := np.empty(15 * width, "u1")
+        )
+        return out.tobytes()
+
+    expected = np.asarray(Image.open(io.BytesIO(file)).convert("RGB"))[3:8, 40 : 40 + width]
+    assert agreed(packed) == expected[:, :: -1 if flipped else 1].tobytes()
+
+
+@pytest.mark.parametrize(("width", "size"), [(0, 18), (4, 18), (3, 17)])
+def test_packing_refuses_sizes_that_do_not_agree(width, size):
+    with pytest.raises(ValueError, match="do not agree"):
+        compiled.pack_rgb(bytes(24), width, False, bytearray(size))

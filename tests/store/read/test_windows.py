@@ -314,3 +314,24 @@ def test_fields_that_windows_cannot_use_are_said(new_path, caplog):
     with pytest.raises(cw.UsageError, match="'readings' cannot be cut"):
         ds.windows("events", "1ms")
     assert ds.select(columns=["events", "tagged"]).windows("events", "1ms")[3]["window_start"] > 0
+
+
+@pytest.mark.parametrize(
+    ("duration", "stride", "expected"),
+    [
+        (25, None, [(0, 10), (10, 20), (20, 25)]),
+        (20, None, [(0, 10), (10, 20)]),
+        (3, None, [(0, 3)]),
+        (14, 4, [(0, 10), (4, 14)]),
+        (15, 4, [(0, 10), (4, 14), (8, 15)]),
+        (35, 30, [(0, 10), (30, 35)]),
+        (25, 30, [(0, 10)]),
+    ],
+)
+def test_partial_keeps_one_short_last_window(new_path, duration, stride, expected):
+    rows = [{"events": {"t": range(n), "x": [0] * n}} for n in (duration, 0, duration)]
+    view = write(new_path(), EVENTS, rows).windows("events", 10, stride, partial=True)
+    places = [(row["source_row"], row["window_start"], row["window_end"]) for row in view]
+    assert places == [(source, *window) for source in (0, 2) for window in expected]
+    for found in list(view["events"]), next(iter(view.stream()))["events"]:
+        assert [one["t"].tolist() for one in found] == [[*range(b - a)] for a, b in expected] * 2

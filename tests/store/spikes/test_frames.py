@@ -197,3 +197,29 @@ def test_a_subclass_gets_the_streams_generator(new_path):
     (found,) = ds.stream(seed=1, transform=thinned)
     (expected,) = ds.stream(seed=1, transform={"events": lambda e, rng: thinned(e, rng)})
     assert_same(found, expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"bin_width": 9000, "steps": 30},
+        {"bin_width": 9000, "steps": 9, "start": 500, "dtype": "float16"},
+        {"bin_width": 9000, "steps": 30, "end": 99_999, "binary": True, "dtype": bool},
+        {"steps": 7},
+        {"steps": 7, "start": 0, "downsample": 3, "max_count": 2},
+        {"steps": 5, "start": 100, "end": 90_000},
+        {"steps": 5, "end": 50_000},
+        {"steps": 3, "event_count": 50},
+    ],
+)
+@pytest.mark.parametrize("unusual", [{}, {"t": []}, {"t": [2**62, 0]}, {"t": [9], "y": [1]}])
+@pytest.mark.parametrize("are_windows", [False, True])
+def test_a_stream_gives_what_each_recording_does(new_path, options, unusual, are_windows):
+    recordings = [events(count, seed=count)[::-1] for count in (1, 40, 3000, 20_000)]
+    recordings += [{"x": [0] * len(unusual["t"]), **unusual}] if unusual else []
+    ds = write(new_path(), {"events": cw.Events((34, 34, 2))}, {"events": recordings})
+    ds = ds.select(range(4)).windows("events", "70ms") if are_windows else ds
+    frames = Frames((34, 34, 2), **options)
+    for threads in 0, 2:
+        (batch,) = ds.stream(transform=frames, threads=threads)
+        assert_same(batch["events"], np.stack([*map(frames, ds["events"])]))

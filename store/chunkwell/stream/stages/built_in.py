@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from chunkwell.stream.stages.piece import TOP, Piece
+from chunkwell.stream.stages.portion import TOP, Portion
 from chunkwell.stream.transform import Call, on_many
 from chunkwell.util.permutation import derive_key
 
@@ -13,14 +13,14 @@ class TransformColumn:
     def __init__(self, call: Call, is_last: bool) -> None:
         self._call, self._is_last = call, is_last
 
-    def __call__(self, piece: Piece) -> None:
+    def __call__(self, portion: Portion) -> None:
         view, name, function = self._call.view, self._call.name or "", self._call.function
-        columns = piece.views[view]
+        columns = portion.views[view]
         values = columns[name]
         if len(values) and (type(values) is not list or not any([v is None for v in values])):
             with suppress(Exception):  # The rows go one by one, to find which of them fails.
                 columns[name] = on_many(
-                    function, values, piece.new_array(view, name, self._is_last)
+                    function, values, portion.new_array(view, name, self._is_last)
                 )
                 return
         columns[name] = results = list(values)
@@ -29,7 +29,7 @@ class TransformColumn:
                 results[place] = None if value is None else function(value)
             except Exception as error:
                 results[place] = None
-                piece.fail(place, error)
+                portion.fail(place, error)
 
 
 class AugmentColumns:
@@ -38,13 +38,13 @@ class AugmentColumns:
     def __init__(self, call: Call) -> None:
         self._change, self._salt = call.function, call.salt or 0
 
-    def __call__(self, piece: Piece) -> None:
-        step, columns = piece.step, piece.views[TOP]
+    def __call__(self, portion: Portion) -> None:
+        step, columns = portion.step, portion.views[TOP]
         columns |= {name: list(columns[name]) for name in self._change.columns}
         for place, anchor in enumerate(step.draw_positions.tolist()):
             positions = anchor, step.position + place
             try:
-                keys = [derive_key(self._salt, piece.seed, step.epoch, at) for at in positions]
+                keys = [derive_key(self._salt, portion.seed, step.epoch, at) for at in positions]
                 self._change.apply(columns, place, *keys)
             except Exception as error:
-                piece.fail(place, error)
+                portion.fail(place, error)

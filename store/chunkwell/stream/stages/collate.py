@@ -1,4 +1,4 @@
-"""The last stage: joins a batch's pieces, and stacks or pads what is not yet stacked."""
+"""The last stage: joins a batch's portions, and stacks or pads what is not yet stacked."""
 
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.stream.collation import Collator, View
+from chunkwell.stream.collation import Collator, CropColumns
 from chunkwell.stream.memory import BatchMemory
-from chunkwell.stream.stages.piece import TOP, Piece, path_of
+from chunkwell.stream.stages.portion import TOP, Portion, path_of
 from chunkwell.stream.transform import batch_rng, takes_rng
 
 
@@ -19,24 +19,24 @@ class Collate:
         self.collator, self._collate_fn = collator, collate_fn
         self._takes_rng = collate_fn is not None and takes_rng(collate_fn)
 
-    def __call__(self, pieces: Sequence[Piece]) -> Any:
-        first, memory = pieces[0], pieces[0].memory
+    def __call__(self, portions: Sequence[Portion]) -> Any:
+        first, memory = portions[0], portions[0].memory
         if self._collate_fn is not None:
-            rows = [row for piece in pieces for row in piece.rows or ()]
+            rows = [row for portion in portions for row in portion.rows or ()]
             if not self._takes_rng:
                 return self._collate_fn(rows)
             rng = batch_rng(first.seed, first.step.epoch, memory.position)
             return self._collate_fn(rows, rng=rng)
-        untouched = {id(value) for piece in pieces for value in piece.untouched}
+        untouched = {id(value) for portion in portions for value in portion.untouched}
         if first.rows is not None:
-            rows = [row for piece in pieces for row in piece.rows or ()]
+            rows = [row for portion in portions for row in portion.rows or ()]
             return self.collator.rows(rows, untouched, memory)
         views = first.views
-        if len(pieces) > 1:
+        if len(portions) > 1:
             views = {
                 view: {
                     name: _joined(
-                        [p.views[view][name] for p in pieces], path_of(view, name), memory
+                        [p.views[view][name] for p in portions], path_of(view, name), memory
                     )
                     for name in columns
                 }
@@ -44,12 +44,14 @@ class Collate:
             }
         columns = views[TOP]
         if len(views) > 1:
-            columns = columns | {view: View(own) for view, own in views.items() if view != TOP}
+            columns = columns | {
+                view: CropColumns(own) for view, own in views.items() if view != TOP
+            }
         return self.collator.columns(columns, untouched, memory)
 
 
 def _joined(parts: list[Any], path: str, memory: BatchMemory) -> Any:
-    """Joins one column of the pieces: as an array if they are alike arrays, or else as a list."""
+    """Joins one column of the portions: as an array if they are alike arrays, or else as a list."""
     count, first = sum(map(len, parts)), parts[0]
     layouts = {isinstance(part, np.ndarray) and (part.shape[1:], part.dtype) for part in parts}
     if len(layouts) > 1 or False in layouts:

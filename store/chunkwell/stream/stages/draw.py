@@ -11,7 +11,7 @@ from chunkwell.read.tables import Table
 from chunkwell.read.values import as_samples
 from chunkwell.stream.clips import Clip, clipped
 from chunkwell.stream.resampling import Resample, length_at
-from chunkwell.stream.stages.piece import Draws, Piece, path_of
+from chunkwell.stream.stages.portion import Draws, Portion, path_of
 from chunkwell.util.permutation import derive_key, uniform
 from chunkwell_encoders.base import Array, Shape
 
@@ -22,7 +22,7 @@ _NO_DRAWS = Draws({}, {})
 
 
 class Draw:
-    """Sets a piece's `plan` and `draws`. They depend only on the seed and the rows' positions."""
+    """Sets a portion's `plan` and `draws`. They depend only on the seed and the rows' positions."""
 
     def __init__(
         self,
@@ -35,15 +35,15 @@ class Draw:
         self._table, self._names, self._croppers = table, names, croppers
         self._clips, self._resamples = clips, resamples
 
-    def __call__(self, piece: Piece) -> None:
-        step = piece.step
-        piece.opened = step.ticket.wait() if step.ticket else NONE_OPENED
-        piece.plan = plan = plan_rows(self._table, step.rows, self._names, piece.opened)
-        piece.draws = _NO_DRAWS
+    def __call__(self, portion: Portion) -> None:
+        step = portion.step
+        portion.opened = step.ticket.wait() if step.ticket else NONE_OPENED
+        portion.plan = plan = plan_rows(self._table, step.rows, self._names, portion.opened)
+        portion.draws = _NO_DRAWS
         if self._clips or self._croppers:
             to_clip = {name: as_samples(plan[name]) for name in self._clips}
-            where = piece.seed, step.epoch, step.draw_positions
-            piece.draws = self.draws(plan, to_clip, step.rows, *where)
+            where = portion.seed, step.epoch, step.draw_positions
+            portion.draws = self.draws(plan, to_clip, step.rows, *where)
             plan |= to_clip
 
     def draws(
@@ -53,7 +53,7 @@ class Draw:
         crops = {}
         for view, cropper in self._croppers.items():
             key = derive_key(path_of(view, "crop"), seed, epoch)
-            crops[view] = cropper.frames.place(plan, rows, key, positions)
+            crops[view] = cropper.placer.place(plan, rows, key, positions)
         clips: dict[str, dict[int, tuple[range, Shape]]] = {name: {} for name in to_clip}
         if not to_clip:
             return Draws(crops, clips)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from chunkwell.stream.stages.piece import Piece
+from chunkwell.stream.stages.portion import Portion
 
 if TYPE_CHECKING:
     from chunkwell.stream.cropper import Cropper
@@ -15,6 +15,6 @@ class Move:
     def __init__(self, croppers: Mapping[str, "Cropper"]) -> None:
         self._croppers = croppers
 
-    def __call__(self, piece: Piece) -> None:
+    def __call__(self, portion: Portion) -> None:
         for view, cropper in self._croppers.items():
-            cropper.finish(piece.views[view], piece.step.rows, piece.draws.crops[view])
+            cropper.finish(portion.views[view], portion.step.rows, portion.draws.crops[view])

@@ -17,7 +17,7 @@ from chunkwell.read.values import fetch_values
 from chunkwell.schema import Column, traits_of
 from chunkwell.stream.memory import LARGE_BYTES
 from chunkwell.stream.resampling import Resample, resampled, source_range
-from chunkwell.stream.stages.piece import TOP, Draws, Piece
+from chunkwell.stream.stages.portion import TOP, Draws, Portion
 from chunkwell_encoders.base import Damaged, Refused
 from chunkwell_encoders.codecs.rated import rate_of
 from chunkwell_encoders.recycling import NewArray
@@ -25,11 +25,11 @@ from chunkwell_encoders.recycling import NewArray
 if TYPE_CHECKING:
     from chunkwell.stream.cropper import Cropper
 
-_MOST_BYTES_TOGETHER = 32 << 20  # Only a piece of unusually large rows stores more.
+_MOST_BYTES_TOGETHER = 32 << 20  # Only a portion of unusually large rows stores more.
 
 
 class Read:
-    """Fills a piece's `views` from its plan and its draws.
+    """Fills a portion's `views` from its plan and its draws.
 
     Args:
         schema, croppers, forms, resamples: the columns, each view's crop, and the `decode=`.
@@ -60,7 +60,7 @@ class Read:
         self._grids = {
             name: views
             for name, views in self._views.items()
-            if croppers and any(name in one.frames.grids for one in croppers.values())
+            if croppers and any(name in one.placer.grids for one in croppers.values())
         }
         # A crop's pixels become PIL images only once they are cropped.
         self._forms = {name: form for name, form in forms.items() if name not in self._grids}
@@ -78,36 +78,38 @@ class Read:
         self._is_plain = not (croppers or rates or self._together)
         self._view_names = dict.fromkeys([TOP, *croppers])
 
-    def __call__(self, piece: Piece) -> None:
-        draws, whole = piece.draws, piece.plan
-        if piece.waits.reserve:
+    def __call__(self, portion: Portion) -> None:
+        draws, whole = portion.draws, portion.plan
+        if portion.waits.reserve:
             sizes = {name: self._decoded_size(name, plan, draws) for name, plan in whole.items()}
-            piece.waits.reserve(sum(sizes.values()), sum([sizes[name] for name in self._json]))
+            portion.waits.reserve(sum(sizes.values()), sum([sizes[name] for name in self._json]))
         try:
             if self._is_plain and not draws.clips:
-                piece.views[TOP] = self._read(piece, whole)
+                portion.views[TOP] = self._read(portion, whole)
                 return
-            found = {name: self._read_together(piece, name, plan) for name, plan in whole.items()}
+            found = {name: self._read_together(portion, name, plan) for name, plan in whole.items()}
             plans = {n: [*self.narrowed(n, whole[n], draws)] for n in whole if not found[n]}
-            for name, values in self._read(piece, {n: one[0] for n, one in plans.items()}).items():
-                others = [self._read(piece, {name: plan})[name] for plan in plans[name][1:]]
+            for name, values in self._read(
+                portion, {n: one[0] for n, one in plans.items()}
+            ).items():
+                others = [self._read(portion, {name: plan})[name] for plan in plans[name][1:]]
                 found[name] = self._for_each_view(name, [values, *others], draws)
         except Refused as error:
-            rows = piece.step.rows
+            rows = portion.step.rows
             raise UsageError(f"decode= does not suit one of rows {rows}: {error}") from None
-        piece.views = {view: {} for view in self._view_names}
+        portion.views = {view: {} for view in self._view_names}
         for name, of_views in found.items():
             for view, values in zip(self._views[name], of_views, strict=True):
-                piece.views[view][name] = values
+                portion.views[view][name] = values
         for name in self._rates:
-            self._finish_sounds(piece, name, plans[name][0])
+            self._finish_sounds(portion, name, plans[name][0])
 
-    def _read(self, piece: Piece, plan: Plan) -> dict[str, Any]:
+    def _read(self, portion: Portion, plan: Plan) -> dict[str, Any]:
         into: dict[str, NewArray] = {}
         for name, size in self._plain.items():
-            if size * piece.memory.count >= LARGE_BYTES and name not in self._grids:
-                into[name] = piece.new_array(TOP, name, self._views[name] == [TOP])
-        return read_plan(plan, self._forms, piece.opened, into)
+            if size * portion.memory.count >= LARGE_BYTES and name not in self._grids:
+                into[name] = portion.new_array(TOP, name, self._views[name] == [TOP])
+        return read_plan(plan, self._forms, portion.opened, into)
 
     def _decoded_size(self, name: str, plan: ColumnPlan, draws: Draws) -> int:
         if name in self._grids and name not in draws.clips:
@@ -116,38 +118,38 @@ class Read:
         plans = self.narrowed(name, plan, draws)
         return sum([int(one.decoded_sizes().sum()) for one in plans])
 
-    def _read_together(self, piece: Piece, name: str, plan: ColumnPlan) -> list[Any]:
+    def _read_together(self, portion: Portion, name: str, plan: ColumnPlan) -> list[Any]:
         """Returns a column for each of its views, if its codec can do the rows in one call.
 
         Damage is left to the plain way of reading, which recovers or names the row.
         """
         codec: Any = self._codecs[name]
-        if name not in self._together or plan.columns[0].tiles or name in piece.draws.clips:
+        if name not in self._together or plan.columns[0].tiles or name in portion.draws.clips:
             return []
         with suppress(Damaged):
             if plan.excerpts:
-                return self._windows(piece, name, plan)
+                return self._windows(portion, name, plan)
             if not 0 < plan.measure(2)[0].sum() <= _MOST_BYTES_TOGETHER:
                 return []
             if name in self._joined:
-                return [codec.decode_joined(fetch_values(plan, "run"), piece.memory.array)]
+                return [codec.decode_joined(fetch_values(plan, "run"), portion.memory.array)]
             if name in self._grids:
                 is_last = name in self._finished
                 views = [
-                    (piece.draws.crops[view].grids[name], piece.new_array(view, name, is_last))
+                    (portion.draws.crops[view].grids[name], portion.new_array(view, name, is_last))
                     for view in self._grids[name]
                 ]
                 samples = fetch_values(plan, "bytes")
-                return list(codec.crop_each(samples, plan.shapes(), views, piece.memory.array))
+                return list(codec.crop_each(samples, plan.shapes(), views, portion.memory.array))
         return []
 
-    def _windows(self, piece: Piece, name: str, plan: ColumnPlan) -> list[Any]:
+    def _windows(self, portion: Portion, name: str, plan: ColumnPlan) -> list[Any]:
         codec: Any = self._codecs[name]
         excerpts: Any = plan.excerpts
         if not all([one and one.part and len(one.shape) == 1 for one in excerpts]):
             return []
         samples = gather(fetch({name: plan})[name], False)
-        windows = codec.decode_windows(samples, excerpts, piece.memory.array)
+        windows = codec.decode_windows(samples, excerpts, portion.memory.array)
         return [windows if name in self._joined else list(windows)]
 
     def narrowed(self, name: str, plan: ColumnPlan, draws: Draws) -> Iterator[ColumnPlan]:
@@ -191,14 +193,14 @@ class Read:
                     values[at] = crop(values[at], part)
         return results
 
-    def _finish_sounds(self, piece: Piece, name: str, plan: ColumnPlan) -> None:
-        columns = piece.views[TOP]
+    def _finish_sounds(self, portion: Portion, name: str, plan: ColumnPlan) -> None:
+        columns = portion.views[TOP]
         sounds: Sequence[Any] = columns[name]
         rates: list[Any] = list(map(rate_of, sounds))
         if plan.excerpts is not None:
             rates = [file and file.index.rate for file in playbacks(plan)]
         if wanted := self._resamples.get(name):
-            clips = piece.draws.clips.get(name, {})
+            clips = portion.draws.clips.get(name, {})
             columns[name] = [
                 rate and resampled(wanted, sound, rate, *clips.get(at, (None, sound.shape)))
                 for at, (sound, rate) in enumerate(zip(sounds, rates, strict=True))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import UsageError
-from chunkwell.stream.stages.piece import Piece
+from chunkwell.stream.stages.portion import Portion
 from chunkwell.stream.transform import Call, on_many, row_rng, runs_on_batches
 from chunkwell.util.permutation import derive_key
 
@@ -38,50 +38,50 @@ class TransformRows:
         self._filling = calls[-1] if is_stacked else None
         """The call whose results go straight into the batch's array."""
 
-    def __call__(self, piece: Piece) -> None:
-        step, calls, outputs = piece.step, self._calls, []
-        rows = piece.as_rows(self._python_scalars)
+    def __call__(self, portion: Portion) -> None:
+        step, calls, outputs = portion.step, self._calls, []
+        rows = portion.as_rows(self._python_scalars)
         for view, name in self._kept:
             # Python may share one object among equal scalars, so only containers are recorded.
             values = [(row[view] if view else row)[name] for row in rows]
-            piece.untouched += [v for v in values if isinstance(v, dict | list | np.ndarray)]
+            portion.untouched += [v for v in values if isinstance(v, dict | list | np.ndarray)]
         if step.anchors is not None:
             for row, is_first in zip(rows, step.is_first.tolist(), strict=True):
                 row[IS_FIRST] = is_first
-        if piece.waits.before_user_code:
-            piece.waits.before_user_code()
-        skipped, needs_rng, rng = piece.skipped, self._needs_rng, None
+        if portion.waits.before_user_code:
+            portion.waits.before_user_code()
+        skipped, needs_rng, rng = portion.skipped, self._needs_rng, None
         for place, row in enumerate(rows):
             if place in skipped:
                 continue
             try:
                 if needs_rng:
-                    rng = row_rng(piece.seed, step.epoch, step.position + place)
+                    rng = row_rng(portion.seed, step.epoch, step.position + place)
                 for call, takes_rows in calls:
                     if not takes_rows:
-                        self._change(row, call, rng, piece, place)
+                        self._change(row, call, rng, portion, place)
                         continue
                     row = call.function(row, rng=rng) if call.takes_rng else call.function(row)
                     if row is None:
                         raise UsageError("it returned None, but must return the row")
                 outputs.append(row)
             except Exception as error:
-                piece.fail(place, error)
+                portion.fail(place, error)
         if self._keeps_rows:
-            piece.rows, piece.views = outputs, {}
+            portion.rows, portion.views = outputs, {}
             return
         for call, _ in calls:
             for name in call.columns:
                 holders = [row[call.view] for row in rows] if call.view else rows
-                piece.views[call.view][name] = [holder[name] for holder in holders]
+                portion.views[call.view][name] = [holder[name] for holder in holders]
 
-    def _change(self, row: Any, call: Call, rng: Any, piece: Piece, place: int) -> None:
+    def _change(self, row: Any, call: Call, rng: Any, portion: Portion, place: int) -> None:
         """Makes a call that changes some of a row's values in place."""
         view, name, function, takes_rng, salt = call
         if salt is not None:
-            step, columns = piece.step, {n: [row[n]] for n in function.columns if n in row}
+            step, columns = portion.step, {n: [row[n]] for n in function.columns if n in row}
             positions = step.draw_positions.item(place), step.position + place
-            keys = [derive_key(salt, piece.seed, step.epoch, at) for at in positions]
+            keys = [derive_key(salt, portion.seed, step.epoch, at) for at in positions]
             function.apply(columns, 0, *keys)
             row.update({name: value for name, (value,) in columns.items()})
             return
@@ -90,7 +90,7 @@ class TransformRows:
             return
         if call is self._filling:
             (holder[name],) = on_many(
-                function, [value], piece.new_array(view, name or "", True, place)
+                function, [value], portion.new_array(view, name or "", True, place)
             )
         else:
             holder[name] = function(value, rng=rng) if takes_rng else function(value)

@@ -54,7 +54,7 @@ class Waits(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Piece:
+class Portion:
     """Consecutive rows of a batch: all of it, or one thread's share."""
 
     step: Step
@@ -113,7 +113,7 @@ class Piece:
         return rows
 
 
-Stage = Callable[[Piece], None]
+Stage = Callable[[Portion], None]
 
 
 def path_of(view: str, name: str) -> str:
