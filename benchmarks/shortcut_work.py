@@ -4,6 +4,7 @@ Each function stores its data in `folder` unless it is there, and returns a func
 work and returns an iterable of results.
 """
 
+import ctypes
 import io
 import json
 import os
@@ -18,6 +19,7 @@ import chunkwell as cw
 import samples
 import workloads
 from chunkwell.spikes import Frames
+from chunkwell.transforms import Normalize
 from harness import evict
 from schemas import SCHEMAS
 
@@ -139,11 +141,25 @@ def small_photos(file_format, folder, **options):
         pictures = [Image.open(io.BytesIO(file)).resize((64, 64)) for file in files]
         extended(path, {"image": cw.Image("RGB", format=file_format)}, {"image": pictures * 40})
 
-    return partial(stored(folder / f"small {file_format}", write).stream, 256, threads=0, **options)
+    return partial(stored(folder / f"small {file_format}", write).stream, 256, **options)
+
+
+def pixels(count, side, folder, **options):
+    def write(path):
+        values = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
+        extended(path, {"x": cw.Tensor("uint8", values.shape[1:])}, {"x": values})
+
+    return partial(stored(folder / f"pixels {side}", write).stream, 256, True, **options)
+
+
+def without_huge_pages(folder):
+    """As on the many machines that have none. With them, page faults cost little."""
+    ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # PR_SET_THP_DISABLE
+    return pixels(5000, 128, folder, transform={"x": Normalize(0.5, 0.25)})
 
 
 def transformed(name, transform, folder):
-    return partial(dataset(folder, name).stream, 256, True, transform=transform, threads=0)
+    return partial(dataset(folder, name).stream, 256, True, transform=transform)
 
 
 def patches(folder):
@@ -167,11 +183,11 @@ def recording(folder, name):
     return stored(folder / name, write)
 
 
-def windows(name, count, is_streamed, folder):
+def windows(name, count, batch_size, folder):
     view = recording(folder, name).windows("events", "50ms", "1ms")
     starts = picks(len(view), count).tolist()
-    if is_streamed:
-        return partial(view.select(starts, ["events"]).stream, 16)
+    if batch_size:
+        return partial(view.select(starts, ["events"]).stream, batch_size)
     return partial(map, view["events"].__getitem__, starts)
 
 
@@ -440,16 +456,18 @@ WORK = {
     "12-byte rows": tiny_rows,
     "COCO crops": coco_crops,
     "small photos, cropped": partial(small_photos, "jpeg", crop=cw.crops.RandomResized(32)),
+    "thumbnails, cropped": partial(pixels, 5000, 32, crop=cw.crops.Center(28, columns=["x"])),
+    "pixels, normalised without huge pages": without_huge_pages,
     "reading PNG": partial(small_photos, "png"),
     "events to frames": partial(transformed, "events", Frames(samples.SENSOR, "10ms", 30)),
     "a trivial transform": partial(transformed, "small", dict),
     "patches": patches,
     "photos with an EXIF rotation": rotated_photos,
-    "Prophesee windows": partial(windows, PROPHESEE, 60, False),
-    "DAVIS windows": partial(windows, DAVIS, 2000, False),
-    "DAVIS windows, streamed": partial(windows, DAVIS, 1000, True),
+    "Prophesee windows": partial(windows, PROPHESEE, 60, None),
+    "DAVIS windows": partial(windows, DAVIS, 2000, None),
+    "DAVIS windows, streamed": partial(windows, DAVIS, 1000, 16),
+    "DAVIS windows, in large batches": partial(windows, DAVIS, 12_000, 256),
     "Prophesee, augmented": partial(augmenting, PROPHESEE),
-    "DAVIS, augmented": partial(augmenting, DAVIS),
     "a query": query,
     "`add_column(values=)`": add_column,
     "`merge`": merge,
