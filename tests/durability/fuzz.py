@@ -226,6 +226,34 @@ def jpeg_seeds():
         yield bytes([shrink, 0, 9, 9, 8, 9, 1]) + encoded(pixels[..., 0], "jpeg")
 
 
+def png_lines(data):
+    """Undoes the filters of a PNG's lines, then packs the result as pixels of 4 bytes."""
+    if len(data) < 4:
+        return
+    step, width, lines = data[0] % 6, data[1], exactly_sized(data[3:])
+    shape = len(lines) // (1 + width * step), width * step
+
+    def exact(*sides):
+        return np.frombuffer(exactly_sized(bytes(math.prod(sides))), np.uint8).reshape(sides)
+
+    def unfiltered(kernels):
+        if not kernels.unfilter_png(lines, step, pixels := exact(*shape)):
+            return None
+        if step == 4:
+            kernels.pack_rgb(pixels, width, data[2] > 127, pixels := exact(shape[0], width, 3))
+        return pixels.tobytes()
+
+    agreed(unfiltered)
+
+
+def png_lines_seeds():
+    for step in range(1, 5):
+        for width in 1, 5, 33:
+            lines = noise(10, 1 + width * step)
+            lines[:, 0] = (np.arange(10) + width) % 5
+            yield bytes([step, width, 50 * width % 256]) + lines.tobytes()
+
+
 def shuffle(data):
     if len(data) < 18:
         return
@@ -334,6 +362,7 @@ TARGETS = {
     "runs": (runs, runs_seeds),
     "sample": (sample, sample_seeds),
     "jpeg": (jpeg, jpeg_seeds),
+    "png": (png_lines, png_lines_seeds),
     "shuffle": (shuffle, shuffle_seeds),
     "media_index": (media_index, media_index_seeds),
     "manifest": (manifest, lambda: [example().encode()]),

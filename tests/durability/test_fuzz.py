@@ -6,7 +6,17 @@ import pytest
 
 from support import ROOT, SOAK, build_kernels, start_script
 
-KERNEL_TARGETS = ["chunk", "pieces", "runs", "sample", "page", "jpeg", "shuffle", "media_index"]
+KERNEL_TARGETS = [
+    "chunk",
+    "pieces",
+    "runs",
+    "sample",
+    "page",
+    "jpeg",
+    "png",
+    "shuffle",
+    "media_index",
+]
 RUNTIME = "asan_with_fuzzer.so"
 SANITIZERS = "-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
 
