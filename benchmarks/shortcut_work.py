@@ -158,8 +158,9 @@ def without_huge_pages(folder):
     return pixels(5000, 128, folder, transform={"x": Normalize(0.5, 0.25)})
 
 
-def transformed(name, transform, folder):
-    return partial(dataset(folder, name).stream, 256, True, transform=transform)
+def framed(folder):
+    frames = Frames(samples.SENSOR, "10ms", 30)
+    return partial(dataset(folder, "events").stream, 256, True, transform=frames)
 
 
 def patches(folder):
@@ -459,8 +460,7 @@ WORK = {
     "thumbnails, cropped": partial(pixels, 5000, 32, crop=cw.crops.Center(28, columns=["x"])),
     "pixels, normalised without huge pages": without_huge_pages,
     "reading PNG": partial(small_photos, "png"),
-    "events to frames": partial(transformed, "events", Frames(samples.SENSOR, "10ms", 30)),
-    "a trivial transform": partial(transformed, "small", dict),
+    "events to frames": framed,
     "patches": patches,
     "photos with an EXIF rotation": rotated_photos,
     "Prophesee windows": partial(windows, PROPHESEE, 60, None),

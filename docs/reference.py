@@ -97,7 +97,7 @@ def _table(heading, descriptions, owner, first_owners):
     """A description that an earlier table has is replaced by a link to that table."""
     rows, repeated = [], {}
     for name, text in descriptions:
-        text = " ".join(text.split()).replace("|", "\\|").replace("<name>", "&lt;name>")
+        text = " ".join(text.split()).replace("|", "\\|").replace(" <name>", " &lt;name>")
         first = first_owners.setdefault((name, text), owner) if len(text) > 40 else owner
         if first == owner:
             rows.append(f"| `{name}` | {text} |")

@@ -25,7 +25,8 @@ _ELEMENTS_AT_ONCE = 1 << 19  # So that the second pass finds them in the process
 class Normalize(BatchTransform, PicksColumn):
     """A transform that gives `(value - mean) / std` over the last axis.
 
-    uint8 is divided by 255 first, so the usual figures for photos apply. In a stream it runs on
+    uint8 is divided by 255 first, so the usual figures for photos apply. Other dtypes are not:
+    give the figures for floats or 16-bit pictures in their own units. In a stream it runs on
     whole batches. Given as the whole `transform`, it applies to the only image or video column.
 
     Args:

@@ -336,7 +336,7 @@ def resampled(history, subject):
         if (value := row.cells[name].value) is None:
             return assert_same([found[name], found[f"{name}_rate"]], [None, None])
         expected = value if rate == 8000 else soxr.resample(value, 8000, rate)
-        assert found[f"{name}_rate"] == rate
+        assert found[f"{name}_rate"] == (rate / 2 if clips else rate)
         np.testing.assert_allclose(
             found[name], expected[700::2][:99] if clips else expected, atol=1e-4
         )

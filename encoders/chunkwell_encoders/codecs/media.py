@@ -87,8 +87,12 @@ class MediaCodec(Codec):
         """
         frames = range(index.shape[0]) if within is None else within.picks
         origin, crop, picks = 0 if within is None else within.origin, None, frames
+        interval = None if within is None else within.interval
         if isinstance(part, TimeRange):
-            low, end = (index.count_before(origin + time) for time in (part.low, part.high + 1))
+            times = origin + part.low, origin + part.high + 1
+            if interval is not None:
+                times = max(times[0], interval.start), min(times[1], interval.stop)
+            interval, (low, end) = range(*times), map(index.count_before, times)
             origin += part.origin
             picks = range(max(low, frames[0]), min(end, frames[-1] + 1)) if len(frames) else frames
         elif isinstance(part, Elements | Cropped):
@@ -101,7 +105,8 @@ class MediaCodec(Codec):
             picks = frames if indices is None else indices + (frames[0] if len(frames) else 0)
         index = index.for_read()
         spans = index.spans(picks) + index.start if len(picks) else _NO_SPANS
-        return Excerpt(spans, (len(picks), *index.shape[1:]), Playback(index, picks, origin, crop))
+        playback = Playback(index, picks, origin, crop, interval)
+        return Excerpt(spans, (len(picks), *index.shape[1:]), playback)
 
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Any:
         if isinstance(part, IndexOf):
@@ -109,7 +114,7 @@ class MediaCodec(Codec):
         if isinstance(part, FileBytes):
             return bytes(data)
         assert isinstance(part, Playback)
-        index, picks, _, crop = part
+        index, picks, _, crop, _ = part
         if not len(picks):
             empty = (0, *index.shape[1:])
             return np.zeros(crop.result_shape(empty) if crop else empty, self.dtype)
@@ -167,9 +172,8 @@ class AudioCodec(MediaCodec):
                 return as_wav(value[min(arrays)], value[min(rates)])
         elif isinstance(value, tuple) and len(value) == 2 and any(map(_has_length, value)):
             return as_wav(*value if _has_length(value[0]) else value[::-1])
-        raise Refused(
-            f"expected a sound file's path or bytes, or (samples, rate); found {describe(value)}"
-        )
+        found = "an array with no rate" if isinstance(value, np.ndarray) else describe(value)
+        raise Refused(f"expected a sound file's path or bytes, or (samples, rate); found {found}")
 
     def sample_of_part(self, value: Array, part: Part | None) -> tuple[Buffer, Shape]:
         assert isinstance(part, Playback)

@@ -143,6 +143,8 @@ class Playback(NamedTuple):
     origin: int = 0
     """The time in the file, in microseconds, that counts as 0."""
     crop: Cropped | None = None
+    interval: range | None = None
+    """The times in the file that a window covers, or None if this is not of a window."""
 
 
 Part: TypeAlias = Elements | TimeRange | Region | Cropped | IndexOf | FileBytes | Playback

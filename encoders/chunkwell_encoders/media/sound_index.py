@@ -100,10 +100,12 @@ class SoundIndex(Index):
             and (self._places is None or self._places.fit(self.size, limit))
         )
 
-    def count_before(self, time: int) -> int:
-        ends = [*self._shifted[1:].tolist(), self.shape[0]]
-        runs = zip(self._shifted.tolist(), ends, self._delays.tolist(), strict=True)
-        return int(sum(min(max(-((d - time) * self.rate // 10**6), a), b) - a for a, b, d in runs))
+    def count_before(self, time: int, rate: int | None = None) -> int:
+        """With a `rate`, it counts the samples that the sound has at that rate."""
+        rate = rate or self.rate
+        edges = [-(-edge * rate // self.rate) for edge in (*self._shifted.tolist(), self.shape[0])]
+        runs = zip(edges[:-1], edges[1:], self._delays.tolist(), strict=True)
+        return int(sum(min(max(-((d - time) * rate // 10**6), a), b) - a for a, b, d in runs))
 
     def times(self, picks: Picks) -> Array:
         numbers = np.asarray(picks, np.int64)

@@ -71,20 +71,26 @@ def _transposed(rows: Sequence[Any], prefix: str) -> dict[Any, list[Any]]:
     return {key: [row[key] for row in rows] for key in keys}
 
 
-def _refuse_unlike_sounds(path: str, values: Any, stated: Any) -> None:
-    """Raises if sounds that are to share an array differ. `stated` is the column of their rates."""
+def _refuse_unlike_sounds(path: str, values: Any, stated: Any, columns: Collection[str]) -> None:
+    """Raises if sounds that are to share an array differ.
+
+    `stated` is the column of their rates, and `columns` are the stream's columns of sounds.
+    """
     first = next((value for value in values if value is not None), None)
-    if not (is_as_read := rate_of(first)) and (stated is None or not is_array(first)):
+    if not (is_as_read := rate_of(first)) and (stated is None or not getattr(first, "ndim", 0)):
         return
     rates = {int(n) for n in (map(rate_of, values) if stated is None else stated) if n is not None}
     channels = {value.shape[1] for value in values if is_as_read and rate_of(value)}
     if len(rates) > 1 or len(channels) > 1:
         found = f"rates {sorted(rates)}" if len(rates) > 1 else f"{sorted(channels)} channels"
-        example = f"cw.Resample({min(rates)}{', mono=True' * (len(channels) > 1)})"
-        own = f" A transform that resamples must set {path + '_rate'!r}." * (not is_as_read)
+        example = f"cw.Resample({max(rates)}{', mono=True' * (len(channels) > 1)})"
+        column = path if path in columns else min(columns, default=path)
+        own = f" To resample in a transform, take the whole row and set {path + '_rate'!r}."
         raise UsageError(
             f"{path!r} has sounds of {found} in one batch; give a stream or Loader "
-            f"decode={{{path!r}: {example}}}, or pass ragged=[{path!r}] for a list.{own}"
+            f"decode={{{column!r}: {example}}}, or pass ragged=[{path!r}] for a list."
+            + own
+            * (not is_as_read)
         )
 
 
@@ -153,7 +159,8 @@ class Collator:
                 batch[key] = values if type(values) is list else list(values)
             else:
                 if path in self.rates or type(values) is list:
-                    _refuse_unlike_sounds(path, values, columns.get(self.rates.get(path, _ABSENT)))
+                    stated = columns.get(self.rates.get(path, _ABSENT))
+                    _refuse_unlike_sounds(path, values, stated, self.rates)
                 if is_padded:
                     self._add_padded(batch, key, path, list(values))
                 elif is_time_first and any(value is None for value in values):
@@ -193,7 +200,7 @@ class Collator:
 
     def _field(self, values: list[Any], path: str, work: _Work) -> Any:
         if path not in self.ragged:
-            _refuse_unlike_sounds(path, values, None)
+            _refuse_unlike_sounds(path, values, None, self.rates)
         return self._values(values, path, path, work)
 
     def _stack(self, values: list[Any], key: Any, path: str, memory: BatchMemory | None) -> Any:

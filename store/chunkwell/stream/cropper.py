@@ -30,10 +30,19 @@ from chunkwell_encoders.format.parts import CropWindows
 from chunkwell_encoders.format.samples import Ragged
 
 
-def columns_of(crop: Crop, table: Table, names: Sequence[str]) -> list[str]:
-    """Returns the columns that a crop changes: those that it cuts or moves, and its instances."""
-    changed = {*cropped_columns(crop, table, names), *crop.instances}
-    return [name for name in names if name in changed]
+def columns_by_view(
+    crops: Mapping[str, Crop], table: Table, names: Sequence[str]
+) -> dict[str, list[str]]:
+    """Returns the columns that each crop cuts or moves, and the instances that go with those."""
+    found = {}
+    for view, crop in crops.items():
+        own = {*cropped_columns(crop, table, names), *crop.instances}
+        # Labels that another view filters are no longer at the top, so this one needs its own.
+        for other in crops.values():
+            if own.intersection(other.instances):
+                own |= {*other.instances} - cropped_columns(other, table, names).keys()
+        found[view] = [name for name in names if name in own]
+    return found
 
 
 class Cropper:
@@ -58,7 +67,6 @@ class Cropper:
         unchanged: Collection[str],
         is_strict: bool,
     ) -> None:
-        self.columns = columns_of(crop, table, names)
         self._kinds = kinds = cropped_columns(crop, table, names)
         self.crop, self._size = fitted_to_keypoints(crop, kinds), size_of(crop)
         self._spatial = {name: traits_of(kind).spatial for name, kind in kinds.items()}

@@ -93,6 +93,8 @@ class RandomResized(Crop):
 class Center(Crop):
     """Crops the middle of the picture, as torchvision's `Resize` and then `CenterCrop` do.
 
+    The region is whole source pixels, so it can lie about a pixel from torchvision's.
+
     Args:
         size: the result's size in pixels: a number for a square, or (height, width). A smaller
             picture is padded.

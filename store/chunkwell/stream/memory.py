@@ -4,8 +4,6 @@ import math
 import threading
 import weakref
 from collections.abc import Sequence
-from itertools import repeat
-from operator import is_
 from typing import Any
 
 import numpy as np
@@ -81,7 +79,6 @@ class BatchMemory:
     def __init__(self, step: Step, ring: Ring) -> None:
         self._ring, self.count, self.position = ring, len(step.rows), step.position
         self._arrays: dict[str, Array] = {}
-        self._splits: dict[int, tuple[list[Array], Array]] = {}
         self._lock, self._bytes = threading.Lock(), 0
 
     def array(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
@@ -104,28 +101,9 @@ class BatchMemory:
             return recycled_array(shape, dtype)
         return whole[position - self.position :][: shape[0]]
 
-    def split(self, column: Array) -> list[Array]:
-        """Returns a column's rows, as arrays that `filled` will recognise."""
-        count = len(column)
-        rows = list(
-            column if column.ndim > 1 else map(column.__getitem__, zip(range(count), repeat(...)))
-        )
-        if count == self.count > 0:
-            self._splits[id(rows[0])] = rows, column
-        return rows
-
     def filled(self, key: str, parts: Sequence[Any], count: int) -> Array | None:
         """Returns the array that `parts`, which have `count` rows, are already all of, if any."""
-        if count != self.count:
-            return None
-        rows, column = self._splits.pop(id(parts[0]), ([], parts[0]))
-        if len(rows) == len(parts) and all(map(is_, rows, parts)):
-            return (
-                column
-                if (column.shape[1:], column.dtype) == (rows[0].shape, rows[0].dtype)
-                else None
-            )
-        if (whole := self._arrays.get(key)) is None:
+        if count != self.count or (whole := self._arrays.get(key)) is None:
             return None
         owner = whole[:0].base
         is_filled = all([getattr(part, "base", None) is owner for part in parts])
@@ -133,4 +111,4 @@ class BatchMemory:
 
     def release(self) -> None:
         """Drops the arrays, so that only the batch keeps them alive."""
-        self._arrays, self._splits, self._ring.batch_bytes = {}, {}, self._bytes
+        self._arrays, self._ring.batch_bytes = {}, self._bytes

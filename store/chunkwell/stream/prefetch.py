@@ -213,6 +213,8 @@ class Prefetcher:
         )
         step = job.step.cut(start, stop)
         portions = self._builder.read(step, job.memory, Waits(reserve, wait_for_turn))
+        if self._generators.are_used:
+            wait_for_turn()  # Also if every row was skipped: `has_turn` counts the rows in order.
         # Only a transform can make the size differ from the plan's. JSON is too slow to measure in
         # full, so its planned size is added.
         grown = sum(map(_size_of_portion, portions)) + planned_json - planned if transforms else 0

@@ -12,7 +12,7 @@ from chunkwell.stream.collation import Collator
 from chunkwell.stream.crop_base import FLIPPED, KEPT, Crop, added_columns
 from chunkwell.stream.resampling import Resample
 from chunkwell.stream.stages.built_in import AugmentColumns, TransformColumn
-from chunkwell.stream.stages.collate import Collate
+from chunkwell.stream.stages.collate import Collate, NoteDepths
 from chunkwell.stream.stages.draw import Draw
 from chunkwell.stream.stages.move import Move
 from chunkwell.stream.stages.portion import TOP, Stage, path_of
@@ -28,8 +28,9 @@ if TYPE_CHECKING:
 
 _LARGE_ROW_BYTES = 64 << 10
 # The stored bytes of a portion. Each costs about 300 µs under the GIL, so they are as large as
-# stays in the processor's cache. Events take eight times as much once they are decoded.
+# stays in the processor's cache. Events get fewer, since they are binned once all are decoded.
 _PORTION_BYTES, _PORTION_BYTES_OF_EVENTS = 16 << 20, 4 << 20
+_WHOLE = Clip(1 << 60, start=0)
 
 
 class Recipe:
@@ -38,6 +39,7 @@ class Recipe:
     Attributes:
         stages: what runs on each portion of a batch, in order. They begin with `draw` and `read`.
         collate: makes the batch from its portions.
+        clips: the `clips=`, and one for all of each window that is resampled.
         measured: the columns whose shapes the crops are drawn from.
         follows_schema: whether a batch holds just the columns, as the schema gives them.
         is_heavy: whether the stages spend most of their time without the GIL.
@@ -61,12 +63,14 @@ class Recipe:
         self.table, self.names = table, names
         self._schema = schema = {name: table.schema[name] for name in names}
         self._forms, resamples = _decoding(decode, schema)
-        self.clips = {n: _clip(n, clips[n], schema[n]) for n in known_columns(clips, schema)}
-        if both := self._forms.keys() & self.clips.keys():
+        self._clipped = {n: _clip(n, clips[n], schema[n]) for n in known_columns(clips, schema)}
+        self.clips = dict.fromkeys(resamples if table.has_windows else (), _WHOLE) | self._clipped
+        if both := self._forms.keys() & self._clipped.keys():
             raise UsageError(f"column {min(both)!r} cannot be in both decode= and clips=")
         self._rates = _rate_columns(schema, self._forms, resamples)
-        crops = _views(crop, names)
-        in_views = {view: _cropping().columns_of(one, table, names) for view, one in crops.items()}
+        crops = _crops_by_view(crop, names)
+        in_views = _cropping().columns_by_view(crops, table, names) if crops else {}
+        self._views = {n: [view for view in crops if n in in_views[view]] or [TOP] for n in names}
         calls = [*calls_of(transform, table, schema, {} if TOP in crops else in_views)]
         early, late = split_calls(calls)
         self._is_rebuilt = bool(collate_fn) or any(call.takes_rows for call in late)
@@ -78,7 +82,7 @@ class Recipe:
                 table,
                 names,
                 forms=self._forms,
-                clipped=self.clips,
+                clipped=self._clipped,
                 unchanged=[
                     name
                     for name in names
@@ -90,11 +94,12 @@ class Recipe:
         }
         self.measured = [name for one in self._croppers.values() for name in one.placer.measured]
         self.draw = Draw(table, names, self._croppers, self.clips, resamples)
-        joined = self._joined_events(early)
-        finished = [n for n in names if all(self._stays(view, n) for view in self._views_of(n))]
+        joined = self._joined_events(early, {n for own in in_views.values() for n in own})
+        finished = [n for n in names if all(self._stays(view, n) for view in self._views[n])]
         self.read = Read(
             schema,
             self._croppers,
+            self._views,
             self._forms,
             resamples,
             self._rates,
@@ -103,6 +108,14 @@ class Recipe:
             table.has_windows,
         )
         self.stages: list[Stage] = [self.draw, self.read]
+        seen_by_user = {name for call in late for name in call.columns}
+        if pictures := [
+            (self._views[name][0], name)
+            for name, kind in schema.items()
+            if _has_any_depth(kind)
+            and not (self._is_rebuilt or name in seen_by_user or name in self._forms)
+        ]:
+            self.stages.append(NoteDepths(pictures))
         self.stages += [Move(self._croppers)] * bool(crops)
         self.stages += self._transforms(early, late, bool(collate_fn))
         self.collate = Collate(self._fitted(collator, bool(late)), collate_fn)
@@ -123,13 +136,9 @@ class Recipe:
         """Whether a column reaches collation as it was read and cropped."""
         return not self._is_rebuilt and (view, name) not in self._changed
 
-    def _views_of(self, name: str) -> list[str]:
-        return [view for view, one in self._croppers.items() if name in one.columns] or [TOP]
-
-    def _joined_events(self, early: Sequence[Call]) -> list[str]:
+    def _joined_events(self, early: Sequence[Call], cropped: Collection[str]) -> list[str]:
         """Returns the columns of events whose first transform takes many recordings as one."""
         first = {name: call for call in reversed(early) for name in call.columns}
-        cropped = {name for one in self._croppers.values() for name in one.columns}
         return [
             name
             for name, call in first.items()
@@ -152,7 +161,7 @@ class Recipe:
             lists = [
                 (view, name)
                 for name, kind in self._schema.items()
-                for view in self._views_of(name)
+                for view in self._views[name]
                 if kind.nullable or (traits[name].export == "json" and name not in replaced)
             ]
             stages.append(TransformRows(late, scalars, lists, keeps_rows))
@@ -160,12 +169,12 @@ class Recipe:
 
     def _fitted(self, collator: Collator, has_functions: bool) -> Collator:
         """Adds what the schema and the crops say about which columns stay lists."""
-        schema, listed, nullable, known = self._schema, set[str](), set[str](), [*self._croppers]
+        schema, listed, nullable, known = self._schema, set[str](), set[str](), list[str]()
         for name, kind in schema.items():
-            for view in self._views_of(name):
+            for view in self._views[name]:
                 cropper, path = self._croppers.get(view), path_of(view, name)
                 is_list = not traits_of(kind).stacks or name in self._forms
-                is_list &= name not in self.clips and not (cropper and name in cropper.stacked)
+                is_list &= name not in self._clipped and not (cropper and name in cropper.stacked)
                 is_list |= bool(cropper and name in cropper.instances)
                 is_stacked = {name, path} & {*collator.pad, *collator.time_first}
                 listed |= (
@@ -199,14 +208,15 @@ def _cropping() -> Any:
     return imported("chunkwell.stream.cropper")
 
 
-def _views(crop: Any, names: Sequence[str]) -> dict[str, Crop]:
+def _crops_by_view(crop: Any, names: Sequence[str]) -> dict[str, Crop]:
     """Returns the crops by the names of their views. A single crop's view is `TOP`."""
     is_named = isinstance(crop, Mapping)
     crops = dict(crop) if is_named else {} if crop is None else {TOP: crop}
     for view, one in crops.items():
         if not isinstance(one, Crop):
+            found = f"{one!r:.80}" + f" under {view!r}" * is_named
             raise UsageError(
-                f"crop= takes one such as cw.crops.Center(224), or a dict; found {one!r:.80}"
+                f"crop= takes one such as cw.crops.Center(224), or a dict of them; found {found}"
             )
         if is_named and not (isinstance(view, str) and view and "/" not in view):
             raise UsageError(f'the name of a crop is text with no "/", found {view!r}')
@@ -223,6 +233,8 @@ def _decoding(
 ) -> tuple[dict[str, Form], dict[str, Resample]]:
     forms: dict[str, Form] = {}
     resamples = {}
+    if not isinstance(decode, Mapping):
+        raise UsageError(f"decode= is a dict by column, as in {{'name': {decode!r:.80}}}")
     for name in known_columns(decode, schema):
         traits = traits_of(schema[name])
         has_pictures = traits.export == "frames" or traits.spatial in ("image", "video")
@@ -237,6 +249,10 @@ def _decoding(
                 f"found {given!r} for column {name!r}, which is {schema[name]!r}"
             )
     return forms, resamples
+
+
+def _has_any_depth(kind: Column) -> bool:
+    return traits_of(kind).spatial == "image" and getattr(kind, "mode", "") is None
 
 
 def _is_sound(kind: Column) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from chunkwell.errors import UsageError
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, known_columns, traits_of
+from chunkwell.stream.resampling import Resample
 from chunkwell_encoders.recycling import NewArray
 
 _Function = Callable[..., Any]
@@ -146,7 +147,8 @@ def _stages(given: Any) -> Sequence[Any]:
 
 def _call(view: str, name: str | None, function: Any) -> Call:
     if not callable(function):
-        raise UsageError(f"a transform is a function, found {function!r}")
+        advice = "; give that as decode={column: ...}" * isinstance(function, Resample)
+        raise UsageError(f"a transform is a function, found {function!r}{advice}")
     return Call(view, name, function, takes_rng(function))
 
 

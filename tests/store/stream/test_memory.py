@@ -38,6 +38,14 @@ def test_a_value_that_a_transform_returns_twice_gives_two_arrays(ds):
     assert not np.shares_memory(*batch)
 
 
+def test_a_batch_shares_no_memory_with_rows_that_a_transform_keeps(ds):
+    kept = {}
+    stream = ds.stream(50, transform=lambda row: kept.setdefault(row["x"][0], row), threads=0)
+    for batch in stream:
+        batch["x"][:] = 0
+    assert [n for batch in stream for n in batch["x"][:, -1]] == list(range(200))
+
+
 def test_dropped_batches_are_given_back(ds):
     stream = ds.stream(10, threads=2)
     with peak_below(40 << 20):

@@ -5,6 +5,7 @@ import pytest
 
 import chunkwell as cw
 from chunkwell.crops import Center, Letterbox, Patch, RandomResized
+from chunkwell.stream.stages import read
 from chunkwell.transforms import Normalize
 from chunkwell_encoders import kernels
 from chunkwell_encoders.codecs import pixels
@@ -159,3 +160,53 @@ def test_collate_fn_gets_a_generator_for_its_batch(ds):
 
     assert draws(threads=0) == draws(threads=3)
     assert len({*draws(), *draws(1)}) == 32
+
+
+def test_a_view_that_keeps_all_objects_has_all_their_labels(ds):
+    (batch,) = ds.stream(20, crop={"few": Patch(9, instances=OBJECTS), "all": Center(9)})
+    assert [labels.tolist() for labels in batch["all"]["labels"]] == [[0, 1]] * 20
+    assert_same(batch["few"]["labels"], batch["few"]["crop_kept"])
+    with pytest.raises(cw.UsageError, match="names 'all'"):
+        ds.stream(crop={"all": Center(9)}, ragged="all")
+
+
+def test_views_are_the_same_in_a_portion_of_any_size(ds, monkeypatch):
+    views = {"a": RandomResized(8), "b": Center(8, resize=9)}
+    expected = list(ds.stream(20, crop=views))
+    monkeypatch.setattr(read, "_MOST_BYTES_TOGETHER", 1)
+    assert_same(list(ds.stream(20, crop=views)), expected)
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"crop": Center(4)},
+        {"crop": {"a": Center(4)}},
+        {"pad": "image"},
+        {"transform": Normalize(0.5, 0.5)},
+    ],
+)
+def test_pictures_of_different_depths_share_no_array(new_path, threads, options):
+    rows = [{"image": np.full((5, 5), np.iinfo(dtype).max, dtype)} for dtype in ("u1", "u2")]
+    ds = write(new_path(), {"image": cw.Image()}, rows)
+    with pytest.raises(cw.UsageError, match="uint16 and uint8"):
+        list(ds.stream(2, threads=threads, **options))
+    assert len(list(ds.stream(1, threads=threads, **options))) == 2
+    (batch,) = ds.stream(2, threads=threads, crop=Center(4), ragged="image")
+    assert [image.max() for image in batch["image"]] == [255, 65_535]
+    (batch,) = ds.stream(2, crop=Center(4), transform={"image": lambda x: x / x.max()})
+    assert_same(batch["image"], np.ones((2, 4, 4)))
+
+
+@pytest.mark.parametrize(("batch_size", "threads"), [(2, 2), (8, 8), (8, 3)])
+def test_a_skipped_row_gives_up_its_turn_with_the_global_generators(new_path, batch_size, threads):
+    sides = [400 if n % 2 == 0 else 1 for n in range(16)]  # The rows that fail are the quick ones.
+    rows = [{"image": noise(side, 400), "mask": np.ones((400, 400), bool)} for side in sides]
+    ds = write(new_path(), {"image": cw.Image(), "mask": cw.Mask()}, rows)
+    options = {"crop": Center(300, resize=900), "on_error": "skip", "timeout": 30}
+    np.random.seed(0)
+    batches = ds.stream(
+        batch_size, transform=lambda _: np.random.rand(), threads=threads, **options
+    )
+    assert_same(np.concatenate(list(batches)), np.random.RandomState(0).rand(8))

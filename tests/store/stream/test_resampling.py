@@ -53,6 +53,46 @@ def test_a_clip_is_a_slice_of_the_whole_at_the_new_rate(ds, start, stride):
         np.testing.assert_allclose(found, every[first::stride][:1000], atol=1e-4)
 
 
+@pytest.mark.parametrize("rate", [16_000, 48_000])
+@pytest.mark.parametrize("stride", [None, "7ms"])
+def test_a_window_is_a_slice_of_the_whole_at_the_new_rate(ds, rate, stride):
+    decode, step = {"audio": cw.Resample(rate, mono=True)}, (7 if stride else 25) * rate // 1000
+    for row in range(len(ds)):
+        (whole,) = next(iter(ds.select([row]).stream(decode=decode)))["audio"]
+        view = ds.select([row]).windows("audio", "25ms", stride)
+        expected = np.stack([whole[n * step :][: rate // 40] for n in range(len(view))])
+        found = [window for batch in view.stream(decode=decode) for window in batch["audio"]]
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+        (batch,) = view.stream(999, decode=decode, clips={"audio": cw.Clip(9, 2, 30)})
+        np.testing.assert_allclose(batch["audio"], expected[:, 30:48:2], atol=1e-4)
+
+
+def test_a_window_of_a_window_ends_where_either_does(ds):
+    decode, outer = {"audio": cw.Resample(48_000)}, ds.select([3]).windows("audio", "100ms")
+    (whole,) = next(iter(ds.select([3]).stream(decode=decode)))["audio"]
+    (batch,) = outer.windows("audio", "30ms", partial=True).stream(999, decode=decode)
+    np.testing.assert_allclose(np.concatenate(batch["audio"]), whole[:62_400], atol=1e-4)
+
+
+def test_a_stride_divides_the_rate(ds):
+    options = {"clips": {"audio": cw.Clip(9, 8)}, "ragged": "audio"}
+    assert next(iter(ds.stream(**options)))["audio_rate"].tolist() == [n / 8 for n in RATES]
+    (batch,) = ds.stream(decode={"audio": cw.Resample(16_000)}, **options)
+    assert batch["audio_rate"].tolist() == [2000] * len(ds)
+
+
+def test_mistakes_name_the_way_to_resample(ds):
+    with pytest.raises(cw.UsageError, match="only the new rate"):
+        cw.Resample(44_100, 16_000)
+    for option in "decode", "transform":
+        with pytest.raises(cw.UsageError, match="decode="):
+            ds.stream(**{option: cw.Resample(8000)})
+    with pytest.raises(cw.UsageError, match=r"decode=\{'audio': cw.Resample\(22050\)"):
+        list(ds.select([0, 2]).stream(clips={"audio": 9}, transform=lambda row: (row["audio"], 1)))
+    (batch,) = ds.stream(transform={"audio": np.max})
+    assert_same(batch["audio"], np.array([one.max() for one in ds["audio"]]))
+
+
 def test_random_clips_stack(ds):
     (batch,) = ds.stream(decode={"audio": cw.Resample(8000, True)}, clips={"audio": 10_000})
     assert batch["audio"].shape == (len(ds), 10_000, 1)
@@ -68,7 +108,7 @@ def test_random_clips_stack(ds):
     ],
 )
 def test_sounds_of_different_rates_share_no_array(ds, options):
-    with pytest.raises(cw.UsageError, match=r"rates \[8000, 22050\].*Resample\(8000\)"):
+    with pytest.raises(cw.UsageError, match=r"rates \[8000, 22050\].*Resample\(22050\)"):
         list(ds.select([0, 2]).stream(**options))
     assert len(list(ds.select([0, 0]).stream(**options))) == 1
 

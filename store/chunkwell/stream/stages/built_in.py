@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from chunkwell.stream.stages.portion import TOP, Portion
 from chunkwell.stream.transform import Call, on_many
-from chunkwell.util.permutation import derive_key
 
 
 class TransformColumn:
@@ -39,12 +38,10 @@ class AugmentColumns:
         self._change, self._salt = call.function, call.salt or 0
 
     def __call__(self, portion: Portion) -> None:
-        step, columns = portion.step, portion.views[TOP]
+        columns = portion.views[TOP]
         columns |= {name: list(columns[name]) for name in self._change.columns}
-        for place, anchor in enumerate(step.draw_positions.tolist()):
-            positions = anchor, step.position + place
+        for place in range(len(portion.step.rows)):
             try:
-                keys = [derive_key(self._salt, portion.seed, step.epoch, at) for at in positions]
-                self._change.apply(columns, place, *keys)
+                self._change.apply(columns, place, *portion.random_keys(self._salt, place))
             except Exception as error:
                 portion.fail(place, error)

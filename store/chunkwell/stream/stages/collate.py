@@ -6,10 +6,35 @@ from typing import Any
 
 import numpy as np
 
+from chunkwell.errors import UsageError
 from chunkwell.stream.collation import Collator, CropColumns
 from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.stages.portion import TOP, Portion, path_of
 from chunkwell.stream.transform import batch_rng, takes_rng
+
+
+class NoteDepths:
+    """Records the dtypes of pictures as they were read. `pictures` has a view and name for each."""
+
+    def __init__(self, pictures: Sequence[tuple[str, str]]) -> None:
+        self._pictures = pictures
+
+    def __call__(self, portion: Portion) -> None:
+        for view, name in self._pictures:
+            values = portion.views[view][name]
+            portion.depths[view, name] = {one.dtype for one in values if one is not None}
+
+
+def _refuse_mixed_depths(batch: Any, portions: Sequence[Portion]) -> None:
+    """Raises if pictures that each have another white are in one array."""
+    for view, name in portions[0].depths:
+        dtypes = {dtype for portion in portions for dtype in portion.depths[view, name]}
+        if len(dtypes) > 1 and type((batch[view] if view else batch)[name]) is not list:
+            raise UsageError(
+                f"{name!r} has pictures of {' and '.join(sorted(map(str, dtypes)))} in one batch; "
+                "import them with a mode, bring them to one depth in a transform, or pass "
+                f"ragged=[{name!r}] for a list"
+            )
 
 
 class Collate:
@@ -47,7 +72,8 @@ class Collate:
             columns = columns | {
                 view: CropColumns(own) for view, own in views.items() if view != TOP
             }
-        return self.collator.columns(columns, untouched, memory)
+        _refuse_mixed_depths(batch := self.collator.columns(columns, untouched, memory), portions)
+        return batch
 
 
 def _joined(parts: list[Any], path: str, memory: BatchMemory) -> Any:

@@ -10,7 +10,7 @@ from chunkwell.read.plan import NONE_OPENED, plan_rows
 from chunkwell.read.tables import Table
 from chunkwell.read.values import as_samples
 from chunkwell.stream.clips import Clip, clipped
-from chunkwell.stream.resampling import Resample, length_at
+from chunkwell.stream.resampling import Resample, new_samples
 from chunkwell.stream.stages.portion import Draws, Portion, path_of
 from chunkwell.util.permutation import derive_key, uniform
 from chunkwell_encoders.base import Array, Shape
@@ -67,9 +67,13 @@ class Draw:
                         f"column {name!r}, row {rows[at]} has shape (), with no axis to clip"
                     )
             counts = {name: shape[0] for name, shape in shapes.items()}
+            resampled = {}
             for name, files in sounds.items():
                 if file := files[at]:
-                    counts[name] = length_at(self._resamples[name], counts[name], file.index.rate)
-            for name, indices in clipped(self._clips, counts, draws[at]).items():
-                clips[name][at] = indices, shapes[name]
+                    resampled[name] = new_samples(self._resamples[name], file)
+                    counts[name], shapes[name] = len(resampled[name]), file.index.shape
+            for name, picks in clipped(self._clips, counts, draws[at]).items():
+                if name in resampled:
+                    picks = resampled[name][picks.start : picks.stop : picks.step]
+                clips[name][at] = picks, shapes[name]
         return Draws(crops, clips)

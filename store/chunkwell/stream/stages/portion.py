@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import compress
+from itertools import compress, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,8 @@ from chunkwell.read.column_plan import Opened, Plan
 from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.sharding import Step
 from chunkwell.util.failures import error_for_row
-from chunkwell_encoders.base import Shape
+from chunkwell.util.permutation import derive_key
+from chunkwell_encoders.base import Array, Shape
 from chunkwell_encoders.recycling import NewArray
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ class Draws(NamedTuple):
     crops: Mapping[str, "Placement"]
     """By view."""
     clips: Mapping[str, Mapping[int, tuple[range, Shape]]]
-    """By column, and by place among the rows: a clip's indices, and its sample's shape."""
+    """By column, and by place among the rows: a clip's indices, and its sample's shape. For a
+    resampled sound, the indices count at the new rate, and from the start of its file."""
 
 
 class Waits(NamedTuple):
@@ -71,6 +73,8 @@ class Portion:
     """Replaces `views` once a function of whole rows has run."""
     skipped: dict[int, Skipped] = field(default_factory=dict)
     """By place. Until `drop_skipped`, those rows keep their places in the columns."""
+    depths: dict[tuple[str, str], set[Any]] = field(default_factory=dict)
+    """The dtypes that were read by view and column, where pictures may differ in depth."""
     untouched: list[Any] = field(default_factory=list)
     """The values of JSON and nullable columns as they were read. Collation recognises them by
     identity in what a transform returns, and does not stack them."""
@@ -80,6 +84,12 @@ class Portion:
         if not is_last:
             return self.memory.array
         return partial(self.memory.rows, path_of(view, name), self.step.position + place)
+
+    def random_keys(self, salt: int, place: int) -> list[int]:
+        """Returns the two keys that `RowChange.apply` takes for a row."""
+        step, own = self.step, self.step.position + place
+        anchor = own if step.anchors is None else step.anchors.item(place)
+        return [derive_key(salt, self.seed, step.epoch, at) for at in (anchor, own)]
 
     def fail(self, place: int, error: Exception) -> None:
         """Raises a transform's error with its row's number, or marks that row as skipped."""
@@ -107,10 +117,15 @@ class Portion:
         rows: list[dict[str, Any]] = [{} for _ in range(len(self.step.rows))]
         for name, values in columns.items():
             if isinstance(values, np.ndarray):
-                values = values.tolist() if name in python_scalars else self.memory.split(values)
+                values = values.tolist() if name in python_scalars else _split(values)
             for row, value in zip(rows, values, strict=True):
                 row[name] = value
         return rows
+
+
+def _split(column: Array) -> list[Array]:
+    places = zip(range(len(column)), repeat(...))
+    return list(column if column.ndim > 1 else map(column.__getitem__, places))
 
 
 Stage = Callable[[Portion], None]

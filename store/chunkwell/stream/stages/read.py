@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class Read:
 
     Args:
         schema, croppers, forms, resamples: the columns, each view's crop, and the `decode=`.
+        views: the views that each column is in.
         rates: for each sound that is decoded, the name under which its rate is added.
         joined: the events that the next stage takes as one `Ragged`.
         finished: the columns that no later stage changes.
@@ -43,6 +45,7 @@ class Read:
         self,
         schema: Mapping[str, Column],
         croppers: Mapping[str, "Cropper"],
+        views: Mapping[str, list[str]],
         forms: Forms,
         resamples: Mapping[str, Resample],
         rates: Mapping[str, str],
@@ -53,13 +56,10 @@ class Read:
         self._resamples, self._rates, self._finished = resamples, rates, finished
         self._codecs = {name: traits_of(kind).codec for name, kind in schema.items()}
         self._json = [name for name, kind in schema.items() if traits_of(kind).export == "json"]
-        self._views = {
-            name: [view for view, one in croppers.items() if name in one.columns] or [TOP]
-            for name in schema
-        }
+        self._views = views
         self._grids = {
-            name: views
-            for name, views in self._views.items()
+            name: own
+            for name, own in views.items()
             if croppers and any(name in one.placer.grids for one in croppers.values())
         }
         # A crop's pixels become PIL images only once they are cropped.
@@ -129,7 +129,9 @@ class Read:
         with suppress(Damaged):
             if plan.excerpts:
                 return self._windows(portion, name, plan)
-            if not 0 < plan.measure(2)[0].sum() <= _MOST_BYTES_TOGETHER:
+            # Several views have no limit: the plain way would decode their JPEGs at another scale.
+            size = plan.measure(2)[0].sum()
+            if not size or (size > _MOST_BYTES_TOGETHER and len(self._views[name]) == 1):
                 return []
             if name in self._joined:
                 return [codec.decode_joined(fetch_values(plan, "run"), portion.memory.array)]
@@ -165,6 +167,7 @@ class Read:
         if name not in draws.clips:
             return of_parts(plan, parts) if any(parts) else plan
         files: Any = name in self._resamples and playbacks(plan)
+        plan = replace(plan, excerpts=None) if files else plan  # The filter reaches past a window.
         for at, (indices, shape) in draws.clips[name].items():
             if files:
                 indices = source_range(
@@ -199,15 +202,18 @@ class Read:
         rates: list[Any] = list(map(rate_of, sounds))
         if plan.excerpts is not None:
             rates = [file and file.index.rate for file in playbacks(plan)]
+        clips = portion.draws.clips.get(name, {})
         if wanted := self._resamples.get(name):
-            clips = portion.draws.clips.get(name, {})
             columns[name] = [
                 rate and resampled(wanted, sound, rate, *clips.get(at, (None, sound.shape)))
                 for at, (sound, rate) in enumerate(zip(sounds, rates, strict=True))
             ]
             rates = [rate and wanted.rate for rate in rates]
+        for at, (picks, _) in clips.items():
+            rates[at] = rates[at] / picks.step if picks.step > 1 else rates[at]
         is_nullable = plan.columns[0].stored.kind.nullable or None in rates
-        columns[self._rates[name]] = rates if is_nullable else np.array(rates, np.int64)
+        dtype = None if rates else np.int64
+        columns[self._rates[name]] = rates if is_nullable else np.array(rates, dtype)
 
 
 def _check_axes(name: str, crops_another_axis: int) -> None:

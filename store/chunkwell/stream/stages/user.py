@@ -1,4 +1,4 @@
-"""The stage that calls the user's functions. It is the only one that sees rows."""
+"""The stage that calls the user's transforms, row by row."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -8,7 +8,6 @@ import numpy as np
 from chunkwell.errors import UsageError
 from chunkwell.stream.stages.portion import Portion
 from chunkwell.stream.transform import Call, on_many, row_rng, runs_on_batches
-from chunkwell.util.permutation import derive_key
 
 IS_FIRST = "is_first"
 
@@ -79,10 +78,8 @@ class TransformRows:
         """Makes a call that changes some of a row's values in place."""
         view, name, function, takes_rng, salt = call
         if salt is not None:
-            step, columns = portion.step, {n: [row[n]] for n in function.columns if n in row}
-            positions = step.draw_positions.item(place), step.position + place
-            keys = [derive_key(salt, portion.seed, step.epoch, at) for at in positions]
-            function.apply(columns, 0, *keys)
+            columns = {n: [row[n]] for n in function.columns if n in row}
+            function.apply(columns, 0, *portion.random_keys(salt, place))
             row.update({name: value for name, (value,) in columns.items()})
             return
         holder = row[view] if view else row
