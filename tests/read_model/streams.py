@@ -327,10 +327,9 @@ def built_in_transforms(history, subject):
 @step(2)
 def resampled(history, subject):
     name = need([n for n, one in subject.columns.items() if isinstance(one.kind, cw.Audio)])[0]
-    rate, clips = (
-        history.rng.choice([4000, 8000, 11_025]),
-        history.rng.choice([{}, {name: cw.Clip(99, 2, 700)}]),
-    )
+    clips = history.rng.choice([{}, {name: cw.Clip(99, 2, 700)}])
+    # The model's windows lack the samples beside them, which a change of rate depends on.
+    rate = 8000 if subject.ds._table.has_windows else history.rng.choice([4000, 8000, 11_025])
 
     def check(found, row):
         if (value := row.cells[name].value) is None:

@@ -187,7 +187,8 @@ def windows(history, subject):
             cells[field] = Cell(value.item() if value.dtype.kind in "US" else value)
         rows.append(replace(row, cells=row.cells | cells, length=end - start))
     made = history.add(Subject(view, columns | fields, rows, source.stores))
-    for then in rng.choices([indexing.rows, indexing.rows, streams.epoch, _beside_a_copy], k=2):
+    ways = [indexing.rows, indexing.rows, streams.epoch, streams.resampled, _beside_a_copy]
+    for then in rng.choices(ways, k=2):
         with suppress(Unsuited):
             then(history, made)
 
