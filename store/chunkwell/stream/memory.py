@@ -28,7 +28,7 @@ class Ring:
         """The free blocks by their ids, oldest first. A finalizer may add one at any moment."""
         self._kept = _KEPT_WHEN_IDLE
         self.batch_bytes = 0
-        """How much the last batch took."""
+        """How much the largest batch took."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ring, ()
@@ -111,4 +111,4 @@ class BatchMemory:
 
     def release(self) -> None:
         """Drops the arrays, so that only the batch keeps them alive."""
-        self._arrays, self._ring.batch_bytes = {}, self._bytes
+        self._arrays, self._ring.batch_bytes = {}, max(self._bytes, self._ring.batch_bytes)

@@ -1,5 +1,6 @@
 import threading
 import time
+from collections import deque
 
 import numpy as np
 import pytest
@@ -44,6 +45,13 @@ def test_a_batch_shares_no_memory_with_rows_that_a_transform_keeps(ds):
     for batch in stream:
         batch["x"][:] = 0
     assert [n for batch in stream for n in batch["x"][:, -1]] == list(range(200))
+
+
+def test_a_short_last_batch_does_not_cost_the_next_epoch_its_memory(ds):
+    stream = ds.stream(95, threads=0)
+    deque(stream, 0)
+    with peak_below(4 << 20):
+        deque(stream, 0)
 
 
 def test_dropped_batches_are_given_back(ds):

@@ -102,3 +102,18 @@ def test_no_columns_at_all(bucket):
     assert list(ds.stream(2, shuffle=True, columns=[])) == [{}, {}]
     ds.add_column("keys", cw.Json(), list, columns=[])
     assert ds["keys"][:] == [[], [], []]
+
+
+def test_resampled_windows_are_fetched_with_their_margins_ahead_of_their_batch(bucket, new_path):
+    ds = bucket.write({"audio": cw.Audio()}, [{"audio": (noise(900_000, dtype="i2"), 44_100)}])
+    options = {"decode": {"audio": cw.Resample(8000)}, "threads": 0}
+    local, remote = (
+        one.windows("audio", "10ms").select(slice(0, None, 93))
+        for one in (cw.copy(ds, new_path(), progress=False), bucket.open())
+    )
+    with bucket.requests() as made:
+        batches = iter(remote.stream(2, **options))
+        found, requests_at_first = [next(batches)], len(made)
+        found += batches
+    assert_same(found, list(local.stream(2, **options)))
+    assert len(made) == requests_at_first
