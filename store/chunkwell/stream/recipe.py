@@ -30,6 +30,7 @@ _LARGE_ROW_BYTES = 64 << 10
 # The stored bytes of a portion. Each costs about 300 µs under the GIL, so they are as large as
 # stays in the processor's cache. Events get fewer, since they are binned once all are decoded.
 _PORTION_BYTES, _PORTION_BYTES_OF_EVENTS = 16 << 20, 4 << 20
+_PART_BYTES = 1 << 20  # What a row's clips and patches count for, however large their samples are.
 _WHOLE = Clip(1 << 60, start=0)
 
 
@@ -94,7 +95,8 @@ class Recipe:
         }
         self.measured = [name for one in self._croppers.values() for name in one.placer.measured]
         self.draw = Draw(table, names, self._croppers, self.clips, resamples)
-        joined = self._joined_events(early, {n for own in in_views.values() for n in own})
+        cropped = {name for own in in_views.values() for name in own}
+        joined = self._joined_events(early, cropped)
         finished = [n for n in names if all(self._stays(view, n) for view in self._views[n])]
         self.read = Read(
             schema,
@@ -126,7 +128,9 @@ class Recipe:
             traits_of(kind).codec.slow and self._forms.get(name) != "raw"
             for name, kind in schema.items()
         )
-        row_bytes = table.row_bytes(names)
+        in_part = {n for n in cropped if traits_of(schema[n]).tile_kind} | self._clipped.keys()
+        row_bytes = table.row_bytes([name for name in names if name not in in_part])
+        row_bytes += min(table.row_bytes(in_part), _PART_BYTES) if in_part else 0
         self.is_heavy = is_slow or bool(joined) or row_bytes > _LARGE_ROW_BYTES
         has_events = any(traits_of(kind).sensor_size for kind in schema.values())
         portion_bytes = _PORTION_BYTES_OF_EVENTS if has_events and not is_slow else _PORTION_BYTES
