@@ -274,6 +274,17 @@ def test_a_footer_whose_tables_do_not_fit_together_is_refused(changes):
     assert agreed(cuts_by, changes) == DAMAGED
 
 
+def test_none_measures_no_axes_though_its_footer_lists_some():
+    tables = b"".join(map(pack, (TABLES | {"present": [0]}).values()))
+
+    def measured(kernels):
+        chunks = chunks_of(kernels, [(bytes(8), *footers.encode_footer(tables, bytes(8), 8))])
+        kernels.measure(*batch_of(kernels, chunks, [1]), facts := np.empty((4, 1), np.int64))
+        return facts[:, 0].tolist()
+
+    assert agreed(measured) == [4, 0, -1, 0]
+
+
 @needs_compiled
 @pytest.mark.parametrize("row", [-1, 0, 9, 12])
 def test_a_row_outside_its_chunk_is_refused(row):

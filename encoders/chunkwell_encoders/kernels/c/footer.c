@@ -144,7 +144,7 @@ Problem find_shapes(const Footer *self, int64_t row, int64_t count, int64_t *out
         sums[0] += item(&runs->counts, run) & UINT32_MAX;
         for (int64_t end = Py_MIN(sums[0] - row, count); at < end; at++)
             for (int line = 0; line < lines; line++)
-                out[line * line_length + at] = line < 2 + rank ? facts[line] : 0;
+                out[line * line_length + at] = line < 2 + Py_MAX(facts[1], 0) ? facts[line] : 0;
     }
     bool same = at == count && runs_intact(self, runs, first, run) &&
                 intact(self, &self->present, first, run - first) &&
