@@ -85,12 +85,11 @@ def _refuse_unlike_sounds(path: str, values: Any, stated: Any, columns: Collecti
         found = f"rates {sorted(rates)}" if len(rates) > 1 else f"{sorted(channels)} channels"
         example = f"cw.Resample({max(rates)}{', mono=True' * (len(channels) > 1)})"
         column = path if path in columns else min(columns, default=path)
-        own = f" To resample in a transform, take the whole row and set {path + '_rate'!r}."
+        advice = f" To resample in a transform, take the whole row and set {path + '_rate'!r}."
         raise UsageError(
             f"{path!r} has sounds of {found} in one batch; give a stream or Loader "
             f"decode={{{column!r}: {example}}}, or pass ragged=[{path!r}] for a list."
-            + own
-            * (not is_as_read)
+            + ("" if is_as_read else advice)
         )
 
 
