@@ -14,7 +14,7 @@ from chunkwell_encoders.recycling import recycled_array
 
 LARGE_BYTES = 1 << 20
 """Smaller arrays are left to the allocator, which reuses their memory by itself."""
-_KEPT_WHEN_IDLE = 2
+_KEPT_WHEN_IDLE = 4  # As many as a loop on threads has at once, so the next epoch needs no more.
 
 
 class Ring:
