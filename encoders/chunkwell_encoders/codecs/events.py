@@ -86,8 +86,7 @@ class EventsCodec(Codec):
         """Returns the layout flags of the pieces in `data`, and an empty array for their events."""
         if len(data) < pieces.HEADER.size or len(shape) != 1:
             raise Damaged(f"the bytes do not make events of shape {shape}")
-        if shape[0] > PIECE_EVENTS and shape[0] > _MAX_EVENTS_PER_BYTE * len(data):
-            raise Damaged(f"{len(data)} bytes cannot hold {shape[0]} events")
+        _check_count(shape[0], len(data))
         layout = data[pieces.FLAGS_AT] & (HAS_Y | HAS_P)
         return layout, new_array(shape, pieces.dtype_of(layout))
 
@@ -110,34 +109,20 @@ class EventsCodec(Codec):
     ) -> Ragged:
         """Does the same for the `TimeRange` of each excerpt."""
         counts, ends, end = [excerpt.shape[0] for excerpt in excerpts], [], 0
-        if sum(counts) > max(PIECE_EVENTS, _MAX_EVENTS_PER_BYTE * sum(map(len, samples))):
-            raise Damaged("the bytes cannot hold so many events")
+        _check_count(sum(counts), sum(map(len, samples)))
         layout, none = self._allocate(samples[0], (0,))
         events = new_array((sum(counts),), none.dtype)
-        for data, count, (_, _, (low, high, origin)) in zip(samples, counts, excerpts, strict=True):
-            kept, seen, _, _ = kernels.unpack_events_between(
-                data,
-                layout,
-                origin,
-                low - origin,
-                high - origin,
-                events[end : end + count],
-            )
-            if seen != count:
-                raise Damaged("the pieces do not hold the recorded number of events")
-            ends.append(end := end + kept)
+        for data, count, excerpt in zip(samples, counts, excerpts, strict=True):
+            end += _unpack_between(data, layout, excerpt.part, events[end : end + count])
+            ends.append(end)
         return Ragged(events[:end], np.array(ends))
 
     def decode_part(self, data: Buffer, shape: Shape, part: Part) -> Array:
         if not isinstance(part, TimeRange):
             return super().decode_part(data, shape, part)
-        (layout, buffer), (low, high, origin) = self._allocate(data, shape), part
-        kept, seen, _, _ = kernels.unpack_events_between(
-            data, layout, origin, low - origin, high - origin, buffer
-        )
-        if seen != len(buffer):
-            raise Damaged("the pieces do not hold the recorded number of events")
-        if 2 * kept >= seen:
+        layout, buffer = self._allocate(data, shape)
+        kept = _unpack_between(data, layout, part, buffer)
+        if 2 * kept >= len(buffer):
             return buffer[:kept]
         # Copy a short window, so that it does not keep the large array alive. Copying as bytes
         # takes a single memcpy.
@@ -157,6 +142,25 @@ class EventsCodec(Codec):
             cuts.append(Cut(piece.offset, first, *times))
             first += piece.length
         return cuts
+
+
+def _check_count(count: int, size: int) -> None:
+    if count > PIECE_EVENTS and count > _MAX_EVENTS_PER_BYTE * size:
+        raise Damaged(f"{size} bytes cannot hold {count} events")
+
+
+def _unpack_between(data: Buffer, layout: int, times: TimeRange, out: Array) -> int:
+    """Writes the events in `times` to the start of `out`, and returns their number.
+
+    `out` has a place for each event in `data`.
+    """
+    low, high, origin = times
+    kept, seen, _, _ = kernels.unpack_events_between(
+        data, layout, origin, low - origin, high - origin, out
+    )
+    if seen != len(out):
+        raise Damaged("the pieces do not hold the recorded number of events")
+    return kept
 
 
 def _in_pieces(fields: dict[str, Array], size: int) -> list[dict[str, Array]]:

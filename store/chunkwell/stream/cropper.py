@@ -34,13 +34,14 @@ def columns_by_view(
     crops: Mapping[str, Crop], table: Table, names: Sequence[str]
 ) -> dict[str, list[str]]:
     """Returns the columns that each crop cuts or moves, and the instances that go with those."""
+    cropped = {view: cropped_columns(crop, table, names).keys() for view, crop in crops.items()}
     found = {}
     for view, crop in crops.items():
-        own = {*cropped_columns(crop, table, names), *crop.instances}
+        own = {*cropped[view], *crop.instances}
         # Labels that another view filters are no longer at the top, so this one needs its own.
-        for other in crops.values():
+        for other_view, other in crops.items():
             if own.intersection(other.instances):
-                own |= {*other.instances} - cropped_columns(other, table, names).keys()
+                own |= {*other.instances} - cropped[other_view]
         found[view] = [name for name in names if name in own]
     return found
 

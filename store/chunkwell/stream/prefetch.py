@@ -65,6 +65,12 @@ class PrefetchLimits:
     timeout: float | None
     """The most seconds that the loop waits for one batch."""
 
+    def batches_at_once(self, batch_bytes: int) -> int:
+        """Returns how many batches of this size may be under way, with the one that is due."""
+        size = max(batch_bytes, 1)
+        ahead = max(self.max_bytes // size, min(self.most_bytes // size, _LEAST_AHEAD))
+        return min(1 + ahead, 2 * self.threads)
+
 
 class Prefetcher:
     """Builds the batches of one loop. `run` yields them in order, and stops the threads after."""
@@ -164,10 +170,7 @@ class Prefetcher:
         limits, count = self._limits, len(job.step.rows)
         rows = count
         if self._batch_bytes is not None:
-            size = max(self._batch_bytes, 1)
-            ahead = max(limits.max_bytes // size, min(limits.most_bytes // size, _LEAST_AHEAD))
-            self._builder.ring.keep(batches := min(1 + ahead, 2 * limits.threads))
-            rows = count * max(batches, 2) // 2
+            rows = count * max(limits.batches_at_once(self._batch_bytes), 2) // 2
             if len(self._jobs) < 2 * limits.threads:
                 rows = min(rows, max(count * len(self._unstarted) - job.rows_taken, count) // 2)
         most = max(min(limits.portion_rows, -(-rows // limits.threads)), 1)
@@ -228,6 +231,8 @@ class Prefetcher:
                 return
             portions = [portion for at in sorted(job.portions) for portion in job.portions.pop(at)]
             self._batch_bytes = job.size
+            if not self._stopped.is_set:
+                self._builder.ring.keep(limits.batches_at_once(job.size))
         if job.step.ticket:
             job.step.ticket.done()
         built = self._finish(self._builder.assemble(job.step, portions))
