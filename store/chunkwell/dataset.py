@@ -16,11 +16,11 @@ from chunkwell.pickles import reduced
 from chunkwell.read import views
 from chunkwell.read.batch import Rows, batch_to_rows, read_batch, read_row
 from chunkwell.read.column_view import ColumnView
-from chunkwell.read.indices import is_single, one_row, row_array, some_rows
+from chunkwell.read.indices import is_single, one_row, row_array
 from chunkwell.read.scan import each_row
 from chunkwell.read.tables import Snapshot, Table
 from chunkwell.read.views import Handle, View, view_of
-from chunkwell.schema import Column, known_columns, traits_of
+from chunkwell.schema import Column, traits_of
 from chunkwell.storage.base import Storage
 from chunkwell.stream.collation import Names
 from chunkwell.stream.options import Shuffle, StreamOptions
@@ -106,6 +106,20 @@ class Dataset(Handle):
         table = self._table
         return views.dataset_rows(table, row_array(slice(None), table.length))
 
+    @property
+    def ids(self) -> Array:
+        """Each row's id, as an int64 array. The column "_id" gives them wherever it is asked for.
+
+        An id stays with its row through updates, deletes, `compact`, restores, branches, merges and
+        copies, and no other row ever gets it. Ids tell nothing of order, and a float cannot hold
+        one. A window in time has the id of the row that it is cut from.
+        """
+        with delaying_forks:
+            from chunkwell.read.ids import ids_of
+
+        table = self._table
+        return ids_of(table, row_array(slice(None), table.length))
+
     def __len__(self) -> int:
         """Returns the number of rows."""
         return self._view.table.length
@@ -159,7 +173,7 @@ class Dataset(Handle):
             return read_row(table, index, names)
         if isinstance(index, str):
             if index not in names:
-                known_columns(index, View(table, names).schema)
+                View(table, names).chosen(index)
             return ColumnView(table, index)
         if isinstance(index, tuple):
             raise IndexTypeError(
@@ -188,32 +202,43 @@ class Dataset(Handle):
         """Yields every row in order, as a dict. It reads ahead, in bounded memory."""
         return each_row(view_of(self))
 
-    def select(self, rows: Any = None, columns: Names | None = None) -> "Dataset":
+    def select(
+        self, rows: Any = None, columns: Names | None = None, *, ids: Any = None
+    ) -> "Dataset":
         """Makes a view of some rows and columns. No data is copied.
 
         Args:
             rows: a slice, a sequence of row numbers in any order and with any repeats, or a boolean
                 mask. By default all rows.
-            columns: a name, or a list of names. By default all columns.
+            columns: a name, or a list of names, which may include "_id". By default all columns.
+            ids: in place of `rows`, values of `ids` in any order and with any repeats. Where
+                several rows of a view have one id, as windows do, it selects them all.
 
         Returns:
             The view.
 
         Raises:
-            IndexError: a row is out of range.
+            IndexError: a row is out of range, or no row has one of the ids.
             KeyError: there is no such column.
 
         Example:
             >>> ds.select([2, 0], columns="name")[:]
             {'name': ['Kit', 'Tom']}
+            >>> ds.select(ids=ds.ids[[3]])["name"][:]
+            ['Bo']
         """
         with delaying_forks:
-            from chunkwell.read.derived import selected
+            from chunkwell.read.ids import with_ids
+            from chunkwell.read.subsets import with_rows
 
-        table, names = view = self._view
+        view = self._view
+        table, names = view.table, view.chosen(columns)
+        if rows is not None and ids is not None:
+            raise UsageError("select takes rows or ids=, not both")
         if rows is not None:
-            table = selected(table, some_rows(rows, table.length))
-        names = names if columns is None else known_columns(columns, view.schema)
+            table = with_rows(table, rows)
+        elif ids is not None:
+            table = with_ids(table, ids)
         if not names:
             raise UsageError("select at least one column")
         return Dataset(table, names)
@@ -252,7 +277,7 @@ class Dataset(Handle):
         Args:
             text: what would follow WHERE, with any ORDER BY and LIMIT. A label compares by name.
                 `_row` is a row's number in this dataset or view, `_index` its entry in `indices`,
-                and `ds` the table's name.
+                `_id` its id, and `ds` the table's name.
 
         Returns:
             A view with all the columns, in the query's order if it has one.
@@ -268,11 +293,10 @@ class Dataset(Handle):
         import_extra("duckdb", "query")
         import_extra("pyarrow", "query")
         with delaying_forks:
-            from chunkwell.curation.query import query_rows
-            from chunkwell.read.derived import selected
+            from chunkwell.curation.query import queried
 
-        view = self._view
-        return Dataset(selected(view.table, query_rows(view, text)), view.names)
+        table, names = self._view
+        return Dataset(queried(names, text, table), names)
 
     def split(self, *shares: float, seed: int = 0) -> list["Dataset"]:
         """Divides the rows at random into views that do not overlap.
@@ -371,9 +395,12 @@ class Dataset(Handle):
                 and "window" for remote.
             seed: with the epoch, decides the order and the draws of crops, clips and `rng`. It must
                 be the same on all ranks. By default 0.
+            follow: begin each epoch on the branch's newest version, which is the same on all the
+                ranks of a torch job. A `query`, `windows` or `concat` is made again from it. Off by
+                default, so that the stream stays on its version.
             sampler: another order: one of `chunkwell.samplers`, or any iterable of row numbers that
                 has a length, such as a torch sampler. By default none.
-            columns: the columns to read. By default all.
+            columns: the columns to read. By default all. The name "_id" gives the rows' ids.
             transform: a function from a row to a row; a dict of functions of one column's value,
                 which skip None; or a list of either, run in turn. A function with a parameter `rng`
                 gets a NumPy generator for its row. It may run on several threads at once. By
@@ -472,7 +499,7 @@ class Dataset(Handle):
 
         Args:
             columns: the columns to read. By default all. The name "_row" gives each row's number in
-                this dataset or view, and "_index" gives `indices`.
+                this dataset or view, "_index" gives `indices`, and "_id" gives `ids`.
 
         Returns:
             A `pyarrow.Table`.
@@ -491,7 +518,7 @@ class Dataset(Handle):
 
         Args:
             columns: the columns to read. By default all. The name "_row" gives each row's number in
-                this dataset or view, and "_index" gives `indices`.
+                this dataset or view, "_index" gives `indices`, and "_id" gives `ids`.
 
         Returns:
             A `pandas.DataFrame`. Labels are categories, and nullable numbers have nullable dtypes.
@@ -585,7 +612,7 @@ class Dataset(Handle):
     def refresh(self) -> "Dataset":
         """Moves this handle to its branch's newest version.
 
-        Views and streams that were made earlier stay on their own version.
+        Views, streams and loaders that were made earlier do not move with it.
 
         Returns:
             This handle.
@@ -677,13 +704,17 @@ class Dataset(Handle):
         workers: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        """Adds a column, from a function or from values. No other column is rewritten.
+        """Adds a column, from a function, from values or empty. No other column is rewritten.
+
+        A function is also run on the rows that other writers append or change meanwhile. Its
+        results are saved as it goes, so after a kill or an error the same call goes on from there.
+        Writers that are running go on if the kind is nullable, and their later rows get None.
 
         Args:
             name: the new column's name.
             kind: its kind, such as `cw.Tensor("float32", ())`.
             fn: a function from a row to its new value or, with `batch_size`, from a batch to a
-                sequence of values.
+                sequence of values. With neither this nor `values`, every row gets None.
             columns: the columns to read for `fn`. By default all.
             values: in place of `fn`, a value for each row, in order: an array, a list, a pandas,
                 Polars or Arrow column, another dataset's column, or any iterable. This is the
@@ -698,7 +729,8 @@ class Dataset(Handle):
         Raises:
             SchemaError: the name is taken, a value is refused, or the number of values is wrong.
                 Nothing is changed.
-            ConflictError: meanwhile another writer appended rows, or changed the columns read.
+            ConflictError: meanwhile another writer dropped one of `columns`, updated the column to
+                replace, or appended rows that `values` lacks and that cannot get None.
 
         Example:
             >>> ds.add_column("letters", cw.Tensor("int32", ()), lambda row: len(row["name"]))
@@ -706,18 +738,28 @@ class Dataset(Handle):
             >>> ds["letters"][:].tolist()
             [3, 3, 3, 2]
         """
-        if (fn is None) == (values is None) or not (fn is None or callable(fn)):
+        if fn is not None and (values is not None or not callable(fn)):
             raise UsageError("add_column takes either a function, or values= with one for each row")
+        if fn is None and values is None and isinstance(kind, Column) and not kind.nullable:
+            raise UsageError(
+                "add_column takes either a function, or values= with one for each row; with "
+                "neither, the kind needs nullable=True"
+            )
         if fn is None and (columns, batch_size) != (None, None):
             raise UsageError("columns= and batch_size= are for a function, not for values=")
-        inputs = self._names if columns is None else known_columns(columns, self.schema)
+        inputs = None if columns is None else self._view.chosen(columns)
         size = batch_size if batch_size is None else whole_number("batch_size", batch_size, 1)
         threads = workers if workers is None else whole_number("workers", workers, 1)
         with delaying_forks:
-            from chunkwell.write.new_column import ValueSource, add_column
+            from chunkwell.curation.new_column import ComputedColumn, GivenColumn
+            from chunkwell.write.new_values import ColumnFunction
 
-        source = ValueSource(values, fn, inputs if fn else (), size, threads)
-        self._advance(add_column(self._base_of_edit(), name, kind, source, replace, progress))
+        column = self._base_of_edit(), name, kind, replace
+        if fn is None:
+            self._advance(GivenColumn(*column).add(values, progress))
+        else:
+            function = ColumnFunction(fn, inputs, size, threads)
+            self._advance(ComputedColumn(*column).add(function, progress))
 
     def drop_column(self, name: str) -> None:
         """Removes a column. Earlier versions keep it, and its space, until `gc` removes them.

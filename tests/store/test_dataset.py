@@ -95,7 +95,7 @@ def in_writer(change):
 EDITS = {
     "update": in_writer(lambda writer: writer.update(0, {"id": 9})),
     "delete": in_writer(lambda writer: writer.delete(0)),
-    "merge": in_writer(lambda writer: writer.merge({"_index": [0], "id": [9]}, on="_index")),
+    "merge": lambda ds: in_writer(lambda w: w.merge({"_id": ds.ids[:1], "id": [9]}, "_id"))(ds),
     "add_column": lambda ds: ds.add_column("twice", cw.Json(), lambda row: 2 * int(row["id"])),
     "drop_column": lambda ds: ds.drop_column("other"),
     "rename_column": lambda ds: ds.rename_column("id", "n"),

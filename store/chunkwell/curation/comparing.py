@@ -101,12 +101,12 @@ class Comparison:
         for start, stop in runs_within(lengths[order], MAX_CHUNK_ROWS, _PIECES_AT_ONCE):
             some = order[start:stop]
             stored = [expand_spans(side[some], lengths[some]) for side in starts]
-            differs = _plans_differ(*map(plan_stored, self._columns, stored))
+            differs = plans_differ(*map(plan_stored, self._columns, stored))
             found.append(expand_spans(positions[some], lengths[some])[differs])
         return np.sort(np.concatenate(found))
 
 
-def _plans_differ(first: ColumnPlan, second: ColumnPlan) -> Array:
+def plans_differ(first: ColumnPlan, second: ColumnPlan) -> Array:
     """Returns a mask of the samples that differ, fetching a bounded number of bytes at a time."""
     cuts = cuts_of(first, second)
     return np.concatenate([_samples_differ(first.cut(*cut), second.cut(*cut)) for cut in cuts])

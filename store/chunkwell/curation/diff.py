@@ -8,6 +8,7 @@ from chunkwell.curation.comparing import Comparison, paired_columns
 from chunkwell.curation.spans import positions_in
 from chunkwell.errors import DatasetNotFoundError, UsageError
 from chunkwell.read.tables import Snapshot
+from chunkwell.util.arguments import number_list
 from chunkwell.versions import log, tagging
 from chunkwell.versions.branch import MAIN
 from chunkwell.versions.branches import BRANCHES, open_branch
@@ -15,8 +16,6 @@ from chunkwell.versions.row_ids import align
 from chunkwell.versions.tree import Trees
 from chunkwell.write.changes import changed_attrs
 from chunkwell_encoders.base import Array
-
-_SHOWN_ROWS = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,7 +59,7 @@ class Diff:
         rows = {"added": self.added, "deleted": self.deleted}
         rows |= {f"updated in {name!r}": some for name, some in self.updated_columns.items()}
         lines = [
-            f"{len(some):,} row{'s' * (len(some) > 1)} {change}: {row_list(some)}"
+            f"{len(some):,} row{'s' * (len(some) > 1)} {change}: {number_list(some)}"
             for change, some in rows.items()
             if len(some)
         ]
@@ -70,12 +69,6 @@ class Diff:
         lines += [f"column {name!r} has other classes or settings" for name in self.changed_kinds]
         lines += [f"attrs[{key!r}] changed" for key in self.attrs]
         return "\n".join(lines) or "no differences"
-
-
-def row_list(rows: Array) -> str:
-    """Formats row numbers for a message, listing only the first few."""
-    more = f" and {len(rows) - _SHOWN_ROWS:,} more" if len(rows) > _SHOWN_ROWS else ""
-    return ", ".join(map(str, rows[:_SHOWN_ROWS].tolist())) + more
 
 
 def version_named(head: Snapshot, name: int | str) -> Snapshot:

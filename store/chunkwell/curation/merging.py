@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwell.curation.comparing import Comparison, paired_columns
-from chunkwell.curation.diff import diff, row_list
+from chunkwell.curation.diff import diff
 from chunkwell.curation.spans import positions_in
 from chunkwell.curation.splicing import splice
 from chunkwell.errors import Conflict, ConflictError, UsageError
@@ -24,6 +24,7 @@ from chunkwell.read.plan import plan_stored
 from chunkwell.read.tables import Snapshot
 from chunkwell.schema import class_names, numbers_alike, widened
 from chunkwell.storage.base import Storage
+from chunkwell.util.arguments import number_list
 from chunkwell.versions import log, tagging
 from chunkwell.versions.ancestry import includes, merge_bases
 from chunkwell.versions.branch import branch_of
@@ -159,7 +160,7 @@ class _Merge:
         in_all = (self._rows.starts[_FIRST_BASE:] >= 0).all(0)
         for side, only in enumerate(self._only_in):
             if (ambiguous := only & self._in_base & ~in_all).any():
-                listed = row_list(self._row_numbers(side, ambiguous))
+                listed = number_list(self._row_numbers(side, ambiguous))
                 self._problems.append(
                     f"merges have crossed, so it is unclear whether {self._names[side]!r} should "
                     f"keep rows that the other lacks ({listed})"
@@ -279,7 +280,7 @@ class _Merge:
             return None
         others = self._only_in[1 - side] & ~self._in_base
         if others.any() and not column.stored.kind.nullable:
-            appended = row_list(self._row_numbers(1 - side, others))
+            appended = number_list(self._row_numbers(1 - side, others))
             self._problems.append(
                 f"{self._names[side]!r} added column {name!r}, which has no value for the rows "
                 f"that {self._names[1 - side]!r} appended ({appended}); "
@@ -305,7 +306,7 @@ class _Merge:
             own = np.where(stored < 0, -1, version.deletions.row_numbers(stored))
             numbers.append([None if number < 0 else number for number in own.tolist()])
             if len(present := np.sort(own[own >= 0])):
-                listed = f"row{'s' * (len(present) > 1)} {row_list(present)}"
+                listed = f"row{'s' * (len(present) > 1)} {number_list(present)}"
                 places.setdefault(listed, f"{listed} of {self._names[side]!r}")
         self._conflicts += [Conflict(name, *pair) for pair in zip(*numbers, strict=True)]
         first, *other = places.values()

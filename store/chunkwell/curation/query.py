@@ -3,7 +3,7 @@
 import logging
 import os
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import repeat, takewhile
@@ -22,8 +22,10 @@ from chunkwell.errors import QueryError, UsageError
 from chunkwell.interchange.arrow_scan import Scan
 from chunkwell.interchange.arrow_scanner import BatchScanner
 from chunkwell.interchange.to_arrow import arrow_column
+from chunkwell.read.derivation import derived
+from chunkwell.read.derived import selected
 from chunkwell.read.tables import Table
-from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View
+from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View, view_with
 from chunkwell.schema import traits_of
 from chunkwell.util.pool import Pool
 from chunkwell_encoders.base import Array
@@ -46,6 +48,11 @@ _databases: dict[int, Any] = {}
 
 A forked child leaves its parent's database open, since closing it could remove files in use.
 """
+
+
+def queried(names: Sequence[str], text: str, table: Table) -> Table:
+    rows = query_rows(view_with(table, names), text)
+    return derived(selected(table, rows), partial(queried, names, text), [table], is_rule=True)
 
 
 def query_rows(view: View, text: str) -> Array:
@@ -181,4 +188,5 @@ def _column_descriptions(view: View) -> Iterator[str]:
         item = str(arrow_column(view.table, name).type).replace("item: ", "")
         item = "string" if traits.class_names is not None else item
         yield f'"{quoted}": {"JSON" if traits.export == "json" else item}'
-    yield from (f"{name}: int64" for name in (ROW_NUMBER, ROW_INDEX) if name not in view.names)
+    added = {*view.offered, ROW_NUMBER, ROW_INDEX} - {*view.names}
+    yield from (f"{name}: int64" for name in sorted(added, reverse=True))

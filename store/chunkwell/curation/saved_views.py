@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkwell.errors import ConflictError, CorruptionError, DatasetNotFoundError, UsageError
 from chunkwell.read.derived import Joined, Listed
-from chunkwell.read.tables import Snapshot, Table, reopen
+from chunkwell.read.tables import ROW_ID, Snapshot, Table, reopen
 from chunkwell.read.views import View
 from chunkwell.read.windows import Spans, Windowed
 from chunkwell.schema import column_from_json, column_to_json
@@ -24,6 +24,7 @@ from chunkwell.versions.views import VIEWS
 from chunkwell_encoders.base import Array
 
 _SPAN_ARRAYS = Spans._fields[:4]
+_COLUMNS_WITH_ID = "columns_with_id"  # Release 0.2 cannot read ids, and so refuses such a view.
 
 
 def save_view(view: View, name: str, replace: bool) -> None:
@@ -38,6 +39,7 @@ def save_view(view: View, name: str, replace: bool) -> None:
     if before is not None and not replace:
         raise _name_is_taken(name)
     tables = _TableEncoder(view.table, snapshots)
+    has_ids = ROW_ID in view.names and any(ROW_ID not in one.schema for one in snapshots)
     with Lease(storage) as lease:
         require_branches_feature(storage)
         np.savez(file := io.BytesIO(), **tables.arrays)  # type: ignore[arg-type]
@@ -50,7 +52,7 @@ def save_view(view: View, name: str, replace: bool) -> None:
             ],
             "file": write_rows_file(lease, file.getvalue()) if tables.arrays else None,
             "tables": tables.described,
-            "columns": list(view.names),
+            _COLUMNS_WITH_ID if has_ids else "columns": list(view.names),
         }
         if replace:
             storage.replace(key, seal(fields))
@@ -133,7 +135,9 @@ def open_view(storage: Storage, name: str) -> View:
         for fields in saved.fields["tables"]:
             decode = _decode_windows if "windows" in fields else _decode_rows
             tables.append(decode(fields, tables, arrays))
-        return View(tables[-1], tuple(saved.fields["columns"]))
+        return View(
+            tables[-1], tuple(saved.fields.get(_COLUMNS_WITH_ID) or saved.fields["columns"])
+        )
     except (KeyError, IndexError, TypeError) as error:
         raise CorruptionError(
             f"dataset {storage.name}: {VIEWS.key(name)} is damaged, or from a later release"

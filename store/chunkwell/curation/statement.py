@@ -43,7 +43,7 @@ class Statement:
     def __init__(self, connection: Any, text: str, view: View) -> None:
         self._parser, self._view = Parser(connection), view
         self._by_lowercase: dict[str, list[str]] = defaultdict(list)
-        for name in filter(is_arrow_name, dict.fromkeys([*view.names, ROW_NUMBER, ROW_INDEX])):
+        for name in filter(is_arrow_name, dict.fromkeys([*view.offered, ROW_NUMBER, ROW_INDEX])):
             self._by_lowercase[name.lower()].append(name)
         self.columns = {_HIDDEN_ROW_NUMBER: _HIDDEN_ROW_NUMBER}
         self._select = select = self._parser.select(_as_select(text))

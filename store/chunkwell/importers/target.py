@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from chunkwell.curation.new_column import GivenColumn
 from chunkwell.errors import ConflictError, DatasetExistsError, DatasetNotFoundError
 from chunkwell.importers.classes import Numbering, classes_of
 from chunkwell.importers.conventions import CHANGED
@@ -29,7 +29,6 @@ from chunkwell.versions.branches import FEATURE_MESSAGE
 from chunkwell.versions.commit import create_dataset, empty_manifest, overwritten_with
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
 from chunkwell.versions.tree import Trees
-from chunkwell.write.new_column import ValueSource, add_column
 from chunkwell_encoders.codecs.casting import dtype_named
 
 MESSAGE = "import"
@@ -171,8 +170,7 @@ def with_newer_columns(target: Target, plan: ImportPlan, has_work: bool) -> Targ
     head = target.head
     for name in lacking:
         kind = column_from_json(column_to_json(plan.schema[name]) | {"nullable": True})
-        nothing = ValueSource(repeat(None, head.length), None, (), None, None)
-        head = Snapshot(head.trees, add_column(head, name, kind, nothing, False, False))
+        head = Snapshot(head.trees, GivenColumn(head, name, kind, False).add(None, False))
     note(f"the columns {lacking} are added, with None in the rows that were there", "")
     return target._replace(head=head, base=Snapshot(head.trees, target.prepare(head.manifest)))
 

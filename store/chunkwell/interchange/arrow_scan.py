@@ -10,9 +10,10 @@ import pyarrow as pa
 from chunkwell.errors import UsageError
 from chunkwell.interchange.to_arrow import ArrowColumn, arrow_column
 from chunkwell.read.column_plan import Plan
+from chunkwell.read.ids import ids_of
 from chunkwell.read.plan import plan_rows, slice_plan
 from chunkwell.read.scan import FETCH_BYTES, fetched_in_parts, runs_within
-from chunkwell.read.tables import Table
+from chunkwell.read.tables import ROW_ID, Table
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View, dataset_rows
 from chunkwell.schema import known_columns
 
@@ -28,9 +29,9 @@ def is_arrow_name(name: str) -> bool:
 def chosen_columns(view: View, columns: Any) -> list[str]:
     """Validates and returns the names in `columns`, or the view's columns if it is None.
 
-    They may include `ROW_NUMBER` and `ROW_INDEX`.
+    They may include `ROW_NUMBER`, `ROW_INDEX` and `ROW_ID`.
     """
-    known: dict[str, Any] = {**view.schema, ROW_NUMBER: None, ROW_INDEX: None}
+    known: dict[str, Any] = {**view.offered, ROW_NUMBER: None, ROW_INDEX: None}
     names = list(view.names if columns is None else known_columns(columns, known))
     if invalid := [name for name in names if not is_arrow_name(name)]:
         raise UsageError(f"Arrow cannot hold the name of column {invalid[0]!r}; rename it")
@@ -40,8 +41,8 @@ def chosen_columns(view: View, columns: Any) -> list[str]:
 class Scan:
     """Reads some columns of a table as record batches.
 
-    A name that is not in `stored` is computed: `ROW_INDEX` is the row's number in the version that
-    stores it, and any other name is its number in this table.
+    A name that is not in `stored` is computed: `ROW_ID` is the row's id, `ROW_INDEX` its number in
+    the version that stores it, and any other name is its number in this table.
     """
 
     def __init__(
@@ -89,8 +90,9 @@ class Scan:
 
     def _batch(self, plan: Plan, rows: Any) -> Any:
         found = {name: column.convert(plan[name]) for name, column in self.columns.items()}
-        if ROW_INDEX in self._names:
-            found.setdefault(ROW_INDEX, dataset_rows(self._table, rows))
+        for name, compute in (ROW_INDEX, dataset_rows), (ROW_ID, ids_of):
+            if name in self._names and name not in found:
+                found[name] = compute(self._table, rows)
         arrays = [found.get(name, rows) for name in self._names]
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 

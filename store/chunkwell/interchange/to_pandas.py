@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chunkwell.interchange.arrow_scan import to_arrow
-from chunkwell.read.views import View
+from chunkwell.interchange.numbering import numbering_attrs
+from chunkwell.read.views import ROW_INDEX, View
 from chunkwell.schema import Column
 from chunkwell.util.arguments import import_extra
 
@@ -17,7 +18,10 @@ def to_pandas(view: View, columns: Any) -> Any:
     converted = {
         name: _series(pandas, table[name], view.schema.get(name)) for name in table.column_names
     }
-    return pandas.DataFrame(converted, copy=False)
+    frame = pandas.DataFrame(converted, copy=False)
+    if ROW_INDEX in converted and ROW_INDEX not in view.names:
+        frame.attrs = numbering_attrs(view.table)
+    return frame
 
 
 def _vectors(column: Any) -> Any:

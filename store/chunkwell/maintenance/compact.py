@@ -73,7 +73,8 @@ def _renumbered(lease: Lease, head: Manifest, compacted: Manifest, gone: Deletio
     try:
         runs, _ = live_runs(load_ids(lease.storage, head), gone)
     except CorruptionError as error:
-        warnings.warn(f"{error}. Earlier versions can no longer be diffed or merged", stacklevel=1)
+        lost = "The rows get new ids, and earlier versions can no longer be diffed or merged"
+        warnings.warn(f"{error}. {lost}", stacklevel=1)
         return compacted
     return with_ids(lease, compacted, head.all_row_ids().root, runs)
 

@@ -13,6 +13,8 @@ from chunkwell.util.progress import progress_bar
 from chunkwell.versions import log
 from chunkwell.versions.commit import publish
 from chunkwell.versions.manifest import Manifest
+from chunkwell.versions.row_ids import FOLDER as ROWS_FOLDER
+from chunkwell.versions.row_ids import read_rows_file
 from chunkwell.versions.tree import Trees, checked_page, damaged_file, missing_file
 from chunkwell_encoders.base import Buffer, Damaged
 from chunkwell_encoders.format.chunk_index import Entry
@@ -29,7 +31,7 @@ def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> Ma
     Calling it again finishes an interrupted copy.
     """
     source.manifest.check_changeable(source.storage.name)
-    manifest = source.manifest.detached()
+    manifest = source.manifest.copied_to(target.name)
     target.check_can_commit()
     if _claim(target, manifest):
         return manifest
@@ -54,6 +56,9 @@ def copy_version(source: Snapshot, target: Storage, progress: bool | None) -> Ma
     for key in manifest.ledger_keys:  # A missing part is skipped: imports can do without it.
         if (part := log.read_if_present(source.storage.uncached(), key)) is not None:
             target.replace(key, part)
+    if file := manifest.all_row_ids().file:
+        read_rows_file(origin := source.storage.uncached(), *file)  # Checks it.
+        target.replace(key := f"{ROWS_FOLDER}/{file[0]}", origin.read(key))
     if not publish(target, manifest):
         raise _occupied(target)
     return manifest

@@ -12,7 +12,7 @@ from chunkwell.read.chunks import OpenColumn
 from chunkwell.read.scan import tiles_under
 from chunkwell.storage.base import FileInfo, Storage
 from chunkwell.util.pool import Pool
-from chunkwell.versions import history, lease, log, row_ids, tagging
+from chunkwell.versions import drafts, history, lease, log, row_ids, tagging
 from chunkwell.versions.ancestry import future_bases
 from chunkwell.versions.branch import (
     LOG_FILE,
@@ -31,7 +31,12 @@ from chunkwell.versions.views import VIEWS
 from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 
 _FOLDERS = ["chunks", "index", "imports", "versions", row_ids.FOLDER, LOG_FOLDER, lease.FOLDER]
-_FOLDERS += [BRANCHES.folder, VIEWS.folder, *(tags.folder for tags in tagging.TAG_FOLDERS)]
+_FOLDERS += [
+    drafts.FOLDER,
+    BRANCHES.folder,
+    VIEWS.folder,
+    *(tags.folder for tags in tagging.TAG_FOLDERS),
+]
 # The names that Chunkwell gives its data files. Other files in these folders are left alone.
 _DATA_FILE = re.compile(
     rf"(chunks|index|{row_ids.FOLDER})/[0-9a-f]{{32}}|imports/[0-9a-f]{{32}}-[0-9]+"
@@ -96,6 +101,8 @@ def collect(storage: Storage, grace: float, dry_run: bool) -> Collected:
     def is_garbage(file: FileInfo) -> bool:
         if _TEMPORARY.fullmatch(file.key):
             return file.modified < now - max(grace, _TEMPORARY_GRACE_SECONDS)
+        if drafts.KEY.fullmatch(file.key):
+            return file.modified < now - max(grace, lease.LIFETIME_SECONDS)
         if match := LOG_FILE.fullmatch(file.key):
             return match["id"] not in branches_in_use
         if not _DATA_FILE.fullmatch(file.key) or file.key in marks.needed or file.key in pins.files:
@@ -184,7 +191,7 @@ def _mark_or_expire(marks: _Marks, logs: list[_Log], pins: Pins, oldest: float) 
         for number, manifest in history.read_manifests(place, numbers):
             # A version's grace runs from when it was replaced: readers opened it until then.
             point = Point(branch, number)
-            keep = point in pins.versions or replaced_at > oldest
+            keep = point in pins.versions or point in pins.drafted or replaced_at > oldest
             if keep and isinstance(manifest, Manifest):
                 marks.add(point, manifest)
                 lineages.add(lineage_of(manifest))
@@ -240,7 +247,7 @@ def _expire(marks: _Marks, points: list[Point], pin_count: int) -> tuple[list[Po
             # A process that pins a version writes its pin and then checks the manifest. gc writes
             # the tombstone and then checks the pins, so at least one of the two sees the other.
             pins = read_pins(storage)
-            pinned = pins.versions | pins.bases
+            pinned = pins.versions | pins.bases | pins.drafted
             revived = {point: data for point, data in replaced.items() if data and point in pinned}
             for (branch, number), data in revived.items():
                 on_log(storage, branch).replace(log.manifest_key(number), data)

@@ -10,6 +10,7 @@ from chunkwell.read.tiles import fetched_tiles
 from chunkwell.read.views import View
 from chunkwell.util.arguments import size_text
 from chunkwell.util.progress import progress_bar
+from chunkwell.versions.row_ids import load_ids
 
 
 def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
@@ -33,6 +34,7 @@ def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
         bar.update(round(row_bytes * table.length) - bar.n)
     for snapshot in table.snapshots:
         snapshot.remember()
+        load_ids(snapshot.storage, snapshot.manifest)
         snapshot.release()
     # A cache never reports a failure to keep something, so read it all back.
     misses = [snapshot.storage.misses for snapshot in table.snapshots]

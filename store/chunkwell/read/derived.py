@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell.pickles import reduced
-from chunkwell.read.tables import OneRoute, Route, Snapshot, Table
+from chunkwell.read.tables import ROW_ID, OneRoute, Route, Snapshot, Table, TableSchema
 from chunkwell.schema import Column
 from chunkwell.schema.annotations import joint_kind, plain_kind
 from chunkwell_encoders.base import Array, checksum
@@ -133,7 +133,7 @@ class Listed(Table):
         fingerprint: str,
     ) -> None:
         self._snapshots, self.windows, self.owners, self.rows = snapshots, windows, owners, rows
-        self.length, self.schema, self._fingerprint = len(rows), dict(schema), fingerprint
+        self.length, self.schema, self._fingerprint = len(rows), TableSchema(schema), fingerprint
         self.has_windows = bool(windows)
 
     @classmethod
@@ -157,7 +157,8 @@ class Listed(Table):
     def route(self, rows: Array) -> list[Route]:
         if not len(rows):
             # Any owner that has every column will do. A snapshot may lack those of windows.
-            whole = (one for one in self._snapshots if self.schema.keys() <= one.schema.keys())
+            names = self.schema.keys() - {ROW_ID}
+            whole = (one for one in self._snapshots if names <= one.schema.keys())
             return next(chain(self.windows, whole)).route(rows)
         owner_rows, routes = self.rows[rows], []
         for owner, places in _group_by_owner(self.owners[rows]):
@@ -183,7 +184,7 @@ class Listed(Table):
 
     def __reduce__(self) -> tuple[Any, ...]:
         rows = self._snapshots, self.windows, self.owners, self.rows
-        return reduced("listed", *rows, self.schema, self._fingerprint)
+        return reduced("listed", *rows, dict(self.schema), self._fingerprint)
 
 
 def selected(parent: Table, rows: range | Array | Callable[[], Array]) -> Table:
@@ -208,9 +209,9 @@ def concatenated(tables: Sequence[Table], names: Sequence[str]) -> Joined:
     return Joined(parts, names, [table.length for table in tables], _joint_fingerprint(tables))
 
 
-def _joint_schema(tables: Sequence[Table], names: Sequence[str]) -> dict[str, Column]:
+def _joint_schema(tables: Sequence[Table], names: Sequence[str]) -> TableSchema:
     """Returns the schema of the concatenation. Only annotation kinds may differ between tables."""
-    schema = {name: tables[0].schema[name] for name in names}
+    schema = TableSchema({name: tables[0].schema[name] for name in names})
     for name, kind in schema.items():
         if (plain := plain_kind(kind)) is not kind:
             schema[name] = joint_kind([table.schema[name] for table in tables]) or plain

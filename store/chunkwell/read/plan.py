@@ -13,7 +13,7 @@ from chunkwell.read import cache
 from chunkwell.read.chunks import START, TINY_ROW_BYTES, ChunkPlace, OpenColumn, open_chunks
 from chunkwell.read.column_plan import ColumnPlan, Opened, Plan
 from chunkwell.read.parts import of_parts
-from chunkwell.read.tables import Route, Snapshot, Table, time_ranges
+from chunkwell.read.tables import ROW_ID, Route, Snapshot, Table, time_ranges
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.forks import imported
@@ -34,11 +34,12 @@ def plan_rows(
     Chunks are looked up in `opened` first, and any that are missing are opened.
     """
     routes = table.route(rows)
-    if not table.has_windows:
+    if not table.has_windows and ROW_ID not in names:
         return _plan_whole(routes, len(rows), names, opened)
     stored = _always_stored(routes, names)
     plan = _plan_whole(routes, len(rows), stored, opened)
-    if timed := [name for name in stored if plan[name].columns[0].codec.is_timed]:
+    timed = [name for name in stored if plan[name].columns[0].codec.is_timed]
+    if timed and table.has_windows:
         ranges = _time_ranges(routes, len(rows))
         plan |= {name: of_parts(plan[name], ranges) for name in timed}
     return {name: plan.get(name) or _plan_added(routes, len(rows), name) for name in names}
@@ -60,8 +61,9 @@ def _plan_whole(routes: list[Route], count: int, names: Sequence[str], opened: O
 
 
 def _always_stored(routes: list[Route], names: Sequence[str]) -> list[str]:
-    """Returns the names that no table of windows on these routes adds as a column."""
+    """Returns the names that are neither row ids nor added by windows on any of these routes."""
     added = {name for route in routes for table, _ in route.windows for name in table.added}
+    added |= {ROW_ID for route in routes if ROW_ID not in route.snapshot.schema}
     return [name for name in names if name not in added]
 
 
@@ -76,13 +78,15 @@ def _time_ranges(routes: list[Route], count: int) -> Sequence[TimeRange | None]:
 
 
 def _plan_added(routes: list[Route], count: int, name: str) -> ColumnPlan:
-    """Plans a column that windows add. In a concatenation, other parts may store that column."""
+    """Plans the ids, or a column that windows add. Other parts of a concatenation may store it."""
     plans: list[ColumnPlan] = []
     plan_of_values = imported("chunkwell.read.in_memory").plan_of_values
     for route in routes:
         if adding := [(table, rows) for table, rows in route.windows if name in table.added]:
             table, rows = adding[-1]
             plans.append(plan_of_values(table.added[name], table.values(name, rows)))
+        elif name not in (snapshot := route.snapshot).schema:
+            plans.append(plan_of_values(snapshot.columns[name], snapshot.ids.of_stored(route.rows)))
         else:
             plans.append(_plan_whole([route._replace(places=None)], 0, [name], NONE_OPENED)[name])
     if routes[0].places is None:

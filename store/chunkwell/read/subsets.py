@@ -1,4 +1,4 @@
-"""Makes the tables behind `filter`, `split` and `concat`."""
+"""Makes the tables behind `select`, `filter`, `split` and `concat`."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -8,13 +8,21 @@ import numpy as np
 
 from chunkwell.errors import SchemaError, UsageError
 from chunkwell.pickles import restore
+from chunkwell.read.derivation import derived
 from chunkwell.read.derived import concatenated, selected
+from chunkwell.read.indices import some_rows
 from chunkwell.read.tables import Table
-from chunkwell.read.views import Handle, view_of
+from chunkwell.read.views import Handle, View, view_of, view_with
 from chunkwell.schema.annotations import joint_kind
 from chunkwell.util.failures import error_for_row
 from chunkwell.util.permutation import derive_key, shuffled
 from chunkwell_encoders.base import Array
+
+
+def with_rows(table: Table, index: Any) -> Table:
+    rows = some_rows(index, table.length)
+    again = partial(with_rows, index=index if isinstance(index, slice) else rows)
+    return derived(selected(table, rows), again, [table], is_rule=False)
 
 
 def filtered(
@@ -42,10 +50,18 @@ def split(table: Table, shares: Sequence[float], seed: int) -> list[Table]:
             f"found {shares!r}"
         )
     ends = np.round(sizes.cumsum() / (total or 1) * table.length).astype(np.int64).tolist()
-    return [
+    parts = [
         selected(table, partial(restore, "split rows", table.length, seed, start, end))
         for start, end in zip([0, *ends], ends, strict=False)
     ]
+    return [
+        derived(part, partial(_split_part, sizes, seed, number), [table], is_rule=False)
+        for number, part in enumerate(parts)
+    ]
+
+
+def _split_part(shares: Any, seed: int, number: int, table: Table) -> Table:
+    return split(table, shares, seed)[number]
 
 
 def split_rows(length: int, seed: int, start: int, end: int) -> Array:
@@ -56,7 +72,10 @@ def split_rows(length: int, seed: int, start: int, end: int) -> Array:
 def joined(datasets: Sequence[Handle]) -> Table:
     if not datasets or not all(isinstance(dataset, Handle) for dataset in datasets):
         raise UsageError("concat takes a list of one or more datasets or views")
-    parts = list(map(view_of, datasets))
+    return _joined(list(map(view_of, datasets)))
+
+
+def _joined(parts: Sequence[View]) -> Table:
     first = parts[0].schema
     for number, part in enumerate(parts):
         if part.schema.keys() != first.keys():
@@ -71,4 +90,11 @@ def joined(datasets: Sequence[Handle]) -> Table:
                     f"and {first[name]!r} in dataset 0"
                 )
             first[name] = joint
-    return concatenated([part.table for part in parts], list(first))
+    tables, names = [part.table for part in parts], list(first)
+    return derived(concatenated(tables, names), partial(_rejoined, names), tables, is_rule=True)
+
+
+def _rejoined(names: Sequence[str], *tables: Table) -> Table:
+    for table in tables:
+        names = view_with(table, names).names
+    return _joined([View(table, names) for table in tables])

@@ -11,22 +11,36 @@ import numpy as np
 from chunkwell.errors import DatasetNotFoundError
 from chunkwell.pickles import reduced
 from chunkwell.read import chunks
-from chunkwell.schema import Column, traits_of
+from chunkwell.schema import Column, Tensor, traits_of
 from chunkwell.storage.base import MOUNTED_KEY, Storage
 from chunkwell.versions import log
 from chunkwell.versions.branch import MAIN, on_branch
 from chunkwell.versions.deleted import load_deletions
-from chunkwell.versions.manifest import Manifest
+from chunkwell.versions.manifest import Manifest, StoredColumn
 from chunkwell.versions.tree import Trees
 from chunkwell_encoders.base import Array
+from chunkwell_encoders.forks import imported
 from chunkwell_encoders.format.deletions import Deletions
 from chunkwell_encoders.format.parts import TimeRange
 
 if TYPE_CHECKING:
+    from chunkwell.read.derivation import Derivation
     from chunkwell.read.windows import Windowed
+    from chunkwell.versions.id_map import IdMap
 
+ROW_ID = "_id"
+"""The column of row ids, which any table gives when asked, unless one of its own has the name."""
 _PROBED_ROWS = 128
 _WINDOW_OVERHEAD_BYTES = 48 << 10  # About one block of events, the least that a window reads.
+
+
+class TableSchema(dict[str, Column]):
+    """A table's kinds by name. It also gives that of `ROW_ID`, without listing it."""
+
+    def __missing__(self, name: str) -> Column:
+        if name != ROW_ID:
+            raise KeyError(name)
+        return Tensor("int64", ())
 
 
 class Route(NamedTuple):
@@ -49,11 +63,13 @@ class Table(ABC):
     """An immutable sequence of rows. Row numbers passed to a table must be int64 and in range."""
 
     length: int
-    schema: Mapping[str, Column]
+    schema: TableSchema
     depth = 0
     """How many tables lie between this one and its furthest snapshot."""
     has_windows = False
     """Whether any row is a window in time of a stored row."""
+    derivation: "Derivation | None" = None
+    """How it was made from other tables, if that is known. A pickle does not keep it."""
 
     @property
     @abstractmethod
@@ -116,6 +132,10 @@ class _Columns(dict[str, chunks.OpenColumn]):
 
     def __missing__(self, name: str) -> chunks.OpenColumn:
         trees, manifest = self._trees, self._manifest
+        if name not in manifest.columns:  # The ids, which have no chunks.
+            column = chunks.OpenColumn(trees, name, StoredColumn("", TableSchema()[name]))
+            column.direct_reads = 0
+            return column
         row_number = partial(_row_number, trees, manifest) if manifest.deleted.rows else int
         return self.setdefault(
             name, chunks.OpenColumn(trees, name, manifest.columns[name], row_number)
@@ -131,7 +151,7 @@ class Snapshot(Table):
 
     def __init__(self, trees: Trees, manifest: Manifest) -> None:
         self.trees, self.storage, self.manifest = trees, trees.storage, manifest
-        self.length, self.schema = manifest.rows, manifest.schema
+        self.length, self.schema = manifest.rows, TableSchema(manifest.schema)
         self._has_deleted = manifest.deleted.rows > 0
         self.columns: Mapping[str, chunks.OpenColumn] = _Columns(trees, manifest)
         if self.storage.cache_size:  # A mount needs to know whether the dataset fits its cache.
@@ -141,6 +161,7 @@ class Snapshot(Table):
             chunk_count = sum(table.chunks for table in tables) + of_tiles
             self.storage.measure(sum(table.size for table in tables), chunk_count)
         self._deletions: Deletions | None = None
+        self._ids: IdMap | None = None
 
     @property
     def snapshots(self) -> Sequence["Snapshot"]:
@@ -157,6 +178,21 @@ class Snapshot(Table):
         if self._deletions is None:
             self._deletions = load_deletions(self.trees, self.manifest)
         return self._deletions
+
+    @property
+    def ids(self) -> "IdMap":
+        if (ids := self._ids) is None:
+            module = imported("chunkwell.versions.id_map")
+            ids = self._ids = module.IdMap(self.storage, self.manifest, self.deletions)
+        return ids
+
+    def newest(self) -> "Snapshot":
+        """Returns the newest version of this branch, which may be this one."""
+        manifest = log.read_newest(self.storage, self.manifest.version)
+        if manifest.commit_id == self.manifest.commit_id:
+            return self
+        log.check_not_replaced(self.storage.uncached(), self.manifest)
+        return Snapshot(self.trees, manifest)
 
     def typical_row_bytes(self, names: Iterable[str]) -> float:
         return self.row_bytes(names)
@@ -185,6 +221,7 @@ class Snapshot(Table):
     def release(self) -> None:
         """Empties the caches in place, since reads on other threads may be using them."""
         self.trees.forget_pages()
+        self._ids = None
         for column in list(self.columns.values()):
             column.release()
 

@@ -1,13 +1,13 @@
 """A `View` is some columns of a table. Every `Dataset` object holds one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from chunkwell.errors import UsageError
-from chunkwell.read.tables import Table
-from chunkwell.schema import Column
+from chunkwell.read.tables import ROW_ID, Table
+from chunkwell.schema import Column, known_columns
 from chunkwell_encoders.base import Array
 
 ROW_NUMBER, ROW_INDEX = "_row", "_index"
@@ -24,12 +24,29 @@ class View(NamedTuple):
     def schema(self) -> dict[str, Column]:
         return {name: self.table.schema[name] for name in self.names}
 
+    @property
+    def offered(self) -> dict[str, Column]:
+        """The columns that may be asked for: these, and the ids unless their name is taken."""
+        table = self.table
+        is_taken = any(ROW_ID in one.schema for one in (table, *table.snapshots))
+        return self.schema if is_taken else {**self.schema, ROW_ID: table.schema[ROW_ID]}
+
+    def chosen(self, columns: str | Iterable[str] | None) -> Sequence[str]:
+        """Checks a `columns=` argument, and returns its names. None means these columns."""
+        return self.names if columns is None else known_columns(columns, self.offered)
+
+
+def view_with(table: Table, names: Sequence[str]) -> View:
+    """Returns the view of those of some columns that a table has."""
+    return View(table, tuple(name for name in names if name in table.schema or name == ROW_ID))
+
 
 class Handle:
     """The base class of `Dataset`, so that lower layers can accept one without importing it."""
 
     _view: View
     """Replaced as a whole, so that no thread sees one version's rows with another's columns."""
+    _is_view: bool
 
     @property
     def _table(self) -> Table:
@@ -44,6 +61,10 @@ def view_of(dataset: Handle) -> View:
     if not isinstance(dataset, Handle):
         raise UsageError(f"expected a Chunkwell dataset or view, found {type(dataset).__name__}")
     return dataset._view
+
+
+def is_view(dataset: Handle) -> bool:
+    return dataset._is_view
 
 
 def dataset_rows(table: Table, rows: Array) -> Array:

@@ -1,19 +1,21 @@
 """Finds the windows that `Dataset.windows` asks for."""
 
+import functools
 import logging
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.read.column_plan import ONE_CUT_BYTES, ColumnPlan
+from chunkwell.read.derivation import derived
 from chunkwell.read.derived import selected
 from chunkwell.read.plan import plan_rows
 from chunkwell.read.scan import batches, runs_within
 from chunkwell.read.tables import Table
 from chunkwell.read.values import fetch_values
-from chunkwell.read.views import View
+from chunkwell.read.views import View, view_with
 from chunkwell.read.windows import PLACE_COLUMNS, Spans, Windowed
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.util.arguments import MAX_TIME, Duration, microseconds
@@ -70,7 +72,14 @@ def windows_of(
     ):
         _log.warning("%d of %d segments hold no whole window", short, len(intervals.sources))
     names = dict.fromkeys([*view.names, *PLACE_COLUMNS, *spans.fields])
-    return View(Windowed(table, *spans), tuple(names))
+    again = functools.partial(
+        _windows_again, view.names, (column, length, stride, segments, ending_at, partial)
+    )
+    return View(derived(Windowed(table, *spans), again, [table], is_rule=True), tuple(names))
+
+
+def _windows_again(names: Sequence[str], arguments: tuple[Any, ...], table: Table) -> Table:
+    return windows_of(view_with(table, names), *arguments).table
 
 
 def _time_field(view: View, name: str, asker: str) -> str:

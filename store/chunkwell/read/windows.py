@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkwell.pickles import reduced
 from chunkwell.read import chunks
-from chunkwell.read.tables import OneRoute, Route, Snapshot, Table
+from chunkwell.read.tables import OneRoute, Route, Snapshot, Table, TableSchema
 from chunkwell.schema import Bytes, Column, Tensor, Text
 from chunkwell.versions.manifest import StoredColumn
 from chunkwell_encoders.base import Array, checksum
@@ -46,7 +46,7 @@ class Windowed(Table):
         self._bases = self.spans.starts - (self._ends - self.spans.counts) * self.spans.stride
         kinds = dict.fromkeys(PLACE_COLUMNS, _kind_of(self.spans.sources))
         kinds |= {name: _kind_of(values) for name, values in self.spans.fields.items()}
-        self.schema, trees = {**parent.schema, **kinds}, parent.snapshots[0].trees
+        self.schema, trees = TableSchema(parent.schema | kinds), parent.snapshots[0].trees
         self.added = {n: chunks.OpenColumn(trees, n, StoredColumn("", k)) for n, k in kinds.items()}
         """The columns that the parent does not store."""
         self.share = _share_of_recording(self.spans)

@@ -67,7 +67,7 @@ class CachedStorage(Storage):
             and (data := self._cache.read_whole(self._cache_name(key))) is not None
         }
         if absent := [key for key in keys if key not in found]:
-            if self.offline and not absent[0].startswith("index/"):
+            if self.offline and not absent[0].startswith(("index/", "rows/")):
                 raise MissingFile(f"{self.name}/{absent[0]} is not in the cache")
             try:
                 fetched = self._require_origin(absent[0]).read_many(absent)

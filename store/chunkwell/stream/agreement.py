@@ -54,16 +54,31 @@ def meeting_for(*settings: Any) -> str:
     return f"{key:016x}.{_made[key]}"
 
 
+def has_store() -> bool:
+    """Whether this process can reach other ranks. MPI has no store."""
+    is_rank = job_size() > 1 and not _is_forked_from_rank
+    return is_rank and sys.modules["torch.distributed"].get_backend() != "mpi"
+
+
+def _store_and_key(meeting: str) -> tuple[Any, str]:
+    store = sys.modules["torch.distributed"].distributed_c10d._get_default_store()
+    # torchrun keeps its store when it restarts a job.
+    return store, f"chunkwell/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{meeting}"
+
+
+def first_proposal(meeting: str, ours: Any) -> Any:
+    """Returns the JSON value that the first rank to come has proposed. It waits for no other."""
+    store, key = _store_and_key(meeting)
+    return json.loads(store.compare_set(f"{key}/first", "", json.dumps(ours)))
+
+
 def check_agreement(meeting: str, ranks: int, facts: Mapping[str, str]) -> None:
     """Raises if another rank states a fact differently. A fact's first word is in `_ADVICE`."""
-    distributed = sys.modules["torch.distributed"]
-    if _is_forked_from_rank or distributed.get_backend() == "mpi":  # MPI has no store.
+    if not has_store():
         return
-    store = distributed.distributed_c10d._get_default_store()
-    # torchrun keeps its store when it restarts a job.
-    key = f"chunkwell/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{meeting}"
-    ours = {"rank": distributed.get_rank(), "facts": facts}
-    first = json.loads(store.compare_set(f"{key}/first", "", json.dumps(ours)))
+    store, key = _store_and_key(meeting)
+    ours = {"rank": sys.modules["torch.distributed"].get_rank(), "facts": facts}
+    first = first_proposal(meeting, ours)
     for name, fact in facts.items():
         if (theirs := first["facts"].get(name, fact)) != fact:
             problem = (

@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from chunkwell.errors import UsageError
-from chunkwell.read.tables import Table
-from chunkwell.stream.order import FullShuffle, Leg, Order
-from chunkwell_encoders.forks import delaying_forks
+from chunkwell.errors import DatasetNotFoundError, RowError, SchemaError, UsageError
+from chunkwell.read.tables import Snapshot, Table
+from chunkwell.read.views import View
+from chunkwell.stream.blueprint import Blueprint
+from chunkwell.stream.order import Leg, Order
+from chunkwell.versions import log
 
 _STATE_FORMAT = 1
+_OTHER_ROWS = "the state was saved from other rows: another view or branch of the dataset"
 
 
 @dataclass
@@ -25,6 +28,8 @@ class Cursor:
     """Whether a loop has started on this cursor. If so, the next loop starts the next epoch."""
     restored: bool = False
     """Whether it came from `load_state_dict`, and no loop has started on it yet."""
+    has_version: bool = False
+    """Whether the version for the epoch has been chosen ahead of its loop."""
 
     def for_epoch(self, epoch: int, length: int) -> "Cursor":
         """Returns the cursor that `set_epoch(epoch)` moves to.
@@ -63,46 +68,62 @@ def save(cursor: Cursor, table: Table, order: Order, seed: int) -> dict[str, Any
     }
 
 
-def check_source(state: Mapping[str, Any], table: Table) -> None:
-    """Raises unless `state` was saved from the same datasets, versions and rows as `table`."""
+def view_of_state(state: Mapping[str, Any], view: View, blueprint: Blueprint) -> View:
+    """Returns the view to resume on: `view` as it was in the state's version, if rows are left.
+
+    Raises unless the state was saved from the same datasets and the same view of them.
+    """
     if not isinstance(state, Mapping) or not isinstance(state.get("format"), int):
         raise UsageError(f"this is not the state_dict() of a stream or loader: {state!r:.100}")
     if state["format"] > _STATE_FORMAT:
         raise UsageError("the state was saved by a newer release; upgrade chunkwell")
-    ours = _identity(table)
+    ours, snapshots = _identity(view.table), view.table.snapshots
     if state.get("datasets") != ours["datasets"]:
         raise UsageError("the state was saved from another dataset")
-    if state.get("versions") != ours["versions"]:
-        saved, found = (", ".join(map(str, side.get("versions", ()))) for side in (state, ours))
-        raise UsageError(
-            f"the state was saved at version {saved} of the dataset, but this is version {found}; "
-            "resume on cw.open(..., version=) of the former"
-        )
-    if state.get("rows") != ours["rows"]:
-        raise UsageError("the state was saved from other rows: another view of the dataset")
+    if state.get("rows") == ours["rows"]:
+        return view
+    numbers = state.get("versions")
+    if not isinstance(numbers, list) or [*map(type, numbers)] != [int] * len(ours["versions"]):
+        raise UsageError("the state is incomplete: it does not list its versions")
+    if numbers == ours["versions"]:
+        raise UsageError(_OTHER_ROWS)
+    if state.get("position") in (0, state.get("length")):
+        return view  # Between two epochs, nothing of the earlier version is needed.
+    saved, found = (", ".join(map(str, side)) for side in (numbers, ours["versions"]))
+    problem = f"the state is in the middle of an epoch of version {saved}"
+    advice = "make the view from cw.open(..., version=) of that one"
+    if not blueprint.derivation or len(numbers) < len(snapshots):
+        raise UsageError(f"{problem}, and this view exists only in version {found}; {advice}")
+    try:
+        earlier = blueprint.view_of(list(map(_version_of, snapshots, numbers)))
+    except log.ExpiredVersion as error:
+        raise DatasetNotFoundError(
+            f"{problem}, but {error}. To go on without the rest of that epoch, call "
+            "set_epoch(state['epoch'] + 1) in place of loading it"
+        ) from None
+    except (RowError, SchemaError, UsageError) as error:
+        raise UsageError(f"{problem}, where this view cannot be made ({error}); {advice}") from None
+    if earlier.table.fingerprint != state.get("rows"):
+        raise UsageError(f"{_OTHER_ROWS}. It is of version {saved}, and this is version {found}")
+    return earlier
 
 
-def saved_shuffle(state: Mapping[str, Any], order: Order) -> Order:
-    """Returns the order to resume in: the saved one if both are shuffles, and otherwise `order`.
-
-    `shuffle=True` picks another shuffle for remote data than for local data, and the dataset may
-    have been moved since the state was saved.
-    """
-    with delaying_forks:
-        from chunkwell.stream.window import WindowShuffle
-
-    name = str(state.get("order"))
-    if isinstance(order, FullShuffle | WindowShuffle):
-        if name == "full":
-            return FullShuffle(order.length)
-        return WindowShuffle.named(name, order.length) or order
-    return order
+def _version_of(snapshot: Snapshot, number: int) -> Snapshot:
+    if number == snapshot.manifest.version:
+        return snapshot
+    return Snapshot(snapshot.trees, log.read_version(snapshot.storage, number))
 
 
-def restore(state: Mapping[str, Any], order: Order) -> tuple[Cursor, int]:
+def restore(state: Mapping[str, Any], table: Table, order: Order) -> tuple[Cursor, int]:
     """Returns the saved cursor and seed. Raises if the state is invalid or is for another order."""
     saved = state.get("order"), state.get("length")
-    if saved != (order.name, order.length):
+    is_same = saved == (order.name, order.length)
+    if (
+        state.get("rows") != table.fingerprint
+    ):  # Between epochs: the rows and weights may have changed.
+        is_same = len({str(name).partition(", weights")[0] for name in (saved[0], order.name)}) == 1
+        state = {**state, "position": state.get("position") and order.length}
+    if not is_same:
         raise UsageError(
             f"the state was saved under the order {saved[0]!r} of {saved[1]} rows, but this is "
             f"{order.name!r} of {order.length}; pass the same shuffle= and sampler="

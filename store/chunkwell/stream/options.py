@@ -16,6 +16,7 @@ Shuffle = bool | Literal["full", "window"] | None
 class LoaderOptions(TypedDict, total=False):
     """The options of `Dataset.stream` that `Loader` does not take by position."""
 
+    follow: bool
     sampler: Sampler | Iterable[int] | None
     columns: Names | None
     decode: Mapping[str, Literal["pil", "bytes"] | Resample] | None

@@ -93,9 +93,18 @@ class FullShuffle(Order):
 class Sampler(ABC):
     """The base of the built-in samplers."""
 
+    @property
+    def _fits_any_version(self) -> bool:
+        return True
+
     @abstractmethod
     def _order(self, table: Table) -> Order: ...
 
 
 def order_of(sampler: Sampler, table: Table) -> Order:
     return sampler._order(table)
+
+
+def fits_any_version(sampler: object) -> bool:
+    """Whether a sampler holds nothing that goes by row numbers."""
+    return isinstance(sampler, Sampler) and sampler._fits_any_version

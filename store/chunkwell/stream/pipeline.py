@@ -1,17 +1,18 @@
 """What a stream or a loader holds: an order, a position in it, and the builder of its batches."""
 
-import copy
 import logging
 import weakref
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from chunkwell.errors import UsageError
+from chunkwell.errors import SchemaError, UsageError
+from chunkwell.stream import cursor as cursors
 from chunkwell.stream.agreement import check_agreement, job_size
 from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch
+from chunkwell.stream.blueprint import Blueprint, Reading
 from chunkwell.stream.cursor import Cursor
 from chunkwell.stream.order import Leg, Order
 from chunkwell.stream.sharding import Sharding, Step
@@ -78,22 +79,79 @@ def _nothing() -> None:
 class Pipeline:
     """Runs the epochs. For each loop, its owner gives a role and the maker of the batches."""
 
-    builder: BatchBuilder
-    order: Order
+    blueprint: Blueprint
+    reading: Reading
     batch_size: int
     uneven: str
     drop_last: bool
-    window_bytes: int
-    meeting: str | None
-    """The name under which the ranks compare their settings. None once they have."""
+    follows: bool
+    meeting: str
+    """The name under which the ranks compare their settings, and agree on versions."""
+    _has_met: bool = False
+    _own: Reading | None = None
+    """The stream's own reading, while it finishes a saved state's epoch on another version."""
     cursor: Cursor = field(default_factory=Cursor)
     _running: Callable[[], Generator[BuiltBatch, None, None] | None] = _nothing
 
-    def following(self, order: Order) -> "Pipeline":
-        """Returns a copy that is at the start of another order."""
-        other = copy.copy(self)
-        other.order, other.cursor = order, Cursor()
-        return other
+    @property
+    def builder(self) -> BatchBuilder:
+        return self.reading.builder
+
+    @property
+    def order(self) -> Order:
+        return self.reading.order
+
+    def with_sampler(self, sampler: Any) -> "Pipeline":
+        """Returns a copy that is at the start of a sampler's rows, or for None of all in order."""
+        blueprint = replace(self.blueprint, shuffle=False, sampler=sampler)
+        own = self._own or self.reading
+        reading = own._replace(order=blueprint.order(own.builder))
+        return replace(
+            self, blueprint=blueprint, reading=reading, follows=False, cursor=Cursor(), _own=None
+        )
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        """Takes a saved state's position, seed and kind of shuffle. An error changes nothing."""
+        own = self._own or self.reading
+        view = cursors.view_of_state(state, own.view, self.blueprint)
+        blueprint = replace(self.blueprint, saved_order=str(state.get("order")))
+        if blueprint.sampler is None:
+            own = own._replace(order=blueprint.order(own.builder))
+        try:
+            saved = own if view is own.view else blueprint.reading(view, 0)
+            cursor, seed = cursors.restore(state, view.table, saved.order)
+        except (SchemaError, UsageError) as error:
+            if view is not own.view:
+                version = view.table.snapshots[0].manifest.version
+                error.args = (f"the state's epoch must be finished on version {version}: {error}",)
+            raise
+        self.stop()
+        self.blueprint, self.reading, self._own, self.cursor = blueprint, saved, own, cursor
+        saved.builder.seed = own.builder.seed = seed
+
+    def set_epoch(self, epoch: int) -> None:
+        self.cursor = self.cursor.for_epoch(epoch, self.order.length)
+        self._leave_saved_version()
+
+    def _leave_saved_version(self) -> None:
+        if self._own and not self.cursor.position:
+            self.reading, self._own = self._own, None
+
+    def choose_version(self, role: Role) -> None:
+        """Moves to the version that the next loop reads, unless that has been done for it."""
+        if self.cursor.begun:
+            self.cursor = Cursor(self.cursor.epoch + 1)
+        self._leave_saved_version()
+        if not self.follows or (at := self.cursor).position or at.has_version:
+            return
+        with delaying_forks:
+            from chunkwell.stream.following import newest_versions
+
+        known, occasion = list(self.reading.view.table.snapshots), f"{self.meeting}/{at.epoch}"
+        newest = newest_versions(known, occasion, role.peers, role.shares_order)
+        if newest != known:
+            self.reading = self.blueprint.reading(self.blueprint.view_of(newest), self.builder.seed)
+        at.has_version = True
 
     def sharding(self, role: Role) -> Sharding:
         order, size = self.order, max(self.batch_size // role.batch_parts, 1)
@@ -125,7 +183,10 @@ class Pipeline:
         """
         resumed = perf_counter()
         self.stop()
-        at = self.cursor = self._begin()
+        self.choose_version(role)
+        at = self.cursor = replace(
+            self.cursor, legs=list(self.cursor.legs), begun=True, restored=False
+        )
         sharding = self.sharding(role)
         start = max(at.position, sharding.position_after(first_step))
         left = sharding.steps_left(start)
@@ -160,12 +221,7 @@ class Pipeline:
                 yield ready.pop()
                 resumed = perf_counter()
                 stats.work_seconds += resumed - delivered
-
-    def _begin(self) -> Cursor:
-        at = self.cursor
-        if at.begun:
-            return Cursor(at.epoch + 1, begun=True)
-        return Cursor(at.epoch, at.position, list(at.legs), at.digest, begun=True)
+        self._leave_saved_version()
 
     def _steps(self, role: Role, sharding: Sharding, at: Cursor, start: int) -> Iterator[Step]:
         order, seed = self.order, self.builder.seed
@@ -183,11 +239,12 @@ class Pipeline:
         with delaying_forks:
             from chunkwell.stream.readahead import announce
 
-        return announce(steps, rows_at, table, names, sharding, role.consumers, self.window_bytes)
+        budget = self.blueprint.window_bytes
+        return announce(steps, rows_at, table, names, sharding, role.consumers, budget)
 
     def _check_other_ranks(self, role: Role, epoch: int) -> None:
         """In the first loop of a torch job, raises unless the ranks are dividing the same rows."""
-        if self.meeting is None or job_size() == 1 or role.peers == 1:
+        if self._has_met or job_size() == 1 or role.peers == 1:
             return
         table = self.builder.recipe.table
         manifests = [snapshot.manifest for snapshot in table.snapshots]
@@ -201,7 +258,7 @@ class Pipeline:
             facts[f"view {dataset}"] = f"the rows with digest {table.fingerprint}"
             facts[f"order in epoch {epoch}"] = self.order.describe(self.builder.seed)
         check_agreement(self.meeting, role.peers, facts)
-        self.meeting = None
+        self._has_met = True
 
     def stop(self) -> None:
         """Ends the loop that is running, if there is one."""

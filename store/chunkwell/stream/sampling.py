@@ -69,6 +69,10 @@ class WithReplacement(Sampler):
     weights: Any = None
     num_samples: int | None = None
 
+    @property
+    def _fits_any_version(self) -> bool:
+        return self.weights is None
+
     def _order(self, table: Table) -> Order:
         length = _epoch_length(self.num_samples, table)
         weights = None if self.weights is None else _weights(self.weights, table.length, "rows")

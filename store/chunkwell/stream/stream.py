@@ -3,30 +3,25 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar
 
 from chunkwell.errors import UsageError
-from chunkwell.read.views import Handle, view_of
-from chunkwell.schema import known_columns
+from chunkwell.read.derivation import derivation_of
+from chunkwell.read.views import Handle, is_view, view_of
 from chunkwell.stream import cursor
 from chunkwell.stream.agreement import meeting_for
-from chunkwell.stream.batch_builder import BatchBuilder
+from chunkwell.stream.blueprint import Blueprint
 from chunkwell.stream.clips import Clip
 from chunkwell.stream.collation import Collator, Names
 from chunkwell.stream.crop_base import Crop
 from chunkwell.stream.options import Shuffle
-from chunkwell.stream.order import FullShuffle, InOrder, Order, Sampler, order_of
+from chunkwell.stream.order import InOrder, Sampler
 from chunkwell.stream.pipeline import Pipeline, Role, Stats
-from chunkwell.stream.recipe import Recipe
 from chunkwell.stream.resampling import Resample
 from chunkwell.stream.threads import ThreadOptions, on_threads
 from chunkwell.stream.transform import Transform
 from chunkwell.util.arguments import byte_count, whole_number
-from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.kernels import WHY_REFERENCE
-
-if TYPE_CHECKING:
-    from chunkwell.stream.sequences import Sequences
 
 _Self = TypeVar("_Self", bound="Stream")
 _log = logging.getLogger("chunkwell")
@@ -39,7 +34,7 @@ class Stream:
     Leaving a loop stops its threads.
 
     Args:
-        dataset: the dataset or view to read. The stream stays on its present version.
+        dataset: the dataset or view to read. The stream does not move with its handle.
 
     Attributes:
         stats: the `Stats` of what has been delivered so far.
@@ -54,6 +49,7 @@ class Stream:
         shuffle: Shuffle = False,
         *,
         seed: int = 0,
+        follow: bool = False,
         sampler: Sampler | Iterable[int] | None = None,
         columns: Names | None = None,
         transform: Transform | None = None,
@@ -75,20 +71,26 @@ class Stream:
         timeout: float | None = None,
     ) -> None:
         view = view_of(dataset)
-        names = view.names if columns is None else known_columns(columns, view.schema)
+        names = view.chosen(columns)
         collator = Collator.of(ragged, pad, time_first)
         if collate_fn is not None and collator != Collator():
             raise UsageError(
                 "collate_fn= replaces ragged=, pad= and time_first=; pass one or other"
             )
-        skips = _choice("on_error", on_error, ("raise", "skip")) == "skip"
-        shaping = transform, decode or {}, clips or {}, crop, collator, collate_fn
-        builder = BatchBuilder(
-            Recipe(view.table, names, *shaping, skips), whole_number("seed", seed), skips
+        blueprint = Blueprint(
+            derivation_of(view.table),
+            view.names if is_view(dataset) else None,
+            None if columns is None else names,
+            (transform, decode or {}, clips or {}, crop, collator, collate_fn),
+            _choice("on_error", on_error, ("raise", "skip")) == "skip",
+            _choice("shuffle", shuffle or False, (False, True, "full", "window")),
+            sampler,
+            byte_count("window_bytes", window_bytes),
         )
-        batch_size = whole_number("batch_size", batch_size, 1)
-        window_bytes = byte_count("window_bytes", window_bytes)
-        order = _order(builder, shuffle, sampler, window_bytes)
+        if follow:
+            blueprint.check_can_follow()
+        reading = blueprint.reading(view, whole_number("seed", seed))
+        batch_size, order = whole_number("batch_size", batch_size, 1), reading.order
         default = "exact" if isinstance(order, InOrder) else "pad"
         uneven = _choice("uneven", uneven or default, ("pad", "drop", "exact"))
         self._given_ranks = _ranks(rank, world_size)
@@ -100,14 +102,20 @@ class Stream:
             timeout or None,
         )
         settings = (
-            list(names),
+            None if follow and columns is None else list(names),
             batch_size,
             type(order) is InOrder,
             (self._given_ranks or [None])[-1],
         )
         meeting = meeting_for(type(self) is Stream, *settings)
         self._pipeline = Pipeline(
-            builder, order, batch_size, uneven, bool(drop_last), window_bytes, meeting
+            blueprint,
+            reading,
+            batch_size,
+            uneven,
+            bool(drop_last),
+            bool(follow),
+            meeting,
         )
         self.stats = Stats()
         _mention_reference()
@@ -123,7 +131,10 @@ class Stream:
         return self._pipeline.cursor.epoch
 
     def __len__(self) -> int:
-        """Returns the number of batches in a whole epoch, which is the same on every rank."""
+        """Returns the number of batches in a whole epoch, which is the same on every rank.
+
+        With `follow`, it counts those of the latest epoch that has begun.
+        """
         return self._pipeline.sharding(Role.of(*self._given_ranks or (0, 1))).steps_left(0)
 
     def set_epoch(self, epoch: int) -> None:
@@ -136,8 +147,7 @@ class Stream:
         Raises:
             UsageError: `epoch` is not a whole number.
         """
-        own = self._pipeline
-        own.cursor = own.cursor.for_epoch(whole_number("epoch", epoch), own.order.length)
+        self._pipeline.set_epoch(whole_number("epoch", epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """Saves the position, for a checkpoint. It counts batches delivered, not those read ahead.
@@ -159,19 +169,19 @@ class Stream:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next loop go on from a saved position, without reading the rows that it skips.
 
+        If the dataset has changed since, the rest of the saved epoch is read from the state's
+        version, and later epochs from this stream's.
+
         Args:
             state: what `state_dict` returned. Its seed and kind of shuffle replace this stream's.
                 The numbers of workers and ranks may differ.
 
         Raises:
-            UsageError: the state is from another dataset, version, view or sampler.
+            UsageError: the state is from another dataset, branch, view or sampler.
+            DatasetNotFoundError: `gc` has removed the version that the rest of the epoch needs.
         """
-        own = self._pipeline
-        cursor.check_source(state, own.builder.recipe.table)
-        order = cursor.saved_shuffle(state, own.order)
-        restored = cursor.restore(state, order)
+        self._pipeline.load(state)
         self.close()
-        own.order, (own.cursor, own.builder.seed) = order, restored
 
     def __iter__(self) -> Iterator[Any]:
         """Yields one epoch's batches. An error in a read or a transform is raised in its turn."""
@@ -200,30 +210,6 @@ class Stream:
 def _mention_reference() -> None:
     if WHY_REFERENCE:
         _log.warning("Chunkwell is reading with its slow reference kernels (%s)", WHY_REFERENCE)
-
-
-def _order(builder: BatchBuilder, shuffle: Any, sampler: Any, window_bytes: int) -> Order:
-    table = builder.recipe.table
-    shuffle = _choice("shuffle", shuffle or False, (False, True, "full", "window"))
-    if sampler is None and (shuffle == "window" or (shuffle == 1 and table.remote)):
-        with delaying_forks:
-            from chunkwell.stream.window import WindowShuffle
-
-        return WindowShuffle.fitting(table, builder.recipe.names, window_bytes)
-    if sampler is None:
-        return (FullShuffle if shuffle else InOrder)(table.length)
-    if isinstance(sampler, Sampler):
-        order = order_of(sampler, table)
-        if order.follows_recordings:
-            builder.check_can_keep_slots()
-            return cast("Sequences", order).shuffled() if shuffle else order
-        return order
-    if shuffle:
-        raise UsageError("your own sampler decides the order, so leave shuffle= out")
-    with delaying_forks:
-        from chunkwell.stream.sampling import UsersOrder
-
-    return UsersOrder(sampler, table)
 
 
 def _choice(name: str, value: Any, allowed: tuple[Any, ...]) -> Any:

@@ -6,24 +6,25 @@ import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 
 from chunkwell.dataset import Dataset
 from chunkwell.errors import UsageError
+from chunkwell.read.views import view_of
 from chunkwell.stream.agreement import job_size
 from chunkwell.stream.batch_builder import BuiltBatch
 from chunkwell.stream.options import LoaderOptions, Shuffle, StreamOptions
 from chunkwell.stream.order import InOrder
 from chunkwell.stream.pipeline import Role, Stats
-from chunkwell.stream.sampling import UsersOrder
 from chunkwell.stream.sharding import Sharding, Step
 from chunkwell.stream.stream import Stream
 from chunkwell.stream.threads import PREFETCH_BYTES, on_threads
 from chunkwell.stream.transform import Transform
 from chunkwell.torch.accelerated import Accelerated
+from chunkwell.torch.lightning_loops import is_evaluating
 from chunkwell.torch.ranks import Share, share_in_job, share_under_lightning
 from chunkwell.torch.rebuilding import (
     InOrderSampler,
@@ -47,7 +48,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
     from the `get_train_dataloader` of a Hugging Face `Trainer`.
 
     Args:
-        dataset: the dataset or view to read. The loader stays on its present version.
+        dataset: the dataset or view to read. The loader does not move with its handle.
         batch_size: the number of rows in a batch, on each rank. By default 1.
         num_workers: the number of worker processes. The default, 0, decodes on threads, which is
             faster unless a transform spends its time in Python.
@@ -73,7 +74,6 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         torch.Size([2, 32, 32, 3])
     """
 
-    dataset: Dataset  # type: ignore[assignment]
     num_workers: int
     multiprocessing_context: Any = None
     _accelerated: Accelerated | None = None
@@ -134,6 +134,18 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         }
         self._show_as_dataloader()
 
+    @property  # type: ignore[override]
+    def dataset(self) -> Dataset:
+        """The dataset or view that the batches come from, on the version that is being read."""
+        given, view = vars(self)["dataset"], self._pipeline.reading.view
+        if view_of(given).table is view.table:
+            return cast(Dataset, given)
+        return Dataset(view.table, self._pipeline.blueprint.view_names and view.names)
+
+    @dataset.setter
+    def dataset(self, dataset: Dataset) -> None:
+        vars(self)["dataset"] = dataset
+
     @property
     def sampler(self) -> Any:  # type: ignore[override]
         """A torch sampler of this rank's rows. Calling its `set_epoch` calls the loader's."""
@@ -151,7 +163,10 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
     @property
     def worker_init_fn(self) -> Any:
         """The function that each worker calls when it starts, or None. Lightning may set it."""
-        self._share = share_under_lightning(sys._getframe(1)) or self._share
+        if share := share_under_lightning(asking := sys._getframe(1)):
+            self._share = share
+            if is_evaluating(asking):  # It is about to count the batches, and sets no epoch.
+                self._pipeline.choose_version(self._role())
         return vars(self)["worker_init_fn"]
 
     @worker_init_fn.setter
@@ -199,14 +214,13 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
 
     def _with_sampler(self, sampler: Any) -> "Loader":
         """Returns a copy that follows a framework's sampler, as Lightning needs for overfitting."""
-        other, table = copy.copy(self), self._pipeline.builder.recipe.table
+        other = copy.copy(self)
         if isinstance(getattr(self._pipeline.order, "sampler", None), DistributedSampler):
             other._given_ranks = None
         if isinstance(sampler, DistributedSampler):
             other._given_ranks = 0, 1
-        in_order = isinstance(sampler, SequentialSampler)
-        order = InOrder(table.length) if in_order else UsersOrder(sampler, table)
-        other._pipeline, other.stats = self._pipeline.following(order), Stats()
+        own = None if isinstance(sampler, SequentialSampler) else sampler
+        other._pipeline, other.stats = self._pipeline.with_sampler(own), Stats()
         other._show_as_dataloader()
         return other
 
@@ -222,6 +236,14 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
     def _is_accelerate_prepared(self, _: bool) -> None:
         pass
 
+    @property
+    def total_dataset_length(self) -> int:
+        """The number of rows in an epoch, over all ranks. Accelerate's loaders have it."""
+        return self._pipeline.order.length
+
+    def _may_change_length(self) -> bool:
+        return self._pipeline.follows or bool(self._pipeline.blueprint.saved_order)
+
     def _prepare(self, accelerator: Any, device_placement: bool | None) -> None:
         self._accelerated = Accelerated.by(accelerator, self._pipeline.batch_size, device_placement)
         if not self._uneven_was_given:  # `gather` needs batches of one size on all ranks.
@@ -229,7 +251,6 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         sharding = self._sharding()
         vars(self).update(
             total_batch_size=sharding.batch_size * sharding.world_size,
-            total_dataset_length=sharding.length,
             use_stateful_dataloader=accelerator.use_stateful_dataloader,
         )
 
@@ -274,6 +295,8 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
 
     def _from_workers(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
         seed, max_bytes = _draw_seed(), self._thread_options.prefetch_bytes
+        if self._workers and self._workers.builder is not self._pipeline.builder:
+            self._stop_workers()  # They read another version.
         workers = self._workers or Workers(
             self._pipeline.builder,
             self._convert,
@@ -298,12 +321,15 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
 
     def close(self) -> None:
         super().close()
+        self._stop_workers()
+
+    def _stop_workers(self) -> None:
         if self._workers is not None:
             self._workers.stop()
             self._workers = None
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "_workers": None}
+        state = {**vars(self), "_workers": None, "dataset": self.dataset}
         for name in "__init__", "batch_sampler", "chunkwell_origin", "sampler":
             del state[name]  # They refer to this loader, and are made again on loading.
         if isinstance(state.get("collate_fn"), Relay):

@@ -14,6 +14,9 @@ from typing import Any, NoReturn
 from torch.utils.data import DistributedSampler, SequentialSampler
 
 from chunkwell.errors import UsageError
+from chunkwell.torch.lightning_loops import recount
+
+_LIGHTNING_LOOPS = "loops.fit_loop", "loops.evaluation_loop", "loops.prediction_loop"
 
 
 class _PartOfLoader:
@@ -47,6 +50,9 @@ class LoaderSampler(_PartOfLoader, DistributedSampler[int]):
                 loader._epochs_ahead = max(epoch - loader.epoch, 0)
             epoch = max(epoch - loader._epochs_ahead, 0)
         loader.set_epoch(epoch)
+        if caller and module.endswith(_LIGHTNING_LOOPS) and loader._may_change_length():
+            loader._pipeline.choose_version(loader._role())
+            recount(loader, caller)
 
     @property
     def epoch(self) -> int:  # type: ignore[override]

@@ -204,7 +204,7 @@ class Workers:
     ) -> None:
         self._replies: Any = None
         self._process = os.getpid()
-        self._count, self.convert = options["num_workers"], convert
+        self._count, self.builder, self.convert = options["num_workers"], builder, convert
         # Each task in flight gets an equal share of the budget.
         limit = max(max_bytes / options["prefetch_factor"] / self._count, 1)
         self._task_bytes = min(_TASK_BYTES, 0.75 * limit)  # So that few tasks are cut short.

@@ -22,6 +22,7 @@ _MICROSECONDS = {
     "h": 36 * 10**8,
 }
 _DURATION = re.compile(rf"\s*(\d{{0,20}}\.?\d{{1,20}})\s*({'|'.join(_MICROSECONDS)})\s*")
+_NUMBERS_SHOWN = 10
 MAX_TIME = 1 << 60
 """The largest magnitude of a time, in microseconds. Sums of a few cannot overflow int64."""
 
@@ -104,3 +105,9 @@ def import_extra(module: str, extra: str) -> Any:
 
 def install_advice(extra: str) -> str:
     return f'install the [{extra}] extra, with: pip install "chunkwell[{extra}]"'
+
+
+def number_list(numbers: Any) -> str:
+    """Formats an array of row numbers or ids for a message, listing only the first few."""
+    more = f" and {len(numbers) - _NUMBERS_SHOWN:,} more" if len(numbers) > _NUMBERS_SHOWN else ""
+    return ", ".join(map(str, numbers[:_NUMBERS_SHOWN].tolist())) + more

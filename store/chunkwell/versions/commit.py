@@ -7,7 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from chunkwell.errors import ConflictError, DatasetExistsError, StorageError, UsageError
+from chunkwell.errors import (
+    ConflictError,
+    CorruptionError,
+    DatasetExistsError,
+    StorageError,
+    UsageError,
+)
 from chunkwell.schema import Column, checked_schema
 from chunkwell.storage.base import Storage
 from chunkwell.util.arguments import byte_count
@@ -50,18 +56,25 @@ def create_dataset(storage: Storage, empty: Manifest, overwrite: bool = False) -
 
 
 def commit(
-    storage: Storage, base: Manifest, change: Callable[[Manifest], Manifest], message: str
+    storage: Storage,
+    base: Manifest,
+    change: Callable[[Manifest], Manifest],
+    message: str,
+    needs_seconds: float = 0,
 ) -> Manifest:
     """Applies `change` to the newest version and commits it, retrying if another writer wins.
 
     The files that the result refers to must be durable when `change` returns. `change` raises
-    `ConflictError` if it cannot be applied to the version that it is given.
+    `ConflictError` if it cannot be applied to the version that it is given. With `needs_seconds`,
+    other writers are asked to wait that long from the start.
     """
     deadline, head, pause = time.monotonic() + _MAX_RETRY_SECONDS, base, 0.002
     turn, lost, racing_seconds = Turn(storage), 0, 0.0
     try:
         while True:
             turn.wait_for_others()
+            if needs_seconds and not lost:
+                turn.ask_for(needs_seconds)
             started = time.monotonic()
             head = log.read_newest(storage, head.version)
             if head.dataset_id != base.dataset_id:
@@ -70,7 +83,12 @@ def commit(
                 log.check_not_replaced(storage, base)  # A copy that has diverged has the same id.
             head.check_changeable(storage.name)
             head = head.continued_on(branch_of(storage).id)
-            manifest = successor(head, change(head), message)
+            try:
+                manifest = successor(head, change(head), message)
+            except (CorruptionError, log.ExpiredVersion):
+                if not log.has_expired(storage, head.version):
+                    raise
+                continue  # Another writer has won, and gc has already removed this version's files.
             if publish(storage, manifest):
                 return manifest
             if started > deadline:

@@ -1,5 +1,6 @@
 """Marks files as belonging to a write that is under way, so that gc leaves them alone."""
 
+import math
 import time
 
 from chunkwell.errors import ConflictError
@@ -17,13 +18,18 @@ _RENEW_SECONDS = 3600
 class Lease:
     """A file whose name is the prefix of every id that one write uses.
 
-    The file is not created until `new_id` or `hold` is called.
+    The file is not created until `new_id` or `hold` is called. With a `prefix`, it takes over an
+    earlier write's file, which must still be there.
     """
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, prefix: str | None = None) -> None:
         self.storage = storage
-        self._prefix = new_id()[:PREFIX_DIGITS]
-        self._renewed: float | None = None
+        self._prefix = prefix or new_id()[:PREFIX_DIGITS]
+        self._renewed: float | None = -math.inf if prefix else None
+
+    @property
+    def prefix(self) -> str:
+        return self._prefix
 
     def new_id(self) -> str:
         self.hold()

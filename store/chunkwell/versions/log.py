@@ -128,6 +128,10 @@ def check_still_there(storage: Storage, manifest: Manifest) -> None:
         raise DatasetNotFoundError(f"dataset {storage.name} was replaced since it was opened")
 
 
+def has_expired(storage: Storage, version: int) -> bool:
+    return bool(_identity(storage, version).get("expired"))
+
+
 def replaced(storage: Storage) -> ConflictError:
     return ConflictError(
         f"dataset {storage.name} was replaced by another since it was opened; open it again"

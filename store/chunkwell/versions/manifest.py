@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import orjson
@@ -117,7 +118,7 @@ class Manifest:
     deleted: ChunkIndex = field(default_factory=ChunkIndex)
     """The pages of the deletion map."""
     layout: str = field(default_factory=new_id)
-    """Changes when stored rows are renumbered."""
+    """Changes when stored rows are renumbered. A copy changes only what follows its dot."""
     imported: dict[str, Any] | None = None
     """The progress of imports: the format's `import` field."""
     version: int = 0
@@ -162,9 +163,25 @@ class Manifest:
             return self
         return replace(self, branch=branch, merged=self.ancestry, row_ids=self.all_row_ids())
 
-    def detached(self) -> "Manifest":
-        """Returns this version without its links to other versions and branches, for a copy."""
-        return replace(self, writer_features=(), branch=MAIN_ID, merged={}, row_ids=None)
+    def copied_to(self, place: str) -> "Manifest":
+        """Returns this version without its links to other versions and branches.
+
+        Its rows keep their ids. Rows that are appended to the copy get an origin of their own.
+        """
+        suffix = checksum(ascii([self.layout, self.commit_id, place]).encode())
+        layout, ids = f"{self.layout.partition('.')[0]}.{suffix:016x}", self.all_row_ids()
+        return replace(
+            self, writer_features=(), branch=MAIN_ID, merged={}, layout=layout, row_ids=ids
+        )
+
+    @property
+    def has_first_numbers(self) -> bool:
+        """Whether every row number has meant just one row, in all the versions that led here."""
+        ids = self.all_row_ids()
+        if self.deleted.rows or ids.file or self.layout.partition(".")[0] != ids.root:
+            return False
+        starts = accumulate((count for _, _, count in ids.runs), initial=0)
+        return all(run[1] == start for run, start in zip(ids.runs, starts, strict=False))
 
     @property
     def ledger_keys(self) -> list[str]:

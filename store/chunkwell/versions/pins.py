@@ -1,10 +1,10 @@
-"""Finds the versions and files that tags, branches and saved views protect from gc."""
+"""Finds the versions and files that tags, branches, saved views and drafts protect from gc."""
 
 from contextlib import suppress
 from typing import NamedTuple
 
 from chunkwell.storage.base import Storage
-from chunkwell.versions import log, row_ids, tagging
+from chunkwell.versions import drafts, log, row_ids, tagging
 from chunkwell.versions.ancestry import future_bases
 from chunkwell.versions.branch import MAIN, Branch, Point, on_branch
 from chunkwell.versions.branches import BRANCHES
@@ -19,6 +19,8 @@ class Pins(NamedTuple):
     """The versions that are a branch's first or newest, are tagged, or are used by a saved view."""
     bases: set[Point]
     """The versions that a later merge may need."""
+    drafted: set[Point]
+    """The versions that an unfinished `add_column` works on. Some may have expired."""
     files: set[str]
     """The keys of the saved views' files in rows/."""
 
@@ -35,7 +37,8 @@ def read_pins(storage: Storage) -> Pins:
         with suppress(log.ExpiredVersion):
             lineages.add(lineage_of(log.parse(place, heads[branch], data or b"")))
     files = {f"{row_ids.FOLDER}/{view.file[0]}" for view in views if view.file}
-    return Pins(heads, versions, future_bases(storage, lineages), files)
+    bases = future_bases(storage, lineages)
+    return Pins(heads, versions, bases, drafts.versions_in_use(storage), files)
 
 
 def lineage_of(manifest: Manifest) -> tuple[str, frozenset[Point]]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from chunkwell.errors import ConflictError
@@ -12,8 +12,9 @@ from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
 from chunkwell.versions.tree import Trees, fills_root
 from chunkwell.write.edits import Collision, Edits
+from chunkwell.write.tiles import column_writer
 from chunkwell.write.uploads import Uploads
-from chunkwell_encoders.format.chunk_index import Entry
+from chunkwell_encoders.format.chunk_index import ChunkIndex, Entry
 
 
 @dataclass
@@ -21,17 +22,19 @@ class Changes:
     """What a writer changed since `base`. `kinds` and `appended` are keyed by column id."""
 
     base: Manifest
+    names: Mapping[str, str]
+    """The id of each of the writer's columns, by the name that it knows."""
     kinds: Mapping[str, Column]
     attrs: str
     appended: Mapping[str, Sequence[Entry]]
     imported: dict[str, Any] | None
     edits: Edits | None = None
-    layout: str = ""
-    """The layout of the version whose stored row numbers the edits use."""
     others_attrs: Collection[str] = ()
     """The keys of `attrs` that other writers set after this one opened and before `base`."""
     prepare: Callable[[Manifest], Manifest] | None = None
     """A schema change to apply to the newest version first. `base` already includes it."""
+    _nones: dict[str, list[Entry]] = field(default_factory=dict, init=False)
+    """The chunks of None for each column that others have added, kept in case of a retry."""
 
     def is_empty(self) -> bool:
         base = self.base
@@ -70,19 +73,43 @@ class Changes:
     def _merge_rows(self, head: Manifest, trees: Trees, lease: Lease) -> Manifest:
         for check in self.edits.checks if self.edits else ():
             check(head)
-        if self.edits and not self.edits.is_empty:
-            if head.layout != self.layout:
-                raise Collision("compact() or restore() has renumbered the rows")
-            head = self.edits.apply(self.base, head, trees, Uploads(lease))
+        if self.edits:
+            self.edits.move_to(trees, head)
+            if not self.edits.is_empty:
+                head = self.edits.apply(trees, Uploads(lease))
         if not any(self.appended.values()):
             return head
         tables = {column.id: column.table for column in head.columns.values()}
-        if tables.keys() != self.appended.keys():
-            raise Collision("a column was added or dropped")
-        trees.load_children([t for key, t in tables.items() if fills_root(t, self.appended[key])])
-        return head.with_tables(
-            {key: trees.append(tables[key], self.appended[key]) for key in tables}
-        )
+        if tables.keys().isdisjoint(self.appended):
+            raise Collision("all its columns were replaced")
+        added = {
+            column.id: self.appended.get(column.id) or self._in_new_column(head, name, lease)
+            for name, column in head.columns.items()
+        }
+        trees.load_children([t for key, t in tables.items() if fills_root(t, added[key])])
+        return head.with_tables({key: trees.append(tables[key], added[key]) for key in tables})
+
+    def _in_new_column(self, head: Manifest, name: str, lease: Lease) -> Sequence[Entry]:
+        """Returns the appended rows' chunks in a column that was added since the writer opened."""
+        column, ours = head.columns[name], self.names.get(name)
+        if ours and all(other.id != ours for other in head.columns.values()):
+            if self.kinds[ours] == column.kind:
+                return self.appended[ours]
+            if any(entry.footer for entry in self.appended[ours]):  # Not all are None.
+                raise Collision(f"column {name!r} was replaced by one of another kind")
+        if not column.kind.nullable:
+            raise Collision(
+                f"column {name!r} was added, and the appended rows have no value for it (with "
+                "nullable=True they would get None)"
+            )
+        if column.id not in self._nones:
+            count = ChunkIndex(next(iter(self.appended.values()))).rows
+            writer = column_writer(column.kind, head.chunk_size, uploads := Uploads(lease))
+            writer.add_fillers(count)
+            writer.flush()
+            uploads.finish()
+            self._nones[column.id] = writer.entries
+        return self._nones[column.id]
 
     def _merge_attrs(self, head: Manifest) -> str:
         if self.attrs == self.base.attrs:

@@ -28,7 +28,7 @@ from chunkwell_encoders.format.samples import NO_SAMPLE, Sample, Samples
 from chunkwell_encoders.limits import MAX_CHUNK_ROWS
 
 _GROUP_BYTES, _FEW_SAMPLES, _JSON_AT_ONCE = 1 << 20, 8, 512
-_LONG_RECORDING_BYTES = 8 << 20
+_LONG_RECORDING_BYTES, _FILLER_BYTES = 8 << 20, 4 << 20
 
 
 class ColumnWriter:
@@ -83,6 +83,14 @@ class ColumnWriter:
             return Samples(b"", np.zeros(count, np.int64), np.full((1, count), -1))
         item = f"V{self.codec.item_size}"
         return Samples.stacked(np.zeros((count, *(self.codec.fixed_shape or ())), item))
+
+    @property
+    def fillers_at_once(self) -> int:
+        return max(_FILLER_BYTES // max(self.codec.plain_size or 0, 64), 1)
+
+    def add_fillers(self, count: int) -> None:
+        for first in range(0, count, self.fillers_at_once):
+            self.add_run(self.fillers(min(self.fillers_at_once, count - first)))
 
     def discard_sample(self, sample: Sample) -> None:
         """Deletes any files that were written in encoding a sample that will not be added."""

@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from itertools import chain, pairwise
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from chunkwell.errors import CorruptionError
 from chunkwell.read.chunks import ChunkPlace, OpenColumn
+from chunkwell.read.ids import stored_in
 from chunkwell.read.plan import plan_stored
 from chunkwell.read.runs import fetch_run
 from chunkwell.read.scan import FETCH_BYTES, intact_chunks, runs_within
+from chunkwell.read.tables import Snapshot
 from chunkwell.versions.deleted import load_deletions, with_deleted
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
@@ -63,6 +66,10 @@ class Updates:
         self._runs += runs
         self._index = None
 
+    def renumber(self, moved: Callable[[Array], Array]) -> None:
+        self._end_single_samples()
+        self._rows, self._index = [moved(np.concatenate(self._rows))], None
+
     def _end_single_samples(self) -> None:
         self._rows += [np.array(rows := sorted(self._single), np.int64)]
         self._runs += grouped(map(self._single.pop, rows)) if rows else ()
@@ -112,11 +119,20 @@ class Updates:
 
 
 class Edits:
-    """A writer's uncommitted updates and deletes, keyed by column id and stored row."""
+    """A writer's uncommitted updates and deletes, keyed by column id and stored row.
 
-    def __init__(self, seen: Manifest) -> None:
-        self._seen = seen
+    `base` is the version that the writer opened or last committed.
+    """
+
+    def __init__(self, base: Manifest, seen: Manifest | None = None) -> None:
+        self._seen = seen or base
         """The last version that holds no other writer's change since this one opened."""
+        self.version = base
+        """The version whose stored rows the edits use."""
+        self._sources = [base]
+        """The versions in which rows were looked up, oldest first."""
+        self.numbered_in = ""
+        """The layout of the row numbers that edits were given by, if any were."""
         self._own: dict[str, dict[int, int]] = {}
         """A digest of each sample that this writer has committed since `_seen`."""
         self.updates: dict[str, Updates] = defaultdict(Updates)
@@ -137,23 +153,51 @@ class Edits:
     def _updated_rows(self, column: str) -> Array:
         return self.updates[column].rows if column in self.updates else _NO_ROWS
 
+    def _all_updated_rows(self) -> Array:
+        return np.concatenate([_NO_ROWS, *map(self._updated_rows, self.updates)])
+
     def after(self, landed: Manifest) -> "Edits":
         """Returns the empty `Edits` with which the writer continues after committing `landed`."""
         if landed.parent == self._seen.commit_id:
             return Edits(landed)
-        following = Edits(self._seen)
+        following = Edits(landed, self._seen)
         following._own = self._own
         for column, updates in self.updates.items():
             own = following._own.setdefault(column, {})
             own.update(zip(updates.rows.tolist(), updates.digests().tolist(), strict=True))
         return following
 
-    def apply(self, base: Manifest, head: Manifest, trees: Trees, uploads: Uploads) -> Manifest:
-        """Rewrites the updated chunks, and returns `head` with the edits applied.
+    def look_in(self, newer: Snapshot) -> None:
+        """Does as `move_to`, for a version in which rows are about to be looked up."""
+        self.move_to(newer.trees, newer.manifest)
+        if newer.manifest.commit_id != self._sources[-1].commit_id:
+            self._sources.append(newer.manifest)
 
-        Raises `Collision` if they conflict with another writer's. `base` is the version that this
-        writer opened or last committed.
+    def move_to(self, trees: Trees, newer: Manifest) -> None:
+        """Makes the edits use a later version's stored rows. Raises `Collision` if they cannot."""
+        if self.numbered_in not in ("", newer.layout):
+            raise Collision("compact() or restore() has renumbered the rows")
+        if newer.layout != self.version.layout:
+            moved = partial(stored_in, Snapshot(trees, newer), Snapshot(trees, self.version))
+            rows = self._all_updated_rows()
+            if (gone := rows[moved(rows) < 0]).size:
+                raise Collision(f"{self._name_of(trees, gone[0])}, updated here, was deleted")
+            for updates in self.updates.values():
+                updates.renumber(moved)
+            deletes = moved(self.deleted_rows())
+            self.deletes = [deletes[deletes >= 0]]
+            self._own = {
+                column: dict(zip(moved(np.fromiter(own, int)).tolist(), own.values(), strict=True))
+                for column, own in self._own.items()
+            }
+        self.version = newer
+
+    def apply(self, trees: Trees, uploads: Uploads) -> Manifest:
+        """Rewrites the updated chunks, and returns `version` with the edits applied.
+
+        Raises `Collision` if they conflict with another writer's.
         """
+        head = self.version
         deletes = self.deleted_rows()
         updated = {
             column.id: (OpenColumn(trees, name, column), self._updated_rows(column.id))
@@ -164,8 +208,8 @@ class Edits:
             raise Collision("a column that this writer updates was dropped")
         trees.load_pages([(column.stored.table, rows) for column, rows in updated.values()])
         if head.commit_id != self._seen.commit_id:
-            self._check_values(base, head, trees, deletes)
-        self._check_not_deleted(base, head, trees)
+            self._check_values(trees, deletes)
+        self._check_not_deleted(trees)
 
         places = {key: list(column.places(rows)) for key, (column, rows) in updated.items()}
         unwritten = [p for some in places.values() for p in some if p.entry not in self._rewritten]
@@ -188,40 +232,37 @@ class Edits:
         head = head.with_tables(tables)
         return with_deleted(trees, head, deletes) if len(deletes) else head
 
-    def _check_not_deleted(self, base: Manifest, head: Manifest, trees: Trees) -> None:
-        rows = np.concatenate([_NO_ROWS, *map(self._updated_rows, self.updates)])
+    def _check_not_deleted(self, trees: Trees) -> None:
+        rows, head = self._all_updated_rows(), self.version
         if head.deleted.rows and (hit := rows[load_deletions(trees, head).holds(rows)]).size:
-            raise Collision(f"row {_row_number(trees, base, hit[0])}, updated here, was deleted")
+            raise Collision(f"{self._name_of(trees, hit[0])}, updated here, was deleted")
 
-    def _check_values(self, base: Manifest, head: Manifest, trees: Trees, deletes: Array) -> None:
+    def _check_values(self, trees: Trees, deletes: Array) -> None:
         """Raises `Collision` if another writer has changed a value that is updated or deleted."""
-        seen = {column.id: column for column in self._seen.columns.values()}
-        in_base = {column.id: column for column in base.columns.values()}
-        for name, column in head.columns.items():
-            if column.id not in seen:
+        head, known = Snapshot(trees, self.version), {c.id for c in self._seen.columns.values()}
+        earlier = [Snapshot(trees, one) for one in (self._seen, *self._sources)]
+        for name, column in head.manifest.columns.items():
+            if column.id not in known:
                 continue
             rows = np.union1d(self._updated_rows(column.id), deletes)
             own, now = self._own.get(column.id, {}), OpenColumn(trees, name, column)
             is_own = np.isin(rows, list(own))
-            # `Writer.merge` can match rows appended after `_seen`. Compare those with `base`.
-            is_later = rows >= self._seen.stored_rows
-            before = [
-                OpenColumn(trees, name, one.get(column.id, column)) for one in (seen, in_base)
-            ]
             try:
-                for row in chain(
-                    _changed(before[0], now, rows[~is_own & ~is_later]),
-                    _changed(before[1], now, rows[~is_own & is_later]),
-                    _overwritten(now, own, rows[is_own]),
-                ):
-                    number = _row_number(trees, base, row)
-                    raise Collision(f"another writer updated column {name!r}, row {number}")
+                changed = [*_overwritten(now, own, rows[is_own])]
+                changed += _changed_since(earlier, head, now, rows[~is_own])
             except CorruptionError as error:
                 raise Collision(f"the rows cannot be compared ({error})") from error
+            if changed:
+                row = self._name_of(trees, min(changed))
+                raise Collision(f"another writer updated column {name!r}, {row}")
 
-
-def _row_number(trees: Trees, manifest: Manifest, stored: int) -> int:
-    return load_deletions(trees, manifest).row_number(int(stored))
+    def _name_of(self, trees: Trees, stored: int) -> str:
+        """Names a row by its number in the writer's own version, or else by its id."""
+        base = self._sources[0]
+        if base.layout == self.version.layout and stored < base.stored_rows:
+            return f"row {load_deletions(trees, base).row_number(int(stored))}"
+        ids = Snapshot(trees, self.version).ids
+        return f"the row with id {ids.of_stored(np.array([stored]))[0]}"
 
 
 def _within(place: ChunkPlace, sorted_rows: Array) -> Array:
@@ -229,12 +270,26 @@ def _within(place: ChunkPlace, sorted_rows: Array) -> Array:
     return sorted_rows[first:end]
 
 
-def _changed(before: OpenColumn, now: OpenColumn, rows: Array) -> Iterator[int]:
-    """Yields those of `rows` whose samples differ. Only rewritten chunks are read."""
+def _changed_since(
+    earlier: list[Snapshot], head: Snapshot, now: OpenColumn, rows: Array
+) -> Iterator[int]:
+    """Yields those of `rows` whose samples differ from those in the first version that has them."""
+    for version in earlier:
+        then = stored_in(version, head, rows)
+        same = (one for one in version.manifest.columns.values() if one.id == now.stored.id)
+        if stored := next(same, None):
+            before = OpenColumn(now.trees, now.name, stored)
+            yield from _changed(before, now, then[then >= 0], rows[then >= 0])
+        rows = rows[then < 0]
+
+
+def _changed(before: OpenColumn, now: OpenColumn, then: Array, rows: Array) -> Iterator[int]:
+    """Yields those of `rows` that differ from the rows `then`. Only rewritten chunks are read."""
     for place in now.places(rows):
-        if before.place_of(place.row).entry != place.entry:
-            some = _within(place, rows)
-            old, new = (fetch_run(plan_stored(column, some)) for column in (before, now))
+        some = _within(place, rows)
+        old_rows = then[rows.searchsorted(some)]
+        if before.place_of(old_rows.item(0)).entry != place.entry:
+            old, new = fetch_run(plan_stored(before, old_rows)), fetch_run(plan_stored(now, some))
             yield from some[old.differ(new)].tolist()
 
 

@@ -82,7 +82,7 @@ class WriteJob:
             The number of the version.
 
         Raises:
-            ConflictError: meanwhile a column was added or dropped.
+            ConflictError: meanwhile a column was added that is not nullable.
             UsageError: a fragment is from another job.
         """
         check_message(message)
@@ -98,7 +98,8 @@ class WriteJob:
             column.id: [entry for part in distinct for entry in part.chunks[name]]
             for name, column in base.columns.items()
         }
-        return Changes(base, kinds, base.attrs, appended, base.imported)
+        names = {name: column.id for name, column in base.columns.items()}
+        return Changes(base, names, kinds, base.attrs, appended, base.imported)
 
     def _commit(self, changes: Changes, message: str) -> int:
         with self._lease as lease:

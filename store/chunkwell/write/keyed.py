@@ -1,7 +1,7 @@
 """Matches the rows of a frame to a dataset's by a key, for `Writer.merge`."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.errors import ConflictError, SchemaError, UsageError
+from chunkwell.errors import ConflictError, IndexTypeError, SchemaError, UsageError
 from chunkwell.interchange.frames import (
     as_sequence,
     column_values,
@@ -17,11 +17,14 @@ from chunkwell.interchange.frames import (
     take,
     warn_of_json_strings,
 )
+from chunkwell.interchange.numbering import numbers_fit
 from chunkwell.read.chunks import OpenColumn
+from chunkwell.read.column_view import ColumnView
+from chunkwell.read.ids import id_array
 from chunkwell.read.indices import row_array
 from chunkwell.read.plan import plan_stored
 from chunkwell.read.runs import fetch_run
-from chunkwell.read.tables import Snapshot
+from chunkwell.read.tables import ROW_ID, Snapshot
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.versions.deleted import load_deletions
@@ -35,6 +38,8 @@ from chunkwell_encoders.codecs.casting import as_array
 from chunkwell_encoders.format.chunk_index import ChunkIndex
 from chunkwell_encoders.format.samples import Samples
 
+_USE_IDS = f"merge on={ROW_ID!r}, which view.to_pandas([{ROW_ID!r}, ...]) and view.ids give"
+
 
 class _Frame:
     """A frame's columns, checked against the writer's schema. `on` names the key columns."""
@@ -46,19 +51,19 @@ class _Frame:
         on = [on] if isinstance(on, str) else list(on)
         if on == [ROW_NUMBER] and ROW_NUMBER not in schema:
             raise UsageError(
-                f"a view's {ROW_NUMBER} is not its dataset's, so is no key; use {ROW_INDEX}, as in "
-                f"view.to_pandas([{ROW_INDEX!r}, ...])"
+                f"a view's {ROW_NUMBER} is not its dataset's, so is no key; {_USE_IDS}"
             )
-        self.by_number = on == [ROW_INDEX] and ROW_INDEX not in schema
-        self.on = on if self.by_number else list(known_columns(on, schema))
+        self.by_row = on[0] if on in ([ROW_INDEX], [ROW_ID]) and on[0] not in schema else ""
+        """The key's name if it is the rows' numbers or ids, and else empty."""
+        self._given, self.on = frame, on if self.by_row else list(known_columns(on, schema))
         given = frame_columns(frame, schema, self.on)
         if not self.on or not given.keys() >= set(self.on):
             raise SchemaError(f"the frame lacks the key {on!r}; it has {[*given]!r:.400}")
         self._numbers: Any = ()
-        if self.by_number:
-            self._numbers = as_sequence(column_values(given[ROW_INDEX], ROW_INDEX))
-        # These are row numbers, not values to store.
-        for name in {ROW_INDEX, ROW_NUMBER} - schema.keys():
+        if self.by_row:
+            self._numbers = as_sequence(column_values(given[self.by_row], self.by_row))
+        # These name rows, and are not values to store.
+        for name in {ROW_ID, ROW_INDEX, ROW_NUMBER} - schema.keys():
             given.pop(name, None)
         if unknown := [name for name in given if name not in schema]:
             raise SchemaError(
@@ -69,7 +74,7 @@ class _Frame:
         for name, values in self.columns.items():
             warn_of_json_strings(values, name, schema[name])
         lengths = {name: len(values) for name, values in self.columns.items()}
-        lengths |= {ROW_INDEX: len(self._numbers)} if self.by_number else {}
+        lengths |= {self.by_row: len(self._numbers)} if self.by_row else {}
         if len(set(lengths.values())) > 1:
             raise SchemaError(f"the frame's columns have different lengths: {lengths}")
         self.length = lengths[self.on[0]]
@@ -95,10 +100,27 @@ class _Frame:
             numbers = numbers.astype(np.int64)
         if len(numbers) and (numbers.dtype.kind not in "iu" or numbers.min() < 0):
             raise SchemaError(f"{ROW_INDEX} must hold row numbers, none missing or negative")
-        distinct, counts = np.unique(numbers, return_counts=True)
-        if len(distinct) < len(numbers):
-            raise SchemaError(f"the frame has {ROW_INDEX} = {distinct[counts.argmax()]} twice")
-        return self._opened.route(row_array(numbers, self._opened.length))[0].rows
+        self._check_distinct(numbers)
+        rows = row_array(numbers, self._opened.length)
+        if len(numbers) and not numbers_fit(self._given, self._opened, int(numbers.max()) + 1):
+            raise UsageError(
+                f"the frame's {ROW_INDEX} may number the rows of another version than this "
+                f"writer's, since rows have been deleted, restored or branched; {_USE_IDS}"
+            )
+        return self._opened.route(rows)[0].rows
+
+    def ids(self) -> Array:
+        given = self._numbers[:] if isinstance(self._numbers, ColumnView) else self._numbers
+        try:
+            self._check_distinct(ids := id_array(given))
+        except IndexTypeError as error:
+            raise SchemaError(f"the frame's {ROW_ID} is no key: {error}") from None
+        return ids
+
+    def _check_distinct(self, numbers: Array) -> None:
+        ordered = np.sort(numbers)
+        if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+            raise SchemaError(f"the frame has {self.by_row} = {repeated[0]} twice")
 
     def keys(self) -> Keys:
         """Raises if a key is missing or repeated."""
@@ -151,19 +173,36 @@ def _columns(trees: Trees, manifest: Manifest, ids: Sequence[str]) -> list[OpenC
 
 
 class KeyedMerge:
-    """One call of `Writer.merge`. Keys are matched against `base` plus the pending edits."""
+    """One call of `Writer.merge`. Keys are matched against the edits' version plus the edits.
+
+    `find` gives the stored row of each id, or -1.
+    """
 
     def __init__(
-        self, frame: Any, on: Any, opened: Snapshot, base: Manifest, rows: RowWriter, edits: Edits
+        self,
+        frame: Any,
+        on: Any,
+        opened: Snapshot,
+        rows: RowWriter,
+        edits: Edits,
+        find: Callable[[Array], Array],
     ) -> None:
         self._frame = frame = _Frame(frame, on, opened, rows)
-        self._trees, self._base, self._rows, self._edits = opened.trees, base, rows, edits
+        self._trees, self._base, self._rows, self._edits = opened.trees, edits.version, rows, edits
         self._ids = {name: opened.manifest.columns[name].id for name in frame.columns}
-        self._keys, self._inserted = None if frame.by_number else frame.keys(), 0
-        try:
-            self._stored = frame.numbered_rows() if self._keys is None else self._match(self._keys)
-        except Collision as collision:
-            raise ConflictError(f"since this write began, {collision}") from None
+        self._keys, self._inserted = None if frame.by_row else frame.keys(), 0
+        self._layout, self.missing_ids = opened.manifest.layout, np.arange(0)
+        if self._keys:
+            try:
+                self._stored = self._match(self._keys)
+            except Collision as collision:
+                raise ConflictError(f"since this write began, {collision}") from None
+        elif frame.by_row == ROW_INDEX:
+            self._stored = frame.numbered_rows()
+        else:
+            stored = find(ids := frame.ids())
+            self._stored = np.where(np.isin(stored, edits.deleted_rows()), -1, stored)
+            self.missing_ids = ids[self._stored < 0]
         self._matched = np.flatnonzero(self._stored >= 0)
         self._unmatched = np.flatnonzero(self._stored < 0)
 
@@ -215,6 +254,8 @@ class KeyedMerge:
         return {self._ids[name]: self._frame.samples(name, self._matched) for name in names}
 
     def append_unmatched(self) -> None:
+        if self._frame.by_row == ROW_ID:
+            raise UsageError(f"a new row gets its id from the dataset, so {ROW_ID} cannot insert")
         if len(places := self._unmatched):
             new = {name: take(values, places) for name, values in self._frame.columns.items()}
             try:
@@ -232,6 +273,8 @@ class KeyedMerge:
         for column, samples in updates.items() if len(rows) else ():
             self._edits.updates[column].add(rows, samples)
         self._edits.count += len(rows) if updates else 0
+        if self._frame.by_row == ROW_INDEX and updates and len(rows):
+            self._edits.numbered_in = self._layout
         if self._keys and self._frame.length:
             ids = [self._ids[name] for name in self._frame.on]
             self._edits.checks.append(
@@ -239,7 +282,7 @@ class KeyedMerge:
             )
 
     def outcome(self) -> Merged:
-        if left_out := len(self._unmatched) - self._inserted:
+        if (left_out := len(self._unmatched) - self._inserted) and self._keys:
             warnings.warn(
                 f"{left_out:,} of the frame's {self._frame.length:,} rows match none and were left "
                 f"out, such as {self._frame.key_text(self._unmatched[0])}; pass insert=True "

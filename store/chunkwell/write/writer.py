@@ -9,14 +9,17 @@ from typing import Any, SupportsIndex, TypeVar
 from chunkwell.errors import SchemaError, UsageError
 from chunkwell.read.indices import is_single, one_row, row_array
 from chunkwell.read.tables import Snapshot
+from chunkwell.read.views import Handle, view_of
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.util.frozen import InheritedAttrs
 from chunkwell.versions.commit import check_message
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
+from chunkwell.write.by_id import find_stored, ids_to_delete, warn_of_missing
 from chunkwell.write.changes import Changes, changed_attrs
 from chunkwell.write.edits import Edits, Merged
 from chunkwell.write.rows import RowWriter
+from chunkwell_encoders.base import Array
 from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.format.samples import Sample, Samples
 
@@ -43,6 +46,8 @@ class Writer:
     ) -> None:
         self._opened, self._on_commit, self._why_not_editable = opened, on_commit, why_not_editable
         self._base = base = opened.manifest
+        self._newest = opened
+        """The version in which rows were last looked up by id."""
         self._ids = {name: column.id for name, column in base.columns.items()}
         self._commit_every = commit_every or 1 << 62
         self._lease, self._edits = Lease(opened.storage.uncached()), Edits(base)
@@ -152,6 +157,7 @@ class Writer:
             self._check_open()
             try:
                 for column, sample in samples.items():
+                    self._edits.numbered_in = self._opened.manifest.layout
                     self._edits.updates[column].set(stored, sample)
             except BaseException as error:
                 self._abandon(f"it failed with {error!r}", True)  # Some columns may be updated.
@@ -163,30 +169,52 @@ class Writer:
 
         Args:
             rows: a row's number, or a slice, numbers or a mask, in the version that this writer
-                opened. Later deletes and commits of this writer do not shift them.
+                opened. Later deletes and commits of this writer do not shift them. Or a view of
+                any version, whose rows go by id. A warning names those that no longer exist.
 
         Raises:
             IndexError: a row is out of range.
+            UsageError: the view is of another dataset, or of windows.
+
+        Example:
+            >>> with ds.writer() as w:
+            ...     w.delete(ds.query("label = 'cat'"))
+            >>> ds["name"][:]
+            ['Rex', 'Bo']
         """
         self._check_editable()
-        numbers = row_array([rows] if is_single(rows) else rows, self._opened.length)
-        stored = self._opened.route(numbers)[0].rows
+        if isinstance(rows, Handle):
+            ids = ids_to_delete(view_of(rows).table, self._opened)
+        else:
+            numbers = row_array([rows] if is_single(rows) else rows, self._opened.length)
         with self._lock_here():
             self._check_open()
+            if isinstance(rows, Handle):
+                stored = self._find(ids)
+                warn_of_missing(ids[stored < 0], "view", len(ids), "deleted")
+                stored = stored[stored >= 0]
+            elif len(stored := self._opened.route(numbers)[0].rows):
+                self._edits.numbered_in = self._opened.manifest.layout
             self._edits.deletes.append(stored)
             self._count_edits(len(stored))
+
+    def _find(self, ids: Array) -> Array:
+        """Returns the stored row that has each id in the newest version, or -1."""
+        self._newest = self._newest.newest()
+        return find_stored(self._newest, ids, self._edits)
 
     def merge(self, frame: Any, on: str | Sequence[str], *, insert: bool = False) -> Merged:
         """Updates rows by key, from a table of new values. It applies all of them or none.
 
-        Keys are looked up in the version that this writer opened or last committed, without the
-        rows that it has deleted since. Only the frame's columns are written.
+        Keys are looked up in the version that this writer opened or last committed, and ids in the
+        newest, without the rows that it has deleted since. Only the frame's columns are written.
 
         Args:
             frame: the keys and the new values: a pandas or Polars DataFrame, an Arrow table, a
                 dataset or view, a dict of columns, or a list of rows.
-            on: the key: one column's name or several, or "_index" for row numbers as `update` takes
-                them.
+            on: the key: one column's name or several, or "_id" for the rows' ids. "_index" is for
+                row numbers, and is taken only where they are known to be those of the version that
+                this writer opened.
             insert: append the frame's rows whose key is new. By default they are left out, with a
                 warning.
 
@@ -196,6 +224,7 @@ class Writer:
         Raises:
             SchemaError: a column is unknown or of another length, a value is refused, or a key is
                 None, or occurs twice in the frame or in the dataset.
+            UsageError: the numbers in "_index" may be those of another version.
 
         Example:
             >>> with ds.writer() as w:
@@ -208,7 +237,7 @@ class Writer:
 
         with self._lock_here():
             self._check_open()
-            merge = KeyedMerge(frame, on, self._opened, self._base, self._rows, self._edits)
+            merge = KeyedMerge(frame, on, self._opened, self._rows, self._edits, self._find)
             updates = merge.updates()
             if insert:
                 merge.append_unmatched()
@@ -218,7 +247,9 @@ class Writer:
                 self._abandon(f"it failed with {error!r}", True)  # Some columns may be updated.
                 raise
             self._count_edits(0)
-        return merge.outcome()
+        outcome = merge.outcome()
+        warn_of_missing(merge.missing_ids, "frame", sum(outcome), "updated")
+        return outcome
 
     def _check_editable(self) -> None:
         if self._why_not_editable:
@@ -279,15 +310,14 @@ class Writer:
         columns = {self._ids[name]: column for name, column in self._rows.columns.items()}
         kinds = {key: column.kind for key, column in columns.items()}
         appended = {self._ids[name]: chunks for name, chunks in self._rows.finish().items()}
-        layout = self._opened.manifest.layout
         changes = Changes(
             self._base,
+            self._ids,
             kinds,
             attrs,
             appended,
             self._imported,
             self._edits,
-            layout,
             self._others_attrs,
             self._prepare,
         )

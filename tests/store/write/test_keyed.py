@@ -56,7 +56,7 @@ def test_matching_rows_are_updated_and_the_others_appended(ds, new_path, form):
 def test_a_key_may_be_several_columns_or_the_rows_number(ds):
     with ds.writer() as writer:
         writer.merge({"name": ["c"], "label": ["cat"], "id": [20]}, on=["name", "label"])
-        writer.merge({"_index": [4, 0], "label": [1, 1]}, on="_index")
+        writer.merge(ds.select([4, 0]).to_pandas(["_index"]).assign(label=1), on="_index")
         assert writer.merge([], on="id") == (0, 0, 0)
     assert content(ds) == ["0a1", "20c0", "3d0", "4e0", "5f1"]
 
@@ -78,7 +78,7 @@ def test_a_key_may_be_several_columns_or_the_rows_number(ds):
         ({"_index": [1, 1], "name": ["x", "y"]}, "_index", "twice"),
         ({"_index": [5], "name": ["x"]}, "_index", "out of range"),
         (pd.DataFrame({"id": [0], "info": ["plain"]}), "id", "read as JSON"),
-        ({"_row": [0], "name": ["x"]}, "_row", "use _index"),
+        ({"_row": [0], "name": ["x"]}, "_row", "on='_id'"),
         ({"id": [0]}, None, "on= names"),
         ({"id": np.array([2.0**53]), "name": ["x"]}, "id", "rounded"),
         ({"id": pd.Series([0, 2]), "name": pd.Series(["x", "y"])[::-1]}, "id", "different indexes"),

@@ -6,7 +6,6 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -33,6 +32,7 @@ from chunkwell.schema import Column, Json, Tensor, traits_of
 from chunkwell.schema.annotations import plain_kind
 from chunkwell.schema.events import Events
 from chunkwell.schema.pictures import Mask
+from chunkwell.util.functions import function_stamp
 from chunkwell.write.copying import stored_row
 from chunkwell_encoders.base import Refused
 from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
@@ -48,15 +48,8 @@ def plan_python_source(
     table = item_source(source, fn, columns)
     plan = _plan_items(table, columns)
     plan.schema, plan.attrs = table.kinds(plan.schema, plan.count is None), table.attrs
-    plan.stamp = _code_stamp(getattr(fn, "__code__", None) or type(fn).__name__)
+    plan.stamp = function_stamp(fn)
     return plan
-
-
-def _code_stamp(code: Any) -> tuple[Any, ...]:
-    """Identifies a function by its bytecode, names and constants, but not by its location."""
-    if not isinstance(code, CodeType):
-        return (sorted(map(repr, code)) if isinstance(code, frozenset) else code,)
-    return code.co_code, code.co_names, *map(_code_stamp, code.co_consts)
 
 
 def _stampable(item: Any, depth: int = 0) -> Any:

@@ -1,0 +1,37 @@
+"""Tells whether the row numbers in a frame are those of a given version."""
+
+from typing import Any
+
+from chunkwell.read.tables import Snapshot, Table
+from chunkwell.versions import log
+from chunkwell.versions.branches import branch_names, open_branch
+from chunkwell.versions.manifest import BRANCHES_FEATURE
+from chunkwell.versions.tree import Trees
+
+_KEY = "chunkwell_index"
+
+
+def numbering_attrs(table: Table) -> dict[str, Any]:
+    """Returns the `attrs` by which a DataFrame says which rows its `_index` numbers."""
+    versions = dict.fromkeys(table.snapshots)
+    return {_KEY: [[one.length, one.ids.digest(one.length)] for one in versions]}
+
+
+def numbers_fit(frame: Any, version: Snapshot, count: int) -> bool:
+    """Whether the frame's row numbers, which are below `count`, surely number this version's rows.
+
+    Where the frame does not say what it numbers, no branch may ever have used one for another row.
+    """
+    attrs = getattr(frame, "attrs", None)
+    if isinstance(attrs, dict) and _KEY in attrs:
+        return all(version.ids.digest(rows) == digest for rows, digest in attrs[_KEY])
+    versions = [version, newest := version.newest()]
+    if BRANCHES_FEATURE in newest.manifest.writer_features or newest.manifest.merged:
+        places = [open_branch(version.storage, name) for name in branch_names(version.storage)]
+        versions += [Snapshot(Trees(place), log.read_newest(place)) for place in places]
+    return all(
+        other.manifest.has_first_numbers
+        and other.ids.digest(shared := min(count, other.length, version.length))
+        == version.ids.digest(shared)
+        for other in versions
+    )
