@@ -577,7 +577,7 @@ class Dataset(Handle):
         with delaying_forks:
             from chunkwell.browser.server import Browser
 
-        return Browser(self._view, port, open)
+        return Browser(self, port, open)
 
     def verify(self) -> None:
         """Reads and decodes these columns afresh, to find any damage.

@@ -115,6 +115,29 @@ def merge_a_branch(history, subject):
 
 
 @step(1)
+def edit_by_id(history, subject):
+    """The ids are taken before a delete and a compaction, which renumber the rows."""
+    _editable(history, subject)
+    rng, rows, ds = history.rng, list(subject.rows), subject.ds
+    need(len(picks := [*dict.fromkeys(draw_picks(rng, subject))][:9]) > 2)
+    (first, second, *updated), names = picks, _some_names(rng, subject)
+    doomed, ids = ds.select([second]), ds.ids[updated]
+    for pick in updated:
+        rows[pick] = _changed(history, subject, rows[pick], names)
+    with ds.writer() as writer:
+        writer.merge(
+            {"_id": ids} | {n: [rows[p].cells[n].given for p in updated] for n in names}, "_id"
+        )
+        with ds.writer() as other:
+            other.delete(first)
+        if rng.random() < 0.7:
+            ds.compact()
+        writer.delete(doomed)
+    rows[first] = rows[second] = None
+    subject.rows, subject.hot = numbered(filter(None, rows)), range(0)
+
+
+@step(1)
 def compact(history, subject):
     _editable(history, subject)
     subject.ds.compact()
@@ -162,7 +185,8 @@ def extend_from_a_view(history, subject):
     with store.create(rng, source.columns).writer(rng.choice([None, 9])) as writer:
         by_column = {name: source.ds[name] for name in source.columns}
         writer.extend(rng.choice([source.ds, source.ds, by_column]))
-    copy = Subject(store.open(rng), source.columns, numbered(source.rows), frozenset([store]))
+    rows = numbered(replace(row, token=object()) for row in source.rows)
+    copy = Subject(store.open(rng), source.columns, rows, frozenset([store]))
     assert_same(history.add(copy).ds[:], copy.batch(range(len(copy.rows))))
     return copy
 

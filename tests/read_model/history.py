@@ -19,6 +19,8 @@ class History:
         self.rng, self.folder, self.stores, self.subjects = rng, folder, [], []
         self._stamps = itertools.count(1)
         self._frames = rng.choice([_FRAMES, _FRAMES, [rng.choice(_FRAMES)]])
+        self.ids, self.tokens = {}, {}
+        """The id that each row's token was seen with, and the other way round."""
         self.writable = {}
         """The subjects that take edits, each with its store."""
 

@@ -39,6 +39,8 @@ class Row:
     """Its number in the version that stores it."""
     length: int | None = None
     """For a window in time, its microseconds."""
+    token: object = field(default_factory=object)
+    """Stands for the row's id: edits keep it, and only a row that is appended gets another."""
 
     def values(self, names):
         return {name: self.cells[name].value for name in names}

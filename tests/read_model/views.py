@@ -28,6 +28,46 @@ def select(history, subject):
     history.add(subject)
 
 
+@step(3)
+def by_id(history, subject):
+    rng, ds = history.rng, subject.ds
+    ids, picks = ds.ids, draw_picks(rng, subject)
+    for row, one in zip(subject.rows, ids.tolist(), strict=True):
+        assert history.ids.setdefault(row.token, one) == one
+        assert history.tokens.setdefault(one, row.token) is row.token
+    both = ds.select(columns=["_id", *subject.columns])
+    assert_same(both[picks], {"_id": ids[picks]} | subject.batch(picks))
+    for pick in picks[:2]:
+        assert_same(both[pick], {"_id": np.array(ids[pick])} | subject.row(pick))
+    streamed = both.select(picks).stream(7, shuffle=True, columns=["id", "_id"])
+    pairs = [pair for batch in streamed for pair in zip(batch["_id"], batch["id"], strict=True)]
+    assert sorted(pairs) == sorted(zip(ids[picks], subject.values("id", picks), strict=True))
+    found = [at for pick in picks[:20] for at in np.flatnonzero(ids == ids[pick]).tolist()]
+    need(0 < len(found) <= subject.most_rows)
+    history.add(subject.view(ds.select(ids=ids[picks[:20]]), found))
+
+
+@step(3)
+def resumed_on_a_later_version(history, subject):
+    """The rest of the epoch comes from a view that is made again on the state's version."""
+    need(subject in history.writable and len(subject.rows) > 3)
+    rng, count = history.rng, min(len(subject.rows), subject.most_rows)
+    makers = [
+        lambda ds: ds.select(slice(count)),
+        lambda ds: ds.select(slice(count)).split(1.0)[0],
+        lambda ds, ids=subject.ds.ids[:count]: cw.concat([ds.select(ids=ids)]),
+    ]
+    make, before = rng.choice(makers), subject.view(subject.ds)
+    next(iter(stream := make(subject.ds).stream(2)))
+    following = subject.ds.stream(500, columns="id", follow=True)
+    edits.append(history, subject)
+    (resumed := make(subject.ds).stream(count)).load_state_dict(stream.state_dict())
+    (batch,) = resumed
+    assert_same({name: batch[name] for name in before.columns}, before.batch(range(2, count)))
+    everything = subject.values("id", range(len(subject.rows)))
+    assert_same(np.concatenate([batch["id"] for batch in following]), everything)
+
+
 @step(1)
 def split(history, subject):
     count = len(subject.rows)

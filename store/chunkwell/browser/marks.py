@@ -1,15 +1,18 @@
 """The rows that were marked in the page. They are kept in memory, never in the dataset."""
 
-import textwrap
+import logging
 import threading
 from collections.abc import Iterable
 
 import numpy as np
 
+from chunkwell.browser.snippet import selecting_code
 from chunkwell.browser.sources import Browsable
 from chunkwell.errors import UsageError
-from chunkwell.read.views import dataset_rows
+from chunkwell.read.ids import find_rows, ids_of
+from chunkwell.read.tables import Table
 
+_log = logging.getLogger("chunkwell")
 MOST_MARKS = 100_000
 
 
@@ -38,24 +41,30 @@ class Marks:
             if not after:
                 del self._marked[source.fingerprint]
 
+    def rows_in(self, table: Table) -> list[int]:
+        """Returns the sorted numbers that the rows of all the marks have in a table, by their ids.
+
+        Marks that it has no row for are logged. Those on windows count only in their own view.
+        """
+        found = set[int]()
+        for source in self.sources():
+            own, rows = source.view.table, self.of(source)
+            if source.fingerprint == table.fingerprint:
+                found.update(rows)
+                continue
+            is_lost = own.has_windows or table.has_windows
+            if not is_lost:
+                numbers, missing = find_rows(table, ids_of(own, np.array(rows)))
+                found.update(numbers.tolist())
+                is_lost = len(missing) > 0
+            if is_lost:
+                _log.warning("some marks are not on these rows:\n%s", self.as_python(source))
+        return sorted(found)
+
     def as_python(self, source: Browsable) -> str:
-        rows = self.of(source)
-        lines = [f"# Marked in {source.label}", _assignment("rows", rows)]
-        if source.python:
-            lines.append(f"marked = {source.python}.select(rows)")
-        if source.origin:
-            indices = dataset_rows(source.view.table, np.array(rows, np.int64)).tolist()
-            lines += [
-                f"# The same rows by their numbers in {source.origin}",
-                _assignment("indices", indices),
-            ]
-        return "\n".join(lines)
+        return selecting_code(source, np.array(self.of(source), np.int64))
 
 
 def check_count(count: int) -> None:
     if count > MOST_MARKS:
         raise UsageError(f"at most {MOST_MARKS:,} rows can be marked; for more, use ds.query()")
-
-
-def _assignment(name: str, numbers: list[int]) -> str:
-    return textwrap.fill(f"{name} = {numbers}", 88, subsequent_indent=" " * (len(name) + 4))

@@ -20,7 +20,7 @@ from chunkwell.browser.calls import Calls
 from chunkwell.browser.jobs import Jobs
 from chunkwell.browser.routes import application
 from chunkwell.errors import UsageError
-from chunkwell.read.views import View
+from chunkwell.read.views import Handle, view_of
 from chunkwell.util.arguments import whole_number
 from chunkwell.util.threads import Latch
 
@@ -37,8 +37,9 @@ class Browser:
 
     url: str
 
-    def __init__(self, view: View, port: int, opens_page: bool) -> None:
-        self._calls, self._jobs, self._process = Calls(view), Jobs(), os.getpid()
+    def __init__(self, dataset: Handle, port: int, opens_page: bool) -> None:
+        self._calls, self._jobs, self._process = Calls(view_of(dataset)), Jobs(), os.getpid()
+        self._dataset = dataset
         listener, token = _listen(port), secrets.token_urlsafe(24)
         port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{port}/?token={token}"
@@ -92,14 +93,11 @@ class Browser:
     def marked(self) -> list[int]:
         """The numbers of the rows that are marked in the page, sorted. They remain after `close`.
 
-        They count rows of the dataset or view that was browsed, so `ds.select(browser.marked)` has
-        those rows. Marks made on another version or a saved view are logged as a warning.
+        They number the rows that the browsed handle or view has now, so `ds.select(browser.marked)`
+        has those rows even after deletes. Marks made on another version or a saved view count too,
+        and any whose rows the handle lacks are logged as a warning.
         """
-        marks, opened = self._calls.marked, self._calls.sources.opened
-        for source in marks.sources():
-            if source.fingerprint != opened.fingerprint:
-                _log.warning("other rows are marked too:\n%s", marks.as_python(source))
-        return list(marks.of(opened))
+        return self._calls.marked.rows_in(view_of(self._dataset).table)
 
     def wait(self) -> None:
         """Blocks until Ctrl-C, or until another thread calls `close`."""

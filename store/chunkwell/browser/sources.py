@@ -10,7 +10,7 @@ from chunkwell.read.tables import Snapshot
 from chunkwell.read.views import View
 from chunkwell.storage.secrets import public_url
 from chunkwell.versions import history, log, tagging
-from chunkwell.versions.branch import MAIN, branch_of
+from chunkwell.versions.branch import branch_of
 from chunkwell.versions.branches import branch_names, open_branch
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
@@ -34,8 +34,8 @@ class Browsable(NamedTuple):
     view: View
     fingerprint: str
     label: str
-    python: str | None
-    """A Python expression that opens this source, or None if there is none."""
+    is_pinned: bool = False
+    """Whether it was chosen as a version, a tag or a saved view, rather than as the newest."""
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ class Sources:
         if isinstance(view.table, Snapshot):
             self.opened = _source_of_version(view.table)._replace(view=view)
         else:
-            self.opened = _source_of_view(view, "a view", None)
+            self.opened = _source_of_view(view, "a view")
         # Views are cached because a table keeps its chunks open, which speeds up later queries.
         self._views = Cache[View](_SOURCES_KEPT, lambda _: 1)
 
@@ -76,18 +76,15 @@ class Sources:
         storage = self._first.storage
         if choice.view is not None:
             view = open_view(storage, choice.view)
-            python = f"cw.open({self.name!r}).view({choice.view!r})"
-            return _source_of_view(view, f"view {choice.view}", python)
+            return _source_of_view(view, f"view {choice.view}")._replace(is_pinned=True)
         storage = storage if choice.branch is None else open_branch(storage, choice.branch)
         if (wanted := choice.version if choice.tag is None else choice.tag) is None:
             manifest = log.read_newest(storage)
         else:
             storage, manifest = tagging.resolve(storage, wanted)
         source = _source_of_version(Snapshot(Trees(storage), manifest))
-        if choice.tag is None:
-            return source
-        python = f"cw.open({self.name!r}, {choice.tag!r})"
-        return source._replace(label=f"tag {choice.tag}", python=python)
+        label = source.label if choice.tag is None else f"tag {choice.tag}"
+        return source._replace(label=label, is_pinned=wanted is not None)
 
     def listing(self, branch: str | None) -> dict[str, Any]:
         """Returns the branches, tags and saved views, and one branch's newest versions.
@@ -133,14 +130,11 @@ def _label(snapshot: Snapshot) -> str:
     return f"{branch_of(snapshot.storage).name}, version {snapshot.manifest.version}"
 
 
-def _source_of_view(view: View, name: str, python: str | None) -> Browsable:
-    source = Browsable(view, view.table.fingerprint, name, python)
+def _source_of_view(view: View, name: str) -> Browsable:
+    source = Browsable(view, view.table.fingerprint, name)
     return source._replace(label=f"{name} of {source.origin or 'several versions or datasets'}")
 
 
 def _source_of_version(snapshot: Snapshot) -> Browsable:
-    branch = branch_of(snapshot.storage)
-    on_branch = "" if branch == MAIN else f", branch={branch.name!r}"
-    python = f"cw.open({snapshot.location!r}, {snapshot.manifest.version}{on_branch})"
     view = View(snapshot, tuple(snapshot.schema))
-    return Browsable(view, snapshot.fingerprint, _label(snapshot), python)
+    return Browsable(view, snapshot.fingerprint, _label(snapshot))

@@ -10,7 +10,7 @@ def recount(loader: Any, caller: FrameType) -> None:
     trainer, combined, is_fit = loop.trainer, loop._combined_loader, hasattr(loop, "epoch_loop")
     stage = names["RunningStage"].TRAINING if is_fit else trainer.state.stage
     limit = getattr(trainer, f"limit_{stage.dataloader_prefix}_batches")
-    counts = combined.limits if is_fit else getattr(loop, "_max_batches", loop.max_batches)
+    counts = combined.limits if is_fit else loop._max_batches
     for place, one in enumerate(combined.flattened):
         if one is loader:
             counts[place] = names["_parse_num_batches"](stage, len(loader), limit)
@@ -32,6 +32,6 @@ def _set_training_batches(loop: Any, total: int) -> None:
 
 
 def is_evaluating(setting_up: FrameType) -> bool:
-    """Whether a loader is being set up for a Trainer's `validate` or `test`."""
+    """Whether a loader is being set up for a Trainer's `validate`, `test` or `predict`."""
     trainer = setting_up.f_back and setting_up.f_back.f_locals.get("trainer")
-    return trainer is not None and trainer.state.fn in ("validate", "test")
+    return trainer is not None and trainer.state.fn != "fit"

@@ -16,7 +16,7 @@ from torch.utils.data import DistributedSampler, SequentialSampler
 from chunkwell.errors import UsageError
 from chunkwell.torch.lightning_loops import recount
 
-_LIGHTNING_LOOPS = "loops.fit_loop", "loops.evaluation_loop", "loops.prediction_loop"
+_LIGHTNING_LOOPS = "loops.fit_loop", "loops.evaluation_loop"
 
 
 class _PartOfLoader:

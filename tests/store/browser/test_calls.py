@@ -148,17 +148,51 @@ def test_marks_belong_to_the_rows_that_they_were_made_on(tmp_path, browse, caplo
     assert client.rows(only_marked=True, query="ORDER BY _row DESC") == [4, 2]
     assert client.call("select", version=ds.version)["marked"] == [2, 4]
 
-    for choice, indices in ({"version": 1}, [1]), ({"view": "two"}, [2]):
-        client.call("mark", selection=(selection := client.select(**choice)), rows=[1], marked=True)
-        exec(client.call("marks", selection=selection)["python"], names := {"cw": cw})
-        assert names["marked"].indices.tolist() == names.get("indices", names["rows"]) == indices
+    for choice, indices in ({"version": 1}, [0]), ({"view": "two"}, [5]):
+        client.call("mark", selection=(selection := client.select(**choice)), rows=[0], marked=True)
+        exec(client.call("marks", selection=selection)["python"], names := {})
+        assert (names["marked"].version, names["marked"].indices.tolist()) == (1, indices)
     with caplog.at_level(logging.WARNING):
         assert client.browser.marked == [2, 4]
-    assert (
-        "Marked in view two of main, version 1" in caplog.text
-        and "Marked in main, version 1" in caplog.text
-    )
+    assert "Marked in main, version 1" in caplog.text and "view two" not in caplog.text
     assert files_under(tmp_path) == before
+
+
+def test_marks_stay_on_their_rows_while_rows_and_names_change(tmp_path, browse):
+    ds = numbered(tmp_path / "ds", 10)
+    ds.select([8, 6]).save("some"), ds.tag("then"), ds.branch("side")
+    client, code = browse(ds), {}
+    choices = {"": 3, "view": 1, "tag": 4, "branch": 7}
+    for key, name in {"": "", "view": "some", "tag": "then", "branch": "side"}.items():
+        selection = client.select(**{key: name} if key else {})
+        client.call("mark", selection=selection, rows=[choices[key]], marked=True)
+        code[key] = client.call("marks", selection=selection)["python"]
+    with ds.writer() as writer:
+        writer.delete([0, 1])
+    ds.compact(), ds.untag("then"), ds.delete_branch("side")
+    ds.select([0, 1]).save("some", replace=True), ds.tag("then"), ds.branch("side")
+    assert ds["id"][client.browser.marked].tolist() == [3, 4, 6, 7]
+    for key, values in {"": [3], "view": [6], "tag": [4], "branch": [3, 7]}.items():
+        exec(code[key], names := {})
+        assert names["marked"]["id"][:].tolist() == values
+    with ds.writer() as writer:
+        writer.delete(client.browser.marked[:1])
+    assert ds["id"][client.browser.marked].tolist() == [4, 6, 7]
+
+
+def test_the_code_for_marks_covers_joined_datasets_and_windows(tmp_path, browse):
+    parts = [numbered(tmp_path / name, 3) for name in "ab"]
+    takes = write(tmp_path / "c", {"e": cw.Events((34, 34, 2))}, [{"e": events(99)}] * 2)
+    windows, found = takes.windows("e", "100ms"), []
+    for view in cw.concat(parts), windows:
+        selection = (client := browse(view)).select()
+        client.call("mark", selection=selection, rows=[2, 3], marked=True)
+        exec(client.call("marks", selection=selection)["python"], names := {})
+        assert client.browser.marked == [2, 3]
+        found.append(names["marked"].ids.tolist())
+    assert found == [[parts[0].ids[2], parts[1].ids[0]], [takes.ids[1]]]
+    spans = windows.select([2, 3], ["_id", "window_start", "window_end"])[:].values()
+    assert names["windows"] == list(zip(*spans, strict=True))
 
 
 def test_marks_past_the_limit_are_refused_whole(tmp_path, browse):

@@ -176,7 +176,7 @@ def test_marks_reach_python_and_outlive_a_reload(visit, pets):
     expect_rows(page, [193, 196, 197, 199])
     page.get_by_text("Copy for Python").click()
     expect(page.locator("#snippet")).to_be_visible()
-    exec(page.input_value("#snippet"), names := {"cw": cw})
+    exec(page.input_value("#snippet"), names := {})
     assert names["marked"].indices.tolist() == page.server.marked == [193, 196, 197, 199]
 
 

@@ -64,7 +64,7 @@ def test_the_command_serves_until_ctrl_c_and_then_prints_the_marks(tmp_path):
         process.send_signal(signal.SIGINT)
         output = finish(process)
     exec(output, names := {})
-    assert (names["rows"], names["indices"]) == ([0, 2], [8, 6])
+    assert names["marked"].indices.tolist() == [8, 6]
 
 
 def test_a_script_exits_in_the_middle_of_a_query_and_says_why_the_page_is_gone(tmp_path):

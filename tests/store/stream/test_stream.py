@@ -106,7 +106,8 @@ def test_a_loop_that_sets_epochs_does_not_wind_loaded_state_back(ds, taken):
 
 def test_state_from_elsewhere_is_refused_with_the_reason(new_path):
     ds, other = numbered(new_path(), 9), numbered(new_path(), 9)
-    state = ds.select([0, 1]).stream(1, shuffle=True).state_dict()
+    next(iter(saved := ds.select([0, 1]).stream(1, shuffle=True)))
+    state = saved.state_dict()
     streams = {
         "another dataset": other.select([0, 1]).stream(1, shuffle=True),
         "other rows": ds.select([0, 2]).stream(1, shuffle=True),
@@ -114,7 +115,7 @@ def test_state_from_elsewhere_is_refused_with_the_reason(new_path):
     }
     with ds.writer() as writer:
         writer.append({"id": 9})
-    streams["version 1 .* version 2"] = ds.select([0, 1]).stream(1, shuffle=True)
+    streams["version 1, .* version 2"] = ds.select([0, 2]).stream(1, shuffle=True)
     for reason, stream in streams.items():
         with pytest.raises(ValueError, match=reason):
             stream.load_state_dict(state)

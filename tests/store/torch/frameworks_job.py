@@ -65,6 +65,19 @@ def under_accelerate():
     return found
 
 
+def following():
+    from accelerate import Accelerator
+
+    accelerator, found = Accelerator(cpu=True), []
+    loader = accelerator.prepare(make(shuffle=True, follow=True))
+    for _ in range(4):
+        with (ds := cw.open("ds")).writer() as writer:  # Each rank sees another newest version.
+            writer.extend({"id": [1000 * ds.version + accelerator.process_index] * 2})
+        rows = [n for batch in loader for n in accelerator.gather_for_metrics(batch["id"]).tolist()]
+        found.append([loader.dataset.version, rows])
+    return found
+
+
 def under_fabric():
     from lightning.fabric import Fabric
     from lightning.fabric.strategies import DDPStrategy
@@ -216,6 +229,7 @@ def disagreeing():
 
 JOBS = {
     "accelerate": under_accelerate,
+    "following": following,
     "fabric": under_fabric,
     "transformers": under_transformers,
     "model parallelism": under_model_parallelism,

@@ -55,6 +55,14 @@ def test_accelerate(ds, tmp_path):
     ]
 
 
+def test_ranks_follow_the_same_versions_under_accelerate(ds, tmp_path):
+    first, second = on_ranks(tmp_path, "following")
+    assert first == second
+    for epoch, (version, rows) in enumerate(first):
+        (stream := cw.open(tmp_path / "ds", version).stream(shuffle=True)).set_epoch(epoch)
+        assert version >= 2 + 2 * epoch and rows == flat(stream)
+
+
 def test_accelerate_moves_batches_to_its_device(ds, tmp_path):
     code = """
         import accelerate, torch, chunkwell as cw

@@ -1,7 +1,9 @@
 import pytest
 
 import chunkwell as cw
-from support import numbered
+from chunkwell.schema import column_from_json, column_to_json
+from chunkwell.versions import log
+from support import SCHEMA, numbered, write
 
 
 def test_racing_appends_and_attrs_both_land(new_path):
@@ -42,3 +44,69 @@ def test_a_writer_that_stays_open_never_overwrites_anothers_attribute(new_path):
             staying.commit()
         staying.attrs["theirs"] = 2
     assert ds.refresh().attrs == {"theirs": 1, "ours": 2}
+
+
+def test_an_appender_outlives_added_and_dropped_columns(new_path):
+    ds = write(path := new_path(), {"id": cw.Json(), "old": cw.Text()}, [{"id": 0, "old": ""}])
+    kinds = [*SCHEMA.values(), cw.Tensor("uint8", tile=(4, 4))]
+    job = ds.write_job()
+    fragment = job.write([{"id": "job", "old": "x"}])
+    with ds.writer() as writer:
+        for number, kind in enumerate(kinds, 1):
+            writer.append({"id": number, "old": "x"})
+            nullable = column_from_json(column_to_json(kind) | {"nullable": True})
+            cw.open(path).add_column(f"new {number}", nullable)
+            if number == 2:
+                cw.open(path).drop_column("old")
+            writer.commit()
+    job.commit([fragment]), ds.verify()
+    found = ds[:]
+    assert found.pop("id") == [*range(len(kinds) + 1), "job"]
+    assert list(found.values()) == [[None] * (len(kinds) + 2)] * len(kinds)
+
+
+def replace_x(kind):
+    return lambda ds: (ds.drop_column("x"), ds.add_column("x", kind))
+
+
+@pytest.mark.parametrize(
+    ("change", "value", "outcome"),
+    [
+        (replace_x(cw.Text(nullable=True)), "kept", [None, "kept"]),
+        (replace_x(cw.Json(nullable=True)), None, [None, None]),
+        (replace_x(cw.Json(nullable=True)), "lost", "replaced by one of another kind"),
+        (lambda ds: ds.add_column("y", cw.Text(), str), None, "nullable=True"),
+        (
+            lambda ds: cw.create(ds._table.location, {"y": cw.Text(nullable=True)}, overwrite=True),
+            None,
+            "all its columns",
+        ),
+    ],
+)
+def test_an_appender_never_loses_a_value_in_silence(new_path, change, value, outcome):
+    ds = write(path := new_path(), {"id": cw.Json(), "x": cw.Text(nullable=True)}, [{"id": 0}])
+    (writer := ds.writer()).append({"id": 1, "x": value})
+    change(cw.open(path))
+    if isinstance(outcome, str):
+        with pytest.raises(cw.ConflictError, match=outcome):
+            writer.commit()
+    else:
+        writer.commit()
+        assert ds["x"][:] == outcome
+
+
+def test_a_commit_survives_the_collection_of_the_version_that_it_read(new_path, monkeypatch):
+    ds, read_newest = numbered(path := new_path(), 0), log.read_newest
+    with ds.writer(commit_every=1) as writer:
+        writer.extend({"id": number} for number in range(32))
+
+    def then_upkeep(*arguments):
+        monkeypatch.undo()
+        found = read_newest(*arguments)
+        (other := cw.open(path)).compact(), other.gc(grace=0)
+        return found
+
+    with cw.open(path).writer() as writer:
+        writer.append({"id": 32})
+        monkeypatch.setattr(log, "read_newest", then_upkeep)
+    assert cw.open(path)["id"][:].tolist() == list(range(33))
