@@ -236,6 +236,11 @@ def merge(folder):
     return work
 
 
+def by_id(name, folder):
+    ids = (ds := dataset(folder, name)).ids[picks(len(ds), 200_000)]
+    return lambda: [len(cw.open(folder / name).select(ids=ids)) for _ in range(9)]
+
+
 def branches(folder):
     (ds, _), numbers = table(folder, f"table {os.getpid()}"), count()
 
@@ -471,6 +476,8 @@ WORK = {
     "a query": query,
     "`add_column(values=)`": add_column,
     "`merge`": merge,
+    "rows by id": partial(by_id, "small"),
+    "rows by id, after deletes": partial(by_id, "deleted"),
     "branch, diff and merge": branches,
     "a second of a WAV": sound,
     "a video's windows in order": video_windows,

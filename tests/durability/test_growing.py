@@ -5,8 +5,6 @@ import random
 import time
 from collections import defaultdict
 
-import pytest
-
 import chunkwell as cw
 from support import SOAK, finish, start_script
 

@@ -59,14 +59,15 @@ class IdMap:
         lows, counts, firsts = self._live
         if len(lows) > 1 and not self._direct and len(ids) > _IDS_AT_ONCE:
             self._direct = _DirectTable.within(_SLOTS_FOR_AN_ID * len(ids), lows, counts, firsts)
+        if not (direct := self._direct) and len(lows) > 1:
+            return self._search(ids)
         rows = np.empty(len(ids), np.int64)
         for start in range(0, len(ids), _IDS_AT_ONCE):
             some, found = ids[start : start + _IDS_AT_ONCE], rows[start : start + _IDS_AT_ONCE]
             _keys(some, found)
-            found += self._direct.to_row(found) if self._direct else -lows[0]
-            is_guess = len(lows) > 1 and not self._direct
-            if is_guess or found.view(np.uint64).max() >= self._length or some.min() < 0:
-                doubts = is_guess | (found.view(np.uint64) >= self._length) | (some < 0)
+            found += direct.to_row(found) if direct else -lows[0]
+            if found.view(np.uint64).max() >= self._length or some.min() < 0:
+                doubts = (found.view(np.uint64) >= self._length) | (some < 0)
                 found[doubts] = self._search(some[doubts])
         return rows
 
