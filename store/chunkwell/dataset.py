@@ -63,6 +63,8 @@ class Dataset(Handle):
     ) -> None:
         self._view = View(table, tuple(table.schema) if names is None else names)
         self._is_view, self._opened_at = names is not None, opened_at
+        if opened_at is not None and isinstance(table, Snapshot):
+            table.is_pinned = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         table, names = self._view
@@ -117,8 +119,7 @@ class Dataset(Handle):
         with delaying_forks:
             from chunkwell.read.ids import ids_of
 
-        table = self._table
-        return ids_of(table, row_array(slice(None), table.length))
+        return ids_of(self._table)
 
     def __len__(self) -> int:
         """Returns the number of rows."""
@@ -541,7 +542,7 @@ class Dataset(Handle):
 
         Returns:
             A lazy `pyarrow.dataset.Dataset` with the columns of `to_arrow` and "_row". Each scan
-            reads only the columns that it needs.
+            reads only the columns that it needs. For "_id", first name it in `select`.
 
         Example:
             >>> import duckdb
@@ -701,6 +702,7 @@ class Dataset(Handle):
         values: Any = None,
         batch_size: int | None = None,
         replace: bool = False,
+        resume: bool = True,
         workers: int | None = None,
         progress: bool | None = None,
     ) -> None:
@@ -722,6 +724,8 @@ class Dataset(Handle):
             batch_size: call `fn` on batches of this many rows, as `ds[a:b]` gives them. By default
                 it is called on each row.
             replace: if there is a column of this name, replace it. By default that is an error.
+            resume: go on from an unfinished run of the same function, if it still gives the same
+                values for a sample of that run's rows. On by default.
             workers: the number of threads that run `fn`. For rows the default is one for each core,
                 up to 8. For batches it is the calling thread, which suits a model on a GPU.
             progress: whether to show a progress bar. By default one shows only on a terminal.
@@ -759,7 +763,7 @@ class Dataset(Handle):
             self._advance(GivenColumn(*column).add(values, progress))
         else:
             function = ColumnFunction(fn, inputs, size, threads)
-            self._advance(ComputedColumn(*column).add(function, progress))
+            self._advance(ComputedColumn(*column).add(function, resume, progress))
 
     def drop_column(self, name: str) -> None:
         """Removes a column. Earlier versions keep it, and its space, until `gc` removes them.
@@ -1054,7 +1058,8 @@ class Dataset(Handle):
     ) -> "results.Collected":
         """Frees space, by removing old versions and the files that only they need.
 
-        It keeps the newest version, and those that a tag, a branch or a saved view needs.
+        It keeps the newest version, and those that a tag, a branch, a saved view or an unfinished
+        `add_column` needs.
 
         Args:
             grace: how long a version is kept after it was replaced: seconds, a timedelta, or text

@@ -135,7 +135,8 @@ def test_everything_at_once_agrees_with_a_model(tmp_path):
     assert found["n"].tolist() == model(ds.version)
     assert found["text"] == [["a", "bb", ""][n % 3] for n in found["n"]]
     assert found["twice"] == [2 * n if n in with_value else None for n in found["n"]]
-    again = [n for (some,) in lines(tmp_path / "embedded.jsonl")[done + 1 :] for n in some]
+    probed = done + 3  # A sample of 16 rows, in batches of 6.
+    again = [n for (some,) in lines(tmp_path / "embedded.jsonl")[probed:] for n in some]
     assert min(again) > 0 and len(again) == len({*again})
 
     epochs, ids = defaultdict(list), dict(zip(found["n"].tolist(), ds.ids.tolist(), strict=True))

@@ -49,6 +49,7 @@ except cw.ChunkwellError as error:
 """)
     assert "from a later release" in output
     ds.refresh().add_column("twice", ds.schema["id"], twice, batch_size=5)
-    assert ds["twice"][:].tolist() == list(range(2, 102, 2)) and seen[45:] == list(range(35, 51))
+    assert ds["twice"][:].tolist() == list(range(2, 102, 2))
+    assert seen[-16:] == list(range(35, 51)) and len(seen) <= 40 + 20 + 16
     assert ds.ids[:-1].tolist() == copy.refresh().ids[:-1].tolist() == ids[1:].tolist()
     assert ds.ids[-1] != copy.ids[-1]

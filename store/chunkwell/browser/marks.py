@@ -9,7 +9,7 @@ import numpy as np
 from chunkwell.browser.snippet import selecting_code
 from chunkwell.browser.sources import Browsable
 from chunkwell.errors import UsageError
-from chunkwell.read.ids import find_rows, ids_of
+from chunkwell.read.ids import find_rows, ids_of, known_rows
 from chunkwell.read.tables import Table
 
 _log = logging.getLogger("chunkwell")
@@ -59,7 +59,7 @@ class Marks:
                 is_lost = len(missing) > 0
             if is_lost:
                 _log.warning("some marks are not on these rows:\n%s", self.as_python(source))
-        return sorted(found)
+        return known_rows(table, sorted(found))
 
     def as_python(self, source: Browsable) -> str:
         return selecting_code(source, np.array(self.of(source), np.int64))

@@ -4,26 +4,28 @@ import logging
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from chunkwell.curation.checkpoints import Checkpoints
+from chunkwell.curation.checkpoints import Checkpoints, agree, rows_to_probe
 from chunkwell.curation.comparing import Comparison
 from chunkwell.curation.draft import Draft
 from chunkwell.curation.spans import positions_in
-from chunkwell.errors import ConflictError
+from chunkwell.errors import ConflictError, CorruptionError
+from chunkwell.read.ids import stored_in
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.views import View
 from chunkwell.schema import Column, checked_schema, column_to_json
 from chunkwell.storage.base import best_effort
-from chunkwell.util.functions import function_stamp
+from chunkwell.util.functions import layered_stamp
 from chunkwell.util.progress import progress_bar
 from chunkwell.versions import log
 from chunkwell.versions.commit import commit
+from chunkwell.versions.drafts import key_of
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, StoredColumn, new_id
 from chunkwell.versions.row_ids import Alignment, align
@@ -33,12 +35,13 @@ from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.format.samples import Samples
 
 _log = logging.getLogger("chunkwell")
-_PROBED_ROWS = 16
 # Other writers wait while the last new rows are computed. That should take the first of these
 # times, and may take the second if rows come about as fast as the function works, or faster.
 _SHORT_WAIT_SECONDS, _LONG_WAIT_SECONDS = 0.25, 30.0
 _GAINING = 0.9
 """The function is catching up while a round leaves under this share of the rows that it did."""
+_STEADY_COMMITS = 8
+"""With fewer commits in a round, the new rows may be one bulk append with none to follow."""
 
 
 class _NewColumn:
@@ -86,10 +89,20 @@ class _NewColumn:
         elif same_column(self._base, newer.manifest, self._name).kind != self._old.kind:
             raise self._conflict(f"another writer has changed the kind of {self._name!r}")
 
-    def _check_not_updated(self, older: Snapshot, newer: Snapshot, rows: Alignment) -> None:
+    def _check_not_updated(self, older: Snapshot, newer: Snapshot) -> None:
         """Raises if replacing the column would undo another writer's update."""
-        if self._old and len(_changed(older, newer, rows, [self._name])):
-            raise self._conflict(f"another writer has updated {self._name!r}")
+        with self._needing(older):
+            if self._old and len(_changed(older, newer, _aligned(older, newer), [self._name])):
+                raise self._conflict(f"another writer has updated {self._name!r}")
+
+    @contextmanager
+    def _needing(self, version: Snapshot) -> Iterator[None]:
+        try:
+            yield
+        except CorruptionError:
+            if log.has_expired(version.storage, number := version.manifest.version):
+                raise self._conflict(f"gc() has removed version {number}") from None
+            raise
 
     def _conflict(self, cause: str) -> ConflictError:
         return ConflictError(
@@ -102,7 +115,8 @@ class GivenColumn(_NewColumn):
     """A column of given values. Rows that have none get None."""
 
     def add(self, values: Any, progress: bool | None) -> Manifest:
-        base = self._base
+        base = self._base.newest() if values is None and not self._old else self._base
+        self._check_place(base)
         with Lease(base.storage.uncached()) as lease:
             self._draft = draft = Draft(lease, base, self._name, self._kind)
             try:
@@ -113,9 +127,12 @@ class GivenColumn(_NewColumn):
                         for samples in given_values(draft.writer, values, base.length):
                             draft.add(samples)
                             bar.update(len(samples))
-                return self._commit()
+                landed = self._commit()
             finally:
                 draft.writer.uploads.discard()
+        with best_effort():  # A function's unfinished work on this column is of no use now.
+            lease.storage.delete([key_of(lease.storage, self._name)])
+        return landed
 
     def _fill(self) -> None:
         if self._draft.rows < self._draft.version.length:
@@ -123,9 +140,9 @@ class GivenColumn(_NewColumn):
 
     def _move_to(self, newer: Snapshot) -> None:
         self._check_place(newer)
-        rows = _aligned(older := self._draft.version, newer)
-        self._check_not_updated(older, newer, rows)
-        self._draft.move_to(newer, rows, np.arange(0), self._nones)
+        self._check_not_updated(older := self._draft.version, newer)
+        with self._needing(older):
+            self._draft.move_to(newer, _aligned(older, newer), np.arange(0), self._nones)
 
     def _nones(self, rows: Array) -> list[Samples]:
         self._check_may_lack_values()
@@ -139,25 +156,25 @@ class GivenColumn(_NewColumn):
 class ComputedColumn(_NewColumn):
     """A column from a function, which is also run on the rows that others add or change."""
 
-    def add(self, function: ColumnFunction, progress: bool | None) -> Manifest:
+    def add(self, function: ColumnFunction, resumes: bool, progress: bool | None) -> Manifest:
         base, self._function, self._is_outrun = self._base, function, False
-        code = function_stamp(getattr(function.fn, "func", function.fn))
-        facts = ascii([column_to_json(self._kind), code, function.columns])
+        facts = ascii([column_to_json(self._kind), layered_stamp(function.fn), function.columns])
         self._saves = saves = Checkpoints(base, self._name, f"{checksum(facts.encode()):016x}")
         self._checked = base
         """The last version in which the column to replace was seen to be unchanged."""
-        self._check_place(newest := base.newest())
-        resumed = saves.resume(self._kind, function.batch_size or _PROBED_ROWS, self._probe)
-        lease = resumed.lease if resumed else Lease(base.storage.uncached())
-        self._draft, landed = resumed or Draft(lease, newest, self._name, self._kind), None
+        draft = landed = None
         try:
+            self._check_version(newest := self._kept_newest(base))
+            if resumes:
+                draft = saves.saved_draft(self._kind, partial(self._agrees, newest))
+            self._draft = draft = draft or Draft(saves.lease, newest, self._name, self._kind)
             with progress_bar(progress, self._name, newest.length, "row") as self._bar:
                 landed = self._commit(self._catch_up())
         finally:
-            self._draft.writer.uploads.discard()
+            if draft:
+                draft.writer.uploads.discard()
             if landed or not saves.has_work:
                 saves.remove()
-                lease.release()
         if self._is_outrun:
             warnings.warn(
                 f"rows are appended faster than {self._name!r} is computed, so about the last "
@@ -170,40 +187,51 @@ class ComputedColumn(_NewColumn):
 
     def _catch_up(self) -> float:
         """Works in rounds until few rows are left. Returns how long other writers should wait."""
-        self._move_to_newest()
+        self._move_to(self._kept_newest(self._draft.version))
+        draft, rounds_behind = self._draft, 0
         while True:
-            started, done = time.monotonic(), self._draft.version.length - self._draft.rows
+            started, before, done = (
+                time.monotonic(),
+                draft.version,
+                draft.version.length - draft.rows,
+            )
             self._fill()
             seconds = time.monotonic() - started
-            self._move_to_newest()
-            left = self._draft.version.length - self._draft.rows
-            needs, is_gaining = left * seconds / max(done, 1), left < _GAINING * done
-            if needs <= (_SHORT_WAIT_SECONDS if is_gaining else _LONG_WAIT_SECONDS):
+            self._move_to(self._kept_newest(before))
+            left = draft.version.length - draft.rows
+            is_steady = draft.version.manifest.version - before.manifest.version >= _STEADY_COMMITS
+            rounds_behind = 0 if left < _GAINING * done else rounds_behind + 1
+            may_wait = rounds_behind > 1 or (rounds_behind and is_steady)
+            needs = left * seconds / max(done, 1)
+            if needs <= (_LONG_WAIT_SECONDS if may_wait else _SHORT_WAIT_SECONDS):
                 return left and 1 + 2 * needs
-            if not is_gaining and seconds > _LONG_WAIT_SECONDS:
+            if rounds_behind > 1 and seconds > _LONG_WAIT_SECONDS:
                 if self._old or not self._kind.nullable:
                     raise self._conflict("rows have been appended faster than they are computed")
-                self._is_outrun, self._computed = True, self._draft.rows
+                self._is_outrun, self._computed = True, draft.rows
                 return 0
 
-    def _move_to_newest(self) -> None:
-        while True:
-            with suppress(log.ExpiredVersion):  # It was replaced and collected just now.
-                return self._move_to(self._draft.version.newest())
+    def _kept_newest(self, known: Snapshot) -> Snapshot:
+        while not self._saves.keep(self._checked, known, newest := known.newest()):
+            pass  # It was replaced and collected just now.
+        return newest
+
+    def _check_version(self, newer: Snapshot) -> None:
+        self._check_place(newer)
+        if self._name not in (self._function.columns or ()):
+            self._check_not_updated(self._checked, newer)
+        self._checked = newer
 
     def _move_to(self, newer: Snapshot) -> None:
-        draft, older = self._draft, self._draft.version
-        self._check_place(newer)
-        self._saves.keep(draft, newer)
-        inputs = self._inputs(newer)
-        if self._old and self._name not in inputs:
-            self._check_not_updated(self._checked, newer, _aligned(self._checked, newer))
+        draft, older, inputs = self._draft, self._draft.version, self._inputs(newer)
+        if not self._saves.keep(self._checked, older, newer):
+            log.check_still_there(newer.storage, newer.manifest)  # Raises, and `commit` retries.
+        self._check_version(newer)
         if older is not newer:
             rows = _aligned(older, newer)
             changed = _changed(older, newer, rows, inputs) if draft.stored else np.arange(0)
             compute = partial(self._function.samples, draft.writer, View(newer, inputs))
             draft.move_to(newer, rows, changed, compute)
-        self._checked = newer
 
     def _inputs(self, version: Snapshot) -> Sequence[str]:
         if (names := self._function.columns) is None:
@@ -212,9 +240,18 @@ class ComputedColumn(_NewColumn):
             same_column(self._base, version.manifest, name)
         return names
 
-    def _probe(self, draft: Draft, rows: Array) -> Iterator[Samples]:
-        view = View(draft.version, self._inputs(draft.version))
-        return self._function.samples(draft.writer, view, rows)
+    def _agrees(self, newest: Snapshot, draft: Draft) -> bool:
+        """Whether the function repeats a saved draft's values, on rows that have not changed."""
+        older, inputs = draft.version, self._inputs(newest)
+        rows = _aligned(older, newest)
+        stored = older.route(rows_to_probe(draft.rows, self._function.batch_size or 1))[0].rows
+        stored = np.setdiff1d(stored, rows.stored(0, _changed(older, newest, rows, inputs)))
+        now = stored_in(newest, older, stored)
+        if not (is_live := (now >= 0) & ~newest.deletions.holds(now)).any():
+            return False
+        numbers = newest.deletions.row_numbers(now[is_live])
+        again = self._function.samples(draft.writer, View(newest, inputs), numbers)
+        return agree(draft.opened(), stored[is_live], draft.column_of(again))
 
     def _fill(self) -> None:
         draft, version, bar = self._draft, self._draft.version, self._bar

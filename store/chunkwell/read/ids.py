@@ -10,16 +10,35 @@ import numpy as np
 from chunkwell.errors import IndexTypeError, RowError
 from chunkwell.read.derivation import derived
 from chunkwell.read.derived import selected
+from chunkwell.read.indices import LEAST_ID
 from chunkwell.read.tables import Snapshot, Table
 from chunkwell.util.arguments import number_list
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.samples import expand_spans
 
-_LARGEST_ROW_NUMBER = 1 << 32
-"""A number below this is taken for a row number, if it is no row's id."""
+
+class KnownRow(int):
+    """A row number that remembers its row, for a writer whose numbers are another version's."""
+
+    id: int
+    dataset_id: str
 
 
-def ids_of(table: Table, rows: Array) -> Array:
+def known_rows(table: Table, rows: Sequence[int]) -> list[int]:
+    """Returns the numbers as `KnownRow`s, unless they are windows."""
+    if table.has_windows:
+        return list(rows)
+    known = list(map(KnownRow, rows))
+    for snapshot, stored, places, _ in table.route(np.array(rows, np.int64)):
+        own = known if places is None else [known[place] for place in places]
+        for row, one in zip(own, snapshot.ids.of_stored(stored).tolist(), strict=True):
+            row.id, row.dataset_id = one, snapshot.manifest.dataset_id
+    return list(known)
+
+
+def ids_of(table: Table, rows: Array | None = None) -> Array:
+    """Returns the ids of some rows, or by default of all."""
+    rows = np.arange(table.length) if rows is None else rows
     ids = np.empty(len(rows), np.int64)
     for snapshot, stored, places, _ in table.route(rows):
         ids[slice(None) if places is None else places] = snapshot.ids.of_stored(stored)
@@ -40,6 +59,8 @@ def id_array(given: Any) -> Array:
             "the ids are floats, which cannot hold them exactly; keep them as int64. pandas makes "
             "floats of them where one is missing, and in iterrows() and to_numpy()"
         )
+    if ids.dtype.kind == "U" and ids.size:
+        raise IndexTypeError(f"the ids are text, such as {str(ids.flat[0])!r:.40}; make them int64")
     if ids.ndim > 1 or (ids.size and ids.dtype.kind not in "iu"):
         raise IndexTypeError(f"ids are integers, as in ds.ids, none missing; found {given!r:.80}")
     return ids.reshape(-1).astype(np.int64, copy=False)
@@ -53,7 +74,7 @@ def find_rows(table: Table, ids: Array) -> tuple[Array, Array]:
     if isinstance(table, Snapshot):
         rows = table.ids.rows_of(ids)
         return (rows, ids[:0]) if rows.min(initial=0) == 0 else (rows[rows >= 0], ids[rows < 0])
-    own = ids_of(table, np.arange(table.length))
+    own = ids_of(table)
     order = own.argsort(kind="stable")
     firsts, ends = (own[order].searchsorted(ids, side) for side in ("left", "right"))
     return order[expand_spans(firsts, ends - firsts)], ids[firsts == ends]
@@ -74,7 +95,7 @@ def with_ids(table: Table, given: Any) -> Table:
 
 def check_are_ids(missing: Array) -> None:
     """Raises if some numbers that no row has as its id were plainly never ids."""
-    if len(small := missing[missing < _LARGEST_ROW_NUMBER]):
+    if len(small := missing[missing < LEAST_ID]):
         raise RowError(f"{small[0]} is not an id; for the ids of row numbers, use ds.ids[rows]")
     # By chance, about one id in 500 is exactly a float.
     if len(missing) > 3 and (missing.astype(float).astype(np.uint64) == missing.view("u8")).all():

@@ -9,6 +9,9 @@ import numpy as np
 from chunkwell.errors import IndexTypeError, RowError
 from chunkwell_encoders.base import Array
 
+LEAST_ID = 1 << 32
+"""For messages: a number that names no row is taken for an id only from here on."""
+
 
 def is_single(index: Any) -> bool:
     """Whether an index picks one row rather than a batch."""
@@ -23,7 +26,8 @@ def one_row(index: Any, length: int) -> int:
     except TypeError:
         raise _wrong_type(index) from None
     if not -length <= row < length:
-        raise RowError(f"row {row} is out of range for {length} rows")
+        hint = "; for an id, use select(ids=)" * (row >= LEAST_ID)
+        raise RowError(f"row {row} is out of range for {length} rows{hint}")
     return row + length if row < 0 else row
 
 

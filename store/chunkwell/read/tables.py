@@ -149,6 +149,9 @@ def _row_number(trees: Trees, manifest: Manifest, stored: int) -> int:
 class Snapshot(Table):
     """One version of one dataset."""
 
+    is_pinned = False
+    """Whether it was opened by its tag or number."""
+
     def __init__(self, trees: Trees, manifest: Manifest) -> None:
         self.trees, self.storage, self.manifest = trees, trees.storage, manifest
         self.length, self.schema = manifest.rows, TableSchema(manifest.schema)

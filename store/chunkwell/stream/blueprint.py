@@ -28,6 +28,8 @@ class Reading(NamedTuple):
 @dataclass(frozen=True)
 class Blueprint:
     derivation: Derivation | None
+    pinned: Sequence[bool]
+    """For each of the view's `snapshots`, whether it was opened by its tag or number."""
     view_names: Sequence[str] | None
     """The columns of the view that was given. None for a dataset, whose columns may change."""
     columns: Sequence[str] | None
@@ -85,7 +87,8 @@ class Blueprint:
         if not (self.derivation and self.derivation.is_rule):
             raise UsageError(
                 "follow=True takes a dataset, or a query(), windows() or concat() of datasets. "
-                "This view has fixed rows. To split a growing dataset, query a column or _id % 10"
+                "This view has fixed rows, as any has once it is saved or pickled. To split a "
+                "growing dataset, query a column or _id % 10"
             )
         if self.sampler is not None and not fits_any_version(self.sampler):
             raise UsageError(

@@ -99,7 +99,8 @@ def view_of_state(state: Mapping[str, Any], view: View, blueprint: Blueprint) ->
     except log.ExpiredVersion as error:
         raise DatasetNotFoundError(
             f"{problem}, but {error}. To go on without the rest of that epoch, call "
-            "set_epoch(state['epoch'] + 1) in place of loading it"
+            "set_epoch(state['epoch'] + 1) in place of loading it, or use a checkpoint from "
+            "between two epochs"
         ) from None
     except (RowError, SchemaError, UsageError) as error:
         raise UsageError(f"{problem}, where this view cannot be made ({error}); {advice}") from None

@@ -1,6 +1,7 @@
 """Finds the versions on which a stream with `follow=True` begins an epoch."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from chunkwell.errors import UsageError
 from chunkwell.read.tables import Snapshot
@@ -10,11 +11,19 @@ from chunkwell.versions import log
 
 
 def newest_versions(
-    versions: Sequence[Snapshot], occasion: str, peers: int, shares_order: bool
+    versions: Sequence[Snapshot],
+    pinned: Sequence[bool],
+    occasion: str,
+    peers: int,
+    shares_order: bool,
 ) -> list[Snapshot]:
-    """Returns each one's newest version, as the first rank to ask on this `occasion` saw it."""
-    newest = {one: one.newest() for one in dict.fromkeys(versions)}
-    found = [newest[one] for one in versions]
+    """Returns each one's newest version, as the first rank to ask on this `occasion` saw it.
+
+    Those that are `pinned` stay, unless all are.
+    """
+    newest, moves_all = cache(Snapshot.newest), all(pinned)
+    pairs = zip(versions, pinned, strict=True)
+    found = [one if stays and not moves_all else newest(one) for one, stays in pairs]
     if has_store():
         datasets = [one.manifest.dataset_id for one in found]
         occasion += "" if shares_order else f"/{derive_key(*datasets):016x}"

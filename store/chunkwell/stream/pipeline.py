@@ -137,8 +137,8 @@ class Pipeline:
         if self._own and not self.cursor.position:
             self.reading, self._own = self._own, None
 
-    def choose_version(self, role: Role) -> None:
-        """Moves to the version that the next loop reads, unless that has been done for it."""
+    def choose_version(self, role: Role, is_final: bool = True) -> None:
+        """Moves to the version that the next loop reads, unless that choice is already final."""
         if self.cursor.begun:
             self.cursor = Cursor(self.cursor.epoch + 1)
         self._leave_saved_version()
@@ -147,11 +147,12 @@ class Pipeline:
         with delaying_forks:
             from chunkwell.stream.following import newest_versions
 
-        known, occasion = list(self.reading.view.table.snapshots), f"{self.meeting}/{at.epoch}"
-        newest = newest_versions(known, occasion, role.peers, role.shares_order)
+        known, pinned = list(self.reading.view.table.snapshots), self.blueprint.pinned
+        occasion = f"{self.meeting}/{at.epoch}/{is_final}"
+        newest = newest_versions(known, pinned, occasion, role.peers, role.shares_order)
         if newest != known:
             self.reading = self.blueprint.reading(self.blueprint.view_of(newest), self.builder.seed)
-        at.has_version = True
+        at.has_version = is_final
 
     def sharding(self, role: Role) -> Sharding:
         order, size = self.order, max(self.batch_size // role.batch_parts, 1)
@@ -183,6 +184,11 @@ class Pipeline:
         """
         resumed = perf_counter()
         self.stop()
+        if first_step and self.follows and not (self.cursor.restored and self.cursor.position):
+            raise UsageError(
+                "with follow=True a count of batches does not tell which version they came from; "
+                "resume by load_state_dict(), or open that version and leave follow= out"
+            )
         self.choose_version(role)
         at = self.cursor = replace(
             self.cursor, legs=list(self.cursor.legs), begun=True, restored=False

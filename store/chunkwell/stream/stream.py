@@ -79,6 +79,7 @@ class Stream:
             )
         blueprint = Blueprint(
             derivation_of(view.table),
+            [one.is_pinned for one in view.table.snapshots] if follow else (),
             view.names if is_view(dataset) else None,
             None if columns is None else names,
             (transform, decode or {}, clips or {}, crop, collator, collate_fn),

@@ -31,7 +31,7 @@ def _set_training_batches(loop: Any, total: int) -> None:
             trainer.val_check_batch = max(int(total * trainer.val_check_interval), 1)
 
 
-def is_evaluating(setting_up: FrameType) -> bool:
-    """Whether a loader is being set up for a Trainer's `validate`, `test` or `predict`."""
+def trainers_call(setting_up: FrameType) -> Any:
+    """Returns the Trainer's method, such as "fit", that a loader is being set up for, or None."""
     trainer = setting_up.f_back and setting_up.f_back.f_locals.get("trainer")
-    return trainer is not None and trainer.state.fn != "fit"
+    return trainer and trainer.state.fn

@@ -24,7 +24,7 @@ from chunkwell.stream.stream import Stream
 from chunkwell.stream.threads import PREFETCH_BYTES, on_threads
 from chunkwell.stream.transform import Transform
 from chunkwell.torch.accelerated import Accelerated
-from chunkwell.torch.lightning_loops import is_evaluating
+from chunkwell.torch.lightning_loops import trainers_call
 from chunkwell.torch.ranks import Share, share_in_job, share_under_lightning
 from chunkwell.torch.rebuilding import (
     InOrderSampler,
@@ -165,8 +165,8 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         """The function that each worker calls when it starts, or None. Lightning may set it."""
         if share := share_under_lightning(asking := sys._getframe(1)):
             self._share = share
-            if is_evaluating(asking):  # It is about to count the batches, and sets no epoch.
-                self._pipeline.choose_version(self._role())
+            if call := trainers_call(asking):  # It is about to count the batches.
+                self._pipeline.choose_version(self._role(), is_final=call != "fit")
         return vars(self)["worker_init_fn"]
 
     @worker_init_fn.setter

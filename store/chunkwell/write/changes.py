@@ -68,7 +68,10 @@ class Changes:
             return head
         if head.imported != self.base.imported:
             raise Collision("another process has imported into it")
-        return replace(head, imported=self.imported)
+        is_alone = self.names == {name: column.id for name, column in head.columns.items()}
+        # Only a dataset that holds nothing but the start of an import may be started over.
+        progress = self.imported if is_alone else {**(self.imported or {}), "unfinished": None}
+        return replace(head, imported=progress)
 
     def _merge_rows(self, head: Manifest, trees: Trees, lease: Lease) -> Manifest:
         for check in self.edits.checks if self.edits else ():

@@ -2,19 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from chunkwell.errors import CorruptionError
+from chunkwell.errors import ConflictError, CorruptionError
 from chunkwell.read.chunks import ChunkPlace, OpenColumn
 from chunkwell.read.ids import stored_in
 from chunkwell.read.plan import plan_stored
 from chunkwell.read.runs import fetch_run
 from chunkwell.read.scan import FETCH_BYTES, intact_chunks, runs_within
 from chunkwell.read.tables import Snapshot
+from chunkwell.versions import log
 from chunkwell.versions.deleted import load_deletions, with_deleted
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
@@ -46,6 +48,15 @@ class Collision(Exception):
     """Another writer's commit conflicts with this one. The message says what it changed."""
 
 
+@contextmanager
+def before_commit() -> Iterator[None]:
+    """Turns a `Collision` into the error for a call that has changed nothing."""
+    try:
+        yield
+    except Collision as collision:
+        raise ConflictError(f"since this write began, {collision}") from None
+
+
 class Updates:
     """New samples for some stored rows of one column. A later one replaces an earlier."""
 
@@ -67,8 +78,11 @@ class Updates:
         self._index = None
 
     def renumber(self, moved: Callable[[Array], Array]) -> None:
+        """Moves the samples to other rows. Those that get -1 are dropped."""
         self._end_single_samples()
-        self._rows, self._index = [moved(np.concatenate(self._rows))], None
+        rows, self._index = np.concatenate(self._rows), None
+        rows[rows >= 0] = moved(rows[rows >= 0])
+        self._rows = [rows]
 
     def _end_single_samples(self) -> None:
         self._rows += [np.array(rows := sorted(self._single), np.int64)]
@@ -131,8 +145,12 @@ class Edits:
         """The version whose stored rows the edits use."""
         self._sources = [base]
         """The versions in which rows were looked up, oldest first."""
-        self.numbered_in = ""
+        self._numbered_in = ""
         """The layout of the row numbers that edits were given by, if any were."""
+        self.needs_its_rows = False
+        """Whether an updated row that another writer deletes is a conflict. By id it is not."""
+        self.gone: list[Array] = []
+        """The ids of the rows whose updates were dropped for that reason."""
         self._own: dict[str, dict[int, int]] = {}
         """A digest of each sample that this writer has committed since `_seen`."""
         self.updates: dict[str, Updates] = defaultdict(Updates)
@@ -148,13 +166,11 @@ class Edits:
         return not (self.updates or any(map(len, self.deletes)))
 
     def deleted_rows(self) -> Array:
-        return np.concatenate([_NO_ROWS, *self.deletes])
+        self.deletes = [np.concatenate([_NO_ROWS, *self.deletes])]
+        return self.deletes[0]
 
     def _updated_rows(self, column: str) -> Array:
         return self.updates[column].rows if column in self.updates else _NO_ROWS
-
-    def _all_updated_rows(self) -> Array:
-        return np.concatenate([_NO_ROWS, *map(self._updated_rows, self.updates)])
 
     def after(self, landed: Manifest) -> "Edits":
         """Returns the empty `Edits` with which the writer continues after committing `landed`."""
@@ -167,6 +183,10 @@ class Edits:
             own.update(zip(updates.rows.tolist(), updates.digests().tolist(), strict=True))
         return following
 
+    def by_number(self, layout: str, updates: bool) -> None:
+        """Notes that some edits were given by the row numbers of a version with this layout."""
+        self._numbered_in, self.needs_its_rows = layout, self.needs_its_rows or updates
+
     def look_in(self, newer: Snapshot) -> None:
         """Does as `move_to`, for a version in which rows are about to be looked up."""
         self.move_to(newer.trees, newer.manifest)
@@ -175,22 +195,32 @@ class Edits:
 
     def move_to(self, trees: Trees, newer: Manifest) -> None:
         """Makes the edits use a later version's stored rows. Raises `Collision` if they cannot."""
-        if self.numbered_in not in ("", newer.layout):
+        if self._numbered_in not in ("", newer.layout):
             raise Collision("compact() or restore() has renumbered the rows")
         if newer.layout != self.version.layout:
             moved = partial(stored_in, Snapshot(trees, newer), Snapshot(trees, self.version))
-            rows = self._all_updated_rows()
-            if (gone := rows[moved(rows) < 0]).size:
-                raise Collision(f"{self._name_of(trees, gone[0])}, updated here, was deleted")
-            for updates in self.updates.values():
-                updates.renumber(moved)
-            deletes = moved(self.deleted_rows())
-            self.deletes = [deletes[deletes >= 0]]
-            self._own = {
-                column: dict(zip(moved(np.fromiter(own, int)).tolist(), own.values(), strict=True))
-                for column, own in self._own.items()
-            }
+            try:
+                deletes = moved(self.deleted_rows())
+                self._renumber_updates(trees, moved)
+            except CorruptionError as error:
+                raise Collision(
+                    f"the rows were renumbered, and cannot be followed ({error})"
+                ) from error
+            self.deletes, before, self._own = [deletes[deletes >= 0]], self._own, {}
+            with suppress(CorruptionError):  # The version has expired, and so has `_seen`.
+                for column, own in before.items():
+                    rows = moved(np.fromiter(own, int)).tolist()
+                    self._own[column] = dict(zip(rows, own.values(), strict=True))
         self.version = newer
+
+    def _renumber_updates(self, trees: Trees, moved: Callable[[Array], Array]) -> None:
+        rows = np.concatenate([_NO_ROWS, *map(self._updated_rows, self.updates)])
+        if len(gone := np.unique(rows[(new := moved(rows)) < 0])):
+            if self.needs_its_rows:
+                raise Collision(f"{self._name_of(trees, gone[0])}, updated here, was deleted")
+            self.gone.append(Snapshot(trees, self.version).ids.of_stored(gone))
+        for updates in self.updates.values() if (new != rows).any() else ():
+            updates.renumber(moved)
 
     def apply(self, trees: Trees, uploads: Uploads) -> Manifest:
         """Rewrites the updated chunks, and returns `version` with the edits applied.
@@ -198,6 +228,9 @@ class Edits:
         Raises `Collision` if they conflict with another writer's.
         """
         head = self.version
+        if head.deleted.rows:
+            is_deleted = load_deletions(trees, head).holds
+            self._renumber_updates(trees, lambda rows: np.where(is_deleted(rows), -1, rows))
         deletes = self.deleted_rows()
         updated = {
             column.id: (OpenColumn(trees, name, column), self._updated_rows(column.id))
@@ -209,7 +242,6 @@ class Edits:
         trees.load_pages([(column.stored.table, rows) for column, rows in updated.values()])
         if head.commit_id != self._seen.commit_id:
             self._check_values(trees, deletes)
-        self._check_not_deleted(trees)
 
         places = {key: list(column.places(rows)) for key, (column, rows) in updated.items()}
         unwritten = [p for some in places.values() for p in some if p.entry not in self._rewritten]
@@ -232,11 +264,6 @@ class Edits:
         head = head.with_tables(tables)
         return with_deleted(trees, head, deletes) if len(deletes) else head
 
-    def _check_not_deleted(self, trees: Trees) -> None:
-        rows, head = self._all_updated_rows(), self.version
-        if head.deleted.rows and (hit := rows[load_deletions(trees, head).holds(rows)]).size:
-            raise Collision(f"{self._name_of(trees, hit[0])}, updated here, was deleted")
-
     def _check_values(self, trees: Trees, deletes: Array) -> None:
         """Raises `Collision` if another writer has changed a value that is updated or deleted."""
         head, known = Snapshot(trees, self.version), {c.id for c in self._seen.columns.values()}
@@ -246,7 +273,7 @@ class Edits:
                 continue
             rows = np.union1d(self._updated_rows(column.id), deletes)
             own, now = self._own.get(column.id, {}), OpenColumn(trees, name, column)
-            is_own = np.isin(rows, list(own))
+            is_own = np.array([row in own for row in rows.tolist()] if own else rows < 0, bool)
             try:
                 changed = [*_overwritten(now, own, rows[is_own])]
                 changed += _changed_since(earlier, head, now, rows[~is_own])
@@ -273,14 +300,21 @@ def _within(place: ChunkPlace, sorted_rows: Array) -> Array:
 def _changed_since(
     earlier: list[Snapshot], head: Snapshot, now: OpenColumn, rows: Array
 ) -> Iterator[int]:
-    """Yields those of `rows` whose samples differ from those in the first version that has them."""
+    """Yields those of `rows` whose samples differ from those in the first version that has them.
+
+    A version that has expired is passed over, unless it is the last.
+    """
     for version in earlier:
-        then = stored_in(version, head, rows)
         same = (one for one in version.manifest.columns.values() if one.id == now.stored.id)
-        if stored := next(same, None):
-            before = OpenColumn(now.trees, now.name, stored)
-            yield from _changed(before, now, then[then >= 0], rows[then >= 0])
-        rows = rows[then < 0]
+        try:
+            then = stored_in(version, head, rows)
+            if stored := next(same, None):
+                before = OpenColumn(now.trees, now.name, stored)
+                yield from _changed(before, now, then[then >= 0], rows[then >= 0])
+            rows = rows[then < 0]
+        except CorruptionError:
+            if version is earlier[-1] or not log.has_expired(now.storage, version.manifest.version):
+                raise
 
 
 def _changed(before: OpenColumn, now: OpenColumn, then: Array, rows: Array) -> Iterator[int]:

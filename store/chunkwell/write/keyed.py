@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.errors import ConflictError, IndexTypeError, SchemaError, UsageError
+from chunkwell.errors import IndexTypeError, SchemaError, UsageError
 from chunkwell.interchange.frames import (
     as_sequence,
     column_values,
@@ -20,7 +20,7 @@ from chunkwell.interchange.frames import (
 from chunkwell.interchange.numbering import numbers_fit
 from chunkwell.read.chunks import OpenColumn
 from chunkwell.read.column_view import ColumnView
-from chunkwell.read.ids import id_array
+from chunkwell.read.ids import check_are_ids, id_array
 from chunkwell.read.indices import row_array
 from chunkwell.read.plan import plan_stored
 from chunkwell.read.runs import fetch_run
@@ -30,7 +30,7 @@ from chunkwell.schema import known_columns, traits_of
 from chunkwell.versions.deleted import load_deletions
 from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
-from chunkwell.write.edits import Collision, Edits, Merged
+from chunkwell.write.edits import Collision, Edits, Merged, before_commit
 from chunkwell.write.keys import Keys, key_digests
 from chunkwell.write.rows import RowWriter
 from chunkwell_encoders.base import Array, Refused
@@ -101,13 +101,12 @@ class _Frame:
         if len(numbers) and (numbers.dtype.kind not in "iu" or numbers.min() < 0):
             raise SchemaError(f"{ROW_INDEX} must hold row numbers, none missing or negative")
         self._check_distinct(numbers)
-        rows = row_array(numbers, self._opened.length)
         if len(numbers) and not numbers_fit(self._given, self._opened, int(numbers.max()) + 1):
             raise UsageError(
                 f"the frame's {ROW_INDEX} may number the rows of another version than this "
                 f"writer's, since rows have been deleted, restored or branched; {_USE_IDS}"
             )
-        return self._opened.route(rows)[0].rows
+        return self._opened.route(row_array(numbers, self._opened.length))[0].rows
 
     def ids(self) -> Array:
         given = self._numbers[:] if isinstance(self._numbers, ColumnView) else self._numbers
@@ -193,16 +192,15 @@ class KeyedMerge:
         self._keys, self._inserted = None if frame.by_row else frame.keys(), 0
         self._layout, self.missing_ids = opened.manifest.layout, np.arange(0)
         if self._keys:
-            try:
+            with before_commit():
                 self._stored = self._match(self._keys)
-            except Collision as collision:
-                raise ConflictError(f"since this write began, {collision}") from None
         elif frame.by_row == ROW_INDEX:
             self._stored = frame.numbered_rows()
         else:
             stored = find(ids := frame.ids())
             self._stored = np.where(np.isin(stored, edits.deleted_rows()), -1, stored)
             self.missing_ids = ids[self._stored < 0]
+            check_are_ids(ids[stored < 0])
         self._matched = np.flatnonzero(self._stored >= 0)
         self._unmatched = np.flatnonzero(self._stored < 0)
 
@@ -273,8 +271,10 @@ class KeyedMerge:
         for column, samples in updates.items() if len(rows) else ():
             self._edits.updates[column].add(rows, samples)
         self._edits.count += len(rows) if updates else 0
-        if self._frame.by_row == ROW_INDEX and updates and len(rows):
-            self._edits.numbered_in = self._layout
+        if updates and len(rows) and self._frame.by_row != ROW_ID:
+            self._edits.needs_its_rows = True
+            if self._frame.by_row:
+                self._edits.by_number(self._layout, updates=True)
         if self._keys and self._frame.length:
             ids = [self._ids[name] for name in self._frame.on]
             self._edits.checks.append(
@@ -302,7 +302,8 @@ def _check_keys_unchanged(
     for manifest, columns in zip((base, head), sides, strict=True):
         stored, places = keys.find(columns, {})
         is_live = ~load_deletions(trees, manifest).holds(stored)
-        # Stored rows cannot be compared across layouts, so they are zeroed if the layouts differ.
-        found.append((stored[is_live] * (head.layout == base.layout), places[is_live]))
+        if head.layout != base.layout:
+            stored = Snapshot(trees, manifest).ids.of_stored(stored)
+        found.append((stored[is_live], places[is_live]))
     if not all(map(np.array_equal, *found)):
         raise Collision("another writer has added or changed a key that is merged here")

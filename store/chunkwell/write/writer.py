@@ -1,21 +1,23 @@
 """The writer: a transaction on a dataset."""
 
+import operator
 import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, SupportsIndex, TypeVar
 
+import numpy as np
+
 from chunkwell.errors import SchemaError, UsageError
-from chunkwell.read.indices import is_single, one_row, row_array
+from chunkwell.read.indices import is_single, row_array
 from chunkwell.read.tables import Snapshot
-from chunkwell.read.views import Handle, view_of
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.util.frozen import InheritedAttrs
 from chunkwell.versions.commit import check_message
 from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, decode_attrs, encode_attrs
-from chunkwell.write.by_id import find_stored, ids_to_delete, warn_of_missing
+from chunkwell.write.by_id import find_stored, ids_to_delete, stored_row, warn_of_missing
 from chunkwell.write.changes import Changes, changed_attrs
 from chunkwell.write.edits import Edits, Merged
 from chunkwell.write.rows import RowWriter
@@ -146,18 +148,18 @@ class Writer:
             IndexError: the row is out of range.
         """
         self._check_editable()
-        row = one_row(row, self._opened.length)
+        stored = stored_row(row, self._opened)
+        row = operator.index(row) % max(self._opened.length, 1)
         if not isinstance(values, Mapping):
             raise SchemaError(f"update() takes a dict of column values, found {values!r:.60}")
         names = known_columns(values, self._opened.schema)
         self._check_can_write()
         samples = {self._ids[name]: self._rows.encode(name, values[name], row) for name in names}
-        stored = self._opened.route_one(row)[1]
         with self._lock_here():
             self._check_open()
             try:
                 for column, sample in samples.items():
-                    self._edits.numbered_in = self._opened.manifest.layout
+                    self._edits.by_number(self._opened.manifest.layout, updates=True)
                     self._edits.updates[column].set(stored, sample)
             except BaseException as error:
                 self._abandon(f"it failed with {error!r}", True)  # Some columns may be updated.
@@ -183,18 +185,16 @@ class Writer:
             ['Rex', 'Bo']
         """
         self._check_editable()
-        if isinstance(rows, Handle):
-            ids = ids_to_delete(view_of(rows).table, self._opened)
-        else:
+        if (ids := ids_to_delete(rows, self._opened)) is None:
             numbers = row_array([rows] if is_single(rows) else rows, self._opened.length)
         with self._lock_here():
             self._check_open()
-            if isinstance(rows, Handle):
+            if ids is not None:
                 stored = self._find(ids)
-                warn_of_missing(ids[stored < 0], "view", len(ids), "deleted")
+                warn_of_missing(ids[stored < 0], "deleted")
                 stored = stored[stored >= 0]
             elif len(stored := self._opened.route(numbers)[0].rows):
-                self._edits.numbered_in = self._opened.manifest.layout
+                self._edits.by_number(self._opened.manifest.layout, updates=False)
             self._edits.deletes.append(stored)
             self._count_edits(len(stored))
 
@@ -224,6 +224,7 @@ class Writer:
         Raises:
             SchemaError: a column is unknown or of another length, a value is refused, or a key is
                 None, or occurs twice in the frame or in the dataset.
+            IndexError: a number in "_index" is out of range, or one in "_id" is plainly no id.
             UsageError: the numbers in "_index" may be those of another version.
 
         Example:
@@ -247,9 +248,8 @@ class Writer:
                 self._abandon(f"it failed with {error!r}", True)  # Some columns may be updated.
                 raise
             self._count_edits(0)
-        outcome = merge.outcome()
-        warn_of_missing(merge.missing_ids, "frame", sum(outcome), "updated")
-        return outcome
+        warn_of_missing(merge.missing_ids, "updated")
+        return merge.outcome()
 
     def _check_editable(self) -> None:
         if self._why_not_editable:
@@ -297,13 +297,15 @@ class Writer:
         with self._lock_here():
             self._check_open()
             check_message(message)
-            attrs = encode_attrs(self._attrs)
+            attrs, edits = encode_attrs(self._attrs), self._edits
             try:
                 self._commit(attrs, message)
             except BaseException as error:
                 # Trying again could add the rows twice: the commit may have landed unseen.
                 self._abandon(f"a commit failed with {error!r}", True)
                 raise
+            if edits.gone:
+                warn_of_missing(np.concatenate(edits.gone), "updated")
             return self._base.version
 
     def _commit(self, attrs: str, message: str) -> None:

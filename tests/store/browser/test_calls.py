@@ -176,8 +176,13 @@ def test_marks_stay_on_their_rows_while_rows_and_names_change(tmp_path, browse):
         exec(code[key], names := {})
         assert names["marked"]["id"][:].tolist() == values
     with ds.writer() as writer:
-        writer.delete(client.browser.marked[:1])
-    assert ds["id"][client.browser.marked].tolist() == [4, 6, 7]
+        writer.delete(client.browser.marked[:1]), writer.commit()
+        assert ds["id"][client.browser.marked].tolist() == [4, 6, 7]
+        (
+            writer.delete(client.browser.marked[:1]),
+            writer.update(client.browser.marked[1], {"id": 60}),
+        )
+    assert ds["id"][:].tolist() == [2, 5, 60, 7, 8, 9]
 
 
 def test_the_code_for_marks_covers_joined_datasets_and_windows(tmp_path, browse):

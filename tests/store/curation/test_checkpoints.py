@@ -2,12 +2,14 @@
 
 import os
 import time
+from functools import partial, wraps
 
 import numpy as np
 import pytest
 
 import chunkwell as cw
 from chunkwell.curation import checkpoints
+from chunkwell.util.functions import layered_stamp
 from support import chunk_files, numbered, start_script
 
 VECTOR = cw.Tensor("float32", (4,))
@@ -49,7 +51,7 @@ def test_it_goes_on_from_where_it_stopped(ds, tmp_path, monkeypatch, error):
         writer.delete(range(0, 50, 3)), writer.update(7, {"id": 700}), writer.append({"id": 100})
     ds.compact(), ds.gc(grace=0), ds.add_column("other", cw.Text(nullable=True))
     finished(ds, model := Model(2.000001))
-    assert model.seen[4:] == [700, *range(70, 101)]
+    assert model.seen[model.seen.index(700) :] == [700, *range(70, 101)]
     assert not [*(tmp_path / "ds/drafts").iterdir(), *(tmp_path / "ds/writers").iterdir()]
     assert len(ds.history()) == 1
 
@@ -69,8 +71,8 @@ def test_it_goes_on_after_a_kill(bucket, tmp_path):
     runs = [start_script(tmp_path, code, last).communicate(timeout=60)[0] for last in (250, -1)]
     assert ds.refresh()["text"][:] == [f"row {n}" for n in range(300)]
     first, second = (list(map(int, run.split())) for run in runs)
-    assert first == list(range(255)) and second[5:] == list(range(second[5], 300))
-    assert second[5] > 0
+    assert first == list(range(255)) and second[20:] == list(range(second[20], 300))
+    assert second[20] > 0
 
 
 def test_other_weights_start_afresh(ds, caplog):
@@ -105,4 +107,33 @@ def test_each_branch_has_its_own_draft(ds):
     side = ds.branch("side")
     stopped(side, Model(stop_at=70)), finished(ds, Model(3.0), 3.0)
     finished(side, model := Model())
-    assert model.seen[4:] == list(range(70, 100)) and len(chunk_files(side, "v")) == 4
+    assert model.seen[16:] == list(range(70, 100)) and len(chunk_files(side, "v")) == 4
+
+
+def test_resume_can_be_turned_off(ds):
+    stopped(ds, Model(stop_at=70))
+    ds.add_column("v", VECTOR, model := Model(), batch_size=4, resume=False)
+    assert model.seen == list(range(100))
+
+
+def test_a_run_that_fails_at_once_leaves_the_earlier_work(ds):
+    stopped(ds, Model(stop_at=70))
+    with pytest.raises(KeyError):
+        ds.add_column("v", VECTOR, lambda batch: batch["typo"], batch_size=4)
+    ds.gc(grace=0), finished(ds, model := Model())
+    assert model.seen[16:] == list(range(70, 100))
+
+
+def test_only_rows_that_are_still_there_are_probed(ds):
+    stopped(ds, Model(stop_at=70))
+    with ds.writer() as writer:
+        writer.delete(slice(0, None, 2))
+    finished(ds, model := Model())
+    assert all(number % 2 for number in model.seen) and len(model.seen) < 32
+
+
+def test_the_code_under_a_decorator_counts():
+    def stamp(inner):
+        return layered_stamp(partial(wraps(inner)(lambda row: inner(row))))
+
+    assert stamp(lambda row: 1) == stamp(lambda row: 1) != stamp(lambda row: 2)

@@ -100,6 +100,7 @@ def test_a_column_with_no_values_must_be_nullable(ds):
 @pytest.mark.parametrize("kind", [MAYBE, NUMBER])
 def test_an_appender_that_outruns_the_function_does_not_keep_it_running(ds, monkeypatch, kind):
     monkeypatch.setattr(new_column, "_LONG_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(new_column, "_SHORT_WAIT_SECONDS", 0.01)
     theirs = cw.open(ds._table.location)
 
     def compute(batch):
@@ -107,9 +108,9 @@ def test_an_appender_that_outruns_the_function_does_not_keep_it_running(ds, monk
         return batch["x"]
 
     if kind.nullable:
-        with pytest.warns(UserWarning, match="the last 90 have None"):
+        with pytest.warns(UserWarning, match="the last 180 have None"):
             ds.add_column("y", kind, compute, batch_size=60)
-        assert ds["y"][:] == [*range(60), *[None] * 90]
+        assert ds["y"][:] == [*range(150), *[None] * 180]
     else:
         with pytest.raises(cw.ConflictError, match="faster"):
             ds.add_column("y", kind, compute, batch_size=60)
@@ -120,3 +121,40 @@ def test_a_quick_failure_leaves_no_file(ds, tmp_path):
     with pytest.raises(ZeroDivisionError):
         ds.add_column("y", NUMBER, lambda row: 1 // int(row["x"] - 40))
     assert files_under(tmp_path) == before
+
+
+def test_one_bulk_append_is_caught_up_with(ds, monkeypatch):
+    monkeypatch.setattr(new_column, "_LONG_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(new_column, "_SHORT_WAIT_SECONDS", 0.01)
+
+    def compute(batch):
+        time.sleep(0.06)
+        if batch["id"][0] == 0:
+            append(cw.open(ds._table.location), range(60, 200))
+        return batch["x"]
+
+    ds.add_column("y", MAYBE, compute, batch_size=60)
+    assert ds["y"][:] == list(range(200))
+
+
+@pytest.mark.parametrize("columns", [None, "id"])
+def test_a_replacement_undoes_no_update(ds, columns):
+    def compute(batch):
+        with cw.open(ds._table.location).writer() as writer:
+            writer.update(3, {"x": 777})
+        return batch["id"]
+
+    with pytest.raises(cw.ConflictError, match="updated 'x'"):
+        ds.add_column("x", NUMBER, compute, columns, batch_size=60, replace=True)
+
+
+def test_a_handle_whose_version_was_collected_adds_what_needs_none_of_it(ds):
+    with ds.writer() as writer:
+        writer.delete(0)
+    stale = [cw.open(ds._table.location) for _ in range(3)]
+    assert [len(one.ids) for one in stale] == [59] * 3
+    ds.compact(), ds.gc(grace=0)
+    stale[0].add_column("a", MAYBE), stale[1].add_column("b", NUMBER, lambda row: row["x"])
+    with pytest.raises(cw.ConflictError, match=r"gc\(\) has removed version 2"):
+        stale[2].add_column("c", NUMBER, values=range(59))
+    assert ds.refresh()[0] == {"id": 1, "x": 1, "a": None, "b": 1}

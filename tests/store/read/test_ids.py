@@ -131,7 +131,7 @@ def test_ids_come_in_any_container(new_path):
         (lambda ids: ids.astype(float).astype(np.int64), "rounded"),
         (lambda ids: [0, 1], "0 is not an id"),
         (lambda ids: [ids[0], None], "none missing"),
-        (lambda ids: str(ids[0]), "integers"),
+        (lambda ids: ids.astype(str), "text"),
         (lambda ids: ids > 0, "integers"),
         (lambda ids: ids[:2] + 1, "no row with the ids"),
     ],

@@ -160,3 +160,17 @@ def test_what_cannot_follow_is_refused(ds):
             ds.stream(sampler=sampler, follow=True)
     with pytest.raises(cw.UsageError, match=r"torch\.distributed"):
         list(ds.stream(follow=True, rank=0, world_size=2))
+
+
+def test_a_part_that_was_opened_at_a_version_stays_there(ds):
+    frozen = cw.open(ds._table.location, 1).query("id < 5")
+    stream = pickle.loads(pickle.dumps(cw.concat([frozen, ds]).stream(4, follow=True)))
+    newer = grown(ds)
+    assert flat(stream) == [*range(5), *newer["id"][:].tolist()]
+
+
+def test_a_count_of_batches_cannot_resume_a_loader_that_follows(ds):
+    from accelerate import skip_first_batches
+
+    with pytest.raises(cw.UsageError, match="load_state_dict"):
+        list(skip_first_batches(Loader(ds, 4, follow=True), 2))

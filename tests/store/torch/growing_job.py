@@ -89,7 +89,7 @@ if __name__ == "__main__":
     newest = cw.open("ds")
     for name in sorted(file.stem for file in Path().glob("*.ckpt")):
         for follow in False, True:
-            ds = cw.open("ds", 1) if follow else newest
+            ds = cw.open("ds", 0) if follow else newest
             found[f"{name} {follow}"] = fit(Recorder(), ds, follow, checkpoint=f"{name}.ckpt")
     for call in "validate", "predict":
         getattr(trainer(), call)(model := Recorder(), Loader(cw.open("ds", 1), 4, follow=True))

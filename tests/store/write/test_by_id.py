@@ -43,7 +43,7 @@ def test_predictions_reach_their_own_rows(ds, compacts, is_stale):
     frame = pd.concat([frame, predictions(theirs.select([-1]))])
     if compacts:
         theirs.compact()
-    warns = pytest.warns(UserWarning, match=f"1 of the frame's 4 rows no longer exist.*{gone}$")
+    warns = pytest.warns(UserWarning, match=f"1 of the rows no longer exist.*{gone}$")
     with (ds if is_stale else theirs).writer() as writer, warns:
         assert writer.merge(frame, on="_id") == (3, 0, 1)
     assert predicted(ds) == [3, 7, 10]
@@ -78,6 +78,12 @@ def test_an_edit_by_id_still_notices_another_writers(ds, change, compacts):
         first.update(6, {"pred": 99}) if change == "updated" else first.delete(6)
     if compacts:
         theirs.compact()
+    if change == "deleted":
+        writer.merge(predictions(ds.select([7])), on="_id")
+        with pytest.warns(UserWarning, match=f"not updated.*{ds.ids[6]}$"):
+            writer.close()
+        assert predicted(ds) == [7]
+        return
     with pytest.raises(cw.ConflictError, match=change) as raised:
         writer.commit()
     assert "row 6" in str(raised.value) or str(ds.ids[6]) in str(raised.value)
@@ -173,3 +179,27 @@ def test_row_numbers_that_are_known_to_fit_are_taken(ds, tmp_path):
     with ds.writer() as writer:
         writer.merge(frame[::-1], on="_index")
     assert predicted(ds) == [2, 8, 9]
+
+
+def test_a_key_that_moves_to_another_row_is_a_conflict_across_a_compaction(ds):
+    (writer := ds.writer()).merge({"id": [3], "pred": [3]}, on="id")
+    with (theirs := other(ds)).writer() as first:
+        first.update(3, {"id": 99}), first.update(4, {"id": 3}), first.delete(0)
+    theirs.compact()
+    with pytest.raises(cw.ConflictError, match="key"):
+        writer.commit()
+
+
+def test_an_editor_outlives_the_versions_that_it_has_seen(tmp_path):
+    rows = {"id": np.arange(200), "pred": np.full(200, -1)}
+    ds = write(tmp_path / "ds", {"id": NUMBER, "pred": NUMBER}, rows)
+    with ds.writer() as writer:
+        for value in 199, 198, 197:
+            with (theirs := other(ds)).writer() as first:
+                first.delete(slice(0, 60, 2))
+            theirs.compact(), theirs.gc(grace=0)
+            writer.append({"id": -value, "pred": -1})
+            if value != 198:
+                writer.merge(predictions(theirs.query(f"id = {value}")), on="_id")
+            writer.commit()
+    assert predicted(ds) == [197, 199] and ds["id"][-3:].tolist() == [-199, -198, -197]

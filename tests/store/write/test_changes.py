@@ -1,3 +1,6 @@
+from contextlib import nullcontext
+from functools import partial
+
 import pytest
 
 import chunkwell as cw
@@ -110,3 +113,25 @@ def test_a_commit_survives_the_collection_of_the_version_that_it_read(new_path, 
         writer.append({"id": 32})
         monkeypatch.setattr(log, "read_newest", then_upkeep)
     assert cw.open(path)["id"][:].tolist() == list(range(33))
+
+
+@pytest.mark.parametrize("columns", [["x", "y", "z"], ["x"]])
+def test_an_import_that_is_resumed_keeps_what_others_did_to_the_columns(new_path, columns):
+    path, happened = new_path(), set()
+
+    def row(number):
+        if number in (1500, 3000) and number not in happened:
+            happened.add(number)
+            if number == 3000:
+                raise KeyboardInterrupt
+            ds = cw.open(path)
+            ds.add_column("z", cw.Text(nullable=True)) if "z" in columns else ds.drop_column("y")
+        return {"x": number, "y": number}
+
+    schema = dict.fromkeys("xy", cw.Json())
+    run = partial(cw.ingest, range(4000), path, row, schema=schema, commit_every=100, workers=1)
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    with nullcontext() if "y" in columns else pytest.raises(cw.DatasetExistsError, match="'y'"):
+        assert run()["x"][:] == list(range(4000))
+    assert cw.open(path).columns == columns

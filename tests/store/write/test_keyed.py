@@ -76,7 +76,7 @@ def test_a_key_may_be_several_columns_or_the_rows_number(ds):
         ({"id": [0, 9], "name": ["x", "y"]}, "id", "not nullable"),
         ({"id": [0, 8, 9], "name": list("xyz"), "label": [1, 1, 2]}, "id", "index 2"),
         ({"_index": [1, 1], "name": ["x", "y"]}, "_index", "twice"),
-        ({"_index": [5], "name": ["x"]}, "_index", "out of range"),
+        ({"_index": [1], "name": ["x"]}, "_index", "another version"),
         (pd.DataFrame({"id": [0], "info": ["plain"]}), "id", "read as JSON"),
         ({"_row": [0], "name": ["x"]}, "_row", "on='_id'"),
         ({"id": [0]}, None, "on= names"),
