@@ -46,6 +46,7 @@ EXEMPT = {
     ],
     # The second is for a pickle that is loaded with no credentials, so that nothing can be read.
     "tables.py": [".row_number(stored)", "spare"],
+    "ids.py": ["isinstance(given, str"],
     "subsets.py": ["except (TypeError, ValueError)", "np.zeros(0)"],
     "windowing.py": ['_time_field(view, column, "windows()")', "_checked_times(bounds[row]"],
     "chunks.py": ["except MissingFile", "_open_from_origin(place, "],

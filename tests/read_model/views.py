@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 import chunkwell as cw
+from chunkwell.read.ids import known_rows
 from chunkwell.read.windowing import time_span
 from read_model import edits, indexing, streams
 from read_model.columns import DURATION, Cell, column
@@ -35,6 +36,9 @@ def by_id(history, subject):
     for row, one in zip(subject.rows, ids.tolist(), strict=True):
         assert history.ids.setdefault(row.token, one) == one
         assert history.tokens.setdefault(one, row.token) is row.token
+    marks = known_rows(ds._table, picks)  # As the browser gives them.
+    assert marks == picks
+    assert ds._table.has_windows or [mark.id for mark in marks] == ids[picks].tolist()
     both = ds.select(columns=["_id", *subject.columns])
     assert_same(both[picks], {"_id": ids[picks]} | subject.batch(picks))
     for pick in picks[:2]:
@@ -66,6 +70,19 @@ def resumed_on_a_later_version(history, subject):
     assert_same({name: batch[name] for name in before.columns}, before.batch(range(2, count)))
     everything = subject.values("id", range(len(subject.rows)))
     assert_same(np.concatenate([batch["id"] for batch in following]), everything)
+
+
+@step(2)
+def windows_that_follow(history, subject):
+    need(subject in history.writable and len(subject.rows) <= subject.most_rows)
+    name = history.rng.choice(need(subject.names("timed")))
+    need(not subject.names("endless"))
+    windows = subject.ds.windows(name, DURATION // 3)
+    stream = windows.stream(99, columns=["_id", "window_start"], follow=True)
+    edits.append(history, subject)
+    expected = subject.ds.windows(name, DURATION // 3)
+    found = [pair for batch in stream for pair in zip(*batch.values(), strict=True)]
+    assert found == list(zip(expected.ids, expected["window_start"][:], strict=True))
 
 
 @step(1)

@@ -4,6 +4,7 @@ from typing import Any
 
 from chunkwell.read.tables import Snapshot, Table
 from chunkwell.versions import log
+from chunkwell.versions.branch import LOG_FOLDER
 from chunkwell.versions.branches import branch_names, open_branch
 from chunkwell.versions.manifest import BRANCHES_FEATURE
 from chunkwell.versions.tree import Trees
@@ -13,8 +14,8 @@ _KEY = "chunkwell_index"
 
 def numbering_attrs(table: Table) -> dict[str, Any]:
     """Returns the `attrs` by which a DataFrame says which rows its `_index` numbers."""
-    versions = dict.fromkeys(table.snapshots)
-    return {_KEY: [[one.length, one.ids.digest(one.length)] for one in versions]}
+    versions = [[one.length, one.ids.digest(one.length)] for one in dict.fromkeys(table.snapshots)]
+    return {_KEY: {"rows": table.length, "versions": versions}}
 
 
 def numbers_fit(frame: Any, version: Snapshot, count: int) -> bool:
@@ -23,10 +24,13 @@ def numbers_fit(frame: Any, version: Snapshot, count: int) -> bool:
     Where the frame does not say what it numbers, no branch may ever have used one for another row.
     """
     attrs = getattr(frame, "attrs", None)
-    if isinstance(attrs, dict) and _KEY in attrs:
-        return all(version.ids.digest(rows) == digest for rows, digest in attrs[_KEY])
+    # A frame that has grown may have kept its attrs, and gained another frame's numbers.
+    if isinstance(attrs, dict) and _KEY in attrs and len(frame) <= attrs[_KEY]["rows"]:
+        return all(version.ids.digest(rows) == digest for rows, digest in attrs[_KEY]["versions"])
     versions = [version, newest := version.newest()]
     if BRANCHES_FEATURE in newest.manifest.writer_features or newest.manifest.merged:
+        if any(file.key.endswith("-deleted") for file in version.storage.list(LOG_FOLDER)):
+            return False
         places = [open_branch(version.storage, name) for name in branch_names(version.storage)]
         versions += [Snapshot(Trees(place), log.read_newest(place)) for place in places]
     return all(

@@ -54,12 +54,13 @@ class AfterValidation(ModelCheckpoint):
     """A Trainer takes only one callback of a class with the same settings."""
 
 
-def trainer(callbacks=()):
+def trainer(callbacks=(), max_steps=-1):
     return lightning.Trainer(
         accelerator="cpu",
         devices=RANKS,
         strategy=DDPStrategy(process_group_backend="gloo") if RANKS > 1 else "auto",
         max_epochs=3,
+        max_steps=max_steps,
         num_sanity_val_steps=0,
         callbacks=list(callbacks),
         enable_checkpointing=bool(callbacks),
@@ -71,7 +72,9 @@ def trainer(callbacks=()):
 
 def fit(model, ds, follow, callbacks=(), checkpoint=None):
     loaders = Loader(ds, 4, shuffle=True, follow=follow), Loader(ds, 4, follow=follow)
-    trainer(callbacks).fit(model, *loaders, ckpt_path=checkpoint)
+    # With a limit, Lightning resumes in another way, and from an epoch's end it loses one epoch.
+    max_steps = 999 if follow and checkpoint and not checkpoint.startswith("epoch") else -1
+    trainer(callbacks, max_steps).fit(model, *loaders, ckpt_path=checkpoint)
     return model.seen
 
 

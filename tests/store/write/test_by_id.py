@@ -140,6 +140,18 @@ def from_a_merged_branch(ds):
     return frame
 
 
+def from_a_deleted_branch(ds):
+    delete(side := ds.branch("side"), 0)
+    frame = predictions(side, "_index")
+    ds.delete_branch("side", force=True)
+    return frame
+
+
+def of_two_versions(ds):
+    old = before_a_delete(ds)
+    return predictions(ds.select([0]), "_index").combine_first(old)
+
+
 def before_a_delete(ds):
     frame = predictions(ds.select([3, 5]), "_index")
     delete(ds, 0)
@@ -161,7 +173,9 @@ STALE = [restored, from_a_branch, from_a_merged_branch, before_a_delete, before_
 
 
 @pytest.mark.parametrize("form", [lambda frame: frame, dict])
-@pytest.mark.parametrize("stale", [*STALE, from_a_later_version])
+@pytest.mark.parametrize(
+    "stale", [*STALE, from_a_later_version, from_a_deleted_branch, of_two_versions]
+)
 def test_row_numbers_of_another_version_are_refused(ds, stale, form):
     frame = form(stale(ds))
     with ds.writer() as writer, pytest.raises(cw.UsageError, match="on='_id'"):
