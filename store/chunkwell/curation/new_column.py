@@ -3,6 +3,7 @@
 import logging
 import time
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -44,7 +45,7 @@ _STEADY_COMMITS = 8
 """With fewer commits in a round, the new rows may be one bulk append with none to follow."""
 
 
-class _NewColumn:
+class _NewColumn(ABC):
     """One call of `add_column`. `base` is the version that its handle shows."""
 
     _draft: Draft
@@ -56,12 +57,13 @@ class _NewColumn:
         if self._old is None:
             check_free(base.manifest, name, kind, "; pass replace=True to replace it")
 
+    @abstractmethod
     def _fill(self) -> None:
-        """Gives the draft the rows that it lacks."""
-        raise NotImplementedError
+        """Gives the draft the rows that it lacks, except those that are to get None."""
 
+    @abstractmethod
     def _move_to(self, newer: Snapshot) -> None:
-        raise NotImplementedError
+        """Takes the draft to a later version, or raises if the column cannot go there."""
 
     def _commit(self, needs_seconds: float = 0) -> Manifest:
         name, old, lease = self._name, self._old, self._draft.lease
@@ -190,11 +192,8 @@ class ComputedColumn(_NewColumn):
         self._move_to(self._kept_newest(self._draft.version))
         draft, rounds_behind = self._draft, 0
         while True:
-            started, before, done = (
-                time.monotonic(),
-                draft.version,
-                draft.version.length - draft.rows,
-            )
+            started, before = time.monotonic(), draft.version
+            done = before.length - draft.rows
             self._fill()
             seconds = time.monotonic() - started
             self._move_to(self._kept_newest(before))
@@ -212,6 +211,7 @@ class ComputedColumn(_NewColumn):
                 return 0
 
     def _kept_newest(self, known: Snapshot) -> Snapshot:
+        """Returns the newest version, which gc will now leave."""
         while not self._saves.keep(self._checked, known, newest := known.newest()):
             pass  # It was replaced and collected just now.
         return newest

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 ROW_ID = "_id"
 """The column of row ids, which any table gives when asked, unless one of its own has the name."""
+_ID_KIND = Tensor("int64", ())
 _PROBED_ROWS = 128
 _WINDOW_OVERHEAD_BYTES = 48 << 10  # About one block of events, the least that a window reads.
 
@@ -40,7 +41,7 @@ class TableSchema(dict[str, Column]):
     def __missing__(self, name: str) -> Column:
         if name != ROW_ID:
             raise KeyError(name)
-        return Tensor("int64", ())
+        return _ID_KIND
 
 
 class Route(NamedTuple):
@@ -133,9 +134,9 @@ class _Columns(dict[str, chunks.OpenColumn]):
     def __missing__(self, name: str) -> chunks.OpenColumn:
         trees, manifest = self._trees, self._manifest
         if name not in manifest.columns:  # The ids, which have no chunks.
-            column = chunks.OpenColumn(trees, name, StoredColumn("", TableSchema()[name]))
+            column = chunks.OpenColumn(trees, name, StoredColumn("", _ID_KIND))
             column.direct_reads = 0
-            return column
+            return self.setdefault(name, column)
         row_number = partial(_row_number, trees, manifest) if manifest.deleted.rows else int
         return self.setdefault(
             name, chunks.OpenColumn(trees, name, manifest.columns[name], row_number)

@@ -16,12 +16,11 @@ from chunkwell_encoders.format.deletions import Deletions
 _STEP, _MASK = 1_000_003, (1 << 63) - 1
 _INVERSE = pow(_STEP, -1, 1 << 63)
 _IDS_AT_ONCE = 1 << 15  # They stay in the processor's cache.
-_SLOTS_FOR_AN_ID = 8
+_SLOTS_FOR_AN_ID = 128
 """A direct table is built only for a lookup with at least one id for this many of its slots."""
 _FAR = 1 << 40
 """Keys this far apart have different origins. It is more than a direct table has rows."""
-_LOW_BITS = 47
-_NO_ROW = -1 << 63
+_LOW_BITS, _BLOCK_BITS, _NOT_FOUND = 47, 7, -128
 
 
 class IdMap:
@@ -65,7 +64,10 @@ class IdMap:
         for start in range(0, len(ids), _IDS_AT_ONCE):
             some, found = ids[start : start + _IDS_AT_ONCE], rows[start : start + _IDS_AT_ONCE]
             _keys(some, found)
-            found += direct.to_row(found) if direct else -lows[0]
+            if direct:
+                direct.find(found)
+            else:
+                found -= lows[0]
             if found.view(np.uint64).max() >= self._length or some.min() < 0:
                 doubts = (found.view(np.uint64) >= self._length) | (some < 0)
                 found[doubts] = self._search(some[doubts])
@@ -83,7 +85,7 @@ class IdMap:
         lows, _, firsts = self._live
         order = firsts.argsort()[: np.count_nonzero(firsts < rows)]
         to_key, starts = (lows - firsts)[order], firsts[order]
-        is_new = np.diff(to_key, prepend=_NO_ROW) != 0
+        is_new = np.diff(to_key, prepend=-_MASK) != 0
         facts = np.concatenate([[min(rows, self._length)], to_key[is_new], starts[is_new]])
         return f"{checksum(facts.tobytes()):016x}"
 
@@ -102,15 +104,21 @@ def _keys(ids: Array, out: Array | None = None) -> Array:
 class _DirectTable:
     """A slot for each key from an origin's lowest to its highest, with the origins side by side.
 
-    A slot holds what to add to its key to get the row. Any other key gives no valid row number
-    with that, since it is `_FAR` away. Where two origins share their top bits, one is not found.
+    A key's row is the key, plus a number for its block of slots, plus a byte for its slot.
+    Another origin's key gives no valid row with those, since it is `_FAR` away. Some rows are
+    not found: where a byte is too small, or two origins share their top bits.
     """
 
     def __init__(self, lows: Array, counts: Array, firsts: Array, slots: Array) -> None:
-        lengths = np.stack([slots - np.append(0, (slots + counts)[:-1]), counts], 1)
-        values = np.stack([np.full(len(lows), _NO_ROW), firsts - lows], 1)
-        self._to_row = np.append(values, _NO_ROW).repeat(np.append(lengths, 1))
-        to_slot = slots - lows
+        to_row, to_slot, ends = firsts - lows, slots - lows, slots + counts
+        blocks = np.arange(0, ends[-1] + 1, 1 << _BLOCK_BITS)
+        self._of_block = to_row[ends[:-1].searchsorted(blocks, "right")]
+        cuts = np.sort(np.concatenate([blocks, slots, ends]), kind="stable")
+        runs = ends[:-1].searchsorted(cuts, "right")
+        rest = to_row[runs] - self._of_block[cuts >> _BLOCK_BITS]
+        is_found = (slots[runs] <= cuts) & (cuts < ends[runs]) & (np.abs(rest) < -_NOT_FOUND)
+        pieces = np.where(is_found, rest, _NOT_FOUND).astype(np.int8)
+        self._of_slot = pieces.repeat(np.diff(cuts, append=cuts[-1] + 1))
         self._to_slot = to_slot[:1]
         if (to_slot != to_slot[0]).any():
             self._to_slot = np.zeros((_MASK >> _LOW_BITS) + 1, np.int64)
@@ -125,7 +133,11 @@ class _DirectTable:
         is_small = gaps.min() >= 0 and ends[-1] <= most
         return cls(lows, counts, firsts, ends - counts) if is_small else None
 
-    def to_row(self, keys: Array) -> Array:
-        to_slot = self._to_slot.take(keys >> _LOW_BITS if len(self._to_slot) > 1 else 0)
-        found: Array = self._to_row.take(keys + to_slot, mode="clip")
-        return found
+    def find(self, keys: Array) -> None:
+        """Turns keys into rows in place. Those that it does not find become invalid numbers."""
+        slots = keys + self._to_slot.take(keys >> _LOW_BITS if len(self._to_slot) > 1 else 0)
+        keys += (own := self._of_slot.take(slots, mode="clip"))
+        slots >>= _BLOCK_BITS
+        keys += self._of_block.take(slots, mode="clip")
+        if own.min() == _NOT_FOUND:
+            keys[own == _NOT_FOUND] = -1

@@ -273,7 +273,9 @@ class Edits:
                 continue
             rows = np.union1d(self._updated_rows(column.id), deletes)
             own, now = self._own.get(column.id, {}), OpenColumn(trees, name, column)
-            is_own = np.array([row in own for row in rows.tolist()] if own else rows < 0, bool)
+            is_own = np.zeros(len(rows), bool)
+            if own:
+                is_own[:] = [row in own for row in rows.tolist()]
             try:
                 changed = [*_overwritten(now, own, rows[is_own])]
                 changed += _changed_since(earlier, head, now, rows[~is_own])

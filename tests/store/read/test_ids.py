@@ -9,6 +9,7 @@ import torch
 
 import chunkwell as cw
 from chunkwell.torch import Loader
+from chunkwell.versions import id_map
 from support import events, numbered, write
 
 
@@ -19,7 +20,9 @@ def edit(ds, delete=(), append=()):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_an_id_stays_with_its_row_and_goes_to_no_other(new_path, seed):
+def test_an_id_stays_with_its_row_and_goes_to_no_other(new_path, monkeypatch, seed):
+    if seed % 2:  # Even these few ids then go through the direct table.
+        monkeypatch.setattr(id_map, "_IDS_AT_ONCE", 7)
     rng, known, fresh = random.Random(seed), {}, iter(range(40, 10**6))
     handles = [numbered(new_path(), 40)]
     for step in range(45):
