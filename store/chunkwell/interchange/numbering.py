@@ -14,19 +14,24 @@ _KEY = "chunkwell_index"
 
 def numbering_attrs(table: Table) -> dict[str, Any]:
     """Returns the `attrs` by which a DataFrame says which rows its `_index` numbers."""
-    versions = [[one.length, one.ids.digest(one.length)] for one in dict.fromkeys(table.snapshots)]
+    versions = [
+        [one.manifest.dataset_id, one.length, one.ids.digest(one.length)]
+        for one in dict.fromkeys(table.snapshots)
+    ]
     return {_KEY: {"rows": table.length, "versions": versions}}
 
 
 def numbers_fit(frame: Any, version: Snapshot, count: int) -> bool:
     """Whether the frame's row numbers, which are below `count`, surely number this version's rows.
 
-    Where the frame does not say what it numbers, no branch may ever have used one for another row.
+    Unless the frame says which of this dataset's versions it numbers, no branch may ever have used
+    one for another row.
     """
-    attrs = getattr(frame, "attrs", None)
+    said = attrs.get(_KEY) if isinstance(attrs := getattr(frame, "attrs", None), dict) else None
     # A frame that has grown may have kept its attrs, and gained another frame's numbers.
-    if isinstance(attrs, dict) and _KEY in attrs and len(frame) <= attrs[_KEY]["rows"]:
-        return all(version.ids.digest(rows) == digest for rows, digest in attrs[_KEY]["versions"])
+    sources = said["versions"] if said and len(frame) <= said["rows"] else []
+    if any(dataset == version.manifest.dataset_id for dataset, _, _ in sources):
+        return all(version.ids.digest(rows) == digest for _, rows, digest in sources)
     versions = [version, newest := version.newest()]
     if BRANCHES_FEATURE in newest.manifest.writer_features or newest.manifest.merged:
         if any(file.key.endswith("-deleted") for file in version.storage.list(LOG_FOLDER)):

@@ -99,7 +99,7 @@ class OpenColumn:
             # The threshold is higher because a crop reads only part of each tile that it touches.
             self.tiles.holds_tiles, self.tiles.large_read = True, 4 * _LARGE_READ
         self.codec, self.stacks = traits.codec, traits.stacks and not self.tiles
-        self._needs_plans = bool(self.tiles) or traits.codec.is_indexed
+        self._needs_plans = bool(self.tiles) or traits.codec.is_indexed or not stored.table.rows
         self.is_plain = traits.stacks and traits.codec.plain_size is not None
         """Whether samples have a fixed size, and form a batch when copied side by side."""
         self.row_number = row_number

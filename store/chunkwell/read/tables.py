@@ -134,9 +134,7 @@ class _Columns(dict[str, chunks.OpenColumn]):
     def __missing__(self, name: str) -> chunks.OpenColumn:
         trees, manifest = self._trees, self._manifest
         if name not in manifest.columns:  # The ids, which have no chunks.
-            column = chunks.OpenColumn(trees, name, StoredColumn("", _ID_KIND))
-            column.direct_reads = 0
-            return self.setdefault(name, column)
+            return self.setdefault(name, chunks.OpenColumn(trees, name, StoredColumn("", _ID_KIND)))
         row_number = partial(_row_number, trees, manifest) if manifest.deleted.rows else int
         return self.setdefault(
             name, chunks.OpenColumn(trees, name, manifest.columns[name], row_number)
