@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import chunkwell as cw
-from chunkwell.curation import new_column
+from chunkwell.curation import checkpoints, new_column
 from support import assert_same, files_under, write
 
 NUMBER, MAYBE = cw.Tensor("int64", ()), cw.Tensor("int64", (), nullable=True)
@@ -116,7 +116,8 @@ def test_an_appender_that_outruns_the_function_does_not_keep_it_running(ds, monk
             ds.add_column("y", kind, compute, batch_size=60)
 
 
-def test_a_quick_failure_leaves_no_file(ds, tmp_path):
+def test_a_quick_failure_leaves_no_file(ds, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_LEAST_SECONDS", 60)
     before = files_under(tmp_path)
     with pytest.raises(ZeroDivisionError):
         ds.add_column("y", NUMBER, lambda row: 1 // int(row["x"] - 40))
