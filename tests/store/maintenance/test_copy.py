@@ -25,8 +25,8 @@ def test_an_interrupted_copy_does_not_open_and_goes_on_where_it_was(bucket, new_
     bucket.inject([], "")
     stored = {file.key for file in locate(bucket.url, options).list("chunks")}
     missing = {f"chunks/{file.name}" for file in chunk_files(ds, "id")} - stored
-    with bucket.requests() as made:
-        cw.copy(ds, bucket.url, storage_options=options)
+    with bucket.requests() as made:  # With retries: the failures may have left dead connections.
+        cw.copy(ds, bucket.url, storage_options=bucket.options)
     sent = {
         r.path[r.path.find("chunks/") :] for r in made if r.method == "PUT" and "/chunks/" in r.path
     }
