@@ -243,4 +243,6 @@ if __name__ == "__main__":
     torch.distributed.init_process_group("gloo", meeting, world_size=ranks, rank=rank)
     found = JOBS[sys.argv[1]]()
     torch.distributed.barrier()
-    print(json.dumps(found))
+    print(json.dumps(found), flush=True)
+    # gloo's threads may still be freeing the last gathered tensors, which aborts an exiting Python.
+    torch.distributed.destroy_process_group()

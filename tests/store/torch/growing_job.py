@@ -98,3 +98,5 @@ if __name__ == "__main__":
         getattr(trainer(), call)(model := Recorder(), Loader(cw.open("ds", 1), 4, follow=True))
         found[call] = model.seen
     print(json.dumps(found))
+    if RANKS > 1:
+        torch.distributed.destroy_process_group()
