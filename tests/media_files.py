@@ -50,6 +50,8 @@ def video(name="B-frames", count=40, size=(48, 64)):
     muxer, codec, options = VIDEOS[name]
     options, file = dict(options), io.BytesIO()
     start, is_uneven = options.pop("start", 0), options.pop("times", None)
+    if codec == "libx264":
+        options["x264opts"] = "asm=0"  # With its vector code, the bytes vary from call to call.
     with av.open(file, "w", muxer, options.pop("muxer", {})) as container:
         pix_fmt = options.pop("pix_fmt", "yuv420p")
         stream = container.add_stream(codec, 25, options)

@@ -94,7 +94,7 @@ def test_files_are_copied_and_exported_as_they_are(ds, new_path, tmp_path):
         assert [copy["video"].raw(row) for row in range(3)] == list(map(video, NAMES))
     ds.export(out := tmp_path / "out")
     files = {file.name[-5:]: file.read_bytes() for file in out.glob("*/*")}
-    expected = {"0.mp4": video(), "1.mkv": video(NAMES[1]), "02.ts": video(NAMES[2])}
+    expected = dict(zip(["0.mp4", "1.mkv", "02.ts"], map(video, NAMES), strict=True))
     assert files == expected | {"0.wav": sound(), "2.mp3": sound("MP3")}
     windows = ds.windows("audio", "2s")
     pieces = write(new_path(), {"audio": cw.Audio()}, windows.select(columns=["audio"]))
