@@ -62,7 +62,7 @@ lint: .venv/ready
 
 bench: .venv/ready minio
 	$(BIN)/pip install -q --group bench
-	for name in engine opening limits loader crops batches spikes windows remote importing tables upkeep growing curation media browse shortcuts; do \
+	for name in engine opening limits loader crops batches spikes windows sequences remote importing tables upkeep growing curation media browse shortcuts; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 # Some peers report usage by default, so they run where there is no network but loopback.
@@ -71,6 +71,7 @@ bench-peers: .venv/ready .venv-peers/ready .venv-torchvision/ready minio
 	cd benchmarks && unshare --map-root-user --net ../$(BIN)/python -m peers $(ONLY)
 	$(if $(ONLY),,unshare --map-root-user --net $(BIN)/python benchmarks/crops.py torchvision)
 	$(if $(ONLY),,unshare --map-root-user --net $(BIN)/python benchmarks/batches.py torchvision)
+	$(if $(ONLY),,unshare --map-root-user --net $(BIN)/python benchmarks/sequences.py litdata)
 
 # Without MinIO or a way to install it, the tests use moto's server and say so.
 minio:

@@ -5,7 +5,7 @@ Those that reading does not need are imported on first use: see `util/lazy.py`.
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, SupportsIndex, overload
 
@@ -379,6 +379,88 @@ class Dataset(Handle):
         return Dataset(
             *windows_of(self._view, column, length, stride, segments, ending_at, partial)
         )
+
+    def pack(
+        self,
+        columns: Names,
+        length: int,
+        *,
+        split: bool = True,
+        separator: Any = None,
+        pad: Any = 0,
+        seed: int | None = None,
+    ) -> "Dataset":
+        """Makes a view whose rows are documents joined to one length. Making it reads no tokens.
+
+        Args:
+            columns: the `Tensor` column to join on its first axis. Several, such as tokens and a
+                loss mask, must be equally long in each row.
+            length: the number of elements in a packed row.
+            split: join the documents and cut them every `length` elements, so that only the last
+                row is padded. On by default. Otherwise they stay whole, and are placed so as to
+                leave little padding.
+            separator: an element to put after each document, such as the end-of-text token, or a
+                dict with one for each column. By default none.
+            pad: the element that fills the rest of a row, or a dict by column. By default 0.
+            seed: a seed from which to draw the documents' order. By default they come in order.
+
+        Returns:
+            A view of the packed columns, `position_ids` and `segment_ids`. In each row,
+            `segment_ids` counts the documents from 1, and `position_ids` starts at 0 in each. Both
+            are int64, and 0 in padding. An empty document gives only its separator.
+
+        Raises:
+            UsageError: a column is not a sequence of numbers, or cannot hold the separator or pad.
+                Or a row, which is named, has None, lengths that differ, or with `split=False` more
+                than `length` elements.
+            KeyError: there is no such column.
+
+        Example:
+            >>> texts = cw.create("texts", {"tokens": cw.Tensor("int32", (None,))})
+            >>> with texts.writer() as w:
+            ...     w.extend({"tokens": [[5, 6], [7, 8, 9]]})
+            >>> packed = texts.pack("tokens", 4, separator=1)
+            >>> packed["tokens"][:].tolist(), packed["segment_ids"][:].tolist()
+            ([[5, 6, 1, 7], [8, 9, 1, 0]], [[1, 1, 1, 2], [1, 1, 1, 0]])
+        """
+        with delaying_forks:
+            from chunkwell.read.packing import pack_of
+
+        return Dataset(*pack_of(self._view, columns, length, bool(split), separator, pad, seed))
+
+    def steps(self, offsets: Mapping[str, int | Iterable[int]]) -> "Dataset":
+        """Makes a view with a row for each step of each episode. Making it decodes nothing.
+
+        Each row of this dataset is an episode. A step reads only the frames and elements that it
+        asks for. Columns that are not named repeat whole in each step.
+
+        Args:
+            offsets: for each column with an axis of steps, which to take, counted from the row's
+                own. A list gives an axis of its length, and a number gives none. An offset past
+                either end of the episode takes the nearest step. The columns may be `Tensor`,
+                `Video`, `VideoFile` or `ImageList`.
+
+        Returns:
+            A view with more columns: `<name>_is_pad`, which is true for each offset past an end;
+            `source_row`, the episode's row in this dataset or view; and `step`.
+
+        Raises:
+            UsageError: a column has no axis of steps, its offsets are invalid, or the name of an
+                added column is taken. Or a row, which is named, has None or lengths that differ.
+            KeyError: there is no such column.
+
+        Example:
+            >>> runs = cw.create("runs", {"action": cw.Tensor("int64", (None,))})
+            >>> with runs.writer() as w:
+            ...     w.append({"action": [10, 11, 12]})
+            >>> step = runs.steps({"action": range(3)})[1]
+            >>> step["action"].tolist(), step["action_is_pad"].tolist()
+            ([11, 12, 12], [False, False, True])
+        """
+        with delaying_forks:
+            from chunkwell.read.stepping import steps_of
+
+        return Dataset(*steps_of(self._view, offsets))
 
     def stream(
         self, batch_size: int = 64, shuffle: Shuffle = False, **options: Unpack[StreamOptions]

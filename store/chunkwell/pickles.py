@@ -20,11 +20,13 @@ _MAKERS = {
     "listed": "chunkwell.read.derived:Listed",
     "local storage": "chunkwell.storage.local:LocalStorage",
     "memory storage": "chunkwell.storage.memory:restored_storage",
+    "packed": "chunkwell.read.packs:Packed",
     "remote location": "chunkwell.storage.remote:restored_location",
     "remote storage": "chunkwell.storage.remote:at_url",
     "selected": "chunkwell.read.derived:Selected",
     "snapshot": "chunkwell.read.tables:reopen",
     "split rows": "chunkwell.read.subsets:split_rows",
+    "steps": "chunkwell.read.steps:Steps",
     "windows": "chunkwell.read.windows:Windowed",
 }
 

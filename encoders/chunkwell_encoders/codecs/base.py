@@ -16,8 +16,9 @@ from chunkwell_encoders.recycling import NewArray
 
 ShapePattern: TypeAlias = tuple[int | None, ...] | None
 """A column's declared shape. An axis of None has any size, and None alone allows any shape."""
-Form: TypeAlias = Literal["value", "raw", "pil", "sample", "bytes", "run"]
-"""What a sample is read as. "run" is for a whole batch. `Codec.decoder` maps the others."""
+Form: TypeAlias = Literal["value", "raw", "pil", "sample", "bytes", "run", "excerpt"]
+"""What a sample is read as. "run" is for a whole batch, and "excerpt" is the bytes of an `Excerpt`.
+`Codec.decoder` maps the others."""
 MODE_AXES: dict[str, Shape] = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
 """The axes after height and width, for each mode that pictures can be read in."""
 

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from chunkwell_encoders.base import Array, Buffer, Damaged, Refused, Shape
+from chunkwell_encoders.base import Array, Buffer, Cut, Damaged, Refused, Shape
 from chunkwell_encoders.codecs.base import Codec, check_size, describe
 from chunkwell_encoders.codecs.image import ImageCodec
 
@@ -17,6 +17,9 @@ class ImageListCodec(Codec):
     slow = True
     gives_arrays = False
     bytes_per_byte = 10
+    divide_above = 0
+    header_bytes = _HEADER.size
+    """What comes before each picture's image sample."""
 
     def __init__(self, pictures: ImageCodec) -> None:
         self.pictures = pictures
@@ -29,6 +32,8 @@ class ImageListCodec(Codec):
         for number, picture in enumerate(value):
             try:
                 data, shape = self.pictures.encode(picture)
+                if max(shape) >> 31:
+                    raise Refused(f"its shape {shape} has a side of 2**31 or more")
             except Refused as error:
                 raise Refused(f"picture {number}: {error}") from error.__cause__
             check_size(size := size + _HEADER.size + len(data))
@@ -48,6 +53,14 @@ class ImageListCodec(Codec):
         if rest:
             raise Damaged("the bytes do not make a list of pictures")
 
+    def cuts(self, data: Buffer, shape: Shape) -> list[Cut]:
+        """Cuts at each picture. In place of times, the cuts hold what `picture_shapes` reads."""
+        cuts, offset = [], 0
+        for number, (picture, own) in enumerate(self.split(data)):
+            cuts.append(Cut(offset, number, own[0] << 32 | own[1], (*own, -1)[2]))
+            offset += _HEADER.size + len(picture)
+        return cuts
+
     def decode(self, data: Buffer, shape: Shape) -> list[Array]:
         return [self.pictures.decode(*sample) for sample in self.split(data)]
 
@@ -56,3 +69,11 @@ class ImageListCodec(Codec):
 
     def pil_of(self, value: Any) -> list[Any]:
         return list(map(self.pictures.pil_of, value))
+
+
+def picture_shapes(cuts: Array) -> list[Shape]:
+    """Returns the shapes of the pictures that begin at some cuts, which are columns of `cuts`."""
+    return [
+        (sides >> 32, sides & 0xFFFFFFFF, channels)[: 2 + (channels >= 0)]
+        for sides, channels in cuts[2:].T.tolist()
+    ]

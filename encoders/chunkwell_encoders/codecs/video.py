@@ -20,6 +20,8 @@ _LENGTH = struct.Struct("<Q")
 class VideoCodec(Codec):
     slow = True
     divide_above = 0
+    header_bytes = _LENGTH.size
+    """What comes before each frame's image sample."""
 
     def __init__(self, mode: str | None, upright: bool, file_format: str, quality: int) -> None:
         self._frames = ImageCodec(mode, None, upright, file_format, quality)
@@ -47,7 +49,7 @@ class VideoCodec(Codec):
         self, frames: Iterable[Any], encode: Callable[[Any], TypedSample], shape: Shape
     ) -> tuple[bytes, Shape]:
         """Encodes frames as one sample. The video's `shape` is used only if it has no frames."""
-        parts: list[bytes] = []
+        parts: list[Buffer] = []
         shapes: list[Shape] = []
         size, dtypes = 0, set()
         for number, frame in enumerate(frames):
@@ -66,11 +68,16 @@ class VideoCodec(Codec):
                 )
             size += _LENGTH.size + len(data)
             check_size(size)
-            parts += [_LENGTH.pack(len(data)), data]
+            parts.append(data)
         if not shapes:
             given = (*shape, 1) if len(shape) > 2 else (0, 0, 0, 1)
             return b"", (*given[:3], self._channels or given[3])
-        return b"".join(parts), (len(shapes), *shapes[0])
+        return self.joined(parts), (len(shapes), *shapes[0])
+
+    @staticmethod
+    def joined(frames: Iterable[Buffer]) -> bytes:
+        """Returns the sample of a video whose frames are these image samples."""
+        return b"".join([part for data in frames for part in (_LENGTH.pack(len(data)), data)])
 
     def _split(self, data: Buffer, shape: Shape) -> list[memoryview]:
         rest, frames = memoryview(data), []

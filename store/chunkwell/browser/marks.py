@@ -52,7 +52,7 @@ class Marks:
             if source.fingerprint == table.fingerprint:
                 found.update(rows)
                 continue
-            is_lost = own.has_windows or table.has_windows
+            is_lost = own.has_layers or table.has_layers
             if not is_lost:
                 numbers, missing = find_rows(table, ids_of(own, np.array(rows)))
                 found.update(numbers.tolist())

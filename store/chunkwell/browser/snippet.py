@@ -13,7 +13,7 @@ from chunkwell_encoders.base import Array
 
 
 def selecting_code(source: Browsable, rows: Array) -> str:
-    """The code sets `marked`. For windows, that has the rows that they are cut from."""
+    """The code sets `marked`. For parts of rows, that has the rows that they are cut from."""
     lines, views = [f"# Marked in {source.label}", "import chunkwell as cw", ""], []
     routes = source.view.table.route(rows)
     for number, route in enumerate(routes, 1):

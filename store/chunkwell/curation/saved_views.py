@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import ConflictError, CorruptionError, DatasetNotFoundError, UsageError
+from chunkwell.pickles import restore
+from chunkwell.read.assemblers import Assembler
 from chunkwell.read.derived import Joined, Listed
 from chunkwell.read.tables import ROW_ID, Snapshot, Table, reopen
 from chunkwell.read.views import View
@@ -91,7 +93,10 @@ class _TableEncoder:
     def _number(self, table: Table) -> int:
         """Returns the table's number, encoding the table first if it has none yet."""
         if table not in self._numbers:
-            fields = self._windows(table) if isinstance(table, Windowed) else self._rows(table)
+            if isinstance(table, Assembler):
+                fields = self._assembler(table)
+            else:
+                fields = self._windows(table) if isinstance(table, Windowed) else self._rows(table)
             self.described.append(fields)
             self._numbers[table] = len(self._numbers)
         return self._numbers[table]
@@ -108,11 +113,18 @@ class _TableEncoder:
             "fields": {name: self._array(values) for name, values in table.spans.fields.items()},
         }
 
+    def _assembler(self, table: Assembler) -> dict[str, Any]:
+        return {
+            table.tag: self._number(table.parent),
+            "settings": table.settings,
+            "arrays": {name: self._array(values) for name, values in table.arrays.items()},
+        }
+
     def _rows(self, table: Table) -> dict[str, Any]:
         listed = Listed.of(table)
         return {
             "versions": list(map(self._number, listed.snapshots)),
-            "tables": list(map(self._number, listed.windows)),
+            "tables": list(map(self._number, listed.layers)),
             "owners": self._array(listed.owners),
             "steps": self._array(np.diff(listed.rows, prepend=0)),
             "schema": {name: column_to_json(kind) for name, kind in table.schema.items()},
@@ -134,6 +146,7 @@ def open_view(storage: Storage, name: str) -> View:
         ]
         for fields in saved.fields["tables"]:
             decode = _decode_windows if "windows" in fields else _decode_rows
+            decode = _decode_assembler if "settings" in fields else decode
             tables.append(decode(fields, tables, arrays))
         return View(
             tables[-1], tuple(saved.fields.get(_COLUMNS_WITH_ID) or saved.fields["columns"])
@@ -152,11 +165,20 @@ def _decode_windows(
     return Windowed(tables[fields["windows"]], *spans, fields["stride"], others)
 
 
+def _decode_assembler(
+    fields: dict[str, Any], tables: list[Any], arrays: Mapping[str, Array]
+) -> Table:
+    tag = "packed" if "packed" in fields else "steps"
+    own = {name: arrays[key] for name, key in fields["arrays"].items()}
+    table: Table = restore(tag, tables[fields[tag]], fields["settings"], own)
+    return table
+
+
 def _decode_rows(fields: dict[str, Any], tables: list[Any], arrays: Mapping[str, Array]) -> Table:
     schema = {name: column_from_json(kind) for name, kind in fields["schema"].items()}
-    snapshots, windows = ([tables[at] for at in fields[key]] for key in ("versions", "tables"))
+    snapshots, layers = ([tables[at] for at in fields[key]] for key in ("versions", "tables"))
     rows = arrays[fields["owners"]], arrays[fields["steps"]].cumsum()
-    table = Listed(snapshots, windows, *rows, schema, fields["fingerprint"])
+    table = Listed(snapshots, layers, *rows, schema, fields["fingerprint"])
     if fields["parts"] is None:
         return table
     return Joined([table], list(schema), fields["parts"], fields["fingerprint"])

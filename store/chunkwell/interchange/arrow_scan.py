@@ -18,7 +18,7 @@ from chunkwell.read.views import ROW_INDEX, ROW_NUMBER, View, dataset_rows
 from chunkwell.schema import known_columns
 
 _FIRST_ROWS, _MOST_ROWS, _MOST_CHUNKS = 1 << 16, 1 << 18, 1024
-_MOST_WINDOWS = 1 << 14
+_MOST_LAYERED = 1 << 14
 _INVALID_IN_NAME = re.compile("[\0\ud800-\udfff]")
 
 
@@ -86,7 +86,7 @@ class Scan:
         )
         rows = sum(manifest.stored_rows for manifest in manifests)
         most = _MOST_ROWS if chunks <= _MOST_CHUNKS else rows * _MOST_CHUNKS // chunks
-        return max(min(most, _MOST_WINDOWS if self._table.has_windows else _MOST_ROWS), 1)
+        return max(min(most, _MOST_LAYERED if self._table.has_layers else _MOST_ROWS), 1)
 
     def _batch(self, plan: Plan, rows: Any) -> Any:
         found = {name: column.convert(plan[name]) for name, column in self.columns.items()}

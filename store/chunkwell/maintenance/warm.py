@@ -14,8 +14,8 @@ from chunkwell.versions.row_ids import load_ids
 
 
 def warm(table: Table, names: Sequence[str], progress: bool | None) -> None:
-    # Windows may overlap and share values, so their total is capped at what is stored.
-    cap = table.stored_bytes(names) / max(table.length, 1) if table.has_windows else math.inf
+    # Windows and steps may overlap and share values, so their total is capped at what is stored.
+    cap = table.stored_bytes(names) / max(table.length, 1) if table.has_layers else math.inf
     row_bytes = min(table.typical_row_bytes(names), cap)
     room = min(snapshot.storage.cache_size for snapshot in table.snapshots)
     if not room:

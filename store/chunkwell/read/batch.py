@@ -60,14 +60,15 @@ def read_row(
     table: Table, row: int, names: Sequence[str], forms: Forms = AS_VALUES
 ) -> dict[str, Any]:
     """Reads one row. As a fast path, columns whose chunks are in memory are read with no plan."""
-    snapshot, stored, windows = table.route_one(row)
+    snapshot, stored, layers = table.route_one(row)
     columns = snapshot.columns
     values: dict[str, Any] = {}
     try:
-        # Nested windows, and windows read with `forms`, skip this loop and use a plan.
-        for name in names if not (windows and forms) and len(windows) < 2 else ():
-            if windows:
-                ((windowed, number),) = windows
+        # Of rows with layers, only plain windows that are read as values can do without a plan.
+        for name in () if layers and (forms or len(layers) > 1 or table.assembled) else names:
+            if layers:
+                windowed: Any
+                ((windowed, number),) = layers
                 if name in windowed.added:
                     values[name] = windowed.value(name, number)
                     continue
@@ -139,8 +140,11 @@ def read_lengths(table: Table, rows: Array, name: str) -> Array:
     if plan.excerpts is not None and not plan.columns[0].codec.is_indexed:
         windows = (fetch_values(plan.cut(at, at + 1))[0] for at in range(len(rows)))
         return np.array([0 if one is None else len(one) for one in windows], np.int64)
-    lengths = zip(plan.shapes(), plan.sizes()[:, 0].tolist(), strict=True)
-    return np.array([shape[0] if shape else size for shape, size in lengths], np.int64)
+    if plan.excerpts is not None:
+        return np.array([shape[0] if shape else 0 for shape in plan.shapes()], np.int64)
+    sizes, _, ranks, lengths = plan.measure(4)
+    np.copyto(lengths, sizes, where=ranks < 1)
+    return np.asarray(lengths)
 
 
 class Rows(list[dict[str, Any]]):

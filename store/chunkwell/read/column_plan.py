@@ -1,6 +1,6 @@
 """What the plan of a read holds for one column."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -37,7 +37,7 @@ class ColumnPlan:
     excerpts: Sequence[Excerpt | None] | None = None
     """For a partial read, the bytes that hold each sample's part. None for a None sample."""
     needed: Callable[[], Array] | None = None
-    """For tiles: returns the byte span to fetch from each tile. `cut` and `take` drop it."""
+    """Returns the byte span to fetch from each sample, such as a tile. `cut` and `take` drop it."""
 
     def cut(self, start: int, stop: int) -> "ColumnPlan":
         """Returns the plan for samples `start` to `stop`, with their excerpts and chunks only."""
@@ -54,6 +54,13 @@ class ColumnPlan:
         chunks = tuple([self.chunks[at] for at in np.flatnonzero(is_used).tolist()])
         renumbered = is_used.cumsum(dtype=np.int32) - np.int32(1)
         return ColumnPlan(self.columns, chunks, renumbered.take(owners), self.rows[places])
+
+    def sources(self) -> Iterable[tuple["ColumnPlan", bool]]:
+        """Returns the plans of the stored bytes that this one needs, and whether each is scattered.
+
+        The rows of a scattered plan lie far apart even if those of the view are adjacent.
+        """
+        return [(self, False)]
 
     def moved_to(self, origin: OpenColumn) -> "ColumnPlan":
         """Returns this plan with its chunk reopened in `origin`. It must have only one chunk."""
@@ -74,6 +81,8 @@ class ColumnPlan:
         """Whether the plan reads enough of `column` that probing for cold pages is worthwhile."""
         if len(self.rows) * column.row_bytes <= column.large_read:
             return False
+        if self.needed and not column.holds_tiles:
+            return int(np.diff(self.needed()).sum()) > column.large_read
         if self.excerpts is None or not column.codec.is_timed:
             return True
         return sum([found.size for found in self.excerpts if found]) > column.large_read

@@ -138,9 +138,9 @@ class ColumnView:
         Raises:
             IndexError: the row is out of range.
         """
-        snapshot, stored, windows = self._table.route_one(one_row(row, len(self)))
+        snapshot, stored, layers = self._table.route_one(one_row(row, len(self)))
         with suppress(Damaged):
-            if not windows and (chunk := find_chunk(snapshot.columns[self.name].chunks, stored)):
+            if not layers and (chunk := find_chunk(snapshot.columns[self.name].chunks, stored)):
                 return chunk.shape(stored)
         return self._plan(row).shapes()[0]
 

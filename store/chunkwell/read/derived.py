@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell.pickles import reduced
-from chunkwell.read.tables import ROW_ID, OneRoute, Route, Snapshot, Table, TableSchema
+from chunkwell.read.tables import ROW_ID, Assembled, OneRoute, Route, Snapshot, Table, TableSchema
 from chunkwell.schema import Column
 from chunkwell.schema.annotations import joint_kind, plain_kind
 from chunkwell_encoders.base import Array, checksum
@@ -32,7 +32,7 @@ class Selected(Table):
         self._rows = rows() if callable(rows) else rows
         self._digest: int | None = None
         self.length, self.schema, self.depth = len(self._rows), parent.schema, parent.depth + 1
-        self.has_windows = parent.has_windows
+        self.has_windows, self.assembled = parent.has_windows, parent.assembled
 
     @property
     def snapshots(self) -> Sequence[Snapshot]:
@@ -81,6 +81,7 @@ class Joined(Table):
         """How many levels of `Joined` are directly nested here, counting this one."""
         self.schema = _joint_schema(parts, names)
         self.has_windows = any([part.has_windows for part in parts])
+        self.assembled = _joint_assembled(parts)
         self._snapshots: list[Snapshot] | None = None
 
     @property
@@ -119,22 +120,23 @@ class Joined(Table):
 class Listed(Table):
     """A flattened table, which stores for each row the index of its owner and its row there.
 
-    Owners are numbered through `snapshots` and then `windows`, a list of tables of windows. Rows of
-    a snapshot are stored rows.
+    Owners are numbered through `snapshots` and then `layers`. Rows of a snapshot are stored rows.
     """
 
     def __init__(
         self,
         snapshots: Sequence[Snapshot],
-        windows: Sequence[Table],
+        layers: Sequence[Table],
         owners: Array,
         rows: Array,
         schema: Mapping[str, Column],
         fingerprint: str,
     ) -> None:
-        self._snapshots, self.windows, self.owners, self.rows = snapshots, windows, owners, rows
+        self._snapshots, self.layers, self.owners, self.rows = snapshots, layers, owners, rows
         self.length, self.schema, self._fingerprint = len(rows), TableSchema(schema), fingerprint
-        self.has_windows = bool(windows)
+        self.has_windows = any([layer.has_windows for layer in layers])
+        has_stored = layers and owners.min(initial=len(snapshots)) < len(snapshots)
+        self.assembled = _joint_assembled([*layers, *snapshots] if has_stored else layers)
 
     @classmethod
     def of(cls, table: Table) -> "Listed":
@@ -143,12 +145,13 @@ class Listed(Table):
         numbers: dict[Table, int] = {snapshot: number for number, snapshot in enumerate(snapshots)}
         distinct = len(numbers)  # `snapshots` may have repeats.
         owners, rows = np.empty(table.length, np.int32), np.empty(table.length, np.int64)
-        for snapshot, stored, places, windows in table.route(np.arange(table.length)):
+        for snapshot, stored, places, layers in table.route(np.arange(table.length)):
             where = slice(None) if places is None else places
-            owner, rows[where] = windows[-1] if windows else (snapshot, stored)
+            owner, rows[where] = layers[-1] if layers else (snapshot, stored)
             owners[where] = numbers.setdefault(owner, len(snapshots) + len(numbers) - distinct)
-        of_windows = list(numbers)[distinct:]
-        return cls(snapshots, of_windows, owners, rows, table.schema, table.fingerprint)
+        return cls(
+            snapshots, list(numbers)[distinct:], owners, rows, table.schema, table.fingerprint
+        )
 
     @property
     def snapshots(self) -> Sequence[Snapshot]:
@@ -156,34 +159,34 @@ class Listed(Table):
 
     def route(self, rows: Array) -> list[Route]:
         if not len(rows):
-            # Any owner that has every column will do. A snapshot may lack those of windows.
+            # Any owner that has every column will do. A snapshot may lack those of layers.
             names = self.schema.keys() - {ROW_ID}
             whole = (one for one in self._snapshots if names <= one.schema.keys())
-            return next(chain(self.windows, whole)).route(rows)
+            return next(chain(self.layers, whole)).route(rows)
         owner_rows, routes = self.rows[rows], []
         for owner, places in _group_by_owner(self.owners[rows]):
             own = owner_rows if places is None else owner_rows[places]
             if owner < len(self._snapshots):
                 routes.append(Route(self._snapshots[owner], own, places))
             else:
-                routes += _placed(self._table_of_windows(owner).route(own), places)
+                routes += _placed(self._layer(owner).route(own), places)
         return routes
 
-    def _table_of_windows(self, owner: int) -> Table:
-        return self.windows[owner - len(self._snapshots)]
+    def _layer(self, owner: int) -> Table:
+        return self.layers[owner - len(self._snapshots)]
 
     def route_one(self, row: int) -> OneRoute:
         owner, owner_rows = self.owners.item(row), self.rows.item(row)
         if owner < len(self._snapshots):
             return self._snapshots[owner], owner_rows, ()
-        return self._table_of_windows(owner).route_one(owner_rows)
+        return self._layer(owner).route_one(owner_rows)
 
     @property
     def fingerprint(self) -> str:
         return self._fingerprint
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rows = self._snapshots, self.windows, self.owners, self.rows
+        rows = self._snapshots, self.layers, self.owners, self.rows
         return reduced("listed", *rows, dict(self.schema), self._fingerprint)
 
 
@@ -218,13 +221,21 @@ def _joint_schema(tables: Sequence[Table], names: Sequence[str]) -> TableSchema:
     return schema
 
 
+def _joint_assembled(tables: Sequence[Table]) -> dict[str, Assembled]:
+    joint = {name: one for table in tables for name, one in table.assembled.items()}
+    for name, one in joint.items():
+        if any(table.assembled.get(name) != one for table in tables):
+            joint[name] = one._replace(shape=None)
+    return joint
+
+
 def _placed(routes: list[Route], places: Array | None) -> list[Route]:
     """Rebases routes made for the subset of a batch at `places` onto the whole batch."""
     if places is None:
         return routes
     return [
-        Route(snapshot, rows, places if own is None else places[own], windows)
-        for snapshot, rows, own, windows in routes
+        Route(snapshot, rows, places if own is None else places[own], layers)
+        for snapshot, rows, own, layers in routes
     ]
 
 

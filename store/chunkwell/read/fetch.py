@@ -8,6 +8,7 @@ from operator import attrgetter
 import numpy as np
 
 from chunkwell.read import cache, paging
+from chunkwell.read.assembled_plan import AssembledPlan
 from chunkwell.read.chunks import ChunkPlace, OpenColumn, open_mapped
 from chunkwell.read.column_plan import ColumnPlan, Opened, Plan
 from chunkwell.storage.base import ByteRange, MissingFile, Storage
@@ -29,6 +30,9 @@ def fetch(plan: Plan) -> Plan:
     is_busy, is_large, needs_download = disk_is_busy(), False, False
     sharing_blocks: list[Chunk] = []
     for one in plan.values():
+        if type(one) is AssembledPlan:  # It fetches its own sources, unless that takes requests.
+            needs_download |= not one.opened and one.table.remote
+            continue
         shares_blocks = has_unread = False
         for column in one.columns:
             column.allow_direct_reads(is_busy)
@@ -69,20 +73,25 @@ class Download:
     """The requests for whichever bytes of some plans are not in memory. `run` sends them."""
 
     def __init__(self, plans: Iterable[ColumnPlan], gap: int = REMOTE_GAP) -> None:
-        self._requests: dict[Storage, list[tuple[Chunk, int, list[ByteRange]]]] = {}
+        self._requests: dict[Storage, dict[Chunk, tuple[int, list[ByteRange]]]] = {}
+        """For each chunk, a row to name in an error, and the ranges, which are sorted and apart."""
         self._fetched: dict[Chunk, Chunk] = {}
-        self._chunks: dict[OpenColumn, list[Chunk]] = {}
+        self._chunks: dict[OpenColumn, dict[int, Chunk]] = {}
         self.size = 0
         """The bytes to be fetched."""
-        for plan in plans:
-            if any(column.has_unread for column in plan.columns):
-                self._add(plan, gap)
+        for given in plans:
+            for plan, is_scattered in given.sources():
+                if any(column.has_unread for column in plan.columns):
+                    self._add(plan, 0 if is_scattered else gap)
 
     def _add(self, plan: ColumnPlan, gap: int) -> None:
-        unread = {}
+        unread, chunks = {}, []
         for owner, chunk in enumerate(plan.chunks):
             column = chunk.file.column()
-            self._chunks.setdefault(column, []).append(chunk)
+            # Several plans may read one chunk, and each may have opened it for itself.
+            chunks.append(
+                chunk := self._chunks.setdefault(column, {}).setdefault(chunk.start, chunk)
+            )
             if not chunk.file.in_memory and not self._map_from_cache(column, chunk):
                 unread[owner] = column.storage
         if not unread:
@@ -96,13 +105,16 @@ class Download:
             if owner in unread:
                 entry = plan.chunks[owner].file.entry
                 wanted.setdefault(owner, []).append(ByteRange(entry.key, start, end, entry.size))
-                self.size += end - start
         # Each chunk's first requested row, for error messages. The last assignment wins.
         rows = np.empty(len(plan.chunks), np.int64)
         rows[plan.owners[::-1]] = plan.rows[::-1]
         for owner, storage in unread.items():
-            request = plan.chunks[owner], rows.item(owner), wanted.get(owner, [])
-            self._requests.setdefault(storage, []).append(request)
+            requests, spans = self._requests.setdefault(storage, {}), wanted.get(owner, [])
+            if earlier := requests.get(chunks[owner]):
+                self.size -= _size_of(earlier[1])
+                spans = _union([*earlier[1], *spans])
+            requests[chunks[owner]] = rows.item(owner), spans
+            self.size += _size_of(spans)
 
     def _map_from_cache(self, column: OpenColumn, chunk: Chunk) -> bool:
         """Maps a footer-only chunk if the mount cache has since got it. Returns whether it did."""
@@ -115,13 +127,13 @@ class Download:
         for storage, requests in self._requests.items():
             try:
                 results = iter(
-                    storage.read_ranges([span for *_, spans in requests for span in spans])
+                    storage.read_ranges([span for _, spans in requests.values() for span in spans])
                 )
             except MissingFile as error:
-                missing = (found for found in requests if found[0].file.entry.key == error.key)
-                chunk, row, _ = next(missing, requests[0])
+                missing = (chunk for chunk in requests if chunk.file.entry.key == error.key)
+                row, _ = requests[chunk := next(missing, next(iter(requests)))]
                 raise chunk.file.column().corruption(chunk.file.entry, row, error) from None
-            for chunk, _, spans in requests:
+            for chunk, (_, spans) in requests.items():
                 ranges: list[tuple[int, Buffer]] = [(span.start, next(results)) for span in spans]
                 file = copy.copy(chunk.file)
                 file.in_memory = True
@@ -130,18 +142,35 @@ class Download:
 
     def applied_to(self, plan: Plan) -> Plan:
         """Returns `plan` with its chunks replaced by the downloaded ones. Call `run` first."""
-        fetched = self._fetched
-        return {
-            name: replace(one, chunks=tuple([fetched.get(chunk, chunk) for chunk in one.chunks]))
-            for name, one in plan.items()
-        }
+        fetched, applied = self._fetched, dict(plan)
+        for name, one in plan.items():
+            if type(one) is not AssembledPlan:
+                applied[name] = replace(one, chunks=tuple([fetched.get(c, c) for c in one.chunks]))
+            elif fetched:
+                applied[name] = one.within({**one.opened, **self.opened()})
+        return applied
 
     def opened(self) -> Opened:
         """Returns the chunks with their bytes, for reuse by later plans of the same samples."""
         return {
-            column: sorted((self._fetched.get(c, c) for c in chunks), key=lambda chunk: chunk.start)
+            column: [self._fetched.get(chunk, chunk) for _, chunk in sorted(chunks.items())]
             for column, chunks in self._chunks.items()
         }
+
+
+def _size_of(spans: Iterable[ByteRange]) -> int:
+    return sum([span.end - span.start for span in spans])
+
+
+def _union(spans: list[ByteRange]) -> list[ByteRange]:
+    """Merges the ranges of one file that touch."""
+    merged: list[ByteRange] = []
+    for span in sorted(spans):
+        if merged and span.start <= merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=max(merged[-1].end, span.end))
+        else:
+            merged.append(span)
+    return merged
 
 
 def downloads_within(

@@ -25,8 +25,8 @@ class KnownRow(int):
 
 
 def known_rows(table: Table, rows: Sequence[int]) -> list[int]:
-    """Returns the numbers as `KnownRow`s, unless they are windows."""
-    if table.has_windows:
+    """Returns the numbers as `KnownRow`s, unless they are not whole stored rows."""
+    if table.has_layers:
         return list(rows)
     known = list(map(KnownRow, rows))
     for snapshot, stored, places, _ in table.route(np.array(rows, np.int64)):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from chunkwell.read import cache
+from chunkwell.read.assembled_plan import AssembledPlan
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.values import fetch_values
 from chunkwell_encoders.format.parts import Excerpt, FileBytes, IndexOf, Part, Playback
@@ -20,6 +21,8 @@ def of_parts(plan: ColumnPlan, parts: Sequence[Part | None]) -> ColumnPlan:
 
     A plan for windows must have gone through `as_samples`.
     """
+    if type(plan) is AssembledPlan:
+        return replace(plan, parts=parts)
     if not plan.columns[0].codec.is_indexed:
         return plan.of_cuts(parts)
     excerpt_of = cast("MediaCodec", plan.columns[0].codec).excerpt

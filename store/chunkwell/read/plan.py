@@ -6,6 +6,7 @@ It reads chunk tables and footers, and no sample.
 from collections.abc import Sequence
 from itertools import accumulate, chain
 from types import MappingProxyType
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from chunkwell_encoders.base import Array
 from chunkwell_encoders.forks import imported
 from chunkwell_encoders.format.parts import TimeRange
 from chunkwell_encoders.kernels import Chunk
+
+if TYPE_CHECKING:
+    from chunkwell.read.windows import Windowed
 
 NONE_OPENED: Opened = MappingProxyType({})
 
@@ -34,15 +38,25 @@ def plan_rows(
     Chunks are looked up in `opened` first, and any that are missing are opened.
     """
     routes = table.route(rows)
-    if not table.has_windows and ROW_ID not in names:
+    if not (table.has_windows or table.assembled or ROW_ID in names):
         return _plan_whole(routes, len(rows), names, opened)
+    others = [name for name in names if name not in table.assembled]
+    plan = plan_routes(routes, len(rows), others, opened) if others else {}
+    if len(others) == len(names):
+        return plan
+    assembled = imported("chunkwell.read.assemblers").planner(table, rows, routes, opened)
+    return {name: plan.get(name) or assembled(name) for name in names}
+
+
+def plan_routes(routes: list[Route], count: int, names: Sequence[str], opened: Opened) -> Plan:
+    """Does as `plan_rows`, for columns that are assembled on none of these routes."""
     stored = _always_stored(routes, names)
-    plan = _plan_whole(routes, len(rows), stored, opened)
+    plan = _plan_whole(routes, count, stored, opened)
     timed = [name for name in stored if plan[name].columns[0].codec.is_timed]
-    if timed and table.has_windows:
-        ranges = _time_ranges(routes, len(rows))
+    if timed and any([route.windows for route in routes]):
+        ranges = _time_ranges(routes, count)
         plan |= {name: of_parts(plan[name], ranges) for name in timed}
-    return {name: plan.get(name) or _plan_added(routes, len(rows), name) for name in names}
+    return {name: plan.get(name) or _plan_added(routes, count, name) for name in names}
 
 
 def _plan_whole(routes: list[Route], count: int, names: Sequence[str], opened: Opened) -> Plan:
@@ -61,8 +75,8 @@ def _plan_whole(routes: list[Route], count: int, names: Sequence[str], opened: O
 
 
 def _always_stored(routes: list[Route], names: Sequence[str]) -> list[str]:
-    """Returns the names that are neither row ids nor added by windows on any of these routes."""
-    added = {name for route in routes for table, _ in route.windows for name in table.added}
+    """Returns the names that are neither row ids nor added by a layer on any of these routes."""
+    added = {name for route in routes for layer, _ in route.layers for name in layer.added}
     added |= {ROW_ID for route in routes if ROW_ID not in route.snapshot.schema}
     return [name for name in names if name not in added]
 
@@ -82,8 +96,8 @@ def _plan_added(routes: list[Route], count: int, name: str) -> ColumnPlan:
     plans: list[ColumnPlan] = []
     plan_of_values = imported("chunkwell.read.in_memory").plan_of_values
     for route in routes:
-        if adding := [(table, rows) for table, rows in route.windows if name in table.added]:
-            table, rows = adding[-1]
+        if adding := route.adding(name):
+            table, rows = cast("tuple[Windowed, Array]", adding)
             plans.append(plan_of_values(table.added[name], table.values(name, rows)))
         elif name not in (snapshot := route.snapshot).schema:
             plans.append(plan_of_values(snapshot.columns[name], snapshot.ids.of_stored(route.rows)))

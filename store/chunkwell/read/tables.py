@@ -4,7 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from chunkwell.versions.branch import MAIN, on_branch
 from chunkwell.versions.deleted import load_deletions
 from chunkwell.versions.manifest import Manifest, StoredColumn
 from chunkwell.versions.tree import Trees
-from chunkwell_encoders.base import Array
+from chunkwell_encoders.base import Array, Shape
 from chunkwell_encoders.forks import imported
 from chunkwell_encoders.format.deletions import Deletions
 from chunkwell_encoders.format.parts import TimeRange
@@ -52,12 +53,32 @@ class Route(NamedTuple):
     """Stored rows of the snapshot."""
     places: Array | None
     """Their indices among the requested rows. None if this route has all of them, in order."""
-    windows: tuple[tuple["Windowed", Array], ...] = ()
-    """Each table of windows passed through, with the rows in it. Nearest the snapshot first."""
+    layers: tuple[tuple["Layer", Array], ...] = ()
+    """Each layer passed through, with the rows in it. Nearest the snapshot first."""
+
+    @property
+    def windows(self) -> list[tuple["Windowed", Array]]:
+        """The `layers` that cut in time."""
+        return [cast("tuple[Windowed, Array]", one) for one in self.layers if one[0].cuts_time]
+
+    def adding(self, name: str) -> tuple["Layer", Array] | None:
+        """Returns the one of the `layers` whose values a column has, or None if it is stored."""
+        for one in reversed(self.layers):
+            if name in one[0].added:
+                return one
+        return None
 
 
-OneRoute = tuple["Snapshot", int, tuple[tuple["Windowed", int], ...]]
-"""A `Route` for one row: its snapshot, its stored row and its `windows`."""
+OneRoute = tuple["Snapshot", int, tuple[tuple["Layer", int], ...]]
+"""A `Route` for one row: its snapshot, its stored row and its `layers`."""
+
+
+class Assembled(NamedTuple):
+    """What is known of a column whose values `pack` or `steps` makes as they are read."""
+
+    shape: Shape | None
+    """The shape of every value, if they all have one."""
+    has_offsets_axis: bool = False
 
 
 class Table(ABC):
@@ -69,6 +90,8 @@ class Table(ABC):
     """How many tables lie between this one and its furthest snapshot."""
     has_windows = False
     """Whether any row is a window in time of a stored row."""
+    assembled: Mapping[str, Assembled] = MappingProxyType({})
+    """The columns that are assembled in any row."""
     derivation: "Derivation | None" = None
     """How it was made from other tables, if that is known. A pickle does not keep it."""
 
@@ -89,6 +112,11 @@ class Table(ABC):
         """Equal for tables with the same rows of the same commits, wherever those are stored."""
 
     @property
+    def has_layers(self) -> bool:
+        """Whether any row is a window, a pack or a step, and so no whole stored row."""
+        return self.has_windows or bool(self.assembled)
+
+    @property
     def remote(self) -> bool:
         return any(snapshot.storage.remote for snapshot in self.snapshots)
 
@@ -99,7 +127,7 @@ class Table(ABC):
 
     def row_bytes(self, names: Iterable[str]) -> float:
         """The mean stored size of a row of some columns."""
-        if self.has_windows:
+        if self.has_layers:
             return self.typical_row_bytes(names)
         rows = sum(snapshot.manifest.stored_rows for snapshot in self.snapshots)
         return self.stored_bytes(names) / max(rows, 1)
@@ -112,9 +140,14 @@ class Table(ABC):
         rows = np.linspace(0, self.length - 1, min(self.length, _PROBED_ROWS)).astype(np.int64)
         total = 0.0
         names = list(names)
-        for snapshot, stored, _, windows in self.route(rows):
-            columns = [snapshot.columns[name] for name in names if name in snapshot.schema]
-            share = math.prod([table.share for table, _ in windows])
+        for route in self.route(rows):
+            snapshot, stored, columns = route.snapshot, route.rows, []
+            for name in names:
+                if adding := route.adding(name):
+                    total += len(stored) * adding[0].added_bytes(name)
+                elif name in snapshot.schema:
+                    columns.append(snapshot.columns[name])
+            share = math.prod([table.share for table, _ in route.windows])
             snapshot.trees.load_pages([(column.stored.table, stored) for column in columns])
             for column, start, entry, _ in (p for one in columns for p in one.places(stored)):
                 inside = np.count_nonzero((start <= stored) & (stored < start + entry.rows))
@@ -123,6 +156,48 @@ class Table(ABC):
                     size = min(size, size * share + _WINDOW_OVERHEAD_BYTES)
                 total += inside * size
         return total / max(len(rows), 1)
+
+
+class Layer(Table):
+    """A table whose rows are made from parts of its parent's rows, with columns of its own."""
+
+    cuts_time = False
+    """Whether this is a table of windows."""
+
+    def __init__(self, parent: Table, length: int, kinds: Mapping[str, Column]) -> None:
+        self.parent, self.length, self.depth = parent, length, parent.depth + 1
+        self.schema, trees = TableSchema({**parent.schema, **kinds}), parent.snapshots[0].trees
+        self.added = {n: chunks.OpenColumn(trees, n, StoredColumn("", k)) for n, k in kinds.items()}
+        """The columns whose values are not the parent's."""
+        self.has_windows = self.cuts_time or parent.has_windows
+        self.assembled = {n: one for n, one in parent.assembled.items() if n not in kinds}
+
+    @abstractmethod
+    def sources(self, rows: Array) -> Array:
+        """Returns the parent's row that each row comes from, or the first if there are several."""
+
+    def added_bytes(self, name: str) -> float:
+        """Estimates a row's share of the stored bytes that an `added` column is made from."""
+        return 0.0
+
+    @property
+    def snapshots(self) -> Sequence["Snapshot"]:
+        return self.parent.snapshots
+
+    def route(self, rows: Array) -> list[Route]:
+        return [
+            Route(
+                snapshot, stored, places, (*inner, (self, rows if places is None else rows[places]))
+            )
+            for snapshot, stored, places, inner in self.parent.route(self.sources(rows))
+        ]
+
+    def route_one(self, row: int) -> OneRoute:
+        snapshot, stored, inner = self.parent.route_one(self._source(row))
+        return snapshot, stored, (*inner, (self, row))
+
+    def _source(self, row: int) -> int:
+        return int(self.sources(np.array([row]))[0])
 
 
 class _Columns(dict[str, chunks.OpenColumn]):

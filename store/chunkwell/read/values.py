@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell.errors import UsageError
+from chunkwell.read.assembled_plan import AssembledPlan
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.decode import decode, decode_parts, decoded_run
 from chunkwell.read.fetch import fetch
@@ -28,6 +29,8 @@ def values_of(plan: ColumnPlan, form: Form = "value", into: NewArray | None = No
     They are one array if the schema fixes their shape and whole values are read, else a list.
     The form "run" gives `Samples`. `into` may allocate the array of a plain column.
     """
+    if type(plan) is AssembledPlan:
+        return plan.values(form)
     column = plan.columns[0]
     codec, count = column.codec, len(plan.rows)
     try:
@@ -37,6 +40,8 @@ def values_of(plan: ColumnPlan, form: Form = "value", into: NewArray | None = No
             # Limit the bytes gathered at once, which may be far more than the decoded parts.
             if count > 1 and sum([found.size for found in plan.excerpts if found]) > _GATHER_BYTES:
                 return _by_halves(plan, form)
+            if form == "excerpt":
+                return gather(plan, False)
             parts = decode_parts(codec, gather(plan, codec.decodes_in_place), plan.excerpts)
             if form in ("raw", "sample", "bytes", "run"):
                 return _reencoded(plan, parts, form)

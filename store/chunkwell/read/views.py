@@ -41,6 +41,15 @@ def view_with(table: Table, names: Sequence[str]) -> View:
     return View(table, tuple(name for name in names if name in table.schema or name == ROW_ID))
 
 
+def check_names_are_free(names: Sequence[str], call: str, added: Iterable[str]) -> None:
+    for name in added:
+        if name in names:
+            raise UsageError(
+                f"{call} adds the column {name!r}, but there is one of that name; leave it out "
+                "first with select(columns=...), or rename it"
+            )
+
+
 class Handle:
     """The base class of `Dataset`, so that lower layers can accept one without importing it."""
 

@@ -15,7 +15,7 @@ from chunkwell.read.plan import plan_rows
 from chunkwell.read.scan import batches, runs_within
 from chunkwell.read.tables import Table
 from chunkwell.read.values import fetch_values
-from chunkwell.read.views import View, view_with
+from chunkwell.read.views import View, check_names_are_free, view_with
 from chunkwell.read.windows import PLACE_COLUMNS, Spans, Windowed
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.util.arguments import MAX_TIME, Duration, microseconds
@@ -117,13 +117,9 @@ def _fill_with_windows(
 
 
 def _check_names(view: View, fields: Mapping[str, Array]) -> None:
-    added = () if view.table.has_windows else PLACE_COLUMNS
-    for name in (*added, *fields):
-        if name in view.names or (name in fields and name in PLACE_COLUMNS):
-            raise UsageError(
-                f"windows() adds the column {name!r}, but there is one of that name; leave it out "
-                "first with select(columns=...), or rename it"
-            )
+    if not view.table.has_windows:
+        check_names_are_free(view.names, "windows()", PLACE_COLUMNS)
+    check_names_are_free([*view.names, *PLACE_COLUMNS], "windows()", fields)
 
 
 def _check_time_fields(view: View, spans: Spans) -> None:

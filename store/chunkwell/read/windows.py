@@ -1,16 +1,14 @@
 """A table whose rows are time windows of another table's rows."""
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkwell.pickles import reduced
-from chunkwell.read import chunks
-from chunkwell.read.tables import OneRoute, Route, Snapshot, Table, TableSchema
+from chunkwell.read.tables import Layer, Table
 from chunkwell.schema import Bytes, Column, Tensor, Text
-from chunkwell.versions.manifest import StoredColumn
 from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.format.parts import TimeRange
 
@@ -32,47 +30,31 @@ class Spans(NamedTuple):
     """Further columns, whose value is the same throughout a run."""
 
 
-class Windowed(Table):
+class Windowed(Layer):
     """A table of windows. Its memory grows with the number of runs, not of windows."""
 
-    has_windows = True
+    cuts_time = True
 
     def __init__(self, parent: Table, *spans: Any) -> None:
-        self.parent, self.spans = parent, Spans(*spans)
+        self.spans = Spans(*spans)
         self._ends = self.spans.counts.cumsum()
         self._end_rows = self._ends.data  # A memoryview is faster than an array for single items.
-        self.length, self.depth = int(self._ends[-1:].sum()), parent.depth + 1
         # Window `i` of the table, if in run `r`, starts at `_bases[r] + i * stride`, modulo 2**64.
         self._bases = self.spans.starts - (self._ends - self.spans.counts) * self.spans.stride
         kinds = dict.fromkeys(PLACE_COLUMNS, _kind_of(self.spans.sources))
         kinds |= {name: _kind_of(values) for name, values in self.spans.fields.items()}
-        self.schema, trees = TableSchema(parent.schema | kinds), parent.snapshots[0].trees
-        self.added = {n: chunks.OpenColumn(trees, n, StoredColumn("", k)) for n, k in kinds.items()}
-        """The columns that the parent does not store."""
+        super().__init__(parent, int(self._ends[-1:].sum()), kinds)
         self.share = _share_of_recording(self.spans)
         """The approximate fraction of its recording that one window covers."""
         self._fingerprint = ""
-
-    @property
-    def snapshots(self) -> Sequence[Snapshot]:
-        return self.parent.snapshots
 
     def _runs(self, rows: Array) -> Array:
         """Returns the index of the run that holds each row."""
         return self._ends.searchsorted(rows, "right")
 
-    def route(self, rows: Array) -> list[Route]:
-        return [
-            Route(
-                snapshot, stored, places, (*inner, (self, rows if places is None else rows[places]))
-            )
-            for snapshot, stored, places, inner in self.parent.route(self.sources(rows))
-        ]
-
-    def route_one(self, row: int) -> OneRoute:
-        source = self.spans.sources.item(bisect_right(self._end_rows, row))
-        snapshot, stored, inner = self.parent.route_one(source)
-        return snapshot, stored, (*inner, (self, row))
+    def _source(self, row: int) -> int:
+        source: int = self.spans.sources.item(bisect_right(self._end_rows, row))
+        return source
 
     def sources(self, rows: Array) -> Array:
         found: Array = self.spans.sources[self._runs(rows)]

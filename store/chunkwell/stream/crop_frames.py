@@ -5,7 +5,7 @@ width). A grid is a column of pixels.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -141,6 +141,29 @@ class Placer:
         for axis in axes:
             frames.setdefault(shape[axis : axis + rank], axis)
         return frames
+
+
+class CameraPlacers:
+    """Gives each of several placers' frames its own window, from the same random numbers.
+
+    Frames of one size therefore get one window. The `windows` of a placement are the first's.
+    """
+
+    def __init__(self, placers: Sequence[Placer]) -> None:
+        self._placers = placers
+        self.grids = {name: grid for one in placers for name, grid in one.grids.items()}
+        self.measured = [name for one in placers for name in one.measured]
+
+    def place(self, plan: Plan, rows: Array, key: int, positions: Array) -> Placement:
+        each = [one.place(plan, rows, key, positions) for one in self._placers]
+        grids = {name: crops for one in each for name, crops in one.grids.items()}
+        return Placement(each[0].windows, grids, np.max([one.shares for one in each], 0))
+
+    def frame(
+        self, row: int, shapes: Mapping[str, Shape | None]
+    ) -> tuple[Shape | None, dict[str, int]]:
+        """Checks every frame of a row, and returns the first."""
+        return [one.frame(row, {n: shapes[n] for n in one.measured}) for one in self._placers][0]  # noqa: RUF015
 
 
 def _common_frame(row: int, choices: Mapping[str, Collection[Shape]]) -> Shape:

@@ -34,12 +34,22 @@ class Layout(NamedTuple):
     """For a tensor with more axes than the crop: whether the last one seems to be channels."""
     channels: Shape | None
     """For images and video: the usual shape after height and width, such as (3,)."""
+    outer_axes: int = 0
+    """For a tensor: how many of its first axes are known not to be spatial."""
 
     @classmethod
     def of(
-        cls, spatial: str | None, rank: int, shapes: Iterable[Shape | None], is_clipped: bool
+        cls,
+        spatial: str | None,
+        rank: int,
+        shapes: Iterable[Shape | None],
+        is_clipped: bool,
+        has_offsets_axis: bool = False,
     ) -> "Layout":
         found = [shape for shape in shapes if shape]
+        if has_offsets_axis and spatial == "array" and all(len(one) > rank for one in found):
+            return cls.of(spatial, rank, [one[1:] for one in found], False)._replace(outer_axes=1)
+        is_clipped |= has_offsets_axis
         cuts_every_axis = bool(found) and all(len(shape) == rank for shape in found)
         stacks = cuts_every_axis or spatial in ("image", "array") or (spatial, rank) == ("video", 3)
         ends = np.array([(shape[0], shape[-1]) for shape in found] or [(0, 0)])
@@ -54,6 +64,8 @@ class Layout(NamedTuple):
 
     def first_axes(self, shape: Shape) -> list[int]:
         """Returns the axes of a sample that could be the crop's first axis, the likeliest first."""
+        if self.outer_axes:
+            return [axis + 1 for axis in self._replace(outer_axes=0).first_axes(shape[1:])]
         spare = len(shape) - self.rank
         if spare < 0:
             return []

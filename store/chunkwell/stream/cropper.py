@@ -10,10 +10,11 @@ import numpy as np
 from chunkwell.errors import CropError, UsageError
 from chunkwell.read.batch import Forms
 from chunkwell.read.tables import Table
+from chunkwell.read.views import check_names_are_free
 from chunkwell.schema import Column, known_columns, traits_of
-from chunkwell.stream.crop_base import GEOMETRY, KEPT, Crop, size_of
+from chunkwell.stream.crop_base import GEOMETRY, KEPT, Crop, added_columns, size_of
 from chunkwell.stream.crop_columns import COORDINATE_KINDS, cropped_columns, fitted_to_keypoints
-from chunkwell.stream.crop_frames import Placement, Placer
+from chunkwell.stream.crop_frames import CameraPlacers, Placement, Placer
 from chunkwell.stream.crop_survey import (
     Layout,
     Shapes,
@@ -78,8 +79,9 @@ class Cropper:
             raise UsageError(f'column {raw[0]!r} cannot be both cropped and read as "bytes"')
 
         shapes = first_shapes(table, names)
+        listed = {name for name, one in table.assembled.items() if one.has_offsets_axis}
         self._grids = grids = {
-            name: Layout.of(spatial, len(self._size), shapes[name], name in clipped)
+            name: Layout.of(spatial, len(self._size), shapes[name], name in clipped, name in listed)
             for name, spatial in self._spatial.items()
             if spatial not in COORDINATE_KINDS
         }
@@ -98,7 +100,16 @@ class Cropper:
         }
         measured = [name for name in kinds if name in grids or name in sensors]
         alike = self.stacked.intersection(unchanged)
-        self.placer = Placer(self.crop, grids, fills, sensors, alike, measured)
+        self._cameras = _cameras(table, kinds, grids, measured)
+        shared = [name for name in measured if name not in self._cameras]
+        placers = [
+            Placer(self.crop, {n: grids[n] for n in own if n in grids}, fills, sensors, alike, own)
+            for own in filter(None, [shared, *[[name] for name in self._cameras]])
+        ]
+        self.placer = CameraPlacers(placers) if self._cameras else placers[0]
+        self.added = [*added_columns(crop), *(n for c in self._cameras for n in _geometry_of(c))]
+        """The columns that the crop adds to a batch."""
+        check_names_are_free(names, "a crop", self.added)
         schema = {name: table.schema[name] for name in names}
         self._check_first_rows(schema, shapes, is_strict)
         if self._decider:
@@ -147,7 +158,7 @@ class Cropper:
     def finish(self, columns: dict[str, Any], rows: Array, placed: Placement) -> None:
         """Completes the crop of some rows, whose grids were cropped as they were read.
 
-        It moves coordinates, drops the objects outside the windows, and adds `added_columns`.
+        It moves coordinates, drops the objects outside the windows, and adds those `added`.
         """
         windows, numbers = placed.windows, rows.tolist()
         kept: list[Any] = [None] * len(rows)
@@ -175,6 +186,8 @@ class Cropper:
             kept = [_keep_objects(objects, at, row, kept[at]) for at, row in enumerate(numbers)]
             columns |= objects | {KEPT: kept}
         columns.update(zip(GEOMETRY, (windows.origin, windows.shape, windows.flipped), strict=True))
+        for name in self._cameras:
+            columns.update(zip(_geometry_of(name), placed.grids[name].windows[:2], strict=True))
 
     def _finished_grid(self, name: str, values: Any) -> Any:
         """Gives grey pictures their three channels, and empty stacks of masks their size."""
@@ -222,6 +235,22 @@ class Cropper:
                 values[at] = crop_events(value, window)
             else:
                 raise CropError(f"column {name!r}, row {rows[at]} has events with no y to crop")
+
+
+def _cameras(
+    table: Table, kinds: Collection[str], grids: Collection[str], measured: Sequence[str]
+) -> list[str]:
+    """Returns the columns of steps that each get their own geometry.
+
+    There are none if there is only one frame, or if boxes could belong to any of them.
+    """
+    cameras = [name for name in grids if name in table.assembled]
+    has_coordinates_alone = len(cameras) == len(measured) < len(kinds)
+    return [] if len(measured) < 2 or has_coordinates_alone else cameras
+
+
+def _geometry_of(camera: str) -> list[str]:
+    return [f"{camera}_{name}" for name in GEOMETRY[:2]]
 
 
 def _check_counts(row: int, counts: Mapping[str, int]) -> None:

@@ -5,12 +5,15 @@ A position is an index into the epoch's sequence of rows, before that is sharded
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from chunkwell.errors import UsageError
 from chunkwell.read.tables import Table
 from chunkwell.util.permutation import Permutation, derive_key
 from chunkwell_encoders.base import Array
+
+if TYPE_CHECKING:
+    from chunkwell.stream.sharding import Sharding
 
 RowsAt = Callable[[Array], Array]
 """Maps an array of positions in one epoch to their row numbers."""
@@ -44,6 +47,12 @@ class Order(ABC):
 
     @abstractmethod
     def epoch(self, seed: int, epoch: int, legs: Sequence[Leg]) -> RowsAt: ...
+
+    def sharding(
+        self, settings: Sequence[Any], seed: int, epoch: int, legs: Sequence[Leg]
+    ) -> "Sharding | None":
+        """Returns a `Sharding` of these settings, if the order decides its batches' sizes."""
+        return None
 
     def leave_out(self, count: int) -> None:  # noqa: B027
         """Tells the order that this many positions at the end of each epoch are not delivered."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from chunkwell.errors import SchemaError, UsageError
 from chunkwell.stream import cursor as cursors
@@ -19,9 +19,6 @@ from chunkwell.stream.sharding import Sharding, Step
 from chunkwell.stream.stages.portion import Skipped
 from chunkwell.util.permutation import derive_key
 from chunkwell_encoders.forks import delaying_forks
-
-if TYPE_CHECKING:
-    from chunkwell.stream.sequences import Sequences
 
 _log = logging.getLogger("chunkwell")
 _SKIPS_KEPT = 1000
@@ -157,9 +154,8 @@ class Pipeline:
     def sharding(self, role: Role) -> Sharding:
         order, size = self.order, max(self.batch_size // role.batch_parts, 1)
         settings = order.length, size, role.rank, role.world_size, self.uneven, self.drop_last
-        if order.follows_recordings:
-            return cast("Sequences", order).sharding(*settings)
-        return Sharding(*settings)
+        at = self.cursor
+        return order.sharding(settings, self.builder.seed, at.epoch, at.legs) or Sharding(*settings)
 
     def rows_of_epoch(self, role: Role) -> list[int]:
         """Returns this rank's rows for the whole of the current epoch."""

@@ -174,10 +174,12 @@ class Recipe:
     def _fitted(self, collator: Collator, has_functions: bool) -> Collator:
         """Adds what the schema and the crops say about which columns stay lists."""
         schema, listed, nullable, known = self._schema, set[str](), set[str](), list[str]()
+        assembled = self.table.assembled
         for name, kind in schema.items():
             for view in self._views[name]:
                 cropper, path = self._croppers.get(view), path_of(view, name)
-                is_list = not traits_of(kind).stacks or name in self._forms
+                is_even = name in assembled and assembled[name].shape is not None
+                is_list = not (traits_of(kind).stacks or is_even) or name in self._forms
                 is_list &= name not in self._clipped and not (cropper and name in cropper.stacked)
                 is_list |= bool(cropper and name in cropper.instances)
                 is_stacked = {name, path} & {*collator.pad, *collator.time_first}
@@ -188,7 +190,7 @@ class Recipe:
                 known += name, path, self._rates.get(name, name)
         pad = dict(collator.pad)
         for view, cropper in self._croppers.items():
-            known += [n for one in added_columns(cropper.crop) for n in (one, path_of(view, one))]
+            known += [n for one in cropper.added for n in (one, path_of(view, one))]
             if instances := cropper.instances:
                 # Like a nullable column, it is a list unless a transform takes it out of the row.
                 nullable.add(kept := path_of(view, KEPT))

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from chunkwell.read.derived import Joined
 from chunkwell.read.indices import row_array
 from chunkwell.read.tables import Table
 from chunkwell.schema import known_columns, traits_of
+from chunkwell.stream.budgeted import Budgeted
 from chunkwell.stream.order import FullShuffle, Leg, Order, RowsAt, Sampler
 from chunkwell.stream.turns import Turns
 from chunkwell.util.arguments import whole_number
@@ -266,17 +267,27 @@ class Bucketed(Sampler):
             text, JSON and bytes. Lengths are known without decoding, except for windows in time.
         pool: the number of batches whose rows are sorted together. More gives closer lengths and a
             less random order. By default 64.
+        max_elements: a budget for each batch's rows times its longest length. A batch then has as
+            many rows as fit, up to the stream's `batch_size`. Every epoch has equally many batches.
+            By default every batch has `batch_size` rows.
 
     Raises:
+        UsageError: when the stream is made, a row is longer than `max_elements`.
         KeyError: when the stream is made, there is no such column.
     """
 
     column: str
     pool: int = 64
+    _: KW_ONLY
+    max_elements: int | None = None
 
     def _order(self, table: Table) -> Order:
         known_columns(self.column, table.schema)
-        return _Buckets(table, self.column, whole_number("pool", self.pool, 1))
+        pool = whole_number("pool", self.pool, 1)
+        if self.max_elements is None:
+            return _Buckets(table, self.column, pool)
+        budget = min(whole_number("max_elements", self.max_elements, 1), 1 << 62)
+        return Budgeted(table, self.column, pool, budget)
 
 
 class _Buckets(Order):

@@ -35,11 +35,11 @@ class Sequential(Sampler):
 
     Args:
         column: the column whose value tells recordings apart. Each recording's rows then come in
-            the dataset's order. By default the rows must be those of `Dataset.windows`, and follow
-            the recording that they were cut from.
+            the dataset's order. By default the rows must be those of `Dataset.windows` or
+            `Dataset.steps`, and follow the recording or episode that they were cut from.
 
     Raises:
-        UsageError: when the stream is made, its rows are not windows and no column is given.
+        UsageError: when the stream is made, no column is given for rows that need one.
     """
 
     column: str | None = None
@@ -48,17 +48,17 @@ class Sequential(Sampler):
         if self.column is not None:
             return Sequences(f"sequential by {self.column}", *_grouped(_keys(table, self.column)))
         routes = table.route(np.arange(table.length))
-        if not all(route.windows for route in routes):
+        if not all(route.layers and "source_row" in route.layers[-1][0].added for route in routes):
             raise UsageError(
-                "Sequential follows the rows of ds.windows(...); for other rows, name the column "
-                'that tells recordings apart, as in Sequential("source_row")'
+                "Sequential follows the rows of ds.windows(...) or ds.steps(...); for other rows, "
+                'name the column that tells recordings apart, as in Sequential("source_row")'
             )
         tables, sources, starts = np.empty((3, table.length), np.int64)
         for number, route in enumerate(routes):
-            (windows, rows), places = route.windows[-1], route.places
+            (layer, rows), places = route.layers[-1], route.places
             where = slice(None) if places is None else places
-            tables[where], sources[where] = number, windows.sources(rows)
-            starts[where] = windows.times(rows)[0]
+            tables[where], sources[where] = number, layer.sources(rows)
+            starts[where] = route.windows[-1][0].times(rows)[0] if layer.cuts_time else rows
         return Sequences("sequential", *_grouped(sources, tables, within=starts))
 
 
@@ -94,7 +94,9 @@ class Sequences(Order):
         other.shuffles = True
         return other
 
-    def sharding(self, *settings: Any) -> "SlotSharding":
+    def sharding(
+        self, settings: Sequence[Any], seed: int, epoch: int, legs: Sequence[Leg]
+    ) -> Sharding:
         return SlotSharding(*settings, order=self)  # type: ignore[misc]
 
     def lanes(self, count: int) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ from chunkwell.util.arguments import import_extra
 
 import_extra("torch", "torch")
 
+from chunkwell.torch.causal import CausalCollator  # noqa: E402
 from chunkwell.torch.loader import Loader  # noqa: E402
 
-__all__ = ["Loader"]
+__all__ = ["CausalCollator", "Loader"]

@@ -24,10 +24,10 @@ def ids_to_delete(rows: Any, opened: Snapshot) -> Array | None:
     table = view_of(rows).table
     if any(one.manifest.dataset_id != opened.manifest.dataset_id for one in table.snapshots):
         raise UsageError(f"the view has rows of another dataset than {opened.location}")
-    if table.has_windows:
+    if table.has_layers:
         raise UsageError(
-            "a window cannot be deleted; for the whole rows that these are cut from, pass "
-            "ds.select(ids=view.ids)"
+            "a window cannot be deleted, nor can a step or a packed row; for the whole rows that "
+            "windows or steps are cut from, pass ds.select(ids=view.ids)"
         )
     return ids_of(table)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from chunkwell.errors import UsageError
+from chunkwell.read.assembled_plan import AssembledPlan
 from chunkwell.read.batch import Forms, read_plan
 from chunkwell.read.column_plan import ColumnPlan, Plan
 from chunkwell.read.fetch import fetch
@@ -125,6 +126,8 @@ class Read:
         """
         codec: Any = self._codecs[name]
         if name not in self._together or plan.columns[0].tiles or name in portion.draws.clips:
+            return []
+        if type(plan) is AssembledPlan:  # A frame of a video file has no stored bytes of its own.
             return []
         with suppress(Damaged):
             if plan.excerpts:
