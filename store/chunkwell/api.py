@@ -369,7 +369,8 @@ def ingest(
         drop_outside: drop and count the events outside the sensor. By default they are an error.
         stacked: for files of arrays, make a row of each index of the first axis. By default each
             file is one row.
-        columns: import only these fields of a table, or variables of an array file. By default all.
+        columns: import only these fields of a table, variables of an array file, or features of a
+            LeRobot dataset. By default all.
         media: the fields of a table that name files to load, such as images. By default none.
         label: the field of a table that holds a class, and becomes a `Label`. By default none.
         labels: the fields of a table to join into one list of classes, called `labels`. By default

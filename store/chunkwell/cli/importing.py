@@ -122,7 +122,8 @@ def _list_option(flag: str, text: str) -> Callable[[Command], Command]:
     help="Arrays: make a row for each index of the first axis, instead of for each file.",
 )
 @_list_option(
-    "--columns", "Tables and arrays: import only these fields or variables. Default: all."
+    "--columns",
+    "Tables, arrays and LeRobot: import only these fields, variables or features. Default: all.",
 )
 @_list_option("--media", "Tables: fields that hold the names of files to load.")
 @_list_option("--labels", "Tables: fields to combine into one list, in a column called labels.")

@@ -22,6 +22,7 @@ from chunkwell.importers.formats.events import (
 )
 from chunkwell.importers.formats.images import images_in, plan_frames, plan_images
 from chunkwell.importers.formats.labelme import is_labelme, plan_labelme
+from chunkwell.importers.formats.lerobot import is_lerobot, plan_lerobot
 from chunkwell.importers.formats.media import plan_media
 from chunkwell.importers.formats.metadata import is_metadata, with_metadata
 from chunkwell.importers.formats.nifti import NIFTI_SUFFIXES, plan_nifti
@@ -63,6 +64,7 @@ KINDS = {
     "nifti": _Kind(plan_nifti, NIFTI_SUFFIXES, True),
     "table": _Kind(plan_table),
     "webdataset": _Kind(plan_webdataset),
+    "lerobot": _Kind(plan_lerobot),
 }
 # Detection counts the files of each of these kinds.
 _SUFFIXES_BY_KIND = {
@@ -121,6 +123,8 @@ def _packed_copies(files: list[File]) -> set[File]:
 
 def _detect(files: list[File], settings: Settings, from_tar: bool) -> str:
     """Returns the key in `KINDS` that fits the files. Raises if none does, or several do."""
+    if is_lerobot(files, settings):
+        return "lerobot"
     event_labels = {file for found in label_files(files, files).values() for file in found.values()}
     described = sidecars_of([f for f in files if f.suffix in _DESCRIBED or f.suffix == ".json"])
     attached = {*event_labels, *described.values()}

@@ -16,4 +16,5 @@ SourceKind = Literal[
     "nifti",
     "table",
     "webdataset",
+    "lerobot",
 ]
