@@ -153,7 +153,7 @@ def making(folder):
 
 def remote(folder):
     with slow_bucket(folder) as (options, direct, requests):
-        url = "s3://chunkwell/documents"
+        url = "s3://data/documents"
         _, tokens, _ = documents(url, 100_000, (20, 1000), storage_options=direct)
         for settings in {}, {"seed": 1}, {"split": False}:
             for budget in "256MiB", "64MiB":

@@ -102,3 +102,32 @@ def test_release_0_2_refuses_unpaired_keypoints_and_a_state_inside_a_dealt_epoch
     """
     output = run_script(tmp_path, code, env={"PYTHONPATH": path})
     assert output == "Keypoints(2) ((0, 1),)\nFormatVersionError\nUsageError\n"
+
+
+def test_release_0_2_reads_lists_of_pictures_with_cuts_and_refuses_packs_and_steps(
+    tmp_path, release_0_2
+):
+    lists = [[noise(9 + at, 20, 3) for at in range(3)], []]
+    schema = {"x": cw.ImageList(), "tokens": cw.Tensor("int64")}
+    ds = write(tmp_path / "ds", schema, {"x": lists, "tokens": [[1, 2, 3], []]})
+    ds.pack("tokens", 2).save("packed")
+    ds.steps({"x": 0}).select([1]).save("steps")
+    output = release_0_2("""
+ds = cw.open("ds")
+assert ds.verify().ok
+for name in "packed", "steps":
+    try:
+        ds.view(name)
+    except cw.CorruptionError as error:
+        assert "later release" in str(error)
+    else:
+        raise SystemExit(name)
+print([picture.tolist() for picture in ds[0]["x"]])
+ds.gc(grace=0)
+with cw.create("theirs", ds.schema).writer() as writer:
+    writer.extend(ds)
+""")
+    assert json.loads(output) == [picture.tolist() for picture in lists[0]]
+    assert_same(ds.view("steps")[0]["x"], lists[0][1])
+    theirs = cw.open(tmp_path / "theirs").steps({"x": [1, 0]})
+    assert_same(theirs["x"][:], [[lists[0][min(at + 1, 2)], lists[0][at]] for at in range(3)])

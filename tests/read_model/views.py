@@ -38,7 +38,7 @@ def by_id(history, subject):
         assert history.tokens.setdefault(one, row.token) is row.token
     marks = known_rows(ds._table, picks)  # As the browser gives them.
     assert marks == picks
-    assert ds._table.has_windows or [mark.id for mark in marks] == ids[picks].tolist()
+    assert ds._table.has_layers or [mark.id for mark in marks] == ids[picks].tolist()
     both = ds.select(columns=["_id", *subject.columns])
     assert_same(both[picks], {"_id": ids[picks]} | subject.batch(picks))
     for pick in picks[:2]:

@@ -41,7 +41,7 @@ def pack_of(
     seed = None if seed is None else whole_number("seed", seed)
     _check(View(table, names), length)
     separators, pads = _by_column("separator", separator, names), _by_column("pad", pad, names)
-    if separators and (lacking := [name for name in names if name not in separators]):
+    if separator is not None and (lacking := [name for name in names if name not in separators]):
         raise UsageError(f"separator= has no value for column {lacking[0]!r}; give one for each")
 
     survey = SequenceSurvey(table, dict.fromkeys(names, stored_shapes), "pack()", are_alike=True)

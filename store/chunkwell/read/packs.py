@@ -80,7 +80,7 @@ class Packed(Assembler):
 
     def _first_documents(self, rows: Array) -> Array:
         if self._firsts is None:
-            return self._bounds.searchsorted(rows * self._width, "right") - 1
+            return np.asarray(self._bounds.searchsorted(rows * self._width, "right") - 1)
         return np.asarray(self._firsts[rows], np.int64)
 
     def _parent_rows(self, documents: Array) -> Array:

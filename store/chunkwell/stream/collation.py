@@ -12,9 +12,9 @@ import numpy as np
 from chunkwell.errors import UsageError
 from chunkwell.read.batch import Rows
 from chunkwell.stream.memory import BatchMemory
+from chunkwell.stream.padding import padded_batch
 from chunkwell.stream.tensors import rebuild, to_tensors
-from chunkwell_encoders.base import Array, Refused
-from chunkwell_encoders.codecs.casting import as_array, cast, is_bfloat16, is_torch_tensor
+from chunkwell_encoders.codecs.casting import as_array, is_torch_tensor
 from chunkwell_encoders.codecs.rated import rate_of
 from chunkwell_encoders.recycling import recycled_array
 
@@ -238,30 +238,9 @@ class Collator:
         return 1
 
     def _add_padded(self, batch: dict[Any, Any], key: Any, path: str, values: list[Any]) -> None:
-        try:
-            arrays = [None if value is None else _numeric(value) for value in values]
-            present = [array for array in arrays if array is not None]
-            # An empty Python list has no dtype of its own.
-            typed = (a for a, v in zip(arrays, values, strict=True) if is_array(v) or v)
-            dtype = np.result_type(
-                *{array.dtype for array in typed if array is not None} or [np.int64]
-            )
-            fill = self.pad.get(path, self.pad.get(key))
-            fill = np.zeros((), dtype) if fill == 0 else cast(as_array(fill), dtype)
-        except Refused as error:
-            raise UsageError(f"cannot pad {path!r}: {error}") from None
-        ranks = {array.ndim for array in present} or {1}
-        if len(ranks) > 1 or 0 in ranks:
-            raise UsageError(f"cannot pad {path!r}: its values have {sorted(ranks)} axes")
-        (rank,) = ranks
-        shapes = np.zeros((len(values), rank), np.int64)
-        for place, array in enumerate(arrays):
-            shapes[place] = 0 if array is None else array.shape
-        padded = np.full((len(values), *shapes.max(0, initial=0)), fill, dtype)
-        for place, array in enumerate(arrays):
-            if array is not None:
-                padded[place][tuple(map(slice, array.shape))] = array
-        batch[key] = padded.swapaxes(0, 1).copy() if self._batch_axis(key, path, rank) else padded
+        padded, shapes = padded_batch(path, values, self.pad.get(path, self.pad.get(key)))
+        is_time_first = self._batch_axis(key, path, shapes.shape[1])
+        batch[key] = padded.swapaxes(0, 1).copy() if is_time_first else padded
         batch[f"{key}_lengths"], batch[f"{key}_shapes"] = shapes[:, 0].copy(), shapes
 
     def emptied(self, batch: Any, key: Any = None, path: str = "") -> Any:
@@ -273,11 +252,6 @@ class Collator:
         if is_array(batch) and batch.ndim:
             return batch[:, :0] if self._batch_axis(key, path, batch.ndim) else batch[:0]
         return [] if isinstance(batch, list) else batch
-
-
-def _numeric(value: Any) -> Array:
-    is_special = isinstance(value, np.ndarray) and (value.dtype.names or is_bfloat16(value.dtype))
-    return value if is_special else as_array(value)
 
 
 def _numbers(values: list[Any]) -> Any:

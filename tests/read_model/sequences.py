@@ -1,0 +1,107 @@
+"""Steps that pack sequences, and that take the steps of episodes."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+import chunkwell as cw
+from read_model import edits, exports, indexing, streams
+from read_model.columns import Cell, column
+from read_model.model import Subject, Unsuited, need, small_view, step
+from sequence_oracles import at_offsets, joined_rows, segments_of
+from support import assert_same
+
+_NUMBER = column(cw.Tensor("int64", ()), None)
+
+
+def _sequences(history, subject, kinds):
+    """A column, and a view of those rows in which it is a sequence of like elements."""
+    names = [name for name, one in subject.columns.items() if isinstance(one.kind, kinds)]
+    names = [name for name in names if getattr(subject.columns[name].kind, "shape", None) != ()]
+    name, source = history.rng.choice(need(names)), small_view(history.rng, subject)
+    values = [row.cells[name].value for row in source.rows]
+    ranks = [1 if type(one) is list else np.ndim(one) for one in values]
+    rank = history.rng.choice(need([one for one in ranks if one]))
+    picks = [at for at, one in enumerate(ranks) if one == rank]
+    return name, source.view(source.ds.select(picks), picks)
+
+
+def _read(history, subject):
+    history.add(subject)
+    ways = [indexing.rows, indexing.batches, streams.epoch, exports.export, _beside_a_copy]
+    for then in history.rng.choices(ways, k=3):
+        with suppress(Unsuited):
+            then(history, subject)
+
+
+def _beside_a_copy(history, subject):
+    """The copy stores what the view assembles."""
+    copy = edits.extend_from_a_view(history, subject)
+    joined = cw.concat([subject.ds.select(columns=list(copy.columns)), copy.ds])
+    both = Subject(joined, copy.columns, subject.rows + copy.rows, subject.stores | copy.stores)
+    indexing.batches(history, history.add(both))
+
+
+@step(5)
+def pack(history, subject):
+    """A packed row has no `id`, which other steps go by, so it is checked here."""
+    rng, (name, source) = history.rng, _sequences(history, subject, cw.Tensor)
+    inner = source.rows[0].cells[name].value.shape[1:]
+    picks = [at for at, row in enumerate(source.rows) if row.cells[name].value.shape[1:] == inner]
+    source = source.view(source.ds.select(picks), picks)
+    documents = [row.cells[name].value for row in source.rows]
+    need(0 not in inner and any(map(len, documents)))
+    dtype, longest = documents[0].dtype, max(map(len, documents))
+    separator = rng.choice([None, np.ones(inner, dtype)])
+    options = {"separator": separator, "pad": rng.choice([0, 1])}
+    if rng.random() < 0.4:
+        options |= {"split": rng.random() < 0.3, "seed": rng.choice([None, 5])}
+    length = longest + rng.choice([1, 9]) if "split" in options else longest // 3 + 2
+    view = source.ds.pack(name, length, **options)
+    whole = view[:]
+    if "split" not in options:
+        rows = joined_rows(documents, length, separator, np.full(inner, options["pad"], dtype))
+        values, positions, segments = zip(*rows, strict=True)
+        expected = np.array(values, dtype), np.array(positions), np.array(segments)
+        assert_same(whole, dict(zip(view.columns, expected, strict=True)))
+    elif not options["split"]:
+        tail = b"" if separator is None else separator.tobytes()
+        found = [one.tobytes() for one in segments_of(whole, name)]
+        assert sorted(found) == sorted(filter(None, [one.tobytes() + tail for one in documents]))
+    order = rng.choices(range(len(view)), k=9)
+    stream = cw.concat([view, view]).stream(9, sampler=[at + len(view) * (at % 2) for at in order])
+    assert_same(list(stream), [{key: values[order] for key, values in whole.items()}])
+    assert_same(view[name][order[0], 1:], whole[name][order[0], 1:])
+
+
+@step(7)
+def steps(history, subject):
+    rng, kinds = history.rng, (cw.Tensor, cw.Video, cw.VideoFile, cw.ImageList)
+    name, source = _sequences(history, subject, kinds)
+    need(not source.columns.keys() & {f"{name}_is_pad", "step"})
+    need(source.ds._table.has_layers or "source_row" not in source.columns)
+    offsets = rng.choice([0, -2, [0], [-1, 0], range(4), [3, -1, 3, 0, 50]])
+    view = source.ds.steps({name: offsets})
+    kind, rows = view.schema[name], []
+    tags = "array" if isinstance(kind, cw.Tensor) and kind.shape else ""
+    tags = {cw.Video: "array file", cw.Image: "array", cw.ImageList: "file"}.get(type(kind), tags)
+    columns = source.columns | {
+        name: column(kind, None, source.columns[name].weight, tags),
+        f"{name}_is_pad": column(view.schema[f"{name}_is_pad"], None),
+        "source_row": _NUMBER,
+        "step": _NUMBER,
+    }
+    places = [
+        (at, n) for at, row in enumerate(source.rows) for n in range(len(row.cells[name].value))
+    ]
+    assert len(view) == len(places)
+    picks = sorted(rng.sample(range(len(places)), min(len(places), 2 * source.most_rows)))
+    for number, at in map(places.__getitem__, picks):
+        value, is_pad = at_offsets((row := source.rows[number]).cells[name].value, at, offsets)
+        value = np.stack(value) if isinstance(kind, cw.Video) else value
+        added = {name: value, f"{name}_is_pad": is_pad}
+        added |= {"source_row": np.array(number), "step": np.array(at)}
+        rows.append(replace(row, cells=row.cells | {n: Cell(v) for n, v in added.items()}))
+    view = view if len(picks) == len(places) else view.select(picks)
+    _read(history, Subject(view.select(columns=list(columns)), columns, need(rows), source.stores))
