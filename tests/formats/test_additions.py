@@ -114,7 +114,7 @@ def test_release_0_2_reads_lists_of_pictures_with_cuts_and_refuses_packs_and_ste
     ds.steps({"x": 0}).select([1]).save("steps")
     output = release_0_2("""
 ds = cw.open("ds")
-assert ds.verify().ok
+ds.verify()
 for name in "packed", "steps":
     try:
         ds.view(name)

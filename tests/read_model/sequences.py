@@ -17,7 +17,7 @@ _NUMBER = column(cw.Tensor("int64", ()), None)
 
 def _sequences(history, subject, kinds):
     """A column, and a view of those rows in which it is a sequence of like elements."""
-    names = [name for name, one in subject.columns.items() if isinstance(one.kind, kinds)]
+    names = [name for name, one in subject.columns.items() if type(one.kind) in kinds]
     names = [name for name in names if getattr(subject.columns[name].kind, "shape", None) != ()]
     name, source = history.rng.choice(need(names)), small_view(history.rng, subject)
     values = [row.cells[name].value for row in source.rows]
@@ -46,7 +46,7 @@ def _beside_a_copy(history, subject):
 @step(5)
 def pack(history, subject):
     """A packed row has no `id`, which other steps go by, so it is checked here."""
-    rng, (name, source) = history.rng, _sequences(history, subject, cw.Tensor)
+    rng, (name, source) = history.rng, _sequences(history, subject, [cw.Tensor])
     inner = source.rows[0].cells[name].value.shape[1:]
     picks = [at for at, row in enumerate(source.rows) if row.cells[name].value.shape[1:] == inner]
     source = source.view(source.ds.select(picks), picks)

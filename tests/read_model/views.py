@@ -98,11 +98,17 @@ def split(history, subject):
         history.add(subject.view(part, own))
 
 
+def _has_columns_of(one, subject):
+    """Steps keep a column's name, but change its kind."""
+    kinds = {name: column.kind for name, column in one.columns.items()}
+    return all(kinds.get(name) == column.kind for name, column in subject.columns.items())
+
+
 @step(5)
 def concat(history, subject):
     rng, names = history.rng, list(subject.columns)
     need(len(subject.rows) < 9999)
-    alike = [one for one in history.subjects if one.columns.keys() >= set(names)] or [subject]
+    alike = [one for one in history.subjects if _has_columns_of(one, subject)] or [subject]
     parts = [subject, *rng.choices(alike, k=rng.randint(0, 3))]
     rng.shuffle(parts)
     joined = cw.concat(
@@ -117,7 +123,8 @@ def concat(history, subject):
 def same_rows_of_two_handles(history, subject):
     """Consecutive row numbers, which come from one handle or from the other."""
     rng, names = history.rng, list(subject.columns)
-    other = rng.choice(need([one for one in history.subjects if list(one.columns) == names]))
+    alike = [one for one in history.subjects if _has_columns_of(one, subject)]
+    other = rng.choice(need([one for one in alike if list(one.columns) == names]))
     count = len(subject.rows)
     both = Subject(
         cw.concat([subject.ds, other.ds]), subject.columns, subject.rows + other.rows, ()

@@ -100,7 +100,7 @@ def planner(
 
     def plan_column(name: str) -> AssembledPlan:
         shares: list[tuple[Assembly, Array | None]] = []
-        columns: Sequence[OpenColumn]
+        columns: Sequence[OpenColumn] = ()
         for number, route in enumerate(routes):
             layer, own = route.adding(name) or (None, route.rows)
             if isinstance(layer, Assembler):
@@ -109,7 +109,7 @@ def planner(
                 assembly, columns = known[number, layer](name), [layer.added[name]]
             else:
                 plan = plan_routes([route._replace(places=None)], len(own), [name], opened)[name]
-                assembly, columns = _AsPlanned(plan), plan.columns
+                assembly, columns = _AsPlanned(plan), columns or plan.columns
             shares.append((assembly, route.places))
         replan = partial(_replan, table, name)
         return AssembledPlan(

@@ -62,7 +62,8 @@ class ChunkFile:
         self.bytes_requested = self.last_read_end = 0
         """For `paging.py`. Prefetching the whole chunk subtracts its size from the count."""
         self.cut_tables: dict[int, Any] = {}
-        """By stored row, the `CutTable` or media index of each sample that was read in part."""
+        """By stored row, the `CutTable` or media index of each sample that was read in part.
+        Under a row's complement, the cuts of its frames."""
 
 
 class ChunkPlace(NamedTuple):

@@ -25,7 +25,7 @@ _LARGEST_WHOLE_CHUNK = 64 << 20
 
 def prefetch(plan: Plan, is_busy: bool) -> None:
     """Starts reading a plan's pages, if the disk is busy or some of them are not in memory."""
-    mapped = [one for one in plan.values() if any(column.has_maps for column in one.columns)]
+    mapped = [one for one in plan.values() if one.chunks and any(c.has_maps for c in one.columns)]
     if is_busy or any(map(_has_cold_page, mapped)):
         row_bytes = sum(max(column.row_bytes for column in one.columns) for one in mapped)
         for one in mapped:

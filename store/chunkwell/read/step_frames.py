@@ -1,7 +1,7 @@
 """Takes the frames of steps from videos and from lists of pictures."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -26,6 +26,12 @@ from chunkwell_encoders.format.samples import Sample
 _DECODED_BYTES = 16 << 20
 
 
+class _KeptCuts(NamedTuple):
+    cuts: Array
+    weight: int
+    """Its bytes, for the budget of open chunks."""
+
+
 def frame_cuts(plan: ColumnPlan, keeps: bool = False) -> list[Array]:
     """Returns the cuts of each `Video` or `ImageList` sample, which has one for each frame.
 
@@ -41,12 +47,12 @@ def frame_cuts(plan: ColumnPlan, keeps: bool = False) -> list[Array]:
     def note(at: int, cuts: Array, is_kept: bool) -> None:
         found[at] = cuts
         if is_kept:
-            caches[at][keys[at]] = cuts
-            cache.open_chunks.grow(256 + cuts.nbytes)
+            caches[at][keys[at]] = kept = _KeptCuts(cuts, 256 + cuts.nbytes)
+            cache.open_chunks.grow(kept.weight)
 
     for at in range(len(found)):
         if (known := caches[at].get(keys[at])) is not None:
-            found[at] = known
+            found[at] = known.cuts
         elif (listed := plan.packed_cuts(at)) or not sizes[at]:
             note(at, np.frombuffer(listed, np.int64).reshape(4, -1), keeps)
         else:
