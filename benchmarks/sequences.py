@@ -9,6 +9,8 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
@@ -70,7 +72,7 @@ def compare_packed(folder, name, ds, tokens):
     rows = tokens[: len(tokens) // LENGTH * LENGTH]
     assert np.array_equal(view["tokens"][:999].ravel(), rows[: 999 * LENGTH])
     theirs = on_disk(folder / name, {"tokens": pa.FixedSizeListArray.from_arrays(rows, LENGTH)})
-    theirs, count = theirs.with_format("arrow"), len(theirs)
+    theirs, usual, count = theirs.with_format("arrow"), theirs.with_format("numpy"), len(theirs)
 
     def slices():
         for batch in shuffled_batches(count):
@@ -80,20 +82,26 @@ def compare_packed(folder, name, ds, tokens):
         for batch in shuffled_batches(count):
             theirs[batch]["tokens"].combine_chunks().values.to_numpy().reshape(-1, LENGTH)
 
+    def as_numpy():
+        for batch in shuffled_batches(count):
+            usual[batch]["tokens"]
+
     times = interleave(
         {
             "ours": lambda: drain(view.stream(BATCH, True)),
             "tokens": lambda: drain(view.stream(BATCH, True, columns="tokens")),
             "loader": lambda: drain(Loader(view, BATCH, shuffle=True)),
             "memmap": slices,
-            "datasets": from_arrow,
+            "Arrow": from_arrow,
+            "NumPy": as_numpy,
         },
         rounds=5,
     )
     for ours, what in ("ours", "with ids"), ("loader", "with ids, as tensors"), ("tokens", "alone"):
         work, note = f"documents of {name}, tokens {what}", each(times[ours], count / BATCH)
         report(f"{work}: time over memmap's", ratios(times[ours], times["memmap"]), None, 3, note)
-        report(f"{work}: rate over datasets'", ratios(times["datasets"], times[ours]), 2)
+        for form in "NumPy", "Arrow":
+            report(f"{work}: rate over datasets' {form}", ratios(times[form], times[ours]), 2)
 
 
 def litdata(folder):
@@ -302,25 +310,20 @@ def compare_cameras(folder, name, files):
                 if at == step:
                     return np.stack([frames[one] for one in wanted])
 
-    def seeking():
+    def seeking(apply):
         for first in range(0, len(rows), BATCH):
-            pairs = [*zip(episodes, steps, strict=True)][first : first + BATCH]
             for camera in 0, 4:
-                np.stack([sought(files[camera + episode % 4], step) for episode, step in pairs])
+                paths = [files[camera + episode % 4] for episode in episodes[first : first + BATCH]]
+                np.stack(list(apply(sought, paths, steps[first : first + BATCH])))
 
     assert np.array_equal(sought(files[episodes[0] % 4], steps[0]), view[rows[0]]["top"])
-    streams = {count: view.select(rows).stream(BATCH, threads=count) for count in (0, 2)}
-    contenders = {count: lambda own=stream: drain(own) for count, stream in streams.items()}
-    times = interleave(contenders | {"PyAV": seeking}, 3)
-    work = f"two frames of two cameras, {name}: rate over PyAV's on one thread"
-    report(
-        f"{work}, on one",
-        ratios(times["PyAV"], times[0]),
-        1.5,
-        None,
-        each(times[0], len(rows), "ms"),
-    )
-    report(f"{work}, on two", ratios(times["PyAV"], times[2]))
+    with ThreadPoolExecutor(2) as pool:
+        for what, threads, apply in ("one thread", 0, map), ("two threads", 2, pool.map):
+            stream = view.select(rows).stream(BATCH, threads=threads)
+            times = interleave({"ours": partial(drain, stream), "PyAV": partial(seeking, apply)}, 5)
+            work = f"two frames of two cameras, {name}, {what}: rate over PyAV's"
+            note = each(times["ours"], len(rows), "ms")
+            report(work, ratios(times["PyAV"], times["ours"]), 1.5, None, note)
 
 
 if __name__ == "__main__":

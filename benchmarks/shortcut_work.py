@@ -163,6 +163,14 @@ def framed(folder):
     return partial(dataset(folder, "events").stream, 256, True, transform=frames)
 
 
+def padded_tokens(folder):
+    def write(path):
+        tokens = [np.arange(size, dtype="int32") for size in picks(2000, 10_000)]
+        extended(path, {"tokens": cw.Tensor("int32", (None,))}, {"tokens": tokens})
+
+    return partial(stored(folder / "tokens", write).stream, 32, True, pad="tokens")
+
+
 def patches(folder):
     def write(path):
         from crops import volume
@@ -466,6 +474,7 @@ WORK = {
     "pixels, normalised without huge pages": without_huge_pages,
     "reading PNG": partial(small_photos, "png"),
     "events to frames": framed,
+    "padded tokens": padded_tokens,
     "patches": patches,
     "photos with an EXIF rotation": rotated_photos,
     "Prophesee windows": partial(windows, PROPHESEE, 60, None),
