@@ -11,6 +11,7 @@ from chunkwell.read.column_plan import ColumnPlan, Opened
 from chunkwell.read.fetch import fetch
 from chunkwell.read.gather import gather
 from chunkwell.read.parts import of_parts
+from chunkwell.read.scan import FETCH_BYTES, runs_within
 from chunkwell.read.values import fetch_values
 from chunkwell_encoders.base import Array, Damaged
 from chunkwell_encoders.forks import imported
@@ -41,22 +42,38 @@ class ElementRanges:
     def __init__(
         self, plan: ColumnPlan, ranges: Array, element_bytes: int | Array, opened: Opened
     ) -> None:
-        self._opened = opened
-        self._is_direct = not (plan.columns[0].tiles or type(plan) is AssembledPlan)
-        if self._is_direct:
-            self._plan = of_spans(plan, ranges * element_bytes)
-        else:
+        self._plan, self._ranges, self._opened = plan, ranges, opened
+        if plan.columns[0].tiles:
             pairs = zip(ranges.tolist(), plan.shapes(), strict=True)
-            parts = [plan.part_for([range(*own)], shape or ()) for own, shape in pairs]
-            self._plan = of_parts(plan, parts)
+            self._plan = of_parts(plan, [plan.part_for([range(*own)], s or ()) for own, s in pairs])
+        elif type(plan) is not AssembledPlan:
+            self._plan = of_spans(plan, ranges * element_bytes)
 
     def sources(self) -> Iterable[tuple[ColumnPlan, bool]]:
+        if type(self._plan) is AssembledPlan:
+            return self._distinct()[0].sources()
         if self._plan.columns[0].tiles:
             return [(imported("chunkwell.read.tiles").plan_tiles(self._plan), False)]
         return self._plan.sources()
 
     def read(self) -> list[Any]:
         """Returns the bytes of each range."""
-        if self._is_direct:
-            return read_spans(self._plan)
-        return [one.tobytes() for one in read_plan({"": self._plan}, opened=self._opened)[""]]
+        if type(self._plan) is AssembledPlan:
+            return self._of_assembled()
+        if self._plan.columns[0].tiles:
+            return [one.tobytes() for one in read_plan({"": self._plan}, opened=self._opened)[""]]
+        return read_spans(self._plan)
+
+    def _distinct(self) -> tuple[ColumnPlan, Array]:
+        """Returns the plan of each row once, and each sample's place in it."""
+        _, firsts, places = np.unique(self._plan.rows, return_index=True, return_inverse=True)
+        return self._plan.take(firsts), places
+
+    def _of_assembled(self) -> list[Any]:
+        """Assembles each row once, however many ranges it has, and few rows at a time."""
+        (plan, places), found = self._distinct(), [b""] * len(self._ranges)
+        for start, stop in runs_within(plan.decoded_sizes(), FETCH_BYTES, len(places)):
+            values = fetch_values(plan.cut(start, stop))
+            for at in np.flatnonzero((start <= places) & (places < stop)).tolist():
+                found[at] = values[places[at] - start][slice(*self._ranges[at])].tobytes()
+        return found

@@ -105,9 +105,7 @@ def _element(name: str, dtype: str, inner: Shape, option: str, value: Any) -> st
         problem = str(error)
     except ValueError:
         problem = "it is not one element"
-    raise UsageError(
-        f"{option}= cannot give column {name!r} {value!r:.80}: {problem}; it may be a dict"
-    )
+    raise UsageError(f"{option}= cannot give column {name!r} {value!r:.80}: {problem}")
 
 
 def _sizes(

@@ -1,5 +1,6 @@
 """Plans the rows that `Dataset.steps` asks for, from the lengths of the episodes."""
 
+import logging
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +24,7 @@ from chunkwell_encoders.forks import imported
 from chunkwell_encoders.format.samples import shape_table
 
 _MAX_OFFSETS, _MAX_OFFSET, _MAX_ROW_BYTES = 1 << 16, 1 << 40, 1 << 31
+_log = logging.getLogger("chunkwell")
 
 
 def steps_of(view: View, given: Mapping[str, Any]) -> View:
@@ -51,6 +53,13 @@ def steps_of(view: View, given: Mapping[str, Any]) -> View:
             raise UsageError(f"column {name!r} would have shape {shape}, past the limit of 2 GiB")
         described[name] = {"offsets": own, "kind": column_to_json(kind), "shape": shape}
     steps = Steps(table, {"columns": described}, {"bounds": bounds.cumsum(out=bounds)})
+    for name, kind in view.schema.items():
+        if traits_of(kind).spatial == "video" and name not in offsets:
+            _log.warning(
+                "each step has all of the video %r; give it offsets in steps(), or leave it out "
+                "first with select(columns=...)",
+                name,
+            )
     again = partial(_steps_again, view.names, offsets)
     names = tuple(dict.fromkeys([*view.names, *added]))
     return View(derived(steps, again, [table], is_rule=True), names)
@@ -115,7 +124,9 @@ def _result(
 ) -> tuple[Column, tuple[Any, ...] | None]:
     """Returns the kind of a column's steps, and their shape if they all have one."""
     if dtype := traits_of(source).dtype:
-        return Tensor(dtype, (*axis, *inner)), None if None in inner else (*axis, *inner)
+        declared = getattr(source, "shape", None)
+        own = inner if declared is None else declared[1:]
+        return Tensor(dtype, (*axis, *own)), None if None in inner else (*axis, *inner)
     pictures, mode = imported("chunkwell.schema.pictures"), getattr(source, "mode", "RGB")
     if isinstance(finder, _PictureLists):
         if axis and not finder.are_videos:

@@ -118,7 +118,8 @@ def _fill_with_windows(
 
 def _check_names(view: View, fields: Mapping[str, Array]) -> None:
     if not view.table.has_windows:
-        check_names_are_free(view.names, "windows()", PLACE_COLUMNS)
+        # The `source_row` of steps is replaced, as that of windows is.
+        check_names_are_free(view.names, "windows()", PLACE_COLUMNS[view.table.has_layers :])
     check_names_are_free([*view.names, *PLACE_COLUMNS], "windows()", fields)
 
 

@@ -47,9 +47,8 @@ def announce(
         rows = rows_that_fit(max_bytes, row_bytes)
         rows = rows if rows_at is in_order else min(rows, _SCATTERED_ROWS)
     fetching = FetchSettings(max_bytes, gap)
-    most_steps = max(rows // sharding.batch_size, 1)
     lanes = [
-        _announce_lane(islice(copy, consumer, None, consumers), most_steps, fetching)
+        _announce_lane(islice(copy, consumer, None, consumers), rows, fetching)
         for consumer, copy in enumerate(tee(steps, consumers))
     ]
     for lane in cycle(lanes):
@@ -59,7 +58,7 @@ def announce(
 
 
 def _announce_lane(
-    steps: Iterator[Step], most_steps: int, fetching: FetchSettings
+    steps: Iterator[Step], most_rows: int, fetching: FetchSettings
 ) -> Iterator[Step]:
     """Groups one consumer's steps into stretches, none of which spans two shuffle windows.
 
@@ -68,7 +67,7 @@ def _announce_lane(
 
     def stretches() -> Iterator[tuple[Stretch, list[Step]]]:
         for _, window in groupby(steps, lambda step: step.window):
-            while group := list(islice(window, most_steps)):
+            for group in _groups(window, most_rows):
                 yield Stretch.of(next(_stretch_numbers), group, fetching), group
 
     source = stretches()
@@ -80,6 +79,18 @@ def _announce_lane(
         for step in group:
             yield step._replace(stretch=stretch.number, announced=tuple(unannounced))
             unannounced = []
+
+
+def _groups(steps: Iterator[Step], most_rows: int) -> Iterator[list[Step]]:
+    """Yields groups that have one step, or up to `most_rows`. Batches may differ in size."""
+    group, rows = list[Step](), 0
+    for step in steps:
+        if group and rows + len(step.rows) > most_rows:
+            yield group
+            group, rows = [], 0
+        group.append(step)
+        rows += len(step.rows)
+    yield group
 
 
 @dataclass(eq=False)

@@ -175,7 +175,9 @@ class Mix(Sampler):
 
     def _order(self, table: Table) -> Order:
         if not isinstance(table, Joined):
-            raise UsageError("Mix weighs the parts of cw.concat([...]); select rows before joining")
+            raise UsageError(
+                "Mix weighs the parts of cw.concat([...]); select or pack before joining"
+            )
         sizes = np.array(table.given_lengths)
         weights = _weights(self.weights, len(sizes), "datasets")
         if weights[sizes == 0].any():

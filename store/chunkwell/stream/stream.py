@@ -92,6 +92,8 @@ class Stream:
             blueprint.check_can_follow()
         reading = blueprint.reading(view, whole_number("seed", seed))
         batch_size, order = whole_number("batch_size", batch_size, 1), reading.order
+        if batch_size == 1 and getattr(sampler, "max_elements", None):
+            _log.warning("batch_size is 1, so max_elements= has no effect; it is the most rows")
         default = "exact" if isinstance(order, InOrder) else "pad"
         uneven = _choice("uneven", uneven or default, ("pad", "drop", "exact"))
         self._given_ranks = _ranks(rank, world_size)

@@ -60,3 +60,13 @@ def test_two_crops_of_one_tiled_sample_are_fetched_together(bucket, new_path):
     assert_same(
         *(list(one.stream(1, crop=crops)) for one in both(bucket, new_path, schema, columns))
     )
+
+
+def test_small_batches_under_a_high_batch_size_are_read_ahead_together(bucket, new_path):
+    documents = [np.full(400 + at % 99, at) for at in range(200)]
+    datasets = both(bucket, new_path, {"x": cw.Tensor("int64")}, {"x": documents})
+    sampler = cw.samplers.Bucketed("x", max_elements=2000)
+    streams = [one.stream(999, sampler=sampler) for one in datasets]
+    bucket.proxy.log.clear()
+    assert_same(*map(list, streams))
+    assert len(bucket.proxy.log) < 5

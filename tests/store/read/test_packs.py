@@ -186,3 +186,14 @@ def test_a_mix_of_packed_views_mixes_by_tokens(new_path):
         3840,
         8960,
     ]
+
+
+def test_a_pack_of_a_pack_assembles_each_row_once(new_path):
+    ds = stored(new_path(), [1000] * 200)
+    view = ds.pack("tokens", 1 << 17).pack("tokens", 128)
+    with peak_below(30 << 20):
+        assert_same(view["tokens"][:1024], ds.pack("tokens", 128)["tokens"][:1024])
+    view = stored(new_path(), [420]).pack("tokens", 20)
+    for depth in range(40):
+        view = view.pack("tokens", 21 - depth % 2)
+    assert_same(view["tokens"][:].ravel(), documents_of([420])[0])

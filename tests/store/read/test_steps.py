@@ -172,3 +172,17 @@ def test_bad_input_is_refused_when_the_view_is_made(new_path, offsets, message):
     ds = write(new_path(), *({name: one[at] for name, one in columns.items()} for at in (0, 1)))
     with pytest.raises(cw.UsageError, match=message):
         ds.steps(offsets)
+
+
+def test_a_camera_that_repeats_whole_is_logged(robot, caplog):
+    assert_same(robot.steps({"top": 0})[7]["wrist"], robot[1]["wrist"])
+    assert "all of the video 'wrist'" in caplog.text and "'top'" not in caplog.text
+
+
+def test_steps_of_one_declared_kind_join_whatever_their_shapes(new_path):
+    episodes = [noise(2, size) for size in (5, 5, 6)]
+    ds = write(new_path(), {"x": cw.Tensor("uint8", (None, None))}, {"x": episodes})
+    even, other = (ds.select(rows).steps({"x": 0}) for rows in ([0, 1], [2]))
+    assert_same(next(iter(even.stream(4)))["x"], np.concatenate(episodes[:2]))
+    (batch,) = cw.concat([even, other]).stream(6)
+    assert_same(batch["x"], [step for episode in episodes for step in episode])

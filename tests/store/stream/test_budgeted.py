@@ -90,3 +90,8 @@ def test_a_row_over_the_budget_is_refused_at_once(ds):
         cw.UsageError, match=f"'tokens', row {(LENGTHS > 99).argmax()} has length 100"
     ):
         ranks(ds, 1, 99)
+
+
+def test_a_budget_for_batches_of_one_row_is_logged(ds, caplog):
+    assert len(ranks(ds, 1, most=1)[0]) == len(ds)
+    assert "max_elements= has no effect" in caplog.text

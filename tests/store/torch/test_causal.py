@@ -62,3 +62,14 @@ def test_a_trainer_takes_a_packed_view_and_names_a_column_that_it_dropped(ds, tm
     trainer.data_collator = CausalCollator(mask="answer")
     with pytest.raises(cw.UsageError, match=r"needs 'answer'.*remove_unused_columns"):
         trainer.train()
+
+
+def test_stored_labels_are_kept(new_path):
+    schema = dict.fromkeys(["input_ids", "labels"], cw.Tensor("int32", (None,)))
+    columns = {"input_ids": [[5, 6, 0], [7, 8]], "labels": [[-100, -100, 0], [7, 8]]}
+    rows = list((ds := write(new_path(), schema, columns)).pack(list(schema), 6))
+    assert CausalCollator()(rows)["labels"].tolist() == [[-100, -100, 0, -100, 8, -100]]
+    with pytest.raises(cw.UsageError, match="negative values"):
+        CausalCollator(mask="labels")(rows)
+    with pytest.raises(cw.UsageError, match=r"ds\.pack"):
+        CausalCollator()(list(ds))
