@@ -163,12 +163,20 @@ def framed(folder):
     return partial(dataset(folder, "events").stream, 256, True, transform=frames)
 
 
-def padded_tokens(folder):
+def stored_tokens(folder):
     def write(path):
         tokens = [np.arange(size, dtype="int32") for size in picks(2000, 10_000)]
         extended(path, {"tokens": cw.Tensor("int32", (None,))}, {"tokens": tokens})
 
-    return partial(stored(folder / "tokens", write).stream, 32, True, pad="tokens")
+    return stored(folder / "tokens", write)
+
+
+def padded_tokens(folder):
+    return partial(stored_tokens(folder).stream, 32, True, pad="tokens")
+
+
+def packed_tokens(folder):
+    return partial(stored_tokens(folder).pack("tokens", 512).stream, 16, True)
 
 
 def patches(folder):
@@ -474,6 +482,7 @@ WORK = {
     "pixels, normalised without huge pages": without_huge_pages,
     "reading PNG": partial(small_photos, "png"),
     "events to frames": framed,
+    "packed tokens": packed_tokens,
     "padded tokens": padded_tokens,
     "patches": patches,
     "photos with an EXIF rotation": rotated_photos,

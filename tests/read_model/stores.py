@@ -15,7 +15,7 @@ import servers
 from chunkwell.read import cache, paging
 from chunkwell.storage import disk_activity, mapping
 from chunkwell_encoders.codecs.events import EventsCodec
-from chunkwell_encoders.codecs.tensor import TensorCodec
+from chunkwell_encoders.codecs.tensor import SequenceCodec, TensorCodec
 
 # Each is given one of these values in half of the histories, so that small data passes it.
 LIMITS = {
@@ -37,6 +37,7 @@ LIMITS = {
         "_PARTS_TO_GROUP": [2],
         "_DEDUPLICATE_FROM": [3],
     },
+    "chunkwell.read.element_ranges": {"FETCH_BYTES": [300]},
     "chunkwell.read.fetch": {
         "_LOCAL_GAP": [0],
         "_LARGEST_DECODED_CHUNK": [200],
@@ -51,6 +52,7 @@ LIMITS = {
         "_GROUP_BYTES": [5000],
         "_GROUP_CHUNKS": [3],
     },
+    "chunkwell.read.sequence_survey": {"_ROWS_AT_ONCE": [3]},
     "chunkwell.read.tiles": {"_FETCH_BYTES": [500], "_FETCH_TILES": [3], "_TILES_AT_ONCE": [2]},
     "chunkwell.read.values": {"_GATHER_BYTES": [400], "_MANY_ROWS": [2]},
     "chunkwell.read.windowing": {"_ROWS_AT_ONCE": [3], "_DECODED_BYTES": [999]},
@@ -58,7 +60,11 @@ LIMITS = {
     "chunkwell.storage.mapping": {"_MAX_MAPS": [4, 9999]},
     "chunkwell.stream.readahead": {"_SCATTERED_ROWS": [4], "REMOTE_GAP": [0, 200]},
     "chunkwell.stream.memory": {"LARGE_BYTES": [9]},
-    "chunkwell.stream.recipe": {"_PORTION_BYTES": [3000], "_PORTION_BYTES_OF_EVENTS": [3000]},
+    "chunkwell.stream.recipe": {
+        "_PORTION_BYTES": [3000],
+        "_PORTION_BYTES_OF_EVENTS": [3000],
+        "_BYTES_TOGETHER": [3000],
+    },
     "chunkwell.stream.stages.read": {"LARGE_BYTES": [9], "_MOST_BYTES_TOGETHER": [5000]},
     "chunkwell.stream.sharding": {"ROWS_PER_LOOKUP": [5]},
     "chunkwell.stream.window": {"_LEAST_RUNS": [3]},
@@ -102,6 +108,8 @@ def drawn_limits(rng):
         patch(cache.open_chunks, "limit", rng.choice([20_000, 150_000, 128 << 20, 128 << 20]))
         patch(cache.decoded_chunks, "limit", rng.choice([300, 5000, 128 << 20]))
         patch(TensorCodec, "divide_above", rng.choice([500, TensorCodec.divide_above]))
+        patch(SequenceCodec, "divide_above", TensorCodec.divide_above)
+        patch(SequenceCodec, "block_bytes", rng.choice([64, SequenceCodec.block_bytes]))
         # Release 0.1 gave a short recording no cut.
         patch(EventsCodec, "divide_above", rng.choice([0, 2000]))
         patch(paging, "memory_bytes", rng.choice([lambda: 1000, paging.memory_bytes]))

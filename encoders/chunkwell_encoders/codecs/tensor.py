@@ -104,6 +104,20 @@ class TensorCodec(Codec):
         return [Cut(first * element, first) for first in range(0, shape[0], step)]
 
 
+class SequenceCodec(TensorCodec):
+    """Writes long, uncompressed sequences of small elements in small blocks.
+
+    A packed row or a step needs only a few elements, but the whole of their blocks is checked.
+    """
+
+    divide_above, block_bytes = 32 << 10, 8 << 10
+
+    @staticmethod
+    def suits(dtype: str, pattern: ShapePattern) -> bool:
+        inner = fixed(pattern[1:]) if pattern and pattern[0] is None else None
+        return inner is not None and math.prod(inner) * dtype_named(dtype).itemsize <= 256
+
+
 class TileCodec(TensorCodec):
     """Writes tiles. Blocks are small, because a patch usually needs only part of each tile."""
 

@@ -22,7 +22,7 @@ from chunkwell.util.frozen import LabelNames
 from chunkwell_encoders.codecs.casting import dtype_named, is_bfloat16
 from chunkwell_encoders.codecs.json import JsonCodec
 from chunkwell_encoders.codecs.label import LabelCodec
-from chunkwell_encoders.codecs.tensor import TensorCodec, TileCodec
+from chunkwell_encoders.codecs.tensor import SequenceCodec, TensorCodec, TileCodec
 from chunkwell_encoders.codecs.text import BytesCodec, TextCodec
 from chunkwell_encoders.forks import delaying_forks
 from chunkwell_encoders.limits import MAX_RANK
@@ -131,9 +131,10 @@ class Tensor(Column):
     def _describe(self) -> Traits:
         if self.tile:
             return tiled_traits(self)
-        return Traits(
-            TensorCodec(self.dtype, checked_shape(self.shape)), "array", "array", self.dtype
-        )
+        shape = checked_shape(self.shape)
+        is_sequence = not self.compression and SequenceCodec.suits(self.dtype, shape)
+        codec = (SequenceCodec if is_sequence else TensorCodec)(self.dtype, shape)
+        return Traits(codec, "array", "array", self.dtype)
 
 
 @register("Json")

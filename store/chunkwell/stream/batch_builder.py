@@ -1,18 +1,19 @@
 """Runs the stages for the rows of one step. Threads and worker processes both use it."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkwell.errors import CorruptionError, CropError, UsageError
+from chunkwell.errors import ChunkwellError, CorruptionError, CropError, UsageError
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.fetch import Download
 from chunkwell.read.plan import open_rows, plan_rows
 from chunkwell.stream.clips import depend_on_each_other
 from chunkwell.stream.memory import BatchMemory, Ring
 from chunkwell.stream.recipe import Recipe
-from chunkwell.stream.sharding import Step, Stretch
+from chunkwell.stream.sharding import Step, Stretch, grouped
 from chunkwell.stream.stages.portion import Portion, Skipped, Waits
 from chunkwell.stream.stages.user import IS_FIRST
 from chunkwell_encoders.forks import imported
@@ -59,6 +60,28 @@ class BatchBuilder:
         finally:
             if step.ticket:
                 step.ticket.done()
+
+    def make_each(self, steps: Iterator[Step]) -> Iterator[BuiltBatch]:
+        """Builds the batches of local rows on the calling thread, as they are asked for."""
+        if not self.recipe.rows_together:
+            return map(self.make, steps)
+        groups = grouped(steps, self.recipe.rows_together)
+        return chain.from_iterable(map(self._make_together, groups))
+
+    def _make_together(self, steps: list[Step]) -> Iterator[BuiltBatch]:
+        if len(steps) == 1 or steps[0].anchors is not None:
+            return map(self.make, steps)
+        try:
+            whole = self.make(steps[0]._replace(rows=np.concatenate([s.rows for s in steps]))).batch
+        except ChunkwellError:  # The batches before the faulty one must still arrive.
+            return map(self.make, steps)
+        bounds = [*accumulate((len(step.rows) for step in steps), initial=0)]
+        return (
+            BuiltBatch(
+                {name: whole[name][start:stop] for name in whole}, stop - start, [], step.end
+            )
+            for step, (start, stop) in zip(steps, pairwise(bounds), strict=True)
+        )
 
     def read(self, step: Step, memory: BatchMemory, waits: Waits = _NO_WAITS) -> list[Portion]:
         """Runs the stages on a step or a slice of one. A skipped row may split the portion."""

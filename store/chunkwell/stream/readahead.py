@@ -17,7 +17,7 @@ from chunkwell.read.fetch import REMOTE_GAP, Download, downloads_within
 from chunkwell.read.plan import NONE_OPENED
 from chunkwell.read.tables import Table
 from chunkwell.stream.order import RowsAt, in_order
-from chunkwell.stream.sharding import FetchSettings, Sharding, Step, Stretch
+from chunkwell.stream.sharding import FetchSettings, Sharding, Step, Stretch, grouped
 from chunkwell.stream.window import WindowEpoch, rows_that_fit
 from chunkwell.util.threads import Condition, Latch, cancel_when
 
@@ -67,7 +67,7 @@ def _announce_lane(
 
     def stretches() -> Iterator[tuple[Stretch, list[Step]]]:
         for _, window in groupby(steps, lambda step: step.window):
-            for group in _groups(window, most_rows):
+            for group in grouped(window, most_rows):
                 yield Stretch.of(next(_stretch_numbers), group, fetching), group
 
     source = stretches()
@@ -79,18 +79,6 @@ def _announce_lane(
         for step in group:
             yield step._replace(stretch=stretch.number, announced=tuple(unannounced))
             unannounced = []
-
-
-def _groups(steps: Iterator[Step], most_rows: int) -> Iterator[list[Step]]:
-    """Yields groups that have one step, or up to `most_rows`. Batches may differ in size."""
-    group, rows = list[Step](), 0
-    for step in steps:
-        if group and rows + len(step.rows) > most_rows:
-            yield group
-            group, rows = [], 0
-        group.append(step)
-        rows += len(step.rows)
-    yield group
 
 
 @dataclass(eq=False)

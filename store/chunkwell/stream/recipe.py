@@ -31,6 +31,7 @@ _LARGE_ROW_BYTES = 64 << 10
 # stays in the processor's cache. Events get fewer, since they are binned once all are decoded.
 _PORTION_BYTES, _PORTION_BYTES_OF_EVENTS = 16 << 20, 4 << 20
 _PART_BYTES = 1 << 20  # What a row's clips and patches count for, however large their samples are.
+_BYTES_TOGETHER = 4 << 20
 _WHOLE = Clip(1 << 60, start=0)
 
 
@@ -45,6 +46,7 @@ class Recipe:
         follows_schema: whether a batch holds just the columns, as the schema gives them.
         is_heavy: whether the stages spend most of their time without the GIL.
         portion_rows: the most rows that a portion should have.
+        rows_together: how many rows of successive batches may be made as one batch, and then cut.
         transforms: whether there is a transform, which may change the size of a batch.
         runs_user_code: whether there is a `collate_fn`, or a transform that is not built in.
     """
@@ -135,6 +137,13 @@ class Recipe:
         has_events = any(traits_of(kind).sensor_size for kind in schema.values())
         portion_bytes = _PORTION_BYTES_OF_EVENTS if has_events and not is_slow else _PORTION_BYTES
         self.portion_rows = max(int(portion_bytes / max(row_bytes, 1)), 1)
+        # Assembling has a high cost for each call, however few the rows.
+        assembled = [traits_of(schema[name]).codec for name in names if name in table.assembled]
+        can_be_cut = self.follows_schema and not (collator.pad or collator.time_first)
+        self.rows_together = 0
+        if assembled and can_be_cut and not (self.is_heavy or skips_errors):
+            row_bytes += sum(codec.plain_size or 0 for codec in assembled)
+            self.rows_together = min(int(_BYTES_TOGETHER / max(row_bytes, 1)), 1024)
 
     def _stays(self, view: str, name: str) -> bool:
         """Whether a column reaches collation as it was read and cropped."""

@@ -109,6 +109,19 @@ class Step(NamedTuple):
         return found
 
 
+def grouped(steps: Iterator[Step], most_rows: int) -> Iterator[list[Step]]:
+    """Yields groups that have one step, or up to `most_rows`. Batches may differ in size."""
+    group, rows = list[Step](), 0
+    for step in steps:
+        if group and rows + len(step.rows) > most_rows:
+            yield group
+            group, rows = [], 0
+        group.append(step)
+        rows += len(step.rows)
+    if group:
+        yield group
+
+
 @dataclass(frozen=True)
 class Sharding:
     """Works out one rank's steps.

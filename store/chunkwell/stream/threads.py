@@ -72,7 +72,7 @@ def _on_demand(
     builder: BatchBuilder, steps: Iterator[Step], deliver: Deliver | None
 ) -> Generator[BuiltBatch, None, None]:
     """Unlike a generator expression, this holds no batch while the loop has it."""
-    batches = map(builder.make, steps)
+    batches = builder.make_each(steps)
     yield from map(deliver, batches) if deliver else batches
 
 

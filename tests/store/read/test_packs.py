@@ -140,6 +140,28 @@ def test_damage_names_the_document_and_spoils_only_the_rows_over_it(new_path):
     assert batch["tokens"][:, 0].tolist() == [1_051_200, 1_102_400]
 
 
+def test_the_batches_before_a_damaged_one_arrive(new_path):
+    ds = stored(path := new_path(), [900_000])
+    flip(chunk_files(ds, "tokens")[0], 100)
+    stream = cw.open(path).pack("tokens", 512).select([100, 200, 0, 300]).stream(1)
+    batches = iter(stream)
+    assert [next(batches)["tokens"][0, 0] for _ in range(2)] == [1_051_200, 1_102_400]
+    with pytest.raises(cw.CorruptionError, match="'tokens', row 0: "):
+        next(batches)
+
+
+def test_a_stream_resumes_after_any_batch(new_path):
+    view = stored(new_path(), range(40)).pack("tokens", 16)
+    whole = list(view.stream(3, True, seed=1))
+    for taken in range(len(whole)):
+        stream, resumed = view.stream(3, True, seed=1), view.stream(3, True, seed=1)
+        batches = iter(stream)
+        first = [next(batches) for _ in range(taken)]
+        resumed.load_state_dict(stream.state_dict())
+        assert_same([*first, *resumed], whole)
+    assert_same(whole, list(view.stream(3, True, seed=1, threads=1)))
+
+
 def test_a_packed_view_is_a_view(new_path):
     ds = stored(new_path(), np.random.default_rng(0).integers(0, 40, 60), chunk_size=900)
     for options in {}, {"split": False, "seed": 1, "separator": 2}:
