@@ -126,7 +126,8 @@ def block(rng):
 
 def ragged(rng):
     lengths = rng.choice([(0, 1, 2, 5), (20, 21, 30), (0, 3, 40, 900)])
-    return tensor(rng, (None, 2), "int32 float64", [(n, 2) for n in lengths], 2)
+    inner = rng.choice([(), (2,)])
+    return tensor(rng, (None, *inner), "int32 float64", [(n, *inner) for n in lengths], 2)
 
 
 def any_rank(rng):

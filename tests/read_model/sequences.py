@@ -1,4 +1,4 @@
-"""Steps that pack sequences, and that take the steps of episodes."""
+"""Steps that pad and pack sequences, and that take the steps of episodes."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 import chunkwell as cw
 from read_model import edits, exports, indexing, streams
 from read_model.columns import Cell, column
-from read_model.model import Subject, Unsuited, need, small_view, step
+from read_model.model import Subject, Unsuited, draw_picks, need, small_view, step
 from sequence_oracles import at_offsets, joined_rows, segments_of
 from support import assert_same
 
@@ -41,6 +41,31 @@ def _beside_a_copy(history, subject):
     joined = cw.concat([subject.ds.select(columns=list(copy.columns)), copy.ds])
     both = Subject(joined, copy.columns, subject.rows + copy.rows, subject.stores | copy.stores)
     indexing.batches(history, history.add(both))
+
+
+def _ragged_column(history, subject):
+    """The name of a tensor whose samples differ only in length."""
+    kinds = {name: one.kind for name, one in subject.columns.items() if type(one.kind) is cw.Tensor}
+    names = [name for name, kind in kinds.items() if kind.shape in ((None,), (None, 2))]
+    return history.rng.choice(need(names))
+
+
+@step(4)
+def padded(history, subject):
+    rng, name = history.rng, _ragged_column(history, subject)
+    picks = [at for at in draw_picks(rng, subject) if subject.row(at)[name] is not None]
+    size, threads = rng.choice([1, 3, 40]), rng.choice([None, None, 1])
+    options = {"columns": ["id", name], "pad": {name: -1}, "threads": threads}
+    stream = subject.ds.stream(size, sampler=need(picks), **options)
+    for first, batch in zip(range(0, len(picks), size), stream, strict=True):
+        rows = list(map(subject.row, picks[first : first + size]))
+        shapes = np.array([row[name].shape for row in rows])
+        expected = np.full((len(rows), *shapes.max(0)), -1, rows[0][name].dtype)
+        for at, row in enumerate(rows):
+            expected[at, : len(row[name])] = row[name]
+        assert_same(batch[name], expected)
+        assert_same(batch[f"{name}_shapes"], shapes)
+        assert_same(batch["id"], np.array([row["id"] for row in rows]))
 
 
 @step(5)
@@ -105,3 +130,15 @@ def steps(history, subject):
         rows.append(replace(row, cells=row.cells | {n: Cell(v) for n, v in added.items()}))
     view = view if len(picks) == len(places) else view.select(picks)
     _read(history, Subject(view.select(columns=list(columns)), columns, need(rows), source.stores))
+
+
+@step(3)
+def sequences_that_follow(history, subject):
+    need(subject in history.writable and len(subject.rows) <= subject.most_rows)
+    name = _ragged_column(history, subject)
+    need(not subject.columns[name].kind.nullable)
+    makers = [lambda ds: ds.pack(name, 50), lambda ds: ds.select(columns=[name]).steps({name: 1})]
+    streams = [make(subject.ds).stream(999, follow=True) for make in makers]
+    edits.append(history, subject)
+    for stream, make in zip(streams, makers, strict=True):
+        assert_same(list(stream), list(make(subject.ds).stream(999)))

@@ -26,6 +26,7 @@ LIMITS = {
     },
     "chunkwell.curation.splicing": {"FETCH_BYTES": [300]},
     "chunkwell.read.batch": {"DIRECT_BYTES": [300], "_SHORT_RECORDING": [30]},
+    "chunkwell.read.bin_packing": {"_AT_ONCE": [2]},
     "chunkwell.read.chunks": {
         "_DIRECT_READS": [3],
         "DIRECT_BYTES": [300],
@@ -53,6 +54,7 @@ LIMITS = {
         "_GROUP_CHUNKS": [3],
     },
     "chunkwell.read.sequence_survey": {"_ROWS_AT_ONCE": [3]},
+    "chunkwell.read.step_frames": {"_DECODED_BYTES": [999]},
     "chunkwell.read.tiles": {"_FETCH_BYTES": [500], "_FETCH_TILES": [3], "_TILES_AT_ONCE": [2]},
     "chunkwell.read.values": {"_GATHER_BYTES": [400], "_MANY_ROWS": [2]},
     "chunkwell.read.windowing": {"_ROWS_AT_ONCE": [3], "_DECODED_BYTES": [999]},

@@ -1,7 +1,8 @@
 """Runs the stages for the rows of one step. Threads and worker processes both use it."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, pairwise
+from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from chunkwell.stream.clips import depend_on_each_other
 from chunkwell.stream.memory import BatchMemory, Ring
 from chunkwell.stream.recipe import Recipe
 from chunkwell.stream.sharding import Step, Stretch, grouped
-from chunkwell.stream.stages.portion import Portion, Skipped, Waits
+from chunkwell.stream.stages.portion import TOP, Portion, Skipped, Waits
 from chunkwell.stream.stages.user import IS_FIRST
 from chunkwell_encoders.forks import imported
 
@@ -69,19 +70,21 @@ class BatchBuilder:
         return chain.from_iterable(map(self._make_together, groups))
 
     def _make_together(self, steps: list[Step]) -> Iterator[BuiltBatch]:
-        if len(steps) == 1 or steps[0].anchors is not None:
-            return map(self.make, steps)
-        try:
-            whole = self.make(steps[0]._replace(rows=np.concatenate([s.rows for s in steps]))).batch
-        except ChunkwellError:  # The batches before the faulty one must still arrive.
-            return map(self.make, steps)
-        bounds = [*accumulate((len(step.rows) for step in steps), initial=0)]
-        return (
-            BuiltBatch(
-                {name: whole[name][start:stop] for name in whole}, stop - start, [], step.end
-            )
-            for step, (start, stop) in zip(steps, pairwise(bounds), strict=True)
-        )
+        """Reads the rows of several steps at once, and collates each step's when its turn comes."""
+        read = None
+        if len(steps) > 1 and steps[0].anchors is None:
+            joined = steps[0]._replace(rows=np.concatenate([step.rows for step in steps]))
+            with suppress(ChunkwellError):  # The batches before a faulty one must still arrive.
+                read = self.read(joined, memory := BatchMemory(joined, self.ring))[0].views[TOP]
+                memory.release()
+        if read is None:
+            yield from map(self.make, steps)
+            return
+        stop = 0
+        for step in steps:
+            start, stop = stop, stop + len(step.rows)
+            views = {TOP: {name: values[start:stop] for name, values in read.items()}}
+            yield self.assemble(step, [Portion(step, self.seed, memory, _NO_WAITS, False, views)])
 
     def read(self, step: Step, memory: BatchMemory, waits: Waits = _NO_WAITS) -> list[Portion]:
         """Runs the stages on a step or a slice of one. A skipped row may split the portion."""

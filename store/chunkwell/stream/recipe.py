@@ -31,7 +31,7 @@ _LARGE_ROW_BYTES = 64 << 10
 # stays in the processor's cache. Events get fewer, since they are binned once all are decoded.
 _PORTION_BYTES, _PORTION_BYTES_OF_EVENTS = 16 << 20, 4 << 20
 _PART_BYTES = 1 << 20  # What a row's clips and patches count for, however large their samples are.
-_BYTES_TOGETHER = 4 << 20
+_BYTES_TOGETHER, _ROWS_TOGETHER = 4 << 20, 256
 _WHOLE = Clip(1 << 60, start=0)
 
 
@@ -46,7 +46,7 @@ class Recipe:
         follows_schema: whether a batch holds just the columns, as the schema gives them.
         is_heavy: whether the stages spend most of their time without the GIL.
         portion_rows: the most rows that a portion should have.
-        rows_together: how many rows of successive batches may be made as one batch, and then cut.
+        rows_together: how many rows of successive batches may be read at once.
         transforms: whether there is a transform, which may change the size of a batch.
         runs_user_code: whether there is a `collate_fn`, or a transform that is not built in.
     """
@@ -137,13 +137,10 @@ class Recipe:
         has_events = any(traits_of(kind).sensor_size for kind in schema.values())
         portion_bytes = _PORTION_BYTES_OF_EVENTS if has_events and not is_slow else _PORTION_BYTES
         self.portion_rows = max(int(portion_bytes / max(row_bytes, 1)), 1)
-        # Assembling has a high cost for each call, however few the rows.
-        assembled = [traits_of(schema[name]).codec for name in names if name in table.assembled]
-        can_be_cut = self.follows_schema and not (collator.pad or collator.time_first)
-        self.rows_together = 0
-        if assembled and can_be_cut and not (self.is_heavy or skips_errors):
-            row_bytes += sum(codec.plain_size or 0 for codec in assembled)
-            self.rows_together = min(int(_BYTES_TOGETHER / max(row_bytes, 1)), 1024)
+        # Assembling and padding have a high cost for each call, however few the rows.
+        gains = bool(collator.pad or table.assembled.keys() & {*names})
+        is_light = self.follows_schema and not (self.is_heavy or skips_errors)
+        self.rows_together = _rows_together(schema, row_bytes) if gains and is_light else 0
 
     def _stays(self, view: str, name: str) -> bool:
         """Whether a column reaches collation as it was read and cropped."""
@@ -217,6 +214,15 @@ class Recipe:
             nullable=frozenset(nullable),
             rates=self._rates,
         )
+
+
+def _rows_together(schema: Mapping[str, Column], stored_bytes: float) -> int:
+    """Returns 0 if a compressed array of any size could make the rows far larger than is stored."""
+    codecs = [(traits_of(kind).codec, kind.compression) for kind in schema.values()]
+    if any(packed and one.gives_arrays and not one.plain_size for one, packed in codecs):
+        return 0
+    row_bytes = stored_bytes + sum(codec.plain_size or 0 for codec, _ in codecs)
+    return min(int(_BYTES_TOGETHER / max(row_bytes, 1)), _ROWS_TOGETHER)
 
 
 def _cropping() -> Any:
