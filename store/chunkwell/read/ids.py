@@ -88,7 +88,7 @@ def with_ids(table: Table, given: Any) -> Table:
         place = "this version" if isinstance(table, Snapshot) else "this view"
         raise RowError(
             f"{place} has no row with the id{'s' * (len(missing) > 1)} {number_list(missing)}. To "
-            "leave out rows that were deleted, pass ids[np.isin(ids, ds.ids)]"
+            "leave out those it lacks, such as deleted rows, pass ids[np.isin(ids, ds.ids)]"
         )
     return derived(selected(table, rows), partial(with_ids, given=ids), [table], is_rule=False)
 
