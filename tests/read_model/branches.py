@@ -50,6 +50,10 @@ EXEMPT = {
     "subsets.py": ["except (TypeError, ValueError)", "np.zeros(0)"],
     "windowing.py": ['_time_field(view, column, "windows()")', "_checked_times(bounds[row]"],
     "chunks.py": ["except MissingFile", "_open_from_origin(place, "],
+    # The last is for a document of over 2**31 elements.
+    "packing.py": ["in given.keys() -", "except ", "problem", "sizes.astype(np.int64"],
+    "sequence_survey.py": ["found[name] != found[leader]"],
+    "stepping.py": ["raise UsageError("],
     # These test for a failed allocation, or for numbers that no valid file or call has.
     "chunk.c": ["scratch->memory ? size : 0", "if (sample)", "offset < 0 ?"],
     "footer.c": [

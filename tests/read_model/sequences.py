@@ -83,7 +83,8 @@ def pack(history, subject):
     if rng.random() < 0.4:
         options |= {"split": rng.random() < 0.3, "seed": rng.choice([None, 5])}
     length = longest + rng.choice([1, 9]) if "split" in options else longest // 3 + 2
-    view = source.ds.pack(name, length, **options)
+    by_column = {"pad": {name: options["pad"]}} if rng.random() < 0.3 else {}
+    view = source.ds.pack(name, length, **options | by_column)
     whole = view[:]
     if "split" not in options:
         rows = joined_rows(documents, length, separator, np.full(inner, options["pad"], dtype))
@@ -102,11 +103,32 @@ def pack(history, subject):
 
 @step(7)
 def steps(history, subject):
-    rng, kinds = history.rng, (cw.Tensor, cw.Video, cw.VideoFile, cw.ImageList)
-    name, source = _sequences(history, subject, kinds)
+    kinds = cw.Tensor, cw.Video, cw.VideoFile, cw.ImageList
+    _read(history, _stepped(history, *_sequences(history, subject, kinds)))
+
+
+@step(3)
+def steps_of_steps(history, subject):
+    """The frames that the outer view cuts are assembled, not stored."""
+    name, source = _sequences(history, subject, [cw.Video, cw.ImageList])
+    inner = _stepped(history, name, source, [-1, 0, 2])
+    kept = {key: inner.columns[key] for key in ("id", name)}
+    rows = [replace(row, cells={key: row.cells[key] for key in kept}) for row in inner.rows]
+    inner = Subject(inner.ds.select(columns=list(kept)), kept, rows, inner.stores)
+    outer = _stepped(history, name, inner, offsets := history.rng.choice([0, [1, 0]]))
+    _read(history, outer)
+    if offsets == 0 and len(values := [row.cells[name].value for row in outer.rows]) <= 200:
+        stream = outer.ds.stream(200, columns=[name], decode={name: "pil"})
+        assert_same(list(map(np.array, next(iter(stream))[name])), values)
+
+
+def _stepped(history, name, source, offsets=None):
+    """A subject for the steps of a column, at these offsets or at drawn ones."""
+    rng = history.rng
     need(not source.columns.keys() & {f"{name}_is_pad", "step"})
     need(source.ds._table.has_layers or "source_row" not in source.columns)
-    offsets = rng.choice([0, -2, [0], [-1, 0], range(4), [3, -1, 3, 0, 50]])
+    if offsets is None:
+        offsets = rng.choice([0, -2, [0], [-1, 0], range(4), [3, -1, 3, 0, 50]])
     view = source.ds.steps({name: offsets})
     kind, rows = view.schema[name], []
     tags = "array" if isinstance(kind, cw.Tensor) and kind.shape else ""
@@ -129,7 +151,7 @@ def steps(history, subject):
         added |= {"source_row": np.array(number), "step": np.array(at)}
         rows.append(replace(row, cells=row.cells | {n: Cell(v) for n, v in added.items()}))
     view = view if len(picks) == len(places) else view.select(picks)
-    _read(history, Subject(view.select(columns=list(columns)), columns, need(rows), source.stores))
+    return Subject(view.select(columns=list(columns)), columns, need(rows), source.stores)
 
 
 @step(3)
