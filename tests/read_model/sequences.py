@@ -7,8 +7,8 @@ import numpy as np
 
 import chunkwell as cw
 from read_model import edits, exports, indexing, streams
-from read_model.columns import Cell, column
-from read_model.model import Subject, Unsuited, draw_picks, need, small_view, step
+from read_model.columns import ID, Cell, column, numbers, pixels, size_of
+from read_model.model import Subject, Unsuited, draw_picks, need, numbered, small_view, step
 from sequence_oracles import at_offsets, joined_rows, segments_of
 from support import assert_same
 
@@ -152,6 +152,36 @@ def _stepped(history, name, source, offsets=None):
         rows.append(replace(row, cells=row.cells | {n: Cell(v) for n, v in added.items()}))
     view = view if len(picks) == len(places) else view.select(picks)
     return Subject(view.select(columns=list(columns)), columns, need(rows), source.stores)
+
+
+def _new_dataset(history, one):
+    """A subject whose only column beside `id` is this one, named `items`."""
+    columns, store = {"id": ID, "items": one}, history.new_store()
+    rows = [history.new_row(columns) for _ in range(history.rng.choice([5, 60]))]
+    with store.create(history.rng, columns).writer() as writer:
+        writer.extend([{name: cell.value for name, cell in row.cells.items()} for row in rows])
+    return Subject(store.open(history.rng), columns, numbered(rows), frozenset([store]))
+
+
+@step(1)
+def pack_of_like_lengths(history, _):
+    """Rows that hold few documents are filled well only by choosing their last two together."""
+
+    def make(stamp, _):
+        return numbers(stamp, (20 + stamp * 7 % 19,), "int32")
+
+    source = _new_dataset(history, column(cw.Tensor("int32", (None,)), make))
+    found = segments_of(source.ds.pack("items", 100, split=False)[:], "items")
+    assert sorted(map(list, found)) == sorted(list(row.cells["items"].value) for row in source.rows)
+
+
+@step(1)
+def steps_of_like_pictures(history, _):
+    def make(stamp, _):
+        return [pixels(stamp + n, (3, 4)) for n in range(size_of(stamp, 1, 2, 4))]
+
+    source = _new_dataset(history, column(cw.ImageList(), make, 20, "file"))
+    _read(history, _stepped(history, "items", source))
 
 
 @step(3)
