@@ -26,16 +26,24 @@ class CausalCollator:
         tokens: the column of token ids. By default "input_ids".
         mask: a column that is 0 for tokens that are not to be learned, such as those of a prompt.
             By default all are learned.
-
-    Raises:
-        UsageError: when it is called, the rows are not packed or lack one of those columns, or the
-            mask has negative values.
     """
 
     tokens: str = "input_ids"
     mask: str | None = None
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """Makes one batch.
+
+        Args:
+            rows: rows of a packed view.
+
+        Returns:
+            The model's keyword arguments, with int64 tensors.
+
+        Raises:
+            UsageError: the rows are not packed or lack a named column, or the mask has negative
+                values.
+        """
         positions, tokens = _stacked(rows, POSITION_IDS), _stacked(rows, self.tokens)
         labels = _stacked(rows, "labels") if "labels" in rows[0] else tokens
         is_learned = positions > 0
