@@ -185,6 +185,11 @@ class Handler(BaseHTTPRequestHandler):
         reply = self.upstream.getresponse()
         return reply.status, reply.getheaders(), reply.read()
 
+    def finish(self):
+        if self.upstream:
+            self.upstream.close()
+        super().finish()
+
     def answer(self, status, headers, body, fault=None):
         self.send_response_only(status)
         length = len(body)

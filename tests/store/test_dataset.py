@@ -137,7 +137,8 @@ def test_an_edit_through_a_handle_on_an_old_version_is_refused(new_path, by_tag,
     assert cw.open(path).version == ds.version + 1
 
 
-@pytest.mark.filterwarnings("error")
+# Garbage that earlier tests left may be collected during this one.
+@pytest.mark.filterwarnings("error", "default::ResourceWarning", "default::pytest.PytestWarning")
 def test_appends_and_compaction_land_on_the_newest_version_through_any_handle(new_path):
     stale = numbered(path := new_path(), 1)
     for number, ds in enumerate([cw.open(path, 1), stale, cw.open(path, 1)], 1):
