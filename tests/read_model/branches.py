@@ -50,7 +50,7 @@ EXEMPT = {
     "subsets.py": ["except (TypeError, ValueError)", "np.zeros(0)"],
     "windowing.py": ['_time_field(view, column, "windows()")', "_checked_times(bounds[row]"],
     "chunks.py": ["except MissingFile", "_open_from_origin(place, "],
-    # These are for a mapped file that changes after it was checked.
+    # These read again after finding damage.
     "tiles.py": ["except Damaged", "_paste(tiles.take(own)"],
     "column_plan.py": ["except Damaged", "open_chunks([_place_of(", "chunk.footer.cuts("],
     # The last is for a document of over 2**31 elements.

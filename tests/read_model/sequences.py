@@ -112,9 +112,7 @@ def steps_of_steps(history, subject):
     """The frames that the outer view cuts are assembled, not stored."""
     name, source = _sequences(history, subject, [cw.Video, cw.ImageList])
     inner = _stepped(history, name, source, [-1, 0, 2])
-    kept = {key: inner.columns[key] for key in ("id", name)}
-    rows = [replace(row, cells={key: row.cells[key] for key in kept}) for row in inner.rows]
-    inner = Subject(inner.ds.select(columns=list(kept)), kept, rows, inner.stores)
+    inner = inner.view(inner.ds.select(columns=["id", name]), names=["id", name])
     outer = _stepped(history, name, inner, offsets := history.rng.choice([0, [1, 0]]))
     _read(history, outer)
     if offsets == 0 and len(values := [row.cells[name].value for row in outer.rows]) <= 200:
@@ -159,7 +157,7 @@ def _new_dataset(history, one):
     columns, store = {"id": ID, "items": one}, history.new_store()
     rows = [history.new_row(columns) for _ in range(history.rng.choice([5, 60]))]
     with store.create(history.rng, columns).writer() as writer:
-        writer.extend([{name: cell.value for name, cell in row.cells.items()} for row in rows])
+        writer.extend([edits._given(row, columns) for row in rows])
     return Subject(store.open(history.rng), columns, numbered(rows), frozenset([store]))
 
 
