@@ -185,6 +185,7 @@ def test_keys_mark_only_the_row_that_is_meant_and_clearing_can_be_undone(visit, 
     tile(page, 1).hover()
     page.keyboard.press("m")
     tile(page, 2).click()
+    expect(page.locator("#row-place")).to_have_text("3 of 200")
     page.click("#mark-row")
     held = []
     page.route("**/call/row", lambda route: held.append(route))
@@ -197,6 +198,15 @@ def test_keys_mark_only_the_row_that_is_meant_and_clearing_can_be_undone(visit, 
     page.get_by_text("Undo").click()
     expect(page.locator("#marks")).to_be_visible()
     assert page.server.marked == [1, 2, 4]
+
+
+def test_a_row_can_be_marked_before_it_has_arrived(visit, pets):
+    page = visit(pets)
+    page.route("**/call/row", lambda route: None)
+    tile(page, 2).click()
+    page.click("#mark-row")
+    expect(page.locator("#mark-count")).to_have_text("1 row marked")
+    assert page.server.marked == [2]
 
 
 def test_predictions_never_pass_for_the_truth(visit, tmp_path):
@@ -223,6 +233,17 @@ def test_predictions_never_pass_for_the_truth(visit, tmp_path):
     tile(page, 1).click()
     page.locator("[data-column=pred_boxes] tr", has_text="5.0").hover()
     expect(page.locator("#stage .picked")).to_have_attribute("d", "M5 5H14V14H5Z")
+
+
+def test_a_box_that_is_pointed_at_before_it_is_drawn_is_picked_out(visit, pets):
+    page, held = visit(pets), []
+    page.route("**/call/frames", lambda route: held.append(route))
+    with page.expect_request("**/call/frames"):
+        tile(page, 3).click()
+    page.locator("[data-column=boxes] tr", has_text="40.0").hover()
+    expect(page.locator("#values .picked")).to_be_visible()
+    held[0].continue_()
+    expect(page.locator("#stage .picked")).to_have_attribute("d", "M40 20H70V50H40Z")
 
 
 def test_the_menu_chooses_versions_tags_branches_and_saved_views(visit, tmp_path):

@@ -40,6 +40,7 @@ async function load(wanted) {
   const signal = newSignal();
   dialog.setAttribute("aria-busy", true);
   position = wanted.position ?? null;
+  highlight(null);
   if (!shown) {
     fill(byId("row-title"), `Row ${wanted.row ?? ""}`);
     fill(byId("values"), spinner());
@@ -146,6 +147,7 @@ const isSettled = () => shown && !dialog.hasAttribute("aria-busy");
 function mark() {
   if (isSettled()) toggleMark(shown.row, position);
   else if (position !== null) markPosition(position); // Its row's number has not arrived yet.
+  else if (dialog.hasAttribute("aria-busy")) toggleMark(state().row, null);
 }
 
 byId("previous").onclick = () => move(-1);

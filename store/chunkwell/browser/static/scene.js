@@ -1,13 +1,14 @@
 // Draws a picture under its layers, and manages the switches that hide them.
 
 import { go, state } from "./address.js";
-import { element, fill } from "./dom.js";
+import { byId, element, fill } from "./dom.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const SMALL_SIDE = 160;
 const [NAME_HEIGHT, NAME_CHARACTER] = [12, 6]; // On a thumbnail, in pixels.
 let [hidden, areNamesShown] = [[], true];
 let dashed = []; // Every column of boxes except the first is drawn dashed.
+let picked = {}; // The box that is pointed at. Its scene may be drawn only later.
 
 /** Builds a scene. Given a thumbnail's `width` in pixels, it omits names that would overlap. */
 export function sceneElement(scene, palette, width = null) {
@@ -28,6 +29,7 @@ export function sceneElement(scene, palette, width = null) {
   );
   made.classList.toggle("small", Math.max(...scene.size) <= SMALL_SIDE);
   hideLayers(made);
+  if (width === null) showPicked(made);
   return made;
 }
 
@@ -57,9 +59,14 @@ function nameTags({ layers, tags }, scene, palette, pixels) {
 
 /** Highlights one box in the open row's picture and in its column's list. Null clears it. */
 export function highlight(column, place) {
-  for (const one of document.querySelectorAll("#detail [data-object]")) {
-    const { layer, column: own = layer } = one.closest("[data-layer], [data-column]").dataset;
-    one.classList.toggle("picked", own === column && one.dataset.object === place);
+  picked = { column, place };
+  showPicked(byId("detail"));
+}
+
+function showPicked(root) {
+  for (const one of root.querySelectorAll("[data-object]")) {
+    const { layer, column = layer } = one.closest("[data-layer], [data-column]").dataset;
+    one.classList.toggle("picked", column === picked.column && one.dataset.object === picked.place);
   }
 }
 
