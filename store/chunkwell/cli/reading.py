@@ -1,6 +1,7 @@
 """The commands that read a dataset."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -167,10 +168,12 @@ def browse(dataset: Dataset, columns: list[str], port: int, no_open: bool) -> No
 
     It serves the page until Ctrl-C, and then prints the rows that you marked there.
     """
-    with select(dataset, columns).browse(port=port, open=not no_open) as browser:
-        # Imported here, after `browse` has checked that its extra is installed.
-        from chunkwell.browser.server import marks_as_python
+    browser = select(dataset, columns).browse(port=port, open=not no_open)
+    # Imported here, after `browse` has checked that its extra is installed.
+    from chunkwell.browser.server import marks_as_python
 
+    # Ctrl-C may come before the wait begins, or a second time while the server stops.
+    with suppress(KeyboardInterrupt), browser:
         say("Press Ctrl-C to stop.", err=True)
         browser.wait()
     if marked := marks_as_python(browser):

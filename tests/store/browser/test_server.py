@@ -44,13 +44,24 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
         numbered(tmp_path / "ds", 1).browse()
 
 
-def test_the_command_serves_until_ctrl_c_and_then_prints_the_marks(tmp_path):
+@pytest.mark.parametrize(
+    "timing",
+    [
+        "",
+        "Browser.wait = lambda _: time.sleep(60)",
+        "Browser.__exit__ = lambda *_: signal.raise_signal(signal.SIGINT)",
+    ],
+    ids=["while it waits", "before it waits", "again while it stops"],
+)
+def test_the_command_serves_until_ctrl_c_and_then_prints_the_marks(tmp_path, timing):
     numbered(tmp_path / "ds", 9).select([8, 7, 6]).save("last")
     port = free_port()
-    code = """
-        import signal
+    code = f"""
+        import signal, time
+        from chunkwell.browser.server import Browser
         from chunkwell.cli.main import main
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        {timing}
         main()
     """
     process = start_script(
