@@ -33,6 +33,7 @@ class Jobs:
         stopped, finished = Latch(), asyncio.Event()
 
         def release() -> None:
+            thread.join()  # It has only to exit. `stop` would not wait for it once it is unlisted.
             del self._running[thread]
             self._slots.release()
             finished.set()

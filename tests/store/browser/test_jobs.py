@@ -67,3 +67,16 @@ def test_a_stalled_request_to_a_bucket_ends_with_the_pages(bucket, browse):
         until(lambda: made)
     connection.close()
     until(lambda: not jobs())
+
+
+def test_no_job_outlives_its_server(tmp_path, browse, monkeypatch):
+    class SlowToExit(threading.Thread):
+        def run(self):
+            super().run()
+            time.sleep(0.3 if self.name.endswith("browse-job") else 0)
+
+    client = browse(numbered(tmp_path / "ds", 5))
+    monkeypatch.setattr(threading, "Thread", SlowToExit)
+    client.select()
+    client.browser.close()
+    assert not jobs()
