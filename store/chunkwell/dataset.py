@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Any, Literal, SupportsIndex, overload
 
 from chunkwell import results
-from chunkwell.display.summary import describe, title
+from chunkwell.display import summary
 from chunkwell.errors import IndexTypeError, UsageError
 from chunkwell.pickles import reduced
 from chunkwell.read import views
@@ -23,6 +23,7 @@ from chunkwell.read.views import Handle, View, view_of
 from chunkwell.schema import Column, traits_of
 from chunkwell.storage.base import Storage
 from chunkwell.stream.collation import Names
+from chunkwell.stream.crop_base import Crop
 from chunkwell.stream.options import Shuffle, StreamOptions
 from chunkwell.stream.stream import Stream
 from chunkwell.util.arguments import Duration, import_extra, seconds, whole_number
@@ -71,13 +72,13 @@ class Dataset(Handle):
         return reduced("dataset", table, names if self._is_view else None, self._opened_at)
 
     def __repr__(self) -> str:
-        return describe(*self._view, self._is_view)
+        return summary.describe(*self._view, self._is_view)
 
     def _repr_html_(self) -> str:
         with delaying_forks:
             from chunkwell.display.pages import html_table  # Pillow is slow to import.
 
-        return html_table(view_of(self), title(*self._view, self._is_view))
+        return html_table(view_of(self), summary.title(*self._view, self._is_view))
 
     @property
     def version(self) -> int:
@@ -299,31 +300,184 @@ class Dataset(Handle):
         table, names = self._view
         return Dataset(queried(names, text, table), names)
 
-    def split(self, *shares: float, seed: int = 0) -> list["Dataset"]:
+    def split(
+        self,
+        *shares: float,
+        seed: int = 0,
+        stratify: str | None = None,
+        groups: str | Iterable[str | Iterable[int]] | None = None,
+        progress: bool | None = None,
+    ) -> list["Dataset"]:
         """Divides the rows at random into views that do not overlap.
 
         Args:
             *shares: the size of each view, as fractions that add up to 1, or as counts that add up
                 to the number of rows.
             seed: the same seed gives the same split. By default 0.
+            stratify: a column of labels, scalars or text. Each view gets its share of the rows of
+                each class, and None is a class too. Numbers that are measures rather than classes,
+                such as scores, are first put in up to 32 ranges. By default none.
+            groups: the rows to keep in one view: a column of labels, scalars or text, for the rows
+                that share a value; lists of row numbers, as `duplicates` returns; or a list with
+                both. A row with None or NaN is in no group. The shares are then as near as the
+                groups allow. By default none.
+            progress: whether to show a progress bar. By default one shows only on a terminal.
 
         Returns:
             A view for each share. Each keeps its rows in this dataset's order.
 
         Raises:
-            UsageError: the shares do not add up.
+            UsageError: the shares do not add up, a column is of another kind, or there are fewer
+                groups than views.
+            KeyError: there is no such column.
 
         Example:
             >>> train, test = ds.split(0.75, 0.25)
             >>> len(train), len(test)
             (3, 1)
+            >>> [sorted(part["label"][:].tolist()) for part in ds.split(2, 2, stratify="label")]
+            [[0, 1], [0, 1]]
         """
         with delaying_forks:
             from chunkwell.read.subsets import split
 
-        table, names = self._view
-        parts = split(table, shares, whole_number("seed", seed))
-        return [Dataset(part, names) for part in parts]
+        view, seed = self._view, whole_number("seed", seed)
+        if stratify is None and groups is None:
+            parts = split(view.table, shares, seed)
+        else:
+            with delaying_forks:
+                from chunkwell.analysis.splitting import fair_split
+
+            parts = fair_split(view, shares, seed, stratify, groups, progress)
+        return [Dataset(part, view.names) for part in parts]
+
+    @overload
+    def describe(
+        self, column: str, *, sample: int | None = None, progress: bool | None = None
+    ) -> "results.Description": ...
+
+    @overload
+    def describe(
+        self,
+        column: list[str] | None = None,
+        *,
+        sample: int | None = None,
+        progress: bool | None = None,
+    ) -> dict[str, "results.Description"]: ...
+
+    def describe(
+        self,
+        column: Names | None = None,
+        *,
+        sample: int | None = None,
+        progress: bool | None = None,
+    ) -> Any:
+        """Computes a column's statistics, in one pass and in bounded memory.
+
+        Args:
+            column: a name, or a list of names. By default all columns.
+            sample: read only this many rows, drawn at random but the same each time. The counts and
+                figures are then those of the sample. By default all rows are read.
+            progress: whether to show a progress bar. By default one shows only on a terminal.
+
+        Returns:
+            For a name, a `Description`. Otherwise a dict of them by name.
+
+        Raises:
+            UsageError: a column's pictures differ in depth, so that they have no one unit.
+            KeyError: there is no such column.
+
+        Example:
+            >>> ds.describe("label").classes
+            {'cat': 2, 'dog': 2}
+            >>> ds.describe("image").mean.shape, ds.describe("name").sizes["bytes"].max
+            ((3,), 3)
+        """
+        with delaying_forks:
+            from chunkwell.analysis.describing import describe
+
+        view = self._view
+        found = {name: describe(view.table, name, sample, progress) for name in view.chosen(column)}
+        return found[column] if isinstance(column, str) else found
+
+    def nearest(
+        self,
+        column: str,
+        vector: Any,
+        k: int = 10,
+        metric: Literal["cosine", "l2", "dot"] = "cosine",
+        *,
+        progress: bool | None = None,
+    ) -> "Dataset":
+        """Makes a view of the rows whose vectors are nearest to one. It measures every row.
+
+        A row is left out if its vector is None or zero, or has NaN or an infinity.
+
+        Args:
+            column: a `Tensor` column with a vector of real numbers in each row.
+            vector: an array, list or CPU tensor of the same length.
+            k: the most rows to give. By default 10.
+            metric: "cosine", the default, is 1 minus the cosine similarity. "l2" is the Euclidean
+                distance, not squared. "dot" is minus the dot product.
+            progress: whether to show a progress bar. By default one shows only on a terminal.
+
+        Returns:
+            A view with one more column, `distance`, of float64. The nearest row comes first, and
+            equally near rows keep their order.
+
+        Raises:
+            UsageError: the vectors differ in length, `vector` has NaN or no direction, or the name
+                `distance` is taken.
+            KeyError: there is no such column.
+
+        Example:
+            >>> vectors = [[1, 0], [0, 1], [3, 4], [0, 2]]
+            >>> ds.add_column("emb", cw.Tensor("float32", (2,)), values=vectors)
+            >>> near = ds.nearest("emb", [0, 1], k=2, metric="l2")
+            >>> near["name"][:], near["distance"][:].tolist()
+            (['Rex', 'Bo'], [0.0, 1.0])
+        """
+        with delaying_forks:
+            from chunkwell.analysis.nearest import nearest
+
+        view = self._view
+        return Dataset(*nearest(view, view.column(column), vector, k, metric, progress))
+
+    def duplicates(
+        self, column: str, threshold: float | None = None, *, progress: bool | None = None
+    ) -> list[list[int]]:
+        """Finds the groups of rows whose values are equal, or whose vectors are nearly alike.
+
+        Args:
+            column: a column of any kind. Values are equal if their shapes and stored bytes are, so
+                nothing is decoded, and a photo that was saved again is another value. None is equal
+                to nothing.
+            threshold: for a column of vectors, link the rows whose cosine similarity is at least
+                this. A group is all the rows that a chain of links connects. Every pair is
+                compared, so the time grows with the square of the rows. By default none.
+            progress: whether to show a progress bar. By default one shows only on a terminal.
+
+        Returns:
+            For each group of two or more, a sorted list of its row numbers in this dataset or view.
+            The groups are in the order of their first rows.
+
+        Raises:
+            UsageError: `threshold` is outside -1 to 1, or the values are not vectors of one length.
+            KeyError: there is no such column.
+
+        Example:
+            >>> ds.duplicates("label")
+            [[0, 2], [1, 3]]
+        """
+        with delaying_forks:
+            from chunkwell.analysis.equal import equal_leaders
+            from chunkwell.analysis.links import groups_of
+            from chunkwell.analysis.similar import similar_leaders
+
+        table, name = (view := self._view).table, view.column(column)
+        if threshold is None:
+            return list(groups_of(table, equal_leaders(table, name, progress)))
+        return list(groups_of(table, similar_leaders(table, name, threshold, progress)))
 
     def windows(
         self,
@@ -783,6 +937,7 @@ class Dataset(Handle):
         *,
         values: Any = None,
         batch_size: int | None = None,
+        crop: Crop | Mapping[str, Crop] | None = None,
         replace: bool = False,
         resume: bool = True,
         workers: int | None = None,
@@ -805,6 +960,8 @@ class Dataset(Handle):
                 fastest way.
             batch_size: call `fn` on batches of this many rows, as `ds[a:b]` gives them. By default
                 it is called on each row.
+            crop: one of `chunkwell.crops`, or a dict of them. `fn` then gets what a `stream` with
+                that crop gives, so photos of any size come as one array. By default none.
             replace: if there is a column of this name, replace it. By default that is an error.
             resume: go on from an unfinished run of the same function, if it still gives the same
                 values for a sample of that run's rows. On by default.
@@ -831,20 +988,20 @@ class Dataset(Handle):
                 "add_column takes either a function, or values= with one for each row; with "
                 "neither, the kind needs nullable=True"
             )
-        if fn is None and (columns, batch_size) != (None, None):
-            raise UsageError("columns= and batch_size= are for a function, not for values=")
+        if fn is None and (columns, batch_size, crop) != (None, None, None):
+            raise UsageError("columns=, batch_size= and crop= are for a function, not for values=")
         inputs = None if columns is None else self._view.chosen(columns)
         size = batch_size if batch_size is None else whole_number("batch_size", batch_size, 1)
         threads = workers if workers is None else whole_number("workers", workers, 1)
         with delaying_forks:
+            from chunkwell.curation.column_function import ColumnFunction
             from chunkwell.curation.new_column import ComputedColumn, GivenColumn
-            from chunkwell.write.new_values import ColumnFunction
 
         column = self._base_of_edit(), name, kind, replace
         if fn is None:
             self._advance(GivenColumn(*column).add(values, progress))
         else:
-            function = ColumnFunction(fn, inputs, size, threads)
+            function = ColumnFunction(fn, inputs, size, threads, crop)
             self._advance(ComputedColumn(*column).add(function, resume, progress))
 
     def drop_column(self, name: str) -> None:

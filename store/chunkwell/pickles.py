@@ -21,6 +21,7 @@ _MAKERS = {
     "local storage": "chunkwell.storage.local:LocalStorage",
     "memory storage": "chunkwell.storage.memory:restored_storage",
     "packed": "chunkwell.read.packs:Packed",
+    "ranked": "chunkwell.read.ranked:Ranked",
     "remote location": "chunkwell.storage.remote:restored_location",
     "remote storage": "chunkwell.storage.remote:at_url",
     "selected": "chunkwell.read.derived:Selected",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from chunkwell.util.lazy import load_on_use
 
 if TYPE_CHECKING:
+    from chunkwell.analysis.description import Description as Description
     from chunkwell.browser.server import Browser as Browser
     from chunkwell.curation.diff import Diff as Diff
     from chunkwell.maintenance.gc import Collected as Collected
@@ -20,6 +21,7 @@ load_on_use(
     {
         "Browser": "chunkwell.browser.server:Browser",
         "Collected": "chunkwell.maintenance.gc:Collected",
+        "Description": "chunkwell.analysis.description:Description",
         "Diff": "chunkwell.curation.diff:Diff",
         "Version": "chunkwell.versions.history:Version",
         "WriteJob": "chunkwell.write.job:WriteJob",

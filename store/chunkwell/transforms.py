@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from chunkwell.analysis.description import Description
 from chunkwell.errors import UsageError
 from chunkwell.schema import Column, traits_of
 from chunkwell.stream.transform import BatchTransform, PicksColumn
@@ -63,6 +64,43 @@ class Normalize(BatchTransform, PicksColumn):
         if name not in _FLOATS:
             raise UsageError(f"dtype is one of {', '.join(_FLOATS)}; found {self.dtype!r}")
         own["dtype"] = name
+
+    @classmethod
+    def of(
+        cls, description: Description, channels_first: bool = False, dtype: Any = "float32"
+    ) -> "Normalize":
+        """Makes the transform that gives a described column a mean of 0 and a deviation of 1.
+
+        It allows for the scale of uint8, and a constant channel becomes 0.
+
+        Args:
+            description: what `Dataset.describe` returned for the column.
+            channels_first: as for `Normalize`. Off by default.
+            dtype: as for `Normalize`. By default "float32".
+
+        Returns:
+            The transform.
+
+        Raises:
+            UsageError: the column has no finite mean and deviation.
+
+        Example:
+            >>> from chunkwell.transforms import Normalize
+            >>> ds.add_column("kg", cw.Tensor("uint8", ()), values=[4, 8, 4, 8])
+            >>> (batch,) = ds.stream(4, transform={"kg": Normalize.of(ds.describe("kg"))})
+            >>> batch["kg"].round(3).tolist()
+            [-1.0, 1.0, -1.0, 1.0]
+        """
+        if not isinstance(description, Description):
+            raise UsageError(f"Normalize.of takes ds.describe(name), found {description!r:.80}")
+        mean, std = description.mean, description.std
+        if mean is None or not np.isfinite([mean, std]).all():
+            raise UsageError(
+                f"column {description.column!r} has no finite mean and deviation: it holds no "
+                "numbers, an infinity, or only NaN in some place"
+            )
+        scale = 255 if description.dtype == "uint8" else 1
+        return cls(mean / scale, np.where(std > 0, std / scale, 1).tolist(), channels_first, dtype)
 
     def __call__(self, value: Any) -> Array:
         """Normalises one value.

@@ -5,11 +5,11 @@ import os
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from chunkwell.analysis.classes import has_classes
 from chunkwell.browser import detail, overview
 from chunkwell.browser.marks import Marks, check_count
 from chunkwell.browser.selections import Filters, Selection, Selections
 from chunkwell.browser.sources import Browsable, Choice, Sources
-from chunkwell.display.classes import has_classes
 from chunkwell.display.colours import PALETTE
 from chunkwell.display.rows import Row
 from chunkwell.display.scenes import THUMBNAIL_SIDE, Framing

@@ -6,12 +6,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from chunkwell.analysis.classes import class_counts, has_classes
 from chunkwell.browser.cache import Cache
 from chunkwell.browser.selections import Selection
 from chunkwell.browser.sources import Browsable
 from chunkwell.browser.wire import message_of, scene_json
 from chunkwell.display.annotations import is_overlay
-from chunkwell.display.classes import class_counts, has_classes
 from chunkwell.display.layers import annotation_columns, layer_columns, main_column
 from chunkwell.display.layouts import has_picture, picture_columns, role_of
 from chunkwell.display.masks import COLOURS

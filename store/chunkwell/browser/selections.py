@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chunkwell.analysis.classes import has_classes, rows_with_class
 from chunkwell.browser.cache import Cache
 from chunkwell.browser.sources import Browsable
-from chunkwell.display.classes import has_classes, rows_with_class
 from chunkwell.errors import QueryError
 from chunkwell.read.derived import selected
 from chunkwell.read.tables import Table

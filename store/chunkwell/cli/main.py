@@ -13,7 +13,8 @@ from chunkwell_encoders.forks import imported
 
 _COMMANDS = [
     import_command,
-    *(reading.info, reading.show, reading.browse, reading.verify, reading.copy, reading.export),
+    *(reading.info, reading.describe, reading.show, reading.browse, reading.verify),
+    *(reading.copy, reading.export),
     *(maintenance.log, maintenance.tag, maintenance.restore, maintenance.compact, maintenance.gc),
     *(curation.query, curation.views, curation.branch, curation.merge, curation.diff),
 ]

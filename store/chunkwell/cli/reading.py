@@ -61,6 +61,28 @@ def info(dataset: Dataset, as_json: bool) -> None:
 @click.command()
 @takes_dataset
 @at_version
+@at_view
+@columns_option
+@click.option(
+    "--sample",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Read only this many rows, drawn at random. Default: all.",
+)
+def describe(dataset: Dataset, columns: list[str], sample: int | None) -> None:
+    """Show each column's statistics, sizes and classes, with small histograms."""
+    names, count = select(dataset, columns).columns, len(dataset)
+    say(f"{count:,} rows" if count <= (sample or count) else f"{sample:,} of {count:,} rows")
+    for name in names:
+        try:
+            say(f"\n{dataset.describe(name, sample=sample)}")
+        except UsageError as error:  # One column's mixed values need not hide the others.
+            say(f"\n{error}")
+
+
+@click.command()
+@takes_dataset
+@at_version
 def verify(dataset: Dataset) -> None:
     """Check for damage by reading and decoding every row.
 

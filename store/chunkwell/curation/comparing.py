@@ -122,9 +122,7 @@ def _samples_differ(*plans: ColumnPlan) -> Array:
     for at in np.flatnonzero(differs).tolist() if column.tiles else ():
         one, another = (plan.cut(at, at + 1) for plan in plans)
         if one.shapes() == another.shapes():
-            differs[at] = any(
-                a != b for a, b in zip_longest(_tile_bytes(one), _tile_bytes(another))
-            )
+            differs[at] = any(a != b for a, b in zip_longest(tile_bytes(one), tile_bytes(another)))
     return differs
 
 
@@ -134,6 +132,6 @@ def _values_as_class_names(plan: ColumnPlan) -> list[Any]:
     return [None if one is None else [*map(name_of, np.ravel(one).tolist())] for one in values]
 
 
-def _tile_bytes(plan: ColumnPlan) -> Iterator[bytes]:
+def tile_bytes(plan: ColumnPlan) -> Iterator[bytes]:
     for tiles in fetched_tiles(plan):
         yield from values_of(tiles, "bytes")

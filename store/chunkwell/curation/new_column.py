@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell.curation.checkpoints import Checkpoints, agree, rows_to_probe
+from chunkwell.curation.column_function import ColumnFunction
 from chunkwell.curation.comparing import Comparison
 from chunkwell.curation.draft import Draft
 from chunkwell.curation.spans import positions_in
@@ -31,7 +32,7 @@ from chunkwell.versions.lease import Lease
 from chunkwell.versions.manifest import Manifest, StoredColumn, new_id
 from chunkwell.versions.row_ids import Alignment, align
 from chunkwell.write.columns import check_free, same_column
-from chunkwell.write.new_values import ColumnFunction, given_values
+from chunkwell.write.new_values import given_values
 from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.format.samples import Samples
 
@@ -161,6 +162,7 @@ class ComputedColumn(_NewColumn):
     def add(self, function: ColumnFunction, resumes: bool, progress: bool | None) -> Manifest:
         base, self._function, self._is_outrun = self._base, function, False
         facts = ascii([column_to_json(self._kind), layered_stamp(function.fn), function.columns])
+        facts += "" if function.crop is None else ascii(function.crop)
         self._saves = saves = Checkpoints(base, self._name, f"{checksum(facts.encode()):016x}")
         self._checked = base
         """The last version in which the column to replace was seen to be unchanged."""

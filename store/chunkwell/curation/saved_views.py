@@ -10,6 +10,7 @@ from chunkwell.errors import ConflictError, CorruptionError, DatasetNotFoundErro
 from chunkwell.pickles import restore
 from chunkwell.read.assemblers import Assembler
 from chunkwell.read.derived import Joined, Listed
+from chunkwell.read.ranked import Ranked
 from chunkwell.read.tables import ROW_ID, Snapshot, Table, reopen
 from chunkwell.read.views import View
 from chunkwell.read.windows import Spans, Windowed
@@ -95,6 +96,8 @@ class _TableEncoder:
         if table not in self._numbers:
             if isinstance(table, Assembler):
                 fields = self._assembler(table)
+            elif isinstance(table, Ranked):
+                fields = self._ranked(table)
             else:
                 fields = self._windows(table) if isinstance(table, Windowed) else self._rows(table)
             self.described.append(fields)
@@ -111,6 +114,13 @@ class _TableEncoder:
             **{name: self._array(getattr(table.spans, name)) for name in _SPAN_ARRAYS},
             "stride": table.spans.stride,
             "fields": {name: self._array(values) for name, values in table.spans.fields.items()},
+        }
+
+    def _ranked(self, table: Ranked) -> dict[str, Any]:
+        return {
+            "ranked": self._number(table.parent),
+            "rows": self._array(table.rows),
+            "distances": self._array(table.distances),
         }
 
     def _assembler(self, table: Assembler) -> dict[str, Any]:
@@ -147,6 +157,7 @@ def open_view(storage: Storage, name: str) -> View:
         for fields in saved.fields["tables"]:
             decode = _decode_windows if "windows" in fields else _decode_rows
             decode = _decode_assembler if "settings" in fields else decode
+            decode = _decode_ranked if "ranked" in fields else decode
             tables.append(decode(fields, tables, arrays))
         return View(
             tables[-1], tuple(saved.fields.get(_COLUMNS_WITH_ID) or saved.fields["columns"])
@@ -163,6 +174,10 @@ def _decode_windows(
     spans = (arrays[fields[name]] for name in _SPAN_ARRAYS)
     others = {name: arrays[key] for name, key in fields["fields"].items()}
     return Windowed(tables[fields["windows"]], *spans, fields["stride"], others)
+
+
+def _decode_ranked(fields: dict[str, Any], tables: list[Any], arrays: Mapping[str, Array]) -> Table:
+    return Ranked(tables[fields["ranked"]], arrays[fields["rows"]], arrays[fields["distances"]])
 
 
 def _decode_assembler(

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.display.classes import class_counts, has_classes
+from chunkwell.analysis.classes import class_counts, has_classes
 from chunkwell.display.summary import column_sizes
 from chunkwell.read.column_view import ColumnView
 from chunkwell.read.tables import Table

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 
+from chunkwell.analysis.classes import has_classes
 from chunkwell.display.annotations import is_overlay, one_line
-from chunkwell.display.classes import has_classes
 from chunkwell.display.layers import main_column
 from chunkwell.display.layouts import has_picture, role_of
 from chunkwell.display.pictures import png_url

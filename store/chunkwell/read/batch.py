@@ -64,7 +64,7 @@ def read_row(
     columns = snapshot.columns
     values: dict[str, Any] = {}
     try:
-        # Of rows with layers, only plain windows that are read as values can do without a plan.
+        # Of rows with layers, only those with one, not assembled and read as values, need no plan.
         for name in () if layers and (forms or len(layers) > 1 or table.assembled) else names:
             if layers:
                 windowed: Any
@@ -72,7 +72,7 @@ def read_row(
                 if name in windowed.added:
                     values[name] = windowed.value(name, number)
                     continue
-                if columns[name].codec.is_timed:
+                if windowed.cuts_time and columns[name].codec.is_timed:
                     values[name] = read_window(columns[name], stored, windowed.time_range(number))
                     continue
             column = columns[name]

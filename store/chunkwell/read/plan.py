@@ -92,7 +92,7 @@ def _time_ranges(routes: list[Route], count: int) -> Sequence[TimeRange | None]:
 
 
 def _plan_added(routes: list[Route], count: int, name: str) -> ColumnPlan:
-    """Plans the ids, or a column that windows add. Other parts of a concatenation may store it."""
+    """Plans the ids, or a column that a layer adds. Other parts of a concat may store it."""
     plans: list[ColumnPlan] = []
     plan_of_values = imported("chunkwell.read.in_memory").plan_of_values
     for route in routes:

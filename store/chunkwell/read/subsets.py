@@ -37,7 +37,8 @@ def filtered(
     return selected(table, np.flatnonzero(kept))
 
 
-def split(table: Table, shares: Sequence[float], seed: int) -> list[Table]:
+def split_ends(table: Table, shares: Sequence[float]) -> list[int]:
+    """Checks the shares of a split, and returns the running total of its parts' rows."""
     try:
         sizes = np.array(shares, np.float64).reshape(-1)
     except (TypeError, ValueError):
@@ -49,13 +50,17 @@ def split(table: Table, shares: Sequence[float], seed: int) -> list[Table]:
             f"split takes fractions that add up to 1, or counts that add up to {table.length}; "
             f"found {shares!r}"
         )
-    ends = np.round(sizes.cumsum() / (total or 1) * table.length).astype(np.int64).tolist()
+    return list(np.round(sizes.cumsum() / (total or 1) * table.length).astype(np.int64).tolist())
+
+
+def split(table: Table, shares: Sequence[float], seed: int) -> list[Table]:
+    ends = split_ends(table, shares)
     parts = [
         selected(table, partial(restore, "split rows", table.length, seed, start, end))
         for start, end in zip([0, *ends], ends, strict=False)
     ]
     return [
-        derived(part, partial(_split_part, sizes, seed, number), [table], is_rule=False)
+        derived(part, partial(_split_part, shares, seed, number), [table], is_rule=False)
         for number, part in enumerate(parts)
     ]
 

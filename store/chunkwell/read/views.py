@@ -35,6 +35,10 @@ class View(NamedTuple):
         """Checks a `columns=` argument, and returns its names. None means these columns."""
         return self.names if columns is None else known_columns(columns, self.offered)
 
+    def column(self, name: str) -> str:
+        """Checks an argument that names one column, and returns it."""
+        return known_columns([name], self.offered)[0]
+
 
 def view_with(table: Table, names: Sequence[str]) -> View:
     """Returns the view of those of some columns that a table has."""

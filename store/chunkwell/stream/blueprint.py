@@ -86,8 +86,8 @@ class Blueprint:
     def check_can_follow(self) -> None:
         if not (self.derivation and self.derivation.is_rule):
             raise UsageError(
-                "follow=True takes a dataset, or a query(), windows(), pack(), steps() or "
-                "concat() of datasets. This view has fixed rows, as any has once it is saved or "
+                "follow=True takes a dataset, or a query(), windows(), pack(), steps(), nearest() "
+                "or concat() of datasets. This view has fixed rows, as any has once it is saved or "
                 "pickled. To split a growing dataset, query a column or _id % 10"
             )
         if self.sampler is not None and not fits_any_version(self.sampler):

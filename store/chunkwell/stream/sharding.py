@@ -87,11 +87,14 @@ class Step(NamedTuple):
     """For remote data: set by the consumer, in `ReadAhead.prepare`."""
     anchors: Array | None = None
     """Under the `Sequential` sampler: for each row, the position at which its recording began."""
+    seeds: Array | None = None
+    """For each row, a number that seeds its random crop in place of a position."""
 
     def cut(self, start: int, stop: int) -> "Step":
         anchors = None if self.anchors is None else self.anchors[start:stop]
+        seeds = None if self.seeds is None else self.seeds[start:stop]
         return self._replace(
-            position=self.position + start, rows=self.rows[start:stop], anchors=anchors
+            position=self.position + start, rows=self.rows[start:stop], anchors=anchors, seeds=seeds
         )
 
     @property
@@ -100,7 +103,8 @@ class Step(NamedTuple):
 
         The rows of a recording share an anchor, so they are all cropped and flipped alike.
         """
-        return self.position + np.arange(len(self.rows)) if self.anchors is None else self.anchors
+        given = self.seeds if self.anchors is None else self.anchors
+        return self.position + np.arange(len(self.rows)) if given is None else given
 
     @property
     def is_first(self) -> Array:

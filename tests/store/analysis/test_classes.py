@@ -1,8 +1,8 @@
 import pytest
 
 import chunkwell as cw
-from chunkwell.display import classes
-from chunkwell.display.classes import class_counts, rows_with_class
+from chunkwell.analysis import blocks
+from chunkwell.analysis.classes import class_counts, rows_with_class
 from chunkwell.read.column_view import view_of_column
 
 
@@ -24,7 +24,7 @@ from chunkwell.read.column_view import view_of_column
 def test_counts_and_rows_across_batches(
     column, monkeypatch, kind, stored, in_rows, in_all, with_second
 ):
-    monkeypatch.setattr(classes, "_ROWS_AT_ONCE", 3)
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 3)
     table = view_of_column(column(kind, *stored)).table
     assert [counts.tolist() for counts in class_counts(table, "x")] == [in_rows, in_all]
     assert rows_with_class(table, "x", 1).tolist() == with_second

@@ -1,0 +1,1 @@
+"""Statistics, fair splits, nearest rows and duplicates."""
