@@ -5,7 +5,7 @@ import random
 import tempfile
 from pathlib import Path
 
-from read_model import edits, exports, indexing, sequences, streams, tables, views  # noqa: F401
+from read_model import analysis, edits, exports, indexing, sequences, streams, tables, views  # noqa: F401
 from read_model.columns import draw_columns
 from read_model.model import STEPS, Row, Subject, Unsuited
 from read_model.stores import Store, drawn_limits

@@ -19,6 +19,9 @@ from chunkwell_encoders.codecs.tensor import SequenceCodec, TensorCodec
 
 # Each is given one of these values in half of the histories, so that small data passes it.
 LIMITS = {
+    "chunkwell.analysis.blocks": {"BLOCK_ROWS": [1, 9], "_LAYERED_ROWS": [1, 9]},
+    "chunkwell.analysis.describing": {"_PART_NUMBERS": [5000]},
+    "chunkwell.analysis.nearest": {"_NUMBERS_AT_ONCE": [50]},
     "chunkwell.interchange.arrow_scan": {
         "_FIRST_ROWS": [2, 50],
         "_MOST_CHUNKS": [3],

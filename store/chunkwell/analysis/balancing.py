@@ -153,7 +153,7 @@ class _Deal:
     def _fill_empty_parts(self) -> None:
         for part in np.flatnonzero(self._members == 0):
             spare = np.flatnonzero(self._members[self.parts] > 1)
-            self._transfer(spare[[self._sizes[spare].argmin()]], part[None])
+            self._transfer(spare[[self._sizes[spare].argmin()]], np.array([part]))
 
     def _transfer(self, groups: Array, parts: Array) -> None:
         np.subtract.at(self._members, self.parts[groups], 1)

@@ -26,7 +26,7 @@ from chunkwell_encoders.codecs.casting import as_array, is_bfloat16
 
 _METRICS = "cosine", "l2", "dot"
 _BLOCK_BYTES = 16 << 20
-_NUMBERS_AT_ONCE = 1 << 19  # So that the products find them in the processor's cache.
+_NUMBERS_AT_ONCE = 1 << 20  # So that the products find them in the processor's cache.
 _ROUNDING = 2.0**-23
 _LEAST_SQUARE, _MOST_SQUARE, _MOST_SQUARE_OF_HALVES = 2.0**-80, 2.0**120, 2.0**32
 """The squared lengths between which a vector's products in float32 can be trusted."""
@@ -42,13 +42,13 @@ def nearest(
     check_names_are_free(names, "nearest()", [DISTANCE])
     if metric not in _METRICS:
         raise UsageError(f"metric is one of {', '.join(map(repr, _METRICS))}; found {metric!r}")
-    arguments = name, _checked(vector, metric), whole_number("k", k, 1), metric
+    arguments = name, checked_vector(vector, metric), whole_number("k", k, 1), metric
     found = ranked(*arguments, progress, table)
     again = partial(ranked, *arguments, False)
     return derived(found, again, [table], is_rule=True), [*names, DISTANCE]
 
 
-def _checked(given: Any, metric: str) -> Array:
+def checked_vector(given: Any, metric: str) -> Array:
     vector = None
     with suppress(Refused):
         vector = as_array(given)
@@ -107,10 +107,8 @@ class _Search:
                 places = self._candidates(part, first)
                 for at in range(0, len(places), self._step):
                     some = places[at : at + self._step]
-                    _, vectors = self._vectors.of(
-                        values_of(part.take(some), "run"), rows[: len(some)]
-                    )
-                    distances = self._distances(vectors)
+                    read = partial(values_of, part.take(some))
+                    distances = self._distances(self._vectors.of(read, range(len(some)))[1])
                     found.append((first + some[(kept := ~np.isnan(distances))], distances[kept]))
         return _best(found, self._k)
 
@@ -119,8 +117,8 @@ class _Search:
         measured, count = [], len(plan.rows)
         for start in range(0, count, self._step):
             stop = min(start + self._step, count)
-            samples = values_of(plan.cut(start, stop), "run")
-            rows, vectors = self._vectors.of(samples, range(first + start, first + stop))
+            read = partial(values_of, plan.cut(start, stop))
+            rows, vectors = self._vectors.of(read, range(first + start, first + stop))
             vectors = _as_float32(vectors)
             products = row_products(vectors, self._short_unit[: vectors.shape[1]])
             measured.append((rows, products, row_products(vectors, vectors)))

@@ -1,6 +1,7 @@
 """Reads columns that have one number, or one vector, in each row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from chunkwell.read.sequence_survey import stored_shapes
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Array, Shape
+from chunkwell_encoders.codecs.base import Form
 from chunkwell_encoders.codecs.casting import dtype_named, is_bfloat16
 from chunkwell_encoders.format.samples import Samples
 
@@ -40,11 +42,15 @@ def widened(values: Array) -> Array:
 
 
 def _stacked(
-    samples: Samples, rows: range, shape: Shape, name: str, kind: Column
+    read: Callable[[Form], Any], rows: range, shape: Shape, name: str, kind: Column
 ) -> tuple[Array, Array]:
     """Returns the rows that are not None, and their values as one array. Each must have `shape`."""
-    numbers, present = np.arange(rows.start, rows.stop), samples.present
-    numbers, samples = numbers if present is None else numbers[present], samples.without_nones()
+    numbers = np.arange(rows.start, rows.stop)
+    if traits_of(kind).stacks:
+        return numbers, read("value")
+    samples: Samples = read("run")
+    if samples.present is not None:
+        numbers, samples = numbers[samples.present], samples.without_nones()
     if len(samples) and samples.pattern() != shape:
         at, found = next((at, own) for at, (_, own) in enumerate(samples) if own != shape)
         wanted = f"a vector of {shape[0]:,} numbers, as the first is" if shape else "one number"
@@ -58,7 +64,7 @@ def scalars(
     """Yields batches of rows and their numbers, without those that are None or NaN."""
 
     def read(rows: range, plan: ColumnPlan) -> tuple[Array, Array]:
-        numbers, values = _stacked(read_block(plan, "run"), rows, (), name, table.schema[name])
+        numbers, values = _stacked(partial(read_block, plan), rows, (), name, table.schema[name])
         values = widened(values)
         is_number = values == values
         return (numbers, values) if is_number.all() else (numbers[is_number], values[is_number])
@@ -90,9 +96,9 @@ class Vectors:
                 return int(shapes[1, at])
         return None
 
-    def of(self, samples: Samples, rows: range) -> tuple[Array, Array]:
-        """Returns those of the samples' rows that are not None, and their vectors."""
-        return _stacked(samples, rows, (self.width or 0,), self._name, self._kind)
+    def of(self, read: Callable[[Form], Any], rows: range) -> tuple[Array, Array]:
+        """Returns the rows that are not None, and their vectors. `read` gives a form of them."""
+        return _stacked(read, rows, (self.width or 0,), self._name, self._kind)
 
 
 def directions(vectors: Array) -> tuple[Array, Array]:

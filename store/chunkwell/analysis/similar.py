@@ -4,6 +4,7 @@ A *panel* of vectors is held while all the later rows are read past it, so memor
 """
 
 import numbers
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,14 +32,14 @@ class _Block(NamedTuple):
 
 def similar_leaders(table: Table, name: str, threshold: Any, progress: bool | None) -> Array:
     """Returns, for each row, the first row that a chain of similar vectors leads to."""
-    is_number = isinstance(threshold, numbers.Real) and type(threshold) is not bool
+    is_number = isinstance(threshold, numbers.Real) and not isinstance(threshold, bool)
     if not (is_number and -1 <= threshold <= 1):
         raise UsageError(f"threshold is a cosine similarity, such as 0.95; found {threshold!r:.80}")
     vectors, count = Vectors(table, name, "duplicates(threshold=)"), table.length
     linker, max_bytes = _Linker(count, float(threshold)), _BLOCK_NUMBERS * vectors.dtype.itemsize
 
     def read(rows: range, plan: ColumnPlan) -> _Block:
-        present, values = vectors.of(read_block(plan, "run"), rows)
+        present, values = vectors.of(partial(read_block, plan), rows)
         units, lengths = directions(values)
         has_direction = ~np.isnan(lengths)
         return _Block(present[has_direction], units.astype(np.float32)[has_direction])

@@ -75,7 +75,8 @@ class _Split(NamedTuple):
                 "the parts have %s rows in place of %s, since groups have up to %d rows",
                 *(counts.tolist(), targets.tolist(), sizes.max()),
             )
-        return found.take(owners)
+        parts: Array = found[owners]
+        return parts
 
     def _leaders(self, table: Table, progress: bool | None) -> Array:
         if len(

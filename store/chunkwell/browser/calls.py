@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from chunkwell.analysis.classes import has_classes
 from chunkwell.browser import detail, overview
 from chunkwell.browser.marks import Marks, check_count
-from chunkwell.browser.selections import Filters, Selection, Selections
+from chunkwell.browser.selections import Filters, Selection, Selections, has_histogram
 from chunkwell.browser.sources import Browsable, Choice, Sources
 from chunkwell.display.colours import PALETTE
 from chunkwell.display.rows import Row
@@ -26,6 +26,7 @@ NAMES = {
     "select",
     "history",
     "classes",
+    "histogram",
     "tiles",
     "lines",
     "row",
@@ -77,6 +78,7 @@ class Calls:
     def __init__(self, view: View) -> None:
         self.sources, self.marked = Sources(view), Marks()
         self._selections, self._tiles = Selections(), overview.Tiles()
+        self._histograms = overview.Histograms()
 
     def answer(self, name: str, arguments: Arguments) -> str:
         result = getattr(self, name)(arguments)
@@ -103,7 +105,8 @@ class Calls:
             raise UsageError(f"at most {_MOST_CLASSES} columns can be filtered by class")
         only = tuple(marked) if arguments.optional("only_marked", bool) else None
         query = (arguments.optional("query", str) or "").strip()
-        filters = Filters(query, only, {column: str(name) for column, name in classes.items()})
+        named = {column: str(name) for column, name in classes.items()}
+        filters = Filters(query, _similar(arguments), only, named, _ranges(arguments))
         selection = self._selections.make(source, filters)
         return {
             "id": selection.id,
@@ -134,6 +137,14 @@ class Calls:
         if not has_classes(source.view.table.schema[name]):
             raise UsageError(f"column {name!r} has no classes")
         return overview.classes_json(self._selections.make(source, filters.without(name)), name)
+
+    def histogram(self, arguments: Arguments) -> Any:
+        """Counts the rows in each range of a column of numbers, without its own filter."""
+        _, source, filters, _ = self.selection(arguments)
+        name = _column(source, arguments, "column")
+        if not has_histogram(source.view.table.schema[name]):
+            raise UsageError(f"column {name!r} does not have one real number in each row")
+        return self._histograms.json(self._selections.make(source, filters.without(name)), name)
 
     def tiles(self, arguments: Arguments) -> Any:
         source, numbers = self._page(arguments, _MOST_TILES)
@@ -205,6 +216,22 @@ class Calls:
     def marks(self, arguments: Arguments) -> Any:
         source = self.selection(arguments).source
         return {"python": self.marked.as_python(source)}
+
+
+def _similar(arguments: Arguments) -> tuple[str, int] | None:
+    if (given := arguments.optional("similar", dict)) is None:
+        return None
+    return Arguments(given).required("column", str), Arguments(given).number("row", 0, 2**63 - 1)
+
+
+def _ranges(arguments: Arguments) -> dict[str, tuple[str, str]]:
+    given = arguments.optional("ranges", dict) or {}
+    if len(given) > _MOST_CLASSES:
+        raise UsageError(f"at most {_MOST_CLASSES} columns can be filtered by range")
+    ranges = {column: Arguments(given).items(column, str) or [] for column in given}
+    if any(len(edges) != 2 for edges in ranges.values()):
+        raise UsageError("a range is its two edges")
+    return {column: (low, high) for column, (low, high) in ranges.items()}
 
 
 def _row(source: Browsable, arguments: Arguments) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from chunkwell.analysis.numbers import may_hold_rank
 from chunkwell.browser.overview import result_or_error
 from chunkwell.browser.sources import Browsable
 from chunkwell.browser.wire import scene_json
@@ -43,6 +44,11 @@ def _column(row: Row, name: str) -> dict[str, Any]:
     if has_picture(row, name):
         is_file = traits_of(kind).codec.is_indexed and row.plan(name).excerpts is None
         facts |= {"role": role_of(kind), "is_file": is_file}
+    if may_hold_rank(kind, 1) and len(shape := row.shape(name) or ()) == 1 and shape[0] > 1:
+        # A declared axis that varies is a sequence, and so are integers of any shape, like tokens.
+        declared = getattr(kind, "shape", None)
+        if declared == shape or (declared is None and "float" in (traits_of(kind).dtype or "")):
+            facts["vector_length"] = shape[0]
     return facts
 
 

@@ -1,14 +1,16 @@
-"""What the page shows of many rows: the columns, class counts, thumbnails and table lines."""
+"""What the page shows of many rows: the columns, classes, histograms, thumbnails and lines."""
 
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from chunkwell.analysis.classes import class_counts, has_classes
+from chunkwell.analysis.ranges import range_counts, round_edges
 from chunkwell.browser.cache import Cache
-from chunkwell.browser.selections import Selection
+from chunkwell.browser.selections import Selection, has_histogram
 from chunkwell.browser.sources import Browsable
 from chunkwell.browser.wire import message_of, scene_json
 from chunkwell.display.annotations import is_overlay
@@ -21,7 +23,7 @@ from chunkwell.display.values import is_read_for_short_text, short_text
 from chunkwell.errors import CorruptionError, StorageError
 from chunkwell.schema import Column, class_names, traits_of
 
-TABLE_COLUMNS = 100
+TABLE_COLUMNS, _COLUMNS_CACHED = 100, 1000
 _TILES_BUDGET, _MOST_OBJECTS = 64 << 20, 300
 _ROWS_TRIED, _ROWS_SPREAD = 8, 32
 _CAPTION_COLUMNS, _CAPTION_CHARACTERS, _CELL_CHARACTERS = 3, 80, 200
@@ -40,6 +42,7 @@ def columns_json(source: Browsable) -> dict[str, Any]:
                 ),
                 "is_boxes": is_overlay(kind) and traits_of(kind).spatial != "keypoints",
                 "is_number": _is_number(kind),
+                "has_histogram": has_histogram(kind),
             }
             for name, kind in schema.items()
         ],
@@ -94,6 +97,30 @@ def classes_json(selection: Selection, name: str) -> list[Any]:
     )
     listed = [[label, number % COLOURS, rows, every] for (number, label), rows, every in counts]
     return sorted(listed, key=lambda one: -one[2])
+
+
+class Histograms:
+    """A column's ranges come from its whole source, so that filters do not move them."""
+
+    def __init__(self) -> None:
+        self._edges = Cache[list[Decimal]](_COLUMNS_CACHED, lambda _: 1)
+
+    def json(self, selection: Selection, name: str) -> dict[str, Any]:
+        """The edges are text, since JavaScript's numbers cannot hold every int64."""
+        source, table = selection.source, selection.source.view.table
+        find = partial(round_edges, table, name)
+        edges = self._edges.get_or_make((source.fingerprint, name), find)
+        counts = range_counts(selection.table, name, edges)
+        is_whole = "float" not in (traits_of(table.schema[name]).dtype or "")
+        return {
+            "edges": [
+                format(e.normalize(), "f" if -7 < e.adjusted() < 20 or not e else "g")
+                for e in edges
+            ],
+            "counts": counts,
+            "others": selection.length - sum(counts),
+            "has_single_values": bool(is_whole and edges and edges[1] - edges[0] == 1),
+        }
 
 
 def result_or_error(show: Callable[[], dict[str, Any]]) -> dict[str, Any]:

@@ -1,35 +1,49 @@
-"""Filters a source's rows by a query, marks and chosen classes, and caches the results."""
+"""Filters a source's rows by a query, likeness, marks, classes and ranges. Results are cached."""
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
 
 from chunkwell.analysis.classes import has_classes, rows_with_class
+from chunkwell.analysis.nearest import checked_vector, ranked
+from chunkwell.analysis.numbers import may_hold_rank
+from chunkwell.analysis.ranges import rows_in_range
 from chunkwell.browser.cache import Cache
 from chunkwell.browser.sources import Browsable
 from chunkwell.errors import QueryError
+from chunkwell.read.column_view import ColumnView
 from chunkwell.read.derived import selected
 from chunkwell.read.tables import Table
-from chunkwell.schema import class_names
+from chunkwell.schema import Column, class_names
 from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.forks import delaying_forks
 
 _BUDGET, _LEAST_BYTES = 256 << 20, 4 << 20
+_SIMILAR = 100
 
 
 class Filters(NamedTuple):
     """The filters of a selection, in the order in which they are applied."""
 
     query: str
+    similar: tuple[str, int] | None
+    """A column of vectors, and the row whose nearest rows are wanted."""
     marked: tuple[int, ...] | None
     classes: Mapping[str, str]
     """For some columns, the class that a row must have."""
+    ranges: Mapping[str, tuple[str, str]]
+    """For some columns, the edges that a row's number must be between, as decimals."""
 
     def without(self, column: str) -> "Filters":
-        return self._replace(classes={c: name for c, name in self.classes.items() if c != column})
+        return self._replace(
+            classes={c: name for c, name in self.classes.items() if c != column},
+            ranges={c: edges for c, edges in self.ranges.items() if c != column},
+        )
 
 
 class Selection(NamedTuple):
@@ -61,6 +75,10 @@ class Selection(NamedTuple):
             return list(range(self.length)[start:stop])
         return list(self.rows[start:stop].tolist())
 
+    def rows_at(self, positions: Array) -> Array:
+        found: Array = positions if self.rows is None else self.rows[positions]
+        return found
+
     def position_of(self, row: int) -> int | None:
         if self.rows is None:
             return row
@@ -79,24 +97,35 @@ class Selections:
 
         The result of each filter is cached too, so choosing a class does not run the query again.
         """
-        key = source.key, source.label, *filters[:2], sorted(filters.classes.items())
+        key = source.key, source.label, *filters[:3], *(sorted(one.items()) for one in filters[3:])
         unfiltered = Selection(hashlib.sha256(repr(key).encode()).hexdigest()[:32], source, filters)
         return self._cache.get_or_make(unfiltered.id, lambda: self._filtered(unfiltered))
 
     def _filtered(self, unfiltered: Selection) -> Selection:
         """Applies the last filter to the selection that the earlier filters make."""
         _, source, filters, _ = unfiltered
-        if filters.classes:
+        if filters.ranges:
+            edges = _edges(source, column := max(filters.ranges), filters.ranges[column])
+            before = self.make(source, filters.without(column))
+            rows = before.rows_at(rows_in_range(before.table, column, edges))
+        elif filters.classes:
             column = max(filters.classes)
             # This comes first, so that an unknown class fails before any query runs.
             place = _class_index(source, column, filters.classes[column])
             before = self.make(source, filters.without(column))
-            kept = rows_with_class(before.table, column, place)
-            rows = kept if before.rows is None else before.rows[kept]
+            rows = before.rows_at(rows_with_class(before.table, column, place))
         elif filters.marked is not None:
             before = self.make(source, filters._replace(marked=None))
             rows = np.array(filters.marked, np.int64)
             rows = rows if before.rows is None else before.rows[np.isin(before.rows, rows)]
+        elif filters.similar:
+            column, row = filters.similar
+            given = ColumnView(source.view.table, source.view.column(column))[row]
+            vector = checked_vector(given, "cosine")
+            before = self.make(source, filters._replace(similar=None))
+            rows = before.rows_at(
+                ranked(column, vector, _SIMILAR, "cosine", False, before.table).rows
+            )
         else:
             return _queried(unfiltered) if filters.query else unfiltered
         return unfiltered._replace(rows=rows)
@@ -112,6 +141,18 @@ def _class_index(source: Browsable, column: str, name: str) -> int:
     if name not in names:
         raise QueryError(f"{source.label} has no class {name!r} in a column {column!r}")
     return names.index(name)
+
+
+def has_histogram(kind: Column) -> bool:
+    return may_hold_rank(kind, 0) and getattr(kind, "shape", None) == ()
+
+
+def _edges(source: Browsable, column: str, texts: tuple[str, str]) -> list[Decimal]:
+    if column in source.view.names and has_histogram(source.view.table.schema[column]):
+        with suppress(ArithmeticError):
+            if (edges := list(map(Decimal, texts)))[0] < edges[1]:
+                return edges
+    raise QueryError(f"{source.label} has no range {texts!r:.80} in a column {column!r}")
 
 
 def _queried(unfiltered: Selection) -> Selection:

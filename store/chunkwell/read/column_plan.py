@@ -141,10 +141,12 @@ class ColumnPlan:
 
         That either recovers, or raises a `CorruptionError` that names the file.
         """
-        rows = self.rows[np.unique(self.owners, return_index=True)[1]].tolist()
-        chunks = [self.chunks[owner] for owner in np.unique(self.owners).tolist()]
-        places = list(map(_place_of, chunks, rows))
-        opened = dict(zip(chunks, open_chunks(places, lambda _: False), strict=True))
+        owners, firsts = np.unique(self.owners, return_index=True)
+        used = zip(owners.tolist(), self.rows[firsts].tolist(), strict=True)
+        # The chunks of columns that a view adds have no file.
+        rows = {self.chunks[at]: row for at, row in used if self.chunks[at].file.entry.id}
+        places = list(map(_place_of, rows, rows.values()))
+        opened = dict(zip(rows, open_chunks(places, lambda _: False), strict=True))
         return tuple(opened.get(chunk, chunk) for chunk in self.chunks), self.owners, self.rows
 
     def decoded_sizes(self) -> Array:

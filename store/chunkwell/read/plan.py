@@ -38,7 +38,7 @@ def plan_rows(
     Chunks are looked up in `opened` first, and any that are missing are opened.
     """
     routes = table.route(rows)
-    if not (table.has_windows or table.assembled or ROW_ID in names):
+    if not (table.assembled or ROW_ID in names or any([route.layers for route in routes])):
         return _plan_whole(routes, len(rows), names, opened)
     others = [name for name in names if name not in table.assembled]
     plan = plan_routes(routes, len(rows), others, opened) if others else {}

@@ -15,6 +15,7 @@ import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.read.batch import read_batch
+from chunkwell.read.ranked import Ranked
 from chunkwell.read.tables import Table
 from chunkwell.schema import known_columns, traits_of
 from chunkwell.stream.order import Leg, Order, RowsAt, Sampler
@@ -48,14 +49,15 @@ class Sequential(Sampler):
         if self.column is not None:
             return Sequences(f"sequential by {self.column}", *_grouped(_keys(table, self.column)))
         routes = table.route(np.arange(table.length))
-        if not all(route.layers and "source_row" in route.layers[-1][0].added for route in routes):
+        cuts = [[one for one in r.layers if not isinstance(one[0], Ranked)] for r in routes]
+        if not all(layers and "source_row" in layers[-1][0].added for layers in cuts):
             raise UsageError(
                 "Sequential follows the rows of ds.windows(...) or ds.steps(...); for other rows, "
                 'name the column that tells recordings apart, as in Sequential("source_row")'
             )
         tables, sources, starts = np.empty((3, table.length), np.int64)
         for number, route in enumerate(routes):
-            (layer, rows), places = route.layers[-1], route.places
+            (layer, rows), places = cuts[number][-1], route.places
             where = slice(None) if places is None else places
             tables[where], sources[where] = number, layer.sources(rows)
             starts[where] = route.windows[-1][0].times(rows)[0] if layer.cuts_time else rows

@@ -315,3 +315,21 @@ def test_every_kind_can_be_opened(mixed, browse):
                 client.call("thumbnail", side=64, **sample),
             ]
     assert '"error"' not in json.dumps(answers)
+
+
+def test_ranges_and_likeness_combine_with_other_filters(browse, new_path):
+    schema = {"n": cw.Tensor("int16", ()), "v": cw.Tensor("float32", (2,)), "s": cw.Text()}
+    rows = [{"n": n, "v": [n and 1, n / 300], "s": ""} for n in range(300)]
+    client = browse(write(new_path(), schema, rows))
+    filters = {"query": "n % 2 = 1", "similar": {"column": "v", "row": 2}}
+    assert client.rows(**filters, ranges={"n": ["190", "300"]}) == [191, 193, 195, 197, 199]
+    selection = client.select(**filters, ranges={"n": ["0", "20"]})
+    found = client.call("histogram", selection=selection, column=0)
+    assert found["edges"] == list(map(str, range(0, 301, 20)))
+    assert found["counts"] == [10] * 10 + [0] * 5
+    client.call("histogram", 400, selection=selection, column=1)
+    for ranges in {"s": ["0", "1"]}, {"n": ["a", "1"]}, {"n": ["NaN", "1"]}, {"n": ["2", "1"]}:
+        client.call("select", 422, ranges=ranges)
+    client.call("select", 400, ranges={"n": ["1"]})
+    for column, row in ("v", 0), ("v", 300), ("s", 1):
+        client.call("select", 400, similar={"column": column, "row": row})

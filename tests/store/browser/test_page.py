@@ -443,3 +443,32 @@ def test_the_file_that_is_opened_leads_to_the_page(web_browser, tmp_path, monkey
     with numbered(tmp_path / "ds", 7).browse(), web_browser.new_context() as context:
         (page := context.new_page()).goto(opened.get(timeout=30))
         expect(page.locator("#count")).to_contain_text("7")
+
+
+def test_a_histogram_filters_and_similar_rows_are_found(visit, new_path):
+    schema = {"image": cw.Image(), "score": cw.Tensor("float32", (), nullable=True)}
+    schema |= {"side": cw.Tensor("int8", (2,)), "emb": cw.Tensor("float32")}
+    turns, image = [0, 4, 1, 9, 2.5], noise(8, 8)
+    rows = [
+        {
+            "image": image,
+            "score": score,
+            "side": [1, n],
+            "emb": [np.cos(turn / 9), np.sin(turn / 9), 0],
+        }
+        for n, (score, turn) in enumerate(zip([0.7, 0.1, None, 0.72, 2], turns, strict=True))
+    ]
+    page = visit(write(new_path(), schema, rows))
+    expect(page.locator(".histogram")).to_contain_text("1 missing")
+    (bar := page.get_by_label("0.7 ≤ score < 0.8: 2 rows")).click()
+    expect_rows(page, [0, 3])
+    expect(bar).to_have_attribute("aria-pressed", "true")
+    tile(page, 3).click()
+    page.get_by_role("button", name="Similar rows").click()
+    expect_rows(page, [3, 1, 4, 2, 0])
+    page.reload()
+    tile(page, 2).click()
+    page.get_by_role("button", name="Rows with similar side").click()
+    expect_rows(page, [2, 3, 4, 1, 0])
+    page.get_by_title("Remove similar to row 2").click()
+    expect_rows(page, [0, 1, 2, 3, 4])

@@ -335,3 +335,17 @@ def test_partial_keeps_one_short_last_window(new_path, duration, stride, expecte
     assert places == [(source, *window) for source in (0, 2) for window in expected]
     for found in list(view["events"]), next(iter(view.stream()))["events"]:
         assert [one["t"].tolist() for one in found] == [[*range(b - a)] for a, b in expected] * 2
+
+
+def test_a_changed_footer_is_named_beside_rows_whose_column_is_added(new_path):
+    windows = write(new_path(), EVENTS, [{"events": events(99, SENSOR)}]).windows("events", 1000)
+    stored = cw.create(new_path(), {"source_row": cw.Tensor("int64", ())})
+    with stored.writer() as writer:
+        writer.extend({"source_row": np.arange(9000)})
+    both = cw.concat([windows.select(columns="source_row"), stored])["source_row"]
+    assert both[[0, -1]].tolist() == [0, 8999]
+    (file,) = chunk_files(stored, "source_row")
+    for place in range(72_000, file.stat().st_size):
+        flip(file, place)
+    with pytest.raises(cw.CorruptionError, match="column 'source_row'"):
+        both[np.tile([0, -1], 99_999)]

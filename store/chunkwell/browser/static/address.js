@@ -5,6 +5,10 @@ const NUMBERS = ["version", "size", "top", "row", "depth", "step"];
 const isText = (value) => typeof value === "string";
 const STRUCTURES = {
   classes: (value) => value?.constructor === Object && Object.values(value).every(isText),
+  ranges: (value) =>
+    value?.constructor === Object &&
+    Object.values(value).every((edges) => Array.isArray(edges) && edges.every(isText)),
+  similar: (value) => isText(value?.column) && Number.isSafeInteger(value.row),
   hidden: (value) => Array.isArray(value) && value.every(isText),
   captions: (value) => Array.isArray(value) && value.every(isText),
   at: (value) => Array.isArray(value) && value.every(Number.isSafeInteger),
@@ -13,6 +17,8 @@ const STRUCTURES = {
 };
 /** The changes that close the open row. */
 export const CLOSED = { row: null, column: null, depth: null, step: null, at: null };
+/** The changes that show all rows. */
+export const UNFILTERED = { query: null, similar: null, marked: null, classes: null, ranges: null };
 
 let listener = () => {};
 

@@ -1,6 +1,6 @@
 // The dialog for an open row: its picture on the stage, every column, and keyboard navigation.
 
-import { CLOSED, go, note, state } from "./address.js";
+import { CLOSED, go, note, state, UNFILTERED } from "./address.js";
 import { byId, element, failure, fill, number, spinner } from "./dom.js";
 import { markPosition, showOpenMark, toggleMark } from "./marks.js";
 import { highlight, sceneElement } from "./scene.js";
@@ -32,6 +32,7 @@ export function showDetail(newSelection) {
   shown = position = null;
   fill(byId("stage"));
   fill(byId("values"));
+  byId("similar").hidden = true;
   dialog.close();
   return last;
 }
@@ -77,12 +78,32 @@ function showPlace() {
   byId("previous").disabled = !position;
   byId("next").disabled = position === null || position + 1 >= selection.count;
   byId("mark-row").disabled = !shown;
+  const [longest] = vectorColumns();
+  Object.assign(byId("similar"), {
+    hidden: longest === undefined,
+    title: `Show the rows whose ${longest} is nearest to this one's`,
+    onclick: () => showSimilar(longest),
+  });
+}
+
+/** The names of the shown row's vectors, the longest first. */
+function vectorColumns() {
+  return (shown?.columns ?? [])
+    .map(({ vector_length }, place) => [vector_length, selection.source.columns[place].name])
+    .filter(([length]) => length)
+    .sort(([a], [b]) => b - a)
+    .map(([, name]) => name);
+}
+
+function showSimilar(column) {
+  go({ ...CLOSED, ...UNFILTERED, similar: { column, row: shown.row }, top: null });
 }
 
 function showValues() {
   const { row, columns, pictures, signal } = shown;
   fill(byId("row-title"), `Row ${row}`);
   dialog.classList.toggle("plain", !pictures.length);
+  const others = vectorColumns().slice(1);
   const sections = columns.map((value, column) => {
     const { name, kind } = selection.source.columns[column];
     const loadTree = (path, start) => selection.call("tree", { row, column, path, start }, signal);
@@ -92,6 +113,8 @@ function showValues() {
       element("h3", {}, element("span", {}, name), element("small", { title: kind }, kind)),
       value.role && pictures.length > 1 && preview(name, { row, column }, signal),
       valueParts(value, loadTree),
+      others.includes(name) &&
+        element("button.quiet", { onclick: () => showSimilar(name) }, `Rows with similar ${name}`),
     );
   });
   fill(byId("values"), sections);

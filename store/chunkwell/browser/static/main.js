@@ -1,8 +1,9 @@
 // Makes the page show what its address says. Every control only changes the address.
 
-import { CLOSED, go, note, state, watch } from "./address.js";
+import { CLOSED, go, note, state, UNFILTERED, watch } from "./address.js";
 import { showDetail } from "./detail.js";
 import { byId, element, fill, number, plural, spinner, toast } from "./dom.js";
+import { chooseRange, chosenRanges, rangeText } from "./histogram.js";
 import { gridLayout, tableLayout, thumbnailSide, tileSize, USUAL_SIZE } from "./layouts.js";
 import { showMarks, useMarksOf } from "./marks.js";
 import { makeSwitches, showSwitches } from "./scene.js";
@@ -12,7 +13,7 @@ import {
   captionColumns,
   chooseClass,
   chosenClasses,
-  countClasses,
+  countValues,
   makeSidebar,
   showCaptions,
 } from "./sidebar.js";
@@ -30,8 +31,8 @@ function noteTop() {
 }
 
 function request() {
-  const { branch, version, tag, view, query, classes, marked } = state();
-  return { branch, version, tag, view, query, classes, only_marked: marked };
+  const { branch, version, tag, view, query, similar, classes, ranges, marked } = state();
+  return { branch, version, tag, view, query, similar, classes, ranges, only_marked: marked };
 }
 
 function show(event) {
@@ -65,19 +66,20 @@ async function select() {
   }
   useSource(source);
   useMarksOf(selection);
-  const isFiltered = asked.query || asked.classes || asked.only_marked;
+  const isFiltered =
+    asked.query || asked.similar || asked.classes || asked.ranges || asked.only_marked;
   fill(
     byId("count"),
     element("b", {}, number(count)),
     isFiltered ? ` of ${plural(source.rows, "row")}` : count === 1 ? " row" : " rows",
   );
   byId("mark-all").hidden = !isFiltered || !count || asked.only_marked;
-  countClasses(selection, count ? new Promise((resolve) => (onRowsLoaded = resolve)) : null);
+  countValues(selection, count ? new Promise((resolve) => (onRowsLoaded = resolve)) : null);
   if (count) showState();
   else if (source.rows)
     showState(
       element("h2", {}, "No rows match"),
-      element("p", {}, "Try a wider query, or fewer classes."),
+      element("p", {}, "Try a wider query, or fewer filters."),
       clearButton(),
     );
   else
@@ -113,14 +115,14 @@ async function showFailure(error, asked, signal) {
       clearButton(),
     );
     const whole = await Selection.make(
-      { ...asked, query: null, classes: null },
+      { ...asked, ...UNFILTERED },
       signal,
       select,
     ).catch(() => null);
     if (!whole) return;
     useSource(whole.source);
     useMarksOf(whole);
-    countClasses(whole);
+    countValues(whole);
     return;
   }
   if (!sourceKey || error.status === 404) fill(byId("source"), "Choose a version");
@@ -141,7 +143,7 @@ async function showFailure(error, asked, signal) {
 function clearButton() {
   return element(
     "button",
-    { onclick: () => go({ ...CLOSED, query: null, classes: null, marked: null, top: null }) },
+    { onclick: () => go({ ...CLOSED, ...UNFILTERED, top: null }) },
     "Show all rows",
   );
 }
@@ -165,10 +167,15 @@ function showMessage(kind = "", text = "") {
 function showChips() {
   const chip = (text, onclick) =>
     element("button.chip", { onclick, title: `Remove ${text}` }, element("span", {}, text), "×");
+  const { similar } = state();
   fill(
     byId("chips"),
+    similar && chip(`similar to row ${similar.row}`, () => go({ similar: null, top: null })),
     [...chosenClasses()].map(([column, name]) =>
       chip(`${column}: ${name}`, () => chooseClass(column, null)),
+    ),
+    [...chosenRanges()].map(([column, edges]) =>
+      chip(rangeText(column, edges), () => chooseRange(column, null)),
     ),
     state().marked && chip("marked", () => go({ marked: null, top: null })),
   );

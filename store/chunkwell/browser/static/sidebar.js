@@ -1,8 +1,10 @@
-// The classes with their counts, and the list of columns.
+// The classes with their counts, the histograms, and the list of columns.
 
 import { CLOSED, go, state } from "./address.js";
-import { byId, element, failure, fill, number, plural, spinner } from "./dom.js";
-import { isAbort, latest } from "./server.js";
+import { byId, element, fill, number, plural } from "./dom.js";
+import { Histogram } from "./histogram.js";
+import { Section } from "./section.js";
+import { latest } from "./server.js";
 
 const FIRST_CLASSES = 12;
 const MORE_CLASSES = 200;
@@ -10,7 +12,7 @@ const MOST_CAPTIONS = 8;
 const OPEN_COLUMNS = 4;
 const LISTED_COLUMNS = 300;
 const newSignal = latest();
-let sections = new Map();
+let sections = [];
 
 export const chosenClasses = () => new Map(Object.entries(state().classes ?? {}));
 
@@ -47,12 +49,14 @@ export function showCaptions(names) {
 export function makeSidebar(source) {
   const { columns } = source;
   const labelled = columns.filter((one) => one.has_classes);
-  sections = new Map(
-    labelled.map(({ name }, place) => [name, new ClassList(name, place < OPEN_COLUMNS)]),
-  );
+  const measured = columns.filter((one) => one.has_histogram).slice(0, LISTED_COLUMNS);
+  sections = [
+    ...labelled.map(({ name }, place) => new ClassList(name, place < OPEN_COLUMNS)),
+    ...measured.map(({ name }, place) => new Histogram(name, place < OPEN_COLUMNS)),
+  ];
   fill(
     byId("classes"),
-    [...sections.values()].map(({ root }) => root),
+    sections.map(({ root }) => root),
   );
   const more = columns.length - LISTED_COLUMNS;
   const lines = columns
@@ -82,76 +86,35 @@ export function makeSidebar(source) {
 }
 
 /** Counting reads whole columns, so it starts only once the rows on the screen are `ready`. */
-export function countClasses(selection, ready) {
+export function countValues(selection, ready) {
   const signal = newSignal();
-  for (const section of sections.values()) section.use(selection, signal, ready);
+  for (const section of sections) section.use(selection, signal, ready);
 }
 
-class ClassList {
+class ClassList extends Section {
   #limit = FIRST_CLASSES;
 
   constructor(column, isOpen) {
-    this.column = column;
-    this.list = element("div.class-list", {}, spinner());
+    super(column, isOpen, "classes", "div.class-list");
     const attributes = {
       type: "search",
       placeholder: "Find a class",
       "aria-label": `Find a class of ${column}`,
       hidden: true,
     };
-    this.search = element("input", { ...attributes, oninput: () => this.#show() });
-    const heading = element(
-      "summary",
-      { title: column },
-      element("h2", {}, column),
-      element("span.muted", {}, "rows"),
-    );
-    this.root = element(
-      "details",
-      { open: isOpen, data: { column }, ontoggle: () => this.#load() },
-      heading,
-      this.search,
-      this.list,
-    );
+    this.search = element("input", { ...attributes, oninput: () => this.show() });
+    this.body.before(this.search);
   }
 
-  use(selection, signal, ready) {
-    Object.assign(this, { selection, signal, ready, isStale: true });
-    this.#load();
-  }
-
-  async #load() {
-    if (!this.root.open || !this.isStale) return;
-    const { selection, signal } = this;
-    this.isStale = false;
-    this.list.setAttribute("aria-busy", true);
-    try {
-      await this.ready;
-      this.classes = await selection.call(
-        "classes",
-        { column: selection.placeOf(this.column) },
-        signal,
-      );
-      this.search.hidden = this.classes.length <= FIRST_CLASSES;
-      this.#show();
-    } catch (error) {
-      if (isAbort(error)) return;
-      fill(
-        this.list,
-        failure(error, () => this.use(selection, signal)),
-      );
-    }
-    this.list.removeAttribute("aria-busy");
-  }
-
-  #show() {
+  show() {
+    this.search.hidden = this.found.length <= FIRST_CLASSES;
     const [chosen, wanted] = [
       chosenClasses().get(this.column),
       this.search.value.trim().toLowerCase(),
     ];
-    const found = this.classes.filter(([name]) => name.toLowerCase().includes(wanted));
+    const found = this.found.filter(([name]) => name.toLowerCase().includes(wanted));
     const shown = found.filter(([name], place) => place < this.#limit || name === chosen);
-    const most = this.classes[0]?.[2] || 1;
+    const most = this.found[0]?.[2] || 1;
     const line = ([name, colour, rows, count]) =>
       element(
         `button.class${rows ? "" : ".muted"}`,
@@ -167,11 +130,11 @@ class ClassList {
       );
     const showMore = () => {
       this.#limit += MORE_CLASSES;
-      this.#show();
+      this.show();
     };
     const more = found.length - shown.length;
     fill(
-      this.list,
+      this.body,
       shown.map(line),
       more > 0 && element("button.quiet", { onclick: showMore }, `${number(more)} more`),
       !found.length && element("p.muted", {}, "No such class"),

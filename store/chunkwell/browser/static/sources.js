@@ -16,7 +16,7 @@ export function showSource({ name, path, label, has_history }) {
 
 function choose(choice) {
   menu.hidePopover();
-  go({ ...AS_OPENED, ...CLOSED, top: null, marked: null, ...choice });
+  go({ ...AS_OPENED, ...CLOSED, top: null, marked: null, similar: null, ...choice });
 }
 
 function item(choice, label, ...details) {
