@@ -58,7 +58,8 @@ def nearest(folder):
         query, name = every[7] + every[8], f"{count:,} × {width}"
         ds = stored(folder / name, cw.Tensor("float32", (width,)), every)
         table = pa.table({"x": pa.FixedSizeListArray.from_arrays(every.reshape(-1), width)})
-        peer = lance.write_dataset(table, folder / f"{count}.lance")
+        # Lance searches many files twice as fast as one.
+        peer = lance.write_dataset(table, folder / f"{count}.lance", max_rows_per_file=32_768)
 
         def by_numpy(metric, every=every, query=query):
             found = -(every @ query)

@@ -257,6 +257,21 @@ def by_id(name, folder):
     return lambda: [len(cw.open(folder / name).select(ids=ids)) for _ in range(9)]
 
 
+def analysed(dtype, shape, call, folder):
+    def write(path):
+        numbers = np.random.default_rng(0).integers(
+            0, 900_000, (50_000 if shape else 10**6, *shape)
+        )
+        extended(path, {"x": cw.Tensor(dtype, shape)}, {"x": numbers / 1000})
+
+    ds = stored(folder / f"analysed {dtype} {shape}", write)
+    return lambda: [call(ds) for _ in range(5)]
+
+
+def nearest(ds):
+    return ds.nearest("x", np.arange(768)).indices
+
+
 def branches(folder):
     (ds, _), numbers = table(folder, f"table {os.getpid()}"), count()
 
@@ -492,6 +507,10 @@ WORK = {
     "DAVIS windows, in large batches": partial(windows, DAVIS, 12_000, 256),
     "Prophesee, augmented": partial(augmenting, PROPHESEE),
     "a query": query,
+    "nearest float16": partial(analysed, "float16", (768,), nearest),
+    "nearest float32": partial(analysed, "float32", (768,), nearest),
+    "equal scalars": partial(analysed, "float64", (), lambda ds: len(ds.duplicates("x"))),
+    "described scalars": partial(analysed, "float64", (), lambda ds: ds.describe("x").mean),
     "`add_column(values=)`": add_column,
     "`merge`": merge,
     "rows by id": partial(by_id, "small"),

@@ -9,6 +9,7 @@ import click
 import docstring_parser
 
 import chunkwell as cw
+from chunkwell.analysis.description import Description
 from chunkwell.browser.server import Browser
 from chunkwell.cli.main import chunkwell as commands
 from chunkwell.curation.diff import Diff
@@ -22,7 +23,8 @@ from chunkwell.versions.history import Version
 from chunkwell.write.edits import Merged
 
 MODULES = ["", ".crops", ".transforms", ".samplers", ".spikes", ".torch", ".lava", ".ray"]
-RETURNED = [ColumnView, Stats, Skipped, Version, Collected, Damage, Conflict, Diff, Merged, Browser]
+RETURNED = [ColumnView, Description, Stats, Skipped, Version, Collected, Damage, Conflict, Diff]
+RETURNED += [Merged, Browser]
 NOT_MADE_BY_USERS = [cw.Dataset, cw.Writer, cw.WriteJob, *RETURNED]
 PROTOCOLS = re.compile("__(call|contains|getitems?|iter|len)__")
 

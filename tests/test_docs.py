@@ -65,3 +65,17 @@ def test_the_spiking_network_learns_from_labelled_recordings(tmp_path):
     lay_out(tmp_path / "in", files)
     output = run_script(tmp_path, (ROOT / "docs/train_spiking.py").read_text(), "in", "ds", 8)
     assert float(output.split()[-1]) > 0.4, output
+
+
+@needs_data
+def test_photos_are_embedded_by_a_model_of_dinov2s_form(tmp_path):
+    """Its weights are random, so that nothing is downloaded."""
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained(tmp_path / "model")
+    with (ds := cw.ingest(DATA / "coco/tiny_coco", tmp_path / "coco")).writer() as writer:
+        writer.extend(ds.select([2]))
+    output = run_script(tmp_path, (ROOT / "docs/embed_photos.py").read_text(), "coco", "model")
+    assert any({"2", str(len(ds) - 1)} <= {*line.split()} for line in output.splitlines())
+    assert ds.refresh().nearest("emb", ds[2]["emb"], 2)["distance"][:].max() < 1e-6
+    assert ds.nearest("emb", ds[2]["emb"], 3)["distance"][2] > 1e-6

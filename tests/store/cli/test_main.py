@@ -37,6 +37,23 @@ def test_import_info_copy_and_verify(run, tmp_path):
     assert "column 'path', rows 0 to 2" in run("verify", tmp_path / "copy", code=1)
 
 
+def test_describe_prints_every_column(run, tmp_path):
+    schema = {"deep": cw.Image(), "n": cw.Tensor("int16", ()), "label": cw.Label(["a", "b\x1b"])}
+    pictures = noise(2, 2), noise(2, 2, dtype=np.uint16)
+    rows = [{"deep": pictures[n % 2], "n": n, "label": int(n > 0)} for n in [0, 1, 1, 3, 3, 3, 3]]
+    write(tmp_path / "ds", schema, rows)
+    lines = [" ".join(line.split()) for line in run("describe", tmp_path / "ds").splitlines()]
+    assert lines[0] == "7 rows" and "pictures of uint16 and uint8" in lines[2]
+    assert lines[4:7] == [
+        "n: 7 values, 0 missing",
+        "mean std min 25% 50% 75% max",
+        "int16 2 1.195 0 1 3 3 3 ▂▄ █",
+    ]
+    assert lines[-2:] == ["b\\x1b 6 " + "█" * 16, "a 1 ███"]
+    sampled = run("describe", tmp_path / "ds", "--columns", "n", "--sample", 3)
+    assert sampled.startswith("3 of 7 rows\n\nn: 3 values") and "label" not in sampled
+
+
 def test_a_users_mistake_gets_a_message(run, tmp_path):
     numbered(ds := tmp_path / "ds", 2)
     for arguments, cause in [

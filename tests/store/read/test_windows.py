@@ -10,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import chunkwell as cw
+from chunkwell_encoders import kernels
+from chunkwell_encoders.base import Damaged
 from recordings import SCHEMA, SEGMENT, SENSOR, cut, recording, recordings, sliding, window
 from support import assert_same, chunk_files, events, flip, in_planes, peak_below, write
 
@@ -337,15 +339,15 @@ def test_partial_keeps_one_short_last_window(new_path, duration, stride, expecte
         assert [one["t"].tolist() for one in found] == [[*range(b - a)] for a, b in expected] * 2
 
 
-def test_a_changed_footer_is_named_beside_rows_whose_column_is_added(new_path):
+def test_a_changed_footer_is_opened_again_beside_an_added_column(new_path, monkeypatch):
     windows = write(new_path(), EVENTS, [{"events": events(99, SENSOR)}]).windows("events", 1000)
-    stored = cw.create(new_path(), {"source_row": cw.Tensor("int64", ())})
-    with stored.writer() as writer:
-        writer.extend({"source_row": np.arange(9000)})
-    both = cw.concat([windows.select(columns="source_row"), stored])["source_row"]
-    assert both[[0, -1]].tolist() == [0, 8999]
-    (file,) = chunk_files(stored, "source_row")
-    for place in range(72_000, file.stat().st_size):
-        flip(file, place)
-    with pytest.raises(cw.CorruptionError, match="column 'source_row'"):
-        both[np.tile([0, -1], 99_999)]
+    stored = write(new_path(), {"source_row": cw.Tensor("int64", ())}, [{"source_row": 7}])
+    both = cw.concat([windows.select([0], "source_row"), stored])
+    measure = kernels.measure
+
+    def damaged_once(*_):
+        monkeypatch.setattr(kernels, "measure", measure)
+        raise Damaged("injected")
+
+    monkeypatch.setattr(kernels, "measure", damaged_once)
+    assert [row["source_row"] for row in both] == [0, 7] and kernels.measure is measure
