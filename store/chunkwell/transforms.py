@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,7 @@ class Normalize(BatchTransform, PicksColumn):
     std: float | Sequence[float]
     channels_first: bool = False
     dtype: Any = "float32"
+    _column: str | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         own = vars(self)
@@ -71,7 +72,8 @@ class Normalize(BatchTransform, PicksColumn):
     ) -> "Normalize":
         """Makes the transform that gives a described column a mean of 0 and a deviation of 1.
 
-        It allows for the scale of uint8, and a constant channel becomes 0.
+        It allows for the scale of uint8, and a constant channel becomes 0. Given as the whole
+        `transform`, it applies to that column.
 
         Args:
             description: what `Dataset.describe` returned for the column.
@@ -87,7 +89,7 @@ class Normalize(BatchTransform, PicksColumn):
         Example:
             >>> from chunkwell.transforms import Normalize
             >>> ds.add_column("kg", cw.Tensor("uint8", ()), values=[4, 8, 4, 8])
-            >>> (batch,) = ds.stream(4, transform={"kg": Normalize.of(ds.describe("kg"))})
+            >>> (batch,) = ds.stream(4, transform=Normalize.of(ds.describe("kg")))
             >>> batch["kg"].round(3).tolist()
             [-1.0, 1.0, -1.0, 1.0]
         """
@@ -100,7 +102,9 @@ class Normalize(BatchTransform, PicksColumn):
                 "numbers, an infinity, or only NaN in some place"
             )
         scale = 255 if description.dtype == "uint8" else 1
-        return cls(mean / scale, np.where(std > 0, std / scale, 1).tolist(), channels_first, dtype)
+        made = cls(mean / scale, np.where(std > 0, std / scale, 1).tolist(), channels_first, dtype)
+        vars(made)["_column"] = description.column
+        return made
 
     def __call__(self, value: Any) -> Array:
         """Normalises one value.
@@ -112,12 +116,15 @@ class Normalize(BatchTransform, PicksColumn):
             A new array.
 
         Raises:
-            UsageError: the value is not numbers, or its last axis does not fit `mean` and `std`.
+            UsageError: the value is not numbers, its last axis does not fit `mean` and `std`, or it
+                is uint8 and a mean is above 1.
         """
         result: Array = self._many([value], recycled_array)[0, ...]
         return result
 
     def _for_schema(self, schema: Mapping[str, Column]) -> dict[str, Any]:
+        if self._column in schema:
+            return {self._column: self}
         suited = [n for n, kind in schema.items() if traits_of(kind).spatial in ("image", "video")]
         if len(suited) != 1:
             raise UsageError('name the column to normalise, as in transform={"x": Normalize(...)}')
@@ -146,6 +153,11 @@ class Normalize(BatchTransform, PicksColumn):
 
     def _fill(self, values: Array, out: Array) -> None:
         scale = 255 if values.dtype == np.uint8 else 1
+        if scale > 1 and max(vars(self)["mean"]) > 1:
+            raise UsageError(
+                f"uint8 is divided by 255 first, so a mean of {max(vars(self)['mean']):g} is too "
+                "large; divide mean and std by 255, or use Normalize.of(ds.describe(name))"
+            )
         exact = np.result_type(values.dtype, "f8" if out.itemsize == 8 else "f4")
         shift, factor = np.multiply(self.mean, scale), 1 / np.multiply(self.std, scale)
         if self.channels_first:

@@ -107,10 +107,10 @@ class _Deal:
         self.parts[groups] = parts
 
     def _spread(self, counts: Array, room: Array, draw: float) -> Array:
-        """Cuts groups with these counts into runs, in proportion to each part's room."""
+        """Cuts groups into runs in proportion to the parts' room. `draw` decides at each cut."""
         ends = (room.clip(0) if room.max() > 0 else self._wanted[-1]).cumsum()
         running = counts.cumsum()
-        middles = (running - counts * (draw if len(counts) == 1 else 0.5)) / running[-1] * ends[-1]
+        middles = (running - counts * draw) / running[-1] * ends[-1]
         parts: Array = ends.searchsorted(middles).clip(0, len(ends) - 1)
         return parts
 
@@ -132,6 +132,7 @@ class _Deal:
         rarity = np.append(self._totals[:-1].argsort(kind="stable"), len(self._totals) - 1)
         ranks = rarity.argsort()[self._classes]
         is_rarest = ranks == np.minimum.reduceat(ranks, self._bounds[:-1])[self._groups]
+        self._rarest = self._classes[is_rarest]
         entries = np.flatnonzero(is_rarest & (self.parts < 0)[self._groups])
         entries = entries[ranks[entries].argsort(kind="stable")]
         runs = (
@@ -143,10 +144,11 @@ class _Deal:
             self._move(self._groups[own], self._spread(self._counts[own], room, draw))
 
     def _even_out_sizes(self) -> None:
-        """Moves small groups out of the parts that have too many rows."""
+        """Moves small groups out of parts with too many rows, first those of classes in excess."""
         for part in range(self._errors.shape[1]):
             excess = self._errors[-1, part]
             own = np.flatnonzero((self.parts == part) & (self._sizes <= excess))
+            own = own[(self._errors[self._rarest[own], part] <= 0).argsort(kind="stable")]
             if len(own := own[self._sizes[own].cumsum() <= excess]):
                 self._move(own, self._spread(self._sizes[own], -self._errors[-1], 0.5))
 

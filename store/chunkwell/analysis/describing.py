@@ -1,7 +1,8 @@
 """Reads a column once, and tallies its numbers, its sizes and its classes."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any
 
@@ -27,6 +28,10 @@ from chunkwell_encoders.base import Array, Shape
 
 _PART_NUMBERS = 1 << 24
 """A sample with more numbers than this is read in parts."""
+_PART_LENGTH = 1 << 20  # A read of a part lists each index on the first axis.
+_MOST_PLACES = 1 << 16
+_MOST_TEXTS, _LONGEST_TEXT = 1000, 200
+_SIZES = "length", "duration", "height", "width", "bytes"
 _SIZE_AXES: dict[str | None, dict[str, int]] = {
     "image": {"height": 0, "width": 1},
     "video": {"length": 0, "height": 1, "width": 2},
@@ -42,6 +47,7 @@ def describe(table: Table, name: str, sample: int | None, progress: bool | None)
     survey, total = _Survey(table, name), _Totals()
     for _, totals in map_blocks(table, name, survey.totals_of, progress):
         total.merge(totals)
+        survey.counts_texts &= total.texts is not None
     return survey.description(total)
 
 
@@ -51,6 +57,8 @@ class _Totals:
     def __init__(self, first_row: int = 0) -> None:
         self.nulls, self._first_row, self._additions = 0, first_row, 0
         self.classes: Any = 0
+        self.texts: Counter[str] | None = Counter()
+        """How often each text occurs. None once they are too many, or too long, to be classes."""
         self.tallies: dict[Any, Tally] = {}
 
     def add(self, lines: Array, size: str | None = None) -> None:
@@ -60,8 +68,15 @@ class _Totals:
                 self.tallies[key] = new_tally(lines.dtype, lines.shape[1])
             self.tallies[key].add(lines, (self._first_row, self._additions))
 
+    def count_texts(self, texts: Iterable[str] | None) -> None:
+        if self.texts is not None and texts is not None:
+            self.texts.update(texts)
+        if texts is None or len(self.texts or ()) > _MOST_TEXTS:
+            self.texts = None
+
     def merge(self, other: "_Totals") -> None:
         self.nulls, self.classes = self.nulls + other.nulls, self.classes + other.classes
+        self.count_texts(other.texts)
         for key, tally in other.tallies.items():
             if self.tallies.setdefault(key, tally) is not tally:
                 self.tallies[key].merge(tally)
@@ -75,6 +90,7 @@ class _Survey:
         self._traits = traits = traits_of(kind)
         self._tile, self._dtype = getattr(kind, "tile", None), real_dtype(kind)
         self._classes = Classes(kind) if has_classes(kind) else None
+        self.counts_texts = traits.export == "text" and not self._classes
         self._is_gallery = traits.export == "frames" and not traits.spatial
         self._has_channels = traits.export in ("image", "frames", "file")
         self._channels_axis = {"video": 3, "image": 2}.get(
@@ -87,6 +103,9 @@ class _Survey:
             None if self._dtype is None else self._last_axis(getattr(kind, "shape", None))
         )
         """For a tensor with figures for each place on its last axis, how many places there are."""
+
+        if (self._places or 0) > _MOST_PLACES:
+            self._places = None
 
     def _last_axis(self, declared: tuple[int | None, ...] | None) -> int | None:
         if declared is not None:
@@ -107,6 +126,9 @@ class _Survey:
         if self._classes:
             places = self._classes.places(read_block(plan, "run"))
             totals.classes = np.bincount(places, minlength=len(self._classes.names))
+        elif self.counts_texts:
+            is_short = plan.sizes()[:, 0].max() <= _LONGEST_TEXT
+            totals.count_texts([t for t in read_block(plan) if t is not None] if is_short else None)
         elif not self._has_numbers:
             pass
         elif len(rows) == 1 and (boxes := self._boxes(plan.shapes()[0] or ())):
@@ -129,6 +151,10 @@ class _Survey:
             for size, axis in _SIZE_AXES.get(traits.spatial, {"length": 0}).items():
                 own = np.flatnonzero(shapes[0] >= max(-axis, axis + 1))
                 totals.add(shapes[1 + axis % shapes[0, own], own][:, None], size)
+
+        if traits.export == "file" and not self._table.has_layers:
+            ends = [plan.cuts(at).item(3, 0) + 1 for at in np.flatnonzero(is_present).tolist()]
+            totals.add(np.array(ends, np.int64)[:, None], "duration")
 
     def _add_values(self, values: list[Any], totals: _Totals) -> None:
         if self._is_gallery:
@@ -158,7 +184,9 @@ class _Survey:
         sides = list(shape)
         for axis, side in enumerate(tile[: len(shape) - bool(self._places)]):
             others = math.prod(sides) // sides[axis]
-            sides[axis] = min(max(_PART_NUMBERS // others // side, 1) * side, sides[axis])
+            sides[axis] = min(
+                max(min(_PART_NUMBERS // others, _PART_LENGTH) // side, 1) * side, sides[axis]
+            )
         return product(
             *[
                 [slice(at, at + side) for at in range(0, size, side)]
@@ -177,7 +205,9 @@ class _Survey:
         if self._classes:
             counts = np.zeros(len(self._classes.names), np.int64) + total.classes
             found.classes = dict(zip(self._classes.names, counts.tolist(), strict=True))
-        for size in filter(total.tallies.__contains__, ("length", "height", "width", "bytes")):
+        elif self.counts_texts and total.texts is not None:
+            found.classes = dict(total.texts.most_common())
+        for size in filter(total.tallies.__contains__, _SIZES):
             own = total.tallies[size].figures()
             found.sizes[size] = Description(size, int(own.counts[0]), 0, "int64", own)
         return found

@@ -33,9 +33,11 @@ class Description:
         dtype: the name of the elements' dtype, or None.
         quantile_error: 0 if quantiles are exact. Otherwise, 999 times in 1,000, `quantile(q)` lies
             between the true quantiles of `q` minus and plus this.
-        classes: for `Label` and `Labels`, how often each class occurs, by name. Otherwise None.
-        sizes: a `Description` of each size that the kind has: "length", "height" and "width", or
-            "bytes" for text, JSON and bytes.
+        classes: for `Label` and `Labels`, how often each class occurs, by name. The same for
+            `Text` with up to 1,000 different values, of up to 200 bytes. Otherwise None.
+        sizes: a `Description` of each size that the kind has: "length", "height" and "width";
+            "duration", in microseconds, for whole video and sound files; or "bytes" for text, JSON
+            and bytes.
     """
 
     column: str
@@ -104,7 +106,8 @@ class Description:
         if (places := len(self._figures.mean) if self._figures else 0) > _PLACES_SHOWN:
             lines.append(f"  and {places - _PLACES_SHOWN:,} more places")
         if error := max([one.quantile_error for one in (self, *self.sizes.values())]):
-            lines.append(f"  quantiles are within {100 * error:.2g}% in rank")
+            percent = np.format_float_positional(100 * error, 2, fractional=False, trim="-")
+            lines.append(f"  quantiles are within {percent}% in rank")
         return "\n".join(lines + _class_lines(self.classes or {}))
 
 
@@ -124,13 +127,17 @@ def _figure_lines(name: str, figures: Figures | None, has_places: bool) -> list[
 def _class_lines(classes: dict[str, int]) -> list[str]:
     commonest = sorted(classes.items(), key=lambda item: -item[1])[:_CLASSES_SHOWN]
     most = max([1, *classes.values()])
-    table = [[f"{name:.40}", f"{n:,}", "█" * -(-_BINS * n // most)] for name, n in commonest]
-    more = len(classes) - len(commonest)
-    return _aligned(table) + [f"  and {more:,} more classes"] * bool(more)
+    table = [
+        [" ".join(name[:40].splitlines()), f"{n:,}", "█" * -(-_BINS * n // most)]
+        for name, n in commonest
+    ]
+    more, unused = len(classes) - len(commonest), sum(not n for n in classes.values())
+    rest = f"  and {more:,} more" + f", of which {min(unused, more):,} never occur" * bool(unused)
+    return _aligned(table) + [rest] * bool(more)
 
 
 def _short(number: float) -> str:
-    return f"{number:,.0f}" if 1000 <= abs(number) < 1e9 else f"{number:.4g}"
+    return f"{number:,.0f}" if 9999.5 <= abs(number) < 1e9 else f"{number:.4g}"
 
 
 def _bars(counts: Any) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from chunkwell.analysis.blocks import downloaded, map_blocks
-from chunkwell.analysis.numbers import Vectors, directions, row_products
+from chunkwell.analysis.numbers import Vectors, check_holds_vectors, directions, row_products
 from chunkwell.errors import UsageError
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.derivation import derived
@@ -40,6 +40,7 @@ def nearest(
     if DISTANCE in names and adding and isinstance(adding[0], Ranked):
         names.remove(DISTANCE)
     check_names_are_free(names, "nearest()", [DISTANCE])
+    check_holds_vectors(table.schema[name], name, "nearest()")
     if metric not in _METRICS:
         raise UsageError(f"metric is one of {', '.join(map(repr, _METRICS))}; found {metric!r}")
     arguments = name, checked_vector(vector, metric), whole_number("k", k, 1), metric
@@ -159,7 +160,10 @@ class _Search:
             distances = 0 - row_products(vectors.astype(np.float64), self._vector)
         else:
             apart = vectors.astype(np.float64) - self._vector
-            distances = np.fmax(directions(apart)[1], np.abs(apart).max(1, initial=0))
+            # Scaling by a power of two keeps the squares in range, and rounds nothing.
+            powers = np.frexp(np.abs(apart).max(1, initial=0))[1]
+            apart = np.ldexp(apart, -powers[:, None])
+            distances = np.ldexp(np.sqrt(row_products(apart, apart)), powers)
         return np.where(np.isnan(lengths), np.nan, distances)
 
 

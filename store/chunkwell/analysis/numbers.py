@@ -51,6 +51,8 @@ def _stacked(
     samples: Samples = read("run")
     if samples.present is not None:
         numbers, samples = numbers[samples.present], samples.without_nones()
+    if shape and not samples.sizes.all():  # An empty vector is as good as none.
+        numbers, samples = numbers[samples.sizes > 0], samples.take(np.flatnonzero(samples.sizes))
     if len(samples) and samples.pattern() != shape:
         at, found = next((at, own) for at, (_, own) in enumerate(samples) if own != shape)
         wanted = f"a vector of {shape[0]:,} numbers, as the first is" if shape else "one number"
@@ -72,22 +74,26 @@ def scalars(
     return (found for _, found in map_blocks(table, name, read, progress, decodes=False))
 
 
+def check_holds_vectors(kind: Column, name: str, call: str) -> None:
+    if not may_hold_rank(kind, 1):
+        raise UsageError(
+            f"{call} needs a vector of real numbers in each row, not tiled, but column {name!r} is "
+            f"{kind!r}; add_column() can store a model's embeddings"
+        )
+
+
 class Vectors:
-    """A column of vectors of one `width`, which is None if no row has a value."""
+    """A column of vectors of one `width`, which is None if all are None or empty."""
 
     def __init__(self, table: Table, name: str, call: str) -> None:
         self._name, self._kind = name, (kind := table.schema[name])
-        if (dtype := real_dtype(kind)) is None or not may_hold_rank(kind, 1):
-            raise UsageError(
-                f"{call} needs a vector of real numbers in each row, but column {name!r} is "
-                f"{kind!r}; add_column() can store a model's embeddings"
-            )
-        self.dtype, declared = dtype, getattr(kind, "shape", None) or (None,)
+        check_holds_vectors(kind, name, call)
+        self.dtype, declared = np.dtype(real_dtype(kind)), getattr(kind, "shape", None) or (None,)
         self.width = self._first_width(table) if declared[0] is None else declared[0]
 
     def _first_width(self, table: Table) -> int | None:
         for rows, shapes in map_blocks(table, self._name, lambda _, plan: stored_shapes(plan)):
-            for at in np.flatnonzero(shapes[0] >= 0)[:1]:
+            for at in np.flatnonzero((shapes[0] == 0) | (shapes[1] > 0))[:1]:
                 if (rank := shapes[0, at]) != 1:
                     raise UsageError(
                         f"column {self._name!r}, row {rows[at]} has shape "

@@ -18,6 +18,7 @@ from chunkwell.errors import RowError, UsageError
 from chunkwell.read.derivation import derived
 from chunkwell.read.derived import selected
 from chunkwell.read.ids import ids_of
+from chunkwell.read.packs import Packed
 from chunkwell.read.subsets import split_ends
 from chunkwell.read.tables import Table
 from chunkwell.read.views import View
@@ -76,6 +77,7 @@ class _Split(NamedTuple):
                 *(counts.tolist(), targets.tolist(), sizes.max()),
             )
         parts: Array = found[owners]
+        _log_absent_classes(strata.keys, parts[strata.rows], targets)
         return parts
 
     def _leaders(self, table: Table, progress: bool | None) -> Array:
@@ -92,6 +94,14 @@ class _Split(NamedTuple):
 _NO_KEYS = _Keys(np.zeros(0, np.int64), np.zeros(0, np.int64))
 
 
+def _log_absent_classes(classes: Array, parts: Array, targets: Array) -> None:
+    totals = np.bincount(classes)
+    for part, target in enumerate(targets.tolist()):
+        is_absent = np.bincount(classes[parts == part], minlength=len(totals)) == 0
+        if count := np.count_nonzero(is_absent & (totals * target >= targets.sum())):
+            _log.warning("part %d has no row of %d of the classes that are due one", part, count)
+
+
 def fair_split(
     view: View,
     shares: Sequence[float],
@@ -105,6 +115,7 @@ def fair_split(
         raise UsageError(f"stratify= is the name of one column, found {stratify!r:.80}")
     is_listed = isinstance(groups, Iterable) and not isinstance(groups, str | Mapping)
     items = list(groups) if is_listed else [] if groups is None else [groups]
+    items = [one for item in items for one in (item if _is_list_of_groups(item) else [item])]
     names = view.chosen([item for item in items if isinstance(item, str)])
     view.chosen(stratify)
     listed = _listed_groups(table, [item for item in items if not isinstance(item, str)])
@@ -119,6 +130,10 @@ def fair_split(
         )
         for number in range(len(split_ends(table, shares)))
     ]
+
+
+def _is_list_of_groups(item: Any) -> bool:
+    return type(item) is list and bool(item) and isinstance(item[0], list)
 
 
 def _listed_groups(table: Table, groups: list[Any]) -> _Keys:
@@ -145,7 +160,10 @@ def _listed_groups(table: Table, groups: list[Any]) -> _Keys:
 def _moved(groups: _Keys, source: Table, table: Table) -> list[_Keys]:
     """Finds groups of another view or version in a table, by the ids of their rows."""
     datasets = [{one.manifest.dataset_id for one in side.snapshots} for side in (source, table)]
-    if datasets[0].isdisjoint(datasets[1]) or source.has_layers or table.has_layers:
+    # A window or a step has the id of its whole row, but a packed row only one of its many.
+    routes = table.route(np.arange(table.length)) if table.assembled else []
+    is_packed = any(isinstance(layer, Packed) for route in routes for layer, _ in route.layers)
+    if datasets[0].isdisjoint(datasets[1]) or source.has_layers or is_packed:
         raise UsageError("the groups are of other rows; call duplicates() on those that you split")
     ids, own = ids_of(source, groups.rows), ids_of(table)
     rows = np.flatnonzero(np.isin(own, ids))

@@ -157,9 +157,7 @@ class SortedTally:
 
     def __init__(self, places: int) -> None:
         self._moments: _Moments | None = None
-        self._capacity = max(
-            min(max(_LEAST_KEPT // places, _KEPT_A_PLACE), _MOST_KEPT // places), 16
-        )
+        self._capacity = min(max(_LEAST_KEPT // places, _KEPT_A_PLACE), _MOST_KEPT // places)
         self._kept: list[tuple[Array, int]] = []
         """What is left of each block, and the random number that gives its further offsets."""
         self._stride, self._blocks, self._length = 1, 0, 0
@@ -171,7 +169,11 @@ class SortedTally:
             ordered = widened(lines[start : start + step]).T.copy()
             ordered.sort(kind="stable" if ordered.itemsize < 4 else None)  # Stable is by radix.
             with np.errstate(all="ignore"):
-                self._take(_Moments.of(ordered), [(ordered, derive_key(str(key), start))], 1, 1)
+                moments = _Moments.of(ordered)
+                if (most := moments.counts.max()) < ordered.shape[1]:  # NaN need take no room.
+                    ordered = ordered[:, :most].copy()
+                kept = [(ordered, derive_key(str(key), start))] if most else []
+                self._take(moments, kept, 1, len(kept))
 
     def merge(self, other: Any) -> None:
         with np.errstate(all="ignore"):

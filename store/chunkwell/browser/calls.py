@@ -112,6 +112,7 @@ class Calls:
             "id": selection.id,
             "digest": selection.digest,
             "count": selection.length,
+            "similarity": selection.similarity,
             "marked": marked,
             "source": {
                 "path": self.sources.name,
@@ -132,7 +133,7 @@ class Calls:
 
     def classes(self, arguments: Arguments) -> Any:
         """Counts a column's classes without its own filter, so the others can still be chosen."""
-        _, source, filters, _ = self.selection(arguments)
+        _, source, filters, *_ = self.selection(arguments)
         name = _column(source, arguments, "column")
         if not has_classes(source.view.table.schema[name]):
             raise UsageError(f"column {name!r} has no classes")
@@ -140,7 +141,7 @@ class Calls:
 
     def histogram(self, arguments: Arguments) -> Any:
         """Counts the rows in each range of a column of numbers, without its own filter."""
-        _, source, filters, _ = self.selection(arguments)
+        _, source, filters, *_ = self.selection(arguments)
         name = _column(source, arguments, "column")
         if not has_histogram(source.view.table.schema[name]):
             raise UsageError(f"column {name!r} does not have one real number in each row")

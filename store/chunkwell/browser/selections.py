@@ -54,6 +54,8 @@ class Selection(NamedTuple):
     filters: Filters
     rows: Array | None = None
     """The row numbers in the source. None means every row, and takes no memory."""
+    similarity: Mapping[int, float] | None = None
+    """Under the filter `similar`, the cosine similarity of each row that it found."""
 
     @property
     def length(self) -> int:
@@ -103,7 +105,7 @@ class Selections:
 
     def _filtered(self, unfiltered: Selection) -> Selection:
         """Applies the last filter to the selection that the earlier filters make."""
-        _, source, filters, _ = unfiltered
+        source, filters = unfiltered.source, unfiltered.filters
         if filters.ranges:
             edges = _edges(source, column := max(filters.ranges), filters.ranges[column])
             before = self.make(source, filters.without(column))
@@ -123,12 +125,13 @@ class Selections:
             given = ColumnView(source.view.table, source.view.column(column))[row]
             vector = checked_vector(given, "cosine")
             before = self.make(source, filters._replace(similar=None))
-            rows = before.rows_at(
-                ranked(column, vector, _SIMILAR, "cosine", False, before.table).rows
-            )
+            found = ranked(column, vector, _SIMILAR, "cosine", False, before.table)
+            rows = before.rows_at(found.rows)
+            similarity = dict(zip(rows.tolist(), (1 - found.distances).tolist(), strict=True))
+            return unfiltered._replace(rows=rows, similarity=similarity)
         else:
             return _queried(unfiltered) if filters.query else unfiltered
-        return unfiltered._replace(rows=rows)
+        return unfiltered._replace(rows=rows, similarity=before.similarity)
 
 
 def _size_of(selection: Selection) -> int:

@@ -34,7 +34,7 @@ def checked_schema(schema: Any) -> dict[str, Column]:
 
 def known_columns(names: str | Iterable[str], schema: Mapping[str, Column]) -> tuple[str, ...]:
     """One name or several, as a tuple without repeats. Raises for one that the schema lacks."""
-    listed = [names] if isinstance(names, str) else list(names)
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     for name in listed:
         if not isinstance(name, str) or name not in schema:
             raise ColumnError(f"there is no column {name!r}; the columns are {list(schema)!r:.400}")

@@ -59,3 +59,9 @@ def test_rows_with_several_classes_are_balanced(seed, most_rows):
     parts = deal_groups(sizes, owners, classes, targets, seed)
     assert np.bincount(parts, sizes).tolist() == targets.tolist()
     assert np.abs(np.bincount(classes, parts[owners]) - 0.2 * np.bincount(classes)).max() < 3
+
+
+def test_many_small_classes_all_reach_the_largest_part():
+    rows = np.arange(24_000)
+    parts = deal_groups(np.full(12_000, 2), rows // 2, rows // 4, np.array([19_200, 4800]), 0)
+    assert parts.sum() == 2400 and parts.reshape(-1, 2).min(1).sum() == 0

@@ -45,3 +45,15 @@ def test_a_query_comes_before_or_after(ds):
     assert set(found["n"][:]) == {"4"}
     within = found.query("distance < 14").to_arrow("distance")["distance"].to_pylist()
     assert within and within == [one for one in found["distance"][:] if one < 14]
+
+
+def test_sounds_give_their_channels_and_durations(new_path):
+    stereo, mono = (
+        np.random.default_rng(0).random((800, 2), np.float32),
+        np.random.default_rng(0).random((300, 1), np.float32),
+    )
+    found = stored(
+        new_path(), x=(cw.Audio(nullable=True), [(stereo, 8000), None, (mono, 1000)])
+    ).describe("x")
+    assert_describes(found, np.concatenate([stereo, mono.repeat(2, 1)]))
+    assert_describes(found.sizes["duration"], [100_000, 300_000])

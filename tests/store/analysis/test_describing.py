@@ -181,9 +181,15 @@ def test_normalize_of_standardises(new_path, dtype):
     numbers = noise(30, 5, 3).astype(dtype)
     numbers[..., 1] = 9
     ds = stored(new_path(), x=(cw.Tensor(dtype, (5, 3)), numbers))
-    (batch,) = ds.stream(30, transform={"x": Normalize.of(ds.describe("x"))})
+    (batch,) = ds.stream(30, transform=Normalize.of(ds.describe("x")))
     np.testing.assert_allclose(batch["x"].mean((0, 1)), 0, atol=1e-5)
     np.testing.assert_allclose(batch["x"].std((0, 1)), [1, 0, 1], atol=1e-5)
+
+
+def test_figures_in_stored_units_are_refused_for_uint8(describe):
+    found = describe(cw.Image(), [picture := noise(4, 4, 3)])
+    with pytest.raises(cw.UsageError, match=r"divided by 255 first.*Normalize\.of"):
+        Normalize(found.mean, found.std)(picture)
 
 
 def test_normalize_of_needs_finite_figures(describe):
@@ -192,3 +198,27 @@ def test_normalize_of_needs_finite_figures(describe):
             Normalize.of(found)
     with pytest.raises(cw.UsageError, match=r"takes ds\.describe\(name\)"):
         Normalize.of({"x": found})
+
+
+def test_nan_takes_no_room_from_the_quantiles(describe, monkeypatch):
+    monkeypatch.setattr(tallies, "_MOST_KEPT", 20)
+    numbers = np.full(300, np.nan)
+    numbers[::60] = 1, 2, 3, 4, 100
+    found = describe(cw.Tensor("float32", ()), numbers)
+    assert (found.quantile([0.25, 0.5, 0.75]).tolist(), found.quantile_error) == ([2, 3, 4], 0)
+
+
+@pytest.mark.parametrize("shape", [None, (None,)])
+def test_one_long_signal_takes_little_memory(new_path, shape):
+    signal = np.resize(np.arange(100, dtype=np.int16), 20_000_000)
+    ds = stored(new_path(), x=(cw.Tensor("int16", shape), [signal]))
+    with peak_below(100 << 20):
+        assert ds.describe("x").mean == 49.5
+
+
+def test_few_short_texts_are_classes(describe, monkeypatch):
+    monkeypatch.setattr(describing, "_MOST_TEXTS", 9)
+    found = describe(cw.Text(nullable=True), ["a\nb", None, "c", "c"] * 9)
+    assert found.classes == {"c": 18, "a\nb": 9} and repr(found).endswith("a b   9  ████████")
+    assert describe(cw.Text(), list("abcdefghij") * 9).classes is None
+    assert describe(cw.Text(), ["a"] * 20 + ["a" * 201]).classes is None

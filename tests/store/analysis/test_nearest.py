@@ -65,8 +65,8 @@ def test_rounding_in_float32_decides_nothing(new_path, dtype, offset, scale, met
 @METRICS
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_rows_with_no_usable_vector_are_left_out(new_path, dtype, metric):
-    bad = [None, [0, 0], [np.nan, 1], [np.inf, np.inf], [-np.inf, 1], [-0.0, 0]]
-    vectors = [*bad * 50, [-9, -9], [-7, -9], *bad]
+    bad = [None, [], [0, 0], [np.nan, 1], [np.inf, np.inf], [-np.inf, 1], [-0.0, 0]]
+    vectors = [*(bad * 50)[:300], [-9, -9], [-7, -9], *bad]
     ds = stored(new_path(), x=(cw.Tensor(dtype, nullable=True), vectors))
     assert check(ds, vectors, [1, 1], 1, metric) == [301]
     assert check(ds, vectors, [1, 1], 9, metric) == [301, 300]
@@ -81,6 +81,12 @@ def test_equal_vectors_keep_their_order(new_path, metric):
     found = ds.nearest("x", vectors[1:2], 150, metric)
     assert found.indices.tolist() == list(range(1, 450, 3))
     assert metric == "dot" or not found["distance"][:].any()
+
+
+def test_different_vectors_at_one_distance_keep_their_order(new_path):
+    grid = np.indices((8, 8, 8)).reshape(3, -1).T[1:]
+    found = stored(new_path(), x=(cw.Tensor("int8", (3,)), grid)).nearest("x", [0, 0, 0], 999, "l2")
+    assert found.indices.tolist() == (grid**2).sum(1).argsort(kind="stable").tolist()
 
 
 def test_the_view_is_like_any_other(ds, new_path):
@@ -118,7 +124,7 @@ def test_a_stream_follows_it(ds):
         (("x", [0, 0]), "is zero"),
         (("x", [1, 1], 0), "k is a whole number"),
         (("x", [1, 1], 1, "L1"), "metric is one of"),
-        (("n", [1, 1]), r"column 'n' is Text\(\)"),
+        (("n", np.ones((2, 2))), r"column 'n' is Text\(\)"),
     ],
 )
 def test_bad_arguments(ds, arguments, message):

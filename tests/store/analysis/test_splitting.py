@@ -107,6 +107,22 @@ def test_duplicates_are_found_again_in_another_view_or_version(new_path):
         numbered(new_path(), 200).split(0.5, 0.5, groups=groups)
 
 
+def test_duplicate_episodes_keep_their_steps_together(new_path):
+    ds = stored(new_path(), x=(cw.Tensor("int8", (None,)), [[key] * 3 for key in SCENES]))
+    train, test = ds.steps({"x": 0}).split(0.5, 0.5, groups=["source_row", ds.duplicates("x")])
+    assert not {*train["x"][:]} & {*test["x"][:]} and len(train) == 300
+    with pytest.raises(cw.UsageError, match="groups are of other rows"):
+        ds.pack("x", 4).split(0.5, 0.5, groups=ds.duplicates("x"))
+
+
+def test_a_class_that_a_part_lacks_is_logged(new_path, caplog):
+    ds = stored(new_path(), x=(cw.Text(), ["a"] * 10 + ["b"] * 40))
+    ds.split(0.8, 0.2, stratify="x", groups=[range(5)])
+    assert not caplog.text
+    ds.split(0.8, 0.2, stratify="x", groups=[range(10)])
+    assert "part 1 has no row of 1 of the classes" in caplog.text
+
+
 def test_a_far_miss_is_logged_and_no_part_is_empty(new_path, caplog):
     ds = stored(new_path(), x=(cw.Text(), ["a"] * 60 + ["b"] * 40))
     assert list(map(len, ds.split(0.9, 0.1, groups="x"))) == [60, 40]

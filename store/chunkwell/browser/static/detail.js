@@ -74,7 +74,8 @@ function showPlace() {
       ? "not among the results"
       : `${number(position + 1)} of ${number(selection.count)}`;
   const index = shown?.index == null ? "" : ` · row ${shown.index} of ${selection.source.origin}`;
-  fill(byId("row-place"), shown && among + index);
+  const similarity = selection.similarityOf(shown?.row);
+  fill(byId("row-place"), shown && [among, index, similarity && ` · similarity ${similarity}`]);
   byId("previous").disabled = !position;
   byId("next").disabled = position === null || position + 1 >= selection.count;
   byId("mark-row").disabled = !shown;

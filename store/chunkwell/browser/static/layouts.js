@@ -37,13 +37,14 @@ export function gridLayout(selection, picture, captionNames) {
       selection.call("tiles", { start, count, side, picture, captions }, signal),
     cell: (position) => cell("div.tile", position),
     paint: painter(
-      (tile) => tileParts(tile, selection.palette, isNamed),
+      (tile) => tileParts(tile, selection, isNamed),
       (part) => element("div.card", {}, part),
     ),
   };
 }
 
-function tileParts({ row, error, scene, captions = [], badge }, palette, isNamed) {
+function tileParts({ row, error, scene, captions = [], badge }, selection, isNamed) {
+  const [palette, similarity] = [selection.palette, selection.similarityOf(row)];
   const labels = captions.map(([column, text, colour]) =>
     element(
       "span.caption",
@@ -66,6 +67,7 @@ function tileParts({ row, error, scene, captions = [], badge }, palette, isNamed
       element(
         "div.badges",
         {},
+        similarity && element("span", { title: "Cosine similarity" }, similarity),
         badge && element("span", {}, badge),
         notes ? element("span.note", { title: notes }, notes) : null,
       ),
@@ -95,9 +97,10 @@ export function tableLayout(selection) {
     if (more) widths.push(220);
     box.style.setProperty(
       "--tracks",
-      `36px 96px ${widths.map((width) => `minmax(${width}px, ${width}fr)`).join(" ")}`,
+      `36px 96px ${selection.similarity ? "96px " : ""}${widths.map((width) => `minmax(${width}px, ${width}fr)`).join(" ")}`,
     );
-    box.style.setProperty("--least-width", `${widths.reduce((sum, width) => sum + width, 132)}px`);
+    const least = widths.reduce((sum, width) => sum + width, selection.similarity ? 228 : 132);
+    box.style.setProperty("--least-width", `${least}px`);
     isFitted = lines.length > 0;
   };
   fit([]);
@@ -124,6 +127,7 @@ export function tableLayout(selection) {
       {},
       element("span"),
       element("span.number", {}, "row"),
+      selection.similarity && element("span.number", {}, "similarity"),
       heads,
       rest,
     ),
@@ -135,7 +139,12 @@ export function tableLayout(selection) {
     },
     cell: (position) => cell("div.line", position),
     paint: painter(
-      ({ row, cells }) => [tick(row), element("span.number.muted", {}, row), cells.map(text)],
+      ({ row, cells }) => [
+        tick(row),
+        element("span.number.muted", {}, row),
+        selection.similarity && element("span.number", {}, selection.similarityOf(row)),
+        cells.map(text),
+      ],
       (part) => part,
     ),
   };

@@ -43,6 +43,11 @@ export class Selection {
     throw new DOMException("", "AbortError");
   }
 
+  /** A row's cosine similarity as text, if these are the rows that are similar to one. */
+  similarityOf(row) {
+    return this.similarity?.[row]?.toFixed(3);
+  }
+
   placeOf(column) {
     return this.source.columns.findIndex(({ name }) => name === column);
   }
