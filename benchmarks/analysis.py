@@ -16,7 +16,7 @@ import chunkwell as cw
 from chunkwell_encoders.codecs.casting import dtype_named
 from harness import each, in_new_process, interleave, main, private_megabytes, ratios, report
 
-WIDTH = 768
+WIDTH, FILE_ROWS = 768, 32_768
 
 
 def stored(path, kind, values):
@@ -59,7 +59,7 @@ def nearest(folder):
         ds = stored(folder / name, cw.Tensor("float32", (width,)), every)
         table = pa.table({"x": pa.FixedSizeListArray.from_arrays(every.reshape(-1), width)})
         # Lance searches many files twice as fast as one.
-        peer = lance.write_dataset(table, folder / f"{count}.lance", max_rows_per_file=32_768)
+        peer = lance.write_dataset(table, folder / f"{count}.lance", max_rows_per_file=FILE_ROWS)
 
         def by_numpy(metric, every=every, query=query):
             found = -(every @ query)
@@ -72,7 +72,8 @@ def nearest(folder):
         def by_lance(metric, peer=peer, query=query):
             wanted = {"column": "x", "q": query, "k": 10, "metric": metric, "use_index": False}
             options = {"with_row_id": True, "disable_scoring_autoprojection": True}
-            return peer.to_table(["_distance"], nearest=wanted, **options)["_rowid"].to_pylist()
+            found = peer.to_table(["_distance"], nearest=wanted, **options)["_rowid"].to_pylist()
+            return [(one >> 32) * FILE_ROWS + one % 2**32 for one in found]
 
         def ours(metric, ds=ds, query=query):
             return ds.nearest("x", query, 10, metric).indices.tolist()

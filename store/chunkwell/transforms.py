@@ -123,7 +123,7 @@ class Normalize(BatchTransform, PicksColumn):
         return result
 
     def _for_schema(self, schema: Mapping[str, Column]) -> dict[str, Any]:
-        if self._column in schema:
+        if self._column is not None and self._column in schema:
             return {self._column: self}
         suited = [n for n, kind in schema.items() if traits_of(kind).spatial in ("image", "video")]
         if len(suited) != 1:

@@ -10,7 +10,7 @@ from chunkwell.analysis.tallies import Figures
 from chunkwell.errors import UsageError
 
 _BARS, _BINS = " ▁▂▃▄▅▆▇█", 16
-_PLACES_SHOWN, _CLASSES_SHOWN = 8, 10
+_PLACES_SHOWN, _CLASSES_SHOWN, _NAME_CHARACTERS = 8, 10, 50
 _HEADINGS = "mean", "std", "min", "25%", "50%", "75%", "max"
 
 
@@ -127,13 +127,14 @@ def _figure_lines(name: str, figures: Figures | None, has_places: bool) -> list[
 def _class_lines(classes: dict[str, int]) -> list[str]:
     commonest = sorted(classes.items(), key=lambda item: -item[1])[:_CLASSES_SHOWN]
     most = max([1, *classes.values()])
-    table = [
-        [" ".join(name[:40].splitlines()), f"{n:,}", "█" * -(-_BINS * n // most)]
-        for name, n in commonest
-    ]
+    table = [[_one_line(name), f"{n:,}", "█" * -(-_BINS * n // most)] for name, n in commonest]
     more, unused = len(classes) - len(commonest), sum(not n for n in classes.values())
     rest = f"  and {more:,} more" + f", of which {min(unused, more):,} never occur" * bool(unused)
     return _aligned(table) + [rest] * bool(more)
+
+
+def _one_line(name: str) -> str:
+    return " ".join(name[:_NAME_CHARACTERS].splitlines()) + "…" * (len(name) > _NAME_CHARACTERS)
 
 
 def _short(number: float) -> str:
