@@ -17,6 +17,7 @@ from chunkwell.errors import UsageError
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.column_view import ColumnView
 from chunkwell.read.derived import Selected
+from chunkwell.read.parts import of_stretch
 from chunkwell.read.sequence_survey import stored_shapes
 from chunkwell.read.tables import Table
 from chunkwell.read.values import as_samples
@@ -134,7 +135,11 @@ class _Survey:
         elif len(rows) == 1 and (boxes := self._boxes(plan.shapes()[0] or ())):
             for box in boxes:
                 check_cancelled()
-                totals.add(self._lines(ColumnView(self._table, self._name)[(rows.start, *box)]))
+                if traits.codec.is_indexed:
+                    (part,) = read_block(of_stretch(plan, box[0]))
+                else:
+                    part = ColumnView(self._table, self._name)[(rows.start, *box)]
+                totals.add(self._lines(part))
         elif self._dtype is not None and not self._tile:
             totals.add(self._lines(read_block(plan, "run").elements(self._dtype)))
         else:

@@ -40,6 +40,14 @@ def playbacks(plan: ColumnPlan) -> list[Playback | None]:
     return [index and Playback(index, range(index.shape[0])) for index in _indexes(plan)]
 
 
+def of_stretch(plan: ColumnPlan, part: slice) -> ColumnPlan:
+    """Narrows a plan of one video or sound. As for a window, its decoder can go on to the next."""
+    playback = cast(Playback, playbacks(plan)[0])
+    within = playback._replace(picks=playback.picks[part])
+    excerpt = cast("MediaCodec", plan.columns[0].codec).excerpt(playback.index, None, within)
+    return replace(plan, excerpts=[excerpt])
+
+
 def file_size(plan: ColumnPlan) -> int:
     """Returns the size of the media file in a plan of one whole video or sound sample."""
     # The file follows the index, and starts at the sample's last cut.

@@ -3,6 +3,8 @@ import pytest
 
 import chunkwell as cw
 from analysis_oracles import assert_describes, stored
+from chunkwell.analysis import describing
+from media_files import sound, video
 
 
 @pytest.fixture
@@ -57,3 +59,13 @@ def test_sounds_give_their_channels_and_durations(new_path):
     ).describe("x")
     assert_describes(found, np.concatenate([stereo, mono.repeat(2, 1)]))
     assert_describes(found.sizes["duration"], [100_000, 300_000])
+
+
+@pytest.mark.parametrize("is_video", [True, False])
+def test_a_long_file_and_its_windows_are_described_in_parts(new_path, monkeypatch, is_video):
+    monkeypatch.setattr(describing, "_PART_NUMBERS", 30_000)
+    ds = stored(new_path(), x=(cw.VideoFile(), [video()]) if is_video else (cw.Audio(), [sound()]))
+    for view in ds, ds.windows("x", "1s" if is_video else "4s", "500ms").select([1]):
+        value = view[0]["x"]
+        assert value.size > 30_000
+        assert_describes(view.describe("x"), value.reshape(-1, value.shape[-1]))
