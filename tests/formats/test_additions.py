@@ -104,18 +104,17 @@ def test_release_0_2_refuses_unpaired_keypoints_and_a_state_inside_a_dealt_epoch
     assert output == "Keypoints(2) ((0, 1),)\nFormatVersionError\nUsageError\n"
 
 
-def test_release_0_2_reads_lists_of_pictures_with_cuts_and_refuses_packs_and_steps(
-    tmp_path, release_0_2
-):
+def test_release_0_2_reads_lists_of_pictures_with_cuts_and_refuses_new_views(tmp_path, release_0_2):
     lists = [[noise(9 + at, 20, 3) for at in range(3)], []]
     schema = {"x": cw.ImageList(), "tokens": cw.Tensor("int64")}
     ds = write(tmp_path / "ds", schema, {"x": lists, "tokens": [[1, 2, 3], []]})
     ds.pack("tokens", 2).save("packed")
     ds.steps({"x": 0}).select([1]).save("steps")
+    ds.nearest("tokens", [1, 1, 1]).save("near")
     output = release_0_2("""
 ds = cw.open("ds")
 ds.verify()
-for name in "packed", "steps":
+for name in "packed", "steps", "near":
     try:
         ds.view(name)
     except cw.CorruptionError as error:
