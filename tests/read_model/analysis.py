@@ -1,6 +1,7 @@
 """Steps that describe, search and group rows."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from analysis_oracles import (
     equal_groups,
     similar_groups,
 )
+from chunkwell.analysis import describing
 from chunkwell.schema import traits_of
 from read_model.columns import Cell, column
 from read_model.model import Subject, need, small_view, step
@@ -46,6 +48,17 @@ def described(history, subject):
     numbers = np.concatenate([one.reshape(-1, *places) for one in present]).astype(float)
     need(np.isfinite(numbers).all() and len(numbers) < 300_000)
     assert_describes(found, numbers)
+
+
+@step(2)
+def described_in_parts(history, subject):
+    name = history.rng.choice(need(subject.names("media")))
+    pick = history.rng.choice(need(range(len(subject.rows))))
+    value = subject.rows[pick].cells[name].value
+    need(value is not None and value.size)
+    with mock.patch.object(describing, "_PART_NUMBERS", value.size // 3):
+        found = subject.ds.select([pick]).describe(name)
+    assert_describes(found, value.reshape(-1, value.shape[-1]))
 
 
 @step(3)
