@@ -182,6 +182,18 @@ def steps_of_like_pictures(history, _):
     _read(history, _stepped(history, "items", source))
 
 
+@step(1)
+def steps_of_stepped_tensors(history, _):
+    def make(stamp, _):
+        return numbers(stamp, (size_of(stamp, 1, 2, 4),), "int32")
+
+    source = _new_dataset(history, column(cw.Tensor("int32", (None,)), make))
+    inner, names = _stepped(history, "items", source, [-1, 0, 2]), ["id", "items"]
+    inner = inner.view(inner.ds.select(columns=names), names=names)
+    outer = _stepped(history, "items", inner, [1, 0])
+    assert_same(list(outer.ds.stream(9999)), [outer.batch(range(len(outer.rows)))])
+
+
 @step(3)
 def sequences_that_follow(history, subject):
     need(subject in history.writable and len(subject.rows) <= subject.most_rows)
