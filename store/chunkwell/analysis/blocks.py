@@ -48,7 +48,8 @@ def map_blocks(
 
     def results(pool: Pool[tuple[range, _Result]]) -> Iterator[tuple[range, _Result]]:
         for own, plan in _blocks(table, name, rows, max_bytes, max_rows, decodes):
-            yield from pool.submit(run, own, plan, size=plan.sizes().item(0) * (len(own) == 1))
+            size = plan.sizes().item(0) if len(own) == 1 else 0
+            yield from pool.submit(run, own, plan, size=size)
         yield from pool.drain()
 
     with (

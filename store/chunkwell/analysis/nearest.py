@@ -11,7 +11,13 @@ from typing import Any
 import numpy as np
 
 from chunkwell.analysis.blocks import downloaded, map_blocks
-from chunkwell.analysis.numbers import Vectors, check_holds_vectors, directions, row_products
+from chunkwell.analysis.numbers import (
+    Vectors,
+    check_holds_vectors,
+    directions,
+    product_error,
+    row_products,
+)
 from chunkwell.errors import UsageError
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.derivation import derived
@@ -27,7 +33,6 @@ from chunkwell_encoders.codecs.casting import as_array, is_bfloat16
 _METRICS = "cosine", "l2", "dot"
 _BLOCK_BYTES = 16 << 20
 _NUMBERS_AT_ONCE = 1 << 20  # So that the products find them in the processor's cache.
-_ROUNDING = 2.0**-23
 _LEAST_SQUARE, _MOST_SQUARE, _MOST_SQUARE_OF_HALVES = 2.0**-80, 2.0**120, 2.0**32
 """The squared lengths between which a vector's products in float32 can be trusted."""
 
@@ -133,7 +138,7 @@ class _Search:
 
     def _bounds(self, products: Array, squares: Array) -> tuple[Array, Array]:
         """Returns the least and the most that each distance can be."""
-        lengths, error = np.sqrt(squares), (len(self._vector) + 8) * _ROUNDING
+        lengths, error = np.sqrt(squares), product_error(len(self._vector))
         if self._metric == "cosine":
             middle, slack = 1 - products / lengths, error
         elif self._metric == "dot":

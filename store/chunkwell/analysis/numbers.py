@@ -121,6 +121,11 @@ def directions(vectors: Array) -> tuple[Array, Array]:
         return units, lengths * largest
 
 
+def product_error(width: int) -> float:
+    """Bounds the rounding of a float32 dot product, as a share of its vectors' lengths."""
+    return (width + 8) * 2.0**-23
+
+
 def row_products(vectors: Array, others: Array) -> Array:
     """Returns the dot product of each vector with its own other, or with the only one.
 

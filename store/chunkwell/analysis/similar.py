@@ -11,7 +11,7 @@ import numpy as np
 
 from chunkwell.analysis.blocks import map_blocks, read_block
 from chunkwell.analysis.links import Links
-from chunkwell.analysis.numbers import Vectors, directions
+from chunkwell.analysis.numbers import Vectors, directions, product_error
 from chunkwell.errors import UsageError
 from chunkwell.read.column_plan import ColumnPlan
 from chunkwell.read.tables import Table
@@ -77,7 +77,7 @@ class _Linker:
         np.matmul(block.units, other.units.T, products)  # BLAS runs it on every core.
         if block is other:
             np.fill_diagonal(products, -2)
-        error = (block.units.shape[1] + 8) * 2.0**-23
+        error = product_error(block.units.shape[1])
         least, sure = self._threshold - error, self._threshold + error
         hits = np.flatnonzero(products.max(1, initial=-2) >= least)
         for start in range(0, len(hits), _LINKED_AT_ONCE):
