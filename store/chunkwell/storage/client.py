@@ -13,6 +13,7 @@ from chunkwell.errors import AccessDeniedError, MissingExtraError, UnreachableEr
 from chunkwell.storage import failures
 from chunkwell.storage.base import is_optional
 from chunkwell.storage.file_systems import FAMILIES, IN_FLIGHT, Connection, connect, protocol_of
+from chunkwell.storage.haste import current_haste
 from chunkwell.storage.progress import Attempt, ignore_task_error
 from chunkwell.storage.secrets import public_url, scrub
 from chunkwell.util.arguments import install_advice
@@ -83,6 +84,9 @@ class Client:
         """Runs requests concurrently. Raises the first failure that retrying does not cure."""
         if not requests:
             return []
+        if haste := current_haste.get():
+            for request in requests:
+                haste.check(_join(self.name, request.key))
         connection, root = self.open()
         file_system = connection.file_system
         if not file_system.async_impl:
@@ -90,11 +94,16 @@ class Client:
         try:
             return _wait_for(self._call_concurrently(connection, root, requests), file_system.loop)
         except AccessDeniedError:
-            if self.family != "s3" or is_optional.get():
+            if self.family != "s3" or is_optional.get() or (haste and haste.was_denied):
                 raise
         with suppress(Exception):  # A new session picks up credentials that have been renewed.
             _wait_for(file_system.set_session(refresh=True), file_system.loop)
-        return _wait_for(self._call_concurrently(connection, root, requests), file_system.loop)
+        try:
+            return _wait_for(self._call_concurrently(connection, root, requests), file_system.loop)
+        except AccessDeniedError:
+            if haste:
+                haste.was_denied = True
+            raise
 
     async def _call_concurrently(
         self, connection: Connection, root: str, requests: Sequence[Request]
@@ -162,6 +171,8 @@ class Client:
             retry_budget = _PATIENCE_IN_TIMEOUTS * self._timeout
             if is_optional.get():
                 retry_budget = min(retry_budget, _OPTIONAL_RETRY_SECONDS)
+            if haste := current_haste.get():
+                retry_budget = min(retry_budget, haste.retry_seconds)
             max_attempts = self._attempts or (
                 _FEW_ATTEMPTS if is_short or not self.has_answered else None
             )
@@ -170,6 +181,8 @@ class Client:
                 pause = _jitter.uniform(0.5, 1) * backoff
                 failed.seconds += pause
                 return pause
+            if haste and is_unreachable:
+                haste.give_up(_join(self.name, request.key), outcome, failed.seconds)
         if is_error:
             # Raised outside any `except`, so that the original error and its secrets are not
             # chained.

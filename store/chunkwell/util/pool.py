@@ -7,6 +7,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
@@ -20,15 +21,16 @@ _Result = TypeVar("_Result")
 
 
 class Task(Generic[_Result]):
-    """A call that one thread runs and another waits for."""
+    """A call that one thread runs and another waits for. It has its maker's context variables."""
 
     def __init__(self, work: Callable[[], _Result], size: int = 0) -> None:
         self._work, self.size, self.finished = work, size, Latch()
+        self._context = copy_context()
         self._error: BaseException | None = None
 
     def run(self) -> None:
         try:
-            self._value = self._work()
+            self._value = self._context.run(self._work)
         except BaseException as error:
             self._error = error
         del self._work  # Its arguments may be large.
