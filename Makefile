@@ -2,6 +2,7 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
+BIOME := .tools/biome/node_modules/.bin/biome
 EXTRAS := arrays,audio,azure,browse,coco,events,gcs,http,images,lava,nifti,pandas,parquet,query,ray,s3,video,yolo
 BUILD := pyproject.toml hatch_build.py $(wildcard encoders/chunkwell_encoders/kernels/c/*)
 CHUNKWELL_TEST_DATA ?= ../shared/data
@@ -54,11 +55,12 @@ mutants: .venv/ready minio
 	$(BIN)/pip install -q --group mutants
 	PYTHONMALLOC=debug $(BIN)/python tests/mutants.py $(ONLY)
 
-lint: .venv/ready
+lint: .venv/ready $(BIOME)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIOME) ci --error-on-warnings
 
 bench: .venv/ready minio
 	$(BIN)/pip install -q --group bench
@@ -82,6 +84,9 @@ minio:
 azurite:
 	@[ -x .tools/azurite/node_modules/.bin/azurite-blob ] || ! command -v npm >/dev/null \
 		|| npm install --silent --no-audit --no-fund --ignore-scripts --prefix .tools/azurite azurite@3
+
+$(BIOME):
+	npm install --silent --no-audit --no-fund --ignore-scripts --prefix .tools/biome @biomejs/biome@2.6.12
 
 .venv/ready: $(BUILD)
 	$(PYTHON) -m venv .venv
