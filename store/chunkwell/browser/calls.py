@@ -6,18 +6,19 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from chunkwell.analysis.classes import has_classes
-from chunkwell.browser import detail, overview
+from chunkwell.browser import counts, detail, overview
 from chunkwell.browser.marks import Marks, check_count
 from chunkwell.browser.selections import Filters, Selection, Selections, has_histogram
 from chunkwell.browser.sources import Browsable, Choice, Sources
 from chunkwell.display.colours import PALETTE
+from chunkwell.display.listings import json_tree, listing_of
 from chunkwell.display.rows import Row
 from chunkwell.display.scenes import THUMBNAIL_SIDE, Framing
-from chunkwell.display.values import json_tree
 from chunkwell.errors import ChunkwellError, UsageError
 from chunkwell.read.indices import one_row
 from chunkwell.read.views import View
 from chunkwell.schema import traits_of
+from chunkwell.storage.haste import in_haste
 
 _Value = TypeVar("_Value")
 _MOST_TILES, _MOST_LINES, _MOST_FRAMES, _MOST_STEP = 64, 200, 16, 1 << 40
@@ -33,7 +34,9 @@ NAMES = {
     "thumbnail",
     "frames",
     "tree",
+    "listing",
     "mark",
+    "marked",
     "marks",
 }
 
@@ -76,12 +79,13 @@ class Calls:
     """Answers the page's calls. Each name in `NAMES` is a method."""
 
     def __init__(self, view: View) -> None:
-        self.sources, self.marked = Sources(view), Marks()
+        self.sources, self.marking = Sources(view), Marks()
         self._selections, self._tiles = Selections(), overview.Tiles()
-        self._histograms = overview.Histograms()
+        self._histograms = counts.Histograms()
 
     def answer(self, name: str, arguments: Arguments) -> str:
-        result = getattr(self, name)(arguments)
+        with in_haste():
+            result = getattr(self, name)(arguments)
         return result if isinstance(result, str) else json.dumps(result, allow_nan=False)
 
     def selection(self, arguments: Arguments) -> Selection:
@@ -100,10 +104,11 @@ class Calls:
     def select(self, arguments: Arguments) -> Any:
         branch, tag, view = (arguments.optional(name, str) for name in ("branch", "tag", "view"))
         source = self.sources.open(Choice(branch, arguments.optional("version", int), tag, view))
-        marked, classes = self.marked.of(source), arguments.optional("classes", dict) or {}
+        marked = self.marking.json(source.fingerprint)
+        classes = arguments.optional("classes", dict) or {}
         if len(classes) > _MOST_CLASSES:
             raise UsageError(f"at most {_MOST_CLASSES} columns can be filtered by class")
-        only = tuple(marked) if arguments.optional("only_marked", bool) else None
+        only = tuple(marked["rows"]) if arguments.optional("only_marked", bool) else None
         query = (arguments.optional("query", str) or "").strip()
         named = {column: str(name) for column, name in classes.items()}
         filters = Filters(query, _similar(arguments), only, named, _ranges(arguments))
@@ -113,6 +118,7 @@ class Calls:
             "digest": selection.digest,
             "count": selection.length,
             "similarity": selection.similarity,
+            "problems": selection.problems,
             "marked": marked,
             "source": {
                 "path": self.sources.name,
@@ -120,7 +126,7 @@ class Calls:
                 "label": source.label,
                 "origin": source.origin,
                 "fingerprint": source.fingerprint,
-                "version": source.view.table.snapshots[0].manifest.version,
+                **source.place,
                 "has_history": self.sources.has_history,
                 "rows": source.view.table.length,
                 **overview.columns_json(source),
@@ -137,7 +143,7 @@ class Calls:
         name = _column(source, arguments, "column")
         if not has_classes(source.view.table.schema[name]):
             raise UsageError(f"column {name!r} has no classes")
-        return overview.classes_json(self._selections.make(source, filters.without(name)), name)
+        return counts.classes_json(self._selections.make(source, filters.without(name)), name)
 
     def histogram(self, arguments: Arguments) -> Any:
         """Counts the rows in each range of a column of numbers, without its own filter."""
@@ -193,7 +199,10 @@ class Calls:
             (min(levels), max(levels)) if levels else None,
         )
         step = arguments.optional("step", int) and arguments.number("step", 1, _MOST_STEP)
-        return detail.frames_json(Row(source.view, number), name, framing, step)
+        row = Row(source.view, number)
+        if arguments.optional("time", int):
+            framing = detail.at_time(row, name, framing, arguments.number("time", 0, 2**62))
+        return detail.frames_json(row, name, framing, step)
 
     def tree(self, arguments: Arguments) -> Any:
         source, number, name = self.sample(arguments)
@@ -201,6 +210,10 @@ class Calls:
             raise UsageError(f"column {name!r} holds no JSON")
         value, path = Row(source.view, number).value(name), arguments.items("path", int) or ()
         return json_tree(value, path, arguments.number("start", 0, 2**40))
+
+    def listing(self, arguments: Arguments) -> Any:
+        source, number, name = self.sample(arguments)
+        return listing_of(Row(source.view, number), name, arguments.number("start", 0, 2**62))
 
     def mark(self, arguments: Arguments) -> Any:
         """Marks or unmarks `rows`, or else the selection's positions from `start` to `stop`."""
@@ -211,12 +224,18 @@ class Calls:
             rows = selection.numbers(start, stop)
         elif not all(0 <= row < selection.source.view.table.length for row in rows):
             raise UsageError("only rows that exist can be marked")
-        self.marked.change(selection.source, rows, is_marked)
-        return self.marked.of(selection.source)
+        self.marking.change(selection.source, rows, is_marked)
+        return self.marking.json(selection.source.fingerprint)
+
+    def marked(self, arguments: Arguments) -> Any:
+        """Returns a source's marks, or None if no mark has changed since `revision`."""
+        if arguments.required("revision", int) == self.marking.revision:
+            return None
+        return self.marking.json(arguments.required("fingerprint", str))
 
     def marks(self, arguments: Arguments) -> Any:
         source = self.selection(arguments).source
-        return {"python": self.marked.as_python(source)}
+        return {"python": self.marking.as_python(source)}
 
 
 def _similar(arguments: Arguments) -> tuple[str, int] | None:

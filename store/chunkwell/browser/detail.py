@@ -10,11 +10,19 @@ from chunkwell.analysis.numbers import may_hold_rank
 from chunkwell.browser.overview import result_or_error
 from chunkwell.browser.sources import Browsable
 from chunkwell.browser.wire import scene_json
-from chunkwell.display.layouts import has_picture, layout_of, picture_columns, role_of
+from chunkwell.display.layouts import ALL_AT_ONCE, has_picture, layout_of, picture_columns, role_of
 from chunkwell.display.rows import Row, prefetch
-from chunkwell.display.scenes import Framing, index_of, listed_pictures, region_of, scenes_of
+from chunkwell.display.scenes import (
+    Framing,
+    index_of,
+    listed_pictures,
+    region_of,
+    samples_drawn,
+    scenes_of,
+)
 from chunkwell.display.values import facts_of, is_read_for_short_text
 from chunkwell.errors import UsageError
+from chunkwell.read.ids import ids_of
 from chunkwell.read.plan import NONE_OPENED
 from chunkwell.read.views import dataset_rows
 from chunkwell.read.windowing import time_span
@@ -30,10 +38,12 @@ def row_json(source: Browsable, number: int) -> dict[str, Any]:
     opened = prefetch(view, [number], wanted) if view.table.remote else NONE_OPENED
     row = Row(view, number, opened)
     columns = {name: result_or_error(partial(_column, row, name)) for name in schema}
-    index = None if source.origin is None else dataset_rows(view.table, np.array([number])).item(0)
+    rows = np.array([number])
+    index = None if source.origin is None else dataset_rows(view.table, rows).item(0)
     return {
         "row": number,
         "index": index,
+        "id": result_or_error(lambda: {"text": str(ids_of(view.table, rows).item(0))}).get("text"),
         "columns": list(columns.values()),
         "pictures": [name for name in picture_columns(schema) if "role" in columns[name]],
     }
@@ -74,7 +84,10 @@ def frames_json(row: Row, name: str, framing: Framing, step: int | None) -> dict
         at = [min(max(framing.at[0], 0), last) if framing.at else 0]
         framing = framing._replace(at=at, frames=1)
         controls |= {"at": at, "sliders": [[0, "picture", last]]}
-    elif role != "sound":
+    elif role == "sound":
+        rate = row.column(name).rate(row.number) or 1
+        controls["seconds"] = samples_drawn(row, name, framing.side) / rate
+    else:
         framing = _fit_array_framing(row, name, framing, controls)
     scenes = []
     for scene in scenes_of(row, name, framing):
@@ -84,6 +97,14 @@ def frames_json(row: Row, name: str, framing: Framing, step: int | None) -> dict
         is_lossless = role != "video" and height * width <= _LOSSLESS_PIXELS
         scenes.append(scene_json(scene, is_lossless, _MOST_OBJECTS))
     return {"scenes": scenes, **controls}
+
+
+def at_time(row: Row, name: str, framing: Framing, microseconds: int) -> Framing:
+    """Returns the framing of the frame that a video file shows at a time."""
+    _check_picture(row, name)
+    times = row.column(name).times(row.number)
+    assert times is not None
+    return framing._replace(at=[int(times.searchsorted(microseconds, "right")) - 1, 0, 0, 0])
 
 
 def _check_picture(row: Row, name: str) -> None:
@@ -128,9 +149,15 @@ def _fit_array_framing(row: Row, name: str, framing: Framing, controls: dict[str
     moves = zip(layout.plane, ("top", "left"), layout.sides, region, strict=True)
     sliders += [[axis, label, side - shown] for axis, label, side, shown in moves if shown < side]
     at = [one.start for one in index_of(layout, region, framing)]
-    controls |= {"at": at, "sliders": sliders, "depth": layout.depth, "choices": layout.choices}
+    controls |= {"at": at, "sliders": sliders, "depth": layout.depth}
+    controls["choices"] = [
+        [axis, "All at once" if axis == ALL_AT_ONCE else f"Along axis {axis}"]
+        for axis in layout.choices
+    ]
     if is_video and traits_of(row.schema[name]).codec.is_indexed:
         times = row.column(name).times(row.number)
-        if times is not None and times[-1] > times[0]:
+        assert times is not None
+        controls["times"] = times[at[0] : at[0] + framing.frames].tolist()
+        if times[-1] > times[0]:
             controls["rate"] = (len(times) - 1) * 1e6 / float(times[-1] - times[0])
     return framing

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +23,16 @@ class Marks:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._marked: dict[str, tuple[Browsable, list[int]]] = {}
+        self.revision = 0
+        """Counts the changes, so that a page can tell cheaply whether another has made one."""
 
-    def of(self, source: Browsable) -> list[int]:
-        """Returns the marked rows, sorted. A change replaces the list and never mutates it."""
-        return self._marked.get(source.fingerprint, (source, []))[1]
+    def of(self, fingerprint: str) -> list[int]:
+        """Returns a source's marks, sorted. A change replaces the list, and never mutates it."""
+        return self._marked.get(fingerprint, (None, []))[1]
+
+    def json(self, fingerprint: str) -> dict[str, Any]:
+        with self._lock:
+            return {"revision": self.revision, "rows": self.of(fingerprint)}
 
     def sources(self) -> list[Browsable]:
         with self._lock:
@@ -33,13 +40,14 @@ class Marks:
 
     def change(self, source: Browsable, rows: Iterable[int], are_marked: bool) -> None:
         with self._lock:
-            before = self.of(source)
+            before = self.of(source.fingerprint)
             after = set(before).union(rows) if are_marked else set(before).difference(rows)
             others = sum(len(marked) for _, marked in self._marked.values()) - len(before)
             check_count(others + len(after))
             self._marked[source.fingerprint] = source, sorted(after)
             if not after:
                 del self._marked[source.fingerprint]
+            self.revision += 1
 
     def rows_in(self, table: Table) -> list[int]:
         """Returns the sorted numbers that the rows of all the marks have in a table, by their ids.
@@ -48,7 +56,7 @@ class Marks:
         """
         found = set[int]()
         for source in self.sources():
-            own, rows = source.view.table, self.of(source)
+            own, rows = source.view.table, self.of(source.fingerprint)
             if source.fingerprint == table.fingerprint:
                 found.update(rows)
                 continue
@@ -62,7 +70,7 @@ class Marks:
         return known_rows(table, sorted(found))
 
     def as_python(self, source: Browsable) -> str:
-        return selecting_code(source, np.array(self.of(source), np.int64))
+        return selecting_code(source, np.array(self.of(source.fingerprint), np.int64))
 
 
 def check_count(count: int) -> None:

@@ -1,29 +1,27 @@
-"""What the page shows of many rows: the columns, classes, histograms, thumbnails and lines."""
+"""What the page shows of many rows: the columns, thumbnails and lines."""
 
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from chunkwell.analysis.classes import class_counts, has_classes
-from chunkwell.analysis.ranges import range_counts, round_edges
+from chunkwell.analysis.classes import has_classes
 from chunkwell.browser.cache import Cache
-from chunkwell.browser.selections import Selection, has_histogram
+from chunkwell.browser.selections import has_histogram
 from chunkwell.browser.sources import Browsable
 from chunkwell.browser.wire import message_of, scene_json
-from chunkwell.display.annotations import is_overlay
-from chunkwell.display.layers import annotation_columns, layer_columns, main_column
+from chunkwell.display.annotations import annotation_columns, is_overlay
+from chunkwell.display.layers import layer_columns, main_column
 from chunkwell.display.layouts import has_picture, picture_columns, role_of
 from chunkwell.display.masks import COLOURS
-from chunkwell.display.rows import Row, map_rows
+from chunkwell.display.rows import UNREADABLE, Row, map_rows
 from chunkwell.display.scenes import Framing, scenes_of
 from chunkwell.display.values import is_read_for_short_text, short_text
-from chunkwell.errors import CorruptionError, StorageError
 from chunkwell.schema import Column, class_names, traits_of
+from chunkwell.util.threads import check_cancelled
 
-TABLE_COLUMNS, _COLUMNS_CACHED = 100, 1000
+TABLE_COLUMNS = 100
 _TILES_BUDGET, _MOST_OBJECTS = 64 << 20, 300
 _ROWS_TRIED, _ROWS_SPREAD = 8, 32
 _CAPTION_COLUMNS, _CAPTION_CHARACTERS, _CELL_CHARACTERS = 3, 80, 200
@@ -81,7 +79,7 @@ def _holds_pictures(source: Browsable, name: str) -> bool:
     spread = range(0, table.length, table.length // _ROWS_SPREAD + 1)
     tried = 0
     for number in dict.fromkeys([*range(min(table.length, _ROWS_TRIED)), *spread]):
-        with suppress(CorruptionError):
+        with suppress(*UNREADABLE):
             if has_picture(row := Row(source.view, number), name):
                 return True
             if (tried := tried + (row.shape(name) is not None)) == _ROWS_TRIED:
@@ -89,50 +87,12 @@ def _holds_pictures(source: Browsable, name: str) -> bool:
     return not tried and declared is not None
 
 
-def classes_json(selection: Selection, name: str) -> list[Any]:
-    """Returns [name, colour, row count, occurrences] for each class, the commonest first."""
-    classes = class_names(selection.source.view.schema[name])
-    counts = zip(
-        classes.items(), *(c.tolist() for c in class_counts(selection.table, name)), strict=True
-    )
-    listed = [[label, number % COLOURS, rows, every] for (number, label), rows, every in counts]
-    return sorted(listed, key=lambda one: -one[2])
-
-
-class Histograms:
-    """A column's ranges come from its whole source, so that filters do not move them."""
-
-    def __init__(self) -> None:
-        self._edges = Cache[list[Decimal]](_COLUMNS_CACHED, lambda _: 1)
-
-    def json(self, selection: Selection, name: str) -> dict[str, Any]:
-        """The edges are text, since JavaScript's numbers cannot hold every int64."""
-        source, table = selection.source, selection.source.view.table
-        find = partial(round_edges, table, name)
-        edges = self._edges.get_or_make((source.fingerprint, name), find)
-        counts = range_counts(selection.table, name, edges)
-        is_whole = "float" not in (traits_of(table.schema[name]).dtype or "")
-        return {
-            "edges": [
-                format(e.normalize(), "f" if -7 < e.adjusted() < 20 or not e else "g")
-                for e in edges
-            ],
-            "counts": counts,
-            "others": selection.length - sum(counts),
-            "has_single_values": bool(is_whole and edges and edges[1] - edges[0] == 1),
-        }
-
-
 def result_or_error(show: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """Calls `show`, returning any error as JSON so that it affects only that row or value.
-
-    A `StorageError` is raised instead, and fails the whole request.
-    """
+    """Calls `show`, returning any error as JSON so that it affects only that row or value."""
     try:
         return show()
-    except StorageError:
-        raise
     except Exception as error:
+        check_cancelled()
         return {"error": message_of(error)}
 
 
@@ -161,9 +121,11 @@ class Tiles:
         )
 
         def show(row: Row) -> str:
-            tile = result_or_error(partial(_tile, row, picture, side, captions))
+            tile = result_or_error(partial(_picture, row, picture, side))
+            tile["captions"] = [result_or_error(partial(_caption, row, name)) for name in captions]
+            tile["has_failed"] = bool(row.failures) or _has_error([tile, *tile["captions"]])
             text = json.dumps({"row": row.number, **tile})
-            return text if "error" in tile else self._cache.keep((key, row.number), text)
+            return text if tile["has_failed"] else self._cache.keep((key, row.number), text)
 
         tiles.update(zip(lacking, map_rows(show, source.view, lacking, list(wanted)), strict=True))
         return f"[{','.join(tiles[number] or '' for number in numbers)}]"
@@ -178,12 +140,18 @@ def _caption_columns(schema: dict[str, Column]) -> list[str]:
     return labels[:_CAPTION_COLUMNS] or [*texts, *numbers][:1]
 
 
-def _tile(row: Row, picture: str | None, side: int, captions: list[str]) -> dict[str, Any]:
-    tile: dict[str, Any] = {"captions": []}
-    for name in captions:
-        if text := short_text(row, name, _CAPTION_CHARACTERS):
-            is_label = traits_of(row.schema[name]).class_names is not None
-            tile["captions"].append([name, text, row.value(name) % COLOURS if is_label else None])
+def _has_error(parts: list[dict[str, Any]]) -> bool:
+    return any("error" in part for part in parts)
+
+
+def _caption(row: Row, name: str) -> dict[str, Any]:
+    text = short_text(row, name, _CAPTION_CHARACTERS)
+    is_label = text is not None and traits_of(row.schema[name]).class_names is not None
+    return {"text": text, "colour": row.value(name) % COLOURS if is_label else None}
+
+
+def _picture(row: Row, picture: str | None, side: int) -> dict[str, Any]:
+    tile: dict[str, Any] = {}
     picture = main_column(row) if picture is None else picture
     if picture is not None and has_picture(row, picture):
         role = role_of(row.schema[picture])
@@ -198,10 +166,8 @@ def lines_json(source: Browsable, numbers: Sequence[int]) -> list[dict[str, Any]
     schema = dict(list(source.view.schema.items())[:TABLE_COLUMNS])
 
     def show(row: Row) -> dict[str, Any]:
-        return {
-            "row": row.number,
-            "cells": [result_or_error(partial(_cell, row, name)) for name in schema],
-        }
+        cells = [result_or_error(partial(_cell, row, name)) for name in schema]
+        return {"row": row.number, "cells": cells, "has_failed": _has_error(cells)}
 
     wanted = [name for name, kind in schema.items() if is_read_for_short_text(kind)]
     return list(map_rows(show, source.view, numbers, wanted))

@@ -10,6 +10,7 @@ from aiohttp import hdrs, web
 from chunkwell.browser.calls import NAMES, Arguments, Calls, SelectionEvicted
 from chunkwell.browser.jobs import Jobs
 from chunkwell.browser.playback import Playback
+from chunkwell.browser.selections import FilterError
 from chunkwell.browser.wire import message_of
 from chunkwell.errors import DatasetNotFoundError, QueryError, RowError, UsageError
 
@@ -31,6 +32,7 @@ _HEADERS = {
 }
 _STATUSES = [
     (SelectionEvicted, 410),
+    (FilterError, 409),
     (QueryError, 422),
     (DatasetNotFoundError, 404),
     (UsageError, 400),

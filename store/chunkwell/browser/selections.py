@@ -1,10 +1,11 @@
 """Filters a source's rows by a query, likeness, marks, classes and ranges. Results are cached."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,17 +15,25 @@ from chunkwell.analysis.numbers import may_hold_rank
 from chunkwell.analysis.ranges import rows_in_range
 from chunkwell.browser.cache import Cache
 from chunkwell.browser.sources import Browsable
-from chunkwell.errors import QueryError
+from chunkwell.browser.unreadable import unreadable_rows
+from chunkwell.display.rows import UNREADABLE, failure_text
+from chunkwell.errors import UsageError
 from chunkwell.read.column_view import ColumnView
 from chunkwell.read.derived import selected
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, class_names
 from chunkwell.util.arguments import import_extra
+from chunkwell.util.threads import check_cancelled
 from chunkwell_encoders.base import Array, checksum
 from chunkwell_encoders.forks import delaying_forks
 
 _BUDGET, _LEAST_BYTES = 256 << 20, 4 << 20
 _SIMILAR = 100
+_Result = TypeVar("_Result")
+
+
+class FilterError(UsageError):
+    """A class or a range was chosen that this version or view does not have."""
 
 
 class Filters(NamedTuple):
@@ -56,6 +65,8 @@ class Selection(NamedTuple):
     """The row numbers in the source. None means every row, and takes no memory."""
     similarity: Mapping[int, float] | None = None
     """Under the filter `similar`, the cosine similarity of each row that it found."""
+    problems: tuple[str, ...] = ()
+    """What is left out because a filter could not read it."""
 
     @property
     def length(self) -> int:
@@ -81,6 +92,25 @@ class Selection(NamedTuple):
         found: Array = positions if self.rows is None else self.rows[positions]
         return found
 
+    def scan(self, name: str, work: Callable[[Table], _Result]) -> tuple["Selection", _Result]:
+        """Calls `work`, which reads column `name`, on a table of the rows where that can be done.
+
+        Returns the selection of those rows, and the result.
+        """
+        try:
+            return self, work(self.table)
+        except UNREADABLE as error:
+            check_cancelled()
+            rows = self.rows_at(np.arange(self.length))
+            kept = rows[~unreadable_rows(self.source.view.table, name)[rows]]
+            if not len(kept):
+                raise
+            lost = f"{name} cannot be read in {len(rows) - len(kept):,} of {len(rows):,} rows"
+            problem = f"{lost}, which are left out: {failure_text(error)}"
+        readable = self._replace(rows=kept, problems=(*self.problems, problem))
+        readable = readable if len(kept) < len(rows) else self  # The failure has passed.
+        return readable, work(readable.table)
+
     def position_of(self, row: int) -> int | None:
         if self.rows is None:
             return row
@@ -100,8 +130,12 @@ class Selections:
         The result of each filter is cached too, so choosing a class does not run the query again.
         """
         key = source.key, source.label, *filters[:3], *(sorted(one.items()) for one in filters[3:])
-        unfiltered = Selection(hashlib.sha256(repr(key).encode()).hexdigest()[:32], source, filters)
-        return self._cache.get_or_make(unfiltered.id, lambda: self._filtered(unfiltered))
+        if cached := self._cache.get(own_id := _id_of(key)):
+            return cached
+        made = self._filtered(Selection(own_id, source, filters))
+        if made.problems:  # The next request tries again, and may find other rows.
+            made = made._replace(id=_id_of((key, made.digest)))
+        return self._cache.keep(made.id, made)
 
     def _filtered(self, unfiltered: Selection) -> Selection:
         """Applies the last filter to the selection that the earlier filters make."""
@@ -109,13 +143,15 @@ class Selections:
         if filters.ranges:
             edges = _edges(source, column := max(filters.ranges), filters.ranges[column])
             before = self.make(source, filters.without(column))
-            rows = before.rows_at(rows_in_range(before.table, column, edges))
+            before, found = before.scan(column, partial(rows_in_range, name=column, edges=edges))
+            rows = before.rows_at(found)
         elif filters.classes:
             column = max(filters.classes)
             # This comes first, so that an unknown class fails before any query runs.
             place = _class_index(source, column, filters.classes[column])
             before = self.make(source, filters.without(column))
-            rows = before.rows_at(rows_with_class(before.table, column, place))
+            before, found = before.scan(column, partial(rows_with_class, name=column, place=place))
+            rows = before.rows_at(found)
         elif filters.marked is not None:
             before = self.make(source, filters._replace(marked=None))
             rows = np.array(filters.marked, np.int64)
@@ -125,13 +161,20 @@ class Selections:
             given = ColumnView(source.view.table, source.view.column(column))[row]
             vector = checked_vector(given, "cosine")
             before = self.make(source, filters._replace(similar=None))
-            found = ranked(column, vector, _SIMILAR, "cosine", False, before.table)
-            rows = before.rows_at(found.rows)
-            similarity = dict(zip(rows.tolist(), (1 - found.distances).tolist(), strict=True))
-            return unfiltered._replace(rows=rows, similarity=similarity)
+            rank = partial(ranked, column, vector, _SIMILAR, "cosine", False)
+            before, nearest = before.scan(column, rank)
+            rows = before.rows_at(nearest.rows)
+            similarity = dict(zip(rows.tolist(), (1 - nearest.distances).tolist(), strict=True))
+            before = before._replace(similarity=similarity)
         else:
             return _queried(unfiltered) if filters.query else unfiltered
-        return unfiltered._replace(rows=rows, similarity=before.similarity)
+        return unfiltered._replace(
+            rows=rows, similarity=before.similarity, problems=before.problems
+        )
+
+
+def _id_of(key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:32]
 
 
 def _size_of(selection: Selection) -> int:
@@ -142,7 +185,7 @@ def _class_index(source: Browsable, column: str, name: str) -> int:
     kind = source.view.table.schema[column] if column in source.view.names else None
     names = list(class_names(kind).values()) if kind and has_classes(kind) else []
     if name not in names:
-        raise QueryError(f"{source.label} has no class {name!r} in a column {column!r}")
+        raise FilterError(f"{source.label} has no class {name!r} in a column {column!r}")
     return names.index(name)
 
 
@@ -155,7 +198,7 @@ def _edges(source: Browsable, column: str, texts: tuple[str, str]) -> list[Decim
         with suppress(ArithmeticError):
             if (edges := list(map(Decimal, texts)))[0] < edges[1]:
                 return edges
-    raise QueryError(f"{source.label} has no range {texts!r:.80} in a column {column!r}")
+    raise FilterError(f"{source.label} has no range {texts!r:.80} in a column {column!r}")
 
 
 def _queried(unfiltered: Selection) -> Selection:

@@ -97,7 +97,7 @@ class Browser:
         has those rows even after deletes. Marks made on another version or a saved view count too,
         and any whose rows the handle lacks are logged as a warning.
         """
-        return self._calls.marked.rows_in(view_of(self._dataset).table)
+        return self._calls.marking.rows_in(view_of(self._dataset).table)
 
     def wait(self) -> None:
         """Blocks until Ctrl-C, or until another thread calls `close`."""
@@ -150,5 +150,5 @@ def _listen(port: int) -> socket.socket:
 
 
 def marks_as_python(browser: Browser) -> str:
-    marks = browser._calls.marked
+    marks = browser._calls.marking
     return "\n".join(map(marks.as_python, marks.sources()))

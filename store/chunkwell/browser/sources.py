@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from chunkwell.browser.cache import Cache
-from chunkwell.curation.saved_views import open_view
+from chunkwell.curation.saved_views import OPENED_AS, open_view
+from chunkwell.display.annotations import shortened
 from chunkwell.errors import ChunkwellError, UsageError
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.views import View
@@ -16,7 +17,7 @@ from chunkwell.versions.manifest import Manifest
 from chunkwell.versions.tree import Trees
 from chunkwell.versions.views import VIEWS
 
-_SOURCES_KEPT, _VERSIONS_LISTED = 8, 50
+_SOURCES_KEPT, _VERSIONS_LISTED, _MESSAGE_CHARACTERS = 8, 50, 1000
 
 
 class Choice(NamedTuple):
@@ -36,10 +37,21 @@ class Browsable(NamedTuple):
     label: str
     is_pinned: bool = False
     """Whether it was chosen as a version, a tag or a saved view, rather than as the newest."""
+    saved_as: str | None = None
 
     @property
     def key(self) -> tuple[str, ...]:
         return self.fingerprint, *self.view.names
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """The branch and version that the rows come from, and the saved view that they are."""
+        first = self.view.table.snapshots[0]
+        return {
+            "branch": branch_of(first.storage).name,
+            "version": first.manifest.version,
+            "view": self.saved_as,
+        }
 
     @property
     def origin(self) -> str | None:
@@ -55,10 +67,12 @@ class Sources:
         names = list(dict.fromkeys(snapshot.location for snapshot in snapshots))
         self._first, self.has_history = snapshots[0], len(names) == 1
         self.name = names[0] + f" and {len(names) - 1} more" * (len(names) > 1)
-        if isinstance(view.table, Snapshot):
+        saved_as, every = OPENED_AS.get(view.table, (None, tuple(view.table.schema)))
+        if isinstance(view.table, Snapshot) and saved_as is None:
             self.opened = _source_of_version(view.table)._replace(view=view)
         else:
-            self.opened = _source_of_view(view, "a view")
+            self.opened = _source_of_view(view, saved_as)
+        self._chosen_columns = () if tuple(view.names) == every else view.names
         # Views are cached because a table keeps its chunks open, which speeds up later queries.
         self._views = Cache[View](_SOURCES_KEPT, lambda _: 1)
 
@@ -68,6 +82,9 @@ class Sources:
         if not self.has_history:
             raise UsageError("these rows join several datasets, so they have no one history")
         source = self._find(choice)
+        offered = source.view.offered
+        if names := tuple(name for name in self._chosen_columns if name in offered):
+            source = source._replace(view=View(source.view.table, names))
         if source.key == self.opened.key:
             return source._replace(view=self.opened.view)
         return source._replace(view=self._views.get_or_make(source.key, lambda: source.view))
@@ -76,7 +93,7 @@ class Sources:
         storage = self._first.storage
         if choice.view is not None:
             view = open_view(storage, choice.view)
-            return _source_of_view(view, f"view {choice.view}")._replace(is_pinned=True)
+            return _source_of_view(view, choice.view)._replace(is_pinned=True)
         storage = storage if choice.branch is None else open_branch(storage, choice.branch)
         if (wanted := choice.version if choice.tag is None else choice.tag) is None:
             manifest = log.read_newest(storage)
@@ -108,7 +125,7 @@ class Sources:
                 {
                     "version": number,
                     "time": found.commit_time.isoformat(),
-                    "message": public_url(found.message)[:200],
+                    "message": shortened(public_url(found.message), _MESSAGE_CHARACTERS),
                     "rows": found.rows,
                 }
                 for number, found in history.read_manifests(storage, numbers)
@@ -130,8 +147,11 @@ def _label(snapshot: Snapshot) -> str:
     return f"{branch_of(snapshot.storage).name}, version {snapshot.manifest.version}"
 
 
-def _source_of_view(view: View, name: str) -> Browsable:
-    source = Browsable(view, view.table.fingerprint, name)
+def _source_of_view(view: View, saved_as: str | None) -> Browsable:
+    name = "a view" if saved_as is None else f"view {saved_as}"
+    source = Browsable(view, view.table.fingerprint, name, saved_as=saved_as)
+    if isinstance(view.table, Snapshot):
+        return source._replace(label=f"{name} of {_label(view.table)}")
     return source._replace(label=f"{name} of {source.origin or 'several versions or datasets'}")
 
 

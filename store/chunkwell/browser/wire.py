@@ -7,12 +7,13 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from chunkwell.display.annotations import Classes, Objects
+from chunkwell.display.annotations import Classes, Objects, shortened
 from chunkwell.display.colours import mask_picture
 from chunkwell.display.layers import Scene
 from chunkwell.display.masks import COLOURS, FlatMask
 from chunkwell.display.pictures import data_url, png_url
-from chunkwell.errors import ChunkwellError, CorruptionError
+from chunkwell.display.rows import failure_text
+from chunkwell.errors import ChunkwellError
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.parts import CropWindow
 
@@ -25,13 +26,8 @@ def message_of(error: Exception) -> str:
 
     Chunkwell's own messages hold no credentials. Any other error's might, so it is only logged.
     """
-    if isinstance(error, CorruptionError) and error.damage and error.damage[0].rows:
-        # The reason comes early, since a thumbnail has room for only the start of the message.
-        file, column, rows, reason = error.damage[0]
-        place = f"row {rows[0]}" if len(rows) == 1 else f"rows {rows[0]} to {rows[-1]}"
-        return f"column {column!r} is damaged: {reason} ({place}, {file})"
     if isinstance(error, ChunkwellError):
-        return str(error)
+        return failure_text(error)
     _log.error("the browser's server failed", exc_info=error)
     return f"an unexpected {type(error).__name__}; the server's log has the details"
 
@@ -61,9 +57,11 @@ def scene_json(scene: Scene, is_lossless: bool, most_objects: int) -> dict[str, 
                 else _mask_name_tags(scene, flat, classes)[:most_objects]
             )
             names.setdefault(classes.column, []).append((column, own))
-    is_lossless |= pixels.shape[0] * pixels.shape[1] <= _ALWAYS_LOSSLESS_PIXELS
+    has_alpha = pixels.shape[2] == 4
+    is_lossless |= has_alpha or pixels.shape[0] * pixels.shape[1] <= _ALWAYS_LOSSLESS_PIXELS
     return {
         "picture": png_url(Image.fromarray(pixels)) if is_lossless else _jpeg_url(pixels),
+        "has_alpha": has_alpha,
         "size": pixels.shape[1::-1],
         "window": [*window.origin[::-1], *window.shape[::-1]],
         "layers": layers,
@@ -113,7 +111,7 @@ def _objects_json(
 
 
 def _name_tag(classes: Classes, place: int, x: float, y: float) -> list[Any]:
-    return [classes.names[place][:_NAME_CHARACTERS], classes.ids[place] % COLOURS, x, y]
+    return [shortened(classes.names[place], _NAME_CHARACTERS), classes.ids[place] % COLOURS, x, y]
 
 
 def _mask_name_tags(scene: Scene, flat: FlatMask, classes: Classes) -> list[Any]:

@@ -1,6 +1,8 @@
 """The commands that read a dataset."""
 
 import json
+import signal
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -188,15 +190,39 @@ def show(dataset: Dataset, output: Path, count: int, rows: list[str], columns: l
 def browse(dataset: Dataset, columns: list[str], port: int, no_open: bool) -> None:
     """Look through the rows in a web browser.
 
-    It serves the page until Ctrl-C, and then prints the rows that you marked there.
+    It serves the page until Ctrl-C or SIGTERM, and then prints the rows that you marked there. If
+    its terminal has closed, it saves them in your home folder, as chunkwell-marks-*.py.
     """
     browser = select(dataset, columns).browse(port=port, open=not no_open)
     # Imported here, after `browse` has checked that its extra is installed.
     from chunkwell.browser.server import marks_as_python
 
+    received = []
+
+    def stop(number: int, _: Any) -> None:
+        received.append(number)
+        browser.close()
+
+    for number in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, stop)
     # Ctrl-C may come before the wait begins, or a second time while the server stops.
     with suppress(KeyboardInterrupt), browser:
         say("Press Ctrl-C to stop.", err=True)
         browser.wait()
     if marked := marks_as_python(browser):
+        _hand_over(marked, signal.SIGHUP in received)
+
+
+def _hand_over(marked: str, has_hung_up: bool) -> None:
+    """Prints the code for the marks, and saves it if no one may be there to read it."""
+    try:
         say(marked)
+    except OSError:
+        has_hung_up = True
+    if has_hung_up:
+        descriptor, path = tempfile.mkstemp(".py", "chunkwell-marks-", Path.home())
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(marked + "\n")
+        with suppress(OSError):
+            say(f"The marks are saved in {path}", err=True)

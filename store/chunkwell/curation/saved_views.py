@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -28,6 +29,8 @@ from chunkwell_encoders.base import Array
 
 _SPAN_ARRAYS = Spans._fields[:4]
 _COLUMNS_WITH_ID = "columns_with_id"  # Release 0.2 cannot read ids, and so refuses such a view.
+OPENED_AS = WeakKeyDictionary[Table, tuple[str, tuple[str, ...]]]()
+"""For the table of each saved view that is open, the view's name and columns."""
 
 
 def save_view(view: View, name: str, replace: bool) -> None:
@@ -159,9 +162,9 @@ def open_view(storage: Storage, name: str) -> View:
             decode = _decode_assembler if "settings" in fields else decode
             decode = _decode_ranked if "ranked" in fields else decode
             tables.append(decode(fields, tables, arrays))
-        return View(
-            tables[-1], tuple(saved.fields.get(_COLUMNS_WITH_ID) or saved.fields["columns"])
-        )
+        names = tuple(saved.fields.get(_COLUMNS_WITH_ID) or saved.fields["columns"])
+        OPENED_AS[tables[-1]] = name, names
+        return View(tables[-1], names)
     except (KeyError, IndexError, TypeError) as error:
         raise CorruptionError(
             f"dataset {storage.name}: {VIEWS.key(name)} is damaged, or from a later release"

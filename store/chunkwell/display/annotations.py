@@ -14,6 +14,14 @@ _CLASS_FIELDS = {"class", "class_id", "label"}
 _CONTENT_WORDS = re.compile(
     r"b?box(es)?|labels?|class(es)?|categor(y|ies)|(?<=_)ids?|masks?|keypoints?|[\W_]"
 )
+_LAST_NUMBER = re.compile(r"\d[\d.]{0,40}(e[+-]?\d{0,3})?$")
+
+
+def shortened(text: str, most: int) -> str:
+    """Cuts a text to `most` characters, the last three being dots. It never cuts a number."""
+    if len(text) <= most:
+        return text
+    return _LAST_NUMBER.sub("", text[: most - 3]).rstrip() + "..."
 
 
 def one_line(text: str) -> str:
@@ -32,6 +40,11 @@ def class_names_of(kind: Column, value: Any) -> list[str] | None:
 def is_overlay(kind: Column) -> bool:
     """Whether a column holds boxes or keypoints, which are drawn over a picture."""
     return traits_of(kind).spatial in ("boxes", "box records", "keypoints")
+
+
+def annotation_columns(schema: Mapping[str, Column]) -> list[str]:
+    """Returns the columns that must be read whole to draw layers: boxes, keypoints and `Labels`."""
+    return [n for n, k in schema.items() if is_overlay(k) or traits_of(k).classes is not None]
 
 
 class Classes(NamedTuple):
@@ -74,18 +87,22 @@ def objects_of(
 def classes_of(
     name: str, count: int, schema: Mapping[str, Column], row: Mapping[str, Any]
 ) -> Classes | None:
-    """Finds the classes of the `count` objects in column `name`, in a `Labels` value as long.
-
-    Columns are paired by name first, so `pred_boxes` takes `pred_labels` and never `labels`. If
-    several columns still fit, the first is taken.
-    """
-    labels = [other for other, kind in schema.items() if traits_of(kind).classes is not None]
-    paired = [other for other in labels if _qualifier(other) == _qualifier(name)]
-    for other in paired or [one for one in labels if not _belongs_elsewhere(one, name, schema)]:
+    """Finds the classes of the `count` objects in column `name`, in the first `Labels` as long."""
+    for other in label_columns(name, schema):
         names = class_names_of(schema[other], row.get(other))
         if names is not None and len(names) == count:
             return Classes(other, row[other].tolist(), names)
     return None
+
+
+def label_columns(name: str, schema: Mapping[str, Column]) -> list[str]:
+    """Returns the `Labels` columns that may name the objects of column `name`.
+
+    Columns are paired by name first, so `pred_boxes` takes `pred_labels` and never `labels`.
+    """
+    labels = [other for other, kind in schema.items() if traits_of(kind).classes is not None]
+    paired = [other for other in labels if _qualifier(other) == _qualifier(name)]
+    return paired or [one for one in labels if not _belongs_elsewhere(one, name, schema)]
 
 
 def _belongs_elsewhere(labels: str, name: str, schema: Mapping[str, Column]) -> bool:

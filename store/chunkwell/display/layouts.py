@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from chunkwell.display.annotations import is_overlay
+from chunkwell.display.annotations import annotation_columns, is_overlay
 from chunkwell.display.rows import Row
 from chunkwell.schema import Column, traits_of
 from chunkwell_encoders.base import Shape
@@ -13,6 +13,8 @@ ROLES: tuple[Role, ...] = ("image", "video", "events", "gallery", "sound", "arra
 MIN_SIDE = 8
 """A tensor is drawn only if it has two axes at least this long."""
 CHANNEL_COUNTS = (1, 3, 4)
+ALL_AT_ONCE = -1
+"""The choice to step along no axis: channels make colours, and a mask's planes are objects."""
 
 
 class Layout(NamedTuple):
@@ -25,11 +27,22 @@ class Layout(NamedTuple):
     depth: int | None = None
     """The axis that playback moves along: a video's time, or a volume's slices."""
     choices: tuple[int, ...] = ()
-    """For a volume, the axes that can be its depth."""
+    """The axes that the user can choose as the depth, and perhaps `ALL_AT_ONCE`."""
+    has_alpha: bool = False
+    """Whether the last of the channels is opacity."""
+    is_volume: bool = False
+    """Whether it has three long axes and no colours, so that boxes belong to no one plane."""
+    is_facing: bool = True
+    """Whether the plane is the one that a 2-D mask or a box means, and not a cut across it."""
 
     @property
     def sides(self) -> Shape:
         return self.shape[self.plane[0]], self.shape[self.plane[1]]
+
+    @property
+    def shown_channels(self) -> int:
+        count = 1 if self.channels is None else self.shape[self.channels]
+        return count if self.has_alpha else 3 if count >= 3 else 1
 
     @property
     def steps(self) -> list[int]:
@@ -73,35 +86,69 @@ def has_picture(row: Row, name: str) -> bool:
 def layout_of(row: Row, name: str, depth: int | None = None) -> Layout | None:
     """Returns the layout of an image, video, mask or tensor, or None if it is not a picture.
 
-    For a volume, `depth` chooses the axis to slice along.
+    `depth` is the user's choice among the layout's `choices`. Any other gives the usual layout.
     """
     role, shape = role_of(row.schema[name]), row.shape(name)
     if shape is None or len(shape) < 2 or (0 in shape and (role != "mask" or 0 in shape[-2:])):
         return None
-    if role == "image":
-        return Layout(shape, (0, 1), 2 if len(shape) > 2 else None)
+    channels = _colour_axis(shape, role)
+    has_alpha = channels is not None and _has_alpha(row.schema[name], shape[channels])
     if role == "video":
-        return Layout(shape, (1, 2), 3, 0)
-    if role == "mask" and (len(shape) == 2 or 0 in shape or _is_instance_stack(row, name)):
+        return Layout(shape, (1, 2), 3, 0, has_alpha=has_alpha)
+    choices: tuple[int, ...]
+    if role == "image":
+        choices = () if channels is None or shape[2] in (1, 3) else (ALL_AT_ONCE, 2)
+        whole = Layout(shape, (0, 1), channels, None, choices, has_alpha)
+        return Layout(shape, (0, 1), None, 2, choices) if depth in choices[1:] else whole
+    if role == "mask" and (len(shape) == 2 or 0 in shape):
         return Layout(shape[-2:], (0, 1))
     long = [axis for axis, side in enumerate(shape) if side >= MIN_SIDE or role == "mask"]
     if len(long) < 2:
         return None
-    channels = None
-    if role == "array" and len(shape) > 2 and not _has_mask_of_shape(row, shape):
-        if shape[-1] in CHANNEL_COUNTS:
-            channels = len(shape) - 1
-        elif len(shape) == 3 and shape[0] in (1, 3):
-            channels = 0
-    if len(long) == 2:
-        layout = Layout(shape, (long[0], long[1]), channels)
-        return layout._replace(depth=next(iter(layout.steps), None))
-    # A volume's axes are the three longest. Ties go to the later axis.
-    choices = sorted(sorted(long, key=lambda axis: (-shape[axis], -axis))[:3])
-    # The depth is usually the shortest axis. Ties go to the first, which reads fastest.
-    depth = depth if depth in choices else min(choices, key=shape.__getitem__)
-    down, across = (axis for axis in choices if axis != depth)
-    return Layout(shape, (down, across), channels, depth, tuple(choices))
+    may_be_whole = len(shape) == 3 and (role == "mask" or channels is not None)
+    axes = [axis for axis, side in enumerate(shape) if side > 1 and len(shape) > 2]
+    choices = (*[ALL_AT_ONCE] * may_be_whole, *axes) if len(axes) > 2 else ()
+    chosen = depth if depth in choices else None
+    if role == "mask":
+        if chosen == ALL_AT_ONCE or (chosen is None and _is_instance_stack(row, name)):
+            return Layout(shape[-2:], (0, 1), choices=choices)
+    elif chosen == ALL_AT_ONCE:
+        chosen = None
+    elif channels is not None and (chosen == channels or _has_mask_of_shape(row, shape)):
+        channels = None
+    layout = _sliced(shape, long, channels, chosen)
+    return layout._replace(choices=choices, has_alpha=has_alpha and layout.channels is not None)
+
+
+def _sliced(shape: Shape, long: list[int], channels: int | None, depth: int | None) -> Layout:
+    """Lays out an array along `depth`, or else along its likeliest axis, if it has one to spare."""
+    # Of equally long axes, the later ones are taken for the picture's.
+    by_length = sorted(range(len(shape)), key=lambda axis: (-shape[axis], -axis))
+    spatial = sorted([axis for axis in by_length if axis in long][:3])
+    if depth is None and len(spatial) == 3:
+        depth = min(spatial, key=shape.__getitem__)  # Of equals the first, which reads fastest.
+    down, across = sorted([axis for axis in by_length if axis != depth][:2])
+    layout = Layout(shape, (down, across), None if channels in (down, across) else channels)
+    return layout._replace(
+        depth=next(iter(layout.steps), None) if depth is None else depth,
+        is_volume=len(spatial) == 3 and _colour_axis(shape, "array") is None,
+        is_facing=[down, across] == spatial[-2:],
+    )
+
+
+def _colour_axis(shape: Shape, role: Role | None) -> int | None:
+    if len(shape) < 3 or role == "mask":
+        return None
+    if role != "array" or shape[-1] in CHANNEL_COUNTS:
+        return len(shape) - 1
+    return 0 if len(shape) == 3 and shape[0] in (1, 3) else None
+
+
+def _has_alpha(kind: Column, channels: int) -> bool:
+    """A tensor's fourth channel is more often a measurement, unless the tensor is of bytes."""
+    if role_of(kind) == "array":
+        return channels == 4 and traits_of(kind).dtype == "uint8"
+    return channels in (2, 4)
 
 
 def _has_mask_of_shape(row: Row, shape: Shape) -> bool:
@@ -110,7 +157,7 @@ def _has_mask_of_shape(row: Row, shape: Shape) -> bool:
     A mask has no colour axis, so a tensor of the same shape is a volume, however few its slices.
     """
     masks = [name for name, kind in row.schema.items() if role_of(kind) == "mask"]
-    return any(row.shape(name) == shape for name in masks)
+    return any(row.readable_shape(name) == shape for name in masks)
 
 
 def _is_instance_stack(row: Row, name: str) -> bool:
@@ -118,11 +165,16 @@ def _is_instance_stack(row: Row, name: str) -> bool:
     shape = row.shape(name) or ()
     if len(shape) != 3:
         return False
-    others = [(role_of(kind), n) for n, kind in row.schema.items() if n != name]
-    shapes = [
-        (role, row.shape(n) or ()) for role, n in others if role in ("image", "video", "array")
-    ]
+    roles = {other: role_of(kind) for other, kind in row.schema.items()}
+    pictures = [other for other, role in roles.items() if role in ("image", "video", "array")]
+    shapes = [(roles[other], row.readable_shape(other) or ()) for other in pictures]
     if any(role != "image" and other[:3] == shape for role, other in shapes):
         return False
-    is_over_one = any(role == "image" and other[:2] == shape[1:] for role, other in shapes)
-    return is_over_one or getattr(row.schema[name], "dtype", None) == "bool"
+    if any(role == "image" and other[:2] == shape[1:] for role, other in shapes):
+        return True
+    lists = [row.readable_shape(other) or () for other in annotation_columns(row.schema)]
+    has_context = bool({*roles.values()} - {None, "mask", "sound"}) or any(
+        other[:1] == shape[:1] for other in lists
+    )
+    is_bool = getattr(row.schema[name], "dtype", None) == "bool"
+    return is_bool and (has_context or shape[0] < MIN_SIDE)

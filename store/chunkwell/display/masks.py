@@ -16,7 +16,7 @@ from chunkwell_encoders.format.parts import Cropped, CropWindow
 COLOURS = 120
 """The size of the palette. Each colour takes two values of a uint8: its inside and its edge."""
 VOID = 255
-"""The class that marks unlabelled pixels in a class map."""
+"""The class that marks unlabelled pixels in the class map of a whole picture."""
 _ELEMENTS_AT_ONCE = 1 << 25
 
 
@@ -54,7 +54,7 @@ def flatten_mask(row: Row, name: str, window: CropWindow) -> FlatMask:
     """Flattens a mask whose last two axes are the picture's, without making it at full size."""
     shape = row.shape(name) or ()
     if len(shape) == 2:
-        return flatten_class_map(row.part(name, Cropped(window)))
+        return _class_map(row.part(name, Cropped(window)), window.shape == shape)
     read = window.shape if traits_of(row.schema[name]).tile_kind else window.size
     step = max(_ELEMENTS_AT_ONCE // math.prod((*shape[1:-2], *read)), 1)
     groups = (np.arange(first, min(first + step, shape[0])) for first in range(0, shape[0], step))
@@ -64,7 +64,7 @@ def flatten_mask(row: Row, name: str, window: CropWindow) -> FlatMask:
     # A single plane with values above 1 is a class map, and not one instance.
     if shape[:-2] == (1,) and getattr(row.schema[name], "dtype", None) != "bool":
         if (only := next(stacks)[0]).max() > 1:
-            return flatten_class_map(only)
+            return _class_map(only, window.shape == shape[1:])
         stacks = iter([only[None]])
     return _instance_map((plane for stack in stacks for plane in _planes(stack)), window.size)
 
@@ -100,7 +100,7 @@ def flatten_mask_slices(
         found = np.moveaxis(found, [pattern.index(a) for a in (depth, *layout.plane)], [0, -2, -1])
         if None in pattern:
             return [_instance_map(iter(_planes(one)), size) for one in found]
-        return [flatten_class_map(one.reshape(size)) for one in found]
+        return [_class_map(one.reshape(size), False) for one in found]
     return None
 
 
@@ -112,10 +112,13 @@ def _planes(stack: Array) -> Array:
     return stack.reshape(math.prod(stack.shape[:-2]), *stack.shape[-2:])
 
 
-def flatten_class_map(classes: Array) -> FlatMask:
-    """Treats void as background, unless the mask holds only 0 and 255 and is therefore binary."""
+def _class_map(classes: Array, is_whole: bool) -> FlatMask:
+    """Treats void as background, unless the mask holds only 0 and 255 and is therefore binary.
+
+    A slice or a region cannot show which it is, so there 255 is a class like any other.
+    """
     numbers = classes.astype(np.int64)
-    if (is_void := numbers == VOID).any() and numbers[~is_void].any():
+    if is_whole and (is_void := numbers == VOID).any() and numbers[~is_void].any():
         numbers[is_void] = 0
     return FlatMask(numbers)
 

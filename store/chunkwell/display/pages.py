@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw, ImageFont
 
 from chunkwell.analysis.classes import has_classes
-from chunkwell.display.annotations import is_overlay, one_line
+from chunkwell.display.annotations import is_overlay, one_line, shortened
 from chunkwell.display.layers import main_column
 from chunkwell.display.layouts import has_picture, role_of
 from chunkwell.display.pictures import png_url
@@ -60,9 +60,9 @@ def contact_sheet(view: View, rows: Sequence[int]) -> Image.Image:
             sheet.paste(picture, (left, top + _SIDE - picture.height))
             top, lines = top + _SIDE + 2, lines[:_CAPTION_LINES]
         for offset, line in enumerate(lines[: (height - _MARGIN) // _LINE_HEIGHT]):
-            line = one_line(line)[:80]
+            line = shortened(one_line(line), 80)
             while font.getlength(line) > _SIDE:
-                line = line[:-4] + "..."
+                line = shortened(line, len(line) - 1)
             draw.text((left, top + offset * _LINE_HEIGHT), line, (230, 230, 230), font)
     return sheet
 

@@ -12,6 +12,7 @@ from chunkwell_encoders.base import Array, Shape
 
 _TIME_ROWS = 128
 _STRIP_ELEMENTS = 1 << 20
+_WHITES = [(1 << bits) - 1 for bits in (8, 10, 12, 14, 16)]
 SOUND_SHOWN = 1 << 21
 """How many samples from the start of a sound are drawn in a thumbnail."""
 
@@ -34,18 +35,38 @@ def waveform(samples: Array, size: Shape) -> Array:
     return np.where(is_inside[..., None], (90, 190, 255), 0).astype(np.uint8)
 
 
-def as_rgb(pixels: Array, levels: tuple[float, float] | None = None) -> Array:
+def white_of(pixels: Array) -> int | None:
+    """Returns the value to draw as white in an image's colours, unless they are signed or floats.
+
+    Cameras and depth sensors often use only the low bits of 16, and would look black.
+    """
+    if pixels.dtype != np.uint16:
+        return 1 if pixels.dtype == bool else None
+    largest = pixels.max() or _WHITES[-1]
+    return next(white for white in _WHITES if white >= largest)
+
+
+def as_rgb(
+    pixels: Array, levels: tuple[float, float] | None = None, has_alpha: bool = False
+) -> Array:
     """Converts pixels to uint8 RGB, stretching `levels` (low, high) over 0 to 255.
 
     Without `levels`, uint8 values are kept, and other types are stretched over their finite range.
+    With `has_alpha`, the last channel is opacity, and it is kept unless all of it is opaque.
     """
     pixels = pixels.reshape(*pixels.shape[:2], -1)
-    pixels = pixels[..., : 3 if pixels.shape[2] > 2 else 1]
-    if pixels.dtype != np.uint8 or levels:
-        strips = np.array_split(pixels, min(pixels.size // _STRIP_ELEMENTS + 1, len(pixels)))
+    colours = pixels[..., : 3 if pixels.shape[2] > 2 else 1]
+    if colours.dtype != np.uint8 or levels:
+        strips = np.array_split(colours, min(colours.size // _STRIP_ELEMENTS + 1, len(colours)))
         low, high = levels or _finite_range(strips)
-        pixels = np.concatenate([_stretched(strip, low, high) for strip in strips])
-    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, 2)
+        low, high = (low, high) if low < high else (0, 1)  # One value has no range to stretch.
+        colours = np.concatenate([_stretched(strip, low, high) for strip in strips])
+    colours = colours if colours.shape[2] == 3 else colours.repeat(3, 2)
+    if not has_alpha:
+        return colours
+    opaque = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
+    alpha = as_rgb(pixels[..., -1], None if opaque == 255 else (0, opaque))[..., :1]
+    return colours if alpha.min() == 255 else np.concatenate([colours, alpha], 2)
 
 
 def _finite_range(strips: list[Array]) -> tuple[float, float]:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
 
-from chunkwell.errors import CorruptionError, UsageError
+from chunkwell.errors import CorruptionError, StorageError, UsageError
 from chunkwell.read.batch import batch_to_rows, read_plan
 from chunkwell.read.column_plan import ColumnPlan, Opened
 from chunkwell.read.column_view import ColumnView
@@ -27,6 +27,8 @@ _Result = TypeVar("_Result")
 _MOST_BYTES = 1 << 30
 """The most that is decoded to show one value."""
 _WHOLE_BYTES, _AHEAD_BYTES, _REMOTE_THREADS = 4 << 20, 32 << 20, 8
+UNREADABLE = CorruptionError, StorageError
+"""The errors of a file that is damaged or cannot be had. They concern only the values in it."""
 
 
 class TooLarge(UsageError):
@@ -40,6 +42,17 @@ class Row:
         self.table, self.schema, self.number = view.table, view.schema, number
         self._opened, self._plans, self._values = opened, dict[str, ColumnPlan](), dict[str, Any]()
         self._stored: dict[str, bytes] = {}
+        self.failures: dict[str, Exception] = {}
+        """The error of each column that something was shown without."""
+
+    @contextmanager
+    def doing_without(self, name: str) -> Iterator[None]:
+        """Ends the block if column `name` cannot be read, and keeps its error in `failures`."""
+        try:
+            yield
+        except UNREADABLE as error:
+            check_cancelled()
+            self.failures[name] = error
 
     def plan(self, name: str) -> ColumnPlan:
         check_cancelled()
@@ -56,6 +69,22 @@ class Row:
 
     def shape(self, name: str) -> Shape | None:
         return self.plan(name).shapes()[0]
+
+    def readable_shape(self, name: str) -> Shape | None:
+        """Returns the shape of a column that is not the one shown, or None if it is unreadable."""
+        if name not in self.failures:
+            with self.doing_without(name):
+                return self.shape(name)
+        return None
+
+    def readable_values(self, names: Sequence[str]) -> dict[str, Any]:
+        """Returns the values of columns that are not the one shown. Unreadable ones are None."""
+        values = dict.fromkeys(names)
+        for name in names:
+            if name not in self.failures:
+                with self.doing_without(name):
+                    values[name] = self.value(name)
+        return values
 
     def size(self, name: str) -> int:
         """Returns roughly how many bytes the value takes in memory."""
@@ -107,6 +136,15 @@ def _check_fits(name: str, size: float) -> None:
         )
 
 
+def failure_text(error: Exception) -> str:
+    """Returns the message of one of Chunkwell's errors, in the order that suits a small space."""
+    if isinstance(error, CorruptionError) and error.damage and error.damage[0].rows:
+        file, column, rows, reason = error.damage[0]
+        place = f"row {rows[0]}" if len(rows) == 1 else f"rows {rows[0]} to {rows[-1]}"
+        return f"column {column!r} is damaged: {reason} ({place}, {file})"
+    return str(error)
+
+
 def map_rows(
     show: Callable[[Row], _Result], view: View, numbers: Sequence[int], wanted: Sequence[str]
 ) -> Iterator[_Result]:
@@ -119,18 +157,20 @@ def map_rows(
         yield from (show(Row(view, number)) for number in numbers)
         return
     opened = prefetch(view, numbers, wanted)
-    with Pool[_Result]("show", _REMOTE_THREADS, _REMOTE_THREADS) as pool:
-        for result in pool.map(lambda number: show(Row(view, number, opened)), numbers):
-            check_cancelled()
-            yield result
+    with Pool[_Result]("show", _REMOTE_THREADS, len(numbers)) as pool:
+        early = [done for n in numbers for done in pool.submit(show, Row(view, n, opened))]
+        yield from early
+        for _ in numbers[len(early) :]:
+            pool.wait_unless_cancelled()
+            yield next(pool.drain())
 
 
 def prefetch(view: View, numbers: Sequence[int], wanted: Sequence[str]) -> Opened:
     """Downloads these rows of as many `wanted` columns as fit a budget, smallest first.
 
-    Corruption is ignored here, so that it is reported later for only the rows that it affects.
+    A file that cannot be read is ignored here, and reported later for only the rows in it.
     """
-    with suppress(CorruptionError):
+    with suppress(*UNREADABLE):
         plans = [
             plan
             for name, plan in plan_rows(view.table, np.array(numbers, np.int64), wanted).items()
@@ -140,6 +180,7 @@ def prefetch(view: View, numbers: Sequence[int], wanted: Sequence[str]) -> Opene
         order = sizes.argsort()
         fitting = order[sizes[order].cumsum() <= _AHEAD_BYTES]
         return Download(plans[place] for place in fitting).run().opened()
+    check_cancelled()
     return NONE_OPENED
 
 

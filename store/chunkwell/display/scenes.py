@@ -6,9 +6,17 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from chunkwell.display.layers import Scene, add_layers, annotation_columns
+from chunkwell.display.annotations import annotation_columns
+from chunkwell.display.layers import Scene, add_layers
 from chunkwell.display.layouts import Layout, layout_of, role_of
-from chunkwell.display.pictures import SOUND_SHOWN, as_rgb, event_frame, event_scale, waveform
+from chunkwell.display.pictures import (
+    SOUND_SHOWN,
+    as_rgb,
+    event_frame,
+    event_scale,
+    waveform,
+    white_of,
+)
 from chunkwell.display.rows import Row
 from chunkwell.schema import traits_of
 from chunkwell_encoders.base import Array, Buffer, Shape
@@ -33,7 +41,7 @@ class Framing(NamedTuple):
     at: Sequence[int] | None = None
     """An index on each axis. On the picture's two axes, it is where the region starts."""
     depth: int | None = None
-    """For a volume, the axis to slice along."""
+    """The axis to slice along, which is one of the layout's `choices`."""
     frames: int = 1
     """How many consecutive slices, frames or time steps are wanted."""
     levels: tuple[float, float] | None = None
@@ -71,18 +79,20 @@ def _array_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
     notes = []
     if region != layout.sides:
         notes.append("{1:,} × {0:,} of {3:,} × {2:,} pixels".format(*region, *layout.sides))
-    if layout.channels is not None and (channels := layout.shape[layout.channels]) not in (1, 3):
-        notes.append(f"{min(channels - 1, 3)} of {channels} channels")
+    if layout.channels is not None and layout.shown_channels < layout.shape[layout.channels]:
+        notes.append(f"{layout.shown_channels} of {layout.shape[layout.channels]} channels")
     if role == "mask":
-        planes = [np.zeros((*window.size, 3), np.uint8)] * (depth.stop - depth.start)
+        black = np.zeros((*window.size, 3), np.uint8)
+        scenes = [Scene(black, window, [], [], list(notes)) for _ in range(depth.start, depth.stop)]
     elif role == "array":
-        moved = layout.depth, *layout.plane, layout.channels
-        planes = _planes(row.sliced(name, index), moved, window, framing.levels)
+        planes = _planes(row.sliced(name, index), layout, window, framing.levels)
+        scenes = [Scene(pixels, window, [], [], list(notes)) for pixels in planes]
     else:
         frames = np.arange(depth.start, depth.stop) if role == "video" else None
         found = row.part(name, Cropped(window, layout.plane[0], 0, frames))
-        planes = [as_rgb(one) for one in (found if role == "video" else [found])]
-    scenes = [Scene(pixels, window, [], [], list(notes)) for pixels in planes]
+        if role == "image":
+            found = found[None] if layout.depth is None else np.moveaxis(found[..., depth], 2, 0)
+        scenes = [_image_scene(pixels, window, notes) for pixels in found]
     ends = None
     if traits_of(row.schema[name]).codec.is_indexed and annotation_columns(row.schema):
         times = row.column(name).times(row.number)
@@ -91,11 +101,20 @@ def _array_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
     return scenes
 
 
+def _image_scene(pixels: Array, window: CropWindow, notes: list[str]) -> Scene:
+    has_alpha = pixels.shape[2:] in ((2,), (4,))
+    white = white_of(pixels[..., :-1] if has_alpha else pixels)
+    if white and white not in (1, 65535):
+        notes = [*notes, f"{white:,} is drawn as white"]
+    levels = (0, white) if white else None
+    return Scene(as_rgb(pixels, levels, has_alpha), window, [], [], list(notes))
+
+
 def index_of(layout: Layout, region: Shape, framing: Framing) -> list[slice]:
     """Returns the slice of each axis that is shown. Without `framing.at`, it is the middle."""
     lengths = dict(zip(layout.plane, region, strict=True))
     if layout.channels is not None:
-        lengths[layout.channels] = min(layout.shape[layout.channels], 3)
+        lengths[layout.channels] = layout.shown_channels
     index = []
     for axis, side in enumerate(layout.shape):
         length = lengths.get(axis, 1)
@@ -109,14 +128,12 @@ def index_of(layout: Layout, region: Shape, framing: Framing) -> list[slice]:
 
 def _planes(
     values: Array,
-    axes: Sequence[int | None],
+    layout: Layout,
     window: CropWindow,
     levels: tuple[float, float] | None,
 ) -> list[Array]:
-    """Returns an RGB picture at the window's size for each slice of `values`.
-
-    `axes` gives the depth, row, column and channel axes. Any other axis has length 1.
-    """
+    """Returns a picture at the window's size for each slice that `index_of` takes of a tensor."""
+    axes = layout.depth, *layout.plane, layout.channels
     sides = [1 if axis is None else values.shape[axis] for axis in axes]
     moved = [axis for axis in axes if axis is not None]
     values = np.moveaxis(values, moved, range(len(moved))).reshape(sides)
@@ -126,7 +143,7 @@ def _planes(
     stride = max(min(np.floor_divide(sides[1:3], window.size)) // 2, 1)
     values = values[:, ::stride, ::stride]
     whole = Cropped(CropWindow((0, 0), values.shape[1:3], window.size))
-    return [crop_bilinear(as_rgb(plane, levels), whole) for plane in values]
+    return [crop_bilinear(as_rgb(plane, levels, layout.has_alpha), whole) for plane in values]
 
 
 def _event_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
@@ -175,14 +192,19 @@ def _gallery_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
     else:
         window = _window((0, 0), shape[:2], framing.side)
         pixels = _list_codec(row, name).pictures.decode_part(data, shape, Cropped(window))
-    scenes = [Scene(as_rgb(pixels), window, [], [], notes)]
+    scenes = [_image_scene(pixels, window, notes)]
     add_layers(scenes, row, name, None)
     return scenes
 
 
+def samples_drawn(row: Row, name: str, side: int) -> int:
+    """Returns how many of a sound's first samples its waveform has."""
+    return min((row.shape(name) or ())[0], SOUND_SHOWN * (8 if side > THUMBNAIL_SIDE else 1))
+
+
 def _sound_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
     count, column = (row.shape(name) or ())[0], row.column(name)
-    most = SOUND_SHOWN * (8 if framing.side > THUMBNAIL_SIDE else 1)
+    most = samples_drawn(row, name, framing.side)
     rate, width = column.rate(row.number) or 1, min(framing.side, 1600)
     size = width // (4 if framing.side > THUMBNAIL_SIDE else 2), width
     notes = [f"first {most / rate:,.0f} of {count / rate:,.0f} s"] * (count > most)

@@ -40,7 +40,10 @@ def test_tiles_are_the_rows_of_a_query_in_its_order(tmp_path, browse):
     assert_shows(client, client.select(), ds, [0, 1, 2, 3, 4, 5])
     assert_shows(client, client.select(query="'dog' IN pets ORDER BY _row DESC"), ds, [5, 4, 1])
     (tile,) = client.tiles(client.select(), 1, 1, captions=[2, 1])
-    assert tile["captions"] == [["split", "test", 1], ["pets", "dog x2, cat", None]]
+    assert tile["captions"] == [
+        {"text": "test", "colour": 1},
+        {"text": "dog x2, cat", "colour": None},
+    ]
 
 
 def test_a_view_is_numbered_as_python_indexes_it(tmp_path, browse):
@@ -57,7 +60,7 @@ def test_a_class_count_is_what_choosing_the_class_gives(tmp_path, browse):
 
     def counts(column, **values):
         found = client.call("classes", selection=client.select(**values), column=column)
-        return [(name, rows, every) for name, _, rows, every in found]
+        return [(name, rows, every) for name, _, rows, every in found["classes"]]
 
     assert counts(1) == [("cat", 3, 3), ("dog", 3, 4), ("emu", 0, 0)]
     both = {"pets": "dog", "split": "test"}
@@ -65,7 +68,7 @@ def test_a_class_count_is_what_choosing_the_class_gives(tmp_path, browse):
     assert counts(2, classes=both) == [("test", 2, 2), ("train", 1, 1)]
     assert client.rows(classes=both) == [1, 5]
     assert client.rows(classes={"pets": "cat"}, query="ORDER BY _row DESC LIMIT 5") == [5, 1]
-    assert "no class 'yak'" in client.call("select", 422, classes={"pets": "yak"})["error"]
+    assert "no class 'yak'" in client.call("select", 409, classes={"pets": "yak"})["error"]
 
 
 def test_a_mistake_and_an_unknown_class_are_explained(tmp_path, browse):
@@ -143,10 +146,10 @@ def test_marks_belong_to_the_rows_that_they_were_made_on(tmp_path, browse, caplo
     before, client = files_under(tmp_path), browse(ds)
     backwards = client.select(query="ORDER BY _row DESC")
     client.call("mark", selection=backwards, start=0, stop=3, marked=True)
-    assert client.call("mark", selection=backwards, rows=[3], marked=False) == [2, 4]
+    assert client.call("mark", selection=backwards, rows=[3], marked=False)["rows"] == [2, 4]
     assert client.browser.marked == [2, 4] and not caplog.text
     assert client.rows(only_marked=True, query="ORDER BY _row DESC") == [4, 2]
-    assert client.call("select", version=ds.version)["marked"] == [2, 4]
+    assert client.call("select", version=ds.version)["marked"]["rows"] == [2, 4]
 
     for choice, indices in ({"version": 1}, [0]), ({"view": "two"}, [5]):
         client.call("mark", selection=(selection := client.select(**choice)), rows=[0], marked=True)
@@ -329,7 +332,22 @@ def test_ranges_and_likeness_combine_with_other_filters(browse, new_path):
     assert found["counts"] == [10] * 10 + [0] * 5
     client.call("histogram", 400, selection=selection, column=1)
     for ranges in {"s": ["0", "1"]}, {"n": ["a", "1"]}, {"n": ["NaN", "1"]}, {"n": ["2", "1"]}:
-        client.call("select", 422, ranges=ranges)
+        client.call("select", 409, ranges=ranges)
     client.call("select", 400, ranges={"n": ["1"]})
     for column, row in ("v", 0), ("v", 300), ("s", 1):
         client.call("select", 400, similar={"column": column, "row": row})
+
+
+def test_chosen_columns_stay_on_every_version_but_a_views_own_do_not(tmp_path, browse):
+    ds = pets(tmp_path / "ds")
+    ds.select([1], ["pets", "split"]).save("some")
+    ds.drop_column("split")
+
+    def names(client, **choice):
+        return [one["name"] for one in client.call("select", **choice)["source"]["columns"]]
+
+    client = browse(cw.open(tmp_path / "ds", 1).select(columns=["split", "image"]))
+    assert names(client, version=0) == ["split", "image"]
+    assert names(client, version=ds.version) == ["image"]
+    assert names(client, view="some") == ["split"]
+    assert names(browse(ds.view("some")), version=1) == ["image", "pets", "split"]

@@ -59,7 +59,7 @@ def test_an_endless_query_ends_with_its_request(tmp_path, browse):
 
 def test_a_stalled_request_to_a_bucket_ends_with_the_pages(bucket, browse):
     bucket.write({"x": cw.Json()}, [{"x": 1}])
-    client = browse(bucket.open())
+    client = browse(bucket.open(request_timeout=600))
     body = json.dumps({"selection": client.select(), "start": 0, "count": 1})
     bucket.proxy.fault = lambda _: "stall"
     with bucket.requests() as made:

@@ -1,92 +1,18 @@
 """The page, in Chromium."""
 
-import io
 import queue
 import re
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
 import chunkwell as cw
-from browsing import CHROMIUM, chromium, pixels
+from browser_page import expect_rows, picture, run_query, seen, tile
 from chunkwell.browser import selections
 from chunkwell.display.colours import PALETTE
 from media_files import played, sound, video
 from support import DATA, chunk_files, events, flip, needs_data, noise, numbered, write
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def web_browser():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def visit(web_browser):
-    """Opens a dataset's page, which must raise no error and ask no other server for anything."""
-    faults = []
-
-    def open_page(ds, fragment="", **options):
-        server = stack.enter_context(ds.browse(open=False))
-        context = web_browser.new_context(viewport={"width": 1280, "height": 720}, **options)
-        page, own = stack.enter_context(context).new_page(), server.url.partition("?")[0]
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("console", lambda m: "Content Security" in m.text and faults.append(m.text))
-        page.on("request", lambda r: r.url.startswith((own, "data:")) or faults.append(r.url))
-        page.server = server
-        page.goto(server.url + fragment)
-        return page
-
-    with ExitStack() as stack:
-        yield open_page
-    assert faults == []
-
-
-@pytest.fixture(scope="module")
-def pets(tmp_path_factory):
-    """Row n is grey of level n, with one object. Every third is a dog."""
-    schema = {
-        "image": cw.Image(),
-        "masks": cw.Mask(),
-        "boxes": cw.Boxes(),
-        "points": cw.Keypoints(1),
-        "labels": cw.Labels(["cat", "dog"]),
-    }
-    (mask := np.zeros((1, 60, 80), bool))[:, 30:50, 10:30] = True
-    fixed = {"masks": mask, "boxes": [[40, 20, 30, 30]], "points": [[[10, 10, 2]]]}
-    rows = [
-        {"image": np.full((60, 80), n, np.uint8), "labels": [int(n % 3 == 0)], **fixed}
-        for n in range(200)
-    ]
-    return write(tmp_path_factory.mktemp("page") / "pets", schema, rows)
-
-
-def tile(page, row):
-    return page.locator(f"#rows [data-row='{row}']")
-
-
-def expect_rows(page, rows):
-    """The first rows laid out are these."""
-    for position, row in enumerate(rows):
-        expect(page.locator(f"[data-position='{position}']")).to_have_attribute(
-            "data-row", str(row)
-        )
-
-
-def picture(place):
-    return pixels(place.locator(".picture").get_attribute("src"))
-
-
-def run_query(page, text):
-    page.fill("#query", text)
-    page.keyboard.press("Enter")
 
 
 def test_each_layer_is_drawn_where_it_lies_and_has_a_switch(visit, pets):
@@ -95,7 +21,7 @@ def test_each_layer_is_drawn_where_it_lies_and_has_a_switch(visit, pets):
 
     def painted():
         """Whether the mask, the box's right edge, the point and the name differ from the grey."""
-        shot = np.asarray(Image.open(io.BytesIO(scene.screenshot())).convert("RGB")).astype(int)
+        shot = seen(scene)
         scale = shot.shape[1] / 80
         spots = [(40, 20, 0), (40, 70, 2), (10, 10, 0), (19.8, 42, 0)]
         found = [
@@ -226,7 +152,9 @@ def test_predictions_never_pass_for_the_truth(visit, tmp_path):
     page = visit(write(tmp_path / "ds", schema, rows))
     expect(tile(page, 0).locator(".box").first).to_have_css("stroke-dasharray", "5px, 4px")
     page.locator("#columns").get_by_text("score").click()
-    expect(tile(page, 0).locator(".caption")).to_have_text(["score 0.5", "pred_labels dog x2"])
+    expect(tile(page, 0).locator(".caption")).to_have_text(
+        ["score 0.5", "labels empty", "pred_labels dog x2"]
+    )
     page.locator("aside").get_by_label("pred_boxes").uncheck()
     expect(tile(page, 1).locator(".names span:visible")).to_have_text(["cat"])
     page.go_back()

@@ -123,8 +123,8 @@ def test_no_answer_holds_a_buckets_credentials(bucket, browse):
     client.call("mark", selection=selection, rows=[1], marked=True)
     answers = [client.call(name, selection=selection) for name in ("select", "history", "marks")]
     bucket.proxy.fault = lambda _: 403
-    answers += [client.call("row", 500, selection=selection, row=0), client.call("history")]
-    assert bucket.url in answers[-2]["error"] and len(answers[-1]["problems"]) == 4
+    answers += [client.call("row", selection=selection, row=0), client.call("history")]
+    assert bucket.url in answers[-2]["columns"][0]["error"] and len(answers[-1]["problems"]) == 4
     assert not any(secret in json.dumps(answers) for secret in secrets)
 
 

@@ -1,3 +1,5 @@
+import os
+import pty
 import queue
 import signal
 import sys
@@ -76,6 +78,40 @@ def test_the_command_serves_until_ctrl_c_and_then_prints_the_marks(tmp_path, tim
         output = finish(process)
     exec(output, names := {})
     assert names["marked"].indices.tolist() == [8, 6]
+
+
+@pytest.mark.parametrize("end", ["SIGTERM", "SIGHUP", "closed terminal"])
+def test_marks_outlive_the_command_however_it_is_ended(tmp_path, end):
+    numbered(tmp_path / "ds", 9)
+    code = """
+        import signal
+        from chunkwell.cli.main import main
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        main()
+    """
+    (home := tmp_path / "home").mkdir()
+    reader, writer = pty.openpty() if end == "closed terminal" else os.pipe()
+    arguments = "browse", "ds", "--no-open"
+    with (
+        start_script(tmp_path, code, *arguments, env={"HOME": str(home)}, stdout=writer) as process,
+        open(reader) as output,
+    ):
+        os.close(writer)
+        try:
+            client = Client(None, output.readline().split()[-1])
+            assert "Ctrl-C" in process.stderr.readline()
+            client.call("mark", selection=client.select(), rows=[0, 2], marked=True)
+            if end == "closed terminal":
+                output.close()
+        finally:
+            process.send_signal(signal.SIGTERM if end == "SIGTERM" else signal.SIGHUP)
+        process.wait(60)
+        saved = [file.read_text() for file in home.iterdir()]
+        found = [*saved, *([] if output.closed else [output.read()])]
+    assert len(found) == 1 + (end == "SIGHUP") and bool(saved) == (end != "SIGTERM")
+    for code in found:
+        exec(code, names := {})
+        assert names["marked"].indices.tolist() == [0, 2]
 
 
 def test_a_script_exits_in_the_middle_of_a_query_and_says_why_the_page_is_gone(tmp_path):

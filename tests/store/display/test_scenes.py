@@ -5,7 +5,8 @@ import chunkwell as cw
 from chunkwell.browser.wire import scene_json
 from chunkwell.display import masks, rows, scenes
 from chunkwell.display.layers import main_column
-from chunkwell.display.layouts import has_picture
+from chunkwell.display.layouts import has_picture, layout_of
+from chunkwell.display.raster import rasterised
 from chunkwell.display.rows import Row
 from chunkwell.display.scenes import Framing, scenes_of
 from chunkwell.read.views import view_of
@@ -95,7 +96,10 @@ def test_each_set_of_boxes_takes_its_own_labels_and_bad_ones_are_counted(row):
         (["boxes"], "cat"),
         (["pred_boxes"], "dog"),
     ]
-    assert found["notes"][0] == "boxes: 2 of negative size or not finite"
+    assert found["notes"][:2] == [
+        "points: no classes, as it has 1 and labels has 3",
+        "boxes: 2 of negative size or not finite",
+    ]
 
 
 def test_boxes_outside_the_picture_take_no_name_and_no_place_in_the_limit(row):
@@ -250,3 +254,83 @@ def test_a_value_past_the_limit_is_refused_before_it_is_decoded(row, monkeypatch
     monkeypatch.setattr(rows, "_MOST_BYTES", 1000)
     with pytest.raises(cw.UsageError, match=r"'x' would take .* over the limit"):
         scene_of(row(x=(cw.Tensor("uint8"), noise(90, 90))))
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "grey", "notes"),
+    [
+        (cw.Image(), np.uint16(65535), 255, []),
+        (cw.Image(), np.uint16(32896), 128, []),
+        (cw.Image(), np.uint16(0), 0, []),
+        (cw.Image(), np.uint16(2056), 128, ["4,095 is drawn as white"]),
+        (cw.Image(), np.True_, 255, []),
+        (cw.Tensor("bool"), np.True_, 255, []),
+        (cw.Tensor("uint16"), np.uint16(65535), 255, []),
+        (cw.Tensor("float32"), np.float32(0.5), 127, []),
+        (cw.Tensor("int16"), np.int16(-9), 0, []),
+    ],
+)
+def test_a_picture_of_one_value_has_its_brightness(row, kind, value, grey, notes):
+    scene = scene_of(row(x=(kind, np.full((9, 9), value))))
+    assert (np.unique(scene.pixels).tolist(), scene.notes) == ([grey], notes)
+
+
+@pytest.mark.parametrize(
+    ("kind", "channels", "white"),
+    [
+        (cw.Image(), 4, np.uint8(255)),
+        (cw.Image(), 2, np.uint8(255)),
+        (cw.Image(format="raw"), 4, np.uint16(65535)),
+        (cw.Tensor("uint8"), 4, np.uint8(255)),
+        (cw.ImageList(), 4, np.uint8(255)),
+        (cw.Video(), 4, np.uint8(255)),
+    ],
+)
+def test_a_black_shape_on_a_clear_ground_keeps_its_outline(row, kind, channels, white):
+    (picture := np.zeros((32, 32, channels), white.dtype))[8:24, 8:24, -1] = white
+    one = row(x=(kind, [picture] if isinstance(kind, cw.ImageList | cw.Video) else picture))
+    assert ((scene := scene_of(one)).pixels[..., 3] == picture[..., -1].astype(bool) * 255).all()
+    assert not scene.pixels[..., :3].any() and not scene.notes
+    assert (np.asarray(rasterised(scene, 32)).any(2) == (picture[..., -1] == 0)).all()
+    assert scene_of(one, 16).pixels[[0, 8], [0, 8], 3].tolist() == [0, 255]
+
+
+def test_255_is_a_class_in_every_slice_and_region(row, monkeypatch):
+    monkeypatch.setattr(scenes, "_WHOLE_PIXELS", 1000)
+    monkeypatch.setattr(scenes, "_REGION_SIDES", (20, 20))
+    (classes := np.zeros((8, 20, 20), np.uint8))[:, :5] = 255
+    classes[3, 9] = 7
+    found = scenes_of(row(seg=(cw.Mask("uint8"), classes)), "seg", Framing(99, [0] * 3, None, 8))
+    assert (np.stack([scene.masks[0][1].numbers for scene in found]) == classes).all()
+    wide = row(seg=(cw.Mask("uint8", tile=(20, 20)), np.hstack(classes)))
+    for at in 2, 3:
+        assert (scene_of(wide, at=[0, 20 * at]).masks[0][1].numbers == classes[at]).all()
+
+
+@pytest.mark.parametrize(
+    "shape", [(12, 14, 4), (3, 12, 14), (4, 12, 14), (5, 12, 14, 1), (2, 9, 10, 11), (9, 10, 11, 2)]
+)
+def test_a_tensor_is_stepped_along_any_axis_from_its_middle(row, shape):
+    values = noise(*shape).astype(np.int16)
+    one = row(x=(cw.Tensor("int16"), values))
+    for axis in [axis for axis, side in enumerate(shape) if side > 1]:
+        layout = layout_of(one, "x", axis)
+        assert layout.depth == axis and axis in layout.choices
+        middle = [slice(None) if n in layout.plane else side // 2 for n, side in enumerate(shape)]
+        shown = scene_of(one, depth=axis, levels=(0, 255)).pixels
+        assert abs(shown - values[(*middle, None)]).max() <= 1
+
+
+def test_the_bands_of_an_image_and_the_planes_of_a_mask_are_stepped_through(row):
+    bands = noise(9, 9, 5)
+    found = scenes_of(row(x=(cw.Image(format="raw"), bands)), "x", Framing(99, [0, 0, 1], 2, 9))
+    assert (np.stack([scene.pixels[..., 0] for scene in found], 2) == bands[..., 1:]).all()
+    volume = noise(24, 40, 60) > 99
+    alone, over = row(m=(cw.Mask(), volume)), row(image=PHOTO, m=(cw.Mask(), volume))
+    named = row(m=(cw.Mask(), volume), labels=(PETS, [3] * 24))
+    assert (scene_of(alone).masks[0][1].numbers == volume[12]).all()
+    for scene in scene_of(alone, depth=-1), scene_of(over), scene_of(named):
+        assert scene.masks[0][1].instances == 24
+    for axis, side in enumerate(volume.shape):
+        (scene,) = scenes_of(over, "m", Framing(99, None, axis))
+        assert (scene.masks[0][1].numbers == volume.take(side // 2, axis)).all()

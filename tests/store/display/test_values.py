@@ -4,7 +4,7 @@ import pytest
 import chunkwell as cw
 from chunkwell.display import values
 from chunkwell.display.rows import Row
-from chunkwell.display.values import facts_of, json_tree, short_text
+from chunkwell.display.values import facts_of, short_text
 from chunkwell.read.column_view import view_of_column
 from support import noise
 
@@ -21,6 +21,7 @@ from support import noise
         (cw.Text(nullable=True), None, None),
         (cw.Text(), "a\n" + "b" * 99, "a " + "b" * 35 + "..."),
         (cw.Text(), "a" + " " * 900 + "b", "a..."),
+        (cw.Json(), {"a" * 25: 2.05e-10, "b": 1}, '{"' + "a" * 25 + '":...'),
         (cw.Image(), noise(4, 6), "6 × 4"),
         (cw.Label(["a", "b"]), "b", "b"),
     ],
@@ -42,27 +43,7 @@ def test_a_tensors_range_is_exact_and_counts_what_is_not_finite(column):
 
 
 def test_a_range_of_part_of_a_tensor_says_which(column, monkeypatch):
-    monkeypatch.setattr(values, "_MEASURED_ELEMENTS", 40)
+    monkeypatch.setattr(values, "MEASURED_ELEMENTS", 40)
     stored = column(cw.Tensor("int64"), np.arange(160).reshape(8, 4, 5))
     facts = dict(facts_of(Row(view_of_column(stored), 0), "x")["facts"])
     assert (facts["range"], facts["measured on"]) == ("60 to 99", "[3:5, 0:4, 0:5]")
-
-
-def test_a_tree_leads_to_every_value_exactly():
-    value = {"2": [2**70, float("nan"), "a\n"], "1": {"deep": {"list": list(range(450))}}, "": []}
-
-    def whole(node, path):
-        if "children" not in node:
-            return node["text"]
-        children = list(node["children"])
-        while len(children) < node["count"]:
-            children += json_tree(value, path, len(children))["children"]
-        return [(key, whole(child, [*path, at])) for at, (key, child) in enumerate(children)]
-
-    assert whole(json_tree(value), []) == [
-        ("2", [("0", str(2**70)), ("1", "NaN"), ("2", '"a\\n"')]),
-        ("1", [("deep", [("list", [(str(n), str(n)) for n in range(450)])])]),
-        ("", []),
-    ]
-    with pytest.raises(cw.UsageError, match="no such part"):
-        json_tree(value, [0, 3])

@@ -1,17 +1,19 @@
 // The page's state lives in the address's fragment, which is never sent to the server.
 
 const TEXTS = ["branch", "tag", "view", "query", "layout", "picture", "theme", "column"];
-const NUMBERS = ["version", "size", "top", "row", "depth", "step"];
+const NUMBERS = ["version", "size", "top", "row", "step"];
 const isText = (value) => typeof value === "string";
+const isTexts = (value) => Array.isArray(value) && value.every(isText);
+const isMapOf = (isItem) => (value) =>
+  value instanceof Object && !Array.isArray(value) && Object.values(value).every(isItem);
 const STRUCTURES = {
-  classes: (value) => value?.constructor === Object && Object.values(value).every(isText),
-  ranges: (value) =>
-    value?.constructor === Object &&
-    Object.values(value).every((edges) => Array.isArray(edges) && edges.every(isText)),
+  classes: isMapOf(isText),
+  ranges: isMapOf(isTexts),
   similar: (value) => isText(value?.column) && Number.isSafeInteger(value.row),
-  hidden: (value) => Array.isArray(value) && value.every(isText),
-  captions: (value) => Array.isArray(value) && value.every(isText),
+  hidden: isTexts,
+  captions: isTexts,
   at: (value) => Array.isArray(value) && value.every(Number.isSafeInteger),
+  depth: Number.isSafeInteger,
   marked: (value) => value === true,
   names: (value) => value === false,
 };
@@ -21,6 +23,8 @@ export const CLOSED = { row: null, column: null, depth: null, step: null, at: nu
 export const UNFILTERED = { query: null, similar: null, marked: null, classes: null, ranges: null };
 
 let listener = () => {};
+const { theme, size } = state();
+let preferences = { ...(theme && { theme }), ...(size && { size }) };
 
 /** Parses the page's state from the address. Absent or malformed keys are undefined. */
 export function state() {
@@ -60,8 +64,18 @@ export function note(changes) {
   if (fragment(changes) !== location.hash) history.replaceState(null, "", address(changes));
 }
 
+/** Changes how the page looks, and redraws. Back does not undo it. */
+export function prefer(changes) {
+  preferences = { ...preferences, ...changes };
+  note(changes);
+  listener();
+}
+
 export function watch(show) {
   listener = show;
-  addEventListener("popstate", show);
+  addEventListener("popstate", (event) => {
+    note(preferences);
+    show(event);
+  });
   show();
 }

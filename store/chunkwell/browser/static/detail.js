@@ -6,7 +6,7 @@ import { markPosition, showOpenMark, toggleMark } from "./marks.js";
 import { highlight, sceneElement } from "./scene.js";
 import { isAbort, latest } from "./server.js";
 import { clearStage, showOnStage, togglePlaying } from "./stage.js";
-import { valueParts } from "./values.js";
+import { revealObject, valueParts } from "./values.js";
 
 const PREVIEW_SIDE = 256;
 const dialog = byId("detail");
@@ -14,6 +14,7 @@ const newSignal = latest();
 let selection = null;
 let shown = null; // The server's answer for the row, and the column on the stage.
 let position = null; // Index in the selection. It runs ahead of `shown` while a key is held.
+let earlySteps = 0; // Moves that were asked for before the row's position was known.
 
 /** Opens or closes the dialog to match the address. Returns a closed row's position, or null. */
 export function showDetail(newSelection) {
@@ -29,7 +30,7 @@ export function showDetail(newSelection) {
   const last = dialog.open ? position : null;
   newSignal();
   clearStage();
-  shown = position = null;
+  [shown, position, earlySteps] = [null, null, 0];
   fill(byId("stage"));
   fill(byId("values"));
   byId("similar").hidden = true;
@@ -66,6 +67,9 @@ async function load(wanted) {
   dialog.removeAttribute("aria-busy");
   showPlace();
   showOpenMark(shown?.row);
+  const steps = earlySteps;
+  earlySteps = 0;
+  if (steps) move(steps);
 }
 
 function showPlace() {
@@ -76,6 +80,7 @@ function showPlace() {
   const index = shown?.index == null ? "" : ` · row ${shown.index} of ${selection.source.origin}`;
   const similarity = selection.similarityOf(shown?.row);
   fill(byId("row-place"), shown && [among, index, similarity && ` · similarity ${similarity}`]);
+  fill(byId("row-id"), shown?.id && `id ${shown.id}`);
   byId("previous").disabled = !position;
   byId("next").disabled = position === null || position + 1 >= selection.count;
   byId("mark-row").disabled = !shown;
@@ -107,13 +112,18 @@ function showValues() {
   const others = vectorColumns().slice(1);
   const sections = columns.map((value, column) => {
     const { name, kind } = selection.source.columns[column];
-    const loadTree = (path, start) => selection.call("tree", { row, column, path, start }, signal);
+    const loadMore = (call, values) => selection.call(call, { row, column, ...values }, signal);
     return element(
       "section",
       { data: { column: name } },
-      element("h3", {}, element("span", {}, name), element("small", { title: kind }, kind)),
+      element(
+        "h3",
+        {},
+        element("span", { title: name }, name),
+        element("small", { title: kind }, kind),
+      ),
       value.role && pictures.length > 1 && preview(name, { row, column }, signal),
-      valueParts(value, loadTree),
+      valueParts(value, loadMore, () => load({ row })),
       others.includes(name) &&
         element("button.quiet", { onclick: () => showSimilar(name) }, `Rows with similar ${name}`),
     );
@@ -161,16 +171,22 @@ function stageColumn() {
 }
 
 function move(step) {
-  if (position === null || position + step < 0 || position + step >= selection.count) return;
+  if (position === null) {
+    if (dialog.hasAttribute("aria-busy")) earlySteps += step;
+    return;
+  }
+  const wanted = Math.min(Math.max(position + step, 0), selection.count - 1);
+  if (wanted === position) return;
   clearStage();
-  load({ position: position + step });
+  load({ position: wanted });
 }
 
 const isSettled = () => shown && !dialog.hasAttribute("aria-busy");
 
 function mark() {
   if (isSettled()) toggleMark(shown.row, position);
-  else if (position !== null) markPosition(position); // Its row's number has not arrived yet.
+  else if (position !== null)
+    markPosition(position); // Its row's number has not arrived yet.
   else if (dialog.hasAttribute("aria-busy")) toggleMark(state().row, null);
 }
 
@@ -178,14 +194,22 @@ byId("previous").onclick = () => move(-1);
 byId("next").onclick = () => move(1);
 byId("mark-row").onclick = mark;
 byId("close").onclick = () => go(CLOSED);
-dialog.addEventListener("click", (event) => event.target === dialog && go(CLOSED));
+// A drag from one part to another also ends in a click on the dialog, as one on the backdrop does.
+let isBackdropPressed = false;
+dialog.addEventListener("pointerdown", ({ target }) => (isBackdropPressed = target === dialog));
+dialog.addEventListener("click", ({ target }) => {
+  if (isBackdropPressed && target === dialog) go(CLOSED);
+});
 // A clicked button must not keep the focus, or Space would press it again.
 dialog.querySelector(".bar").addEventListener("click", (event) => {
   if (event.detail) byId("values").focus();
 });
 dialog.addEventListener("pointerover", ({ target }) => {
   const owner = target.closest("[data-layer], [data-column]")?.dataset;
-  highlight(owner?.layer ?? owner?.column, target.closest("[data-object]")?.dataset.object);
+  const place = target.closest("[data-object]")?.dataset.object;
+  highlight(owner?.layer ?? owner?.column, place);
+  const section = [...byId("values").children].find((one) => one.dataset.column === owner?.layer);
+  if (section && owner?.layer !== undefined && place) revealObject(section, place);
 });
 dialog.oncancel = (event) => {
   event.preventDefault();

@@ -25,6 +25,13 @@ export function fill(parent, ...children) {
 
 export const number = (value) => value.toLocaleString("en-US");
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** Splits a text so that an ellipsis hides each number in it wholly or not at all. */
+export const wholeNumbers = (text) =>
+  text
+    .split(/(-?\b\d[\d.]{0,40}(?:e[+-]?\d+)?\b)/)
+    .map((part, place) => (place % 2 ? element("span.whole", {}, part) : part));
+
 export const spinner = () =>
   element("span.spinner", { role: "progressbar", "aria-label": "Loading" });
 

@@ -41,7 +41,11 @@ export class Histogram extends Section {
       this.body,
       counts.length > 0 && [
         element("div.bars", {}, counts.map(bar)),
-        element("div.ends.muted", {}, ends.map((end) => element("span", { title: end }, end))),
+        element(
+          "div.ends.muted",
+          {},
+          ends.map((end) => element("span", {}, end)),
+        ),
       ],
       others > 0 && element("p.muted", {}, `${number(others)} missing or not finite`),
     );

@@ -1,11 +1,12 @@
 // Makes the page show what its address says. Every control only changes the address.
 
-import { CLOSED, go, note, state, UNFILTERED, watch } from "./address.js";
+import { CLOSED, go, note, prefer, state, UNFILTERED, watch } from "./address.js";
 import { showDetail } from "./detail.js";
-import { byId, element, fill, number, plural, spinner, toast } from "./dom.js";
+import { byId, element, fill, number, plural, spinner, toast, wholeNumbers } from "./dom.js";
+import { gridLayout, thumbnailSide, tileSize, USUAL_SIZE } from "./grid.js";
 import { chooseRange, chosenRanges, rangeText } from "./histogram.js";
-import { gridLayout, tableLayout, thumbnailSide, tileSize, USUAL_SIZE } from "./layouts.js";
-import { showMarks, useMarksOf } from "./marks.js";
+import { haveMarksChanged, onMarksChanged, showMarks, useMarksOf } from "./marks.js";
+import { onQuery, showMessage, showQuery } from "./query.js";
 import { makeSwitches, showSwitches } from "./scene.js";
 import { Scroller } from "./scroller.js";
 import { isAbort, latest, Selection } from "./server.js";
@@ -18,6 +19,7 @@ import {
   showCaptions,
 } from "./sidebar.js";
 import { AS_OPENED, showSource } from "./sources.js";
+import { tableLayout } from "./table.js";
 
 const NOTE_AFTER = 120; // Milliseconds. Browsers limit how often the address may change.
 const newSignal = latest();
@@ -35,29 +37,46 @@ function request() {
   return { branch, version, tag, view, query, similar, classes, ranges, only_marked: marked };
 }
 
+const isFiltered = ({ query, similar, classes, ranges, only_marked }) =>
+  Boolean(query || similar || classes || ranges || only_marked);
+
 function show(event) {
   document.documentElement.dataset.theme = state().theme ?? "";
   showChips();
-  if (JSON.stringify(request()) !== requestKey) select();
-  else if (selection) showRows(event?.type === "popstate");
+  showQuery(state().query);
+  if (JSON.stringify(request()) !== requestKey) return void select();
+  if (!selection) return;
+  showRows(event?.type === "popstate");
+  // An open row keeps its place among the marked ones until it is closed.
+  if (state().marked && state().row === undefined && haveMarksChanged()) select(true);
 }
 
-async function select() {
-  const [asked, signal] = [request(), newSignal()];
-  [requestKey, selection, layoutKey] = [JSON.stringify(asked), null, null];
-  byId("query").value = asked.query ?? "";
-  showMessage();
+function clearRows() {
+  selection = null;
   showDetail(null);
   scroller.clear();
   fill(byId("count"), "Loading…");
   byId("mark-all").hidden = true;
-  showState(spinner(), element("p", {}, asked.query ? "Running the query…" : "Opening…"));
+}
+
+/** Asks for the address's rows. In a refresh, the present ones stay until those have come. */
+async function select(isRefresh = false) {
+  const [asked, signal] = [request(), newSignal()];
+  requestKey = JSON.stringify(asked);
+  if (!isRefresh) {
+    clearRows();
+    showMessage();
+    showState(spinner(), element("p", {}, asked.query ? "Running the query…" : "Opening…"));
+  }
   try {
     selection = await Selection.make(asked, signal, select);
   } catch (error) {
-    if (!isAbort(error)) showFailure(error, asked, signal);
-    return;
+    if (isAbort(error)) return;
+    clearRows();
+    return showFailure(error, asked, signal);
   }
+  layoutKey = null;
+  showMessage("warning", selection.problems.join(" "));
   const { source, count } = selection;
   if (asked.branch && asked.version === undefined) {
     // Pin the version, since later commits to the branch could renumber the rows.
@@ -66,15 +85,14 @@ async function select() {
   }
   useSource(source);
   useMarksOf(selection);
-  const isFiltered =
-    asked.query || asked.similar || asked.classes || asked.ranges || asked.only_marked;
   fill(
     byId("count"),
     element("b", {}, number(count)),
-    isFiltered ? ` of ${plural(source.rows, "row")}` : count === 1 ? " row" : " rows",
+    isFiltered(asked) ? ` of ${plural(source.rows, "row")}` : count === 1 ? " row" : " rows",
   );
-  byId("mark-all").hidden = !isFiltered || !count || asked.only_marked;
+  byId("mark-all").hidden = !isFiltered(asked) || !count || asked.only_marked;
   countValues(selection, count ? new Promise((resolve) => (onRowsLoaded = resolve)) : null);
+  if (!count) scroller.clear();
   if (count) showState();
   else if (source.rows)
     showState(
@@ -87,7 +105,7 @@ async function select() {
       element("h2", {}, "There are no rows here"),
       element("p", {}, "Another version may have some."),
     );
-  showRows();
+  show();
 }
 
 function useSource(source) {
@@ -104,9 +122,10 @@ function useSource(source) {
   byId("query").placeholder = `SQL after WHERE, such as: ${source.example}`;
 }
 
-/** Shows why a selection failed. A query's error goes under its box, and the sidebar stays. */
+/** Shows why a selection failed. If the rows can be shown without filters, the sidebar stays. */
 async function showFailure(error, asked, signal) {
   fill(byId("count"), "");
+  const reason = element("p.error", {}, error.message);
   if (error.status === 422) {
     showMessage("error", error.message);
     showState(
@@ -114,30 +133,25 @@ async function showFailure(error, asked, signal) {
       element("p", {}, "It is explained under the query's box."),
       clearButton(),
     );
-    const whole = await Selection.make(
-      { ...asked, ...UNFILTERED },
-      signal,
-      select,
-    ).catch(() => null);
-    if (!whole) return;
-    useSource(whole.source);
-    useMarksOf(whole);
-    countValues(whole);
-    return;
+  } else if (error.status === 409) {
+    showState(element("h2", {}, "A filter does not fit these rows"), reason, clearButton());
+  } else {
+    if (!sourceKey || error.status === 404) fill(byId("source"), "Choose a version");
+    const isElsewhere = Object.keys(AS_OPENED).some((key) => asked[key] !== undefined);
+    const onclick = () => go({ ...AS_OPENED, ...CLOSED, top: null });
+    const buttons = [
+      element("button.primary", { onclick: () => select() }, "Try again"),
+      isFiltered(asked) && clearButton(),
+      isElsewhere && element("button", { onclick }, "Back to what was opened"),
+    ];
+    showState(element("h2", {}, "The rows cannot be shown"), reason, element("div", {}, buttons));
   }
-  if (!sourceKey || error.status === 404) fill(byId("source"), "Choose a version");
-  const isElsewhere = Object.keys(AS_OPENED).some((key) => asked[key] !== undefined);
-  const back = element(
-    "button",
-    { onclick: () => go({ ...AS_OPENED, ...CLOSED, top: null }) },
-    "Back to what was opened",
-  );
-  const retry = element("button.primary", { onclick: select }, "Try again");
-  showState(
-    element("h2", {}, "The rows cannot be shown"),
-    element("p.error", {}, error.message),
-    element("div", {}, retry, isElsewhere && back),
-  );
+  if (!isFiltered(asked)) return;
+  const whole = await Selection.make({ ...asked, ...UNFILTERED }, signal, select).catch(() => null);
+  if (!whole) return;
+  useSource(whole.source);
+  useMarksOf(whole);
+  countValues(whole);
 }
 
 function clearButton() {
@@ -152,21 +166,14 @@ function showState(...parts) {
   fill(byId("state"), parts).hidden = !parts.length;
 }
 
-function showMessage(kind = "", text = "") {
-  const [first, ...rest] = text.split("\n");
-  const listed = (line) => element(line.startsWith("  ") ? "code" : "span", {}, line.trim());
-  const message = fill(
-    byId("message"),
-    element("p", {}, first),
-    rest.length > 0 && element("div", {}, rest.map(listed)),
-  );
-  [message.className, message.hidden] = [kind, !text];
-  byId("query").setAttribute("aria-invalid", kind === "error");
-}
-
 function showChips() {
   const chip = (text, onclick) =>
-    element("button.chip", { onclick, title: `Remove ${text}` }, element("span", {}, text), "×");
+    element(
+      "button.chip",
+      { onclick, title: `Remove ${text}` },
+      element("span", {}, wholeNumbers(text)),
+      "×",
+    );
   const { similar } = state();
   fill(
     byId("chips"),
@@ -218,15 +225,10 @@ function showRows(wentBack = false) {
   showMarks();
 }
 
-byId("search").onsubmit = (event) => {
-  event.preventDefault();
+onQuery((query) => {
   if (!selection) requestKey = null; // After a failure, retry even the same query.
-  go({ ...CLOSED, query: byId("query").value.trim(), top: null });
-};
-byId("query").oninput = (event) => {
-  const isCleared = !event.target.value && !event.inputType; // By the box's clear button.
-  if (isCleared) byId("search").requestSubmit();
-};
+  go({ ...CLOSED, query, top: null });
+});
 byId("jump").onsubmit = (event) => {
   event.preventDefault();
   const digits = byId("jump-to").value.replace(/\D/g, "");
@@ -239,26 +241,14 @@ byId("jump").onsubmit = (event) => {
 byId("layout").onclick = ({ target }) =>
   target.value && go({ layout: target.value === "table" ? "table" : null });
 byId("picture").onchange = ({ target }) => go({ picture: target.value });
-byId("size").oninput = ({ target }) => {
-  note({ size: target.valueAsNumber === USUAL_SIZE ? null : target.valueAsNumber });
-  show();
-};
+byId("size").oninput = ({ target }) =>
+  prefer({ size: target.valueAsNumber === USUAL_SIZE ? null : target.valueAsNumber });
 byId("theme").onclick = () => {
-  const isDark =
-    (state().theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light")) ===
-    "dark";
-  note({ theme: isDark ? "light" : "dark" });
-  show();
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  prefer({ theme: (state().theme ?? system) === "dark" ? "light" : "dark" });
 };
-addEventListener("keydown", (event) => {
-  if (
-    event.key !== "/" ||
-    event.target.matches("input, textarea") ||
-    document.querySelector("dialog[open]")
-  )
-    return;
-  event.preventDefault();
-  byId("query").focus();
-});
+byId("fold").onclick = ({ target }) =>
+  target.setAttribute("aria-expanded", target.getAttribute("aria-expanded") !== "true");
 
+onMarksChanged(show);
 watch(show);

@@ -1,11 +1,14 @@
 // Marked rows. The server keeps them, so they outlive a reload and Python can ask for them.
 
-import { CLOSED, go, state } from "./address.js";
+import { CLOSED, go, state, UNFILTERED } from "./address.js";
 import { byId, element, fill, plural, toast } from "./dom.js";
-import { isAbort } from "./server.js";
+import { call, isAbort } from "./server.js";
 
+const POLL_TIME = 1000; // Milliseconds between looks for marks that another tab has changed.
 let selection;
 let marked = new Set();
+let revision = -1;
+let listener = () => {};
 let openRow;
 let anchor = null; // The position at which a Shift-click's range starts.
 let changes = Promise.resolve(); // Changes are queued, so that answers arrive in order.
@@ -13,9 +16,42 @@ let changes = Promise.resolve(); // Changes are queued, so that answers arrive i
 export const isMarked = (row) => marked.has(row);
 
 export function useMarksOf(newSelection) {
-  [selection, marked, anchor] = [newSelection, new Set(newSelection.marked), null];
+  if (newSelection.source.fingerprint !== selection?.source.fingerprint) revision = -1;
+  [selection, anchor] = [newSelection, null];
+  take(selection.marked);
+}
+
+/** Whether the marks differ from those that the selection was made with. */
+export function haveMarksChanged() {
+  const { rows } = selection.marked;
+  return rows.length !== marked.size || !rows.every(isMarked);
+}
+
+export function onMarksChanged(newListener) {
+  listener = newListener;
+}
+
+/** Takes the server's marks, unless newer ones have come already. */
+function take(found) {
+  if (found.revision > revision) [marked, revision] = [new Set(found.rows), found.revision];
   showMarks();
 }
+
+function receive(found, { source }) {
+  if (!found || source.fingerprint !== selection.source.fingerprint) return;
+  take(found);
+  listener();
+}
+
+async function poll() {
+  const own = selection;
+  if (own && !document.hidden) {
+    const asked = { fingerprint: own.source.fingerprint, revision };
+    receive(await call("marked", asked).catch(() => null), own);
+  }
+  setTimeout(poll, POLL_TIME);
+}
+poll();
 
 export function toggleMark(row, position, isRange = false) {
   const from = isRange ? anchor : null;
@@ -41,9 +77,7 @@ export function showOpenMark(row) {
 function change(request, own = selection) {
   changes = changes.then(async () => {
     try {
-      const rows = await own.call("mark", request(own));
-      if (own.source.fingerprint === selection.source.fingerprint) marked = new Set(rows);
-      showMarks();
+      receive(await own.call("mark", request(own)), own);
     } catch (error) {
       if (!isAbort(error)) toast(`Nothing was marked: ${error.message}`);
     }
@@ -67,8 +101,7 @@ export function showMarks() {
 }
 
 byId("mark-all").onclick = () => change(({ count }) => ({ start: 0, stop: count, marked: true }));
-byId("only-marked").onclick = () =>
-  go({ ...CLOSED, marked: true, query: null, classes: null, top: null });
+byId("only-marked").onclick = () => go({ ...CLOSED, ...UNFILTERED, marked: true, top: null });
 
 byId("clear-marks").onclick = async () => {
   const [rows, own] = [[...marked], selection];

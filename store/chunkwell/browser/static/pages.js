@@ -5,6 +5,8 @@ import { isAbort } from "./server.js";
 const AT_ONCE = 4; // A browser opens six connections to a server, and other calls need some.
 const KEPT = 48;
 
+const hasFailed = (page) => page instanceof Error || page.some((row) => row.has_failed);
+
 export class Pages {
   #loaded = new Map(); // Each page is a list of rows or an Error. Least recently used first.
   #loading = new Map();
@@ -40,14 +42,14 @@ export class Pages {
       if (this.#loaded.delete(page)) this.#loaded.set(page, found);
     }
     for (const [page, found] of this.#loaded) {
-      const isSpare = this.#loaded.size > KEPT || found instanceof Error;
+      const isSpare = this.#loaded.size > KEPT || hasFailed(found);
       if (isSpare && !numbers.has(page)) this.#loaded.delete(page);
     }
     this.#start();
   }
 
   retry() {
-    for (const [page, found] of this.#loaded) if (found instanceof Error) this.#loaded.delete(page);
+    for (const [page, found] of this.#loaded) if (hasFailed(found)) this.#loaded.delete(page);
     this.onLoaded();
   }
 

@@ -2,7 +2,7 @@
 
 import { note } from "./address.js";
 import { element, failure, fill, number, spinner } from "./dom.js";
-import { sceneElement } from "./scene.js";
+import { sceneElement, showPicked } from "./scene.js";
 import { isAbort } from "./server.js";
 
 const BATCH = 12;
@@ -15,103 +15,110 @@ const duration = (us) =>
 
 export class Player {
   #run = 0; // Incremented by each seek, play and pause, which cancels the previous one.
-  #isSeeking = false;
+  #seekingRun = null;
+  #isLaidOut = false; // Whether the controls are those of the chosen axis and step.
+  isPlaying = false;
 
-  /** `sample` has the row and the column's index. `start` is the address's state. */
-  constructor(selection, sample, { role, levels }, start, signal) {
-    Object.assign(this, {
-      selection,
-      sample,
-      role,
-      levels,
-      signal,
-      at: start.at,
-      depth: start.depth,
-      step: start.step,
-    });
-    this.screen = element("div.screen", {}, spinner());
+  /**
+   * `sample` has the row and the column's index. `start` is the address's state, and may have a
+   * video's `time` in microseconds. `onClick(share)` replaces zooming, and is told how far across.
+   */
+  constructor(selection, sample, { role, levels }, start, signal, onClick) {
+    const { at, depth, step, time } = start;
+    Object.assign(this, { selection, sample, role, levels, signal, at, depth, step, time });
+    this.screen = element("div.screen", { data: { role } }, spinner());
     this.notes = element("p.notes");
     this.controls = element("div.controls");
     this.parts = [this.screen, this.notes, this.controls];
-    this.screen.onclick = (event) => this.#zoom(event);
+    this.screen.onclick = (event) => {
+      const place = event.target.closest(".scene")?.getBoundingClientRect();
+      if (!place) return;
+      onClick ? onClick((event.clientX - place.left) / place.width) : this.#zoom(event, place);
+    };
     signal.addEventListener("abort", () => this.#run++);
   }
 
   /** Events play at once, unless the address names a moment. */
   async start() {
     const hasMoment = this.at !== undefined;
-    await this.#rebuild();
+    await this.#begin(false);
     const isCalm = matchMedia("(prefers-reduced-motion: reduce)").matches;
-    if (this.role === "events" && !hasMoment && this.step !== 0 && !isCalm) this.toggle();
+    const isUntouched = this.#run === 1;
+    if (this.role === "events" && !hasMoment && this.step !== 0 && !isCalm && isUntouched)
+      this.toggle();
   }
 
   #fetch(at, count) {
     const { sample, depth, step, levels } = this;
-    return this.selection.call(
-      "frames",
-      { ...sample, at, count, depth, step, levels },
-      this.signal,
-    );
+    const time = at ? undefined : this.time;
+    const values = { ...sample, at, time, count, depth, step, levels };
+    return this.selection.call("frames", values, this.signal);
   }
 
-  async #guarded(work) {
+  /** Cancels what is going on, brings the controls up to date, and then does `work`. */
+  async #begin(isPlaying, work) {
+    if (this.signal.aborted) return;
+    const run = ++this.#run;
+    this.#setPlaying(isPlaying);
     try {
-      await work(++this.#run);
+      if (!this.#isLaidOut) await this.#layOut(run);
+      if (run === this.#run) await work?.(run);
     } catch (error) {
+      if (run !== this.#run || isAbort(error)) return;
       this.#setPlaying(false);
-      if (!isAbort(error))
-        fill(
-          this.screen,
-          failure(error, () => this.#rebuild()),
-        );
+      const retry = () => this.#change({});
+      fill(this.screen, failure(error, retry));
     }
   }
 
-  #rebuild() {
-    this.#setPlaying(false);
-    return this.#guarded(async (run) => {
-      const found = await this.#fetch(this.at, 1);
-      if (run !== this.#run) return;
-      [this.layout, this.at] = [found, found.at];
-      this.#makeControls();
-      await this.#draw(found.scenes[0], run);
-    });
+  async #layOut(run) {
+    for (const { input } of this.sliders ?? []) input.disabled = true;
+    const found = await this.#fetch(this.at, 1);
+    if (run !== this.#run) return;
+    [this.layout, this.at, this.time] = [found, found.at, found.times?.[0]];
+    this.#makeControls();
+    this.#isLaidOut = true;
+    await this.#draw(found.scenes[0], run);
+  }
+
+  /** Takes another axis or step, and stops playing. */
+  #change(settings) {
+    Object.assign(this, settings);
+    this.#isLaidOut = false;
+    this.#begin(false, () => this.#record());
   }
 
   /** While a slider is dragged, only one request is in flight, for its newest value. */
   async #seek() {
-    this.#setPlaying(false);
     this.#showPlace();
-    if (this.#isSeeking) return;
-    this.#isSeeking = true;
-    await this.#guarded(async (run) => {
-      for (let shown; shown !== this.at && run === this.#run;) {
-        await this.#draw((await this.#fetch((shown = this.at), 1)).scenes[0], run);
+    if (this.#seekingRun === this.#run) return;
+    await this.#begin(false, async (run) => {
+      this.#seekingRun = run;
+      try {
+        for (let shown; shown !== this.at && run === this.#run; ) {
+          const { scenes, times } = await this.#fetch((shown = this.at), 1);
+          if (await this.#draw(scenes[0], run)) this.time = times?.[0];
+        }
+      } finally {
+        if (this.#seekingRun === run) this.#seekingRun = null;
       }
       if (run === this.#run) this.#record();
     });
-    this.#isSeeking = false;
   }
 
   #record() {
     note({ at: this.at, depth: this.depth, step: this.step });
   }
 
-  async toggle() {
-    if (this.isPlaying) {
-      this.#run++;
-      this.#setPlaying(false);
-      return this.#record();
+  toggle() {
+    if (this.isPlaying) return this.#begin(false, () => this.#record());
+    if (!this.button) return;
+    if (this.layout.duration && !this.step) {
+      const longest = Math.min(this.layout.duration / 25, 5e4);
+      this.step = STEPS.findLast((step) => step <= longest) ?? STEPS[0];
+      this.#isLaidOut = false;
     }
-    if (this.layout?.duration && !this.step) {
-      this.step =
-        STEPS.slice(0, -1).findLast((step) => step <= Math.min(this.layout.duration / 25, 5e4)) ??
-        STEPS[0];
-      await this.#rebuild();
-    }
-    if (this.layout?.depth == null || this.signal.aborted) return;
-    this.#setPlaying(true);
-    this.#guarded((run) => this.#play(run));
+    this.#begin(true, (run) => (this.button ? this.#play(run) : this.#setPlaying(false)));
   }
 
   async #play(run) {
@@ -130,13 +137,13 @@ export class Player {
     };
     let [next, due] = [fetchFrom(this.at[depth] + 1), performance.now()];
     while (run === this.#run) {
-      const { at, scenes } = await next;
+      const { at, scenes, times } = await next;
       next = fetchFrom(at[depth] + scenes.length);
       for (const [offset, scene] of scenes.entries()) {
         due = Math.max(due + interval, performance.now());
         await pause(due - performance.now());
         if (!(await this.#draw(scene, run))) return;
-        this.at = at.with(depth, at[depth] + offset);
+        [this.at, this.time] = [at.with(depth, at[depth] + offset), times?.[offset]];
         this.#showPlace();
       }
     }
@@ -147,6 +154,7 @@ export class Player {
     const made = sceneElement(scene, this.selection.palette);
     await Promise.allSettled([...made.querySelectorAll("img")].map((image) => image.decode()));
     if (run !== this.#run) return false;
+    showPicked(made);
     const shown = this.screen.querySelector(".scene");
     shown ? shown.replaceWith(made) : fill(this.screen, made);
     this.width = scene.size[0];
@@ -154,13 +162,10 @@ export class Player {
     return true;
   }
 
-  #zoom(event) {
-    const scene = event.target.closest(".scene");
-    if (!scene) return;
-    const before = scene.getBoundingClientRect();
+  #zoom(event, before) {
     const isZoomed = this.screen.classList.toggle("zoomed");
     this.screen.style.setProperty("--zoom", isZoomed ? Math.max(3, this.width / before.width) : 1);
-    const after = scene.getBoundingClientRect();
+    const after = event.target.closest(".scene").getBoundingClientRect();
     const shift = (at, side, size) =>
       after[side] + ((at - before[side]) / before[size]) * after[size] - at;
     this.screen.scrollBy(
@@ -177,11 +182,7 @@ export class Player {
   #makeControls() {
     const { sliders, depth, choices = [], duration: total } = this.layout;
     const menu = (label, options, value, change) => {
-      const onchange = async (event) => {
-        change(Number(event.target.value));
-        await this.#rebuild();
-        if (!this.signal.aborted) this.#record();
-      };
+      const onchange = (event) => this.#change(change(Number(event.target.value)));
       const items = options.map(([option, text]) =>
         element("option", { value: option, selected: option === value }, text),
       );
@@ -206,7 +207,8 @@ export class Player {
     });
     const canPlay = depth !== null || total > 0;
     this.button =
-      canPlay && element("button.play", { onclick: () => this.toggle(), title: "Space" }, "Play");
+      canPlay && element("button.play", { onclick: () => this.toggle(), title: "Space" });
+    this.#setPlaying(this.isPlaying);
     const steps = [
       [0, "All at once"],
       ...STEPS.filter((step) => step < total || step === this.step).map((step) => [
@@ -214,25 +216,20 @@ export class Player {
         `${duration(step)} a frame`,
       ]),
     ];
-    const changeStep = (step) => {
-      [this.at, this.step] = [
-        [Math.floor(((this.at[0] ?? 0) * (this.step ?? 0)) / (step || 1))],
-        step,
-      ];
-    };
+    const changeStep = (step) => ({
+      at: [Math.floor(((this.at[0] ?? 0) * (this.step ?? 0)) / (step || 1))],
+      step,
+    });
+    const changeAxis = (axis) => ({ depth: axis, at: undefined });
+    const focused = this.controls.querySelector(":focus");
     fill(
       this.controls,
       this.button,
       this.sliders.map(({ root }) => root),
-      choices.length > 0 &&
-        menu(
-          "Axis",
-          choices.map((axis) => [axis, `Along axis ${axis}`]),
-          depth,
-          (axis) => (this.depth = axis),
-        ),
+      choices.length > 0 && menu("Axis", choices, depth ?? choices[0][0], changeAxis),
       total > 0 && menu("Time a frame", steps, this.step ?? 0, changeStep),
     );
+    if (focused) this.controls.querySelector(focused.localName)?.focus();
     this.#showPlace();
   }
 

@@ -5,13 +5,11 @@ import { byId, element, fill } from "./dom.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const SMALL_SIDE = 160;
-const [NAME_HEIGHT, NAME_CHARACTER] = [12, 6]; // On a thumbnail, in pixels.
 let [hidden, areNamesShown] = [[], true];
 let dashed = []; // Every column of boxes except the first is drawn dashed.
 let picked = {}; // The box that is pointed at. Its scene may be drawn only later.
 
-/** Builds a scene. Given a thumbnail's `width` in pixels, it omits names that would overlap. */
-export function sceneElement(scene, palette, width = null) {
+export function sceneElement(scene, palette) {
   const layers = scene.layers.map((layer) => {
     const made = layer.mask
       ? element("img.mask", { src: layer.mask, alt: "" })
@@ -25,26 +23,18 @@ export function sceneElement(scene, palette, width = null) {
     { style: { "--ratio": scene.window[2] / scene.window[3] } },
     element("img.picture", { src: scene.picture, alt: "", draggable: "false" }),
     layers,
-    scene.names.map((names) => nameTags(names, scene, palette, width)),
+    scene.names.map((names) => nameTags(names, scene, palette)),
   );
   made.classList.toggle("small", Math.max(...scene.size) <= SMALL_SIDE);
+  made.classList.toggle("clear", scene.has_alpha);
   hideLayers(made);
-  if (width === null) showPicked(made);
+  if (scene.names.length) resizes.observe(made);
   return made;
 }
 
-function nameTags({ layers, tags }, scene, palette, pixels) {
+function nameTags({ layers, tags }, scene, palette) {
   const [left, top, width, height] = scene.window;
-  const scale = pixels && Math.min(pixels / width, (0.76 * pixels) / height);
-  const covers = (one, other) => {
-    const [first, second] = one[2] < other[2] ? [one, other] : [other, one];
-    const isLevel = Math.abs(one[3] - other[3]) * scale < NAME_HEIGHT;
-    return isLevel && (second[2] - first[2]) * scale < first[0].length * NAME_CHARACTER;
-  };
-  const apart = [];
-  for (const tag of tags)
-    if (!pixels || !apart.some((other) => covers(tag, other))) apart.push(tag);
-  const spans = apart.map(([name, colour, x, y]) => {
+  const spans = tags.map(([name, colour, x, y]) => {
     const [across, down] = [Math.max(x - left, 0) / width, Math.max(y - top, 0) / height];
     const style = {
       "--x": `${100 * across}cqw`,
@@ -57,13 +47,38 @@ function nameTags({ layers, tags }, scene, palette, pixels) {
   return Object.assign(element(tag, {}, spans), { layers, isAlone: scene.names.length === 1 });
 }
 
+/** Hides each name that would cover an earlier one. All are measured first, in one layout. */
+function partNames(scenes) {
+  const measured = scenes.map((scene) =>
+    [...scene.querySelectorAll(".names:not([hidden]) span")].map((span) => [
+      span,
+      span.getBoundingClientRect(),
+    ]),
+  );
+  const overlap = (a, b) =>
+    a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+  for (const names of measured) {
+    const shown = [];
+    for (const [span, own] of names) {
+      const isCovering = shown.some((other) => overlap(own, other));
+      if (!span.classList.toggle("covering", isCovering)) shown.push(own);
+    }
+  }
+}
+
+const resizes = new ResizeObserver((entries) => {
+  const scenes = entries.map(({ target }) => target);
+  for (const scene of scenes) if (!scene.isConnected) resizes.unobserve(scene);
+  partNames(scenes);
+});
+
 /** Highlights one box in the open row's picture and in its column's list. Null clears it. */
 export function highlight(column, place) {
   picked = { column, place };
   showPicked(byId("detail"));
 }
 
-function showPicked(root) {
+export function showPicked(root) {
   for (const one of root.querySelectorAll("[data-object]")) {
     const { layer, column = layer } = one.closest("[data-layer], [data-column]").dataset;
     one.classList.toggle("picked", column === picked.column && one.dataset.object === picked.place);
@@ -141,10 +156,13 @@ export function makeSwitches({ layers, columns }) {
 }
 
 export function showSwitches() {
+  const before = JSON.stringify([hidden, areNamesShown]);
   [hidden, areNamesShown] = [state().hidden ?? [], state().names ?? true];
   for (const input of document.querySelectorAll(".switch input")) {
     input.checked =
       "column" in input.dataset ? !hidden.includes(input.dataset.column) : areNamesShown;
   }
+  if (JSON.stringify([hidden, areNamesShown]) === before) return;
   hideLayers(document);
+  partNames([...document.querySelectorAll(".scene")]);
 }

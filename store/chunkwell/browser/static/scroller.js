@@ -19,7 +19,7 @@ export class Scroller {
     Object.assign(this, { box, onMoved });
     box.addEventListener("scroll", () => this.#onScroll());
     box.addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
-    box.addEventListener("keydown", (event) => this.#onKey(event));
+    addEventListener("keydown", (event) => this.#onKey(event));
     new ResizeObserver(() => this.layout && this.measure()).observe(box);
   }
 
@@ -33,6 +33,7 @@ export class Scroller {
    * - onSettled() is called once the first screen has loaded.
    */
   show(layout, top) {
+    const focused = this.#focusedPosition;
     this.clear();
     this.layout = layout;
     this.pages = new Pages(layout.pageSize, layout.load, () => this.#draw());
@@ -40,6 +41,13 @@ export class Scroller {
     this.spacer = element("div.spacer", {}, this.sheet);
     fill(this.box, layout.header, this.spacer);
     this.measure(top);
+    if (focused !== null)
+      this.#cells.get(Math.min(focused, layout.count - 1))?.cell.focus({ preventScroll: true });
+  }
+
+  get #focusedPosition() {
+    const cell = document.activeElement?.closest("[data-position]");
+    return cell ? Number(cell.dataset.position) : null;
   }
 
   clear() {
@@ -108,7 +116,10 @@ export class Scroller {
   }
 
   #onKey(event) {
-    if (!this.layout || event.altKey || event.metaKey) return;
+    const isTaken =
+      event.target.matches("textarea, select, input:not([type=checkbox])") ||
+      document.querySelector("dialog[open], #sources:popover-open");
+    if (!this.layout || isTaken || event.altKey || event.metaKey) return;
     const { across, layout } = this;
     const screen = across * Math.max(Math.floor(this.visible / this.height), 1);
     const steps = {
@@ -122,11 +133,10 @@ export class Scroller {
     if (!layout.header) Object.assign(steps, { ArrowLeft: -1, ArrowRight: 1 }); // A table scrolls sideways.
     if (!Object.hasOwn(steps, event.key)) return;
     event.preventDefault();
-    const focused = event.target.closest("[data-position]");
-    const isArrow = event.key.startsWith("Arrow");
-    const position = focused
-      ? Number(focused.dataset.position) + steps[event.key]
-      : this.top + (isArrow ? 0 : steps[event.key]);
+    const [focused, step] = [this.#focusedPosition, steps[event.key]];
+    const isEntering = focused === null && event.key.startsWith("Arrow");
+    const position = (focused ?? this.top) + (isEntering ? 0 : step);
+    if (event.key.startsWith("Page")) this.#scrollTo(this.#offset + (step / across) * this.height);
     this.reveal(Math.min(Math.max(position, 0), layout.count - 1))?.focus({ preventScroll: true });
   }
 

@@ -7,6 +7,7 @@ import { isAbort } from "./server.js";
 export class Section {
   constructor(column, isOpen, call, bodyTag) {
     Object.assign(this, { column, call, body: element(bodyTag, {}, spinner()) });
+    this.problems = element("div.problems");
     const heading = element(
       "summary",
       { title: column },
@@ -18,6 +19,7 @@ export class Section {
       { open: isOpen, data: { column }, ontoggle: () => this.#load() },
       heading,
       this.body,
+      this.problems,
     );
   }
 
@@ -36,8 +38,14 @@ export class Section {
       const column = selection.placeOf(this.column);
       this.found = await selection.call(this.call, { column }, signal);
       this.show();
+      const retry = () => this.use(selection, signal);
+      fill(
+        this.problems,
+        this.found.problems.map((message) => failure({ message }, retry)),
+      );
     } catch (error) {
       if (isAbort(error)) return;
+      fill(this.problems);
       fill(
         this.body,
         failure(error, () => this.use(selection, signal)),

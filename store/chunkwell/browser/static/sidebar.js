@@ -59,24 +59,22 @@ export function makeSidebar(source) {
     sections.map(({ root }) => root),
   );
   const more = columns.length - LISTED_COLUMNS;
-  const lines = columns
-    .slice(0, LISTED_COLUMNS)
-    .map(({ name, kind }) => [
+  const lines = columns.slice(0, LISTED_COLUMNS).map(({ name, kind }) => [
+    element(
+      "dt",
+      { title: name },
       element(
-        "dt",
-        {},
-        element(
-          "button",
-          {
-            data: { name },
-            title: `Show ${name} under the pictures`,
-            onclick: () => toggleCaption(name, source),
-          },
-          name,
-        ),
+        "button",
+        {
+          data: { name },
+          title: `Show ${name} under the pictures`,
+          onclick: () => toggleCaption(name, source),
+        },
+        name,
       ),
-      element("dd", { title: kind }, kind.split("(")[0]),
-    ]);
+    ),
+    element("dd", { title: kind }, kind.split("(")[0]),
+  ]);
   fill(
     byId("columns").querySelector("dl"),
     lines,
@@ -107,14 +105,15 @@ class ClassList extends Section {
   }
 
   show() {
-    this.search.hidden = this.found.length <= FIRST_CLASSES;
+    const { classes } = this.found;
+    this.search.hidden = classes.length <= FIRST_CLASSES;
     const [chosen, wanted] = [
       chosenClasses().get(this.column),
       this.search.value.trim().toLowerCase(),
     ];
-    const found = this.found.filter(([name]) => name.toLowerCase().includes(wanted));
+    const found = classes.filter(([name]) => name.toLowerCase().includes(wanted));
     const shown = found.filter(([name], place) => place < this.#limit || name === chosen);
-    const most = this.found[0]?.[2] || 1;
+    const most = classes[0]?.[2] || 1;
     const line = ([name, colour, rows, count]) =>
       element(
         `button.class${rows ? "" : ".muted"}`,

@@ -7,11 +7,14 @@ import { call, isAbort, latest } from "./server.js";
 export const AS_OPENED = { branch: null, version: null, tag: null, view: null };
 const menu = byId("sources");
 const newSignal = latest();
+let shown = null;
 
-export function showSource({ name, path, label, has_history }) {
+export function showSource(source) {
+  const { name, path, label, has_history } = (shown = source);
   fill(byId("name"), name).title = path;
   document.title = `${name} · Chunkwell`;
   fill(byId("source"), label).disabled = !has_history;
+  byId("source").title = `${label}. Choose a version, tag, branch or saved view`;
 }
 
 function choose(choice) {
@@ -19,17 +22,22 @@ function choose(choice) {
   go({ ...AS_OPENED, ...CLOSED, top: null, marked: null, similar: null, ...choice });
 }
 
-function item(choice, label, ...details) {
-  const now = state();
-  const isChosen = Object.keys(AS_OPENED).every(
-    (key) => (now[key] ?? null) === (choice[key] ?? null),
-  );
-  const attributes = { "aria-pressed": `${isChosen}`, onclick: () => choose(choice) };
+/** Every item that describes the rows is ticked: a tag, and also its branch and version. */
+function isChosen(choice) {
+  const keys = Object.keys(choice);
+  if (!keys.length) return Object.keys(AS_OPENED).every((key) => state()[key] === undefined);
+  const { branch, version, view } = shown ?? {};
+  const now = view == null ? { branch, version, tag: state().tag } : { view };
+  return keys.every((key) => now[key] === choice[key]);
+}
+
+function item(choice, label, details, message) {
   return element(
     "button.item",
-    attributes,
+    { "aria-pressed": `${isChosen(choice)}`, onclick: () => choose(choice) },
     element("span", {}, label),
-    element("span.muted", {}, details.filter(Boolean).join(" · ")),
+    element("span.muted", {}, details),
+    Boolean(message) && element("span.message", {}, message),
   );
 }
 
@@ -38,7 +46,7 @@ async function list() {
   try {
     const { opened, branch, branches, tags, views, versions, problems } = await call(
       "history",
-      { branch: state().branch },
+      { branch: state().branch ?? (state().tag && shown?.branch) },
       newSignal(),
     );
     const group = (title, items) =>
@@ -74,7 +82,12 @@ async function list() {
       group(
         `Versions of ${branch}`,
         versions.map(({ version, rows, time, message }) =>
-          item({ branch, version }, `Version ${version}`, plural(rows, "row"), when(time), message),
+          item(
+            { branch, version },
+            `Version ${version}`,
+            `${plural(rows, "row")} · ${when(time)}`,
+            message,
+          ),
         ),
       ),
       versions.at(-1)?.version !== 0 && element("form", { onsubmit }, input),
@@ -87,6 +100,6 @@ async function list() {
 
 menu.addEventListener("beforetoggle", (event) => {
   if (event.newState !== "open") return;
-  menu.style.left = `${byId("source").getBoundingClientRect().left}px`;
+  menu.style.setProperty("--left", `${byId("source").getBoundingClientRect().left}px`);
   list();
 });

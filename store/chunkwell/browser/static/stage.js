@@ -1,11 +1,12 @@
 // The stage, which is the large picture of an open row. It uses the browser's video and audio
 // players where they are enough, and otherwise our Player.
 
-import { state } from "./address.js";
+import { note, state } from "./address.js";
 import { byId, element, failure, fill } from "./dom.js";
 import { Player } from "./player.js";
 import { latest } from "./server.js";
 
+const INTO_FRAME = 500; // Microseconds, so that no rounding lands on the frame before.
 const stage = byId("stage");
 const newSignal = latest();
 let player = null;
@@ -33,12 +34,18 @@ export function showOnStage(selection, sample, value) {
   else showPictures(selection, sample, value);
 }
 
-async function showPictures(selection, sample, value, why = null) {
+async function showPictures(selection, sample, value, { why, time } = {}) {
   const signal = clearStage();
-  const own = (player = new Player(selection, sample, value, state(), signal));
-  const asVideo = () => showVideo(selection, sample, value);
+  const audio = value.role === "sound" && soundPlayer(selection, sample, value);
+  const seek = audio && ((share) => (audio.currentTime = share * own.layout.seconds));
+  const start = time === undefined ? state() : { time };
+  const own = (player = new Player(selection, sample, value, start, signal, seek));
+  const asVideo = () => {
+    note({ at: null });
+    showVideo(selection, sample, value, own.time);
+  };
   const extras = [
-    value.role === "sound" && soundPlayer(selection, sample, value),
+    audio,
     value.role === "video" &&
       value.is_file &&
       (why
@@ -54,9 +61,15 @@ async function showPictures(selection, sample, value, why = null) {
   if (!signal.aborted) fill(stage, own.parts, extras);
 }
 
-function showVideo(selection, sample, value) {
+/** `time` is in microseconds from the first frame. */
+function showVideo(selection, sample, value, time = 0) {
   clearStage();
-  const byFrames = (why) => showPictures(selection, sample, value, why);
+  let origin = null; // The first frame's time in the file, in seconds, once it has been shown.
+  const byFrames = (why) => {
+    const now =
+      origin === null ? time : Math.max(Math.round((video.currentTime - origin) * 1e6), 0);
+    showPictures(selection, sample, value, { why, time: now + INTO_FRAME });
+  };
   const refused = () =>
     byFrames("This browser cannot play the file, so it is shown frame by frame.");
   const video = element("video", {
@@ -65,6 +78,10 @@ function showVideo(selection, sample, value) {
     loop: true,
     onerror: refused,
     onloadedmetadata: () => video.videoWidth || refused(),
+  });
+  video.requestVideoFrameCallback((_, { mediaTime }) => {
+    origin = mediaTime;
+    if (time) video.currentTime = origin + (time + INTO_FRAME) / 1e6;
   });
   fill(
     stage,
@@ -85,9 +102,7 @@ function soundPlayer(selection, sample, value) {
     onerror,
   });
   audio.ontimeupdate = () => {
-    // A note means that the waveform shows only the start of the sound.
-    const isWhole = !stage.querySelector(".notes")?.textContent;
-    const share = isWhole ? audio.currentTime / audio.duration : 0;
+    const share = Math.min(audio.currentTime / player?.layout?.seconds, 1) || 0;
     stage.querySelector(".scene")?.style.setProperty("--played", `${100 * share}%`);
   };
   return audio;
