@@ -57,11 +57,13 @@ def scene_json(scene: Scene, is_lossless: bool, most_objects: int) -> dict[str, 
                 else _mask_name_tags(scene, flat, classes)[:most_objects]
             )
             names.setdefault(classes.column, []).append((column, own))
-    has_alpha = pixels.shape[2] == 4
-    is_lossless |= has_alpha or pixels.shape[0] * pixels.shape[1] <= _ALWAYS_LOSSLESS_PIXELS
+    # Alpha is sent apart, so that the page can turn it off where the channel is a measurement.
+    alpha = png_url(Image.fromarray(pixels[..., 3])) if pixels.shape[2] == 4 else None
+    pixels = pixels[..., :3]
+    is_lossless |= pixels.shape[0] * pixels.shape[1] <= _ALWAYS_LOSSLESS_PIXELS
     return {
         "picture": png_url(Image.fromarray(pixels)) if is_lossless else _jpeg_url(pixels),
-        "has_alpha": has_alpha,
+        "alpha": alpha,
         "size": pixels.shape[1::-1],
         "window": [*window.origin[::-1], *window.shape[::-1]],
         "layers": layers,

@@ -98,7 +98,7 @@ def add_layers(
                         )
             except TooLarge:
                 notes.append(f"{other}: too large to draw")
-    notes += [f"{other}: {failure_text(error)}" for other, error in row.failures.items()]
+    notes += [f"{n} cannot be read: {failure_text(error)}" for n, error in row.failures.items()]
     for scene in scenes:
         scene.notes.extend([*notes, *_doubts(scene, layout, schema, values)])
 

@@ -48,6 +48,9 @@ def test_captions_can_be_read_and_names_cover_no_other(visit, new_path):
     expect(names := tile(page, 0).locator(".names span:visible")).to_have_count(3)
     places = [name.bounding_box() for name in names.all()]
     assert np.diff(sorted(place["y"] for place in places)).min() >= places[0]["height"]
+    page.set_viewport_size({"width": 360, "height": 400})
+    page.goto(page.url + "&row=0")
+    expect(page.locator("#stage .names span:visible")).to_have_count(3)
 
 
 def test_white_is_white_and_a_clear_ground_is_not_black(visit, new_path):
@@ -59,6 +62,8 @@ def test_white_is_white_and_a_clear_ground_is_not_black(visit, new_path):
     expect(tile(page, 2).locator(".picture")).to_have_js_property("naturalWidth", 200)
     shot = seen(tile(page, 2).locator(".scene"))
     assert not shot[len(shot) // 2, len(shot) // 2].any() and shot[10:30, 10:30].min() > 100
+    page.locator("aside").get_by_label("transparency").uncheck()
+    assert not seen(tile(page, 2).locator(".scene"))[10:30, 10:30].any()
 
 
 def test_a_query_keeps_its_lines(visit, pets):

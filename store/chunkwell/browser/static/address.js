@@ -16,6 +16,7 @@ const STRUCTURES = {
   depth: Number.isSafeInteger,
   marked: (value) => value === true,
   names: (value) => value === false,
+  alpha: (value) => value === false,
 };
 /** The changes that close the open row. */
 export const CLOSED = { row: null, column: null, depth: null, step: null, at: null };

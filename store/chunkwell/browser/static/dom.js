@@ -26,11 +26,12 @@ export function fill(parent, ...children) {
 export const number = (value) => value.toLocaleString("en-US");
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
+// Such as -2.5e-10, 1,024 or the count x12, but not digits in a word or after a leading zero.
+const NUMBER = /((?:\bx|-?\b)(?!0\d)\d(?:[\d.]|,(?=\d{3})){0,40}(?:e[+-]?\d+)?\b)/;
+
 /** Splits a text so that an ellipsis hides each number in it wholly or not at all. */
 export const wholeNumbers = (text) =>
-  text
-    .split(/(-?\b\d[\d.]{0,40}(?:e[+-]?\d+)?\b)/)
-    .map((part, place) => (place % 2 ? element("span.whole", {}, part) : part));
+  text.split(NUMBER).map((part, place) => (place % 2 ? element("span.whole", {}, part) : part));
 
 export const spinner = () =>
   element("span.spinner", { role: "progressbar", "aria-label": "Loading" });

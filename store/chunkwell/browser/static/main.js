@@ -201,7 +201,8 @@ function showRows(wentBack = false) {
     value: chosen ?? pictures[0],
   });
   Object.assign(byId("size"), { hidden: !isGrid, value: tileSize() });
-  byId("overlays").hidden = !isGrid || !layers.length;
+  byId("overlays").hidden = !isGrid;
+  byId("overlays").classList.toggle("bare", !layers.length);
   showSwitches();
   const captions = captionColumns(selection.source);
   showCaptions(isGrid ? captions : null);

@@ -26,7 +26,11 @@ export function sceneElement(scene, palette) {
     scene.names.map((names) => nameTags(names, scene, palette)),
   );
   made.classList.toggle("small", Math.max(...scene.size) <= SMALL_SIDE);
-  made.classList.toggle("clear", scene.has_alpha);
+  if (scene.alpha) {
+    made.classList.add("clear");
+    made.style.setProperty("--alpha", `url("${scene.alpha}")`);
+    document.body.classList.add("has-alpha"); // Which brings out its switch.
+  }
   hideLayers(made);
   if (scene.names.length) resizes.observe(made);
   return made;
@@ -66,9 +70,13 @@ function partNames(scenes) {
   }
 }
 
+const placed = new WeakSet(); // A scene may be built some time before it is put in the page.
 const resizes = new ResizeObserver((entries) => {
   const scenes = entries.map(({ target }) => target);
-  for (const scene of scenes) if (!scene.isConnected) resizes.unobserve(scene);
+  for (const scene of scenes) {
+    if (scene.isConnected) placed.add(scene);
+    else if (placed.has(scene)) resizes.unobserve(scene);
+  }
   partNames(scenes);
 });
 
@@ -121,14 +129,14 @@ function hideLayers(root) {
   }
 }
 
-/** Makes a switch for each layer, and one for class names, in each `.switches` element. */
+/** Makes a switch for each layer, for class names and for transparency, in each `.switches` element. */
 export function makeSwitches({ layers, columns }) {
   const boxes = columns.filter((one) => one.is_boxes).map(({ name }) => name);
   dashed = boxes.slice(1);
   const toggle = (label, data, changes) =>
     element(
       "label.switch",
-      { title: label },
+      { title: label, data: { flag: data.flag ?? "" } },
       element("input", {
         type: "checkbox",
         role: "switch",
@@ -141,6 +149,7 @@ export function makeSwitches({ layers, columns }) {
         element(dashed.includes(label) ? "i.dashed" : "i"),
     );
   const others = (name) => hidden.filter((other) => other !== name);
+  const flag = (label, key) => toggle(label, { flag: key }, (isOn) => ({ [key]: isOn && null }));
   const hasNames = layers.length > 0 && columns.some((one) => one.names_objects);
   for (const place of document.querySelectorAll(".switches")) {
     fill(
@@ -150,7 +159,8 @@ export function makeSwitches({ layers, columns }) {
           hidden: [...others(name), ...(isOn ? [] : [name])],
         })),
       ),
-      hasNames && toggle("class names", {}, (isOn) => ({ names: isOn ? null : false })),
+      hasNames && flag("class names", "names"),
+      flag("transparency", "alpha"),
     );
   }
 }
@@ -159,9 +169,10 @@ export function showSwitches() {
   const before = JSON.stringify([hidden, areNamesShown]);
   [hidden, areNamesShown] = [state().hidden ?? [], state().names ?? true];
   for (const input of document.querySelectorAll(".switch input")) {
-    input.checked =
-      "column" in input.dataset ? !hidden.includes(input.dataset.column) : areNamesShown;
+    const { column, flag } = input.dataset;
+    input.checked = flag ? (state()[flag] ?? true) : !hidden.includes(column);
   }
+  document.body.classList.toggle("opaque", state().alpha === false);
   if (JSON.stringify([hidden, areNamesShown]) === before) return;
   hideLayers(document);
   partNames([...document.querySelectorAll(".scene")]);
