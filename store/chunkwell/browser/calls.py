@@ -18,7 +18,7 @@ from chunkwell.errors import ChunkwellError, UsageError
 from chunkwell.read.indices import one_row
 from chunkwell.read.views import View
 from chunkwell.schema import traits_of
-from chunkwell.storage.haste import in_haste
+from chunkwell.util.haste import in_haste
 
 _Value = TypeVar("_Value")
 _MOST_TILES, _MOST_LINES, _MOST_FRAMES, _MOST_STEP = 64, 200, 16, 1 << 40

@@ -14,7 +14,7 @@ _CLASS_FIELDS = {"class", "class_id", "label"}
 _CONTENT_WORDS = re.compile(
     r"b?box(es)?|labels?|class(es)?|categor(y|ies)|(?<=_)ids?|masks?|keypoints?|[\W_]"
 )
-_LAST_NUMBER = re.compile(r"\d[\d.]{0,40}(e[+-]?\d{0,3})?$")
+_LAST_NUMBER = re.compile(r"-?(?<![\d.])\d([\d.]|,(?=\d|$))*(e[+-]?\d*)?$")
 
 
 def shortened(text: str, most: int) -> str:

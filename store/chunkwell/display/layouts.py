@@ -28,8 +28,6 @@ class Layout(NamedTuple):
     """The axis that playback moves along: a video's time, or a volume's slices."""
     choices: tuple[int, ...] = ()
     """The axes that the user can choose as the depth, and perhaps `ALL_AT_ONCE`."""
-    has_alpha: bool = False
-    """Whether the last of the channels is opacity."""
     is_volume: bool = False
     """Whether it has three long axes and no colours, so that boxes belong to no one plane."""
     is_facing: bool = True
@@ -38,11 +36,6 @@ class Layout(NamedTuple):
     @property
     def sides(self) -> Shape:
         return self.shape[self.plane[0]], self.shape[self.plane[1]]
-
-    @property
-    def shown_channels(self) -> int:
-        count = 1 if self.channels is None else self.shape[self.channels]
-        return count if self.has_alpha else 3 if count >= 3 else 1
 
     @property
     def steps(self) -> list[int]:
@@ -92,13 +85,12 @@ def layout_of(row: Row, name: str, depth: int | None = None) -> Layout | None:
     if shape is None or len(shape) < 2 or (0 in shape and (role != "mask" or 0 in shape[-2:])):
         return None
     channels = _colour_axis(shape, role)
-    has_alpha = channels is not None and _has_alpha(row.schema[name], shape[channels])
     if role == "video":
-        return Layout(shape, (1, 2), 3, 0, has_alpha=has_alpha)
+        return Layout(shape, (1, 2), 3, 0)
     choices: tuple[int, ...]
     if role == "image":
         choices = () if channels is None or shape[2] in (1, 3) else (ALL_AT_ONCE, 2)
-        whole = Layout(shape, (0, 1), channels, None, choices, has_alpha)
+        whole = Layout(shape, (0, 1), channels, None, choices)
         return Layout(shape, (0, 1), None, 2, choices) if depth in choices[1:] else whole
     if role == "mask" and (len(shape) == 2 or 0 in shape):
         return Layout(shape[-2:], (0, 1))
@@ -106,8 +98,8 @@ def layout_of(row: Row, name: str, depth: int | None = None) -> Layout | None:
     if len(long) < 2:
         return None
     may_be_whole = len(shape) == 3 and (role == "mask" or channels is not None)
-    axes = [axis for axis, side in enumerate(shape) if side > 1 and len(shape) > 2]
-    choices = (*[ALL_AT_ONCE] * may_be_whole, *axes) if len(axes) > 2 else ()
+    has_spare_axis = sum(side > 1 for side in shape) > 2
+    choices = (*[ALL_AT_ONCE] * may_be_whole, *range(len(shape))) if has_spare_axis else ()
     chosen = depth if depth in choices else None
     if role == "mask":
         if chosen == ALL_AT_ONCE or (chosen is None and _is_instance_stack(row, name)):
@@ -116,8 +108,7 @@ def layout_of(row: Row, name: str, depth: int | None = None) -> Layout | None:
         chosen = None
     elif channels is not None and (chosen == channels or _has_mask_of_shape(row, shape)):
         channels = None
-    layout = _sliced(shape, long, channels, chosen)
-    return layout._replace(choices=choices, has_alpha=has_alpha and layout.channels is not None)
+    return _sliced(shape, long, channels, chosen)._replace(choices=choices)
 
 
 def _sliced(shape: Shape, long: list[int], channels: int | None, depth: int | None) -> Layout:
@@ -144,13 +135,6 @@ def _colour_axis(shape: Shape, role: Role | None) -> int | None:
     return 0 if len(shape) == 3 and shape[0] in (1, 3) else None
 
 
-def _has_alpha(kind: Column, channels: int) -> bool:
-    """A tensor's fourth channel is more often a measurement, unless the tensor is of bytes."""
-    if role_of(kind) == "array":
-        return channels == 4 and traits_of(kind).dtype == "uint8"
-    return channels in (2, 4)
-
-
 def _has_mask_of_shape(row: Row, shape: Shape) -> bool:
     """Whether the row has a mask of this shape.
 
@@ -173,8 +157,10 @@ def _is_instance_stack(row: Row, name: str) -> bool:
     if any(role == "image" and other[:2] == shape[1:] for role, other in shapes):
         return True
     lists = [row.readable_shape(other) or () for other in annotation_columns(row.schema)]
-    has_context = bool({*roles.values()} - {None, "mask", "sound"}) or any(
-        other[:1] == shape[:1] for other in lists
+    has_context = (
+        any(role in ("image", "video", "events", "gallery") for role in roles.values())
+        or any(shape[1:] in (other[:2], other[-2:]) for _, other in shapes)
+        or any(other[:1] == shape[:1] for other in lists)
     )
     is_bool = getattr(row.schema[name], "dtype", None) == "bool"
     return is_bool and (has_context or shape[0] < MIN_SIDE)

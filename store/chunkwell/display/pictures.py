@@ -46,13 +46,18 @@ def white_of(pixels: Array) -> int | None:
     return next(white for white in _WHITES if white >= largest)
 
 
+def looks_like_alpha(channel: Array) -> bool:
+    """A band of measurements seldom fills its dtype, and as opacity it would hide the picture."""
+    return channel.dtype.kind == "u" and channel.max() > np.iinfo(channel.dtype).max // 2
+
+
 def as_rgb(
     pixels: Array, levels: tuple[float, float] | None = None, has_alpha: bool = False
 ) -> Array:
     """Converts pixels to uint8 RGB, stretching `levels` (low, high) over 0 to 255.
 
     Without `levels`, uint8 values are kept, and other types are stretched over their finite range.
-    With `has_alpha`, the last channel is opacity, and it is kept unless all of it is opaque.
+    With `has_alpha`, the last channel is unsigned opacity, which is kept unless all is opaque.
     """
     pixels = pixels.reshape(*pixels.shape[:2], -1)
     colours = pixels[..., : 3 if pixels.shape[2] > 2 else 1]
@@ -64,8 +69,7 @@ def as_rgb(
     colours = colours if colours.shape[2] == 3 else colours.repeat(3, 2)
     if not has_alpha:
         return colours
-    opaque = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
-    alpha = as_rgb(pixels[..., -1], None if opaque == 255 else (0, opaque))[..., :1]
+    alpha = (pixels[..., -1:] >> 8 * (pixels.itemsize - 1)).astype(np.uint8)
     return colours if alpha.min() == 255 else np.concatenate([colours, alpha], 2)
 
 

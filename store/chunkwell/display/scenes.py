@@ -14,6 +14,7 @@ from chunkwell.display.pictures import (
     as_rgb,
     event_frame,
     event_scale,
+    looks_like_alpha,
     waveform,
     white_of,
 )
@@ -79,13 +80,15 @@ def _array_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
     notes = []
     if region != layout.sides:
         notes.append("{1:,} × {0:,} of {3:,} × {2:,} pixels".format(*region, *layout.sides))
-    if layout.channels is not None and layout.shown_channels < layout.shape[layout.channels]:
-        notes.append(f"{layout.shown_channels} of {layout.shape[layout.channels]} channels")
     if role == "mask":
         black = np.zeros((*window.size, 3), np.uint8)
         scenes = [Scene(black, window, [], [], list(notes)) for _ in range(depth.start, depth.stop)]
     elif role == "array":
-        planes = _planes(row.sliced(name, index), layout, window, framing.levels)
+        values = row.sliced(name, index)
+        channels = 1 if layout.channels is None else layout.shape[layout.channels]
+        has_alpha = channels == 4 and values.dtype == np.uint8 and looks_like_alpha(values[..., 3])
+        notes += [] if has_alpha else _channels_left_out(channels)
+        planes = _planes(values, layout, window, framing.levels, has_alpha)
         scenes = [Scene(pixels, window, [], [], list(notes)) for pixels in planes]
     else:
         frames = np.arange(depth.start, depth.stop) if role == "video" else None
@@ -102,19 +105,27 @@ def _array_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:
 
 
 def _image_scene(pixels: Array, window: CropWindow, notes: list[str]) -> Scene:
-    has_alpha = pixels.shape[2:] in ((2,), (4,))
-    white = white_of(pixels[..., :-1] if has_alpha else pixels)
+    pixels = np.atleast_3d(pixels)
+    has_alpha = (channels := pixels.shape[2]) in (2, 4) and (
+        pixels.dtype == np.uint8 or looks_like_alpha(pixels[..., -1])
+    )
+    notes = [*notes, *([] if has_alpha else _channels_left_out(channels))]
+    white = white_of(pixels[..., : 3 if channels > 2 else 1])
     if white and white not in (1, 65535):
-        notes = [*notes, f"{white:,} is drawn as white"]
+        notes.append(f"{white:,} is drawn as white")
     levels = (0, white) if white else None
-    return Scene(as_rgb(pixels, levels, has_alpha), window, [], [], list(notes))
+    return Scene(as_rgb(pixels, levels, has_alpha), window, [], [], notes)
+
+
+def _channels_left_out(count: int) -> list[str]:
+    return [] if count in (1, 3) else [f"{min(count - 1, 3)} of {count} channels"]
 
 
 def index_of(layout: Layout, region: Shape, framing: Framing) -> list[slice]:
     """Returns the slice of each axis that is shown. Without `framing.at`, it is the middle."""
     lengths = dict(zip(layout.plane, region, strict=True))
     if layout.channels is not None:
-        lengths[layout.channels] = layout.shown_channels
+        lengths[layout.channels] = layout.shape[layout.channels]
     index = []
     for axis, side in enumerate(layout.shape):
         length = lengths.get(axis, 1)
@@ -131,6 +142,7 @@ def _planes(
     layout: Layout,
     window: CropWindow,
     levels: tuple[float, float] | None,
+    has_alpha: bool,
 ) -> list[Array]:
     """Returns a picture at the window's size for each slice that `index_of` takes of a tensor."""
     axes = layout.depth, *layout.plane, layout.channels
@@ -143,7 +155,7 @@ def _planes(
     stride = max(min(np.floor_divide(sides[1:3], window.size)) // 2, 1)
     values = values[:, ::stride, ::stride]
     whole = Cropped(CropWindow((0, 0), values.shape[1:3], window.size))
-    return [crop_bilinear(as_rgb(plane, levels, layout.has_alpha), whole) for plane in values]
+    return [crop_bilinear(as_rgb(plane, levels, has_alpha), whole) for plane in values]
 
 
 def _event_scenes(row: Row, name: str, framing: Framing) -> list[Scene]:

@@ -13,10 +13,10 @@ from chunkwell.errors import AccessDeniedError, MissingExtraError, UnreachableEr
 from chunkwell.storage import failures
 from chunkwell.storage.base import is_optional
 from chunkwell.storage.file_systems import FAMILIES, IN_FLIGHT, Connection, connect, protocol_of
-from chunkwell.storage.haste import current_haste
 from chunkwell.storage.progress import Attempt, ignore_task_error
 from chunkwell.storage.secrets import public_url, scrub
 from chunkwell.util.arguments import install_advice
+from chunkwell.util.haste import current_haste
 from chunkwell.util.threads import Latch, check_cancelled
 
 _Result = TypeVar("_Result")

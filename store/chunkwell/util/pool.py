@@ -7,12 +7,12 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from chunkwell.util.finalizers import CALL_WHEN_DROPPED
+from chunkwell.util.haste import current_haste
 from chunkwell.util.threads import Latch, cancel_when, check_cancelled
 
 _POLL_SECONDS = 0.1
@@ -21,16 +21,17 @@ _Result = TypeVar("_Result")
 
 
 class Task(Generic[_Result]):
-    """A call that one thread runs and another waits for. It has its maker's context variables."""
+    """A call that one thread runs and another waits for. It is in haste if its maker is."""
 
     def __init__(self, work: Callable[[], _Result], size: int = 0) -> None:
         self._work, self.size, self.finished = work, size, Latch()
-        self._context = copy_context()
         self._error: BaseException | None = None
+        self._haste = current_haste.get()
 
     def run(self) -> None:
         try:
-            self._value = self._context.run(self._work)
+            current_haste.set(self._haste)
+            self._value = self._work()
         except BaseException as error:
             self._error = error
         del self._work  # Its arguments may be large.

@@ -166,3 +166,16 @@ def test_page_down_always_moves_a_screen(visit, pets):
     page.locator("aside").get_by_label("masks").uncheck()
     page.keyboard.press("PageDown")
     assert page.evaluate("rows.scrollTop") == 2 * screen
+
+
+@pytest.mark.parametrize(("keys", "marked"), [(["m", "ArrowRight"], 3), (["ArrowRight", "m"], 4)])
+def test_a_mark_does_not_cancel_a_move(visit, pets, keys, marked):
+    page = visit(pets, "#row=3")
+    expect(page.locator("#row-place")).to_have_text("4 of 200")
+    _, release = hold(page, "row")
+    for key in keys:
+        page.keyboard.press(key)
+    expect(page.locator("#mark-count")).to_have_text("1 row marked")
+    release()
+    expect(page.locator("#row-title")).to_have_text("Row 4")
+    assert page.server.marked == [marked]

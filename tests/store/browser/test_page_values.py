@@ -28,7 +28,8 @@ def test_a_number_is_never_cut(visit, new_path):
 
 
 def test_captions_can_be_read_and_names_cover_no_other(visit, new_path):
-    labels = {name: cw.Label([f"some {name}"]) for name in ("species", "weather", "place")}
+    labels = {name: cw.Label([f"some {name}"]) for name in ("species", "weather")}
+    labels["paper"] = cw.Label(["2301.12345678"])
     schema = {"image": cw.Image(), **labels, "loss": cw.Tensor("float64", ())}
     schema |= {"boxes": cw.Boxes(), "labels": cw.Labels(["traffic light", "parking meter"])}
     boxes = [[99, 50, 1, 9], [70, 50, 9, 9], [5, 0, 9, 9], [5, 7, 9, 9], [5, 90, 9, 9]]
@@ -41,7 +42,7 @@ def test_captions_can_be_read_and_names_cover_no_other(visit, new_path):
     page = visit(write(new_path(), schema, [row | dict.fromkeys(labels, 0)]))
     page.locator("#columns").get_by_text("loss").click()
     captions = tile(page, 0).locator(".caption > :last-child")
-    expect(captions).to_have_text(["≈2.051e-10", "some species", "some weather", "some place"])
+    expect(captions).to_have_text(["≈2.051e-10", "some species", "some weather", "2301.12345678"])
     expect_uncut(captions)
     for caption in captions.all():
         expect(caption).to_be_in_viewport(ratio=1)
@@ -90,6 +91,9 @@ def test_counts_follow_the_marks_in_every_tab(visit, pets):
     (other := page.context.new_page()).goto(page.url)
     expect(other.locator("#count")).to_have_text("10 of 200 rows")
     page.get_by_label("Mark row 1", exact=True).click()
+    expect(page.locator("#update")).to_have_text("Update to the 9 rows marked now")
+    expect_rows(page, [0, 1, 2])
+    page.click("#update")
     expect(page.locator("#count")).to_have_text("9 of 200 rows")
     tile(page, 2).click()
     expect(page.locator("#row-place")).to_have_text("2 of 9")

@@ -295,6 +295,22 @@ def test_a_black_shape_on_a_clear_ground_keeps_its_outline(row, kind, channels, 
     assert scene_of(one, 16).pixels[[0, 8], [0, 8], 3].tolist() == [0, 255]
 
 
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        (cw.Image(format="raw"), np.uint16([255, 255, 255, 4000])),
+        (cw.Image(format="raw"), np.uint16([255, 900])),
+        (cw.Image(format="raw"), np.float32([5, -25])),
+        (cw.Image(format="raw"), np.int16([9, 9, 9, 3000])),
+        (cw.Tensor("uint8"), np.uint8([255, 255, 255, 0])),
+    ],
+)
+def test_a_last_band_of_measurements_does_not_hide_the_others(row, kind, values):
+    scene = scene_of(row(x=(kind, np.tile(values, (9, 9, 1)))))
+    assert scene.pixels.shape == (9, 9, 3) and (scene.pixels == 255).all()
+    assert scene.notes[0] == f"{len(values) - 1} of {len(values)} channels"
+
+
 def test_255_is_a_class_in_every_slice_and_region(row, monkeypatch):
     monkeypatch.setattr(scenes, "_WHOLE_PIXELS", 1000)
     monkeypatch.setattr(scenes, "_REGION_SIDES", (20, 20))
@@ -308,11 +324,22 @@ def test_255_is_a_class_in_every_slice_and_region(row, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "shape", [(12, 14, 4), (3, 12, 14), (4, 12, 14), (5, 12, 14, 1), (2, 9, 10, 11), (9, 10, 11, 2)]
+    "shape",
+    [
+        (12, 14, 4),
+        (3, 12, 14),
+        (4, 12, 14),
+        (5, 12, 14, 1),
+        (1, 12, 14, 3),
+        (2, 9, 10, 11),
+        (9, 10, 11, 2),
+    ],
 )
 def test_a_tensor_is_stepped_along_any_axis_from_its_middle(row, shape):
     values = noise(*shape).astype(np.int16)
     one = row(x=(cw.Tensor("int16"), values))
+    usual = layout_of(one, "x")
+    assert (-1 if usual.depth is None else usual.depth) in usual.choices
     for axis in [axis for axis, side in enumerate(shape) if side > 1]:
         layout = layout_of(one, "x", axis)
         assert layout.depth == axis and axis in layout.choices
@@ -326,7 +353,8 @@ def test_the_bands_of_an_image_and_the_planes_of_a_mask_are_stepped_through(row)
     found = scenes_of(row(x=(cw.Image(format="raw"), bands)), "x", Framing(99, [0, 0, 1], 2, 9))
     assert (np.stack([scene.pixels[..., 0] for scene in found], 2) == bands[..., 1:]).all()
     volume = noise(24, 40, 60) > 99
-    alone, over = row(m=(cw.Mask(), volume)), row(image=PHOTO, m=(cw.Mask(), volume))
+    alone = row(m=(cw.Mask(), volume), other=(cw.Tensor("float32"), [1, 2]))
+    over = row(image=PHOTO, m=(cw.Mask(), volume))
     named = row(m=(cw.Mask(), volume), labels=(PETS, [3] * 24))
     assert (scene_of(alone).masks[0][1].numbers == volume[12]).all()
     for scene in scene_of(alone, depth=-1), scene_of(over), scene_of(named):

@@ -7,7 +7,7 @@ import { sceneElement } from "./scene.js";
 
 export const USUAL_SIZE = 220;
 const [CAPTION_HEIGHT, CAPTION_MARGINS] = [18, 12];
-const LONGEST_FLOAT = 10; // In characters.
+const LONGEST_FLOAT = 12; // In characters.
 
 export const tileSize = () => Math.min(Math.max(state().size ?? USUAL_SIZE, 120), 480);
 /** Rounded up to a multiple of 128, so that similar tile sizes share the server's cache. */
@@ -22,7 +22,7 @@ export function gridLayout(selection, picture, captionNames) {
   const hasRivals = selection.source.columns.filter((one) => one.names_objects).length > 1;
   const isNamed = (one) => lines > 1 || one.is_number || (one.names_objects && hasRivals);
   const captionOf = (found, place) =>
-    caption(found, columns[place].name, isNamed(columns[place]), selection.palette);
+    caption(found, columns[place], isNamed(columns[place]), selection.palette);
   return {
     className: "grid",
     count: selection.count,
@@ -69,8 +69,9 @@ function frame({ row, error, scene, badge, has_failed }, selection, retry) {
   );
 }
 
-function caption({ text, colour, error }, column, isNamed, palette) {
-  const value = error ? "cannot be read" : rounded(text ?? "None") || "empty";
+function caption({ text, colour, error }, { name: column, is_number }, isNamed, palette) {
+  const shown = text && is_number ? rounded(text) : (text ?? "None");
+  const value = error ? "cannot be read" : shown || "empty";
   return element(
     "span.caption",
     { title: `${column}: ${error ?? text ?? "None"}` },
@@ -88,6 +89,7 @@ function caption({ text, colour, error }, column, isNamed, palette) {
 
 /** Shortens a long float so that it fits a tile, and says so. */
 function rounded(text) {
-  const isFloat = /^-?\d+\.\d+(e[+-]\d+)?$/.test(text);
-  return isFloat && text.length > LONGEST_FLOAT ? `≈${Number(text).toPrecision(4)}` : text;
+  const [, whole] = text.match(/^-?(\d+)\.\d+(e[+-]\d+)?$/) ?? [];
+  if (!whole || text.length <= LONGEST_FLOAT) return text;
+  return `≈${Number(text).toPrecision(Math.max(whole.length, 4))}`;
 }

@@ -44,38 +44,35 @@ function show(event) {
   document.documentElement.dataset.theme = state().theme ?? "";
   showChips();
   showQuery(state().query);
-  if (JSON.stringify(request()) !== requestKey) return void select();
-  if (!selection) return;
-  showRows(event?.type === "popstate");
-  // An open row keeps its place among the marked ones until it is closed.
-  if (state().marked && state().row === undefined && haveMarksChanged()) select(true);
+  if (JSON.stringify(request()) !== requestKey) select();
+  else if (selection) showRows(event?.type === "popstate");
 }
 
-function clearRows() {
-  selection = null;
+/** The marked rows that are shown stay in place, so that no other slides under the pointer. */
+async function recountMarked() {
+  if (!selection?.request.only_marked) return;
+  const now = await Selection.make(selection.request, newSignal(), select).catch(() => null);
+  if (!now) return;
+  countValues(now);
+  const update = fill(byId("update"), `Update to the ${plural(now.count, "row")} marked now`);
+  update.hidden = now.digest === selection.digest;
+}
+
+async function select() {
+  const [asked, signal] = [request(), newSignal()];
+  [requestKey, selection, layoutKey] = [JSON.stringify(asked), null, null];
+  showMessage();
   showDetail(null);
   scroller.clear();
   fill(byId("count"), "Loading…");
-  byId("mark-all").hidden = true;
-}
-
-/** Asks for the address's rows. In a refresh, the present ones stay until those have come. */
-async function select(isRefresh = false) {
-  const [asked, signal] = [request(), newSignal()];
-  requestKey = JSON.stringify(asked);
-  if (!isRefresh) {
-    clearRows();
-    showMessage();
-    showState(spinner(), element("p", {}, asked.query ? "Running the query…" : "Opening…"));
-  }
+  byId("mark-all").hidden = byId("update").hidden = true;
+  showState(spinner(), element("p", {}, asked.query ? "Running the query…" : "Opening…"));
   try {
     selection = await Selection.make(asked, signal, select);
   } catch (error) {
-    if (isAbort(error)) return;
-    clearRows();
-    return showFailure(error, asked, signal);
+    if (!isAbort(error)) showFailure(error, asked, signal);
+    return;
   }
-  layoutKey = null;
   showMessage("warning", selection.problems.join(" "));
   const { source, count } = selection;
   if (asked.branch && asked.version === undefined) {
@@ -92,7 +89,6 @@ async function select(isRefresh = false) {
   );
   byId("mark-all").hidden = !isFiltered(asked) || !count || asked.only_marked;
   countValues(selection, count ? new Promise((resolve) => (onRowsLoaded = resolve)) : null);
-  if (!count) scroller.clear();
   if (count) showState();
   else if (source.rows)
     showState(
@@ -105,7 +101,8 @@ async function select(isRefresh = false) {
       element("h2", {}, "There are no rows here"),
       element("p", {}, "Another version may have some."),
     );
-  show();
+  showRows();
+  if (haveMarksChanged()) recountMarked();
 }
 
 function useSource(source) {
@@ -140,7 +137,7 @@ async function showFailure(error, asked, signal) {
     const isElsewhere = Object.keys(AS_OPENED).some((key) => asked[key] !== undefined);
     const onclick = () => go({ ...AS_OPENED, ...CLOSED, top: null });
     const buttons = [
-      element("button.primary", { onclick: () => select() }, "Try again"),
+      element("button.primary", { onclick: select }, "Try again"),
       isFiltered(asked) && clearButton(),
       isElsewhere && element("button", { onclick }, "Back to what was opened"),
     ];
@@ -251,5 +248,7 @@ byId("theme").onclick = () => {
 byId("fold").onclick = ({ target }) =>
   target.setAttribute("aria-expanded", target.getAttribute("aria-expanded") !== "true");
 
-onMarksChanged(show);
+byId("update").onclick = select;
+
+onMarksChanged(recountMarked);
 watch(show);

@@ -33,7 +33,6 @@ export class Scroller {
    * - onSettled() is called once the first screen has loaded.
    */
   show(layout, top) {
-    const focused = this.#focusedPosition;
     this.clear();
     this.layout = layout;
     this.pages = new Pages(layout.pageSize, layout.load, () => this.#draw());
@@ -41,13 +40,6 @@ export class Scroller {
     this.spacer = element("div.spacer", {}, this.sheet);
     fill(this.box, layout.header, this.spacer);
     this.measure(top);
-    if (focused !== null)
-      this.#cells.get(Math.min(focused, layout.count - 1))?.cell.focus({ preventScroll: true });
-  }
-
-  get #focusedPosition() {
-    const cell = document.activeElement?.closest("[data-position]");
-    return cell ? Number(cell.dataset.position) : null;
   }
 
   clear() {
@@ -133,9 +125,9 @@ export class Scroller {
     if (!layout.header) Object.assign(steps, { ArrowLeft: -1, ArrowRight: 1 }); // A table scrolls sideways.
     if (!Object.hasOwn(steps, event.key)) return;
     event.preventDefault();
-    const [focused, step] = [this.#focusedPosition, steps[event.key]];
-    const isEntering = focused === null && event.key.startsWith("Arrow");
-    const position = (focused ?? this.top) + (isEntering ? 0 : step);
+    const [focused, step] = [event.target.closest("[data-position]"), steps[event.key]];
+    const isEntering = !focused && event.key.startsWith("Arrow");
+    const position = Number(focused?.dataset.position ?? this.top) + (isEntering ? 0 : step);
     if (event.key.startsWith("Page")) this.#scrollTo(this.#offset + (step / across) * this.height);
     this.reveal(Math.min(Math.max(position, 0), layout.count - 1))?.focus({ preventScroll: true });
   }

@@ -1,8 +1,8 @@
 import pytest
 
 import chunkwell as cw
-from chunkwell.storage import haste
-from chunkwell.storage.haste import in_haste
+from chunkwell.util import haste
+from chunkwell.util.haste import in_haste
 from chunkwell.util.pool import Pool
 
 
