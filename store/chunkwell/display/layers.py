@@ -46,7 +46,15 @@ class Scene(NamedTuple):
 
 
 def main_column(row: Row) -> str | None:
-    return next((name for name in picture_columns(row.schema) if has_picture(row, name)), None)
+    """Returns the first column with a picture. An unreadable tensor, maybe a label, comes last."""
+    names = picture_columns(row.schema)
+    for name in names:
+        with row.doing_without(name) if role_of(row.schema[name]) == "array" else nullcontext():
+            if has_picture(row, name):
+                return name
+    if errors := [row.failures[name] for name in names if name in row.failures]:
+        raise errors[0]
+    return None
 
 
 def _is_main(row: Row, name: str) -> bool:

@@ -351,3 +351,17 @@ def test_chosen_columns_stay_on_every_version_but_a_views_own_do_not(tmp_path, b
     assert names(client, version=ds.version) == ["image"]
     assert names(client, view="some") == ["split"]
     assert names(browse(ds.view("some")), version=1) == ["image", "pets", "split"]
+
+
+@pytest.mark.parametrize("damaged", ["label", "pixels"])
+def test_a_damaged_label_in_a_plain_tensor_hides_no_picture(tmp_path, browse, damaged):
+    schema = {"label": cw.Tensor("int64"), "pixels": cw.Tensor("uint8")}
+    ds = write(tmp_path / "ds", schema, [{"label": 3, "pixels": noise(9, 9, 3)}])
+    flip(chunk_files(ds, damaged)[0], -20)
+    client = browse(cw.open(tmp_path / "ds"))
+    (tile,) = client.tiles(client.select())
+    if damaged == "pixels":
+        assert "'pixels' is damaged" in tile["error"]
+    else:
+        assert (pixels(tile["scene"]["picture"]) == noise(9, 9, 3)).all()
+        assert "'label' is damaged" in tile["scene"]["notes"][0]

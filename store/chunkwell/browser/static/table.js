@@ -24,12 +24,11 @@ export function tableLayout(selection) {
   // A column grows to hold the rows that arrive. It never shrinks, so it seldom moves.
   const fit = (lines) => {
     const needed = ({ text, error }) => (error ? ERROR_WIDTH : widthOf(text ?? "None"));
-    widths = widths.map((width, place) =>
-      Math.min(
-        Math.max(width, NARROWEST, ...lines.map(({ cells }) => needed(cells[place]))),
-        WIDEST,
-      ),
-    );
+    const widen = (width, cell) => (width < WIDEST ? Math.max(width, needed(cell)) : width);
+    widths = widths.map((width, place) => {
+      const own = lines.map(({ cells }) => cells[place]);
+      return Math.min(own.reduce(widen, Math.max(width, NARROWEST)), WIDEST);
+    });
     const [left, right] = [fixed.map(widthOf), rest ? [...widths, widthOf(rest)] : widths].map(
       (some) => some.map((width) => width + PADDING),
     );
