@@ -6,14 +6,7 @@ import numpy as np
 
 import chunkwell as cw
 from chunkwell.browser import overview
-from support import numbered, our_threads, write
-
-
-def until(test):
-    deadline = time.monotonic() + 30
-    while not test():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+from support import numbered, our_threads, until, write
 
 
 def jobs():

@@ -9,7 +9,7 @@ import chunkwell as cw
 from browser_page import expect_rows, hold, tile
 from browsing import pixels
 from media_files import played, sound, video
-from support import events, noise, numbered, write
+from support import events, noise, numbered, until, write
 
 
 def test_only_a_click_outside_closes_a_row(visit, pets):
@@ -80,7 +80,9 @@ def test_the_button_says_whether_slow_frames_are_playing(visit, new_path):
 @pytest.mark.parametrize("name", ["B-frames", "late start"])
 def test_a_video_keeps_its_place_between_its_players(visit, new_path, name):
     frames, times = played(video(name))
-    page = visit(write(new_path(), {"v": cw.VideoFile()}, [{"v": video(name)}]), "#row=0")
+    page = visit(
+        write(new_path(), {"v": cw.VideoFile()}, [{"v": video(name)}]), "#row=0&at=[3,0,0,0]"
+    )
     media = page.locator("video")
     shown = """(video, time) => new Promise((resolve) => {
         const draw = () => {
@@ -98,24 +100,16 @@ def test_a_video_keeps_its_place_between_its_players(visit, new_path, name):
         found = pixels(media.evaluate(shown, time))[..., :3].astype(int)
         return abs(frames - found).mean((1, 2, 3)).argmin()
 
-    def expect_loaded(time):
-        while not media.evaluate(
-            "(v, time) => v.currentTime >= time && !v.seeking && v.readyState == 4", time
-        ):
-            page.wait_for_timeout(20)
-
-    expect_loaded(0)
-    media.evaluate(
-        "video => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
-    )
-    frame = frame_in_video(times[17] + 0.02)
-    page.get_by_text("Frame by frame").click()
-    expect(page.locator("#stage output")).to_have_text(f"{frame} / 39")
     page.get_by_label("frame", exact=True).fill("29")
     expect(page).to_have_url(re.compile("at=%5B29"))
     page.get_by_text("Play the file").click()
-    expect_loaded(times[28])
-    assert (frame, frame_in_video()) == (17, 29)
+    has_arrived = "(v, time) => v.currentTime > time && !v.seeking && v.readyState > 1"
+    until(lambda: media.evaluate(has_arrived, times[29]))
+    until(lambda: frame_in_video() == 29)
+    frame_in_video(times[17] + 0.02)
+    until(lambda: frame_in_video() == 17)
+    page.get_by_text("Frame by frame").click()
+    expect(page.locator("#stage output")).to_have_text("17 / 39")
 
 
 def test_a_click_on_a_waveform_seeks(visit, new_path, monkeypatch):

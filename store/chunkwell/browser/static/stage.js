@@ -81,13 +81,19 @@ function showVideo(selection, sample, value, time = 0) {
   });
   video.requestVideoFrameCallback((_, { mediaTime }) => {
     origin = mediaTime;
-    if (time) video.currentTime = origin + (time + INTO_FRAME) / 1e6;
+    if (time) seekWhenKnown(video, origin + (time + INTO_FRAME) / 1e6);
   });
   fill(
     stage,
     element("div.screen", {}, video),
     element("button.quiet", { onclick: () => byFrames() }, "Frame by frame"),
   );
+}
+
+/** A seek stops at the duration, which for a file that starts late grows as it is read. */
+function seekWhenKnown(video, seconds) {
+  video.currentTime = seconds;
+  video.ondurationchange = video.duration < seconds ? () => seekWhenKnown(video, seconds) : null;
 }
 
 function soundPlayer(selection, sample, value) {
