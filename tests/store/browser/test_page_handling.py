@@ -38,10 +38,12 @@ def test_arrow_keys_that_come_before_a_row_are_kept(visit, pets):
     page = visit(pets)
     _, release = hold(page, "row")
     tile(page, 2).click()
-    for _ in range(2):
-        page.keyboard.press("ArrowRight")
+    for key in "ArrowRight", "m", "ArrowRight":
+        page.keyboard.press(key)
     release()
     expect(page.locator("#row-title")).to_have_text("Row 4")
+    expect(page.locator("#mark-count")).to_have_text("1 row marked")
+    assert page.server.marked == [3]
 
 
 def test_a_players_menu_keeps_the_focus(visit, new_path):

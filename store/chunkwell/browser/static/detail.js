@@ -14,7 +14,7 @@ const newSignal = latest();
 let selection = null;
 let shown = null; // The server's answer for the row, and the column on the stage.
 let position = null; // Index in the selection. It runs ahead of `shown` while a key is held.
-let earlySteps = 0; // Moves that were asked for before the row's position was known.
+let early = []; // Moves, and marks after them, that wait for the row's position to be known.
 
 /** Opens or closes the dialog to match the address. Returns a closed row's position, or null. */
 export function showDetail(newSelection) {
@@ -30,7 +30,7 @@ export function showDetail(newSelection) {
   const last = dialog.open ? position : null;
   newSignal();
   clearStage();
-  [shown, position, earlySteps] = [null, null, 0];
+  [shown, position, early] = [null, null, []];
   fill(byId("stage"));
   fill(byId("values"));
   byId("similar").hidden = true;
@@ -67,9 +67,7 @@ async function load(wanted) {
   dialog.removeAttribute("aria-busy");
   showPlace();
   showOpenMark(shown?.row);
-  const steps = earlySteps;
-  earlySteps = 0;
-  if (steps) move(steps);
+  for (const act of early.splice(0)) act();
 }
 
 function showPlace() {
@@ -171,20 +169,17 @@ function stageColumn() {
 }
 
 function move(step) {
-  if (position === null) {
-    if (dialog.hasAttribute("aria-busy")) earlySteps += step;
-    return;
-  }
-  const wanted = Math.min(Math.max(position + step, 0), selection.count - 1);
-  if (wanted === position) return;
+  if (position === null && dialog.hasAttribute("aria-busy")) early.push(() => move(step));
+  if (position === null || position + step < 0 || position + step >= selection.count) return;
   clearStage();
-  load({ position: wanted });
+  load({ position: position + step });
 }
 
 const isSettled = () => shown && !dialog.hasAttribute("aria-busy");
 
 function mark() {
-  if (isSettled()) toggleMark(shown.row, position);
+  if (early.length) early.push(mark);
+  else if (isSettled()) toggleMark(shown.row, position);
   else if (position !== null)
     markPosition(position); // Its row's number has not arrived yet.
   else if (dialog.hasAttribute("aria-busy")) toggleMark(state().row, null);
