@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from chunkwell.browser.cache import Cache
 from chunkwell.curation.saved_views import OPENED_AS, open_view
-from chunkwell.display.annotations import shortened
+from chunkwell.display.text import shortened
 from chunkwell.errors import ChunkwellError, UsageError
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.views import View

@@ -7,12 +7,13 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from chunkwell.display.annotations import Classes, Objects, shortened
+from chunkwell.display.annotations import Classes, Objects
 from chunkwell.display.colours import mask_picture
 from chunkwell.display.layers import Scene
 from chunkwell.display.masks import COLOURS, FlatMask
 from chunkwell.display.pictures import data_url, png_url
 from chunkwell.display.rows import failure_text
+from chunkwell.display.text import shortened
 from chunkwell.errors import ChunkwellError
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.parts import CropWindow

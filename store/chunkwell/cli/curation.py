@@ -16,6 +16,7 @@ from chunkwell.cli.common import (
     takes_dataset,
 )
 from chunkwell.dataset import Dataset
+from chunkwell.display.text import shortened
 from chunkwell.read.views import ROW_INDEX, ROW_NUMBER
 
 _CELL_WIDTH, _ROWS_AT_ONCE, _ROWS_SHOWN = 40, 1024, 20
@@ -88,8 +89,7 @@ def _cell(value: Any) -> str:
         text = " ".join(f"{key}={item}" for key, item in value.items() if key != "shape")
     else:
         text = f"{value:.6g}" if isinstance(value, float) else str(value)
-    text = printable(text.replace("\n", "\\n"))
-    return text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 3] + "..."
+    return shortened(printable(text.replace("\n", "\\n")), _CELL_WIDTH)
 
 
 def _print_table(rows: list[dict[str, Any]]) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw, ImageFont
 
 from chunkwell.analysis.classes import has_classes
-from chunkwell.display.annotations import is_overlay, one_line, shortened
+from chunkwell.display.annotations import is_overlay
 from chunkwell.display.layers import main_column
 from chunkwell.display.layouts import has_picture, role_of
 from chunkwell.display.pictures import png_url
 from chunkwell.display.raster import rasterised
 from chunkwell.display.rows import Row, TooLarge
 from chunkwell.display.scenes import Framing, scenes_of
+from chunkwell.display.text import one_line, shortened
 from chunkwell.display.values import short_text
 from chunkwell.errors import MissingExtraError
 from chunkwell.read.indices import one_row

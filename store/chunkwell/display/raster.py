@@ -3,9 +3,10 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from chunkwell.display.annotations import Objects, one_line, shortened
+from chunkwell.display.annotations import Objects
 from chunkwell.display.colours import PALETTE, mask_picture
 from chunkwell.display.layers import Scene
+from chunkwell.display.text import one_line, shortened
 from chunkwell_encoders.base import Array
 
 _MAX_COORDINATE, _CAPTION_CHARACTERS, _POINT_RADIUS, _SQUARE = 1e6, 24, 1.5, 8

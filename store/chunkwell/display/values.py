@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.display.annotations import class_names_of, one_line, shortened
+from chunkwell.display.annotations import class_names_of
 from chunkwell.display.layouts import role_of
 from chunkwell.display.listings import MEASURED_ELEMENTS, array_text, json_tree, listing_of
 from chunkwell.display.pictures import real_values, sound_text
 from chunkwell.display.rows import Row
+from chunkwell.display.text import one_line, shortened
 from chunkwell.schema import Column, traits_of
 from chunkwell.util.arguments import size_text
 from chunkwell_encoders.base import Shape
@@ -85,10 +86,10 @@ def facts_of(row: Row, name: str) -> dict[str, Any]:
         found["facts"].append(("records" if traits.fields else "count", f"{shape[0]:,}"))
     elif traits.dtype:
         found = _tensor_facts(row, name, shape)
-    elif traits.export != "text":
-        found["facts"].append(("bytes", f"{len(row.value(name)):,}"))
     if listing := listing_of(row, name):
         found["listing"] = listing
+        if listing["noun"] == "byte":
+            found["facts"].append(("bytes", f"{listing['count']:,}"))
     return found
 
 

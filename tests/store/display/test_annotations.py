@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import chunkwell as cw
-from chunkwell.display.annotations import classes_of, shortened
+from chunkwell.display.annotations import classes_of
 from chunkwell.display.raster import rasterised
 from chunkwell.display.rows import Row
 from chunkwell.display.scenes import Framing, scenes_of
@@ -81,12 +81,3 @@ def test_255_is_void_only_beside_other_classes(drawn):
     assert drawn(a=(cw.Mask("uint8"), mask))[[10, 190], 0].tolist() == [True, False]
     mask[50:] = 1
     assert drawn(a=(cw.Mask("uint8"), mask))[[10, 190], 0].tolist() == [False, True]
-
-
-@pytest.mark.parametrize("number", ["1,234,567,890", "-0.123456789", "2.05e-10", "9" * 90])
-def test_a_text_is_never_cut_inside_a_number(number):
-    text = f"value {number} and so on"
-    for most in range(11, len(text)):
-        kept = shortened(text, most)
-        assert len(kept) <= most and kept.endswith("...")
-        assert kept == "value..." or kept.startswith(f"value {number}")

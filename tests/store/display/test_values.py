@@ -47,3 +47,9 @@ def test_a_range_of_part_of_a_tensor_says_which(column, monkeypatch):
     stored = column(cw.Tensor("int64"), np.arange(160).reshape(8, 4, 5))
     facts = dict(facts_of(Row(view_of_column(stored), 0), "x")["facts"])
     assert (facts["range"], facts["measured on"]) == ("60 to 99", "[3:5, 0:4, 0:5]")
+
+
+@pytest.mark.parametrize("size", [0, 1500])
+def test_bytes_say_how_many_they_are(column, size):
+    stored = column(cw.Bytes(), bytes(size))
+    assert facts_of(Row(view_of_column(stored), 0), "x")["facts"] == [("bytes", f"{size:,}")]

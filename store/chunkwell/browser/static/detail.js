@@ -203,8 +203,9 @@ dialog.addEventListener("pointerover", ({ target }) => {
   const owner = target.closest("[data-layer], [data-column]")?.dataset;
   const place = target.closest("[data-object]")?.dataset.object;
   highlight(owner?.layer ?? owner?.column, place);
-  const section = [...byId("values").children].find((one) => one.dataset.column === owner?.layer);
-  if (section && owner?.layer !== undefined && place) revealObject(section, place);
+  if (!place || owner.layer === undefined) return;
+  const section = [...byId("values").children].find((one) => one.dataset.column === owner.layer);
+  if (section) revealObject(section, place);
 });
 dialog.oncancel = (event) => {
   event.preventDefault();

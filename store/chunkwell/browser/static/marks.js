@@ -21,11 +21,8 @@ export function useMarksOf(newSelection) {
   take(selection.marked);
 }
 
-/** Whether the marks differ from those that the selection was made with. */
-export function haveMarksChanged() {
-  const { rows } = selection.marked;
-  return rows.length !== marked.size || !rows.every(isMarked);
-}
+/** Whether any mark has changed since the selection was made. */
+export const haveMarksChanged = () => revision > selection.marked.revision;
 
 export function onMarksChanged(newListener) {
   listener = newListener;

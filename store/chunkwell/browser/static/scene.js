@@ -129,7 +129,7 @@ function hideLayers(root) {
   }
 }
 
-/** Makes a switch for each layer, for class names and for transparency, in each `.switches` element. */
+/** Fills each `.switches` element with switches for the layers, class names and transparency. */
 export function makeSwitches({ layers, columns }) {
   const boxes = columns.filter((one) => one.is_boxes).map(({ name }) => name);
   dashed = boxes.slice(1);

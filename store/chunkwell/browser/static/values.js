@@ -1,6 +1,6 @@
 // One column's value in an open row: facts, and text, numbers, a table or a JSON tree in pages.
 
-import { element, failure, fill, number, plural } from "./dom.js";
+import { element, failure, fill, plural } from "./dom.js";
 import { showPicked } from "./scene.js";
 import { isAbort } from "./server.js";
 
@@ -30,7 +30,7 @@ function pager(first, load, add) {
     add(page.content);
     stop = page.stop;
     const left = first.count - stop;
-    const label = `${number(left)} more ${first.noun}${left === 1 ? "" : "s"}`;
+    const label = plural(left, `more ${first.noun}`);
     fill(rest, left > 0 && element("button.quiet", { onclick: next }, label));
   };
   const fetchNext = async () => {
