@@ -61,7 +61,8 @@ def _draw_stream(rng, subject):
     if rng.random() < 0.3 and os.environ.get("WITH_TORCH"):
         from chunkwell.torch import Loader
 
-        return options, partial(Loader, subject.ds, num_workers=rng.choice([0, 1, 2]))
+        workers, device = rng.choice([0, 1, 2]), "cpu" if options["seed"] % 2 else None
+        return options, partial(Loader, subject.ds, num_workers=workers, device=device)
     return options, subject.ds.stream
 
 

@@ -1,5 +1,6 @@
 """Bins events in time."""
 
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -11,6 +12,8 @@ import numpy as np
 from chunkwell.errors import UsageError
 from chunkwell.spikes.encoder import EventEncoder, check_room
 from chunkwell.spikes.grid import Grid, fields_of
+from chunkwell.stream.deferred import Counting, FirstHalf, Joined, NeedsHost, torch_has
+from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.transform import BatchTransform
 from chunkwell.util.arguments import Duration, whole_number
 from chunkwell_encoders import kernels
@@ -20,7 +23,7 @@ from chunkwell_encoders.recycling import NewArray, recycled_array
 
 _OUTSIDE_SENSOR = 1
 _BINS = struct.Struct("Qq3Q")  # One recording's entry in the `bins` of `kernels.count_events`.
-_MOST_JOINED_TIME = 1 << 61
+_MOST_JOINED_TIME, _MOST_CELLS = 1 << 61, 1 << 30
 _KERNEL_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -104,6 +107,10 @@ class Frames(EventEncoder, BatchTransform):
     @property
     def _takes_joined_events(self) -> bool:  # type: ignore[override]
         return bool(self.steps) and not self.event_count
+
+    def _first_half(self) -> FirstHalf | None:
+        fits = self.steps and self.steps * math.prod(self._grid.shape) <= _MOST_CELLS
+        return _CellsOnly.from_whole(self) if fits and torch_has(np.dtype(self.dtype)) else None
 
     def _many(self, values: Any, new_array: NewArray) -> Any:
         if not self.steps:
@@ -203,6 +210,45 @@ class Frames(EventEncoder, BatchTransform):
                 f"a pixel has {frames.max()} events in one bin: too many for {dtype}; "
                 "pass a wider dtype=, or max_count="
             )
+
+
+class _CellsOnly(Frames, FirstHalf):
+    """Gives the cell of each event, for a device to count. That is far less to send than frames."""
+
+    def _many(self, values: Any, new_array: NewArray) -> Any:
+        if type(values) is Ragged and (bins := self._joined_bins(values, self._shape[0])):
+            return self._placed(fields_of(values.joined, None), bins)
+        return list(map(self, values))
+
+    @property
+    def _shape(self) -> Shape:
+        return self.steps or 0, *self._grid.shape
+
+    def _counted(
+        self, fields: dict[str, Array], bins: bytes, shape: Shape, new_array: NewArray
+    ) -> Array:
+        return self._placed(fields, bins).joined
+
+    def _placed(self, fields: dict[str, Array], bins: bytes) -> Ragged:
+        grid, cells = self._grid, recycled_array(fields["t"].shape, np.dtype(np.int32))
+        rest = grid.sensor, grid.scales, bins, math.prod(self._shape), cells
+
+        def place(fields: dict[str, Array]) -> bytes | None:
+            t, x, y, p = fields["t"], fields["x"], fields.get("y"), fields.get("p")
+            return kernels.place_events(t, x, y, p, *rest)
+
+        # `fields_of` raises, unless the cause was only -1/+1 polarity, which it recodes.
+        ends = np.frombuffer(place(fields) or place(fields_of(fields, grid.sensor)) or b"", "i8")
+        return Ragged(cells[: ends[-1]], ends)
+
+    def join(self, values: Any, path: str, memory: BatchMemory) -> Joined:
+        if type(values) is not Ragged:
+            if not len(values) or any([value is None for value in values]):
+                raise NeedsHost
+            values = Ragged(np.concatenate(values), np.cumsum(list(map(len, values))))
+        dtype, clip = np.dtype(self.dtype), 1 if self.binary else self.max_count
+        shape, most = (len(values), *self._shape), clip or _largest_count(dtype)
+        return Counting(shape, dtype, values.joined, values.ends, most, bool(clip))
 
 
 @cache

@@ -11,6 +11,7 @@ import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.read.batch import Rows
+from chunkwell.stream.deferred import Deferred, Joiner, NeedsHost
 from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.padding import padded_batch
 from chunkwell.stream.tensors import rebuild, to_tensors
@@ -35,6 +36,8 @@ class _Work(NamedTuple):
     memory: BatchMemory | None
     seen: set[str]
     """The keys and paths that have been met."""
+    joined: set[str]
+    """The paths whose `joiners` have run."""
 
 
 def name_set(names: Names) -> frozenset[str]:
@@ -105,6 +108,8 @@ class Collator:
     nullable: frozenset[str] = frozenset()
     rates: Mapping[str, str] = field(default_factory=dict)
     """For each column of sounds, the key of their rates."""
+    joiners: Mapping[str, Sequence[Joiner]] = field(default_factory=dict)
+    """By path, what takes the values of a column whose work is left to a device."""
 
     @classmethod
     def of(cls, ragged: Names, pad: Names | Mapping[str, Any], time_first: Names) -> "Collator":
@@ -122,19 +127,21 @@ class Collator:
         """`untouched` has the `id` of each JSON or nullable value that is still as it was read."""
         if not rows:
             return {}
-        work = _Work(untouched, memory, set())
+        work = _Work(untouched, memory, set(), set())
         if all(issubclass(kind, Mapping) for kind in {*map(type, rows)}):
             batch = self._columns(_transposed(rows, ""), "", work)
         else:
             batch = self._values(list(rows), "", "", work)
         self.check_names(work.seen)
+        if len(work.joined) < len(self.joiners):  # A transform's rows are of a type of its own.
+            raise NeedsHost
         return batch
 
     def columns(
         self, columns: Mapping[str, Any], untouched: Collection[int], memory: BatchMemory
     ) -> dict[str, Any]:
         """Does the same for a batch of columns, each a list or an array that is stacked already."""
-        batch = self._columns(columns, "", work := _Work(untouched, memory, set()))
+        batch = self._columns(columns, "", work := _Work(untouched, memory, set(), set()))
         self.check_names(work.seen)
         return batch
 
@@ -152,7 +159,14 @@ class Collator:
             is_padded = path in self.pad or key in self.pad
             is_time_first = path in self.time_first or key in self.time_first
             is_listed = path in self.ragged or key in self.ragged
-            if type(values) is CropColumns:
+            if path in self.joiners and work.memory:
+                work.joined.add(path)
+                for joiner in self.joiners[path]:
+                    values = joiner.join(values, path, work.memory)
+            if isinstance(values, Deferred):
+                values.is_time_first = bool(self._batch_axis(key, path, len(values.shape) - 1))
+                batch[key] = values
+            elif type(values) is CropColumns:
                 batch[key] = self._columns(values, f"{path}/", work)
             elif not is_padded and (is_listed or (path in self.nullable and not is_time_first)):
                 batch[key] = values if type(values) is list else list(values)
@@ -249,6 +263,8 @@ class Collator:
             return {k: self.emptied(v, k, f"{path}/{k}".lstrip("/")) for k, v in batch.items()}
         if isinstance(batch, tuple):
             return rebuild(batch, list(self.emptied(dict(enumerate(batch)), key, path).values()))
+        if isinstance(batch, Deferred):
+            batch = np.empty((0, *batch.shape[1:]), batch.dtype).swapaxes(0, batch.is_time_first)
         if is_array(batch) and batch.ndim:
             return batch[:, :0] if self._batch_axis(key, path, batch.ndim) else batch[:0]
         return [] if isinstance(batch, list) else batch

@@ -88,8 +88,9 @@ class Cropper:
         lists = {*self.instances, *self._as_pil, *(name for name in grids if kinds[name].nullable)}
         self.stacked = {name for name in grids.keys() - lists if grids[name].stacks}
         """The grids that a batch holds as one array, instead of as a list."""
+        self.in_colour = {name for name in self.stacked if grids[name].channels == (3,)}
         given = crop.fill or {}
-        fills = {
+        self.fills = fills = {
             name: _fill(name, kinds[name], given[name])
             for name in known_columns(given, {name: kinds[name] for name in grids})
         }

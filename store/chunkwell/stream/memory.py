@@ -10,7 +10,7 @@ import numpy as np
 
 from chunkwell.stream.sharding import Step
 from chunkwell_encoders.base import Array, Shape
-from chunkwell_encoders.recycling import recycled_array
+from chunkwell_encoders.recycling import NewArray, recycled_array
 
 LARGE_BYTES = 1 << 20
 """Smaller arrays are left to the allocator, which reuses their memory by itself."""
@@ -20,10 +20,12 @@ _KEPT_WHEN_IDLE = 4  # As many as a loop on threads has at once, so the next epo
 class Ring:
     """Reuses the memory of a stream's batches, each once nothing refers to it any more.
 
-    Page faults cost as much as decoding, and make threads wait for each other.
+    Page faults cost as much as decoding, and make threads wait for each other. `new_block` makes
+    the memory, which is pinned if batches go to a GPU.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, new_block: NewArray = recycled_array) -> None:
+        self._new_block = new_block
         self._spare: dict[int, Array] = {}
         """The free blocks by their ids, oldest first. A finalizer may add one at any moment."""
         self._kept = _KEPT_WHEN_IDLE
@@ -53,7 +55,7 @@ class Ring:
                 break
         if block is None:
             # A later array may be a little larger, and pages that are not used cost nothing.
-            block = recycled_array((size + size // 16,), np.dtype(np.uint8))
+            block = self._new_block((size + size // 16,), np.dtype(np.uint8))
         # Going through a memoryview makes `flat`, not `block`, the base of every view. So the
         # finalizer runs only once the last view has been dropped.
         flat = np.frombuffer(block.data[:size], dtype)

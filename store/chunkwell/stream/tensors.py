@@ -22,16 +22,21 @@ class _TensorList(list[Any]):
     """
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _convert_list, ([_as_numpy(item) for item in self],)
+        return _convert_list, ([as_numpy(item) for item in self],)
 
 
-def _as_numpy(item: Any) -> Any:
+def as_numpy(item: Any) -> Any:
+    """Returns an array that shares a tensor's memory, or else the item itself."""
     try:
         if str(item.dtype) == "torch.bfloat16":
             return item.view(sys.modules["torch"].int16).numpy().view(dtype_named("bfloat16"))
         return item.numpy()
     except (AttributeError, TypeError, RuntimeError):
         return item
+
+
+def has_tensor_dtype(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" or is_bfloat16(dtype)
 
 
 def _convert_list(items: list[Any]) -> list[Any]:
@@ -49,10 +54,10 @@ def to_tensors(batch: Any, as_list: Callable[[list[Any]], list[Any]] = _TensorLi
 
     def convert(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic):
-            if value.dtype.kind not in "biufc":
-                if is_bfloat16(value.dtype):
-                    return convert(value.view(np.int16)).view(torch.bfloat16)
+            if not has_tensor_dtype(value.dtype):
                 return value
+            if value.dtype.kind == "V":
+                return convert(value.view(np.int16)).view(torch.bfloat16)
             array = np.asarray(value)
             strides_fit = all(step >= 0 and not step % array.itemsize for step in array.strides)
             usable = array.flags.writeable and array.dtype.isnative and strides_fit

@@ -30,13 +30,15 @@ def on_threads(
     steps: Iterator[Step],
     deliver: Deliver | None = None,
     draw_seed: Callable[[], int] | None = None,
+    builder: BatchBuilder | None = None,
 ) -> Generator[BuiltBatch, None, None]:
     """Returns the steps' batches.
 
     `deliver` does the last work on each. `draw_seed` gives the seed of the global generators for
-    this loop, and without it they are left alone.
+    this loop, and without it they are left alone. `builder` replaces the pipeline's own.
     """
-    builder, recipe = pipeline.builder, pipeline.builder.recipe
+    builder = builder or pipeline.builder
+    recipe = builder.recipe
     threads, max_bytes, timeout = options
     traits = (traits_of(recipe.table.schema[name]) for name in recipe.names)
     slow = [one for one in traits if one.codec.slow]

@@ -8,9 +8,11 @@ import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.stream.collation import Collator, CropColumns
+from chunkwell.stream.deferred import NeedsHost, Unmade
 from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.stages.portion import TOP, Portion, path_of
 from chunkwell.stream.transform import batch_rng, takes_rng
+from chunkwell_encoders.format.samples import Ragged
 
 
 class NoteDepths:
@@ -52,6 +54,13 @@ class Collate:
                 return self._collate_fn(rows)
             rng = batch_rng(first.seed, first.step.epoch, memory.position)
             return self._collate_fn(rows, rng=rng)
+        try:
+            return self._by_collator(portions)
+        except NeedsHost:
+            return Unmade.BATCH
+
+    def _by_collator(self, portions: Sequence[Portion]) -> Any:
+        first, memory = portions[0], portions[0].memory
         untouched = {id(value) for portion in portions for value in portion.untouched}
         if first.rows is not None:
             rows = [row for portion in portions for row in portion.rows or ()]
@@ -79,6 +88,8 @@ class Collate:
 def _joined(parts: list[Any], path: str, memory: BatchMemory) -> Any:
     """Joins one column of the portions: as an array if they are alike arrays, or else as a list."""
     count, first = sum(map(len, parts)), parts[0]
+    if {*map(type, parts)} == {Ragged}:
+        return Ragged.join(parts)
     layouts = {isinstance(part, np.ndarray) and (part.shape[1:], part.dtype) for part in parts}
     if len(layouts) > 1 or False in layouts:
         return list(chain.from_iterable(parts))
