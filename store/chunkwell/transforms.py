@@ -206,20 +206,21 @@ class _CheckOnly(Normalize, FirstHalf):
         if type(values) is list:
             layouts = {value is not None and (value.shape, value.dtype) for value in values}
             if len(layouts) != 1 or False in layouts:
-                return self._on_host(values)
+                return self.on_host(values)
             if (whole := memory.filled(path, values, len(values))) is None:
                 shape = len(values), *values[0].shape
                 whole = np.stack(values, out=memory.array(shape, values[0].dtype))
             values = whole
-        if not torch_has(values.dtype):
-            return self._on_host(values)
-        shape = values.shape[0], *self._moved(self._checked(values.shape[1:], values.dtype))
         figures, dtype = self._figures(values.dtype), dtype_named(self.dtype)
+        # torch rounds twice on the way from 64 bits to 16.
+        if not torch_has(values.dtype) or figures.itemsize > 2 * dtype.itemsize:
+            return self.on_host(values)
+        shape = values.shape[0], *self._moved(self._checked(values.shape[1:], values.dtype))
         return Normalising(shape, dtype, values, figures, self.channels_first)
 
-    def _on_host(self, values: Any) -> list[Any]:
-        whole = Normalize(self.mean, self.std, self.channels_first, self.dtype)
-        return [None if value is None else whole(value) for value in values]
+    def _second_half(self, value: Array) -> Array:
+        result: Array = super()._many([value], recycled_array)[0, ...]
+        return result
 
 
 def _numbers(name: str, given: Any) -> tuple[float, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 from chunkwell.errors import UsageError
 from chunkwell.spikes.encoder import EventEncoder, check_room
 from chunkwell.spikes.grid import Grid, fields_of
-from chunkwell.stream.deferred import Counting, FirstHalf, Joined, NeedsHost, torch_has
+from chunkwell.stream.deferred import Counting, FirstHalf, Joined, torch_has
 from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.transform import BatchTransform
 from chunkwell.util.arguments import Duration, whole_number
@@ -108,9 +108,16 @@ class Frames(EventEncoder, BatchTransform):
     def _takes_joined_events(self) -> bool:  # type: ignore[override]
         return bool(self.steps) and not self.event_count
 
+    @property
+    def _clip(self) -> int | None:
+        return 1 if self.binary else self.max_count
+
     def _first_half(self) -> FirstHalf | None:
         fits = self.steps and self.steps * math.prod(self._grid.shape) <= _MOST_CELLS
-        return _CellsOnly.from_whole(self) if fits and torch_has(np.dtype(self.dtype)) else None
+        # Only counting shows whether a narrow dtype overflows, and the error must name its row.
+        is_safe = self._clip or np.dtype(self.dtype).itemsize >= 4
+        is_left = fits and is_safe and torch_has(np.dtype(self.dtype))
+        return _CellsOnly.from_whole(self) if is_left else None
 
     def _many(self, values: Any, new_array: NewArray) -> Any:
         if not self.steps:
@@ -189,7 +196,7 @@ class Frames(EventEncoder, BatchTransform):
 
     def _count(self, fields: dict[str, Array], grid: Grid, bins: bytes, frames: Array) -> None:
         """Counts events into flattened `frames`."""
-        dtype, clip = np.dtype(self.dtype), 1 if self.binary else self.max_count
+        dtype, clip = np.dtype(self.dtype), self._clip
 
         def count(frames: Array, most: int) -> int:
             t, x, y, p = fields["t"], fields["x"], fields.get("y"), fields.get("p")
@@ -215,40 +222,49 @@ class Frames(EventEncoder, BatchTransform):
 class _CellsOnly(Frames, FirstHalf):
     """Gives the cell of each event, for a device to count. That is far less to send than frames."""
 
-    def _many(self, values: Any, new_array: NewArray) -> Any:
-        if type(values) is Ragged and (bins := self._joined_bins(values, self._shape[0])):
-            return self._placed(fields_of(values.joined, None), bins)
-        return list(map(self, values))
-
     @property
     def _shape(self) -> Shape:
         return self.steps or 0, *self._grid.shape
 
+    def _may_overflow(self, events: int) -> bool:
+        return not self._clip and events > _largest_count(np.dtype(self.dtype))
+
+    def _many(self, values: Any, new_array: NewArray) -> Any:
+        is_joined = type(values) is Ragged and not self._may_overflow(len(values.joined))
+        if is_joined and (bins := self._joined_bins(values, self._shape[0])):
+            return self._placed(fields_of(values.joined, None), bins)
+        return list(map(self, values))
+
     def _counted(
         self, fields: dict[str, Array], bins: bytes, shape: Shape, new_array: NewArray
     ) -> Array:
+        if self._may_overflow(len(fields["t"])):
+            super()._counted(fields, bins, shape, recycled_array)  # It raises if one does.
         return self._placed(fields, bins).joined
 
     def _placed(self, fields: dict[str, Array], bins: bytes) -> Ragged:
         grid, cells = self._grid, recycled_array(fields["t"].shape, np.dtype(np.int32))
         rest = grid.sensor, grid.scales, bins, math.prod(self._shape), cells
 
-        def place(fields: dict[str, Array]) -> bytes | None:
+        def place(fields: dict[str, Array]) -> Any:
             t, x, y, p = fields["t"], fields["x"], fields.get("y"), fields.get("p")
             return kernels.place_events(t, x, y, p, *rest)
 
         # `fields_of` raises, unless the cause was only -1/+1 polarity, which it recodes.
-        ends = np.frombuffer(place(fields) or place(fields_of(fields, grid.sensor)) or b"", "i8")
+        ends = np.frombuffer(place(fields) or place(fields_of(fields, grid.sensor)), np.int64)
         return Ragged(cells[: ends[-1]], ends)
 
     def join(self, values: Any, path: str, memory: BatchMemory) -> Joined:
         if type(values) is not Ragged:
             if not len(values) or any([value is None for value in values]):
-                raise NeedsHost
+                return self.on_host(values)
             values = Ragged(np.concatenate(values), np.cumsum(list(map(len, values))))
-        dtype, clip = np.dtype(self.dtype), 1 if self.binary else self.max_count
-        shape, most = (len(values), *self._shape), clip or _largest_count(dtype)
-        return Counting(shape, dtype, values.joined, values.ends, most, bool(clip))
+        shape = len(values), *self._shape
+        return Counting(shape, np.dtype(self.dtype), values.joined, values.ends, self._clip)
+
+    def _second_half(self, value: Array) -> Array:
+        counts = np.bincount(value, minlength=math.prod(self._shape)).reshape(self._shape)
+        return counts.clip(0, self._clip).astype(self.dtype)
 
 
 @cache

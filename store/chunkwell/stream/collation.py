@@ -11,7 +11,7 @@ import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.read.batch import Rows
-from chunkwell.stream.deferred import Deferred, Joiner, NeedsHost
+from chunkwell.stream.deferred import Deferred, Joiner
 from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.padding import padded_batch
 from chunkwell.stream.tensors import rebuild, to_tensors
@@ -21,7 +21,7 @@ from chunkwell_encoders.recycling import recycled_array
 
 Names = str | Iterable[str]
 _NUMBERS = {bool, int, float, complex}
-_PLAIN = {*_NUMBERS, str, bytes, type(None)}
+PLAIN_TYPES = {*_NUMBERS, str, bytes, type(None)}
 _SHAPE, _DTYPE, _ABSENT = attrgetter("shape"), attrgetter("dtype"), object()
 
 
@@ -36,8 +36,6 @@ class _Work(NamedTuple):
     memory: BatchMemory | None
     seen: set[str]
     """The keys and paths that have been met."""
-    joined: set[str]
-    """The paths whose `joiners` have run."""
 
 
 def name_set(names: Names) -> frozenset[str]:
@@ -127,21 +125,19 @@ class Collator:
         """`untouched` has the `id` of each JSON or nullable value that is still as it was read."""
         if not rows:
             return {}
-        work = _Work(untouched, memory, set(), set())
+        work = _Work(untouched, memory, set())
         if all(issubclass(kind, Mapping) for kind in {*map(type, rows)}):
             batch = self._columns(_transposed(rows, ""), "", work)
         else:
             batch = self._values(list(rows), "", "", work)
         self.check_names(work.seen)
-        if len(work.joined) < len(self.joiners):  # A transform's rows are of a type of its own.
-            raise NeedsHost
         return batch
 
     def columns(
         self, columns: Mapping[str, Any], untouched: Collection[int], memory: BatchMemory
     ) -> dict[str, Any]:
         """Does the same for a batch of columns, each a list or an array that is stacked already."""
-        batch = self._columns(columns, "", work := _Work(untouched, memory, set(), set()))
+        batch = self._columns(columns, "", work := _Work(untouched, memory, set()))
         self.check_names(work.seen)
         return batch
 
@@ -160,7 +156,6 @@ class Collator:
             is_time_first = path in self.time_first or key in self.time_first
             is_listed = path in self.ragged or key in self.ragged
             if path in self.joiners and work.memory:
-                work.joined.add(path)
                 for joiner in self.joiners[path]:
                     values = joiner.join(values, path, work.memory)
             if isinstance(values, Deferred):
@@ -192,7 +187,7 @@ class Collator:
             return values
         if types == {np.ndarray} or (is_array(first) and all(map(is_array, values))):
             return self._stack(values, key, path, work.memory)
-        holds_arrays = not types <= _PLAIN and any(map(_holds_arrays, values))
+        holds_arrays = not types <= PLAIN_TYPES and any(map(_holds_arrays, values))
         if self.json and key in self.json and not holds_arrays:
             return values
         if all(issubclass(kind, Mapping) for kind in types):

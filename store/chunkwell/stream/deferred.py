@@ -1,8 +1,8 @@
 """Work that the stages leave for a loader's device, and what a batch holds in its place."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
-from enum import Enum
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -16,14 +16,6 @@ _Half = TypeVar("_Half", bound="FirstHalf")
 class Device(Protocol):
     def decodes_photos(self) -> bool:
         """Asked only if there are photos to leave to it, since finding out may start a decoder."""
-
-
-class NeedsHost(Exception):
-    """Only the stages that defer nothing can make this batch, or give its error."""
-
-
-class Unmade(Enum):
-    BATCH = "stands for a batch whose collation raised `NeedsHost`"
 
 
 @dataclass(eq=False)
@@ -60,7 +52,8 @@ class Photos(Deferred):
     regions: Array
     """For each file, as it is stored: the top, left, height and width to decode."""
     windows: Array
-    """For each file, a row of `resize`'s table. Its offset counts from the file's region."""
+    """For each file, a row of the table that the device's `resize` takes. The offset in it counts
+    from the start of the file's own region."""
     fill: int
     cropped: Array
     """The rows that the CPU has cropped, in the order of `cropped_places`."""
@@ -90,9 +83,8 @@ class Counting(Deferred):
 
     cells: Array
     ends: Array
-    most: int
-    clips: bool
-    """Whether a count stops at `most`. If not, a larger one is an error."""
+    most: int | None
+    """The count at which a cell stops."""
 
     @property
     def nbytes(self) -> int:
@@ -115,6 +107,13 @@ class FirstHalf(Joiner):
     def from_whole(cls: type[_Half], whole: object) -> _Half:
         vars(half := object.__new__(cls)).update(vars(whole))
         return half
+
+    def on_host(self, values: Iterable[Any]) -> list[Any]:
+        """Finishes what it made of each row, where those cannot be stacked for a device."""
+        return [None if value is None else self._second_half(value) for value in values]
+
+    @abstractmethod
+    def _second_half(self, value: Array) -> Array: ...
 
 
 def torch_has(dtype: np.dtype[Any]) -> bool:

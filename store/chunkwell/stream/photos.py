@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell.stream.deferred import Joined, Joiner, NeedsHost, Photos, StoredPhoto
+from chunkwell.errors import UsageError
+from chunkwell.stream.deferred import Joined, Joiner, Photos, StoredPhoto
 from chunkwell.stream.memory import BatchMemory
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array
@@ -90,8 +91,12 @@ class JoinPhotos(Joiner):
         left, others = np.flatnonzero(is_left), np.flatnonzero(~is_left)
         photos, crops = ([values[at] for at in places.tolist()] for places in (left, others))
         shape = photos[0].shape
-        if any([(crop.shape, crop.dtype) != (shape, UINT8) for crop in crops]):
-            raise NeedsHost
+        for crop in crops:
+            if (crop.shape, crop.dtype) != (shape, UINT8):
+                raise UsageError(
+                    f"{path!r} has 8-bit colour photos and a picture of {crop.dtype} {crop.shape} "
+                    f'in one batch; import them with mode="RGB", or pass ragged=[{path!r}]'
+                )
         cropped = memory.array((len(crops), *shape), UINT8)
         table = np.array([photo.numbers for photo in photos])
         return Photos(

@@ -143,7 +143,7 @@ class Recipe:
         self.stages += [Move(self._croppers)] * bool(crops)
         self.stages += self._transforms(early, late, bool(collate_fn))
         collator = replace(self._fitted(collator, bool(late)), joiners=self._joiners(halves))
-        self.collate = Collate(collator, collate_fn)
+        self.collate = Collate(collator, collate_fn, halves)
 
         self.transforms, self.runs_user_code = bool(calls), bool(late or collate_fn)
         self.follows_schema = not (calls or crops or self.clips or collate_fn)

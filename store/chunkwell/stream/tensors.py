@@ -66,14 +66,14 @@ def to_tensors(batch: Any, as_list: Callable[[list[Any]], list[Any]] = _TensorLi
             return {key: convert(item) for key, item in value.items()}
         if isinstance(value, tuple):
             return rebuild(value, [convert(item) for item in value])
-        if type(value) is list and _starts_with_array(value):
+        if type(value) is list and starts_with_array(value):
             return as_list([convert(item) for item in value])
         return value
 
     return convert(batch)
 
 
-def _starts_with_array(items: list[Any]) -> bool:
+def starts_with_array(items: list[Any]) -> bool:
     """Whether the first item that is not None is or holds an array. Long JSON lists stay cheap."""
     first = next((item for item in items if item is not None), None)
     inner = first.values() if type(first) is dict else first if type(first) is tuple else [first]

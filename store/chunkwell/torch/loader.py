@@ -21,7 +21,7 @@ from chunkwell.stream.order import InOrder
 from chunkwell.stream.pipeline import Role, Stats
 from chunkwell.stream.sharding import Sharding, Step
 from chunkwell.stream.stream import Stream
-from chunkwell.stream.threads import PREFETCH_BYTES, on_threads
+from chunkwell.stream.threads import PREFETCH_BYTES, on_threads, thread_count
 from chunkwell.stream.transform import Transform
 from chunkwell.torch.accelerated import Accelerated
 from chunkwell.torch.lightning_loops import trainers_call
@@ -287,10 +287,11 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
 
     def _produce(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
         has_workers = bool(self._worker_count())
-        produce = self._from_workers if has_workers else self._from_threads
+        produce = partial(self._from_workers if has_workers else self._from_threads, steps=steps)
         if self._feeder is None:
-            return produce(self._pipeline.builder, steps)
-        return self._feeder.run(self._pipeline, self.stats, not has_workers, produce, steps)
+            return produce(self._pipeline.builder)
+        threads = None if has_workers else thread_count(self._pipeline, self._thread_options)
+        return self._feeder.run(self._pipeline, self.stats, threads, produce)
 
     def _sharding(self) -> Sharding:
         return self._pipeline.sharding(self._role())

@@ -2,23 +2,22 @@
 
 import atexit
 from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from time import perf_counter
 from typing import Any
 
 import torch
 
-from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch
-from chunkwell.stream.deferred import NeedsHost, Unmade
+from chunkwell.stream.batch_builder import BuiltBatch
 from chunkwell.stream.memory import LARGE_BYTES
 from chunkwell.stream.pipeline import Stats
 from chunkwell.stream.prefetch import size_of
-from chunkwell.stream.sharding import Step
+from chunkwell.stream.recipe import Recipe
 from chunkwell.torch.device.lanes import Lane, on_lane
 from chunkwell.torch.device.parcels import Parcel
 from chunkwell.torch.device.uploading import Uploader
-from chunkwell.util.pool import Pool
+from chunkwell.util.pool import Pool, Task
 
 _AHEAD = 3
 """How many batches are sent at once."""
@@ -27,70 +26,39 @@ _BEHIND = 2
 
 
 class Delivery:
-    """Brings batches to a device. `plain` makes again any whose deferred work fails there."""
+    """Brings a recipe's batches to a device. If it `converts`, their arrays become tensors."""
 
-    def __init__(
-        self, device: torch.device, plain: BatchBuilder, converts: bool, stats: Stats
-    ) -> None:
-        self._device, self._plain, self._converts, self._stats = device, plain, converts, stats
-        self._due, self._marks = deque[Step](), deque[Any]()
+    def __init__(self, device: torch.device, recipe: Recipe, converts: bool, stats: Stats) -> None:
+        self._device, self._recipe, self._converts, self._stats = device, recipe, converts, stats
+        self._marks = deque[Any]()
 
-    def expect(self, step: Step) -> Step:
-        self._due.append(step)
-        return step
-
-    def run(self, batches: Iterator[BuiltBatch], defers: bool) -> Iterator[BuiltBatch]:
+    def run(self, batches: Iterator[BuiltBatch], may_read_ahead: bool) -> Iterator[BuiltBatch]:
         """Small batches go on the loop's own stream: a side stream costs more than it saves."""
         first = [next(batches)]
-        if defers or size_of(first[0].batch) >= LARGE_BYTES:
-            yield from self._ahead(first, batches)
+        is_small = size_of(first[0].batch) < LARGE_BYTES and not self._recipe.left_to_gpu
+        batches = _after(first, batches)
+        if is_small:
+            yield from map(self._send_at_once, batches)
+        elif not may_read_ahead:
+            yield from map(self._hand_over, map(self._send, batches))
         else:
-            yield self._in_turn(first.pop())
-            yield from map(self._in_turn, batches)
+            with closing(_ahead(self._send, batches)) as sent:
+                yield from map(self._hand_over, sent)
 
     def _parcel(self, built: BuiltBatch, lane: Lane | None) -> Parcel:
-        json = self._plain.recipe.collate.collator.json or ()
+        json = self._recipe.collate.collator.json or ()
         uploader = Uploader(self._device, waits=lane is not None)
         return Parcel(built.batch, built.rows, self._converts, json, uploader, lane)
 
-    def _in_turn(self, built: BuiltBatch) -> BuiltBatch:
-        self._due.popleft()
+    def _send_at_once(self, built: BuiltBatch) -> BuiltBatch:
         return built._replace(batch=self._parcel(built, None).open())
 
-    def _ahead(self, first: list[BuiltBatch], rest: Iterator[BuiltBatch]) -> Iterator[BuiltBatch]:
-        pool = Pool[BuiltBatch]("device", _AHEAD, _AHEAD + 1)
-        atexit.register(pool.close)  # A daemon thread that dies inside a C library can abort.
-        try:
-            sent, under_way, failure = deque(pool.submit(self._send, first.pop())), 1, None
-            while under_way:
-                while failure is None and under_way <= _AHEAD:
-                    try:
-                        first.append(next(rest))
-                    except Exception as error:  # It is raised after the batches before it.
-                        failure = error
-                    else:
-                        sent += pool.submit(self._send, first.pop())
-                        under_way += 1
-                under_way -= 1
-                yield self._hand_over(sent.popleft() if sent else next(pool.drain()))
-            if failure and not isinstance(failure, StopIteration):
-                raise failure
-        finally:
-            failure = None  # Its traceback refers to this frame.
-            atexit.unregister(pool.close)
-            pool.close()
-
     def _send(self, built: BuiltBatch) -> BuiltBatch:
-        """Runs on a pool's thread. `built` keeps the ring from reusing what is being copied."""
-        if built.batch is not Unmade.BATCH:
-            with suppress(NeedsHost), on_lane(self._device) as lane:
-                return built._replace(batch=self._parcel(built, lane))
-        return built._replace(batch=Unmade.BATCH)
+        """Returns once the device has the batch. Until then `built` keeps its memory from reuse."""
+        with on_lane(self._device) as lane:
+            return built._replace(batch=self._parcel(built, lane))
 
     def _hand_over(self, built: BuiltBatch) -> BuiltBatch:
-        if built.batch is Unmade.BATCH:
-            return self._in_turn(self._plain.make(self._due[0]))
-        self._due.popleft()
         if self._device.type == "cuda":
             stream = torch.cuda.current_stream(self._device)
             for block in built.batch.blocks:
@@ -100,10 +68,40 @@ class Delivery:
 
     def _keep_pace(self, stream: Any) -> None:
         """Waits while the GPU is far behind, since each step that is queued holds its batch."""
-        started, cuda = perf_counter(), torch.cuda
-        self._marks.append(stream.record_event(cuda.Event(blocking=True)))  # type: ignore[no-untyped-call]
+        cuda: Any = torch.cuda
+        started = perf_counter()
+        self._marks.append(stream.record_event(cuda.Event(blocking=True)))
         if len(self._marks) > _BEHIND:
             self._marks.popleft().synchronize()
         waited = perf_counter() - started  # The model takes this time, not the reading.
         self._stats.wait_seconds -= waited
         self._stats.work_seconds += waited
+
+
+def _after(first: list[BuiltBatch], rest: Iterator[BuiltBatch]) -> Iterator[BuiltBatch]:
+    """Unlike `chain`, this lets go of the first batch."""
+    yield first.pop()
+    yield from rest
+
+
+def _ahead(
+    send: Callable[[BuiltBatch], BuiltBatch], batches: Iterator[BuiltBatch]
+) -> Generator[BuiltBatch, None, None]:
+    """Does as `map` on a pool, always `_AHEAD` batches ahead. An error is raised in its turn."""
+    pool, tasks = Pool[BuiltBatch]("device", _AHEAD, _AHEAD), deque[Task[BuiltBatch]]()
+    atexit.register(pool.close)  # A daemon thread that dies inside a C library can abort.
+    try:
+        while True:
+            try:
+                tasks.append(pool.start(send, next(batches)))
+            except Exception as error:
+                while tasks:
+                    yield tasks.popleft().result()
+                if isinstance(error, StopIteration):
+                    return
+                raise
+            if len(tasks) > _AHEAD:
+                yield tasks.popleft().result()
+    finally:
+        atexit.unregister(pool.close)
+        pool.close()

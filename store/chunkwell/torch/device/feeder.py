@@ -1,8 +1,9 @@
 """Checks a loader's device, and decides what work is left to it."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,14 +13,13 @@ from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch
 from chunkwell.stream.memory import Ring
 from chunkwell.stream.pipeline import Pipeline, Stats
 from chunkwell.stream.recipe import Recipe
-from chunkwell.stream.sharding import Step
 from chunkwell.torch.device.delivery import Delivery
 from chunkwell.torch.device.nvjpeg import library_path
-from chunkwell.torch.device.uploading import pinned_array
+from chunkwell.torch.device.uploading import pinned_block
 from chunkwell.util.arguments import import_extra
 
 _log = logging.getLogger("chunkwell")
-Produce = Callable[[BatchBuilder, Iterator[Step]], Generator[BuiltBatch, None, None]]
+Produce = Callable[[BatchBuilder], Generator[BuiltBatch, None, None]]
 
 
 class Feeder:
@@ -73,15 +73,17 @@ class Feeder:
         return self._recipes[1]
 
     def run(
-        self, pipeline: Pipeline, stats: Stats, pins: bool, produce: Produce, steps: Iterator[Step]
+        self, pipeline: Pipeline, stats: Stats, threads: int | None, produce: Produce
     ) -> Generator[BuiltBatch, None, None]:
-        """Yields the steps' batches on the device. If it `pins`, they are read into such memory."""
-        plain = pipeline.builder
-        builder = BatchBuilder(self._recipe(pipeline), plain.seed, pipeline.blueprint.skips_errors)
-        builder.ring = Ring(pinned_array) if pins and self.is_gpu else plain.ring
-        delivery = Delivery(self._device, plain, self._converts, stats)
-        with closing(produce(builder, map(delivery.expect, steps))) as batches:
-            yield from delivery.run(batches, bool(builder.recipe.collate.collator.joiners))
+        """Yields the batches on the device. `threads` read them, or for None worker processes."""
+        recipe, device, own = self._recipe(pipeline), self._device, pipeline.builder
+        builder = BatchBuilder(recipe, own.seed, pipeline.blueprint.skips_errors)
+        pins = self.is_gpu and threads is not None
+        builder.ring = Ring(partial(pinned_block, device)) if pins else own.ring
+        # With no threads, the user's code runs only when the loop asks for its batch.
+        may_read_ahead = threads != 0 or not recipe.runs_user_code
+        with closing(produce(builder)) as batches:
+            yield from Delivery(device, recipe, self._converts, stats).run(batches, may_read_ahead)
 
 
 def _checked(given: Any) -> torch.device:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from chunkwell.stream.deferred import Counting, Deferred, NeedsHost, Normalising, Photos
+from chunkwell.stream.deferred import Counting, Deferred, Normalising, Photos
 from chunkwell.torch.device.uploading import Uploader, torch_dtype
 
 _CELLS_AT_ONCE = 1 << 25
@@ -16,12 +16,11 @@ _CELLS_AT_ONCE = 1 << 25
 def finished(
     work: Deferred, uploader: Uploader, crops_of: Callable[[Photos], torch.Tensor]
 ) -> torch.Tensor:
-    """Returns a column. Raises `NeedsHost` if a count is too large for its dtype."""
     if isinstance(work, Photos):
         return crops_of(work).transpose(0, int(work.is_time_first)).contiguous()
-    shape = list(work.shape)
-    shape[: 1 + work.is_time_first] = shape[work.is_time_first :: -1]
-    result = uploader.empty(tuple(shape), torch_dtype(work.dtype))
+    rows, *rest = work.shape
+    shape = (rest[0], rows, *rest[1:]) if work.is_time_first else work.shape
+    result = uploader.empty(shape, torch_dtype(work.dtype))
     by_row = result.transpose(0, 1) if work.is_time_first else result
     if isinstance(work, Normalising):
         values = work.values
@@ -47,7 +46,6 @@ def _normalise(
 def _count(work: Counting, uploader: Uploader, out: torch.Tensor) -> None:
     size, bounds = math.prod(work.shape[1:]), np.append(0, work.ends)
     step, lengths = max(_CELLS_AT_ONCE // size, 1), np.diff(bounds)
-    may_pass = lengths.max() > work.most
     cells = uploader.upload(work.cells)
     table = uploader.upload(np.array([np.arange(len(out)) % step * size, lengths], np.int32))
     one = cells.new_ones(())
@@ -58,9 +56,7 @@ def _count(work: Counting, uploader: Uploader, out: torch.Tensor) -> None:
         is_direct = own.dtype == torch.int32 and own.is_contiguous()
         counts = own.zero_() if is_direct else cells.new_zeros(own.shape)
         counts.view(-1).index_add_(0, places, one.expand(len(places)))
-        if may_pass and work.clips:
+        if work.most and work.most < len(places):
             counts.clamp_(max=work.most)
-        elif may_pass and counts.max() > work.most:
-            raise NeedsHost
         if not is_direct:
             own.copy_(counts)

@@ -41,14 +41,13 @@ def on_lane(device: torch.device) -> Iterator[Lane | None]:
     if device.type != "cuda":
         yield None
         return
-    torch.cuda.set_device(device)
     try:
         lane = _idle[device].pop()
     except IndexError:
         lane = Lane(device)
-    try:
-        with torch.cuda.stream(lane.stream):
+    with torch.cuda.device(device), torch.cuda.stream(lane.stream):
+        try:
             yield lane
-    finally:
-        lane.wait()
-        _idle[device].append(lane)
+        finally:
+            lane.wait()
+            _idle[device].append(lane)

@@ -4,6 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
+OFFSET = 1
+"""The column of the offsets in `windows`."""
 _PIXELS = 256  # How many of a result's pixels one program makes.
 
 

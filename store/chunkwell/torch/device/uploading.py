@@ -1,6 +1,5 @@
 """Copies arrays to a device, by way of pinned memory."""
 
-import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -19,14 +18,11 @@ def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
     return found
 
 
-def pinned_array(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    size = math.prod(shape) * dtype.itemsize
-    return (
-        torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
-        .numpy()
-        .view(dtype)
-        .reshape(shape)
-    )
+def pinned_block(device: torch.device, size: int) -> Array:
+    """Returns at least `size` bytes: a power of two, since torch takes that much anyway."""
+    with torch.cuda.device(device):  # A new thread would start CUDA on the first GPU.
+        size = 1 << (size - 1).bit_length()
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
 
 
 class Uploader:

@@ -18,8 +18,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 NORMALISED = {"transform": {"x": Normalize(0.5, 0.25)}, "shuffle": True}
 
 
-@pytest.fixture
-def ds(new_path):
+@pytest.fixture(params=["at once", "ahead"])
+def ds(new_path, request, monkeypatch):
+    if request.param == "ahead":
+        monkeypatch.setattr("chunkwell.torch.device.delivery.LARGE_BYTES", 0)
     schema = {"id": cw.Tensor("int64", ()), "x": cw.Tensor("uint8", (5,))}
     return write(new_path(), schema, {"id": np.arange(40), "x": noise(40, 5)})
 
@@ -54,6 +56,7 @@ def test_the_batches_before_an_error_arrive(ds, device):
         Loader(
             ds,
             4,
+            threads=2,
             transform={"id": lambda n: 1 // int(n - 22) * 0 + n} | NORMALISED["transform"],
             device=device,
         ),
@@ -63,6 +66,31 @@ def test_the_batches_before_an_error_arrive(ds, device):
         seen.extend(ids([batch])[0] for batch in loader)
     assert seen == np.arange(20).reshape(5, 4).tolist()
     until(lambda: not our_threads())
+
+
+@on_each_device
+def test_the_batches_before_a_failed_copy_arrive(ds, device):
+    def widened(number):
+        return np.longdouble(number) if number >= 24 else number
+
+    seen = []
+    with pytest.raises(TypeError):
+        seen.extend(
+            ids([batch])[0]
+            for batch in Loader(ds, 4, transform={"id": widened}, threads=2, device=device)
+        )
+    assert seen == np.arange(24).reshape(6, 4).tolist()
+
+
+@on_each_device
+def test_with_no_threads_a_collate_fn_may_reuse_its_tensor(ds, device):
+    own = torch.empty(4, dtype=torch.int64)
+
+    def refill(rows):
+        return own.copy_(torch.tensor([row["id"].item() for row in rows]))
+
+    found = [batch.tolist() for batch in Loader(ds, 4, collate_fn=refill, device=device)]
+    assert found == np.arange(40).reshape(10, 4).tolist()
 
 
 @on_each_device

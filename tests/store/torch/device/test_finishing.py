@@ -10,7 +10,7 @@ from chunkwell.torch import Loader
 from chunkwell.torch.device import finishing, parcels
 from chunkwell.transforms import Normalize
 from devices import assert_as_streamed, on_each_device
-from support import events, noise, write
+from support import events, flat, noise, write
 
 pytestmark = [on_each_device, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 MEAN, STD, SENSOR = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), (34, 34, 2)
@@ -54,6 +54,14 @@ def test_each_dtype_crosses_as_it_is(new_path, device, left, dtype, result):
     for moves in False, True:
         assert_as_streamed(ds, 4, device, transform={"x": Normalize(MEAN, STD, moves, result)})
     assert {(type(work), work.values.dtype.name) for work in left} == {(Normalising, dtype)}
+
+
+@pytest.mark.parametrize("result", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("dtype", ["int32", "float64"])
+def test_wide_values_are_rounded_once(new_path, device, dtype, result):
+    values = np.random.default_rng(0).normal(0, 9000, (4, 99_000)).astype(dtype)
+    ds = write(new_path(), {"x": cw.Tensor(dtype, values.shape[1:])}, {"x": values})
+    assert_as_streamed(ds, 4, device, transform={"x": Normalize(0.3, 77, dtype=result)})
 
 
 @pytest.mark.parametrize(("shape", "moves"), [((), False), ((3,), False), ((5, 4), True)])
@@ -128,8 +136,8 @@ def test_rows_of_a_type_of_their_own_are_normalised(pictures, device):
     [
         Frames(SENSOR, "10ms", 30),
         Frames(SENSOR, "10ms", 7, start="50ms", dtype="float32"),
-        Frames(SENSOR, steps=5, downsample=(4, 3), merge_polarities=True, dtype="int16"),
-        Frames(SENSOR, steps=4, event_count=100, dtype="float16"),
+        Frames(SENSOR, steps=5, downsample=(4, 3), merge_polarities=True, dtype="int64"),
+        Frames(SENSOR, steps=4, event_count=100, max_count=99, dtype="float16"),
         Frames(SENSOR, "50ms", 6, binary=True, dtype=bool),
         Frames(SENSOR, "50ms", 6, max_count=2, downsample=8, dtype="uint16"),
     ],
@@ -162,8 +170,8 @@ def test_frames_after_other_transforms(recordings, device, left, before, workers
 def test_an_error_is_the_streams_and_comes_in_its_turn(recordings, device, frames):
     outcomes = []
     for made in (
-        Loader(recordings, 2, device=device, transform=frames),
-        recordings.stream(2, transform=frames),
+        Loader(recordings, 2, device=device, transform=frames, threads=0),
+        recordings.stream(2, transform=frames, threads=0),
     ):
         before = []
         with pytest.raises(cw.ChunkwellError) as raised:
@@ -171,3 +179,9 @@ def test_an_error_is_the_streams_and_comes_in_its_turn(recordings, device, frame
         outcomes.append((before, type(raised.value), str(raised.value)))
     assert outcomes[0] == outcomes[1]
     assert_as_streamed(recordings, 2, device, transform=frames, on_error="skip")
+
+
+def test_a_count_too_large_for_float32_is_refused(recordings, device, monkeypatch):
+    monkeypatch.setattr("chunkwell.spikes.frames._largest_count", lambda _: 255)
+    options = {"transform": Frames(SENSOR, "10ms", 30, dtype="float32"), "on_error": "skip"}
+    assert 4 not in flat(assert_as_streamed(recordings, 8, device, **options))

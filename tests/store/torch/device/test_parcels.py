@@ -50,16 +50,34 @@ def test_large_batches_with_events_and_bfloat16(new_path, device):
 
 def odd_arrays(row):
     values = row["fixed"].astype(">i4")
-    objects = [np.array([n, row["id"]]) for n in range(row["id"] % 3)]
-    return {"swapped": values, "strided": row["fixed"][::-2], "objects": objects}
+    pairs = {"xy": row["ragged/rows"], "name": "a"}
+    return {"swapped": values, "strided": row["fixed"][::-2], "json": values[0], "pairs": pairs}
 
 
 def test_what_a_transform_returns(mixed, rows, device):
-    options = {"transform": odd_arrays, "ragged": ["swapped", "strided"]}
+    options = {"transform": odd_arrays, "ragged": ["swapped", "strided", "json", "pairs"]}
     (batch,) = on_host(list(Loader(mixed, 60, device=device, **options)), device)
     for name, found in batch.items():
         expected = [odd_arrays(row)[name] for row in rows]
-        assert_same(found, [v.astype("i4") for v in expected] if name == "swapped" else expected)
+        is_swapped = name in ("swapped", "json")
+        assert_same(found, [v.astype("i4") for v in expected] if is_swapped else expected)
+
+
+class Attributes(dict):
+    __getattr__ = dict.__getitem__
+
+
+def test_only_what_a_plain_loader_converts_is_converted(mixed, device):
+    def nested(row):
+        return {"deep": [[row["fixed"]]], "mixed": ["a", row["fixed"]]}
+
+    (found,), (expected,) = (
+        Loader(mixed, 60, transform=nested, device=one) for one in (device, None)
+    )
+    assert type(found["deep"][0][0][0]) is type(found["mixed"][0][1]) is np.ndarray
+    assert_same(found, expected)
+    (own,) = Loader(mixed, 60, collate_fn=lambda rows: Attributes(n=len(rows)), device=device)
+    assert own.n == 60
 
 
 def test_what_a_collate_fn_returns(mixed, rows, device):

@@ -90,17 +90,18 @@ def test_a_damaged_file_raises_or_is_skipped_as_on_the_cpu(new_path):
     assert errors(batch["image"], expected["image"]).max() < 3
 
 
-def test_a_batch_that_the_decoder_refuses_is_made_on_the_cpu(photos, monkeypatch):
+def test_a_file_that_the_decoder_refuses_goes_to_the_cpu_alone(photos, monkeypatch, caplog):
     (ds, _), decode, crop = photos, nvjpeg.Decoder.decode, CROPS["random"]
-    before = decoded(ds, 4, crop=crop)
+    (before,), refused = decoded(ds, 99, crop=crop), ds["image"].raw(5)
 
     def spoiled(decoder, files, *rest):
-        decode(decoder, [*files[:-1], np.zeros(999, np.uint8)], *rest)
+        decode(decoder, [0 * one if one.tobytes() == refused else one for one in files], *rest)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(nvjpeg.Decoder, "decode", spoiled)
-        assert_same(decoded(ds, 4, crop=crop), list(ds.stream(4, crop=crop)))
-    assert_same(decoded(ds, 4, crop=crop), before)
+    monkeypatch.setattr(nvjpeg.Decoder, "decode", spoiled)
+    (found,) = decoded(ds, 99, crop=crop)
+    each = errors(found["image"], before["image"])
+    assert np.flatnonzero(each).tolist() == [5] and each[5] < 3
+    assert caplog.text.count("a photo is decoded on the CPU") == 1
 
 
 def test_by_default_the_gpu_decodes_unless_told_not_to(photos):
