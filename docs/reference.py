@@ -9,22 +9,12 @@ import click
 import docstring_parser
 
 import chunkwell as cw
-from chunkwell.analysis.description import Description
-from chunkwell.browser.server import Browser
 from chunkwell.cli.main import chunkwell as commands
-from chunkwell.curation.diff import Diff
-from chunkwell.errors import Conflict, Damage
-from chunkwell.maintenance.gc import Collected
-from chunkwell.read.column_view import ColumnView
 from chunkwell.schema import Column
-from chunkwell.stream.pipeline import Stats
-from chunkwell.stream.stages.portion import Skipped
-from chunkwell.versions.history import Version
-from chunkwell.write.edits import Merged
 
 MODULES = ["", ".crops", ".transforms", ".samplers", ".spikes", ".torch", ".lava", ".ray"]
-RETURNED = [ColumnView, Description, Stats, Skipped, Version, Collected, Damage, Conflict, Diff]
-RETURNED += [Merged, Browser]
+RETURNED = [cw.ColumnView, cw.Description, cw.Stats, cw.Skipped, cw.Version, cw.Collected]
+RETURNED += [cw.Damage, cw.Conflict, cw.Diff, cw.Merged, cw.Browser]
 NOT_MADE_BY_USERS = [cw.Dataset, cw.Writer, cw.WriteJob, *RETURNED]
 PROTOCOLS = re.compile("__(call|contains|getitems?|iter|len)__")
 
@@ -43,12 +33,11 @@ command line. A `DATASET` is a folder or a URL. `chunkwell --version` also says 
 
 
 def public_objects():
-    """Yields each public function and class, with its module, or None if it is only returned."""
+    """Yields each public function and class, with its module."""
     for module in (import_module(f"chunkwell{name}") for name in MODULES):
         for value in (getattr(module, name) for name in module.__all__):
             if not inspect.ismodule(value):
                 yield module.__name__, value
-    yield from ((None, value) for value in RETURNED)
 
 
 def own_members(value):
@@ -83,7 +72,9 @@ def parse(value):
 
 def _section_of(module, value):
     if module != "chunkwell":
-        return f"`{module}`" if module else "Returned objects"
+        return f"`{module}`"
+    if value in RETURNED:
+        return "Returned objects"
     if inspect.isfunction(value):
         return "Functions"
     if issubclass(value, Column):
@@ -129,10 +120,11 @@ def _describe(name, value, first_owners):
 
 
 def api_page():
-    sections = {name: [] for name in ("Functions", "Classes", "Column kinds", "Errors")}
+    first = "Functions", "Classes", "Column kinds", "Returned objects", "Errors"
+    sections = {name: [] for name in first}
     for module, value in public_objects():
         sections.setdefault(_section_of(module, value), []).append(value)
-    sections["Functions"].sort(key=lambda function: inspect.getsourcelines(function)[1])
+    sections["Functions"].sort(key=lambda one: (one.__module__, inspect.getsourcelines(one)[1]))
     contents = [
         f"| {title} | {', '.join(_link(value.__name__) for value in values)} |"
         for title, values in sections.items()

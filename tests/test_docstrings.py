@@ -100,6 +100,8 @@ CORRECT = [
     "cw.ingest('a.csv', 'b', delimiter=';', kind='table', media=['photo'])",
     "ds['x'].shape(0), ds[0]['x'], ds[:2]['x'], ds[[1, 0]]['x'], ds[np.arange(2)]['x']",
     "ds.schema['x'].names; ds['x'].raw(np.int64(0)); ds.writer().update(np.int64(0), {})",
+    "import torch; torch.utils.data.DataLoader(ds, 2, collate_fn=cw.collate)",
+    "stats: cw.Stats = ds.stream(transform=cw.spikes.Frames((4, 4, 2), steps=2)).stats",
     "stages = [abs, {'x': np.flip}]; ds.stream(transform=stages)",
 ]
 

@@ -1,4 +1,4 @@
-"""The classes that `Dataset`'s methods return, and that are imported on first use.
+"""The classes that public calls return, and that are imported on first use.
 
 Annotations name them through this module, so that `typing.get_type_hints` can resolve them.
 """
@@ -13,18 +13,18 @@ if TYPE_CHECKING:
     from chunkwell.curation.diff import Diff as Diff
     from chunkwell.maintenance.gc import Collected as Collected
     from chunkwell.versions.history import Version as Version
+    from chunkwell.write.edits import Merged as Merged
     from chunkwell.write.job import WriteJob as WriteJob
     from chunkwell.write.writer import Writer as Writer
 
-load_on_use(
-    globals(),
-    {
-        "Browser": "chunkwell.browser.server:Browser",
-        "Collected": "chunkwell.maintenance.gc:Collected",
-        "Description": "chunkwell.analysis.description:Description",
-        "Diff": "chunkwell.curation.diff:Diff",
-        "Version": "chunkwell.versions.history:Version",
-        "WriteJob": "chunkwell.write.job:WriteJob",
-        "Writer": "chunkwell.write.writer:Writer",
-    },
-)
+RETURNED = {
+    "Browser": "chunkwell.browser.server:Browser",
+    "Collected": "chunkwell.maintenance.gc:Collected",
+    "Description": "chunkwell.analysis.description:Description",
+    "Diff": "chunkwell.curation.diff:Diff",
+    "Merged": "chunkwell.write.edits:Merged",
+    "Version": "chunkwell.versions.history:Version",
+    "WriteJob": "chunkwell.write.job:WriteJob",
+    "Writer": "chunkwell.write.writer:Writer",
+}
+load_on_use(globals(), RETURNED)

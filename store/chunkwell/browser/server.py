@@ -13,16 +13,16 @@ import threading
 import webbrowser
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from aiohttp import web
-
-from chunkwell.browser.calls import Calls
-from chunkwell.browser.jobs import Jobs
-from chunkwell.browser.routes import application
 from chunkwell.errors import UsageError
 from chunkwell.read.views import Handle, view_of
 from chunkwell.util.arguments import whole_number
 from chunkwell.util.threads import Latch
+from chunkwell_encoders.forks import delaying_forks
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 _log = logging.getLogger("chunkwell")
 _STOP_SECONDS, _POLL_SECONDS = 5, 0.5
@@ -38,6 +38,11 @@ class Browser:
     url: str
 
     def __init__(self, dataset: Handle, port: int, opens_page: bool) -> None:
+        with delaying_forks:  # These need the `browse` extra, and naming this class does not.
+            from chunkwell.browser.calls import Calls
+            from chunkwell.browser.jobs import Jobs
+            from chunkwell.browser.routes import application
+
         self._calls, self._jobs, self._process = Calls(view_of(dataset)), Jobs(), os.getpid()
         self._dataset = dataset
         listener, token = _listen(port), secrets.token_urlsafe(24)
@@ -71,7 +76,9 @@ class Browser:
             )
         return Path(path).as_uri()
 
-    def _serve(self, app: web.Application, listener: socket.socket) -> None:
+    def _serve(self, app: "web.Application", listener: socket.socket) -> None:
+        from aiohttp import web
+
         async def serve() -> None:
             runner = web.AppRunner(
                 app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1

@@ -1,7 +1,7 @@
 """A `View` is some columns of a table. Every `Dataset` object holds one."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -54,7 +54,15 @@ def check_names_are_free(names: Sequence[str], call: str, added: Iterable[str]) 
             )
 
 
-class Handle:
+if TYPE_CHECKING:  # A `DataLoader` takes any sequence, but is declared to take only torch's class.
+    import torch.utils.data
+
+    _Base = torch.utils.data.Dataset[dict[str, Any]]
+else:
+    _Base = object
+
+
+class Handle(_Base):
     """The base class of `Dataset`, so that lower layers can accept one without importing it."""
 
     _view: View

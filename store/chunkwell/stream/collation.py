@@ -277,7 +277,7 @@ def collate(
     ragged: Names = (),
     pad: Names | Mapping[str, Any] = (),
     time_first: Names = (),
-    tensors: bool | None = None,
+    tensors: bool = True,
 ) -> Any:
     """Turns a list of rows into a batch, as the `collate_fn` of torch's own DataLoader.
 
@@ -291,7 +291,8 @@ def collate(
         pad: the keys whose values are padded with 0 to the batch's largest shape, or a dict from
             keys to fill values. The batch gains `<key>_lengths` and `<key>_shapes`.
         time_first: the keys to stack as (T, batch, ...) rather than (batch, T, ...).
-        tensors: whether arrays become torch tensors. By default they do if torch has been imported.
+        tensors: whether arrays become torch tensors, as they do by default. False gives NumPy
+            arrays, and needs no torch.
 
     Returns:
         The batch, with the structure of a row.
@@ -299,6 +300,7 @@ def collate(
     Raises:
         UsageError: the rows have different keys, or values of unequal shape are not named in
             `ragged` or `pad`.
+        MissingExtraError: `tensors` is true, and torch is not installed.
 
     Example:
         >>> rows = [{"tokens": np.array([5, 6])}, {"tokens": np.array([7])}]
@@ -309,4 +311,4 @@ def collate(
     collator = Collator.of(ragged, pad, time_first)
     listed -= collator.pad.keys() | collator.time_first
     batch = Collator.of(collator.ragged | listed, collator.pad, collator.time_first).rows(rows)
-    return to_tensors(batch) if ("torch" in sys.modules if tensors is None else tensors) else batch
+    return to_tensors(batch) if tensors else batch

@@ -46,7 +46,7 @@ def test_every_read_path_equals_a_plain_list(
     for loader in (
         ds.stream(4, shuffle=True),
         ds.stream(5, threads=0),
-        [cw.collate(ds.__getitems__(range(len(ds))))],
+        [cw.collate(ds.__getitems__(range(len(ds))), tensors=False)],
     ):
         seen = []
         for batch in loader:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import chunkwell as cw
-from support import assert_same
+from support import assert_same, run_script
 
 collate = partial(cw.collate, tensors=False)
 Pair = namedtuple("Pair", "x y")
@@ -82,3 +82,12 @@ def test_a_batchs_type_does_not_depend_on_the_rows_drawn(mixed):
 def test_a_field_of_events_becomes_a_tensor():
     field = np.ones(3, [("t", "i8"), ("x", "i4")])["t"]
     assert cw.collate([{"t": field}], ragged="t")["t"][0].tolist() == [1, 1, 1]
+
+
+def test_the_result_does_not_depend_on_what_was_imported(tmp_path):
+    code = """
+        import sys, chunkwell as cw
+        print(type(cw.collate([1], tensors=False)).__name__, "torch" in sys.modules)
+        print(type(cw.collate([1])).__name__)
+    """
+    assert run_script(tmp_path, code).split() == ["ndarray", "False", "Tensor"]

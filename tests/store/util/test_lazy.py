@@ -23,7 +23,9 @@ def test_reading_loads_nothing_for_writing_or_for_other_kinds(tmp_path):
 def test_a_new_process_finds_every_kind_and_public_name(tmp_path):
     write(tmp_path / "ds", SCHEMA, [make_row(0)])
     code = """
-        import chunkwell as cw
+        import sys, chunkwell as cw
+        sys.modules.update(dict.fromkeys(["aiohttp", "duckdb", "pyarrow", "torch"]))  # No extras.
+        assert cw.spikes.Frames and cw.crops.Center
         assert set(cw.__all__) <= set(dir(cw)) and not hasattr(cw, "Imgae")
         print(cw.open("ds").schema)
         from chunkwell import *

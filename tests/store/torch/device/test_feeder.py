@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import chunkwell as cw
-from chunkwell.errors import MissingExtraError
 from chunkwell.torch import Loader
 from chunkwell.torch.device import nvjpeg
 from devices import GPU
@@ -34,7 +33,7 @@ def test_gpu_decode_needs_a_gpu(mixed, device):
 def test_gpu_decode_needs_the_extra(mixed, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(nvjpeg, "distribution", lambda _: metadata.distribution("not-installed"))
-    with pytest.raises(MissingExtraError, match=r"chunkwell\[cuda\]"):
+    with pytest.raises(cw.MissingExtraError, match=r"chunkwell\[cuda\]"):
         Loader(mixed, device="cuda", gpu_decode=True)
     with pytest.raises(cw.UsageError, match="the last GPU is cuda:0"):
         Loader(mixed, device="cuda:1")
