@@ -1,5 +1,6 @@
 """Reads past each cache and budget, and from a cold disk."""
 
+import multiprocessing
 import resource
 import shutil
 from itertools import islice
@@ -9,7 +10,6 @@ import numpy as np
 
 import chunkwell as cw
 import workloads
-from chunkwell.read import cache
 from harness import each, evict, interleave, main, ratios, report
 from samples import SMALL_BYTES, SMALL_ROWS
 from workloads import drain
@@ -52,22 +52,44 @@ def tiny_rows(folder):
         shutil.rmtree(folder / "many")
 
 
+def many_chunks(path, kind, chunks):
+    """Six rows of about 3 KiB to a chunk, so that this many chunks fit in the page cache."""
+    rng = np.random.default_rng(0)
+    with (ds := cw.create(path, {"x": kind}, chunk_size=6 * SMALL_BYTES)).writer() as writer:
+        for _ in range(chunks // 1000):
+            rows = rng.integers(0, 256, (6000, 2 * SMALL_BYTES), np.uint8)
+            ends = rng.integers(SMALL_BYTES // 2, 3 * SMALL_BYTES // 2, len(rows))
+            ragged = [row[:end] for row, end in zip(rows, ends, strict=True)]
+            writer.extend({"x": rows[:, :SMALL_BYTES] if all(kind.shape) else ragged})
+    return ds
+
+
+def serve_rows(ds, pipe):
+    """Budgets are a process's, so each dataset is read in a process of its own."""
+    rng = np.random.default_rng(0)
+    drain(ds[rows] for rows in rng.integers(0, len(ds), (len(ds) // 200, 256)))
+    for shape in iter(pipe.recv, None):
+        pipe.send(drain(map(ds.__getitem__, rng.integers(0, len(ds), shape))))
+
+
 def open_chunks(folder):
-    """With the budget cut to 1 MiB, which holds about 128 maps."""
-    limit, cache.open_chunks.limit = cache.open_chunks.limit, 1 << 20
-    schema = {"x": cw.Tensor("uint8", (SMALL_BYTES,))}
-    datasets = {n: cw.create(folder / f"chunks-{n}", schema, chunk_size="1MiB") for n in (50, 1280)}
-    for chunks, ds in datasets.items():
-        with ds.writer() as writer:
-            for _ in range(chunks):
-                writer.extend({"x": np.ones((320, SMALL_BYTES), np.uint8)})
-    picks = {
-        n: np.random.default_rng(0).integers(0, len(ds), (40, 256)) for n, ds in datasets.items()
-    }
-    t = interleave({n: lambda n=n: drain(map(datasets[n].__getitem__, picks[n])) for n in picks})
-    work = "small, random batch: time at 10x the budget of open chunks / within it"
-    report(work, ratios(t[1280], t[50]), note=each(t[1280], 40 * 256) + " a row")
-    cache.open_chunks.limit = limit
+    """The budget holds about 15,000 maps."""
+    for name, size in ("equal", SMALL_BYTES), ("ragged", None):
+        pipes, kind = [], cw.Tensor("uint8", (size,))
+        for chunks in 13_000, 160_000:
+            ours, theirs = multiprocessing.Pipe()
+            ds = many_chunks(folder / name / str(chunks), kind, chunks)
+            multiprocessing.Process(target=serve_rows, args=(ds, theirs)).start()
+            pipes.append(ours)
+        for way, shape in ("in batches", (100, 256)), ("one by one", 25_600):
+            turns = {pipe: lambda p=pipe, s=shape: p.send(s) or p.recv() for pipe in pipes}
+            few, many = interleave(turns).values()
+            work = f"random {name} rows {way}: time at 10x the budget of open chunks / within it"
+            note = f"{each(few, 25_600)} and {each(many, 25_600)} a row"
+            report(work, ratios(many, few), at_most=5, note=note)
+        for pipe in pipes:
+            pipe.send(None)
+        shutil.rmtree(folder / name)
 
 
 def cold_reads(folder):

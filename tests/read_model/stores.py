@@ -44,6 +44,8 @@ LIMITS = {
     "chunkwell.read.element_ranges": {"FETCH_BYTES": [300]},
     "chunkwell.read.fetch": {
         "_LOCAL_GAP": [0],
+        "_DENSE_ROWS": [2, 9999],
+        "_HOT_READS": [3],
         "_LARGEST_DECODED_CHUNK": [200],
     },
     "chunkwell.read.in_memory": {"MAX_CHUNK_ROWS": [7]},
@@ -111,6 +113,9 @@ def drawn_limits(rng):
                 if rng.random() < 0.5:
                     patch(_MODULES[module], name, value)
         patch(cache.open_chunks, "limit", rng.choice([20_000, 150_000, 128 << 20, 128 << 20]))
+        patch(cache.unmapped_chunks, "limit", rng.choice([20_000, 512 << 20]))
+        if rng.random() < 0.2:
+            patch(cache.open_chunks, "spare", lambda _: 0)
         patch(cache.decoded_chunks, "limit", rng.choice([300, 5000, 128 << 20]))
         patch(TensorCodec, "divide_above", rng.choice([500, TensorCodec.divide_above]))
         patch(SequenceCodec, "divide_above", TensorCodec.divide_above)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from chunkwell.read.cache import has_room_to_map
 from chunkwell.read.chunks import DIRECT_BYTES, OpenColumn, open_mapped
 from chunkwell.read.column_plan import Opened, Plan
 from chunkwell.read.fetch import fetch
@@ -81,7 +82,7 @@ def read_row(
                 break  # An occasional plan lets `fetch` notice hot chunks and a busy disk.
             chunk = find_chunk(column.chunks, stored)
             if chunk is None:
-                if (chunk := open_mapped(column.place_of(stored))) is None:
+                if not (has_room_to_map() and (chunk := open_mapped(column.place_of(stored)))):
                     break
                 column.keep(chunk)
                 if not column.direct_reads:  # Opening a chunk can turn direct reads off.

@@ -43,12 +43,12 @@ class Budget:
         self._holders.pop(key, None)
         self.recount_later()
 
-    def spare(self) -> int:
-        """Returns the bytes left below half the limit, for data worth loading only if it stays."""
+    def spare(self, share: float) -> float:
+        """Returns the bytes left below a share of the limit. Past that share, it is negative."""
         if self._is_stale:
             self._is_stale = False
             self.used = self._total()
-        return self.limit // 2 - self.used
+        return share * self.limit - self.used
 
     def charge(self, holder: Holder, chunk: Chunk) -> None:
         """Counts a chunk that `holder` has opened, and evicts chunks if that passes the limit."""
@@ -89,6 +89,8 @@ def _open_cost(chunk: Chunk) -> int:
 
 open_chunks = Budget(128 << 20, _open_cost, lambda _: None)
 """The budget for footers, cut tables, memory maps, and small files that were read whole."""
+unmapped_chunks = Budget(512 << 20, lambda chunk: chunk.file.unmapped_cost, lambda _: None)
+"""The budget for the footers' tables of local chunks that `open_chunks` had no room to map."""
 decoded_chunks = Budget(
     128 << 20,
     lambda chunk: len(chunk.decoded or b""),
@@ -98,3 +100,8 @@ decoded_chunks = Budget(
 
 Eviction drops the copy and leaves the chunk open.
 """
+
+
+def has_room_to_map() -> bool:
+    """Whether a chunk can be mapped with no eviction soon. A sweep always leaves that room."""
+    return open_chunks.spare((1 + _KEPT_SHARE) / 2) > 0

@@ -1,5 +1,6 @@
 """Opens a column's chunks, and keeps them open within the process's budget."""
 
+import os
 import weakref
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -49,6 +50,8 @@ class ChunkFile:
         "in_memory",
         "last_read_end",
         "mapped",
+        "path",
+        "unmapped_cost",
     )
 
     def __init__(self, column: "OpenColumn", entry: Entry, data: Buffer | None, cost: int) -> None:
@@ -57,8 +60,10 @@ class ChunkFile:
         self.data = data
         """The whole file, if it is mapped or was read."""
         self.in_memory = data is not None
-        """Whether the bytes to be read are in memory: the whole file, or a plan's ranges."""
+        """Whether nothing need be downloaded: it has the file, its `path`, or a plan's ranges."""
         self.mapped = data is not None and mapping.is_mapped(data)
+        self.path, self.unmapped_cost = b"", 0
+        """The file of an unmapped chunk, which the kernels read each block from, and its cost."""
         self.bytes_requested = self.last_read_end = 0
         """For `paging.py`. Prefetching the whole chunk subtracts its size from the count."""
         self.cut_tables: dict[int, Any] = {}
@@ -107,9 +112,9 @@ class OpenColumn:
         """Converts a stored row to the row number that users see."""
         self.chunks: list[Chunk] = []
         """The open chunks, in row order."""
-        # Whether any chunk opened so far was opened by its footer alone, is mapped, or has rows
-        # that share a block. These flags save each batch from checking all its chunks.
-        self.has_unread = self.has_maps = self.shares_blocks = False
+        # Whether any chunk opened so far has bytes to download, is mapped, has a `path`, or has
+        # rows that share a block. These flags save each batch from checking all its chunks.
+        self.has_unread = self.has_maps = self.has_paths = self.shares_blocks = False
         self.row_bytes = 0
         """The mean stored size of a row, in the chunk opened so far where that is largest."""
         self.direct_reads = _DIRECT_READS if self.storage.maps and not self._needs_plans else 0
@@ -155,6 +160,8 @@ class OpenColumn:
         replaced = bool(existing) and existing[0].start == chunk.start
         chunks[at : at + replaced] = [chunk]
         (cache.open_chunks if chunk.decoded is None else cache.decoded_chunks).charge(self, chunk)
+        if chunk.file.path:
+            cache.unmapped_chunks.charge(self, chunk)
         return chunk
 
     def release(self) -> None:
@@ -162,6 +169,11 @@ class OpenColumn:
         for other in filter(None, [self._origin, self.tiles]):
             other.release()
         cache.open_chunks.recount_later()
+
+    def drop(self, entry: Entry) -> "OpenColumn":
+        """Closes a chunk, and returns this column."""
+        self.chunks = [chunk for chunk in self.chunks if chunk.file.entry != entry]
+        return self
 
     def past_cache(self, entry: Entry, row: int, error: Exception) -> "OpenColumn":
         """Drops a damaged file from the mount cache, and returns this column read from the origin.
@@ -171,7 +183,7 @@ class OpenColumn:
         origin = self.storage.forget(entry.key)
         if origin is None:
             raise self.corruption(entry, row, error) from None
-        self.chunks = [chunk for chunk in self.chunks if chunk.file.entry != entry]
+        self.drop(entry)
         self._origin = self._origin or OpenColumn(
             Trees(origin), self.name, self.stored, self.row_number
         )
@@ -192,26 +204,26 @@ class OpenColumn:
         return error
 
 
-def parse_footer(entry: Entry, data: Buffer) -> Footer:
+def parse_footer(entry: Entry, data: Buffer, path: bytes = b"") -> Footer:
     """Parses and checks a chunk's footer. `data` is the whole file or just the footer."""
     if len(data) not in (entry.size, entry.size - entry.footer):
         raise Damaged(f"the file does not have the expected {entry.size} bytes")
-    footer = Footer(memoryview(data)[entry.footer - entry.size :], int(entry.checksum, 16))
+    footer = Footer(memoryview(data)[entry.footer - entry.size :], int(entry.checksum, 16), path)
     if footer.rows != entry.rows or footer.body_size != entry.footer:
         raise Damaged("the footer disagrees with the chunk table")
     return footer
 
 
-def _open_from_bytes(place: ChunkPlace, data: Buffer) -> Chunk:
+def _open_from_bytes(place: ChunkPlace, data: Buffer, path: bytes = b"") -> Chunk:
     """Opens a chunk from its whole file or its footer, and updates its column's flags."""
     column, start, entry, _ = place
     is_whole = len(data) == entry.size
     file = ChunkFile(column, entry, data if is_whole else None, _OBJECT_BYTES)
-    is_cold = file.mapped and disk_is_busy()
+    is_cold = (file.mapped or path) and disk_is_busy()
     try:
-        if is_cold:
+        if is_cold and file.mapped:
             mapping.will_need(data, entry.footer, entry.size)
-        footer, codec = parse_footer(entry, data), column.codec
+        footer, codec = parse_footer(entry, data, path), column.codec
         if column.is_plain and (footer.shape, footer.stride) != (
             codec.fixed_shape,
             codec.plain_size,
@@ -219,10 +231,14 @@ def _open_from_bytes(place: ChunkPlace, data: Buffer) -> Chunk:
             raise Damaged(f"its samples do not fit {column.stored.kind!r}")
     except Damaged as error:
         return _open_from_origin(place, error)
-    file.cost += footer.weight + (_MAP_BYTES - _OBJECT_BYTES if file.mapped else len(data))
+    if path:
+        file.path, file.cost, file.unmapped_cost = path, 0, _OBJECT_BYTES + footer.weight
+        file.in_memory = column.has_paths = True
+    else:
+        file.cost += footer.weight + (_MAP_BYTES - _OBJECT_BYTES if file.mapped else len(data))
     if file.mapped:
         column.has_maps = True
-    if not is_whole:
+    if not file.in_memory:
         column.has_unread = True
     if footer.blocks < footer.rows:
         column.shares_blocks = True
@@ -281,10 +297,33 @@ def open_chunks(places: Iterable[ChunkPlace], whole: Callable[[ChunkPlace], bool
     return [chunk for chunk in chunks if chunk]
 
 
-def _read_chunks(storage: Storage, wanted: list[tuple[ChunkPlace, ByteRange]]) -> list[Chunk]:
+def open_to_keep(places: Iterable[ChunkPlace], whole: Callable[[ChunkPlace], bool]) -> list[Chunk]:
+    """Does as `open_chunks`, but leaves local chunks unmapped once maps have filled their budget.
+
+    Otherwise nearly every random row of a large dataset would evict one map and make another.
+    """
+    if cache.has_room_to_map():
+        return open_chunks(places, whole)
+    found = [(place, _open_unmapped(place)) for place in places]
+    others = iter(open_chunks([place for place, chunk in found if not chunk], whole))
+    return [chunk or next(others) for _, chunk in found]
+
+
+def _open_unmapped(place: ChunkPlace) -> Chunk | None:
+    storage, entry = place.column.storage, place.entry
+    if not (path := storage.path(entry.key, entry.size)):
+        return None
+    span = ByteRange(entry.key, entry.footer, entry.size, entry.size)
+    return _read_chunks(storage, [(place, span)], os.fsencode(path))[0]
+
+
+def _read_chunks(
+    storage: Storage, wanted: list[tuple[ChunkPlace, ByteRange]], path: bytes = b""
+) -> list[Chunk]:
     try:
         files = storage.read_ranges([span for _, span in wanted])
     except MissingFile as error:
         place = next((place for place, span in wanted if span.key == error.key), wanted[0][0])
         raise place.column.corruption(place.entry, place.row, error) from None
-    return [_open_from_bytes(place, data) for (place, _), data in zip(wanted, files, strict=True)]
+    found = zip(wanted, files, strict=True)
+    return [_open_from_bytes(place, data, path) for (place, _), data in found]

@@ -19,7 +19,10 @@ from chunkwell_encoders.kernels import Chunk
 # Ranges this close are merged, since an extra request costs about as much as this many bytes.
 REMOTE_GAP, _LOCAL_GAP = 32 << 10, 4 << 10
 _LARGEST_DECODED_CHUNK = 16 << 20
-_IN_MEMORY = attrgetter("file.in_memory")
+# Mapping costs about as much as 30 reads of an unmapped chunk. At random, it also evicts a chunk
+# that is as much in use, so that takes many more.
+_DENSE_ROWS, _HOT_READS = 32, 1024
+_IN_MEMORY, _FILE_READS = attrgetter("file.in_memory"), attrgetter("file_reads")
 
 
 def fetch(plan: Plan) -> Plan:
@@ -29,16 +32,19 @@ def fetch(plan: Plan) -> Plan:
     """
     is_busy, is_large, needs_download = disk_is_busy(), False, False
     sharing_blocks: list[Chunk] = []
-    for one in plan.values():
+    for name, one in plan.items():
         if type(one) is AssembledPlan:  # It fetches its own sources, unless that takes requests.
             needs_download |= not one.opened and one.table.remote
             continue
-        shares_blocks = has_unread = False
+        shares_blocks = has_unread = has_paths = False
         for column in one.columns:
             column.allow_direct_reads(is_busy)
             has_unread |= column.has_unread
+            has_paths |= column.has_paths
             shares_blocks |= column.shares_blocks
             is_large |= one.is_large(column)
+        if has_paths:
+            plan = {**plan, name: (one := _with_hot_chunks_mapped(one))}
         if has_unread and not needs_download:
             needs_download = not all(map(_IN_MEMORY, one.chunks))
         if shares_blocks:
@@ -48,6 +54,23 @@ def fetch(plan: Plan) -> Plan:
     if sharing_blocks:
         _cache_hot_chunks(sharing_blocks)
     return Download(plan.values()).run().applied_to(plan) if needs_download else plan
+
+
+def _with_hot_chunks_mapped(plan: ColumnPlan) -> ColumnPlan:
+    """Maps the unmapped chunks that were read often, or all if the plan has many rows of each."""
+    least_reads = _HOT_READS if len(plan.rows) < _DENSE_ROWS * len(plan.chunks) else 0
+    if max(map(_FILE_READS, plan.chunks), default=0) < least_reads:
+        return plan
+    chunks = [_mapped(c) if c.file_reads >= least_reads and c.file.path else c for c in plan.chunks]
+    return replace(plan, chunks=tuple(chunks))
+
+
+def _mapped(chunk: Chunk) -> Chunk:
+    """Returns a chunk mapped, in place of an open one that is not. If that fails, returns it."""
+    column, chunk.file_reads = chunk.file.column(), 0
+    place = ChunkPlace(column, chunk.start, chunk.file.entry, chunk.start)
+    mapped: Chunk | None = open_mapped(place)
+    return column.keep(mapped) if mapped else chunk
 
 
 def _cache_hot_chunks(chunks: Iterable[Chunk]) -> None:
@@ -118,10 +141,10 @@ class Download:
 
     def _map_from_cache(self, column: OpenColumn, chunk: Chunk) -> bool:
         """Maps a footer-only chunk if the mount cache has since got it. Returns whether it did."""
-        place = ChunkPlace(column, chunk.start, chunk.file.entry, chunk.start)
-        if mapped := column.storage.cache_size and open_mapped(place):
-            self._fetched[chunk] = column.keep(mapped)
-        return bool(mapped)
+        if column.storage.cache_size and (mapped := _mapped(chunk)) is not chunk:
+            self._fetched[chunk] = mapped
+            return True
+        return False
 
     def run(self) -> "Download":
         for storage, requests in self._requests.items():

@@ -1,12 +1,11 @@
-"""Tells the operating system which pages of mapped chunks to prefetch from disk.
+"""Tells the operating system which pages of local chunks to prefetch from disk.
 
-Chunks are mapped with read-ahead off, since it would read a hundred times the size of a small
-random row. But then every page fault would wait for the disk. So while the disk is in use, a batch
-prefetches all its ranges at once, and a whole chunk is prefetched once a seventh of it has been
-requested.
+The system's own read-ahead is off, since for one small random row it would read a hundred times
+that row's size. Without it, each page that is not in memory would wait for the disk in turn. So
+while the disk is in use, a batch asks for all its pages at once.
 
-That keeps the bytes read within eight times the bytes requested. Rows under an eighth of a page
-exceed that bound anyway, so each such read counts as a full page.
+Once reads have asked for a seventh of a chunk, the whole chunk is prefetched. So at most eight
+times the bytes asked for are read. A tiny row needs a whole page anyway, and counts as one.
 """
 
 import mmap
@@ -25,10 +24,14 @@ _LARGEST_WHOLE_CHUNK = 64 << 20
 
 def prefetch(plan: Plan, is_busy: bool) -> None:
     """Starts reading a plan's pages, if the disk is busy or some of them are not in memory."""
-    mapped = [one for one in plan.values() if one.chunks and any(c.has_maps for c in one.columns)]
-    if is_busy or any(map(_has_cold_page, mapped)):
-        row_bytes = sum(max(column.row_bytes for column in one.columns) for one in mapped)
-        for one in mapped:
+    local = [
+        one
+        for one in plan.values()
+        if one.chunks and any(column.has_maps or column.has_paths for column in one.columns)
+    ]
+    if is_busy or any(map(_has_cold_page, local)):
+        row_bytes = sum(max(column.row_bytes for column in one.columns) for one in local)
+        for one in local:
             _prefetch_column(one, mmap.PAGESIZE if 8 * row_bytes < mmap.PAGESIZE else 0)
 
 
@@ -54,8 +57,10 @@ def _prefetch_column(plan: ColumnPlan, min_bytes: int) -> None:
     fits_in_memory = sum(column.stored.table.size for column in plan.columns) < memory_bytes() // 2
     for owner, start, end in plan.stored_ranges(0).tolist():
         file = plan.chunks[owner].file
-        if not file.mapped:
+        if not (file.mapped or file.path):
             continue
+        will_need = mapping.will_need if file.mapped else mapping.will_need_file
+        source = file.path or file.data
         # A read is sequential if it starts near the end of the previous one.
         if not (fits_in_memory or -(8 << 10) <= start - file.last_read_end <= 64 << 10):
             file.bytes_requested = 0
@@ -63,8 +68,8 @@ def _prefetch_column(plan: ColumnPlan, min_bytes: int) -> None:
         file.bytes_requested += max(end - start, min_bytes)
         file.last_read_end = end
         if file.bytes_requested >= size * _WHOLE_FROM_SHARE and size <= _LARGEST_WHOLE_CHUNK:
-            mapping.will_need(file.data, start, size)
-            mapping.will_need(file.data, 0, start)
+            will_need(source, start, size)
+            will_need(source, 0, start)
             file.bytes_requested -= size
         elif not was_read_whole:
-            mapping.will_need(file.data, start, end)
+            will_need(source, start, end)

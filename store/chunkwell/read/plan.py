@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from chunkwell.read import cache
-from chunkwell.read.chunks import START, TINY_ROW_BYTES, ChunkPlace, OpenColumn, open_chunks
+from chunkwell.read.chunks import START, TINY_ROW_BYTES, ChunkPlace, OpenColumn, open_to_keep
 from chunkwell.read.column_plan import ColumnPlan, Opened, Plan
 from chunkwell.read.parts import of_parts
 from chunkwell.read.tables import ROW_ID, Route, Snapshot, Table, time_ranges
@@ -123,7 +123,7 @@ def plan_stored(column: OpenColumn, rows: Array) -> ColumnPlan:
     owners = np.empty(len(rows), _INT32)
     chunks, missing = kernels.locate(column.chunks, rows, owners)
     if missing:
-        opened = list(map(column.keep, open_chunks(column.places(rows), lambda _: False)))
+        opened = list(map(column.keep, open_to_keep(column.places(rows), lambda _: False)))
         chunks, _ = kernels.locate(opened, rows, owners)
     return ColumnPlan((column,), chunks, owners, rows)
 
@@ -228,9 +228,9 @@ def _open(routes: list[Route], names: Sequence[str], known: Opened) -> Opened:
         if not is_uncached or entry.size > TINY_ROW_BYTES * entry.rows:
             return False
         tiny_bytes += entry.size
-        return tiny_bytes <= cache.open_chunks.spare()
+        return tiny_bytes <= cache.open_chunks.spare(1 / 2)
 
-    for place, chunk in zip(places, open_chunks(places, is_read_whole), strict=True):
+    for place, chunk in zip(places, open_to_keep(places, is_read_whole), strict=True):
         opened[place.column].append(place.column.keep(chunk))
     for found in opened.values():
         found.sort(key=START)

@@ -67,10 +67,13 @@ def values_of(plan: ColumnPlan, form: Form = "value", into: NewArray | None = No
     except Damaged as error:
         damage = error
     # Bisect down to the damaged row, or to one chunk of a mount. Then retry from the mount's
-    # origin. With no origin, `past_cache` raises an error that names the row.
+    # origin. With no origin, `past_cache` raises an error that names the row. The kernels cannot
+    # tell why a path fails, so an unmapped chunk is first opened again through its storage.
     file = plan.chunks[plan.owners[0]].file
     if count > 1 and (len(plan.chunks) > 1 or not file.column().storage.cache_size):
         return _by_halves(plan, form)
+    if file.path:
+        return fetch_values(plan.moved_to(file.column().drop(file.entry)), form)
     origin = file.column().past_cache(file.entry, plan.rows.item(0), damage)
     return fetch_values(plan.moved_to(origin), form)
 

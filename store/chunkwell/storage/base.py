@@ -100,6 +100,10 @@ class Storage(ABC):
         """Returns the whole file with no network request, or None if it must be read by ranges."""
         return None
 
+    def path(self, key: str, size: int) -> str | None:
+        """Returns where the file that `map` would map lies on this machine, or None."""
+        return None
+
     def measure(self, size: int, chunks: int) -> None:  # noqa: B027
         """Tells a cache the dataset's total bytes and chunks, so that it knows if they fit."""
 

@@ -103,6 +103,10 @@ class CachedStorage(Storage):
             self._cache.map(self._cache_name(key), size) if self.fits and not self._pread else None
         )
 
+    def path(self, key: str, size: int) -> str | None:
+        is_mappable = self.fits and not self._pread
+        return self._cache.path_if_whole(self._cache_name(key), size) if is_mappable else None
+
     def forget(self, key: str) -> Storage:
         self._cache.forget(self._cache_name(key))
         return self._require_origin(key)

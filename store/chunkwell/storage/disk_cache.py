@@ -116,6 +116,12 @@ class DiskCache:
                 return map_chunk(descriptor, size)
         return None
 
+    def path_if_whole(self, name: str, size: int) -> str | None:
+        with suppress(OSError, struct.error), self._opened(name) as descriptor:
+            if _cached_spans(descriptor, size) == [(0, size)]:
+                return self._path(name)
+        return None
+
     def bridges(self, name: str, size: int, spans: Sequence[Span]) -> list[Span]:
         """Returns what to cache along with `spans`, so that the file's range list has room.
 

@@ -69,6 +69,9 @@ class LocalStorage(Storage):
     def map(self, key: str, size: int) -> Buffer | None:
         return self._with_file(key, _map_or_read) if self.maps else None
 
+    def path(self, key: str, size: int) -> str | None:
+        return f"{self.name}/{key}" if self.maps else None
+
     def check_can_commit(self) -> None:
         self._uses_links()
 

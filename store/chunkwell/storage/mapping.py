@@ -92,3 +92,11 @@ def will_need(mapped: Any, start: int, end: int) -> None:
     address = mapped.obj.address
     for first in range(start - start % mmap.PAGESIZE, end, _ADVICE_BYTES):
         _libc.madvise(address + first, min(end - first, _ADVICE_BYTES), mmap.MADV_WILLNEED)
+
+
+def will_need_file(path: bytes, start: int, end: int) -> None:
+    """Does as `will_need` for a file that is not mapped. On macOS it does nothing."""
+    with suppress(OSError, AttributeError), open(path, "rb", 0) as file:
+        for first in range(start, end, _ADVICE_BYTES):
+            size = min(end - first, _ADVICE_BYTES)
+            os.posix_fadvise(file.fileno(), first, size, os.POSIX_FADV_WILLNEED)

@@ -141,6 +141,9 @@ class BranchStorage(Storage):
     def map(self, key: str, size: int) -> Buffer | None:
         return self.shared.map(key, size)
 
+    def path(self, key: str, size: int) -> str | None:
+        return self.shared.path(key, size)
+
     def measure(self, size: int, chunks: int) -> None:
         self.shared.measure(size, chunks)
 

@@ -1,5 +1,7 @@
 /* Reads a chunk's bytes. No byte is returned before its block has passed its checksum. */
 #include "kernels.h"
+#include <fcntl.h>
+#include <unistd.h>
 
 enum { READS_AHEAD = 2, WITHOUT_GIL_FROM_BYTES = 16 << 10 };
 
@@ -32,11 +34,40 @@ static uint8_t *reserve(Scratch *scratch, int64_t size) {
 
 void release_reader(BlockReader *reader) {
     PyMem_RawFree(reader->decoded.memory), PyMem_RawFree(reader->compressed.memory);
+    if (reader->opened)
+        close(reader->descriptor);
+}
+
+static bool read_file(const BlockReader *reader, int64_t offset, void *out, int64_t size) {
+    return pread(reader->descriptor, out, size, offset) == size;
+}
+
+/* Does as `copy_verified`, from the file at the footer's `path`. That may have been replaced since
+ * the footer was read, so it must still end in the footer's checksum. */
+static Problem read_verified(Chunk *self, const Block *block, uint8_t *out, BlockReader *reader) {
+    const Footer *footer = self->footer;
+    uint64_t expected;
+    if (reader->opened != footer) {
+        if (reader->opened)
+            close(reader->descriptor);
+        reader->descriptor = open(PyBytes_AS_STRING(footer->path), O_RDONLY | O_CLOEXEC);
+        reader->opened = reader->descriptor < 0 ? NULL : footer;
+        if (!read_file(reader, footer->digest_offset, &expected, 8) || expected != footer->digest)
+            return "the file is gone, or is another";
+    }
+    __atomic_fetch_add(&self->file_reads, 1, __ATOMIC_RELAXED);
+    int64_t listed_at = footer->body_size + footer->tables_size + 8 * block->number;
+    if (!read_file(reader, listed_at, &expected, 8) ||
+        !read_file(reader, block->stored_start, out, block->stored_size))
+        return CUT_SHORT;
+    return checksum(out, block->stored_size) == expected ? NULL : BAD_BLOCK;
 }
 
 /* Copies a block's stored bytes to `out`, and verifies that copy, which cannot change as a mapped
  * file can. */
-INLINE Problem copy_verified(const Chunk *self, const Block *block, uint8_t *out) {
+INLINE Problem copy_verified(Chunk *self, const Block *block, uint8_t *out, BlockReader *reader) {
+    if (self->footer->path)
+        return read_verified(self, block, out, reader);
     const uint8_t *stored = stored_bytes(self, block->stored_start, block->stored_size);
     if (!stored)
         return CUT_SHORT;
@@ -46,12 +77,12 @@ INLINE Problem copy_verified(const Chunk *self, const Block *block, uint8_t *out
 }
 
 /* Verifies a block, and decodes it into `out`. */
-static Problem decode_block(const Chunk *self, const Block *block, uint8_t *out, Scratch *scratch) {
+static Problem decode_block(Chunk *self, const Block *block, uint8_t *out, BlockReader *reader) {
     if (!block->codec)
-        return block->size == block->stored_size ? copy_verified(self, block, out)
+        return block->size == block->stored_size ? copy_verified(self, block, out, reader)
                                                  : "a block is not of its recorded size";
-    uint8_t *stored = reserve(scratch, block->stored_size);
-    Problem problem = stored ? copy_verified(self, block, stored) : NO_MEMORY;
+    uint8_t *stored = reserve(&reader->compressed, block->stored_size);
+    Problem problem = stored ? copy_verified(self, block, stored, reader) : NO_MEMORY;
     return problem ? problem
                    : decompress(block->codec, stored, block->stored_size, out, block->size);
 }
@@ -60,7 +91,7 @@ static Problem open_shared(BlockReader *reader, Chunk *chunk, const Block *block
     uint8_t *decoded = reserve(&reader->decoded, block->size);
     reader->chunk = chunk, reader->block = *block;
     __atomic_fetch_add(&chunk->shared_reads, 1, __ATOMIC_RELAXED);
-    return decoded ? decode_block(chunk, block, decoded, &reader->compressed) : NO_MEMORY;
+    return decoded ? decode_block(chunk, block, decoded, reader) : NO_MEMORY;
 }
 
 Problem read_blocks(const Read *read, BlockReader *reader) {
@@ -71,7 +102,7 @@ Problem read_blocks(const Read *read, BlockReader *reader) {
             Block block;
             Problem problem = find_block(read->chunk->footer, at, &block);
             if (!problem && at == block.start && (size = block.size) <= read->end - at) {
-                if (!(problem = decode_block(read->chunk, &block, out, &reader->compressed)))
+                if (!(problem = decode_block(read->chunk, &block, out, reader)))
                     continue;
             }
             if (problem || (problem = open_shared(reader, read->chunk, &block)))
@@ -88,7 +119,7 @@ INLINE void prefetch(const Read *read) {
     const Chunk *chunk = read->chunk;
     if (chunk->decoded.obj) {
         __builtin_prefetch((const uint8_t *)chunk->decoded.buf + read->start);
-    } else if (chunk->footer->direct && read->row >= 0) {
+    } else if (chunk->range_count && chunk->footer->direct && read->row >= 0) {
         uintptr_t bytes = (uintptr_t)stored_bytes(chunk, read->start, 1);
         for (int64_t at = 0; at < Py_MIN(read->end - read->start, 4096); at += 512)
             __builtin_prefetch((const void *)(bytes + at), 0, 2);
@@ -100,7 +131,7 @@ Problem run_reads(const Read *reads, Py_ssize_t count) {
     BlockReader reader = {NULL};
     Problem problem = NULL;
     for (const Read *read = reads, *end = reads + count; read < end && !problem; read++) {
-        const Chunk *chunk = read->chunk;
+        Chunk *chunk = read->chunk;
         int64_t size = read->end - read->start;
         if (end - read > READS_AHEAD)
             prefetch(read + READS_AHEAD);
@@ -110,7 +141,7 @@ Problem run_reads(const Read *reads, Py_ssize_t count) {
             memcpy(read->out, (const uint8_t *)chunk->decoded.buf + read->start, size);
         } else if (chunk->footer->direct && read->row >= 0) {
             Block own = {read->row, read->start, size, read->start, size, 0};
-            problem = copy_verified(chunk, &own, read->out);
+            problem = copy_verified(chunk, &own, read->out, &reader);
         } else {
             problem = read_blocks(read, &reader);
         }
@@ -230,6 +261,7 @@ static PyMemberDef members[] = {
     {"start", T_LONGLONG, offsetof(Chunk, start), READONLY},
     {"end", T_LONGLONG, offsetof(Chunk, end), READONLY},
     {"shared_reads", T_LONGLONG, offsetof(Chunk, shared_reads), 0},
+    {"file_reads", T_LONGLONG, offsetof(Chunk, file_reads), 0},
     {NULL},
 };
 static PyMethodDef methods[] = {

@@ -306,8 +306,11 @@ static Problem parse_unverified(Footer *self, const uint8_t *data, int64_t size)
     /* Block checksums need no guard: if one changes, its block just fails verification. */
     self->tables = data, self->checksums = data + self->tables_size;
     int64_t stretches = (self->tables_size + GUARD_BYTES - 1) / GUARD_BYTES;
-    if (!(self->guards = PyMem_Malloc(self->weight = stretches * sizeof *self->guards)))
+    self->weight = stretches * sizeof *self->guards + (self->path ? self->tables_size : 0);
+    if (!(self->guards = PyMem_Malloc(self->weight)))
         return NO_MEMORY;
+    if (self->path)
+        self->tables = memcpy(self->guards + stretches, data, self->tables_size);
     for (int64_t stretch = 0; stretch < stretches; stretch++)
         self->guards[stretch] = guard_of(self, stretch);
     Problem problem = parse_tables(self);
@@ -324,17 +327,22 @@ static Problem parse(Footer *self, uint64_t expected) {
     if (size < 0 || load(data + size + 24, 8) != expected)
         return BAD_FOOTER;
     Problem problem = parse_unverified(self, data, size);
+    self->digest = expected, self->digest_offset = (uint64_t)self->body_size + size + 24;
     return checksum(data, size + 24) == expected ? problem : BAD_FOOTER;
 }
 
 static PyObject *footer_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     unsigned long long expected;
+    PyObject *path = NULL;
     Footer *self = (Footer *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
     self->shape = Py_NewRef(Py_None);
-    if (PyArg_ParseTuple(arguments, "y*K", &self->buffer, &expected)) {
+    if (PyArg_ParseTuple(arguments, "y*K|S", &self->buffer, &expected, &path)) {
+        self->path = path && PyBytes_GET_SIZE(path) ? Py_NewRef(path) : NULL;
         Problem problem = parse(self, expected);
+        if (self->path)
+            PyBuffer_Release(&self->buffer), self->checksums = NULL;
         if (problem || PyErr_Occurred())
             raise_problem(problem);
         else if (self->shapes.counts.count == 1)
@@ -351,7 +359,7 @@ static void footer_free(Footer *self) {
     for (size_t index = 0; index < Py_ARRAY_LENGTH(owned); index++)
         PyMem_Free(owned[index]);
     PyBuffer_Release(&self->buffer);
-    Py_XDECREF(self->shape);
+    Py_XDECREF(self->shape), Py_XDECREF(self->path);
     Py_TYPE(self)->tp_free(self);
 }
 

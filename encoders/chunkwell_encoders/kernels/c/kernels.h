@@ -82,6 +82,10 @@ typedef struct {
     long long rows, size, body_size, blocks, stride, weight;
     char direct;
     PyObject *shape;
+    /* NULL, or the file that is read for blocks and their checksums. `tables` is then a copy. */
+    PyObject *path;
+    int64_t digest_offset;
+    uint64_t digest;
 } Footer;
 
 typedef struct {
@@ -111,7 +115,7 @@ typedef struct {
     PyObject_HEAD
     Footer *footer;
     PyObject *file;
-    long long start, end, shared_reads;
+    long long start, end, shared_reads, file_reads;
     Range *ranges;
     Py_ssize_t range_count;
     Py_buffer decoded;
@@ -142,6 +146,8 @@ typedef struct {
     const Chunk *chunk;
     Block block;
     Scratch decoded, compressed;
+    const Footer *opened; /* The footer whose `path` is open as `descriptor`, or NULL. */
+    int descriptor;
 } BlockReader;
 
 /* Runs one read block by block, verifying and decompressing each block. */

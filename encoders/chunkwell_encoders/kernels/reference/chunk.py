@@ -1,6 +1,8 @@
 """Reads a chunk's bytes. No byte is returned before its block has passed its checksum."""
 
+import os
 from bisect import bisect_right
+from contextlib import suppress
 from typing import Any
 
 from chunkwell_encoders.base import Buffer, Damaged, Shape, checksum
@@ -21,6 +23,8 @@ class Chunk:
 
     shared_reads: int
     """How many times a block was decoded in order to read only part of it."""
+    file_reads: int
+    """How many blocks were read from the footer's `path`."""
 
     def __init__(
         self,
@@ -32,7 +36,7 @@ class Chunk:
         /,
     ) -> None:
         self.footer, self.start, self.end = footer, start, start + footer.rows
-        self.file, self.decoded, self.shared_reads = file, decoded, 0
+        self.file, self.decoded, self.shared_reads, self.file_reads = file, decoded, 0, 0
         self._ranges = ranges
         self._last_shared: tuple[int, Buffer] = -1, b""
 
@@ -92,14 +96,32 @@ class Chunk:
                 self._last_shared = block.number, decoded
         return decoded
 
-    def _decode(self, block: Block) -> Buffer:
+    def _from_file(self, path: bytes, block: Block) -> tuple[bytes, int]:
+        """The file may have been replaced, so it must still end in the footer's checksum."""
+        footer = self.footer
+        with suppress(OSError), open(path, "rb", 0) as file:
+            if os.pread(file.fileno(), 8, footer.digest_offset) == footer.digest:
+                self.file_reads += 1
+                listed = os.pread(file.fileno(), 8, footer.checksums_offset + 8 * block.number)
+                stored = os.pread(file.fileno(), block.stored_size, block.stored_start)
+                return stored, int.from_bytes(listed, "little")
+        raise Damaged("the file is gone, or is another")
+
+    def _stored(self, block: Block) -> tuple[bytes, int]:
+        """Returns a block's stored bytes, and the checksum that they should have."""
+        if self.footer.path:
+            return self._from_file(self.footer.path, block)
         place = bisect_right(self._ranges, block.stored_start, key=lambda held: held[0]) - 1
         offset, data = self._ranges[place] if place >= 0 else (0, b"")
         # A copy, since a mapped file can change once it is checked.
         stored = bytes(memoryview(data)[block.stored_start - offset :][: block.stored_size])
+        return stored, self.footer.checksums[block.number]
+
+    def _decode(self, block: Block) -> Buffer:
+        stored, expected = self._stored(block)
         if len(stored) != block.stored_size:
             raise Damaged("the file is cut short")
-        if checksum(stored) != self.footer.checksums[block.number]:
+        if checksum(stored) != expected:
             raise Damaged("a block fails its checksum")
         if block.codec:
             return decompress(block.codec, stored, block.size)

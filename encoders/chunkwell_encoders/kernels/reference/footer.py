@@ -40,7 +40,8 @@ def _sums(values: Array) -> Sequence[int]:
 class Footer:
     """A parsed footer. Construction raises `Damaged` on a bad checksum or inconsistent tables.
 
-    Rows are counted from the start of the chunk.
+    Rows are counted from the start of the chunk. With the `path` of the chunk's file, it keeps
+    neither `data` nor the blocks' checksums, and a `Chunk` reads those and the blocks from there.
     """
 
     rows: int
@@ -58,7 +59,7 @@ class Footer:
     weight: int
     """The approximate bytes of memory that it holds, not counting the buffer that it was given."""
 
-    def __init__(self, data: Buffer, expected: int, /) -> None:
+    def __init__(self, data: Buffer, expected: int, path: bytes = b"", /) -> None:
         view = memoryview(bytes(data))  # A copy cannot change once it is checked.
         end = len(view) - TRAILER.size - 8
         if end < 0 or {int.from_bytes(view[-8:], "little"), checksum(view[:-8])} != {expected}:
@@ -77,8 +78,11 @@ class Footer:
         spans = self.blocks // SPAN_BLOCKS if self.direct and self.stride else 0
         if tables.rest or end - tables_size != 8 * (self.blocks + spans):
             raise Damaged("the footer's tables do not add up")
-        self.checksums: Sequence[int] = view[tables_size:end].cast("Q")
-        self.weight = len(view) + 8 * tables_size
+        self.checksums: Sequence[int] = () if path else view[tables_size:end].cast("Q")
+        self.weight = 8 * tables_size + 8 * len(self.checksums)
+        self.path, self.digest = path, bytes(view[-8:])
+        self.checksums_offset = self.body_size + tables_size
+        self.digest_offset = self.body_size + len(view) - 8
 
     def _parse_positions(self, tables: Unpacker) -> None:
         counts = tables.take_within(1, MAX_CHUNK_ROWS)
