@@ -176,6 +176,15 @@ def sounds(folder):
         )
         work = f"a second of a 10-minute {suffix.upper()}: rate over soundfile's"
         report(work, ratios(times["peer"], times["ours"]), note=each(times["ours"], 20, "ms"))
+    for seconds in 1, 10, 300:
+        path = long_sound(folder / f"{seconds}.wav", seconds)
+        ours = partial(stored(folder / f"wav {seconds}", cw.Audio(), path).__getitem__, 0)
+        contenders = {"ours": ours, "peer": partial(soundfile.read, path, dtype="float32")}
+        times = interleave(
+            {n: lambda f=f: [len(f()) for _ in range(20)] for n, f in contenders.items()}
+        )
+        work = f"a whole WAV of {seconds} s: rate over soundfile's"
+        report(work, ratios(times["peer"], times["ours"]), note=each(times["ours"], 20, "ms"))
 
 
 def long_sound(path, seconds, rate=16_000):

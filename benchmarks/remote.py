@@ -85,6 +85,11 @@ def epochs(name, local, batch_size, folder, options, requests):
     made = requests()
     work = f"{name}, 2 ranks x 2 workers: bytes fetched / the dataset's"
     report(work, sum(sent for _, sent in made) / size, at_most=1.15, note=f"{len(made)} requests")
+    ds = cw.open(url, storage_options=options)
+    drain(ds.stream(batch_size // 8, shuffle=True, rank=3, world_size=512))
+    fetched = sum(sent for _, sent in requests())
+    work = f"{name}, one of 512 ranks: bytes fetched / its share"
+    report(work, 512 * fetched / size, note=f"{fetched / 1e6:.1f} MB")
 
 
 def points(local, options, requests):

@@ -18,6 +18,7 @@ import numpy as np
 import chunkwell as cw
 import samples
 import workloads
+from chunkwell.read import cache
 from chunkwell.spikes import Frames
 from chunkwell.transforms import Normalize
 from harness import evict
@@ -63,6 +64,12 @@ def picks(length, shape):
 def rows(name, folder):
     ds = dataset(folder, name)
     return partial(map, ds.__getitem__, picks(len(ds), 10_000).tolist())
+
+
+def past_the_budget(folder):
+    cache.open_chunks.limit = 100_000  # A sixth of these chunks.
+    ds = dataset(folder, "small")
+    return partial(map, ds.__getitem__, list(picks(len(ds), (100, 16))))
 
 
 def batches(name, folder):
@@ -358,6 +365,12 @@ def sound_windows(is_streamed, folder):
     return lambda: (one["x"] for one in (view.stream(4) if is_streamed else view))
 
 
+def short_sound(folder):
+    rows = [{"x": (picks(9999, 16_000).astype(np.int16), 16_000)}]
+    ds = stored(folder / "short sound", lambda path: extended(path, {"x": cw.Audio()}, rows))
+    return partial(map, ds.__getitem__, [0] * 500)
+
+
 def sound(folder):
     def write(path):
         import soundfile
@@ -477,6 +490,7 @@ WORK = {
     **{f"{name}: cold epoch": partial(cold_epoch, name) for name in BATCH},
     **{f"{name}: S3 epoch": partial(s3_epoch, name) for name in BATCH},
     **{f"{name}: ingest": partial(ingest, name, False) for name in BATCH},
+    "small: random batch, past the budget": past_the_budget,
     "small: append": partial(ingest, "small", True),
     "small: later epoch on a mount": mount_epoch,
     "small: every other row from S3": s3_every_other_row,
@@ -517,6 +531,7 @@ WORK = {
     "rows by id, after deletes": partial(by_id, "deleted"),
     "branch, diff and merge": branches,
     "a second of a WAV": sound,
+    "a whole short WAV": short_sound,
     "a video's windows in order": video_windows,
     "a sound's windows in order": partial(sound_windows, False),
     "a sound's windows, streamed": partial(sound_windows, True),

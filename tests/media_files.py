@@ -92,6 +92,7 @@ def played(file):
 SOUNDS = {
     "WAV": ("WAV", "PCM_16", 8000, 1),
     "24 bits": ("WAVEX", "PCM_24", 48_000, 3),
+    "32 bits": ("WAV", "PCM_32", 22_050, 2),
     "floats": ("RF64", "FLOAT", 44_100, 2),
     "ADPCM": ("WAV", "IMA_ADPCM", 8000, 1),
     "FLAC": ("FLAC", "PCM_16", 44_100, 2),

@@ -134,14 +134,18 @@ class EventsCodec(Codec):
         if not shape[0]:
             return []
         layout, buffer = self._allocate(data, (min(shape[0], PIECE_EVENTS),))
+        if pieces.HEADER.unpack_from(data)[0] == shape[0]:  # It is all one piece.
+            return [Cut(0, 0, *_earliest_and_latest(data, layout, buffer))]
         cuts, first = [], 0
         for piece in pieces.split(data):
             own = data[piece.offset : piece.offset + pieces.HEADER.size + len(piece.body)]
-            # The empty range 1 to 0 keeps no events: only the earliest and latest time are needed.
-            times = kernels.unpack_events_between(own, layout, 0, 1, 0, buffer)[2:]
-            cuts.append(Cut(piece.offset, first, *times))
+            cuts.append(Cut(piece.offset, first, *_earliest_and_latest(own, layout, buffer)))
             first += piece.length
         return cuts
+
+
+def _earliest_and_latest(piece: Buffer, layout: int, buffer: Array) -> tuple[int, int]:
+    return kernels.unpack_events_between(piece, layout, 0, 1, 0, buffer)[2:]  # 1 to 0 keeps none.
 
 
 def _check_count(count: int, size: int) -> None:

@@ -21,6 +21,7 @@ from chunkwell_encoders.format.parts import (
     Playback,
     TimeRange,
 )
+from chunkwell_encoders.format.samples import joined
 from chunkwell_encoders.media.index import HEAD, Index, Library
 from chunkwell_encoders.media.sound_index import SoundIndex
 from chunkwell_encoders.media.sound_survey import layout_of, survey_sound
@@ -77,7 +78,7 @@ class MediaCodec(Codec):
         whole = self.excerpt(self.index_type(data, len(data), shape), None, None)
         needed = [memoryview(data)[start:end] for start, end in whole.spans.tolist()]
         assert whole.part
-        value: Array = self.decode_part(b"".join(needed), shape, whole.part)
+        value: Array = self.decode_part(joined(needed), shape, whole.part)
         return value
 
     def excerpt(self, index: Index, part: Part | None, within: Playback | None) -> Excerpt:

@@ -61,7 +61,7 @@ class Samples:
     @classmethod
     def of_parts(cls, parts: Sequence[Buffer], shapes: Sequence[Shape | None]) -> "Samples":
         sizes = np.fromiter(map(len, parts), np.int64, len(parts))
-        return cls(_joined(parts), sizes, shape_table(shapes))
+        return cls(joined(parts), sizes, shape_table(shapes))
 
     @classmethod
     def stacked(cls, array: Array) -> "Samples":
@@ -78,7 +78,7 @@ class Samples:
         shapes = np.zeros((max(len(run.shapes) for run in runs), len(sizes)), np.int64)
         for run in runs:
             shapes[: len(run.shapes), at : (at := at + len(run))] = run.shapes
-        return cls(_joined([run.data for run in runs]), sizes, shapes)
+        return cls(joined([run.data for run in runs]), sizes, shapes)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -119,8 +119,16 @@ class Samples:
 
     def owned(self) -> "Samples":
         """Returns these samples with data that nothing else can change."""
-        is_own = type(self.data.obj) is bytes
-        return self if is_own else Samples(bytes(self.data), self.sizes, self.shapes)
+        if type(self.data.obj) is bytes:
+            return self
+        # NumPy copies without the GIL, so earlier chunks are written meanwhile.
+        return Samples(self.elements(np.uint8).copy(), self.sizes, self.shapes)
+
+    def count_within(self, size: int) -> int:
+        """Returns how many of the first samples fit in `size` bytes. All must take more."""
+        if not self.sizes.strides[0]:
+            return size // max(self.sizes.item(0), 1)
+        return int(self.bounds.searchsorted(size, "right")) - 1
 
     def elements(self, dtype: Any) -> Array:
         return np.frombuffer(self.data, dtype)
@@ -236,7 +244,7 @@ def seed_for(shape: Shape | None, seed: int) -> int:
     return checksum(str(shape).encode(), seed) if shape else seed
 
 
-def _joined(parts: Sequence[Buffer]) -> Buffer:
+def joined(parts: Sequence[Buffer]) -> Buffer:
     """Joins buffers. A single one is not copied, which would hold a long recording twice."""
     return parts[0] if len(parts) == 1 else b"".join(parts)
 

@@ -25,7 +25,7 @@ from chunkwell_encoders.media.sound_decoding import (
     read,
 )
 from chunkwell_encoders.media.stretches import Stretch, bytes_blocks
-from chunkwell_encoders.media.wav import PLAIN_WIDTHS
+from chunkwell_encoders.media.wav import NUMPY_TYPES, PLAIN_WIDTHS, as_floats
 
 _KEPT_BYTES = 64 << 20
 _FILE = -1
@@ -64,34 +64,42 @@ class _Decoder:
 
 class SoundIndex(Index):
     def _load(self, settings: dict[str, Any], *sequences: Array) -> bool:
-        (self._probes, offsets, *mark), (count, channels) = sequences, self.shape
-        self._offsets, self._step = np.append(offsets, self.size), settings.get("step", 0)
-        self._settings, self._header = settings, bytes.fromhex(settings.get("header", ""))
+        count, channels = self.shape
         self.rate, self._subtype = settings["rate"], settings.get("subtype")
-        self._offset, self._is_plain = settings.get("offset", 0), not mark
+        self._offset, self._step = settings.get("offset", 0), settings.get("step", 0)
         # From each of these samples on, the sound is later by that many microseconds.
         self._shifted, self._delays = np.array([[0, 0], *settings.get("delays", ())], np.int64).T
         # The bytes in one sample of all channels for plain WAV, and otherwise 0.
         self._width = PLAIN_WIDTHS[self._subtype] * channels if self._subtype else 0
-        self._is_chained, self._identity = "chained" in settings, object()
+        self._is_chained, self._is_av = "chained" in settings, settings.get("library") == "av"
+        is_valid = (
+            {type(self.rate), type(self._offset), type(self._step)} == {int}
+            and 0 < self.rate < 1 << 31
+            and 0 <= self._offset <= self.size - count * self._width
+        )
+        is_only_wav = self._width and settings.keys() <= {"rate", "subtype", "offset"}
+        return bool(is_valid and (is_only_wav or self._load_coded(settings, *sequences)))
+
+    def _load_coded(self, settings: dict[str, Any], *sequences: Array) -> bool:
+        """Does the rest of `_load`, which plain WAV has no need of."""
+        (self._probes, offsets, *mark), count = sequences, self.shape[0]
+        self._offsets, self._is_plain = np.append(offsets, self.size), not mark
+        self._settings, self._header = settings, bytes.fromhex(settings.get("header", ""))
+        self._identity = object()
         self._held: list[bytes] = []
         self._known = 0
         """How many of the first packets are in `_held`, which may grow, and need no fetching."""
-        self._is_av = settings.get("library") == "av"
         self._places = Packets.of_pieces(settings["pieces"]) if "pieces" in settings else None
         self._stretches = np.array(settings.pop("stretches", []), np.int64).reshape(5, -1).T
         lengths, starts, ends, skips, silent = self._stretches.T
         self._positions = np.append(0, lengths.cumsum())
         limit = self.size if self._places is None else len(self._places)
         return bool(
-            {type(self.rate), type(self._offset), type(self._step)} == {int}
-            and (not self._step or len(offsets) == -(-count // self._step))
+            (not self._step or len(offsets) == -(-count // self._step))
             and (np.diff(self._offsets, prepend=-1) > 0).all()
-            and 0 < self.rate < 1 << 31
             and (np.abs(self._delays) < 1 << 60).all()
             and (np.diff(self._shifted) >= 0).all()
             and self._shifted[-1] <= count
-            and 0 <= self._offset <= self.size - count * self._width
             and self._positions[-1] <= count
             and set(settings.get("context", ())) <= {"sample_rate", "layout"}
             and ((lengths > 0) & (starts >= 0) & (starts < ends) & (ends <= limit)).all()
@@ -155,7 +163,9 @@ class SoundIndex(Index):
         module = library("av" if self._is_av else "soundfile")
         failure = module.FFmpegError if self._is_av else module.LibsndfileError
         try:
-            if self._width:
+            if self._subtype in NUMPY_TYPES:
+                samples = as_floats(data, self._subtype).reshape(-1, self.shape[1])
+            elif self._width:
                 layout = {"samplerate": self.rate, "channels": self.shape[1], "endian": "LITTLE"}
                 with opened(module, data, format="RAW", subtype=self._subtype, **layout) as sound:
                     samples = read(sound, count)

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from chunkwell_encoders.base import Refused
+from chunkwell_encoders.base import Array, Buffer, Refused
 from chunkwell_encoders.codecs.base import check_size
 from chunkwell_encoders.codecs.casting import as_array, cast
+from chunkwell_encoders.recycling import recycled_array
 
 PLAIN_WIDTHS = {"PCM_U8": 1, "ULAW": 1, "ALAW": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4}
 """The bytes in each sample, for the subtypes that are read by ranges."""
 PLAIN_WIDTHS |= {"FLOAT": 4, "DOUBLE": 8}
+NUMPY_TYPES = {"PCM_16": ("<i2", 2**-15), "PCM_32": ("<i4", 2**-31), "FLOAT": ("<f4", 0)}
+"""The dtype and any scale of the subtypes that NumPy decodes, faster than libsndfile does."""
 _MAX_CHANNELS, _MAX_RATE = 256, 1 << 24
 _TAG_CHUNK = re.compile(rb"(?:LIST|id3 |ID3 |cue )(?=(....))", re.DOTALL)
 _TAG_BYTES = 1 << 16
@@ -51,6 +54,14 @@ def wav_data(file: bytes) -> tuple[int, int]:
         if end - (tag.end() + 4 + int.from_bytes(tag[1], "little")) in (0, 1):
             end = tag.start()
     return start, end
+
+
+def as_floats(data: Buffer, subtype: str) -> Array:
+    dtype, scale = NUMPY_TYPES[subtype]
+    stored = np.frombuffer(data, dtype)
+    samples = recycled_array(stored.shape, np.dtype(np.float32))
+    samples[...] = stored
+    return np.multiply(samples, np.float32(scale), samples) if scale else samples
 
 
 def as_wav(samples: Any, rate: Any) -> bytes:

@@ -48,8 +48,18 @@ def chunkwell() -> None:
 chunkwell.add_command(import_command, "ingest")
 
 
+class _WithoutPandas:
+    """pyarrow imports pandas wherever it finds it, which takes a third of a small query's time."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 on success, 1 on a failure and 2 on a wrong command line."""
+    if arguments is None and sys.argv[1:2] == ["query"]:
+        sys.meta_path.insert(0, _WithoutPandas())
     try:
         chunkwell(arguments, prog_name="chunkwell")
     except (ChunkwellError, OSError) as error:

@@ -117,6 +117,8 @@ class OpenColumn:
         self.has_unread = self.has_maps = self.has_paths = self.shares_blocks = False
         self.row_bytes = 0
         """The mean stored size of a row, in the chunk opened so far where that is largest."""
+        self.allowance = 0
+        """For `paging.py`: how many bytes may be prefetched as whole chunks."""
         self.direct_reads = _DIRECT_READS if self.storage.maps and not self._needs_plans else 0
         """How many more single rows may be read without a plan."""
         self.direct_windows = 0

@@ -4,21 +4,25 @@ The system's own read-ahead is off, since for one small random row it would read
 that row's size. Without it, each page that is not in memory would wait for the disk in turn. So
 while the disk is in use, a batch asks for all its pages at once.
 
-Once reads have asked for a seventh of a chunk, the whole chunk is prefetched. So at most eight
-times the bytes asked for are read. A tiny row needs a whole page anyway, and counts as one.
+Whole chunks come from a disk several times as fast as their rows do one by one. So for each byte
+that is asked for, up to seven more are read as whole chunks. A column that fits in memory pools
+that allowance, and spends it on the next chunk that it reads. In other columns, and where a row is
+much smaller than its page, each chunk waits until a seventh of its own bytes have been asked for.
+If all of a batch's columns are tiny, each row counts as a page.
 """
 
 import mmap
 
 import numpy as np
 
+from chunkwell.read.chunks import ChunkFile
 from chunkwell.read.column_plan import ColumnPlan, Plan
 from chunkwell.storage import mapping
 from chunkwell.storage.disk_activity import disk_is_busy
 from chunkwell.util.machine import memory_bytes
 
 _PROBE_EVERY_BYTES = 512 << 10
-_WHOLE_FROM_SHARE = 1 / 7
+_WHOLE_FACTOR = 7
 _LARGEST_WHOLE_CHUNK = 64 << 20
 
 
@@ -55,21 +59,34 @@ def _has_cold_page(plan: ColumnPlan) -> bool:
 def _prefetch_column(plan: ColumnPlan, min_bytes: int) -> None:
     # If the column cannot stay in memory, only sequential reads count towards a whole chunk.
     fits_in_memory = sum(column.stored.table.size for column in plan.columns) < memory_bytes() // 2
+    column = plan.columns[0]
+    is_pooled = fits_in_memory and max(column.row_bytes, min_bytes) >= mmap.PAGESIZE // 2
     for owner, start, end in plan.stored_ranges(0).tolist():
         file = plan.chunks[owner].file
         if not (file.mapped or file.path):
             continue
-        will_need = mapping.will_need if file.mapped else mapping.will_need_file
-        source = file.path or file.data
         # A read is sequential if it starts near the end of the previous one.
         if not (fits_in_memory or -(8 << 10) <= start - file.last_read_end <= 64 << 10):
             file.bytes_requested = 0
         size, was_read_whole = file.entry.footer, file.bytes_requested < 0
-        file.bytes_requested += max(end - start, min_bytes)
+        file.bytes_requested += (requested := max(end - start, min_bytes))
         file.last_read_end = end
-        if file.bytes_requested >= size * _WHOLE_FROM_SHARE and size <= _LARGEST_WHOLE_CHUNK:
-            will_need(source, start, size)
-            will_need(source, 0, start)
+        column.allowance += _WHOLE_FACTOR * requested
+        if was_read_whole:
+            continue
+        allowance = column.allowance if is_pooled else _WHOLE_FACTOR * file.bytes_requested
+        if size <= min(allowance, _LARGEST_WHOLE_CHUNK):
+            _will_need(file, start, size)
+            _will_need(file, 0, start)
             file.bytes_requested -= size
-        elif not was_read_whole:
-            will_need(source, start, end)
+            column.allowance -= size
+        else:
+            _will_need(file, start, end)
+            column.allowance -= mmap.PAGESIZE
+
+
+def _will_need(file: ChunkFile, start: int, end: int) -> None:
+    if file.path:
+        mapping.will_need_file(file.path, start, end)
+    else:
+        mapping.will_need(file.data, start, end)

@@ -11,6 +11,8 @@ from chunkwell.util.arguments import whole_number
 from chunkwell_encoders.base import Array, Refused, checksum
 from chunkwell_encoders.codecs.casting import as_array, cast
 
+_DRAWS_AT_ONCE = 1 << 16
+
 
 def _finite(value: Any) -> Array:
     try:
@@ -84,8 +86,10 @@ class Rate(_OfIntensity):
         source = checksum(chances.tobytes()) if rng is None else int(rng.integers(2**63))
         draws = np.random.default_rng([self.seed, source])
         spikes = np.empty((self.steps, *chances.shape), self.dtype)
-        for step in range(self.steps):
-            spikes[step] = draws.random(chances.shape) < chances
+        steps = max(_DRAWS_AT_ONCE // max(chances.size, 1), 1)
+        for first in range(0, self.steps, steps):
+            some = spikes[first : first + steps]
+            some[...] = draws.random(some.shape) < chances
         return spikes
 
 

@@ -22,6 +22,8 @@ def fields_of(events: Any, sensor: SensorSize | None, work: str = "bin") -> dict
     try:
         fields = event_fields(events, None)
         if sensor is not None:
+            # NumPy is several times slower on the fields of a structured array.
+            fields = {name: np.ascontiguousarray(values) for name, values in fields.items()}
             fields = within_sensor(fields, sensor)
             if sensor[2] == 1:
                 fields.pop("p", None)
@@ -50,11 +52,12 @@ class Grid(NamedTuple):
 
     def cells(self, fields: dict[str, Array], with_polarity: bool = True) -> Array:
         """Returns each event's index in a flattened frame."""
-        x, y, p = (
-            fields[name].astype(np.int64) * scale >> 32 if name in fields else 0
-            for name, scale in zip("xyp", self.scales, strict=True)
-        )
-        return np.asarray((p * with_polarity * self.shape[1] + y) * self.shape[2] + x)
+        cells = np.zeros(len(fields["t"]), np.int64)
+        for name, size, scale in zip("pyx", self.shape, self.scales[::-1], strict=True):
+            cells *= size
+            if name in fields and (with_polarity or name != "p"):
+                cells += fields[name] if scale == _ONE else fields[name].astype(int) * scale >> 32
+        return cells
 
 
 def _pair(downsample: Any) -> tuple[float, float]:

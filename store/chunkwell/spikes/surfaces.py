@@ -68,19 +68,24 @@ class TimeSurface(EventEncoder):
         """
         grid, own = self._grid, vars(self)
         fields, tau, width = fields_of(events, grid.sensor), own["tau"], own["bin_width"]
-        times = fields["t"].astype(np.int64)
+        times = fields["t"].astype(np.int64, copy=False)
         start, end, last = self._range(times, width, self.steps)
         steps = self.steps or (-(-(end - start) // width) if width else 1)
         check_room(shape := (steps, *grid.shape), np.float32, start, end)
         span = width * steps if width else end - start
-        ends = np.array([-(-step * span // steps) for step in range(1, steps + 1)], np.float64)
-        inside = np.flatnonzero((times >= start) & (times <= last))
-        since = (times[inside] - start).astype(np.float64)
-        bins = ends.searchsorted(since, "right")
+        ends = [-(-step * span // steps) for step in range(1, steps + 1)]
+        cells = grid.cells(fields)
+        if (times[1:] < times[:-1]).any():
+            times, cells = times[order := times.argsort()], cells[order]
+        lasts = [min(start + end - 1, last) for end in ends]
+        first, stops = times.searchsorted(start), times.searchsorted(lasts, "right").tolist()
+        decays = np.exp(-np.diff(np.array(ends, float), prepend=0) / tau).astype(np.float32)
         surfaces = np.zeros((steps, np.prod(grid.shape)), np.float32)
-        places = bins * surfaces.shape[1] + grid.cells(fields)[inside]
-        values = np.exp((since - ends[bins]) / tau).astype(np.float32)
-        np.maximum.at(surfaces.reshape(-1), places, values)
-        for step, decay in enumerate(np.exp(-np.diff(ends) / tau).astype(np.float32), 1):
-            np.maximum(surfaces[step], surfaces[step - 1] * decay, out=surfaces[step])
+        for step, (surface, stop) in enumerate(zip(surfaces, stops, strict=True)):
+            if step:
+                np.multiply(surfaces[step - 1], decays[step], surface)
+            if stop > first:
+                ages = (times[first:stop] - start).astype(np.float64) - ends[step]
+                np.maximum.at(surface, cells[first:stop], np.exp(ages / tau).astype(np.float32))
+                first = stop
         return surfaces.reshape(shape)

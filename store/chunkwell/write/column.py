@@ -196,8 +196,7 @@ class ColumnWriter:
         while done < len(samples):
             run = samples.cut(done, done + MAX_CHUNK_ROWS - self.buffered)
             if len(run.data) > (room := self._chunk_size - self._size):
-                fitting = int(run.bounds.searchsorted(room, "right")) - 1
-                run = run.cut(0, max(fitting, 0 if self.buffered else 1))
+                run = run.cut(0, max(run.count_within(room), 0 if self.buffered else 1))
             if len(run):
                 self._end_single_samples()
                 self._runs.append(run.owned())

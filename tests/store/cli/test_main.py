@@ -8,7 +8,7 @@ from PIL import Image
 
 import chunkwell as cw
 from chunkwell.cli.main import main
-from support import assert_same, chunk_files, encoded, flip, noise, numbered, write
+from support import assert_same, chunk_files, encoded, flip, noise, numbered, run_script, write
 
 
 @pytest.fixture
@@ -166,3 +166,15 @@ def test_queries_views_and_branches(run, tmp_path):
     assert "1 row updated" in run("merge", ds, "mine") and "nothing new" in run("merge", ds, "mine")
     run("branch", ds, "mine", "--delete")
     assert (run("branch", ds), run("views", ds), cw.open(ds)[3]["label"]) == ("main\n", "", 0)
+
+
+def test_a_query_starts_without_pandas(tmp_path):
+    write(tmp_path / "ds", {"word": cw.Text()}, {"word": ["one", "two"]})
+    code = """
+        import atexit, sys
+        from chunkwell.cli.main import main
+        atexit.register(lambda: print("pandas" in sys.modules))
+        main()
+    """
+    output = run_script(tmp_path, code, "query", "ds", "upper(word) = 'TWO'")
+    assert output.split() == ["_index", "word", "1", "two", "1", "of", "2", "rows", "False"]

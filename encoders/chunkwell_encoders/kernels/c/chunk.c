@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-enum { READS_AHEAD = 2, WITHOUT_GIL_FROM_BYTES = 16 << 10 };
+enum { LINE = 64, MOST_AHEAD_BYTES = 16 << 10, WITHOUT_GIL_FROM_BYTES = 16 << 10 };
 
 static const char BAD_BLOCK[] = "a block fails its checksum";
 static const char CUT_SHORT[] = "the file is cut short";
@@ -63,6 +63,18 @@ static Problem read_verified(Chunk *self, const Block *block, uint8_t *out, Bloc
     return checksum(out, block->stored_size) == expected ? NULL : BAD_BLOCK;
 }
 
+/* A memcpy that prefetches a cache line of `later`, unless that is 0, for each that it copies. The
+ * memory bus would otherwise be idle during each checksum, and slow to start on each sample. */
+INLINE void copy_ahead(uint8_t *out, const uint8_t *bytes, int64_t size, uintptr_t later) {
+    int64_t at = 0;
+    for (; later && size <= MOST_AHEAD_BYTES && at < size - LINE; at += LINE) {
+        __builtin_prefetch((const void *)(later + at));
+        memcpy(out + at, bytes + at, LINE);
+    }
+    __builtin_prefetch((const void *)(later + at));
+    memcpy(out + at, bytes + at, size - at);
+}
+
 /* Copies a block's stored bytes to `out`, and verifies that copy, which cannot change as a mapped
  * file can. */
 INLINE Problem copy_verified(Chunk *self, const Block *block, uint8_t *out, BlockReader *reader) {
@@ -71,7 +83,7 @@ INLINE Problem copy_verified(Chunk *self, const Block *block, uint8_t *out, Bloc
     const uint8_t *stored = stored_bytes(self, block->stored_start, block->stored_size);
     if (!stored)
         return CUT_SHORT;
-    memcpy(out, stored, block->stored_size);
+    copy_ahead(out, stored, block->stored_size, (uintptr_t)reader->later);
     uint64_t expected = load(self->footer->checksums + 8 * block->number, 8);
     return checksum(out, block->stored_size) == expected ? NULL : BAD_BLOCK;
 }
@@ -114,17 +126,17 @@ Problem read_blocks(const Read *read, BlockReader *reader) {
     return NULL;
 }
 
-/* Prefetches some cache lines of a later read. The hardware prefetcher loads the rest. */
-INLINE void prefetch(const Read *read) {
+/* Starts to fetch a later read's checksum or decoded bytes. Returns its sample if that is direct and
+ * in memory, for `copy_ahead`. */
+INLINE const uint8_t *look_ahead(const Read *read) {
     const Chunk *chunk = read->chunk;
     if (chunk->decoded.obj) {
         __builtin_prefetch((const uint8_t *)chunk->decoded.buf + read->start);
     } else if (chunk->range_count && chunk->footer->direct && read->row >= 0) {
-        uintptr_t bytes = (uintptr_t)stored_bytes(chunk, read->start, 1);
-        for (int64_t at = 0; at < Py_MIN(read->end - read->start, 4096); at += 512)
-            __builtin_prefetch((const void *)(bytes + at), 0, 2);
         __builtin_prefetch(chunk->footer->checksums + 8 * read->row);
+        return stored_bytes(chunk, read->start, 1);
     }
+    return NULL;
 }
 
 Problem run_reads(const Read *reads, Py_ssize_t count) {
@@ -133,8 +145,8 @@ Problem run_reads(const Read *reads, Py_ssize_t count) {
     for (const Read *read = reads, *end = reads + count; read < end && !problem; read++) {
         Chunk *chunk = read->chunk;
         int64_t size = read->end - read->start;
-        if (end - read > READS_AHEAD)
-            prefetch(read + READS_AHEAD);
+        int ahead = size < 1024 ? 8 : 2;
+        reader.later = end - read > ahead ? look_ahead(read + ahead) : NULL;
         if (!size)
             continue;
         if (chunk->decoded.obj) {

@@ -80,6 +80,12 @@ INLINE uint8_t *pack_piece(const Fields *fields, const long long sensor[3], uint
     return out;
 }
 
+/* The same code, compiled for wider vectors. */
+WITH_AVX2 static uint8_t *pack_piece_avx2(const Fields *fields, const long long sensor[3],
+                                          uint8_t *piece) {
+    return pack_piece(fields, sensor, piece);
+}
+
 KERNEL(pack_events) {
     PyObject *given[4];
     long long sensor[3];
@@ -96,7 +102,7 @@ KERNEL(pack_events) {
     uint8_t *end = NULL;
     Py_BEGIN_ALLOW_THREADS
     if (piece)
-        end = pack_piece(&fields, sensor, piece);
+        end = HAS_AVX2 ? pack_piece_avx2(&fields, sensor, piece) : pack_piece(&fields, sensor, piece);
     Py_END_ALLOW_THREADS
     release(&fields);
     PyObject *packed = !piece ? PyErr_NoMemory()

@@ -148,6 +148,7 @@ typedef struct {
     Scratch decoded, compressed;
     const Footer *opened; /* The footer whose `path` is open as `descriptor`, or NULL. */
     int descriptor;
+    const uint8_t *later; /* NULL, or bytes that will soon be read. They are only prefetched. */
 } BlockReader;
 
 /* Runs one read block by block, verifying and decompressing each block. */
