@@ -26,7 +26,7 @@ LOWEST = $(shell sed -n -E '/^dependencies/,/^]/p; /^(s3|gcs|azure|browse|query|
 # Modules are compiled when they are first used, once. Most of torch's and Ray's never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-reference test-oldest test-newest soak mutants lint bench bench-peers minio azurite
+.PHONY: demo docs quick test test-reference test-oldest test-newest soak mutants lint bench bench-peers minio azurite
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python docs/demo.py demo-output $(CHUNKWELL_TEST_DATA)
@@ -37,6 +37,10 @@ docs: .venv/ready
 
 test: .venv/ready minio azurite
 	$(BIN)/pytest $(PARALLEL)
+
+quick: .venv/ready
+	@$(BIN)/pytest $(PARALLEL) $(CORE_TESTS) "$(MODEL_TEST)::test_every_way_to_read_agrees_with_the_model[compiled-0]" \
+		--deselect tests/store/curation/test_draft.py::test_a_function_gives_every_row_its_value_whatever_others_do
 
 test-reference: .venv/ready
 	@CHUNKWELL_KERNELS=0 $(BIN)/pytest $(PARALLEL) $(REFERENCE_TESTS) --ignore $(MODEL_TEST)

@@ -69,6 +69,8 @@ def test_threads_read_right_values_while_chunks_are_evicted(new_path, monkeypatc
     values = noise(600, 5000)
     ds = write(new_path(), {"x": cw.Tensor("uint8", (5000,))}, {"x": values}, chunk_size=20_000)
     monkeypatch.setattr(cache.open_chunks, "limit", 200_000)
+    monkeypatch.setattr(cache.unmapped_chunks, "limit", 50_000)
+    monkeypatch.setattr("chunkwell.read.fetch._HOT_READS", 2)
 
     def read(seed):
         for picks in np.random.default_rng(seed).integers(0, 600, (30, 40)):

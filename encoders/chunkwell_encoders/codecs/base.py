@@ -103,8 +103,7 @@ class Codec(ABC):
             return self.crop(self.decode_part(data, shape, Elements(part.indices)), part)
         if not isinstance(part, Elements):
             raise NotImplementedError(f"{type(self).__name__} has no {type(part).__name__}")
-        elements: Array = self.decode(data, shape)[part.indices]
-        return elements
+        return part.of(self.decode(data, shape))
 
     def crop_each(
         self,

@@ -103,7 +103,10 @@ class MediaCodec(Codec):
             if crop and not crop.axis:  # The crop also covers the time axis.
                 window, indices = crop.window.split_first_axis(len(frames))
                 crop = crop._replace(window=window)
-            picks = frames if indices is None else indices + (frames[0] if len(frames) else 0)
+            if isinstance(indices, range):
+                picks = frames[indices.start : indices.stop]
+            elif indices is not None:
+                picks = indices + (frames[0] if len(frames) else 0)
         index = index.for_read()
         spans = index.spans(picks) + index.start if len(picks) else _NO_SPANS
         playback = Playback(index, picks, origin, crop, interval)

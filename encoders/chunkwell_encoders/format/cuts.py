@@ -62,6 +62,13 @@ class CutTable:
         part = part._replace(indices=starts[places] + indices - self._firsts[owners])
         return self._excerpt_of_stretches(chosen if len(chosen) else np.zeros(1, np.int64), part)
 
+    def of_slice(self, indices: range) -> Excerpt:
+        """Does as `of_elements`, for consecutive indices, of which there is at least one."""
+        first, last = self._firsts.searchsorted([indices[0], indices[-1]], "right").tolist()
+        start = indices.start - self._firsts.item(first - 1)
+        part = Elements(range(start, start + len(indices)))
+        return self._excerpt_of_run(self._run(first - 1, last), part)
+
     def of_everything(self, stretches: int) -> list[Excerpt]:
         """Divides the whole sample into excerpts of up to `stretches` stretches each."""
         count = len(self._lengths)
@@ -96,5 +103,7 @@ def excerpt_for(part: Part | None, cuts: CutTable | None, size: int, shape: Shap
         window, indices = part.window.split_first_axis(shape[0])
         part = part._replace(window=window, indices=indices)
     if cuts and isinstance(part, Elements | Cropped) and part.indices is not None:
+        if isinstance(part.indices, range):
+            return cuts.of_slice(part.indices)
         return cuts.of_elements(part, part.indices)
     return Excerpt(np.array([[0, size]]), shape, part)

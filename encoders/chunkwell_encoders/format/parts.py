@@ -17,7 +17,14 @@ Picks: TypeAlias = range | Array
 class Elements(NamedTuple):
     """Selected indices on a sample's first axis."""
 
-    indices: Array
+    indices: Array | range
+    """A range is in steps of 1. It stands for a slice, which may be too long to list."""
+
+    def of(self, value: Array) -> Array:
+        """Returns these elements, in memory of their own."""
+        if type(indices := self.indices) is range:
+            return value[indices.start : indices.stop].copy()
+        return value[indices]
 
 
 class TimeRange(NamedTuple):

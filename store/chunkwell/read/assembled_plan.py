@@ -13,7 +13,7 @@ from chunkwell.read.decode import decode
 from chunkwell.read.tables import Table
 from chunkwell_encoders.base import Array, Shape
 from chunkwell_encoders.codecs.base import Codec, Form
-from chunkwell_encoders.format.parts import Cropped, Part
+from chunkwell_encoders.format.parts import Cropped, Elements, Part
 from chunkwell_encoders.format.samples import Sample, Samples, shape_table
 
 Parts = Sequence[Part | None]
@@ -51,7 +51,7 @@ class Assembly(ABC):
 def part_of(codec: Codec, value: Array, part: Any) -> Array:
     """Applies `Elements`, `Cropped` or None to a decoded value."""
     if part is not None and part.indices is not None:
-        value = value[part.indices]
+        value = Elements(part.indices).of(value)
     return codec.crop(value, part) if isinstance(part, Cropped) else value
 
 

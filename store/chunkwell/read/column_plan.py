@@ -169,11 +169,9 @@ class ColumnPlan:
             return Region(tuple(picks))
         if not picks or len(first := picks[0]) == shape[0]:
             return None
-        return Elements(
-            np.arange(first.start, first.stop, first.step)
-            if type(first) is range
-            else np.asarray(first)
-        )
+        if isinstance(first, range) and (first.step > 1 or not first):
+            return Elements(np.arange(first.start, first.stop, first.step))
+        return Elements(first)
 
     def of_cuts(self, parts: Sequence[Part | None]) -> "ColumnPlan":
         """Implements `parts.of_parts` for every kind but video and sound files, using cuts."""

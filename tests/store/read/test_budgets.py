@@ -203,3 +203,11 @@ def test_a_column_of_numbers_is_budgeted_at_its_own_size(new_path):
     ds = numbered(new_path(), 1000)
     plan = plan_stored(ds._table.columns["id"], np.arange(1000))
     assert plan.decoded_sizes().tolist() == [8] * 1000
+
+
+def test_a_long_slice_takes_about_its_own_memory(column):
+    values = noise(20_000_000)
+    stored = column(cw.Tensor("uint8", (None,)), values)
+    with peak_below(25 << 20):
+        found = stored[0, 1_234_567:11_234_567]
+    assert_same(found, values[1_234_567:11_234_567])

@@ -218,7 +218,8 @@ def test_workers_end_when_their_job_is_killed_while_they_start(tmp_path, context
 
 def test_private_memory_levels_off_at_ten_times_the_budget_of_open_chunks(new_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(cache.open_chunks, "limit", 4 << 20)
+    monkeypatch.setattr(cache.open_chunks, "limit", 2 << 20)
+    monkeypatch.setattr(cache.unmapped_chunks, "limit", 2 << 20)
     ds = numbered(new_path(), 24_000, chunk_size=1)
     peaks = []
     options = {"persistent_workers": True, "multiprocessing_context": "fork"}  # For the budget.
