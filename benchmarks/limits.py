@@ -3,15 +3,18 @@
 import multiprocessing
 import resource
 import shutil
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import chunkwell as cw
 import workloads
-from harness import each, evict, interleave, main, ratios, report
-from samples import SMALL_BYTES, SMALL_ROWS
+from chunkwell.read import fetch
+from harness import bytes_in, each, evict, interleave, main, ratios, report
+from samples import JSON_ROWS, SMALL_BYTES, SMALL_ROWS, json_rows
 from workloads import drain
 
 _CLASSES = cw.Label([str(number) for number in range(1000)])
@@ -92,6 +95,24 @@ def open_chunks(folder):
         shutil.rmtree(folder / name)
 
 
+def compressed_json(folder):
+    """What `compression="zstd"` saves and costs."""
+    kinds = {"default": cw.Json(), "zstd": cw.Json(compression="zstd")}
+    for name, kind in kinds.items():
+        with cw.create(folder / name, {"document": kind}).writer() as writer:
+            writer.extend(json_rows())
+    report(
+        'JSON: size by default / with `compression="zstd"`',
+        bytes_in(folder / "default") / bytes_in(folder / "zstd"),
+    )
+    for where, largest in ("within", fetch._LARGEST_DECODED_CHUNK), ("without", 0):
+        streams = {name: cw.open(folder / name).stream(256, shuffle=True) for name in kinds}
+        with mock.patch.object(fetch, "_LARGEST_DECODED_CHUNK", largest):
+            t = interleave({name: partial(drain, one) for name, one in streams.items()}, 3)
+        work = f"JSON with zstd, {where} the cache of decoded chunks: a shuffled epoch / by default"
+        report(work, ratios(t["zstd"], t["default"]), note=f"{each(t['zstd'], JSON_ROWS)} a row")
+
+
 def cold_reads(folder):
     workloads.small_dataset(folder)
     for count in 256, 2048, SMALL_ROWS // 8, SMALL_ROWS // 6:
@@ -105,4 +126,4 @@ def cold_reads(folder):
 
 
 if __name__ == "__main__":
-    main(tiny_rows, open_chunks, cold_reads)
+    main(tiny_rows, open_chunks, compressed_json, cold_reads)

@@ -133,6 +133,11 @@ class VideoFileCodec(MediaCodec):
     def _survey(self, file: bytes) -> tuple[bytes, Shape]:
         return survey_video(self._library("av"), file)
 
+    def excerpt(self, index: Index, part: Part | None, within: Playback | None) -> Excerpt:
+        if isinstance(part, Elements):  # A range would be taken for a window, whose decoder stays.
+            part = Elements(np.asarray(part.indices, np.int64))
+        return super().excerpt(index, part, within)
+
     def _file_of(self, value: Any) -> bytes:
         raise Refused(
             f"expected a video file's path or bytes, found {describe(value)}; frames go in a "
