@@ -34,19 +34,22 @@ class Budget:
         self._random = random.Random(0).random
         self.used = 0
         """An overestimate: it includes chunks that were closed since the last recount."""
-        self._is_stale = False
+        self._charged: dict[int, int] = {}
+        self._released = 0
+        """What was charged to the holders that have closed their chunks since `spare` counted."""
 
-    def recount_later(self) -> None:
-        self._is_stale = True
+    def release(self, holder: Holder) -> None:
+        """Notes that a holder has closed all its chunks."""
+        self._released += self._charged.pop(id(holder), 0)
 
     def _drop_holder(self, key: int, _: object) -> None:
         self._holders.pop(key, None)
-        self.recount_later()
+        self._released += self._charged.pop(key, 0)
 
     def spare(self, share: float) -> float:
         """Returns the bytes left below a share of the limit. Past that share, it is negative."""
-        if self._is_stale:
-            self._is_stale = False
+        if self._released > self.limit / 64:  # Counting walks every chunk, so it must be rare.
+            self._released = 0
             self.used = self._total()
         return share * self.limit - self.used
 
@@ -54,7 +57,8 @@ class Budget:
         """Counts a chunk that `holder` has opened, and evicts chunks if that passes the limit."""
         if (key := id(holder)) not in self._holders:
             self._holders[key] = weakref.ref(holder, partial(self._drop_holder, key))
-        self.grow(self._cost(chunk))
+        self._charged[key] = self._charged.get(key, 0) + (cost := self._cost(chunk))
+        self.grow(cost)
 
     def grow(self, size: int) -> None:
         """Counts `size` more bytes of `cost`, and evicts chunks if that passes the limit."""

@@ -170,7 +170,7 @@ class OpenColumn:
         self.chunks = []
         for other in filter(None, [self._origin, self.tiles]):
             other.release()
-        cache.open_chunks.recount_later()
+        cache.open_chunks.release(self)
 
     def drop(self, entry: Entry) -> "OpenColumn":
         """Closes a chunk, and returns this column."""
@@ -240,6 +240,8 @@ def _open_from_bytes(place: ChunkPlace, data: Buffer, path: bytes = b"") -> Chun
         file.cost += footer.weight + (_MAP_BYTES - _OBJECT_BYTES if file.mapped else len(data))
     if file.mapped:
         column.has_maps = True
+    if is_cold:
+        column.allowance -= entry.size - entry.footer
     if not file.in_memory:
         column.has_unread = True
     if footer.blocks < footer.rows:

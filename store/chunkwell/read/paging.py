@@ -82,7 +82,8 @@ def _prefetch_column(plan: ColumnPlan, min_bytes: int) -> None:
             column.allowance -= size
         else:
             _will_need(file, start, end)
-            column.allowance -= mmap.PAGESIZE
+            # Pages are read whole.
+            column.allowance -= start % mmap.PAGESIZE + -end % mmap.PAGESIZE
 
 
 def _will_need(file: ChunkFile, start: int, end: int) -> None:

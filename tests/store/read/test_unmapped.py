@@ -109,3 +109,20 @@ def test_a_mount_downloads_again_what_has_left_its_cache(ds, tmp_path):
     for file in files_of(mounted):
         os.unlink(file.path)
     assert_same(mounted[SPARSE], expected(SPARSE))
+
+
+def test_closing_a_dataset_makes_room_and_small_ones_cause_no_recount(tmp_path, monkeypatch):
+    write(tmp_path / "tiny", {"x": cw.Json()}, [{"x": 1}])
+    large = write(tmp_path / "large", {"x": SCHEMA["x"]}, {"x": VALUES["x"]}, chunk_size=6000)
+    monkeypatch.setattr(
+        cache, "open_chunks", budget := cache.Budget(1 << 20, cache._open_cost, lambda _: None)
+    )
+    for row in range(0, 3000, 10):
+        large[row]
+    assert not cache.has_room_to_map()
+    recounts, total = [], budget._total
+    monkeypatch.setattr(budget, "_total", lambda: recounts.append(0) or total())
+    assert [cw.open(tmp_path / "tiny")[0] for _ in range(50)] == [{"x": 1}] * 50
+    assert len(recounts) < 10
+    large.close()
+    assert cache.has_room_to_map()
