@@ -33,7 +33,7 @@ exclude_also =
 _C_ERRORS = re.compile(
     r"\bproblem\b|PyErr_|PyArg_Parse|PyObject_GetBuffer|Py_CLEAR|Py_IS_TYPE|BAD_|CHANGED|NO_MEMORY"
     r'|NO_CHUNK|WRONG_COUNT|WRONG_SIZE|return (false|NULL|-1|")|\bintact\(|\bfits\b|\bagree\b'
-    r'|raise_problem|: "|\? "'
+    r'|raise_problem|CUT_SHORT|\bread_file\(|: "|\? "'
 )
 EXEMPT = {
     # These only pass an error on.

@@ -73,5 +73,5 @@ def test_the_histories_take_every_branch_that_is_not_an_error(tmp_path, monkeypa
     monkeypatch.setenv("LDFLAGS", "--coverage")
     build_kernels(tmp_path, branches.FLAGS)
     (settings := tmp_path / "settings").write_text(branches.SETTINGS)
-    finish(start(tmp_path, range(250), env, ["-m", "coverage", "run", "--rcfile=settings"]), 1100)
+    finish(start(tmp_path, range(350), env, ["-m", "coverage", "run", "--rcfile=settings"]), 1100)
     assert branches.missed(settings, tmp_path / "build") == []
