@@ -22,18 +22,17 @@ def files():
 
 
 class Photos:
-    def __init__(self, views, on_tensors, files):
+    def __init__(self, views, on_tensors):
         from torchvision.transforms import v2
 
-        self.files, self.on_tensors = files, on_tensors
-        last = [] if on_tensors else [v2.PILToTensor()]
+        self.on_tensors, last = on_tensors, [] if on_tensors else [v2.PILToTensor()]
         self.crops = [
             v2.Compose([v2.RandomResizedCrop(size, scale), v2.RandomHorizontalFlip(), *last])
             for size, scale in views
         ]
 
     def __len__(self):
-        return len(self.files)
+        return len(files())
 
     def __getitem__(self, row):
         import io
@@ -43,11 +42,9 @@ class Photos:
         from torchvision.io import decode_jpeg
 
         if self.on_tensors:
-            image = decode_jpeg(
-                torch.frombuffer(bytearray(self.files[row]), dtype=torch.uint8), "RGB"
-            )
+            image = decode_jpeg(torch.frombuffer(bytearray(files()[row]), dtype=torch.uint8), "RGB")
         else:
-            image = Image.open(io.BytesIO(self.files[row])).convert("RGB")
+            image = Image.open(io.BytesIO(files()[row])).convert("RGB")
         return [crop(image) for crop in self.crops]
 
 
@@ -56,7 +53,7 @@ def torchvision(views, on_tensors):
 
     torch.set_num_threads(1)
     options = {"num_workers": THREADS, "persistent_workers": True}
-    loader = torch.utils.data.DataLoader(Photos(views, on_tensors, files()), BATCH, True, **options)
+    loader = torch.utils.data.DataLoader(Photos(views, on_tensors), BATCH, True, **options)
     return lambda: sum(len(batch[0]) for batch in loader)
 
 

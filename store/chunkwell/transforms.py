@@ -11,8 +11,6 @@ import numpy as np
 from chunkwell.analysis.description import Description
 from chunkwell.errors import UsageError
 from chunkwell.schema import Column, traits_of
-from chunkwell.stream.deferred import FirstHalf, Joined, Normalising, StoredPhoto, torch_has
-from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.transform import BatchTransform, PicksColumn
 from chunkwell_encoders.base import Array, Refused, Shape
 from chunkwell_encoders.codecs.casting import as_array, dtype_named
@@ -132,95 +130,55 @@ class Normalize(BatchTransform, PicksColumn):
             raise UsageError('name the column to normalise, as in transform={"x": Normalize(...)}')
         return {suited[0]: self}
 
-    def _first_half(self) -> FirstHalf:
-        return _CheckOnly.from_whole(self)
-
     def _many(self, values: Any, new_array: NewArray) -> Any:
         is_stacked = isinstance(values, np.ndarray)
         arrays = [_real(values)] if is_stacked else [_real(value)[None] for value in values]
         if len({(array.shape, array.dtype) for array in arrays}) > 1:
             return list(map(self, values))
-        shape = self._checked(arrays[0].shape[1:], arrays[0].dtype)
-        result = new_array((len(values), *self._moved(shape)), dtype_named(self.dtype))
+        shape = self._checked(arrays[0].shape[1:])
+        moved = (*shape[:-3], shape[-1], *shape[-3:-1]) if self.channels_first else shape
+        result = new_array((len(values), *moved), dtype_named(self.dtype))
         for at, array in enumerate(arrays):
             self._fill(array.reshape(len(array), *shape), result[at : at + len(array)])
         return result
 
-    def _checked(self, shape: Shape, dtype: np.dtype[Any]) -> Shape:
+    def _checked(self, shape: Shape) -> Shape:
         """Returns a value's shape, with an axis of channels if it is grey and needs one."""
         count = max(len(vars(self)["mean"]), len(vars(self)["std"]))
         found = (*shape, 1) if self.channels_first and len(shape) == 2 else shape
         if (count > 1 and found[-1:] != (count,)) or (self.channels_first and len(found) < 3):
             wanted = f"(H, W, {count})" if self.channels_first else f"a last axis of {count}"
             raise UsageError(f"Normalize needs {wanted}, found shape {shape}")
-        if dtype == np.uint8 and max(vars(self)["mean"]) > 1:
+        return found
+
+    def _fill(self, values: Array, out: Array) -> None:
+        scale = 255 if values.dtype == np.uint8 else 1
+        if scale > 1 and max(vars(self)["mean"]) > 1:
             raise UsageError(
                 f"uint8 is divided by 255 first, so a mean of {max(vars(self)['mean']):g} is too "
                 "large; divide mean and std by 255, or use Normalize.of(ds.describe(name))"
             )
-        return found
-
-    def _moved(self, shape: Shape) -> Shape:
-        return (*shape[:-3], shape[-1], *shape[-3:-1]) if self.channels_first else shape
-
-    def _figures(self, dtype: np.dtype[Any]) -> Array:
-        """Returns the shifts and the factors for values of a dtype, in the dtype to work in."""
-        scale = 255 if dtype == np.uint8 else 1
-        both = np.broadcast_arrays(np.multiply(self.mean, scale), 1 / np.multiply(self.std, scale))
-        return np.array(both, np.result_type(dtype, "f8" if self.dtype == "float64" else "f4"))
-
-    def _fill(self, values: Array, out: Array) -> None:
-        shift, factor = self._figures(values.dtype)
+        exact = np.result_type(values.dtype, "f8" if out.itemsize == 8 else "f4")
+        shift, factor = np.multiply(self.mean, scale), 1 / np.multiply(self.std, scale)
         if self.channels_first:
-            values = np.moveaxis(values, -1, -3)
-            shift, factor = shift[:, None, None], factor[:, None, None]
+            values, figures = (
+                np.moveaxis(values, -1, -3),
+                [shift[:, None, None], factor[:, None, None]],
+            )
         elif values.ndim > 2 and values.size:  # NumPy is slow along an axis of a few channels.
-            line = values.shape[-2] * values.shape[-1]
-            shift, factor = np.resize(shift, line), np.resize(factor, line)
+            figures = [
+                np.resize(one, values.shape[-2] * values.shape[-1]) for one in (shift, factor)
+            ]
             values, out = (one.reshape(*one.shape[:-2], -1) for one in (values, out))
+        else:
+            figures = [shift, factor]
+        shift, factor = (one.astype(exact) for one in figures)
         step = max(_ELEMENTS_AT_ONCE // max(math.prod(values.shape[1:]), 1), 1)
         for first in range(0, len(values), step):
             own = out[first : first + step]
-            wide = own if own.dtype == shift.dtype else recycled_array(own.shape, shift.dtype)
+            wide = own if own.dtype == exact else recycled_array(own.shape, exact)
             np.subtract(values[first : first + step], shift, wide, order="C")
             np.multiply(wide, factor, own, casting="unsafe")
-
-
-class _CheckOnly(Normalize, FirstHalf):
-    """Checks and stacks values, which then cross to a device in their own dtype."""
-
-    def _many(self, values: Any, new_array: NewArray) -> Any:
-        if isinstance(values, np.ndarray):
-            self._checked(values.shape[1:], _real(values).dtype)
-            return _real(values)
-        has_files = StoredPhoto in map(type, values)
-        values = values if has_files else list(map(_real, values))
-        layouts = {(value.shape, value.dtype) for value in values}
-        for layout in layouts:
-            self._checked(*layout)
-        if has_files or len(layouts) > 1:
-            return values
-        return np.stack(values, out=new_array((len(values), *values[0].shape), values[0].dtype))
-
-    def join(self, values: Any, path: str, memory: BatchMemory) -> Joined:
-        if type(values) is list:
-            layouts = {value is not None and (value.shape, value.dtype) for value in values}
-            if len(layouts) != 1 or False in layouts:
-                return self.on_host(values)
-            if (whole := memory.filled(path, values, len(values))) is None:
-                shape = len(values), *values[0].shape
-                whole = np.stack(values, out=memory.array(shape, values[0].dtype))
-            values = whole
-        figures, dtype = self._figures(values.dtype), dtype_named(self.dtype)
-        # torch rounds twice on the way from 64 bits to 16.
-        if not torch_has(values.dtype) or figures.itemsize > 2 * dtype.itemsize:
-            return self.on_host(values)
-        shape = values.shape[0], *self._moved(self._checked(values.shape[1:], values.dtype))
-        return Normalising(shape, dtype, values, figures, self.channels_first)
-
-    def _second_half(self, value: Array) -> Array:
-        result: Array = super()._many([value], recycled_array)[0, ...]
-        return result
 
 
 def _numbers(name: str, given: Any) -> tuple[float, ...]:

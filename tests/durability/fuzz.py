@@ -129,9 +129,7 @@ def pieces(data):
         own = data[2], 2 ** (data[3] % 64), data[9] % 3 + 1, data[4] + 1
         frames, bins = np.ones(9998, np.uint16), struct.pack("10Q", data[9], *own, 9999, *own)
         scales = 2**32 // (data[6] % 4 + 1), 2**32 // (data[7] % 4 + 1), 2**32 * (data[8] & 1)
-        cells = np.frombuffer(exactly_sized(bytes(4 * data[5])), np.int32)
-        ends = kernels.place_events(*fields, (34, 34, 2), scales, bins, 4999, cells)
-        return ends and (ends, cells.tobytes()), (
+        return (
             kernels.count_events(*fields, (34, 34, 2), scales, bins, frames, 9999, data[5] & 1)
             or frames.tobytes()
         )
@@ -206,7 +204,6 @@ def jpeg(data):
     size = data[2], data[3]
     with suppress(ValueError, KeyError):
         size = simplejpeg.decode_jpeg_header(file, strict=False)[:2] if data[6] % 8 else size
-    agreed(lambda kernels: kernels.baseline_jpegs(file, struct.pack("4q", 0, len(file), *size)))
     if math.prod(size) > 1 << 18:
         return
     wanted = file, (*size, channels), shrink, (data[2] - 9, data[3] - 9, data[4], data[5])

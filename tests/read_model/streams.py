@@ -61,8 +61,7 @@ def _draw_stream(rng, subject):
     if rng.random() < 0.3 and os.environ.get("WITH_TORCH"):
         from chunkwell.torch import Loader
 
-        workers, device = rng.choice([0, 1, 2]), "cpu" if options["seed"] % 2 else None
-        return options, partial(Loader, subject.ds, num_workers=workers, device=device)
+        return options, partial(Loader, subject.ds, num_workers=rng.choice([0, 1, 2]))
     return options, subject.ds.stream
 
 

@@ -20,8 +20,7 @@ from chunkwell_encoders.limits import MAX_IMAGE_PIXELS
 _PIXELS_KEPT, _PIXELS_KEPT_BESIDE_PADDING = 2, 3
 _SHRINKS, _LEAST_SHRUNK_SIDE = np.array([1, 2, 4, 8]), 8
 _STARTS = {bytes([orientation]) + pixels.JPEG_START for orientation in range(1, 9)}
-REVERSED = np.array([pixels.reversed_axes(orientation) for orientation in range(9)])
-"""By orientation: whether it reverses the rows, and the columns."""
+_REVERSED = np.array([pixels.reversed_axes(orientation) for orientation in range(9)])
 
 if not kernels.WHY_REFERENCE:
     linking.link_jpeg()
@@ -40,7 +39,7 @@ def photos_among(samples: Sequence[Any], shapes: Sequence[Shape | None]) -> list
     ]
 
 
-class Regions(NamedTuple):
+class _Regions(NamedTuple):
     """What to decode of each file, and where the views' windows lie in that."""
 
     shrinks: Array
@@ -52,9 +51,7 @@ class Regions(NamedTuple):
     is_resized: Array
 
 
-def find_regions(
-    frames: Array, orientations: Array, views: Sequence[Crops], places: Array, shrinks: bool = True
-) -> Regions:
+def _regions(frames: Array, orientations: Array, views: Sequence[Crops], places: Array) -> _Regions:
     """Finds one region of each file that covers all its windows. `frames` are upright sizes."""
     origins = np.stack([view.windows.origin[places] for view in views], 1)
     shapes = np.stack([view.windows.shape[places] for view in views], 1)
@@ -63,18 +60,18 @@ def find_regions(
     is_inside = (highs - lows == shapes).all(2)
     kept = np.where(is_inside, _PIXELS_KEPT, _PIXELS_KEPT_BESIDE_PADDING)[..., None]
     most = np.minimum(shapes / (sizes * kept), frames[:, None] / _LEAST_SHRUNK_SIDE).min((1, 2))
-    shrink = _SHRINKS[_SHRINKS[1:].searchsorted(most, "right") * shrinks][:, None]
+    shrinks = _SHRINKS[_SHRINKS[1:].searchsorted(most, "right")][:, None]
 
-    low, high, is_reversed = lows.min(1), highs.max(1), REVERSED[orientations]
-    first = np.where(is_reversed, frames - high, low) // shrink
-    end = -(-np.where(is_reversed, frames - low, high) // shrink)
-    corners = np.where(is_reversed, frames - end * shrink, first * shrink)
+    low, high, is_reversed = lows.min(1), highs.max(1), _REVERSED[orientations]
+    first = np.where(is_reversed, frames - high, low) // shrinks
+    end = -(-np.where(is_reversed, frames - low, high) // shrinks)
+    corners = np.where(is_reversed, frames - end * shrinks, first * shrinks)
     spans = np.stack([origins - corners[:, None], shapes], 3).reshape(len(frames), -1, 4)
     stored = np.stack([frames, first, end - first], 1)
     stored = np.where(orientations[:, None, None] >= 5, stored[..., ::-1], stored)
     is_resized = (shapes != sizes).any(2)
-    return Regions(
-        shrink[:, 0], stored.reshape(-1, 6), spans / shrink[..., None], is_inside, is_resized
+    return _Regions(
+        shrinks[:, 0], stored.reshape(-1, 6), spans / shrinks[..., None], is_inside, is_resized
     )
 
 
@@ -91,7 +88,7 @@ def crop_photos(
     """
     frames = np.array([shapes[at][:2] for at in places])
     orientations = [samples[at][0] for at in places]
-    regions = find_regions(frames, np.array(orientations), views, np.array(places))
+    regions = _regions(frames, np.array(orientations), views, np.array(places))
     flips = [view.windows.flipped.tolist() for view in views]
     sizes = [view.windows.size for view in views]
     resizers: dict[tuple[Shape, int], ByteResizer] = {}

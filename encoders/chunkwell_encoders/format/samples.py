@@ -218,15 +218,6 @@ class Ragged:
     def __init__(self, joined: Array, ends: Array) -> None:
         self.joined, self.ends = joined, ends
 
-    @classmethod
-    def join(cls, parts: Sequence["Ragged"]) -> "Ragged":
-        lengths = np.concatenate([np.diff(part.ends, prepend=0) for part in parts])
-        return cls(np.concatenate([part.joined for part in parts]), lengths.cumsum())
-
-    @property
-    def nbytes(self) -> int:
-        return self.joined.nbytes
-
     def __len__(self) -> int:
         return len(self.ends)
 

@@ -9,7 +9,6 @@ from chunkwell.read.column_plan import ColumnPlan
 from chunkwell_encoders import kernels
 from chunkwell_encoders.base import Array
 from chunkwell_encoders.format.samples import Samples
-from chunkwell_encoders.recycling import NewArray
 
 
 def gather_into(plan: ColumnPlan, out: Array) -> Array:
@@ -18,8 +17,8 @@ def gather_into(plan: ColumnPlan, out: Array) -> Array:
     return out
 
 
-def gather_run(plan: ColumnPlan, into: NewArray | None = None) -> Samples:
-    """Copies whole samples into one new buffer, which `into` may allocate."""
+def gather_run(plan: ColumnPlan) -> Samples:
+    """Copies whole samples into one new buffer."""
     column = plan.columns[0]
     if column.is_plain:
         return Samples.stacked(gather_into(plan, column.codec.empty_batch(len(plan.rows))))
@@ -27,7 +26,7 @@ def gather_run(plan: ColumnPlan, into: NewArray | None = None) -> Samples:
     facts = plan.measure(3 + len(declared or ()))
     if (rank := int(facts[2].max(initial=0))) > len(facts) - 3:
         facts = plan.measure(3 + rank)
-    data = (into or np.empty)((int(facts[0].sum()),), np.dtype(np.uint8))
+    data = np.empty(facts[0].sum(), np.uint8)
     kernels.gather_into(plan.chunks, plan.owners, plan.rows, data, True)
     return Samples(data, facts[0], facts[2:])
 

@@ -27,7 +27,7 @@ def values_of(plan: ColumnPlan, form: Form = "value", into: NewArray | None = No
     """Returns a fetched plan's values.
 
     They are one array if the schema fixes their shape and whole values are read, else a list.
-    The form "run" gives `Samples`. `into` may allocate their bytes, or the array of a plain column.
+    The form "run" gives `Samples`. `into` may allocate the array of a plain column.
     """
     if type(plan) is AssembledPlan:
         return plan.values(form)
@@ -49,7 +49,7 @@ def values_of(plan: ColumnPlan, form: Form = "value", into: NewArray | None = No
         if form == "bytes":
             return gather(plan, False)
         if form == "run":
-            return gather_run(plan, into)
+            return gather_run(plan)
         if form != "value":
             return decode(codec, form, gather(plan, False), plan.shapes())
         if column.is_plain:
@@ -127,8 +127,8 @@ def _by_halves(plan: ColumnPlan, form: Form) -> Any:
     return join([values_of(half, form) for half in halves])
 
 
-def fetch_values(plan: ColumnPlan, form: Form = "value", into: NewArray | None = None) -> Any:
-    return values_of(fetch({"": plan})[""], form, into)
+def fetch_values(plan: ColumnPlan, form: Form = "value") -> Any:
+    return values_of(fetch({"": plan})[""], form)
 
 
 def join(parts: Sequence[Any]) -> Any:

@@ -1,6 +1,5 @@
 """Bins events in time."""
 
-import math
 import struct
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -12,8 +11,6 @@ import numpy as np
 from chunkwell.errors import UsageError
 from chunkwell.spikes.encoder import EventEncoder, check_room
 from chunkwell.spikes.grid import Grid, fields_of
-from chunkwell.stream.deferred import Counting, FirstHalf, Joined, torch_has
-from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.transform import BatchTransform
 from chunkwell.util.arguments import Duration, whole_number
 from chunkwell_encoders import kernels
@@ -23,7 +20,7 @@ from chunkwell_encoders.recycling import NewArray, recycled_array
 
 _OUTSIDE_SENSOR = 1
 _BINS = struct.Struct("Qq3Q")  # One recording's entry in the `bins` of `kernels.count_events`.
-_MOST_JOINED_TIME, _MOST_CELLS = 1 << 61, 1 << 30
+_MOST_JOINED_TIME = 1 << 61
 _KERNEL_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -108,17 +105,6 @@ class Frames(EventEncoder, BatchTransform):
     def _takes_joined_events(self) -> bool:  # type: ignore[override]
         return bool(self.steps) and not self.event_count
 
-    @property
-    def _clip(self) -> int | None:
-        return 1 if self.binary else self.max_count
-
-    def _first_half(self) -> FirstHalf | None:
-        fits = self.steps and self.steps * math.prod(self._grid.shape) <= _MOST_CELLS
-        # Only counting shows whether a narrow dtype overflows, and the error must name its row.
-        is_safe = self._clip or np.dtype(self.dtype).itemsize >= 4
-        is_left = fits and is_safe and torch_has(np.dtype(self.dtype))
-        return _CellsOnly.from_whole(self) if is_left else None
-
     def _many(self, values: Any, new_array: NewArray) -> Any:
         if not self.steps:
             return list(map(self, values))
@@ -196,7 +182,7 @@ class Frames(EventEncoder, BatchTransform):
 
     def _count(self, fields: dict[str, Array], grid: Grid, bins: bytes, frames: Array) -> None:
         """Counts events into flattened `frames`."""
-        dtype, clip = np.dtype(self.dtype), self._clip
+        dtype, clip = np.dtype(self.dtype), 1 if self.binary else self.max_count
 
         def count(frames: Array, most: int) -> int:
             t, x, y, p = fields["t"], fields["x"], fields.get("y"), fields.get("p")
@@ -217,54 +203,6 @@ class Frames(EventEncoder, BatchTransform):
                 f"a pixel has {frames.max()} events in one bin: too many for {dtype}; "
                 "pass a wider dtype=, or max_count="
             )
-
-
-class _CellsOnly(Frames, FirstHalf):
-    """Gives the cell of each event, for a device to count. That is far less to send than frames."""
-
-    @property
-    def _shape(self) -> Shape:
-        return self.steps or 0, *self._grid.shape
-
-    def _may_overflow(self, events: int) -> bool:
-        return not self._clip and events > _largest_count(np.dtype(self.dtype))
-
-    def _many(self, values: Any, new_array: NewArray) -> Any:
-        is_joined = type(values) is Ragged and not self._may_overflow(len(values.joined))
-        if is_joined and (bins := self._joined_bins(values, self._shape[0])):
-            return self._placed(fields_of(values.joined, None), bins)
-        return list(map(self, values))
-
-    def _counted(
-        self, fields: dict[str, Array], bins: bytes, shape: Shape, new_array: NewArray
-    ) -> Array:
-        if self._may_overflow(len(fields["t"])):
-            super()._counted(fields, bins, shape, recycled_array)  # It raises if one does.
-        return self._placed(fields, bins).joined
-
-    def _placed(self, fields: dict[str, Array], bins: bytes) -> Ragged:
-        grid, cells = self._grid, recycled_array(fields["t"].shape, np.dtype(np.int32))
-        rest = grid.sensor, grid.scales, bins, math.prod(self._shape), cells
-
-        def place(fields: dict[str, Array]) -> Any:
-            t, x, y, p = fields["t"], fields["x"], fields.get("y"), fields.get("p")
-            return kernels.place_events(t, x, y, p, *rest)
-
-        # `fields_of` raises, unless the cause was only -1/+1 polarity, which it recodes.
-        ends = np.frombuffer(place(fields) or place(fields_of(fields, grid.sensor)), np.int64)
-        return Ragged(cells[: ends[-1]], ends)
-
-    def join(self, values: Any, path: str, memory: BatchMemory) -> Joined:
-        if type(values) is not Ragged:
-            if not len(values) or any([value is None for value in values]):
-                return self.on_host(values)
-            values = Ragged(np.concatenate(values), np.cumsum(list(map(len, values))))
-        shape = len(values), *self._shape
-        return Counting(shape, np.dtype(self.dtype), values.joined, values.ends, self._clip)
-
-    def _second_half(self, value: Array) -> Array:
-        counts = np.bincount(value, minlength=math.prod(self._shape)).reshape(self._shape)
-        return counts.clip(0, self._clip).astype(self.dtype)
 
 
 @cache

@@ -9,7 +9,6 @@ from chunkwell.read.derivation import Derivation
 from chunkwell.read.tables import Snapshot
 from chunkwell.read.views import View, view_with
 from chunkwell.stream.batch_builder import BatchBuilder
-from chunkwell.stream.deferred import Device
 from chunkwell.stream.order import FullShuffle, InOrder, Order, Sampler, fits_any_version, order_of
 from chunkwell.stream.recipe import Recipe
 from chunkwell_encoders.forks import delaying_forks
@@ -49,12 +48,9 @@ class Blueprint:
         table = self.derivation.apply(iter(versions))
         return view_with(table, self.view_names or list(table.schema))
 
-    def recipe(self, view: View, device: Device | None = None) -> Recipe:
-        names = view.chosen(self.columns)
-        return Recipe(view.table, names, *self.shaping, self.skips_errors, device)  # type: ignore[call-arg]
-
     def reading(self, view: View, seed: int) -> Reading:
-        builder = BatchBuilder(self.recipe(view), seed, self.skips_errors)
+        recipe = Recipe(view.table, view.chosen(self.columns), *self.shaping, self.skips_errors)  # type: ignore[call-arg]
+        builder = BatchBuilder(recipe, seed, self.skips_errors)
         return Reading(view, builder, self.order(builder))
 
     def order(self, builder: BatchBuilder) -> Order:

@@ -11,7 +11,6 @@ import numpy as np
 
 from chunkwell.errors import UsageError
 from chunkwell.read.batch import Rows
-from chunkwell.stream.deferred import Deferred, Joiner
 from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.padding import padded_batch
 from chunkwell.stream.tensors import rebuild, to_tensors
@@ -21,7 +20,7 @@ from chunkwell_encoders.recycling import recycled_array
 
 Names = str | Iterable[str]
 _NUMBERS = {bool, int, float, complex}
-PLAIN_TYPES = {*_NUMBERS, str, bytes, type(None)}
+_PLAIN = {*_NUMBERS, str, bytes, type(None)}
 _SHAPE, _DTYPE, _ABSENT = attrgetter("shape"), attrgetter("dtype"), object()
 
 
@@ -106,8 +105,6 @@ class Collator:
     nullable: frozenset[str] = frozenset()
     rates: Mapping[str, str] = field(default_factory=dict)
     """For each column of sounds, the key of their rates."""
-    joiners: Mapping[str, Sequence[Joiner]] = field(default_factory=dict)
-    """By path, what takes the values of a column whose work is left to a device."""
 
     @classmethod
     def of(cls, ragged: Names, pad: Names | Mapping[str, Any], time_first: Names) -> "Collator":
@@ -155,13 +152,7 @@ class Collator:
             is_padded = path in self.pad or key in self.pad
             is_time_first = path in self.time_first or key in self.time_first
             is_listed = path in self.ragged or key in self.ragged
-            if path in self.joiners and work.memory:
-                for joiner in self.joiners[path]:
-                    values = joiner.join(values, path, work.memory)
-            if isinstance(values, Deferred):
-                values.is_time_first = bool(self._batch_axis(key, path, len(values.shape) - 1))
-                batch[key] = values
-            elif type(values) is CropColumns:
+            if type(values) is CropColumns:
                 batch[key] = self._columns(values, f"{path}/", work)
             elif not is_padded and (is_listed or (path in self.nullable and not is_time_first)):
                 batch[key] = values if type(values) is list else list(values)
@@ -187,7 +178,7 @@ class Collator:
             return values
         if types == {np.ndarray} or (is_array(first) and all(map(is_array, values))):
             return self._stack(values, key, path, work.memory)
-        holds_arrays = not types <= PLAIN_TYPES and any(map(_holds_arrays, values))
+        holds_arrays = not types <= _PLAIN and any(map(_holds_arrays, values))
         if self.json and key in self.json and not holds_arrays:
             return values
         if all(issubclass(kind, Mapping) for kind in types):
@@ -258,8 +249,6 @@ class Collator:
             return {k: self.emptied(v, k, f"{path}/{k}".lstrip("/")) for k, v in batch.items()}
         if isinstance(batch, tuple):
             return rebuild(batch, list(self.emptied(dict(enumerate(batch)), key, path).values()))
-        if isinstance(batch, Deferred):
-            batch = np.empty((0, *batch.shape[1:]), batch.dtype).swapaxes(0, batch.is_time_first)
         if is_array(batch) and batch.ndim:
             return batch[:, :0] if self._batch_axis(key, path, batch.ndim) else batch[:0]
         return [] if isinstance(batch, list) else batch

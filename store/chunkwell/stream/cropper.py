@@ -88,9 +88,8 @@ class Cropper:
         lists = {*self.instances, *self._as_pil, *(name for name in grids if kinds[name].nullable)}
         self.stacked = {name for name in grids.keys() - lists if grids[name].stacks}
         """The grids that a batch holds as one array, instead of as a list."""
-        self.in_colour = {name for name in self.stacked if grids[name].channels == (3,)}
         given = crop.fill or {}
-        self.fills = {
+        fills = {
             name: _fill(name, kinds[name], given[name])
             for name in known_columns(given, {name: kinds[name] for name in grids})
         }
@@ -104,9 +103,7 @@ class Cropper:
         self._cameras = _cameras(table, kinds, grids, measured)
         shared = [name for name in measured if name not in self._cameras]
         placers = [
-            Placer(
-                self.crop, {n: grids[n] for n in own if n in grids}, self.fills, sensors, alike, own
-            )
+            Placer(self.crop, {n: grids[n] for n in own if n in grids}, fills, sensors, alike, own)
             for own in filter(None, [shared, *[[name] for name in self._cameras]])
         ]
         self.placer = CameraPlacers(placers) if self._cameras else placers[0]

@@ -3,7 +3,7 @@
 import math
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,20 +17,13 @@ LARGE_BYTES = 1 << 20
 _KEPT_WHEN_IDLE = 4  # As many as a loop on threads has at once, so the next epoch needs no more.
 
 
-def _roomy_block(size: int) -> Array:
-    """A later array may be a little larger, and pages that are not used cost nothing."""
-    return recycled_array((size + size // 16,), np.dtype(np.uint8))
-
-
 class Ring:
     """Reuses the memory of a stream's batches, each once nothing refers to it any more.
 
-    Page faults cost as much as decoding, and make threads wait for each other. `new_block` gives
-    at least so many bytes, which are pinned if batches go to a GPU.
+    Page faults cost as much as decoding, and make threads wait for each other.
     """
 
-    def __init__(self, new_block: Callable[[int], Array] = _roomy_block) -> None:
-        self._new_block = new_block
+    def __init__(self) -> None:
         self._spare: dict[int, Array] = {}
         """The free blocks by their ids, oldest first. A finalizer may add one at any moment."""
         self._kept = _KEPT_WHEN_IDLE
@@ -59,7 +52,8 @@ class Ring:
             ):
                 break
         if block is None:
-            block = self._new_block(size)
+            # A later array may be a little larger, and pages that are not used cost nothing.
+            block = recycled_array((size + size // 16,), np.dtype(np.uint8))
         # Going through a memoryview makes `flat`, not `block`, the base of every view. So the
         # finalizer runs only once the last view has been dropped.
         flat = np.frombuffer(block.data[:size], dtype)

@@ -260,13 +260,13 @@ def _size_of_portion(portion: Portion) -> int:
 
 def size_of(value: Any, depth: int = 0) -> int:
     """Estimates a batch's size in bytes. It looks only three levels deep, so that JSON is cheap."""
-    if isinstance(value, (list, tuple, Mapping)):
+    if isinstance(size := getattr(value, "nbytes", None), int):
+        return size
+    if isinstance(value, Mapping | list | tuple):
         if depth == 3:
             return 64 * len(value)  # A guess at each item's size.
         items = value.values() if isinstance(value, Mapping) else value
         return sum(size_of(item, depth + 1) for item in items)
-    if isinstance(size := getattr(value, "nbytes", None), int):
-        return size
     if hasattr(value, "getbands"):  # A PIL image, which takes up to 4 bytes a pixel.
         return int(4 * value.width * value.height)
     return sys.getsizeof(value)

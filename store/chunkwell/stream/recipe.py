@@ -10,7 +10,6 @@ from chunkwell.schema import Column, known_columns, traits_of
 from chunkwell.stream.clips import Clip
 from chunkwell.stream.collation import Collator
 from chunkwell.stream.crop_base import FLIPPED, KEPT, Crop, added_columns
-from chunkwell.stream.deferred import Device, FirstHalf, Joiner
 from chunkwell.stream.resampling import Resample
 from chunkwell.stream.stages.built_in import AugmentColumns, TransformColumn
 from chunkwell.stream.stages.collate import Collate, NoteDepths
@@ -19,7 +18,7 @@ from chunkwell.stream.stages.move import Move
 from chunkwell.stream.stages.portion import TOP, Stage, path_of
 from chunkwell.stream.stages.read import Read
 from chunkwell.stream.stages.user import TransformRows
-from chunkwell.stream.transform import Call, Transform, calls_of, halved, split_calls
+from chunkwell.stream.transform import Call, Transform, calls_of, split_calls
 from chunkwell.util.arguments import import_extra
 from chunkwell_encoders.codecs.base import Form
 from chunkwell_encoders.forks import imported
@@ -39,8 +38,6 @@ _WHOLE = Clip(1 << 60, start=0)
 class Recipe:
     """How a stream's batches are made. The arguments are the options of `Dataset.stream`.
 
-    With a `device`, batches hold a `Deferred` in place of each column that it is to finish.
-
     Attributes:
         stages: what runs on each portion of a batch, in order. They begin with `draw` and `read`.
         collate: makes the batch from its portions.
@@ -52,7 +49,6 @@ class Recipe:
         rows_together: how many rows of successive batches may be read at once.
         transforms: whether there is a transform, which may change the size of a batch.
         runs_user_code: whether there is a `collate_fn`, or a transform that is not built in.
-        left_to_gpu: the columns whose JPEG files the device decodes.
     """
 
     def __init__(
@@ -66,7 +62,6 @@ class Recipe:
         collator: Collator,
         collate_fn: Callable[..., Any] | None,
         skips_errors: bool,
-        device: Device | None = None,
     ) -> None:
         self.table, self.names = table, names
         self._schema = schema = {name: table.schema[name] for name in names}
@@ -80,16 +75,10 @@ class Recipe:
         in_views = _cropping().columns_by_view(crops, table, names) if crops else {}
         self._views = {n: [view for view in crops if n in in_views[view]] or [TOP] for n in names}
         calls = [*calls_of(transform, table, schema, {} if TOP in crops else in_views)]
-        unstacked = collator.ragged | collator.pad.keys()
-
-        def is_stacked(view: str, name: str) -> bool:
-            is_listed = unstacked & {view, name, path_of(view, name)} or schema[name].nullable
-            return not (is_listed or collate_fn or name in self._rates)
-
-        calls = halved(calls, is_stacked) if device else calls
         early, late = split_calls(calls)
         self._is_rebuilt = bool(collate_fn) or any(call.takes_rows for call in late)
         self._changed = {(call.view, call.name) for call in calls}
+        unstacked = collator.ragged | collator.pad.keys()
         self._croppers: dict[str, Cropper] = {
             view: _cropping().Cropper(
                 one,
@@ -110,15 +99,7 @@ class Recipe:
         self.draw = Draw(table, names, self._croppers, self.clips, resamples)
         cropped = {name for own in in_views.values() for name in own}
         joined = self._joined_events(early, cropped)
-        halves = [call for call in calls if isinstance(call.function, FirstHalf)]
-        whole = {name for call in calls if call not in halves for name in call.columns}
-        finished = [] if self._is_rebuilt else [name for name in names if name not in whole]
-        photos = [
-            name
-            for name in finished
-            if self._is_photos(name) and all(is_stacked(view, name) for view in self._views[name])
-        ]
-        self.left_to_gpu = photos if photos and device and device.decodes_photos() else []
+        finished = [n for n in names if all(self._stays(view, n) for view in self._views[n])]
         self.read = Read(
             schema,
             self._croppers,
@@ -128,7 +109,6 @@ class Recipe:
             self._rates,
             joined,
             finished,
-            self.left_to_gpu,
             table.has_windows,
         )
         self.stages: list[Stage] = [self.draw, self.read]
@@ -142,8 +122,7 @@ class Recipe:
             self.stages.append(NoteDepths(pictures))
         self.stages += [Move(self._croppers)] * bool(crops)
         self.stages += self._transforms(early, late, bool(collate_fn))
-        collator = replace(self._fitted(collator, bool(late)), joiners=self._joiners(halves))
-        self.collate = Collate(collator, collate_fn, halves)
+        self.collate = Collate(self._fitted(collator, bool(late)), collate_fn)
 
         self.transforms, self.runs_user_code = bool(calls), bool(late or collate_fn)
         self.follows_schema = not (calls or crops or self.clips or collate_fn)
@@ -166,27 +145,6 @@ class Recipe:
     def _stays(self, view: str, name: str) -> bool:
         """Whether a column reaches collation as it was read and cropped."""
         return not self._is_rebuilt and (view, name) not in self._changed
-
-    def _is_photos(self, name: str) -> bool:
-        """Whether a column holds colour pictures that are stored whole, and cropped to one size."""
-        traits, croppers = traits_of(self._schema[name]), self._croppers
-        return (
-            traits.spatial == "image"
-            and traits.codec.crops_many
-            and not (traits.tile_kind or name in self.clips or name in self.table.assembled)
-            and all(v in croppers and name in croppers[v].in_colour for v in self._views[name])
-        )
-
-    def _joiners(self, halves: Sequence[Call]) -> dict[str, list[Joiner]]:
-        joiners: dict[str, list[Joiner]] = {}
-        for name in self.left_to_gpu:
-            for view in self._views[name]:
-                fill = int(self._croppers[view].fills.get(name, 0))
-                join = imported("chunkwell.stream.photos").JoinPhotos(name, fill)
-                joiners[path_of(view, name)] = [join]
-        for call in halves:
-            joiners.setdefault(path_of(call.view, call.name or ""), []).append(call.function)
-        return joiners
 
     def _joined_events(self, early: Sequence[Call], cropped: Collection[str]) -> list[str]:
         """Returns the columns of events whose first transform takes many recordings as one."""

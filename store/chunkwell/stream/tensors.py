@@ -22,21 +22,16 @@ class _TensorList(list[Any]):
     """
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _convert_list, ([as_numpy(item) for item in self],)
+        return _convert_list, ([_as_numpy(item) for item in self],)
 
 
-def as_numpy(item: Any) -> Any:
-    """Returns an array that shares a tensor's memory, or else the item itself."""
+def _as_numpy(item: Any) -> Any:
     try:
         if str(item.dtype) == "torch.bfloat16":
             return item.view(sys.modules["torch"].int16).numpy().view(dtype_named("bfloat16"))
         return item.numpy()
     except (AttributeError, TypeError, RuntimeError):
         return item
-
-
-def has_tensor_dtype(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biufc" or is_bfloat16(dtype)
 
 
 def _convert_list(items: list[Any]) -> list[Any]:
@@ -54,10 +49,10 @@ def to_tensors(batch: Any, as_list: Callable[[list[Any]], list[Any]] = _TensorLi
 
     def convert(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic):
-            if not has_tensor_dtype(value.dtype):
+            if value.dtype.kind not in "biufc":
+                if is_bfloat16(value.dtype):
+                    return convert(value.view(np.int16)).view(torch.bfloat16)
                 return value
-            if value.dtype.kind == "V":
-                return convert(value.view(np.int16)).view(torch.bfloat16)
             array = np.asarray(value)
             strides_fit = all(step >= 0 and not step % array.itemsize for step in array.strides)
             usable = array.flags.writeable and array.dtype.isnative and strides_fit
@@ -66,14 +61,14 @@ def to_tensors(batch: Any, as_list: Callable[[list[Any]], list[Any]] = _TensorLi
             return {key: convert(item) for key, item in value.items()}
         if isinstance(value, tuple):
             return rebuild(value, [convert(item) for item in value])
-        if type(value) is list and starts_with_array(value):
+        if type(value) is list and _starts_with_array(value):
             return as_list([convert(item) for item in value])
         return value
 
     return convert(batch)
 
 
-def starts_with_array(items: list[Any]) -> bool:
+def _starts_with_array(items: list[Any]) -> bool:
     """Whether the first item that is not None is or holds an array. Long JSON lists stay cheap."""
     first = next((item for item in items if item is not None), None)
     inner = first.values() if type(first) is dict else first if type(first) is tuple else [first]

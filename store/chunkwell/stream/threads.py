@@ -3,11 +3,10 @@
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
-from chunkwell.schema import Traits, traits_of
+from chunkwell.schema import traits_of
 from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch
 from chunkwell.stream.order import InOrder
 from chunkwell.stream.pipeline import Pipeline
-from chunkwell.stream.recipe import Recipe
 from chunkwell.stream.sharding import Step
 from chunkwell.util.machine import local_ranks, memory_bytes, usable_cores
 from chunkwell_encoders.forks import delaying_forks
@@ -25,54 +24,42 @@ class ThreadOptions(NamedTuple):
     timeout: float | None
 
 
-def _slow_traits(recipe: Recipe) -> list[Traits]:
-    traits = (traits_of(recipe.table.schema[name]) for name in recipe.names)
-    return [one for one in traits if one.codec.slow]
-
-
-def _is_played(pipeline: Pipeline) -> bool:
-    """Files whose windows are read in order are best left to one decoder, which plays on."""
-    slow = _slow_traits(recipe := pipeline.builder.recipe)
-    are_files = bool(slow) and all(one.codec.is_indexed for one in slow)
-    return are_files and recipe.table.has_windows and isinstance(pipeline.order, InOrder)
-
-
-def thread_count(pipeline: Pipeline, options: ThreadOptions) -> int:
-    """With 0, each batch is made on the loop's thread when it is asked for."""
-    recipe, threads = pipeline.builder.recipe, options.threads
-    has_more_work = recipe.runs_user_code or any(one.spatial for one in _slow_traits(recipe))
-    if threads is None and _is_played(pipeline) and not has_more_work:
-        threads = 1  # More would decode the same stretches of a sound, and queue for the GIL.
-    elif threads is None:
-        # For small rows, handing a batch between threads costs more than reading it.
-        threads = usable_cores() if recipe.is_heavy else 0
-    return max(threads, bool(options.timeout))
-
-
 def on_threads(
     pipeline: Pipeline,
     options: ThreadOptions,
     steps: Iterator[Step],
     deliver: Deliver | None = None,
     draw_seed: Callable[[], int] | None = None,
-    builder: BatchBuilder | None = None,
 ) -> Generator[BuiltBatch, None, None]:
     """Returns the steps' batches.
 
     `deliver` does the last work on each. `draw_seed` gives the seed of the global generators for
-    this loop, and without it they are left alone. `builder` replaces the pipeline's own.
+    this loop, and without it they are left alone.
     """
-    builder = builder or pipeline.builder
-    recipe = builder.recipe
-    threads, (_, max_bytes, timeout) = thread_count(pipeline, options), options
+    builder, recipe = pipeline.builder, pipeline.builder.recipe
+    threads, max_bytes, timeout = options
+    traits = (traits_of(recipe.table.schema[name]) for name in recipe.names)
+    slow = [one for one in traits if one.codec.slow]
+    # Files whose windows are read in order are best left to one decoder, which plays on.
+    is_played = bool(slow) and all(one.codec.is_indexed for one in slow)
+    is_played &= recipe.table.has_windows and isinstance(pipeline.order, InOrder)
+    if (
+        threads is None
+        and is_played
+        and not (recipe.runs_user_code or any(t.spatial for t in slow))
+    ):
+        threads = 1  # More would decode the same stretches of a sound, and queue for the GIL.
+    elif threads is None:
+        # For small rows, handing a batch between threads costs more than reading it.
+        threads = usable_cores() if recipe.is_heavy else 0
+    threads = max(threads, bool(timeout))
     if not threads and not recipe.table.remote:
         return _on_demand(builder, steps, deliver)
     with delaying_forks:
         from chunkwell.stream.prefetch import Prefetcher, PrefetchLimits
         from chunkwell.stream.seeding import GlobalGenerators
 
-    share = -(-pipeline.batch_size // max(threads, 1))
-    portion_rows = share if _is_played(pipeline) else recipe.portion_rows
+    portion_rows = -(-pipeline.batch_size // max(threads, 1)) if is_played else recipe.portion_rows
     most_bytes = memory_bytes() // (4 * local_ranks()) if max_bytes is None else max_bytes
     max_bytes = min(PREFETCH_BYTES * threads, most_bytes) if max_bytes is None else max_bytes
     limits = PrefetchLimits(threads, max_bytes, most_bytes, portion_rows, timeout)

@@ -10,7 +10,6 @@ import numpy as np
 from chunkwell.errors import UsageError
 from chunkwell.read.tables import Table
 from chunkwell.schema import Column, known_columns, traits_of
-from chunkwell.stream.deferred import FirstHalf
 from chunkwell.stream.resampling import Resample
 from chunkwell_encoders.recycling import NewArray
 
@@ -56,10 +55,6 @@ class BatchTransform(ABC):
 
         `values` is a list with no None, a stacked array, or for `_takes_joined_events` a `Ragged`.
         """
-
-    def _first_half(self) -> FirstHalf | None:
-        """Returns what runs in its place if a device is to finish its work, or None if none can."""
-        return None
 
 
 def on_many(transform: BatchTransform, values: Any, new_array: NewArray) -> Any:
@@ -166,16 +161,3 @@ def split_calls(calls: Sequence[Call]) -> tuple[list[Call], list[Call]]:
         is_built_in = call.salt is not None or runs_on_batches(call.function)
         (early if is_built_in and not must_wait else late).append(call)
     return early, late
-
-
-def halved(calls: Sequence[Call], is_stacked: Callable[[str, str], bool]) -> list[Call]:
-    """Gives the last call on each stacked column its `FirstHalf`, if it has one."""
-    result, changed_later = list(calls), set[tuple[str, str]]()
-    for at, call in reversed([*enumerate(calls)]):
-        if call.takes_rows:
-            break
-        is_last = call.name and (call.view, call.name) not in changed_later
-        if is_last and runs_on_batches(call.function) and is_stacked(call.view, call.name or ""):
-            result[at] = call._replace(function=call.function._first_half() or call.function)
-        changed_later |= {(call.view, name) for name in call.columns}
-    return result

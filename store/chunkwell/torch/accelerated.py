@@ -62,15 +62,13 @@ class Accelerated:
             accelerator.non_blocking,
         )
 
-    def run(
-        self, loop: Callable[..., Generator[Any, None, None]], is_on_gpu: bool
-    ) -> Generator[Any, None, None]:
+    def run(self, loop: Callable[..., Generator[Any, None, None]]) -> Generator[Any, None, None]:
         """Yields a pipeline's `loop` on the device, and registers it as Accelerate's active one."""
         from accelerate.state import GradientState
         from accelerate.utils import send_to_device
 
         end = EpochEnd()
-        moves = not is_on_gpu and self.device is not None and self.device.type != "cpu"
+        moves = self.device is not None and self.device.type != "cpu"
         GradientState()._add_dataloader(end)
         try:
             with closing(loop(at_last_step=end.reach)) as batches:

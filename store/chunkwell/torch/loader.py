@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
@@ -15,13 +15,13 @@ from chunkwell.dataset import Dataset
 from chunkwell.errors import UsageError
 from chunkwell.read.views import view_of
 from chunkwell.stream.agreement import job_size
-from chunkwell.stream.batch_builder import BatchBuilder, BuiltBatch
+from chunkwell.stream.batch_builder import BuiltBatch
 from chunkwell.stream.options import LoaderOptions, Shuffle, StreamOptions
 from chunkwell.stream.order import InOrder
 from chunkwell.stream.pipeline import Role, Stats
 from chunkwell.stream.sharding import Sharding, Step
 from chunkwell.stream.stream import Stream
-from chunkwell.stream.threads import PREFETCH_BYTES, on_threads, thread_count
+from chunkwell.stream.threads import PREFETCH_BYTES, on_threads
 from chunkwell.stream.transform import Transform
 from chunkwell.torch.accelerated import Accelerated
 from chunkwell.torch.lightning_loops import trainers_call
@@ -37,10 +37,6 @@ from chunkwell.torch.skipping import Relay, is_skipping, trainers_epoch
 from chunkwell.torch.workers import Workers, finish_batch
 from chunkwell.util.arguments import whole_number
 from chunkwell.util.keywords import Unpack, check_keywords, share_descriptions
-from chunkwell_encoders.forks import imported
-
-if TYPE_CHECKING:
-    from chunkwell.torch.device.feeder import Feeder
 
 
 class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
@@ -56,13 +52,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         batch_size: the number of rows in a batch, on each rank. By default 1.
         num_workers: the number of worker processes. The default, 0, decodes on threads, which is
             faster unless a transform spends its time in Python.
-        pin_memory: put batches in pinned memory, for your own copies to a GPU. `device` has no need
-            of it. Off by default.
-        device: where the tensors of each batch arrive: "cuda" for the current GPU, one such as
-            "cuda:1", or "cpu". Batches are copied while earlier steps run, and a `Normalize` or
-            `Frames` that comes last is finished there. By default they stay in host memory.
-        gpu_decode: whether the GPU decodes and crops JPEG photos, which needs the `cuda` extra. Its
-            pixels differ slightly from the CPU's. By default it does wherever it can.
+        pin_memory: put batches in pinned memory, for faster copies to a GPU. Off by default.
         prefetch_factor: the number of batches, or groups of small batches, that each worker makes
             ahead, within its share of `prefetch_bytes`. By default 2.
         persistent_workers: keep the workers between epochs, which saves starting them. They then
@@ -73,9 +63,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
             none.
 
     Raises:
-        UsageError: an option is invalid or does not suit its column's kind, or there is no such
-            device.
-        MissingExtraError: `gpu_decode` is true, and the `cuda` extra is not installed.
+        UsageError: an option is invalid, or does not suit its column's kind.
         KeyError: an option names a column that does not exist.
         TypeError: there is no option of that name.
 
@@ -89,7 +77,6 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
     num_workers: int
     multiprocessing_context: Any = None
     _accelerated: Accelerated | None = None
-    _feeder: "Feeder | None" = None
     _share: Share | None = None
     """The share that Lightning or Fabric gave when it set the loader up."""
     _epochs_ahead = 0
@@ -109,8 +96,6 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
         drop_last: bool = False,
         pin_memory: bool = False,
         *,
-        device: str | int | torch.device | None = None,
-        gpu_decode: bool | None = None,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
         multiprocessing_context: Any = None,
@@ -135,11 +120,7 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
             self._given_ranks = 0, 1
         self.dataset, self._uneven_was_given = dataset, options.get("uneven") is not None
         self.num_workers = whole_number("num_workers", num_workers)
-        if device is not None or gpu_decode:
-            feeder = imported("chunkwell.torch.device.feeder").Feeder
-            self._feeder = feeder(device, gpu_decode, converts=collate_fn is None)
-        self._convert = collate_fn is None and not self._feeder
-        pin_memory = pin_memory and not self._feeder
+        self._convert = collate_fn is None
         self._pin = pin_memory and torch.cuda.is_available()
         if pin_memory and not self._pin:
             warnings.warn("pin_memory=True has no effect: there is no CUDA device", stacklevel=3)
@@ -281,17 +262,9 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
 
     def _loop(self, first_step: int) -> Generator[Any, None, None]:
         # A generator, so that an `iter()` that is never advanced changes nothing.
-        loop = partial(self._pipeline.loop, self._role(), self._produce, self.stats, first_step)
-        is_on_gpu = bool(self._feeder and self._feeder.is_gpu)
-        yield from loop() if self._accelerated is None else self._accelerated.run(loop, is_on_gpu)
-
-    def _produce(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
-        has_workers = bool(self._worker_count())
-        produce = partial(self._from_workers if has_workers else self._from_threads, steps=steps)
-        if self._feeder is None:
-            return produce(self._pipeline.builder)
-        threads = None if has_workers else thread_count(self._pipeline, self._thread_options)
-        return self._feeder.run(self._pipeline, self.stats, threads, produce)
+        produce = self._from_workers if self._worker_count() else self._from_threads
+        loop = partial(self._pipeline.loop, self._role(), produce, self.stats, first_step)
+        yield from loop() if self._accelerated is None else self._accelerated.run(loop)
 
     def _sharding(self) -> Sharding:
         return self._pipeline.sharding(self._role())
@@ -316,20 +289,16 @@ class Loader(Stream, Rebuildable, DataLoader[Any]):  # type: ignore[misc]
     def _worker_count(self) -> int:
         return self.num_workers or self._own_workers
 
-    def _from_threads(
-        self, builder: BatchBuilder, steps: Iterator[Step]
-    ) -> Generator[BuiltBatch, None, None]:
+    def _from_threads(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
         deliver = partial(finish_batch, convert=self._convert, pin=self._pin)
-        return on_threads(self._pipeline, self._thread_options, steps, deliver, _draw_seed, builder)
+        return on_threads(self._pipeline, self._thread_options, steps, deliver, _draw_seed)
 
-    def _from_workers(
-        self, builder: BatchBuilder, steps: Iterator[Step]
-    ) -> Generator[BuiltBatch, None, None]:
+    def _from_workers(self, steps: Iterator[Step]) -> Generator[BuiltBatch, None, None]:
         seed, max_bytes = _draw_seed(), self._thread_options.prefetch_bytes
-        if self._workers and self._workers.builder.recipe is not builder.recipe:
+        if self._workers and self._workers.builder is not self._pipeline.builder:
             self._stop_workers()  # They read another version.
         workers = self._workers or Workers(
-            builder,
+            self._pipeline.builder,
             self._convert,
             PREFETCH_BYTES if max_bytes is None else max_bytes,
             num_workers=self._worker_count(),

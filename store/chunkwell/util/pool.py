@@ -84,11 +84,6 @@ class Pool(Generic[_Result]):
         self._start(Task(partial(work, *arguments), size))
         return ready
 
-    def start(self, work: Callable[..., _Result], *arguments: Any) -> Task[_Result]:
-        """Queues a task that the pool does not keep track of. The caller bounds how many wait."""
-        self._run(task := Task(partial(work, *arguments)), self._max_threads)
-        return task
-
     def drain(self) -> Iterator[_Result]:
         while self._tasks:
             yield self._take_oldest()
@@ -115,16 +110,13 @@ class Pool(Generic[_Result]):
 
     def _start(self, task: Task[_Result]) -> None:
         # The task is listed last, so that Ctrl-C cannot leave one listed that will never run.
-        self._run(task, len(self._tasks) + 1)
-        self._tasks.append(task)
-
-    def _run(self, task: Task[_Result], threads: int) -> None:
-        if len(self._threads) < min(self._max_threads, threads):
+        if len(self._threads) < min(self._max_threads, len(self._tasks) + 1):
             arguments = self._queue, self._stopped
             thread = threading.Thread(None, _run_tasks, self._name, arguments, daemon=True)
             thread.start()
             self._threads.append(thread)
         self._queue.put(task)
+        self._tasks.append(task)
 
     def _take_oldest(self) -> _Result:
         result = self._tasks[0].result()
@@ -136,8 +128,7 @@ class Pool(Generic[_Result]):
         self._stopped.set()
         self._queue.put(None)
         for thread in self._threads:
-            if thread is not threading.current_thread():  # The collector may close it from there.
-                thread.join()
+            thread.join()
         self._reset()
 
     def __enter__(self) -> "Pool[_Result]":

@@ -125,15 +125,6 @@ def test_binning_equals_counting_one_by_one(recording, dtype, shape, most, clips
         )
         return problem or frames.tolist()
 
-    def place(kernels):
-        cells, bins = (
-            np.empty(len(events), np.int32),
-            struct.pack("Qq3Q", len(events), start, span, 1, width),
-        )
-        ends = kernels.place_events(*fields_of(events), sensor, scales, bins, expected.size, cells)
-        return cells[: int.from_bytes(ends, "little")].tolist()
-
-    assert sorted(agreed(place)) == np.arange(expected.size).repeat(expected.ravel()).tolist()
     expected = (np.minimum(expected, most) if clips else expected).ravel()
     assert agreed(count) == (2 if expected.max(initial=0) > most else expected.tolist())
 

@@ -62,7 +62,6 @@ def calls():
         Samples.of_parts([bytes(99_000)], [(99_000,)]), BytesCodec(), Compressor("lz4")
     )
     chunk = compiled.Chunk(compiled.Footer(*footer), 0, None, ((0, body),))
-    photo = encoded(noise(200, 200), "jpeg")
     batch = (chunk,), np.zeros(9, np.int32), np.zeros(9, np.int64)
     compiled.gather(*batch, None, False)  # The first use of lz4 goes through Python.
     return {
@@ -81,15 +80,6 @@ def calls():
             10**6,
             False,
         ),
-        "place_events": (
-            *fields,
-            sensor,
-            (2**32,) * 3,
-            np.array([16_000, 0, 10**6, 1, 10**6]).tobytes(),
-            2312,
-            np.empty(16_000, np.int32),
-        ),
-        "baseline_jpegs": (photo, np.array([0, len(photo), 200, 200] * 9).tobytes()),
         "augment_events": (*fields, sensor, (1, 1), (0, 0, 0), 2, 0, 9, b"", recording.copy()),
         "find_runs": (mask, 10**6),
         "crop_runs": (
@@ -100,7 +90,7 @@ def calls():
             False,
             mask.reshape(500, 500).copy(),
         ),
-        "jpeg_region": (photo, (200, 200, 1), 1, (0, 0, 200, 200)),
+        "jpeg_region": (encoded(noise(200, 200), "jpeg"), (200, 200, 1), 1, (0, 0, 200, 200)),
         "gather_boxes": (*batch, np.tile([99_000, 0, 1, 99_000, 0], 9), np.empty(99_000, np.uint8)),
         "unfilter_png": (bytes(99_000), 3, np.empty((99, 999), np.uint8)),
         "pack_rgb": (bytes(400_000), 100, True, np.empty(300_000, np.uint8)),

@@ -6,7 +6,6 @@ from chunkwell_encoders.kernels.reference.events import (
     augment_events,
     count_events,
     pack_events,
-    place_events,
     unpack_events,
     unpack_events_between,
 )
@@ -21,7 +20,6 @@ from chunkwell_encoders.kernels.reference.gather import (
     stored_ranges,
 )
 from chunkwell_encoders.kernels.reference.jpeg import jpeg_region, pack_rgb
-from chunkwell_encoders.kernels.reference.jpeg_baseline import baseline_jpegs
 from chunkwell_encoders.kernels.reference.json import are_entries, is_plain_json
 from chunkwell_encoders.kernels.reference.masks import crop_runs, find_runs, paint_runs
 from chunkwell_encoders.kernels.reference.permutation import permute
@@ -33,7 +31,6 @@ __all__ = [
     "Footer",
     "are_entries",
     "augment_events",
-    "baseline_jpegs",
     "checksum_blocks",
     "count_events",
     "crop_runs",
@@ -50,7 +47,6 @@ __all__ = [
     "pack_rgb",
     "paint_runs",
     "permute",
-    "place_events",
     "shapes",
     "stored_ranges",
     "unfilter_png",

@@ -1,7 +1,5 @@
 """Packs, unpacks, bins and augments events. Fields are int32 or int64; y and p may be None."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from chunkwell_encoders.base import Array, Buffer, Damaged
@@ -15,7 +13,6 @@ _GROUP, _BACKWARDS, _LOW_WIDTH_SHIFT = 32, 128, 5
 _PLACES = np.arange(64, dtype=np.uint64)
 _BAD_GROUP = "a group of events is cut short, or has an impossible header"
 _WRONG_COUNT = "the pieces do not hold the recorded number of events"
-_BINS_BYTES = 40
 _EARLIEST, _LATEST = -(2**63), 2**63 - 1
 
 
@@ -170,70 +167,29 @@ def count_events(
 
     Returns 0 on success, 1 if an event is outside the sensor, or 2 if a count exceeds `most`.
     """
-    each = frames.reshape(len(bins) // _BINS_BYTES, -1)
-    found = _cells_of_each(t, x, y, p, sensor, scales, bins, each.shape[1])
-    for out, cells in zip(each, found, strict=True):
-        if cells is None:
-            return 1
-        places, counts = np.unique(cells, return_counts=True)
-        if not clips and counts.max(initial=0) > most:
-            return 2
-        out[:] = 0
-        out[places] = np.minimum(counts, min(most, len(t)))
-    return 0
-
-
-def place_events(
-    t: Array,
-    x: Array,
-    y: Array | None,
-    p: Array | None,
-    sensor: Sensor,
-    scales: tuple[int, int, int],
-    bins: bytes,
-    cells: int,
-    out: Array,
-    /,
-) -> bytes | None:
-    """Lists in the int32 `out` the cells that `count_events` would add 1 to, in the events' order.
-
-    Each recording's frames have `cells` cells, which count from 0. Returns as int64 where each
-    recording's list ends, or None if an event is outside the sensor or `out` is too short.
-    """
-    ends = [0]
-    for places in _cells_of_each(t, x, y, p, sensor, scales, bins, cells):
-        if places is None or ends[-1] + len(places) > len(out):
-            return None
-        out[ends[-1] :][: len(places)] = places
-        ends.append(ends[-1] + len(places))
-    return np.array(ends[1:], np.int64).tobytes()
-
-
-def _cells_of_each(
-    t: Array,
-    x: Array,
-    y: Array | None,
-    p: Array | None,
-    sensor: Sensor,
-    scales: tuple[int, int, int],
-    bins: bytes,
-    cells: int,
-) -> Iterator[Array | None]:
-    """Yields the cells of each recording's events, or None if one is outside the sensor."""
     sides = [((side - 1) * scale >> 32) + 1 for side, scale in zip(sensor, scales, strict=True)]
     (width, height, depth), first = map(np.uint64, sides), 0
-    for end, start, span, factor, bin_width in np.frombuffer(bins, np.uint64).reshape(-1, 5):
+    recordings = np.frombuffer(bins, np.uint64).reshape(-1, 5)
+    for out, (end, start, span, factor, bin_width) in zip(
+        frames.reshape(len(recordings), -1), recordings, strict=True
+    ):
         own, first = slice(first, int(end)), int(end)
         optional = [None if field is None else field[own] for field in (y, p)]
         if (table := _table(t[own], x[own], optional[0], optional[1], sensor)) is None:
-            yield None
-            continue
+            return 1
         table[1:] = table[1:] * np.array(scales)[:, None] >> 32
         times, columns, lines, channels = table.view(np.uint64)
         since = times - start
         steps = since * factor // bin_width
         places = ((steps * depth + channels) * height + lines) * width + columns
-        yield places[(since <= span) & (places < cells)]
+        places, counts = np.unique(
+            places[(since <= span) & (places < len(out))], return_counts=True
+        )
+        if not clips and counts.max(initial=0) > most:
+            return 2
+        out[:] = 0
+        out[places] = np.minimum(counts, min(most, len(t)))
+    return 0
 
 
 def augment_events(

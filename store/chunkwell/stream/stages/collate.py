@@ -1,6 +1,6 @@
 """The last stage: joins a batch's portions, and stacks or pads what is not yet stacked."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -10,8 +10,7 @@ from chunkwell.errors import UsageError
 from chunkwell.stream.collation import Collator, CropColumns
 from chunkwell.stream.memory import BatchMemory
 from chunkwell.stream.stages.portion import TOP, Portion, path_of
-from chunkwell.stream.transform import Call, batch_rng, takes_rng
-from chunkwell_encoders.format.samples import Ragged
+from chunkwell.stream.transform import batch_rng, takes_rng
 
 
 class NoteDepths:
@@ -39,15 +38,10 @@ def _refuse_mixed_depths(batch: Any, portions: Sequence[Portion]) -> None:
 
 
 class Collate:
-    """Makes a batch with `collate_fn` if there is one, and otherwise with `collator`.
+    """Makes a batch with `collate_fn` if there is one, and otherwise with `collator`."""
 
-    `halves` are the calls whose function is a `FirstHalf`.
-    """
-
-    def __init__(
-        self, collator: Collator, collate_fn: Callable[..., Any] | None, halves: Sequence[Call]
-    ) -> None:
-        self.collator, self._collate_fn, self._halves = collator, collate_fn, halves
+    def __init__(self, collator: Collator, collate_fn: Callable[..., Any] | None) -> None:
+        self.collator, self._collate_fn = collator, collate_fn
         self._takes_rng = collate_fn is not None and takes_rng(collate_fn)
 
     def __call__(self, portions: Sequence[Portion]) -> Any:
@@ -61,8 +55,6 @@ class Collate:
         untouched = {id(value) for portion in portions for value in portion.untouched}
         if first.rows is not None:
             rows = [row for portion in portions for row in portion.rows or ()]
-            for call in self._halves:
-                _finish_unless_collated(rows, call)
             return self.collator.rows(rows, untouched, memory)
         views = first.views
         if len(portions) > 1:
@@ -84,19 +76,8 @@ class Collate:
         return batch
 
 
-def _finish_unless_collated(rows: list[Any], call: Call) -> None:
-    """Rows of a transform's own type stay a list, so no device will find their values."""
-    holders = [row[call.view] for row in rows] if call.view else rows
-    if not all(issubclass(kind, Mapping) for kind in {*map(type, rows), *map(type, holders)}):
-        finished = call.function.on_host([holder[call.name] for holder in holders])
-        for holder, value in zip(holders, finished, strict=True):
-            holder[call.name] = value
-
-
 def _joined(parts: list[Any], path: str, memory: BatchMemory) -> Any:
     """Joins one column of the portions: as an array if they are alike arrays, or else as a list."""
-    if {*map(type, parts)} == {Ragged}:
-        return Ragged.join(parts)
     count, first = sum(map(len, parts)), parts[0]
     layouts = {isinstance(part, np.ndarray) and (part.shape[1:], part.dtype) for part in parts}
     if len(layouts) > 1 or False in layouts:

@@ -22,7 +22,6 @@ from chunkwell.stream.resampling import Resample, resampled, source_range
 from chunkwell.stream.stages.portion import TOP, Draws, Portion
 from chunkwell_encoders.base import Damaged, Refused
 from chunkwell_encoders.codecs.rated import rate_of
-from chunkwell_encoders.forks import imported
 from chunkwell_encoders.recycling import NewArray
 
 if TYPE_CHECKING:
@@ -40,7 +39,6 @@ class Read:
         rates: for each sound that is decoded, the name under which its rate is added.
         joined: the events that the next stage takes as one `Ragged`.
         finished: the columns that no later stage changes.
-        left_to_gpu: the cropped pictures whose plain JPEG files stay undecoded.
         has_windows: whether the rows may be windows in time.
     """
 
@@ -54,13 +52,12 @@ class Read:
         rates: Mapping[str, str],
         joined: Collection[str],
         finished: Collection[str],
-        left_to_gpu: Collection[str],
         has_windows: bool,
     ) -> None:
         self._resamples, self._rates, self._finished = resamples, rates, finished
         self._codecs = {name: traits_of(kind).codec for name, kind in schema.items()}
         self._json = [name for name, kind in schema.items() if traits_of(kind).export == "json"]
-        self._views, self._left_to_gpu = views, left_to_gpu
+        self._views = views
         self._grids = {
             name: own
             for name, own in views.items()
@@ -118,8 +115,7 @@ class Read:
     def _decoded_size(self, name: str, plan: ColumnPlan, draws: Draws) -> int:
         if name in self._grids and name not in draws.clips:
             shares = sum(draws.crops[view].shares for view in self._grids[name])
-            size = int((plan.decoded_sizes() * shares).sum())
-            return max(size, int(plan.measure(2)[0].sum())) if name in self._left_to_gpu else size
+            return int((plan.decoded_sizes() * shares).sum())
         plans = self.narrowed(name, plan, draws)
         return sum([int(one.decoded_sizes().sum()) for one in plans])
 
@@ -136,10 +132,8 @@ class Read:
         with suppress(Damaged):
             if plan.excerpts:
                 return self._windows(portion, name, plan)
-            size = plan.measure(2)[0].sum()
-            if size and name in self._left_to_gpu:
-                return self._photos(portion, name, plan)
             # Several views have no limit: the plain way would decode their JPEGs at another scale.
+            size = plan.measure(2)[0].sum()
             if not size or (size > _MOST_BYTES_TOGETHER and len(self._views[name]) == 1):
                 return []
             if name in self._joined:
@@ -153,14 +147,6 @@ class Read:
                 samples = fetch_values(plan, "bytes")
                 return list(codec.crop_each(samples, plan.shapes(), views, portion.memory.array))
         return []
-
-    def _photos(self, portion: Portion, name: str, plan: ColumnPlan) -> list[Any]:
-        run = fetch_values(plan, "run", portion.memory.array)
-        views = [portion.draws.crops[view].grids[name] for view in self._grids[name]]
-        crop_or_leave = imported("chunkwell.stream.photos").crop_or_leave
-        return list(
-            crop_or_leave(self._codecs[name], run, plan.shapes(), views, portion.step.position)
-        )
 
     def _windows(self, portion: Portion, name: str, plan: ColumnPlan) -> list[Any]:
         codec: Any = self._codecs[name]
