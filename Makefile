@@ -68,7 +68,7 @@ lint: .venv/ready $(BIOME)
 
 bench: .venv/ready minio
 	$(BIN)/pip install -q --group bench
-	for name in engine opening limits loader crops batches spikes windows sequences remote importing tables upkeep growing curation analysis media browse calls shortcuts; do \
+	for name in engine limits loader crops batches spikes windows sequences remote importing tables upkeep growing curation analysis media browse calls shortcuts; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 # Some peers report usage by default, so they run where there is no network but loopback.
