@@ -30,8 +30,8 @@ NO_REPORTING = {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "LITDATA_DISABLE_VERSION_CHECK": "1",
 }
-# Chunkwell keeps 32 MiB of dropped arrays to fill again. This has glibc do as much for the peers.
-KEEP_FREED_MEMORY = dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TOP_PAD_"], str(32 << 20))
+# Chunkwell keeps 62 MiB of dropped arrays to fill again. This has glibc do as much for the peers.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TOP_PAD_": str(62 << 20)}
 MOST_ROUNDS, SECONDS_FOR_ROUNDS = 25, 30
 
 

@@ -17,16 +17,16 @@ NewArray: TypeAlias = Callable[[Shape, np.dtype[Any]], Array]
 
 
 def recycled_array(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """Like `np.empty`, but under glibc an array of up to 16 MiB reuses freed memory."""
+    """Like `np.empty`, but under glibc an array of up to 31 MiB reuses freed memory."""
     _keep_freed_heap()
     return np.empty(shape, dtype)
 
 
 @cache
 def _keep_freed_heap() -> None:
-    """Has glibc keep up to 32 MiB of freed heap, as it does once any array of 16 MiB is dropped.
+    """Has glibc keep up to 62 MiB of freed heap, as it does once any array of 31 MiB is dropped.
 
-    It keeps twice the size of the largest mapped block that has been freed: see "dynamic mmap
-    threshold" in mallopt(3). The block is never touched, so it takes no memory.
+    It keeps twice the size of the largest mapped block under 32 MiB that has been freed: see
+    "dynamic mmap threshold" in mallopt(3). The block is never touched, so it takes no memory.
     """
-    np.ndarray(16 << 20, np.uint8)  # Not `np.empty`, whose arrays the tests fill.
+    np.ndarray(31 << 20, np.uint8)  # Not `np.empty`, whose arrays the tests fill.
