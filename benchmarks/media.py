@@ -18,6 +18,7 @@ from harness import bytes_in, each, interleave, main, ratios, report
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from media_files import aac
 from servers import Place, Proxy, s3_server
 from support import DATA
 
@@ -188,7 +189,7 @@ def sounds(folder):
 
 
 def long_sound(path, seconds, rate=16_000):
-    """A real recording, repeated. FFmpeg's AAC has noise bands unless they are turned off."""
+    """A real recording, repeated. As AAC, it has no noise bands."""
     samples = np.resize(
         soundfile.read(DATA / "audio/bear.mp3", dtype="float32")[0][:, 0], rate * seconds
     )
@@ -198,11 +199,16 @@ def long_sound(path, seconds, rate=16_000):
                 file.write(second)
         return path
     with av.open(path, "w") as container:
-        options = {"aac_pns": str(int("noise" in path.name))}
-        stream = container.add_stream("aac", rate, options, layout="mono", bit_rate=32_000)
+        stream = container.add_stream("aac", rate, {"aac_pns": "0"}, layout="mono", bit_rate=32_000)
         frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
         frame.sample_rate = rate
         container.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
+def hiss(path, seconds):
+    """AAC with noise bands, which FFmpeg does not use for every sound."""
+    path.write_bytes(aac(count=16_000 * seconds, has_noise_bands=True))
     return path
 
 
@@ -226,7 +232,7 @@ def windows(folder):
         "MP3": ("mp3", long_sound),
         "Vorbis": ("ogg", long_sound),
         "AAC": ("m4a", long_sound),
-        "AAC with noise bands": ("m4a", long_sound),
+        "AAC with noise bands": ("m4a", hiss),
         "transport stream, key frames 30 apart": ("ts", stream(30)),
         "transport stream, key frames 250 apart": ("ts", stream(250)),
     }
