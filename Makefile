@@ -13,6 +13,9 @@ CORE_TESTS = $(shell grep -rL -E 'import torch|chunkwell\.torch|bucket|cloud|ser
 MODEL_TEST := tests/store/read/test_model.py
 REFERENCE_TESTS := tests/encoders/codecs tests/formats tests/store/read tests/store/spikes tests/store/stream/test_cropper.py \
 	tests/durability/test_every_byte.py
+# Long random histories, which only `make test` runs.
+NO_HISTORIES := $(addprefix --deselect tests/store/,test_dataset_changes.py::test_changes_match_a_plain_model \
+	test_dataset_branches.py::test_branches_match_a_plain_model curation/test_draft.py::test_a_function_gives_every_row_its_value)
 CORE_TOOLS := hypothesis pycocotools pytest pytest-timeout pytest-xdist tifffile
 CLOUD_TESTS := tests/store/storage/test_conformance.py tests/store/storage/test_clouds.py \
 	tests/store/storage/test_progress.py
@@ -39,18 +42,17 @@ test: .venv/ready minio azurite
 	$(BIN)/pytest $(PARALLEL)
 
 quick: .venv/ready
-	@$(BIN)/pytest $(PARALLEL) $(CORE_TESTS) "$(MODEL_TEST)::test_every_way_to_read_agrees_with_the_model[compiled-0]" \
-		--deselect tests/store/curation/test_draft.py::test_a_function_gives_every_row_its_value_whatever_others_do
+	@$(BIN)/pytest $(PARALLEL) $(NO_HISTORIES) $(CORE_TESTS) "$(MODEL_TEST)::test_every_way_to_read_agrees_with_the_model[compiled-0]"
 
 test-reference: .venv/ready
 	@CHUNKWELL_KERNELS=0 $(BIN)/pytest $(PARALLEL) $(REFERENCE_TESTS) --ignore $(MODEL_TEST)
 
 test-oldest: .venv-oldest/ready minio azurite
-	@.venv-oldest/bin/pytest $(PARALLEL) $(CORE_TESTS) $(CLOUD_TESTS) tests/store/lava/test_process.py \
+	@.venv-oldest/bin/pytest $(PARALLEL) $(NO_HISTORIES) $(CORE_TESTS) $(CLOUD_TESTS) tests/store/lava/test_process.py \
 		tests/store/curation/test_query.py tests/store/browser/test_routes.py tests/store/browser/test_jobs.py
 
 test-newest: .venv-newest/ready
-	@.venv-newest/bin/pytest $(PARALLEL) $(CORE_TESTS) $(LOADER_TESTS)
+	@.venv-newest/bin/pytest $(PARALLEL) $(NO_HISTORIES) $(CORE_TESTS) $(LOADER_TESTS)
 
 soak: .venv/ready minio
 	CHUNKWELL_SOAK=1 $(BIN)/pytest -q -n 2 --dist worksteal tests/durability $(MODEL_TEST)
